@@ -1,0 +1,453 @@
+/* scull.h: the whole interface of Scull, a neural-network trainer.
+ *
+ * Open a context, describe a model as a graph, make a model from the graph, then write inputs and
+ * call scull_step. These rules hold throughout:
+ * - A context, and all that was made from it, is for one thread at a time. Contexts share nothing.
+ * - A call that fails returns a status and leaves a message for scull_error. The library never
+ *   exits, prints or installs a signal handler.
+ * - A struct that begins with `size` may grow: set `size` to its sizeof. In options, a zero field
+ *   or a NULL pointer to the struct means the default.
+ * - Freeing NULL does nothing. Free graphs and models before their context. */
+#ifndef SCULL_SCULL_H
+#define SCULL_SCULL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
+
+#define SCULL_VERSION "0.1.0"
+#define SCULL_MAX_RANK 8
+
+typedef enum scull_status {
+    SCULL_OK = 0,
+    SCULL_ERR_USAGE = 1,       /* an argument or option that makes no sense */
+    SCULL_ERR_SHAPE = 2,       /* extents that do not fit */
+    SCULL_ERR_TYPE = 3,        /* an element type that does not fit */
+    SCULL_ERR_DATA = 4,        /* a bad label, id or value, or a malformed file */
+    SCULL_ERR_FILE = 5,        /* a file could not be read or written */
+    SCULL_ERR_MEMORY = 6,      /* an allocation failed */
+    SCULL_ERR_DEVICE = 7,      /* a device is missing, or failed */
+    SCULL_ERR_UNSUPPORTED = 8, /* valid, but Scull cannot do it */
+    SCULL_ERR_DIVERGED = 9,    /* gradients stayed non-finite */
+    SCULL_ERR_CANCELLED = 10   /* a callback asked to stop */
+} scull_status;
+
+/* The version of the library that is running. */
+const char *scull_version(void);
+
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+/* Each value has the bytes of DLPack's DLDataType. A bool is one byte, 0 or 1. */
+typedef enum scull_dtype {
+    SCULL_DTYPE_ANY = 0,
+    SCULL_BOOL = 0x10806,
+    SCULL_U8 = 0x10801,
+    SCULL_I32 = 0x12000,
+    SCULL_I64 = 0x14000,
+    SCULL_F16 = 0x11002,
+    SCULL_BF16 = 0x11004,
+    SCULL_F32 = 0x12002,
+    SCULL_F64 = 0x14002
+} scull_dtype;
+
+/* A view of memory that someone else owns, laid out as DLPack's DLTensor. */
+typedef struct scull_tensor {
+    void *data;
+    int32_t device_type; /* DLPack's number; 0 and 1 both mean the host's memory */
+    int32_t device_id;
+    int32_t rank;
+    scull_dtype dtype;
+    const int64_t *shape;   /* [rank] */
+    const int64_t *strides; /* [rank], in elements; NULL for dense and row-major */
+    uint64_t byte_offset;
+} scull_tensor;
+
+/* "f32" and so on; NULL for a value that is no type. */
+const char *scull_dtype_name(scull_dtype dtype);
+/* Bytes in one element. */
+size_t scull_dtype_size(scull_dtype dtype);
+
+/* ---- Context ------------------------------------------------------------------------------- */
+
+/* A device, its threads, an allocator and the last error. */
+typedef struct scull_context scull_context;
+
+typedef struct scull_options {
+    size_t size;
+    const char *device; /* "cpu" by default, or "ref" */
+    const char *isa;    /* the CPU path: "scalar", "avx2", "avx512" or "neon". By default the one
+                           that SCULL_ISA names in the environment, else the best */
+    int64_t threads;    /* by default, the cores that this process may use */
+    /* Give both or neither. They may be called from the library's own threads. */
+    void *(*allocate)(void *user, size_t bytes, size_t alignment);
+    void (*release)(void *user, void *memory);
+    void (*notice)(void *user, const char *text); /* something the user should know; no error */
+    void *user;
+} scull_options;
+
+/* On failure *context still holds the message and must be closed. It is NULL only when there was
+ * no memory for it. */
+scull_status scull_open(const scull_options *options, scull_context **context);
+void scull_close(scull_context *context);
+/* The message of the last call that failed. A NULL context gives "out of memory". */
+const char *scull_error(const scull_context *context);
+
+/* The name of each device in this build, from index 0; NULL past the last. */
+const char *scull_device_name(int64_t index);
+/* One line on the open device, such as "avx2, 2 threads". */
+const char *scull_device_description(const scull_context *context);
+
+/* ---- Graph --------------------------------------------------------------------------------- */
+
+/* A graph keeps its first error, and later calls on it do nothing, so model code needs no check on
+ * each line: scull_model_new reports it. A value belongs to its graph and is freed with it.
+ * An axis may be negative, counting from the last. Axes are in PyTorch's order. */
+typedef struct scull_graph scull_graph;
+typedef struct scull_value scull_value;
+
+/* NULL when there is no memory. Every graph function takes that NULL, too. */
+scull_graph *scull_graph_new(scull_context *context);
+void scull_graph_free(scull_graph *g);
+/* The graph's first error. Its message is then the context's. */
+scull_status scull_graph_status(scull_graph *g);
+/* One line for each value. The text lasts until the next such call on g; NULL on failure. */
+const char *scull_graph_text(scull_graph *g);
+
+/* An extent that is not known until inputs are written, such as "batch". The result is a negative
+ * number that may stand in any shape; the same name gives the same number. */
+int64_t scull_unknown(scull_graph *g, const char *name);
+#define SCULL_INFER (-1) /* in scull_reshape: whatever is left */
+
+scull_dtype scull_dtype_of(scull_graph *g, scull_value *x);
+int32_t scull_rank_of(scull_graph *g, scull_value *x);
+/* Negative where it depends on an unknown; that number, too, may stand in any shape. */
+int64_t scull_extent_of(scull_graph *g, scull_value *x, int32_t axis);
+
+/* Inputs, parameters and statistics share one set of names. */
+scull_value *scull_input(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
+                         const int64_t *shape);
+/* A weight that is trained. `initial` has a known shape and depends on no input or weight. */
+scull_value *scull_parameter(scull_graph *g, const char *name, scull_value *initial);
+/* A weight that only scull_assign changes, such as a running mean. */
+scull_value *scull_statistic(scull_graph *g, const char *name, scull_value *initial);
+/* Each update that is not skipped ends by setting the statistic to this value. */
+void scull_assign(scull_graph *g, scull_value *statistic, scull_value *value);
+/* The input, parameter or statistic of that name; NULL, and no error, if there is none. */
+scull_value *scull_lookup(scull_graph *g, const char *name);
+void scull_output(scull_graph *g, const char *name, scull_value *x);
+
+/* Training minimises the mean of `losses` over the elements that count. `counted` is a bool of
+ * the same shape. With NULL all count, but for ignored labels where `losses` is the very result of
+ * scull_cross_entropy. */
+void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted);
+/* Makes scull_backward give this input's gradient too. */
+void scull_want_gradient(scull_graph *g, scull_value *input);
+
+typedef enum scull_parameter_setting {
+    SCULL_PARAMETER_TRAINED = 0,     /* 1 by default; 0 freezes */
+    SCULL_PARAMETER_RATE_FACTOR = 1, /* multiplies the model's learning rate; 1 by default */
+    SCULL_PARAMETER_DECAY = 2,       /* replaces the model's weight decay */
+    SCULL_PARAMETER_LAZY = 3         /* 1: rows of a table that a batch leaves out do not change */
+} scull_parameter_setting;
+/* Sets it for each parameter whose name matches the shell pattern. No match is an error. */
+void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
+                          double value);
+
+/* Values from nothing. Random ones are a function of the model's seed, the name and the step. */
+scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor); /* copies it */
+scull_value *scull_scalar(scull_graph *g, scull_dtype dtype, double value);
+scull_value *scull_full(scull_graph *g, scull_dtype dtype, int32_t rank, const int64_t *shape,
+                        double value);
+scull_value *scull_iota(scull_graph *g, int64_t extent);         /* i64: 0, 1, 2, ... */
+scull_value *scull_extent_value(scull_graph *g, int64_t extent); /* as an i64 scalar */
+scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
+                           const int64_t *shape, double low, double high);
+scull_value *scull_normal(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
+                          const int64_t *shape, double mean, double deviation);
+
+/* Element by element. Operands have one type, and their shapes broadcast as in NumPy. */
+scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype);
+scull_value *scull_neg(scull_graph *g, scull_value *x);
+scull_value *scull_abs(scull_graph *g, scull_value *x);
+scull_value *scull_sqrt(scull_graph *g, scull_value *x);
+scull_value *scull_exp(scull_graph *g, scull_value *x);
+scull_value *scull_log(scull_graph *g, scull_value *x);
+scull_value *scull_log1p(scull_graph *g, scull_value *x);
+scull_value *scull_tanh(scull_graph *g, scull_value *x);
+scull_value *scull_erf(scull_graph *g, scull_value *x);
+scull_value *scull_sin(scull_graph *g, scull_value *x);
+scull_value *scull_cos(scull_graph *g, scull_value *x);
+scull_value *scull_floor(scull_graph *g, scull_value *x);
+scull_value *scull_relu(scull_graph *g, scull_value *x);
+scull_value *scull_sigmoid(scull_graph *g, scull_value *x);
+scull_value *scull_add(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_sub(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_mul(scull_graph *g, scull_value *a, scull_value *b);
+/* Integers round toward zero, and give 0 for a divisor of 0. */
+scull_value *scull_div(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_pow(scull_graph *g, scull_value *a, scull_value *b);
+/* NaN if either is. On bools these are "or" and "and". A tie shares the gradient evenly. */
+scull_value *scull_maximum(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_minimum(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_equal(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_less(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_less_equal(scull_graph *g, scull_value *a, scull_value *b);
+scull_value *scull_not(scull_graph *g, scull_value *x);
+scull_value *scull_where(scull_graph *g, scull_value *condition, scull_value *yes, scull_value *no);
+/* x, through which no gradient flows. */
+scull_value *scull_detach(scull_graph *g, scull_value *x);
+/* One of two values of equal type and shape. Only the chosen one is computed. */
+scull_value *scull_if_training(scull_graph *g, scull_value *training, scull_value *evaluating);
+
+/* Shapes. */
+scull_value *scull_reshape(scull_graph *g, scull_value *x, int32_t rank, const int64_t *shape);
+/* Merges `axis` and all after it into one. */
+scull_value *scull_flatten(scull_graph *g, scull_value *x, int32_t axis);
+/* Axis i of the result is axis order[i] of x. */
+scull_value *scull_permute(scull_graph *g, scull_value *x, const int32_t *order);
+scull_value *scull_transpose(scull_graph *g, scull_value *x, int32_t axis1, int32_t axis2);
+scull_value *scull_broadcast(scull_graph *g, scull_value *x, int32_t rank, const int64_t *shape);
+/* Python's x[start:stop:step] along one axis; INT64_MAX and INT64_MIN reach the ends. */
+scull_value *scull_slice(scull_graph *g, scull_value *x, int32_t axis, int64_t start, int64_t stop,
+                         int64_t step);
+scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *parts, int32_t axis);
+/* NumPy's take: `axis` is replaced by the shape of the integer `ids`. An id outside the axis is an
+ * error when the model runs. */
+scull_value *scull_gather(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis);
+/* x plus `values`, which has the shape that scull_gather gives, added at `ids` in their order. */
+scull_value *scull_scatter_add(scull_graph *g, scull_value *x, scull_value *ids,
+                               scull_value *values, int32_t axis);
+
+/* Reductions over `count` axes, or over all when `axes` is NULL. `keep` leaves each with extent 1.
+ * Ties in max and min share the gradient evenly. */
+scull_value *scull_sum(scull_graph *g, scull_value *x, int32_t count, const int32_t *axes,
+                       bool keep);
+scull_value *scull_mean(scull_graph *g, scull_value *x, int32_t count, const int32_t *axes,
+                        bool keep);
+scull_value *scull_max(scull_graph *g, scull_value *x, int32_t count, const int32_t *axes,
+                       bool keep);
+scull_value *scull_min(scull_graph *g, scull_value *x, int32_t count, const int32_t *axes,
+                       bool keep);
+scull_value *scull_argmax(scull_graph *g, scull_value *x, int32_t axis); /* the first, as i64 */
+scull_value *scull_cumsum(scull_graph *g, scull_value *x, int32_t axis);
+scull_value *scull_softmax(scull_graph *g, scull_value *x, int32_t axis);
+scull_value *scull_log_softmax(scull_graph *g, scull_value *x, int32_t axis);
+
+/* [..., M, K] by [..., K, N]. The leading axes broadcast. */
+scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b);
+
+/* A window that slides over the last two axes of [N, C, H, W]. Pairs are (height, width). */
+typedef struct scull_window {
+    size_t size;
+    int64_t kernel[2];   /* scull_conv takes it from the weights instead */
+    int64_t stride[2];   /* 1 by default */
+    int64_t dilation[2]; /* 1 by default */
+    int64_t padding[4];  /* top, left, bottom, right */
+    int64_t groups;      /* of channels, in a convolution; 1 by default */
+} scull_window;
+/* weights: [out channels, C / groups, kernel height, kernel width]. */
+scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
+                        const scull_window *window);
+scull_value *scull_max_pool(scull_graph *g, scull_value *x, const scull_window *window);
+/* Padding counts as zeros. */
+scull_value *scull_average_pool(scull_graph *g, scull_value *x, const scull_window *window);
+
+/* Losses give one value for each label or element, for scull_minimize. */
+#define SCULL_IGNORED_LABEL (-100)
+/* Integer labels have the shape of the logits without `class_axis`. An ignored label has loss 0;
+ * any other outside the classes is an error when the model runs. */
+scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_value *labels,
+                                 int32_t class_axis);
+/* These two need equal shapes, but match [N] with [N,1]. The target may be of any type. */
+scull_value *scull_squared_error(scull_graph *g, scull_value *prediction, scull_value *target);
+scull_value *scull_binary_cross_entropy(scull_graph *g, scull_value *logits, scull_value *target);
+
+/* Layers make parameters called NAME.weight and NAME.bias, with PyTorch's layouts and initial
+ * distributions. A name that is used again shares them. */
+scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int64_t features,
+                          bool bias);
+scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, int64_t channels,
+                              const scull_window *window, bool bias);
+/* Over every axis but 1, with NAME.running_mean and NAME.running_var. PyTorch's defaults are a
+ * momentum of 0.1 and an epsilon of 1e-5. */
+scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, double momentum,
+                              double epsilon);
+
+typedef struct scull_embedding_options {
+    size_t size;
+    const int64_t *padding_id; /* this row starts as zeros and gets no gradient */
+    double deviation;          /* of the initial normal values; 1 by default */
+} scull_embedding_options;
+/* Rows of the f32 table NAME.weight, [rows, width]. Its gradient is row-sparse. */
+scull_value *scull_embedding(scull_graph *g, const char *name, scull_value *ids, int64_t rows,
+                             int64_t width, const scull_embedding_options *options);
+
+typedef struct scull_dropout_options {
+    size_t size;
+    const char *mode;    /* "upscale_in_train", the default, or "downscale_in_infer" (also spelt
+                            "downgrade_in_infer") */
+    const int32_t *axes; /* [axis_count]: the mask varies along these alone; NULL for all */
+    int64_t axis_count;
+} scull_dropout_options;
+/* Drops each element with probability p. The name selects the random numbers, so each dropout in a
+ * graph needs its own. `seed` is an i64 scalar, or NULL for the model's seed. */
+scull_value *scull_dropout(scull_graph *g, const char *name, scull_value *x, double p,
+                           scull_value *seed, const scull_dropout_options *options);
+
+/* ---- Model --------------------------------------------------------------------------------- */
+
+/* A graph with its weights, its optimizer's state and its compiled plans. */
+typedef struct scull_model scull_model;
+
+typedef enum scull_optimizer { SCULL_SGD = 0, SCULL_ADAMW = 1, SCULL_ADAGRAD = 2 } scull_optimizer;
+typedef enum scull_schedule {
+    SCULL_CONSTANT = 0,
+    SCULL_COSINE = 1,
+    SCULL_LINEAR = 2
+} scull_schedule;
+/* How replicas weigh. With one replica the three are the same. */
+typedef enum scull_reduce {
+    SCULL_REDUCE_ITEMS = 0,
+    SCULL_REDUCE_REPLICAS = 1,
+    SCULL_REDUCE_SUM = 2
+} scull_reduce;
+
+/* For finding faults: each gives the same results, within rounding, more slowly. */
+#define SCULL_NO_OPTIMIZATION 1u /* no simplifying, merging, fusing or reuse of memory */
+#define SCULL_PRIMITIVES_ONLY 2u /* decompose each op that can be, whatever the device offers */
+
+typedef struct scull_model_options {
+    size_t size;
+    uint64_t seed;
+    uint32_t flags;
+    /* F32 by default: the graph's types stand. F64 widens each f32 in it. F16 and BF16 give
+     * matmul and convolution 16-bit operands, and leave the weights in f32. */
+    scull_dtype precision;
+
+    scull_optimizer optimizer;
+    scull_schedule schedule;
+    double rate;         /* the learning rate; 0 means 0 */
+    int64_t total_steps; /* where a cosine or linear schedule reaches 0 */
+    int64_t warmup_steps;
+    double momentum;     /* SGD */
+    bool nesterov;       /* SGD with momentum */
+    const double *betas; /* [2], AdamW; 0.9 and 0.999 by default */
+    double epsilon;      /* AdamW, 1e-8 by default; Adagrad, 1e-10 */
+    double weight_decay;
+    double clip_norm; /* the most that the norm of all gradients may be; 0 for no limit */
+
+    /* The loss scale is dynamic in F16, or when a first scale is given. */
+    double loss_scale;        /* the first; 65536 by default in F16 */
+    int64_t loss_scale_every; /* good steps that grow it; 2000 by default; negative: it is fixed */
+    double loss_scale_growth, loss_scale_backoff; /* 2 and 0.5 by default */
+    double loss_scale_min, loss_scale_max;        /* 1 and 2^24 by default */
+
+    double loss_weight; /* the gradient that the mean loss starts from; 1 by default */
+    scull_reduce reduce;
+} scull_model_options;
+
+/* The model takes a copy of the graph. Weights are allocated and drawn when first needed. */
+scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
+                             scull_model **model);
+void scull_model_free(scull_model *model);
+
+typedef enum scull_role {
+    SCULL_INPUT = 0,
+    SCULL_OUTPUT = 1,   /* of the last forward, evaluate, backward or accumulate; read only */
+    SCULL_WEIGHT = 2,   /* parameters and statistics */
+    SCULL_GRADIENT = 3, /* of trained parameters and chosen inputs, under their names */
+    SCULL_STATE = 4     /* with the weights, all that an exact resume needs */
+} scull_role;
+
+typedef struct scull_tensor_info {
+    size_t size;
+    const char *name; /* lasts as long as the model */
+    scull_dtype dtype;
+    int32_t rank;
+    int64_t shape[SCULL_MAX_RANK]; /* -1 where it is not known yet */
+    bool is_parameter, is_trained;
+} scull_tensor_info;
+
+int64_t scull_count(const scull_model *model, scull_role role);
+/* The index of a name within its role, or -1. */
+int64_t scull_find(const scull_model *model, scull_role role, const char *name);
+scull_status scull_describe(scull_model *model, scull_role role, int64_t index,
+                            scull_tensor_info *info);
+/* Both copy, follow strides, and convert between types; floats are never written into integers.
+ * Shapes must be equal. Writing an input gives its unknown extents their values, and with NULL
+ * data does only that, for scull_compile. */
+scull_status scull_write(scull_model *model, scull_role role, const char *name,
+                         const scull_tensor *from);
+scull_status scull_read(scull_model *model, scull_role role, const char *name,
+                        const scull_tensor *to);
+
+typedef struct scull_result {
+    size_t size;
+    double loss;     /* the unscaled mean, before the update; 0 when nothing counted */
+    int64_t counted; /* how many losses that is the mean of */
+    /* The rest is set by scull_step and scull_update alone. */
+    int64_t step;      /* steps taken, this one included */
+    int64_t updates;   /* those that were not skipped */
+    double rate;       /* as scheduled for this step */
+    double grad_norm;  /* before clipping */
+    double loss_scale; /* that this step used */
+    bool skipped;      /* a gradient was not finite, or nothing counted */
+} scull_result;
+
+/* Each of these runs on the inputs last written, and compiles a plan the first time that it meets
+ * their shapes. After that it allocates nothing. `result` may be NULL. A bad label or id gives
+ * SCULL_ERR_DATA and changes no weight or state. */
+
+/* One whole training step: forward, loss, gradients, update. It keeps no outputs or gradients. */
+scull_status scull_step(scull_model *model, scull_result *result);
+/* The outputs, in evaluation mode. Only the inputs that they depend on are needed. */
+scull_status scull_forward(scull_model *model);
+/* The outputs and the loss, in evaluation mode. */
+scull_status scull_evaluate(scull_model *model, scull_result *result);
+/* A step in parts. scull_backward starts a batch: it gives outputs, loss and gradients in training
+ * mode. scull_accumulate adds more items to that batch: parameters' gradients and the loss become
+ * those of all its items. scull_update applies the gradients as they then stand. */
+scull_status scull_backward(scull_model *model, scull_result *result);
+scull_status scull_accumulate(scull_model *model, scull_result *result);
+scull_status scull_update(scull_model *model, scull_result *result);
+
+/* Replaces options.rate from the next step on, with no new plan. */
+scull_status scull_set_rate(scull_model *model, double rate);
+
+typedef enum scull_plan_kind {
+    SCULL_PLAN_STEP = 0,
+    SCULL_PLAN_FORWARD = 1,
+    SCULL_PLAN_EVALUATE = 2,
+    SCULL_PLAN_BACKWARD = 3, /* scull_accumulate's too */
+    SCULL_PLAN_UPDATE = 4
+} scull_plan_kind;
+
+typedef struct scull_plan_info {
+    size_t size;
+    int64_t kernels;
+    int64_t arena_bytes;  /* all values in between, at their peak */
+    int64_t tensor_bytes; /* the inputs, weights and state that the plan uses */
+    const char *text;     /* a line for each kernel; lasts until the next call on the model */
+} scull_plan_info;
+/* Plans for the inputs' present shapes, and runs nothing. */
+scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_info *info);
+
+/* The weights and state as bytes, and back. *bytes is set to the size needed; with a NULL buffer
+ * that is all. A load that fails changes nothing. */
+scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
+scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
+
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,168 @@
+#include "base/os.h"
+
+#include <fenv.h>
+#include <fnmatch.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+void *sc_system_allocate(void *user, size_t bytes, size_t alignment) {
+    (void)user;
+    const size_t huge_page = (size_t)2 << 20;
+    void *memory;
+    if (posix_memalign(&memory, bytes >= huge_page ? huge_page : alignment, bytes)) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+void sc_system_release(void *user, void *memory) {
+    (void)user;
+    free(memory);
+}
+
+double sc_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+const char *sc_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool sc_glob_matches(const char *pattern, const char *name) { return !fnmatch(pattern, name, 0); }
+
+uint64_t sc_entropy(void) {
+    uint64_t bits;
+    return getentropy(&bits, sizeof bits) ? (uint64_t)(sc_seconds() * 1e9) : bits;
+}
+
+/* Reads up to two numbers that follow `label` at the start of a line. Missing ones are 0. */
+static void read_numbers(const char *path, const char *label, int64_t numbers[2]) {
+    numbers[0] = numbers[1] = 0;
+    FILE *file = fopen(path, "re");
+    if (!file) return;
+    char line[256], *rest;
+    while (fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0) continue;
+        numbers[0] = strtoll(line + strlen(label), &rest, 10);
+        numbers[1] = strtoll(rest, NULL, 10);
+        break;
+    }
+    fclose(file);
+}
+
+int64_t sc_peak_resident_bytes(void) {
+    int64_t kibibytes[2];
+    read_numbers("/proc/self/status", "VmHWM:", kibibytes);
+    return kibibytes[0] * 1024;
+}
+
+int sc_usable_cores(void) {
+    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN), quota[2]; /* microseconds: allowed, of each */
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (!sched_getaffinity(0, sizeof allowed, &allowed)) cores = CPU_COUNT(&allowed);
+#endif
+    read_numbers("/sys/fs/cgroup/cpu.max", "", quota);
+    if (quota[0] > 0 && quota[1] > 0 && quota[0] < cores * quota[1])
+        cores = (quota[0] + quota[1] - 1) / quota[1];
+    return cores > 0 ? (int)cores : 1;
+}
+
+bool sc_cpu_has(const char *isa) {
+#if defined(__x86_64__)
+    /* Every processor with AVX2 and FMA has F16C. */
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (!strcmp(isa, "avx2")) return avx2;
+    if (!strcmp(isa, "avx512"))
+        return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+    if (!strcmp(isa, "neon")) return true;
+#endif
+    return !strcmp(isa, "scalar");
+}
+
+/* <fenv.h> has no portable way to turn flush-to-zero off, hence the control registers. */
+uint64_t sc_float_mode_enter(void) {
+    uint64_t saved;
+#if defined(__x86_64__)
+    saved = _mm_getcsr();
+    sc_float_mode_leave(_MM_MASK_MASK);
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
+    sc_float_mode_leave(0);
+#else
+    saved = (uint64_t)fegetround();
+    sc_float_mode_leave(FE_TONEAREST);
+#endif
+    return saved;
+}
+
+void sc_float_mode_leave(uint64_t saved) {
+#if defined(__x86_64__)
+    _mm_setcsr((unsigned)saved);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory");
+#else
+    fesetround((int)saved);
+#endif
+}
+
+static void *thread_main(void *self) {
+    sc_thread *thread = self;
+    sc_float_mode_enter();
+    thread->run(thread->argument);
+    return NULL;
+}
+
+bool sc_thread_start(sc_thread *thread, void (*run)(void *), void *argument) {
+    sigset_t all, callers;
+    thread->run = run;
+    thread->argument = argument;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    bool started = !pthread_create(&thread->id, NULL, thread_main, thread);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return started;
+}
+
+void sc_thread_join(sc_thread *thread) { pthread_join(thread->id, NULL); }
+
+void sc_thread_yield(void) { sched_yield(); }
+
+void sc_spin(void) {
+#if defined(__x86_64__)
+    _mm_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+void sc_monitor_init(sc_monitor *monitor) {
+    *monitor = (sc_monitor){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+}
+
+void sc_monitor_destroy(sc_monitor *monitor) {
+    pthread_cond_destroy(&monitor->condition);
+    pthread_mutex_destroy(&monitor->mutex);
+}
+
+void sc_monitor_lock(sc_monitor *monitor) { pthread_mutex_lock(&monitor->mutex); }
+void sc_monitor_unlock(sc_monitor *monitor) { pthread_mutex_unlock(&monitor->mutex); }
+void sc_monitor_wait(sc_monitor *monitor) {
+    pthread_cond_wait(&monitor->condition, &monitor->mutex);
+}
+void sc_monitor_wake_all(sc_monitor *monitor) { pthread_cond_broadcast(&monitor->condition); }

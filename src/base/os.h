@@ -1,0 +1,53 @@
+/* os.h: what the library asks of the operating system and the processor, apart from files. */
+#ifndef SC_OS_H
+#define SC_OS_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+void *sc_system_allocate(void *user, size_t bytes, size_t alignment);
+void sc_system_release(void *user, void *memory);
+
+double sc_seconds(void);                      /* monotonic */
+const char *sc_environment(const char *name); /* NULL if it is unset or empty */
+bool sc_glob_matches(const char *pattern, const char *name);
+uint64_t sc_entropy(void);
+/* The most memory that this process has had resident; 0 if the system does not say. */
+int64_t sc_peak_resident_bytes(void);
+
+/* The cores that this process may run on, or its CPU quota if that is less. */
+int sc_usable_cores(void);
+/* Whether the processor runs "scalar", "avx2", "avx512" or "neon". */
+bool sc_cpu_has(const char *isa);
+
+/* Sets rounding to nearest, with subnormals kept and no traps. Returns the mode to restore. */
+uint64_t sc_float_mode_enter(void);
+void sc_float_mode_leave(uint64_t saved);
+
+/* The thread has all signals blocked and the float mode above. False if it could not start. */
+typedef struct sc_thread {
+    pthread_t id;
+    void (*run)(void *argument);
+    void *argument;
+} sc_thread;
+bool sc_thread_start(sc_thread *thread, void (*run)(void *), void *argument);
+void sc_thread_join(sc_thread *thread);
+void sc_thread_yield(void);
+/* One turn of a busy wait. */
+void sc_spin(void);
+
+/* A lock and its condition. */
+typedef struct sc_monitor {
+    pthread_mutex_t mutex;
+    pthread_cond_t condition;
+} sc_monitor;
+void sc_monitor_init(sc_monitor *monitor);
+void sc_monitor_destroy(sc_monitor *monitor);
+void sc_monitor_lock(sc_monitor *monitor);
+void sc_monitor_unlock(sc_monitor *monitor);
+void sc_monitor_wait(sc_monitor *monitor);
+void sc_monitor_wake_all(sc_monitor *monitor);
+
+#endif
