@@ -1,0 +1,137 @@
+/* case_builders.h: the `build` functions of the case table, for ops with further arguments. */
+#ifndef TEST_CASE_BUILDERS_H
+#define TEST_CASE_BUILDERS_H
+
+#include "support/cases.h"
+
+/* ---- From nothing. ints: the shape ---- */
+
+static scull_value *full(const case_call *c) {
+    return scull_full(c->g, c->dtype, c->row->count, c->row->ints, c->row->real);
+}
+static scull_value *uniform(const case_call *c) {
+    return scull_uniform(c->g, "u", c->dtype, c->row->count, c->row->ints, -3, 5);
+}
+static scull_value *normal(const case_call *c) {
+    return scull_normal(c->g, "n", c->dtype, c->row->count, c->row->ints, 1, 2);
+}
+static scull_value *plus_constants(const case_call *c) {
+    int32_t values[] = {1, 2, 3};
+    scull_tensor tensor = {.data = values, .rank = 1, .dtype = SCULL_I32, .shape = (int64_t[]){3}};
+    scull_value *row = scull_cast(c->g, scull_constant(c->g, &tensor), c->dtype);
+    return scull_add(c->g, scull_add(c->g, c->in[0], row), scull_scalar(c->g, c->dtype, 5));
+}
+static scull_value *iota_times_extent(const case_call *c) {
+    int64_t extent = scull_extent_of(c->g, c->in[0], 0);
+    scull_value *y = scull_mul(c->g, scull_iota(c->g, extent), scull_extent_value(c->g, extent));
+    return scull_add(c->g, c->in[0], scull_cast(c->g, y, c->dtype));
+}
+
+/* ---- Element by element ---- */
+
+static scull_value *cast_from(const case_call *c) { return scull_cast(c->g, c->in[0], c->dtype); }
+static scull_value *where(const case_call *c) {
+    return scull_where(c->g, c->in[0], c->in[1], c->in[2]);
+}
+static scull_value *times_itself(scull_graph *g, scull_value *x) { return scull_mul(g, x, x); }
+/* More instructions and operands than one kernel holds. */
+static scull_value *long_chain(const case_call *c) {
+    scull_value *y = c->in[0];
+    for (int i = 0; i < 70; i++) {
+        scull_value *column = scull_slice(c->g, c->in[1], -1, i, i + 1, 1);
+        y = scull_add(c->g, scull_sin(c->g, y), column);
+    }
+    return y;
+}
+/* real: p; ints: the axes, if any; flag: the other mode; the second input, if any: the seed. */
+static scull_value *dropout(const case_call *c) {
+    int32_t axes[] = {(int32_t)c->row->ints[0], (int32_t)c->row->ints[1]};
+    scull_dropout_options options = {sizeof options, c->row->flag ? "downscale_in_infer" : NULL,
+                                     c->row->count ? axes : NULL, c->row->count};
+    return scull_dropout(c->g, "drop", c->in[0], c->row->real, c->in[1], &options);
+}
+
+/* ---- Shapes. ints: the shape, the order, or start, stop and step ---- */
+
+static scull_value *reshape(const case_call *c) {
+    return scull_reshape(c->g, c->in[0], c->row->count, c->row->ints);
+}
+static scull_value *broadcast(const case_call *c) {
+    return scull_broadcast(c->g, c->in[0], c->row->count, c->row->ints);
+}
+static scull_value *permute(const case_call *c) {
+    int32_t order[SCULL_MAX_RANK];
+    for (int32_t i = 0; i < c->row->count; i++) order[i] = (int32_t)c->row->ints[i];
+    return scull_permute(c->g, c->in[0], order);
+}
+static scull_value *swap_with_last(scull_graph *g, scull_value *x, int32_t axis) {
+    return scull_transpose(g, x, axis, -1);
+}
+static scull_value *slice(const case_call *c) {
+    const int64_t *ints = c->row->ints;
+    return scull_slice(c->g, c->in[0], c->row->axis, ints[0], ints[1], ints[2]);
+}
+static scull_value *concat(const case_call *c) {
+    return scull_concat(c->g, c->in[2] ? 3 : c->in[1] ? 2 : 1, c->in, c->row->axis);
+}
+/* More parts than a kernel has operands. */
+static scull_value *concat_many(const case_call *c) {
+    scull_value *parts[75];
+    for (int i = 0; i < COUNT(parts); i++) parts[i] = c->in[i % 2];
+    return scull_concat(c->g, COUNT(parts), parts, c->row->axis);
+}
+static scull_value *gather(const case_call *c) {
+    return scull_gather(c->g, c->in[0], c->in[1], c->row->axis);
+}
+static scull_value *scatter_add(const case_call *c) {
+    return scull_scatter_add(c->g, c->in[0], c->in[1], c->in[2], c->row->axis);
+}
+
+/* ---- Windows, losses and layers. ints[0]: features or channels; flag: a bias ---- */
+
+static scull_value *conv(const case_call *c) {
+    return scull_conv(c->g, c->in[0], c->in[1], &c->row->window);
+}
+static scull_value *max_pool(const case_call *c) {
+    return scull_max_pool(c->g, c->in[0], &c->row->window);
+}
+static scull_value *average_pool(const case_call *c) {
+    return scull_average_pool(c->g, c->in[0], &c->row->window);
+}
+/* A label below 0 is ignored. */
+static scull_value *cross_entropy(const case_call *c) {
+    scull_dtype type = scull_dtype_of(c->g, c->in[1]);
+    scull_value *labels = c->in[1];
+    if (c->row->inputs[1].low < 0)
+        labels = scull_where(c->g, scull_less(c->g, labels, scull_scalar(c->g, type, 0)),
+                             scull_scalar(c->g, type, SCULL_IGNORED_LABEL), labels);
+    return scull_cross_entropy(c->g, c->in[0], labels, c->row->axis);
+}
+static scull_value *linear(const case_call *c) {
+    return scull_linear(c->g, "layer", c->in[0], c->row->ints[0], c->row->flag);
+}
+static scull_value *linear_twice(const case_call *c) {
+    return scull_linear(c->g, "layer", scull_tanh(c->g, linear(c)), c->row->ints[0], c->row->flag);
+}
+/* What a device may apply to a tile before it leaves the cache. */
+static scull_value *linear_block(const case_call *c) {
+    scull_value *y = scull_dropout(c->g, "drop", scull_tanh(c->g, linear(c)), 0.25, NULL, NULL);
+    return scull_add(c->g, y, c->in[1]);
+}
+static scull_value *conv_layer(const case_call *c) {
+    return scull_conv_layer(c->g, "layer", c->in[0], c->row->ints[0], &c->row->window,
+                            c->row->flag);
+}
+static scull_value *batch_norm(const case_call *c) {
+    return scull_batch_norm(c->g, "norm", c->in[0], 0.1, 1e-5);
+}
+static scull_value *residual_block(const case_call *c) {
+    scull_value *y = scull_batch_norm(c->g, "norm", conv_layer(c), 0.1, 1e-5);
+    return scull_tanh(c->g, scull_add(c->g, y, c->in[0]));
+}
+/* ints: rows and width. */
+static scull_value *embedding(const case_call *c) {
+    return scull_embedding(c->g, "table", c->in[0], c->row->ints[0], c->row->ints[1], NULL);
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* Each row of the case table: the CPU against the reference, and gradients against differences.
+ * An argument, such as 'conv*', selects rows. */
+#include "support/cases.h"
+#include "support/fixture.h"
+
+#include <stdlib.h>
+
+static scull_context *cpu, *reference;
+
+static int open_devices(void **state) {
+    (void)state;
+    cpu = open_device("cpu", 2);
+    reference = open_device("ref", 1);
+    return 0;
+}
+
+static int close_devices(void **state) {
+    (void)state;
+    scull_close(cpu);
+    scull_close(reference);
+    return 0;
+}
+
+static void row_holds(void **state) {
+    report r = {0};
+    case_check_gradients(*state, reference, &r);
+    case_compare(*state, cpu, reference, &r);
+    assert_passed(&r);
+}
+
+static scull_value *square_with_half_its_gradient(scull_graph *graph, scull_value *x) {
+    return scull_mul(graph, x, scull_detach(graph, x));
+}
+
+static void a_wrong_gradient_is_caught(void **state) {
+    (void)state;
+    op_case row = {"wrong", IN_F64, {{.present = true}}, .unary = square_with_half_its_gradient};
+    report r = {0};
+    case_check_gradients(&row, reference, &r);
+    assert_mentions(r.text, "gives a slope of");
+}
+
+int main(int argc, char **argv) {
+    size_t count = (size_t)op_case_count + 1;
+    struct CMUnitTest *tests = test_alloc(count, sizeof *tests);
+    tests[0] = (struct CMUnitTest)cmocka_unit_test(a_wrong_gradient_is_caught);
+    for (int i = 0; i < op_case_count; i++)
+        tests[i + 1] =
+            (struct CMUnitTest){op_cases[i].name, row_holds, .initial_state = (void *)&op_cases[i]};
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    int failed = _cmocka_run_group_tests("cases", tests, count, open_devices, close_devices);
+    free(tests);
+    return failed != 0;
+}
