@@ -1,0 +1,95 @@
+"""Times one PyTorch training step. Usage: torch_step.py cpu|cuda MODE WORKLOAD...
+
+MODE: eager, compile, or graph (compile, then the whole step replayed as one CUDA graph).
+Prints one JSON line a workload. CPU runs in f32, CUDA under bf16 autocast.
+"""
+
+import json
+import resource
+import statistics
+import sys
+import time
+
+started = time.perf_counter()
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+from workloads import make
+
+device, mode, *names = sys.argv[1:]
+cuda = device == "cuda"
+torch.backends.cudnn.benchmark = True
+sync = torch.cuda.synchronize if cuda else lambda: None
+
+
+def measure(name):
+    model, loss_of, batch, kind = make(name, device)
+    params = list(model.parameters())
+    optimizer = {
+        "momentum": lambda: torch.optim.SGD(params, 0.01, momentum=0.9, fused=True),
+        "sgd": lambda: torch.optim.SGD(params, 0.01),
+        "adamw": lambda: torch.optim.AdamW(params, 3e-4, fused=True, capturable=mode == "graph"),
+    }[kind]()
+
+    def forward(inputs, target):
+        with torch.autocast(device, torch.bfloat16, enabled=cuda, cache_enabled=mode != "graph"):
+            return loss_of(model(*inputs), target)
+
+    batches = [batch() for _ in range(4)]
+    if mode != "eager":
+        if name.startswith("ctr"):  # the compiler takes no sparse gradients
+            model.top = torch.compile(model.top)
+        else:
+            forward = torch.compile(forward)
+
+    def step(i):
+        optimizer.zero_grad()
+        forward(*batches[i % 4]).backward()
+        optimizer.step()
+
+    flop = None
+    if mode == "eager" and not name.startswith("ctr"):
+        step(0), sync()
+        first = time.perf_counter() - started
+        with FlopCounterMode(display=False) as counter:
+            step(0)
+        flop = counter.get_total_flops()
+    else:
+        side = torch.cuda.stream(torch.cuda.Stream()) if mode == "graph" else torch.enable_grad()
+        with side:
+            step(0), sync()
+            first = time.perf_counter() - started
+            step(1), step(2), sync()
+    if mode == "graph":
+        graph = torch.cuda.CUDAGraph()
+        optimizer.zero_grad()
+        with torch.cuda.graph(graph):
+            step(0)
+        step = lambda i: graph.replay()
+
+    times, end = [], time.perf_counter() + 4
+    while time.perf_counter() < end or len(times) < 5:
+        t = time.perf_counter()
+        for i in range(8):
+            step(i)
+        sync()
+        times.append((time.perf_counter() - t) / 8)
+    peak = (
+        torch.cuda.max_memory_allocated()
+        if cuda
+        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    )
+    return dict(
+        workload=name,
+        mode=mode,
+        ms=round(1e3 * statistics.median(times[1:]), 4),
+        first_step_s=round(first, 1),
+        peak_mib=peak >> 20,
+        gflop=flop and round(flop / 1e9, 3),
+    )
+
+
+for name in names:
+    print(json.dumps(measure(name)), flush=True)
+    started = time.perf_counter()
+    if cuda:
+        torch.cuda.empty_cache(), torch.cuda.reset_peak_memory_stats()
