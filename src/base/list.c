@@ -1,0 +1,30 @@
+#include "base/list.h"
+
+#include <stdio.h>
+#include <string.h>
+
+int sc_index_in(const char *list, const char *word) {
+    for (int index = 0; word; index++) {
+        size_t length = strcspn(list, "|");
+        if (length == strlen(word) && !strncmp(list, word, length)) return index;
+        if (!list[length]) break;
+        list += length + 1;
+    }
+    return -1;
+}
+
+bool sc_next_entry(const char **list, char separator, sc_entry *entry) {
+    if (!*list || !**list) return false;
+    size_t length = strcspn(*list, (char[]){separator, 0});
+    snprintf(entry->chars, sizeof entry->chars, "%.*s", (int)length, *list);
+    *list += length + ((*list)[length] == separator);
+    return true;
+}
+
+bool sc_next_pair(const char **list, sc_entry *name, const char **value) {
+    if (!sc_next_entry(list, ',', name)) return false;
+    char *equals = strchr(name->chars, '=');
+    if (equals) *equals = 0;
+    *value = equals ? equals + 1 : "";
+    return true;
+}
