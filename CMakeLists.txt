@@ -25,7 +25,7 @@ set(folders base devices devices/ref devices/cpu graph graph/ops passes plan nn 
 set(libraries Threads::Threads m)
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash)
+  pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc)
   list(APPEND folders formats data train)
   list(APPEND libraries PkgConfig::FORMATS)
 endif()

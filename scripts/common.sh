@@ -35,7 +35,7 @@ need() {
 # shellcheck disable=SC2034 # the scripts that source this file use them
 {
     tools=(gcc libc6-dev cmake ninja-build pkg-config)
-    libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev)
+    libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
 }
 

@@ -1,0 +1,17 @@
+/* csv_writer.h: cells of a CSV file. Text stays text in a spreadsheet or on a terminal. */
+#ifndef SC_CSV_WRITER_H
+#define SC_CSV_WRITER_H
+
+#include "base/file.h"
+
+/* Start as {.out = writer}. */
+typedef struct sc_csv_writer {
+    sc_writer *out;
+    bool is_in_row;
+} sc_csv_writer;
+
+/* One cell: `prefix`, which must need no quoting, then `text`. */
+void sc_csv_put(sc_csv_writer *csv, const char *prefix, const char *text);
+void sc_csv_end_row(sc_csv_writer *csv);
+
+#endif

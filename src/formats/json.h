@@ -1,0 +1,23 @@
+/* json.h: the few things that several files need on top of Jansson. */
+#ifndef SC_JSON_H
+#define SC_JSON_H
+
+#include "base/host.h"
+
+#include <jansson.h>
+
+/* A list of extents. NULL when there is no memory, which Jansson's calls pass on as a failure. */
+json_t *sc_json_of_shape(const scull_operand *layout);
+/* False unless it is such a list, of a size that a tensor can have. */
+bool sc_shape_from_json(const json_t *list, scull_dtype dtype, scull_operand *layout);
+/* null for what is not finite. */
+json_t *sc_json_of_real(double value);
+
+/* For a failure of Jansson's own allocator. */
+#define sc_json_out_of_memory(host) sc_fail(host, SCULL_ERR_MEMORY, "out of memory for JSON")
+
+/* Text that the caller frees with sc_free; NULL, with the message set, if `json` is NULL or there
+ * is no memory. */
+char *sc_json_dump(const scull_host *host, const json_t *json, size_t flags);
+
+#endif

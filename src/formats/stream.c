@@ -1,0 +1,49 @@
+#include "formats/stream.h"
+
+#include "base/file.h"
+
+#include <zlib.h>
+
+static scull_status out_of_memory(const sc_stream *stream) {
+    return sc_fail(stream->host, SCULL_ERR_MEMORY, "%s: out of memory", stream->path);
+}
+
+scull_status sc_stream_open(sc_stream *stream, const scull_host *host, const char *path) {
+    int descriptor;
+    *stream = (sc_stream){host, path, NULL};
+    SC_TRY(sc_file_open(host, path, &descriptor));
+    stream->file = gzdopen(descriptor, "rb");
+    if (stream->file) return SCULL_OK;
+    sc_file_close(descriptor);
+    return out_of_memory(stream);
+}
+
+bool sc_stream_is_gzipped(const sc_stream *stream) { return !gzdirect(stream->file); }
+
+scull_status sc_stream_read(sc_stream *stream, void *bytes, int size, int *got) {
+    int error;
+    *got = gzread(stream->file, bytes, (unsigned)size);
+    gzerror(stream->file, &error); /* gzread alone shows a cut file as a plain end */
+    if (error == Z_OK) return SCULL_OK;
+    if (error == Z_MEM_ERROR) return out_of_memory(stream);
+    if (error == Z_ERRNO)
+        return sc_fail(stream->host, SCULL_ERR_FILE, "%s: cannot read it", stream->path);
+    return sc_fail(stream->host, SCULL_ERR_DATA,
+                   "%s: its gzip data is %s; copy or download the file again", stream->path,
+                   error == Z_BUF_ERROR ? "cut short" : "damaged");
+}
+
+void sc_stream_close(sc_stream *stream) {
+    if (stream->file) gzclose(stream->file);
+    stream->file = NULL;
+}
+
+scull_status sc_read_head(const scull_host *host, const char *path, sc_head *head) {
+    sc_stream stream;
+    *head = (sc_head){0};
+    SC_TRY(sc_stream_open(&stream, host, path));
+    scull_status status = sc_stream_read(&stream, head->bytes, sizeof head->bytes, &head->size);
+    head->is_gzipped = sc_stream_is_gzipped(&stream);
+    sc_stream_close(&stream);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* stream.h: a file read from start to end, and decompressed on the way if it is gzipped. */
+#ifndef SC_STREAM_H
+#define SC_STREAM_H
+
+#include "base/host.h"
+
+typedef struct sc_stream {
+    const scull_host *host;
+    const char *path;
+    struct gzFile_s *file;
+} sc_stream;
+
+scull_status sc_stream_open(sc_stream *stream, const scull_host *host, const char *path);
+bool sc_stream_is_gzipped(const sc_stream *stream);
+/* *got is less than `size` only at the end. A cut or damaged gzip file is an error. */
+scull_status sc_stream_read(sc_stream *stream, void *bytes, int size, int *got);
+void sc_stream_close(sc_stream *stream);
+
+/* The first bytes of a file, to tell its format by. */
+typedef struct sc_head {
+    unsigned char bytes[16];
+    int size;
+    bool is_gzipped;
+} sc_head;
+scull_status sc_read_head(const scull_host *host, const char *path, sc_head *head);
+
+#endif
