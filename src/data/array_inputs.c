@@ -1,0 +1,160 @@
+/* array_inputs.c: named arrays as a model's inputs. Each value is checked once, here, so that a
+ * fault is named with its row before any training. */
+#include "data/dataset.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+#include "nn/models.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { CHUNK = 1024 };
+
+static int64_t row_size(const sc_array *array) {
+    return sc_extent_product(&array->layout, 1, array->layout.rank);
+}
+
+scull_status sc_check_finite(const scull_host *host, const char *path, const sc_array *array) {
+    if (sc_element_is_text(array->element))
+        return sc_fail(host, SCULL_ERR_DATA, "%s: '%s' holds text, but numbers are needed", path,
+                       array->name);
+    int64_t total = sc_element_is_real(array->element) ? sc_elements(&array->layout) : 0;
+    for (int64_t first = 0; first < total; first += CHUNK) {
+        float values[CHUNK];
+        int64_t count = sc_min(CHUNK, total - first), i = 0;
+        sc_array_read(array, first, count, SCULL_F32, values);
+        while (i < count && isfinite(values[i])) i++;
+        if (i == count) continue;
+        double value = sc_element_real(array->element, sc_array_element(array, first + i));
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: '%s' has %s in row %" PRId64 " (from 0), but every value must be "
+                       "finite in f32; replace it, or drop the row",
+                       path, array->name, isnan(value) ? "NaN" : sc_exact_text(value).chars,
+                       (first + i) / row_size(array));
+    }
+    return SCULL_OK;
+}
+
+/* Without the first `skipped` axes, and those of extent 1. */
+static scull_operand squeezed(const scull_operand *layout, int32_t skipped) {
+    scull_operand result = {0};
+    for (int32_t i = skipped; i < layout->rank; i++)
+        if (layout->shape[i] != 1) result.shape[result.rank++] = layout->shape[i];
+    return result;
+}
+
+/* [784], [28,28] and [1,28,28] are one shape to a model; [3,8,8] and [8,8,3] are not. */
+scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,
+                                 const sc_field *field) {
+    scull_operand found = squeezed(&array->layout, 1), wanted = squeezed(&field->item, 0);
+    bool either_is_flat = found.rank == 1 || wanted.rank == 1;
+    if (either_is_flat ? sc_elements(&found) == sc_elements(&wanted)
+                       : sc_same_shape(&found, &wanted))
+        return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_SHAPE,
+                   "%s: '%s' has the shape %s, but the model's items are each %s; give data of "
+                   "that shape",
+                   path, array->name, sc_shape_text(&array->layout).chars,
+                   sc_shape_text(&field->item).chars);
+}
+
+/* A limit of 0 is set from the largest id. */
+static scull_status check_ids(const scull_host *host, const char *path, const sc_array *ids,
+                              int64_t *limit) {
+    if (sc_element_is_real(ids->element) || sc_element_is_text(ids->element))
+        return sc_fail(host, SCULL_ERR_DATA, "%s: '%s' must hold integers; convert it", path,
+                       ids->name);
+    int64_t end = *limit ? *limit : INT32_MAX, total = sc_elements(&ids->layout);
+    for (int64_t first = 0; first < total; first += CHUNK) {
+        int64_t values[CHUNK], count = sc_min(CHUNK, total - first);
+        sc_array_read(ids, first, count, SCULL_I64, values);
+        for (int64_t i = 0; i < count; i++) {
+            if (values[i] < 0 || values[i] >= end)
+                return sc_fail(host, SCULL_ERR_DATA,
+                               "%s: '%s' has %" PRId64 " in row %" PRId64 " (from 0), but ids must "
+                               "be from 0 to %" PRId64
+                               "; correct it, or train with a larger rows=N",
+                               path, ids->name, values[i], (first + i) / row_size(ids), end - 1);
+            *limit = sc_max(*limit, values[i] + 1);
+        }
+    }
+    return SCULL_OK;
+}
+
+static scull_status missing_array(const sc_arrays *store, const char *path, const char *name) {
+    sc_names present = {.region.host = store->region.host};
+    scull_status status = SCULL_OK;
+    for (int64_t i = 0, index; i < store->count && !status; i++)
+        status = sc_names_add(&present, store->items[i].name, &index);
+    if (!status)
+        status = sc_fail(store->region.host, SCULL_ERR_DATA,
+                         "%s: it has no array called '%s', only %s; save the array under that name",
+                         path, name, sc_text_of_names(&present).chars);
+    sc_names_free(&present);
+    return status;
+}
+
+/* Finds an array, and checks that it has the dataset's rows. */
+static scull_status find_items(sc_dataset *data, const char *path, const char *name,
+                               const sc_array **found) {
+    const scull_host *host = data->store.region.host;
+    const sc_array *array = *found = sc_arrays_find(&data->store, name);
+    if (!array) return missing_array(&data->store, path, name);
+    if (!array->layout.rank || !sc_elements(&array->layout))
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: '%s' has the shape %s, so it holds no items; the first axis must be "
+                       "the items, and no axis may be empty",
+                       path, name, sc_shape_text(&array->layout).chars);
+    if (!data->rows) data->rows = array->layout.shape[0];
+    if (array->layout.shape[0] != data->rows)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: '%s' has %" PRId64 " items, but the input has %" PRId64
+                       "; the first axis "
+                       "must be the items in both",
+                       path, name, array->layout.shape[0], data->rows);
+    return SCULL_OK;
+}
+
+static scull_status fit_input(sc_dataset *data, const char *path, sc_schema *schema,
+                              const char *name, scull_dtype dtype) {
+    const sc_array *array;
+    SC_TRY(find_items(data, path, name, &array));
+    sc_schema_add_input(schema, name,
+                        sc_dense(dtype, array->layout.rank - 1, array->layout.shape + 1));
+    return SCULL_OK;
+}
+
+static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
+                               sc_schema *schema) {
+    bool has_ids = request->reads_ids && sc_arrays_find(&data->store, SC_IDS);
+    if (!has_ids || sc_arrays_find(&data->store, SC_INPUT))
+        SC_TRY(fit_input(data, request->path, schema, SC_INPUT, SCULL_F32));
+    if (!has_ids) return SCULL_OK;
+    SC_TRY(fit_input(data, request->path, schema, SC_IDS, SCULL_I64));
+    int64_t fields = sc_elements(&schema->inputs[schema->input_count - 1].item);
+    schema->id_rows = request->rows_per_field * sc_min(fields, INT32_MAX);
+    return SCULL_OK;
+}
+
+scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                            double input_divisor) {
+    const scull_host *host = schema->region.host;
+    const char *path = request->path;
+    const sc_array *array;
+    if (!schema->is_fitted) SC_TRY(fit_inputs(data, request, schema));
+    for (const sc_field *field = schema->inputs; field < schema->inputs + schema->input_count;
+         field++) {
+        SC_TRY(find_items(data, path, field->name, &array));
+        SC_TRY(sc_check_item_shape(host, path, array, field));
+        bool is_ids = field->item.dtype == SCULL_I64;
+        SC_TRY(is_ids ? check_ids(host, path, array, &schema->id_rows)
+                      : sc_check_finite(host, path, array));
+        sc_dataset_add_feed(data, *field, *array, is_ids ? 1 : input_divisor);
+    }
+    if (!schema->is_fitted && request->loss == SC_LOSS_OUTPUT)
+        sc_schema_set_target(schema, SC_LOSS_OUTPUT, 0, NULL);
+    if (!request->with_target || schema->loss == SC_LOSS_OUTPUT) return SCULL_OK;
+    SC_TRY(find_items(data, path, SC_TARGET, &array));
+    return sc_feed_target(data, request, schema, array);
+}

@@ -1,0 +1,160 @@
+/* array_target.c: an array as the target: which loss suits it, and its labels as class numbers. */
+#include "data/dataset.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
+
+enum { LONGEST_LABEL = 1 << 10 /* bytes */ };
+
+typedef struct labels {
+    const scull_host *host;
+    const char *path;
+    const sc_array *array;
+    int64_t count;
+    char text[LONGEST_LABEL + 8]; /* of the one last read */
+    bool is_ignored;
+} labels;
+
+static int64_t row_of(const labels *all, int64_t number) {
+    return number / (all->count / all->array->layout.shape[0]);
+}
+
+/* False for what is too long, or not Unicode. */
+static bool read_text(sc_element element, const char *at, char *text) {
+    sc_element unit = {SC_ELEMENT_UNSIGNED, element.kind == SC_ELEMENT_UTF32 ? 4 : 1,
+                       element.big_endian};
+    int64_t length = 0, code;
+    for (const char *end = at + element.bytes;
+         at < end && length <= LONGEST_LABEL && (code = sc_element_integer(unit, at));
+         at += unit.bytes) {
+        if (unit.bytes == 1) {
+            text[length++] = (char)code;
+            continue;
+        }
+        if (code > 0x10ffff) return false;
+        length += utf8proc_encode_char((int32_t)code, (utf8proc_uint8_t *)text + length);
+    }
+    text[length] = 0;
+    return length <= LONGEST_LABEL && sc_is_utf8(text);
+}
+
+static scull_status read_label(labels *all, int64_t number) {
+    sc_element element = all->array->element;
+    const char *at = sc_array_element(all->array, number), *fault = NULL;
+    if (sc_element_is_text(element)) {
+        if (!read_text(element, at, all->text)) fault = "is not UTF-8 text of at most 1024 bytes";
+    } else {
+        int64_t label = sc_element_integer(element, at);
+        if (sc_element_is_real(element) && sc_element_real(element, at) != (double)label)
+            fault = "is not a whole number; for amounts, give --loss mse";
+        all->is_ignored = label == SCULL_IGNORED_LABEL;
+        snprintf(all->text, sizeof all->text, "%" PRId64, label);
+    }
+    if (!fault) return SCULL_OK;
+    return sc_fail(all->host, SCULL_ERR_DATA, "%s: the label in row %" PRId64 " (from 0) %s",
+                   all->path, row_of(all, number), fault);
+}
+
+/* The first element that is not from 0 to 1, or with `ends` neither of the two; else the count. */
+static int64_t first_beyond_unit(const labels *all, bool ends) {
+    if (sc_element_is_text(all->array->element)) return 0;
+    for (int64_t i = 0; i < all->count; i++) {
+        double value = sc_element_real(all->array->element, sc_array_element(all->array, i));
+        if (ends ? value != 0 && value != 1 : value < 0 || value > 1) return i;
+    }
+    return all->count;
+}
+
+static bool all_are_whole(const labels *all) {
+    for (int64_t i = 0; i < all->count; i++) {
+        double value = sc_element_real(all->array->element, sc_array_element(all->array, i));
+        if (value != floor(value)) return false;
+    }
+    return true;
+}
+
+static sc_loss suitable_loss(const labels *all) {
+    sc_element element = all->array->element;
+    bool is_single = all->count == all->array->layout.shape[0];
+    if (!sc_element_is_real(element) && element.kind != SC_ELEMENT_BOOL && is_single)
+        return SC_LOSS_CROSS_ENTROPY;
+    if (first_beyond_unit(all, true) == all->count) return SC_LOSS_BCE;
+    if (!sc_element_is_real(element)) return SC_LOSS_CROSS_ENTROPY;
+    if (all_are_whole(all))
+        sc_notice(all->host,
+                  "%s: the targets are whole numbers saved as floats, and are taken as amounts; "
+                  "if they are classes, give --loss cross-entropy",
+                  all->path);
+    return SC_LOSS_MSE;
+}
+
+static scull_status fit_target(labels *all, const sc_data_request *request, sc_schema *schema) {
+    const scull_operand *layout = &all->array->layout;
+    sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
+                   : request->classes               ? SC_LOSS_CROSS_ENTROPY
+                                                    : suitable_loss(all);
+    bool is_single = all->count == layout->shape[0];
+    sc_schema_set_target(schema, loss, is_single ? 0 : layout->rank - 1, layout->shape + 1);
+    if (request->classes) return sc_schema_number_classes(schema, request->classes);
+    bool is_probabilities = loss == SC_LOSS_BCE && (sc_element_is_real(all->array->element) ||
+                                                    first_beyond_unit(all, false) == all->count);
+    if (loss == SC_LOSS_MSE || is_probabilities) return SCULL_OK;
+    for (int64_t i = 0, index; i < all->count && schema->classes.count <= SC_MOST_CLASSES; i++) {
+        SC_TRY(read_label(all, i));
+        if (!all->is_ignored) SC_TRY(sc_names_add(&schema->classes, all->text, &index));
+    }
+    char where[SC_MESSAGE_SIZE];
+    snprintf(where, sizeof where, "%s: the target", all->path);
+    return sc_schema_settle_classes(schema, where, all->count);
+}
+
+static scull_status put_class_numbers(labels *all, sc_schema *schema, sc_writer *out) {
+    for (int64_t i = 0; i < all->count; i++) {
+        int64_t index = SCULL_IGNORED_LABEL;
+        SC_TRY(read_label(all, i));
+        if (!all->is_ignored || schema->loss != SC_LOSS_CROSS_ENTROPY)
+            SC_TRY(sc_names_find(&schema->classes, all->text, &index));
+        if (index == -1)
+            return sc_fail(all->host, SCULL_ERR_DATA,
+                           "%s: in row %" PRId64 " (from 0), " SC_UNKNOWN_LABEL, all->path,
+                           row_of(all, i), sc_printable_of(all->text).chars,
+                           sc_text_of_names(&schema->classes).chars);
+        sc_writer_put(out, &(int32_t){(int32_t)index}, sizeof(int32_t));
+    }
+    return out->status;
+}
+
+scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                            const sc_array *target) {
+    const scull_host *host = schema->region.host;
+    labels all = {.host = host, .path = request->path, .array = target};
+    all.count = sc_elements(&target->layout);
+    if (!sc_element_is_text(target->element)) SC_TRY(sc_check_finite(host, all.path, target));
+    if (!schema->is_fitted) SC_TRY(fit_target(&all, request, schema));
+    SC_TRY(sc_check_item_shape(host, all.path, target, &schema->target));
+
+    sc_array fed = *target;
+    if (schema->classes.count) {
+        sc_writer numbers;
+        sc_blob blob;
+        sc_writer_spool(&numbers, host, sc_min(all.count * 4, SC_LARGEST_IN_MEMORY));
+        if (!numbers.status) numbers.status = put_class_numbers(&all, schema, &numbers);
+        SC_TRY(sc_arrays_finish_spool(&data->store, &numbers, &blob));
+        fed = (sc_array){SC_TARGET, sc_element_of(SCULL_I32),
+                         sc_dense(SCULL_I32, target->layout.rank, target->layout.shape), blob.data};
+    } else if (sc_element_is_text(target->element)) {
+        return sc_check_finite(host, all.path, target);
+    } else if (schema->loss == SC_LOSS_BCE && first_beyond_unit(&all, false) < all.count) {
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: the target in row %" PRId64 " (from 0) is not from 0 to 1, as bce "
+                       "needs; correct it, or give another --loss",
+                       all.path, row_of(&all, first_beyond_unit(&all, false)));
+    }
+    sc_dataset_add_feed(data, schema->target, fed, 1);
+    return SCULL_OK;
+}

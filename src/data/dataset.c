@@ -1,0 +1,74 @@
+#include "data/dataset.h"
+
+#include "formats/array_files.h"
+#include "formats/idx.h"
+#include "nn/models.h"
+
+#include <xxhash.h>
+
+static scull_status open_arrays(sc_dataset *data, const sc_data_request *request,
+                                sc_schema *schema) {
+    const char *wanted[SC_MOST_INPUTS + 2] = {SC_INPUT, request->reads_ids ? SC_IDS : SC_INPUT};
+    int64_t count = schema->is_fitted ? schema->input_count : 2;
+    for (int64_t i = 0; i < schema->input_count; i++) wanted[i] = schema->inputs[i].name;
+    wanted[count] = request->with_target ? SC_TARGET : NULL;
+    data->store.wanted = wanted;
+    scull_status status = sc_read_array_files(&data->store, request->path, wanted[0]);
+    data->store.wanted = NULL;
+    SC_TRY(status);
+    if (!data->store.count)
+        return sc_fail(schema->region.host, SCULL_ERR_DATA,
+                       "%s: it holds no IDX files and no arrays; 'scull train --help' lists the "
+                       "kinds of data",
+                       request->path);
+    return sc_feed_arrays(data, request, schema, 1);
+}
+
+static scull_status open_by_content(sc_dataset *data, const sc_data_request *request,
+                                    sc_schema *schema) {
+    const scull_host *host = schema->region.host;
+    if (sc_path_is_folder(request->path)) {
+        bool is_idx;
+        SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
+        return is_idx ? SCULL_OK : open_arrays(data, request, schema);
+    }
+    sc_head head;
+    SC_TRY(sc_read_head(host, request->path, &head));
+    if (sc_is_array_file(&head)) return open_arrays(data, request, schema);
+    if (sc_idx_rank(&head))
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it is one IDX file; give the folder that holds the images and labels",
+                       request->path);
+    return sc_fail(host, SCULL_ERR_DATA,
+                   "%s: it is not an npz, npy or safetensors file; save the data as one",
+                   request->path);
+}
+
+scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
+    SC_TRY(open_by_content(data, request, schema));
+    schema->is_fitted = true;
+    data->holdout = sc_holdout_of(data->rows, request->holdout, request->seed);
+    if (request->holdout > 0 && !data->holdout.held)
+        return sc_fail(schema->region.host, SCULL_ERR_DATA,
+                       "%s: it has one item, so none can be held out; leave --holdout out",
+                       request->path);
+    return SCULL_OK;
+}
+
+void sc_dataset_add_feed(sc_dataset *data, sc_field field, sc_array array, double divisor) {
+    data->feeds[data->feed_count++] = (sc_feed){field, array, divisor};
+}
+
+void sc_dataset_free(sc_dataset *data) { sc_arrays_free(&data->store); }
+
+uint64_t sc_dataset_checksum(const sc_dataset *data) {
+    uint64_t sum = 0;
+    for (const sc_feed *feed = data->feeds; feed < data->feeds + data->feed_count; feed++) {
+        const sc_array *array = &feed->array;
+        int64_t form[] = {data->rows, array->element.kind, array->element.big_endian,
+                          sc_is_dense(&array->layout), (int64_t)feed->divisor};
+        sum = XXH3_64bits_withSeed(form, sizeof form, sum);
+        sum = XXH3_64bits_withSeed(array->data, (size_t)sc_array_bytes(array), sum);
+    }
+    return sum;
+}

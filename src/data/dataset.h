@@ -1,0 +1,63 @@
+/* dataset.h: DATA, recognised by its content and checked against a schema. A kind of data is one
+ * file with a function that turns it into feeds, and one line in sc_dataset_open. */
+#ifndef SC_DATASET_H
+#define SC_DATASET_H
+
+#include "data/order.h"
+#include "data/schema.h"
+#include "formats/array.h"
+
+typedef struct sc_data_request {
+    const char *path;
+    bool test_split;  /* of data that has its own */
+    bool with_target; /* false for predictions */
+    double holdout;
+    uint64_t seed;
+
+    /* Used only to fit a schema. */
+    sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */
+    bool reads_ids;         /* whether an array called "ids" is an input */
+    int64_t classes;        /* 0, or how many numbered classes there are */
+    int64_t rows_per_field; /* 0, or the embedding table's height for each field of ids */
+} sc_data_request;
+
+/* Where the values of one input come from. */
+typedef struct sc_feed {
+    sc_field field;
+    sc_array array; /* [rows, ...], with as many elements in a row as the field has */
+    double divisor; /* 1, or 255 for pixels */
+} sc_feed;
+
+/* Start as {.store.region.host = host}. */
+typedef struct sc_dataset {
+    sc_arrays store;                   /* holds the feeds' memory */
+    sc_feed feeds[SC_MOST_INPUTS + 1]; /* the target, if any, is last */
+    int64_t feed_count, rows;
+    sc_holdout holdout;
+    bool has_test_split;
+} sc_dataset;
+
+/* Fits the schema to the rows that are not held out, unless it is fitted already. */
+scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
+void sc_dataset_free(sc_dataset *data);
+/* Of all that the model would be fed. */
+uint64_t sc_dataset_checksum(const sc_dataset *data);
+
+/* ---- For the kinds of data ------------------------------------------------------------------- */
+
+/* `array` has the dataset's rows as its first axis. */
+void sc_dataset_add_feed(sc_dataset *data, sc_field field, sc_array array, double divisor);
+/* Turns the arrays in the store into feeds, by their names. */
+scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                            double input_divisor);
+scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                            const sc_array *target);
+/* Names the first row with a value that is not finite in f32. */
+scull_status sc_check_finite(const scull_host *host, const char *path, const sc_array *array);
+scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,
+                                 const sc_field *field);
+/* *found is false, with no error, if the folder has no IDX files. */
+scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                                bool *found);
+
+#endif

@@ -1,0 +1,64 @@
+/* idx_folder.c: a folder such as MNIST's. A file of rank 1 holds labels and any other holds
+ * images; "test" or "t10k" in its name puts it in the test split. */
+#include "data/dataset.h"
+
+#include "formats/idx.h"
+#include "formats/quote.h"
+#include "nn/models.h"
+
+#include <string.h>
+
+typedef struct split_files {
+    const char *images, *labels;
+} split_files;
+
+static bool is_gzipped_copy(const char *name, const char *of) {
+    return !strncmp(name, of, strlen(of)) && !strcmp(name + strlen(of), ".gz");
+}
+
+/* splits: [2], training then test. */
+static scull_status find_files(sc_region *region, const char *folder, split_files *splits) {
+    const char **names;
+    int64_t count;
+    SC_TRY(sc_list_files(region, folder, &names, &count));
+    for (int64_t i = 0; i < count; i++) {
+        sc_head head;
+        scull_status status =
+            sc_read_head(region->host, sc_path_join(folder, names[i]).chars, &head);
+        /* A stray file that cannot be read is no concern of ours. */
+        if (status && (status == SCULL_ERR_MEMORY || strstr(names[i], "idx"))) return status;
+        if (!sc_idx_rank(&head)) continue;
+        split_files *split = &splits[strcasestr(names[i], "test") || strcasestr(names[i], "t10k")];
+        const char **slot = sc_idx_rank(&head) == 1 ? &split->labels : &split->images;
+        if (*slot && !is_gzipped_copy(names[i], *slot))
+            return sc_fail(region->host, SCULL_ERR_DATA,
+                           "%s: both %s and %s could be the %s; keep one data set in a folder",
+                           folder, sc_printable_of(*slot).chars, sc_printable_of(names[i]).chars,
+                           slot == &split->labels ? "labels" : "images");
+        if (!*slot) *slot = names[i];
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                                bool *found) {
+    const char *folder = request->path;
+    split_files splits[2] = {0};
+    SC_TRY(find_files(&data->store.region, folder, splits));
+    data->has_test_split = splits[1].images || splits[1].labels;
+    *found = data->has_test_split || splits[0].images || splits[0].labels;
+    if (!*found) return SCULL_OK;
+
+    bool testing = request->test_split && data->has_test_split;
+    split_files files = splits[testing];
+    if (!files.images || (request->with_target && !files.labels))
+        return sc_fail(schema->region.host, SCULL_ERR_DATA,
+                       "%s: no IDX file there holds the %s %s; add one, such as %s-%s-ubyte.gz",
+                       folder, testing ? "test" : "training", files.images ? "labels" : "images",
+                       testing ? "t10k" : "train", files.images ? "labels-idx1" : "images-idx3");
+    SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.images).chars, SC_INPUT));
+    if (request->with_target)
+        SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.labels).chars, SC_TARGET));
+    bool is_pixels = sc_dtype_of_element(data->store.items[0].element) == SCULL_U8;
+    return sc_feed_arrays(data, request, schema, is_pixels ? 255 : 1);
+}

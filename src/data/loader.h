@@ -1,0 +1,53 @@
+/* loader.h: a dataset's batches, by number. A thread prepares the next while the caller uses one.
+ */
+#ifndef SC_LOADER_H
+#define SC_LOADER_H
+
+#include "base/os.h"
+#include "data/dataset.h"
+
+/* The rows of a dataset that are held out, or the others. */
+typedef struct sc_split {
+    const sc_dataset *data;
+    bool is_held;
+} sc_split;
+int64_t sc_split_items(sc_split split); /* 0 with no dataset */
+
+typedef struct sc_batch {
+    const sc_dataset *data;
+    scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
+    int64_t items;
+    char *values[SC_MOST_INPUTS + 1]; /* for each feed: [items, ...] */
+} sc_batch;
+scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
+/* Writes `count` items, from number `first` on, to the model's inputs. */
+scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
+                            int64_t count);
+
+typedef struct sc_loader_options {
+    sc_split split;
+    int64_t batch; /* items; an epoch's last batch may have fewer */
+    int64_t end;   /* no batch from this number on is prepared */
+    bool shuffle;
+    uint64_t seed;
+    scull_dtype real;
+} sc_loader_options;
+
+typedef struct sc_loader {
+    sc_loader_options options;
+    int64_t per_epoch;   /* batches */
+    sc_batch batches[2]; /* batch n is made in batches[n % 2] */
+    sc_thread thread;
+    bool has_thread;
+    sc_monitor monitor; /* guards the rest */
+    int64_t wanted, ready;
+    bool is_closing;
+} sc_loader;
+
+/* The loader must not move, and must be closed even if this fails. */
+scull_status sc_loader_open(sc_loader *loader, sc_loader_options options);
+/* Batches are numbered from 0 and run across epochs. One lasts until the next call. */
+const sc_batch *sc_loader_get(sc_loader *loader, int64_t number);
+void sc_loader_close(sc_loader *loader);
+
+#endif

@@ -1,0 +1,162 @@
+#include "data/schema.h"
+
+#include "base/number.h"
+#include "base/shape.h"
+#include "formats/json.h"
+#include "formats/quote.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const loss_names[] = {"cross-entropy", "mse", "bce", "output"};
+
+const char *sc_loss_name(sc_loss loss) { return loss_names[loss]; }
+
+scull_operand sc_with_items(int64_t items, const scull_operand *item) {
+    int64_t shape[SCULL_MAX_RANK] = {items};
+    memcpy(shape + 1, item->shape, (size_t)item->rank * sizeof *shape);
+    return sc_dense(item->dtype, item->rank + 1, shape);
+}
+
+sc_schema sc_schema_empty(const scull_host *host) {
+    return (sc_schema){.region.host = host,
+                       .loss = SC_LOSS_UNKNOWN,
+                       .classes.region.host = host,
+                       .target_scale = 1};
+}
+
+void sc_schema_free(sc_schema *schema) {
+    sc_names_free(&schema->classes);
+    sc_region_free(&schema->region);
+    *schema = sc_schema_empty(schema->region.host);
+}
+
+void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item) {
+    schema->inputs[schema->input_count++] = (sc_field){name, item};
+}
+
+void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape) {
+    scull_dtype dtype = loss == SC_LOSS_CROSS_ENTROPY ? SCULL_I64 : SCULL_F32;
+    schema->loss = loss;
+    schema->target = (sc_field){SC_TARGET, sc_dense(dtype, rank, shape)};
+}
+
+scull_status sc_schema_number_classes(sc_schema *schema, int64_t count) {
+    if (count < 2 || count > SC_MOST_CLASSES)
+        return sc_fail(schema->region.host, SCULL_ERR_USAGE,
+                       "classes is %" PRId64 ", but must be from 2 to %d", count, SC_MOST_CLASSES);
+    for (int64_t i = 0, index; i < count; i++)
+        SC_TRY(sc_names_add(&schema->classes, sc_exact_text((double)i).chars, &index));
+    return SCULL_OK;
+}
+
+/* Whether the classes are whole numbers with some missing between them, -1 and 1 apart. */
+static bool has_gaps(const sc_names *classes) {
+    int64_t first, last;
+    return sc_parse_integer(classes->items[0].text, &first) &&
+           sc_parse_integer(classes->items[classes->count - 1].text, &last) &&
+           (uint64_t)last - (uint64_t)first >= (uint64_t)classes->count &&
+           !(first == -1 && last == 1);
+}
+
+scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels) {
+    const scull_host *host = schema->region.host;
+    sc_names *classes = &schema->classes;
+    SC_TRY(sc_names_sort(classes, 0));
+    int64_t most = schema->loss == SC_LOSS_BCE ? 2 : SC_MOST_CLASSES;
+    if (classes->count < 2 || classes->count > most)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s has %" PRId64 " distinct labels (%s), but %s needs %s; give another "
+                       "--loss or target, or the model's classes=N",
+                       where, classes->count, sc_text_of_names(classes).chars,
+                       sc_loss_name(schema->loss), most == 2 ? "two" : "from two to 2^20");
+    for (int64_t i = 0; i < classes->count; i++)
+        if (classes->items[i].respelt)
+            sc_notice(host, "%s: labels that differ from '%s' only in letter case are that class",
+                      where, sc_printable_of(classes->items[i].text).chars);
+    if (classes->count > 20 && classes->count > labels / 2)
+        sc_notice(host, "%s: most labels occur once; if they are amounts, give --loss mse", where);
+    else if (has_gaps(classes))
+        sc_notice(host,
+                  "%s: the labels %s are not consecutive, and only they become classes; the "
+                  "model's classes=N would keep 0 to N-1",
+                  where, sc_text_of_names(classes).chars);
+    return SCULL_OK;
+}
+
+void sc_schema_notice(const sc_schema *schema) {
+    const scull_host *host = schema->region.host;
+    for (int64_t i = 0; i < schema->input_count; i++)
+        sc_notice(host, "%-8s %s for each item", sc_printable_of(schema->inputs[i].name).chars,
+                  sc_text_of(&schema->inputs[i].item).chars);
+    if (schema->classes.count)
+        sc_notice(host, "target   %" PRId64 " classes: %s", schema->classes.count,
+                  sc_text_of_names(&schema->classes).chars);
+    else if (schema->loss != SC_LOSS_OUTPUT)
+        sc_notice(host, "target   %" PRId64 " %s for each item", sc_elements(&schema->target.item),
+                  schema->loss == SC_LOSS_BCE ? "yes or no" : "amount");
+}
+
+json_t *sc_schema_to_json(const sc_schema *schema) {
+    json_t *inputs = json_object();
+    bool failed = false;
+    for (int64_t i = 0; i < schema->input_count; i++) {
+        const sc_field *input = &schema->inputs[i];
+        json_t *entry = json_pack("{s:s, s:o}", "dtype", scull_dtype_name(input->item.dtype),
+                                  "shape", sc_json_of_shape(&input->item));
+        failed |= json_object_set_new(inputs, input->name, entry) != 0;
+    }
+    json_t *json = json_pack("{s:o, s:I, s:s, s:o, s:o, s:f, s:f}", "inputs", inputs, "id_rows",
+                             (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss),
+                             "target_shape", sc_json_of_shape(&schema->target.item), "classes",
+                             sc_names_to_json(&schema->classes), "target_mean", schema->target_mean,
+                             "target_scale", schema->target_scale);
+    if (failed) json_decref(json);
+    return failed ? NULL : json;
+}
+
+/* Leaves room for the axes of the items and the classes. */
+static bool item_from_json(const json_t *shape, scull_dtype dtype, scull_operand *item) {
+    return sc_shape_from_json(shape, dtype, item) && item->rank < SCULL_MAX_RANK &&
+           sc_elements(item) > 0;
+}
+
+static scull_status inputs_from_json(sc_schema *schema, json_t *inputs) {
+    const char *name, *dtype;
+    json_t *entry, *shape;
+    json_object_foreach(inputs, name, entry) {
+        scull_operand item;
+        if (schema->input_count == SC_MOST_INPUTS ||
+            json_unpack(entry, "{s:s, s:o}", "dtype", &dtype, "shape", &shape) ||
+            !item_from_json(shape, strcmp(dtype, "i64") ? SCULL_F32 : SCULL_I64, &item))
+            return SCULL_ERR_DATA;
+        const char *kept = sc_region_format(&schema->region, "%s", name);
+        if (!kept) return SCULL_ERR_MEMORY;
+        sc_schema_add_input(schema, kept, item);
+    }
+    return schema->input_count ? SCULL_OK : SCULL_ERR_DATA;
+}
+
+scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
+    json_t *inputs, *target_shape, *classes;
+    json_int_t id_rows;
+    const char *loss;
+    scull_operand target;
+    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F}", "inputs", &inputs, "id_rows",
+                    &id_rows, "loss", &loss, "target_shape", &target_shape, "classes", &classes,
+                    "target_mean", &schema->target_mean, "target_scale", &schema->target_scale) ||
+        !item_from_json(target_shape, SCULL_F32, &target))
+        return SCULL_ERR_DATA;
+    for (int i = 0; i < SC_COUNT(loss_names); i++)
+        if (!strcmp(loss, loss_names[i]))
+            sc_schema_set_target(schema, (sc_loss)i, target.rank, target.shape);
+    schema->id_rows = id_rows;
+    schema->is_fitted = true;
+    SC_TRY(inputs_from_json(schema, inputs));
+    SC_TRY(sc_names_from_json(&schema->classes, classes));
+    int64_t count = schema->classes.count;
+    bool suits = schema->loss == SC_LOSS_CROSS_ENTROPY
+                     ? count >= 2
+                     : !count || (schema->loss == SC_LOSS_BCE && count == 2);
+    return suits && schema->loss != SC_LOSS_UNKNOWN ? SCULL_OK : SCULL_ERR_DATA;
+}

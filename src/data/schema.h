@@ -1,0 +1,65 @@
+/* schema.h: what training learnt about its data: the shapes, the classes, a table's columns. It is
+ * stored with the run, sizes the model, and is applied to all later data. */
+#ifndef SC_SCHEMA_H
+#define SC_SCHEMA_H
+
+#include "data/names.h"
+
+#define SC_TARGET "target"
+#define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
+
+typedef enum sc_loss {
+    SC_LOSS_UNKNOWN = -1,
+    SC_LOSS_CROSS_ENTROPY, /* from here, in the order of SC_LOSS_NAMES */
+    SC_LOSS_MSE,
+    SC_LOSS_BCE,
+    SC_LOSS_OUTPUT
+} sc_loss;
+const char *sc_loss_name(sc_loss loss);
+
+enum { SC_MOST_INPUTS = 8, SC_MOST_CLASSES = 1 << 20 };
+
+/* An input of the model. */
+typedef struct sc_field {
+    const char *name;
+    scull_operand item; /* f32 or i64, without the axis of the items */
+} sc_field;
+/* [items, ...item]. `items` may be an unknown extent. */
+scull_operand sc_with_items(int64_t items, const scull_operand *item);
+
+typedef struct sc_schema {
+    sc_region region;
+    bool is_fitted; /* else the next data to be opened fills it in */
+    sc_field inputs[SC_MOST_INPUTS];
+    int64_t input_count;
+    int64_t id_rows; /* every id is below this */
+
+    sc_loss loss;
+    sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
+    sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
+    double target_mean, target_scale; /* the model learns (target - mean) / scale */
+} sc_schema;
+
+sc_schema sc_schema_empty(const scull_host *host);
+void sc_schema_free(sc_schema *schema);
+/* `name` must last. */
+void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item);
+void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape);
+
+/* Makes the classes "0" to count - 1. */
+scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);
+/* Numbers the labels that were added to `classes`, and checks that they suit the loss. `where`
+ * starts a message. */
+scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels);
+/* The end of a message about a label that is none of the classes. */
+#define SC_UNKNOWN_LABEL                                                                           \
+    "the label '%s' is none of the model's classes, which are %s; correct it, or train with it"
+
+/* Tells the user, in a few lines. */
+void sc_schema_notice(const sc_schema *schema);
+
+json_t *sc_schema_to_json(const sc_schema *schema); /* NULL when there is no memory */
+/* SCULL_ERR_DATA, with no message, if the JSON is not a schema. */
+scull_status sc_schema_from_json(sc_schema *schema, json_t *json);
+
+#endif
