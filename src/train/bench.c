@@ -1,0 +1,131 @@
+/* bench.c: the time of a whole training step, with the copy of its inputs, on random batches that
+ * are already in memory. */
+#include "base/dtype.h"
+#include "base/number.h"
+#include "base/random.h"
+#include "formats/json.h"
+#include "train/workloads.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
+#define SLOW_STEP_SECONDS 0.5 /* from here, a round is one step */
+
+typedef struct bench {
+    sc_session *session;
+    sc_batch batches[BATCHES];
+    double *rounds; /* seconds a step */
+    int64_t round_count, round_capacity;
+} bench;
+
+static double random_value(const sc_session *s, const sc_field *field, int64_t element,
+                           sc_random_words bits) {
+    double uniform[4];
+    for (int i = 0; i < 4; i++) uniform[i] = bits.word[i] * 0x1p-32;
+    if (!strcmp(field->name, SC_TARGET))
+        return floor(uniform[0] * (double)sc_max(s->schema.classes.count, 2));
+    if (strcmp(field->name, SC_IDS) != 0) /* close to a standard normal */
+        return (uniform[0] + uniform[1] + uniform[2] + uniform[3] - 2) * sqrt(3);
+    /* Each field has its own rows, of which the first are by far the most used. */
+    int64_t fields = sc_elements(&field->item), rows = s->schema.id_rows / fields;
+    return floor(pow((double)rows, uniform[0])) - 1 + (double)(element % fields * rows);
+}
+
+static scull_status make_batches(bench *b) {
+    sc_session *s = b->session;
+    sc_dataset *data = &s->data;
+    for (int64_t i = 0; i <= s->schema.input_count; i++)
+        sc_dataset_add_feed(data,
+                            i < s->schema.input_count ? s->schema.inputs[i] : s->schema.target,
+                            (sc_array){0}, 1);
+    for (uint32_t number = 0; number < BATCHES; number++) {
+        sc_batch *batch = &b->batches[number];
+        *batch = (sc_batch){data, sc_real_type(s), .items = sc_items_at_a_time(s)};
+        for (int64_t feed = 0; feed < data->feed_count; feed++) {
+            const sc_field *field = &data->feeds[feed].field;
+            scull_dtype dtype = sc_batch_dtype(batch, feed);
+            int64_t size = sc_dtype_bytes(dtype), per_item = sc_elements(&field->item);
+            char *values = batch->values[feed] = sc_region_alloc(
+                &data->store.region, (size_t)batch->items, (size_t)(per_item * size));
+            if (!values) return SCULL_ERR_MEMORY;
+            for (int64_t i = 0; i < batch->items * per_item; i++) {
+                sc_random_words bits = sc_philox(0, (uint64_t)i, number, (uint32_t)feed);
+                sc_store_real(dtype, values + i * size, random_value(s, field, i, bits));
+            }
+        }
+    }
+    return SCULL_OK;
+}
+
+static scull_status step(bench *b, int64_t number) {
+    const sc_batch *batch = &b->batches[number % BATCHES];
+    SC_TRY(sc_batch_write(batch, b->session->model, 0, batch->items));
+    return scull_step(b->session->model, &(scull_result){.size = sizeof(scull_result)});
+}
+
+static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
+    sc_session *s = b->session;
+    double end = sc_seconds() + sc_setting_real(&s->settings, SC_SET_SECONDS);
+    scull_progress progress = {.phase = "bench", .loss = NAN};
+    while (sc_seconds() < end || b->round_count < FEWEST_ROUNDS) {
+        if (!sc_reserve(s->host, &b->rounds, &b->round_capacity, b->round_count + 1,
+                        sizeof *b->rounds))
+            return SCULL_ERR_MEMORY;
+        SC_TRY(sc_report_progress(s, progress));
+        double start = sc_seconds();
+        for (int64_t i = 0; i < steps_in_a_round; i++) SC_TRY(step(b, ++progress.done));
+        b->rounds[b->round_count++] = (sc_seconds() - start) / (double)steps_in_a_round;
+        progress.items = b->batches[0].items;
+    }
+    return SCULL_OK;
+}
+
+static int by_size(const void *first, const void *second) {
+    double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+static double median(double *values, int64_t count) {
+    qsort(values, (size_t)count, sizeof *values, by_size);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static scull_status measure(bench *b) {
+    sc_session *s = b->session;
+    const char *name = s->settings.text[SC_SET_MODEL];
+    double start = sc_seconds() - s->options.startup_seconds;
+    SC_TRY(sc_use_workload(s));
+    SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "4"));
+    SC_TRY(sc_settings_complete(&s->settings, s->schema.id_rows
+                                                  ? "optimizer=sgd,lr=0.01"
+                                                  : "optimizer=sgd,lr=0.01,momentum=0.9"));
+    SC_TRY(sc_build_model(s, SC_TO_TRAIN, 0));
+    SC_TRY(make_batches(b));
+    SC_TRY(step(b, 0));
+    double first_step = sc_seconds() - start;
+    SC_TRY(step(b, 1));
+    bool is_slow = sc_seconds() - start - first_step > SLOW_STEP_SECONDS;
+    SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
+
+    double ms = 1e3 * median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
+    int64_t peak_mib = sc_peak_resident_bytes() >> 20;
+    sc_add_result(s, "workload", json_string(name));
+    sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
+    sc_add_result(s, "first_step_s", sc_json_of_real(round(first_step * 1e4) / 1e4));
+    sc_add_result(s, "peak_mib", json_integer(peak_mib));
+    sc_add_result(s, "batch", json_integer(b->batches[0].items));
+    sc_add_result(s, "precision", json_string(s->settings.text[SC_SET_PRECISION]));
+    sc_add_result(s, "device", json_string(scull_device_description(s->context)));
+    sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %" PRId64 " MiB (%s)\n",
+                name, sc_rounded_text(ms, 4).chars, sc_rounded_text(first_step, 2).chars, peak_mib,
+                scull_device_description(s->context));
+    return SCULL_OK;
+}
+
+scull_status sc_run_bench(sc_session *s) {
+    bench b = {.session = s};
+    scull_status status = measure(&b);
+    sc_free(s->host, b.rounds);
+    return status;
+}

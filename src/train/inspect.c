@@ -1,0 +1,105 @@
+/* inspect.c: a model's weights, which of them are trained and why, and the plan of its step. It
+ * runs nothing, and allocates no weights. */
+#include "base/number.h"
+#include "formats/json.h"
+#include "formats/quote.h"
+#include "train/run_folder.h"
+#include "train/workloads.h"
+
+#include <string.h>
+
+static bool is_chosen_by(const sc_session *s, sc_setting_id id, const char *name) {
+    sc_entry pattern;
+    for (const char *list = s->settings.text[id]; sc_next_entry(&list, ',', &pattern);)
+        if (sc_glob_matches(pattern.chars, name)) return true;
+    return false;
+}
+
+static const char *reason_for(const sc_session *s, const scull_tensor_info *weight) {
+    if (!weight->is_parameter) return "a running statistic";
+    if (is_chosen_by(s, SC_SET_FREEZE, weight->name)) return "frozen: matches --freeze";
+    if (!weight->is_trained) return "frozen: does not match --train";
+    return s->settings.text[SC_SET_TRAIN] ? "trained: matches --train" : "trained";
+}
+
+static scull_status list_weights(sc_session *s) {
+    int64_t parameters = 0, trained = 0;
+    json_t *list = json_array();
+    sc_add_result(s, "weights", list);
+    if (s->results_failed) return sc_json_out_of_memory(s->host);
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(s->model, SCULL_WEIGHT, i, &weight));
+        scull_operand layout = sc_dense(weight.dtype, weight.rank, weight.shape);
+        const char *reason = reason_for(s, &weight);
+        bool is_lazy = is_chosen_by(s, SC_SET_LAZY, weight.name);
+        bool has_no_decay = weight.is_trained && is_chosen_by(s, SC_SET_NO_DECAY, weight.name);
+        parameters += weight.is_parameter ? sc_elements(&layout) : 0;
+        trained += weight.is_trained ? sc_elements(&layout) : 0;
+        sc_text_add(s->text, "  %-36s %-20s %s%s%s\n", sc_printable_of(weight.name).chars,
+                    sc_text_of(&layout).chars, reason, is_lazy ? ", lazy" : "",
+                    has_no_decay ? ", no decay" : "");
+        s->results_failed |= json_array_append_new(
+            list, json_pack("{s:s, s:s, s:o, s:b, s:s}", "name", weight.name, "dtype",
+                            scull_dtype_name(weight.dtype), "shape", sc_json_of_shape(&layout),
+                            "trained", weight.is_trained, "reason", reason));
+    }
+    sc_add_result(s, "parameters", json_integer(parameters));
+    sc_add_result(s, "trained_parameters", json_integer(trained));
+    sc_text_add(s->text, "%" PRId64 " parameters, %" PRId64 " of them trained\n", parameters,
+                trained);
+    return SCULL_OK;
+}
+
+static scull_status write_shape(sc_session *s, const sc_field *field) {
+    scull_operand all = sc_with_items(sc_items_at_a_time(s), &field->item);
+    scull_tensor no_data = {.rank = all.rank, .dtype = all.dtype, .shape = all.shape};
+    return scull_write(s->model, SCULL_INPUT, field->name, &no_data);
+}
+
+static double mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
+
+static scull_status show_plan(sc_session *s) {
+    for (int64_t i = 0; i < s->schema.input_count; i++)
+        SC_TRY(write_shape(s, &s->schema.inputs[i]));
+    if (s->schema.loss != SC_LOSS_OUTPUT) SC_TRY(write_shape(s, &s->schema.target));
+    int64_t items = sc_items_at_a_time(s);
+    bool is_split = items < sc_setting_integer(&s->settings, SC_SET_BATCH);
+    scull_plan_info plan = {.size = sizeof plan};
+    SC_TRY(scull_compile(s->model, is_split ? SCULL_PLAN_BACKWARD : SCULL_PLAN_STEP, &plan));
+    double peak = mebibytes(plan.arena_bytes + plan.tensor_bytes);
+    sc_text_add(s->text, "\nplan of a %s of %" PRId64 " items, %" PRId64 " kernels:\n%s\n",
+                is_split ? "micro-batch" : "step", items, plan.kernels, plan.text);
+    sc_text_add(s->text, "peak memory %s MiB: %s for weights, state and inputs, %s in between\n",
+                sc_rounded_text(peak, 5).chars,
+                sc_rounded_text(mebibytes(plan.tensor_bytes), 5).chars,
+                sc_rounded_text(mebibytes(plan.arena_bytes), 5).chars);
+    sc_add_result(s, "kernels", json_integer(plan.kernels));
+    sc_add_result(s, "arena_bytes", json_integer(plan.arena_bytes));
+    sc_add_result(s, "tensor_bytes", json_integer(plan.tensor_bytes));
+    sc_add_result(s, "peak_mib", sc_json_of_real(peak));
+    sc_add_result(s, "plan", json_string(plan.text));
+    return SCULL_OK;
+}
+
+scull_status sc_run_inspect(sc_session *s) {
+    sc_path weights;
+    const char *model = s->settings.text[SC_SET_MODEL];
+    bool has_data = s->settings.text[SC_SET_DATA] != NULL;
+    if (model && (sc_path_exists(sc_path_join(model, SC_RUN_FILE).chars) || strchr(model, '/')))
+        SC_TRY(sc_use_run(s, &weights));
+    else
+        SC_TRY(has_data ? sc_choose_model(s) : sc_use_workload(s));
+    SC_TRY(sc_complete_settings(s));
+    if (has_data) SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
+    SC_TRY(sc_settle_with_schema(s));
+    /* The run's length is a number in the plan, and changes nothing else. */
+    SC_TRY(sc_build_model(s, SC_TO_TRAIN, INT32_MAX));
+    sc_schema_notice(&s->schema);
+    sc_settings_notice(&s->settings);
+    sc_add_result(s, "model", json_string(s->settings.text[SC_SET_MODEL]));
+    sc_add_result(s, "settings", sc_settings_to_json(&s->settings));
+    sc_text_add(s->text, "%s\n", s->settings.text[SC_SET_MODEL]);
+    SC_TRY(list_weights(s));
+    return show_plan(s);
+}

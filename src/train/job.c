@@ -1,0 +1,119 @@
+/* job.c: the public face of the commands. */
+#include "formats/json.h"
+#include "formats/quote.h"
+#include "train/session.h"
+
+#include <math.h>
+
+struct scull_job {
+    scull_context *context;
+    sc_command command;
+    sc_settings given;
+    json_t *results;
+    char *json;
+    sc_text text;
+};
+
+static scull_status (*const commands[])(sc_session *) = {[SC_TRAIN] = sc_run_train,
+                                                         [SC_EVAL] = sc_run_eval,
+                                                         [SC_PREDICT] = sc_run_predict,
+                                                         [SC_INSPECT] = sc_run_inspect,
+                                                         [SC_BENCH] = sc_run_bench};
+
+scull_status scull_job_new(scull_context *context, const char *command, scull_job **job) {
+    if (job) *job = NULL;
+    if (!context) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of(context);
+    int number = sc_index_in(SC_COMMAND_NAMES, command);
+    if (!job) return sc_fail(host, SCULL_ERR_USAGE, "scull_job_new: job is NULL");
+    if (number < 0)
+        return sc_fail(host, SCULL_ERR_USAGE, "there is no command '%s'; give " SC_COMMAND_NAMES,
+                       sc_printable_of(command ? command : "").chars);
+    *job = sc_alloc(host, 1, sizeof **job);
+    if (!*job) return SCULL_ERR_MEMORY;
+    **job = (scull_job){context, (sc_command)number, .given.region.host = host, .text.host = host};
+    return SCULL_OK;
+}
+
+static void forget_results(scull_job *job) {
+    json_decref(job->results);
+    sc_free(sc_host_of(job->context), job->json);
+    sc_text_clear(&job->text);
+    job->results = NULL;
+    job->json = NULL;
+}
+
+void scull_job_free(scull_job *job) {
+    if (!job) return;
+    forget_results(job);
+    sc_region_free(&job->given.region);
+    sc_free(sc_host_of(job->context), job);
+}
+
+scull_status scull_job_set(scull_job *job, const char *name, const char *value) {
+    if (!job) return SCULL_ERR_USAGE;
+    sc_setting_id id;
+    SC_TRY(sc_find_setting(sc_host_of(job->context), job->command, name ? name : "", &id));
+    return sc_set(&job->given, id, value);
+}
+
+void sc_add_result(sc_session *s, const char *name, json_t *value) {
+    s->results_failed |= json_object_set_new(s->results, name, value) != 0;
+}
+
+scull_status sc_report_progress(sc_session *s, scull_progress progress) {
+    progress.size = sizeof progress;
+    if (!s->options.progress || s->options.progress(s->options.user, &progress)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_CANCELLED, "stopped, as asked");
+}
+
+static void close_session(sc_session *s) {
+    scull_model_free(s->model);
+    sc_dataset_free(&s->data);
+    sc_dataset_free(&s->test_data);
+    sc_schema_free(&s->schema);
+    sc_region_free(&s->settings.region);
+    sc_region_free(&s->stored.region);
+}
+
+scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
+    if (!job) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of(job->context);
+    sc_session s = {.context = job->context,
+                    .host = host,
+                    .settings = job->given,
+                    .stored.region.host = host,
+                    .schema = sc_schema_empty(host),
+                    .data.store.region.host = host,
+                    .test_data.store.region.host = host,
+                    .text = &job->text};
+    s.settings.region = (sc_region){.host = host};
+    forget_results(job);
+    SC_TRY(sc_read_sized(host, "scull_job_options", &s.options, sizeof s.options, options));
+    s.results = job->results = json_object();
+
+    uint64_t float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
+    scull_status status = commands[job->command](&s);
+    sc_float_mode_leave(float_mode);
+    close_session(&s);
+
+    if (status == SCULL_OK || status == SCULL_ERR_CANCELLED) {
+        bool is_whole = !s.results_failed && sc_text_chars(&job->text);
+        job->json = sc_json_dump(host, is_whole ? s.results : NULL, JSON_REAL_PRECISION(15));
+        if (job->json) return status;
+        status = SCULL_ERR_MEMORY;
+    }
+    forget_results(job);
+    return status;
+}
+
+const char *scull_job_json(const scull_job *job) { return job && job->json ? job->json : ""; }
+
+const char *scull_job_text(const scull_job *job) {
+    return job && job->json ? sc_text_chars(&job->text) : "";
+}
+
+double scull_job_number(const scull_job *job, const char *name) {
+    const json_t *value = job && name ? json_object_get(job->results, name) : NULL;
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}

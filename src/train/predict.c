@@ -1,0 +1,206 @@
+/* predict.c: a run's outputs for each item of some data, as an npz or a CSV file. */
+#include "base/dtype.h"
+#include "base/number.h"
+#include "formats/csv_writer.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "train/run_folder.h"
+#include "train/scores.h"
+
+#include <stdio.h>
+#include <utf8proc.h>
+
+#define PREDICTION "prediction"
+enum { OUTPUTS, PREDICTIONS, PROBABILITIES, ARRAY_COUNT, ARRAY_MEMORY = 16 << 20 };
+
+typedef struct predictor {
+    sc_session *session;
+    int64_t outputs, places; /* elements in an item's output, and in its target */
+    double *probabilities;   /* [batch, outputs]; NULL for amounts */
+    sc_csv_writer csv;       /* unless its `out` is NULL; it then writes to files[0] */
+    sc_writer files[ARRAY_COUNT];
+    sc_element label; /* of a predicted class in an npz file */
+} predictor;
+
+/* ---- CSV ----------------------------------------------------------------------------------- */
+
+/* Whether there is a column of probabilities for each class, rather than for each output. */
+static bool shows_classes(const predictor *p) {
+    return p->places == 1 && p->session->schema.classes.count;
+}
+
+static int64_t probability_columns(const predictor *p) {
+    const sc_schema *schema = &p->session->schema;
+    return shows_classes(p) ? schema->classes.count : schema->loss == SC_LOSS_BCE ? p->outputs : 0;
+}
+
+static void put_numbered(predictor *p, const char *name, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        char suffix[24];
+        snprintf(suffix, sizeof suffix, "_%" PRId64, i);
+        sc_csv_put(&p->csv, name, count > 1 ? suffix : "");
+    }
+}
+
+static void put_csv_header(predictor *p) {
+    const sc_names *classes = &p->session->schema.classes;
+    put_numbered(p, PREDICTION, p->places);
+    if (!shows_classes(p)) put_numbered(p, "probability", probability_columns(p));
+    for (int64_t i = 0; shows_classes(p) && i < classes->count; i++)
+        sc_csv_put(&p->csv, "p_", classes->items[i].text);
+    sc_csv_end_row(&p->csv);
+}
+
+static void put_csv_number(predictor *p, double value) {
+    enum { F32_DIGITS = 9 };
+    bool is_wide = sc_real_type(p->session) == SCULL_F64;
+    sc_csv_put(&p->csv, (is_wide ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars,
+               "");
+}
+
+static void put_csv_row(predictor *p, const double *output, const double *probabilities) {
+    const sc_names *classes = &p->session->schema.classes;
+    for (int64_t place = 0; place < p->places; place++) {
+        double predicted = sc_prediction(p->session, output, place);
+        if (classes->count)
+            sc_csv_put(&p->csv, "", classes->items[(int64_t)predicted].text);
+        else
+            put_csv_number(p, predicted);
+    }
+    int64_t columns = probabilities ? probability_columns(p) : 0;
+    if (columns > p->outputs) put_csv_number(p, 1 - probabilities[0]); /* one logit, two classes */
+    for (int64_t i = 0; i < sc_min(columns, p->outputs); i++) put_csv_number(p, probabilities[i]);
+    sc_csv_end_row(&p->csv);
+}
+
+/* ---- npz ----------------------------------------------------------------------------------- */
+
+/* Integers if every class is one, else text. */
+static sc_element label_element(const sc_names *classes) {
+    int64_t longest = 1, number;
+    bool are_integers = true;
+    for (int64_t i = 0; i < classes->count; i++) {
+        longest = sc_max(longest, (int64_t)strlen(classes->items[i].text));
+        are_integers &= sc_parse_integer(classes->items[i].text, &number);
+    }
+    return are_integers ? sc_element_of(SCULL_I64)
+                        : (sc_element){SC_ELEMENT_UTF32, longest * 4, false};
+}
+
+static void put_label(sc_writer *out, sc_element element, const char *text) {
+    int64_t number;
+    if (!sc_element_is_text(element) && sc_parse_integer(text, &number)) {
+        sc_writer_put(out, &number, sizeof number);
+        return;
+    }
+    for (int64_t bytes = 0; bytes < element.bytes; bytes += 4) {
+        utf8proc_int32_t code = 0;
+        if (*text) text += sc_max(utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code), 1);
+        sc_writer_put(out, &code, sizeof code);
+    }
+}
+
+static void put_real(predictor *p, int array, double value) {
+    char bytes[sizeof value];
+    scull_dtype dtype = sc_real_type(p->session);
+    sc_store_real(dtype, bytes, value);
+    sc_writer_put(&p->files[array], bytes, sc_dtype_bytes(dtype));
+}
+
+static int array_count(const predictor *p) {
+    return p->probabilities ? ARRAY_COUNT : PROBABILITIES;
+}
+
+static void start_arrays(predictor *p) {
+    const sc_session *s = p->session;
+    sc_element real = sc_element_of(sc_real_type(s));
+    p->label = s->schema.classes.count ? label_element(&s->schema.classes) : real;
+    for (int i = 0; i < array_count(p); i++) {
+        scull_operand all =
+            sc_with_items(s->data.rows, i == PREDICTIONS ? &s->schema.target.item : &s->output);
+        sc_writer_spool(&p->files[i], s->host, ARRAY_MEMORY);
+        sc_npy_put_header(&p->files[i], i == PREDICTIONS ? p->label : real, &all);
+    }
+}
+
+static void put_array_rows(predictor *p, const double *output, const double *probabilities) {
+    const sc_names *classes = &p->session->schema.classes;
+    for (int64_t i = 0; i < p->outputs; i++) {
+        put_real(p, OUTPUTS, probabilities ? output[i] : sc_prediction(p->session, output, i));
+        if (probabilities) put_real(p, PROBABILITIES, probabilities[i]);
+    }
+    for (int64_t place = 0; place < p->places; place++) {
+        double predicted = sc_prediction(p->session, output, place);
+        if (classes->count)
+            put_label(&p->files[PREDICTIONS], p->label, classes->items[(int64_t)predicted].text);
+        else
+            put_real(p, PREDICTIONS, predicted);
+    }
+}
+
+static scull_status finish_arrays(predictor *p, const char *path) {
+    static const char *const names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES};
+    sc_session *s = p->session;
+    sc_blob files[ARRAY_COUNT];
+    for (int i = 0; i < array_count(p); i++)
+        SC_TRY(sc_arrays_finish_spool(&s->data.store, &p->files[i], &files[i]));
+    return sc_npz_write(s->host, path, array_count(p), names, files);
+}
+
+/* ---- The command --------------------------------------------------------------------------- */
+
+static scull_status put_batch(void *user, const sc_batch *batch, const double *output,
+                              const scull_result *result) {
+    predictor *p = user;
+    sc_session *s = p->session;
+    (void)result;
+    if (p->probabilities)
+        SC_TRY(sc_read_output(s, SC_PROBABILITIES, batch->items, &s->output, p->probabilities));
+    for (int64_t at = 0; at < batch->items * p->outputs; at += p->outputs)
+        (p->csv.out ? put_csv_row : put_array_rows)(
+            p, output + at, p->probabilities ? p->probabilities + at : NULL);
+    return p->files[0].status;
+}
+
+static scull_status predict(predictor *p, const char *path) {
+    sc_session *s = p->session;
+    if (scull_find(s->model, SCULL_OUTPUT, SC_PROBABILITIES) >= 0) {
+        p->probabilities = sc_alloc(s->host, (size_t)sc_min(sc_items_at_a_time(s), s->data.rows),
+                                    (size_t)p->outputs * sizeof *p->probabilities);
+        if (!p->probabilities) return SCULL_ERR_MEMORY;
+    }
+    if (sc_path_ends_with(path, ".csv")) {
+        sc_writer_replace(p->csv.out = &p->files[0], s->host, path);
+        put_csv_header(p);
+    } else {
+        start_arrays(p);
+    }
+    SC_TRY(sc_visit_outputs(s, (sc_split){&s->data, false}, SC_TO_PREDICT, put_batch, p));
+    return p->csv.out ? sc_writer_commit(p->csv.out, NULL) : finish_arrays(p, path);
+}
+
+scull_status sc_run_predict(sc_session *s) {
+    SC_TRY(sc_require(s, SC_SET_DATA));
+    SC_TRY(sc_require(s, SC_SET_OUT));
+    const char *path = s->settings.text[SC_SET_OUT];
+    if (!sc_path_ends_with(path, ".csv") && !sc_path_ends_with(path, ".npz"))
+        return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .npz or .csv",
+                       path);
+    if (!strcmp(sc_path_absolute(path).chars,
+                sc_path_absolute(s->settings.text[SC_SET_DATA]).chars))
+        return sc_fail(s->host, SCULL_ERR_USAGE, "--out would replace the data; name another file");
+    sc_path weights;
+    SC_TRY(sc_use_run(s, &weights));
+    SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_PREDICT));
+    SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
+    SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+
+    predictor p = {s, sc_elements(&s->output), .places = sc_elements(&s->schema.target.item)};
+    scull_status status = predict(&p, path);
+    for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&p.files[i]);
+    sc_free(s->host, p.probabilities);
+    SC_TRY(status);
+    sc_add_result(s, "items", json_integer(s->data.rows));
+    sc_text_add(s->text, "%s: predictions for %" PRId64 " items\n", path, s->data.rows);
+    return SCULL_OK;
+}

@@ -1,0 +1,149 @@
+#include "train/run_folder.h"
+
+#include "formats/json.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define RUN_FORMAT "scull-run"
+#define CHECKPOINT_FILE "checkpoint.safetensors"
+#define PREVIOUS_FILE "checkpoint.previous.safetensors"
+#define METRICS_FILE "metrics.jsonl"
+
+static bool has_file(const char *folder, const char *name) {
+    return sc_path_exists(sc_path_join(folder, name).chars);
+}
+
+static scull_status parse_run(const char *path, json_t *json, sc_settings *settings,
+                              sc_schema *schema, sc_run_facts *facts) {
+    json_t *stored, *learnt;
+    json_int_t version, total_steps;
+    const char *format, *checksum, *device;
+    if (json_unpack(json, "{s:s, s:I}", "format", &format, "version", &version) ||
+        strcmp(format, RUN_FORMAT) != 0)
+        return SCULL_ERR_DATA;
+    SC_TRY(sc_check_run_version(schema->region.host, path, version));
+    if (json_unpack(json, "{s:o, s:s, s:I, s:s, s:o}", "settings", &stored, "data_checksum",
+                    &checksum, "total_steps", &total_steps, "device", &device, "schema", &learnt))
+        return SCULL_ERR_DATA;
+    facts->total_steps = total_steps;
+    snprintf(facts->data_checksum, sizeof facts->data_checksum, "%s", checksum);
+    snprintf(facts->device, sizeof facts->device, "%s", device);
+    SC_TRY(sc_settings_from_json(settings, stored));
+    if (!settings->text[SC_SET_MODEL] || !settings->text[SC_SET_BATCH]) return SCULL_ERR_DATA;
+    return sc_schema_from_json(schema, learnt);
+}
+
+scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
+                         sc_run_facts *facts) {
+    const scull_host *host = schema->region.host;
+    if (!has_file(folder, SC_RUN_FILE))
+        return sc_fail(host, SCULL_ERR_FILE,
+                       "%s: it is not a run, for %s; give the --out folder of 'scull train'",
+                       folder,
+                       sc_path_exists(folder) ? "it has no " SC_RUN_FILE : "it does not exist");
+    sc_path path = sc_path_join(folder, SC_RUN_FILE);
+    sc_blob file;
+    SC_TRY(sc_map_file(host, path.chars, &file));
+    json_t *json = json_loadb(file.data, (size_t)file.size, 0, NULL);
+    scull_status status = parse_run(path.chars, json, settings, schema, facts);
+    json_decref(json);
+    sc_blob_free(host, &file);
+    if (status != SCULL_ERR_DATA && status != SCULL_ERR_USAGE) return status;
+    return sc_fail(host, SCULL_ERR_DATA, "%s: it is damaged; restore it from a copy, or train anew",
+                   path.chars);
+}
+
+scull_status sc_use_run(sc_session *s, sc_path *weights) {
+    const char *folder = s->settings.text[SC_SET_MODEL];
+    sc_run_facts facts;
+    if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
+    SC_TRY(sc_read_run(folder, &s->stored, &s->schema, &facts));
+    *weights = sc_path_join(folder, SC_MODEL_FILE);
+    if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
+    s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
+    sc_settings_inherit(&s->settings, &s->stored);
+    return sc_choose_model(s);
+}
+
+scull_status sc_run_folder_open(sc_run_folder *run, const scull_host *host, const char *path) {
+    bool existed = sc_path_exists(path);
+    run->path = path;
+    SC_TRY(sc_lock_folder(host, path, &run->lock));
+    run->was_made = !existed;
+    run->has_checkpoint = has_file(path, CHECKPOINT_FILE) || has_file(path, PREVIOUS_FILE) ||
+                          has_file(path, SC_MODEL_FILE);
+    return SCULL_OK;
+}
+
+scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position) {
+    sc_path newest = sc_path_join(run->path, CHECKPOINT_FILE);
+    sc_path previous = sc_path_join(run->path, PREVIOUS_FILE);
+    bool has_newest = sc_path_exists(newest.chars), has_previous = sc_path_exists(previous.chars);
+    scull_status status = SCULL_OK;
+    if (has_newest) {
+        status = sc_load_checkpoint(s->host, s->model, position, newest.chars);
+        if (status != SCULL_ERR_DATA) return status;
+    }
+    if (has_previous) {
+        sc_notice(s->host, "warning: %s; using the checkpoint before it",
+                  has_newest ? scull_error(s->context) : CHECKPOINT_FILE " is missing");
+        status = sc_load_checkpoint(s->host, s->model, position, previous.chars);
+        /* Otherwise the next save would keep the damaged one, and drop the sound one. */
+        if (!status) sc_path_remove(newest.chars);
+        run->is_behind = true;
+    } else if (!has_newest) {
+        sc_notice(s->host, "%s has no checkpoint, so the run starts from its first step",
+                  run->path);
+    }
+    if (status != SCULL_ERR_DATA) return status;
+    return sc_fail(
+        s->host, status,
+        "%s; there is no sound checkpoint, so train anew, with --init %s for its weights",
+        scull_error(s->context), run->path);
+}
+
+static scull_status write_run(const char *folder, sc_session *s, const sc_run_facts *facts) {
+    json_t *json =
+        json_pack("{s:s, s:i, s:o, s:s, s:I, s:s, s:o}", "format", RUN_FORMAT, "version",
+                  SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
+                  facts->data_checksum, "total_steps", (json_int_t)facts->total_steps, "device",
+                  facts->device, "schema", sc_schema_to_json(&s->schema));
+    char *text = sc_json_dump(s->host, json, JSON_INDENT(1));
+    json_decref(json);
+    if (!text) return SCULL_ERR_MEMORY;
+    sc_writer file;
+    sc_writer_replace(&file, s->host, sc_path_join(folder, SC_RUN_FILE).chars);
+    sc_writer_put_text(&file, text);
+    sc_writer_put_text(&file, "\n");
+    sc_free(s->host, text);
+    return sc_writer_commit(&file, NULL);
+}
+
+scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
+                                 const sc_position *position) {
+    SC_TRY(write_run(run->path, s, facts));
+    sc_path path = sc_path_join(run->path, METRICS_FILE);
+    sc_writer_append(&run->metrics, s->host, path.chars, position->metrics_bytes);
+    if (!run->metrics.status && run->metrics.size < position->metrics_bytes)
+        sc_notice(s->host, "warning: %s has lost some of its earlier lines", path.chars);
+    return run->metrics.status;
+}
+
+/* The checkpoint comes last: once it is there, the files that it speaks for are too. */
+scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position) {
+    SC_TRY(sc_writer_sync(&run->metrics));
+    position.metrics_bytes = run->metrics.size;
+    SC_TRY(sc_save_weights(s->host, s->model, sc_path_join(run->path, SC_MODEL_FILE).chars));
+    return sc_save_checkpoint(s->host, s->model, position,
+                              sc_path_join(run->path, CHECKPOINT_FILE).chars,
+                              sc_path_join(run->path, PREVIOUS_FILE).chars);
+}
+
+void sc_run_folder_close(sc_run_folder *run) {
+    /* After a failure, the lines up to it still help. */
+    if (run->metrics.host) sc_writer_flush(&run->metrics);
+    sc_writer_close(&run->metrics);
+    if (run->was_made) sc_path_remove(run->path); /* only if it is still empty */
+    sc_file_close(run->lock);
+}

@@ -1,0 +1,45 @@
+/* run_folder.h: the folder of a run. docs/formats.md describes its files. A kill at any moment
+ * leaves a folder that resumes to the same bytes. */
+#ifndef SC_RUN_FOLDER_H
+#define SC_RUN_FOLDER_H
+
+#include "train/session.h"
+#include "train/weights.h"
+
+#define SC_RUN_FILE "run.json"
+#define SC_MODEL_FILE "model.safetensors"
+
+/* What run.json says besides the settings and the schema. */
+typedef struct sc_run_facts {
+    char data_checksum[17]; /* in hexadecimal */
+    int64_t total_steps;
+    char device[128];
+} sc_run_facts;
+
+/* Reads run.json into empty settings and an empty schema. */
+scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
+                         sc_run_facts *facts);
+/* For the commands that use a trained run, which the setting "model" names: sets the session's
+ * spec, schema and unset settings from it. *weights is the path of its weights. */
+scull_status sc_use_run(sc_session *s, sc_path *weights);
+
+/* A folder that is being trained in. Start as {.lock = -1}. */
+typedef struct sc_run_folder {
+    const char *path;
+    int lock;
+    bool was_made;       /* by us, just now */
+    bool has_checkpoint; /* or a trained model: something that must not be lost */
+    bool is_behind;      /* the newest checkpoint was unusable */
+    sc_writer metrics;
+} sc_run_folder;
+
+scull_status sc_run_folder_open(sc_run_folder *run, const scull_host *host, const char *path);
+/* Loads the newest sound checkpoint; with none at all, the position is left alone. */
+scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position);
+/* Writes run.json, and cuts metrics.jsonl back to the position. */
+scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
+                                 const sc_position *position);
+scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position);
+void sc_run_folder_close(sc_run_folder *run);
+
+#endif

@@ -1,0 +1,196 @@
+#include "train/scores.h"
+
+#include "base/dtype.h"
+#include "base/number.h"
+#include "formats/json.h"
+#include "train/run_folder.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+double sc_prediction(const sc_session *s, const double *output, int64_t place) {
+    const sc_schema *schema = &s->schema;
+    if (schema->loss == SC_LOSS_BCE) return output[place] > 0;
+    if (schema->loss != SC_LOSS_CROSS_ENTROPY)
+        return output[place] * schema->target_scale + schema->target_mean;
+    int64_t classes = schema->classes.count, stride = s->output.strides[s->class_axis], best = 0;
+    const double *logits = output + place / stride * stride * classes + place % stride;
+    for (int64_t i = 1; i < classes; i++)
+        if (logits[i * stride] > logits[best * stride]) best = i;
+    return (double)best;
+}
+
+double sc_loss_in_own_units(const sc_session *s, double loss) {
+    return loss * s->schema.target_scale * s->schema.target_scale;
+}
+
+static scull_status visit_batches(sc_session *s, sc_loader *loader, sc_data_use use, double *output,
+                                  sc_visit *visit, void *user) {
+    scull_progress progress = {.phase = use == SC_TO_PREDICT ? "predict" : "eval",
+                               .total = loader->per_epoch,
+                               .loss = NAN};
+    SC_TRY(sc_report_progress(s, progress));
+    while (progress.done < progress.total) {
+        const sc_batch *batch = sc_loader_get(loader, progress.done++);
+        scull_result result = {.size = sizeof result};
+        SC_TRY(sc_batch_write(batch, s->model, 0, batch->items));
+        SC_TRY(use == SC_TO_PREDICT ? scull_forward(s->model) : scull_evaluate(s->model, &result));
+        SC_TRY(sc_read_output(s, SC_OUTPUT, batch->items, &s->output, output));
+        SC_TRY(visit(user, batch, output, &result));
+        progress.items = batch->items;
+        SC_TRY(sc_report_progress(s, progress));
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_visit_outputs(sc_session *s, sc_split split, sc_data_use use, sc_visit *visit,
+                              void *user) {
+    int64_t items = sc_split_items(split), batch = sc_min(sc_items_at_a_time(s), items);
+    double *output =
+        sc_alloc_raw(s->host, (size_t)batch, (size_t)sc_elements(&s->output) * sizeof *output);
+    if (!output) return SCULL_ERR_MEMORY;
+    sc_loader loader;
+    scull_status status =
+        sc_loader_open(&loader, (sc_loader_options){split, batch, sc_ceil_div(items, batch),
+                                                    .real = sc_real_type(s)});
+    if (!status) status = visit_batches(s, &loader, use, output, visit, user);
+    sc_loader_close(&loader);
+    sc_free(s->host, output);
+    return status;
+}
+
+/* ---- Scores -------------------------------------------------------------------------------- */
+
+typedef struct ranked {
+    double score;
+    bool is_positive;
+} ranked;
+
+typedef struct tally {
+    sc_session *session;
+    double loss; /* the sum over what counted */
+    int64_t counted;
+    double correct, absolute_error;
+    int64_t compared;
+    ranked *ranks; /* [compared], for one choice between two classes; else NULL */
+} tally;
+
+static void compare(tally *t, const double *output, int64_t place, double target) {
+    const sc_schema *schema = &t->session->schema;
+    double predicted = sc_prediction(t->session, output, place);
+    if (schema->loss == SC_LOSS_CROSS_ENTROPY && target == SCULL_IGNORED_LABEL) return;
+    if (schema->loss == SC_LOSS_MSE)
+        t->absolute_error += fabs(output[place] - target) * schema->target_scale;
+    if (schema->loss == SC_LOSS_BCE) target = target > 0.5;
+    t->correct += predicted == target;
+    if (t->ranks)
+        t->ranks[t->compared] =
+            (ranked){schema->loss == SC_LOSS_BCE ? output[0] : output[1] - output[0], target == 1};
+    t->compared++;
+}
+
+static scull_status add_batch(void *user, const sc_batch *batch, const double *output,
+                              const scull_result *result) {
+    tally *t = user;
+    const sc_session *s = t->session;
+    t->loss += result->loss * (double)result->counted;
+    t->counted += result->counted;
+    if (s->schema.loss == SC_LOSS_OUTPUT) return SCULL_OK;
+    int64_t feed = batch->data->feed_count - 1, places = sc_elements(&s->schema.target.item);
+    scull_dtype dtype = sc_batch_dtype(batch, feed);
+    for (int64_t i = 0; i < batch->items * places; i++)
+        compare(t, output + i / places * sc_elements(&s->output), i % places,
+                sc_load_real(dtype, batch->values[feed] + i * sc_dtype_bytes(dtype)));
+    return SCULL_OK;
+}
+
+static int by_score(const void *first, const void *second) {
+    double a = ((const ranked *)first)->score, b = ((const ranked *)second)->score;
+    return (a > b) - (a < b);
+}
+
+/* The chance that a positive item scores above a negative one; a tie counts half. NaN without
+ * items of both kinds. */
+static double area_under_curve(ranked *ranks, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (isnan(ranks[i].score)) return NAN;
+    qsort(ranks, (size_t)count, sizeof *ranks, by_score);
+    double wins = 0, negatives = 0;
+    for (int64_t first = 0, end; first < count; first = end) {
+        double tied[2] = {0, 0}; /* negative, positive */
+        for (end = first; end < count && ranks[end].score == ranks[first].score; end++)
+            tied[ranks[end].is_positive]++;
+        wins += tied[1] * (negatives + tied[0] / 2);
+        negatives += tied[0];
+    }
+    return wins / (negatives * ((double)count - negatives));
+}
+
+static void add_score(sc_scores *scores, const char *name, double value) {
+    scores->name[scores->count] = name;
+    scores->value[scores->count++] = value;
+}
+
+static sc_scores scores_of(const tally *t) {
+    sc_scores scores = {0};
+    sc_loss loss = t->session->schema.loss;
+    double mean = sc_loss_in_own_units(t->session, t->loss / (double)sc_max(t->counted, 1));
+    add_score(&scores, "test_loss", mean);
+    if (loss == SC_LOSS_MSE) {
+        add_score(&scores, "test_rmse", sqrt(mean));
+        add_score(&scores, "test_mae", t->absolute_error / (double)t->compared);
+    } else if (t->compared) {
+        add_score(&scores, "test_accuracy", t->correct / (double)t->compared);
+    }
+    double auc = t->ranks ? area_under_curve(t->ranks, t->compared) : NAN;
+    if (!isnan(auc)) add_score(&scores, "test_auc", auc);
+    return scores;
+}
+
+scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
+    const sc_schema *schema = &s->schema;
+    tally t = {.session = s};
+    if (sc_elements(&schema->target.item) == 1 &&
+        (schema->loss == SC_LOSS_BCE || schema->classes.count == 2)) {
+        t.ranks = sc_alloc_raw(s->host, (size_t)sc_split_items(split), sizeof *t.ranks);
+        if (!t.ranks) return SCULL_ERR_MEMORY;
+    }
+    scull_status status = sc_visit_outputs(s, split, SC_TO_TEST, add_batch, &t);
+    if (!status) *scores = scores_of(&t);
+    sc_free(s->host, t.ranks);
+    return status;
+}
+
+sc_scores_text sc_text_of_scores(const sc_scores *scores) {
+    sc_scores_text text = {"test"};
+    char *at = text.chars + strlen(text.chars);
+    for (int i = 0; i < scores->count; i++) {
+        const char *name = scores->name[i] + strlen("test_");
+        bool is_share = !strcmp(name, "accuracy");
+        at += sprintf(at, "%s %s %s%s", i ? "," : "", name,
+                      sc_rounded_text(scores->value[i] * (is_share ? 100 : 1), 4).chars,
+                      is_share ? "%" : "");
+    }
+    return text;
+}
+
+void sc_report_scores(sc_session *s, const sc_scores *scores) {
+    for (int i = 0; i < scores->count; i++)
+        sc_add_result(s, scores->name[i], sc_json_of_real(scores->value[i]));
+    sc_text_add(s->text, "%s\n", sc_text_of_scores(scores).chars);
+}
+
+scull_status sc_run_eval(sc_session *s) {
+    sc_path weights;
+    sc_scores scores;
+    SC_TRY(sc_require(s, SC_SET_DATA));
+    SC_TRY(sc_use_run(s, &weights));
+    SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TEST));
+    SC_TRY(sc_build_model(s, SC_TO_TEST, 0));
+    SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+    SC_TRY(sc_score(s, (sc_split){&s->data, false}, &scores));
+    sc_add_result(s, "items", json_integer(s->data.rows));
+    sc_report_scores(s, &scores);
+    return SCULL_OK;
+}

@@ -1,0 +1,206 @@
+/* session.c: from settings to data and a model. */
+#include "train/session.h"
+
+#include <string.h>
+
+scull_status sc_require(sc_session *s, sc_setting_id id) {
+    if (s->settings.text[id]) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE, "--%s is missing; --help shows an example",
+                   sc_setting_name(id));
+}
+
+scull_status sc_choose_model(sc_session *s) {
+    SC_TRY(sc_require(s, SC_SET_MODEL));
+    SC_TRY(sc_parse_model(s->host, s->settings.text[SC_SET_MODEL], &s->spec));
+    sc_text text = {.host = s->host};
+    sc_describe_model(&s->spec, &text);
+    scull_status status =
+        text.failed ? SCULL_ERR_MEMORY : sc_set(&s->settings, SC_SET_MODEL, text.chars);
+    sc_text_clear(&text);
+    return status;
+}
+
+scull_status sc_complete_settings(sc_session *s) {
+    s->follows_recipe = !s->settings.text[SC_SET_OPTIMIZER];
+    return sc_settings_complete(&s->settings, s->spec.model->recipe);
+}
+
+scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use) {
+    const sc_settings *settings = &s->settings;
+    SC_TRY(sc_require(s, id));
+    sc_data_request request = {
+        .path = settings->text[id],
+        .test_split = use != SC_TO_TRAIN,
+        .with_target = use != SC_TO_PREDICT,
+        .holdout = use == SC_TO_TRAIN ? sc_setting_real(settings, SC_SET_HOLDOUT) : 0,
+        .seed = (uint64_t)sc_setting_integer(settings, SC_SET_SEED),
+        .loss = (sc_loss)sc_setting_choice(settings, SC_SET_LOSS),
+        .reads_ids = s->spec.model->reads_ids,
+        .classes = s->spec.classes,
+        .rows_per_field = s->spec.rows};
+    if (request.classes && request.loss > SC_LOSS_CROSS_ENTROPY)
+        return sc_fail(
+            s->host, SCULL_ERR_USAGE,
+            "the model's classes=N applies only with --loss cross-entropy; leave it out");
+    return sc_dataset_open(data, &request, &s->schema);
+}
+
+scull_status sc_settle_with_schema(sc_session *s) {
+    sc_settings *settings = &s->settings;
+    const char *loss = sc_loss_name(s->schema.loss);
+    SC_TRY(sc_set_if_unset(settings, SC_SET_LOSS, loss));
+    if (strcmp(settings->text[SC_SET_LOSS], loss) != 0)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--loss is %s, but the run that this starts from has %s; leave it out",
+                       settings->text[SC_SET_LOSS], loss);
+    if (settings->text[SC_SET_CLASS_AXIS] && s->schema.loss != SC_LOSS_CROSS_ENTROPY)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--class-axis applies only with cross-entropy, but the loss is %s", loss);
+    bool is_lazy = s->follows_recipe && s->spec.model->has_lazy_table && s->schema.id_rows;
+    return sc_set_if_unset(settings, SC_SET_LAZY, is_lazy ? SC_EMBEDDING_TABLE ".weight" : NULL);
+}
+
+static scull_dtype precision_of(const sc_session *s) {
+    static const scull_dtype precisions[] = {SCULL_F32, SCULL_BF16, SCULL_F16, SCULL_F64};
+    return precisions[sc_max(sc_setting_choice(&s->settings, SC_SET_PRECISION), 0)];
+}
+
+scull_dtype sc_real_type(const sc_session *s) {
+    return precision_of(s) == SCULL_F64 ? SCULL_F64 : SCULL_F32;
+}
+
+int64_t sc_items_at_a_time(const sc_session *s) {
+    int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
+    int64_t micro_batch = sc_setting_integer(&s->settings, SC_SET_MICRO_BATCH);
+    return micro_batch ? sc_min(micro_batch, batch) : batch;
+}
+
+scull_status sc_read_output(sc_session *s, const char *name, int64_t items,
+                            const scull_operand *item, double *values) {
+    scull_operand all = sc_with_items(items, item);
+    scull_tensor tensor = {.rank = all.rank, .dtype = SCULL_F64, .shape = all.shape};
+    tensor.data = values;
+    return scull_read(s->model, SCULL_OUTPUT, name, &tensor);
+}
+
+/* ---- The graph ----------------------------------------------------------------------------- */
+
+/* The target's shape, with the classes as one more axis for cross-entropy. A single amount is [1].
+ */
+static scull_status shape_output(sc_session *s) {
+    scull_operand item = s->schema.target.item;
+    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY) {
+        int64_t given = sc_setting_integer(&s->settings, SC_SET_CLASS_AXIS), rank = item.rank + 2;
+        int64_t axis = !s->settings.text[SC_SET_CLASS_AXIS] ? rank - 1
+                       : given < 0                          ? given + rank
+                                                            : given;
+        if (axis < 1 || axis >= rank || rank > SCULL_MAX_RANK)
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "--class-axis is %" PRId64 ", but the output has %" PRId64 " axes, of "
+                           "which the first is the items and at most %d are allowed",
+                           given, rank, SCULL_MAX_RANK);
+        s->class_axis = (int32_t)axis - 1;
+        for (int32_t i = item.rank++; i > s->class_axis; i--) item.shape[i] = item.shape[i - 1];
+        item.shape[s->class_axis] = s->schema.classes.count;
+    } else if (item.rank == 0) {
+        item.shape[item.rank++] = 1;
+    }
+    s->output = sc_dense(SCULL_F32, item.rank, item.shape);
+    if (sc_size_is_sane(&s->output)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_SHAPE, "the target and its classes are too large");
+}
+
+static scull_value *add_input(scull_graph *g, const sc_field *field) {
+    scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
+    return scull_input(g, field->name, all.dtype, all.rank, all.shape);
+}
+
+static scull_value *losses_of(const sc_session *s, scull_graph *g, scull_value *output) {
+    if (s->schema.loss == SC_LOSS_OUTPUT) return output;
+    scull_value *target = add_input(g, &s->schema.target);
+    if (s->schema.loss == SC_LOSS_MSE) return scull_squared_error(g, output, target);
+    if (s->schema.loss == SC_LOSS_BCE) return scull_binary_cross_entropy(g, output, target);
+    return scull_cross_entropy(g, output, target, s->class_axis + 1);
+}
+
+static void set_matching(sc_session *s, scull_graph *g, sc_setting_id id,
+                         scull_parameter_setting setting, double value) {
+    sc_entry pattern;
+    for (const char *list = s->settings.text[id]; sc_next_entry(&list, ',', &pattern);)
+        scull_set_parameters(g, pattern.chars, setting, value);
+}
+
+static scull_status choose_parameters(sc_session *s, scull_graph *g) {
+    SC_TRY(scull_graph_status(g));
+    if (s->settings.text[SC_SET_TRAIN]) scull_set_parameters(g, "*", SCULL_PARAMETER_TRAINED, 0);
+    static const struct {
+        sc_setting_id id;
+        scull_parameter_setting setting;
+        double value;
+    } choices[] = {{SC_SET_TRAIN, SCULL_PARAMETER_TRAINED, 1},
+                   {SC_SET_FREEZE, SCULL_PARAMETER_TRAINED, 0},
+                   {SC_SET_NO_DECAY, SCULL_PARAMETER_DECAY, 0},
+                   {SC_SET_LAZY, SCULL_PARAMETER_LAZY, 1}};
+    for (int i = 0; i < SC_COUNT(choices); i++) {
+        set_matching(s, g, choices[i].id, choices[i].setting, choices[i].value);
+        scull_status status = scull_graph_status(g);
+        if (status)
+            return sc_fail(s->host, status, "--%s: %s; 'scull inspect' lists the parameters",
+                           sc_setting_name(choices[i].id), scull_error(s->context));
+    }
+    return SCULL_OK;
+}
+
+static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) {
+    const sc_schema *schema = &s->schema;
+    SC_TRY(shape_output(s));
+    for (int64_t i = 0; i < schema->input_count; i++) add_input(g, &schema->inputs[i]);
+    scull_value *output =
+        s->spec.model->build(s->host, g, &s->spec, schema->id_rows, sc_elements(&s->output));
+    SC_TRY(scull_graph_status(g));
+    if (!output) return SCULL_ERR_SHAPE;
+    scull_operand all = sc_with_items(scull_unknown(g, "batch"), &s->output);
+    if (all.rank > 2) output = scull_reshape(g, output, all.rank, all.shape);
+    scull_output(g, SC_OUTPUT, output);
+
+    if (use != SC_TO_PREDICT)
+        scull_minimize(g, losses_of(s, g, output), NULL);
+    else if (schema->loss == SC_LOSS_CROSS_ENTROPY)
+        scull_output(g, SC_PROBABILITIES, scull_softmax(g, output, s->class_axis + 1));
+    else if (schema->loss == SC_LOSS_BCE)
+        scull_output(g, SC_PROBABILITIES, scull_sigmoid(g, output));
+    return use == SC_TO_TRAIN ? choose_parameters(s, g) : SCULL_OK;
+}
+
+/* betas: [2], for the options to point to. */
+static void set_training(const sc_settings *settings, scull_model_options *options, double *betas) {
+    sc_setting_pair(settings, SC_SET_BETAS, betas);
+    options->optimizer = (scull_optimizer)sc_setting_choice(settings, SC_SET_OPTIMIZER);
+    options->schedule = (scull_schedule)sc_setting_choice(settings, SC_SET_SCHEDULE);
+    options->reduce = (scull_reduce)sc_setting_choice(settings, SC_SET_REDUCE);
+    options->rate = sc_setting_real(settings, SC_SET_LR);
+    options->warmup_steps = sc_setting_integer(settings, SC_SET_WARMUP);
+    options->momentum = sc_setting_real(settings, SC_SET_MOMENTUM);
+    options->nesterov = settings->text[SC_SET_NESTEROV] != NULL;
+    options->betas = settings->text[SC_SET_BETAS] ? betas : NULL;
+    options->weight_decay = sc_setting_real(settings, SC_SET_WEIGHT_DECAY);
+    options->clip_norm = sc_setting_real(settings, SC_SET_CLIP);
+    options->loss_scale = sc_setting_real(settings, SC_SET_LOSS_SCALE);
+    options->loss_scale_every = sc_setting_integer(settings, SC_SET_LOSS_SCALE_EVERY);
+    if (settings->text[SC_SET_LOSS_SCALE_EVERY] && !options->loss_scale_every)
+        options->loss_scale_every = -1;
+}
+
+scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps) {
+    double betas[2];
+    scull_model_options options = {.size = sizeof options,
+                                   .seed = (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED),
+                                   .precision = precision_of(s),
+                                   .total_steps = total_steps};
+    if (use == SC_TO_TRAIN) set_training(&s->settings, &options, betas);
+    scull_graph *g = scull_graph_new(s->context);
+    scull_status status = g ? build_graph(s, g, use) : SCULL_ERR_MEMORY;
+    if (!status) status = scull_model_new(g, &options, &s->model);
+    scull_graph_free(g);
+    return status;
+}

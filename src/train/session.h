@@ -1,0 +1,65 @@
+/* session.h: one run of a job: its settings as they take effect, its data and its model. Each
+ * command is a function of a session, which owns and frees all that the command opens in it. */
+#ifndef SC_SESSION_H
+#define SC_SESSION_H
+
+#include "base/text.h"
+#include "data/loader.h"
+#include "nn/models.h"
+#include "train/settings.h"
+
+#define SC_OUTPUT "output"
+#define SC_PROBABILITIES "probabilities"
+
+typedef struct sc_session {
+    scull_context *context;
+    const scull_host *host;
+    scull_job_options options;
+    sc_settings settings;
+    sc_settings stored;  /* of the run that is read or resumed */
+    bool follows_recipe; /* the optimizer is the model's own, not a named or stored one */
+    sc_model_spec spec;
+    sc_schema schema;
+    sc_dataset data, test_data;
+    scull_model *model;
+    scull_operand output; /* the model's, for one item */
+    int32_t class_axis;   /* within that, for cross-entropy */
+
+    json_t *results;
+    bool results_failed;
+    sc_text *text; /* the results for people */
+} sc_session;
+
+scull_status sc_run_train(sc_session *s);
+scull_status sc_run_eval(sc_session *s);
+scull_status sc_run_predict(sc_session *s);
+scull_status sc_run_inspect(sc_session *s);
+scull_status sc_run_bench(sc_session *s);
+
+/* Adds a result, and takes the value over. NULL stands for a failed allocation. */
+void sc_add_result(sc_session *s, const char *name, json_t *value);
+/* Calls the host. SCULL_ERR_CANCELLED if it asks to stop. */
+scull_status sc_report_progress(sc_session *s, scull_progress progress);
+
+scull_status sc_require(sc_session *s, sc_setting_id id);
+/* Parses the setting "model" into the spec, and gives the setting its one spelling. */
+scull_status sc_choose_model(sc_session *s);
+/* Fills in the defaults for training that model. */
+scull_status sc_complete_settings(sc_session *s);
+/* Opens the data that a setting names. The first data of a session that has no schema fits one. */
+typedef enum sc_data_use { SC_TO_TRAIN, SC_TO_TEST, SC_TO_PREDICT } sc_data_use;
+scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use);
+/* Fills in the settings that follow from the schema, and refuses those that do not suit it. */
+scull_status sc_settle_with_schema(sc_session *s);
+
+/* Makes the model from the spec, the schema and the settings. */
+scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps);
+/* The type of the model's real inputs and outputs. */
+scull_dtype sc_real_type(const sc_session *s);
+/* The most items that the model takes at a time. */
+int64_t sc_items_at_a_time(const sc_session *s);
+/* Reads an output of `items` items, each with the shape of `item`, into [items * elements]. */
+scull_status sc_read_output(sc_session *s, const char *name, int64_t items,
+                            const scull_operand *item, double *values);
+
+#endif

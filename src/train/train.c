@@ -1,0 +1,348 @@
+/* train.c: the training loop. All that decides a step (its batch, its rate, its dropout) follows
+ * from the step's number, so a resumed run needs nothing but the model's state and that number. */
+#include "base/number.h"
+#include "formats/json.h"
+#include "train/run_folder.h"
+#include "train/scores.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define SECONDS_BETWEEN_SAVES 300.0
+#define SECONDS_BETWEEN_FLUSHES 0.1
+
+typedef struct trainer {
+    sc_session *session;
+    sc_run_folder run;
+    sc_run_facts facts, stored_facts;
+    bool is_resuming;
+    sc_split training, test;
+    int64_t steps_per_epoch, last_step; /* where this process stops */
+    sc_position position, saved;
+    double saved_at, flushed_at; /* sc_seconds */
+    sc_scores scores;            /* at this step, if their count is not 0 */
+    double loss;
+    int64_t skipped;
+} trainer;
+
+static int64_t setting(const trainer *t, sc_setting_id id) {
+    return sc_setting_integer(&t->session->settings, id);
+}
+
+/* ---- Before the first step ----------------------------------------------------------------- */
+
+/* Settles the settings, and the schema too if it comes from a run. */
+static scull_status open_run(trainer *t) {
+    sc_session *s = t->session;
+    sc_settings *settings = &s->settings;
+    const char *out = settings->text[SC_SET_OUT];
+    bool may_resume = settings->text[SC_SET_RESUME] != NULL;
+    SC_TRY(sc_require(s, SC_SET_OUT));
+    if (settings->text[SC_SET_MODEL]) SC_TRY(sc_choose_model(s));
+    SC_TRY(sc_run_folder_open(&t->run, s->host, out));
+    if (t->run.has_checkpoint && !may_resume)
+        return sc_fail(s->host, SCULL_ERR_FILE,
+                       "%s: it already holds a run; add --resume to go on, or give another --out",
+                       out);
+
+    t->is_resuming = t->run.has_checkpoint;
+    bool is_unsaid = !settings->text[SC_SET_MODEL] && !settings->text[SC_SET_DATA];
+    if (t->is_resuming ||
+        (may_resume && is_unsaid && sc_path_exists(sc_path_join(out, SC_RUN_FILE).chars))) {
+        SC_TRY(sc_read_run(out, &s->stored, &s->schema, &t->stored_facts));
+        SC_TRY(sc_settings_match(settings, &s->stored, out));
+        sc_settings_inherit(settings, &s->stored);
+        t->is_resuming = true;
+    } else if (settings->text[SC_SET_INIT] && sc_path_is_folder(settings->text[SC_SET_INIT])) {
+        SC_TRY(sc_read_run(settings->text[SC_SET_INIT], &s->stored, &s->schema, &t->stored_facts));
+        SC_TRY(sc_set_if_unset(settings, SC_SET_MODEL, s->stored.text[SC_SET_MODEL]));
+        SC_TRY(sc_set_if_unset(settings, SC_SET_CLASS_AXIS, s->stored.text[SC_SET_CLASS_AXIS]));
+    }
+    SC_TRY(sc_choose_model(s));
+    return sc_complete_settings(s);
+}
+
+static scull_status open_data(trainer *t) {
+    sc_session *s = t->session;
+    SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
+    SC_TRY(sc_settle_with_schema(s));
+    uint64_t checksum = sc_dataset_checksum(&s->data);
+    snprintf(t->facts.data_checksum, sizeof t->facts.data_checksum, "%016" PRIx64, checksum);
+    t->position.run = (int64_t)(sc_settings_checksum(&s->settings, checksum) >> 1);
+    if (t->is_resuming && strcmp(t->facts.data_checksum, t->stored_facts.data_checksum) != 0)
+        return sc_fail(s->host, SCULL_ERR_DATA,
+                       "%s: --data %s is not the data that the run began with; give that data, or "
+                       "start a new run from this one with --init",
+                       t->run.path, s->settings.text[SC_SET_DATA]);
+
+    t->training = (sc_split){&s->data, false};
+    sc_setting_id source = s->settings.text[SC_SET_TEST] ? SC_SET_TEST : SC_SET_DATA;
+    if (s->data.holdout.held) {
+        t->test = (sc_split){&s->data, true};
+    } else if (source == SC_SET_TEST || s->data.has_test_split) {
+        SC_TRY(sc_open_data(s, &s->test_data, source, SC_TO_TEST));
+        t->test = (sc_split){&s->test_data, false};
+    } else if (setting(t, SC_SET_EVAL_EVERY)) {
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--eval-every applies only with test data; add --test or --holdout");
+    }
+    return SCULL_OK;
+}
+
+static scull_status choose_length(trainer *t) {
+    sc_session *s = t->session;
+    const sc_builtin *model = s->spec.model;
+    int64_t *total = &t->facts.total_steps;
+    t->steps_per_epoch = sc_ceil_div(sc_split_items(t->training), setting(t, SC_SET_BATCH));
+    *total = setting(t, SC_SET_STEPS);
+    if (!*total) {
+        int64_t usual = sc_max(model->epochs, sc_ceil_div(model->least_steps, t->steps_per_epoch));
+        SC_TRY(sc_set_if_unset(&s->settings, SC_SET_EPOCHS, sc_exact_text((double)usual).chars));
+        if (__builtin_mul_overflow(setting(t, SC_SET_EPOCHS), t->steps_per_epoch, total))
+            return sc_fail(s->host, SCULL_ERR_USAGE, "--epochs is too large; give fewer");
+    }
+    int64_t stop = setting(t, SC_SET_STOP_AFTER);
+    t->last_step = stop ? sc_min(stop, *total) : *total;
+    return SCULL_OK;
+}
+
+static scull_status describe_run(trainer *t) {
+    sc_session *s = t->session;
+    int64_t parameters = 0, trained = 0;
+    bool has_statistics = false;
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(s->model, SCULL_WEIGHT, i, &weight));
+        scull_operand layout = sc_dense(weight.dtype, weight.rank, weight.shape);
+        parameters += weight.is_parameter ? sc_elements(&layout) : 0;
+        trained += weight.is_trained ? sc_elements(&layout) : 0;
+        has_statistics |= !weight.is_parameter;
+    }
+    if (!trained)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--train and --freeze leave nothing to train; freeze less");
+    sc_notice(s->host, "data     %" PRId64 " items to train on, %" PRId64 " to test on",
+              sc_split_items(t->training), sc_split_items(t->test));
+    sc_schema_notice(&s->schema);
+    sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained", parameters,
+              trained);
+    sc_notice(s->host, "device   %s", t->facts.device);
+    sc_settings_notice(&s->settings);
+    if (has_statistics && sc_items_at_a_time(s) < setting(t, SC_SET_BATCH))
+        sc_notice(s->host, "batch norm takes its statistics from each micro-batch, so "
+                           "--micro-batch changes this model's result");
+    return SCULL_OK;
+}
+
+static scull_status describe_resume(trainer *t) {
+    sc_session *s = t->session;
+    const sc_run_facts *was = &t->stored_facts, *now = &t->facts;
+    int64_t step = t->position.step;
+    if (step > now->total_steps)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "%s is at step %" PRId64 ", beyond the %" PRId64 " asked for; give more "
+                       "--epochs or --steps, or neither",
+                       t->run.path, step, now->total_steps);
+    sc_notice(s->host, "%s %s at step %" PRId64 " of %" PRId64, t->run.path,
+              step == now->total_steps ? "is finished," : "resumes", step, now->total_steps);
+    if (was->total_steps != now->total_steps)
+        sc_notice(s->host, "the run's length changes from %" PRId64 " to %" PRId64 " steps%s",
+                  was->total_steps, now->total_steps,
+                  sc_setting_choice(&s->settings, SC_SET_SCHEDULE) == SCULL_CONSTANT
+                      ? ""
+                      : ", and the learning rate follows the new schedule");
+    if (step < now->total_steps && strcmp(was->device, now->device) != 0)
+        sc_notice(s->host,
+                  "the device was '%s'; the CPU gives the same bits on any path and threads, but "
+                  "another device does not",
+                  was->device);
+    return SCULL_OK;
+}
+
+static scull_status prepare(trainer *t) {
+    sc_session *s = t->session;
+    SC_TRY(open_run(t));
+    SC_TRY(open_data(t));
+    SC_TRY(choose_length(t));
+    SC_TRY(sc_build_model(s, SC_TO_TRAIN, t->facts.total_steps));
+    snprintf(t->facts.device, sizeof t->facts.device, "%s", scull_device_description(s->context));
+    SC_TRY(describe_run(t));
+    if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
+    t->saved = t->position;
+    if (t->position.step) return describe_resume(t);
+    const char *init = s->settings.text[SC_SET_INIT];
+    if (!init) return SCULL_OK;
+    sc_path in_run = sc_path_join(init, SC_MODEL_FILE);
+    return sc_load_weights(s->host, s->model, sc_path_is_folder(init) ? in_run.chars : init);
+}
+
+/* ---- The loop ------------------------------------------------------------------------------ */
+
+typedef struct metrics_line {
+    char chars[512];
+    int length;
+} metrics_line;
+
+static metrics_line start_line(const trainer *t) {
+    metrics_line line;
+    line.length = sprintf(line.chars, "{\"step\": %" PRId64, t->position.step);
+    return line;
+}
+
+static void add_text(metrics_line *line, const char *name, const char *text) {
+    line->length += sprintf(line->chars + line->length, ", \"%s\": %s", name, text);
+}
+
+static void add_number(metrics_line *line, const char *name, double value) {
+    add_text(line, name, isfinite(value) ? sc_exact_text(value).chars : "null");
+}
+
+static int64_t epoch_of(const trainer *t, int64_t step) {
+    return sc_max(sc_ceil_div(step, t->steps_per_epoch), 1);
+}
+
+/* Ends the line, if there is one, adds it to the metrics, and tells the host. */
+static scull_status report(trainer *t, metrics_line *line, int64_t items) {
+    if (line) {
+        line->length += sprintf(line->chars + line->length, "}");
+        sc_writer_put_text(&t->run.metrics, line->chars);
+        sc_writer_put_text(&t->run.metrics, "\n");
+    }
+    if (sc_seconds() - t->flushed_at > SECONDS_BETWEEN_FLUSHES) {
+        SC_TRY(sc_writer_flush(&t->run.metrics));
+        t->flushed_at = sc_seconds();
+    }
+    return sc_report_progress(t->session,
+                              (scull_progress){.phase = "train",
+                                               .done = t->position.step,
+                                               .total = t->facts.total_steps,
+                                               .items = items,
+                                               .epoch = epoch_of(t, t->position.step),
+                                               .epochs = epoch_of(t, t->facts.total_steps),
+                                               .loss = items ? t->loss : NAN,
+                                               .metrics = line ? line->chars : NULL});
+}
+
+static scull_status update(scull_model *model, const sc_batch *batch, int64_t at_a_time,
+                           scull_result *result) {
+    if (batch->items <= at_a_time) {
+        SC_TRY(sc_batch_write(batch, model, 0, batch->items));
+        return scull_step(model, result);
+    }
+    for (int64_t first = 0; first < batch->items; first += at_a_time) {
+        SC_TRY(sc_batch_write(batch, model, first, sc_min(at_a_time, batch->items - first)));
+        SC_TRY((first ? scull_accumulate : scull_backward)(model, NULL));
+    }
+    return scull_update(model, result);
+}
+
+static scull_status take_step(trainer *t, sc_loader *loader) {
+    sc_session *s = t->session;
+    const sc_batch *batch = sc_loader_get(loader, t->position.step);
+    scull_result result = {.size = sizeof result};
+    scull_status status = update(s->model, batch, sc_items_at_a_time(s), &result);
+    if (status == SCULL_ERR_MEMORY)
+        return sc_fail(s->host, status, "%s; a --micro-batch needs less", scull_error(s->context));
+    SC_TRY(status);
+    t->position.step++;
+    t->scores.count = 0;
+    t->loss = sc_loss_in_own_units(s, result.loss);
+    t->skipped += result.skipped;
+    metrics_line line = start_line(t);
+    add_number(&line, "loss", t->loss);
+    add_number(&line, "lr", result.rate);
+    add_number(&line, "grad_norm", result.grad_norm);
+    add_number(&line, "loss_scale", result.loss_scale);
+    add_text(&line, "skipped", result.skipped ? "true" : "false");
+    return report(t, &line, batch->items);
+}
+
+static bool evaluation_is_due(const trainer *t) {
+    int64_t step = t->position.step, every = setting(t, SC_SET_EVAL_EVERY);
+    return t->test.data && step > t->position.evaluated &&
+           (step == t->facts.total_steps || step % (every ? every : t->steps_per_epoch) == 0);
+}
+
+static scull_status evaluate(trainer *t) {
+    SC_TRY(sc_score(t->session, t->test, &t->scores));
+    t->position.evaluated = t->position.step;
+    metrics_line line = start_line(t);
+    for (int i = 0; i < t->scores.count; i++)
+        add_number(&line, t->scores.name[i], t->scores.value[i]);
+    sc_notice(t->session->host, "epoch %" PRId64 ", step %" PRId64 ": %s",
+              epoch_of(t, t->position.step), t->position.step, sc_text_of_scores(&t->scores).chars);
+    return report(t, &line, 0);
+}
+
+static scull_status save(trainer *t) {
+    if (!memcmp(&t->position, &t->saved, sizeof t->saved) && !t->run.is_behind) return SCULL_OK;
+    SC_TRY(sc_run_folder_save(&t->run, t->session, t->position));
+    t->saved = t->position;
+    t->saved_at = sc_seconds();
+    t->run.is_behind = false;
+    return SCULL_OK;
+}
+
+static scull_status take_steps(trainer *t, sc_loader *loader) {
+    int64_t every = setting(t, SC_SET_SAVE_EVERY);
+    t->saved_at = sc_seconds();
+    SC_TRY(report(t, NULL, 0));
+    for (;;) {
+        if (evaluation_is_due(t)) SC_TRY(evaluate(t));
+        if (t->position.step >= t->last_step) return SCULL_OK;
+        if (every ? t->position.step % every == 0
+                  : sc_seconds() - t->saved_at > SECONDS_BETWEEN_SAVES)
+            SC_TRY(save(t));
+        SC_TRY(take_step(t, loader));
+    }
+}
+
+static scull_status train(trainer *t) {
+    sc_session *s = t->session;
+    if (t->position.step >= t->last_step && !evaluation_is_due(t) && !t->run.is_behind)
+        return SCULL_OK;
+    SC_TRY(sc_run_folder_begin(&t->run, s, &t->facts, &t->position));
+    sc_loader loader;
+    scull_status status =
+        sc_loader_open(&loader, (sc_loader_options){.split = t->training,
+                                                    .batch = setting(t, SC_SET_BATCH),
+                                                    .end = t->last_step,
+                                                    .shuffle = !s->settings.text[SC_SET_NO_SHUFFLE],
+                                                    .seed = (uint64_t)setting(t, SC_SET_SEED),
+                                                    .real = sc_real_type(s)});
+    if (!status) status = take_steps(t, &loader);
+    sc_loader_close(&loader);
+    if (status == SCULL_OK || status == SCULL_ERR_CANCELLED) SC_TRY(save(t));
+    return status;
+}
+
+static void report_results(trainer *t, int64_t first_step, double seconds) {
+    sc_session *s = t->session;
+    int64_t step = t->position.step, total = t->facts.total_steps;
+    sc_add_result(s, "step", json_integer(step));
+    sc_add_result(s, "total_steps", json_integer(total));
+    sc_add_result(s, "finished", json_boolean(step == total));
+    sc_add_result(s, "seconds", sc_json_of_real(seconds));
+    if (step > first_step) sc_add_result(s, "loss", sc_json_of_real(t->loss));
+    if (t->skipped)
+        sc_notice(s->host, "%" PRId64 " of %" PRId64 " steps made no update", t->skipped,
+                  step - first_step);
+    sc_text_add(s->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n", t->run.path,
+                step == total ? "finished" : "saved", step, total,
+                step == total ? "" : "; --resume goes on");
+    if (t->scores.count) sc_report_scores(s, &t->scores);
+}
+
+scull_status sc_run_train(sc_session *s) {
+    trainer t = {.session = s, .run.lock = -1};
+    double start = sc_seconds();
+    scull_status status = prepare(&t);
+    int64_t first_step = t.position.step;
+    if (!status) status = train(&t);
+    if (!status && t.test.data && !t.scores.count) status = sc_score(s, t.test, &t.scores);
+    if (!status || status == SCULL_ERR_CANCELLED)
+        report_results(&t, first_step, sc_seconds() - start);
+    sc_run_folder_close(&t.run);
+    return status;
+}
