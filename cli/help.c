@@ -1,0 +1,74 @@
+#include "help.h"
+
+#include <string.h>
+
+#define MODELS                                                                                     \
+    "MODEL is mlp, resnet8, resnet18 or ctr, with optional sizes: mlp:hidden=256x64,dropout=0.\n"
+#define DATA                                                                                       \
+    "DATA is a folder of IDX files; or an npz or safetensors file, or a folder of npy files,\n"    \
+    "with the arrays 'input' and 'target'.\n"
+
+static const command commands[] = {
+    {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",
+     MODELS DATA "A model's defaults train it well, and a run starts by printing them. A GLOB is\n"
+                 "a shell pattern for parameters' names; give several with commas, or again.\n"
+                 "Ctrl-C saves and stops.\n\n"
+                 "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
+                 "  scull train --out run --resume\n"},
+    {"eval", "RUN --data DATA", "measure a trained model on some data",
+     DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
+    {"predict", "RUN --data DATA --out FILE.npz|FILE.csv", "write a prediction for each item",
+     DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"},
+    {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",
+     MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
+            "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},
+    {"bench", "WORKLOAD...", "time whole training steps",
+     "WORKLOAD is mlp, resnet8, resnet18, ctr or ctr-large, with optional sizes.\n\n"
+     "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
+    {"devices", "", "list the devices", "  scull devices --json\n"},
+};
+static const command *const commands_end = commands + sizeof commands / sizeof *commands;
+
+static const scull_setting own_options[] = {
+    {sizeof(scull_setting), "device", "NAME", "cpu by default; 'scull devices' lists them"},
+    {sizeof(scull_setting), "threads", "N", "by default, the cores that this process may use"},
+    {sizeof(scull_setting), "json", NULL, "print the results as JSON"},
+    {sizeof(scull_setting), "help", NULL, "print this help"},
+};
+
+const command *find_command(const char *name) {
+    for (const command *c = commands; c < commands_end; c++)
+        if (!strcmp(c->name, name)) return c;
+    return NULL;
+}
+
+const scull_setting *option_of(const command *c, int64_t index) {
+    int64_t settings = 0, own = sizeof own_options / sizeof *own_options;
+    while (scull_setting_of(c->name, settings)) settings++;
+    if (index < settings) return scull_setting_of(c->name, index);
+    index += settings ? -settings : 1; /* with no job, there is no device to choose */
+    return index < own ? &own_options[index] : NULL;
+}
+
+void print_commands(FILE *to) {
+    fprintf(to, "Scull %s trains neural networks.\n\nUsage: scull COMMAND [options]\n\n",
+            scull_version());
+    for (const command *c = commands; c < commands_end; c++)
+        fprintf(to, "  %-9s %s\n", c->name, c->summary);
+    fputs("\n'scull COMMAND --help' says more. The exit status is 0 when done, 1 after a failure\n"
+          "and 2 for wrong usage.\n",
+          to);
+}
+
+void print_help(const command *c) {
+    enum { COLUMN = 28 };
+    printf("scull %s: %s\n\nUsage: scull %s %s%s[options]\n\n%s\nOptions:\n", c->name, c->summary,
+           c->name, c->arguments, *c->arguments ? " " : "", c->details);
+    const scull_setting *option;
+    for (int64_t i = 0; (option = option_of(c, i)); i++) {
+        if (!strcmp(option->name, "model") && !strstr(c->arguments, "--model")) continue;
+        int used = printf("  --%s %s", option->name, option->value ? option->value : "");
+        if (used >= COLUMN) putchar('\n');
+        printf("%*s%s\n", used >= COLUMN ? COLUMN : COLUMN - used, "", option->help);
+    }
+}

@@ -1,0 +1,22 @@
+/* help.h: the commands, their options and their help. */
+#ifndef CLI_HELP_H
+#define CLI_HELP_H
+
+#include <scull/run.h>
+#include <stdio.h>
+
+typedef struct command {
+    const char *name;
+    const char *arguments, *summary, *details;
+} command;
+
+/* NULL if there is none. */
+const command *find_command(const char *name);
+/* Each option of a command, from index 0: the job's settings, then those of the command line
+ * itself. NULL past the last. */
+const scull_setting *option_of(const command *c, int64_t index);
+
+void print_commands(FILE *to);
+void print_help(const command *c);
+
+#endif

@@ -1,0 +1,226 @@
+/* main.c: the scull command. It turns arguments into a job's settings, and prints what happens. */
+#include "help.h"
+#include "progress.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { DONE = 0, FAILED = 1, WRONG_USAGE = 2, MOST_THREADS = 1024 };
+
+typedef struct argument {
+    const char *name; /* NULL for one that is no option */
+    const char *value;
+} argument;
+
+typedef struct invocation {
+    const command *command;
+    argument *arguments; /* for the job */
+    int argument_count, model_count;
+    scull_options options;
+    bool wants_json, wants_help;
+    progress_bar bar;
+    double started_at; /* by seconds_now: the process, then each later job */
+} invocation;
+
+static volatile sig_atomic_t is_interrupted;
+
+static void interrupt(int number) {
+    (void)number;
+    is_interrupted = 1;
+}
+
+/* Until the first batch nothing can be lost, so a signal may end the process at once. */
+static bool on_progress(void *user, const scull_progress *progress) {
+    invocation *call = user;
+    if (!progress->items) {
+        struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART};
+        sigaction(SIGINT, &action, NULL);
+        sigaction(SIGTERM, &action, NULL);
+    }
+    show_progress(&call->bar, progress);
+    return !is_interrupted;
+}
+
+static void on_notice(void *user, const char *text) {
+    print_message(&((invocation *)user)->bar, "", text);
+}
+
+static int wrong_usage(invocation *call, const char *subject, const char *fault) {
+    char text[1024];
+    snprintf(text, sizeof text, "'%.200s' %s; see 'scull %s%s--help'", subject, fault,
+             call->command ? call->command->name : "", call->command ? " " : "");
+    print_message(&call->bar, "scull: ", text);
+    return WRONG_USAGE;
+}
+
+static int exit_status(invocation *call, const scull_context *context, scull_status status) {
+    if (status == SCULL_OK) return DONE;
+    print_message(&call->bar,
+                  "scull: ", status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context));
+    return status == SCULL_ERR_USAGE ? WRONG_USAGE : FAILED;
+}
+
+/* ---- Arguments ----------------------------------------------------------------------------- */
+
+/* word: "--name" or "--name=value". */
+static const scull_setting *find_option(const command *c, const char *word) {
+    if (!strcmp(word, "-h")) word = "--help";
+    size_t length = strcspn(word, "=") - 2;
+    const scull_setting *option;
+    for (int64_t i = 0; word[1] == '-' && (option = option_of(c, i)); i++)
+        if (strlen(option->name) == length && !strncmp(option->name, word + 2, length))
+            return option;
+    return NULL;
+}
+
+static int take_option(invocation *call, const char *name, const char *value) {
+    if (!strcmp(name, "json")) {
+        call->wants_json = true;
+    } else if (!strcmp(name, "help")) {
+        call->wants_help = true;
+    } else if (!strcmp(name, "device")) {
+        call->options.device = value;
+    } else if (!strcmp(name, "threads") && value) {
+        char *end;
+        call->options.threads = strtoll(value, &end, 10);
+        if (*end || call->options.threads < 1 || call->options.threads > MOST_THREADS)
+            return wrong_usage(call, value, "is no count for --threads, which is from 1 to 1024");
+    } else {
+        call->arguments[call->argument_count++] = (argument){name, value};
+    }
+    return DONE;
+}
+
+static int parse_arguments(invocation *call, char **words) {
+    bool takes_many = strstr(call->command->arguments, "...") != NULL;
+    bool takes_one = *call->command->arguments && *call->command->arguments != '-';
+    for (; *words && !call->wants_help; words++) {
+        const char *word = *words;
+        if (word[0] != '-') {
+            if (!takes_many && (!takes_one || call->model_count))
+                return wrong_usage(call, word, "is one argument too many");
+            call->arguments[call->argument_count++] = (argument){NULL, word};
+            call->model_count++;
+            continue;
+        }
+        const scull_setting *option = find_option(call->command, word);
+        if (!option) return wrong_usage(call, word, "is no option of this command");
+        const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+        if (value && !option->value) return wrong_usage(call, word, "takes no value");
+        if (!value && option->value) {
+            value = *++words;
+            if (!value || !strncmp(value, "--", 2)) return wrong_usage(call, word, "needs a value");
+        }
+        int status = take_option(call, option->name, value);
+        if (status) return status;
+    }
+    return DONE;
+}
+
+/* ---- Commands ------------------------------------------------------------------------------ */
+
+static scull_status run_job(invocation *call, scull_job *job, const char *model) {
+    scull_status status = model ? scull_job_set(job, "model", model) : SCULL_OK;
+    if (status) return status;
+    scull_job_options options = {.size = sizeof options,
+                                 .progress = on_progress,
+                                 .user = call,
+                                 .startup_seconds = seconds_now() - call->started_at};
+    status = scull_job_run(job, &options);
+    erase_progress(&call->bar);
+    if (call->wants_json && *scull_job_json(job)) puts(scull_job_json(job));
+    if (!call->wants_json) fputs(scull_job_text(job), stdout);
+    fflush(stdout);
+    call->started_at = seconds_now();
+    return status;
+}
+
+static int run_jobs(invocation *call) {
+    const argument *end = call->arguments + call->argument_count;
+    scull_context *context = NULL;
+    scull_job *job = NULL;
+    scull_status status = scull_open(&call->options, &context);
+    if (!status) status = scull_job_new(context, call->command->name, &job);
+    for (const argument *a = call->arguments; a < end && !status; a++)
+        if (a->name) status = scull_job_set(job, a->name, a->value);
+    if (!status && !call->model_count) status = run_job(call, job, NULL);
+    for (const argument *a = call->arguments; a < end && !status; a++)
+        if (!a->name) status = run_job(call, job, a->value);
+    int result = exit_status(call, context, status);
+    scull_job_free(job);
+    scull_close(context);
+    return result;
+}
+
+static void print_json_string(const char *text) {
+    putchar('"');
+    for (; *text; text++)
+        printf((unsigned char)*text < ' ' || strchr("\"\\", *text) ? "\\u%04x" : "%c", *text);
+    putchar('"');
+}
+
+static int list_devices(invocation *call) {
+    if (call->wants_json) printf("{\"devices\": [");
+    for (int64_t i = 0; (call->options.device = scull_device_name(i)); i++) {
+        scull_context *context = NULL;
+        bool is_open = scull_open(&call->options, &context) == SCULL_OK;
+        const char *about = is_open ? scull_device_description(context) : scull_error(context);
+        if (call->wants_json) {
+            printf("%s{\"name\": ", i ? ", " : "");
+            print_json_string(call->options.device);
+            printf(", \"available\": %s, \"description\": ", is_open ? "true" : "false");
+            print_json_string(about);
+            putchar('}');
+        } else {
+            printf("%-8s %s%s\n", call->options.device, is_open ? "" : "not available: ", about);
+        }
+        scull_close(context);
+    }
+    if (call->wants_json) puts("]}");
+    return DONE;
+}
+
+static int run(invocation *call, char **words) {
+    if (!words[0]) {
+        print_commands(stderr);
+        return WRONG_USAGE;
+    }
+    if (!strcmp(words[0], "--version")) {
+        printf("scull %s\n", scull_version());
+        return DONE;
+    }
+    call->wants_help =
+        !strcmp(words[0], "--help") || !strcmp(words[0], "-h") || !strcmp(words[0], "help");
+    if (call->wants_help && !*++words) {
+        print_commands(stdout);
+        return DONE;
+    }
+    call->command = find_command(words[0]);
+    if (!call->command) return wrong_usage(call, words[0], "is no command");
+    call->bar = progress_bar_for(call->command->name);
+    int status = parse_arguments(call, words + 1);
+    if (status) return status;
+    if (!call->wants_help)
+        return scull_setting_of(call->command->name, 0) ? run_jobs(call) : list_devices(call);
+    print_help(call->command);
+    return DONE;
+}
+
+int main(int count, char **words) {
+    /* The processor time so far went on loading the program. */
+    invocation call = {.started_at = seconds_now() - (double)clock() / CLOCKS_PER_SEC};
+    call.options = (scull_options){.size = sizeof call.options, .notice = on_notice, .user = &call};
+    call.arguments = calloc((size_t)count + 1, sizeof *call.arguments);
+    /* A closed pipe or a limit on files' sizes is an error to report, and must not lose a run. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    int status = call.arguments ? run(&call, words + (count > 0))
+                                : exit_status(&call, NULL, SCULL_ERR_MEMORY);
+    free(call.arguments);
+    if (status || !(fflush(stdout) || ferror(stdout)) || errno == EPIPE) return status;
+    print_message(&call.bar, "scull: cannot write to standard output: ", strerror(errno));
+    return FAILED;
+}

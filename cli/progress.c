@@ -1,0 +1,98 @@
+#include "progress.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SECONDS_BETWEEN_BARS 0.2
+#define SECONDS_BETWEEN_LINES 10.0
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+progress_bar progress_bar_for(const char *phase) {
+    const char *terminal = getenv("TERM");
+    bool is_dumb = terminal && !strcmp(terminal, "dumb");
+    return (progress_bar){.phase = phase, .is_terminal = isatty(STDERR_FILENO) && !is_dumb};
+}
+
+void erase_progress(progress_bar *bar) {
+    if (bar->is_drawn) fputs("\r\033[K", stderr);
+    bar->is_drawn = false;
+}
+
+void print_message(progress_bar *bar, const char *prefix, const char *text) {
+    char line[2048];
+    snprintf(line, sizeof line, "%s%s", prefix, text);
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == '\177') *at = '?';
+    erase_progress(bar);
+    fprintf(stderr, "%s\n", line);
+}
+
+/* The bar takes the room that the words leave. A line that wrapped could not be erased. */
+static void draw(progress_bar *bar, const char *place, const char *figures, double share) {
+    enum { NARROWEST = 5, WIDEST = 40 };
+    struct winsize window;
+    int columns = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : 80;
+    int room = columns - (int)(strlen(place) + strlen(figures) + sizeof " []  ");
+    int width = room < WIDEST ? room : WIDEST;
+    char cells[WIDEST + 1] = "", line[512];
+    for (int i = 0; i < width; i++) cells[i] = i < (int)(share * width) ? '#' : '.';
+    if (width < NARROWEST)
+        snprintf(line, sizeof line, "%s  %s", place, figures);
+    else
+        snprintf(line, sizeof line, "%s [%s]  %s", place, cells, figures);
+    fprintf(stderr, "\r%.*s\033[K", columns - 1, line);
+    bar->is_drawn = true;
+}
+
+static void show(progress_bar *bar, const scull_progress *progress, double seconds) {
+    double latest = seconds / (double)bar->batches, share = bar->is_terminal ? 0.1 : 0.5;
+    bar->seconds_a_batch += (latest - bar->seconds_a_batch) * (bar->seconds_a_batch ? share : 1);
+    int64_t left = llround(bar->seconds_a_batch * (double)(progress->total - progress->done));
+    char place[128] = "", figures[128] = "";
+    int used = progress->epochs ? sprintf(place, "epoch %" PRId64 "/%" PRId64 "  ", progress->epoch,
+                                          progress->epochs)
+                                : 0;
+    int digits = snprintf(NULL, 0, "%" PRId64, progress->total);
+    sprintf(place + used, "%s %*" PRId64 "/%" PRId64, progress->epochs ? "step" : "batch", digits,
+            progress->done, progress->total);
+    used = progress->epochs
+               ? sprintf(figures, "loss %#-6.4g  ", bar->loss_sum / (double)bar->batches)
+               : 0;
+    used += sprintf(figures + used, "%.0f items/s  ", (double)bar->items / seconds);
+    if (left >= 3600) used += sprintf(figures + used, "%" PRId64 ":", left / 3600);
+    sprintf(figures + used, "%02d:%02d left", (int)(left / 60 % 60), (int)(left % 60));
+    if (bar->is_terminal)
+        draw(bar, place, figures, (double)progress->done / (double)progress->total);
+    else
+        fprintf(stderr, "%s  %s\n", place, figures);
+}
+
+void show_progress(progress_bar *bar, const scull_progress *progress) {
+    if (strcmp(progress->phase, bar->phase) != 0 || !progress->total) return;
+    double now = seconds_now();
+    if (!bar->shown_at) bar->shown_at = now;
+    if (!progress->items) return;
+    bar->batches++;
+    bar->items += progress->items;
+    bar->loss_sum += progress->loss;
+    double seconds = now - bar->shown_at;
+    bool is_last_line = !bar->is_terminal && progress->epochs && progress->done == progress->total;
+    if (seconds < (bar->is_terminal ? SECONDS_BETWEEN_BARS : SECONDS_BETWEEN_LINES) &&
+        !is_last_line)
+        return;
+    show(bar, progress, seconds);
+    bar->shown_at = now;
+    bar->batches = bar->items = 0;
+    bar->loss_sum = 0;
+}

@@ -1,0 +1,156 @@
+"""A run is never lost: it resumes to the bytes of an unbroken one, or says why it cannot."""
+
+import json
+import resource
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from run_files import TINY, blobs, metrics, model_bytes
+
+TRAIN = f"{TINY} --data data.npz --test test.npz --optimizer adamw"
+ENDLESS = f"{TRAIN} --schedule constant --steps 100000000"
+CHECKPOINT = Path("run/checkpoint.safetensors")
+
+
+def contents(run):
+    names = "model.safetensors", "checkpoint.safetensors", "metrics.jsonl"
+    return [Path(run, name).read_bytes() for name in names]
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 60
+    while not (Path(path).exists() and Path(path).stat().st_size):
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@pytest.fixture
+def unbroken(scull):
+    scull(f"{TRAIN} --steps 10 --out unbroken")
+    return contents("unbroken")
+
+
+@pytest.mark.parametrize("stop", [1, 4, 6])
+def test_stop_and_resume(scull, unbroken, stop):
+    stopped = scull.json(f"{TRAIN} --steps 10 --stop-after {stop} --resume --out run")
+    assert (stopped["step"], stopped["finished"]) == (stop, False)
+    with open("run/metrics.jsonl", "a") as file:
+        file.write('{"step": 99, "loss": 1}\n{"ste')
+    assert scull.json("train --resume --out run")["finished"]
+    assert contents("run") == unbroken
+
+
+def test_a_finished_run_only_reports(scull):
+    first = scull.json(f"{TRAIN} --steps 10 --out run")
+    times = [path.stat().st_mtime_ns for path in sorted(Path("run").iterdir())]
+    assert scull.json(f"{TRAIN} --steps 10 --resume --out run")["test_loss"] == first["test_loss"]
+    scull.refuses(f"{TRAIN} --steps 10 --out run", "run", "--resume")
+    assert [path.stat().st_mtime_ns for path in sorted(Path("run").iterdir())] == times
+
+
+def test_the_length_may_change(scull):
+    scull(f"{TRAIN} --steps 4 --out run")
+    assert "from 4 to 8 steps" in scull("train --resume --epochs 2 --out run").stderr
+    assert [line["step"] for line in metrics("run")] == list(range(1, 9))
+    scull.refuses("train --resume --steps 2 --out run", "step 8", status=2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["--lr 0.5", "--batch 8", "--seed 1", "--model mlp", "--clip 1", "--data test.npz"],
+)
+def test_another_setting_is_refused_by_name(scull, change):
+    scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
+    before = contents("run")
+    scull.refuses(f"{TRAIN} --resume --out run {change}", change.split()[0])
+    assert contents("run") == before
+
+
+def test_data_is_known_by_its_content_and_values_by_their_meaning(scull, unbroken):
+    scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
+    data = blobs(60)
+    np.savez_compressed("moved.npz", **data)
+    data["input"][59, 1, 2] += 1
+    np.savez("data.npz", **data)
+    scull.refuses("train --resume --out run", "--data")
+    scull("train --resume --out run --data moved.npz --lr 1e-3 --model mlp:dropout=.20,hidden=8")
+    assert contents("run") == unbroken
+
+
+@pytest.mark.parametrize("damage", ["header", "weights", "cut", "gone"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(scull, unbroken, damage):
+    scull(f"{TRAIN} --steps 10 --save-every 3 --stop-after 7 --out run")
+    raw = bytearray(CHECKPOINT.read_bytes())
+    raw[20 if damage == "header" else -100] ^= 1
+    CHECKPOINT.write_bytes(raw[:50] if damage == "cut" else raw)
+    if damage == "gone":
+        CHECKPOINT.unlink()
+    messages = scull("train --resume --out run").stderr
+    assert "warning" in messages and "at step 6 of" in messages
+    assert contents("run") == unbroken
+
+
+def test_no_sound_checkpoint_is_an_error(scull):
+    scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
+    scull(f"{TRAIN} --steps 10 --stop-after 2 --seed 1 --out other")
+    Path("other/checkpoint.safetensors").replace(CHECKPOINT)
+    scull.refuses("train --resume --out run", "checkpoint.safetensors", "another run", "--init")
+
+
+def test_a_newer_version_is_refused(scull):
+    scull(f"{TRAIN} --steps 10 --save-every 1 --stop-after 2 --out run")
+    CHECKPOINT.write_bytes(CHECKPOINT.read_bytes().replace(b'"version":"1"', b'"version":"7"'))
+    scull.refuses("train --resume --out run", "checkpoint.safetensors", "version 7")
+    record = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(record | {"version": 7}))
+    scull.refuses("eval run --data test.npz", "run.json", "version 7")
+    Path("run/run.json").write_text(json.dumps(record | {"schema": {"inputs": 3}}))
+    scull.refuses("eval run --data test.npz", "run.json", "damaged")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_stops_and_the_folder_is_not_shared(scull, number):
+    with scull.start(f"{ENDLESS} --out run --json") as process:
+        try:
+            wait_for("run/metrics.jsonl")
+            process.send_signal(signal.SIGSTOP)
+            scull.refuses(f"{ENDLESS} --resume --out run", "another process")
+        finally:
+            process.send_signal(number)
+            process.send_signal(signal.SIGCONT)
+        step = json.loads(process.communicate()[0])["step"]
+    assert process.returncode == 1 and metrics("run")[-1]["step"] == step
+    resumed = scull(f"{ENDLESS} --stop-after {step + 3} --resume --out run")
+    assert f"resumes at step {step} " in resumed.stderr
+    scull(f"{ENDLESS} --stop-after {step + 3} --out unbroken")
+    assert contents("run") == contents("unbroken")
+
+
+def test_kills(scull):
+    for delay in np.random.default_rng(0).random(8) * 0.02:
+        with scull.start(f"{ENDLESS} --save-every 1 --resume --out run") as process:
+            next(line for line in process.stderr if line.startswith("settings"))
+            time.sleep(delay)
+            process.kill()
+    stop = Path("run/metrics.jsonl").read_text().count("\n") + 2
+    scull(f"{ENDLESS} --stop-after {stop} --resume --out run")
+    scull(f"{ENDLESS} --stop-after {stop} --out unbroken")
+    assert contents("run") == contents("unbroken")
+
+
+def test_a_failed_save_loses_nothing(scull, unbroken):
+    scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
+    names, saved = sorted(Path("run").iterdir()), CHECKPOINT.read_bytes()
+    limit = len(saved) - 1
+    assert limit > len(model_bytes("run"))
+    scull.refuses(
+        "train --resume --stop-after 3 --out run",
+        "checkpoint.safetensors: cannot write",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert sorted(Path("run").iterdir()) == names and CHECKPOINT.read_bytes() == saved
+    scull("train --resume --out run")
+    assert contents("run") == unbroken

@@ -1,0 +1,132 @@
+"""Help, exit statuses, and the commands that need no data."""
+
+import json
+import os
+import pty
+import re
+from pathlib import Path
+
+import pytest
+from run_files import TINY
+
+COMMANDS = ["train", "eval", "predict", "inspect", "bench", "devices"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_and_the_manual_have_every_option(scull, command):
+    assert command in scull("--help").stdout
+    options = re.findall(r"^  (--[\w-]+)", scull(f"{command} --help").stdout, re.MULTILINE)
+    manual = (Path(__file__).parents[2] / "docs" / "command.md").read_text()
+    assert "--json" in options
+    assert [option for option in options if not re.search(rf"{option}\b", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("--batch 0", "--batch"),
+        ("--batch 1.5", "--batch"),
+        ("--batch 99999999999999999999", "--batch"),
+        ("--lr -1", "--lr"),
+        ("--lr nan", "--lr"),
+        ("--lr", "--lr"),
+        ("--holdout 1", "--holdout"),
+        ("--threads 0", "--threads"),
+        ("--precision f8", "f32|bf16|f16|f64"),
+        ("--optimizer adamw --betas 0.9", "--betas"),
+        ("--optimizer adamw --momentum 0.9", "--momentum"),
+        ("--optimizer sgd --nesterov", "--nesterov"),
+        ("--betas 0.9,0.99", "--betas"),
+        ("--no-decay *.bias", "--no-decay"),
+        ("--loss-scale-every 5", "--loss-scale-every"),
+        ("--epochs 1 --steps 1", "--steps"),
+        ("--test test.npz --holdout 0.1", "--holdout"),
+        ("--eval-every 2", "--eval-every"),
+        ("--loss mse --class-axis 1", "--class-axis"),
+        ("--class-axis 0", "--class-axis"),
+        ("--freeze nothing*", "nothing*"),
+        ("--freeze *", "nothing to train"),
+        ("--resume=yes", "--resume"),
+        ("--nonsense", "--nonsense"),
+        ("stray", "stray"),
+        ("--model vgg", "mlp, resnet8"),
+        ("--model mlp:depth=3", "depth"),
+        ("--model mlp:hidden=8x0", "hidden"),
+        ("--model mlp:dropout=2", "dropout"),
+    ],
+)
+def test_wrong_usage_is_named_and_leaves_nothing(scull, options, named):
+    scull.refuses(f"{TINY} --data data.npz --out run {options}", named, status=2)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("fly", "fly"),
+        ("train --model mlp --out run", "--data"),
+        ("train --model mlp --data data.npz", "--out"),
+        ("train --data data.npz --out run", "--model"),
+        ("eval --data data.npz", "folder"),
+        ("eval run --data data.npz --lr 1", "--lr"),
+        ("predict run --data data.npz --out a.txt", ".npz or .csv"),
+        ("predict run --data data.npz --out ./data.npz", "replace"),
+        ("bench vgg", "vgg"),
+        ("bench", "mlp"),
+    ],
+)
+def test_missing_or_wrong_arguments(scull, words, named):
+    scull.refuses(words, named, status=2)
+
+
+def test_devices(scull):
+    devices = {device["name"]: device for device in scull.json("devices")["devices"]}
+    assert devices["cpu"]["available"] and devices["ref"]["available"]
+    assert devices["cpu"]["description"] in scull("devices").stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "parameters"),
+    [("mlp", 535_818), ("resnet8", 77_754), ("resnet18", 11_689_512), ("ctr", 41_743_105)],
+)
+def test_inspect_counts_pytorchs_parameters(scull, model, parameters):
+    report = scull.json(f"inspect {model}")
+    assert report["parameters"] == parameters
+    assert report["tensor_bytes"] > 4 * parameters and report["kernels"] > 0
+
+
+def test_inspect_gives_a_runs_reasons(scull):
+    scull(f"{TINY} --data data.npz --steps 1 --out run --train fc2.*,fc1.bias --freeze fc2.bias")
+    assert {w["name"]: (w["shape"], w["reason"]) for w in scull.json("inspect run")["weights"]} == {
+        "fc1.weight": ([8, 6], "frozen: does not match --train"),
+        "fc1.bias": ([8], "trained: matches --train"),
+        "fc2.weight": ([3, 8], "trained: matches --train"),
+        "fc2.bias": ([3], "frozen: matches --freeze"),
+    }
+    assert "peak memory" in scull("inspect run").stdout
+
+
+def test_bench_gives_a_line_for_each_workload(scull):
+    names = ["mlp:hidden=8", "ctr:rows=10,hidden=4"]
+    lines = scull("bench --batch 4 --seconds 0 --json", *names).stdout.splitlines()
+    results = [json.loads(line) for line in lines]
+    assert [result["workload"] for result in results] == names
+    assert all(result[key] > 0 for result in results for key in ("ms", "first_step_s", "peak_mib"))
+
+
+def test_progress_is_plain_lines_off_a_terminal(scull):
+    messages = scull(f"{TINY} --data data.npz --steps 9 --out run").stderr
+    assert re.search(r"^epoch 3/3  step 9/9  loss \S+ +\d+ items/s  00:00 left$", messages, re.M)
+    assert "--momentum 0.9" in messages and "\r" not in messages and "\033" not in messages
+
+
+def test_progress_is_a_bar_on_a_terminal(scull):
+    screen, terminal = pty.openpty()
+    words, shown = f"{TINY} --data data.npz --steps 1000000 --out run", b""
+    with scull.start(words, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(terminal)
+        while b"left" not in shown:
+            shown += os.read(screen, 4096)
+        process.kill()
+    os.close(screen)
+    assert re.search(rb"\repoch \d+/250000  step +\d+/1000000 .*items/s", shown)
