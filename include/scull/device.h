@@ -42,7 +42,8 @@ typedef struct scull_operand {
 
 /* a, b and c are the results of earlier instructions. They have the instruction's type, but for
  * CAST, RANDOM, the comparisons and SELECT's a. A device may hold f16 and bf16 in f32, and narrow
- * integers in i64: only CAST and the stores must round or wrap. Integer arithmetic wraps. */
+ * integers in i64: only CAST and the stores must round or wrap. Integer arithmetic wraps.
+ * An ADD or SUB may take a MUL's result unrounded, if it does so in every kernel. */
 typedef enum scull_opcode {
     SCULL_OP_LOAD = 0,     /* the operand's element */
     SCULL_OP_CONSTANT = 1, /* `real` for a float type, else `integer` */
@@ -111,11 +112,11 @@ typedef struct scull_instruction {
  *   gather        x, ids -> x with axis ints[0] replaced by the shape of ids; an id outside the
  *                 axis gives zeros
  *   scatter_add   x, ids, values -> x with values added at ids along ints[0], in the ids' order;
- *                 an id outside the axis is passed over
+ *                 an id outside the axis is passed over; never 16-bit or bool
  *   scatter       the same, but values replace; no id inside the axis comes twice
  *   first_places  ids [n] -> [n]: for each id, the lowest index at which it occurs
  *   unfold        x [N, C, H, W] -> [N, C, KH, KW, OH, OW], with `real` for padding; floats
- *   fold          [N, C, KH, KW, OH, OW] -> [N, C, H, W]: adds where unfold reads; floats
+ *   fold          [N, C, KH, KW, OH, OW] -> [N, C, H, W]: adds where unfold reads; f32, f64
  *
  * These are decomposed for a device that lacks them. All are on floats:
  *   conv                  x [N, C, H, W], w [O, C / groups, KH, KW] -> y [N, O, OH, OW]

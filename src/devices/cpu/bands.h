@@ -1,0 +1,57 @@
+/* bands.h: how convolutions cut their images into bands, and see each band's source.
+ *
+ * A band is a few whole images, or a few lines of one. The source pixels under it are staged in
+ * the thread's scratch, channels last and with their padding, so that pixel p at tap t is at
+ * offset(p) + offset(t). That is the form the register tile takes: no patch matrix is made. */
+#ifndef SC_BANDS_H
+#define SC_BANDS_H
+
+#include "devices/cpu/cpu.h"
+
+/* One spatial axis. Position o = j * period + phase reads the source at j * advance + shift, for
+ * each tap of that phase. A convolution has one phase; its input's gradient has `stride` of them.
+ */
+typedef struct sc_band_axis {
+    int64_t extent, source_extent, taps;
+    int64_t period, advance;
+    int64_t first_shift, shift_step; /* tap t lies at first_shift + t * shift_step, in periods */
+    int64_t lowest_shift, highest_shift;
+} sc_band_axis;
+
+/* The phase that tap t serves, and its shift there. */
+int64_t sc_tap_phase(const sc_band_axis *axis, int64_t tap);
+int64_t sc_tap_shift(const sc_band_axis *axis, int64_t tap);
+
+typedef struct sc_bands {
+    const sc_cpu *cpu;
+    scull_operand source; /* [N, C, H, W] */
+    sc_band_axis axes[2];
+    int64_t images, lines; /* in a full band */
+    int64_t per_image, count;
+    bool is_staged;
+    int64_t staged_lines, staged_width;
+    /* Of what sc_stage gives, in elements. Channels are adjacent. */
+    int64_t image_stride, line_stride, pixel_stride;
+    int64_t staged_bytes;
+} sc_bands;
+
+typedef struct sc_band {
+    int64_t first_image, images, first_line, lines;
+} sc_band;
+
+/* Whether the source's offsets fit the tile's tables, and staging it is reasonable. */
+bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
+                  const scull_operand *target);
+/* target: the tensor whose pixels are cut. channels: the most that are staged at once.
+ * pixels: about how many a band should have for each phase. */
+void sc_bands_init(sc_bands *bands, const sc_cpu *cpu, const int64_t *window, bool transposed,
+                   const scull_operand *source, const scull_operand *target, int64_t channels,
+                   int64_t pixels);
+sc_band sc_band_at(const sc_bands *bands, int64_t number);
+/* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
+const void *sc_stage(const sc_bands *bands, const sc_band *band, const char *source,
+                     int64_t first_channel, int64_t channels, char *room);
+/* From that address, in elements. */
+int64_t sc_tap_offset(const sc_bands *bands, int64_t tap_row, int64_t tap_column);
+
+#endif

@@ -1,0 +1,192 @@
+/* conv_weights.c: the gradient of a convolution's weights. Rows are taps and input channels,
+ * columns are output channels, and the sum runs over pixels. It is long and the result is small,
+ * so it is cut into slices of bands, which are added in order at the end. */
+#include "devices/cpu/bands.h"
+
+enum {
+    WANTED_ROWS = 144,
+    MOST_COLUMNS = 64,
+    BAND_PIXELS = 192,
+    WANTED_TASKS = 64,
+    FEWEST_BANDS = 2
+};
+
+typedef struct gradient {
+    sc_region region;
+    sc_cpu *cpu;
+    sc_bands bands;
+    scull_operand dy, dw;
+    sc_class held;
+    int64_t groups, channels, columns, tap_count; /* channels and columns: in one group */
+    int64_t block_channels, channel_blocks, block_columns, column_blocks;
+    int64_t slice_bands, slices;
+    int64_t band_pixels;
+    int32_t *a_steps;               /* [band_pixels] */
+    int64_t staged, packed, tables; /* offsets in scratch */
+} gradient;
+
+typedef struct job {
+    const gradient *k;
+    const scull_memory *operands;
+    char *workspace;
+} job;
+
+typedef struct block {
+    int64_t group, first_channel, channels, first_column, columns;
+} block;
+
+static int64_t block_count(const gradient *k) {
+    return k->groups * k->channel_blocks * k->column_blocks;
+}
+
+static block block_at(const gradient *k, int64_t number) {
+    block at = {.group = number / k->column_blocks / k->channel_blocks,
+                .first_channel = number / k->column_blocks % k->channel_blocks * k->block_channels,
+                .first_column = number % k->column_blocks * k->block_columns};
+    at.channels = sc_min(k->block_channels, k->channels - at.first_channel);
+    at.columns = sc_min(k->block_columns, k->columns - at.first_column);
+    return at;
+}
+
+/* The workspace is [slices][blocks][taps][block_channels][block_columns]. */
+static int64_t sums_offset(const gradient *k, int64_t slice, int64_t number, int64_t tap) {
+    return ((slice * block_count(k) + number) * k->tap_count + tap) * k->block_channels *
+           k->block_columns * sc_class_bytes(k->held);
+}
+
+static void pack_band(const gradient *k, const sc_band *band, const block *at, const char *dy,
+                      char *packed) {
+    const int64_t *strides = k->dy.strides;
+    int64_t width = k->dy.shape[3], together = strides[2] == width * strides[3] ? band->lines : 1;
+    sc_patch patch = {together * width, at->columns, strides[3], strides[1],
+                      (k->band_pixels | 1) * SC_PANEL};
+    for (int64_t image = band->first_image; image < band->first_image + band->images; image++)
+        for (int64_t line = band->first_line; line < band->first_line + band->lines;
+             line += together) {
+            int64_t offset = image * strides[0] +
+                             (at->group * k->columns + at->first_column) * strides[1] +
+                             line * strides[2];
+            k->cpu->moves->pack(packed, dy + offset * sc_dtype_bytes(k->dy.dtype), k->dy.dtype,
+                                &patch);
+            packed += patch.rows * SC_PANEL * sc_class_bytes(k->held);
+        }
+}
+
+static void sum_slice(void *user, int64_t task, int thread) {
+    const job *j = user;
+    const gradient *k = j->k;
+    char *scratch = sc_scratch(k->cpu, thread);
+    int64_t slice = task / block_count(k), number = task % block_count(k), width = k->dw.shape[3];
+    block at = block_at(k, number);
+    int64_t *a_rows = (int64_t *)(scratch + k->tables),
+            *c_rows = a_rows + k->tap_count * k->block_channels;
+    sc_product p = {.panels = sc_ceil_div(at.columns, SC_PANEL),
+                    .a_rows = a_rows,
+                    .a_steps = k->a_steps,
+                    .b = scratch + k->packed,
+                    .b_pitch = (k->band_pixels | 1) * SC_PANEL,
+                    .c = j->workspace + sums_offset(k, slice, number, 0),
+                    .c_rows = c_rows};
+    for (int64_t tap = 0; tap < k->tap_count; tap++)
+        for (int64_t i = 0, offset = sc_tap_offset(&k->bands, tap / width, tap % width);
+             i < at.channels; i++) {
+            a_rows[p.rows] = offset + i;
+            c_rows[p.rows++] = (tap * k->block_channels + i) * k->block_columns;
+        }
+    int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
+    for (int64_t i = slice * k->slice_bands; i < end; i++, p.continues = true) {
+        sc_band band = sc_band_at(&k->bands, i);
+        p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]),
+                       at.group * k->channels + at.first_channel, at.channels, scratch + k->staged);
+        pack_band(k, &band, &at, sc_address(j->operands[1]), scratch + k->packed);
+        p.depth = band.images * band.lines * k->dy.shape[3];
+        k->cpu->tiles->multiply[k->held](&p);
+    }
+}
+
+static void add_slices(void *user, int64_t task, int thread) {
+    (void)thread;
+    const job *j = user;
+    const gradient *k = j->k;
+    const int64_t *strides = k->dw.strides;
+    int64_t number = task / k->tap_count, tap = task % k->tap_count, width = k->dw.shape[3];
+    block at = block_at(k, number);
+    char *sums = j->workspace + sums_offset(k, 0, number, tap);
+    for (int64_t slice = 1; slice < k->slices; slice++)
+        k->cpu->maps->maps[k->held][SCULL_OP_ADD](sums, sums,
+                                                  j->workspace + sums_offset(k, slice, number, tap),
+                                                  NULL, at.channels * k->block_columns);
+    int64_t offset = (at.group * k->columns + at.first_column) * strides[0] +
+                     at.first_channel * strides[1] + tap / width * strides[2] +
+                     tap % width * strides[3];
+    k->cpu->moves->stores[sc_stored_as(k->dw.dtype)](
+        sc_address(j->operands[2]) + offset * sc_dtype_bytes(k->dw.dtype), sums,
+        &(sc_patch){at.channels, at.columns, strides[1], strides[0], k->block_columns});
+}
+
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
+    (void)device, (void)kernel;
+    const gradient *k = prepared;
+    job j = {k, operands, sc_address(workspace)};
+    sc_pool_run(k->cpu->pool, sum_slice, &j, k->slices * block_count(k));
+    sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * k->tap_count);
+    return SCULL_OK;
+}
+
+static bool list_pixels(gradient *k) {
+    const sc_bands *b = &k->bands;
+    k->band_pixels = b->images * b->lines * b->axes[1].extent;
+    int32_t *step = k->a_steps = sc_region_alloc(&k->region, (size_t)k->band_pixels, sizeof *step);
+    for (int64_t image = 0; step && image < b->images; image++)
+        for (int64_t y = 0; y < b->lines; y++)
+            for (int64_t x = 0; x < b->axes[1].extent; x++)
+                *step++ =
+                    (int32_t)(image * b->image_stride + y * b->axes[0].advance * b->line_stride +
+                              x * b->axes[1].advance * b->pixel_stride);
+    return step != NULL;
+}
+
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
+    gradient *k = sc_new_prepared(device, sizeof *k);
+    if (!k) return SCULL_ERR_MEMORY;
+    k->cpu = device;
+    k->dy = kernel->operands[1];
+    k->dw = kernel->operands[2];
+    k->held = sc_class_of(k->dw.dtype);
+    k->groups = kernel->ints[SCULL_WINDOW_GROUPS];
+    k->channels = k->dw.shape[1];
+    k->columns = k->dw.shape[0] / k->groups;
+    k->tap_count = k->dw.shape[2] * k->dw.shape[3];
+    k->block_channels =
+        sc_min(sc_round_up(sc_ceil_div(WANTED_ROWS, k->tap_count), SC_PANEL), k->channels);
+    k->channel_blocks = sc_ceil_div(k->channels, k->block_channels);
+    k->block_columns = sc_even_part(k->columns, MOST_COLUMNS, SC_PANEL);
+    k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
+    sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
+                  k->block_channels, BAND_PIXELS);
+    k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
+                            FEWEST_BANDS);
+    k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
+    if (!list_pixels(k)) return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
+    int64_t used = 0;
+    k->tables =
+        sc_take_scratch(&used, 2 * k->tap_count * k->block_channels * (int64_t)sizeof(int64_t));
+    k->staged = sc_take_scratch(&used, k->bands.staged_bytes);
+    k->packed =
+        sc_take_scratch(&used, k->block_columns * (k->band_pixels | 1) * sc_class_bytes(k->held));
+    *workspace_bytes = sums_offset(k, k->slices, 0, 0);
+    return sc_hand_over(device, sc_reserve_scratch(k->cpu, used), k, prepared);
+}
+
+static bool accepts(void *device, const scull_kernel *kernel) {
+    (void)device;
+    return sc_bands_fit(kernel, &kernel->operands[0], &kernel->operands[1]);
+}
+
+const scull_kernel_entry sc_cpu_conv_weight_gradient = {.op = "conv_weight_gradient",
+                                                        .accepts = accepts,
+                                                        .prepare = prepare,
+                                                        .launch = launch,
+                                                        .release = sc_release_prepared};

@@ -1,0 +1,56 @@
+/* cpu.h: the CPU device's state, and its kernels.
+ *
+ * How work is cut into tasks, and so the order of every sum, follows from shapes alone. Threads
+ * only decide who runs a task. */
+#ifndef SC_CPU_H
+#define SC_CPU_H
+
+#include "base/pool.h"
+#include "base/region.h"
+#include "base/shape.h"
+#include "devices/cpu/isa.h"
+#include "devices/host_memory.h"
+
+typedef struct sc_cpu {
+    const scull_host *host; /* first: see host_memory.h */
+    const sc_maps *maps;
+    const sc_moves *moves;
+    const sc_tiles *tiles;
+    sc_pool *pool;
+    /* Each thread has scratch of its own, at one address for all kernels, so it stays in cache. */
+    char *scratch;
+    int64_t scratch_bytes;
+    int64_t launches; /* tells a thread whether what it has packed is still good */
+    char description[64];
+} sc_cpu;
+
+/* The size of equal parts of `extent`: at most `most`, and a multiple of `grain`. */
+static inline int64_t sc_even_part(int64_t extent, int64_t most, int64_t grain) {
+    return sc_round_up(sc_ceil_div(extent, sc_ceil_div(extent, most)), grain);
+}
+
+/* Divides a thread's scratch: gives the offset of `bytes` more. Start `used` at 0. */
+static inline int64_t sc_take_scratch(int64_t *used, int64_t bytes) {
+    int64_t offset = sc_max(*used, SC_ALIGNMENT); /* the head says what is packed */
+    *used = offset + sc_round_up(bytes, SC_ALIGNMENT);
+    return offset;
+}
+scull_status sc_reserve_scratch(sc_cpu *cpu, int64_t bytes);
+static inline char *sc_scratch(const sc_cpu *cpu, int thread) {
+    return cpu->scratch + thread * cpu->scratch_bytes;
+}
+/* Whether this thread has packed `key` during this launch. From now on it counts as packed. */
+bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key);
+
+/* A prepared kernel begins with the region that holds it and all its parts. */
+void *sc_new_prepared(sc_cpu *cpu, size_t size);
+void sc_release_prepared(void *device, void *prepared);
+/* Ends a `prepare`: hands the kernel over, or frees it if `status` is an error. */
+scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
+
+extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_conv,
+    sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient, sc_cpu_concat, sc_cpu_unfold,
+    sc_cpu_fold, sc_cpu_gather, sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd,
+    sc_cpu_first_places, sc_cpu_cumsum;
+
+#endif

@@ -1,0 +1,88 @@
+/* epilogue.c: a program on the blocks of a matmul's or a convolution's result. It can reduce over
+ * all rows: each block leaves a row of partial results in the workspace. */
+#include "devices/cpu/program.h"
+
+static bool reduces(const scull_kernel *kernel) {
+    for (int32_t i = 0; i < kernel->instruction_count; i++)
+        if (kernel->instructions[i].opcode > SCULL_OP_STORE) return true;
+    return false;
+}
+
+bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis) {
+    if (!reduces(kernel)) return true;
+    for (int32_t axis = 0; axis < kernel->space.rank; axis++)
+        if (axis != column_axis && kernel->space.shape[axis] != 1 &&
+            !(kernel->reduced_axes >> axis & 1))
+            return false;
+    return sc_elements(&kernel->space) > 0;
+}
+
+bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
+                      const scull_kernel *kernel, int column_axis, int64_t row_blocks) {
+    sc_program *p = &e->program;
+    if (!sc_program_axes(p, region, cpu, kernel, column_axis) ||
+        !sc_program_steps(p, region, kernel, (1u << (p->rank - 1)) - 1))
+        return false;
+    e->row_blocks = row_blocks;
+    e->value_bytes = sc_class_bytes(sc_class_of(kernel->space.dtype));
+    for (sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
+        if (step->opcode == SCULL_OP_STORE) continue;
+        step->partials = e->workspace_bytes;
+        e->workspace_bytes += sc_round_up(
+            row_blocks * p->shape[p->rank - 1] * sc_class_bytes(step->held), SC_ALIGNMENT);
+    }
+    return true;
+}
+
+void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
+                     const scull_memory *operands, char *registers, char *workspace) {
+    const sc_program *p = &e->program;
+    if (sc_is_guarded(p, operands)) return;
+    int row = p->rank - 2, column = row + 1;
+    int64_t most_rows = sc_min(SC_STRIP / block->columns, block->rows);
+
+    sc_strips s;
+    s.program = p;
+    s.operands = operands;
+    s.registers = registers;
+    s.rows = most_rows;
+    s.columns = block->columns;
+    s.anchor = block->values;
+    s.anchor_pitch = block->pitch;
+    s.index[column] = block->first_column;
+    for (int64_t axis = row, rest = block->first_row; axis >= 0; rest /= p->shape[axis--])
+        s.index[axis] = rest % p->shape[axis];
+    sc_start_strips(&s);
+    if (p->reduces) sc_clear_sums(&s, most_rows * s.columns);
+    for (int64_t done = 0; done < block->rows; done += s.rows) {
+        s.rows = sc_min(sc_min(most_rows, block->rows - done), p->shape[row] - s.index[row]);
+        s.anchor = (const char *)block->values + done * block->pitch * e->value_bytes;
+        sc_run_strip(&s);
+        s.index[row] += s.rows;
+        for (int axis = row; axis > 0 && s.index[axis] == p->shape[axis]; axis--)
+            s.index[axis] = 0, s.index[axis - 1]++;
+    }
+    SC_EACH_REDUCTION(p, step) {
+        int64_t size = sc_class_bytes(step->held),
+                at = block->number * p->shape[column] + block->first_column;
+        sc_fold_rows(p, step, registers + step->room, most_rows, s.columns);
+        memcpy(workspace + step->partials + at * size, registers + step->room,
+               (size_t)(s.columns * size));
+    }
+}
+
+void sc_epilogue_finish(const sc_epilogue *e, const scull_memory *operands, char *workspace) {
+    const sc_program *p = &e->program;
+    int column = p->rank - 1;
+    SC_EACH_REDUCTION(p, step) {
+        const sc_access *to = &p->accesses[step->operand];
+        char *partials = workspace + step->partials;
+        sc_patch patch = {1, p->shape[column], 0, to->strides[column], p->shape[column]};
+        sc_fold_rows(p, step, partials, e->row_blocks, patch.columns);
+        if (p->reduced_axes >> column & 1) {
+            sc_fold_columns(p, step, partials, 1, patch.columns);
+            patch.columns = patch.pitch = 1;
+        }
+        p->cpu->moves->stores[to->stored](sc_address(operands[step->operand]), partials, &patch);
+    }
+}

@@ -1,0 +1,112 @@
+/* isa.h: the CPU's inner loops. The files in isa/ are compiled once for each instruction set, and
+ * all give the same bits: each value comes from the same operations in the same order. */
+#ifndef SC_ISA_H
+#define SC_ISA_H
+
+#include "base/dtype.h"
+
+#include <scull/device.h>
+
+/* How a value is held between loading and storing. A bool is an int32_t, 0 or 1. */
+typedef enum sc_class { SC_F32, SC_F64, SC_I64, SC_BOOL, SC_CLASS_COUNT } sc_class;
+/* Types in memory. Each class's own comes first. */
+typedef enum sc_stored {
+    SC_STORED_F16 = SC_CLASS_COUNT,
+    SC_STORED_BF16,
+    SC_STORED_I32,
+    SC_STORED_U8,
+    SC_STORED_COUNT
+} sc_stored;
+
+static inline int sc_stored_as(scull_dtype dtype) {
+    switch (dtype) {
+    case SCULL_F32: return SC_F32;
+    case SCULL_F64: return SC_F64;
+    case SCULL_I64: return SC_I64;
+    case SCULL_F16: return SC_STORED_F16;
+    case SCULL_BF16: return SC_STORED_BF16;
+    case SCULL_I32: return SC_STORED_I32;
+    case SCULL_U8: return SC_STORED_U8;
+    default: return SC_BOOL;
+    }
+}
+static inline sc_class sc_class_of(scull_dtype dtype) {
+    return (sc_class)sc_stored_as(sc_wide(dtype));
+}
+static inline int64_t sc_class_bytes(sc_class c) { return c == SC_F64 || c == SC_I64 ? 8 : 4; }
+/* Whether memory of this type can be used as it is. */
+static inline bool sc_is_native(scull_dtype dtype) { return sc_stored_as(dtype) < SC_BOOL; }
+
+/* ---- maps.c ---- */
+
+/* Beyond scull_opcode: pairs of instructions that run as one. */
+enum {
+    SC_MULTIPLY_ADD = SCULL_OP_STORE_MIN + 1, /* a * b + c */
+    SC_MULTIPLY_SUBTRACT,                     /* a * b - c */
+    SC_SUBTRACT_PRODUCT,                      /* c - a * b */
+    SC_IF_LESS,                               /* a < b ? c : 0 */
+    SC_IF_LESS_EQUAL,
+    SC_MAP_COUNT
+};
+
+/* out[i] = f(a[i], b[i], c[i]) for i < count. `out` may be an input of the same class. */
+typedef void sc_map(void *out, const void *a, const void *b, const void *c, int64_t count);
+/* Reduces each row of values[rows][columns] into values[row]. */
+typedef void sc_fold(void *values, int64_t rows, int64_t columns);
+
+typedef struct sc_maps {
+    sc_map *maps[SC_CLASS_COUNT][SC_MAP_COUNT];     /* by the class of b, or else a */
+    sc_map *casts[SC_CLASS_COUNT][SC_STORED_COUNT]; /* NULL where it takes two, or none */
+    sc_fold *folds[SC_CLASS_COUNT][3];              /* sum, max, min */
+    /* to[i] += factor * from[i] */
+    void (*add_scaled[2])(void *to, const void *from, double factor, int64_t count);
+    /* out[i]: SCULL_OP_RANDOM at offset first + i */
+    void (*random)(float *out, uint64_t seed, uint32_t step, uint32_t stream, uint64_t first,
+                   int64_t count);
+} sc_maps;
+
+/* ---- moves.c ---- */
+
+/* A block of memory, and of held values. All in elements. */
+typedef struct sc_patch {
+    int64_t rows, columns;
+    int64_t row_stride, column_stride; /* in memory */
+    int64_t pitch;                     /* between rows of held values */
+} sc_patch;
+
+typedef struct sc_moves {
+    void (*loads[SC_STORED_COUNT])(void *held, const void *memory, const sc_patch *patch);
+    void (*stores[SC_STORED_COUNT])(void *memory, const void *held, const sc_patch *patch);
+    /* Loads floats as panels[panel][row][SC_PANEL], padded with zeros. Here `pitch` is between
+     * panels. */
+    void (*pack)(void *panels, const void *memory, scull_dtype dtype, const sc_patch *patch);
+} sc_moves;
+
+/* ---- tile.c ---- */
+
+enum { SC_PANEL = 16, SC_TILE_ROWS = 6 };
+
+/* c[i][j] = a[i][k] * b[k][j], summed by one fused multiply-add for each k, in order.
+ * a[i][k] is a[a_rows[i] + a_steps[k]]: tables let one kernel serve strided matrices and the
+ * overlapping windows of a convolution alike. All offsets are in elements. */
+typedef struct sc_product {
+    int64_t rows, panels, depth;
+    const void *a;
+    const int64_t *a_rows;  /* [rows] */
+    const int32_t *a_steps; /* [depth] */
+    const void *b;          /* [panels][depth][SC_PANEL] */
+    int64_t b_pitch;        /* between panels */
+    void *c;                /* row i: panels * SC_PANEL values from c_rows[i] */
+    const int64_t *c_rows;
+    bool continues; /* the sums start from c, not from 0 */
+} sc_product;
+
+typedef struct sc_tiles {
+    void (*multiply[2])(const sc_product *product); /* f32, f64 */
+} sc_tiles;
+
+extern const sc_maps sc_maps_scalar, sc_maps_avx2, sc_maps_avx512, sc_maps_neon;
+extern const sc_moves sc_moves_scalar, sc_moves_avx2, sc_moves_avx512, sc_moves_neon;
+extern const sc_tiles sc_tiles_scalar, sc_tiles_avx2, sc_tiles_avx512, sc_tiles_neon;
+
+#endif

@@ -1,0 +1,148 @@
+/* moves.c: between strided memory of any type and dense held values. */
+#include "base/shape.h"
+#include "devices/cpu/isa/vector.h"
+
+/* Rows that follow one another on both sides move as one. */
+static sc_patch joined(const sc_patch *patch) {
+    sc_patch p = *patch;
+    if (p.columns == 1) p.column_stride = p.row_stride;
+    if (p.pitch == p.columns && p.row_stride == p.columns * p.column_stride)
+        p.columns *= p.rows, p.rows = 1;
+    return p;
+}
+
+/* A RUN converts as many leading elements of a contiguous row as it has a fast way for. */
+#define NO_RUN(to, from, count) 0
+
+INLINE int64_t widen_run(float *to, const uint16_t *from, int64_t count) {
+    for (int64_t i = 0; i + 8 <= count; i += 8) widen_f16(to + i, from + i);
+    return count / 8 * 8;
+}
+
+INLINE int64_t narrow_run(uint16_t *to, const float *from, int64_t count) {
+    for (int64_t i = 0; i + 8 <= count; i += 8) narrow_f16(to + i, from + i);
+    return count / 8 * 8;
+}
+
+/* Not a plain loop: that becomes a call of memcpy, which costs more than a short row does. */
+INLINE int64_t copy_run(float *to, const float *from, int64_t count) {
+    INDEPENDENT for (int64_t i = 0; i + LANES <= count; i += LANES) {
+        floats x = *(const floats *)(from + i);
+        __asm__("" : "+r"(i));
+        *(floats *)(to + i) = x;
+    }
+    return count / LANES * LANES;
+}
+
+#define LOAD(name, held_type, stored_type, RUN, converted)                                         \
+    static void name(void *held, const void *memory, const sc_patch *patch) {                      \
+        sc_patch p = joined(patch);                                                                \
+        for (int64_t row = 0; row < p.rows && p.columns; row++) {                                  \
+            held_type *to = (held_type *)held + row * p.pitch;                                     \
+            const stored_type *from = (const stored_type *)memory + row * p.row_stride;            \
+            stored_type x = *from;                                                                 \
+            if (p.column_stride == 0)                                                              \
+                for (int64_t i = 0; i < p.columns; i++) to[i] = (converted);                       \
+            else if (p.column_stride == 1)                                                         \
+                for (int64_t i = RUN(to, from, p.columns); i < p.columns; i++)                     \
+                    x = from[i], to[i] = (converted);                                              \
+            else                                                                                   \
+                for (int64_t i = 0; i < p.columns; i++)                                            \
+                    x = from[i * p.column_stride], to[i] = (converted);                            \
+        }                                                                                          \
+    }
+
+#define STORE(name, held_type, stored_type, RUN, converted)                                        \
+    static void name(void *memory, const void *held, const sc_patch *patch) {                      \
+        sc_patch p = joined(patch);                                                                \
+        for (int64_t row = 0; row < p.rows; row++) {                                               \
+            const held_type *from = (const held_type *)held + row * p.pitch;                       \
+            stored_type *restrict to = (stored_type *)memory + row * p.row_stride;                 \
+            held_type x;                                                                           \
+            if (p.column_stride == 1)                                                              \
+                for (int64_t i = RUN(to, from, p.columns); i < p.columns; i++)                     \
+                    x = from[i], to[i] = (converted);                                              \
+            else                                                                                   \
+                for (int64_t i = 0; i < p.columns; i++)                                            \
+                    x = from[i], to[i * p.column_stride] = (converted);                            \
+        }                                                                                          \
+    }
+
+LOAD(load_f32, float, float, copy_run, x)
+LOAD(load_f16, float, uint16_t, widen_run, sc_f16_to_f32(x))
+LOAD(load_bf16, float, uint16_t, NO_RUN, sc_bf16_to_f32(x))
+LOAD(load_f64, double, double, NO_RUN, x)
+LOAD(load_i64, int64_t, int64_t, NO_RUN, x)
+LOAD(load_i32, int64_t, int32_t, NO_RUN, x)
+LOAD(load_u8, int64_t, uint8_t, NO_RUN, x)
+LOAD(load_bool, int32_t, uint8_t, NO_RUN, x != 0)
+
+STORE(store_f32, float, float, copy_run, x)
+STORE(store_f16, float, uint16_t, narrow_run, sc_f32_to_f16(x))
+STORE(store_bf16, float, uint16_t, NO_RUN, sc_f32_to_bf16(x))
+STORE(store_f64, double, double, NO_RUN, x)
+STORE(store_i64, int64_t, int64_t, NO_RUN, x)
+STORE(store_i32, int64_t, int32_t, NO_RUN, (int32_t)x)
+STORE(store_u8, int64_t, uint8_t, NO_RUN, (uint8_t)x)
+STORE(store_bool, int32_t, uint8_t, NO_RUN, (uint8_t)x)
+
+/* Fills a whole panel from SC_PANEL columns that are each contiguous. */
+static void transpose_panel(float *panel, const float *from, int64_t rows, int64_t column_stride) {
+    int64_t row = 0;
+    for (; row + BLOCK <= rows; row += BLOCK)
+        UNROLLED for (int64_t j = 0; j < SC_PANEL; j += BLOCK) transpose_block(
+            panel + row * SC_PANEL + j, SC_PANEL, from + j * column_stride + row, column_stride);
+    for (; row < rows; row++)
+        for (int64_t j = 0; j < SC_PANEL; j++)
+            panel[row * SC_PANEL + j] = from[j * column_stride + row];
+}
+
+static void transpose_halves(float *panel, const uint16_t *from, scull_dtype dtype,
+                             const sc_patch *p) {
+    enum { STRETCH = 128 };
+    float wide[SC_PANEL][STRETCH];
+    for (int64_t row = 0; row < p->rows; row += STRETCH) {
+        sc_patch columns = {SC_PANEL, sc_min(STRETCH, p->rows - row), p->column_stride, 1, STRETCH};
+        SC_MOVES.loads[sc_stored_as(dtype)](wide, from + row, &columns);
+        transpose_panel(panel + row * SC_PANEL, wide[0], columns.columns, STRETCH);
+    }
+}
+
+/* Row by row, so that memory is read in order. */
+static void copy_panels(float *panels, const float *from, int64_t count, const sc_patch *p) {
+    int64_t pitch = p->pitch;
+    for (int64_t row = 0; row < p->rows; row++, from += p->row_stride, panels += SC_PANEL)
+        for (int64_t panel = 0; panel < count; panel++)
+            UNROLLED for (int64_t j = 0; j < SC_PANEL; j += LANES) *
+                (floats *)(panels + panel * pitch + j) =
+                *(const floats *)(from + panel * SC_PANEL + j);
+}
+
+static void pack(void *panels, const void *memory, scull_dtype dtype, const sc_patch *p) {
+    int64_t held_size = sc_class_bytes(sc_class_of(dtype)), copied = 0;
+    if (dtype == SCULL_F32 && p->column_stride == 1) {
+        copied = p->columns / SC_PANEL;
+        copy_panels(panels, memory, copied, p);
+    }
+    for (int64_t panel = copied; panel * SC_PANEL < p->columns && p->rows; panel++) {
+        void *to = (char *)panels + panel * p->pitch * held_size;
+        const void *from =
+            (const char *)memory + panel * SC_PANEL * p->column_stride * sc_dtype_bytes(dtype);
+        sc_patch one = {p->rows, sc_min(SC_PANEL, p->columns - panel * SC_PANEL), p->row_stride,
+                        p->column_stride, SC_PANEL};
+        bool transposes = one.columns == SC_PANEL && p->row_stride == 1 && dtype != SCULL_F64;
+        if (one.columns < SC_PANEL) memset(to, 0, (size_t)(p->rows * SC_PANEL * held_size));
+        if (!transposes)
+            SC_MOVES.loads[sc_stored_as(dtype)](to, from, &one);
+        else if (dtype == SCULL_F32)
+            transpose_panel(to, from, p->rows, p->column_stride);
+        else
+            transpose_halves(to, from, dtype, p);
+    }
+}
+
+const sc_moves SC_MOVES = {
+    .loads = {load_f32, load_f64, load_i64, load_bool, load_f16, load_bf16, load_i32, load_u8},
+    .stores = {store_f32, store_f64, store_i64, store_bool, store_f16, store_bf16, store_i32,
+               store_u8},
+    .pack = pack};

@@ -1,0 +1,161 @@
+/* vector.h: all that differs between instruction sets. `floats` and `words` are native vectors;
+ * the kernels work on structs of them, whose width is the same everywhere. */
+#ifndef SC_VECTOR_H
+#define SC_VECTOR_H
+
+#include "devices/cpu/isa.h"
+
+#include <math.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+/* An output may be an input too, but only element for element. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#if defined(SC_ISA_IS_avx512)
+#ifdef SC_EMULATE_AVX512
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#else
+#include <immintrin.h>
+#endif
+#define SC_MAPS sc_maps_avx512
+#define SC_MOVES sc_moves_avx512
+#define SC_TILES sc_tiles_avx512
+enum { LANES = 16, TILE_PANELS = 4 };
+#elif defined(SC_ISA_IS_avx2)
+#include <immintrin.h>
+#define SC_MAPS sc_maps_avx2
+#define SC_MOVES sc_moves_avx2
+#define SC_TILES sc_tiles_avx2
+enum { LANES = 8, TILE_PANELS = 1 };
+#elif defined(SC_ISA_IS_neon)
+#include <arm_neon.h>
+#define SC_MAPS sc_maps_neon
+#define SC_MOVES sc_moves_neon
+#define SC_TILES sc_tiles_neon
+enum { LANES = 4, TILE_PANELS = 1 };
+#else
+#define SC_MAPS sc_maps_scalar
+#define SC_MOVES sc_moves_scalar
+#define SC_TILES sc_tiles_scalar
+enum { LANES = 4, TILE_PANELS = 1 };
+#endif
+
+typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef uint64_t words __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
+enum { WORD_LANES = LANES / 2 };
+
+/* For each set:
+ *   splat(x)            x in every lane
+ *   fused(a, b, c)      a * b + c, rounded once
+ *   low_product(a, m)   the low 32 bits of each lane of a, times m
+ *   even_pairs(a, b)    a[0], b[0], a[2], b[2], ...; odd_pairs likewise from 1
+ *   widen_f16, narrow_f16   on 8 values
+ *   transpose_block     to[j][i] = from[i][j] for i, j < BLOCK */
+#if defined(SC_ISA_IS_avx512)
+INLINE floats splat(float x) { return (floats)_mm512_set1_ps(x); }
+INLINE floats fused(floats a, floats b, floats c) {
+    return (floats)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c);
+}
+INLINE words low_product(words a, uint32_t m) {
+    return (words)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(m));
+}
+INLINE words even_pairs(words a, words b) {
+    return (words)_mm512_unpacklo_epi64((__m512i)a, (__m512i)b);
+}
+INLINE words odd_pairs(words a, words b) {
+    return (words)_mm512_unpackhi_epi64((__m512i)a, (__m512i)b);
+}
+#elif defined(SC_ISA_IS_avx2)
+INLINE floats splat(float x) { return _mm256_set1_ps(x); }
+INLINE floats fused(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE words low_product(words a, uint32_t m) {
+    return (words)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(m));
+}
+INLINE words even_pairs(words a, words b) {
+    return (words)_mm256_unpacklo_epi64((__m256i)a, (__m256i)b);
+}
+INLINE words odd_pairs(words a, words b) {
+    return (words)_mm256_unpackhi_epi64((__m256i)a, (__m256i)b);
+}
+#else
+INLINE floats splat(float x) { return (floats){x, x, x, x}; }
+INLINE words even_pairs(words a, words b) { return (words){a[0], b[0]}; }
+INLINE words odd_pairs(words a, words b) { return (words){a[1], b[1]}; }
+#ifdef SC_ISA_IS_neon
+INLINE floats fused(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
+INLINE words low_product(words a, uint32_t m) { return vmull_n_u32(vmovn_u64(a), m); }
+#else
+INLINE floats fused(floats a, floats b, floats c) {
+    for (int i = 0; i < LANES; i++) c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+INLINE words low_product(words a, uint32_t m) { return (a & UINT32_MAX) * m; }
+#endif
+#endif
+
+#if defined(SC_ISA_IS_avx512) || defined(SC_ISA_IS_avx2)
+enum { BLOCK = 8 };
+INLINE void widen_f16(float *to, const uint16_t *from) {
+    _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)));
+}
+INLINE void narrow_f16(uint16_t *to, const float *from) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+}
+/* Loading halves puts rows i and i + 4 in one vector, which leaves two 4x4 transposes. */
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    UNROLLED for (int64_t j = 0; j < BLOCK; j += 4) {
+        __m256 r[4];
+        UNROLLED for (int64_t i = 0; i < 4; i++) r[i] =
+            _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from + i * from_stride + j)),
+                                 _mm_loadu_ps(from + (i + 4) * from_stride + j), 1);
+        __m256 low01 = _mm256_unpacklo_ps(r[0], r[1]), high01 = _mm256_unpackhi_ps(r[0], r[1]);
+        __m256 low23 = _mm256_unpacklo_ps(r[2], r[3]), high23 = _mm256_unpackhi_ps(r[2], r[3]);
+        _mm256_storeu_ps(to + j * to_stride, _mm256_shuffle_ps(low01, low23, 0x44));
+        _mm256_storeu_ps(to + (j + 1) * to_stride, _mm256_shuffle_ps(low01, low23, 0xee));
+        _mm256_storeu_ps(to + (j + 2) * to_stride, _mm256_shuffle_ps(high01, high23, 0x44));
+        _mm256_storeu_ps(to + (j + 3) * to_stride, _mm256_shuffle_ps(high01, high23, 0xee));
+    }
+}
+#elif defined(SC_ISA_IS_neon)
+enum { BLOCK = 4 };
+INLINE void widen_f16(float *to, const uint16_t *from) {
+    for (int i = 0; i < 8; i += 4)
+        vst1q_f32(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + i))));
+}
+INLINE void narrow_f16(uint16_t *to, const float *from) {
+    for (int i = 0; i < 8; i += 4)
+        vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(from + i))));
+}
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    float32x4x2_t upper = vtrnq_f32(vld1q_f32(from), vld1q_f32(from + from_stride));
+    float32x4x2_t lower =
+        vtrnq_f32(vld1q_f32(from + 2 * from_stride), vld1q_f32(from + 3 * from_stride));
+    UNROLLED for (int64_t j = 0; j < 2; j++) {
+        vst1q_f32(to + j * to_stride,
+                  vcombine_f32(vget_low_f32(upper.val[j]), vget_low_f32(lower.val[j])));
+        vst1q_f32(to + (j + 2) * to_stride,
+                  vcombine_f32(vget_high_f32(upper.val[j]), vget_high_f32(lower.val[j])));
+    }
+}
+#else
+enum { BLOCK = 4 };
+INLINE void widen_f16(float *to, const uint16_t *from) {
+    for (int i = 0; i < 8; i++) to[i] = sc_f16_to_f32(from[i]);
+}
+INLINE void narrow_f16(uint16_t *to, const float *from) {
+    for (int i = 0; i < 8; i++) to[i] = sc_f32_to_f16(from[i]);
+}
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    for (int64_t i = 0; i < BLOCK; i++)
+        for (int64_t j = 0; j < BLOCK; j++) to[j * to_stride + i] = from[i * from_stride + j];
+}
+#endif
+
+#endif

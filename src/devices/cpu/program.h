@@ -1,0 +1,122 @@
+/* program.h: scalar programs, run over strips that fit in L1.
+ *
+ * The index space is reduced to as few axes as the strides allow. The last two are rows and
+ * columns, and a strip is a block of them. Each step of the program is one loop over the strip. */
+#ifndef SC_PROGRAM_H
+#define SC_PROGRAM_H
+
+#include "devices/cpu/cpu.h"
+
+enum {
+    SC_STRIP = 512,
+    SC_MOST_AXES = SCULL_MAX_RANK + 1,
+    SC_MOST_STEPS = 2 * SCULL_MAX_INSTRUCTIONS
+};
+
+/* A program's operand over the reduced axes. */
+typedef struct sc_access {
+    int64_t strides[SC_MOST_AXES]; /* elements; 0 along an axis of extent 1 */
+    int64_t size;                  /* bytes in an element; 0 where there is no memory */
+    int stored;                    /* its sc_stored */
+} sc_access;
+
+typedef struct sc_step {
+    int opcode;  /* a scull_opcode, or one of isa.h's */
+    sc_map *map; /* NULL for what reads or writes an operand, and constants */
+    sc_class held;
+    int args[3]; /* steps, or -1 */
+    int operand; /* that it loads or stores; for a map, where its result may go directly; or -1 */
+    bool may_point;   /* a load: it may use the operand's memory as it is */
+    int64_t room;     /* offset of its register, or of a reduction's sums */
+    int64_t partials; /* a reduction's offset in the workspace */
+    union {
+        float f32;
+        double f64;
+        int64_t i64;
+        int32_t truth;
+    } constant;
+} sc_step;
+
+typedef struct sc_program {
+    const sc_cpu *cpu;
+    int rank; /* 2 or more */
+    int64_t shape[SC_MOST_AXES];
+    uint32_t reduced_axes;
+    int first_operand, operand_count;
+    sc_access *accesses; /* [operand_count] */
+    /* Steps before `first_varying` give the same values in every strip of a task. The stores and
+     * reductions come last. */
+    sc_step *steps;
+    int first_varying, first_store, step_count;
+    bool reduces;
+    int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */
+    int64_t scratch_bytes;
+} sc_program;
+
+#define SC_EACH_REDUCTION(p, step)                                                                 \
+    for (const sc_step *step = (p)->steps + (p)->first_store; step < (p)->steps + (p)->step_count; \
+         step++)                                                                                   \
+        if (step->opcode != SCULL_OP_STORE)
+
+/* translate.c */
+/* Sets the axes. column_axis: the space's axis that must stay apart as the columns, with the
+ * others in their own order; -1 follows the space's strides and merges all that it can. */
+bool sc_program_axes(sc_program *program, sc_region *region, const sc_cpu *cpu,
+                     const scull_kernel *kernel, int column_axis);
+/* Sets the steps. varying_axes: a bit for each axis along which one task's strips differ. */
+bool sc_program_steps(sc_program *program, sc_region *region, const scull_kernel *kernel,
+                      uint32_t varying_axes);
+
+/* strip.c */
+typedef struct sc_strips {
+    const sc_program *program;
+    const scull_memory *operands;
+    char *registers; /* program->scratch_bytes */
+    const void *values[SC_MOST_STEPS];
+    /* The strip at hand. */
+    int64_t index[SC_MOST_AXES]; /* of its first element */
+    int64_t rows, columns;
+    const void *anchor;
+    int64_t anchor_pitch;
+} sc_strips;
+
+bool sc_is_guarded(const sc_program *program, const scull_memory *operands);
+/* Runs the steps that do not vary, for the strip at hand, which must be as large as any to come. */
+void sc_start_strips(sc_strips *s);
+void sc_run_strip(sc_strips *s);
+/* Empties the reductions' sums, each of `count` values. */
+void sc_clear_sums(sc_strips *s, int64_t count);
+/* Reduces values[rows][columns] into its first row, by pairs. */
+void sc_fold_rows(const sc_program *program, const sc_step *step, void *values, int64_t rows,
+                  int64_t columns);
+void sc_fold_columns(const sc_program *program, const sc_step *step, void *values, int64_t rows,
+                     int64_t columns);
+
+/* sweep.c: a program by itself. */
+typedef struct sc_sweep sc_sweep;
+sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
+                       int64_t *workspace_bytes);
+void sc_sweep_run(const sc_sweep *sweep, const scull_memory *operands, char *workspace);
+
+/* epilogue.c: a program on the blocks of an anchor's result, while each is in cache. The rows are
+ * all axes but `column_axis`, flattened; they are cut into `row_blocks` numbered blocks. */
+typedef struct sc_epilogue {
+    sc_program program;
+    int64_t row_blocks, value_bytes, workspace_bytes;
+} sc_epilogue;
+
+typedef struct sc_result_block {
+    int64_t number, first_row, rows, first_column, columns; /* columns: at most SC_STRIP */
+    const void *values;                                     /* [rows][pitch] */
+    int64_t pitch;
+} sc_result_block;
+
+bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis);
+bool sc_epilogue_init(sc_epilogue *epilogue, sc_region *region, const sc_cpu *cpu,
+                      const scull_kernel *kernel, int column_axis, int64_t row_blocks);
+void sc_epilogue_run(const sc_epilogue *epilogue, const sc_result_block *block,
+                     const scull_memory *operands, char *registers, char *workspace);
+/* After all blocks: completes the reductions. */
+void sc_epilogue_finish(const sc_epilogue *epilogue, const scull_memory *operands, char *workspace);
+
+#endif

@@ -1,0 +1,225 @@
+/* sweep.c: a program with no anchor, over its whole space.
+ *
+ * Strips that differ only along reduced axes form a pile, and are summed element by element into
+ * one strip. A task takes several whole piles, or one slice of a long one; slices leave partial
+ * results in the workspace, which are folded at the end. With no reduction a pile is one strip. */
+#include "devices/cpu/program.h"
+
+enum { FEWEST_STRIPS = 16, WANTED_TASKS = 128 };
+
+/* Steps over strips along some of the axes. */
+typedef struct odometer {
+    int axes[SC_MOST_AXES], axis_count;
+    int64_t count; /* positions */
+} odometer;
+
+struct sc_sweep {
+    sc_program program;
+    int64_t extents[SC_MOST_AXES]; /* of one strip */
+    odometer piles, depth;
+    int64_t piles_per_task, slice_depth, slices;
+    int64_t kept_strides[SC_MOST_AXES], kept_count; /* of one slice's partial results */
+};
+
+typedef struct job {
+    const sc_sweep *sweep;
+    const scull_memory *operands;
+    char *workspace;
+} job;
+
+static void set_position(const sc_sweep *w, const odometer *o, int64_t position, int64_t *index) {
+    for (int i = o->axis_count - 1; i >= 0; i--) {
+        int axis = o->axes[i];
+        int64_t strips = sc_max(sc_ceil_div(w->program.shape[axis], w->extents[axis]), 1);
+        index[axis] = position % strips * w->extents[axis];
+        position /= strips;
+    }
+}
+
+static void advance(const sc_sweep *w, const odometer *o, int64_t *index) {
+    for (int i = o->axis_count - 1; i >= 0; i--) {
+        int axis = o->axes[i];
+        if ((index[axis] += w->extents[axis]) < w->program.shape[axis]) return;
+        index[axis] = 0;
+    }
+}
+
+static int64_t extent_at(const sc_sweep *w, const int64_t *index, int axis) {
+    return sc_min(w->extents[axis], w->program.shape[axis] - index[axis]);
+}
+
+static bool is_reduced(const sc_program *p, int axis) { return p->reduced_axes >> axis & 1; }
+
+/* A pile's results, as rows and columns. */
+static sc_patch kept_patch(const sc_sweep *w, const int64_t *index, const int64_t *strides) {
+    int row = w->program.rank - 2, column = row + 1;
+    int64_t rows = is_reduced(&w->program, row) ? 1 : extent_at(w, index, row);
+    int64_t columns = is_reduced(&w->program, column) ? 1 : extent_at(w, index, column);
+    return (sc_patch){rows, columns, strides[row], strides[column], columns};
+}
+
+static int64_t offset_at(const sc_program *p, const int64_t *index, const int64_t *strides) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < p->rank; axis++) offset += index[axis] * strides[axis];
+    return offset;
+}
+
+static void store_results(const job *j, const sc_step *step, const int64_t *index,
+                          const void *results) {
+    const sc_program *p = &j->sweep->program;
+    const sc_access *to = &p->accesses[step->operand];
+    sc_patch patch = kept_patch(j->sweep, index, to->strides);
+    p->cpu->moves->stores[to->stored](sc_address(j->operands[step->operand]) +
+                                          offset_at(p, index, to->strides) * to->size,
+                                      results, &patch);
+}
+
+static char *partials_at(const job *j, const sc_step *step, int64_t slice, const int64_t *index) {
+    const sc_sweep *w = j->sweep;
+    int64_t offset = slice * w->kept_count + offset_at(&w->program, index, w->kept_strides);
+    return j->workspace + step->partials + offset * sc_class_bytes(step->held);
+}
+
+static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
+    const sc_sweep *w = j->sweep;
+    const sc_program *p = &w->program;
+    int row = p->rank - 2, column = row + 1;
+    sc_patch kept = kept_patch(w, s->index, w->kept_strides);
+    int64_t columns = is_reduced(p, column) ? w->extents[column] : kept.columns;
+    SC_EACH_REDUCTION(p, step) {
+        char *sums = s->registers + step->room;
+        if (is_reduced(p, row)) sc_fold_rows(p, step, sums, w->extents[row], columns);
+        if (is_reduced(p, column)) sc_fold_columns(p, step, sums, kept.rows, columns);
+        if (w->slices == 1)
+            store_results(j, step, s->index, sums);
+        else /* a strip of several rows has whole ones, so they are adjacent */
+            memcpy(partials_at(j, step, slice, s->index), sums,
+                   (size_t)(kept.rows * kept.columns * sc_class_bytes(step->held)));
+    }
+}
+
+static void run_task(void *user, int64_t task, int thread) {
+    const job *j = user;
+    const sc_sweep *w = j->sweep;
+    const sc_program *p = &w->program;
+    int row = p->rank - 2, column = row + 1;
+    int64_t groups = sc_ceil_div(w->piles.count, w->piles_per_task), slice = task / groups;
+    int64_t first = task % groups * w->piles_per_task,
+            end = sc_min(first + w->piles_per_task, w->piles.count);
+    int64_t depth = sc_min(w->slice_depth, w->depth.count - slice * w->slice_depth);
+
+    sc_strips s;
+    s.program = p;
+    s.operands = j->operands;
+    s.registers = sc_scratch(p->cpu, thread) + SC_ALIGNMENT;
+    memset(s.index, 0, sizeof s.index);
+    s.rows = w->extents[row];
+    s.columns = w->extents[column];
+    if (depth) sc_start_strips(&s);
+    set_position(w, &w->piles, first, s.index);
+    for (int64_t pile = first; pile < end; pile++, advance(w, &w->piles, s.index)) {
+        if (p->reduces) sc_clear_sums(&s, w->extents[row] * w->extents[column]);
+        if (slice) set_position(w, &w->depth, slice * w->slice_depth, s.index);
+        for (int64_t i = 0; i < depth; i++, advance(w, &w->depth, s.index)) {
+            s.rows = extent_at(w, s.index, row);
+            s.columns = extent_at(w, s.index, column);
+            sc_run_strip(&s);
+        }
+        if (p->reduces) finish_pile(j, &s, slice);
+    }
+}
+
+static void fold_slices(const job *j) {
+    const sc_sweep *w = j->sweep;
+    SC_EACH_REDUCTION(&w->program, step) {
+        int64_t index[SC_MOST_AXES] = {0};
+        sc_fold_rows(&w->program, step, j->workspace + step->partials, w->slices, w->kept_count);
+        for (int64_t pile = 0; pile < w->piles.count; pile++, advance(w, &w->piles, index))
+            store_results(j, step, index, partials_at(j, step, 0, index));
+    }
+}
+
+void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace) {
+    if (sc_is_guarded(&w->program, operands)) return;
+    job j = {w, operands, workspace};
+    sc_pool_run(w->program.cpu->pool, run_task, &j,
+                w->slices * sc_ceil_div(w->piles.count, w->piles_per_task));
+    if (w->slices > 1) fold_slices(&j);
+}
+
+/* Returns the axes along which there are several strips. */
+static uint32_t cut_into_strips(sc_sweep *w) {
+    const sc_program *p = &w->program;
+    int row = p->rank - 2, column = row + 1;
+    for (int axis = 0; axis < p->rank; axis++) w->extents[axis] = 1;
+    int64_t columns = sc_max(p->shape[column], 1);
+    if (columns > SC_STRIP) columns = sc_even_part(columns, SC_STRIP, SC_PANEL);
+    int64_t rows = SC_STRIP / columns < SC_PANEL ? SC_STRIP / columns
+                                                 : SC_STRIP / columns / SC_PANEL * SC_PANEL;
+    w->extents[column] = columns;
+    w->extents[row] = sc_max(sc_min(rows, p->shape[row]), 1);
+
+    uint32_t varying = 0;
+    w->piles.count = w->depth.count = w->kept_count = 1;
+    for (int axis = 0; axis < p->rank; axis++) {
+        odometer *o = is_reduced(p, axis) ? &w->depth : &w->piles;
+        int64_t strips = sc_ceil_div(p->shape[axis], w->extents[axis]);
+        o->count *= strips;
+        if (strips > 1) o->axes[o->axis_count++] = axis, varying |= 1u << axis;
+    }
+    for (int axis = p->rank - 1; axis >= 0; axis--)
+        if (!is_reduced(p, axis))
+            w->kept_strides[axis] = w->kept_count, w->kept_count *= p->shape[axis];
+    return varying;
+}
+
+sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
+                       int64_t *workspace_bytes) {
+    sc_sweep *w = sc_region_alloc(region, 1, sizeof *w);
+    if (!w || !sc_program_axes(&w->program, region, cpu, kernel, -1)) return NULL;
+    sc_program *p = &w->program;
+    if (!sc_program_steps(p, region, kernel, cut_into_strips(w)) ||
+        sc_reserve_scratch(cpu, SC_ALIGNMENT + p->scratch_bytes) != SCULL_OK)
+        return NULL;
+    int64_t depth = sc_max(w->depth.count, 1);
+    int64_t strips_per_task = sc_max(w->piles.count * depth / WANTED_TASKS, FEWEST_STRIPS);
+    w->piles_per_task = sc_max(strips_per_task / depth, 1);
+    w->slices = sc_max(depth / strips_per_task, 1);
+    w->slice_depth = sc_ceil_div(depth, w->slices);
+    w->slices = sc_ceil_div(depth, w->slice_depth);
+    *workspace_bytes = 0;
+    for (sc_step *step = p->steps + p->first_store;
+         w->slices > 1 && step < p->steps + p->step_count; step++) {
+        if (step->opcode == SCULL_OP_STORE) continue;
+        step->partials = *workspace_bytes;
+        *workspace_bytes +=
+            sc_round_up(w->slices * w->kept_count * sc_class_bytes(step->held), SC_ALIGNMENT);
+    }
+    return w;
+}
+
+typedef struct prepared_sweep {
+    sc_region region;
+    sc_sweep *sweep;
+} prepared_sweep;
+
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
+    prepared_sweep *k = sc_new_prepared(device, sizeof *k);
+    if (!k) return SCULL_ERR_MEMORY;
+    k->sweep = sc_sweep_new(device, &k->region, kernel, workspace_bytes);
+    return sc_hand_over(device, k->sweep ? SCULL_OK : SCULL_ERR_MEMORY, k, prepared);
+}
+
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
+    (void)device, (void)kernel;
+    sc_sweep_run(((prepared_sweep *)prepared)->sweep, operands, sc_address(workspace));
+    return SCULL_OK;
+}
+
+const scull_kernel_entry sc_cpu_program = {.op = "program",
+                                           .takes_program = true,
+                                           .prepare = prepare,
+                                           .launch = launch,
+                                           .release = sc_release_prepared};

@@ -1,0 +1,268 @@
+/* translate.c: from a kernel's description to the steps that strips run. Nothing here depends on
+ * the instruction set or the number of threads. */
+#include "devices/cpu/program.h"
+
+enum { NONE = -1 };
+
+static int64_t stride_along(const scull_operand *operand, int32_t axis) {
+    return operand->shape[axis] == 1 ? 0 : operand->strides[axis];
+}
+
+static bool continues_last_axis(const sc_program *p, const scull_kernel *kernel, int32_t axis) {
+    int last = p->rank - 1;
+    if ((p->reduced_axes >> last & 1) != (kernel->reduced_axes >> axis & 1)) return false;
+    for (int i = p->first_operand; i < p->operand_count; i++)
+        if (p->accesses[i].strides[last] !=
+            stride_along(&kernel->operands[i], axis) * kernel->space.shape[axis])
+            return false;
+    return true;
+}
+
+static void add_axis(sc_program *p, const scull_kernel *kernel, int32_t axis, bool may_merge) {
+    if (may_merge && p->rank && continues_last_axis(p, kernel, axis))
+        p->shape[p->rank - 1] *= kernel->space.shape[axis];
+    else
+        p->shape[p->rank++] = kernel->space.shape[axis];
+    p->reduced_axes |= (kernel->reduced_axes >> axis & 1) << (p->rank - 1);
+    for (int i = p->first_operand; i < p->operand_count; i++)
+        p->accesses[i].strides[p->rank - 1] = stride_along(&kernel->operands[i], axis);
+}
+
+static void add_unit_axis_in_front(sc_program *p) {
+    for (int i = p->first_operand; i < p->operand_count; i++)
+        p->accesses[i].strides[1] = p->accesses[i].strides[0], p->accesses[i].strides[0] = 0;
+    p->shape[1] = p->shape[0];
+    p->shape[0] = 1;
+    p->reduced_axes <<= 1;
+    p->rank++;
+}
+
+bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
+                     const scull_kernel *kernel, int column_axis) {
+    *p = (sc_program){.cpu = cpu,
+                      .first_operand = kernel->input_count,
+                      .operand_count = kernel->operand_count,
+                      .guard = NONE};
+    p->accesses = sc_region_alloc(region, (size_t)p->operand_count, sizeof *p->accesses);
+    if (!p->accesses) return false;
+    for (int i = 0; i < p->operand_count; i++) {
+        p->accesses[i].size = sc_dtype_bytes(kernel->operands[i].dtype);
+        p->accesses[i].stored = sc_stored_as(kernel->operands[i].dtype);
+    }
+    int32_t order[SCULL_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    if (column_axis == NONE) sc_stride_order(&kernel->space, order);
+    for (int32_t i = 0; i < kernel->space.rank; i++)
+        if (order[i] != column_axis && kernel->space.shape[order[i]] != 1)
+            add_axis(p, kernel, order[i], true);
+    if (column_axis != NONE) add_axis(p, kernel, column_axis, false);
+    while (p->rank < 2) add_unit_axis_in_front(p);
+    return true;
+}
+
+typedef struct translator {
+    sc_program *p;
+    sc_step steps[SC_MOST_STEPS];
+    int count;
+} translator;
+
+static bool is_store(const sc_step *s) {
+    return s->opcode >= SCULL_OP_STORE && s->opcode <= SCULL_OP_STORE_MIN;
+}
+
+static int add_step(translator *t, sc_step step) {
+    t->steps[t->count] = step;
+    return t->count++;
+}
+
+static int add_map(translator *t, int opcode, sc_map *map, sc_class held, int a, int b, int c) {
+    return add_step(
+        t,
+        (sc_step){.opcode = opcode, .map = map, .held = held, .args = {a, b, c}, .operand = NONE});
+}
+
+/* A conversion to the same class is a step with no map: it only stops a product from fusing. */
+static int add_cast(translator *t, int x, scull_dtype to) {
+    sc_map *const(*casts)[SC_STORED_COUNT] = t->p->cpu->maps->casts;
+    sc_class held = sc_class_of(to);
+    x = add_map(t, SCULL_OP_CAST, casts[t->steps[x].held][held], held, x, NONE, NONE);
+    if (sc_stored_as(to) < SC_CLASS_COUNT) return x;
+    return add_map(t, SCULL_OP_CAST, casts[held][sc_stored_as(to)], held, x, NONE, NONE);
+}
+
+static bool is_zero(const sc_step *s) { return s->opcode == SCULL_OP_CONSTANT && !s->constant.i64; }
+
+static int add_arithmetic(translator *t, int opcode, sc_class held, const int args[3]) {
+    const sc_step *a = &t->steps[args[0]], *b = args[1] == NONE ? a : &t->steps[args[1]];
+    int first = args[0], second = args[1], third = args[2];
+    if (held == SC_F32 && (opcode == SCULL_OP_ADD || opcode == SCULL_OP_SUB) &&
+        (a->opcode == SCULL_OP_MUL || b->opcode == SCULL_OP_MUL)) {
+        const sc_step *product = a->opcode == SCULL_OP_MUL ? a : b;
+        opcode = opcode == SCULL_OP_ADD ? SC_MULTIPLY_ADD
+                 : product == a         ? SC_MULTIPLY_SUBTRACT
+                                        : SC_SUBTRACT_PRODUCT;
+        first = product->args[0], second = product->args[1], third = args[product == a];
+    } else if (held == SC_F32 && opcode == SCULL_OP_SELECT && is_zero(&t->steps[third]) &&
+               (a->opcode == SCULL_OP_LESS || a->opcode == SCULL_OP_LESS_EQUAL) &&
+               t->steps[a->args[0]].held == SC_F32) {
+        opcode = a->opcode == SCULL_OP_LESS ? SC_IF_LESS : SC_IF_LESS_EQUAL;
+        first = a->args[0], second = a->args[1], third = args[1];
+    }
+    return add_map(t, opcode, t->p->cpu->maps->maps[b->held][opcode], held, first, second, third);
+}
+
+static int translate(translator *t, const scull_instruction *in, const int *results) {
+    sc_step s = {.opcode = (int)in->opcode, .held = sc_class_of(in->dtype), .operand = in->operand};
+    for (int i = 0; i < 3; i++) s.args[i] = in->args[i] == NONE ? NONE : results[in->args[i]];
+    if (s.opcode == SCULL_OP_CAST) return add_cast(t, s.args[0], in->dtype);
+    if (s.opcode > SCULL_OP_CAST && s.opcode <= SCULL_OP_SELECT)
+        return add_arithmetic(t, s.opcode, s.held, s.args);
+    if (s.opcode == SCULL_OP_INDEX || s.opcode == SCULL_OP_RANDOM)
+        t->p->accesses[s.operand].size = 0;
+    if (s.opcode != SCULL_OP_CONSTANT || s.held == SC_I64)
+        s.constant.i64 = in->integer;
+    else if (s.held == SC_F64)
+        s.constant.f64 = in->real;
+    else if (s.held == SC_F32)
+        s.constant.f32 = (float)in->real;
+    else
+        s.constant.truth = in->integer != 0;
+    return add_step(t, s);
+}
+
+static int past_idle_casts(const translator *t, int x) {
+    while (x != NONE && t->steps[x].opcode == SCULL_OP_CAST && !t->steps[x].map)
+        x = t->steps[x].args[0];
+    return x;
+}
+
+static bool is_uniform(const sc_program *p, int operand, uint32_t axes) {
+    for (int axis = 0; axis < p->rank; axis++)
+        if (axes >> axis & 1 && p->accesses[operand].strides[axis]) return false;
+    return true;
+}
+
+/* If every store is "flag ? what is there : x", the flag is tested once instead. */
+static void find_guard(translator *t) {
+    int flag = NONE;
+    for (sc_step *s = t->steps; s < t->steps + t->count; s++) {
+        if (!is_store(s)) continue;
+        const sc_step *choice = &t->steps[s->args[0]];
+        if (s->opcode != SCULL_OP_STORE || choice->opcode != SCULL_OP_SELECT) return;
+        const sc_step *test = &t->steps[choice->args[0]], *old = &t->steps[choice->args[1]];
+        if (test->opcode != SCULL_OP_LOAD || !is_uniform(t->p, test->operand, ~0u) ||
+            old->opcode != SCULL_OP_LOAD || old->operand != s->operand ||
+            (flag != NONE && flag != test->operand))
+            return;
+        flag = test->operand;
+    }
+    t->p->guard = flag;
+    for (sc_step *s = t->steps; s < t->steps + t->count; s++)
+        if (is_store(s)) s->args[0] = t->steps[s->args[0]].args[2];
+}
+
+static void simplify_stores(translator *t) {
+    for (sc_step *s = t->steps; s < t->steps + t->count; s++) {
+        if (!is_store(s)) continue;
+        const sc_step *x = &t->steps[s->args[0]];
+        int stored = t->p->accesses[s->operand].stored;
+        if (s->opcode == SCULL_OP_STORE && stored >= SC_CLASS_COUNT &&
+            x->map == t->p->cpu->maps->casts[s->held][stored])
+            s->args[0] = x->args[0]; /* the store rounds anyway */
+        if (s->opcode == SCULL_OP_STORE_SUM && x->opcode == SCULL_OP_MUL && s->held == SC_F32)
+            s->args[0] = x->args[0], s->args[1] = x->args[1];
+    }
+}
+
+/* Keeps the steps that the stores need, with those that do not vary in front. */
+static void order_steps(translator *t, uint32_t varying_axes) {
+    sc_program *p = t->p;
+    bool needed[SC_MOST_STEPS] = {0};
+    int phase[SC_MOST_STEPS], place[SC_MOST_STEPS];
+    for (int i = t->count - 1; i >= 0; i--) {
+        needed[i] = needed[i] || is_store(&t->steps[i]);
+        for (int j = 0; j < 3 && needed[i]; j++)
+            if (t->steps[i].args[j] != NONE) needed[t->steps[i].args[j]] = true;
+    }
+    for (int i = 0; i < t->count; i++) {
+        const sc_step *s = &t->steps[i];
+        bool varies = s->opcode == SCULL_OP_ANCHOR ||
+                      (s->operand != NONE && !is_uniform(p, s->operand, varying_axes));
+        for (int j = 0; j < 3; j++) varies = varies || (s->args[j] != NONE && phase[s->args[j]]);
+        phase[i] = is_store(s) ? 2 : varies;
+    }
+    for (int now = 0; now < 3; now++) {
+        if (now) *(now == 1 ? &p->first_varying : &p->first_store) = p->step_count;
+        for (int i = 0; i < t->count; i++) {
+            if (!needed[i] || phase[i] != now) continue;
+            sc_step *s = &p->steps[place[i] = p->step_count++];
+            *s = t->steps[i];
+            for (int j = 0; j < 3; j++)
+                if (s->args[j] != NONE) s->args[j] = place[s->args[j]];
+        }
+    }
+}
+
+/* Loads point into memory, and results go straight to memory, unless a value that is still needed
+ * would be overwritten. */
+static void avoid_copies(sc_program *p, const int *last_use) {
+    for (int i = 0; i < p->first_store; i++)
+        p->steps[i].may_point = p->steps[i].opcode == SCULL_OP_LOAD;
+    for (const sc_step *store = p->steps + p->first_store; store < p->steps + p->step_count;
+         store++) {
+        if (store->opcode != SCULL_OP_STORE) continue;
+        int value = store->args[0];
+        bool is_free = p->accesses[store->operand].stored < SC_BOOL && value >= p->first_varying &&
+                       p->steps[value].map && p->steps[value].operand == NONE;
+        for (int i = 0; i < p->first_store; i++) {
+            if (p->steps[i].opcode != SCULL_OP_LOAD || p->steps[i].operand != store->operand)
+                continue;
+            if (last_use[i] >= p->first_store) p->steps[i].may_point = false;
+            if (i > value || (last_use[i] > value && p->steps[i].may_point)) is_free = false;
+        }
+        if (is_free) p->steps[value].operand = store->operand;
+    }
+}
+
+static void give_registers(sc_program *p, const int *last_use) {
+    int64_t free_rooms[2][SC_MOST_STEPS]; /* by width */
+    int free_count[2] = {0};
+    for (int i = 0; i < p->step_count; i++) {
+        sc_step *s = &p->steps[i];
+        if (s->opcode == SCULL_OP_STORE) continue;
+        int is_wide = sc_class_bytes(s->held) == 8;
+        if (!is_store(s) && free_count[is_wide]) {
+            s->room = free_rooms[is_wide][--free_count[is_wide]];
+        } else { /* the extra line keeps registers from aliasing at 4 KiB */
+            s->room = p->scratch_bytes;
+            p->scratch_bytes += SC_STRIP * sc_class_bytes(s->held) + SC_ALIGNMENT;
+        }
+        for (int x = p->first_varying; x < i && i < p->first_store; x++) {
+            is_wide = sc_class_bytes(p->steps[x].held) == 8;
+            if (last_use[x] == i) free_rooms[is_wide][free_count[is_wide]++] = p->steps[x].room;
+        }
+        p->reduces = p->reduces || is_store(s);
+    }
+}
+
+bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
+                      uint32_t varying_axes) {
+    translator t;
+    t.p = p;
+    t.count = 0;
+    int results[SCULL_MAX_INSTRUCTIONS], last_use[SC_MOST_STEPS] = {0};
+    for (int32_t i = 0; i < kernel->instruction_count; i++)
+        results[i] = translate(&t, &kernel->instructions[i], results);
+    for (int i = 0; i < t.count; i++)
+        for (int j = 0; j < 3; j++) t.steps[i].args[j] = past_idle_casts(&t, t.steps[i].args[j]);
+    find_guard(&t);
+    simplify_stores(&t);
+    p->steps = sc_region_alloc(region, (size_t)t.count, sizeof *p->steps);
+    if (!p->steps) return false;
+    order_steps(&t, varying_axes);
+    for (int i = 0; i < p->step_count; i++)
+        for (int j = 0; j < 3; j++)
+            if (p->steps[i].args[j] != NONE) last_use[p->steps[i].args[j]] = i;
+    avoid_copies(p, last_use);
+    give_registers(p, last_use);
+    return true;
+}

@@ -1,0 +1,186 @@
+/* declare.c: a graph's edges: its inputs, weights, constants, outputs and loss. */
+#include "base/os.h"
+#include "graph/ops/ops.h"
+
+#include <math.h>
+
+scull_dtype scull_dtype_of(scull_graph *g, scull_value *x) {
+    return sc_checked(g, "dtype_of", x)->type.dtype;
+}
+
+int32_t scull_rank_of(scull_graph *g, scull_value *x) {
+    return sc_checked(g, "rank_of", x)->type.rank;
+}
+
+int64_t scull_extent_of(scull_graph *g, scull_value *x, int32_t axis) {
+    x = sc_checked(g, "extent_of", x);
+    return x->type.shape[sc_checked_axis(g, "extent_of", x, axis)];
+}
+
+static const char *kept_name(scull_graph *g, const char *name) {
+    char *copy = sc_graph_alloc(g, (int64_t)strlen(name) + 1, 1);
+    return copy ? memcpy(copy, name, strlen(name) + 1) : NULL;
+}
+
+int64_t scull_unknown(scull_graph *g, const char *name) {
+    if (!sc_checked_name(g, "unknown", name)) return SCULL_INFER;
+    for (int64_t i = 0; i < g->unknowns.count; i++)
+        if (g->unknowns.items[i].name && !strcmp(g->unknowns.items[i].name, name)) return -2 - i;
+    sc_unknown unknown = {.name = kept_name(g, name)};
+    return SC_APPEND(g, g->unknowns, unknown) ? -1 - g->unknowns.count : SCULL_INFER;
+}
+
+scull_value *scull_lookup(scull_graph *g, const char *name) {
+    for (int64_t i = 0; !sc_failed(g) && name && i < g->declarations.count; i++) {
+        sc_node *variable = g->declarations.items[i].variable;
+        if (variable->name && !strcmp(variable->name, name)) return variable;
+    }
+    return NULL;
+}
+
+static sc_node *declare(scull_graph *g, const char *name, const scull_operand *type,
+                        sc_declaration declaration) {
+    if (scull_lookup(g, name))
+        sc_refuse(g, SCULL_ERR_USAGE, "the name '%s' is taken; give each input and weight its own",
+                  name);
+    int32_t slot = sc_failed(g) ? 0 : SC_CONTROL_SLOTS + (int32_t)g->declarations.count;
+    declaration.variable = sc_variable(g, slot, type, name);
+    if (!sc_failed(g)) (void)SC_APPEND(g, g->declarations, declaration);
+    return declaration.variable;
+}
+
+static sc_declaration *declaration_of(scull_graph *g, const char *op, sc_node *x,
+                                      sc_declared_as kind) {
+    x = sc_checked(g, op, x);
+    if (x->op->kind == SC_VARIABLE && sc_slot_of(x) >= SC_CONTROL_SLOTS) {
+        sc_declaration *declaration = &g->declarations.items[sc_slot_of(x) - SC_CONTROL_SLOTS];
+        if (declaration->kind == kind) return declaration;
+    }
+    sc_refuse(g, SCULL_ERR_USAGE, "%s: %s must come straight from %s", op, sc_describe(x).chars,
+              kind == SC_INPUT ? "scull_input" : "scull_statistic");
+    return NULL;
+}
+
+scull_value *scull_input(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
+                         const int64_t *shape) {
+    sc_checked_name(g, "input", name);
+    scull_operand type = sc_checked_type(g, "input", dtype, rank, shape, true);
+    return declare(g, name, &type, (sc_declaration){.kind = SC_INPUT});
+}
+
+static sc_node *declare_weight(scull_graph *g, const char *op, const char *name, sc_node *initial,
+                               sc_declared_as kind) {
+    sc_checked_name(g, op, name);
+    initial = sc_checked(g, op, initial);
+    if (!sc_shape_is_known(&initial->type))
+        sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': its shape, %s, must not depend on an unknown", op,
+                  name, sc_describe(initial).chars);
+    if (kind == SC_PARAMETER && !sc_is_float(initial->type.dtype))
+        sc_refuse(g, SCULL_ERR_TYPE, "parameter '%s': it is %s, but a float type is needed", name,
+                  sc_describe(initial).chars);
+    sc_declaration declaration = {
+        .kind = kind, .initial = initial, .has_gradient = kind == SC_PARAMETER, .rate_factor = 1};
+    return declare(g, name, &initial->type, declaration);
+}
+
+scull_value *scull_parameter(scull_graph *g, const char *name, scull_value *initial) {
+    return declare_weight(g, "parameter", name, initial, SC_PARAMETER);
+}
+
+scull_value *scull_statistic(scull_graph *g, const char *name, scull_value *initial) {
+    return declare_weight(g, "statistic", name, initial, SC_STATISTIC);
+}
+
+scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor) {
+    scull_operand given = {.dtype = SCULL_F32};
+    if (!sc_failed(g) && sc_adopt(g, sc_check_tensor(g->host, "constant", tensor, &given)) &&
+        ((!tensor->data && sc_elements(&given)) || tensor->device_type > 1))
+        sc_refuse(g, SCULL_ERR_USAGE, "constant: its data must be in the host's memory");
+    scull_operand type = sc_dense(given.dtype, given.rank, given.shape);
+    void *data = sc_failed(g) ? NULL : sc_graph_alloc(g, sc_bytes(&type), 1);
+    if (data) sc_copy_elements(&type, data, &given, sc_tensor_data(tensor));
+    return declare(g, NULL, &type, (sc_declaration){.kind = SC_CONSTANT, .data = data});
+}
+
+void sc_assign(scull_graph *g, sc_node *variable, sc_node *value) {
+    sc_assignment assignment = {variable, value};
+    if (!sc_failed(g)) (void)SC_APPEND(g, g->assignments, assignment);
+}
+
+void scull_assign(scull_graph *g, scull_value *statistic, scull_value *value) {
+    value = sc_checked(g, "assign", value);
+    if (!declaration_of(g, "assign", statistic, SC_STATISTIC)) return;
+    if (value->type.dtype != statistic->type.dtype ||
+        !sc_shapes_fit(&value->type, &statistic->type))
+        sc_refuse(g, SCULL_ERR_SHAPE, "assign: %s cannot take %s; their types must be equal",
+                  sc_describe(statistic).chars, sc_describe(value).chars);
+    for (int64_t i = 0; i < g->assignments.count; i++)
+        if (g->assignments.items[i].variable == statistic)
+            sc_refuse(g, SCULL_ERR_USAGE,
+                      "assign: '%s' is assigned twice; compute one value for it", statistic->name);
+    sc_assign(g, statistic, value);
+}
+
+void scull_output(scull_graph *g, const char *name, scull_value *x) {
+    x = sc_checked(g, "output", x);
+    if (!sc_checked_name(g, "output", name)) return;
+    for (int64_t i = 0; i < g->outputs.count; i++)
+        if (!strcmp(g->outputs.items[i].name, name))
+            sc_refuse(g, SCULL_ERR_USAGE, "output: the name '%s' is taken; give each its own",
+                      name);
+    sc_output output = {kept_name(g, name), x};
+    (void)SC_APPEND(g, g->outputs, output);
+}
+
+void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted) {
+    losses = sc_checked(g, "minimize", losses);
+    counted = counted ? sc_checked(g, "minimize", counted) : sc_labels_counted(g, losses);
+    if (!sc_is_float(losses->type.dtype))
+        sc_refuse(g, SCULL_ERR_TYPE, "minimize: the losses are %s, but a float type is needed",
+                  sc_describe(losses).chars);
+    if (counted &&
+        (counted->type.dtype != SCULL_BOOL || !sc_shapes_fit(&counted->type, &losses->type)))
+        sc_refuse(g, SCULL_ERR_SHAPE, "minimize: `counted` is %s, but must be a bool shaped as %s",
+                  sc_describe(counted).chars, sc_describe(losses).chars);
+    if (sc_failed(g)) return;
+    g->losses = losses;
+    g->counted = counted;
+}
+
+void scull_want_gradient(scull_graph *g, scull_value *input) {
+    sc_declaration *declaration = declaration_of(g, "want_gradient", input, SC_INPUT);
+    if (!declaration) return;
+    if (!sc_is_float(input->type.dtype))
+        sc_refuse(g, SCULL_ERR_TYPE, "want_gradient: %s has none, since it is no float",
+                  sc_describe(input).chars);
+    declaration->has_gradient = true;
+}
+
+void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
+                          double value) {
+    if (!sc_checked_name(g, "set_parameters", pattern)) return;
+    if ((unsigned)setting > SCULL_PARAMETER_LAZY || !(value >= 0) || isinf(value))
+        sc_refuse(g, SCULL_ERR_USAGE,
+                  "set_parameters: setting %d cannot be %g; give a scull_parameter_setting and a "
+                  "finite value of 0 or more",
+                  (int)setting, value);
+    const char *example = NULL;
+    bool matched = false;
+    for (int64_t i = 0; i < g->declarations.count; i++) {
+        sc_declaration *d = &g->declarations.items[i];
+        if (d->kind != SC_PARAMETER) continue;
+        if (!example) example = d->variable->name;
+        if (!sc_glob_matches(pattern, d->variable->name)) continue;
+        matched = true;
+        switch (setting) {
+        case SCULL_PARAMETER_TRAINED: d->has_gradient = value != 0; break;
+        case SCULL_PARAMETER_RATE_FACTOR: d->rate_factor = value; break;
+        case SCULL_PARAMETER_DECAY: d->decay = value, d->has_own_decay = true; break;
+        case SCULL_PARAMETER_LAZY: d->lazy = value != 0; break;
+        }
+    }
+    if (!matched)
+        sc_refuse(g, SCULL_ERR_USAGE,
+                  "the pattern '%s' matches no parameter; it must match a whole name, such as '%s'",
+                  pattern, example ? example : "layer.weight");
+}

@@ -1,0 +1,188 @@
+/* graph.h: the graph, and the record that defines each op.
+ *
+ * Nodes never change, and each comes after its inputs. After an error, every call that makes a
+ * node gives the same placeholder, an f32 scalar, so rules need no check on each line. */
+#ifndef SC_GRAPH_H
+#define SC_GRAPH_H
+
+#include "base/dtype.h"
+#include "base/region.h"
+#include "base/shape.h"
+#include "base/text.h"
+
+typedef struct scull_value sc_node;
+
+enum { SC_MAX_INPUTS = 16, SC_MAX_INTS = 12 };
+
+typedef struct sc_attributes {
+    int64_t ints[SC_MAX_INTS];
+    double real;
+} sc_attributes;
+
+typedef enum sc_op_kind {
+    SC_ANCHOR,   /* a kernel that a device knows by name, or else the decomposition */
+    SC_MACRO,    /* decomposed before gradients are taken, so it needs no gradient rule */
+    SC_VARIABLE, /* memory outside the plan */
+    SC_VIEW,     /* its input's memory, with other strides */
+    SC_SCALAR,   /* one instruction for each element; inputs broadcast */
+    SC_REDUCE    /* over the axes whose bits are set in ints[0], which keep extent 1 */
+} sc_op_kind;
+
+/* What the precision pass does with an input that it has made 16-bit. */
+typedef enum sc_precision_rule {
+    SC_WIDENS,  /* converts it back */
+    SC_FOLLOWS, /* leaves the first input so */
+    SC_MIXES,   /* stays in 16 bits unless a full-sized input is wider */
+    SC_NARROWS  /* makes all inputs 16-bit */
+} sc_precision_rule;
+
+/* Integers that must lie in [0, limit) when the model runs. */
+typedef struct sc_range_check {
+    sc_node *ids;
+    int64_t limit;
+    bool are_labels; /* then SCULL_IGNORED_LABEL is fine too */
+} sc_range_check;
+
+typedef struct sc_op {
+    const char *name;
+    sc_op_kind kind;
+    scull_opcode opcode; /* SC_SCALAR and SC_REDUCE */
+    sc_precision_rule precision;
+    bool cheap;    /* better computed twice than stored */
+    bool in_place; /* the result may take the first input's memory */
+    /* Checks the inputs and sets n->type, which starts as requested or as the first input's.
+     * A negative extent is unknown and fits any; -1 asks for a new unknown. May be NULL. */
+    void (*shape)(scull_graph *g, sc_node *n);
+    /* Sets dx[i] for each input that has a gradient. Shapes are known from here on. */
+    void (*gradient)(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]);
+    /* These two see a node that is not in the graph, and give what stands in for it. */
+    sc_node *(*decompose)(scull_graph *g, const sc_node *n);
+    sc_node *(*simplify)(scull_graph *g, const sc_node *n); /* NULL: nothing simpler */
+    /* SC_VIEW: sets the strides, and adds to the offset (elements). False if none will do. */
+    bool (*view)(const sc_node *n, const scull_operand *in, int64_t *strides, int64_t *offset);
+    sc_range_check (*range)(const sc_node *n);
+} sc_op;
+
+struct scull_value {
+    const sc_op *op;
+    const scull_graph *graph;
+    int32_t id; /* its place in graph->nodes */
+    int32_t input_count;
+    sc_node **in;
+    scull_operand type;  /* dense until the layout pass chooses strides; always a variable's own */
+    bool type_requested; /* the type was given, rather than derived from the inputs */
+    sc_attributes attrs;
+    const char *name; /* for messages; may be NULL */
+};
+
+/* A variable names a slot of memory, which whoever runs the plan supplies. The first slots are
+ * scalars that steer a step, and declarations follow. */
+enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_ITEM, SC_CONTROL_SLOTS = 24 };
+
+typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT } sc_declared_as;
+
+typedef struct sc_declaration {
+    sc_declared_as kind;
+    sc_node *variable, *initial;
+    const void *data; /* a constant's elements, dense */
+    bool has_gradient, lazy, has_own_decay;
+    double rate_factor, decay;
+} sc_declaration;
+
+/* The unknown with index i is the extent -2 - i. */
+typedef struct sc_unknown {
+    const char *name; /* or NULL: it is an extent of `source` */
+    sc_node *source;
+} sc_unknown;
+
+typedef struct sc_output {
+    const char *name;
+    sc_node *value;
+} sc_output;
+
+/* The variable takes the value after everything has read its old one. */
+typedef struct sc_assignment {
+    sc_node *variable, *value;
+} sc_assignment;
+
+#define SC_LIST(type)                                                                              \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        int64_t count, capacity;                                                                   \
+    }
+
+struct scull_graph {
+    scull_context *context;
+    const scull_host *host;
+    sc_region region;
+    int owners; /* the user, and each model made from it */
+    scull_status status;
+    char message[SC_MESSAGE_SIZE];
+    sc_text text;
+
+    SC_LIST(sc_node *) nodes;
+    SC_LIST(sc_output) outputs;
+    SC_LIST(sc_assignment) assignments;
+    SC_LIST(sc_declaration) declarations;
+    SC_LIST(sc_unknown) unknowns;
+    SC_LIST(sc_node *) dropouts; /* to keep their streams apart */
+    sc_node *losses, *counted;
+    int64_t items; /* in the batch, once shapes are bound */
+
+    /* What sc_add does to a node before keeping it. */
+    bool optimizes; /* simplifies it, or finds its twin */
+    bool expands_macros;
+    bool (*must_decompose)(const void *user, const sc_node *n);
+    const void *must_decompose_user;
+    SC_LIST(sc_node *) twins; /* an open hash table */
+};
+
+/* Appends an item to one of the graph's lists. False when there was no memory. */
+#define SC_APPEND(g, list, item)                                                                   \
+    (sc_graph_reserve(g, &(list).items, &(list).capacity, (list).count + 1, sizeof *(list).items)  \
+         ? ((list).items[(list).count++] = (item), true)                                           \
+         : false)
+bool sc_graph_reserve(scull_graph *g, void *items, int64_t *capacity, int64_t needed, size_t size);
+/* Zeroed memory that lasts as long as the graph. NULL, and an error in g, when there is none. */
+void *sc_graph_alloc(scull_graph *g, int64_t count, size_t size);
+
+static inline bool sc_failed(const scull_graph *g) { return !g || g->status != SCULL_OK; }
+/* Keeps the first error, and gives the placeholder. */
+sc_node *sc_refuse(scull_graph *g, scull_status status, const char *format, ...) SC_PRINTF(3, 4);
+/* Keeps a failure whose message is already the host's. True if `status` is SCULL_OK. */
+bool sc_adopt(scull_graph *g, scull_status status);
+
+/* A caller's value if it belongs to g, else the placeholder and an error that starts with `op`. */
+sc_node *sc_checked(scull_graph *g, const char *op, sc_node *x);
+/* A caller's axis, counted from the first; 0 after an error. */
+int32_t sc_checked_axis(scull_graph *g, const char *op, const sc_node *x, int32_t axis);
+/* A caller's type and shape. An extent may be an unknown of g, or -1 if `may_infer`. */
+scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype, int32_t rank,
+                              const int64_t *shape, bool may_infer);
+bool sc_checked_name(scull_graph *g, const char *op, const char *name);
+
+/* All but `op` are optional. The inputs end at the first NULL. */
+typedef struct sc_request {
+    const sc_op *op;
+    sc_node *in[SC_MAX_INPUTS];
+    sc_attributes attrs;
+    const scull_operand *type;
+    const char *name;
+} sc_request;
+sc_node *sc_add_request(scull_graph *g, const sc_request *request);
+#define sc_add(g, ...) sc_add_request(g, &(sc_request){.op = __VA_ARGS__})
+
+/* For messages: "'name' (f32[batch,3])", or the type alone. */
+typedef struct sc_value_text {
+    char chars[384];
+} sc_value_text;
+sc_value_text sc_describe(const sc_node *x);
+
+static inline bool sc_extents_fit(int64_t a, int64_t b) { return a == b || a < 0 || b < 0; }
+bool sc_shapes_fit(const scull_operand *a, const scull_operand *b);
+bool sc_shape_is_known(const scull_operand *t);
+static inline int32_t sc_slot_of(const sc_node *variable) {
+    return (int32_t)variable->attrs.ints[0];
+}
+
+#endif

@@ -1,0 +1,94 @@
+/* conv.c: two-dimensional convolution and its two gradients, each a matmul over unfolded patches.
+ */
+#include "graph/ops/ops.h"
+
+#include <inttypes.h>
+
+static int64_t groups_of(const sc_node *n) { return n->attrs.ints[SCULL_WINDOW_GROUPS]; }
+
+/* [N, groups, C / groups * KH * KW, OH * OW] */
+static sc_node *patch_matrices(scull_graph *g, const sc_node *n, sc_node *x) {
+    sc_node *patches = sc_unfold(g, x, &n->attrs, 0);
+    const scull_operand *t = &patches->type;
+    return sc_reshape(g, patches, t->shape[0], groups_of(n),
+                      sc_extent_product(t, 1, 4) / groups_of(n), sc_extent_product(t, 4, 6));
+}
+
+/* [groups, O / groups, C / groups * KH * KW] */
+static sc_node *weight_matrices(scull_graph *g, const sc_node *n, sc_node *w) {
+    return sc_reshape(g, w, groups_of(n), w->type.shape[0] / groups_of(n),
+                      sc_extent_product(&w->type, 1, 4));
+}
+
+/* [N, groups, O / groups, OH * OW] */
+static sc_node *output_matrices(scull_graph *g, const sc_node *n, sc_node *y) {
+    const int64_t *shape = y->type.shape;
+    return sc_reshape(g, y, shape[0], groups_of(n), shape[1] / groups_of(n), shape[2] * shape[3]);
+}
+
+static sc_node *conv_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *w = weight_matrices(g, n, n->in[1]);
+    return sc_reshape_as(g, scull_matmul(g, w, patch_matrices(g, n, n->in[0])), &n->type);
+}
+
+/* Both gradients are sums of products, so their parts stay wide. */
+static sc_node *input_gradient_decompose(scull_graph *g, const sc_node *n) {
+    const int64_t *out = n->in[0]->type.shape, *kernel = n->in[1]->type.shape + 2;
+    sc_node *w = scull_transpose(g, weight_matrices(g, n, sc_widen(g, n->in[1])), -1, -2);
+    sc_node *patches = scull_matmul(g, w, output_matrices(g, n, sc_widen(g, n->in[0])));
+    patches =
+        sc_reshape(g, patches, out[0], n->type.shape[1], kernel[0], kernel[1], out[2], out[3]);
+    return scull_cast(g, sc_fold(g, patches, &n->attrs, &n->type), n->type.dtype);
+}
+
+static sc_node *weight_gradient_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *patches = scull_transpose(g, patch_matrices(g, n, sc_widen(g, n->in[0])), -1, -2);
+    sc_node *by_item = scull_matmul(g, output_matrices(g, n, sc_widen(g, n->in[1])), patches);
+    return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_item, 1), &n->type), n->type.dtype);
+}
+
+static const sc_op input_gradient_op = {.name = "conv_input_gradient",
+                                        .decompose = input_gradient_decompose};
+static const sc_op weight_gradient_op = {.name = "conv_weight_gradient",
+                                         .decompose = weight_gradient_decompose};
+
+/* The weights' gradient comes first: x may be free before its own gradient needs room. */
+static void conv_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *x = n->in[0], *w = n->in[1];
+    dx[1] = sc_add(g, &weight_gradient_op, {x, dy}, .attrs = n->attrs, .type = &w->type);
+    dx[0] = sc_add(g, &input_gradient_op, {dy, w}, .attrs = n->attrs, .type = &x->type);
+}
+
+static void conv_shape(scull_graph *g, sc_node *n) {
+    sc_node *x = n->in[0], *w = n->in[1];
+    sc_window_shape(g, n);
+    sc_need_equal_types(g, n, x, w);
+    int64_t channels = x->type.shape[1], groups = groups_of(n);
+    if (w->type.shape[0] % groups ||
+        (channels >= 0 && (channels % groups || channels / groups != w->type.shape[1])))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "conv: the input is %s and the weights %s, in %" PRId64
+                  " group(s); the groups must divide the weights' first extent, and the input's "
+                  "channels must be the groups times their second",
+                  sc_describe(x).chars, sc_describe(w).chars, groups);
+    n->type.shape[1] = w->type.shape[0];
+}
+
+static const sc_op conv_op = {.name = "conv",
+                              .precision = SC_NARROWS,
+                              .shape = conv_shape,
+                              .gradient = conv_gradient,
+                              .decompose = conv_decompose};
+
+scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
+                        const scull_window *window) {
+    x = sc_checked(g, "conv", x);
+    weights = sc_checked(g, "conv", weights);
+    if (weights->type.rank != 4 || !sc_shape_is_known(&weights->type))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "conv: the weights are %s, but must be [out channels, in channels / groups, "
+                  "height, width], with no unknown",
+                  sc_describe(weights).chars);
+    return sc_add(g, &conv_op, {x, weights},
+                  .attrs = sc_checked_window(g, "conv", window, weights->type.shape + 2));
+}

@@ -1,0 +1,159 @@
+/* indexing.c: joining tensors, and reading or writing them at ids. */
+#include "graph/ops/ops.h"
+
+/* ---- concat: ints[0] is the axis ---- */
+
+static void concat_shape(scull_graph *g, sc_node *n) {
+    int64_t axis = n->attrs.ints[0], *total = &n->type.shape[axis];
+    for (int32_t i = 1; i < n->input_count; i++) {
+        scull_operand part = n->in[i]->type;
+        int64_t extent = part.shape[axis];
+        part.shape[axis] = *total;
+        sc_need_equal_types(g, n, n->in[0], n->in[i]);
+        if (!sc_shapes_fit(&n->type, &part))
+            sc_refuse(g, SCULL_ERR_SHAPE, "concat: it got %s and %s, but only axis %d may differ",
+                      sc_describe(n->in[0]).chars, sc_describe(n->in[i]).chars, (int)axis);
+        *total = *total < 0 || extent < 0 ? SCULL_INFER : *total + extent;
+    }
+}
+
+static void concat_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    int32_t axis = (int32_t)n->attrs.ints[0];
+    for (int64_t i = 0, start = 0; i < n->input_count; start += n->in[i++]->type.shape[axis])
+        dx[i] = scull_slice(g, dy, axis, start, start + n->in[i]->type.shape[axis], 1);
+}
+
+static const sc_op concat_op = {
+    .name = "concat", .precision = SC_MIXES, .shape = concat_shape, .gradient = concat_gradient};
+
+scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *parts, int32_t axis) {
+    if (count < 1 || !parts)
+        return sc_refuse(g, SCULL_ERR_USAGE, "concat: it got no parts, but needs one or more");
+    sc_request request = {.op = &concat_op};
+    /* A long list becomes a tree. */
+    int64_t each = sc_ceil_div(count, SC_MAX_INPUTS);
+    for (int64_t first = 0; first < count; first += each)
+        request.in[first / each] =
+            each == 1 ? sc_checked(g, "concat", parts[first])
+                      : scull_concat(g, sc_min(each, count - first), parts + first, axis);
+    request.attrs.ints[0] = sc_checked_axis(g, "concat", request.in[0], axis);
+    return count == 1 ? request.in[0] : sc_add_request(g, &request);
+}
+
+/* ---- gather and scatter ---- */
+
+enum { AXIS, IDS_ARE_CHECKED, PADDING_ID_PLUS_1 };
+
+static scull_operand gathered_type(scull_graph *g, const sc_node *n) {
+    const scull_operand *x = &n->in[0]->type, *ids = &n->in[1]->type;
+    scull_operand type = {.dtype = x->dtype};
+    if (x->rank - 1 + ids->rank > SCULL_MAX_RANK) {
+        sc_refuse(g, SCULL_ERR_SHAPE, "%s: %s at the ids %s would have more than %d axes",
+                  n->op->name, sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars,
+                  SCULL_MAX_RANK);
+        return type;
+    }
+    for (int32_t i = 0; i < x->rank; i++)
+        if (i != n->attrs.ints[AXIS])
+            type.shape[type.rank++] = x->shape[i];
+        else
+            for (int32_t j = 0; j < ids->rank; j++) type.shape[type.rank++] = ids->shape[j];
+    return type;
+}
+
+static void gather_shape(scull_graph *g, sc_node *n) { n->type = gathered_type(g, n); }
+
+static void scatter_shape(scull_graph *g, sc_node *n) {
+    scull_operand wanted = gathered_type(g, n);
+    sc_need_equal_types(g, n, n->in[0], n->in[2]);
+    if (!sc_shapes_fit(&wanted, &n->in[2]->type))
+        sc_refuse(g, SCULL_ERR_SHAPE, "%s: the values are %s, but these ids need %s", n->op->name,
+                  sc_describe(n->in[2]).chars, sc_text_of(&wanted).chars);
+}
+
+static sc_range_check ids_range(const sc_node *n) {
+    if (!n->attrs.ints[IDS_ARE_CHECKED]) return (sc_range_check){0};
+    return (sc_range_check){.ids = n->in[1], .limit = n->in[0]->type.shape[n->attrs.ints[AXIS]]};
+}
+
+static void gather_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *ids = n->in[1];
+    if (n->attrs.ints[PADDING_ID_PLUS_1]) {
+        sc_node *is_padding =
+            scull_equal(g, ids, sc_integer(g, n->attrs.ints[PADDING_ID_PLUS_1] - 1));
+        ids = scull_where(g, is_padding, sc_integer(g, -1), ids);
+    }
+    dx[0] =
+        sc_scatter_add(g, sc_fill(g, &n->in[0]->type, 0), ids, dy, (int32_t)n->attrs.ints[AXIS]);
+}
+
+static void scatter_add_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = dy;
+    dx[2] = sc_gather(g, dy, n->in[1], (int32_t)n->attrs.ints[AXIS]);
+}
+
+static const sc_op gather_op = {.name = "gather",
+                                .precision = SC_FOLLOWS,
+                                .shape = gather_shape,
+                                .gradient = gather_gradient,
+                                .range = ids_range};
+static const sc_op scatter_op = {.name = "scatter", .in_place = true, .shape = scatter_shape};
+const sc_op sc_op_scatter_add = {.name = "scatter_add",
+                                 .in_place = true,
+                                 .shape = scatter_shape,
+                                 .gradient = scatter_add_gradient,
+                                 .range = ids_range};
+
+sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis) {
+    return sc_add(g, &gather_op, {x, ids}, .attrs.ints = {axis});
+}
+
+sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis) {
+    return sc_add(g, &scatter_op, {x, ids, values}, .attrs.ints = {axis});
+}
+
+/* 16-bit values add up in f32, and round once. */
+static sc_node *scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis,
+                            bool checked) {
+    sc_node *start = sc_widen(g, x);
+    if (sc_is_filled_with(x, 0)) start = sc_fill(g, &start->type, 0); /* as sc_rows_of expects */
+    sc_node *sums = sc_add(g, &sc_op_scatter_add, {start, ids, sc_widen(g, values)},
+                           .attrs.ints = {axis, checked});
+    return scull_cast(g, sums, x->type.dtype);
+}
+
+sc_node *sc_scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis) {
+    return scatter_add(g, x, ids, values, axis, false);
+}
+
+sc_node *sc_checked_integers(scull_graph *g, const char *op, const char *what, sc_node *ids) {
+    ids = sc_checked(g, op, ids);
+    if (!sc_is_integer(ids->type.dtype))
+        sc_refuse(g, SCULL_ERR_TYPE,
+                  "%s: the %s are %s, but must be integers; convert them with scull_cast", op, what,
+                  sc_describe(ids).chars);
+    return scull_cast(g, ids, SCULL_I64);
+}
+
+sc_node *sc_look_up_rows(scull_graph *g, sc_node *table, sc_node *ids, int64_t padding_id) {
+    ids = sc_checked_integers(g, "embedding", "ids", ids);
+    return sc_add(g, &gather_op, {table, ids}, .attrs.ints = {0, true, padding_id + 1});
+}
+
+scull_value *scull_gather(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis) {
+    x = sc_checked(g, "gather", x);
+    ids = sc_checked_integers(g, "gather", "ids", ids);
+    return sc_add(g, &gather_op, {x, ids},
+                  .attrs.ints = {sc_checked_axis(g, "gather", x, axis), true});
+}
+
+scull_value *scull_scatter_add(scull_graph *g, scull_value *x, scull_value *ids,
+                               scull_value *values, int32_t axis) {
+    x = sc_checked(g, "scatter_add", x);
+    ids = sc_checked_integers(g, "scatter_add", "ids", ids);
+    values = sc_checked(g, "scatter_add", values);
+    if (x->type.dtype == SCULL_BOOL)
+        sc_refuse(g, SCULL_ERR_TYPE, "scatter_add: it got %s, but needs numbers; use scull_cast",
+                  sc_describe(x).chars);
+    return scatter_add(g, x, ids, values, sc_checked_axis(g, "scatter_add", x, axis), true);
+}

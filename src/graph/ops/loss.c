@@ -1,0 +1,141 @@
+/* loss.c: losses for each label or element. Their results are f32 or wider. */
+#include "graph/ops/ops.h"
+
+/* ---- cross-entropy: ints[0] is the class axis ---- */
+
+static int32_t class_axis_of(const sc_node *n) { return (int32_t)n->attrs.ints[0]; }
+
+static void cross_entropy_shape(scull_graph *g, sc_node *n) {
+    const scull_operand *logits = &n->in[0]->type;
+    sc_need_float(g, n, n->in[0]);
+    n->type = (scull_operand){.dtype = sc_wide(logits->dtype)};
+    for (int32_t i = 0; i < logits->rank; i++)
+        if (i != class_axis_of(n)) n->type.shape[n->type.rank++] = logits->shape[i];
+    scull_operand wanted = sc_dense(SCULL_I64, n->type.rank, n->type.shape);
+    if (!sc_shapes_fit(&wanted, &n->in[1]->type))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "cross_entropy: the labels are %s, but the logits %s, with their classes on axis "
+                  "%d, need %s: one class number for each",
+                  sc_describe(n->in[1]).chars, sc_describe(n->in[0]).chars, class_axis_of(n),
+                  sc_text_of(&wanted).chars);
+}
+
+static sc_node *is_counted(scull_graph *g, sc_node *labels) {
+    return scull_not(g, scull_equal(g, labels, sc_integer(g, SCULL_IGNORED_LABEL)));
+}
+
+/* With the logits' shape. */
+static sc_node *is_the_label(scull_graph *g, const sc_node *n, sc_node *labels) {
+    return scull_equal(g, sc_index_along(g, &n->in[0]->type, class_axis_of(n)), labels);
+}
+
+static sc_node *cross_entropy_decompose(scull_graph *g, const sc_node *n) {
+    uint32_t classes = 1u << class_axis_of(n);
+    sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], class_axis_of(n));
+    sc_node *labels = sc_reshape_as(g, n->in[1], &parts.total->type);
+    sc_node *own =
+        sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), parts.shifted), classes);
+    sc_node *losses = scull_sub(g, scull_log(g, parts.total), own);
+    return sc_drop_axes(g, sc_zero_unless(g, is_counted(g, labels), losses), classes);
+}
+
+/* The parts are built again, and merge with the decomposition's. */
+static void cross_entropy_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], class_axis_of(n));
+    sc_node *labels = sc_reshape_as(g, n->in[1], &parts.total->type);
+    dy = sc_reshape_as(g, dy, &parts.total->type);
+    sc_node *raised = scull_mul(g, parts.powers, scull_div(g, dy, parts.total));
+    sc_node *all = scull_sub(g, raised, sc_zero_unless(g, is_the_label(g, n, labels), dy));
+    dx[0] = scull_cast(g, sc_zero_unless(g, is_counted(g, labels), all), n->in[0]->type.dtype);
+}
+
+static sc_range_check labels_range(const sc_node *n) {
+    return (sc_range_check){n->in[1], n->in[0]->type.shape[class_axis_of(n)], .are_labels = true};
+}
+
+static const sc_op cross_entropy_op = {.name = "cross_entropy",
+                                       .precision = SC_FOLLOWS,
+                                       .shape = cross_entropy_shape,
+                                       .gradient = cross_entropy_gradient,
+                                       .decompose = cross_entropy_decompose,
+                                       .range = labels_range};
+
+scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_value *labels,
+                                 int32_t class_axis) {
+    logits = sc_checked(g, "cross_entropy", logits);
+    labels = sc_checked_integers(g, "cross_entropy", "labels", labels);
+    class_axis = sc_checked_axis(g, "cross_entropy", logits, class_axis);
+    return sc_add(g, &cross_entropy_op, {logits, labels}, .attrs.ints = {class_axis});
+}
+
+sc_node *sc_labels_counted(scull_graph *g, sc_node *losses) {
+    return losses->op == &cross_entropy_op ? is_counted(g, losses->in[1]) : NULL;
+}
+
+/* ---- losses between two values of one shape ---- */
+
+static bool is_column(const scull_operand *t) { return t->rank == 2 && t->shape[1] == 1; }
+
+static void pair_shape(scull_graph *g, sc_node *n) {
+    scull_operand a = n->in[0]->type, b = n->in[1]->type;
+    sc_need_float(g, n, n->in[0]);
+    if (is_column(&a) && b.rank == 1) a.rank = 1;
+    if (is_column(&b) && a.rank == 1) b.rank = 1;
+    if (!sc_shapes_fit(&a, &b))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "%s: the model gives %s and the target is %s, but their shapes must be equal",
+                  n->op->name, sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars);
+    n->type.dtype = sc_wide(n->type.dtype);
+}
+
+static sc_node *target_of(scull_graph *g, const sc_node *n) {
+    return scull_cast(g, sc_reshape_as(g, n->in[1], &n->type), n->type.dtype);
+}
+
+static sc_node *squared_error_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *prediction = sc_widen(g, n->in[0]);
+    sc_node *error = scull_sub(g, prediction, target_of(g, n));
+    return scull_mul(g, error, error);
+}
+
+static const sc_op squared_error_op = {.name = "squared_error",
+                                       .kind = SC_MACRO,
+                                       .shape = pair_shape,
+                                       .decompose = squared_error_decompose};
+
+/* max(x, 0) - x t + log(1 + exp(-|x|)), which overflows nowhere. */
+static sc_node *binary_cross_entropy_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = sc_widen(g, n->in[0]), *target = target_of(g, n);
+    sc_node *weight =
+        scull_sub(g, scull_cast(g, scull_less(g, sc_like(g, x, 0), x), x->type.dtype), target);
+    /* An infinite logit on the right side costs nothing. */
+    sc_node *product = scull_mul(g, x, weight);
+    sc_node *linear = scull_where(g, scull_not(g, weight), weight, product);
+    return scull_add(g, linear, scull_log1p(g, scull_exp(g, scull_neg(g, scull_abs(g, x)))));
+}
+
+static void binary_cross_entropy_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *x = sc_widen(g, n->in[0]), *target = n->in[1];
+    sc_node *chance = scull_sigmoid(g, x);
+    dx[0] = scull_cast(g, scull_mul(g, dy, scull_sub(g, chance, target_of(g, n))),
+                       n->in[0]->type.dtype);
+    sc_node *by_target = scull_neg(g, scull_mul(g, dy, x));
+    dx[1] = scull_cast(g, sc_reshape_as(g, by_target, &target->type), target->type.dtype);
+}
+
+static const sc_op binary_cross_entropy_op = {.name = "binary_cross_entropy",
+                                              .shape = pair_shape,
+                                              .gradient = binary_cross_entropy_gradient,
+                                              .decompose = binary_cross_entropy_decompose};
+
+static sc_node *pair(scull_graph *g, const sc_op *op, sc_node *prediction, sc_node *target) {
+    return sc_add(g, op, {sc_checked(g, op->name, prediction), sc_checked(g, op->name, target)});
+}
+
+scull_value *scull_squared_error(scull_graph *g, scull_value *prediction, scull_value *target) {
+    return pair(g, &squared_error_op, prediction, target);
+}
+
+scull_value *scull_binary_cross_entropy(scull_graph *g, scull_value *logits, scull_value *target) {
+    return pair(g, &binary_cross_entropy_op, logits, target);
+}

@@ -1,0 +1,66 @@
+/* matmul.c: the matrix product. The op broadcasts leading axes; a kernel's are equal. */
+#include "graph/ops/ops.h"
+
+static void matmul_shape(scull_graph *g, sc_node *n) {
+    scull_operand a = n->in[0]->type, b = n->in[1]->type;
+    sc_need_float(g, n, n->in[0]);
+    sc_need_equal_types(g, n, n->in[0], n->in[1]);
+    const char *fault = NULL;
+    if (a.rank < 2 || b.rank < 2) {
+        fault = "each needs 2 axes or more; use scull_reshape";
+    } else if (!sc_extents_fit(a.shape[a.rank - 1], b.shape[b.rank - 2])) {
+        fault = "the first's last extent must equal the second's last but one";
+    } else {
+        n->type.shape[a.rank - 1] = 1;
+        b.shape[b.rank - 2] = 1;
+        if (!sc_broadcast_shapes(&n->type, &b)) fault = "leading extents must be equal or 1";
+    }
+    if (fault)
+        sc_refuse(g, SCULL_ERR_SHAPE, "matmul: it got %s and %s, but %s",
+                  sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars, fault);
+}
+
+static sc_node *flipped(scull_graph *g, sc_node *x) { return scull_transpose(g, x, -1, -2); }
+
+static sc_node *as_matrix(scull_graph *g, sc_node *x) {
+    int32_t last = x->type.rank - 1;
+    return last < 1 ? x
+                    : sc_reshape(g, x, sc_extent_product(&x->type, 0, last), x->type.shape[last]);
+}
+
+static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *a = n->in[0], *b = n->in[1];
+    dx[0] = sc_sum_to(g, scull_matmul(g, dy, flipped(g, b)), &a->type);
+    if (b->type.rank == 2) { /* one long product, not one for each item and a sum */
+        a = as_matrix(g, a);
+        dy = as_matrix(g, dy);
+    }
+    /* A weight that is used transposed gets its gradient in its own layout. */
+    bool b_is_flipped = b->op == &sc_op_permute && b->type.rank == 2;
+    dx[1] = b_is_flipped ? flipped(g, scull_matmul(g, flipped(g, dy), a))
+                         : sc_sum_to(g, scull_matmul(g, flipped(g, a), dy), &b->type);
+}
+
+static const sc_op product_op = {.name = "matmul", .shape = matmul_shape};
+
+static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *operands[2];
+    for (int i = 0; i < 2; i++) {
+        scull_operand type = n->type;
+        const scull_operand *own = &n->in[i]->type;
+        for (int back = 1; back <= 2; back++)
+            type.shape[type.rank - back] = own->shape[own->rank - back];
+        operands[i] = sc_broadcast_to(g, n->in[i], &type);
+    }
+    return sc_add(g, &product_op, {operands[0], operands[1]});
+}
+
+static const sc_op matmul_op = {.name = "broadcast_matmul",
+                                .precision = SC_NARROWS,
+                                .shape = matmul_shape,
+                                .gradient = matmul_gradient,
+                                .decompose = matmul_decompose};
+
+scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b) {
+    return sc_add(g, &matmul_op, {sc_checked(g, "matmul", a), sc_checked(g, "matmul", b)});
+}

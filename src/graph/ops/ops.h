@@ -1,0 +1,129 @@
+/* ops.h: the builders that rules and passes need beyond the public ones. They trust their
+ * arguments: values belong to the graph, and axes count from the first. */
+#ifndef SC_OPS_H
+#define SC_OPS_H
+
+#include "graph/graph.h"
+
+/* declare.c */
+void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
+
+/* source.c */
+extern const sc_op sc_op_fill;
+sc_node *sc_variable(scull_graph *g, int32_t slot, const scull_operand *type, const char *name);
+sc_node *sc_scalar_variable(scull_graph *g, int32_t slot, scull_dtype dtype);
+sc_node *sc_fill(scull_graph *g, const scull_operand *type, double value);
+sc_node *sc_integer(scull_graph *g, int64_t value);
+/* A scalar of x's type. */
+sc_node *sc_like(scull_graph *g, const sc_node *x, double value);
+bool sc_is_filled_with(const sc_node *x, double value);
+/* i64, with t's rank: 0, 1, 2, ... along `axis`, and extent 1 elsewhere. */
+sc_node *sc_index_along(scull_graph *g, const scull_operand *t, int32_t axis);
+/* f32 multiples of 2^-16 in [0, 1), as SCULL_OP_RANDOM gives at row-major offsets. */
+sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_node *seed,
+                   sc_node *step, sc_node *start);
+/* Where this part of the batch starts among the random numbers for a tensor of t's shape. */
+sc_node *sc_random_start(scull_graph *g, const scull_operand *t);
+
+/* elementwise.c */
+extern const sc_op sc_op_cast, sc_op_copy, sc_op_store, sc_op_if_training;
+/* Broadcasts `into` with `other`. False if they do not fit. */
+bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
+void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
+void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
+sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
+sc_node *sc_plus(scull_graph *g, sc_node *x, double term);
+sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x);
+sc_node *sc_shrink(scull_graph *g, sc_node *x, double below); /* 0 where |x| < below */
+/* A 16-bit float as f32, also one that the precision pass makes; any other x as it is. */
+sc_node *sc_widen(scull_graph *g, sc_node *x);
+
+/* view.c */
+extern const sc_op sc_op_permute;
+sc_node *sc_reshape_as(scull_graph *g, sc_node *x, const scull_operand *t);
+sc_node *sc_broadcast_to(scull_graph *g, sc_node *x, const scull_operand *t);
+#define sc_reshape(g, x, ...)                                                                      \
+    scull_reshape(g, x, SC_COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+
+/* reduce.c. `axes` has a bit for each, and they keep extent 1. */
+static inline uint32_t sc_all_axes(const sc_node *x) { return (1u << x->type.rank) - 1; }
+sc_node *sc_sum_over(scull_graph *g, sc_node *x, uint32_t axes);
+sc_node *sc_mean_over(scull_graph *g, sc_node *x, uint32_t axes);
+sc_node *sc_max_over(scull_graph *g, sc_node *x, uint32_t axes);
+sc_node *sc_min_over(scull_graph *g, sc_node *x, uint32_t axes);
+sc_node *sc_drop_axes(scull_graph *g, sc_node *x, uint32_t axes);
+int64_t sc_count_over(const scull_operand *t, uint32_t axes);
+/* The gradient of a broadcast from shape t. */
+sc_node *sc_sum_to(scull_graph *g, sc_node *x, const scull_operand *t);
+/* A caller's list of axes as bits; NULL gives all. */
+uint32_t sc_checked_axes(scull_graph *g, const char *op, const sc_node *x, int64_t count,
+                         const int32_t *axes);
+
+/* indexing.c. Here an id outside the axis is passed over, and is no error. */
+sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis);
+sc_node *sc_scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
+sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
+/* A checked gather of rows, where `padding_id`, unless it is -1, gets no gradient. */
+sc_node *sc_look_up_rows(scull_graph *g, sc_node *table, sc_node *ids, int64_t padding_id);
+sc_node *sc_checked_integers(scull_graph *g, const char *op, const char *what, sc_node *ids);
+
+/* rows.c. A row-sparse value is a scatter-add of rows into zeros. */
+typedef struct sc_rows {
+    sc_node *ids;    /* [n]; -1 marks a place that holds no row */
+    sc_node *values; /* [n, ...] */
+} sc_rows;
+extern const sc_op sc_op_scatter_add;
+/* Both fields are NULL if x is not row-sparse. */
+sc_rows sc_rows_of(scull_graph *g, sc_node *x);
+/* a + b, row-sparse if both are. */
+sc_node *sc_add_keeping_rows(scull_graph *g, sc_node *a, sc_node *b);
+/* Adds repeats into the first of them. Other places, and ids of -1, get the id -1 and zeros. */
+sc_rows sc_merge_rows(scull_graph *g, sc_rows rows);
+
+/* unfold.c. `window` is laid out as device.h says. */
+sc_attributes sc_checked_window(scull_graph *g, const char *op, const scull_window *window,
+                                const int64_t *kernel /* or NULL for the window's own */);
+/* Checks n's first input, and sets the last two extents of n->type to the window's positions. */
+void sc_window_shape(scull_graph *g, sc_node *n);
+sc_node *sc_unfold(scull_graph *g, sc_node *x, const sc_attributes *window, double padding);
+sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
+                 const scull_operand *image);
+
+/* softmax.c */
+typedef struct sc_softmax_parts {
+    sc_node *shifted, *powers, *total; /* x - max, its exp, and their sum; f32 or wider */
+} sc_softmax_parts;
+sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis);
+
+/* loss.c. Which of a cross-entropy's labels count; NULL for any other value. */
+sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
+
+/* batch_norm.c. All but x have extent 1 on every axis but 1. `mean` and `inverse_deviation` must
+ * be x's own over those axes: x's gradient accounts for them. */
+sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inverse_deviation,
+                       sc_node *scale, sc_node *bias);
+
+/* dropout.c */
+typedef struct sc_dropout_rule {
+    double p;
+    bool upscales;
+    uint32_t axes, stream;
+} sc_dropout_rule;
+sc_dropout_rule sc_checked_dropout(scull_graph *g, const char *name, const sc_node *x, double p,
+                                   const scull_dropout_options *options);
+/* x's shape, with extent 1 where the mask does not vary. */
+scull_operand sc_mask_type(const sc_node *x, uint32_t axes);
+/* key: the seed, the step and the start. */
+sc_node *sc_dropout(scull_graph *g, sc_node *x, const sc_dropout_rule *rule, sc_node *const key[3]);
+sc_node *sc_dropout_mask(scull_graph *g, sc_node *x, const sc_dropout_rule *rule,
+                         sc_node *const key[3]);
+sc_node *sc_dropout_by_mask(scull_graph *g, sc_node *x, const sc_dropout_rule *rule, sc_node *mask);
+sc_node *sc_dropout_evaluating(scull_graph *g, sc_node *x, const sc_dropout_rule *rule);
+
+/* sgd.c. Arithmetic is in p's wide type. rate: a float scalar; skip: a bool scalar. */
+sc_node *sc_sgd(scull_graph *g, sc_node *p, sc_node *gradient, sc_node *rate, sc_node *skip);
+sc_node *sc_sparse_sgd(scull_graph *g, sc_node *p, sc_rows gradient, sc_node *rate, sc_node *skip);
+/* All -1 when `skip` is set. */
+sc_node *sc_ids_unless(scull_graph *g, sc_node *skip, sc_node *ids);
+
+#endif

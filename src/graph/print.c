@@ -1,0 +1,55 @@
+/* print.c: graphs and values as text. */
+#include "graph/graph.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Such as "f32[batch,3]". */
+static sc_type_text type_text(const sc_node *x) {
+    sc_type_text text;
+    char *at = text.chars + sprintf(text.chars, "%s[", scull_dtype_name(x->type.dtype));
+    for (int32_t i = 0; i < x->type.rank; i++) {
+        int64_t extent = x->type.shape[i];
+        const char *name = extent < -1 ? x->graph->unknowns.items[-2 - extent].name : NULL;
+        if (i) *at++ = ',';
+        at +=
+            extent < 0 ? sprintf(at, "%.20s", name ? name : "?") : sprintf(at, "%" PRId64, extent);
+    }
+    sprintf(at, "]");
+    return text;
+}
+
+sc_value_text sc_describe(const sc_node *x) {
+    sc_value_text text;
+    if (x->name)
+        snprintf(text.chars, sizeof text.chars, "'%.160s' (%s)", x->name, type_text(x).chars);
+    else
+        snprintf(text.chars, sizeof text.chars, "%s", type_text(x).chars);
+    return text;
+}
+
+static void print_node(sc_text *text, const sc_node *n) {
+    sc_text_add(text, "%%%d %s = %s", n->id, type_text(n).chars, n->op->name);
+    for (int32_t i = 0; i < n->input_count; i++) sc_text_add(text, " %%%d", n->in[i]->id);
+    if (n->name) sc_text_add(text, " '%s'", n->name);
+    int used = n->op->kind == SC_VARIABLE ? 0 : SC_MAX_INTS;
+    while (used && !n->attrs.ints[used - 1]) used--;
+    for (int i = 0; i < used; i++) sc_text_add(text, "%c%" PRId64, i ? ',' : ' ', n->attrs.ints[i]);
+    if (n->attrs.real != 0) sc_text_add(text, " %g", n->attrs.real);
+    sc_text_add(text, "\n");
+}
+
+const char *scull_graph_text(scull_graph *g) {
+    if (scull_graph_status(g) != SCULL_OK) return NULL;
+    sc_text *text = &g->text;
+    sc_text_clear(text);
+    for (int64_t i = 0; i < g->nodes.count; i++) print_node(text, g->nodes.items[i]);
+    for (int64_t i = 0; i < g->outputs.count; i++)
+        sc_text_add(text, "output '%s' %%%d\n", g->outputs.items[i].name,
+                    g->outputs.items[i].value->id);
+    for (int64_t i = 0; i < g->assignments.count; i++)
+        sc_text_add(text, "assign %%%d %%%d\n", g->assignments.items[i].variable->id,
+                    g->assignments.items[i].value->id);
+    if (g->losses) sc_text_add(text, "minimize %%%d\n", g->losses->id);
+    return sc_text_chars(text);
+}

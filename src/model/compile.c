@@ -1,0 +1,158 @@
+/* compile.c: the plan for each kind of call, cached by the shapes that it was made for. */
+#include "base/os.h"
+#include "model/model.h"
+
+static const sc_tensor *value_tensor(const scull_model *model, int64_t index) {
+    return &model->tensors[sc_slot(&model->recipe, SC_VALUE, index)];
+}
+
+static sc_node *for_whole_batch(scull_graph *g, sc_node *variable, const void *model) {
+    (void)model;
+    return sc_slot_of(variable) == SC_SLOT_FIRST_ITEM ? sc_integer(g, 0) : NULL;
+}
+
+/* A later part of a batch sees the statistics as the earlier parts have left them. */
+static sc_node *for_part(scull_graph *g, sc_node *variable, const void *user) {
+    const scull_model *model = user;
+    int32_t slot = sc_slot_of(variable);
+    if (sc_facet_at(model, slot) != SC_VALUE || !model->recipe.assigned[sc_index_at(model, slot)])
+        return NULL;
+    sc_node *is_first = scull_not(g, sc_control_variable(g, SC_BATCH_PARTS));
+    slot = sc_slot(&model->recipe, SC_STAGED, sc_index_at(model, slot));
+    return scull_where(g, is_first, variable,
+                       sc_variable(g, slot, &variable->type, variable->name));
+}
+
+static void assign_outputs(scull_graph *g, const scull_model *model, sc_node **outputs) {
+    for (int64_t i = 0; i < model->output_count && !sc_failed(g); i++) {
+        if (!outputs[i]) continue;
+        int32_t slot = sc_output_slot(model, i);
+        sc_node *value = scull_cast(g, outputs[i], model->tensors[slot].type.dtype);
+        scull_operand type = sc_dense(value->type.dtype, value->type.rank, value->type.shape);
+        sc_assign(g, sc_variable(g, slot, &type, model->outputs[i].name), value);
+    }
+}
+
+/* values: room for the losses, what counts, each declaration's new value, and the outputs. */
+static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan *entry,
+                                       sc_node **values, const scull_operand **input_types) {
+    const sc_recipe *recipe = &model->recipe;
+    scull_plan_kind kind = entry->kind;
+    bool training = kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_BACKWARD;
+    sc_node **statistics = values + 2, **outputs = statistics + recipe->count;
+    if (kind != SCULL_PLAN_FORWARD) values[0] = model->losses, values[1] = model->counted;
+    for (int64_t i = 0; i < recipe->count; i++) {
+        if (training) statistics[i] = (sc_node *)recipe->assigned[i];
+        entry->input_types[i] = value_tensor(model, i)->type;
+        if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
+    }
+    for (int64_t i = 0; i < model->output_count && kind != SCULL_PLAN_STEP; i++)
+        outputs[i] = model->outputs[i].value;
+
+    sc_binding binding = {.target = &model->target,
+                          .precision = recipe->options.precision,
+                          .training = training,
+                          .declaration_count = recipe->count,
+                          .input_types = input_types,
+                          .consulted = entry->consulted,
+                          .substitute = kind == SCULL_PLAN_BACKWARD ? for_part : for_whole_batch,
+                          .user = model};
+    scull_graph *g =
+        sc_prepare(model->graph, values, 2 + recipe->count + model->output_count, &binding);
+    if (sc_failed(g)) return g;
+    sc_forward forward = {values[0], values[1], statistics};
+    assign_outputs(g, model, outputs);
+    if (kind == SCULL_PLAN_STEP)
+        sc_add_step(g, recipe, &forward);
+    else if (kind == SCULL_PLAN_BACKWARD)
+        sc_add_backward(g, recipe, &forward, entry->held);
+    else
+        sc_add_evaluation(g, &forward);
+    return g;
+}
+
+static scull_graph *graph_for(const scull_model *model, sc_cached_plan *entry, sc_region *scratch) {
+    size_t count = (size_t)model->recipe.count;
+    if (entry->kind == SCULL_PLAN_UPDATE) {
+        scull_graph *g = sc_bound_graph(model->context, &model->target);
+        memcpy(entry->held, model->held, count * sizeof *entry->held);
+        sc_add_held_update(g, &model->recipe, entry->held);
+        return g;
+    }
+    sc_node **values =
+        sc_region_alloc(scratch, 2 + count + (size_t)model->output_count, sizeof(sc_node *));
+    const scull_operand **input_types = sc_region_alloc(scratch, count, sizeof(scull_operand *));
+    return values && input_types ? graph_with_forward(model, entry, values, input_types) : NULL;
+}
+
+void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
+    sc_plan_free(entry->plan);
+    sc_free(model->host, entry->consulted);
+    sc_free(model->host, entry->input_types);
+    sc_free(model->host, entry->held);
+    *entry = (sc_cached_plan){0};
+}
+
+static scull_status compile(scull_model *model, scull_plan_kind kind, sc_cached_plan *entry) {
+    if (kind != SCULL_PLAN_FORWARD && kind != SCULL_PLAN_UPDATE && !model->losses)
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "the graph has no loss; give it one with scull_minimize");
+    size_t count = (size_t)model->recipe.count;
+    sc_drop_plan(model, entry);
+    entry->kind = kind;
+    entry->consulted = sc_alloc(model->host, count, sizeof *entry->consulted);
+    entry->input_types = sc_alloc(model->host, count, sizeof *entry->input_types);
+    entry->held = sc_alloc(model->host, count, sizeof *entry->held);
+    if (!entry->consulted || !entry->input_types || !entry->held) return SCULL_ERR_MEMORY;
+
+    sc_region scratch = {.host = model->host};
+    uint64_t mode = sc_float_mode_enter(); /* constants are folded */
+    scull_status status =
+        sc_plan_new(graph_for(model, entry, &scratch), &model->target, &entry->plan);
+    sc_float_mode_leave(mode);
+    sc_region_free(&scratch);
+    return status;
+}
+
+static bool fits(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind) {
+    if (!entry->plan || entry->kind != kind) return false;
+    for (int64_t i = 0; i < model->recipe.count; i++)
+        if (kind == SCULL_PLAN_UPDATE
+                ? entry->held[i] != model->held[i]
+                : entry->consulted[i] &&
+                      !sc_same_shape(&entry->input_types[i], &value_tensor(model, i)->type))
+            return false;
+    return true;
+}
+
+scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **result) {
+    sc_cached_plan *oldest = model->plans, *entry = model->plans, *end = entry + SC_CACHED_PLANS;
+    for (; entry < end && !fits(model, entry, kind); entry++)
+        if (entry->last_used < oldest->last_used) oldest = entry;
+    if (entry == end) SC_TRY(compile(model, kind, entry = oldest));
+    entry->last_used = ++model->clock;
+    *result = entry;
+    return SCULL_OK;
+}
+
+scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_info *info) {
+    if (!model) return SCULL_ERR_USAGE;
+    if ((unsigned)kind > SCULL_PLAN_UPDATE)
+        return sc_fail(model->host, SCULL_ERR_USAGE, "compile: %d is no scull_plan_kind",
+                       (int)kind);
+    sc_cached_plan *entry;
+    SC_TRY(sc_plan_for(model, kind, &entry));
+    if (!info) return SCULL_OK;
+    const sc_plan *plan = entry->plan;
+    scull_plan_info ours = {.kernels = plan->launch_count, .arena_bytes = plan->arena_bytes};
+    for (int64_t i = 0; i < plan->slot_count; i++)
+        ours.tensor_bytes += sc_bytes(&plan->slots[i].type);
+    sc_text_clear(&model->text);
+    for (int64_t i = 0; i < plan->launch_count; i++) {
+        sc_print_launch(&model->text, &plan->launches[i]);
+        sc_text_add(&model->text, "\n");
+    }
+    ours.text = sc_text_chars(&model->text);
+    if (!ours.text) return SCULL_ERR_MEMORY;
+    return sc_write_sized(model->host, "scull_plan_info", info, &ours, sizeof ours);
+}

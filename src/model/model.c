@@ -1,0 +1,147 @@
+/* model.c: making and freeing a model, and naming its tensors. */
+#include "model/model.h"
+
+/* Checkpoints hold these names, so they never change. */
+static const struct {
+    sc_control control;
+    const char *name;
+} saved_controls[] = {{SC_STEP, "step"},
+                      {SC_UPDATES, "updates"},
+                      {SC_LOSS_SCALE, "loss_scale"},
+                      {SC_GOOD_STEPS, "good_steps"},
+                      {SC_BAD_STEPS, "bad_steps"}};
+
+static const char *state_prefix(scull_optimizer optimizer, sc_facet facet) {
+    if (facet == SC_MASTER) return "master";
+    if (facet == SC_FIRST_MOMENT) return optimizer == SCULL_ADAMW ? "exp_avg" : "momentum";
+    return optimizer == SCULL_ADAMW ? "exp_avg_sq" : "sum_sq";
+}
+
+static void enlist(scull_model *model, scull_role role, int32_t slot, const char *name) {
+    model->roles[role].slots[model->roles[role].count++] = slot;
+    model->tensors[slot].name = name;
+}
+
+static bool list_facet(scull_model *model, sc_facet facet, int64_t index) {
+    const sc_declaration *d = &model->recipe.declarations[index];
+    int32_t slot = sc_slot(&model->recipe, facet, index);
+    sc_tensor *tensor = &model->tensors[slot];
+    const char *name = d->variable->name;
+    if (!sc_facet_type(&model->recipe, facet, index, &tensor->type)) return true;
+    tensor->has_shape = sc_shape_is_known(&tensor->type);
+    if (facet == SC_VALUE && d->kind != SC_CONSTANT)
+        enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
+    if (facet == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
+    if (facet < SC_MASTER || facet > SC_SECOND_MOMENT) return true;
+    name = sc_region_format(&model->region, "%s/%s",
+                            state_prefix(model->recipe.options.optimizer, facet), name);
+    enlist(model, SCULL_STATE, slot, name);
+    return name != NULL;
+}
+
+static bool list_tensors(scull_model *model) {
+    sc_region *region = &model->region;
+    model->slot_count = sc_output_slot(model, model->output_count);
+    size_t count = (size_t)model->slot_count;
+    model->tensors = sc_region_alloc(region, count, sizeof *model->tensors);
+    model->memory = sc_region_alloc(region, count, sizeof *model->memory);
+    if (!model->tensors || !model->memory) return false;
+    for (int role = 0; role < SC_ROLE_COUNT; role++) {
+        model->roles[role].slots = sc_region_alloc(region, count, sizeof(int32_t));
+        if (!model->roles[role].slots) return false;
+    }
+    for (int control = 0; control < SC_CONTROL_COUNT; control++)
+        model->tensors[control] = (sc_tensor){.type.dtype = sc_control_dtype((sc_control)control),
+                                              .has_shape = true,
+                                              .has_data = true};
+    for (int i = 0; i < SC_COUNT(saved_controls); i++)
+        enlist(model, SCULL_STATE, (int32_t)saved_controls[i].control, saved_controls[i].name);
+    for (int64_t i = 0; i < model->recipe.count; i++)
+        for (int facet = 0; facet < SC_FACET_COUNT; facet++)
+            if (!list_facet(model, (sc_facet)facet, i)) return false;
+    for (int64_t i = 0; i < model->output_count; i++) {
+        scull_operand *type = &model->tensors[sc_output_slot(model, i)].type;
+        *type = model->outputs[i].value->type;
+        type->dtype = sc_stored_dtype(&model->recipe, type->dtype);
+        enlist(model, SCULL_OUTPUT, sc_output_slot(model, i), model->outputs[i].name);
+    }
+    return true;
+}
+
+static bool copy_lists(scull_model *model, const scull_graph *g) {
+    sc_region *region = &model->region;
+    size_t count = (size_t)g->declarations.count;
+    const sc_node **assigned = sc_region_alloc(region, count, sizeof(sc_node *));
+    model->held = sc_region_alloc(region, count, sizeof *model->held);
+    model->recipe.declarations =
+        sc_region_copy(region, g->declarations.items, count, sizeof(sc_declaration));
+    model->outputs =
+        sc_region_copy(region, g->outputs.items, (size_t)g->outputs.count, sizeof(sc_output));
+    if (!assigned || !model->held || !model->recipe.declarations || !model->outputs) return false;
+    for (int64_t i = 0; i < g->assignments.count; i++)
+        assigned[sc_slot_of(g->assignments.items[i].variable) - SC_CONTROL_SLOTS] =
+            g->assignments.items[i].value;
+    for (size_t i = 0; i < count; i++) model->held[i] = SC_NO_GRADIENT;
+    model->recipe.assigned = assigned;
+    model->recipe.count = g->declarations.count;
+    model->output_count = g->outputs.count;
+    model->losses = g->losses;
+    model->counted = g->counted;
+    return true;
+}
+
+static scull_status start_controls(scull_model *model) {
+    const scull_model_options *options = &model->recipe.options;
+    sc_control_word words[SC_CONTROL_COUNT] = {[SC_SEED].integer = (int64_t)options->seed,
+                                               [SC_BASE_RATE].real = options->rate,
+                                               [SC_LOSS_SCALE].real = options->loss_scale};
+    SC_TRY(
+        sc_buffer_reserve(model->context, &model->controls, sizeof words, 0, "the step's state"));
+    for (int i = 0; i < SC_CONTROL_COUNT; i++)
+        model->memory[i] = (scull_memory){model->controls.memory, i * (int64_t)sizeof *words};
+    return sc_write_controls(model, 0, SC_CONTROL_COUNT, words);
+}
+
+static scull_status set_up(scull_model *model, const scull_model_options *options) {
+    scull_context *context = model->context;
+    SC_TRY(sc_resolve_options(model->host, options, &model->recipe));
+    model->target =
+        (sc_target){context->device, context->device_state, model->recipe.options.flags};
+    if (!copy_lists(model, model->graph) || !list_tensors(model)) return SCULL_ERR_MEMORY;
+    return start_controls(model);
+}
+
+scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
+                             scull_model **result) {
+    if (!result)
+        return g ? sc_fail(g->host, SCULL_ERR_USAGE, "model_new: `model` is NULL")
+                 : SCULL_ERR_USAGE;
+    *result = NULL;
+    SC_TRY(scull_graph_status(g));
+    SC_TRY(sc_need_device(g->context));
+    scull_model *model = sc_alloc(g->host, 1, sizeof *model);
+    if (!model) return SCULL_ERR_MEMORY;
+    model->context = g->context;
+    model->host = model->region.host = model->text.host = g->host;
+    model->graph = g;
+    g->owners++;
+    scull_status status = set_up(model, options);
+    if (status)
+        scull_model_free(model);
+    else
+        *result = model;
+    return status;
+}
+
+void scull_model_free(scull_model *model) {
+    if (!model) return;
+    for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
+    for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++)
+        sc_buffer_free(model->context, &model->tensors[slot].buffer);
+    sc_buffer_free(model->context, &model->controls);
+    sc_buffer_free(model->context, &model->arena);
+    scull_graph_free(model->graph);
+    sc_text_clear(&model->text);
+    sc_region_free(&model->region);
+    sc_free(model->host, model);
+}

@@ -1,0 +1,99 @@
+/* model.h: what a model holds: a tensor for each slot, and a bounded cache of plans. */
+#ifndef SC_MODEL_H
+#define SC_MODEL_H
+
+#include "nn/step.h"
+#include "plan/context.h"
+#include "plan/plan.h"
+
+enum { SC_CACHED_PLANS = 16, SC_ROLE_COUNT = SCULL_STATE + 1 };
+
+typedef struct sc_tensor {
+    const char *name; /* as users see it; NULL if they cannot */
+    scull_operand type;
+    sc_buffer buffer;
+    bool has_shape, has_data;
+} sc_tensor;
+
+typedef struct sc_cached_plan {
+    sc_plan *plan; /* NULL: the entry is free */
+    scull_plan_kind kind;
+    int64_t last_used;
+    bool has_run;
+    /* Each of these has a place for each declaration. */
+    bool *consulted;
+    scull_operand *input_types; /* what the plan was made for, where consulted */
+    int64_t *held;              /* how it leaves gradients, or for an update, expects them */
+} sc_cached_plan;
+
+typedef union sc_control_word {
+    int64_t integer;
+    double real;
+} sc_control_word;
+
+typedef enum sc_batch_state { SC_BATCH_CLOSED, SC_BATCH_OPEN, SC_BATCH_FAILED } sc_batch_state;
+
+struct scull_model {
+    scull_context *context;
+    const scull_host *host;
+    sc_region region;
+    sc_target target;
+    sc_text text;
+
+    /* Nodes never change, so sharing them is as good as a copy. The lists are copied. */
+    scull_graph *graph;
+    sc_recipe recipe;
+    const sc_output *outputs;
+    int64_t output_count;
+    sc_node *losses, *counted;
+
+    /* Controls, then each facet of each declaration, then outputs. */
+    int32_t slot_count;
+    sc_tensor *tensors;
+    scull_memory *memory;
+    struct {
+        int32_t *slots;
+        int64_t count;
+    } roles[SC_ROLE_COUNT];
+    sc_buffer controls, arena;
+
+    sc_batch_state batch;
+    int64_t *held; /* [declarations]: how each gradient is held now */
+
+    sc_cached_plan plans[SC_CACHED_PLANS];
+    int64_t clock;
+};
+
+static inline int32_t sc_output_slot(const scull_model *model, int64_t index) {
+    return sc_slot(&model->recipe, SC_FACET_COUNT, index);
+}
+static inline sc_facet sc_facet_at(const scull_model *model, int32_t slot) {
+    int64_t facet = (slot - SC_CONTROL_SLOTS) / sc_max(model->recipe.count, 1);
+    return slot < SC_CONTROL_SLOTS || slot >= sc_output_slot(model, 0) ? SC_FACET_COUNT
+                                                                       : (sc_facet)facet;
+}
+static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
+    return (slot - SC_CONTROL_SLOTS) % sc_max(model->recipe.count, 1);
+}
+
+/* options.c: checks the options and fills in their defaults. */
+scull_status sc_resolve_options(const scull_host *host, const scull_model_options *given,
+                                sc_recipe *recipe);
+/* The same for the loss scale's alone. */
+scull_status sc_resolve_loss_scale(const scull_host *host, scull_model_options *options);
+
+/* storage.c */
+/* Gives the slot memory for its present type. */
+scull_status sc_allocate_slot(scull_model *model, int32_t slot);
+/* Gives each of these slots that has no data its first value. */
+scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count);
+scull_status sc_run_in_arena(scull_model *model, const sc_plan *plan);
+scull_status sc_write_controls(scull_model *model, sc_control first, int count,
+                               const sc_control_word *words);
+scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
+
+/* compile.c */
+scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **entry);
+void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
+
+#endif

@@ -1,0 +1,193 @@
+/* run.c: the calls that run a plan, and what they report. */
+#include "model/model.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static bool is_input(const scull_model *model, int32_t slot) {
+    return sc_facet_at(model, slot) != SC_FACET_COUNT &&
+           model->recipe.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
+}
+
+/* Slots whose shapes follow the batch. The plan writes them, or for rows, they are placed apart. */
+static bool follows_batch(const scull_model *model, int32_t slot) {
+    sc_facet facet = sc_facet_at(model, slot);
+    return slot >= sc_output_slot(model, 0) || facet == SC_ROW_IDS || facet == SC_ROW_VALUES ||
+           (facet == SC_GRADIENT && is_input(model, slot));
+}
+
+static scull_status initialize_for(scull_model *model, const sc_plan *plan) {
+    int32_t *slots = sc_alloc(model->host, (size_t)plan->slot_count, sizeof *slots);
+    if (!slots) return SCULL_ERR_MEMORY;
+    int64_t count = 0;
+    for (int64_t i = 0; i < plan->slot_count; i++)
+        if (!follows_batch(model, plan->slots[i].slot) && !is_input(model, plan->slots[i].slot))
+            slots[count++] = plan->slots[i].slot;
+    scull_status status = sc_initialize(model, slots, count);
+    sc_free(model->host, slots);
+    return status;
+}
+
+/* Each part of a batch writes its rows after the earlier parts'; an update reads them all. */
+static scull_status place_rows(scull_model *model, const sc_slot_use *use, bool appends) {
+    sc_buffer *buffer = &model->tensors[use->slot].buffer;
+    int64_t row_bytes =
+        sc_extent_product(&use->type, 1, use->type.rank) * sc_dtype_bytes(use->type.dtype);
+    int64_t kept = appends ? sc_max(model->held[sc_index_at(model, use->slot)], 0) * row_bytes : 0;
+    SC_TRY(sc_buffer_reserve(model->context, buffer, kept + sc_bytes(&use->type), kept,
+                             "a gradient's rows"));
+    model->memory[use->slot] = (scull_memory){buffer->memory, kept};
+    return SCULL_OK;
+}
+
+static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
+    const sc_plan *plan = entry->plan;
+    for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
+        sc_tensor *tensor = &model->tensors[use->slot];
+        sc_facet facet = sc_facet_at(model, use->slot);
+        if (facet == SC_ROW_IDS || facet == SC_ROW_VALUES) {
+            SC_TRY(place_rows(model, use, entry->kind == SCULL_PLAN_BACKWARD));
+        } else if (follows_batch(model, use->slot)) {
+            tensor->type = use->type;
+            tensor->has_shape = true;
+            tensor->has_data = false;
+            SC_TRY(sc_allocate_slot(model, use->slot));
+            tensor->has_data = true;
+        } else if (is_input(model, use->slot) && !tensor->has_data) {
+            return sc_fail(model->host, SCULL_ERR_USAGE,
+                           "the input '%s' has no data; give it with scull_write", tensor->name);
+        }
+    }
+    if (!entry->has_run) SC_TRY(initialize_for(model, plan));
+    entry->has_run = true;
+    return SCULL_OK;
+}
+
+static scull_status report_fault(scull_model *model, const sc_control_word *words, bool trains) {
+    int64_t kind = words[SC_FAULT].integer, slot = words[SC_FAULT_SLOT].integer;
+    int64_t value = words[SC_FAULT_VALUE].integer, last = words[SC_FAULT_LIMIT].integer - 1;
+    const char *name = slot >= 0 && slot < model->slot_count ? model->tensors[slot].name : NULL;
+    char step[48] = "", where[200] = "";
+    if (trains) snprintf(step, sizeof step, "step %" PRId64 ": ", words[SC_FAULT_STEP].integer);
+    if (name) snprintf(where, sizeof where, " in '%.160s'", name);
+    SC_TRY(sc_write_controls(model, SC_FAULT, 1, &(sc_control_word){SC_NO_FAULT}));
+    if (kind == SC_DIVERGED)
+        return sc_fail(
+            model->host, SCULL_ERR_DIVERGED,
+            "%sthe gradient of '%s' is not finite, and %" PRId64
+            " steps in a row have been skipped; lower the learning rate, or look for NaN "
+            "and huge values in the data",
+            step, name, value);
+    if (kind == SC_BAD_LABEL)
+        return sc_fail(model->host, SCULL_ERR_DATA,
+                       "%sthe label %" PRId64 "%s is no class; labels must be from 0 to %" PRId64
+                       ", or %d to be ignored",
+                       step, value, where, last, SCULL_IGNORED_LABEL);
+    return sc_fail(model->host, SCULL_ERR_DATA,
+                   "%sthe id %" PRId64 "%s is out of range; ids must be from 0 to %" PRId64, step,
+                   value, where, last);
+}
+
+static scull_status report(scull_model *model, scull_plan_kind kind, scull_result *result) {
+    sc_control_word words[SC_CONTROL_COUNT];
+    bool updates = kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE;
+    SC_TRY(sc_read_controls(model, words));
+    scull_result ours = {.loss = words[SC_LAST_LOSS].real,
+                         .counted = words[SC_LAST_COUNTED].integer};
+    if (updates) {
+        ours.step = words[SC_STEP].integer;
+        ours.updates = words[SC_UPDATES].integer;
+        ours.rate = words[SC_LAST_RATE].real;
+        ours.grad_norm = words[SC_LAST_NORM].real;
+        ours.loss_scale = words[SC_LAST_SCALE].real;
+        ours.skipped = words[SC_LAST_SKIPPED].integer != 0;
+    }
+    if (result) SC_TRY(sc_write_sized(model->host, "scull_result", result, &ours, sizeof ours));
+    return words[SC_FAULT].integer
+               ? report_fault(model, words, updates || kind == SCULL_PLAN_BACKWARD)
+               : SCULL_OK;
+}
+
+static void note_gradients(scull_model *model, const sc_cached_plan *entry) {
+    for (int64_t i = 0; i < model->recipe.count; i++)
+        model->held[i] = entry->held[i] + (entry->held[i] >= 0 ? sc_max(model->held[i], 0) : 0);
+}
+
+static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *result) {
+    if (!model) return SCULL_ERR_USAGE;
+    /* A result that cannot be written must not cost a step. */
+    if (result)
+        SC_TRY(sc_write_sized(model->host, "scull_result", result, &(scull_result){0},
+                              sizeof *result));
+    sc_cached_plan *entry;
+    SC_TRY(sc_plan_for(model, kind, &entry));
+    SC_TRY(provide_slots(model, entry));
+    SC_TRY(sc_run_in_arena(model, entry->plan));
+    if (kind == SCULL_PLAN_BACKWARD) note_gradients(model, entry);
+    if (kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE) model->batch = SC_BATCH_CLOSED;
+    return report(model, kind, result);
+}
+
+scull_status scull_step(scull_model *model, scull_result *result) {
+    return run(model, SCULL_PLAN_STEP, result);
+}
+
+scull_status scull_forward(scull_model *model) { return run(model, SCULL_PLAN_FORWARD, NULL); }
+
+scull_status scull_evaluate(scull_model *model, scull_result *result) {
+    return run(model, SCULL_PLAN_EVALUATE, result);
+}
+
+static scull_status add_part(scull_model *model, scull_result *result) {
+    scull_status status = run(model, SCULL_PLAN_BACKWARD, result);
+    model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
+    return status;
+}
+
+scull_status scull_backward(scull_model *model, scull_result *result) {
+    if (!model) return SCULL_ERR_USAGE;
+    const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
+    SC_TRY(sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros));
+    for (int64_t i = 0; i < model->recipe.count; i++) model->held[i] = SC_NO_GRADIENT;
+    return add_part(model, result);
+}
+
+static scull_status need_sound_batch(scull_model *model, const char *call) {
+    if (!model) return SCULL_ERR_USAGE;
+    if (model->batch != SC_BATCH_FAILED) return SCULL_OK;
+    return sc_fail(model->host, SCULL_ERR_USAGE,
+                   "%s: a part of this batch failed; start it again with scull_backward", call);
+}
+
+scull_status scull_accumulate(scull_model *model, scull_result *result) {
+    SC_TRY(need_sound_batch(model, "accumulate"));
+    if (model->batch == SC_BATCH_CLOSED) return scull_backward(model, result);
+    sc_cached_plan *entry;
+    SC_TRY(sc_plan_for(model, SCULL_PLAN_BACKWARD, &entry));
+    for (int64_t i = 0; i < model->recipe.count; i++)
+        if (sc_min(entry->held[i], 0) != sc_min(model->held[i], 0))
+            return sc_fail(model->host, SCULL_ERR_USAGE,
+                           "accumulate: the gradient of '%s' was written as a whole, but this part "
+                           "would not give it so; write it after the last part",
+                           model->recipe.declarations[i].variable->name);
+    return add_part(model, result);
+}
+
+scull_status scull_update(scull_model *model, scull_result *result) {
+    SC_TRY(need_sound_batch(model, "update"));
+    bool has_gradients = model->batch == SC_BATCH_OPEN;
+    for (int64_t i = 0; i < model->recipe.count; i++)
+        has_gradients = has_gradients || model->held[i] != SC_NO_GRADIENT;
+    if (has_gradients) return run(model, SCULL_PLAN_UPDATE, result);
+    return sc_fail(model->host, SCULL_ERR_USAGE,
+                   "update: there are no gradients; call scull_backward, or write them");
+}
+
+scull_status scull_set_rate(scull_model *model, double rate) {
+    if (!model) return SCULL_ERR_USAGE;
+    if (!(rate >= 0) || isinf(rate))
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "rate is %g, but must be finite, and 0 or more", rate);
+    return sc_write_controls(model, SC_BASE_RATE, 1, &(sc_control_word){.real = rate});
+}

@@ -1,0 +1,123 @@
+/* storage.c: a model's memory on the device. Nothing is allocated or drawn until it is needed, so
+ * inspecting a model costs no memory, and loading one draws no weights. */
+#include "base/os.h"
+#include "model/model.h"
+
+#include <stdio.h>
+
+scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
+    if (slot < SC_CONTROL_SLOTS) return SCULL_OK;
+    sc_tensor *tensor = &model->tensors[slot];
+    if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
+        return SCULL_OK;
+    char what[384];
+    snprintf(what, sizeof what, "'%.160s' (%s)", tensor->name ? tensor->name : "a tensor",
+             sc_text_of(&tensor->type).chars);
+    SC_TRY(sc_buffer_reserve(model->context, &tensor->buffer, sc_bytes(&tensor->type), 0, what));
+    model->memory[slot] = (scull_memory){tensor->buffer.memory, 0};
+    return SCULL_OK;
+}
+
+scull_status sc_run_in_arena(scull_model *model, const sc_plan *plan) {
+    /* It holds nothing between runs, so the old one goes first. */
+    if (plan->arena_bytes > model->arena.capacity) sc_buffer_free(model->context, &model->arena);
+    SC_TRY(sc_buffer_reserve(model->context, &model->arena, plan->arena_bytes, 0, "the step"));
+    return sc_plan_run(plan, model->memory, model->arena.memory);
+}
+
+scull_status sc_write_controls(scull_model *model, sc_control first, int count,
+                               const sc_control_word *words) {
+    return model->target.device->upload(model->target.state, model->memory[first], words,
+                                        count * (int64_t)sizeof *words);
+}
+
+scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]) {
+    return model->target.device->download(model->target.state, words, model->memory[0],
+                                          SC_CONTROL_COUNT * (int64_t)sizeof *words);
+}
+
+static const sc_declaration *declaration_at(const scull_model *model, int32_t slot) {
+    return &model->recipe.declarations[sc_index_at(model, slot)];
+}
+
+static bool is_constant(const scull_model *model, int32_t slot) {
+    return sc_facet_at(model, slot) == SC_VALUE && declaration_at(model, slot)->kind == SC_CONSTANT;
+}
+
+static scull_status upload_constant(scull_model *model, int32_t slot) {
+    const sc_declaration *d = declaration_at(model, slot);
+    sc_tensor *tensor = &model->tensors[slot];
+    if (tensor->has_data) return SCULL_OK;
+    SC_TRY(sc_allocate_slot(model, slot));
+    SC_TRY(
+        sc_upload(model->context, &tensor->type, model->memory[slot], &d->variable->type, d->data));
+    tensor->has_data = true;
+    return SCULL_OK;
+}
+
+/* Initial values are those of step 0, whenever they are drawn. */
+static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *model) {
+    int32_t slot = sc_slot_of(variable);
+    if (slot == SC_SLOT_STEP) return sc_integer(g, 0);
+    if (slot == SC_SLOT_SEED || is_constant(model, slot)) return NULL;
+    return sc_refuse(g, SCULL_ERR_USAGE,
+                     "an initial value depends on '%s'; use constants and random values alone",
+                     variable->name);
+}
+
+/* slots, values: [count]. A weight's value is its initial one in the user's graph; others' NULL. */
+static scull_status plan_first_values(scull_model *model, const int32_t *slots, sc_node **values,
+                                      int64_t count, sc_plan **plan) {
+    scull_dtype precision = model->recipe.options.precision;
+    sc_binding binding = {.target = &model->target,
+                          .precision = precision == SCULL_F64 ? precision : SCULL_F32,
+                          .substitute = at_the_start,
+                          .user = model};
+    scull_graph *g = sc_prepare(model->graph, values, count, &binding);
+    for (int64_t i = 0; i < count && !sc_failed(g); i++) {
+        const sc_tensor *tensor = &model->tensors[slots[i]];
+        sc_node *value =
+            values[i] ? scull_cast(g, values[i], tensor->type.dtype) : sc_fill(g, &tensor->type, 0);
+        sc_assign(g, sc_variable(g, slots[i], &tensor->type, tensor->name), value);
+    }
+    return sc_plan_new(g, &model->target, plan);
+}
+
+static scull_status draw(scull_model *model, const int32_t *slots, sc_node **values,
+                         int64_t count) {
+    sc_plan *plan;
+    uint64_t mode = sc_float_mode_enter();
+    scull_status status = plan_first_values(model, slots, values, count, &plan);
+    sc_float_mode_leave(mode);
+    for (int64_t i = 0; !status && i < plan->slot_count; i++) {
+        int32_t slot = plan->slots[i].slot;
+        status =
+            is_constant(model, slot) ? upload_constant(model, slot) : sc_allocate_slot(model, slot);
+    }
+    if (!status) status = sc_run_in_arena(model, plan);
+    for (int64_t i = 0; !status && i < count; i++) model->tensors[slots[i]].has_data = true;
+    sc_plan_free(plan);
+    return status;
+}
+
+scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count) {
+    int64_t missing = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (is_constant(model, slots[i])) SC_TRY(upload_constant(model, slots[i]));
+        missing += !model->tensors[slots[i]].has_data;
+    }
+    if (!missing) return SCULL_OK;
+    sc_region region = {.host = model->host};
+    int32_t *chosen = sc_region_alloc(&region, (size_t)missing, sizeof *chosen);
+    sc_node **values = sc_region_alloc(&region, (size_t)missing, sizeof(sc_node *));
+    for (int64_t i = 0, at = 0; chosen && values && i < count; i++) {
+        if (model->tensors[slots[i]].has_data) continue;
+        if (sc_facet_at(model, slots[i]) <= SC_MASTER)
+            values[at] = declaration_at(model, slots[i])->initial;
+        chosen[at++] = slots[i];
+    }
+    scull_status status =
+        chosen && values ? draw(model, chosen, values, missing) : SCULL_ERR_MEMORY;
+    sc_region_free(&region);
+    return status;
+}

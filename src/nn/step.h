@@ -1,0 +1,157 @@
+/* step.h: a training step as graph: the loss, its gradients, their check, and the update.
+ * All that changes between steps is a variable, so one plan serves for every step. */
+#ifndef SC_STEP_H
+#define SC_STEP_H
+
+#include "passes/passes.h"
+
+/* The scalars that steer a step, as slots. Each is an i64 or an f64. */
+typedef enum sc_control {
+    SC_SEED = SC_SLOT_SEED,
+    SC_STEP = SC_SLOT_STEP,
+    /* The batch that is being accumulated. */
+    SC_BATCH_ITEMS = SC_SLOT_FIRST_ITEM,
+    SC_BATCH_PARTS,
+    SC_BATCH_COUNTED,
+    SC_BATCH_LOSS, /* the first f64 */
+    /* Kept from step to step. */
+    SC_BASE_RATE,
+    SC_LOSS_SCALE,
+    /* Of the last call. */
+    SC_LAST_LOSS,
+    SC_LAST_RATE,
+    SC_LAST_NORM,
+    SC_LAST_SCALE, /* the last f64 */
+    SC_LAST_COUNTED,
+    SC_LAST_SKIPPED,
+    /* Kept from step to step. */
+    SC_UPDATES,
+    SC_GOOD_STEPS, /* in a row, at this loss scale */
+    SC_BAD_STEPS,  /* in a row, with no lower scale to go to */
+    /* The first fault. It blocks every update until the host clears it. */
+    SC_FAULT,
+    SC_FAULT_VALUE,
+    SC_FAULT_LIMIT,
+    SC_FAULT_SLOT, /* the input or parameter at fault, or -1 */
+    SC_FAULT_STEP,
+    SC_CONTROL_COUNT
+} sc_control;
+_Static_assert((int)SC_CONTROL_COUNT <= (int)SC_CONTROL_SLOTS, "too many controls");
+
+typedef enum sc_fault { SC_NO_FAULT, SC_BAD_LABEL, SC_BAD_ID, SC_DIVERGED } sc_fault;
+enum { SC_MOST_BAD_STEPS = 10 };
+
+static inline scull_dtype sc_control_dtype(sc_control control) {
+    return control >= SC_BATCH_LOSS && control <= SC_LAST_SCALE ? SCULL_F64 : SCULL_I64;
+}
+
+/* Each declaration has a slot for each of these, though few are used. */
+typedef enum sc_facet {
+    SC_VALUE,
+    SC_MASTER,        /* of a 16-bit parameter */
+    SC_FIRST_MOMENT,  /* the momentum, or AdamW's mean */
+    SC_SECOND_MOMENT, /* AdamW's and Adagrad's squares */
+    SC_GRADIENT,      /* of the batch's mean loss */
+    SC_ROW_IDS,       /* a row-sparse gradient, part after part, */
+    SC_ROW_VALUES,    /* of the batch's summed loss */
+    SC_STAGED,        /* a statistic's value after the parts so far */
+    SC_FACET_COUNT
+} sc_facet;
+
+/* How a gradient is held: this, or else as that many rows. */
+enum { SC_DENSE_GRADIENT = -1, SC_NO_GRADIENT = -2 };
+
+typedef struct sc_recipe {
+    scull_model_options options; /* with every default filled in, and no pointers */
+    double betas[2];
+    int64_t count;
+    const sc_declaration *declarations; /* [count] */
+    const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
+} sc_recipe;
+
+static inline int32_t sc_slot(const sc_recipe *recipe, sc_facet facet, int64_t index) {
+    return (int32_t)(SC_CONTROL_SLOTS + (int64_t)facet * recipe->count + index);
+}
+
+/* variables.c */
+scull_dtype sc_stored_dtype(const sc_recipe *recipe, scull_dtype declared);
+/* False if the declaration has no such facet. An input's extents may be unknown. */
+bool sc_facet_type(const sc_recipe *recipe, sc_facet facet, int64_t index, scull_operand *type);
+sc_node *sc_facet_variable(scull_graph *g, const sc_recipe *recipe, sc_facet facet, int64_t index);
+sc_node *sc_control_variable(scull_graph *g, sc_control control);
+void sc_set_control(scull_graph *g, sc_control control, sc_node *value); /* converts the value */
+void sc_set_control_unless(scull_graph *g, sc_node *skip, sc_control control, sc_node *value);
+
+/* faults.c. The fields are i64 scalars; `kind` is an sc_fault. */
+typedef struct sc_fault_values {
+    sc_node *kind, *value, *limit, *slot;
+} sc_fault_values;
+sc_fault_values sc_no_fault(scull_graph *g);
+sc_fault_values sc_first_fault(scull_graph *g, sc_fault_values first, sc_fault_values second);
+sc_fault_values sc_range_fault(scull_graph *g, sc_range_check check);
+/* Checks the labels and ids of every op now in g. */
+sc_fault_values sc_find_faults(scull_graph *g);
+/* Whether this fault, or one that the host has not cleared, stands. */
+sc_node *sc_is_blocked(scull_graph *g, sc_fault_values fault);
+void sc_record_fault(scull_graph *g, sc_fault_values fault);
+
+/* scaling.c */
+/* The gradient that starts the backward pass: scale / count, rounded once. scale may be NULL. */
+sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, int64_t count, sc_node *scale);
+typedef struct sc_scaled {
+    sc_node *value;
+    sc_node *poison; /* a scalar: NaN if an element is not finite, else 0 */
+} sc_scaled;
+/* x * scale as `dtype`, and its check. scale may be NULL. */
+sc_scaled sc_scale_and_check(scull_graph *g, sc_node *x, sc_node *scale, scull_dtype dtype);
+sc_node *sc_is_nan(scull_graph *g, sc_node *x);
+typedef struct sc_loss_scale {
+    sc_node *scale, *good_steps;
+} sc_loss_scale;
+/* Of the options, it reads the loss_scale ones. */
+sc_loss_scale sc_next_loss_scale(scull_graph *g, const scull_model_options *options,
+                                 sc_loss_scale now, sc_node *is_bad);
+
+/* optimizers.c */
+typedef struct sc_gradient {
+    sc_node *dense; /* or */
+    sc_rows rows;   /* or neither, for no gradient */
+} sc_gradient;
+/* Whether updating only the rows in the gradient is what the user asked for. */
+bool sc_may_stay_sparse(const sc_recipe *recipe, int64_t index);
+sc_node *sc_scheduled_rate(scull_graph *g, const scull_model_options *options);
+/* Assigns the parameter and its state. Rows must be merged. */
+void sc_optimize(scull_graph *g, const sc_recipe *recipe, int64_t index, sc_gradient gradient,
+                 sc_node *rate, sc_node *skip);
+/* Assigns a parameter, through its master if that is not NULL. The outputs may be the inputs. */
+typedef struct sc_weights {
+    sc_node *parameter, *master;
+} sc_weights;
+void sc_descend(scull_graph *g, sc_weights to, sc_weights from, sc_gradient direction,
+                sc_node *rate, sc_node *skip);
+
+/* update.c: checks, clips and applies the gradients of a mean loss. */
+typedef struct sc_update {
+    sc_gradient *gradients; /* [declarations] */
+    sc_node *factor;        /* f64: what the dense gradients must still be multiplied by, */
+    sc_node *rows_factor;   /* and the row-sparse ones */
+    sc_node **statistics;   /* [declarations]: new values, or NULL */
+    sc_node *is_empty;      /* nothing counted */
+    sc_fault_values fault;
+} sc_update;
+void sc_add_update(scull_graph *g, const sc_recipe *recipe, const sc_update *update);
+
+/* step.c: the rest of each kind of plan, given a graph from sc_prepare. */
+typedef struct sc_forward {
+    sc_node *losses, *counted; /* counted may be NULL */
+    sc_node **statistics;      /* [declarations]: new values, or NULL */
+} sc_forward;
+void sc_add_evaluation(scull_graph *g, const sc_forward *forward);
+void sc_add_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward);
+/* held: [declarations], set to how this part's gradients are held. */
+void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward,
+                     int64_t *held);
+/* held: [declarations], how the whole batch's are. */
+void sc_add_held_update(scull_graph *g, const sc_recipe *recipe, const int64_t *held);
+
+#endif

@@ -1,0 +1,109 @@
+/* bind.c: gives each unknown extent its number, and chooses between training and evaluation.
+ * Every shape rule runs again, so what could not be checked before is checked now. */
+#include "passes/passes.h"
+
+#include <inttypes.h>
+
+typedef struct binder {
+    const sc_binding *binding;
+    int64_t *extents;        /* for each unknown; -1 until it is bound */
+    const sc_node **sources; /* for each unknown, the input that bound it */
+} binder;
+
+static int64_t unknown_index(int64_t extent) { return -2 - extent; }
+
+static void mark(sc_rewriting *self, const sc_node *old) {
+    const binder *b = self->user;
+    for (int32_t i = 0; i < old->input_count; i++)
+        if (old->op != &sc_op_if_training || i == !b->binding->training)
+            self->needed[old->in[i]->id] = true;
+    for (int32_t i = 0; old->type_requested && i < old->type.rank; i++) {
+        if (old->type.shape[i] >= 0) continue;
+        const sc_node *source =
+            self->from->unknowns.items[unknown_index(old->type.shape[i])].source;
+        if (source) self->needed[source->id] = true;
+    }
+}
+
+/* An input that nothing reads may be left from an earlier batch: it only fills gaps. */
+static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
+    binder *b = self->user;
+    const sc_node *input = self->from->declarations.items[index].variable;
+    const scull_operand *written = b->binding->input_types[index];
+    if (is_read) b->binding->consulted[index] = true;
+    if (is_read && !written)
+        sc_refuse(self->to, SCULL_ERR_USAGE, "the input %s is needed; give it with scull_write",
+                  sc_describe(input).chars);
+    if (!written) return;
+    if (is_read && written->rank && !self->to->items) self->to->items = written->shape[0];
+    for (int32_t axis = 0; axis < input->type.rank; axis++) {
+        if (input->type.shape[axis] >= 0) continue;
+        int64_t unknown = unknown_index(input->type.shape[axis]);
+        const char *name = self->from->unknowns.items[unknown].name;
+        if (b->extents[unknown] < 0) {
+            b->extents[unknown] = written->shape[axis];
+            b->sources[unknown] = input;
+        } else if (is_read && b->extents[unknown] != written->shape[axis]) {
+            sc_refuse(self->to, SCULL_ERR_SHAPE,
+                      "the extent '%s' is %" PRId64 " in the input '%s' and %" PRId64
+                      " in '%s'; write both with the same",
+                      name ? name : "?", b->extents[unknown], b->sources[unknown]->name,
+                      written->shape[axis], input->name);
+        }
+    }
+}
+
+static int64_t bound_extent(sc_rewriting *self, int64_t extent) {
+    const binder *b = self->user;
+    if (extent >= 0) return extent;
+    int64_t unknown = unknown_index(extent);
+    const char *name = self->from->unknowns.items[unknown].name;
+    if (b->sources[unknown])
+        b->binding->consulted[sc_slot_of(b->sources[unknown]) - SC_CONTROL_SLOTS] = true;
+    if (name && b->extents[unknown] < 0)
+        sc_refuse(self->to, SCULL_ERR_SHAPE,
+                  "the extent '%s' has no value; write an input whose shape has it", name);
+    return b->extents[unknown];
+}
+
+static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    const sc_binding *binding = ((binder *)self->user)->binding;
+    if (old->op == &sc_op_if_training) return like->in[!binding->training];
+    scull_operand type = old->type;
+    for (int32_t i = 0; like->type && i < type.rank; i++)
+        type.shape[i] = bound_extent(self, type.shape[i]);
+    type = sc_dense(type.dtype, type.rank, type.shape);
+    sc_request bound = *like;
+    if (like->type) bound.type = &type;
+    sc_node *n = sc_add_request(self->to, &bound);
+    sc_node *other = n->op->kind == SC_VARIABLE && binding->substitute
+                         ? binding->substitute(self->to, n, binding->user)
+                         : NULL;
+    return other ? other : n;
+}
+
+static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    binder *b = self->user;
+    sc_node *n = rebuilt(self, old, like);
+    for (int32_t i = 0; i < old->type.rank; i++)
+        if (old->type.shape[i] < 0 && b->extents[unknown_index(old->type.shape[i])] < 0)
+            b->extents[unknown_index(old->type.shape[i])] = n->type.shape[i];
+    return n;
+}
+
+void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+             const sc_binding *binding) {
+    binder b = {binding, sc_graph_alloc(to, from->unknowns.count, sizeof(int64_t)),
+                sc_graph_alloc(to, from->unknowns.count, sizeof(sc_node *))};
+    sc_rewriting self = {.to = to, .from = from, .rule = rule, .mark = mark, .user = &b};
+    sc_mark_needed(&self, values, count);
+    if (sc_failed(to)) return;
+    for (int64_t i = 0; i < from->unknowns.count; i++) b.extents[i] = -1;
+    for (int is_read = 1; is_read >= 0; is_read--)
+        for (int64_t i = 0; i < binding->declaration_count; i++) {
+            const sc_declaration *d = &from->declarations.items[i];
+            if (d->kind == SC_INPUT && self.needed[d->variable->id] == is_read)
+                bind_input(&self, i, is_read);
+        }
+    sc_rewrite_needed(&self, values, count);
+}

@@ -1,0 +1,87 @@
+/* passes.c: the order of the passes, and the walk that they share. */
+#include "passes/passes.h"
+
+scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
+    scull_graph *g = scull_graph_new(context);
+    if (!g) return NULL;
+    g->optimizes = !(target->flags & SCULL_NO_OPTIMIZATION);
+    g->expands_macros = true;
+    return g;
+}
+
+/* An empty graph that carries on from `from`, its error included. */
+static scull_graph *successor(const scull_graph *from, const sc_target *target) {
+    scull_graph *to = from ? sc_bound_graph(from->context, target) : NULL;
+    if (!to) return NULL;
+    to->items = from->items;
+    if (from->status) sc_refuse(to, from->status, "%s", from->message);
+    return to;
+}
+
+scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count,
+                        const sc_binding *binding) {
+    /* Nothing is simplified yet: a constant folded in f32 would be too coarse for f64. */
+    scull_graph *bound = scull_graph_new(from->context);
+    if (bound) sc_bind(bound, from, values, count, binding);
+
+    scull_graph *typed = successor(bound, binding->target);
+    if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);
+    scull_graph_free(bound);
+    return typed;
+}
+
+scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
+    int64_t count = from ? 2 * from->assignments.count : 0;
+    sc_node **values = sc_graph_alloc(from, count, sizeof(sc_node *));
+    for (int64_t i = 0; values && i < count; i += 2) {
+        values[i] = from->assignments.items[i / 2].variable;
+        values[i + 1] = from->assignments.items[i / 2].value;
+    }
+
+    scull_graph *lowered = successor(from, target);
+    if (!sc_failed(lowered)) sc_lower(lowered, from, values, count, target);
+
+    scull_graph *laid_out = successor(lowered, target);
+    if (!sc_failed(laid_out)) sc_choose_strides(laid_out, lowered, values, count, target);
+    scull_graph_free(lowered);
+    scull_graph_free(from);
+    return laid_out;
+}
+
+void sc_mark_needed(sc_rewriting *self, sc_node *const *values, int64_t count) {
+    const scull_graph *from = self->from;
+    self->needed = sc_graph_alloc(self->to, from->nodes.count, sizeof(bool));
+    self->counterparts = sc_graph_alloc(self->to, from->nodes.count, sizeof(sc_node *));
+    if (sc_failed(self->to)) return;
+    for (int64_t i = 0; i < count; i++)
+        if (values[i]) self->needed[values[i]->id] = true;
+    for (int64_t id = from->nodes.count - 1; id >= 0; id--) {
+        const sc_node *old = from->nodes.items[id];
+        if (!self->needed[id]) continue;
+        if (self->mark)
+            self->mark(self, old);
+        else
+            for (int32_t i = 0; i < old->input_count; i++) self->needed[old->in[i]->id] = true;
+    }
+}
+
+void sc_rewrite_needed(sc_rewriting *self, sc_node **values, int64_t count) {
+    for (int64_t id = 0; id < self->from->nodes.count && !sc_failed(self->to); id++) {
+        if (!self->needed[id]) continue;
+        const sc_node *old = self->from->nodes.items[id];
+        sc_request like = {.op = old->op,
+                           .attrs = old->attrs,
+                           .type = old->type_requested ? &old->type : NULL,
+                           .name = old->name};
+        for (int32_t i = 0; i < old->input_count; i++)
+            like.in[i] = self->counterparts[old->in[i]->id];
+        self->counterparts[id] = self->rule(self, old, &like);
+    }
+    for (int64_t i = 0; i < count && !sc_failed(self->to); i++)
+        if (values[i]) values[i] = self->counterparts[values[i]->id];
+}
+
+sc_node *sc_same_rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    (void)old;
+    return sc_add_request(self->to, like);
+}

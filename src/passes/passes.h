@@ -1,0 +1,83 @@
+/* passes.h: from the user's graph to one that the planner can cut into kernels.
+ *
+ *   sc_prepare: bind shapes, choose precisions
+ *   (the caller adds gradients, updates and assignments to that graph)
+ *   sc_finish:  decompose what the device lacks, choose strides
+ *
+ * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
+ * failure is the new graph's error. The result is NULL only when there was no memory for it. */
+#ifndef SC_PASSES_H
+#define SC_PASSES_H
+
+#include "graph/ops/ops.h"
+
+/* The device that a graph is compiled for. */
+typedef struct sc_target {
+    const scull_device *device;
+    void *state;
+    uint32_t flags; /* as in scull_model_options */
+} sc_target;
+
+/* The registry's row for an op and type, or NULL. */
+const scull_kernel_entry *sc_find_kernel(const sc_target *target, const char *op,
+                                         scull_dtype dtype);
+
+typedef struct sc_binding {
+    const sc_target *target;
+    scull_dtype precision;
+    bool training;
+    /* For each of the first `declaration_count` declarations. An input that has not been written
+     * has the type NULL. `consulted` is set for each input that the result depends on. */
+    int64_t declaration_count;
+    const scull_operand *const *input_types;
+    bool *consulted;
+    /* Optional: what stands for a variable, or NULL for the variable itself. */
+    sc_node *(*substitute)(scull_graph *g, sc_node *variable, const void *user);
+    const void *user;
+} sc_binding;
+
+/* Replaces each of `values` that is not NULL by its counterpart in the new graph. */
+scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count,
+                        const sc_binding *binding);
+/* An empty graph like sc_prepare's, for work that starts from no user's graph. */
+scull_graph *sc_bound_graph(scull_context *context, const sc_target *target);
+/* Keeps what the assignments need; each value is then a `store` node. It frees `from`. */
+scull_graph *sc_finish(scull_graph *from, const sc_target *target);
+
+/* Adds the gradients of sum(y * dy) to y's graph. gradients: one for each of the first
+ * `slot_count` slots where `wanted`; NULL where y does not depend on it. */
+void sc_differentiate(scull_graph *g, sc_node *y, sc_node *dy, int64_t slot_count,
+                      const bool *wanted, sc_node **gradients);
+
+/* ---- For the passes themselves ---- */
+
+typedef struct sc_rewriting {
+    scull_graph *to;
+    const scull_graph *from;
+    /* Gives the counterpart of `old`. `like` is `old` with its inputs' counterparts. */
+    sc_node *(*rule)(struct sc_rewriting *self, const sc_node *old, sc_request *like);
+    /* Optional: marks what `old` needs, where that is not just its inputs. */
+    void (*mark)(struct sc_rewriting *self, const sc_node *old);
+    void *user;
+    bool *needed;           /* [from's nodes] */
+    sc_node **counterparts; /* [from's nodes] */
+} sc_rewriting;
+
+/* The two halves of a pass: find what `values` need, then rebuild it and replace them. */
+void sc_mark_needed(sc_rewriting *self, sc_node *const *values, int64_t count);
+void sc_rewrite_needed(sc_rewriting *self, sc_node **values, int64_t count);
+/* The rule that changes nothing. */
+sc_node *sc_same_rule(sc_rewriting *self, const sc_node *old, sc_request *like);
+
+/* The passes. Each replaces `values` by their counterparts in `to`. */
+void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+             const sc_binding *binding);
+void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                          scull_dtype precision);
+void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+              const sc_target *target);
+/* values: pairs of a variable and what it is assigned. */
+void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                       const sc_target *target);
+
+#endif

@@ -1,0 +1,55 @@
+/* precision.c: changes the type of the graph's f32 values. In f64 all widen, the variables too.
+ * In 16 bits, matmul and convolution narrow their operands, and each op that meets a narrowed
+ * value follows its record's rule. Weights stay in f32, as the masters. */
+#include "passes/passes.h"
+
+static scull_dtype precision_of(const sc_rewriting *self) { return *(scull_dtype *)self->user; }
+
+static sc_node *widen_rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    scull_operand type = old->type;
+    if (type.dtype == SCULL_F32) type.dtype = SCULL_F64;
+    for (int32_t i = 0; i < old->input_count; i++)
+        if (like->in[i]->type.dtype == SCULL_F32)
+            like->in[i] = scull_cast(self->to, like->in[i], SCULL_F64);
+    sc_request wide = *like;
+    if (like->type) wide.type = &type;
+    /* Some ops give f32 for 16-bit inputs, and the rest of the graph now expects f64. */
+    return scull_cast(self->to, sc_add_request(self->to, &wide), type.dtype);
+}
+
+/* Whether an op that mixes types stays in 16 bits. A bias does not widen what it is added to. */
+static bool stays_narrow(const sc_node *old, const sc_request *like) {
+    bool any_narrow = false;
+    for (int32_t i = 0; i < old->input_count; i++) {
+        const sc_node *x = like->in[i];
+        if (old->in[i]->type.dtype != SCULL_F32) continue;
+        bool full_sized = old->op->kind != SC_SCALAR || sc_same_shape(&x->type, &old->type);
+        if (x->type.dtype == SCULL_F32 && full_sized && x->op != &sc_op_fill) return false;
+        any_narrow = any_narrow || (x->type.dtype != SCULL_F32 && full_sized);
+    }
+    return any_narrow && old->type.dtype == SCULL_F32;
+}
+
+static sc_node *narrow_rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    scull_graph *g = self->to;
+    scull_dtype narrow = precision_of(self);
+    sc_precision_rule rule = old->op->precision;
+    bool mixes = rule == SC_MIXES && stays_narrow(old, like);
+    /* Arithmetic is in f32 anyway. So a small operand, and its gradient's sum, can stay wide. */
+    bool narrows = rule == SC_NARROWS || (mixes && old->op->kind != SC_SCALAR);
+    for (int32_t i = rule == SC_FOLLOWS; i < old->input_count; i++)
+        if (old->in[i]->type.dtype == SCULL_F32)
+            like->in[i] = scull_cast(g, like->in[i], narrows ? narrow : SCULL_F32);
+    sc_node *n = sc_add_request(g, like);
+    return mixes ? scull_cast(g, n, narrow) : n;
+}
+
+void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                          scull_dtype precision) {
+    sc_rewriting self = {.to = to, .from = from, .user = &precision};
+    self.rule = precision == SCULL_F64  ? widen_rule
+                : sc_is_half(precision) ? narrow_rule
+                                        : sc_same_rule;
+    sc_mark_needed(&self, values, count);
+    sc_rewrite_needed(&self, values, count);
+}

@@ -1,0 +1,154 @@
+/* context.c: opening a device, and moving data to and from it. */
+#include "plan/context.h"
+
+#include "base/os.h"
+#include "base/shape.h"
+#include "devices/devices.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MOST_THREADS = 1024 };
+
+static const scull_device *const devices[] = {&sc_cpu_device, &sc_ref_device};
+
+const char *scull_version(void) { return SCULL_VERSION; }
+
+const char *scull_device_name(int64_t index) {
+    return index >= 0 && index < SC_COUNT(devices) ? devices[index]->name : NULL;
+}
+
+static scull_status open_device(scull_context *context, const scull_options *options) {
+    const scull_host *host = &context->host;
+    if (!options->allocate != !options->release)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "options: give both `allocate` and `release`, or neither");
+    if (options->threads < 0 || options->threads > MOST_THREADS)
+        return sc_fail(host, SCULL_ERR_USAGE, "threads is %" PRId64 ", but must be from 1 to %d",
+                       options->threads, MOST_THREADS);
+    const char *name = options->device ? options->device : devices[0]->name;
+    for (int i = 0; i < SC_COUNT(devices); i++) {
+        if (strcmp(name, devices[i]->name) != 0) continue;
+        SC_TRY(devices[i]->open(host, options, &context->device_state));
+        context->device = devices[i];
+        return SCULL_OK;
+    }
+    sc_set_message(host, "there is no device '%.100s'; use one of:", name);
+    for (int i = 0; i < SC_COUNT(devices); i++)
+        sc_set_message(host, "%s %s", host->message, devices[i]->name);
+    return SCULL_ERR_DEVICE;
+}
+
+scull_status scull_open(const scull_options *given, scull_context **result) {
+    if (!result) return SCULL_ERR_USAGE;
+    char message[SC_MESSAGE_SIZE] = "";
+    scull_options options = {0};
+    scull_host host = sc_host_from(&options, message);
+    scull_status status = sc_read_sized(&host, "scull_options", &options, sizeof options, given);
+    host = sc_host_from(&options, message);
+    scull_context *context = *result = sc_alloc(&host, 1, sizeof *context);
+    if (!context) return SCULL_ERR_MEMORY;
+    context->host = sc_host_from(&options, memcpy(context->message, message, sizeof message));
+    return status ? status : open_device(context, &options);
+}
+
+void scull_close(scull_context *context) {
+    if (!context) return;
+    if (context->device) context->device->close(context->device_state);
+    scull_host host = context->host;
+    sc_free(&host, context);
+}
+
+const char *scull_error(const scull_context *context) {
+    return context ? context->message : "out of memory";
+}
+
+const char *scull_device_description(const scull_context *context) {
+    return context && context->device ? context->device->describe(context->device_state) : "";
+}
+
+scull_status sc_need_device(scull_context *context) {
+    if (!context) return SCULL_ERR_MEMORY;
+    if (context->device) return SCULL_OK;
+    return sc_fail(&context->host, SCULL_ERR_DEVICE,
+                   "this context has no device, since scull_open failed; close it");
+}
+
+static scull_status copy_start(scull_context *context, void *to, void *from, int64_t bytes) {
+    const scull_device *device = context->device;
+    void *staging = sc_alloc_raw(&context->host, (size_t)bytes, 1);
+    if (!staging) return SCULL_ERR_MEMORY;
+    scull_status status =
+        device->download(context->device_state, staging, (scull_memory){from, 0}, bytes);
+    if (!status)
+        status = device->upload(context->device_state, (scull_memory){to, 0}, staging, bytes);
+    sc_free(&context->host, staging);
+    return status;
+}
+
+scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_t bytes,
+                               int64_t kept, const char *what) {
+    if (buffer->memory && bytes <= buffer->capacity) return SCULL_OK;
+    sc_buffer grown = {.capacity = sc_max(kept ? sc_max(bytes, 2 * buffer->capacity) : bytes, 1)};
+    scull_status status =
+        context->device->allocate(context->device_state, grown.capacity, &grown.memory);
+    if (status == SCULL_ERR_MEMORY)
+        sc_set_message(
+            &context->host,
+            "out of memory: %s needs %.1f MiB on the device '%s'; use a smaller batch or "
+            "model",
+            what, (double)grown.capacity / 0x1p20, context->device->name);
+    if (status) return status;
+    if (kept) status = copy_start(context, grown.memory, buffer->memory, kept);
+    sc_buffer_free(context, status ? &grown : buffer);
+    if (!status) *buffer = grown;
+    return status;
+}
+
+void sc_buffer_free(scull_context *context, sc_buffer *buffer) {
+    if (buffer->memory) context->device->release(context->device_state, buffer->memory);
+    *buffer = (sc_buffer){0};
+}
+
+static void convert(const scull_operand *to_type, void *to, const scull_operand *from_type,
+                    const void *from) {
+    uint64_t mode = sc_float_mode_enter();
+    sc_copy_elements(to_type, to, from_type, from);
+    sc_float_mode_leave(mode);
+}
+
+scull_status sc_upload(scull_context *context, const scull_operand *to_type, scull_memory to,
+                       const scull_operand *from_type, const void *from) {
+    const scull_device *device = context->device;
+    int64_t bytes = sc_bytes(to_type);
+    if (!bytes) return SCULL_OK;
+    if (to_type->dtype == from_type->dtype && sc_is_dense(from_type))
+        return device->upload(context->device_state, to, from, bytes);
+    void *dense = device->host_memory ? (char *)to.buffer + to.offset
+                                      : sc_alloc_raw(&context->host, (size_t)bytes, 1);
+    if (!dense) return SCULL_ERR_MEMORY;
+    convert(to_type, dense, from_type, from);
+    if (device->host_memory) return SCULL_OK;
+    scull_status status = device->upload(context->device_state, to, dense, bytes);
+    sc_free(&context->host, dense);
+    return status;
+}
+
+scull_status sc_download(scull_context *context, const scull_operand *to_type, void *to,
+                         const scull_operand *from_type, scull_memory from) {
+    const scull_device *device = context->device;
+    int64_t bytes = sc_bytes(from_type);
+    if (!bytes) return SCULL_OK;
+    if (to_type->dtype == from_type->dtype && sc_is_dense(to_type))
+        return device->download(context->device_state, to, from, bytes);
+    if (device->host_memory) {
+        convert(to_type, to, from_type, (char *)from.buffer + from.offset);
+        return SCULL_OK;
+    }
+    void *dense = sc_alloc_raw(&context->host, (size_t)bytes, 1);
+    if (!dense) return SCULL_ERR_MEMORY;
+    scull_status status = device->download(context->device_state, dense, from, bytes);
+    if (!status) convert(to_type, to, from_type, dense);
+    sc_free(&context->host, dense);
+    return status;
+}

@@ -1,0 +1,34 @@
+/* context.h: what a context holds. */
+#ifndef SC_CONTEXT_H
+#define SC_CONTEXT_H
+
+#include "base/host.h"
+
+struct scull_context {
+    scull_host host; /* first: see sc_host_of */
+    char message[SC_MESSAGE_SIZE];
+    const scull_device *device; /* NULL if it did not open */
+    void *device_state;
+};
+
+/* Device memory that can grow. Start as {0}. */
+typedef struct sc_buffer {
+    void *memory;
+    int64_t capacity; /* bytes */
+} sc_buffer;
+
+/* Makes room for `bytes`, keeping the first `kept`. `what` names it in an error. */
+scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_t bytes,
+                               int64_t kept, const char *what);
+void sc_buffer_free(scull_context *context, sc_buffer *buffer);
+
+/* Copy between dense device memory and the host's strided memory, converting types. */
+scull_status sc_upload(scull_context *context, const scull_operand *to_type, scull_memory to,
+                       const scull_operand *from_type, const void *from);
+scull_status sc_download(scull_context *context, const scull_operand *to_type, void *to,
+                         const scull_operand *from_type, scull_memory from);
+
+/* An error unless the context has an open device. */
+scull_status sc_need_device(scull_context *context);
+
+#endif
