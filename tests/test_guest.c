@@ -109,6 +109,12 @@ static void small_graph(scull_graph *graph) {
         gave_up = status != SCULL_OK;                                                              \
     } while (0)
 
+/* A part that fails spoils its batch, so these are repeated together. */
+static scull_status batch_of_two_parts(scull_model *m) {
+    scull_status status = scull_backward(m, NULL);
+    return status ? status : scull_accumulate(m, NULL);
+}
+
 /* A model's whole life. Gives its last loss, or NaN if memory did not suffice. */
 static double live(allocator *a, const char *device) {
     int64_t ids[] = {0, 1, 2, 3, 2, 1};
@@ -131,8 +137,7 @@ static double live(allocator *a, const char *device) {
     INSIST(scull_write(m, SCULL_INPUT, "ids", &input));
     INSIST(scull_write(m, SCULL_INPUT, "labels", &labels));
     INSIST(scull_step(m, NULL));
-    INSIST(scull_backward(m, NULL));
-    INSIST(scull_accumulate(m, NULL));
+    INSIST(batch_of_two_parts(m));
     INSIST(scull_update(m, NULL));
     INSIST(scull_save(m, saved, sizeof saved, &size));
     INSIST(scull_load(m, saved, size));

@@ -49,7 +49,7 @@ TEST(a_bad_id_is_named_and_changes_nothing) {
     NEW_MODEL(.rate = 1);
     snapshot before = weights_now(true);
     LOOK_UP(2, VALUES(0, 4), VALUES(1, 1));
-    REFUSED(scull_step(model, NULL), SCULL_ERR_DATA, "4", "table");
+    REFUSED(scull_step(model, NULL), SCULL_ERR_DATA, "id 4", "'ids'");
     LOOK_UP(2, VALUES(0, -25536), VALUES(1, 1));
     REFUSED(scull_step(model, NULL), SCULL_ERR_DATA, "-25536");
     REFUSED(scull_backward(model, NULL), SCULL_ERR_DATA, "-25536");

@@ -148,7 +148,7 @@ TEST(a_short_last_batch_has_its_own_mean) {
     NEW_MODEL(.rate = 1);
     STEP_ON(0, 0, 0, 0);
     ITEMS(2);
-    OK(scull_backward(model, NULL));
+    OK(scull_accumulate(model, NULL)); /* with no batch open, it starts one */
     ITEMS(6);
     OK(scull_accumulate(model, NULL));
     OK(scull_update(model, NULL));

@@ -242,7 +242,7 @@ const op_case op_cases[] = {
     {"batch_norm", PRECISIONS | IN_F64, {X(-3, 19, 5, 7)}, .build = batch_norm},
     {"batch_norm, of rows", PRECISIONS, {X(7, 131)}, .build = batch_norm},
     {"batch_norm, of one value", PRECISIONS, {X(1, 3)}, .build = batch_norm},
-    {"batch_norm, off centre", IN_F32 | WIDENED, {WITHIN(18, 22, 131, 3)}, .build = batch_norm},
+    {"batch_norm, off centre", IN_F32 | WIDENED, {WITHIN(28, 32, -131, 3)}, .build = batch_norm},
     {"batch_norm, large", IN_F32, {X(7, 19, 23, 23)}, .build = batch_norm, LARGE},
     {"residual block", PRECISIONS, {X(3, 5, 6, 7)}, .build = residual_block, INTS(5), WINDOW(.kernel = {3, 3}, PAD(1))},
     {"residual block, large", IN_F32, {X(5, 16, 17, 19)}, .build = residual_block, INTS(16), WINDOW(.kernel = {3, 3}, PAD(1)), LARGE},

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MAX_VALUES = 256, MAX_ELEMENTS = 40000 };
+enum { MAX_VALUES = 256 };
 
 typedef struct shape {
     int32_t rank;
@@ -17,6 +17,7 @@ typedef struct grower {
     scull_graph *g;
     test_rng rng;
     bool smooth;
+    int64_t most_elements; /* in one value */
     int names, count;
     char name[32];
     scull_value *values[MAX_VALUES];
@@ -64,7 +65,7 @@ static shape random_shape(grower *w, int32_t rank) {
     shape s = {rank, {0}};
     do {
         for (int32_t i = 0; i < rank; i++) s.extents[i] = random_extent(w);
-    } while (elements(s) > MAX_ELEMENTS / 2);
+    } while (elements(s) > w->most_elements / 2);
     return s;
 }
 
@@ -217,11 +218,11 @@ static scull_value *broadcast(grower *w, scull_value *x, shape s) {
     shape to = {s.rank < 5 ? s.rank + 1 : s.rank, {random_extent(w)}};
     for (int32_t i = 0; i < s.rank; i++)
         to.extents[to.rank - s.rank + i] = s.extents[i] == 1 ? random_extent(w) : s.extents[i];
-    return elements(to) > MAX_ELEMENTS ? x : scull_broadcast(w->g, x, to.rank, to.extents);
+    return elements(to) > w->most_elements ? x : scull_broadcast(w->g, x, to.rank, to.extents);
 }
 
 static scull_value *concat(grower *w, scull_value *x, shape s) {
-    if (elements(s) > MAX_ELEMENTS / 3) return x;
+    if (elements(s) > w->most_elements / 3) return x;
     int32_t axis = below(w, s.rank);
     if (one_in(w, 2)) s.extents[axis] = 1 + below(w, 3);
     scull_value *parts[] = {x, partner(w, s, true), x};
@@ -263,15 +264,15 @@ static scull_value *along_axis(grower *w, scull_value *x, shape s) {
 
 static scull_value *matmul(grower *w, scull_value *x, shape s) {
     int64_t depth = s.extents[s.rank - 1], columns = random_extent(w);
-    if (s.rank < 2 || elements(s) / depth * columns > MAX_ELEMENTS) return x;
+    if (s.rank < 2 || elements(s) / depth * columns > w->most_elements) return x;
     if (one_in(w, 3)) return scull_linear(w->g, fresh_name(w, "linear"), x, columns, one_in(w, 2));
-    if (one_in(w, 4) && elements(s) / depth * s.extents[s.rank - 2] <= MAX_ELEMENTS)
+    if (one_in(w, 4) && elements(s) / depth * s.extents[s.rank - 2] <= w->most_elements)
         return scaled(w, scull_matmul(w->g, x, scull_transpose(w->g, x, -1, -2)),
                       1 / (double)depth);
     shape right = one_in(w, 3) ? s : (shape){2, {0}};
     right.extents[right.rank - 2] = depth;
     right.extents[right.rank - 1] = columns;
-    if (elements(right) > MAX_ELEMENTS) return x;
+    if (elements(right) > w->most_elements) return x;
     scull_value *y = scull_matmul(w->g, x, partner(w, right, true));
     return scull_tanh(w->g, scaled(w, y, 1 / sqrt((double)depth)));
 }
@@ -302,7 +303,7 @@ static scull_value *window_op(grower *w, scull_value *x, shape s) {
         return w->smooth || one_in(w, 2) ? scull_average_pool(w->g, x, &window)
                                          : scull_max_pool(w->g, x, &window);
     int64_t channels = one_in(w, 2) ? s.extents[1] : random_extent(w);
-    if (s.extents[1] > 64 || elements(s) / s.extents[1] * channels > MAX_ELEMENTS) return x;
+    if (s.extents[1] > 64 || elements(s) / s.extents[1] * channels > w->most_elements) return x;
     if (one_in(w, 4))
         window.groups = channels == s.extents[1] ? channels : 2 - (channels | s.extents[1]) % 2;
     return scull_conv_layer(w->g, fresh_name(w, "conv"), x, channels, &window, one_in(w, 2));
@@ -317,7 +318,7 @@ static scull_value *by_ids(grower *w, scull_value *x, shape s) {
     int32_t axis = below(w, s.rank);
     shape rows = s;
     rows.extents[axis] = random_extent(w);
-    if (elements(rows) > MAX_ELEMENTS) return x;
+    if (elements(rows) > w->most_elements) return x;
     scull_value *ids = ids_below(w, (shape){1, {rows.extents[axis]}}, s.extents[axis]);
     if (one_in(w, 2)) return scull_gather(w->g, x, ids, axis);
     return scull_sin(w->g, scull_scatter_add(w->g, x, ids, partner(w, rows, true), axis));
@@ -326,7 +327,7 @@ static scull_value *by_ids(grower *w, scull_value *x, shape s) {
 /* A table that is looked up once or twice, and may be read whole besides. */
 static scull_value *embed(grower *w, scull_value *x, shape s) {
     int64_t rows = 1 + below(w, 40), width = s.extents[--s.rank], padding = 0;
-    if (rows * width > MAX_ELEMENTS) return x;
+    if (rows * width > w->most_elements) return x;
     char name[32], weight[48];
     snprintf(name, sizeof name, "%s", fresh_name(w, "table"));
     snprintf(weight, sizeof weight, "%s.weight", name);
@@ -388,6 +389,7 @@ scull_graph *random_graph(scull_context *context, const random_run *run) {
     grower w = {.g = scull_graph_new(context),
                 .rng = {run->graph_seed},
                 .smooth = scull_dtype_size(run->precision) == 2};
+    w.most_elements = one_in(&w, 8) ? 40000 : 1500;
     remember(&w, parameter(&w, random_shape(&w, 1 + below(&w, 4))));
     for (int n = 2 + below(&w, w.smooth ? 10 : 30); n > 0; n--) {
         grow(&w);

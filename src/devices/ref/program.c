@@ -153,11 +153,12 @@ void sc_ref_run_program(const scull_kernel *kernel, const scull_memory *operands
         (kernel->reduced_axes >> i & 1 ? &kept : &reduced)->shape[i] = 1;
 
     int64_t outer[SCULL_MAX_RANK] = {0}, inner[SCULL_MAX_RANK] = {0};
+    int64_t terms = sc_elements(&reduced);
     for (int64_t k = sc_elements(&kept); k > 0; k--, sc_next_index(&kept, outer)) {
         for (int32_t i = 0; i < kernel->instruction_count; i++)
             if (is_reduction(&program[i]))
                 m.results[i] = identity(program[i].opcode, program[i].dtype);
-        for (int64_t r = sc_elements(&reduced); r > 0; r--, sc_next_index(&reduced, inner)) {
+        for (int64_t r = terms; r > 0; r--, sc_next_index(&reduced, inner)) {
             for (int32_t i = 0; i < kept.rank; i++) m.index[i] = outer[i] + inner[i];
             run_element(&m);
         }
