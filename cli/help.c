@@ -5,16 +5,18 @@
 #define MODELS                                                                                     \
     "MODEL is mlp, resnet8, resnet18 or ctr, with optional sizes: mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a folder of IDX files; or an npz or safetensors file, or a folder of npy files,\n"    \
-    "with the arrays 'input' and 'target'.\n"
+    "DATA is a CSV or TSV table; a folder of IDX files; or an npz or safetensors file, or a\n"     \
+    "folder of npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
     {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",
-     MODELS DATA "A model's defaults train it well, and a run starts by printing them. A GLOB is\n"
-                 "a shell pattern for parameters' names; give several with commas, or again.\n"
-                 "Ctrl-C saves and stops.\n\n"
-                 "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
-                 "  scull train --out run --resume\n"},
+     MODELS DATA
+     "A model's defaults train it well, and a run starts by printing them. A GLOB is\n"
+     "a shell pattern for parameters' names; give several with commas, or again.\n"
+     "Ctrl-C saves and stops.\n\n"
+     "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
+     "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
+     "  scull train --out run --resume\n"},
     {"eval", "RUN --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
     {"predict", "RUN --data DATA --out FILE.npz|FILE.csv", "write a prediction for each item",

@@ -27,21 +27,22 @@ static scull_status open_arrays(sc_dataset *data, const sc_data_request *request
 static scull_status open_by_content(sc_dataset *data, const sc_data_request *request,
                                     sc_schema *schema) {
     const scull_host *host = schema->region.host;
-    if (sc_path_is_folder(request->path)) {
-        bool is_idx;
-        SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
-        return is_idx ? SCULL_OK : open_arrays(data, request, schema);
-    }
-    sc_head head;
-    SC_TRY(sc_read_head(host, request->path, &head));
-    if (sc_is_array_file(&head)) return open_arrays(data, request, schema);
+    const char *path = request->path;
+    bool is_folder = sc_path_is_folder(path), is_idx = false;
+    sc_head head = {0};
+    if (!is_folder) SC_TRY(sc_read_head(host, path, &head));
     if (sc_idx_rank(&head))
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it is one IDX file; give the folder that holds the images and labels",
-                       request->path);
-    return sc_fail(host, SCULL_ERR_DATA,
-                   "%s: it is not an npz, npy or safetensors file; save the data as one",
-                   request->path);
+                       path);
+    bool is_table = !is_folder && !sc_is_array_file(&head);
+    if (schema->is_fitted && is_table != (schema->columns.count > 0))
+        return sc_fail(host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind", path,
+                       is_table ? "no npz, npy or safetensors file, but the model is for arrays"
+                                : "no CSV or TSV file, but the model is for a table");
+    if (is_table) return sc_open_table(data, request, schema);
+    if (is_folder) SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
+    return is_idx ? SCULL_OK : open_arrays(data, request, schema);
 }
 
 scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {

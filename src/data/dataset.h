@@ -7,12 +7,20 @@
 #include "data/schema.h"
 #include "formats/array.h"
 
+/* The options of those names. Each is NULL, or -1, unless given. */
+typedef struct sc_table_options {
+    const char *target, *encoding;
+    const char *numeric, *categorical, *drop; /* lists of names or patterns */
+    int decimal, date_order;
+} sc_table_options;
+
 typedef struct sc_data_request {
     const char *path;
     bool test_split;  /* of data that has its own */
     bool with_target; /* false for predictions */
     double holdout;
     uint64_t seed;
+    sc_table_options table;
 
     /* Used only to fit a schema. */
     sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */
@@ -56,6 +64,7 @@ scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc
 scull_status sc_check_finite(const scull_host *host, const char *path, const sc_array *array);
 scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,
                                  const sc_field *field);
+scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
 /* *found is false, with no error, if the folder has no IDX files. */
 scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                                 bool *found);

@@ -11,8 +11,9 @@
 
 /* The text in one letter case and normal form. It lasts until the next call; NULL for no memory. */
 static const char *fold(sc_names *names, const char *text) {
-    enum { MOST_CODES_PER_BYTE = 3 }; /* by Unicode's tables, for folding and decomposing */
-    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD;
+    enum { MOST_CODES_PER_BYTE = 6 }; /* by Unicode's tables, for folding and decomposing */
+    const utf8proc_option_t options =
+        UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
     int64_t length = (int64_t)strlen(text), room = length * MOST_CODES_PER_BYTE;
     if (!sc_reserve(names->region.host, &names->scratch, &names->scratch_capacity, room + 1,
                     sizeof *names->scratch))

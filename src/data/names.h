@@ -18,7 +18,7 @@ typedef struct sc_name {
 /* Start as {.region.host = host}. */
 typedef struct sc_names {
     sc_region region;
-    bool ignores_case; /* and the ways to encode one accented letter; names are then UTF-8 */
+    bool ignores_case; /* and the ways to encode one letter (NFKC); names are then UTF-8 */
     sc_name *items;
     int64_t count, capacity;
     int64_t *slots, slot_count; /* a hash table of item numbers plus one */

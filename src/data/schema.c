@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "nn/models.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,17 +23,28 @@ sc_schema sc_schema_empty(const scull_host *host) {
     return (sc_schema){.region.host = host,
                        .loss = SC_LOSS_UNKNOWN,
                        .classes.region.host = host,
-                       .target_scale = 1};
+                       .target_scale = 1,
+                       .columns.region.host = host};
 }
 
 void sc_schema_free(sc_schema *schema) {
     sc_names_free(&schema->classes);
+    sc_columns_free(&schema->columns);
     sc_region_free(&schema->region);
     *schema = sc_schema_empty(schema->region.host);
 }
 
 void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item) {
     schema->inputs[schema->input_count++] = (sc_field){name, item};
+}
+
+void sc_schema_set_inputs_from_columns(sc_schema *schema) {
+    sc_feature_counts counts = sc_count_features(&schema->columns);
+    schema->input_count = 0;
+    if (counts.numbers)
+        sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_F32, 1, &counts.numbers));
+    if (counts.ids) sc_schema_add_input(schema, SC_IDS, sc_dense(SCULL_I64, 1, &counts.ids));
+    schema->id_rows = counts.id_rows;
 }
 
 void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape) {
@@ -86,12 +98,17 @@ scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int6
 
 void sc_schema_notice(const sc_schema *schema) {
     const scull_host *host = schema->region.host;
-    for (int64_t i = 0; i < schema->input_count; i++)
+    sc_columns_notice(&schema->columns);
+    for (int64_t i = 0; i < schema->input_count && !schema->columns.count; i++)
         sc_notice(host, "%-8s %s for each item", sc_printable_of(schema->inputs[i].name).chars,
                   sc_text_of(&schema->inputs[i].item).chars);
     if (schema->classes.count)
         sc_notice(host, "target   %" PRId64 " classes: %s", schema->classes.count,
                   sc_text_of_names(&schema->classes).chars);
+    else if (schema->columns.count)
+        sc_notice(host, "target   an amount: mean %s, deviation %s",
+                  sc_rounded_text(schema->target_mean, 4).chars,
+                  sc_rounded_text(schema->target_scale, 4).chars);
     else if (schema->loss != SC_LOSS_OUTPUT)
         sc_notice(host, "target   %" PRId64 " %s for each item", sc_elements(&schema->target.item),
                   schema->loss == SC_LOSS_BCE ? "yes or no" : "amount");
@@ -106,11 +123,12 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
                                   "shape", sc_json_of_shape(&input->item));
         failed |= json_object_set_new(inputs, input->name, entry) != 0;
     }
-    json_t *json = json_pack("{s:o, s:I, s:s, s:o, s:o, s:f, s:f}", "inputs", inputs, "id_rows",
-                             (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss),
-                             "target_shape", sc_json_of_shape(&schema->target.item), "classes",
-                             sc_names_to_json(&schema->classes), "target_mean", schema->target_mean,
-                             "target_scale", schema->target_scale);
+    json_t *json = json_pack(
+        "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:o}", "inputs", inputs, "id_rows",
+        (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss), "target_shape",
+        sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
+        "target_mean", schema->target_mean, "target_scale", schema->target_scale, "columns",
+        sc_columns_to_json(&schema->columns));
     if (failed) json_decref(json);
     return failed ? NULL : json;
 }
@@ -138,13 +156,14 @@ static scull_status inputs_from_json(sc_schema *schema, json_t *inputs) {
 }
 
 scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
-    json_t *inputs, *target_shape, *classes;
+    json_t *inputs, *target_shape, *classes, *columns;
     json_int_t id_rows;
     const char *loss;
     scull_operand target;
-    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F}", "inputs", &inputs, "id_rows",
+    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o}", "inputs", &inputs, "id_rows",
                     &id_rows, "loss", &loss, "target_shape", &target_shape, "classes", &classes,
-                    "target_mean", &schema->target_mean, "target_scale", &schema->target_scale) ||
+                    "target_mean", &schema->target_mean, "target_scale", &schema->target_scale,
+                    "columns", &columns) ||
         !item_from_json(target_shape, SCULL_F32, &target))
         return SCULL_ERR_DATA;
     for (int i = 0; i < SC_COUNT(loss_names); i++)
@@ -153,6 +172,13 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     schema->id_rows = id_rows;
     schema->is_fitted = true;
     SC_TRY(inputs_from_json(schema, inputs));
+    SC_TRY(sc_columns_from_json(&schema->columns, columns));
+    if (schema->columns.count) {
+        const sc_column *last = &schema->columns.items[schema->columns.count - 1];
+        if (target.rank || last->has_missing || last->kind == SC_DATE) return SCULL_ERR_DATA;
+        sc_schema_set_inputs_from_columns(schema);
+        schema->classes.ignores_case = true;
+    }
     SC_TRY(sc_names_from_json(&schema->classes, classes));
     int64_t count = schema->classes.count;
     bool suits = schema->loss == SC_LOSS_CROSS_ENTROPY

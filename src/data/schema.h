@@ -3,7 +3,7 @@
 #ifndef SC_SCHEMA_H
 #define SC_SCHEMA_H
 
-#include "data/names.h"
+#include "data/columns.h"
 
 #define SC_TARGET "target"
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
@@ -38,12 +38,14 @@ typedef struct sc_schema {
     sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
     sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
+    sc_columns columns;
 } sc_schema;
 
 sc_schema sc_schema_empty(const scull_host *host);
 void sc_schema_free(sc_schema *schema);
 /* `name` must last. */
 void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item);
+void sc_schema_set_inputs_from_columns(sc_schema *schema);
 void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape);
 
 /* Makes the classes "0" to count - 1. */

@@ -62,6 +62,8 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     *weights = sc_path_join(folder, SC_MODEL_FILE);
     if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
     s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
+    /* These told how to read the training file. The schema has what holds for any other. */
+    for (sc_setting_id id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER; id++) s->stored.text[id] = NULL;
     sc_settings_inherit(&s->settings, &s->stored);
     return sc_choose_model(s);
 }

@@ -34,6 +34,10 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         .with_target = use != SC_TO_PREDICT,
         .holdout = use == SC_TO_TRAIN ? sc_setting_real(settings, SC_SET_HOLDOUT) : 0,
         .seed = (uint64_t)sc_setting_integer(settings, SC_SET_SEED),
+        .table = {settings->text[SC_SET_TARGET], settings->text[SC_SET_ENCODING],
+                  settings->text[SC_SET_NUMERIC], settings->text[SC_SET_CATEGORICAL],
+                  settings->text[SC_SET_DROP], sc_setting_choice(settings, SC_SET_DECIMAL),
+                  sc_setting_choice(settings, SC_SET_DATE_ORDER)},
         .loss = (sc_loss)sc_setting_choice(settings, SC_SET_LOSS),
         .reads_ids = s->spec.model->reads_ids,
         .classes = s->spec.classes,
@@ -42,7 +46,13 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         return sc_fail(
             s->host, SCULL_ERR_USAGE,
             "the model's classes=N applies only with --loss cross-entropy; leave it out");
-    return sc_dataset_open(data, &request, &s->schema);
+    SC_TRY(sc_dataset_open(data, &request, &s->schema));
+    for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
+        if (settings->text[id])
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "--%s applies only to a CSV or TSV table; leave it out",
+                           sc_setting_name(id));
+    return SCULL_OK;
 }
 
 scull_status sc_settle_with_schema(sc_session *s) {

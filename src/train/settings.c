@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/number.h"
+#include "data/cells.h"
 #include "data/schema.h"
 #include "formats/quote.h"
 
@@ -83,6 +84,18 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_MODEL] = {SHOWN("model", "MODEL", "what to train"), TEXT, ALL},
     [SC_SET_DATA] = {SHOWN("data", "DATA", "the items"), PATH, READS, FREE},
     [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH, TRAIN | PREDICT, PASSING},
+    [SC_SET_TARGET] = {SHOWN("target", "COLUMN", "the column of a table to predict"), TEXT, READS},
+    [SC_SET_NUMERIC] = {SHOWN("numeric", "COLUMNS", "read these as numbers"), LIST, PLANS},
+    [SC_SET_CATEGORICAL] = {SHOWN("categorical", "COLUMNS", "read these as categories"), LIST,
+                            PLANS},
+    [SC_SET_DROP] = {SHOWN("drop", "COLUMNS", "leave these out"), LIST, PLANS},
+    [SC_SET_ENCODING] = {SHOWN("encoding", "NAME", "of a table; UTF-8 by default"), TEXT, READS,
+                         FREE},
+    [SC_SET_DECIMAL] = {SHOWN("decimal", SC_DECIMAL_NAMES, "where a table leaves 1,234 in doubt"),
+                        CHOICE, READS, FREE},
+    [SC_SET_DATE_ORDER] = {SHOWN("date-order", SC_DATE_ORDER_NAMES,
+                                 "where it leaves 03/04/2026 in doubt"),
+                           CHOICE, READS, FREE},
     [SC_SET_TEST] = {SHOWN("test", "DATA", "evaluate on this after each epoch"), PATH, TRAIN, FREE},
     [SC_SET_HOLDOUT] = {SHOWN("holdout", "FRACTION", "or on this share of the items"), FRACTION,
                         TRAIN, .applies = without_test, .needs = "no --test"},

@@ -16,6 +16,13 @@ typedef enum sc_setting_id {
     SC_SET_MODEL,
     SC_SET_DATA,
     SC_SET_OUT,
+    SC_SET_TARGET, /* from here to SC_SET_DATE_ORDER: for tables */
+    SC_SET_NUMERIC,
+    SC_SET_CATEGORICAL,
+    SC_SET_DROP,
+    SC_SET_ENCODING,
+    SC_SET_DECIMAL,
+    SC_SET_DATE_ORDER,
     SC_SET_TEST,
     SC_SET_HOLDOUT,
     SC_SET_EVAL_EVERY,

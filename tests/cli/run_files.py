@@ -1,5 +1,6 @@
 """Small data, and readers and writers of the formats that owe nothing to Scull's own."""
 
+import csv
 import gzip
 import json
 import struct
@@ -53,6 +54,11 @@ def save_idx(folder, split, arrays, suffix=""):
         raw += array.astype(np.uint8).tobytes()
         path = Path(folder, f"{split}-{kind}-ubyte{suffix}")
         path.write_bytes(gzip.compress(raw) if suffix else raw)
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def model_bytes(run):

@@ -1,6 +1,5 @@
 """What training, evaluation and prediction compute, checked against NumPy."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +11,13 @@ from run_files import (
     metrics,
     mlp_output,
     model_bytes,
+    read_csv,
     save_safetensors,
     softmax,
     weights,
 )
 
 TRAIN = f"{TINY} --data data.npz"
-
-
-def read_csv(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_defaults_learn_and_every_command_agrees_with_numpy(scull):

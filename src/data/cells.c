@@ -1,0 +1,252 @@
+#include "data/cells.h"
+
+#include "base/list.h"
+#include "base/number.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DIGITS "0123456789"
+#define MINUS_SIGN "\xE2\x88\x92"
+#define NARROW_SPACE "\xE2\x80\xAF"
+enum { SECONDS_IN_A_DAY = 86400, LONGEST_WORD = 15 };
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+static bool is_letter(char c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
+
+/* The place of `length` bytes in a list of lower-case words, whatever their case; or -1. */
+static int find_word(const char *list, const char *text, size_t length) {
+    char word[LONGEST_WORD + 1] = {0};
+    if (length > LONGEST_WORD) return -1;
+    for (size_t i = 0; i < length; i++)
+        word[i] = (char)(is_letter(text[i]) ? text[i] | ' ' : text[i]);
+    return sc_index_in(list, word);
+}
+
+bool sc_cell_is_missing(const char *text) {
+    return !*text || (strchr("Nn#\\<", *text) &&
+                      find_word("na|n/a|n.a.|nan|nat|null|<na>|\\n|#n/a|#na|#null!|#div/0!|#value!|"
+                                "#num!|#ref!|#name?",
+                                text, strlen(text)) >= 0);
+}
+
+bool sc_cell_is_empty_or_none(const char *text) {
+    return sc_cell_is_missing(text) ||
+           (!is_digit(*text) && find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
+}
+
+/* Moves past the first of the alternatives, as in "a|b", that the text starts with. */
+static bool skip(const char **text, const char *alternatives) {
+    for (size_t length; *alternatives; alternatives += length + (alternatives[length] == '|')) {
+        length = strcspn(alternatives, "|");
+        if (strncmp(*text, alternatives, length) != 0) continue;
+        *text += length;
+        return true;
+    }
+    return false;
+}
+
+static void skip_spaces(const char **text) { *text += strspn(*text, " "); }
+
+/* ---- Numbers ------------------------------------------------------------------------------- */
+
+typedef struct plain_number {
+    char chars[80];
+    size_t length;
+} plain_number;
+
+static size_t take_digits(const char **text, plain_number *plain) {
+    size_t count = 0;
+    for (; is_digit(**text) && plain->length < sizeof plain->chars - sizeof ".e-"; count++)
+        plain->chars[plain->length++] = *(*text)++;
+    return count;
+}
+
+/* The digits before the decimal mark, in groups of three, or of two before the last as in India. */
+static bool take_whole_part(const char **text, int reading, plain_number *plain) {
+    const char *marks = reading == SC_DECIMAL_POINT ? ",| |'|" NARROW_SPACE : ".| |'|" NARROW_SPACE;
+    bool starts_with_zero = **text == '0';
+    size_t group = take_digits(text, plain);
+    if (!group || group > 3 || starts_with_zero) return true;
+    bool is_grouped = false;
+    for (const char *next = *text; *next && skip(&next, marks) && is_digit(*next); *text = next) {
+        group = take_digits(&next, plain);
+        if (group != 2 && group != 3) return false;
+        is_grouped = true;
+    }
+    return !is_grouped || group == 3;
+}
+
+static bool take_magnitude(const char **text, int reading, double *value) {
+    plain_number plain = {{0}, 0};
+    if (!take_whole_part(text, reading, &plain)) return false;
+    if (skip(text, reading == SC_DECIMAL_POINT ? "." : ",")) {
+        plain.chars[plain.length++] = '.';
+        take_digits(text, &plain);
+    }
+    const char *exponent = *text;
+    if (*exponent && skip(&exponent, "e-|E-|e+|E+|e|E") && is_digit(*exponent)) {
+        while (*text < exponent) plain.chars[plain.length++] = *(*text)++;
+        take_digits(text, &plain);
+    }
+    return sc_parse_real(plain.chars, value);
+}
+
+bool sc_cell_number(const char *text, const char *unit, int reading, double *value) {
+    const char *const minus = "-|" MINUS_SIGN, *const currency = "$|€|£|¥";
+    if (reading == SC_DECIMAL_POINT && sc_parse_real(text, value)) return true;
+    if (is_letter(*text)) return false;
+    bool in_brackets = skip(&text, "("), has_sign = skip(&text, "+");
+    bool is_negative = !has_sign && skip(&text, minus);
+    if (skip(&text, currency)) skip_spaces(&text);
+    is_negative = is_negative || (!has_sign && skip(&text, minus));
+    if (!take_magnitude(&text, reading, value)) return false;
+    skip_spaces(&text);
+    if (*unit && !strncmp(text, unit, strlen(unit)))
+        text += strlen(unit);
+    else if (skip(&text, "%"))
+        *value /= 100;
+    else
+        skip(&text, currency);
+    if (in_brackets && (is_negative || !skip(&text, ")"))) return false;
+    if (in_brackets || is_negative || skip(&text, minus)) *value = -*value;
+    return !*text;
+}
+
+const char *sc_cell_unit(const char *text) {
+    enum { LONGEST_UNIT = 8 };
+    const char *unit = text + strspn(text, DIGITS "+-.,' ");
+    double value;
+    bool is_unit = strlen(unit) <= LONGEST_UNIT && !strpbrk(unit, DIGITS);
+    for (int reading = 0; reading < 2 && is_unit; reading++)
+        if (!sc_cell_number(text, "", reading, &value) &&
+            sc_cell_number(text, unit, reading, &value))
+            return unit;
+    return "";
+}
+
+const char *sc_cell_label(const char *text, sc_label_room *room) {
+    size_t sign = *text == '-', whole = sign + strspn(text + sign, DIGITS);
+    const char *mark = text + whole;
+    /* Not 1,000 or 1.000, which may be a thousand. */
+    bool has_zero_fraction = (*mark == '.' || *mark == ',') && sc_index_in("0|00", mark + 1) >= 0;
+    if (whole == sign || !has_zero_fraction || whole >= sizeof room->chars) return text;
+    snprintf(room->chars, sizeof room->chars, "%.*s", (int)whole, text);
+    return room->chars;
+}
+
+const char *sc_cell_category(const char *text, sc_label_room *room) {
+    return sc_cell_is_missing(text) ? "" : sc_cell_label(text, room);
+}
+
+/* ---- Dates --------------------------------------------------------------------------------- */
+
+const int sc_date_part_values[SC_DATE_PARTS] = {12, 7, 24};
+
+typedef struct date_field {
+    int value;
+    int digits; /* 0 for the name of a month */
+} date_field;
+
+static size_t letters_at(const char *text) {
+    size_t length = 0;
+    while (is_letter(text[length])) length++;
+    return length;
+}
+
+/* Moves past a word of the list, and gives its place; or gives -1. */
+static int take_word(const char **text, const char *list) {
+    size_t length = letters_at(*text);
+    int index = length ? find_word(list, *text, length) : -1;
+    if (index >= 0) *text += length;
+    return index;
+}
+
+static date_field take_count(const char **text) {
+    date_field field = {0, 0};
+    for (; is_digit(**text) && field.digits < 5; field.digits++)
+        field.value = field.value * 10 + (*(*text)++ - '0');
+    return field;
+}
+
+static bool take_field(const char **text, date_field *field) {
+    *field = take_count(text);
+    if (field->digits) {
+        take_word(text, "st|nd|rd|th");
+        return true;
+    }
+    int month = take_word(text, "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|january|february|"
+                                "march|april|may|june|july|august|september|october|november|"
+                                "december|sept");
+    field->value = month == 24 ? 9 : month % 12 + 1;
+    return month >= 0;
+}
+
+/* Days since 1970 of the first of a month; month 13 is the next January. */
+static int days_to_month(int year, int month) {
+    enum { DAYS_TO_1970 = 719468 };
+    /* A year that starts in March has its leap day last. */
+    int since_march = (month + 9) % 12, years = year - (month < 3);
+    return 365 * years + years / 4 - years / 100 + years / 400 + (153 * since_march + 2) / 5 -
+           DAYS_TO_1970;
+}
+
+static bool take_day(const char **text, int reading, int *days) {
+    date_field fields[3];
+    char separator = 0;
+    if (take_word(text, "mon|tue|wed|thu|fri|sat|sun|monday|tuesday|wednesday|thursday|friday|"
+                        "saturday|sunday") >= 0)
+        *text += strspn(*text, ", ");
+    for (int i = 0; i < 3; i++) {
+        if (!take_field(text, &fields[i])) return false;
+        if (i == 0) separator = **text;
+        if (i < 2) *text += strspn(*text, "-/., ");
+    }
+    bool has_name = !fields[0].digits || !fields[1].digits, is_year_first = fields[0].digits == 4;
+    bool is_month_first =
+        has_name ? !fields[0].digits : reading != SC_DAY_FIRST && separator != '.';
+    date_field year = fields[is_year_first ? 0 : 2];
+    date_field month = fields[!is_year_first && is_month_first ? 0 : 1];
+    date_field day = fields[is_year_first ? 2 : is_month_first ? 1 : 0];
+    if (year.digits == 2) year.value += year.value < 69 ? 2000 : 1900; /* as strptime does */
+    if ((!has_name && !strchr("-/.", separator)) || (year.digits != 2 && year.digits != 4) ||
+        year.value < 1 || month.value < 1 || month.value > 12 || !day.digits || day.value < 1)
+        return false;
+    *days = days_to_month(year.value, month.value) + day.value - 1;
+    return *days < days_to_month(year.value, month.value + 1);
+}
+
+static bool take_time(const char **text, int *seconds) {
+    date_field hour = take_count(text), second = {0, 2};
+    if (!hour.digits || !skip(text, ":")) return false;
+    date_field minute = take_count(text);
+    if (skip(text, ":")) second = take_count(text);
+    if (skip(text, ".|,")) *text += strspn(*text, DIGITS);
+    skip(text, " |" NARROW_SPACE);
+    int half = take_word(text, "am|pm");
+    if (half >= 0 && hour.value <= 12) hour.value = hour.value % 12 + 12 * half;
+    skip_spaces(text);
+    if (letters_at(*text) <= 4) *text += letters_at(*text); /* Z, UTC, CEST */
+    if (skip(text, "+|-")) *text += strspn(*text, DIGITS ":");
+    *seconds = (hour.value * 60 + minute.value) * 60 + second.value;
+    return hour.value < 24 && minute.digits == 2 && minute.value < 60 && second.digits == 2 &&
+           second.value <= 60;
+}
+
+bool sc_cell_date(const char *text, int reading, double *days) {
+    int day, seconds = 0;
+    if (!take_day(&text, reading, &day)) return false;
+    if (skip(&text, "T|, | ") && !take_time(&text, &seconds)) return false;
+    *days = day + (double)seconds / SECONDS_IN_A_DAY;
+    return !*text;
+}
+
+void sc_date_parts(double days, int parts[SC_DATE_PARTS]) {
+    int day = (int)floor(days), year = 1970 + (int)floor(days / 365.2425) + 1, month = 12;
+    while (days_to_month(year, 1) > day) year--;
+    while (days_to_month(year, month) > day) month--;
+    parts[0] = month - 1;
+    parts[1] = ((day + 3) % 7 + 7) % 7; /* from Monday */
+    parts[2] = (int)((days - day) * SECONDS_IN_A_DAY + 0.5) / 3600;
+}

@@ -1,0 +1,51 @@
+/* columns.h: what a run knows of a table's column, and what the column gives the model.
+ *
+ *   number     one input, (value - mean) / scale, and 0 where it is missing; one more, 1 where it
+ *              is missing, if training met a missing value
+ *   category   one id. The first of its rows is for values that training met less than twice.
+ *              Missing values are the category ""
+ *   date       its days since 1970 as a number; an id for each of its month, weekday and hour, with
+ *              the first row of each for a missing date */
+#ifndef SC_COLUMNS_H
+#define SC_COLUMNS_H
+
+#include "data/names.h"
+
+#define SC_COLUMN_KIND_NAMES "number|category|date"
+typedef enum sc_column_kind { SC_NUMBER, SC_CATEGORY, SC_DATE } sc_column_kind;
+
+typedef struct sc_column {
+    const char *name;
+    sc_column_kind kind;
+    const char *unit; /* that may follow a number, or "" */
+    int date_order; /* of the training file, or SC_UNDECIDED; for a later file that does not show */
+    double mean, scale;
+    bool has_missing;
+    sc_names categories;
+} sc_column;
+
+/* Start as {.region.host = host}. */
+typedef struct sc_columns {
+    sc_region region;
+    sc_column *items; /* by name, but the target is last; none if the data is no table */
+    int64_t count;
+} sc_columns;
+
+/* Makes room for the columns that sc_columns_add then gives, whose texts it copies. */
+scull_status sc_columns_reserve(sc_columns *columns, int64_t count);
+scull_status sc_columns_add(sc_columns *columns, const char *name, sc_column_kind kind,
+                            const char *unit);
+void sc_columns_free(sc_columns *columns);
+
+/* What all but the target give the model. */
+typedef struct sc_feature_counts {
+    int64_t numbers, ids, id_rows;
+} sc_feature_counts;
+sc_feature_counts sc_count_features(const sc_columns *columns);
+
+void sc_columns_notice(const sc_columns *columns);
+json_t *sc_columns_to_json(const sc_columns *columns); /* NULL when there is no memory */
+/* SCULL_ERR_DATA, with no message, if the JSON is not a list of columns. */
+scull_status sc_columns_from_json(sc_columns *columns, const json_t *list);
+
+#endif

@@ -1,0 +1,226 @@
+/* table.c: chooses how each column is read, and turns the cells into the model's inputs. */
+#include "data/table.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+enum { NUMBERS, IDS, TARGETS, ARRAY_COUNT, ARRAY_IN_MEMORY = 64 << 20 };
+
+/* ---- Readings ------------------------------------------------------------------------------ */
+
+static const sc_evidence *evidence_of(const sc_table_column *column) {
+    return column->column->kind == SC_DATE ? &column->dates : &column->numbers;
+}
+
+static int favoured(int64_t first, int64_t second) {
+    return first == second ? SC_UNDECIDED : first < second;
+}
+
+/* The reading that the columns of a kind show, if those that show one agree. */
+static int reading_of_file(const sc_table *table, sc_column_kind kind) {
+    bool shown[2] = {false, false};
+    for (int64_t i = 0; i < table->count; i++) {
+        const sc_table_column *column = &table->columns[i];
+        if (!column->column || column->column->kind != kind) continue;
+        int reading = favoured(evidence_of(column)->valid[0], evidence_of(column)->valid[1]);
+        if (reading != SC_UNDECIDED) shown[reading] = true;
+    }
+    return favoured(shown[0], shown[1]);
+}
+
+/* The first that decides: an option, the column, the file's other columns, then for dates the
+ * training file and for numbers the separator. */
+static scull_status choose_reading(sc_table *table, sc_table_column *column, int of_file) {
+    const sc_table_options *options = &table->request->table;
+    const sc_evidence *evidence = evidence_of(column);
+    const sc_sample *ambiguous = &evidence->ambiguous;
+    bool is_date = column->column->kind == SC_DATE;
+    bool is_usual =
+        table->separator == ',' || (table->separator != ';' && !strchr(ambiguous->text.chars, ','));
+    int sources[] = {is_date ? options->date_order : options->decimal,
+                     favoured(evidence->valid[0], evidence->valid[1]), of_file,
+                     is_date    ? column->column->date_order
+                     : is_usual ? SC_DECIMAL_POINT
+                                : SC_UNDECIDED};
+    int reading = SC_UNDECIDED;
+    for (int i = 0; i < SC_COUNT(sources) && reading == SC_UNDECIDED; i++) reading = sources[i];
+    if (is_date && !table->schema->is_fitted) column->column->date_order = reading;
+    column->reading = reading == 1;
+    if (reading != SC_UNDECIDED || !ambiguous->line) return SCULL_OK;
+    return sc_fail(table->host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64 ": '%s' in the column '%s' can be read in two ways, and no "
+                   "other value shows which; give %s",
+                   table->request->path, ambiguous->line, ambiguous->text.chars,
+                   sc_printable_of(column->name).chars,
+                   is_date ? "--date-order " SC_DATE_ORDER_NAMES : "--decimal " SC_DECIMAL_NAMES);
+}
+
+static scull_status choose_readings(sc_table *table) {
+    int decimal = reading_of_file(table, SC_NUMBER), date_order = reading_of_file(table, SC_DATE);
+    for (sc_table_column *column = table->columns; column < table->columns + table->count; column++)
+        if (column->column && column->column->kind != SC_CATEGORY)
+            SC_TRY(choose_reading(table, column,
+                                  column->column->kind == SC_DATE ? date_order : decimal));
+    return SCULL_OK;
+}
+
+static scull_status bad_cell(const sc_table *table, const sc_table_row *row, int64_t index,
+                             const char *fault) {
+    return sc_fail(table->host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64 ": '%s' in the column '%s' is %s; correct it or leave it "
+                   "empty%s",
+                   table->request->path, row->line, sc_printable_of(row->cells[index]).chars,
+                   sc_printable_of(table->columns[index].name).chars, fault,
+                   table->schema->is_fitted ? ""
+                                            : ", or name the column in --categorical or --drop");
+}
+
+scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
+                            double *value) {
+    const sc_table_column *read = &table->columns[column];
+    const char *text = row->cells[column];
+    bool is_date = read->column->kind == SC_DATE;
+    bool is_target = table->request->with_target && column == table->count - 1;
+    if (is_date ? sc_cell_date(text, read->reading, value)
+                : sc_cell_number(text, read->column->unit, read->reading, value))
+        return SCULL_OK;
+    *value = NAN;
+    if (sc_cell_is_empty_or_none(text) && !is_target) return SCULL_OK;
+    return bad_cell(table, row, column,
+                    is_date ? "not a date like the others" : "not a number like the others");
+}
+
+/* ---- Arrays -------------------------------------------------------------------------------- */
+
+typedef struct encoder {
+    const sc_table *table;
+    sc_table_row row;
+    sc_writer arrays[ARRAY_COUNT]; /* f32, i32, and either */
+    int64_t first_id;              /* of the next field in the row */
+} encoder;
+
+static void put_real(sc_writer *array, double value) {
+    sc_writer_put(array, &(float){(float)value}, sizeof(float));
+}
+
+/* index: among a field's `values`, or -1 for the row before them. */
+static void put_id(encoder *e, int64_t index, int64_t values) {
+    sc_writer_put(&e->arrays[IDS], &(int32_t){(int32_t)(e->first_id + 1 + index)}, sizeof(int32_t));
+    e->first_id += 1 + values;
+}
+
+static scull_status encode_amount(encoder *e, int64_t index, sc_writer *array) {
+    const sc_column *column = e->table->columns[index].column;
+    double value;
+    SC_TRY(sc_table_value(e->table, &e->row, index, &value));
+    double standard = isnan(value) ? 0 : (value - column->mean) / column->scale;
+    if (fabs(standard) > FLT_MAX) return bad_cell(e->table, &e->row, index, "too large for f32");
+    put_real(array, standard);
+    if (column->has_missing) put_real(array, isnan(value) ? 1 : 0);
+    if (column->kind != SC_DATE) return SCULL_OK;
+    int parts[SC_DATE_PARTS] = {-1, -1, -1};
+    if (!isnan(value)) sc_date_parts(value, parts);
+    for (int i = 0; i < SC_DATE_PARTS; i++) put_id(e, parts[i], sc_date_part_values[i]);
+    return SCULL_OK;
+}
+
+static scull_status encode_category(encoder *e, sc_table_column *read, const char *text) {
+    sc_names *categories = &read->column->categories;
+    int64_t index;
+    SC_TRY(sc_names_find(categories, sc_cell_category(text, &(sc_label_room){{0}}), &index));
+    if (index < 0 && !read->unknown++)
+        read->first_unknown = (sc_sample){e->row.line, sc_printable_of(text)};
+    put_id(e, index, categories->count);
+    return SCULL_OK;
+}
+
+/* So that a misspelt category does not pass in silence. */
+static void notice_unknown(const sc_table *table) {
+    for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++)
+        if (c->unknown)
+            sc_notice(table->host,
+                      "%s: in '%s', values that training met once or never count as one: %" PRId64
+                      " of %" PRId64 ", the first '%s' in line %" PRId64,
+                      table->request->path, sc_printable_of(c->name).chars, c->unknown, table->rows,
+                      c->first_unknown.text.chars, c->first_unknown.line);
+}
+
+static scull_status encode_label(encoder *e, const char *text) {
+    const sc_table *table = e->table;
+    sc_names *classes = &table->schema->classes;
+    int64_t index;
+    SC_TRY(sc_names_find(classes, sc_cell_label(text, &(sc_label_room){{0}}), &index));
+    if (index < 0)
+        return sc_fail(table->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": " SC_UNKNOWN_LABEL,
+                       table->request->path, e->row.line, sc_printable_of(text).chars,
+                       sc_text_of_names(classes).chars);
+    sc_writer_put(&e->arrays[TARGETS], &(int32_t){(int32_t)index}, sizeof(int32_t));
+    return SCULL_OK;
+}
+
+static scull_status encode_row(encoder *e) {
+    const sc_table *table = e->table;
+    int64_t target = table->count - table->request->with_target;
+    e->first_id = 0;
+    for (int64_t i = 0; i < target; i++) {
+        const sc_column *column = table->columns[i].column;
+        if (!column) continue;
+        SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, &table->columns[i], e->row.cells[i])
+                                           : encode_amount(e, i, &e->arrays[NUMBERS]));
+    }
+    if (!table->request->with_target) return SCULL_OK;
+    return table->schema->classes.count ? encode_label(e, e->row.cells[target])
+                                        : encode_amount(e, target, &e->arrays[TARGETS]);
+}
+
+static scull_status add_feed(sc_dataset *data, sc_writer *array, sc_field field, bool is_real) {
+    sc_blob blob;
+    SC_TRY(sc_arrays_finish_spool(&data->store, array, &blob));
+    sc_array fed = {field.name, sc_element_of(is_real ? SCULL_F32 : SCULL_I32),
+                    sc_with_items(data->rows, &field.item), blob.data};
+    sc_dataset_add_feed(data, field, fed, 1);
+    return SCULL_OK;
+}
+
+static scull_status encode(encoder *e, sc_dataset *data) {
+    const sc_schema *schema = e->table->schema;
+    sc_feature_counts counts = sc_count_features(&schema->columns);
+    int64_t widths[ARRAY_COUNT] = {counts.numbers, counts.ids, 1};
+    data->rows = e->table->rows;
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        sc_writer_spool(&e->arrays[i], e->table->host,
+                        sc_min(data->rows * widths[i] * 4, ARRAY_IN_MEMORY));
+        SC_TRY(e->arrays[i].status);
+    }
+    while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));
+    notice_unknown(e->table);
+    for (int64_t i = 0; i < schema->input_count; i++) {
+        bool is_real = schema->inputs[i].item.dtype == SCULL_F32;
+        SC_TRY(add_feed(data, &e->arrays[is_real ? NUMBERS : IDS], schema->inputs[i], is_real));
+    }
+    if (!e->table->request->with_target) return SCULL_OK;
+    return add_feed(data, &e->arrays[TARGETS], schema->target, !schema->classes.count);
+}
+
+static scull_status open_table(sc_table *table, encoder *e, sc_dataset *data) {
+    bool is_fitted = table->schema->is_fitted;
+    SC_TRY(sc_table_read(table));
+    e->row.cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *e->row.cells);
+    if (!e->row.cells) return SCULL_ERR_MEMORY;
+    if (!is_fitted) SC_TRY(sc_table_choose_kinds(table, e->row));
+    SC_TRY(choose_readings(table));
+    if (!is_fitted) SC_TRY(sc_table_fit(table, e->row));
+    return encode(e, data);
+}
+
+scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
+    const scull_host *host = schema->region.host;
+    sc_table table = {host, request, schema, .region.host = host};
+    encoder e = {.table = &table};
+    scull_status status = open_table(&table, &e, data);
+    for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&e.arrays[i]);
+    sc_blob_free(host, &table.cells);
+    sc_region_free(&table.region);
+    return status;
+}

@@ -1,0 +1,289 @@
+/* table_read.c: finds a table's separator and header, and spools the cells that are needed. */
+#include "data/table.h"
+
+#include "base/list.h"
+#include "base/os.h"
+#include "formats/csv_reader.h"
+
+#include <string.h>
+
+enum { LAST_HEADER_LINE = 100, CELLS_IN_MEMORY = 8 << 20 };
+
+/* A row that may be the header. */
+typedef struct candidate {
+    char separator;
+    int64_t line, known, filled; /* `known` cells are names that we look for */
+} candidate;
+
+typedef struct reading {
+    sc_table *table;
+    const char *path, *target; /* the target is NULL for predictions */
+    sc_names known;            /* the columns that must be there */
+    candidate best, trial;
+    sc_names header;
+    int64_t *places; /* in a row, of each name in the header */
+    int64_t width;   /* up to the last cell of the header that has a name */
+    sc_writer cells;
+    int64_t unlabelled, first_unlabelled_line;
+} reading;
+
+/* ---- The header ---------------------------------------------------------------------------- */
+
+/* The header is the first row with the most known names. So a title or a "sep=" line above it is
+ * passed over, and only the true separator finds it. With no known name, the fullest row serves for
+ * the message. */
+static scull_status try_as_header(void *user, const sc_csv_row *row) {
+    reading *r = user;
+    candidate found = {r->trial.separator, row->line, 0, row->filled};
+    for (int64_t i = 0, index; i < row->count && found.known < r->known.count; i++) {
+        SC_TRY(sc_names_find(&r->known, row->cells[i], &index));
+        found.known += index >= 0 && (row->filled > 1 || !r->target);
+    }
+    if (found.known > r->trial.known || (!r->trial.known && found.filled > r->trial.filled))
+        r->trial = found;
+    return SCULL_OK;
+}
+
+static scull_status find_header(reading *r) {
+    const scull_host *host = r->table->host;
+    sc_csv_source source = {r->path, r->table->request->table.encoding, 0, LAST_HEADER_LINE};
+    scull_status fault = SCULL_OK;
+    for (const char *separator = ",;\t|"; *separator; separator++) {
+        r->trial = (candidate){.separator = source.separator = *separator};
+        /* Under a wrong separator quotes may seem broken. A real fault is met again later. */
+        scull_status status = sc_csv_read(host, source, try_as_header, r);
+        if (status && status != SCULL_ERR_DATA) return status;
+        if (status) fault = status;
+        if (r->trial.known > r->best.known ||
+            (r->trial.known == r->best.known && r->trial.filled > r->best.filled))
+            r->best = r->trial;
+    }
+    if (r->best.line) return SCULL_OK;
+    return fault
+               ? fault
+               : sc_fail(host, SCULL_ERR_DATA, "%s: it is empty; export or copy it again", r->path);
+}
+
+/* Numbers the names in their sorted order, so that the order of a file's columns does not matter.
+ */
+static scull_status read_names(reading *r, const sc_csv_row *row) {
+    for (int64_t place = 0, index; place < row->count; place++) {
+        if (!*row->cells[place]) continue;
+        SC_TRY(sc_names_add(&r->header, row->cells[place], &index));
+        r->width = place + 1;
+    }
+    SC_TRY(sc_names_sort(&r->header, 0));
+    r->places = sc_region_alloc(&r->table->region, (size_t)r->header.count, sizeof *r->places);
+    if (!r->places) return SCULL_ERR_MEMORY;
+    for (int64_t place = 0, index; place < r->width; place++) {
+        SC_TRY(sc_names_find(&r->header, row->cells[place], &index));
+        if (index >= 0) r->places[index] = place;
+    }
+    return SCULL_OK;
+}
+
+static scull_status find_column(reading *r, const char *name, int64_t *index) {
+    const sc_table *table = r->table;
+    SC_TRY(sc_names_find(&r->header, name, index));
+    if (*index >= 0) return SCULL_OK;
+    if (table->schema->is_fitted || table->request->table.target)
+        return sc_fail(
+            table->host, SCULL_ERR_DATA, "%s: it has no column '%s'; line %" PRId64 " names %s. %s",
+            r->path, sc_printable_of(name).chars, r->best.line, sc_text_of_names(&r->header).chars,
+            table->schema->is_fitted ? "The run was trained with it, so add it"
+                                     : "Give one of those as --target");
+    return sc_fail(table->host, SCULL_ERR_USAGE,
+                   "%s: it is read as a table, which needs --target COLUMN; line %" PRId64
+                   " names %s",
+                   r->path, r->best.line, sc_text_of_names(&r->header).chars);
+}
+
+/* `known` is the column in a fitted schema, else NULL. */
+static scull_status keep_column(reading *r, const char *name, sc_column *known, int forced_kind) {
+    sc_table *table = r->table;
+    int64_t index;
+    SC_TRY(find_column(r, name, &index));
+    if (r->header.items[index].uses > 1)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: line %" PRId64 ": several columns are called '%s'; rename them",
+                       r->path, r->best.line, sc_printable_of(name).chars);
+    name = sc_region_format(&table->region, "%s", r->header.items[index].text);
+    table->columns[table->count++] = (sc_table_column){.name = name,
+                                                       .unit = known ? known->unit : NULL,
+                                                       .place = r->places[index],
+                                                       .forced_kind = forced_kind,
+                                                       .column = known};
+    return name ? SCULL_OK : SCULL_ERR_MEMORY;
+}
+
+enum { AS_FOUND = -1, DROPPED = -2 };
+
+/* choices: [the header's names]. Sets those that a list of names or patterns matches. */
+static scull_status choose(reading *r, const char *option, const char *list, int choice,
+                           int *choices) {
+    for (sc_entry entry; sc_next_entry(&list, ',', &entry);) {
+        int64_t named, matches = 0;
+        SC_TRY(sc_names_find(&r->header, entry.chars, &named));
+        for (int64_t i = 0; i < r->header.count; i++) {
+            if (named >= 0 ? i != named : !sc_glob_matches(entry.chars, r->header.items[i].text))
+                continue;
+            choices[i] = choice;
+            matches++;
+        }
+        if (!matches && !r->table->schema->is_fitted)
+            return sc_fail(r->table->host, SCULL_ERR_USAGE,
+                           "%s: --%s '%s' matches no column; they are %s", r->path, option,
+                           entry.chars, sc_text_of_names(&r->header).chars);
+    }
+    return SCULL_OK;
+}
+
+static scull_status keep_known_columns(reading *r, const int *choices) {
+    const sc_columns *known = &r->table->schema->columns;
+    for (int64_t i = 0, index; i < known->count - 1; i++) {
+        sc_column *column = &known->items[i];
+        SC_TRY(find_column(r, column->name, &index));
+        if (choices[index] != AS_FOUND && choices[index] != (int)column->kind)
+            return sc_fail(
+                r->table->host, SCULL_ERR_USAGE,
+                "the run that this starts from has settled the column '%s'; leave it out "
+                "of --numeric, --categorical and --drop",
+                sc_printable_of(column->name).chars);
+        SC_TRY(keep_column(r, column->name, column, AS_FOUND));
+    }
+    return r->target ? keep_column(r, r->target, &known->items[known->count - 1], AS_FOUND)
+                     : SCULL_OK;
+}
+
+static scull_status take_header(reading *r, const sc_csv_row *row) {
+    sc_table *table = r->table;
+    const sc_table_options *options = &table->request->table;
+    SC_TRY(read_names(r, row));
+    int64_t target = -1, names = r->header.count;
+    if (r->target) SC_TRY(find_column(r, r->target, &target));
+    int *choices = sc_region_alloc(&table->region, (size_t)names, sizeof *choices);
+    table->columns = sc_region_alloc(&table->region, (size_t)(names + table->schema->columns.count),
+                                     sizeof *table->columns);
+    if (!choices || !table->columns) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; i < names; i++) choices[i] = AS_FOUND;
+    SC_TRY(choose(r, "numeric", options->numeric, SC_NUMBER, choices));
+    SC_TRY(choose(r, "categorical", options->categorical, SC_CATEGORY, choices));
+    SC_TRY(choose(r, "drop", options->drop, DROPPED, choices));
+    if (table->schema->is_fitted) return keep_known_columns(r, choices);
+
+    if (row->filled < r->width)
+        sc_notice(table->host, "%s: columns with no name in line %" PRId64 " are left out", r->path,
+                  row->line);
+    for (int64_t i = 0; i < names; i++)
+        if (i != target && choices[i] != DROPPED)
+            SC_TRY(keep_column(r, r->header.items[i].text, NULL, choices[i]));
+    return keep_column(r, r->target, NULL, choices[target] == DROPPED ? AS_FOUND : choices[target]);
+}
+
+/* ---- The rows ------------------------------------------------------------------------------ */
+
+static bool weigh(sc_evidence *evidence, const bool valid[2], const double value[2],
+                  const char *text, int64_t line) {
+    evidence->valid[0] += valid[0];
+    evidence->valid[1] += valid[1];
+    evidence->readable += valid[0] || valid[1];
+    if (valid[0] && valid[1] && value[0] != value[1] && !evidence->ambiguous.line)
+        evidence->ambiguous = (sc_sample){line, sc_printable_of(text)};
+    return valid[0] || valid[1];
+}
+
+static scull_status observe(sc_table *table, sc_table_column *column, const char *text,
+                            int64_t line) {
+    if (sc_cell_is_empty_or_none(text)) return SCULL_OK;
+    column->filled++;
+    if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
+    if (!column->unit) return SCULL_ERR_MEMORY;
+    bool valid[2];
+    double value[2] = {0, 0};
+    valid[0] = valid[1] = sc_cell_number(text, column->unit, 0, &value[0]);
+    value[1] = value[0];
+    if (strpbrk(text, ".,")) valid[1] = sc_cell_number(text, column->unit, 1, &value[1]);
+    if (weigh(&column->numbers, valid, value, text, line)) return SCULL_OK;
+    for (int i = 0; i < 2; i++) valid[i] = sc_cell_date(text, i, &value[i]);
+    weigh(&column->dates, valid, value, text, line);
+    return SCULL_OK;
+}
+
+static scull_status take_row(void *user, const sc_csv_row *row) {
+    reading *r = user;
+    sc_table *table = r->table;
+    if (row->line <= r->best.line) return row->line < r->best.line ? SCULL_OK : take_header(r, row);
+    int64_t width = row->count;
+    while (width > r->width && !*row->cells[width - 1]) width--;
+    if (width != r->width)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: line %" PRId64 " has %" PRId64 " cells, but the header in line %" PRId64
+                       " has %" PRId64 "; %s",
+                       r->path, row->line, width, r->best.line, r->width,
+                       width < r->width ? "complete the line, or remove it"
+                                        : "put a cell that holds the separator in quotes");
+    if (r->target && sc_cell_is_missing(row->cells[table->columns[table->count - 1].place])) {
+        if (!r->unlabelled++) r->first_unlabelled_line = row->line;
+        return SCULL_OK;
+    }
+    table->rows++;
+    sc_writer_put(&r->cells, &row->line, sizeof row->line);
+    for (sc_table_column *column = table->columns; column < table->columns + table->count;
+         column++) {
+        const char *text = row->cells[column->place];
+        sc_writer_put(&r->cells, text, (int64_t)strlen(text) + 1);
+        SC_TRY(observe(table, column, text, row->line));
+    }
+    return r->cells.status;
+}
+
+static scull_status read_table(reading *r) {
+    sc_table *table = r->table;
+    const sc_columns *known = &table->schema->columns;
+    int64_t index;
+    if (table->request->with_target) {
+        r->target = table->request->table.target;
+        if (!r->target) r->target = known->count ? known->items[known->count - 1].name : SC_TARGET;
+        SC_TRY(sc_names_add(&r->known, r->target, &index));
+    }
+    for (int64_t i = 0; i < known->count - 1; i++)
+        SC_TRY(sc_names_add(&r->known, known->items[i].name, &index));
+    SC_TRY(find_header(r));
+    table->separator = r->best.separator;
+
+    sc_csv_source source = {r->path, table->request->table.encoding, table->separator, 0};
+    sc_writer_spool(&r->cells, table->host, CELLS_IN_MEMORY);
+    SC_TRY(r->cells.status);
+    SC_TRY(sc_csv_read(table->host, source, take_row, r));
+    if (!table->rows)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: no row below the header in line %" PRId64
+                       " has %s; export the table again",
+                       r->path, r->best.line, r->unlabelled ? "a target" : "any data");
+    if (r->unlabelled)
+        sc_notice(table->host,
+                  "%s: rows with no '%s' are left out: %" PRId64 ", the first in line %" PRId64,
+                  r->path, sc_printable_of(r->target).chars, r->unlabelled,
+                  r->first_unlabelled_line);
+    return sc_writer_finish_spool(&r->cells, &table->cells);
+}
+
+scull_status sc_table_read(sc_table *table) {
+    sc_names none = {.region.host = table->host, .ignores_case = true};
+    reading r = {table, table->request->path, .known = none, .header = none};
+    scull_status status = read_table(&r);
+    sc_writer_close(&r.cells);
+    sc_names_free(&r.known);
+    sc_names_free(&r.header);
+    return status;
+}
+
+bool sc_table_next(const sc_table *table, sc_table_row *row) {
+    if (row->offset == table->cells.size) return false;
+    const char *at = table->cells.data + row->offset;
+    memcpy(&row->line, at, sizeof row->line);
+    at += sizeof row->line;
+    for (int64_t i = 0; i < table->count; i++, at += strlen(at) + 1) row->cells[i] = at;
+    row->offset = at - table->cells.data;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* csv_reader.h: the rows of a CSV or TSV file, gzipped or not, as UTF-8. It streams, so the file
+ * may be of any size. */
+#ifndef SC_CSV_READER_H
+#define SC_CSV_READER_H
+
+#include "base/host.h"
+
+typedef struct sc_csv_row {
+    int64_t line;             /* on which it starts, from 1 */
+    int64_t count, filled;    /* of cells, and of those that are not empty; filled > 0 */
+    const char *const *cells; /* without the spaces around them */
+} sc_csv_row;
+
+typedef struct sc_csv_source {
+    const char *path;
+    const char *encoding; /* as iconv names it; NULL for UTF-8 */
+    char separator;
+    int64_t last_line; /* no later row is read; 0 for no limit */
+} sc_csv_source;
+
+/* Calls `take` for each row that is not blank, until it fails. */
+scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
+                         scull_status (*take)(void *user, const sc_csv_row *row), void *user);
+
+#endif
