@@ -39,43 +39,44 @@ void print_message(progress_bar *bar, const char *prefix, const char *text) {
 }
 
 /* The bar takes the room that the words leave. A line that wrapped could not be erased. */
-static void draw(progress_bar *bar, const char *place, const char *figures, double share) {
-    enum { NARROWEST = 5, WIDEST = 40 };
+static void draw(progress_bar *bar, const char *epoch, double share, const char *figures) {
+    enum {
+        NARROWEST = 5,
+        WIDEST = 40,
+        FIGURES_WIDTH = 44 /* mostly enough, so the bar keeps still */
+    };
     struct winsize window;
     int columns = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : 80;
-    int room = columns - (int)(strlen(place) + strlen(figures) + sizeof " []  ");
+    int after = (int)strlen(figures) > FIGURES_WIDTH ? (int)strlen(figures) : FIGURES_WIDTH;
+    int room = columns - after - (int)(strlen(epoch) + sizeof "[] 100%  ");
     int width = room < WIDEST ? room : WIDEST;
-    char cells[WIDEST + 1] = "", line[512];
-    for (int i = 0; i < width; i++) cells[i] = i < (int)(share * width) ? '#' : '.';
-    if (width < NARROWEST)
-        snprintf(line, sizeof line, "%s  %s", place, figures);
-    else
-        snprintf(line, sizeof line, "%s [%s]  %s", place, cells, figures);
+    char cells[WIDEST + sizeof "[] "] = "", line[512];
+    if (width >= NARROWEST) {
+        sprintf(cells, "[%*s] ", width, "");
+        memset(cells + 1, '#', (size_t)(share * width));
+    }
+    snprintf(line, sizeof line, "%s%s%3d%%  %s", epoch, cells, (int)(share * 100), figures);
     fprintf(stderr, "\r%.*s\033[K", columns - 1, line);
     bar->is_drawn = true;
 }
 
 static void show(progress_bar *bar, const scull_progress *progress, double seconds) {
-    double latest = seconds / (double)bar->batches, share = bar->is_terminal ? 0.1 : 0.5;
-    bar->seconds_a_batch += (latest - bar->seconds_a_batch) * (bar->seconds_a_batch ? share : 1);
+    double latest = seconds / (double)bar->batches, weight = bar->is_terminal ? 0.1 : 0.5;
+    bar->seconds_a_batch += (latest - bar->seconds_a_batch) * (bar->seconds_a_batch ? weight : 1);
     int64_t left = llround(bar->seconds_a_batch * (double)(progress->total - progress->done));
-    char place[128] = "", figures[128] = "";
-    int used = progress->epochs ? sprintf(place, "epoch %" PRId64 "/%" PRId64 "  ", progress->epoch,
-                                          progress->epochs)
-                                : 0;
-    int digits = snprintf(NULL, 0, "%" PRId64, progress->total);
-    sprintf(place + used, "%s %*" PRId64 "/%" PRId64, progress->epochs ? "step" : "batch", digits,
-            progress->done, progress->total);
-    used = progress->epochs
-               ? sprintf(figures, "loss %#-6.4g  ", bar->loss_sum / (double)bar->batches)
-               : 0;
-    used += sprintf(figures + used, "%.0f items/s  ", (double)bar->items / seconds);
-    if (left >= 3600) used += sprintf(figures + used, "%" PRId64 ":", left / 3600);
-    sprintf(figures + used, "%02d:%02d left", (int)(left / 60 % 60), (int)(left % 60));
+    char epoch[64] = "", figures[128], *end = figures;
+    if (progress->epochs) {
+        sprintf(epoch, "epoch %" PRId64 "/%" PRId64 "  ", progress->epoch, progress->epochs);
+        end += sprintf(end, "loss %#-6.4g  ", bar->loss_sum / (double)bar->batches);
+    }
+    end += sprintf(end, "%.0f items/s  ", (double)bar->items / seconds);
+    if (left >= 3600) end += sprintf(end, "%" PRId64 ":", left / 3600);
+    sprintf(end, "%02d:%02d left", (int)(left / 60 % 60), (int)(left % 60));
     if (bar->is_terminal)
-        draw(bar, place, figures, (double)progress->done / (double)progress->total);
+        draw(bar, epoch, (double)progress->done / (double)progress->total, figures);
     else
-        fprintf(stderr, "%s  %s\n", place, figures);
+        fprintf(stderr, "%s%s %" PRId64 "/%" PRId64 "  %s\n", epoch,
+                progress->epochs ? "step" : "batch", progress->done, progress->total, figures);
 }
 
 void show_progress(progress_bar *bar, const scull_progress *progress) {

@@ -4,11 +4,12 @@
 #include <string.h>
 
 int sc_index_in(const char *list, const char *word) {
-    for (int index = 0; word; index++) {
-        size_t length = strcspn(list, "|");
-        if (length == strlen(word) && !strncmp(list, word, length)) return index;
-        if (!list[length]) break;
-        list += length + 1;
+    for (int index = 0; word; index++, list++) {
+        const char *rest = word;
+        for (; *list && *list != '|' && *list == *rest; list++) rest++;
+        if (!*rest && (!*list || *list == '|')) return index;
+        while (*list && *list != '|') list++;
+        if (!*list) break;
     }
     return -1;
 }

@@ -33,18 +33,22 @@ bool sc_cell_is_missing(const char *text) {
 
 bool sc_cell_is_empty_or_none(const char *text) {
     return sc_cell_is_missing(text) ||
-           (!is_digit(*text) && find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
+           (strchr("-?.Nn\xE2", *text) &&
+            find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
 }
 
 /* Moves past the first of the alternatives, as in "a|b", that the text starts with. */
 static bool skip(const char **text, const char *alternatives) {
-    for (size_t length; *alternatives; alternatives += length + (alternatives[length] == '|')) {
-        length = strcspn(alternatives, "|");
-        if (strncmp(*text, alternatives, length) != 0) continue;
-        *text += length;
-        return true;
+    for (const char *at = alternatives;; at++) {
+        const char *rest = *text;
+        for (; *at && *at != '|' && *at == *rest; at++) rest++;
+        if (!*at || *at == '|') {
+            *text = rest;
+            return true;
+        }
+        while (*at && *at != '|') at++;
+        if (!*at) return false;
     }
-    return false;
 }
 
 static void skip_spaces(const char **text) { *text += strspn(*text, " "); }
@@ -70,7 +74,7 @@ static bool take_whole_part(const char **text, int reading, plain_number *plain)
     size_t group = take_digits(text, plain);
     if (!group || group > 3 || starts_with_zero) return true;
     bool is_grouped = false;
-    for (const char *next = *text; *next && skip(&next, marks) && is_digit(*next); *text = next) {
+    for (const char *next = *text; skip(&next, marks) && is_digit(*next); *text = next) {
         group = take_digits(&next, plain);
         if (group != 2 && group != 3) return false;
         is_grouped = true;
@@ -86,7 +90,7 @@ static bool take_magnitude(const char **text, int reading, double *value) {
         take_digits(text, &plain);
     }
     const char *exponent = *text;
-    if (*exponent && skip(&exponent, "e-|E-|e+|E+|e|E") && is_digit(*exponent)) {
+    if (skip(&exponent, "e-|E-|e+|E+|e|E") && is_digit(*exponent)) {
         while (*text < exponent) plain.chars[plain.length++] = *(*text)++;
         take_digits(text, &plain);
     }
@@ -236,7 +240,8 @@ static bool take_time(const char **text, int *seconds) {
 
 bool sc_cell_date(const char *text, int reading, double *days) {
     int day, seconds = 0;
-    if (!take_day(&text, reading, &day)) return false;
+    /* Most words are turned away before any list of months is searched. */
+    if (!text[strcspn(text, "-/. ")] || !take_day(&text, reading, &day)) return false;
     if (skip(&text, "T|, | ") && !take_time(&text, &seconds)) return false;
     *days = day + (double)seconds / SECONDS_IN_A_DAY;
     return !*text;

@@ -60,8 +60,8 @@ const sc_builtin sc_model_ctr = {
     .sizes = "hidden=256x128,dropout=0,width=16,rows=0,classes=0",
     .reads_ids = true,
     .build = ctr,
-    .recipe = "optimizer=adamw,lr=0.003,schedule=cosine,batch=256",
+    .recipe = "optimizer=adamw,lr=0.002,schedule=cosine,batch=128",
     .has_lazy_table = true,
     .epochs = 3,
-    .least_steps = 100,
+    .least_steps = 200,
 };

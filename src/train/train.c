@@ -11,6 +11,7 @@
 
 #define SECONDS_BETWEEN_SAVES 300.0
 #define SECONDS_BETWEEN_FLUSHES 0.1
+enum { MOST_EVALUATIONS_SHOWN = 20 };
 
 typedef struct trainer {
     sc_session *session;
@@ -23,7 +24,7 @@ typedef struct trainer {
     double saved_at, flushed_at; /* sc_seconds */
     sc_scores scores;            /* at this step, if their count is not 0 */
     double loss;
-    int64_t skipped;
+    int64_t skipped, next_shown;
 } trainer;
 
 static int64_t setting(const trainer *t, sc_setting_id id) {
@@ -270,8 +271,13 @@ static scull_status evaluate(trainer *t) {
     metrics_line line = start_line(t);
     for (int i = 0; i < t->scores.count; i++)
         add_number(&line, t->scores.name[i], t->scores.value[i]);
-    sc_notice(t->session->host, "epoch %" PRId64 ", step %" PRId64 ": %s",
-              epoch_of(t, t->position.step), t->position.step, sc_text_of_scores(&t->scores).chars);
+    /* Little data gives hundreds of epochs, which only the metrics need have. */
+    int64_t step = t->position.step, total = t->facts.total_steps;
+    if (step >= t->next_shown || step == total || setting(t, SC_SET_EVAL_EVERY)) {
+        t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
+        sc_notice(t->session->host, "epoch %" PRId64 ", step %" PRId64 ": %s", epoch_of(t, step),
+                  step, sc_text_of_scores(&t->scores).chars);
+    }
     return report(t, &line, 0);
 }
 

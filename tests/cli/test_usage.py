@@ -125,8 +125,8 @@ def test_progress_is_a_bar_on_a_terminal(scull):
     words, shown = f"{TINY} --data data.npz --steps 1000000 --out run", b""
     with scull.start(words, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(terminal)
-        while b"left" not in shown:
+        while b"items/s" not in shown:
             shown += os.read(screen, 4096)
         process.kill()
     os.close(screen)
-    assert re.search(rb"\repoch \d+/250000  step +\d+/1000000 .*items/s", shown)
+    assert re.search(rb"\repoch \d+/250000 .* \d+%  loss \S+ +\d+ items/s", shown)

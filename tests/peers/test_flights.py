@@ -19,7 +19,7 @@ import workloads
 NUMBERS = ["day", "sched_dep_time", "sched_arr_time", "distance"]
 CATEGORIES = ["carrier", "flight", "tailnum", "origin", "dest"]
 DATE = "time_hour"
-RATE, BATCH, EPOCHS, WIDTH = 0.003, 256, 3, 16
+RATE, BATCH, EPOCHS, WIDTH = 0.002, 128, 3, 16
 
 
 def load_flights():
