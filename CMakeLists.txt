@@ -21,7 +21,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
                     $<$<BOOL:${SCULL_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
-set(folders base devices devices/ref devices/cpu graph graph/ops passes plan nn model)
+set(folders base devices devices/ref devices/cpu graph graph/ops passes plan nn direct model)
 set(libraries Threads::Threads m)
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)

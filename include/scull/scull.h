@@ -104,6 +104,20 @@ const char *scull_device_name(int64_t index);
 /* One line on the open device, such as "avx2, 2 threads". */
 const char *scull_device_description(const scull_context *context);
 
+typedef struct scull_kernel_event {
+    size_t size;
+    const char *call;      /* what the kernel is part of, such as "step" or "dropout" */
+    const char *op;        /* its anchor, such as "matmul", or "program" */
+    const char *text;      /* as in scull_plan_info; it lasts until the callback returns */
+    int64_t index;         /* in its plan */
+    double start, seconds; /* the start is on a monotonic clock */
+    double flops, bytes;   /* two for each multiply-add of an anchor; the least that it must move */
+} scull_kernel_event;
+/* From now on, waits for each kernel and reports it. NULL stops that. The callback must not call
+ * into this context. */
+void scull_trace(scull_context *context,
+                 void (*report)(void *user, const scull_kernel_event *event), void *user);
+
 /* ---- Graph --------------------------------------------------------------------------------- */
 
 /* A graph keeps its first error, and later calls on it do nothing, so model code needs no check on
@@ -413,7 +427,9 @@ scull_status scull_forward(scull_model *model);
 scull_status scull_evaluate(scull_model *model, scull_result *result);
 /* A step in parts. scull_backward starts a batch: it gives outputs, loss and gradients in training
  * mode. scull_accumulate adds more items to that batch: parameters' gradients and the loss become
- * those of all its items. scull_update applies the gradients as they then stand. */
+ * those of all its items. With no batch open it starts one. scull_update applies the gradients as
+ * they then stand, closes the batch, and leaves them readable. After a part with a bad label or id,
+ * the batch must be started again. */
 scull_status scull_backward(scull_model *model, scull_result *result);
 scull_status scull_accumulate(scull_model *model, scull_result *result);
 scull_status scull_update(scull_model *model, scull_result *result);
@@ -443,6 +459,109 @@ scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_
  * that is all. A load that fails changes nothing. */
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
 scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
+
+/* ---- Direct calls -------------------------------------------------------------------------- */
+
+/* The operations that a training step is made of, on the caller's own tensors, with no graph. They
+ * run the same rules and kernels as a model does.
+ * - Tensors are in the device's memory, which for "cpu" and "ref" is the host's, with any strides.
+ * - An output may be the very same tensor as an input, but must overlap none in any other way.
+ * - A scalar is a tensor of one element. A flag is a scalar of any type, set when it is not 0.
+ * - A call that is refused changes nothing. A second call with the same types and layouts
+ *   allocates nothing. None waits for the device, unless it says so. */
+
+/* Dense, and not initialised. Free it before its context. */
+scull_status scull_tensor_new(scull_context *context, scull_dtype dtype, int32_t rank,
+                              const int64_t *shape, scull_tensor **tensor);
+void scull_tensor_free(scull_context *context, scull_tensor *tensor);
+/* Between equal shapes, converting as scull_cast does. */
+scull_status scull_tensor_copy(scull_context *context, const scull_tensor *to,
+                               const scull_tensor *from);
+/* Returns when the device has finished all earlier calls. */
+scull_status scull_wait(scull_context *context);
+
+/* Sets the scalar to scale / count, where count is 1 or more and a NULL scale is 1. */
+scull_status scull_tensor_loss_gradient(scull_context *context, const scull_tensor *gradient,
+                                        int64_t count, const scull_tensor *scale);
+
+/* The shape that all the inputs broadcast to. shape: [SCULL_MAX_RANK]. */
+scull_status scull_tensor_broadcast_shape(scull_context *context, int64_t input_count,
+                                          const scull_tensor *inputs, int32_t *rank,
+                                          int64_t *shape);
+/* Each output has that shape, and its input's type. */
+scull_status scull_tensor_broadcast(scull_context *context, int64_t input_count,
+                                    const scull_tensor *inputs, int64_t output_count,
+                                    const scull_tensor *outputs);
+/* The inputs are the gradients of a broadcast's outputs. Each is summed to its output's shape. */
+scull_status scull_tensor_broadcast_gradient(scull_context *context, int64_t input_count,
+                                             const scull_tensor *inputs, int64_t output_count,
+                                             const scull_tensor *outputs);
+
+/* Each output is its input times `scale`, in the input's type, or in f32 for a 16-bit input. The
+ * flag is set if any output is not finite, and else cleared. For a row-sparse tensor, pass its
+ * values. */
+scull_status scull_tensor_check_and_scale(scull_context *context, int64_t input_count,
+                                          const scull_tensor *inputs, int64_t output_count,
+                                          const scull_tensor *outputs, const scull_tensor *scale,
+                                          const scull_tensor *flag);
+
+typedef struct scull_loss_scale_call {
+    size_t size;
+    const scull_tensor *scale;      /* f32 or f64 */
+    const scull_tensor *inverse;    /* optional: set to 1 / the new scale */
+    const scull_tensor *good_steps; /* an integer: in a row, at this scale */
+    const scull_tensor *bad_steps;  /* optional, an integer: in a row, with no lower scale left */
+    const scull_tensor *flag;       /* as scull_tensor_check_and_scale left it */
+    int64_t every; /* these five are as the loss_scale ones of scull_model_options */
+    double growth, backoff, min, max;
+} scull_loss_scale_call;
+scull_status scull_tensor_update_loss_scale(scull_context *context,
+                                            const scull_loss_scale_call *call);
+
+typedef struct scull_sgd_call {
+    size_t size;
+    const scull_tensor *parameter;
+    const scull_tensor *master; /* optional: takes the update, and is rounded into the parameter */
+    const scull_tensor *gradient; /* f32 or the parameter's type */
+    const scull_tensor *rate;     /* a scalar: f32 or the parameter's type */
+    const scull_tensor *skip;     /* optional: a flag that leaves the weights as they were */
+    /* Dense only. Optional: where the new values go instead. */
+    const scull_tensor *parameter_out, *master_out;
+    /* Sparse only. The gradient is [n, ...]: the rows at these n integer ids of a table that is
+     * `height` rows tall. Repeated ids add. */
+    const scull_tensor *ids;
+    int64_t height;
+    /* An id outside the table changes no row. With no `status` the call waits, and fails. Else it
+     * sets this i64 [2] to {1, the id}, which blocks every call given it until the caller zeroes
+     * it. */
+    const scull_tensor *status;
+} scull_sgd_call;
+/* parameter -= rate * gradient. The dense call needs equal numbers of elements, not equal shapes.
+ */
+scull_status scull_tensor_sgd(scull_context *context, const scull_sgd_call *call);
+scull_status scull_tensor_sparse_sgd(scull_context *context, const scull_sgd_call *call);
+
+typedef struct scull_dropout_call {
+    size_t size;
+    double p;
+    bool evaluating;
+    const scull_dropout_options *options;
+    /* With a model's seed, a dropout's name, the steps taken before, and the place in the batch of
+     * the first item along axis 0, the mask is that model's. */
+    const char *name; /* "dropout" by default */
+    int64_t step, first_item;
+    const uint64_t *seed; /* in the host's memory, or */
+    const scull_tensor
+        *seed_tensor;     /* an integer scalar. With neither, scull_tensor_dropout draws one */
+    uint64_t *drawn_seed; /* optional: receives that */
+    /* Optional: bool or u8, 1 where kept, with extent 1 along axes where it does not vary.
+     * scull_tensor_dropout writes it. The gradient reads it, and then needs no seed. */
+    const scull_tensor *mask;
+} scull_dropout_call;
+scull_status scull_tensor_dropout(scull_context *context, const scull_tensor *y,
+                                  const scull_tensor *x, const scull_dropout_call *call);
+scull_status scull_tensor_dropout_gradient(scull_context *context, const scull_tensor *dx,
+                                           const scull_tensor *dy, const scull_dropout_call *call);
 
 #ifdef __GNUC__
 #pragma GCC visibility pop

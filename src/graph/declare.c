@@ -75,6 +75,11 @@ static sc_node *declare_weight(scull_graph *g, const char *op, const char *name,
     if (!sc_shape_is_known(&initial->type))
         sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': its shape, %s, must not depend on an unknown", op,
                   name, sc_describe(initial).chars);
+    if (initial->source)
+        sc_refuse(
+            g, SCULL_ERR_USAGE,
+            "%s '%s': its initial value depends on '%s'; use constants and random values alone", op,
+            name, initial->source->name);
     if (kind == SC_PARAMETER && !sc_is_float(initial->type.dtype))
         sc_refuse(g, SCULL_ERR_TYPE, "parameter '%s': it is %s, but a float type is needed", name,
                   sc_describe(initial).chars);

@@ -158,6 +158,8 @@ static sc_node *keep(scull_graph *g, const sc_node *draft) {
     n->id = (int32_t)g->nodes.count;
     n->in = memcpy(n + 1, draft->in, inputs_size);
     if (draft->name) n->name = memcpy((char *)(n + 1) + inputs_size, draft->name, name_size);
+    if (n->op->kind == SC_VARIABLE && n->name) n->source = n;
+    for (int32_t i = 0; i < n->input_count && !n->source; i++) n->source = n->in[i]->source;
     for (int32_t i = 0; i < n->type.rank; i++)
         if (n->type.shape[i] == SCULL_INFER && SC_APPEND(g, g->unknowns, (sc_unknown){.source = n}))
             n->type.shape[i] = -1 - g->unknowns.count;

@@ -40,7 +40,8 @@ typedef enum sc_precision_rule {
 typedef struct sc_range_check {
     sc_node *ids;
     int64_t limit;
-    bool are_labels; /* then SCULL_IGNORED_LABEL is fine too */
+    bool are_labels;      /* then SCULL_IGNORED_LABEL is fine too */
+    const sc_node *table; /* what they index, or NULL */
 } sc_range_check;
 
 typedef struct sc_op {
@@ -72,7 +73,8 @@ struct scull_value {
     scull_operand type;  /* dense until the layout pass chooses strides; always a variable's own */
     bool type_requested; /* the type was given, rather than derived from the inputs */
     sc_attributes attrs;
-    const char *name; /* for messages; may be NULL */
+    const char *name;      /* for messages; may be NULL */
+    const sc_node *source; /* an input or weight that it depends on, or NULL */
 };
 
 /* A variable names a slot of memory, which whoever runs the plan supplies. The first slots are

@@ -76,18 +76,12 @@ static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
     return (slot - SC_CONTROL_SLOTS) % sc_max(model->recipe.count, 1);
 }
 
-/* options.c: checks the options and fills in their defaults. */
-scull_status sc_resolve_options(const scull_host *host, const scull_model_options *given,
-                                sc_recipe *recipe);
-/* The same for the loss scale's alone. */
-scull_status sc_resolve_loss_scale(const scull_host *host, scull_model_options *options);
-
 /* storage.c */
 /* Gives the slot memory for its present type. */
 scull_status sc_allocate_slot(scull_model *model, int32_t slot);
 /* Gives each of these slots that has no data its first value. */
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count);
-scull_status sc_run_in_arena(scull_model *model, const sc_plan *plan);
+
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words);
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);

@@ -64,13 +64,20 @@ static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
     return SCULL_OK;
 }
 
+static const char *name_at(const scull_model *model, sc_control_word slot) {
+    return slot.integer >= 0 && slot.integer < model->slot_count ? model->tensors[slot.integer].name
+                                                                 : NULL;
+}
+
 static scull_status report_fault(scull_model *model, const sc_control_word *words, bool trains) {
-    int64_t kind = words[SC_FAULT].integer, slot = words[SC_FAULT_SLOT].integer;
+    int64_t kind = words[SC_FAULT].integer;
     int64_t value = words[SC_FAULT_VALUE].integer, last = words[SC_FAULT_LIMIT].integer - 1;
-    const char *name = slot >= 0 && slot < model->slot_count ? model->tensors[slot].name : NULL;
-    char step[48] = "", where[200] = "";
+    const char *ids = name_at(model, words[SC_FAULT_IDS]),
+               *name = name_at(model, words[SC_FAULT_WEIGHT]);
+    char step[48] = "", where[200] = "", of_table[200] = "";
     if (trains) snprintf(step, sizeof step, "step %" PRId64 ": ", words[SC_FAULT_STEP].integer);
-    if (name) snprintf(where, sizeof where, " in '%.160s'", name);
+    if (ids) snprintf(where, sizeof where, " in '%.160s'", ids);
+    if (name) snprintf(of_table, sizeof of_table, " of '%.160s'", name);
     SC_TRY(sc_write_controls(model, SC_FAULT, 1, &(sc_control_word){SC_NO_FAULT}));
     if (kind == SC_DIVERGED)
         return sc_fail(
@@ -85,8 +92,8 @@ static scull_status report_fault(scull_model *model, const sc_control_word *word
                        ", or %d to be ignored",
                        step, value, where, last, SCULL_IGNORED_LABEL);
     return sc_fail(model->host, SCULL_ERR_DATA,
-                   "%sthe id %" PRId64 "%s is out of range; ids must be from 0 to %" PRId64, step,
-                   value, where, last);
+                   "%sthe id %" PRId64 "%s is outside the range%s; ids must be from 0 to %" PRId64,
+                   step, value, where, of_table, last);
 }
 
 static scull_status report(scull_model *model, scull_plan_kind kind, scull_result *result) {
@@ -123,10 +130,14 @@ static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
     SC_TRY(provide_slots(model, entry));
-    SC_TRY(sc_run_in_arena(model, entry->plan));
-    if (kind == SCULL_PLAN_BACKWARD) note_gradients(model, entry);
+    static const char *const calls[] = {"step", "forward", "evaluate", "backward", "update"};
+    SC_TRY(sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena));
+    scull_status status = report(model, kind, result);
     if (kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE) model->batch = SC_BATCH_CLOSED;
-    return report(model, kind, result);
+    if (kind != SCULL_PLAN_BACKWARD) return status;
+    note_gradients(model, entry);
+    model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
+    return status;
 }
 
 scull_status scull_step(scull_model *model, scull_result *result) {
@@ -139,18 +150,13 @@ scull_status scull_evaluate(scull_model *model, scull_result *result) {
     return run(model, SCULL_PLAN_EVALUATE, result);
 }
 
-static scull_status add_part(scull_model *model, scull_result *result) {
-    scull_status status = run(model, SCULL_PLAN_BACKWARD, result);
-    model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
-    return status;
-}
-
 scull_status scull_backward(scull_model *model, scull_result *result) {
     if (!model) return SCULL_ERR_USAGE;
     const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
     SC_TRY(sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros));
     for (int64_t i = 0; i < model->recipe.count; i++) model->held[i] = SC_NO_GRADIENT;
-    return add_part(model, result);
+    model->batch = SC_BATCH_CLOSED;
+    return run(model, SCULL_PLAN_BACKWARD, result);
 }
 
 static scull_status need_sound_batch(scull_model *model, const char *call) {
@@ -171,7 +177,7 @@ scull_status scull_accumulate(scull_model *model, scull_result *result) {
                            "accumulate: the gradient of '%s' was written as a whole, but this part "
                            "would not give it so; write it after the last part",
                            model->recipe.declarations[i].variable->name);
-    return add_part(model, result);
+    return run(model, SCULL_PLAN_BACKWARD, result);
 }
 
 scull_status scull_update(scull_model *model, scull_result *result) {

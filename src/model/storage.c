@@ -18,13 +18,6 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
     return SCULL_OK;
 }
 
-scull_status sc_run_in_arena(scull_model *model, const sc_plan *plan) {
-    /* It holds nothing between runs, so the old one goes first. */
-    if (plan->arena_bytes > model->arena.capacity) sc_buffer_free(model->context, &model->arena);
-    SC_TRY(sc_buffer_reserve(model->context, &model->arena, plan->arena_bytes, 0, "the step"));
-    return sc_plan_run(plan, model->memory, model->arena.memory);
-}
-
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words) {
     return model->target.device->upload(model->target.state, model->memory[first], words,
@@ -56,13 +49,10 @@ static scull_status upload_constant(scull_model *model, int32_t slot) {
 }
 
 /* Initial values are those of step 0, whenever they are drawn. */
-static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *model) {
+static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *unused) {
+    (void)unused;
     int32_t slot = sc_slot_of(variable);
-    if (slot == SC_SLOT_STEP) return sc_integer(g, 0);
-    if (slot == SC_SLOT_SEED || is_constant(model, slot)) return NULL;
-    return sc_refuse(g, SCULL_ERR_USAGE,
-                     "an initial value depends on '%s'; use constants and random values alone",
-                     variable->name);
+    return slot == SC_SLOT_STEP || slot == SC_SLOT_FIRST_ITEM ? sc_integer(g, 0) : NULL;
 }
 
 /* slots, values: [count]. A weight's value is its initial one in the user's graph; others' NULL. */
@@ -71,8 +61,7 @@ static scull_status plan_first_values(scull_model *model, const int32_t *slots, 
     scull_dtype precision = model->recipe.options.precision;
     sc_binding binding = {.target = &model->target,
                           .precision = precision == SCULL_F64 ? precision : SCULL_F32,
-                          .substitute = at_the_start,
-                          .user = model};
+                          .substitute = at_the_start};
     scull_graph *g = sc_prepare(model->graph, values, count, &binding);
     for (int64_t i = 0; i < count && !sc_failed(g); i++) {
         const sc_tensor *tensor = &model->tensors[slots[i]];
@@ -94,7 +83,7 @@ static scull_status draw(scull_model *model, const int32_t *slots, sc_node **val
         status =
             is_constant(model, slot) ? upload_constant(model, slot) : sc_allocate_slot(model, slot);
     }
-    if (!status) status = sc_run_in_arena(model, plan);
+    if (!status) status = sc_plan_run(plan, "initialize", model->memory, &model->arena);
     for (int64_t i = 0; !status && i < count; i++) model->tensors[slots[i]].has_data = true;
     sc_plan_free(plan);
     return status;

@@ -4,7 +4,7 @@
 
 sc_fault_values sc_no_fault(scull_graph *g) {
     sc_node *zero = sc_integer(g, 0);
-    return (sc_fault_values){zero, zero, zero, zero};
+    return (sc_fault_values){zero, zero, zero, zero, zero};
 }
 
 sc_fault_values sc_first_fault(scull_graph *g, sc_fault_values first, sc_fault_values second) {
@@ -13,7 +13,8 @@ sc_fault_values sc_first_fault(scull_graph *g, sc_fault_values first, sc_fault_v
     first.kind = scull_where(g, is_first, first.kind, second.kind);
     first.value = scull_where(g, is_first, first.value, second.value);
     first.limit = scull_where(g, is_first, first.limit, second.limit);
-    first.slot = scull_where(g, is_first, first.slot, second.slot);
+    first.ids = scull_where(g, is_first, first.ids, second.ids);
+    first.weight = scull_where(g, is_first, first.weight, second.weight);
     return first;
 }
 
@@ -37,7 +38,8 @@ sc_fault_values sc_range_fault(scull_graph *g, sc_range_check check) {
     fault.kind =
         sc_zero_unless(g, is_bad, sc_integer(g, check.are_labels ? SC_BAD_LABEL : SC_BAD_ID));
     fault.value = scull_where(g, too_high, highest, lowest);
-    fault.slot = sc_integer(g, origin_of(check.ids));
+    fault.ids = sc_integer(g, origin_of(check.ids));
+    fault.weight = sc_integer(g, check.table ? origin_of(check.table) : -1);
     return fault;
 }
 
@@ -63,6 +65,7 @@ void sc_record_fault(scull_graph *g, sc_fault_values fault) {
     sc_set_control_unless(g, stands, SC_FAULT, fault.kind);
     sc_set_control_unless(g, stands, SC_FAULT_VALUE, fault.value);
     sc_set_control_unless(g, stands, SC_FAULT_LIMIT, fault.limit);
-    sc_set_control_unless(g, stands, SC_FAULT_SLOT, fault.slot);
+    sc_set_control_unless(g, stands, SC_FAULT_IDS, fault.ids);
+    sc_set_control_unless(g, stands, SC_FAULT_WEIGHT, fault.weight);
     sc_set_control_unless(g, stands, SC_FAULT_STEP, sc_plus(g, sc_control_variable(g, SC_STEP), 1));
 }

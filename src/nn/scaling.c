@@ -19,7 +19,8 @@ sc_node *sc_is_nan(scull_graph *g, sc_node *x) { return scull_not(g, scull_equal
 
 sc_loss_scale sc_next_loss_scale(scull_graph *g, const scull_model_options *options,
                                  sc_loss_scale now, sc_node *is_bad) {
-    if (options->loss_scale_every < 0) return now;
+    sc_node *bad_steps = sc_zero_unless(g, is_bad, sc_plus(g, now.bad_steps, 1));
+    if (options->loss_scale_every < 0) return (sc_loss_scale){now.scale, now.good_steps, bad_steps};
     sc_node *scale = now.scale, *good_steps = sc_plus(g, now.good_steps, 1);
     sc_node *grows =
         scull_less_equal(g, sc_like(g, good_steps, (double)options->loss_scale_every), good_steps);
@@ -29,5 +30,6 @@ sc_loss_scale sc_next_loss_scale(scull_graph *g, const scull_model_options *opti
     scale = scull_maximum(g, scale, sc_like(g, scale, options->loss_scale_min));
     scale = scull_minimum(g, scale, sc_like(g, scale, options->loss_scale_max));
     sc_node *counts_on = scull_not(g, scull_maximum(g, is_bad, grows));
-    return (sc_loss_scale){scale, sc_zero_unless(g, counts_on, good_steps)};
+    bad_steps = sc_zero_unless(g, scull_less_equal(g, now.scale, scale), bad_steps);
+    return (sc_loss_scale){scale, sc_zero_unless(g, counts_on, good_steps), bad_steps};
 }

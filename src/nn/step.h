@@ -32,7 +32,8 @@ typedef enum sc_control {
     SC_FAULT,
     SC_FAULT_VALUE,
     SC_FAULT_LIMIT,
-    SC_FAULT_SLOT, /* the input or parameter at fault, or -1 */
+    SC_FAULT_IDS,    /* the slot that holds the bad value, or -1 */
+    SC_FAULT_WEIGHT, /* that of the table or parameter, or -1 */
     SC_FAULT_STEP,
     SC_CONTROL_COUNT
 } sc_control;
@@ -73,6 +74,12 @@ static inline int32_t sc_slot(const sc_recipe *recipe, sc_facet facet, int64_t i
     return (int32_t)(SC_CONTROL_SLOTS + (int64_t)facet * recipe->count + index);
 }
 
+/* options.c: checks the options and fills in their defaults. */
+scull_status sc_resolve_options(const scull_host *host, const scull_model_options *given,
+                                sc_recipe *recipe);
+/* The same for the loss scale's alone. */
+scull_status sc_resolve_loss_scale(const scull_host *host, scull_model_options *options);
+
 /* variables.c */
 scull_dtype sc_stored_dtype(const sc_recipe *recipe, scull_dtype declared);
 /* False if the declaration has no such facet. An input's extents may be unknown. */
@@ -84,7 +91,7 @@ void sc_set_control_unless(scull_graph *g, sc_node *skip, sc_control control, sc
 
 /* faults.c. The fields are i64 scalars; `kind` is an sc_fault. */
 typedef struct sc_fault_values {
-    sc_node *kind, *value, *limit, *slot;
+    sc_node *kind, *value, *limit, *ids, *weight;
 } sc_fault_values;
 sc_fault_values sc_no_fault(scull_graph *g);
 sc_fault_values sc_first_fault(scull_graph *g, sc_fault_values first, sc_fault_values second);
@@ -106,7 +113,7 @@ typedef struct sc_scaled {
 sc_scaled sc_scale_and_check(scull_graph *g, sc_node *x, sc_node *scale, scull_dtype dtype);
 sc_node *sc_is_nan(scull_graph *g, sc_node *x);
 typedef struct sc_loss_scale {
-    sc_node *scale, *good_steps;
+    sc_node *scale, *good_steps, *bad_steps;
 } sc_loss_scale;
 /* Of the options, it reads the loss_scale ones. */
 sc_loss_scale sc_next_loss_scale(scull_graph *g, const scull_model_options *options,

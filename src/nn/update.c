@@ -41,24 +41,22 @@ static verdict unscale_and_check(scull_graph *g, const sc_recipe *recipe, const 
 /* Moves the loss scale, and gives the fault of too many bad steps. */
 static sc_fault_values note_outcome(scull_graph *g, const scull_model_options *options,
                                     const verdict *v, sc_node *is_void) {
-    sc_loss_scale now = {sc_control_variable(g, SC_LOSS_SCALE), NULL};
+    sc_loss_scale now = {sc_control_variable(g, SC_LOSS_SCALE), NULL, NULL};
     now.good_steps = sc_control_variable(g, SC_GOOD_STEPS);
-    sc_node *is_stuck = v->is_bad;
+    now.bad_steps = sc_control_variable(g, SC_BAD_STEPS);
+    sc_loss_scale next = sc_next_loss_scale(g, options, now, v->is_bad);
     if (options->loss_scale_every > 0) {
-        sc_loss_scale next = sc_next_loss_scale(g, options, now, v->is_bad);
         sc_set_control_unless(g, is_void, SC_LOSS_SCALE, next.scale);
         sc_set_control_unless(g, is_void, SC_GOOD_STEPS, next.good_steps);
-        is_stuck = both(g, is_stuck, scull_less_equal(g, now.scale, next.scale));
     }
-    sc_node *bad_steps =
-        sc_zero_unless(g, is_stuck, sc_plus(g, sc_control_variable(g, SC_BAD_STEPS), 1));
+    sc_node *bad_steps = next.bad_steps;
     sc_set_control_unless(g, is_void, SC_BAD_STEPS, bad_steps);
     sc_set_control(g, SC_LAST_SCALE, now.scale);
 
     sc_node *too_many = scull_less_equal(g, sc_integer(g, SC_MOST_BAD_STEPS), bad_steps);
     sc_node *gives_up = both(g, too_many, scull_not(g, is_void));
     sc_node *kind = sc_zero_unless(g, gives_up, sc_integer(g, SC_DIVERGED));
-    return (sc_fault_values){kind, bad_steps, bad_steps, v->first_bad};
+    return (sc_fault_values){kind, bad_steps, bad_steps, sc_integer(g, -1), v->first_bad};
 }
 
 static sc_node *clip_factor(scull_graph *g, sc_node *norm, double most) {

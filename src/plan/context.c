@@ -54,6 +54,7 @@ scull_status scull_open(const scull_options *given, scull_context **result) {
 
 void scull_close(scull_context *context) {
     if (!context) return;
+    if (context->direct) context->free_direct(context);
     if (context->device) context->device->close(context->device_state);
     scull_host host = context->host;
     sc_free(&host, context);
@@ -65,6 +66,18 @@ const char *scull_error(const scull_context *context) {
 
 const char *scull_device_description(const scull_context *context) {
     return context && context->device ? context->device->describe(context->device_state) : "";
+}
+
+void scull_trace(scull_context *context,
+                 void (*report)(void *user, const scull_kernel_event *event), void *user) {
+    if (!context) return;
+    context->tracer = report;
+    context->tracer_user = user;
+}
+
+scull_status scull_wait(scull_context *context) {
+    SC_TRY(sc_need_device(context));
+    return context->device->wait ? context->device->wait(context->device_state) : SCULL_OK;
 }
 
 scull_status sc_need_device(scull_context *context) {

@@ -9,6 +9,10 @@ struct scull_context {
     char message[SC_MESSAGE_SIZE];
     const scull_device *device; /* NULL if it did not open */
     void *device_state;
+    void (*tracer)(void *user, const scull_kernel_event *event);
+    void *tracer_user;
+    struct sc_direct *direct; /* the direct calls' plans and scratch, from the first such call */
+    void (*free_direct)(scull_context *context);
 };
 
 /* Device memory that can grow. Start as {0}. */

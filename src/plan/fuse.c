@@ -195,10 +195,11 @@ typedef struct reads {
 
 static void note_read(fuser *f, reads *r, const sc_node *n, const sc_node *x) {
     node_notes *note = &f->notes[x->id];
-    if (f->clusters[r->self].reduces && reads_in_step(n, x)) {
+    const cluster *self = &f->clusters[r->self];
+    if ((self->reduces || self->only_stores) && reads_in_step(n, x)) {
         if (note->last_reducer != r->self && note->last_reducer > r->sibling)
             r->sibling = note->last_reducer;
-        note->last_reducer = r->self;
+        if (self->reduces) note->last_reducer = r->self;
     }
     const sc_node *base = f->p->nodes[x->id].base;
     if (base->op->kind == SC_VARIABLE) return;

@@ -30,6 +30,7 @@ int64_t sc_place_blocks(sc_planner *p) {
     for (int32_t i = 0; i < p->block_count; i++) {
         by_size[i] = &p->blocks[i];
         by_size[i]->bytes = sc_round_up(by_size[i]->bytes, SC_ALIGNMENT);
+        if (p->target->flags & SCULL_NO_OPTIMIZATION) by_size[i]->last = INT64_MAX;
     }
     qsort(by_size, (size_t)p->block_count, sizeof(sc_block *), larger_first);
 

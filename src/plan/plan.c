@@ -79,7 +79,7 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **resu
     p.restrictions = sc_graph_alloc(g, g->nodes.count, sizeof *p.restrictions);
     sc_plan *plan = sc_failed(g) ? NULL : sc_alloc(g->host, 1, sizeof *plan);
     if (plan) {
-        *plan = (sc_plan){.region.host = g->host, .target = *target};
+        *plan = (sc_plan){.region.host = g->host, .context = g->context, .target = *target};
         find_kernels(&p, plan);
         int32_t value_blocks = p.block_count;
         prepare_kernels(&p, plan);
@@ -109,8 +109,8 @@ void sc_plan_free(sc_plan *plan) {
     sc_free(plan->region.host, plan);
 }
 
-scull_status sc_plan_launch(const sc_plan *plan, int64_t index, const scull_memory *slots,
-                            void *arena) {
+static scull_status launch_kernel(const sc_plan *plan, int64_t index, const scull_memory *slots,
+                                  void *arena) {
     const sc_launch *launch = &plan->launches[index];
     if (!launch->is_prepared) return SCULL_OK; /* it has no elements */
     scull_memory operands[SCULL_MAX_OPERANDS];
@@ -124,11 +124,32 @@ scull_status sc_plan_launch(const sc_plan *plan, int64_t index, const scull_memo
                                  (scull_memory){arena, launch->workspace_offset});
 }
 
-scull_status sc_plan_run(const sc_plan *plan, const scull_memory *slots, void *arena) {
-    scull_status status = SCULL_OK;
+static scull_status launch_traced(const sc_plan *plan, const char *call, int64_t index,
+                                  const scull_memory *slots, void *arena) {
+    scull_context *context = plan->context;
+    sc_text text = {.host = &context->host};
+    scull_kernel_event event = {
+        .size = sizeof event, .call = call, .index = index, .start = sc_seconds()};
+    SC_TRY(launch_kernel(plan, index, slots, arena));
+    SC_TRY(scull_wait(context));
+    event.seconds = sc_seconds() - event.start;
+    sc_measure_launch(&plan->launches[index], &event);
+    sc_print_launch(&text, &plan->launches[index]);
+    event.text = sc_text_chars(&text) ? text.chars : event.op; /* no reason to stop half way */
+    context->tracer(context->tracer_user, &event);
+    sc_text_clear(&text);
+    return SCULL_OK;
+}
+
+scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,
+                         sc_buffer *arena) {
+    /* The arena holds nothing between runs, so the old one goes first. */
+    if (plan->arena_bytes > arena->capacity) sc_buffer_free(plan->context, arena);
+    scull_status status = sc_buffer_reserve(plan->context, arena, plan->arena_bytes, 0, "the step");
     uint64_t mode = sc_float_mode_enter();
     for (int64_t i = 0; i < plan->launch_count && !status; i++)
-        status = sc_plan_launch(plan, i, slots, arena);
+        status = plan->context->tracer ? launch_traced(plan, call, i, slots, arena->memory)
+                                       : launch_kernel(plan, i, slots, arena->memory);
     sc_float_mode_leave(mode);
     return status;
 }

@@ -3,6 +3,7 @@
 #define SC_PLAN_H
 
 #include "passes/passes.h"
+#include "plan/context.h"
 
 enum { SC_IN_ARENA = -1, SC_NOWHERE = -2 };
 
@@ -28,6 +29,7 @@ typedef struct sc_slot_use {
 
 typedef struct sc_plan {
     sc_region region;
+    scull_context *context;
     sc_target target;
     sc_launch *launches;
     int64_t launch_count;
@@ -40,11 +42,13 @@ typedef struct sc_plan {
 scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **plan);
 void sc_plan_free(sc_plan *plan);
 
-/* slots: the memory of each, by number. arena: a buffer of plan->arena_bytes. */
-scull_status sc_plan_run(const sc_plan *plan, const scull_memory *slots, void *arena);
-scull_status sc_plan_launch(const sc_plan *plan, int64_t index, const scull_memory *slots,
-                            void *arena);
+/* call: its name in a trace. slots: the memory of each, by number. arena: grown as needed. */
+scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,
+                         sc_buffer *arena);
 
+/* print.c */
+/* Sets the event's op, flops and bytes. */
+void sc_measure_launch(const sc_launch *launch, scull_kernel_event *event);
 void sc_print_launch(sc_text *text, const sc_launch *launch);
 
 #endif

@@ -1,4 +1,4 @@
-/* print.c: a kernel as one line of text. */
+/* print.c: a kernel as one line of text, and as the work that it does. */
 #include "plan/plan.h"
 
 static const char *const opcode_names[] = {
@@ -19,4 +19,43 @@ void sc_print_launch(sc_text *text, const sc_launch *launch) {
         if (opcode != SCULL_OP_CONSTANT && opcode != SCULL_OP_ANCHOR)
             sc_text_add(text, " %s", opcode_names[opcode]);
     }
+}
+
+static double multiply_adds(const scull_kernel *k) {
+    const scull_operand *in = k->operands;
+    double results = (double)sc_elements(&k->space);
+    if (!strcmp(k->op, "matmul")) return results * (double)in[0].shape[in[0].rank - 1];
+    if (!strcmp(k->op, "conv")) return results * (double)sc_extent_product(&in[1], 1, 4);
+    if (!strcmp(k->op, "conv_input_gradient"))
+        return (double)sc_elements(&in[0]) * (double)sc_extent_product(&in[1], 1, 4);
+    if (!strcmp(k->op, "conv_weight_gradient"))
+        return (double)sc_elements(&in[1]) * (double)sc_extent_product(&k->space, 1, 4);
+    return 0;
+}
+
+static double distinct_bytes(const scull_operand *t) {
+    double bytes = (double)sc_dtype_bytes(t->dtype);
+    for (int32_t i = 0; i < t->rank; i++)
+        if (t->strides[i]) bytes *= (double)t->shape[i];
+    return bytes;
+}
+
+void sc_measure_launch(const sc_launch *launch, scull_kernel_event *event) {
+    const scull_kernel *k = &launch->kernel;
+    event->op = k->op;
+    event->flops = 2 * multiply_adds(k);
+    event->bytes = 0;
+    /* Of a table, only the rows named are touched: as many as come out, or go in. */
+    bool scatters = !strncmp(k->op, "scatter", strlen("scatter")) || !strcmp(k->op, "sparse_sgd");
+    if (scatters || !strcmp(k->op, "gather")) {
+        event->bytes =
+            distinct_bytes(&k->operands[1]) + (scatters ? 3 : 2) * distinct_bytes(&k->operands[2]);
+        return;
+    }
+    for (int32_t i = 0; i < (k->instruction_count ? k->input_count : k->operand_count); i++)
+        event->bytes += distinct_bytes(&k->operands[i]);
+    for (const scull_instruction *in = k->instructions; in < k->instructions + k->instruction_count;
+         in++)
+        if (in->opcode == SCULL_OP_LOAD || in->opcode >= SCULL_OP_STORE)
+            event->bytes += distinct_bytes(&k->operands[in->operand]);
 }

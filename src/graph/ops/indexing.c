@@ -73,7 +73,8 @@ static void scatter_shape(scull_graph *g, sc_node *n) {
 
 static sc_range_check ids_range(const sc_node *n) {
     if (!n->attrs.ints[IDS_ARE_CHECKED]) return (sc_range_check){0};
-    return (sc_range_check){.ids = n->in[1], .limit = n->in[0]->type.shape[n->attrs.ints[AXIS]]};
+    return (sc_range_check){
+        .ids = n->in[1], .table = n->in[0], .limit = n->in[0]->type.shape[n->attrs.ints[AXIS]]};
 }
 
 static void gather_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {

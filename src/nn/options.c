@@ -1,5 +1,5 @@
 /* options.c: the checks and defaults of scull_model_options. */
-#include "model/model.h"
+#include "nn/step.h"
 
 #include <float.h>
 

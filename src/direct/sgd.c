@@ -1,0 +1,126 @@
+/* sgd.c: dense and row-sparse SGD, with master weights. */
+#include "direct/call.h"
+
+#include <inttypes.h>
+
+enum { PARAMETER, MASTER, GRADIENT, RATE, SKIP, PARAMETER_OUT, MASTER_OUT, IDS, STATUS };
+
+static void need_f32_or_own(scull_graph *g, const sc_call *call, sc_node **tensors, int which) {
+    scull_dtype own = tensors[PARAMETER]->type.dtype, given = tensors[which]->type.dtype;
+    sc_call_need(g, call, given == own || given == SCULL_F32, SCULL_ERR_TYPE, tensors[which],
+                 "f32 or of the parameter's type, %s", scull_dtype_name(own));
+}
+
+static void descend(scull_graph *g, const sc_call *call, sc_node **tensors, sc_gradient gradient,
+                    sc_node *skip) {
+    sc_weights from = {tensors[PARAMETER], tensors[MASTER]}, to = from;
+    if (tensors[PARAMETER_OUT]) to.parameter = tensors[PARAMETER_OUT];
+    if (tensors[MASTER_OUT]) to.master = tensors[MASTER_OUT];
+    sc_call_need_like(g, call, to.parameter, &from.parameter->type);
+    if (from.master) {
+        scull_operand wanted = from.parameter->type;
+        wanted.dtype = from.master->type.dtype == SCULL_F64 ? SCULL_F64 : sc_wide(wanted.dtype);
+        sc_call_need_like(g, call, from.master, &wanted);
+        sc_call_need_like(g, call, to.master, &wanted);
+    }
+    sc_node *rate = sc_call_scalar(g, call, tensors[RATE]);
+    if (!sc_failed(g)) sc_descend(g, to, from, gradient, rate, skip);
+}
+
+static void check_types(scull_graph *g, const sc_call *call, sc_node **tensors) {
+    sc_call_need(g, call, sc_is_float(tensors[PARAMETER]->type.dtype), SCULL_ERR_TYPE,
+                 tensors[PARAMETER], "of a float type");
+    need_f32_or_own(g, call, tensors, GRADIENT);
+    need_f32_or_own(g, call, tensors, RATE);
+}
+
+static void build_dense(scull_graph *g, const sc_call *call, sc_node **tensors) {
+    const scull_operand *type = &tensors[PARAMETER]->type;
+    check_types(g, call, tensors);
+    sc_call_need(g, call, sc_elements(&tensors[GRADIENT]->type) == sc_elements(type),
+                 SCULL_ERR_SHAPE, tensors[GRADIENT], "of as many elements as the parameter, %s",
+                 sc_text_of(type).chars);
+    sc_gradient gradient = {.dense = sc_reshape_as(g, tensors[GRADIENT], type)};
+    descend(g, call, tensors, gradient, sc_call_flag(g, call, tensors[SKIP]));
+}
+
+/* Notes a bad id, and gives whether the update is blocked. */
+static sc_node *check_ids(scull_graph *g, const sc_call *call, sc_node *ids, sc_node *status) {
+    sc_fault_values fault =
+        sc_range_fault(g, (sc_range_check){.ids = ids, .limit = call->attrs.ints[0]});
+    sc_node *is_bad = scull_cast(g, fault.kind, SCULL_BOOL);
+    if (!status) {
+        sc_set_control(g, SC_FAULT, is_bad);
+        sc_set_control(g, SC_FAULT_VALUE, fault.value);
+        return is_bad;
+    }
+    sc_call_need_like(g, call, status,
+                      &(scull_operand){.dtype = SCULL_I64, .rank = 1, .shape = {2}});
+    sc_node *was_set =
+        scull_cast(g, scull_reshape(g, scull_slice(g, status, 0, 0, 1, 1), 0, NULL), SCULL_BOOL);
+    sc_node *report = scull_where(g, scull_not(g, scull_iota(g, 2)), sc_integer(g, 1), fault.value);
+    sc_assign(g, status, scull_where(g, scull_less(g, was_set, is_bad), report, status));
+    return scull_maximum(g, was_set, is_bad);
+}
+
+static void build_sparse(scull_graph *g, const sc_call *call, sc_node **tensors) {
+    sc_node *table = tensors[PARAMETER], *ids = tensors[IDS];
+    scull_operand rows = table->type;
+    check_types(g, call, tensors);
+    sc_call_need(g, call, rows.rank && rows.shape[0] == call->attrs.ints[0], SCULL_ERR_SHAPE, table,
+                 "of the gradient's height, %" PRId64 " rows", call->attrs.ints[0]);
+    sc_call_need(g, call, sc_is_integer(ids->type.dtype), SCULL_ERR_TYPE, ids, "of integers");
+    sc_call_need(g, call, ids->type.rank == 1, SCULL_ERR_SHAPE, ids, "of rank 1");
+    rows.dtype = tensors[GRADIENT]->type.dtype;
+    rows.shape[0] = ids->type.shape[0];
+    sc_call_need_like(g, call, tensors[GRADIENT], &rows);
+    ids = scull_cast(g, ids, SCULL_I64);
+    sc_node *is_blocked = check_ids(g, call, ids, tensors[STATUS]);
+    sc_node *skip = scull_maximum(g, is_blocked, sc_call_flag(g, call, tensors[SKIP]));
+    descend(g, call, tensors, (sc_gradient){.rows = {ids, tensors[GRADIENT]}}, skip);
+}
+
+static void run(sc_call *call, const scull_sgd_call *c) {
+    if (c->master_out && !c->master)
+        sc_call_refuse(call, SCULL_ERR_USAGE, "it got master_out, but no master");
+    sc_call_add(call, "the parameter", -1, c->parameter, c->parameter_out ? SC_READ : SC_WRITTEN);
+    sc_call_add(call, "the master", -1, c->master,
+                (c->master_out ? SC_READ : SC_WRITTEN) | SC_OPTIONAL);
+    sc_call_add(call, "the gradient", -1, c->gradient, SC_READ);
+    sc_call_add(call, "the rate", -1, c->rate, SC_READ);
+    sc_call_add(call, "skip", -1, c->skip, SC_OPTIONAL);
+    sc_call_add(call, "parameter_out", -1, c->parameter_out, SC_WRITTEN | SC_OPTIONAL);
+    sc_call_add(call, "master_out", -1, c->master_out, SC_WRITTEN | SC_OPTIONAL);
+    sc_call_add(call, "the list of ids", -1, c->ids,
+                call->build == build_sparse ? SC_READ : SC_OPTIONAL);
+    sc_call_add(call, "the status", -1, c->status, SC_WRITTEN | SC_OPTIONAL);
+    sc_call_run(call);
+}
+
+scull_status scull_tensor_sgd(scull_context *context, const scull_sgd_call *given) {
+    sc_call call = sc_call_begin(context, "sgd", build_dense);
+    scull_sgd_call c;
+    if (!sc_call_read(&call, "scull_sgd_call", &c, sizeof c, given)) return call.status;
+    if (c.ids || c.status)
+        sc_call_refuse(&call, SCULL_ERR_USAGE, "ids and a status are for scull_tensor_sparse_sgd");
+    run(&call, &c);
+    return call.status;
+}
+
+scull_status scull_tensor_sparse_sgd(scull_context *context, const scull_sgd_call *given) {
+    sc_call call = sc_call_begin(context, "sparse_sgd", build_sparse);
+    scull_sgd_call c;
+    if (!sc_call_read(&call, "scull_sgd_call", &c, sizeof c, given)) return call.status;
+    if (c.parameter_out || c.master_out)
+        sc_call_refuse(&call, SCULL_ERR_USAGE,
+                       "it works in place only; leave parameter_out and master_out NULL");
+    call.attrs.ints[0] = c.height;
+    run(&call, &c);
+    int64_t fault[2] = {0}; /* whether, and the id */
+    if (!c.status) sc_call_read_controls(&call, SC_FAULT, SC_COUNT(fault), fault);
+    if (fault[0])
+        sc_call_refuse(&call, SCULL_ERR_DATA,
+                       "the id %" PRId64 " is outside the table; ids must be from 0 to %" PRId64,
+                       fault[1], c.height - 1);
+    return call.status;
+}
