@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "base/random.h"
 #include "formats/json.h"
+#include "train/bench_kernels.h"
 #include "train/workloads.h"
 
 #include <math.h>
@@ -86,7 +87,7 @@ static int by_size(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-static double median(double *values, int64_t count) {
+double sc_median(double *values, int64_t count) {
     qsort(values, (size_t)count, sizeof *values, by_size);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
@@ -108,7 +109,7 @@ static scull_status measure(bench *b) {
     bool is_slow = sc_seconds() - start - first_step > SLOW_STEP_SECONDS;
     SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
 
-    double ms = 1e3 * median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
+    double ms = 1e3 * sc_median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
     int64_t peak_mib = sc_peak_resident_bytes() >> 20;
     sc_add_result(s, "workload", json_string(name));
     sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
@@ -124,6 +125,10 @@ static scull_status measure(bench *b) {
 }
 
 scull_status sc_run_bench(sc_session *s) {
+    const char *sizes = s->settings.text[SC_SET_MODEL];
+    sc_entry name;
+    if (sc_next_entry(&sizes, ':', &name) && !strcmp(name.chars, "kernels"))
+        return sc_bench_kernels(s, sizes);
     bench b = {.session = s};
     scull_status status = measure(&b);
     sc_free(s->host, b.rounds);

@@ -73,6 +73,7 @@ def test_wrong_usage_is_named_and_leaves_nothing(scull, options, named):
         ("predict run --data data.npz --out ./data.npz", "replace"),
         ("bench vgg", "vgg"),
         ("bench", "mlp"),
+        ("bench kernels:elements=5", "4096"),
     ],
 )
 def test_missing_or_wrong_arguments(scull, words, named):
@@ -112,6 +113,14 @@ def test_bench_gives_a_line_for_each_workload(scull):
     results = [json.loads(line) for line in lines]
     assert [result["workload"] for result in results] == names
     assert all(result[key] > 0 for result in results for key in ("ms", "first_step_s", "peak_mib"))
+
+
+def test_bench_times_each_kernel_beside_memcpy(scull):
+    rows = scull.json("bench kernels:elements=8192 --seconds 0")["kernels"]
+    assert len({row["name"] for row in rows}) == 10
+    assert rows[0]["gb_s"] * rows[0]["ms"] * 1e6 == pytest.approx(8 * 8192)
+    assert all(row["share"] == pytest.approx(row["gb_s"] / row["copy_gb_s"]) for row in rows)
+    assert "sgd dense f32" in scull("bench kernels:elements=4096 --seconds 0").stdout
 
 
 def test_progress_is_plain_lines_off_a_terminal(scull):

@@ -1,0 +1,246 @@
+/* bench_kernels.c: the speed of each core kernel, through its direct call, as a share of memcpy's.
+ * Names, shapes and byte counts are those of bench/peers/torch_kernels.py. A kernel and the copy
+ * take turns, so that whatever else the machine is doing slows both. */
+#include "train/bench_kernels.h"
+
+#include "base/dtype.h"
+#include "base/number.h"
+#include "base/os.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "formats/json.h"
+#include "formats/quote.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { PIECES = 512, ROW = 64, ELEMENTS_PER_ID = 256, FEWEST_ELEMENTS = 4096, CHUNK = 1 << 18 };
+enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 101 };
+enum { X, Y, HALVES, IDS, RATE, SCALE, FLAG, TENSORS };
+
+typedef struct bench {
+    sc_session *session;
+    sc_pool *pool;
+    int64_t elements, distinct_ids;
+    int64_t chunk_bytes; /* of one memcpy */
+    scull_tensor *tensors[TENSORS];
+    scull_tensor pieces[PIECES];
+} bench;
+
+typedef struct kernel {
+    const char *name;
+    scull_status (*run)(bench *b, const struct kernel *k);
+    int bytes; /* that it must move for each element; 0 for the sparse one */
+    scull_dtype dtype;
+    int32_t rank, kept_axis; /* of a broadcast's gradient */
+    int64_t shape[3];        /* -1 for as many as fit */
+} kernel;
+
+static scull_tensor view(const bench *b, int of, scull_dtype dtype, int32_t rank,
+                         const int64_t *shape) {
+    scull_tensor t = *b->tensors[of];
+    t.dtype = dtype;
+    t.rank = rank;
+    t.shape = shape;
+    return t;
+}
+
+static scull_status dropout(bench *b, const kernel *k) {
+    scull_tensor x = view(b, k->dtype == SCULL_F32 ? X : HALVES, k->dtype, 1, &b->elements);
+    scull_tensor y = view(b, Y, k->dtype, 1, &b->elements);
+    scull_dropout_call call = {sizeof call, .p = 0.1, .seed = &(uint64_t){1}};
+    return scull_tensor_dropout(b->session->context, &y, &x, &call);
+}
+
+static scull_status dense_sgd(bench *b, const kernel *k) {
+    (void)k;
+    scull_sgd_call call = {sizeof call, .parameter = b->tensors[Y], .gradient = b->tensors[X],
+                           .rate = b->tensors[RATE]};
+    return scull_tensor_sgd(b->session->context, &call);
+}
+
+static scull_status check_and_scale(bench *b, const kernel *k) {
+    (void)k;
+    return scull_tensor_check_and_scale(b->session->context, PIECES, b->pieces, PIECES, b->pieces,
+                                        b->tensors[SCALE], b->tensors[FLAG]);
+}
+
+static scull_status broadcast_gradient(bench *b, const kernel *k) {
+    int64_t block = 1, from[3], to[3];
+    for (int32_t i = 0; i < k->rank; i++) block *= sc_max(k->shape[i], 1);
+    for (int32_t i = 0; i < k->rank; i++) {
+        from[i] = k->shape[i] < 0 ? b->elements / block : k->shape[i];
+        to[i] = i == k->kept_axis ? from[i] : 1;
+    }
+    scull_tensor dy = view(b, X, k->dtype, k->rank, from), dx = view(b, Y, k->dtype, k->rank, to);
+    return scull_tensor_broadcast_gradient(b->session->context, 1, &dy, 1, &dx);
+}
+
+static scull_status sparse_sgd(bench *b, const kernel *k) {
+    int64_t table_shape[] = {b->elements / ROW, ROW};
+    int64_t rows_shape[] = {b->tensors[IDS]->shape[0], ROW};
+    scull_tensor table = view(b, Y, k->dtype, 2, table_shape);
+    scull_tensor rows = view(b, X, k->dtype, 2, rows_shape);
+    scull_sgd_call call = {sizeof call,
+                           .parameter = &table,
+                           .gradient = &rows,
+                           .rate = b->tensors[RATE],
+                           .ids = b->tensors[IDS],
+                           .height = table_shape[0]};
+    return scull_tensor_sparse_sgd(b->session->context, &call);
+}
+
+static const kernel kernels[] = {
+    {"dropout f32", dropout, 8, .dtype = SCULL_F32},
+    {"dropout f16", dropout, 4, .dtype = SCULL_F16},
+    {"dropout bf16", dropout, 4, .dtype = SCULL_BF16},
+    {"sgd dense f32", dense_sgd, 12, .dtype = SCULL_F32},
+    {"check finite + scale, 512 tensors", check_and_scale, 8, .dtype = SCULL_F32},
+    {"broadcast grad (-1, 1024)", broadcast_gradient, 4, SCULL_F32, 2, 1, {-1, 1024}},
+    {"broadcast grad (1024, -1)", broadcast_gradient, 4, SCULL_F32, 2, 0, {1024, -1}},
+    {"broadcast grad (-1, 64, 49)", broadcast_gradient, 4, SCULL_F32, 3, 1, {-1, 64, 49}},
+    {"broadcast grad (-1, 3)", broadcast_gradient, 4, SCULL_F32, 2, 1, {-1, 3}},
+    {"sgd sparse, skewed rows", sparse_sgd, 0, .dtype = SCULL_F32},
+};
+
+static int64_t bytes_of(const bench *b, const kernel *k) {
+    if (k->bytes) return k->bytes * b->elements;
+    return ROW * (int64_t)sizeof(float) * (b->tensors[IDS]->shape[0] + 2 * b->distinct_ids);
+}
+
+static void copy_chunk(void *job, int64_t chunk, int thread) {
+    (void)thread;
+    const bench *b = job;
+    int64_t start = chunk * b->chunk_bytes, end = b->elements * (int64_t)sizeof(float);
+    memcpy((char *)b->tensors[Y]->data + start, (char *)b->tensors[X]->data + start,
+           (size_t)sc_min(b->chunk_bytes, end - start));
+}
+
+/* The C library copies a long stretch in another way than a short one, and either may win. */
+static double seconds_to_copy(bench *b) {
+    int64_t bytes = b->elements * (int64_t)sizeof(float);
+    int64_t chunks[] = {sc_ceil_div(bytes, sc_pool_threads(b->pool)), CHUNK};
+    double best = INFINITY;
+    for (int i = 0; i < SC_COUNT(chunks); i++) {
+        b->chunk_bytes = chunks[i];
+        double start = sc_seconds();
+        sc_pool_run(b->pool, copy_chunk, b, sc_ceil_div(bytes, chunks[i]));
+        best = fmin(best, sc_seconds() - start);
+    }
+    return best;
+}
+
+static scull_status report(bench *b, const kernel *k, double seconds, double copy_seconds,
+                           json_t *rows) {
+    double ms = 1e3 * seconds, speed = (double)bytes_of(b, k) / seconds / 1e9;
+    double copy_speed = 8 * (double)b->elements / copy_seconds / 1e9;
+    sc_text_add(b->session->text, "%-34s %9s %9s %9s %7.0f%%\n", k->name,
+                sc_rounded_text(ms, 4).chars, sc_rounded_text(speed, 3).chars,
+                sc_rounded_text(copy_speed, 3).chars, 100 * speed / copy_speed);
+    json_t *row =
+        json_pack("{s:s, s:o, s:o, s:o, s:o}", "name", k->name, "ms", sc_json_of_real(ms), "gb_s",
+                  sc_json_of_real(speed), "copy_gb_s", sc_json_of_real(copy_speed), "share",
+                  sc_json_of_real(speed / copy_speed));
+    return json_array_append_new(rows, row) ? sc_json_out_of_memory(b->session->host) : SCULL_OK;
+}
+
+static scull_status measure(bench *b, const kernel *k, json_t *rows) {
+    sc_session *s = b->session;
+    if (sc_is_half(k->dtype)) {
+        scull_tensor halves = view(b, HALVES, k->dtype, 1, &b->elements);
+        SC_TRY(scull_tensor_copy(s->context, &halves, b->tensors[X]));
+    }
+    SC_TRY(k->run(b, k)); /* makes the plan */
+    double times[MOST_ROUNDS], copy_times[MOST_ROUNDS];
+    double end = sc_seconds() + sc_setting_real(&s->settings, SC_SET_SECONDS) / SC_COUNT(kernels);
+    int rounds = 0;
+    for (; rounds < FEWEST_ROUNDS || (rounds < MOST_ROUNDS && sc_seconds() < end); rounds++) {
+        SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
+        copy_times[rounds] = seconds_to_copy(b);
+        double start = sc_seconds();
+        SC_TRY(k->run(b, k));
+        SC_TRY(scull_wait(s->context));
+        times[rounds] = sc_seconds() - start;
+    }
+    return report(b, k, sc_median(times, rounds), sc_median(copy_times, rounds), rows);
+}
+
+/* The first rows are by far the most used. The table's memory is free to mark those seen. */
+static void draw_ids(bench *b) {
+    int64_t *ids = b->tensors[IDS]->data, height = b->elements / ROW;
+    bool *is_seen = memset(b->tensors[Y]->data, 0, (size_t)height);
+    for (int64_t i = 0; i < b->tensors[IDS]->shape[0]; i++) {
+        double exponent = sc_philox(0, (uint64_t)i, 0, 0).word[0] * 0x1p-32;
+        ids[i] = (int64_t)pow((double)height, exponent) - 1;
+        b->distinct_ids += !is_seen[ids[i]];
+        is_seen[ids[i]] = true;
+    }
+}
+
+/* Every device so far works in the host's memory, so tensors are filled in place. */
+static scull_status make_tensors(bench *b, const int64_t *piece_shape) {
+    static const scull_dtype dtypes[TENSORS] = {SCULL_F32, SCULL_F32, SCULL_F16, SCULL_I64,
+                                                SCULL_F32, SCULL_F32, SCULL_BOOL};
+    int64_t n = b->elements, extents[TENSORS] = {n, n, n, n / ELEMENTS_PER_ID, 1, 1, 1};
+    for (int i = 0; i < TENSORS; i++)
+        SC_TRY(scull_tensor_new(b->session->context, dtypes[i], 1, &extents[i], &b->tensors[i]));
+    draw_ids(b);
+    float *x = b->tensors[X]->data;
+    for (int64_t i = 0; i < n; i++) x[i] = (float)(int32_t)sc_hash_mix(1, (uint64_t)i) * 0x1p-30f;
+    memcpy(b->tensors[Y]->data, x, (size_t)n * sizeof *x);
+    *(float *)b->tensors[RATE]->data = 1e-3f;
+    *(float *)b->tensors[SCALE]->data = 0.999f;
+    for (int64_t i = 0; i < PIECES; i++) {
+        b->pieces[i] = view(b, X, SCULL_F32, 1, piece_shape);
+        b->pieces[i].byte_offset = (uint64_t)(i * *piece_shape) * sizeof *x;
+    }
+    return SCULL_OK;
+}
+
+static scull_status parse_sizes(const scull_host *host, const char *sizes, int64_t *elements) {
+    const char *value;
+    for (sc_entry size; sc_next_pair(&sizes, &size, &value);)
+        if (strcmp(size.chars, "elements") != 0 || !sc_parse_integer(value, elements) ||
+            *elements < 1 || *elements % FEWEST_ELEMENTS)
+            return sc_fail(host, SCULL_ERR_USAGE,
+                           "kernels: '%s' does not fit; its one size is elements=N, for a "
+                           "multiple of %d",
+                           sc_printable_of(size.chars).chars, FEWEST_ELEMENTS);
+    return SCULL_OK;
+}
+
+/* From a description such as "avx2, 2 threads". */
+static int threads_of(const scull_context *context) {
+    const char *comma = strrchr(scull_device_description(context), ',');
+    return (int)sc_max(comma ? strtol(comma + 1, NULL, 10) : 1, 1);
+}
+
+static scull_status measure_all(bench *b, json_t *rows) {
+    sc_session *s = b->session;
+    const char *device = scull_device_description(s->context);
+    int64_t piece_shape[] = {b->elements / PIECES};
+    SC_TRY(make_tensors(b, piece_shape));
+    sc_add_result(s, "workload", json_string(s->settings.text[SC_SET_MODEL]));
+    sc_add_result(s, "elements", json_integer(b->elements));
+    sc_add_result(s, "device", json_string(device));
+    sc_add_result(s, "kernels", json_incref(rows));
+    sc_text_add(s->text, "kernels on %" PRId64 " elements (%s)\n%-34s %9s %9s %9s %8s\n",
+                b->elements, device, "", "ms", "GB/s", "memcpy", "share");
+    for (int i = 0; i < SC_COUNT(kernels); i++) SC_TRY(measure(b, &kernels[i], rows));
+    return SCULL_OK;
+}
+
+scull_status sc_bench_kernels(sc_session *s, const char *sizes) {
+    bench b = {.session = s, .elements = 1 << 26};
+    SC_TRY(parse_sizes(s->host, sizes, &b.elements));
+    SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "8"));
+    b.pool = sc_pool_new(s->host, threads_of(s->context));
+    if (!b.pool) return SCULL_ERR_MEMORY;
+    json_t *rows = json_array();
+    scull_status status = measure_all(&b, rows);
+    json_decref(rows);
+    for (int i = 0; i < TENSORS; i++) scull_tensor_free(s->context, b.tensors[i]);
+    sc_pool_free(b.pool);
+    return status;
+}
