@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = (
-    "base", "devices", "graph", "passes", "plan", "nn", "model", "formats", "data", "train",
+    "base", "devices", "graph", "passes", "plan", "nn", "direct", "model", "formats", "data",
+    "train",
 )  # fmt: skip
 SEE_DEVICES = ("devices", "plan", "model")
 PUBLIC_USERS = ("include", "cli", "examples")

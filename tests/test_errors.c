@@ -49,18 +49,12 @@ TEST(wrong_arguments) {
     BAD(scull_conv(g, X(1, 1, 4, 4), X(1, 1, 1, 1), WINDOW(.stride = {-1, 1})), USAGE, "stride");
     BAD((scull_parameter(g, "twice", X(1)), scull_input(g, "twice", SCULL_F32, SHAPE(1))), USAGE,
         "twice");
+    BAD(scull_parameter(g, "w", scull_input(g, "x", SCULL_F32, SHAPE(1))), USAGE, "'w'");
     BAD(scull_set_parameters(g, "nothing.*", SCULL_PARAMETER_TRAINED, 0), USAGE, "nothing.*");
 
     scull_graph *other = scull_graph_new(context);
     BAD(scull_exp(g, scull_scalar(other, SCULL_F32, 1)), USAGE, "exp", "graph");
     scull_graph_free(other);
-}
-
-TEST(an_initial_value_may_not_depend_on_an_input) {
-    scull_minimize(g, scull_parameter(g, "w", scull_input(g, "x", SCULL_F32, SHAPE(1))), NULL);
-    NEW_MODEL(.seed = 0);
-    put(SCULL_INPUT, "x", SHAPE(1), VALUES(1));
-    REFUSED(scull_step(model, NULL), SCULL_ERR_USAGE, "initial value", "'x'");
 }
 
 TEST(a_graph_keeps_its_first_error) {
@@ -199,7 +193,6 @@ int main(void) {
         ON_DEVICE(wrong_shapes, "ref"),
         ON_DEVICE(wrong_types, "ref"),
         ON_DEVICE(wrong_arguments, "ref"),
-        ON_DEVICE(an_initial_value_may_not_depend_on_an_input, "ref"),
         ON_DEVICE(a_graph_keeps_its_first_error, "ref"),
         ON_DEVICE(a_null_graph_is_harmless, "ref"),
         ON_DEVICE(wrong_options, "ref"),

@@ -44,7 +44,8 @@ static scull_status launch_anchor(void *device, const scull_kernel *kernel, void
     const scull_operand *result = &kernel->operands[kernel->input_count];
     if (sc_elements(result) == 0) return SCULL_OK;
 
-    sc_number *in[SCULL_MAX_OPERANDS], *next = (sc_number *)sc_address(workspace);
+    sc_number *in[SCULL_MAX_OPERANDS];
+    sc_number *next = (sc_number *)((char *)workspace.buffer + workspace.offset);
     for (int32_t i = 0; i < kernel->input_count; i++) {
         scull_operand copy = widened(&kernel->operands[i]);
         sc_copy_elements(&copy, next, &kernel->operands[i], sc_address(operands[i]));
