@@ -134,7 +134,7 @@ static scull_status settle_column(const sc_table *table, sc_column *column, mome
 static scull_status settle_target(sc_table *table) {
     const sc_data_request *request = table->request;
     sc_schema *schema = table->schema;
-    const sc_column *target = table->columns[table->count - 1].column;
+    const sc_column *target = &schema->columns.items[schema->columns.count - 1];
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : target->kind == SC_NUMBER      ? SC_LOSS_MSE
                    : schema->classes.count == 2     ? SC_LOSS_BCE

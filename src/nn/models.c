@@ -8,7 +8,7 @@
 #include <string.h>
 
 static const sc_builtin *const builtins[] = {&sc_model_mlp, &sc_model_resnet8, &sc_model_resnet18,
-                                             &sc_model_ctr};
+                                             &sc_model_ctr, NULL};
 
 static bool parse_size(const char *text, int64_t least, int64_t *size) {
     return sc_parse_integer(text, size) && *size >= least && *size <= INT32_MAX;
@@ -65,7 +65,7 @@ static scull_status set_sizes(const scull_host *host, const char *list, sc_model
 scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_spec *spec) {
     size_t length = strcspn(text, ":");
     char names[128], *end = names;
-    for (int i = 0; i < SC_COUNT(builtins); i++) {
+    for (int i = 0; builtins[i]; i++) {
         const sc_builtin *model = builtins[i];
         end += sprintf(end, "%s%s", i ? ", " : "", model->name);
         if (strlen(model->name) != length || strncmp(model->name, text, length) != 0) continue;

@@ -58,6 +58,12 @@ static void put_csv_number(predictor *p, double value) {
                "");
 }
 
+static void put_csv_probabilities(predictor *p, const double *probabilities) {
+    int64_t columns = probability_columns(p);
+    if (columns > p->outputs) put_csv_number(p, 1 - probabilities[0]); /* one logit, two classes */
+    for (int64_t i = 0; i < sc_min(columns, p->outputs); i++) put_csv_number(p, probabilities[i]);
+}
+
 static void put_csv_row(predictor *p, const double *output, const double *probabilities) {
     const sc_names *classes = &p->session->schema.classes;
     for (int64_t place = 0; place < p->places; place++) {
@@ -67,9 +73,7 @@ static void put_csv_row(predictor *p, const double *output, const double *probab
         else
             put_csv_number(p, predicted);
     }
-    int64_t columns = probabilities ? probability_columns(p) : 0;
-    if (columns > p->outputs) put_csv_number(p, 1 - probabilities[0]); /* one logit, two classes */
-    for (int64_t i = 0; i < sc_min(columns, p->outputs); i++) put_csv_number(p, probabilities[i]);
+    if (probabilities) put_csv_probabilities(p, probabilities);
     sc_csv_end_row(&p->csv);
 }
 

@@ -316,13 +316,19 @@ void sc_settings_notice(const sc_settings *settings) {
 
 /* ---- In a run ------------------------------------------------------------------------------ */
 
+/* A path is stored whole, so that a run can be resumed from any folder. */
+static const char *stored_text(const sc_settings *settings, sc_setting_id id, sc_path *room) {
+    if (table[id].kind != PATH) return settings->text[id];
+    *room = sc_path_absolute(settings->text[id]);
+    return room->chars;
+}
+
 json_t *sc_settings_to_json(const sc_settings *settings) {
     json_t *json = json_object();
     for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
         if (!settings->text[id] || table[id].kept == PASSING) continue;
-        sc_path path;
-        const char *text = settings->text[id];
-        if (table[id].kind == PATH) text = (path = sc_path_absolute(text)).chars;
+        sc_path room;
+        const char *text = stored_text(settings, id, &room);
         if (!sc_is_utf8(text)) continue; /* JSON cannot hold this path; a resume must give it */
         if (!json_object_set_new(json, sc_setting_name(id), json_string(text))) continue;
         json_decref(json);
@@ -352,10 +358,9 @@ void sc_settings_inherit(sc_settings *settings, const sc_settings *stored) {
 scull_status sc_settings_match(const sc_settings *settings, const sc_settings *stored,
                                const char *run) {
     for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
-        const char *given = settings->text[id], *was = stored->text[id];
-        if (!given || table[id].kept != FIXED) continue;
-        sc_path path;
-        if (table[id].kind == PATH) given = (path = sc_path_absolute(given)).chars;
+        if (!settings->text[id] || table[id].kept != FIXED) continue;
+        sc_path room;
+        const char *given = stored_text(settings, id, &room), *was = stored->text[id];
         if (is(stored, id, given) || (table[id].kind == PATH && !sc_is_utf8(given))) continue;
         return sc_fail(settings->region.host, SCULL_ERR_DATA,
                        "%s: --%s is %s, but the run began %s%s; leave the option out to resume, or "
