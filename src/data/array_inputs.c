@@ -137,6 +137,11 @@ static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
     return SCULL_OK;
 }
 
+static bool has_full_byte(const sc_array *array) {
+    return sc_dtype_of_element(array->element) == SCULL_U8 &&
+           memchr(array->data, UINT8_MAX, (size_t)sc_array_bytes(array));
+}
+
 scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                             double input_divisor) {
     const scull_host *host = schema->region.host;
@@ -150,6 +155,11 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
         bool is_ids = field->item.dtype == SCULL_I64;
         SC_TRY(is_ids ? check_ids(host, path, array, &schema->id_rows)
                       : sc_check_finite(host, path, array));
+        if (!is_ids && input_divisor == 1 && has_full_byte(array))
+            sc_notice(host,
+                      "%s: '%s' has bytes up to 255, and arrays are never rescaled; if they are "
+                      "pixels, divide them by 255",
+                      path, array->name);
         sc_dataset_add_feed(data, *field, *array, is_ids ? 1 : input_divisor);
     }
     if (!schema->is_fitted && request->loss == SC_LOSS_OUTPUT)

@@ -3,7 +3,7 @@
 #include "base/dtype.h"
 
 int64_t sc_split_items(sc_split split) {
-    if (!split.data) return 0;
+
     return split.is_held ? split.data->holdout.held : split.data->rows - split.data->holdout.held;
 }
 

@@ -11,7 +11,7 @@ typedef struct sc_split {
     const sc_dataset *data;
     bool is_held;
 } sc_split;
-int64_t sc_split_items(sc_split split); /* 0 with no dataset */
+int64_t sc_split_items(sc_split split);
 
 typedef struct sc_batch {
     const sc_dataset *data;

@@ -124,7 +124,7 @@ static scull_status describe_run(trainer *t) {
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--train and --freeze leave nothing to train; freeze less");
     sc_notice(s->host, "data     %" PRId64 " items to train on, %" PRId64 " to test on",
-              sc_split_items(t->training), sc_split_items(t->test));
+              sc_split_items(t->training), t->test.data ? sc_split_items(t->test) : 0);
     sc_schema_notice(&s->schema);
     sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained", parameters,
               trained);

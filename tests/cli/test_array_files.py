@@ -71,6 +71,8 @@ def test_idx_is_divided_by_255_and_has_its_own_test_split(scull, suffix):
     assert scull.json(f"{TRAIN} --data idx --out run")["test_loss"] == wanted
     assert scull.json("eval run --data idx")["test_loss"] == wanted
     assert model_bytes("run") == model_bytes("wanted")
+    np.savez("bytes.npz", input=np.full((1, 2, 3), 255, np.uint8))
+    assert "divide them by 255" in scull("predict run --data bytes.npz --out p.csv").stderr
     Path(f"idx/train-labels-idx1-ubyte{suffix}").unlink()
     scull.refuses(f"{TRAIN} --data idx --out other", "idx", "training labels")
 
