@@ -1,4 +1,5 @@
-/* Every CPU path that this processor runs, on 1, 2 and 7 threads, gives the same bits. */
+/* Every CPU path that this processor runs, on 1, 2 and 7 threads, gives the same bits.
+ * SCULL_TEST_PATHS, such as "avx2 on *", selects some. */
 #include "support/digests.h"
 #include "support/fixture.h"
 
@@ -55,9 +56,9 @@ static void gives_the_same_bits(void **state) {
     { isa " on " #threads, gives_the_same_bits, .initial_state = &(path){isa, threads}, }
 #define ON_ALL_THREADS(isa) ON(isa, 1), ON(isa, 2), ON(isa, 7)
 
-int main(int argc, char **argv) {
+int main(void) {
     const struct CMUnitTest tests[] = {ON_ALL_THREADS("scalar"), ON_ALL_THREADS("avx2"),
                                        ON_ALL_THREADS("avx512"), ON_ALL_THREADS("neon")};
-    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    cmocka_set_test_filter(getenv("SCULL_TEST_PATHS"));
     return cmocka_run_group_tests(tests, take_digests, free_digests);
 }
