@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { NUMBERS, IDS, TARGETS, ARRAY_COUNT, ARRAY_IN_MEMORY = 64 << 20 };
+enum { NUMBERS, IDS, TARGETS, ARRAY_COUNT };
 
 /* ---- Readings ------------------------------------------------------------------------------ */
 
@@ -190,7 +190,7 @@ static scull_status encode(encoder *e, sc_dataset *data) {
     data->rows = e->table->rows;
     for (int i = 0; i < ARRAY_COUNT; i++) {
         sc_writer_spool(&e->arrays[i], e->table->host,
-                        sc_min(data->rows * widths[i] * 4, ARRAY_IN_MEMORY));
+                        sc_min(data->rows * widths[i] * 4, SC_TABLE_SPOOL));
         SC_TRY(e->arrays[i].status);
     }
     while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));

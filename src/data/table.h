@@ -11,6 +11,8 @@
 #include "data/dataset.h"
 #include "formats/quote.h"
 
+enum { SC_TABLE_SPOOL = 8 << 20 }; /* bytes of the cells, or of an array, that stay in memory */
+
 /* A cell, for a message. */
 typedef struct sc_sample {
     int64_t line; /* 0 if there is none */

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { LAST_HEADER_LINE = 100, CELLS_IN_MEMORY = 8 << 20 };
+enum { LAST_HEADER_LINE = 100 };
 
 /* A row that may be the header. */
 typedef struct candidate {
@@ -252,7 +252,7 @@ static scull_status read_table(reading *r) {
     table->separator = r->best.separator;
 
     sc_csv_source source = {r->path, table->request->table.encoding, table->separator, 0};
-    sc_writer_spool(&r->cells, table->host, CELLS_IN_MEMORY);
+    sc_writer_spool(&r->cells, table->host, SC_TABLE_SPOOL);
     SC_TRY(r->cells.status);
     SC_TRY(sc_csv_read(table->host, source, take_row, r));
     if (!table->rows)

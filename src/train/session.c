@@ -66,6 +66,10 @@ scull_status sc_settle_with_schema(sc_session *s) {
     if (settings->text[SC_SET_CLASS_AXIS] && s->schema.loss != SC_LOSS_CROSS_ENTROPY)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--class-axis applies only with cross-entropy, but the loss is %s", loss);
+    /* A squared error's gradient has no bound, and throws SGD off at a rate that suits classes. */
+    if (s->follows_recipe && s->schema.loss == SC_LOSS_MSE &&
+        sc_setting_choice(settings, SC_SET_OPTIMIZER) == SCULL_SGD)
+        SC_TRY(sc_set_if_unset(settings, SC_SET_CLIP, "1"));
     bool is_lazy = s->follows_recipe && s->spec.model->has_lazy_table && s->schema.id_rows;
     return sc_set_if_unset(settings, SC_SET_LAZY, is_lazy ? SC_EMBEDDING_TABLE ".weight" : NULL);
 }

@@ -77,6 +77,23 @@ def test_idx_is_divided_by_255_and_has_its_own_test_split(scull, suffix):
     scull.refuses(f"{TRAIN} --data idx --out other", "idx", "training labels")
 
 
+def test_idx_of_other_types_and_bf16_are_not_rescaled(scull):
+    scull(f"{TRAIN} --data data.npz --out run")
+    save_idx("idx", "train", blobs(60))
+    images = Path("idx/train-images-idx3-ubyte")
+    extents = images.read_bytes()[4:16]
+    for code, kind in {9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
+        images.write_bytes(bytes([0, 0, code, 3]) + extents + X.astype(kind).tobytes())
+        scull(f"{TRAIN} --data idx --out run{code}")
+        assert model_bytes(f"run{code}") == model_bytes("run"), kind
+    halves = (X.view("u4") >> 16).astype("<u2").tobytes()
+    header = {"input": {"dtype": "BF16", "shape": X.shape, "data_offsets": [0, len(halves)]}}
+    Path("tensors").write_bytes(safetensors_bytes(header, halves))
+    scull("predict run --data tensors --out got.npz")
+    scull("predict run --data data.npz --out wanted.npz")
+    assert Path("got.npz").read_bytes() == Path("wanted.npz").read_bytes()
+
+
 def with_value(array, row, value):
     changed = array.astype(np.result_type(array, np.array([value])))
     changed[row] = value

@@ -171,6 +171,14 @@ def test_amounts(scull):
     np.testing.assert_allclose(np.load("p.npz")["prediction"], errors + target, atol=1e-5)
 
 
+def test_defaults_learn_large_amounts(scull):
+    inputs = np.random.default_rng(0).normal(size=(300, 4))
+    target = 100 + inputs @ [10, -20, 30, 5]
+    np.savez("data.npz", input=inputs, target=target)
+    result = scull.json("train --model mlp:hidden=32x32 --data data.npz --holdout 0.2 --out run")
+    assert result["test_rmse"] < 0.3 * target.std()
+
+
 @pytest.mark.parametrize(("axis", "shape"), [(1, (60, 3, 2)), (-1, (60, 2, 3))])
 def test_several_labels_for_an_item(scull, axis, shape):
     data = blobs(60)
