@@ -6,7 +6,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { CACHED_PLANS = 128, ABSENT = -1 };
+/* A deep model's loop needs hundreds of plans: two for each dropout, one for each weight's shape.
+ */
+enum { MOST_PLANS = 1024, ABSENT = -1 };
 
 /* All that a plan depends on, for one tensor. It has no padding, so bytes can be compared. */
 typedef struct argument {
@@ -29,7 +31,7 @@ typedef struct cached_plan {
 
 typedef struct sc_direct {
     sc_buffer arena, controls;
-    cached_plan plans[CACHED_PLANS];
+    SC_LIST(cached_plan) plans;
     int64_t clock;
     /* Of the call at hand. */
     SC_LIST(argument) arguments;
@@ -46,8 +48,9 @@ static void drop_plan(const scull_host *host, cached_plan *entry) {
 
 static void free_direct(scull_context *context) {
     sc_direct *d = context->direct;
-    void *lists[] = {d->arguments.items, d->labels.items, d->memory.items, d->by_address.items};
-    for (int i = 0; i < CACHED_PLANS; i++) drop_plan(&context->host, &d->plans[i]);
+    void *lists[] = {d->plans.items, d->arguments.items, d->labels.items, d->memory.items,
+                     d->by_address.items};
+    for (int64_t i = 0; i < d->plans.count; i++) drop_plan(&context->host, &d->plans.items[i]);
     for (int i = 0; i < SC_COUNT(lists); i++) sc_free(&context->host, lists[i]);
     sc_buffer_free(context, &d->arena);
     sc_buffer_free(context, &d->controls);
@@ -99,7 +102,8 @@ static label_text text_of(label l) {
 static const char *fault_of(const scull_tensor *tensor, const argument *a) {
     if (!sc_elements(&a->type)) return NULL;
     if (!tensor->data) return "has NULL data";
-    if (tensor->device_type > 1) return "is on another device; use the context's";
+    if (tensor->device_type != 0 && tensor->device_type != 1)
+        return "is on another device; use the context's";
     if ((uintptr_t)sc_tensor_data(tensor) % (uintptr_t)sc_dtype_bytes(a->type.dtype))
         return "is not aligned; its address must be a multiple of an element's size";
     for (int32_t i = 0; a->is_written && i < a->type.rank; i++)
@@ -215,23 +219,23 @@ static scull_graph *graph_for(const sc_call *call, const sc_direct *d, const sc_
     return g;
 }
 
+/* Leaves the entry empty if it fails. */
 static scull_status compile(const sc_call *call, const sc_direct *d, cached_plan *entry) {
     scull_context *context = call->context;
     sc_target target = {context->device, context->device_state, 0};
-    drop_plan(&context->host, entry);
-    entry->call = *call;
+    *entry = (cached_plan){.call = *call};
     entry->arguments = sc_alloc(&context->host, (size_t)call->count, sizeof(argument));
     if (!entry->arguments) return SCULL_ERR_MEMORY;
     memcpy(entry->arguments, d->arguments.items, (size_t)call->count * sizeof(argument));
     uint64_t mode = sc_float_mode_enter();
     scull_status status = sc_plan_new(graph_for(call, d, &target), &target, &entry->plan);
     sc_float_mode_leave(mode);
+    if (status) drop_plan(&context->host, entry);
     return status;
 }
 
 static bool fits(const cached_plan *entry, const sc_call *call, const sc_direct *d) {
-    if (!entry->plan || entry->call.build != call->build || entry->call.count != call->count)
-        return false;
+    if (entry->call.build != call->build || entry->call.count != call->count) return false;
     for (int i = 0; i < SC_COUNT(call->attrs.ints); i++)
         if (entry->call.attrs.ints[i] != call->attrs.ints[i] ||
             entry->call.attrs.reals[i] != call->attrs.reals[i])
@@ -239,17 +243,32 @@ static bool fits(const cached_plan *entry, const sc_call *call, const sc_direct 
     return !memcmp(entry->arguments, d->arguments.items, (size_t)call->count * sizeof(argument));
 }
 
+/* NULL if the call fails. A new plan replaces the one longest unused, once the cache is full. */
+static cached_plan *plan_for(sc_call *call, sc_direct *d) {
+    const scull_host *host = &call->context->host;
+    int64_t oldest = 0;
+    for (int64_t i = 0; i < d->plans.count; i++) {
+        if (fits(&d->plans.items[i], call, d)) return &d->plans.items[i];
+        if (d->plans.items[i].last_used < d->plans.items[oldest].last_used) oldest = i;
+    }
+    cached_plan made;
+    bool has_room = RESERVE(host, d->plans, sc_min(d->plans.count + 1, MOST_PLANS));
+    call->status = has_room ? compile(call, d, &made) : SCULL_ERR_MEMORY;
+    if (call->status) return NULL;
+    cached_plan *entry = &d->plans.items[d->plans.count < MOST_PLANS ? d->plans.count++ : oldest];
+    drop_plan(host, entry);
+    *entry = made;
+    return entry;
+}
+
 scull_status sc_call_run(sc_call *call) {
-    if (call->status || !call->count) return call->status;
+    if (call->status) return call->status;
     sc_direct *d = call->context->direct;
     if (!RESERVE(&call->context->host, d->by_address, 2 * call->count + 1))
         return call->status = SCULL_ERR_MEMORY;
     find_aliases(call, d);
-    cached_plan *oldest = d->plans, *entry = d->plans, *end = entry + CACHED_PLANS;
-    for (; entry < end && !fits(entry, call, d); entry++)
-        if (entry->last_used < oldest->last_used) oldest = entry;
-    if (entry == end && !call->status) call->status = compile(call, d, entry = oldest);
-    if (call->status) return call->status;
+    cached_plan *entry = call->status ? NULL : plan_for(call, d);
+    if (!entry) return call->status;
     entry->last_used = ++d->clock;
     for (int slot = 0; slot < SC_CONTROL_SLOTS; slot++)
         d->memory.items[slot] = control_memory(d, slot);
