@@ -11,7 +11,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-add_library(test_fixture STATIC support/fixture.c)
+add_library(test_fixture STATIC support/fixture.c support/tensors.c)
 target_link_libraries(test_fixture PUBLIC test_support PkgConfig::CMOCKA)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
