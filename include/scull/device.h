@@ -124,6 +124,11 @@ typedef struct scull_instruction {
  *   conv_weight_gradient  x, dy -> dw
  *   max_pool              x -> y; padding is minus infinity, and NaN wins
  *   max_pool_gradient     x, dy -> dx: each dy goes to the first maximum of its window
+ *   attention             q [N, H, T, D], k and v [N, G, S, D], mask -> y [N, T, H, D], as
+ *                         scull_attention says. The mask is of any float type, and broadcasts to
+ *                         [N, H, T, S]. ints[0]: causal. `real`: the scale, or 0 for 1 / sqrt(D)
+ *   attention_gradient    q, k, v, mask, dy -> [N, T + 2 S, H, D]: dq, then dk and dv for each
+ *                         head of the queries
  *   dropout               x, seed, step, start (as for RANDOM) -> RANDOM < ints[1] / 65536 ? 0
  *                         : x * `real`. ints[0] is RANDOM's `integer`. The offsets are row-major
  *                         over the axes whose bits are set in ints[2]. It is its own gradient

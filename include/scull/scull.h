@@ -201,6 +201,10 @@ scull_value *scull_cos(scull_graph *g, scull_value *x);
 scull_value *scull_floor(scull_graph *g, scull_value *x);
 scull_value *scull_relu(scull_graph *g, scull_value *x);
 scull_value *scull_sigmoid(scull_graph *g, scull_value *x);
+scull_value *scull_silu(scull_graph *g, scull_value *x);
+scull_value *scull_gelu(scull_graph *g, scull_value *x);
+scull_value *scull_gelu_tanh(scull_graph *g,
+                             scull_value *x); /* the approximation that GPT-2 uses */
 scull_value *scull_add(scull_graph *g, scull_value *a, scull_value *b);
 scull_value *scull_sub(scull_graph *g, scull_value *a, scull_value *b);
 scull_value *scull_mul(scull_graph *g, scull_value *a, scull_value *b);
@@ -257,6 +261,25 @@ scull_value *scull_log_softmax(scull_graph *g, scull_value *x, int32_t axis);
 /* [..., M, K] by [..., K, N]. The leading axes broadcast. */
 scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b);
 
+typedef struct scull_attention_options {
+    size_t size;
+    double scale; /* of the scores; 1 / sqrt(width) by default */
+    bool causal;  /* query i sees keys 0 to i */
+} scull_attention_options;
+/* softmax(scale * queries keys^T + mask) values. Queries and the result are [items, heads,
+ * positions, width]. Keys and values are [items, key heads, key positions, width], and each of
+ * their heads serves heads / key heads of the queries' in a row. The mask, or NULL, broadcasts to
+ * [items, heads, positions, key positions]: a float is added, and a bool is true where a key is
+ * seen. A query that sees no key gives zeros. */
+scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *keys,
+                             scull_value *values, scull_value *mask,
+                             const scull_attention_options *options);
+/* Turns pair i of the last axis by the angle position * base^(-i / pairs). A pair is elements i and
+ * i + pairs, or if `interleaved`, 2i and 2i + 1. The integer positions broadcast to the other axes.
+ */
+scull_value *scull_rotary(scull_graph *g, scull_value *x, scull_value *positions, double base,
+                          bool interleaved);
+
 /* A window that slides over the last two axes of [N, C, H, W]. Pairs are (height, width). */
 typedef struct scull_window {
     size_t size;
@@ -293,6 +316,10 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
  * momentum of 0.1 and an epsilon of 1e-5. */
 scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, double momentum,
                               double epsilon);
+
+/* Over the last axis. RMS norm does not centre, and has no bias. */
+scull_value *scull_layer_norm(scull_graph *g, const char *name, scull_value *x, double epsilon);
+scull_value *scull_rms_norm(scull_graph *g, const char *name, scull_value *x, double epsilon);
 
 typedef struct scull_embedding_options {
     size_t size;
@@ -342,7 +369,7 @@ typedef struct scull_model_options {
     uint64_t seed;
     uint32_t flags;
     /* F32 by default: the graph's types stand. F64 widens each f32 in it. F16 and BF16 give
-     * matmul and convolution 16-bit operands, and leave the weights in f32. */
+     * matmul, convolution and attention 16-bit operands, and leave the weights in f32. */
     scull_dtype precision;
 
     scull_optimizer optimizer;

@@ -95,11 +95,6 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
     return bias ? scull_add(g, y, by_channel(g, drawn(g, name, "bias", &type, fan_in), y)) : y;
 }
 
-static sc_node *inverse_deviation(scull_graph *g, sc_node *variance, double epsilon) {
-    sc_node *deviation = scull_sqrt(g, sc_plus(g, variance, epsilon));
-    return scull_div(g, sc_like(g, variance, 1), deviation);
-}
-
 /* A layer that is used twice moves its statistics twice. */
 static void move_toward(scull_graph *g, sc_node *running, sc_node *seen, double momentum,
                         sc_node *is_valid) {
@@ -136,13 +131,12 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     sc_node *running_mean = shared(g, scull_statistic, member_name(g, name, "running_mean"), zeros);
     sc_node *running_var = shared(g, scull_statistic, member_name(g, name, "running_var"), ones);
 
-    /* Two passes: the mean of squares less the squared mean would cancel. */
     uint32_t axes = sc_all_axes(x) & ~2u;
     sc_node *wide = sc_widen(g, x), *mean = sc_mean_over(g, wide, axes);
     sc_node *centred = scull_sub(g, wide, mean);
     sc_node *variance = sc_mean_over(g, scull_mul(g, centred, centred), axes);
     sc_node *training =
-        sc_batch_norm(g, x, mean, inverse_deviation(g, variance, epsilon), scale, bias);
+        sc_batch_norm(g, x, mean, sc_inverse_deviation(g, variance, epsilon), scale, bias);
 
     sc_node *count = sc_integer(g, 1);
     for (int32_t i = 0; i < x->type.rank; i++)
@@ -152,9 +146,33 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     move_toward(g, running_mean, mean, momentum, scull_less(g, sc_like(g, count, 0), count));
     move_toward(g, running_var, unbiased, momentum, scull_less(g, sc_like(g, count, 1), count));
 
-    sc_node *fixed = by_channel(g, inverse_deviation(g, running_var, epsilon), x);
+    sc_node *fixed = by_channel(g, sc_inverse_deviation(g, running_var, epsilon), x);
     sc_node *evaluating = sc_batch_norm(g, x, by_channel(g, running_mean, x), fixed, scale, bias);
     return scull_if_training(g, training, evaluating);
+}
+
+static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_node *x, bool centres,
+                         double epsilon) {
+    x = sc_checked(g, op, x);
+    int64_t width =
+        input_width(g, op, name, x, x->type.rank - 1, "a last axis whose extent is known");
+    if (!(epsilon >= 0 && isfinite(epsilon)))
+        sc_refuse(g, SCULL_ERR_USAGE, "%s '%s': epsilon is %g, but must be 0 or more", op, name,
+                  epsilon);
+    sc_node *ones = scull_full(g, x->type.dtype, 1, &width, 1);
+    sc_node *scale = shared(g, scull_parameter, member_name(g, name, "weight"), ones);
+    sc_node *y = scull_mul(g, sc_normalize(g, x, centres, epsilon), scale);
+    if (!centres) return y;
+    sc_node *zeros = scull_full(g, x->type.dtype, 1, &width, 0);
+    return scull_add(g, y, shared(g, scull_parameter, member_name(g, name, "bias"), zeros));
+}
+
+scull_value *scull_layer_norm(scull_graph *g, const char *name, scull_value *x, double epsilon) {
+    return row_norm(g, "layer_norm", name, x, true, epsilon);
+}
+
+scull_value *scull_rms_norm(scull_graph *g, const char *name, scull_value *x, double epsilon) {
+    return row_norm(g, "rms_norm", name, x, false, epsilon);
 }
 
 scull_value *scull_embedding(scull_graph *g, const char *name, scull_value *ids, int64_t rows,

@@ -30,7 +30,9 @@ static double multiply_adds(const scull_kernel *k) {
         return (double)sc_elements(&in[0]) * (double)sc_extent_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_weight_gradient"))
         return (double)sc_elements(&in[1]) * (double)sc_extent_product(&k->space, 1, 4);
-    return 0;
+    if (strncmp(k->op, "attention", strlen("attention")) != 0) return 0;
+    double products = k->input_count == 4 ? 2 : 5, seen = k->ints[0] ? 0.5 : 1;
+    return products * seen * (double)sc_elements(&in[0]) * (double)in[1].shape[2];
 }
 
 static double distinct_bytes(const scull_operand *t) {

@@ -11,21 +11,23 @@ typedef struct path {
     const sc_maps *maps;
     const sc_moves *moves;
     const sc_tiles *tiles;
+    const sc_softmaxes *softmaxes;
 } path;
 
 /* The best first. */
 static const path paths[] = {
 #if defined(__x86_64__)
 #ifdef SC_EMULATE_AVX512
-    {"avx512", "avx2", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512},
+    {"avx512", "avx2", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512, &sc_softmaxes_avx512},
 #else
-    {"avx512", "avx512", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512},
+    {"avx512", "avx512", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512, &sc_softmaxes_avx512},
 #endif
-    {"avx2", "avx2", &sc_maps_avx2, &sc_moves_avx2, &sc_tiles_avx2},
+    {"avx2", "avx2", &sc_maps_avx2, &sc_moves_avx2, &sc_tiles_avx2, &sc_softmaxes_avx2},
 #elif defined(__aarch64__)
-    {"neon", "neon", &sc_maps_neon, &sc_moves_neon, &sc_tiles_neon},
+    {"neon", "neon", &sc_maps_neon, &sc_moves_neon, &sc_tiles_neon, &sc_softmaxes_neon},
 #endif
-    {"scalar", "scalar", &sc_maps_scalar, &sc_moves_scalar, &sc_tiles_scalar}};
+    {"scalar", "scalar", &sc_maps_scalar, &sc_moves_scalar, &sc_tiles_scalar,
+     &sc_softmaxes_scalar}};
 
 static const path *choose_path(const scull_host *host, const char *option) {
     const char *wanted = option ? option : sc_environment("SCULL_ISA");
@@ -51,8 +53,11 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
     if (!chosen) return SCULL_ERR_DEVICE;
     sc_cpu *cpu = sc_alloc(host, 1, sizeof *cpu);
     if (!cpu) return SCULL_ERR_MEMORY;
-    *cpu = (sc_cpu){
-        .host = host, .maps = chosen->maps, .moves = chosen->moves, .tiles = chosen->tiles};
+    *cpu = (sc_cpu){.host = host,
+                    .maps = chosen->maps,
+                    .moves = chosen->moves,
+                    .tiles = chosen->tiles,
+                    .softmaxes = chosen->softmaxes};
     cpu->pool = sc_pool_new(host, options->threads ? (int)options->threads : sc_usable_cores());
     if (!cpu->pool) {
         close_cpu(cpu);
@@ -116,6 +121,8 @@ static const scull_kernel_entry *const kernels[] = {&sc_cpu_program,
                                                     &sc_cpu_conv,
                                                     &sc_cpu_conv_input_gradient,
                                                     &sc_cpu_conv_weight_gradient,
+                                                    &sc_cpu_attention,
+                                                    &sc_cpu_attention_gradient,
                                                     &sc_cpu_concat,
                                                     &sc_cpu_unfold,
                                                     &sc_cpu_fold,

@@ -16,6 +16,7 @@ typedef struct sc_cpu {
     const sc_maps *maps;
     const sc_moves *moves;
     const sc_tiles *tiles;
+    const sc_softmaxes *softmaxes;
     sc_pool *pool;
     /* Each thread has scratch of its own, at one address for all kernels, so it stays in cache. */
     char *scratch;
@@ -49,8 +50,8 @@ void sc_release_prepared(void *device, void *prepared);
 scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
 
 extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_conv,
-    sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient, sc_cpu_concat, sc_cpu_unfold,
-    sc_cpu_fold, sc_cpu_gather, sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd,
-    sc_cpu_first_places, sc_cpu_cumsum;
+    sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient, sc_cpu_attention,
+    sc_cpu_attention_gradient, sc_cpu_concat, sc_cpu_unfold, sc_cpu_fold, sc_cpu_gather,
+    sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd, sc_cpu_first_places, sc_cpu_cumsum;
 
 #endif

@@ -105,6 +105,18 @@ typedef struct sc_tiles {
     void (*multiply[2])(const sc_product *product); /* f32, f64 */
 } sc_tiles;
 
+/* ---- softmax.c ---- */
+
+/* On `count` values, a multiple of SC_PANEL. */
+typedef struct sc_softmaxes {
+    /* row = softmax(scale * row + mask), or zeros if the mask hides all of it */
+    void (*softmax)(float *row, const float *mask, float scale, int64_t count);
+    /* From the gradient of those weights to that of the row before. */
+    void (*gradient)(float *row, const float *weights, float scale, int64_t count);
+} sc_softmaxes;
+
+extern const sc_softmaxes sc_softmaxes_scalar, sc_softmaxes_avx2, sc_softmaxes_avx512,
+    sc_softmaxes_neon;
 extern const sc_maps sc_maps_scalar, sc_maps_avx2, sc_maps_avx512, sc_maps_neon;
 extern const sc_moves sc_moves_scalar, sc_moves_avx2, sc_moves_avx512, sc_moves_neon;
 extern const sc_tiles sc_tiles_scalar, sc_tiles_avx2, sc_tiles_avx512, sc_tiles_neon;

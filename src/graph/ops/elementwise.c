@@ -23,6 +23,12 @@ void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x) {
                   n->op->name, sc_describe(x).chars);
 }
 
+void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x) {
+    if (x->type.dtype == SCULL_BOOL)
+        sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s, but needs numbers; convert it with scull_cast",
+                  n->op->name, sc_describe(x).chars);
+}
+
 void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b) {
     if (a->type.dtype != b->type.dtype)
         sc_refuse(g, SCULL_ERR_TYPE,
@@ -50,9 +56,7 @@ static void any_shape(scull_graph *g, sc_node *n) {
 }
 
 static void number_shape(scull_graph *g, sc_node *n) {
-    if (n->type.dtype == SCULL_BOOL)
-        sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s, but needs numbers; convert with scull_cast",
-                  n->op->name, sc_describe(n->in[0]).chars);
+    sc_need_numbers(g, n, n->in[0]);
     any_shape(g, n);
 }
 
@@ -339,10 +343,12 @@ scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype) {
     return x->type.dtype == dtype ? x : sc_add(g, &sc_op_cast, {x}, .type = &type);
 }
 
-/* The layout pass alone makes these two, which add no instruction to a program. A copy has other
- * strides than its input. A store is a copy in the memory of the variable in slot ints[0]. */
-const sc_op sc_op_copy = {.name = "copy", .kind = SC_SCALAR, .opcode = SCULL_OP_STORE};
-const sc_op sc_op_store = {.name = "store", .kind = SC_SCALAR, .opcode = SCULL_OP_STORE};
+/* These add no instruction to a program. The layout pass makes copies, which have other strides
+ * than their inputs, and stores: copies in the memory of the variable in slot ints[0]. */
+const sc_op sc_op_copy = SCALAR_OP("copy", SCULL_OP_STORE, .cheap = true);
+const sc_op sc_op_store = SCALAR_OP("store", SCULL_OP_STORE, .cheap = false);
+
+sc_node *sc_afresh(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_copy, {x}); }
 
 static sc_node *widen_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, n->in[0], n->type.dtype);
@@ -381,37 +387,3 @@ const sc_op sc_op_if_training = {.name = "if_training", .shape = if_training_sha
 scull_value *scull_if_training(scull_graph *g, scull_value *training, scull_value *evaluating) {
     return binary(g, &sc_op_if_training, training, evaluating);
 }
-
-/* Activations have gradient rules of their own, which need only the result. */
-
-GRADIENT(relu_gradient) { dx[0] = sc_zero_unless(g, scull_less(g, sc_like(g, n, 0), n), dy); }
-
-static sc_node *relu_decompose(scull_graph *g, const sc_node *n) {
-    return scull_maximum(g, n->in[0], sc_like(g, n, 0));
-}
-
-static const sc_op relu_op = {.name = "relu",
-                              .precision = SC_FOLLOWS,
-                              .shape = number_shape,
-                              .gradient = relu_gradient,
-                              .decompose = relu_decompose};
-
-scull_value *scull_relu(scull_graph *g, scull_value *x) { return unary(g, &relu_op, x); }
-
-GRADIENT(sigmoid_gradient) {
-    dx[0] = scull_mul(g, dy, scull_mul(g, n, sc_plus(g, scull_neg(g, n), 1)));
-}
-
-static sc_node *sigmoid_decompose(scull_graph *g, const sc_node *n) {
-    sc_node *odds_against = scull_exp(g, scull_neg(g, sc_widen(g, n->in[0])));
-    sc_node *total = sc_plus(g, odds_against, 1);
-    return scull_cast(g, scull_div(g, sc_like(g, total, 1), total), n->type.dtype);
-}
-
-static const sc_op sigmoid_op = {.name = "sigmoid",
-                                 .precision = SC_FOLLOWS,
-                                 .shape = float_shape,
-                                 .gradient = sigmoid_gradient,
-                                 .decompose = sigmoid_decompose};
-
-scull_value *scull_sigmoid(scull_graph *g, scull_value *x) { return unary(g, &sigmoid_op, x); }

@@ -40,6 +40,33 @@ scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *par
     return count == 1 ? request.in[0] : sc_add_request(g, &request);
 }
 
+/* The next part of a concat that is not zeros, from input *at, which begins at *start. */
+static sc_node *next_part(const sc_node *n, int32_t *at, int64_t *start) {
+    for (; *at < n->input_count && sc_is_filled_with(n->in[*at], 0); ++*at)
+        *start += n->in[*at]->type.shape[n->attrs.ints[0]];
+    return *at < n->input_count ? n->in[*at] : NULL;
+}
+
+/* The gradients of the slices of one tensor are such. */
+sc_node *sc_interlock(scull_graph *g, sc_node *a, sc_node *b) {
+    if (a->op != &concat_op || b->op != &concat_op || a->attrs.ints[0] != b->attrs.ints[0])
+        return NULL;
+    int32_t axis = (int32_t)a->attrs.ints[0], at[2] = {0, 0}, count = 0;
+    int64_t starts[2] = {0, 0}, end = 0;
+    sc_node *parts[4 * SC_MAX_INPUTS + 1];
+    for (scull_operand gap = a->type;;) {
+        sc_node *next[2] = {next_part(a, &at[0], &starts[0]), next_part(b, &at[1], &starts[1])};
+        int first = !next[0] || (next[1] && starts[1] < starts[0]);
+        gap.shape[axis] = starts[first] - end;
+        if (gap.shape[axis] < 0) return NULL;
+        if (gap.shape[axis]) parts[count++] = sc_fill(g, &gap, 0);
+        if (!next[first]) return count ? scull_concat(g, count, parts, axis) : NULL;
+        parts[count++] = next[first];
+        end = starts[first] += next[first]->type.shape[axis];
+        at[first]++;
+    }
+}
+
 /* ---- gather and scatter ---- */
 
 enum { AXIS, IDS_ARE_CHECKED, PADDING_ID_PLUS_1 };

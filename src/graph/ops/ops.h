@@ -30,11 +30,14 @@ extern const sc_op sc_op_cast, sc_op_copy, sc_op_store, sc_op_if_training;
 /* Broadcasts `into` with `other`. False if they do not fit. */
 bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
 void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
+void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x);
 void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
 sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
 sc_node *sc_plus(scull_graph *g, sc_node *x, double term);
 sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x);
 sc_node *sc_shrink(scull_graph *g, sc_node *x, double below); /* 0 where |x| < below */
+/* x under another name: what is computed from it is computed again, and not kept from before. */
+sc_node *sc_afresh(scull_graph *g, sc_node *x);
 /* A 16-bit float as f32, also one that the precision pass makes; any other x as it is. */
 sc_node *sc_widen(scull_graph *g, sc_node *x);
 
@@ -65,6 +68,9 @@ sc_node *sc_scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *value
 sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
 /* A checked gather of rows, where `padding_id`, unless it is -1, gets no gradient. */
 sc_node *sc_look_up_rows(scull_graph *g, sc_node *table, sc_node *ids, int64_t padding_id);
+/* If a and b are each zeros around parts that do not overlap, their sum as one concat. Else NULL.
+ */
+sc_node *sc_interlock(scull_graph *g, sc_node *a, sc_node *b);
 sc_node *sc_checked_integers(scull_graph *g, const char *op, const char *what, sc_node *ids);
 
 /* rows.c. A row-sparse value is a scatter-add of rows into zeros. */
@@ -98,7 +104,11 @@ sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis);
 /* loss.c. Which of a cross-entropy's labels count; NULL for any other value. */
 sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
 
-/* batch_norm.c. All but x have extent 1 on every axis but 1. `mean` and `inverse_deviation` must
+/* norm.c */
+sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon);
+/* Over the last axis: x less its mean if `centres`, over its root mean square. */
+sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon);
+/* All but x have extent 1 on every axis but 1. `mean` and `inverse_deviation` must
  * be x's own over those axes: x's gradient accounts for them. */
 sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inverse_deviation,
                        sc_node *scale, sc_node *bias);

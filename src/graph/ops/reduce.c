@@ -38,11 +38,7 @@ static void reduce_shape(scull_graph *g, sc_node *n) {
         if (axes_of(n) >> i & 1) n->type.shape[i] = 1;
 }
 
-static void need_numbers(scull_graph *g, sc_node *n) {
-    if (n->type.dtype == SCULL_BOOL)
-        sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s; to count bools, scull_cast them to i64 first",
-                  n->op->name, sc_describe(n->in[0]).chars);
-}
+static void need_numbers(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
 
 static void sum_shape(scull_graph *g, sc_node *n) {
     need_numbers(g, n);

@@ -21,7 +21,8 @@ sc_node *sc_add_keeping_rows(scull_graph *g, sc_node *a, sc_node *b) {
     }
     if (first.ids) return sc_scatter_add(g, b, first.ids, first.values, 0);
     if (second.ids) return sc_scatter_add(g, a, second.ids, second.values, 0);
-    return scull_add(g, a, b);
+    sc_node *whole = sc_interlock(g, a, b);
+    return whole ? whole : scull_add(g, a, b);
 }
 
 static const sc_op first_places_op = {.name = "first_places"};

@@ -28,7 +28,7 @@ INLINE int64_t narrow_run(uint16_t *to, const float *from, int64_t count) {
 INLINE int64_t copy_run(float *to, const float *from, int64_t count) {
     INDEPENDENT for (int64_t i = 0; i + LANES <= count; i += LANES) {
         floats x = *(const floats *)(from + i);
-        __asm__("" : "+r"(i));
+        OPAQUE(i);
         *(floats *)(to + i) = x;
     }
     return count / LANES * LANES;

@@ -5,6 +5,7 @@
 
 enum {
     PARTS = SC_PANEL / LANES,
+    UNROLL = LANES > 4 ? 4 : 1, /* a core that is shared has few slots to spare for loop counters */
     MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a stretch of b stays in L1 */
 };
 
@@ -12,34 +13,49 @@ typedef struct panel_row {
     floats part[PARTS];
 } panel_row;
 
+INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, int64_t step,
+                         const float *b, int64_t b_pitch, const int rows, const int panels) {
+    panel_row across[TILE_PANELS];
+    UNROLLED for (int j = 0; j < panels * PARTS; j++) across[j / PARTS].part[j % PARTS] =
+        ((const floats *)(b + j / PARTS * b_pitch))[j % PARTS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        floats down = splat(a[i][step]);
+        UNROLLED for (int j = 0; j < panels * PARTS; j++) {
+            floats *sum = &sums[i][j / PARTS].part[j % PARTS];
+            *sum = fused_in_place(down, across[j / PARTS].part[j % PARTS], *sum);
+        }
+    }
+}
+
 /* `rows` and `panels` are constants here, so the sums live in registers. */
 INLINE void tile(const sc_product *p, int64_t first_row, const int rows, const int panels) {
     const float *a[SC_TILE_ROWS], *b = p->b;
     panel_row sums[SC_TILE_ROWS][TILE_PANELS];
     UNROLLED for (int i = 0; i < rows; i++) {
         a[i] = (const float *)p->a + p->a_rows[first_row + i];
-        const floats *c = (const floats *)((float *)p->c + p->c_rows[first_row + i]);
+        OPAQUE(a[i]);
         UNROLLED for (int j = 0; j < panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
-            p->continues ? c[j] : splat(0);
+            splat(0);
     }
+    if (p->continues) UNROLLED for (int i = 0; i < rows; i++) {
+            const int64_t *c_rows = p->c_rows + first_row;
+            OPAQUE(c_rows);
+            const floats *c = (const floats *)((float *)p->c + c_rows[i]);
+            UNROLLED for (int j = 0; j < panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
+                c[j];
+        }
     const int32_t *step = p->a_steps, *end = step + p->depth;
     int64_t b_pitch = p->b_pitch;
-#pragma GCC unroll 2
-    for (; step < end; step++, b += SC_PANEL) {
-        int64_t k = *step;
-        panel_row across[TILE_PANELS];
-        UNROLLED for (int j = 0; j < panels * PARTS; j++) across[j / PARTS].part[j % PARTS] =
-            ((const floats *)(b + j / PARTS * b_pitch))[j % PARTS];
-        UNROLLED for (int i = 0; i < rows; i++) {
-            floats down = splat(a[i][k]);
-            UNROLLED for (int j = 0; j < panels * PARTS; j++) {
-                floats *sum = &sums[i][j / PARTS].part[j % PARTS];
-                *sum = fused(down, across[j / PARTS].part[j % PARTS], *sum);
-            }
-        }
-    }
+    for (; step < end - (UNROLL - 1); step += UNROLL, b += UNROLL * SC_PANEL)
+        UNROLLED for (int64_t k = 0; k < UNROLL; k++)
+            add_products(sums, a, step[k], b + k * SC_PANEL, b_pitch, rows, panels);
+    for (; step < end; step++, b += SC_PANEL)
+        add_products(sums, a, *step, b, b_pitch, rows, panels);
+    float *results = p->c; /* read first: to the compiler, any store below might change *p */
+    const int64_t *c_rows = p->c_rows + first_row;
+    OPAQUE(c_rows);
     UNROLLED for (int i = 0; i < rows; i++) {
-        floats *c = (floats *)((float *)p->c + p->c_rows[first_row + i]);
+        floats *c = (floats *)(results + c_rows[i]);
         UNROLLED for (int j = 0; j < panels * PARTS; j++) c[j] = sums[i][j / PARTS].part[j % PARTS];
     }
 }
@@ -55,10 +71,18 @@ INLINE void tiles_down(const sc_product *p, const int panels) {
     for (; row < p->rows; row++) tile(p, row, 1, panels);
 }
 
+/* Apart, so that the loops around them take none of their registers. */
+#define APART static __attribute__((noinline))
+APART void widest_tiles(const sc_product *p) { tiles_down(p, TILE_PANELS); }
+APART void double_tiles(const sc_product *p) { tiles_down(p, TILE_PANELS > 1 ? 2 : 1); }
+APART void single_tiles(const sc_product *p) { tiles_down(p, 1); }
+
 static void multiply_f32(const sc_product *whole) {
     int64_t stretch = sc_ceil_div(whole->depth, sc_max(sc_ceil_div(whole->depth, MOST_DEPTH), 1));
-    int64_t k = 0;
-    do {
+    for (int64_t i = 0; !whole->depth && !whole->continues && i < whole->rows; i++)
+        for (int64_t j = 0; j < whole->panels * PARTS; j++)
+            ((floats *)((float *)whole->c + whole->c_rows[i]))[j] = splat(0);
+    for (int64_t k = 0; k < whole->depth; k += stretch) {
         sc_product p = *whole;
         p.depth = sc_min(stretch, whole->depth - k);
         p.a_steps += k;
@@ -68,14 +92,13 @@ static void multiply_f32(const sc_product *whole) {
             p.c = (float *)whole->c + panel * SC_PANEL;
             taken = sc_min(TILE_PANELS, whole->panels - panel);
             if (taken == TILE_PANELS)
-                tiles_down(&p, TILE_PANELS);
-            else if (taken >= TILE_PANELS / 2)
-                tiles_down(&p, (int)(taken = sc_max(TILE_PANELS / 2, 1)));
+                widest_tiles(&p);
+            else if (taken >= 2)
+                double_tiles(&p), taken = 2;
             else
-                tiles_down(&p, 1);
+                single_tiles(&p);
         }
-        k += stretch;
-    } while (k < whole->depth);
+    }
 }
 
 /* f64 is for checking, so one row at a time will do. */

@@ -9,6 +9,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+/* Hides how a value came about, so that the compiler keeps it in a register as it is. */
+#define OPAQUE(x) __asm__("" : "+r"(x))
 /* An output may be an input too, but only element for element. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -27,23 +29,27 @@
 #define SC_MAPS sc_maps_avx512
 #define SC_MOVES sc_moves_avx512
 #define SC_TILES sc_tiles_avx512
+#define SC_SOFTMAXES sc_softmaxes_avx512
 enum { LANES = 16, TILE_PANELS = 4 };
 #elif defined(SC_ISA_IS_avx2)
 #include <immintrin.h>
 #define SC_MAPS sc_maps_avx2
 #define SC_MOVES sc_moves_avx2
 #define SC_TILES sc_tiles_avx2
+#define SC_SOFTMAXES sc_softmaxes_avx2
 enum { LANES = 8, TILE_PANELS = 1 };
 #elif defined(SC_ISA_IS_neon)
 #include <arm_neon.h>
 #define SC_MAPS sc_maps_neon
 #define SC_MOVES sc_moves_neon
 #define SC_TILES sc_tiles_neon
+#define SC_SOFTMAXES sc_softmaxes_neon
 enum { LANES = 4, TILE_PANELS = 1 };
 #else
 #define SC_MAPS sc_maps_scalar
 #define SC_MOVES sc_moves_scalar
 #define SC_TILES sc_tiles_scalar
+#define SC_SOFTMAXES sc_softmaxes_scalar
 enum { LANES = 4, TILE_PANELS = 1 };
 #endif
 
@@ -99,6 +105,16 @@ INLINE floats fused(floats a, floats b, floats c) {
 INLINE words low_product(words a, uint32_t m) { return (a & UINT32_MAX) * m; }
 #endif
 #endif
+
+/* As `fused`, for a running sum c. gcc would often overwrite b instead, and then copy. */
+INLINE floats fused_in_place(floats a, floats b, floats c) {
+#if defined(SC_ISA_IS_avx2)
+    __asm__ volatile("vfmadd231ps %1, %2, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
+#else
+    return fused(a, b, c);
+#endif
+}
 
 #if defined(SC_ISA_IS_avx512) || defined(SC_ISA_IS_avx2)
 enum { BLOCK = 8 };

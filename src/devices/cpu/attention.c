@@ -1,0 +1,298 @@
+/* attention.c: attention and its gradient, a block of queries at a time. Only that block's scores
+ * exist, in the thread's scratch, so memory grows with the context and not with its square. The
+ * gradient computes them again. */
+#include "devices/cpu/cpu.h"
+
+#include <math.h>
+
+enum { Q, K, V, MASK, DY };
+enum { MOST_ROWS = 64, SHORT_CONTEXT = 256 };
+
+/* A matrix in scratch as the tile's `a` or `c`: element (i, k) is at rows[i] + steps[k]. */
+typedef struct tables {
+    int64_t *rows;
+    int32_t *steps;
+} tables;
+
+typedef struct attention {
+    sc_region region;
+    sc_cpu *cpu;
+    const scull_operand *in, *result;
+    bool causal, is_gradient;
+    float scale;
+    int64_t items, heads, group, positions, keys, width;
+    int64_t mask_strides[4];
+    int64_t block_rows, blocks;
+    int64_t key_pitch, width_pitch; /* of rows of scores, and of rows of a head's width */
+    tables by_width, by_key, by_key_flipped;
+    /* Offsets in scratch. A name that ends in _t is packed transposed. */
+    int64_t keys_t, values, values_t, keys_packed, key_sums, value_sums;
+    int64_t rows, packed_rows, sums, weights, scores, mask;
+} attention;
+
+typedef struct job {
+    const attention *a;
+    const scull_memory *operands;
+} job;
+
+/* One thread's view of one head, and of a block of its queries. */
+typedef struct head {
+    const attention *a;
+    const scull_memory *operands;
+    char *scratch;
+    int64_t item, index, first, rows, keys; /* keys: those that the block can see */
+} head;
+
+static float *room(const head *h, int64_t offset) { return (float *)(h->scratch + offset); }
+
+/* Some positions of an operand, for this head. Q, K and V have their heads before their positions.
+ */
+static char *locate(const head *h, int which, int64_t first, int64_t count, sc_patch *patch) {
+    const scull_operand *t = &h->a->in[which];
+    int head_axis = which <= V ? 1 : 2;
+    int64_t index = which == K || which == V ? h->index / h->a->group : h->index;
+    *patch =
+        (sc_patch){count, h->a->width, t->strides[3 - head_axis], t->strides[3], h->a->width_pitch};
+    int64_t offset =
+        h->item * t->strides[0] + index * t->strides[head_axis] + first * patch->row_stride;
+    return sc_address(h->operands[which]) + offset * sc_dtype_bytes(t->dtype);
+}
+
+static void load_rows(const head *h, int which) {
+    sc_patch patch;
+    const char *from = locate(h, which, h->first, h->rows, &patch);
+    h->a->cpu->moves->loads[sc_stored_as(h->a->result->dtype)](room(h, h->a->rows), from, &patch);
+}
+
+static void store_rows(const head *h, int64_t sums, int64_t first, int64_t count) {
+    sc_patch patch;
+    char *to = locate(h, (int)(h->a->result - h->a->in), first, count, &patch);
+    h->a->cpu->moves->stores[sc_stored_as(h->a->result->dtype)](to, room(h, sums), &patch);
+}
+
+static int64_t panel_pitch(int64_t depth) { return (depth | 1) * SC_PANEL; }
+
+static void pack_rows(const head *h, int which, int64_t first, int64_t count, int64_t to,
+                      bool transposed) {
+    sc_patch p;
+    const char *from = locate(h, which, first, count, &p);
+    if (transposed) p = (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, 0};
+    p.pitch = panel_pitch(p.rows);
+    h->a->cpu->moves->pack(room(h, to), from, h->a->result->dtype, &p);
+}
+
+/* The loaded rows, times the visible keys or values, transposed. */
+static void times_transposed(const head *h, int64_t packed, int64_t to) {
+    const attention *a = h->a;
+    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
+                                                  .panels = sc_ceil_div(h->keys, SC_PANEL),
+                                                  .depth = a->width,
+                                                  .a = room(h, a->rows),
+                                                  .a_rows = a->by_width.rows,
+                                                  .a_steps = a->by_width.steps,
+                                                  .b = room(h, packed),
+                                                  .b_pitch = panel_pitch(a->width),
+                                                  .c = room(h, to),
+                                                  .c_rows = a->by_key.rows});
+}
+
+/* A block of scores, times the visible keys or values, into the result. */
+static void finish_rows(const head *h, int64_t scores, int64_t packed) {
+    const attention *a = h->a;
+    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
+                                                  .panels = sc_ceil_div(a->width, SC_PANEL),
+                                                  .depth = h->keys,
+                                                  .a = room(h, scores),
+                                                  .a_rows = a->by_key.rows,
+                                                  .a_steps = a->by_key.steps,
+                                                  .b = room(h, packed),
+                                                  .b_pitch = panel_pitch(a->keys),
+                                                  .c = room(h, a->sums),
+                                                  .c_rows = a->by_width.rows});
+    store_rows(h, a->sums, h->first, h->rows);
+}
+
+/* Adds a block of scores, transposed, times the block's rows of an operand, to the keys' sums. */
+static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
+    const attention *a = h->a;
+    pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
+    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->keys,
+                                                  .panels = sc_ceil_div(a->width, SC_PANEL),
+                                                  .depth = h->rows,
+                                                  .a = room(h, scores),
+                                                  .a_rows = a->by_key_flipped.rows,
+                                                  .a_steps = a->by_key_flipped.steps,
+                                                  .b = room(h, a->packed_rows),
+                                                  .b_pitch = panel_pitch(h->rows),
+                                                  .c = room(h, sums),
+                                                  .c_rows = a->by_width.rows,
+                                                  .continues = true});
+}
+
+static void weigh_block(head *h, int64_t block) {
+    const attention *a = h->a;
+    const int64_t *strides = a->mask_strides;
+    scull_dtype mask_type = a->in[MASK].dtype;
+    h->first = block * a->block_rows;
+    h->rows = sc_min(a->block_rows, a->positions - h->first);
+    h->keys = a->causal ? sc_min(h->first + h->rows, a->keys) : a->keys;
+    load_rows(h, Q);
+    times_transposed(h, a->keys_t, a->weights);
+    float *mask = room(h, a->mask);
+    int64_t padded = sc_round_up(h->keys, SC_PANEL), seen = 0;
+    for (int64_t i = 0; i < padded; i++) mask[i] = -INFINITY;
+    for (int64_t row = 0; row < h->rows; row++) {
+        /* Each row sees no less than the one before, so a mask that rows share only grows. */
+        int64_t from = strides[2] ? 0 : seen;
+        int64_t offset = h->item * strides[0] + h->index * strides[1] +
+                         (h->first + row) * strides[2] + from * strides[3];
+        seen = a->causal ? sc_min(h->first + row + 1, h->keys) : h->keys;
+        if (seen > from)
+            a->cpu->moves->loads[sc_stored_as(mask_type)](
+                mask + from, sc_address(h->operands[MASK]) + offset * sc_dtype_bytes(mask_type),
+                &(sc_patch){1, seen - from, 0, strides[3], 0});
+        a->cpu->softmaxes->softmax(room(h, a->weights) + row * a->key_pitch, mask, a->scale,
+                                   padded);
+    }
+}
+
+static head head_at(const job *j, int64_t number, int thread) {
+    return (head){j->a,
+                  j->operands,
+                  sc_scratch(j->a->cpu, thread),
+                  number / j->a->heads,
+                  number % j->a->heads,
+                  0,
+                  0,
+                  0};
+}
+
+static void attend(void *user, int64_t task, int thread) {
+    const attention *a = ((const job *)user)->a;
+    head h = head_at(user, task / a->blocks, thread);
+    if (!sc_is_packed(a->cpu, thread, task / a->blocks / a->group)) {
+        pack_rows(&h, K, 0, a->keys, a->keys_t, true);
+        pack_rows(&h, V, 0, a->keys, a->values, false);
+    }
+    weigh_block(&h, task % a->blocks);
+    finish_rows(&h, a->weights, a->values);
+}
+
+static void differentiate(void *user, int64_t task, int thread) {
+    const attention *a = ((const job *)user)->a;
+    head h = head_at(user, task, thread);
+    if (!sc_is_packed(a->cpu, thread, task / a->group)) {
+        pack_rows(&h, K, 0, a->keys, a->keys_t, true);
+        pack_rows(&h, K, 0, a->keys, a->keys_packed, false);
+        pack_rows(&h, V, 0, a->keys, a->values_t, true);
+    }
+    memset(room(&h, a->key_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
+    memset(room(&h, a->value_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
+    for (int64_t block = 0; block < a->blocks; block++) {
+        weigh_block(&h, block);
+        add_to_keys(&h, a->weights, DY, a->value_sums);
+        load_rows(&h, DY);
+        times_transposed(&h, a->values_t, a->scores);
+        for (int64_t at = 0; at < h.rows * a->key_pitch; at += a->key_pitch)
+            a->cpu->softmaxes->gradient(room(&h, a->scores) + at, room(&h, a->weights) + at,
+                                        a->scale, sc_round_up(h.keys, SC_PANEL));
+        finish_rows(&h, a->scores, a->keys_packed);
+        add_to_keys(&h, a->scores, Q, a->key_sums);
+    }
+    store_rows(&h, a->key_sums, a->positions, a->keys);
+    store_rows(&h, a->value_sums, a->positions + a->keys, a->keys);
+}
+
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
+    (void)device, (void)kernel, (void)workspace;
+    const attention *a = prepared;
+    a->cpu->launches++;
+    sc_pool_run(a->cpu->pool, a->is_gradient ? differentiate : attend, &(job){a, operands},
+                a->items * a->heads * (a->is_gradient ? 1 : a->blocks));
+    return SCULL_OK;
+}
+
+static bool make_tables(attention *a, tables *t, int64_t rows, int64_t row_stride, int64_t steps,
+                        int64_t step_stride) {
+    t->rows = sc_region_alloc(&a->region, (size_t)rows, sizeof *t->rows);
+    t->steps = sc_region_alloc(&a->region, (size_t)steps, sizeof *t->steps);
+    for (int64_t i = 0; t->rows && i < rows; i++) t->rows[i] = i * row_stride;
+    for (int64_t k = 0; t->steps && k < steps; k++) t->steps[k] = (int32_t)(k * step_stride);
+    return t->rows && t->steps;
+}
+
+static int64_t divide_scratch(attention *a) {
+    int64_t used = 0, size = sizeof(float), width_panels = sc_ceil_div(a->width, SC_PANEL);
+    int64_t flipped = sc_ceil_div(a->keys, SC_PANEL) * panel_pitch(a->width) * size;
+    int64_t upright = width_panels * panel_pitch(a->keys) * size;
+    a->keys_t = sc_take_scratch(&used, flipped);
+    a->values = a->keys_packed = sc_take_scratch(&used, upright);
+    a->rows = sc_take_scratch(&used, a->block_rows * a->width_pitch * size);
+    a->sums = sc_take_scratch(&used, a->block_rows * a->width_pitch * size);
+    a->weights = sc_take_scratch(&used, a->block_rows * a->key_pitch * size);
+    a->mask = sc_take_scratch(&used, a->key_pitch * size);
+    if (!a->is_gradient) return used;
+    a->values_t = sc_take_scratch(&used, flipped);
+    a->scores = sc_take_scratch(&used, a->block_rows * a->key_pitch * size);
+    a->packed_rows = sc_take_scratch(&used, width_panels * panel_pitch(a->block_rows) * size);
+    a->key_sums = sc_take_scratch(&used, a->keys * a->width_pitch * size);
+    a->value_sums = sc_take_scratch(&used, a->keys * a->width_pitch * size);
+    return used;
+}
+
+static void read_kernel(attention *a, const scull_kernel *kernel) {
+    const scull_operand *in = a->in = kernel->operands, *mask = &in[MASK];
+    a->result = &in[kernel->input_count];
+    a->is_gradient = kernel->input_count > DY;
+    a->causal = kernel->ints[0];
+    a->items = in[Q].shape[0];
+    a->heads = in[Q].shape[1];
+    a->positions = in[Q].shape[2];
+    a->width = in[Q].shape[3];
+    a->group = a->heads / in[K].shape[1];
+    a->keys = in[K].shape[2];
+    a->scale = (float)(kernel->real != 0 ? kernel->real : 1 / sqrt((double)a->width));
+    for (int32_t i = 0; i < mask->rank; i++)
+        a->mask_strides[4 - mask->rank + i] = mask->shape[i] == 1 ? 0 : mask->strides[i];
+}
+
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
+    attention *a = sc_new_prepared(device, sizeof *a);
+    if (!a) return SCULL_ERR_MEMORY;
+    a->cpu = device;
+    read_kernel(a, kernel);
+    /* Smaller blocks pass over more of what a causal mask hides. */
+    a->block_rows = a->causal && a->keys <= SHORT_CONTEXT ? MOST_ROWS / 2 : MOST_ROWS;
+    a->blocks = sc_ceil_div(a->positions, a->block_rows);
+    a->key_pitch = panel_pitch(sc_ceil_div(a->keys, SC_PANEL));
+    a->width_pitch = sc_round_up(a->width, SC_PANEL);
+    *workspace_bytes = 0;
+    bool made =
+        make_tables(a, &a->by_width, sc_max(a->keys, a->block_rows), a->width_pitch, a->width, 1) &&
+        make_tables(a, &a->by_key, a->block_rows, a->key_pitch, a->keys, 1) &&
+        make_tables(a, &a->by_key_flipped, a->keys, 1, a->block_rows, a->key_pitch);
+    return sc_hand_over(device,
+                        made ? sc_reserve_scratch(a->cpu, divide_scratch(a)) : SCULL_ERR_MEMORY, a,
+                        prepared);
+}
+
+static bool accepts(void *device, const scull_kernel *kernel) {
+    (void)device;
+    const scull_operand *in = kernel->operands;
+    return in[Q].dtype != SCULL_F64 && in[MASK].dtype != SCULL_F64 && sc_elements(&in[Q]) &&
+           sc_elements(&in[K]) && in[K].shape[2] < INT32_MAX / (2 * MOST_ROWS) &&
+           in[K].shape[3] < INT32_MAX;
+}
+
+const scull_kernel_entry sc_cpu_attention = {.op = "attention",
+                                             .accepts = accepts,
+                                             .prepare = prepare,
+                                             .launch = launch,
+                                             .release = sc_release_prepared};
+const scull_kernel_entry sc_cpu_attention_gradient = {.op = "attention_gradient",
+                                                      .accepts = accepts,
+                                                      .prepare = prepare,
+                                                      .launch = launch,
+                                                      .release = sc_release_prepared};

@@ -1,0 +1,126 @@
+/* activation.c: activations. Each has a gradient rule of its own, which keeps one tensor alive
+ * where differentiating its parts would keep several. */
+#include "graph/ops/ops.h"
+
+#include <math.h>
+
+static void float_shape(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
+
+static sc_node *apply(scull_graph *g, const sc_op *op, sc_node *x) {
+    return sc_add(g, op, {sc_checked(g, op->name, x)});
+}
+
+static sc_node *one_minus(scull_graph *g, sc_node *x) { return scull_sub(g, sc_like(g, x, 1), x); }
+
+/* ---- relu ---- */
+
+static void relu_shape(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
+
+static void relu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = sc_zero_unless(g, scull_less(g, sc_like(g, n, 0), n), dy);
+}
+
+static sc_node *relu_decompose(scull_graph *g, const sc_node *n) {
+    return scull_maximum(g, n->in[0], sc_like(g, n, 0));
+}
+
+static const sc_op relu_op = {.name = "relu",
+                              .precision = SC_FOLLOWS,
+                              .shape = relu_shape,
+                              .gradient = relu_gradient,
+                              .decompose = relu_decompose};
+
+scull_value *scull_relu(scull_graph *g, scull_value *x) { return apply(g, &relu_op, x); }
+
+/* ---- sigmoid ---- */
+
+/* numerator * sigmoid(-minus_x) */
+static sc_node *over_one_plus_exp(scull_graph *g, sc_node *numerator, sc_node *minus_x) {
+    return scull_div(g, numerator, sc_plus(g, scull_exp(g, minus_x), 1));
+}
+
+static void sigmoid_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = scull_mul(g, dy, scull_mul(g, n, one_minus(g, n)));
+}
+
+static sc_node *sigmoid_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = sc_widen(g, n->in[0]), *one = sc_like(g, x, 1);
+    return scull_cast(g, over_one_plus_exp(g, one, scull_neg(g, x)), n->type.dtype);
+}
+
+static const sc_op sigmoid_op = {.name = "sigmoid",
+                                 .precision = SC_FOLLOWS,
+                                 .shape = float_shape,
+                                 .gradient = sigmoid_gradient,
+                                 .decompose = sigmoid_decompose};
+
+scull_value *scull_sigmoid(scull_graph *g, scull_value *x) { return apply(g, &sigmoid_op, x); }
+
+/* ---- x * sigmoid(u(x)): SiLU, and GELU's tanh form, since (1 + tanh(v)) / 2 = sigmoid(2v) ---- */
+
+#define GELU_LINEAR (M_2_SQRTPI * M_SQRT2) /* 2 sqrt(2 / pi) */
+#define GELU_CUBIC (GELU_LINEAR * 0.044715)
+
+static const sc_op silu_op;
+
+static sc_node *minus_u(scull_graph *g, const sc_node *n, sc_node *x) {
+    if (n->op == &silu_op) return scull_neg(g, x);
+    return scull_mul(g, x, sc_plus(g, sc_times(g, scull_mul(g, x, x), -GELU_CUBIC), -GELU_LINEAR));
+}
+
+static sc_node *gated_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = sc_widen(g, n->in[0]);
+    return scull_cast(g, over_one_plus_exp(g, x, minus_u(g, n, x)), n->type.dtype);
+}
+
+/* With s the sigmoid: s + x u'(x) s (1 - s). */
+static void gated_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *x = sc_widen(g, sc_afresh(g, n->in[0])), *one = sc_like(g, x, 1);
+    sc_node *s = over_one_plus_exp(g, one, minus_u(g, n, x));
+    sc_node *rise = scull_mul(g, x, scull_sub(g, s, scull_mul(g, s, s)));
+    if (n->op != &silu_op)
+        rise = scull_mul(g, rise,
+                         sc_plus(g, sc_times(g, scull_mul(g, x, x), 3 * GELU_CUBIC), GELU_LINEAR));
+    dx[0] = scull_cast(g, scull_mul(g, sc_widen(g, dy), scull_add(g, rise, s)), n->type.dtype);
+}
+
+static const sc_op silu_op = {.name = "silu",
+                              .precision = SC_FOLLOWS,
+                              .shape = float_shape,
+                              .gradient = gated_gradient,
+                              .decompose = gated_decompose};
+static const sc_op gelu_tanh_op = {.name = "gelu_tanh",
+                                   .precision = SC_FOLLOWS,
+                                   .shape = float_shape,
+                                   .gradient = gated_gradient,
+                                   .decompose = gated_decompose};
+
+scull_value *scull_silu(scull_graph *g, scull_value *x) { return apply(g, &silu_op, x); }
+scull_value *scull_gelu_tanh(scull_graph *g, scull_value *x) { return apply(g, &gelu_tanh_op, x); }
+
+/* ---- GELU ---- */
+
+static sc_node *normal_cdf(scull_graph *g, sc_node *x) {
+    return sc_plus(g, sc_times(g, scull_erf(g, sc_times(g, x, M_SQRT1_2)), 0.5), 0.5);
+}
+
+static sc_node *gelu_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = sc_widen(g, n->in[0]);
+    return scull_cast(g, scull_mul(g, x, normal_cdf(g, x)), n->type.dtype);
+}
+
+static void gelu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *x = sc_widen(g, sc_afresh(g, n->in[0]));
+    sc_node *bell = scull_exp(g, sc_times(g, scull_mul(g, x, x), -0.5));
+    sc_node *rise = sc_times(g, scull_mul(g, x, bell), M_2_SQRTPI * M_SQRT1_2 / 2);
+    sc_node *slope = scull_add(g, rise, normal_cdf(g, x));
+    dx[0] = scull_cast(g, scull_mul(g, sc_widen(g, dy), slope), n->type.dtype);
+}
+
+static const sc_op gelu_op = {.name = "gelu",
+                              .precision = SC_FOLLOWS,
+                              .shape = float_shape,
+                              .gradient = gelu_gradient,
+                              .decompose = gelu_decompose};
+
+scull_value *scull_gelu(scull_graph *g, scull_value *x) { return apply(g, &gelu_op, x); }

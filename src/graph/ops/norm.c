@@ -1,0 +1,83 @@
+/* norm.c: normalising by a tensor's own statistics. The gradient rules need two sums over x, where
+ * differentiating the parts would need four. Variances take two passes, since the mean of squares
+ * less the squared mean would cancel. */
+#include "graph/ops/ops.h"
+
+sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon) {
+    sc_node *deviation = scull_sqrt(g, sc_plus(g, variance, epsilon));
+    return scull_div(g, sc_like(g, variance, 1), deviation);
+}
+
+/* ---- along the last axis: ints[0] says whether it centres, and `real` is epsilon ---- */
+
+static sc_node *row_mean(scull_graph *g, sc_node *x) {
+    return sc_mean_over(g, x, (sc_all_axes(x) + 1) / 2);
+}
+
+static sc_node *normalized(scull_graph *g, const sc_node *n, sc_node **inverse_deviation) {
+    sc_node *x = sc_widen(g, n->in[0]);
+    if (n->attrs.ints[0]) x = scull_sub(g, x, row_mean(g, x));
+    *inverse_deviation = sc_inverse_deviation(g, row_mean(g, scull_mul(g, x, x)), n->attrs.real);
+    return scull_mul(g, x, *inverse_deviation);
+}
+
+static sc_node *normalize_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *inverse_deviation;
+    return scull_cast(g, normalized(g, n, &inverse_deviation), n->type.dtype);
+}
+
+static void normalize_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *inverse_deviation, *y = normalized(g, n, &inverse_deviation),
+                                *rest = dy = sc_widen(g, dy);
+    sc_node *slope = row_mean(g, scull_mul(g, dy, y));
+    if (n->attrs.ints[0]) rest = scull_sub(g, dy, row_mean(g, dy));
+    rest = scull_sub(g, rest, scull_mul(g, y, slope));
+    dx[0] = scull_cast(g, scull_mul(g, rest, inverse_deviation), n->type.dtype);
+}
+
+static const sc_op normalize_op = {
+    .name = "normalize", .gradient = normalize_gradient, .decompose = normalize_decompose};
+
+sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon) {
+    return sc_add(g, &normalize_op, {x}, .attrs = {{centres}, epsilon});
+}
+
+/* ---- over a batch ---- */
+
+enum { X, MEAN, INVERSE_DEVIATION, SCALE, BIAS };
+
+static sc_node *centred(scull_graph *g, const sc_node *n) {
+    return scull_sub(g, sc_widen(g, n->in[X]), n->in[MEAN]);
+}
+
+static sc_node *gain(scull_graph *g, const sc_node *n) {
+    return scull_mul(g, n->in[INVERSE_DEVIATION], n->in[SCALE]);
+}
+
+static sc_node *batch_norm_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = centred(g, n);
+    return scull_cast(g, scull_add(g, scull_mul(g, x, gain(g, n)), n->in[BIAS]), n->type.dtype);
+}
+
+static void batch_norm_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    uint32_t axes = sc_all_axes(n) & ~2u;
+    double share = 1 / (double)sc_max(sc_count_over(&n->type, axes), 1);
+    sc_node *x = centred(g, n), *inverse_deviation = n->in[INVERSE_DEVIATION];
+    dy = sc_widen(g, dy);
+    dx[BIAS] = sc_sum_over(g, dy, axes);
+    dx[SCALE] = scull_mul(g, sc_sum_over(g, scull_mul(g, dy, x), axes), inverse_deviation);
+    sc_node *slope = sc_times(g, scull_mul(g, dx[SCALE], inverse_deviation), share);
+    sc_node *rest = scull_sub(g, dy, sc_times(g, dx[BIAS], share));
+    rest = scull_sub(g, rest, scull_mul(g, x, slope));
+    dx[X] = scull_cast(g, scull_mul(g, rest, gain(g, n)), n->type.dtype);
+}
+
+static const sc_op batch_norm_op = {.name = "batch_norm",
+                                    .precision = SC_FOLLOWS,
+                                    .gradient = batch_norm_gradient,
+                                    .decompose = batch_norm_decompose};
+
+sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inverse_deviation,
+                       sc_node *scale, sc_node *bias) {
+    return sc_add(g, &batch_norm_op, {x, mean, inverse_deviation, scale, bias});
+}
