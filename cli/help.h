@@ -2,7 +2,7 @@
 #ifndef CLI_HELP_H
 #define CLI_HELP_H
 
-#include <scull/run.h>
+#include <scull/scull.h>
 #include <stdio.h>
 
 typedef struct command {

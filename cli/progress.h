@@ -2,7 +2,7 @@
 #ifndef CLI_PROGRESS_H
 #define CLI_PROGRESS_H
 
-#include <scull/run.h>
+#include <scull/scull.h>
 
 typedef struct progress_bar {
     const char *phase; /* the one to show; evaluations within training pass in silence */

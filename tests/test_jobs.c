@@ -3,7 +3,7 @@
 
 #include <ftw.h>
 #include <locale.h>
-#include <scull/run.h>
+#include <scull/scull.h>
 #include <stdlib.h>
 #include <unistd.h>
 

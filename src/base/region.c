@@ -23,7 +23,7 @@ void *sc_region_alloc(sc_region *region, size_t count, size_t size) {
         block->older = region->newest;
         *region = (sc_region){region->host, block, 0, capacity};
     }
-    void *memory = region->newest->bytes + region->used;
+    char *memory = (char *)region->newest + offsetof(sc_region_block, bytes) + region->used;
     region->used += bytes;
     return memset(memory, 0, bytes);
 }

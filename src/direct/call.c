@@ -222,7 +222,7 @@ static scull_graph *graph_for(const sc_call *call, const sc_direct *d, const sc_
 /* Leaves the entry empty if it fails. */
 static scull_status compile(const sc_call *call, const sc_direct *d, cached_plan *entry) {
     scull_context *context = call->context;
-    sc_target target = {context->device, context->device_state, 0};
+    sc_target target = {.device = context->device, .state = context->device_state};
     *entry = (cached_plan){.call = *call};
     entry->arguments = sc_alloc(&context->host, (size_t)call->count, sizeof(argument));
     if (!entry->arguments) return SCULL_ERR_MEMORY;

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -123,8 +124,8 @@ static uint64_t hash_of(const sc_node *n) {
 }
 
 static bool are_twins(const sc_node *a, const sc_node *b) {
-    return a->op == b->op && a->input_count == b->input_count && a->type.dtype == b->type.dtype &&
-           sc_same_shape(&a->type, &b->type) &&
+    return a->op == b->op && a->is_repeat == b->is_repeat && a->input_count == b->input_count &&
+           a->type.dtype == b->type.dtype && sc_same_shape(&a->type, &b->type) &&
            sc_f64_bits(a->attrs.real) == sc_f64_bits(b->attrs.real) &&
            !memcmp(a->attrs.ints, b->attrs.ints, sizeof a->attrs.ints) &&
            !memcmp(a->in, b->in, (size_t)a->input_count * sizeof(sc_node *));
@@ -171,6 +172,14 @@ static bool is_replaced_by_parts(const scull_graph *g, const sc_node *n) {
     return n->op->decompose && g->must_decompose && g->must_decompose(g->must_decompose_user, n);
 }
 
+static sc_node *parts_of(scull_graph *g, const sc_node *n) {
+    bool repeats = g->repeats;
+    g->repeats = n->is_repeat;
+    sc_node *parts = n->op->decompose(g, n);
+    g->repeats = repeats;
+    return parts;
+}
+
 sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
     if (sc_failed(g)) return PLACEHOLDER;
     const sc_op *op = request->op;
@@ -178,9 +187,11 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
                      .graph = g,
                      .in = (sc_node **)request->in,
                      .type_requested = request->type != NULL,
+                     .is_repeat = request->is_repeat || g->repeats,
                      .attrs = request->attrs,
                      .name = request->name};
     while (draft.input_count < SC_MAX_INPUTS && draft.in[draft.input_count]) draft.input_count++;
+    assert(request->type || draft.in[0]);
     draft.type = request->type ? *request->type : draft.in[0]->type;
     if (op->shape && sc_size_is_sane(&draft.type)) op->shape(g, &draft);
     if (!sc_size_is_sane(&draft.type))
@@ -190,7 +201,7 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
     if (op->kind != SC_VARIABLE)
         draft.type = sc_dense(draft.type.dtype, draft.type.rank, draft.type.shape);
 
-    if (is_replaced_by_parts(g, &draft)) return op->decompose(g, &draft);
+    if (is_replaced_by_parts(g, &draft)) return parts_of(g, &draft);
     if (!g->optimizes) return keep(g, &draft);
     sc_node *simpler = op->simplify ? op->simplify(g, &draft) : NULL;
     if (simpler) return simpler;

@@ -72,6 +72,7 @@ struct scull_value {
     sc_node **in;
     scull_operand type;  /* dense until the layout pass chooses strides; always a variable's own */
     bool type_requested; /* the type was given, rather than derived from the inputs */
+    bool is_repeat; /* it is computed a second time on purpose, so it is no twin of the first */
     sc_attributes attrs;
     const char *name;      /* for messages; may be NULL */
     const sc_node *source; /* an input or weight that it depends on, or NULL */
@@ -129,11 +130,13 @@ struct scull_graph {
     SC_LIST(sc_unknown) unknowns;
     SC_LIST(sc_node *) dropouts; /* to keep their streams apart */
     sc_node *losses, *counted;
-    int64_t items; /* in the batch, once shapes are bound */
+    int64_t items;         /* in the batch, once shapes are bound */
+    int32_t forward_count; /* the nodes that came before any gradient */
 
     /* What sc_add does to a node before keeping it. */
     bool optimizes; /* simplifies it, or finds its twin */
     bool expands_macros;
+    bool repeats; /* marks it as a repeat: it is part of one */
     bool (*must_decompose)(const void *user, const sc_node *n);
     const void *must_decompose_user;
     SC_LIST(sc_node *) twins; /* an open hash table */
@@ -170,6 +173,7 @@ typedef struct sc_request {
     sc_attributes attrs;
     const scull_operand *type;
     const char *name;
+    bool is_repeat;
 } sc_request;
 sc_node *sc_add_request(scull_graph *g, const sc_request *request);
 #define sc_add(g, ...) sc_add_request(g, &(sc_request){.op = __VA_ARGS__})

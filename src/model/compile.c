@@ -93,6 +93,51 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
     *entry = (sc_cached_plan){0};
 }
 
+static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
+                              sc_recomputation recomputation, sc_plan **plan) {
+    sc_region scratch = {.host = model->host};
+    sc_target target = model->target;
+    target.recomputation = recomputation;
+    uint64_t mode = sc_float_mode_enter(); /* constants are folded */
+    scull_status status = sc_plan_new(graph_for(model, entry, &scratch), &target, plan);
+    sc_float_mode_leave(mode);
+    sc_region_free(&scratch);
+    return status;
+}
+
+bool sc_is_within_limit(const scull_model *model, const sc_plan *plan) {
+    int64_t limit = model->recipe.options.memory_limit;
+    return !limit || sc_plan_bytes(plan) <= limit;
+}
+
+/* Keeps the new plan if it fits, or is smaller than one that does not. */
+static scull_status try_repeating(scull_model *model, sc_cached_plan *entry,
+                                  sc_recomputation recomputation, bool *fits) {
+    sc_plan *plan;
+    SC_TRY(plan_with(model, entry, recomputation, &plan));
+    *fits = sc_is_within_limit(model, plan);
+    bool is_better = *fits || sc_plan_bytes(plan) < sc_plan_bytes(entry->plan);
+    sc_plan_free(is_better ? entry->plan : plan);
+    if (is_better) entry->plan = plan;
+    return SCULL_OK;
+}
+
+/* Finds a cut of the forward pass that fits, then the fewest of its segments to repeat. */
+static scull_status shrink(scull_model *model, sc_cached_plan *entry) {
+    static const int cuts[] = {8, 16, 4, 32, 64};
+    bool fits = sc_is_within_limit(model, entry->plan);
+    for (int i = 0; i < SC_COUNT(cuts) && !fits; i++)
+        SC_TRY(try_repeating(model, entry, (sc_recomputation){cuts[i], cuts[i] - 1}, &fits));
+    sc_recomputation enough = entry->plan->target.recomputation;
+    for (int too_few = 0;
+         sc_is_within_limit(model, entry->plan) && enough.repeated - too_few > 1;) {
+        int middle = (too_few + enough.repeated) / 2;
+        SC_TRY(try_repeating(model, entry, (sc_recomputation){enough.segments, middle}, &fits));
+        *(fits ? &enough.repeated : &too_few) = middle;
+    }
+    return SCULL_OK;
+}
+
 static scull_status compile(scull_model *model, scull_plan_kind kind, sc_cached_plan *entry) {
     if (kind != SCULL_PLAN_FORWARD && kind != SCULL_PLAN_UPDATE && !model->losses)
         return sc_fail(model->host, SCULL_ERR_USAGE,
@@ -105,16 +150,14 @@ static scull_status compile(scull_model *model, scull_plan_kind kind, sc_cached_
     entry->held = sc_alloc(model->host, count, sizeof *entry->held);
     if (!entry->consulted || !entry->input_types || !entry->held) return SCULL_ERR_MEMORY;
 
-    sc_region scratch = {.host = model->host};
-    uint64_t mode = sc_float_mode_enter(); /* constants are folded */
+    SC_TRY(plan_with(model, entry, (sc_recomputation){0}, &entry->plan));
     scull_status status =
-        sc_plan_new(graph_for(model, entry, &scratch), &model->target, &entry->plan);
-    sc_float_mode_leave(mode);
-    sc_region_free(&scratch);
+        kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_BACKWARD ? shrink(model, entry) : SCULL_OK;
+    if (status) sc_drop_plan(model, entry);
     return status;
 }
 
-static bool fits(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind) {
+static bool is_for(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind) {
     if (!entry->plan || entry->kind != kind) return false;
     for (int64_t i = 0; i < model->recipe.count; i++)
         if (kind == SCULL_PLAN_UPDATE
@@ -125,13 +168,13 @@ static bool fits(const scull_model *model, const sc_cached_plan *entry, scull_pl
     return true;
 }
 
-scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **result) {
+scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found) {
     sc_cached_plan *oldest = model->plans, *entry = model->plans, *end = entry + SC_CACHED_PLANS;
-    for (; entry < end && !fits(model, entry, kind); entry++)
+    for (; entry < end && !is_for(model, entry, kind); entry++)
         if (entry->last_used < oldest->last_used) oldest = entry;
     if (entry == end) SC_TRY(compile(model, kind, entry = oldest));
     entry->last_used = ++model->clock;
-    *result = entry;
+    *found = entry;
     return SCULL_OK;
 }
 
@@ -144,9 +187,11 @@ scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_
     SC_TRY(sc_plan_for(model, kind, &entry));
     if (!info) return SCULL_OK;
     const sc_plan *plan = entry->plan;
-    scull_plan_info ours = {.kernels = plan->launch_count, .arena_bytes = plan->arena_bytes};
-    for (int64_t i = 0; i < plan->slot_count; i++)
-        ours.tensor_bytes += sc_bytes(&plan->slots[i].type);
+    scull_plan_info ours = {.kernels = plan->launch_count,
+                            .arena_bytes = plan->arena_bytes,
+                            .tensor_bytes = plan->slot_bytes,
+                            .recomputed = (double)plan->target.recomputation.repeated /
+                                          (double)sc_max(plan->target.recomputation.segments, 1)};
     sc_text_clear(&model->text);
     for (int64_t i = 0; i < plan->launch_count; i++) {
         sc_print_launch(&model->text, &plan->launches[i]);

@@ -105,31 +105,32 @@ static scull_status start_controls(scull_model *model) {
 static scull_status set_up(scull_model *model, const scull_model_options *options) {
     scull_context *context = model->context;
     SC_TRY(sc_resolve_options(model->host, options, &model->recipe));
-    model->target =
-        (sc_target){context->device, context->device_state, model->recipe.options.flags};
+    model->target = (sc_target){.device = context->device,
+                                .state = context->device_state,
+                                .flags = model->recipe.options.flags};
     if (!copy_lists(model, model->graph) || !list_tensors(model)) return SCULL_ERR_MEMORY;
     return start_controls(model);
 }
 
 scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
-                             scull_model **result) {
-    if (!result)
+                             scull_model **model) {
+    if (!model)
         return g ? sc_fail(g->host, SCULL_ERR_USAGE, "model_new: `model` is NULL")
                  : SCULL_ERR_USAGE;
-    *result = NULL;
+    *model = NULL;
     SC_TRY(scull_graph_status(g));
     SC_TRY(sc_need_device(g->context));
-    scull_model *model = sc_alloc(g->host, 1, sizeof *model);
-    if (!model) return SCULL_ERR_MEMORY;
-    model->context = g->context;
-    model->host = model->region.host = model->text.host = g->host;
-    model->graph = g;
+    scull_model *made = sc_alloc(g->host, 1, sizeof *made);
+    if (!made) return SCULL_ERR_MEMORY;
+    made->context = g->context;
+    made->host = made->region.host = made->text.host = g->host;
+    made->graph = g;
     g->owners++;
-    scull_status status = set_up(model, options);
+    scull_status status = set_up(made, options);
     if (status)
-        scull_model_free(model);
+        scull_model_free(made);
     else
-        *result = model;
+        *model = made;
     return status;
 }
 

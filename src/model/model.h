@@ -87,7 +87,8 @@ scull_status sc_write_controls(scull_model *model, sc_control first, int count,
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
 
 /* compile.c */
-scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **entry);
+scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found);
+bool sc_is_within_limit(const scull_model *model, const sc_plan *plan);
 void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
 
 #endif

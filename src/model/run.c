@@ -129,6 +129,12 @@ static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *
                               sizeof *result));
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
+    if (!sc_is_within_limit(model, entry->plan))
+        return sc_fail(model->host, SCULL_ERR_MEMORY,
+                       "this batch needs %.1f MiB of memory at the least, but the limit is %.1f; "
+                       "raise it, or take fewer items at a time",
+                       (double)sc_plan_bytes(entry->plan) / 0x1p20,
+                       (double)model->recipe.options.memory_limit / 0x1p20);
     SC_TRY(provide_slots(model, entry));
     static const char *const calls[] = {"step", "forward", "evaluate", "backward", "update"};
     SC_TRY(sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena));

@@ -84,6 +84,7 @@ scull_status sc_resolve_options(const scull_host *host, const scull_model_option
                             : NULL;
     if (fault) return sc_fail(host, SCULL_ERR_USAGE, "%s", fault);
     SC_TRY(need_size(host, "total_steps", (double)o->total_steps));
+    SC_TRY(need_size(host, "memory_limit", (double)o->memory_limit));
     SC_TRY(need_size(host, "warmup_steps", (double)o->warmup_steps));
     SC_TRY(resolve_optimizer(host, recipe));
     return resolve_precision(host, o);

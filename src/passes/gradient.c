@@ -33,6 +33,7 @@ void sc_differentiate(scull_graph *g, sc_node *y, sc_node *dy, int64_t slot_coun
             varies[id] = varies[id] || varies[n->in[i]->id];
     }
     sums[y->id] = dy;
+    g->forward_count = y->id + 1;
     for (int32_t id = y->id; id >= 0 && !sc_failed(g); id--) {
         sc_node *n = g->nodes.items[id];
         if (!sums[id] || !varies[id]) continue;

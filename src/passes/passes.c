@@ -38,8 +38,13 @@ scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
         values[i + 1] = from->assignments.items[i / 2].value;
     }
 
-    scull_graph *lowered = successor(from, target);
-    if (!sc_failed(lowered)) sc_lower(lowered, from, values, count, target);
+    scull_graph *repeating = target->recomputation.repeated ? successor(from, target) : NULL;
+    if (!sc_failed(repeating)) sc_recompute(repeating, from, values, count, target->recomputation);
+
+    const scull_graph *whole = target->recomputation.repeated ? repeating : from;
+    scull_graph *lowered = successor(whole, target);
+    if (!sc_failed(lowered)) sc_lower(lowered, whole, values, count, target);
+    scull_graph_free(repeating);
 
     scull_graph *laid_out = successor(lowered, target);
     if (!sc_failed(laid_out)) sc_choose_strides(laid_out, lowered, values, count, target);
@@ -65,16 +70,21 @@ void sc_mark_needed(sc_rewriting *self, sc_node *const *values, int64_t count) {
     }
 }
 
+sc_request sc_request_like(const sc_rewriting *self, const sc_node *old) {
+    sc_request like = {.op = old->op,
+                       .attrs = old->attrs,
+                       .type = old->type_requested ? &old->type : NULL,
+                       .name = old->name,
+                       .is_repeat = old->is_repeat};
+    for (int32_t i = 0; i < old->input_count; i++) like.in[i] = self->counterparts[old->in[i]->id];
+    return like;
+}
+
 void sc_rewrite_needed(sc_rewriting *self, sc_node **values, int64_t count) {
     for (int64_t id = 0; id < self->from->nodes.count && !sc_failed(self->to); id++) {
         if (!self->needed[id]) continue;
         const sc_node *old = self->from->nodes.items[id];
-        sc_request like = {.op = old->op,
-                           .attrs = old->attrs,
-                           .type = old->type_requested ? &old->type : NULL,
-                           .name = old->name};
-        for (int32_t i = 0; i < old->input_count; i++)
-            like.in[i] = self->counterparts[old->in[i]->id];
+        sc_request like = sc_request_like(self, old);
         self->counterparts[id] = self->rule(self, old, &like);
     }
     for (int64_t i = 0; i < count && !sc_failed(self->to); i++)

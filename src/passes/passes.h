@@ -2,7 +2,7 @@
  *
  *   sc_prepare: bind shapes, choose precisions
  *   (the caller adds gradients, updates and assignments to that graph)
- *   sc_finish:  decompose what the device lacks, choose strides
+ *   sc_finish:  recompute if asked, decompose what the device lacks, choose strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -11,11 +11,17 @@
 
 #include "graph/ops/ops.h"
 
-/* The device that a graph is compiled for. */
+/* The forward pass is cut into `segments`, of which the first `repeated` are computed twice. */
+typedef struct sc_recomputation {
+    int segments, repeated;
+} sc_recomputation;
+
+/* The device that a graph is compiled for, and how. */
 typedef struct sc_target {
     const scull_device *device;
     void *state;
     uint32_t flags; /* as in scull_model_options */
+    sc_recomputation recomputation;
 } sc_target;
 
 /* The registry's row for an op and type, or NULL. */
@@ -66,6 +72,7 @@ typedef struct sc_rewriting {
 /* The two halves of a pass: find what `values` need, then rebuild it and replace them. */
 void sc_mark_needed(sc_rewriting *self, sc_node *const *values, int64_t count);
 void sc_rewrite_needed(sc_rewriting *self, sc_node **values, int64_t count);
+sc_request sc_request_like(const sc_rewriting *self, const sc_node *old);
 /* The rule that changes nothing. */
 sc_node *sc_same_rule(sc_rewriting *self, const sc_node *old, sc_request *like);
 
@@ -74,6 +81,8 @@ void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t
              const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision);
+void sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                  sc_recomputation plan);
 void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
               const sc_target *target);
 /* values: pairs of a variable and what it is assigned. */

@@ -39,17 +39,17 @@ static scull_status open_device(scull_context *context, const scull_options *opt
     return SCULL_ERR_DEVICE;
 }
 
-scull_status scull_open(const scull_options *given, scull_context **result) {
-    if (!result) return SCULL_ERR_USAGE;
+scull_status scull_open(const scull_options *options, scull_context **context) {
+    if (!context) return SCULL_ERR_USAGE;
     char message[SC_MESSAGE_SIZE] = "";
-    scull_options options = {0};
-    scull_host host = sc_host_from(&options, message);
-    scull_status status = sc_read_sized(&host, "scull_options", &options, sizeof options, given);
-    host = sc_host_from(&options, message);
-    scull_context *context = *result = sc_alloc(&host, 1, sizeof *context);
-    if (!context) return SCULL_ERR_MEMORY;
-    context->host = sc_host_from(&options, memcpy(context->message, message, sizeof message));
-    return status ? status : open_device(context, &options);
+    scull_options ours = {0};
+    scull_host host = sc_host_from(&ours, message);
+    scull_status status = sc_read_sized(&host, "scull_options", &ours, sizeof ours, options);
+    host = sc_host_from(&ours, message);
+    scull_context *made = *context = sc_alloc(&host, 1, sizeof *made);
+    if (!made) return SCULL_ERR_MEMORY;
+    made->host = sc_host_from(&ours, memcpy(made->message, message, sizeof message));
+    return status ? status : open_device(made, &ours);
 }
 
 void scull_close(scull_context *context) {

@@ -67,6 +67,7 @@ static void list_slots(sc_planner *p, sc_plan *plan) {
         const sc_node *n = g->nodes.items[id];
         if (n->op->kind != SC_VARIABLE || listed[sc_slot_of(n)]) continue;
         listed[sc_slot_of(n)] = true;
+        plan->slot_bytes += sc_bytes(&n->type);
         plan->slots[plan->slot_count++] = (sc_slot_use){sc_slot_of(n), n->type};
     }
 }

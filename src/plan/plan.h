@@ -35,12 +35,16 @@ typedef struct sc_plan {
     int64_t launch_count;
     sc_slot_use *slots;
     int64_t slot_count;
-    int64_t arena_bytes;
+    int64_t arena_bytes, slot_bytes;
 } sc_plan;
 
 /* Compiles the assignments of a graph whose shapes are known, and frees it. */
-scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **plan);
+scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **result);
 void sc_plan_free(sc_plan *plan);
+
+static inline int64_t sc_plan_bytes(const sc_plan *plan) {
+    return plan->arena_bytes + plan->slot_bytes;
+}
 
 /* call: its name in a trace. slots: the memory of each, by number. arena: grown as needed. */
 scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,

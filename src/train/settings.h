@@ -7,7 +7,7 @@
 #include "base/region.h"
 
 #include <jansson.h>
-#include <scull/run.h>
+#include <scull/scull.h>
 
 typedef enum sc_command { SC_TRAIN, SC_EVAL, SC_PREDICT, SC_INSPECT, SC_BENCH } sc_command;
 #define SC_COMMAND_NAMES "train|eval|predict|inspect|bench"

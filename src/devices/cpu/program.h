@@ -96,7 +96,7 @@ void sc_fold_columns(const sc_program *program, const sc_step *step, void *value
 typedef struct sc_sweep sc_sweep;
 sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
                        int64_t *workspace_bytes);
-void sc_sweep_run(const sc_sweep *sweep, const scull_memory *operands, char *workspace);
+void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace);
 
 /* epilogue.c: a program on the blocks of an anchor's result, while each is in cache. The rows are
  * all axes but `column_axis`, flattened; they are cut into `row_blocks` numbered blocks. */

@@ -246,10 +246,8 @@ static void give_registers(sc_program *p, const int *last_use) {
 
 bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes) {
-    translator t;
-    t.p = p;
-    t.count = 0;
-    int results[SCULL_MAX_INSTRUCTIONS], last_use[SC_MOST_STEPS] = {0};
+    translator t = {.p = p};
+    int results[SCULL_MAX_INSTRUCTIONS] = {0}, last_use[SC_MOST_STEPS] = {0};
     for (int32_t i = 0; i < kernel->instruction_count; i++)
         results[i] = translate(&t, &kernel->instructions[i], results);
     for (int i = 0; i < t.count; i++)

@@ -205,7 +205,7 @@ static void draw(float *out, uint64_t seed, uint32_t step, uint32_t stream, uint
         keys[round][1] = zero + (uint32_t)((seed >> 32) + (uint64_t)round * SC_PHILOX_KEY_STEP_1);
     }
     /* In the order that pairing the lanes undoes. */
-    for (int i = 0; i < WORD_LANES; i++) lanes[i] = (uint64_t)(i / 2 + i % 2 * (WORD_LANES / 2));
+    for (uint64_t i = 0; i < WORD_LANES; i++) lanes[i] = i / 2 + i % 2 * (WORD_LANES / 2);
     for (int64_t done = 0; done < count; done += STRETCH, first += STRETCH) {
         int64_t skipped = (int64_t)(first % 8), taken = sc_min(STRETCH, count - done);
         for (int64_t block = 0; block * 8 < skipped + taken; block += BLOCKS_AT_ONCE)
