@@ -25,8 +25,8 @@ static const command commands[] = {
      MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
             "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},
     {"bench", "WORKLOAD...", "time whole training steps",
-     "WORKLOAD is mlp, resnet8, resnet18, ctr or ctr-large, with optional sizes; or\n"
-     "kernels, for the speed of each core kernel beside memcpy's.\n\n"
+     "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional\n"
+     "sizes; or kernels, for the speed of each core kernel beside memcpy's.\n\n"
      "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
     {"devices", "", "list the devices", "  scull devices --json\n"},
 };

@@ -62,6 +62,17 @@ scull_status sc_schema_number_classes(sc_schema *schema, int64_t count) {
     return SCULL_OK;
 }
 
+scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t vocabulary) {
+    if (vocabulary < 2 || vocabulary > SC_MOST_CLASSES)
+        return sc_fail(schema->region.host, SCULL_ERR_USAGE,
+                       "vocab is %" PRId64 ", but must be from 2 to %d", vocabulary,
+                       SC_MOST_CLASSES);
+    sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_I64, 1, &length));
+    sc_schema_set_target(schema, SC_LOSS_CROSS_ENTROPY, 1, &length);
+    schema->id_rows = vocabulary;
+    return sc_schema_number_classes(schema, vocabulary);
+}
+
 /* Whether the classes are whole numbers with some missing between them, -1 and 1 apart. */
 static bool has_gaps(const sc_names *classes) {
     int64_t first, last;

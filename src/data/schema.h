@@ -50,6 +50,8 @@ void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const i
 
 /* Makes the classes "0" to count - 1. */
 scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);
+/* For a language model: the input and the target are each `length` tokens. */
+scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t vocabulary);
 /* Numbers the labels that were added to `classes`, and checks that they suit the loss. `where`
  * starts a message. */
 scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels);

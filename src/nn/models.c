@@ -7,8 +7,28 @@
 #include <stdio.h>
 #include <string.h>
 
-static const sc_builtin *const builtins[] = {&sc_model_mlp, &sc_model_resnet8, &sc_model_resnet18,
-                                             &sc_model_ctr, NULL};
+static const sc_builtin *const builtins[] = {&sc_model_mlp,
+                                             &sc_model_resnet8,
+                                             &sc_model_resnet18,
+                                             &sc_model_gpt_mini,
+                                             &sc_model_gpt2,
+                                             &sc_model_ctr,
+                                             NULL};
+
+enum { MOST_LAYERS = 1024 };
+
+/* The sizes that are one whole number, in the order of a model's one spelling. */
+static const struct {
+    const char *name;
+    size_t offset; /* in sc_model_spec */
+    bool may_follow_data;
+} counts[] = {{"layers", offsetof(sc_model_spec, layers), false},
+              {"width", offsetof(sc_model_spec, width), false},
+              {"heads", offsetof(sc_model_spec, heads), false},
+              {"context", offsetof(sc_model_spec, context), true},
+              {"vocab", offsetof(sc_model_spec, vocab), true},
+              {"rows", offsetof(sc_model_spec, rows), true},
+              {"classes", offsetof(sc_model_spec, classes), true}};
 
 static bool parse_size(const char *text, int64_t least, int64_t *size) {
     return sc_parse_integer(text, size) && *size >= least && *size <= INT32_MAX;
@@ -34,10 +54,12 @@ static const char *set_size(sc_model_spec *spec, const char *name, const char *v
             sc_parse_real(value, &spec->dropout) && spec->dropout >= 0 && spec->dropout <= 1;
         return valid ? NULL : "a number from 0 to 1";
     }
-    if (!strcmp(name, "width"))
-        return parse_size(value, 1, &spec->width) ? NULL : "a whole number from 1";
-    int64_t *count = !strcmp(name, "rows") ? &spec->rows : &spec->classes;
-    return parse_size(value, 0, count) ? NULL : "a whole number, or 0 to follow the data";
+    int i = 0;
+    while (strcmp(counts[i].name, name) != 0) i++;
+    int64_t *count = (int64_t *)((char *)spec + counts[i].offset);
+    if (counts[i].may_follow_data)
+        return parse_size(value, 0, count) ? NULL : "a whole number, or 0 to follow the data";
+    return parse_size(value, 1, count) ? NULL : "a whole number from 1";
 }
 
 static bool takes_size(const sc_builtin *model, const char *name) {
@@ -59,6 +81,14 @@ static scull_status set_sizes(const scull_host *host, const char *list, sc_model
             return sc_fail(host, SCULL_ERR_USAGE, "%s: %s is '%s', but must be %s", model->name,
                            size.chars, value, wanted);
     }
+    if (spec->heads && spec->width % spec->heads)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "%s: width is %" PRId64
+                       ", but must be a multiple of heads, which is %" PRId64,
+                       model->name, spec->width, spec->heads);
+    if (spec->layers > MOST_LAYERS)
+        return sc_fail(host, SCULL_ERR_USAGE, "%s: layers is %" PRId64 ", but must be at most %d",
+                       model->name, spec->layers, MOST_LAYERS);
     return SCULL_OK;
 }
 
@@ -78,22 +108,22 @@ scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_s
 }
 
 void sc_describe_model(const sc_model_spec *spec, sc_text *text) {
-    const struct {
-        const char *name;
-        int64_t value;
-    } counts[] = {{"width", spec->width}, {"rows", spec->rows}, {"classes", spec->classes}};
     char separator = ':';
     sc_text_add(text, "%s", spec->model->name);
     if (takes_size(spec->model, "hidden")) {
         sc_text_add(text, ":hidden=%s", spec->hidden_count ? "" : "0");
         for (int64_t i = 0; i < spec->hidden_count; i++)
             sc_text_add(text, "%s%" PRId64, i ? "x" : "", spec->hidden[i]);
-        sc_text_add(text, ",dropout=%s", sc_exact_text(spec->dropout).chars);
+        separator = ',';
+    }
+    if (takes_size(spec->model, "dropout")) {
+        sc_text_add(text, "%cdropout=%s", separator, sc_exact_text(spec->dropout).chars);
         separator = ',';
     }
     for (int i = 0; i < SC_COUNT(counts); i++) {
-        if (!counts[i].value) continue;
-        sc_text_add(text, "%c%s=%" PRId64, separator, counts[i].name, counts[i].value);
+        int64_t value = *(const int64_t *)((const char *)spec + counts[i].offset);
+        if (!value) continue;
+        sc_text_add(text, "%c%s=%" PRId64, separator, counts[i].name, value);
         separator = ',';
     }
 }

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 /* The inputs that built-in models look for in the graph. The first axis is the items. */
-#define SC_INPUT "input" /* f32 */
+#define SC_INPUT "input" /* f32; for a language model, i64 [N, T] */
 #define SC_IDS "ids"     /* i64 [N, fields]: rows of one embedding table */
 #define SC_EMBEDDING_TABLE "table"
 
@@ -17,7 +17,9 @@ typedef struct sc_builtin {
     const char *name;
     const char *sizes; /* those that it takes, with their defaults; 0 means "from the data" */
     bool reads_ids;    /* from a file of arrays; a table's categories reach any dense model */
-    /* Gives [N, outputs], or NULL with the message set if the inputs do not suit it. */
+    int64_t context;   /* the usual tokens in an item; 0 unless it is a language model */
+    /* Gives N items of `outputs` elements, or NULL with the message set if the inputs do not suit
+     * it. */
     scull_value *(*build)(const scull_host *host, scull_graph *g, const sc_model_spec *spec,
                           int64_t id_rows, int64_t outputs);
     const char *recipe;  /* settings that train it well, as "name=value,..." */
@@ -30,15 +32,19 @@ struct sc_model_spec {
     const sc_builtin *model;
     int64_t hidden[SC_MOST_HIDDEN_LAYERS], hidden_count;
     double dropout;
-    int64_t width;   /* of an embedding */
+    int64_t width;   /* of an embedding, or of a transformer */
     int64_t rows;    /* of the embedding table, for each field */
     int64_t classes; /* labels are then 0 to classes - 1, and are not renumbered */
+    int64_t layers, heads;
+    int64_t context; /* the most tokens in an item */
+    int64_t vocab;
 };
 
 scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_spec *spec);
 /* The same text for equal specs, with every size that is set. */
 void sc_describe_model(const sc_model_spec *spec, sc_text *text);
 
-extern const sc_builtin sc_model_mlp, sc_model_ctr, sc_model_resnet8, sc_model_resnet18;
+extern const sc_builtin sc_model_mlp, sc_model_ctr, sc_model_resnet8, sc_model_resnet18,
+    sc_model_gpt_mini, sc_model_gpt2;
 
 #endif

@@ -24,7 +24,7 @@ static double random_value(const sc_session *s, const sc_field *field, int64_t e
                            sc_random_words bits) {
     double uniform[4];
     for (int i = 0; i < 4; i++) uniform[i] = bits.word[i] * 0x1p-32;
-    if (!strcmp(field->name, SC_TARGET))
+    if (!strcmp(field->name, SC_TARGET) || s->spec.model->context)
         return floor(uniform[0] * (double)sc_max(s->schema.classes.count, 2));
     if (strcmp(field->name, SC_IDS) != 0) /* close to a standard normal */
         return (uniform[0] + uniform[1] + uniform[2] + uniform[3] - 2) * sqrt(3);
@@ -92,15 +92,19 @@ double sc_median(double *values, int64_t count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
+/* The optimizers of bench/peers/torch_step.py. */
+static const char *recipe_of(const sc_session *s) {
+    if (s->spec.model->context) return "optimizer=adamw,lr=0.0003,weight-decay=0.01";
+    return s->schema.id_rows ? "optimizer=sgd,lr=0.01" : "optimizer=sgd,lr=0.01,momentum=0.9";
+}
+
 static scull_status measure(bench *b) {
     sc_session *s = b->session;
     const char *name = s->settings.text[SC_SET_MODEL];
     double start = sc_seconds() - s->options.startup_seconds;
     SC_TRY(sc_use_workload(s));
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "4"));
-    SC_TRY(sc_settings_complete(&s->settings, s->schema.id_rows
-                                                  ? "optimizer=sgd,lr=0.01"
-                                                  : "optimizer=sgd,lr=0.01,momentum=0.9"));
+    SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, 0));
     SC_TRY(make_batches(b));
     SC_TRY(step(b, 0));

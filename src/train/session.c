@@ -25,6 +25,10 @@ scull_status sc_complete_settings(sc_session *s) {
     return sc_settings_complete(&s->settings, s->spec.model->recipe);
 }
 
+int64_t sc_context_of(const sc_session *s) {
+    return s->spec.context ? s->spec.context : s->spec.model->context;
+}
+
 scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use) {
     const sc_settings *settings = &s->settings;
     SC_TRY(sc_require(s, id));

@@ -54,6 +54,8 @@ scull_status sc_settle_with_schema(sc_session *s);
 
 /* Makes the model from the spec, the schema and the settings. */
 scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps);
+/* The tokens in an item of a language model, unless the data or a run decides. */
+int64_t sc_context_of(const sc_session *s);
 /* The type of the model's real inputs and outputs. */
 scull_dtype sc_real_type(const sc_session *s);
 /* The most items that the model takes at a time. */

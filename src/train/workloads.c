@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define WORKLOAD_NAMES "mlp|resnet8|resnet18|ctr|ctr-large"
+#define WORKLOAD_NAMES "mlp|resnet8|resnet18|gpt-mini|gpt2|ctr|ctr-large"
 
 typedef struct workload {
     const char *model, *batch;
@@ -18,6 +18,8 @@ static const workload workloads[] = {
     {"mlp:", "128", 1, {784}, .classes = 10},
     {"resnet8:", "128", 3, {1, 28, 28}, .classes = 10},
     {"resnet18:", "256", 3, {3, 224, 224}, .classes = 1000},
+    {"gpt-mini:", "8", .classes = 256},
+    {"gpt2:", "16", .classes = 50304},
     {"ctr:rows=100000,", "1024", 1, {13}, .id_fields = 26},
     {"ctr:rows=1000000,width=64,", "16384", 1, {13}, .id_fields = 26},
 };
@@ -40,6 +42,9 @@ scull_status sc_use_workload(sc_session *s) {
     SC_TRY(sc_set_if_unset(settings, SC_SET_BATCH, w->batch));
 
     sc_schema *schema = &s->schema;
+    if (s->spec.model->context)
+        return sc_schema_set_tokens(schema, sc_context_of(s),
+                                    s->spec.vocab ? s->spec.vocab : w->classes);
     sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_F32, w->rank, w->shape));
     if (w->id_fields) sc_schema_add_input(schema, SC_IDS, sc_dense(SCULL_I64, 1, &w->id_fields));
     schema->id_rows = w->id_fields * sc_max(s->spec.rows, 1);

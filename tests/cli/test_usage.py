@@ -88,7 +88,14 @@ def test_devices(scull):
 
 @pytest.mark.parametrize(
     ("model", "parameters"),
-    [("mlp", 535_818), ("resnet8", 77_754), ("resnet18", 11_689_512), ("ctr", 41_743_105)],
+    [
+        ("mlp", 535_818),
+        ("resnet8", 77_754),
+        ("resnet18", 11_689_512),
+        ("gpt-mini", 3_257_856),
+        ("gpt2", 124_475_904),
+        ("ctr", 41_743_105),
+    ],
 )
 def test_inspect_counts_pytorchs_parameters(scull, model, parameters):
     report = scull.json(f"inspect {model}")
