@@ -128,7 +128,10 @@ void sc_call_add(sc_call *call, const char *what, int64_t index, const scull_ten
     argument *a = &d->arguments.items[at];
     *a = (argument){.slot = ABSENT, .is_written = usage & SC_WRITTEN};
     d->labels.items[at] = (label){what, index};
-    if (!tensor && usage & SC_OPTIONAL) return;
+    if (!tensor && !(usage & SC_OPTIONAL))
+        sc_call_refuse(call, SCULL_ERR_USAGE, "%s is NULL; give a tensor",
+                       text_of(d->labels.items[at]).chars);
+    if (!tensor) return;
     scull_status status = sc_check_tensor(host, "", tensor, &a->type); /* the label comes below */
     const char *fault = status ? NULL : fault_of(tensor, a);
     if (status)

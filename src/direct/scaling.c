@@ -104,26 +104,26 @@ static void build_update(scull_graph *g, const sc_call *call, sc_node **tensors)
 }
 
 scull_status scull_tensor_update_loss_scale(scull_context *context,
-                                            const scull_loss_scale_call *given) {
-    sc_call call = sc_call_begin(context, "update_loss_scale", build_update);
+                                            const scull_loss_scale_call *call) {
+    sc_call ours = sc_call_begin(context, "update_loss_scale", build_update);
     scull_loss_scale_call c;
-    if (!sc_call_read(&call, "scull_loss_scale_call", &c, sizeof c, given)) return call.status;
+    if (!sc_call_read(&ours, "scull_loss_scale_call", &c, sizeof c, call)) return ours.status;
     scull_model_options o = {.loss_scale_every = c.every,
                              .loss_scale_growth = c.growth,
                              .loss_scale_backoff = c.backoff,
                              .loss_scale_min = c.min,
                              .loss_scale_max = c.max};
     if (sc_resolve_loss_scale(&context->host, &o))
-        sc_call_refuse(&call, SCULL_ERR_USAGE, "%s", scull_error(context));
-    call.attrs.ints[0] = o.loss_scale_every;
+        sc_call_refuse(&ours, SCULL_ERR_USAGE, "%s", scull_error(context));
+    ours.attrs.ints[0] = o.loss_scale_every;
     memcpy(
-        call.attrs.reals,
+        ours.attrs.reals,
         (double[]){o.loss_scale_growth, o.loss_scale_backoff, o.loss_scale_min, o.loss_scale_max},
-        sizeof call.attrs.reals);
-    sc_call_add(&call, "the scale", -1, c.scale, SC_WRITTEN);
-    sc_call_add(&call, "the inverse", -1, c.inverse, SC_WRITTEN | SC_OPTIONAL);
-    sc_call_add(&call, "good_steps", -1, c.good_steps, SC_WRITTEN);
-    sc_call_add(&call, "bad_steps", -1, c.bad_steps, SC_WRITTEN | SC_OPTIONAL);
-    sc_call_add(&call, "the flag", -1, c.flag, SC_READ);
-    return sc_call_run(&call);
+        sizeof ours.attrs.reals);
+    sc_call_add(&ours, "the scale", -1, c.scale, SC_WRITTEN);
+    sc_call_add(&ours, "the inverse", -1, c.inverse, SC_WRITTEN | SC_OPTIONAL);
+    sc_call_add(&ours, "good_steps", -1, c.good_steps, SC_WRITTEN);
+    sc_call_add(&ours, "bad_steps", -1, c.bad_steps, SC_WRITTEN | SC_OPTIONAL);
+    sc_call_add(&ours, "the flag", -1, c.flag, SC_READ);
+    return sc_call_run(&ours);
 }

@@ -97,30 +97,30 @@ static void run(sc_call *call, const scull_sgd_call *c) {
     sc_call_run(call);
 }
 
-scull_status scull_tensor_sgd(scull_context *context, const scull_sgd_call *given) {
-    sc_call call = sc_call_begin(context, "sgd", build_dense);
+scull_status scull_tensor_sgd(scull_context *context, const scull_sgd_call *call) {
+    sc_call ours = sc_call_begin(context, "sgd", build_dense);
     scull_sgd_call c;
-    if (!sc_call_read(&call, "scull_sgd_call", &c, sizeof c, given)) return call.status;
+    if (!sc_call_read(&ours, "scull_sgd_call", &c, sizeof c, call)) return ours.status;
     if (c.ids || c.status)
-        sc_call_refuse(&call, SCULL_ERR_USAGE, "ids and a status are for scull_tensor_sparse_sgd");
-    run(&call, &c);
-    return call.status;
+        sc_call_refuse(&ours, SCULL_ERR_USAGE, "ids and a status are for scull_tensor_sparse_sgd");
+    run(&ours, &c);
+    return ours.status;
 }
 
-scull_status scull_tensor_sparse_sgd(scull_context *context, const scull_sgd_call *given) {
-    sc_call call = sc_call_begin(context, "sparse_sgd", build_sparse);
+scull_status scull_tensor_sparse_sgd(scull_context *context, const scull_sgd_call *call) {
+    sc_call ours = sc_call_begin(context, "sparse_sgd", build_sparse);
     scull_sgd_call c;
-    if (!sc_call_read(&call, "scull_sgd_call", &c, sizeof c, given)) return call.status;
+    if (!sc_call_read(&ours, "scull_sgd_call", &c, sizeof c, call)) return ours.status;
     if (c.parameter_out || c.master_out)
-        sc_call_refuse(&call, SCULL_ERR_USAGE,
+        sc_call_refuse(&ours, SCULL_ERR_USAGE,
                        "it works in place only; leave parameter_out and master_out NULL");
-    call.attrs.ints[0] = c.height;
-    run(&call, &c);
+    ours.attrs.ints[0] = c.height;
+    run(&ours, &c);
     int64_t fault[2] = {0}; /* whether, and the id */
-    if (!c.status) sc_call_read_controls(&call, SC_FAULT, SC_COUNT(fault), fault);
+    if (!c.status) sc_call_read_controls(&ours, SC_FAULT, SC_COUNT(fault), fault);
     if (fault[0])
-        sc_call_refuse(&call, SCULL_ERR_DATA,
+        sc_call_refuse(&ours, SCULL_ERR_DATA,
                        "the id %" PRId64 " is outside the table; ids must be from 0 to %" PRId64,
                        fault[1], c.height - 1);
-    return call.status;
+    return ours.status;
 }
