@@ -40,6 +40,7 @@ typedef struct head {
     const attention *a;
     const scull_memory *operands;
     char *scratch;
+    sc_wishes *wishes;
     int64_t item, index, first, rows, keys; /* keys: those that the block can see */
 } head;
 
@@ -61,13 +62,14 @@ static char *locate(const head *h, int which, int64_t first, int64_t count, sc_p
 static void load_rows(const head *h, int which) {
     sc_patch patch;
     const char *from = locate(h, which, h->first, h->rows, &patch);
-    h->a->cpu->moves->loads[sc_stored_as(h->a->result->dtype)](room(h, h->a->rows), from, &patch);
+    h->a->cpu->isa.moves->loads[sc_stored_as(h->a->result->dtype)](room(h, h->a->rows), from,
+                                                                   &patch);
 }
 
 static void store_rows(const head *h, int64_t sums, int64_t first, int64_t count) {
     sc_patch patch;
     char *to = locate(h, (int)(h->a->result - h->a->in), first, count, &patch);
-    h->a->cpu->moves->stores[sc_stored_as(h->a->result->dtype)](to, room(h, sums), &patch);
+    h->a->cpu->isa.moves->stores[sc_stored_as(h->a->result->dtype)](to, room(h, sums), &patch);
 }
 
 static int64_t panel_pitch(int64_t depth) { return (depth | 1) * SC_PANEL; }
@@ -78,37 +80,39 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
     const char *from = locate(h, which, first, count, &p);
     if (transposed) p = (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, 0};
     p.pitch = panel_pitch(p.rows);
-    h->a->cpu->moves->pack(room(h, to), from, h->a->result->dtype, &p);
+    h->a->cpu->isa.moves->pack(room(h, to), from, h->a->result->dtype, &p);
 }
 
 /* The loaded rows, times the visible keys or values, transposed. */
 static void times_transposed(const head *h, int64_t packed, int64_t to) {
     const attention *a = h->a;
-    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
-                                                  .panels = sc_ceil_div(h->keys, SC_PANEL),
-                                                  .depth = a->width,
-                                                  .a = room(h, a->rows),
-                                                  .a_rows = a->by_width.rows,
-                                                  .a_steps = a->by_width.steps,
-                                                  .b = room(h, packed),
-                                                  .b_pitch = panel_pitch(a->width),
-                                                  .c = room(h, to),
-                                                  .c_rows = a->by_key.rows});
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
+                                                      .rows = h->rows,
+                                                      .panels = sc_ceil_div(h->keys, SC_PANEL),
+                                                      .depth = a->width,
+                                                      .a = room(h, a->rows),
+                                                      .a_rows = a->by_width.rows,
+                                                      .a_steps = a->by_width.steps,
+                                                      .b = room(h, packed),
+                                                      .b_pitch = panel_pitch(a->width),
+                                                      .c = room(h, to),
+                                                      .c_rows = a->by_key.rows});
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
 static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     const attention *a = h->a;
-    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
-                                                  .panels = sc_ceil_div(a->width, SC_PANEL),
-                                                  .depth = h->keys,
-                                                  .a = room(h, scores),
-                                                  .a_rows = a->by_key.rows,
-                                                  .a_steps = a->by_key.steps,
-                                                  .b = room(h, packed),
-                                                  .b_pitch = panel_pitch(a->keys),
-                                                  .c = room(h, a->sums),
-                                                  .c_rows = a->by_width.rows});
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
+                                                      .rows = h->rows,
+                                                      .panels = sc_ceil_div(a->width, SC_PANEL),
+                                                      .depth = h->keys,
+                                                      .a = room(h, scores),
+                                                      .a_rows = a->by_key.rows,
+                                                      .a_steps = a->by_key.steps,
+                                                      .b = room(h, packed),
+                                                      .b_pitch = panel_pitch(a->keys),
+                                                      .c = room(h, a->sums),
+                                                      .c_rows = a->by_width.rows});
     store_rows(h, a->sums, h->first, h->rows);
 }
 
@@ -116,17 +120,18 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
 static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
     const attention *a = h->a;
     pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
-    a->cpu->tiles->multiply[SC_F32](&(sc_product){.rows = h->keys,
-                                                  .panels = sc_ceil_div(a->width, SC_PANEL),
-                                                  .depth = h->rows,
-                                                  .a = room(h, scores),
-                                                  .a_rows = a->by_key_flipped.rows,
-                                                  .a_steps = a->by_key_flipped.steps,
-                                                  .b = room(h, a->packed_rows),
-                                                  .b_pitch = panel_pitch(h->rows),
-                                                  .c = room(h, sums),
-                                                  .c_rows = a->by_width.rows,
-                                                  .continues = true});
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
+                                                      .rows = h->keys,
+                                                      .panels = sc_ceil_div(a->width, SC_PANEL),
+                                                      .depth = h->rows,
+                                                      .a = room(h, scores),
+                                                      .a_rows = a->by_key_flipped.rows,
+                                                      .a_steps = a->by_key_flipped.steps,
+                                                      .b = room(h, a->packed_rows),
+                                                      .b_pitch = panel_pitch(h->rows),
+                                                      .c = room(h, sums),
+                                                      .c_rows = a->by_width.rows,
+                                                      .continues = true});
 }
 
 static void weigh_block(head *h, int64_t block) {
@@ -148,11 +153,11 @@ static void weigh_block(head *h, int64_t block) {
                          (h->first + row) * strides[2] + from * strides[3];
         seen = a->causal ? sc_min(h->first + row + 1, h->keys) : h->keys;
         if (seen > from)
-            a->cpu->moves->loads[sc_stored_as(mask_type)](
+            a->cpu->isa.moves->loads[sc_stored_as(mask_type)](
                 mask + from, sc_address(h->operands[MASK]) + offset * sc_dtype_bytes(mask_type),
                 &(sc_patch){1, seen - from, 0, strides[3], 0});
-        a->cpu->softmaxes->softmax(room(h, a->weights) + row * a->key_pitch, mask, a->scale,
-                                   padded);
+        a->cpu->isa.softmaxes->softmax(room(h, a->weights) + row * a->key_pitch, mask, a->scale,
+                                       padded);
     }
 }
 
@@ -160,6 +165,7 @@ static head head_at(const job *j, int64_t number, int thread) {
     return (head){j->a,
                   j->operands,
                   sc_scratch(j->a->cpu, thread),
+                  sc_no_wishes(j->a->cpu, thread),
                   number / j->a->heads,
                   number % j->a->heads,
                   0,
@@ -194,8 +200,8 @@ static void differentiate(void *user, int64_t task, int thread) {
         load_rows(&h, DY);
         times_transposed(&h, a->values_t, a->scores);
         for (int64_t at = 0; at < h.rows * a->key_pitch; at += a->key_pitch)
-            a->cpu->softmaxes->gradient(room(&h, a->scores) + at, room(&h, a->weights) + at,
-                                        a->scale, sc_round_up(h.keys, SC_PANEL));
+            a->cpu->isa.softmaxes->gradient(room(&h, a->scores) + at, room(&h, a->weights) + at,
+                                            a->scale, sc_round_up(h.keys, SC_PANEL));
         finish_rows(&h, a->scores, a->keys_packed);
         add_to_keys(&h, a->scores, Q, a->key_sums);
     }

@@ -100,14 +100,34 @@ int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column) {
            (sc_tap_shift(&b->axes[1], tap_column) - b->axes[1].lowest_shift) * b->pixel_stride;
 }
 
+static int64_t top_line(const sc_bands *b, const sc_band *band) {
+    return band->first_line / b->axes[0].period * b->axes[0].advance + b->axes[0].lowest_shift;
+}
+
+void sc_wish_for_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
+                      int64_t channels, sc_wishes *wishes) {
+    const int64_t *strides = b->source.strides, *shape = b->source.shape;
+    if (number >= b->count || strides[2] != shape[3] * strides[3]) return;
+    sc_band band = sc_band_at(b, number);
+    int64_t top = top_line(b, &band), end = sc_min(top + reach(&b->axes[0], band.lines), shape[2]);
+    int64_t size = sc_dtype_bytes(b->source.dtype);
+    top = sc_max(top, 0);
+    for (int64_t image = band.first_image; image < band.first_image + band.images && top < end;
+         image++)
+        sc_wish_for(wishes,
+                    source +
+                        (image * strides[0] + first_channel * strides[1] + top * strides[2]) * size,
+                    size,
+                    &(sc_patch){(end - top) * shape[3], channels, strides[3],
+                                channels == 1 ? 1 : strides[1], 0});
+}
+
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room) {
     const int64_t *strides = b->source.strides;
     int64_t size = sc_dtype_bytes(b->source.dtype),
             held_size = sc_class_bytes(sc_class_of(b->source.dtype));
-    int64_t top =
-        band->first_line / b->axes[0].period * b->axes[0].advance + b->axes[0].lowest_shift;
-    int64_t left = b->axes[1].lowest_shift;
+    int64_t top = top_line(b, band), left = b->axes[1].lowest_shift;
     source += (band->first_image * strides[0] + first_channel * strides[1]) * size;
     if (!b->is_staged) return source + (top * strides[2] + left * strides[3]) * size;
 
@@ -126,8 +146,8 @@ const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
             int64_t from =
                 image * strides[0] + (top + line) * strides[2] + (left + before) * strides[3];
             memset(to, 0, (size_t)(before * pixel_bytes));
-            b->cpu->moves->loads[sc_stored_as(b->source.dtype)](to + before * pixel_bytes,
-                                                                source + from * size, &pixels);
+            b->cpu->isa.moves->loads[sc_stored_as(b->source.dtype)](to + before * pixel_bytes,
+                                                                    source + from * size, &pixels);
             memset(to + (before + inside) * pixel_bytes, 0,
                    (size_t)((b->staged_width - before - inside) * pixel_bytes));
         }

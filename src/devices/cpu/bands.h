@@ -44,14 +44,17 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
                   const scull_operand *target);
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
  * pixels: about how many a band should have for each phase. */
-void sc_bands_init(sc_bands *bands, const sc_cpu *cpu, const int64_t *window, bool transposed,
+void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
                    const scull_operand *source, const scull_operand *target, int64_t channels,
                    int64_t pixels);
-sc_band sc_band_at(const sc_bands *bands, int64_t number);
+sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
-const void *sc_stage(const sc_bands *bands, const sc_band *band, const char *source,
+const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room);
+/* Wishes for what staging that band will read, if there is such a band. */
+void sc_wish_for_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
+                      int64_t channels, sc_wishes *wishes);
 /* From that address, in elements. */
-int64_t sc_tap_offset(const sc_bands *bands, int64_t tap_row, int64_t tap_column);
+int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column);
 
 #endif

@@ -43,9 +43,9 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
         group * c->weights.shape[0] / c->groups * strides[0] + first_column * patch.column_stride;
     for (int64_t i = 0; i < c->tap_count; i++) {
         int64_t offset = start + c->taps[i] / width * strides[2] + c->taps[i] % width * strides[3];
-        c->cpu->moves->pack(packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held),
-                            weights + offset * sc_dtype_bytes(c->weights.dtype), c->weights.dtype,
-                            &patch);
+        c->cpu->isa.moves->pack(packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held),
+                                weights + offset * sc_dtype_bytes(c->weights.dtype),
+                                c->weights.dtype, &patch);
     }
 }
 
@@ -87,15 +87,8 @@ static void convolve_band(void *user, int64_t task, int thread) {
                     .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
                     .c = scratch + c->sums,
-                    .c_rows = c_rows};
-    for (int64_t phase = 0; phase < c->phase_count; phase++) {
-        int64_t first = c->phase_starts[phase] * c->channels;
-        p.rows = list_pixels(c, &band, phase, a_rows, c_rows);
-        p.depth = c->phase_starts[phase + 1] * c->channels - first;
-        p.a_steps = c->a_steps + first;
-        p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
-        c->cpu->tiles->multiply[c->held](&p);
-    }
+                    .c_rows = c_rows,
+                    .wishes = sc_no_wishes(c->cpu, thread)};
     int64_t width = b->axes[1].extent;
     sc_result_block result = {.number = number,
                               .first_row =
@@ -105,6 +98,17 @@ static void convolve_band(void *user, int64_t task, int thread) {
                               .columns = columns,
                               .values = p.c,
                               .pitch = c->block_columns};
+    sc_epilogue_wish(&c->epilogue, &result, j->operands, p.wishes);
+    sc_wish_for_band(b, number + 1, sc_address(j->operands[0]), group * c->channels, c->channels,
+                     p.wishes);
+    for (int64_t phase = 0; phase < c->phase_count; phase++) {
+        int64_t first = c->phase_starts[phase] * c->channels;
+        p.rows = list_pixels(c, &band, phase, a_rows, c_rows);
+        p.depth = c->phase_starts[phase + 1] * c->channels - first;
+        p.a_steps = c->a_steps + first;
+        p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
+        c->cpu->isa.tiles->multiply[c->held](&p);
+    }
     sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
 }
 

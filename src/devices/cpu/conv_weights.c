@@ -66,10 +66,26 @@ static void pack_band(const gradient *k, const sc_band *band, const block *at, c
             int64_t offset = image * strides[0] +
                              (at->group * k->columns + at->first_column) * strides[1] +
                              line * strides[2];
-            k->cpu->moves->pack(packed, dy + offset * sc_dtype_bytes(k->dy.dtype), k->dy.dtype,
-                                &patch);
+            k->cpu->isa.moves->pack(packed, dy + offset * sc_dtype_bytes(k->dy.dtype), k->dy.dtype,
+                                    &patch);
             packed += patch.rows * SC_PANEL * sc_class_bytes(k->held);
         }
+}
+
+static void wish_for_band(const job *j, int64_t number, const block *at, sc_wishes *wishes) {
+    const gradient *k = j->k;
+    const int64_t *strides = k->dy.strides;
+    sc_band band = sc_band_at(&k->bands, number);
+    int64_t size = sc_dtype_bytes(k->dy.dtype), width = k->dy.shape[3];
+    int64_t offset = band.first_image * strides[0] +
+                     (at->group * k->columns + at->first_column) * strides[1] +
+                     band.first_line * strides[2];
+    sc_wish_for_band(&k->bands, number, sc_address(j->operands[0]),
+                     at->group * k->channels + at->first_channel, at->channels, wishes);
+    if (strides[2] == width * strides[3] && strides[0] == k->dy.shape[2] * strides[2])
+        sc_wish_for(
+            wishes, sc_address(j->operands[1]) + offset * size, size,
+            &(sc_patch){band.images * band.lines * width, at->columns, strides[3], strides[1], 0});
 }
 
 static void sum_slice(void *user, int64_t task, int thread) {
@@ -99,8 +115,10 @@ static void sum_slice(void *user, int64_t task, int thread) {
         p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]),
                        at.group * k->channels + at.first_channel, at.channels, scratch + k->staged);
         pack_band(k, &band, &at, sc_address(j->operands[1]), scratch + k->packed);
+        p.wishes = sc_no_wishes(k->cpu, thread);
+        if (i + 1 < end) wish_for_band(j, i + 1, &at, p.wishes);
         p.depth = band.images * band.lines * k->dy.shape[3];
-        k->cpu->tiles->multiply[k->held](&p);
+        k->cpu->isa.tiles->multiply[k->held](&p);
     }
 }
 
@@ -113,13 +131,13 @@ static void add_slices(void *user, int64_t task, int thread) {
     block at = block_at(k, number);
     char *sums = j->workspace + sums_offset(k, 0, number, tap);
     for (int64_t slice = 1; slice < k->slices; slice++)
-        k->cpu->maps->maps[k->held][SCULL_OP_ADD](sums, sums,
-                                                  j->workspace + sums_offset(k, slice, number, tap),
-                                                  NULL, at.channels * k->block_columns);
+        k->cpu->isa.maps->maps[k->held][SCULL_OP_ADD](
+            sums, sums, j->workspace + sums_offset(k, slice, number, tap), NULL,
+            at.channels * k->block_columns);
     int64_t offset = (at.group * k->columns + at.first_column) * strides[0] +
                      at.first_channel * strides[1] + tap / width * strides[2] +
                      tap % width * strides[3];
-    k->cpu->moves->stores[sc_stored_as(k->dw.dtype)](
+    k->cpu->isa.moves->stores[sc_stored_as(k->dw.dtype)](
         sc_address(j->operands[2]) + offset * sc_dtype_bytes(k->dw.dtype), sums,
         &(sc_patch){at.channels, at.columns, strides[1], strides[0], k->block_columns});
 }

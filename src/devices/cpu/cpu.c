@@ -8,26 +8,22 @@
 
 typedef struct path {
     const char *name, *needs;
-    const sc_maps *maps;
-    const sc_moves *moves;
-    const sc_tiles *tiles;
-    const sc_softmaxes *softmaxes;
+    const sc_isa *isa;
 } path;
 
 /* The best first. */
 static const path paths[] = {
 #if defined(__x86_64__)
 #ifdef SC_EMULATE_AVX512
-    {"avx512", "avx2", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512, &sc_softmaxes_avx512},
+    {"avx512", "avx2", &sc_isa_avx512},
 #else
-    {"avx512", "avx512", &sc_maps_avx512, &sc_moves_avx512, &sc_tiles_avx512, &sc_softmaxes_avx512},
+    {"avx512", "avx512", &sc_isa_avx512},
 #endif
-    {"avx2", "avx2", &sc_maps_avx2, &sc_moves_avx2, &sc_tiles_avx2, &sc_softmaxes_avx2},
+    {"avx2", "avx2", &sc_isa_avx2},
 #elif defined(__aarch64__)
-    {"neon", "neon", &sc_maps_neon, &sc_moves_neon, &sc_tiles_neon, &sc_softmaxes_neon},
+    {"neon", "neon", &sc_isa_neon},
 #endif
-    {"scalar", "scalar", &sc_maps_scalar, &sc_moves_scalar, &sc_tiles_scalar,
-     &sc_softmaxes_scalar}};
+    {"scalar", "scalar", &sc_isa_scalar}};
 
 static const path *choose_path(const scull_host *host, const char *option) {
     const char *wanted = option ? option : sc_environment("SCULL_ISA");
@@ -53,11 +49,7 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
     if (!chosen) return SCULL_ERR_DEVICE;
     sc_cpu *cpu = sc_alloc(host, 1, sizeof *cpu);
     if (!cpu) return SCULL_ERR_MEMORY;
-    *cpu = (sc_cpu){.host = host,
-                    .maps = chosen->maps,
-                    .moves = chosen->moves,
-                    .tiles = chosen->tiles,
-                    .softmaxes = chosen->softmaxes};
+    *cpu = (sc_cpu){.host = host, .isa = *chosen->isa};
     cpu->pool = sc_pool_new(host, options->threads ? (int)options->threads : sc_usable_cores());
     if (!cpu->pool) {
         close_cpu(cpu);
@@ -82,17 +74,44 @@ scull_status sc_reserve_scratch(sc_cpu *cpu, int64_t bytes) {
     sc_free(cpu->host, cpu->scratch);
     cpu->scratch = scratch;
     cpu->scratch_bytes = bytes;
-    for (int thread = 0; thread < threads; thread++)
-        memset(sc_scratch(cpu, thread), 0, SC_ALIGNMENT);
+    for (int thread = 0; thread < threads; thread++) {
+        sc_scratch_head *head = (sc_scratch_head *)sc_scratch(cpu, thread);
+        head->packed_launch = head->packed_key = 0;
+    }
     return SCULL_OK;
 }
 
 bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key) {
-    int64_t *head = (int64_t *)sc_scratch(cpu, thread);
-    bool is_packed = head[0] == cpu->launches && head[1] == key;
-    head[0] = cpu->launches;
-    head[1] = key;
+    sc_scratch_head *head = (sc_scratch_head *)sc_scratch(cpu, thread);
+    bool is_packed = head->packed_launch == cpu->launches && head->packed_key == key;
+    head->packed_launch = cpu->launches;
+    head->packed_key = key;
     return is_packed;
+}
+
+/* The tile reads past the list's end, where a wild address would cost a page walk. */
+sc_wishes *sc_no_wishes(const sc_cpu *cpu, int thread) {
+    sc_wishes *wishes = &((sc_scratch_head *)sc_scratch(cpu, thread))->wishes;
+    wishes->next = wishes->count = 0;
+    for (int i = 0; i < SC_WISHES_PAST_THE_END; i++) wishes->lines[i] = wishes;
+    return wishes;
+}
+
+void sc_wish_for(sc_wishes *wishes, const char *memory, int64_t element_bytes,
+                 const sc_patch *patch) {
+    if (patch->column_stride != 1) return;
+    bool is_whole = patch->row_stride == patch->columns;
+    int64_t lines =
+        sc_ceil_div((is_whole ? patch->rows : 1) * patch->columns * element_bytes, SC_ALIGNMENT);
+    const void **to = wishes->lines + wishes->count, **end = wishes->lines + SC_MOST_WISHES;
+    for (int64_t row = 0; row < (is_whole ? 1 : patch->rows) && to < end; row++) {
+        const char *from = memory + row * patch->row_stride * element_bytes;
+        int64_t count = sc_min(lines, end - to);
+        for (int64_t i = 0; i < count; i++) to[i] = from + i * SC_ALIGNMENT;
+        to += count;
+    }
+    wishes->count = to - wishes->lines;
+    for (int i = 0; i < SC_WISHES_PAST_THE_END; i++) to[i] = wishes;
 }
 
 void *sc_new_prepared(sc_cpu *cpu, size_t size) {

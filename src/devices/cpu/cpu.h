@@ -11,12 +11,11 @@
 #include "devices/cpu/isa.h"
 #include "devices/host_memory.h"
 
+#include <stdalign.h>
+
 typedef struct sc_cpu {
     const scull_host *host; /* first: see host_memory.h */
-    const sc_maps *maps;
-    const sc_moves *moves;
-    const sc_tiles *tiles;
-    const sc_softmaxes *softmaxes;
+    sc_isa isa;
     sc_pool *pool;
     /* Each thread has scratch of its own, at one address for all kernels, so it stays in cache. */
     char *scratch;
@@ -30,9 +29,16 @@ static inline int64_t sc_even_part(int64_t extent, int64_t most, int64_t grain) 
     return sc_round_up(sc_ceil_div(extent, sc_ceil_div(extent, most)), grain);
 }
 
+/* The start of each thread's scratch. */
+typedef struct sc_scratch_head {
+    alignas(SC_ALIGNMENT) int64_t packed_launch;
+    int64_t packed_key;
+    sc_wishes wishes;
+} sc_scratch_head;
+
 /* Divides a thread's scratch: gives the offset of `bytes` more. Start `used` at 0. */
 static inline int64_t sc_take_scratch(int64_t *used, int64_t bytes) {
-    int64_t offset = sc_max(*used, SC_ALIGNMENT); /* the head says what is packed */
+    int64_t offset = sc_max(*used, sizeof(sc_scratch_head));
     *used = offset + sc_round_up(bytes, SC_ALIGNMENT);
     return offset;
 }
@@ -42,6 +48,12 @@ static inline char *sc_scratch(const sc_cpu *cpu, int thread) {
 }
 /* Whether this thread has packed `key` during this launch. From now on it counts as packed. */
 bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key);
+
+/* The thread's list of wishes, emptied. */
+sc_wishes *sc_no_wishes(const sc_cpu *cpu, int thread);
+/* Adds a patch whose rows are contiguous, as far as there is room. */
+void sc_wish_for(sc_wishes *wishes, const char *memory, int64_t element_bytes,
+                 const sc_patch *patch);
 
 /* A prepared kernel begins with the region that holds it and all its parts. */
 void *sc_new_prepared(sc_cpu *cpu, size_t size);

@@ -21,7 +21,8 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks) {
     sc_program *p = &e->program;
     if (!sc_program_axes(p, region, cpu, kernel, column_axis) ||
-        !sc_program_steps(p, region, kernel, (1u << (p->rank - 1)) - 1))
+        !sc_program_steps(p, region, kernel, (1u << (p->rank - 1)) - 1) ||
+        !sc_link_program(p, region, false))
         return false;
     e->row_blocks = row_blocks;
     e->value_bytes = sc_class_bytes(sc_class_of(kernel->space.dtype));
@@ -32,6 +33,30 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
             row_blocks * p->shape[p->rank - 1] * sc_class_bytes(step->held), SC_ALIGNMENT);
     }
     return true;
+}
+
+static void find_start(const sc_program *p, const sc_result_block *block, int64_t *index) {
+    index[p->rank - 1] = block->first_column;
+    for (int64_t axis = p->rank - 2, rest = block->first_row; axis >= 0; rest /= p->shape[axis--])
+        index[axis] = rest % p->shape[axis];
+}
+
+void sc_epilogue_wish(const sc_epilogue *e, const sc_result_block *block,
+                      const scull_memory *operands, sc_wishes *wishes) {
+    const sc_program *p = &e->program;
+    int row = p->rank - 2;
+    int64_t index[SC_MOST_AXES];
+    find_start(p, block, index);
+    for (uint32_t left = p->streams; left; left &= left - 1) {
+        int operand = __builtin_ctz(left);
+        const sc_access *access = &p->accesses[operand];
+        sc_patch patch = {sc_min(block->rows, p->shape[row] - index[row]), block->columns,
+                          access->strides[row], access->strides[row + 1], 0};
+        sc_wish_for(wishes,
+                    sc_address(operands[operand]) +
+                        sc_offset_at(p, index, access->strides) * access->size,
+                    access->size, &patch);
+    }
 }
 
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
@@ -49,9 +74,8 @@ void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
     s.columns = block->columns;
     s.anchor = block->values;
     s.anchor_pitch = block->pitch;
-    s.index[column] = block->first_column;
-    for (int64_t axis = row, rest = block->first_row; axis >= 0; rest /= p->shape[axis--])
-        s.index[axis] = rest % p->shape[axis];
+    s.pile = 0;
+    find_start(p, block, s.index);
     sc_start_strips(&s);
     if (p->reduces) sc_clear_sums(&s, most_rows * s.columns);
     for (int64_t done = 0; done < block->rows; done += s.rows) {
@@ -83,6 +107,7 @@ void sc_epilogue_finish(const sc_epilogue *e, const scull_memory *operands, char
             sc_fold_columns(p, step, partials, 1, patch.columns);
             patch.columns = patch.pitch = 1;
         }
-        p->cpu->moves->stores[to->stored](sc_address(operands[step->operand]), partials, &patch);
+        p->cpu->isa.moves->stores[to->stored](sc_address(operands[step->operand]), partials,
+                                              &patch);
     }
 }

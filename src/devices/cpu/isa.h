@@ -45,7 +45,7 @@ enum {
     SC_MULTIPLY_SUBTRACT,                     /* a * b - c */
     SC_SUBTRACT_PRODUCT,                      /* c - a * b */
     SC_IF_LESS,                               /* a < b ? c : 0 */
-    SC_IF_LESS_EQUAL,
+    SC_DROP, /* random < constant ? 0 : a * constant; it has no map */
     SC_MAP_COUNT
 };
 
@@ -60,9 +60,6 @@ typedef struct sc_maps {
     sc_fold *folds[SC_CLASS_COUNT][3];              /* sum, max, min */
     /* to[i] += factor * from[i] */
     void (*add_scaled[2])(void *to, const void *from, double factor, int64_t count);
-    /* out[i]: SCULL_OP_RANDOM at offset first + i */
-    void (*random)(float *out, uint64_t seed, uint32_t step, uint32_t stream, uint64_t first,
-                   int64_t count);
 } sc_maps;
 
 /* ---- moves.c ---- */
@@ -86,6 +83,14 @@ typedef struct sc_moves {
 
 enum { SC_PANEL = 16, SC_TILE_ROWS = 6 };
 
+/* Cache lines that will be wanted soon. The tile asks for them a few at a time while it computes.
+ */
+enum { SC_MOST_WISHES = 3072, SC_WISHES_PAST_THE_END = 96 };
+typedef struct sc_wishes {
+    int64_t next, count;
+    const void *lines[SC_MOST_WISHES + SC_WISHES_PAST_THE_END];
+} sc_wishes;
+
 /* c[i][j] = a[i][k] * b[k][j], summed by one fused multiply-add for each k, in order.
  * a[i][k] is a[a_rows[i] + a_steps[k]]: tables let one kernel serve strided matrices and the
  * overlapping windows of a convolution alike. All offsets are in elements. */
@@ -99,6 +104,7 @@ typedef struct sc_product {
     void *c;                /* row i: panels * SC_PANEL values from c_rows[i] */
     const int64_t *c_rows;
     bool continues; /* the sums start from c, not from 0 */
+    sc_wishes *wishes;
 } sc_product;
 
 typedef struct sc_tiles {
@@ -115,10 +121,76 @@ typedef struct sc_softmaxes {
     void (*gradient)(float *row, const float *weights, float scale, int64_t count);
 } sc_softmaxes;
 
-extern const sc_softmaxes sc_softmaxes_scalar, sc_softmaxes_avx2, sc_softmaxes_avx512,
-    sc_softmaxes_neon;
-extern const sc_maps sc_maps_scalar, sc_maps_avx2, sc_maps_avx512, sc_maps_neon;
-extern const sc_moves sc_moves_scalar, sc_moves_avx2, sc_moves_avx512, sc_moves_neon;
-extern const sc_tiles sc_tiles_scalar, sc_tiles_avx2, sc_tiles_avx512, sc_tiles_neon;
+/* ---- chain.c ---- */
+
+/* x is the value in registers; p and q are in memory. */
+typedef enum sc_link_code {
+    SC_LINK_LOAD,          /* p */
+    SC_LINK_ADD,           /* x + p */
+    SC_LINK_SUB,           /* x - p */
+    SC_LINK_SUB_FROM,      /* p - x */
+    SC_LINK_MUL,           /* x * p */
+    SC_LINK_DIV,           /* x / p */
+    SC_LINK_DIV_INTO,      /* p / x */
+    SC_LINK_MAXIMUM,       /* of x and p */
+    SC_LINK_SHRINK,        /* |x| < p ? 0 : x */
+    SC_LINK_TIMES_PLUS,    /* x * p + q */
+    SC_LINK_TIMES_MINUS,   /* x * p - q */
+    SC_LINK_TIMES_FROM,    /* q - x * p */
+    SC_LINK_PLUS_PRODUCT,  /* x + p * q */
+    SC_LINK_MINUS_PRODUCT, /* x - p * q */
+    SC_LINK_IF_LESS,       /* p < q ? x : 0 */
+    SC_LINK_IF_ABOVE,      /* p < x ? q : 0 */
+    /* These leave x as it is. */
+    SC_LINK_STORE,       /* p = x */
+    SC_LINK_SUM,         /* p += x */
+    SC_LINK_SUM_SQUARE,  /* p += x * x */
+    SC_LINK_SUM_PRODUCT, /* p += x * q */
+    SC_LINK_PREFETCH     /* what follows p */
+} sc_link_code;
+
+typedef struct sc_link {
+    sc_link_code code;
+    int16_t p, q; /* places in `values` */
+} sc_link;
+
+typedef struct sc_chains {
+    /* Works on as many of the `count` elements as make whole chunks, and says how many that is. */
+    int64_t (*run)(const sc_link *links, int64_t link_count, const void *const *values,
+                   int64_t count);
+} sc_chains;
+
+/* ---- random.c ---- */
+
+typedef struct sc_random_key {
+    uint64_t seed;
+    uint32_t step, stream;
+} sc_random_key;
+
+typedef struct sc_drop {
+    uint16_t threshold; /* of the random bits */
+    float factor;       /* finite */
+} sc_drop;
+
+/* Element i has the random number at offset first + i. */
+typedef struct sc_randoms {
+    void (*draw)(float *out, const sc_random_key *key, uint64_t first, int64_t count);
+    /* out = bits >= threshold ? x * factor : 0, on f32, or on f16 or bf16 as they are stored */
+    void (*drop[SC_STORED_COUNT])(void *out, const void *x, sc_drop rule, const sc_random_key *key,
+                                  uint64_t first, int64_t count);
+} sc_randoms;
+
+/* ---- table.c ---- */
+
+typedef struct sc_isa {
+    const sc_maps *maps;
+    const sc_moves *moves;
+    const sc_tiles *tiles;
+    const sc_softmaxes *softmaxes;
+    const sc_chains *chains;
+    const sc_randoms *randoms;
+} sc_isa;
+
+extern const sc_isa sc_isa_scalar, sc_isa_avx2, sc_isa_avx512, sc_isa_neon;
 
 #endif

@@ -62,15 +62,19 @@ static const char *matrix_at(const scull_operand *t, scull_memory memory, int64_
     return sc_address(memory) + offset * sc_dtype_bytes(t->dtype);
 }
 
+static sc_result_block result_of(const matmul *m, const block *at, const void *sums) {
+    return (sc_result_block){.number = at->item * m->row_blocks + at->row_block,
+                             .first_row = at->item * m->rows + at->row_block * m->block_rows,
+                             .rows = at->rows,
+                             .first_column = at->column_block * m->block_columns,
+                             .columns = at->columns,
+                             .values = sums,
+                             .pitch = m->block_columns};
+}
+
 static void finish_block(const job *j, const block *at, const void *sums, int thread) {
     const matmul *m = j->m;
-    sc_result_block result = {.number = at->item * m->row_blocks + at->row_block,
-                              .first_row = at->item * m->rows + at->row_block * m->block_rows,
-                              .rows = at->rows,
-                              .first_column = at->column_block * m->block_columns,
-                              .columns = at->columns,
-                              .values = sums,
-                              .pitch = m->block_columns};
+    sc_result_block result = result_of(m, at, sums);
     sc_epilogue_run(&m->epilogue, &result, j->operands, sc_scratch(m->cpu, thread) + m->registers,
                     j->workspace);
 }
@@ -81,44 +85,78 @@ static char *partial_sums(const job *j, int64_t slice, int64_t number) {
            (slice * block_count(m) + number) * block_bytes(m);
 }
 
+/* One stretch of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
+typedef struct stretch {
+    const char *a, *b;
+    sc_patch a_patch, b_patch;
+} stretch;
+
+static stretch stretch_at(const job *j, int64_t task, int64_t k) {
+    const matmul *m = j->m;
+    const int64_t *b_strides = m->b.strides + m->b.rank - 2;
+    block at = block_at(m, task % block_count(m));
+    int64_t first = task / block_count(m) * m->slice_depth + k;
+    int64_t depth = sc_min(sc_min(m->stretch, m->slice_depth - k), m->depth - first);
+    int64_t a_offset = at.row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
+    int64_t b_offset = at.column_block * m->block_columns * b_strides[1] + first * b_strides[0];
+    return (stretch){
+        matrix_at(&m->a, j->operands[0], at.item, a_offset),
+        matrix_at(&m->b, j->operands[1], at.item, b_offset),
+        {depth, at.rows, m->a_depth_stride, m->a_row_stride, (m->stretch | 1) * SC_PANEL},
+        {depth, at.columns, b_strides[0], b_strides[1],
+         ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL}};
+}
+
+static void wish_either_way(sc_wishes *wishes, const char *memory, scull_dtype dtype, sc_patch p) {
+    if (p.column_stride != 1) p = (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, 0};
+    sc_wish_for(wishes, memory, sc_dtype_bytes(dtype), &p);
+}
+
+/* Wishes for what is read next, by this task, or after its last stretch, most likely by the next.
+ */
+static void wish_ahead(const job *j, int64_t task, int64_t k, bool is_last, bool packs_b,
+                       sc_wishes *wishes) {
+    const matmul *m = j->m;
+    if (is_last) {
+        block at = block_at(m, task % block_count(m));
+        sc_result_block result = result_of(m, &at, NULL);
+        if (m->slices == 1) sc_epilogue_wish(&m->epilogue, &result, j->operands, wishes);
+        if (++task == m->slices * block_count(m)) return;
+        packs_b = !m->keeps_b || task % m->row_blocks == 0;
+    }
+    stretch next = stretch_at(j, task, is_last ? 0 : k + m->stretch);
+    if (packs_b) wish_either_way(wishes, next.b, m->b.dtype, next.b_patch);
+    wish_either_way(wishes, next.a, m->a.dtype, next.a_patch);
+}
+
 static void multiply_block(void *user, int64_t task, int thread) {
     const job *j = user;
     const matmul *m = j->m;
     char *scratch = sc_scratch(m->cpu, thread);
-    int64_t slice = task / block_count(m), number = task % block_count(m),
-            size = sc_class_bytes(m->held);
-    int64_t first = slice * m->slice_depth, depth = sc_min(m->slice_depth, m->depth - first);
-    const int64_t *b_strides = m->b.strides + m->b.rank - 2;
+    int64_t slice = task / block_count(m), number = task % block_count(m);
+    int64_t depth = sc_min(m->slice_depth, m->depth - slice * m->slice_depth);
     block at = block_at(m, number);
-    bool b_is_packed = m->keeps_b && sc_is_packed(m->cpu, thread, task / m->row_blocks);
+    bool packs_b = !m->keeps_b || !sc_is_packed(m->cpu, thread, task / m->row_blocks);
     sc_product p = {.rows = at.rows,
                     .panels = sc_ceil_div(at.columns, SC_PANEL),
                     .a_rows = m->a_rows,
                     .a_steps = m->a_steps,
-                    .b_pitch = ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL,
                     .c = m->slices > 1 ? partial_sums(j, slice, number) : scratch + m->sums,
                     .c_rows = m->c_rows};
     for (int64_t k = 0; k < depth || !p.continues; k += m->stretch, p.continues = true) {
-        p.depth = sc_min(m->stretch, depth - k);
-        char *packed_b = scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * size : 0);
-        const char *b = matrix_at(&m->b, j->operands[1], at.item,
-                                  (first + k) * b_strides[0] +
-                                      at.column_block * m->block_columns * b_strides[1]);
-        if (!b_is_packed)
-            m->cpu->moves->pack(
-                packed_b, b, m->b.dtype,
-                &(sc_patch){p.depth, at.columns, b_strides[0], b_strides[1], p.b_pitch});
+        stretch now = stretch_at(j, task, k);
+        char *packed_b =
+            scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
+        if (packs_b) m->cpu->isa.moves->pack(packed_b, now.b, m->b.dtype, &now.b_patch);
+        if (m->packs_a)
+            m->cpu->isa.moves->pack(scratch + m->packed_a, now.a, m->a.dtype, &now.a_patch);
+        p.depth = now.a_patch.rows;
+        p.a = m->packs_a ? scratch + m->packed_a : now.a;
         p.b = packed_b;
-        p.a = matrix_at(&m->a, j->operands[0], at.item,
-                        at.row_block * m->block_rows * m->a_row_stride +
-                            (first + k) * m->a_depth_stride);
-        if (m->packs_a) {
-            m->cpu->moves->pack(scratch + m->packed_a, p.a, m->a.dtype,
-                                &(sc_patch){p.depth, at.rows, m->a_depth_stride, m->a_row_stride,
-                                            (m->stretch | 1) * SC_PANEL});
-            p.a = scratch + m->packed_a;
-        }
-        m->cpu->tiles->multiply[m->held](&p);
+        p.b_pitch = now.b_patch.pitch;
+        p.wishes = sc_no_wishes(m->cpu, thread);
+        wish_ahead(j, task, k, k + m->stretch >= depth, packs_b, p.wishes);
+        m->cpu->isa.tiles->multiply[m->held](&p);
     }
     if (m->slices == 1) finish_block(j, &at, p.c, thread);
 }
@@ -133,9 +171,9 @@ static void add_slices(void *user, int64_t number, int thread) {
     for (int64_t slice = 1; slice < m->slices; slice++)
         for (int64_t row = 0; row < used.rows; row++) {
             int64_t offset = row * used.pitch * sc_class_bytes(m->held);
-            m->cpu->maps->maps[m->held][SCULL_OP_ADD](sums + offset, sums + offset,
-                                                      partial_sums(j, slice, number) + offset, NULL,
-                                                      used.columns);
+            m->cpu->isa.maps->maps[m->held][SCULL_OP_ADD](sums + offset, sums + offset,
+                                                          partial_sums(j, slice, number) + offset,
+                                                          NULL, used.columns);
         }
     finish_block(j, &at, sums, thread);
 }

@@ -16,7 +16,7 @@ enum {
 /* A program's operand over the reduced axes. */
 typedef struct sc_access {
     int64_t strides[SC_MOST_AXES]; /* elements; 0 along an axis of extent 1 */
-    int64_t size;                  /* bytes in an element; 0 where there is no memory */
+    int64_t size;                  /* bytes in an element */
     int stored;                    /* its sc_stored */
 } sc_access;
 
@@ -24,9 +24,11 @@ typedef struct sc_step {
     int opcode;  /* a scull_opcode, or one of isa.h's */
     sc_map *map; /* NULL for what reads or writes an operand, and constants */
     sc_class held;
-    int args[3]; /* steps, or -1 */
+    int args[4]; /* steps, or -1. SC_DROP has a random number's three, then its input */
     int operand; /* that it loads or stores; for a map, where its result may go directly; or -1 */
     bool may_point;   /* a load: it may use the operand's memory as it is */
+    int counter;      /* an index, a random number or a drop: the operand that gives its offsets */
+    int stored;       /* a drop and its load: 16-bit if they use such memory as it is; else 0 */
     int64_t room;     /* offset of its register, or of a reduction's sums */
     int64_t partials; /* a reduction's offset in the workspace */
     union {
@@ -35,6 +37,10 @@ typedef struct sc_step {
         int64_t i64;
         int32_t truth;
     } constant;
+    sc_drop drop;
+    struct {
+        int first_link, link_count, end; /* end: the step after its last; 0 if none starts here */
+    } chain;
 } sc_step;
 
 typedef struct sc_program {
@@ -48,8 +54,11 @@ typedef struct sc_program {
      * reductions come last. */
     sc_step *steps;
     int first_varying, first_store, step_count;
+    sc_link *links;
     bool reduces;
-    int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */
+    uint32_t streams; /* a bit for each operand of which each strip touches new memory */
+    int piles;        /* each reduction has room for the sums of this many */
+    int guard;        /* an operand: a flag that, when set, means that nothing changes; or -1 */
     int64_t scratch_bytes;
 } sc_program;
 
@@ -58,14 +67,24 @@ typedef struct sc_program {
          step++)                                                                                   \
         if (step->opcode != SCULL_OP_STORE)
 
+static inline int64_t sc_offset_at(const sc_program *p, const int64_t *index,
+                                   const int64_t *strides) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < p->rank; axis++) offset += index[axis] * strides[axis];
+    return offset;
+}
+
 /* translate.c */
 /* Sets the axes. column_axis: the space's axis that must stay apart as the columns, with the
  * others in their own order; -1 follows the space's strides and merges all that it can. */
-bool sc_program_axes(sc_program *program, sc_region *region, const sc_cpu *cpu,
+bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
                      const scull_kernel *kernel, int column_axis);
 /* Sets the steps. varying_axes: a bit for each axis along which one task's strips differ. */
-bool sc_program_steps(sc_program *program, sc_region *region, const scull_kernel *kernel,
+bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes);
+
+/* link.c. prefetches: whether strips follow one another in memory that is not in cache. */
+bool sc_link_program(sc_program *program, sc_region *region, bool prefetches);
 
 /* strip.c */
 typedef struct sc_strips {
@@ -78,12 +97,16 @@ typedef struct sc_strips {
     int64_t rows, columns;
     const void *anchor;
     int64_t anchor_pitch;
+    int pile; /* whose sums it adds to */
 } sc_strips;
 
 bool sc_is_guarded(const sc_program *program, const scull_memory *operands);
 /* Runs the steps that do not vary, for the strip at hand, which must be as large as any to come. */
 void sc_start_strips(sc_strips *s);
 void sc_run_strip(sc_strips *s);
+static inline char *sc_sums(const sc_strips *s, const sc_step *step) {
+    return s->registers + step->room + s->pile * SC_STRIP * sc_class_bytes(step->held);
+}
 /* Empties the reductions' sums, each of `count` values. */
 void sc_clear_sums(sc_strips *s, int64_t count);
 /* Reduces values[rows][columns] into its first row, by pairs. */
@@ -112,11 +135,14 @@ typedef struct sc_result_block {
 } sc_result_block;
 
 bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis);
-bool sc_epilogue_init(sc_epilogue *epilogue, sc_region *region, const sc_cpu *cpu,
+bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks);
-void sc_epilogue_run(const sc_epilogue *epilogue, const sc_result_block *block,
+/* Wishes for the memory that running it on this block will touch. */
+void sc_epilogue_wish(const sc_epilogue *e, const sc_result_block *block,
+                      const scull_memory *operands, sc_wishes *wishes);
+void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
                      const scull_memory *operands, char *registers, char *workspace);
 /* After all blocks: completes the reductions. */
-void sc_epilogue_finish(const sc_epilogue *epilogue, const scull_memory *operands, char *workspace);
+void sc_epilogue_finish(const sc_epilogue *e, const scull_memory *operands, char *workspace);
 
 #endif

@@ -85,9 +85,9 @@ static void change_row(const job *j, char *to, const char *from) {
     if (j->what == REPLACE)
         memcpy(to, from, (size_t)j->row_bytes);
     else if (j->what == DESCEND)
-        j->cpu->maps->add_scaled[held](to, from, j->factor, j->row);
+        j->cpu->isa.maps->add_scaled[held](to, from, j->factor, j->row);
     else if (sc_is_native(j->dtype))
-        j->cpu->maps->maps[held][SCULL_OP_ADD](to, to, from, NULL, j->row);
+        j->cpu->isa.maps->maps[held][SCULL_OP_ADD](to, to, from, NULL, j->row);
     else
         for (int64_t at = 0; at < j->row_bytes; at += sc_dtype_bytes(j->dtype))
             sc_store_integer(j->dtype, to + at,

@@ -9,10 +9,7 @@ bool sc_is_guarded(const sc_program *program, const scull_memory *operands) {
 }
 
 static inline int64_t offset_of(const sc_strips *s, const sc_access *access) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < s->program->rank; axis++)
-        offset += s->index[axis] * access->strides[axis];
-    return offset;
+    return sc_offset_at(s->program, s->index, access->strides);
 }
 
 static inline char *address_of(const sc_strips *s, int operand) {
@@ -32,36 +29,48 @@ static inline bool is_contiguous(const sc_patch *p) {
 }
 
 static void repeat(const sc_cpu *cpu, sc_class held, void *out, const void *value, int64_t count) {
-    cpu->moves->loads[held == SC_BOOL ? SC_F32 : held](out, value,
-                                                       &(sc_patch){1, count, 0, 0, count});
+    cpu->isa.moves->loads[held == SC_BOOL ? SC_F32 : held](out, value,
+                                                           &(sc_patch){1, count, 0, 0, count});
 }
 
 static void write_indexes(const sc_strips *s, const sc_step *step, int64_t *out) {
-    sc_patch p = patch_of(s, step->operand);
-    int64_t first = offset_of(s, &s->program->accesses[step->operand]);
+    sc_patch p = patch_of(s, step->counter);
+    int64_t first = offset_of(s, &s->program->accesses[step->counter]);
     for (int64_t row = 0; row < p.rows; row++, first += p.row_stride)
         for (int64_t i = 0; i < p.columns; i++) *out++ = first + i * p.column_stride;
 }
 
-static void draw(const sc_strips *s, const sc_step *step, float *out) {
-    uint64_t key[3]; /* the seed, the step and the start */
-    for (int i = 0; i < 3; i++) key[i] = *(const uint64_t *)s->values[step->args[i]];
-    uint64_t first = key[2] + (uint64_t)offset_of(s, &s->program->accesses[step->operand]);
-    uint32_t stream = (uint32_t)step->constant.i64;
-    sc_patch p = patch_of(s, step->operand);
-    if (is_contiguous(&p)) p = (sc_patch){1, p.rows * p.columns, 0, 1, 0};
-    for (int64_t row = 0; row < p.rows; row++, out += p.columns, first += (uint64_t)p.row_stride) {
-        if (p.column_stride == 1) {
-            s->program->cpu->maps->random(out, key[0], (uint32_t)key[1], stream, first, p.columns);
-            continue;
-        }
-        for (int64_t i = 0; i < p.columns; i++) {
-            uint64_t at = first + (uint64_t)(i * p.column_stride);
-            out[i] = i && !p.column_stride
-                         ? out[0]
-                         : (float)sc_random_bits(key[0], at, (uint32_t)key[1], stream) * 0x1p-16f;
-        }
+/* Where the counter does not run along the row. x: as for `draw`. */
+static void draw_one_by_one(const sc_step *step, const sc_random_key *key, uint64_t first,
+                            const sc_patch *p, const float *x, float *out) {
+    uint16_t bits = 0;
+    for (int64_t i = 0; i < p->columns; i++) {
+        if (!i || p->column_stride)
+            bits = sc_random_bits(key->seed, first + (uint64_t)(i * p->column_stride), key->step,
+                                  key->stream);
+        out[i] = !x                             ? (float)bits * 0x1p-16f
+                 : bits >= step->drop.threshold ? x[i] * step->drop.factor
+                                                : 0;
     }
+}
+
+/* Random numbers, or with an input, its dropout. */
+static void draw(const sc_strips *s, const sc_step *step, float *out) {
+    const uint64_t *seed = s->values[step->args[0]], *when = s->values[step->args[1]],
+                   *start = s->values[step->args[2]];
+    const float *x = step->opcode == SC_DROP ? s->values[step->args[3]] : NULL;
+    const sc_randoms *randoms = s->program->cpu->isa.randoms;
+    sc_random_key key = {*seed, (uint32_t)*when, (uint32_t)step->constant.i64};
+    uint64_t first = *start + (uint64_t)offset_of(s, &s->program->accesses[step->counter]);
+    sc_patch p = patch_of(s, step->counter);
+    if (is_contiguous(&p)) p = (sc_patch){1, p.rows * p.columns, 0, 1, 0};
+    for (int64_t at = 0; at < p.rows * p.columns; at += p.columns, first += (uint64_t)p.row_stride)
+        if (p.column_stride != 1)
+            draw_one_by_one(step, &key, first, &p, x ? x + at : NULL, out + at);
+        else if (x)
+            randoms->drop[step->stored](out + at, x + at, step->drop, &key, first, p.columns);
+        else
+            randoms->draw(out + at, &key, first, p.columns);
 }
 
 /* Gives where the values are: in `room`, or in memory. */
@@ -71,12 +80,13 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
         int stored = s->program->accesses[step->operand].stored;
         sc_patch patch = patch_of(s, step->operand);
         const char *memory = address_of(s, step->operand);
-        if (step->may_point && stored < SC_BOOL && is_contiguous(&patch)) return memory;
-        cpu->moves->loads[stored](room, memory, &patch);
+        if (step->stored || (step->may_point && stored < SC_BOOL && is_contiguous(&patch)))
+            return memory;
+        cpu->isa.moves->loads[stored](room, memory, &patch);
     } else if (step->opcode == SCULL_OP_ANCHOR) {
         sc_patch patch = {s->rows, s->columns, s->anchor_pitch, 1, s->columns};
         if (is_contiguous(&patch)) return s->anchor;
-        cpu->moves->loads[step->held](room, s->anchor, &patch);
+        cpu->isa.moves->loads[step->held](room, s->anchor, &patch);
     } else if (step->opcode == SCULL_OP_CONSTANT) {
         repeat(cpu, step->held, room, &step->constant, s->rows * s->columns);
     } else if (step->opcode == SCULL_OP_INDEX) {
@@ -87,52 +97,77 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
     return room;
 }
 
-static void compute(sc_strips *s, int first, int end) {
-    int64_t count = s->rows * s->columns;
-    for (int i = first; i < end; i++) {
-        const sc_step *step = &s->program->steps[i];
-        void *out = s->registers + step->room;
-        if (!step->map) {
-            s->values[i] = fetch(s, step, out);
-            continue;
-        }
-        if (step->operand >= 0) {
-            sc_patch patch = patch_of(s, step->operand);
-            if (is_contiguous(&patch)) out = address_of(s, step->operand);
-        }
-        const int *args = step->args;
-        step->map(out, s->values[args[0]], args[1] < 0 ? NULL : s->values[args[1]],
-                  args[2] < 0 ? NULL : s->values[args[2]], count);
-        s->values[i] = out;
+/* Where a step puts its values. */
+static inline void *destination(const sc_strips *s, const sc_step *step) {
+    if (step->opcode >= SCULL_OP_STORE_SUM && step->opcode <= SCULL_OP_STORE_MIN)
+        return sc_sums(s, step);
+    if (step->operand >= 0 && step->opcode != SCULL_OP_LOAD) {
+        sc_patch patch = patch_of(s, step->operand);
+        if (is_contiguous(&patch)) return address_of(s, step->operand);
     }
+    return s->registers + step->room;
 }
-
-void sc_start_strips(sc_strips *s) { compute(s, 0, s->program->first_varying); }
 
 static sc_map *combiner(const sc_program *program, const sc_step *step) {
     static const int opcodes[] = {SCULL_OP_ADD, SCULL_OP_MAXIMUM, SCULL_OP_MINIMUM};
-    return program->cpu->maps->maps[step->held][opcodes[step->opcode - SCULL_OP_STORE_SUM]];
+    return program->cpu->isa.maps->maps[step->held][opcodes[step->opcode - SCULL_OP_STORE_SUM]];
 }
 
-void sc_run_strip(sc_strips *s) {
+/* Runs a map or a reduction, whose destination is set, past the first `done` f32 elements. */
+static void map(const sc_strips *s, int self, int64_t done) {
+    const sc_step *step = &s->program->steps[self];
+    float *out = (float *)s->values[self] + done;
+    const float *in[3];
+    int64_t count = s->rows * s->columns - done;
+    for (int i = 0; i < 3; i++)
+        in[i] = step->args[i] < 0 ? NULL : (const float *)s->values[step->args[i]] + done;
+    if (step->map)
+        step->map(out, in[0], in[1], in[2], count);
+    else if (in[1])
+        s->program->cpu->isa.maps->maps[SC_F32][SC_MULTIPLY_ADD](out, in[0], in[1], out, count);
+    else
+        combiner(s->program, step)(out, out, in[0], NULL, count);
+}
+
+static void run_chain(sc_strips *s, int first) {
     const sc_program *p = s->program;
-    compute(s, p->first_varying, p->first_store);
-    for (const sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
-        const void *x = s->values[step->args[0]];
-        void *sums = s->registers + step->room;
-        if (step->opcode == SCULL_OP_STORE) {
-            char *memory = address_of(s, step->operand);
-            sc_patch patch = patch_of(s, step->operand);
-            if (memory != x)
-                p->cpu->moves->stores[p->accesses[step->operand].stored](memory, x, &patch);
-        } else if (step->args[1] >= 0) {
-            p->cpu->maps->maps[SC_F32][SC_MULTIPLY_ADD](sums, x, s->values[step->args[1]], sums,
-                                                        s->rows * s->columns);
+    const sc_step *head = &p->steps[first];
+    for (int i = first; i < head->chain.end; i++) s->values[i] = destination(s, &p->steps[i]);
+    int64_t count = s->rows * s->columns;
+    int64_t done = p->cpu->isa.chains->run(p->links + head->chain.first_link,
+                                           head->chain.link_count, s->values, count);
+    for (int i = first; done < count && i < head->chain.end; i++) map(s, i, done);
+}
+
+static void store(const sc_strips *s, const sc_step *step) {
+    char *memory = address_of(s, step->operand);
+    sc_patch patch = patch_of(s, step->operand);
+    const void *x = s->values[step->args[0]];
+    if (memory != x)
+        s->program->cpu->isa.moves->stores[s->program->accesses[step->operand].stored](memory, x,
+                                                                                       &patch);
+}
+
+static void run_steps(sc_strips *s, int first, int end) {
+    for (int i = first; i < end; i++) {
+        const sc_step *step = &s->program->steps[i];
+        if (step->chain.end) {
+            run_chain(s, i);
+            i = step->chain.end - 1;
+        } else if (step->opcode == SCULL_OP_STORE) {
+            store(s, step);
+        } else if (step->map || i >= s->program->first_store) {
+            s->values[i] = destination(s, step);
+            map(s, i, 0);
         } else {
-            combiner(p, step)(sums, sums, x, NULL, s->rows * s->columns);
+            s->values[i] = fetch(s, step, destination(s, step));
         }
     }
 }
+
+void sc_start_strips(sc_strips *s) { run_steps(s, 0, s->program->first_varying); }
+
+void sc_run_strip(sc_strips *s) { run_steps(s, s->program->first_varying, s->program->step_count); }
 
 static int64_t lowest_integer(int stored) {
     return stored == SC_STORED_U8 ? 0 : stored == SC_STORED_I32 ? INT32_MIN : INT64_MIN;
@@ -156,7 +191,7 @@ void sc_clear_sums(sc_strips *s, int64_t count) {
         else
             start.constant.truth = is_min;
         if (is_min && !lowest) start.constant.i64 = UINT8_MAX;
-        repeat(p->cpu, step->held, s->registers + step->room, &start.constant, count);
+        repeat(p->cpu, step->held, sc_sums(s, step), &start.constant, count);
     }
 }
 
@@ -171,5 +206,6 @@ void sc_fold_rows(const sc_program *program, const sc_step *step, void *values, 
 
 void sc_fold_columns(const sc_program *program, const sc_step *step, void *values, int64_t rows,
                      int64_t columns) {
-    program->cpu->maps->folds[step->held][step->opcode - SCULL_OP_STORE_SUM](values, rows, columns);
+    program->cpu->isa.maps->folds[step->held][step->opcode - SCULL_OP_STORE_SUM](values, rows,
+                                                                                 columns);
 }

@@ -5,7 +5,7 @@
  * results in the workspace, which are folded at the end. With no reduction a pile is one strip. */
 #include "devices/cpu/program.h"
 
-enum { FEWEST_STRIPS = 16, WANTED_TASKS = 128 };
+enum { FEWEST_STRIPS = 16, WANTED_TASKS = 128, MOST_PILES = 8, CACHED_STRIPS = 64 };
 
 /* Steps over strips along some of the axes. */
 typedef struct odometer {
@@ -58,25 +58,19 @@ static sc_patch kept_patch(const sc_sweep *w, const int64_t *index, const int64_
     return (sc_patch){rows, columns, strides[row], strides[column], columns};
 }
 
-static int64_t offset_at(const sc_program *p, const int64_t *index, const int64_t *strides) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < p->rank; axis++) offset += index[axis] * strides[axis];
-    return offset;
-}
-
 static void store_results(const job *j, const sc_step *step, const int64_t *index,
                           const void *results) {
     const sc_program *p = &j->sweep->program;
     const sc_access *to = &p->accesses[step->operand];
     sc_patch patch = kept_patch(j->sweep, index, to->strides);
-    p->cpu->moves->stores[to->stored](sc_address(j->operands[step->operand]) +
-                                          offset_at(p, index, to->strides) * to->size,
-                                      results, &patch);
+    p->cpu->isa.moves->stores[to->stored](sc_address(j->operands[step->operand]) +
+                                              sc_offset_at(p, index, to->strides) * to->size,
+                                          results, &patch);
 }
 
 static char *partials_at(const job *j, const sc_step *step, int64_t slice, const int64_t *index) {
     const sc_sweep *w = j->sweep;
-    int64_t offset = slice * w->kept_count + offset_at(&w->program, index, w->kept_strides);
+    int64_t offset = slice * w->kept_count + sc_offset_at(&w->program, index, w->kept_strides);
     return j->workspace + step->partials + offset * sc_class_bytes(step->held);
 }
 
@@ -87,7 +81,7 @@ static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
     sc_patch kept = kept_patch(w, s->index, w->kept_strides);
     int64_t columns = is_reduced(p, column) ? w->extents[column] : kept.columns;
     SC_EACH_REDUCTION(p, step) {
-        char *sums = s->registers + step->room;
+        char *sums = sc_sums(s, step);
         if (is_reduced(p, row)) sc_fold_rows(p, step, sums, w->extents[row], columns);
         if (is_reduced(p, column)) sc_fold_columns(p, step, sums, kept.rows, columns);
         if (w->slices == 1)
@@ -95,6 +89,31 @@ static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
         else /* a strip of several rows has whole ones, so they are adjacent */
             memcpy(partials_at(j, step, slice, s->index), sums,
                    (size_t)(kept.rows * kept.columns * sc_class_bytes(step->held)));
+    }
+}
+
+static void run_strip(const sc_sweep *w, sc_strips *s) {
+    s->rows = extent_at(w, s->index, w->program.rank - 2);
+    s->columns = extent_at(w, s->index, w->program.rank - 1);
+    sc_run_strip(s);
+}
+
+/* Neighbouring piles grow together, so that memory is read in order. */
+static void reduce_piles(const job *j, sc_strips *s, int64_t first, int64_t count, int64_t slice,
+                         int64_t depth) {
+    const sc_sweep *w = j->sweep;
+    int64_t start[SC_MOST_AXES] = {0};
+    set_position(w, &w->piles, first, start);
+    if (slice) set_position(w, &w->depth, slice * w->slice_depth, start);
+    for (s->pile = 0; s->pile < count; s->pile++)
+        sc_clear_sums(s, w->extents[w->program.rank - 2] * w->extents[w->program.rank - 1]);
+    for (int64_t level = 0; level <= depth; level++, advance(w, &w->depth, start)) {
+        memcpy(s->index, start, sizeof start);
+        for (s->pile = 0; s->pile < count; s->pile++, advance(w, &w->piles, s->index))
+            if (level < depth)
+                run_strip(w, s);
+            else
+                finish_pile(j, s, slice);
     }
 }
 
@@ -111,22 +130,19 @@ static void run_task(void *user, int64_t task, int thread) {
     sc_strips s;
     s.program = p;
     s.operands = j->operands;
-    s.registers = sc_scratch(p->cpu, thread) + SC_ALIGNMENT;
+    s.pile = 0;
+    s.registers = sc_scratch(p->cpu, thread) + sizeof(sc_scratch_head);
     memset(s.index, 0, sizeof s.index);
     s.rows = w->extents[row];
     s.columns = w->extents[column];
     if (depth) sc_start_strips(&s);
-    set_position(w, &w->piles, first, s.index);
-    for (int64_t pile = first; pile < end; pile++, advance(w, &w->piles, s.index)) {
-        if (p->reduces) sc_clear_sums(&s, w->extents[row] * w->extents[column]);
-        if (slice) set_position(w, &w->depth, slice * w->slice_depth, s.index);
-        for (int64_t i = 0; i < depth; i++, advance(w, &w->depth, s.index)) {
-            s.rows = extent_at(w, s.index, row);
-            s.columns = extent_at(w, s.index, column);
-            sc_run_strip(&s);
-        }
-        if (p->reduces) finish_pile(j, &s, slice);
+    if (p->reduces) {
+        for (int64_t pile = first; pile < end; pile += p->piles)
+            reduce_piles(j, &s, pile, sc_min(p->piles, end - pile), slice, depth);
+        return;
     }
+    set_position(w, &w->piles, first, s.index);
+    for (int64_t pile = first; pile < end; pile++, advance(w, &w->piles, s.index)) run_strip(w, &s);
 }
 
 static void fold_slices(const job *j) {
@@ -178,13 +194,19 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
     sc_sweep *w = sc_region_alloc(region, 1, sizeof *w);
     if (!w || !sc_program_axes(&w->program, region, cpu, kernel, -1)) return NULL;
     sc_program *p = &w->program;
-    if (!sc_program_steps(p, region, kernel, cut_into_strips(w)) ||
-        sc_reserve_scratch(cpu, SC_ALIGNMENT + p->scratch_bytes) != SCULL_OK)
+    uint32_t varying_axes = cut_into_strips(w);
+    int64_t depth = sc_max(w->depth.count, 1), strips = w->piles.count * depth;
+    bool piles_are_inside =
+        w->piles.axis_count && w->depth.axis_count &&
+        w->piles.axes[w->piles.axis_count - 1] > w->depth.axes[w->depth.axis_count - 1];
+    if (piles_are_inside && strips) p->piles = (int)sc_even_part(w->piles.count, MOST_PILES, 1);
+    if (!sc_program_steps(p, region, kernel, varying_axes) ||
+        !sc_link_program(p, region, strips > CACHED_STRIPS) ||
+        sc_reserve_scratch(cpu, (int64_t)sizeof(sc_scratch_head) + p->scratch_bytes) != SCULL_OK)
         return NULL;
-    int64_t depth = sc_max(w->depth.count, 1);
-    int64_t strips_per_task = sc_max(w->piles.count * depth / WANTED_TASKS, FEWEST_STRIPS);
-    w->piles_per_task = sc_max(strips_per_task / depth, 1);
-    w->slices = sc_max(depth / strips_per_task, 1);
+    int64_t strips_per_task = sc_max(strips / WANTED_TASKS, FEWEST_STRIPS);
+    w->piles_per_task = sc_max(strips_per_task / depth, p->piles);
+    w->slices = sc_max(depth / sc_max(strips_per_task / p->piles, FEWEST_STRIPS), 1);
     w->slice_depth = sc_ceil_div(depth, w->slices);
     w->slices = sc_ceil_div(depth, w->slice_depth);
     *workspace_bytes = 0;

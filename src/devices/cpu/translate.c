@@ -2,6 +2,8 @@
  * the instruction set or the number of threads. */
 #include "devices/cpu/program.h"
 
+#include <math.h>
+
 enum { NONE = -1 };
 
 static int64_t stride_along(const scull_operand *operand, int32_t axis) {
@@ -42,7 +44,8 @@ bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
     *p = (sc_program){.cpu = cpu,
                       .first_operand = kernel->input_count,
                       .operand_count = kernel->operand_count,
-                      .guard = NONE};
+                      .guard = NONE,
+                      .piles = 1};
     p->accesses = sc_region_alloc(region, (size_t)p->operand_count, sizeof *p->accesses);
     if (!p->accesses) return false;
     for (int i = 0; i < p->operand_count; i++) {
@@ -75,14 +78,17 @@ static int add_step(translator *t, sc_step step) {
 }
 
 static int add_map(translator *t, int opcode, sc_map *map, sc_class held, int a, int b, int c) {
-    return add_step(
-        t,
-        (sc_step){.opcode = opcode, .map = map, .held = held, .args = {a, b, c}, .operand = NONE});
+    return add_step(t, (sc_step){.opcode = opcode,
+                                 .map = map,
+                                 .held = held,
+                                 .args = {a, b, c, NONE},
+                                 .operand = NONE,
+                                 .counter = NONE});
 }
 
 /* A conversion to the same class is a step with no map: it only stops a product from fusing. */
 static int add_cast(translator *t, int x, scull_dtype to) {
-    sc_map *const(*casts)[SC_STORED_COUNT] = t->p->cpu->maps->casts;
+    sc_map *const(*casts)[SC_STORED_COUNT] = t->p->cpu->isa.maps->casts;
     sc_class held = sc_class_of(to);
     x = add_map(t, SCULL_OP_CAST, casts[t->steps[x].held][held], held, x, NONE, NONE);
     if (sc_stored_as(to) < SC_CLASS_COUNT) return x;
@@ -91,7 +97,28 @@ static int add_cast(translator *t, int x, scull_dtype to) {
 
 static bool is_zero(const sc_step *s) { return s->opcode == SCULL_OP_CONSTANT && !s->constant.i64; }
 
+/* Dropout is "constant <= random ? x * constant : 0". Gives NONE for any other choice. */
+static int add_drop(translator *t, const int args[3]) {
+    const sc_step *test = &t->steps[args[0]], *kept = &t->steps[args[1]];
+    if (test->opcode != SCULL_OP_LESS_EQUAL || kept->held != SC_F32 || !is_zero(&t->steps[args[2]]))
+        return NONE;
+    const sc_step *least = &t->steps[test->args[0]];
+    sc_step drop = t->steps[test->args[1]];
+    float threshold = least->constant.f32 * 0x1p16f;
+    if (drop.opcode != SCULL_OP_RANDOM || least->opcode != SCULL_OP_CONSTANT ||
+        !(threshold >= 0 && threshold <= UINT16_MAX))
+        return NONE;
+    const sc_step *factor = kept->opcode == SCULL_OP_MUL ? &t->steps[kept->args[1]] : NULL;
+    bool scales = factor && factor->opcode == SCULL_OP_CONSTANT && isfinite(factor->constant.f32);
+    drop.opcode = SC_DROP;
+    drop.args[3] = scales ? kept->args[0] : args[1];
+    drop.drop = (sc_drop){(uint16_t)ceilf(threshold), scales ? factor->constant.f32 : 1};
+    return add_step(t, drop);
+}
+
 static int add_arithmetic(translator *t, int opcode, sc_class held, const int args[3]) {
+    int drop = opcode == SCULL_OP_SELECT ? add_drop(t, args) : NONE;
+    if (drop != NONE) return drop;
     const sc_step *a = &t->steps[args[0]], *b = args[1] == NONE ? a : &t->steps[args[1]];
     int first = args[0], second = args[1], third = args[2];
     if (held == SC_F32 && (opcode == SCULL_OP_ADD || opcode == SCULL_OP_SUB) &&
@@ -102,22 +129,26 @@ static int add_arithmetic(translator *t, int opcode, sc_class held, const int ar
                                         : SC_SUBTRACT_PRODUCT;
         first = product->args[0], second = product->args[1], third = args[product == a];
     } else if (held == SC_F32 && opcode == SCULL_OP_SELECT && is_zero(&t->steps[third]) &&
-               (a->opcode == SCULL_OP_LESS || a->opcode == SCULL_OP_LESS_EQUAL) &&
-               t->steps[a->args[0]].held == SC_F32) {
-        opcode = a->opcode == SCULL_OP_LESS ? SC_IF_LESS : SC_IF_LESS_EQUAL;
+               a->opcode == SCULL_OP_LESS && t->steps[a->args[0]].held == SC_F32) {
+        opcode = SC_IF_LESS;
         first = a->args[0], second = a->args[1], third = args[1];
     }
-    return add_map(t, opcode, t->p->cpu->maps->maps[b->held][opcode], held, first, second, third);
+    return add_map(t, opcode, t->p->cpu->isa.maps->maps[b->held][opcode], held, first, second,
+                   third);
 }
 
 static int translate(translator *t, const scull_instruction *in, const int *results) {
-    sc_step s = {.opcode = (int)in->opcode, .held = sc_class_of(in->dtype), .operand = in->operand};
+    sc_step s = {.opcode = (int)in->opcode,
+                 .held = sc_class_of(in->dtype),
+                 .args[3] = NONE,
+                 .operand = in->operand,
+                 .counter = NONE};
     for (int i = 0; i < 3; i++) s.args[i] = in->args[i] == NONE ? NONE : results[in->args[i]];
     if (s.opcode == SCULL_OP_CAST) return add_cast(t, s.args[0], in->dtype);
     if (s.opcode > SCULL_OP_CAST && s.opcode <= SCULL_OP_SELECT)
         return add_arithmetic(t, s.opcode, s.held, s.args);
     if (s.opcode == SCULL_OP_INDEX || s.opcode == SCULL_OP_RANDOM)
-        t->p->accesses[s.operand].size = 0;
+        s.counter = s.operand, s.operand = NONE;
     if (s.opcode != SCULL_OP_CONSTANT || s.held == SC_I64)
         s.constant.i64 = in->integer;
     else if (s.held == SC_F64)
@@ -166,37 +197,44 @@ static void simplify_stores(translator *t) {
         const sc_step *x = &t->steps[s->args[0]];
         int stored = t->p->accesses[s->operand].stored;
         if (s->opcode == SCULL_OP_STORE && stored >= SC_CLASS_COUNT &&
-            x->map == t->p->cpu->maps->casts[s->held][stored])
+            x->map == t->p->cpu->isa.maps->casts[s->held][stored])
             s->args[0] = x->args[0]; /* the store rounds anyway */
         if (s->opcode == SCULL_OP_STORE_SUM && x->opcode == SCULL_OP_MUL && s->held == SC_F32)
             s->args[0] = x->args[0], s->args[1] = x->args[1];
     }
 }
 
-/* Keeps the steps that the stores need, with those that do not vary in front. */
+enum { FIXED, FETCHES, MAPS, REDUCTIONS, STORES };
+
+/* Keeps the steps that the stores need, in those phases, which leaves the maps in long runs. */
 static void order_steps(translator *t, uint32_t varying_axes) {
     sc_program *p = t->p;
     bool needed[SC_MOST_STEPS] = {0};
     int phase[SC_MOST_STEPS], place[SC_MOST_STEPS];
     for (int i = t->count - 1; i >= 0; i--) {
         needed[i] = needed[i] || is_store(&t->steps[i]);
-        for (int j = 0; j < 3 && needed[i]; j++)
+        for (int j = 0; j < 4 && needed[i]; j++)
             if (t->steps[i].args[j] != NONE) needed[t->steps[i].args[j]] = true;
     }
     for (int i = 0; i < t->count; i++) {
         const sc_step *s = &t->steps[i];
         bool varies = s->opcode == SCULL_OP_ANCHOR ||
-                      (s->operand != NONE && !is_uniform(p, s->operand, varying_axes));
-        for (int j = 0; j < 3; j++) varies = varies || (s->args[j] != NONE && phase[s->args[j]]);
-        phase[i] = is_store(s) ? 2 : varies;
+                      (s->operand != NONE && !is_uniform(p, s->operand, varying_axes)) ||
+                      (s->counter != NONE && !is_uniform(p, s->counter, varying_axes));
+        for (int j = 0; j < 4; j++) varies = varies || (s->args[j] != NONE && phase[s->args[j]]);
+        phase[i] = is_store(s) ? (s->opcode == SCULL_OP_STORE ? STORES : REDUCTIONS)
+                   : !varies   ? FIXED
+                   : s->map || s->opcode == SC_DROP ? MAPS
+                                                    : FETCHES;
     }
-    for (int now = 0; now < 3; now++) {
-        if (now) *(now == 1 ? &p->first_varying : &p->first_store) = p->step_count;
+    for (int now = FIXED; now <= STORES; now++) {
+        if (now == FETCHES) p->first_varying = p->step_count;
+        if (now == REDUCTIONS) p->first_store = p->step_count;
         for (int i = 0; i < t->count; i++) {
             if (!needed[i] || phase[i] != now) continue;
             sc_step *s = &p->steps[place[i] = p->step_count++];
             *s = t->steps[i];
-            for (int j = 0; j < 3; j++)
+            for (int j = 0; j < 4; j++)
                 if (s->args[j] != NONE) s->args[j] = place[s->args[j]];
         }
     }
@@ -212,7 +250,8 @@ static void avoid_copies(sc_program *p, const int *last_use) {
         if (store->opcode != SCULL_OP_STORE) continue;
         int value = store->args[0];
         bool is_free = p->accesses[store->operand].stored < SC_BOOL && value >= p->first_varying &&
-                       p->steps[value].map && p->steps[value].operand == NONE;
+                       (p->steps[value].map || p->steps[value].opcode == SC_DROP) &&
+                       p->steps[value].operand == NONE;
         for (int i = 0; i < p->first_store; i++) {
             if (p->steps[i].opcode != SCULL_OP_LOAD || p->steps[i].operand != store->operand)
                 continue;
@@ -221,6 +260,22 @@ static void avoid_copies(sc_program *p, const int *last_use) {
         }
         if (is_free) p->steps[value].operand = store->operand;
     }
+}
+
+/* Dropout by itself on contiguous 16-bit values needs no f32 copies of them. */
+static void drop_without_widening(sc_program *p) {
+    sc_step *load = p->steps + p->first_varying, *drop = load + 1, *store = load + 2;
+    if (p->step_count - p->first_varying != 3 || load->opcode != SCULL_OP_LOAD ||
+        drop->opcode != SC_DROP || drop->args[3] != p->first_varying ||
+        store->opcode != SCULL_OP_STORE || p->shape[p->rank - 2] != 1)
+        return;
+    const sc_access *from = &p->accesses[load->operand], *to = &p->accesses[store->operand];
+    int last = p->rank - 1;
+    if (from->stored != to->stored || from->size != 2 || from->strides[last] != 1 ||
+        to->strides[last] != 1 || p->accesses[drop->counter].strides[last] != 1)
+        return;
+    load->stored = drop->stored = from->stored;
+    drop->operand = store->operand;
 }
 
 static void give_registers(sc_program *p, const int *last_use) {
@@ -234,7 +289,8 @@ static void give_registers(sc_program *p, const int *last_use) {
             s->room = free_rooms[is_wide][--free_count[is_wide]];
         } else { /* the extra line keeps registers from aliasing at 4 KiB */
             s->room = p->scratch_bytes;
-            p->scratch_bytes += SC_STRIP * sc_class_bytes(s->held) + SC_ALIGNMENT;
+            p->scratch_bytes +=
+                (is_store(s) ? p->piles : 1) * SC_STRIP * sc_class_bytes(s->held) + SC_ALIGNMENT;
         }
         for (int x = p->first_varying; x < i && i < p->first_store; x++) {
             is_wide = sc_class_bytes(p->steps[x].held) == 8;
@@ -251,16 +307,20 @@ bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kern
     for (int32_t i = 0; i < kernel->instruction_count; i++)
         results[i] = translate(&t, &kernel->instructions[i], results);
     for (int i = 0; i < t.count; i++)
-        for (int j = 0; j < 3; j++) t.steps[i].args[j] = past_idle_casts(&t, t.steps[i].args[j]);
+        for (int j = 0; j < 4; j++) t.steps[i].args[j] = past_idle_casts(&t, t.steps[i].args[j]);
     find_guard(&t);
     simplify_stores(&t);
     p->steps = sc_region_alloc(region, (size_t)t.count, sizeof *p->steps);
     if (!p->steps) return false;
     order_steps(&t, varying_axes);
     for (int i = 0; i < p->step_count; i++)
-        for (int j = 0; j < 3; j++)
+        for (int j = 0; j < 4; j++)
             if (p->steps[i].args[j] != NONE) last_use[p->steps[i].args[j]] = i;
+    for (const sc_step *s = p->steps + p->first_varying; s < p->steps + p->step_count; s++)
+        if (s->opcode == SCULL_OP_LOAD || s->opcode == SCULL_OP_STORE)
+            p->streams |= 1u << s->operand;
     avoid_copies(p, last_use);
+    drop_without_widening(p);
     give_registers(p, last_use);
     return true;
 }

@@ -1,7 +1,6 @@
 /* maps.c: one instruction over a strip of held values. These are plain loops, which the compiler
  * vectorizes: no element depends on another, so the width cannot change a result. */
 #include "base/math.h"
-#include "base/random.h"
 #include "base/shape.h"
 #include "devices/cpu/isa/vector.h"
 
@@ -53,7 +52,6 @@ SAME(multiply_add_f32, float, fmaf(a[i], b[i], c[i]))
 SAME(multiply_subtract_f32, float, fmaf(a[i], b[i], -c[i]))
 SAME(subtract_product_f32, float, fmaf(-a[i], b[i], c[i]))
 SAME(if_less_f32, float, pick_f32(a[i] < b[i], c[i], 0))
-SAME(if_less_equal_f32, float, pick_f32(a[i] <= b[i], c[i], 0))
 
 SAME(neg_f64, double, -a[i])
 SAME(abs_f64, double, fabs(a[i]))
@@ -170,51 +168,6 @@ static void add_scaled_f64(void *to, const void *from, double factor, int64_t co
         fma(factor, ((const double *)from)[i], ((double *)to)[i]);
 }
 
-/* sc_philox on several vectors of counters at once, to hide the multiplier's latency. Each word
- * has a 64-bit lane, of which only the low half matters. */
-enum { STREAMS = 2, BLOCKS_AT_ONCE = STREAMS * WORD_LANES };
-
-INLINE void philox_blocks(uint16_t *out, const words keys[][2], words blocks, uint32_t step,
-                          uint32_t stream) {
-    words x[STREAMS][4], zero = {0};
-    UNROLLED for (int s = 0; s < STREAMS; s++, blocks += WORD_LANES)
-        x[s][0] = blocks,
-        x[s][1] = blocks >> 32, x[s][2] = zero + step, x[s][3] = zero + stream;
-    UNROLLED for (int round = 0; round < SC_PHILOX_ROUNDS; round++)
-        UNROLLED for (int s = 0; s < STREAMS; s++) {
-        words p0 = low_product(x[s][0], SC_PHILOX_MULTIPLIER_0);
-        words p1 = low_product(x[s][2], SC_PHILOX_MULTIPLIER_1);
-        x[s][0] = p1 >> 32 ^ (x[s][1] ^ keys[round][0]), x[s][1] = p1;
-        x[s][2] = p0 >> 32 ^ (x[s][3] ^ keys[round][1]), x[s][3] = p0;
-    }
-    UNROLLED for (int64_t s = 0; s < STREAMS; s++) {
-        words low = (x[s][0] & UINT32_MAX) | x[s][1] << 32,
-              high = (x[s][2] & UINT32_MAX) | x[s][3] << 32;
-        ((words *)out)[2 * s] = even_pairs(low, high);
-        ((words *)out)[2 * s + 1] = odd_pairs(low, high);
-    }
-}
-
-static void draw(float *out, uint64_t seed, uint32_t step, uint32_t stream, uint64_t first,
-                 int64_t count) {
-    enum { STRETCH = 512 };
-    uint16_t bits[STRETCH + 8 * BLOCKS_AT_ONCE];
-    words keys[SC_PHILOX_ROUNDS][2], lanes, zero = {0};
-    for (uint32_t round = 0; round < SC_PHILOX_ROUNDS; round++) {
-        keys[round][0] = zero + (uint32_t)(seed + (uint64_t)round * SC_PHILOX_KEY_STEP_0);
-        keys[round][1] = zero + (uint32_t)((seed >> 32) + (uint64_t)round * SC_PHILOX_KEY_STEP_1);
-    }
-    /* In the order that pairing the lanes undoes. */
-    for (uint64_t i = 0; i < WORD_LANES; i++) lanes[i] = i / 2 + i % 2 * (WORD_LANES / 2);
-    for (int64_t done = 0; done < count; done += STRETCH, first += STRETCH) {
-        int64_t skipped = (int64_t)(first % 8), taken = sc_min(STRETCH, count - done);
-        for (int64_t block = 0; block * 8 < skipped + taken; block += BLOCKS_AT_ONCE)
-            philox_blocks(bits + block * 8, (const words(*)[2])keys,
-                          lanes + (first / 8 + (uint64_t)block), step, stream);
-        for (int64_t i = 0; i < taken; i++) out[done + i] = (float)bits[skipped + i] * 0x1p-16f;
-    }
-}
-
 /* clang-format off */
 const sc_maps SC_MAPS = {
     .maps = {
@@ -225,7 +178,7 @@ const sc_maps SC_MAPS = {
             [SCULL_OP_MAXIMUM] = maximum_f32, minimum_f32, equal_f32, less_f32, less_equal_f32,
             select_f32,
             [SC_MULTIPLY_ADD] = multiply_add_f32, multiply_subtract_f32, subtract_product_f32,
-            if_less_f32, if_less_equal_f32},
+            if_less_f32},
         [SC_F64] = {
             [SCULL_OP_NEG] = neg_f64, abs_f64, sqrt_f64, exp_f64, log_f64, log1p_f64, tanh_f64,
             erf_f64, sin_f64, cos_f64, floor_f64,
@@ -250,6 +203,5 @@ const sc_maps SC_MAPS = {
         [SC_F64] = {fold_sum_f64, fold_max_f64, fold_min_f64},
         [SC_I64] = {fold_sum_i64, fold_max_i64, fold_min_i64},
         [SC_BOOL] = {NULL, fold_max_bool, fold_min_bool}},
-    .add_scaled = {add_scaled_f32, add_scaled_f64},
-    .random = draw};
+    .add_scaled = {add_scaled_f32, add_scaled_f64}};
 /* clang-format on */

@@ -26,32 +26,33 @@
 #else
 #include <immintrin.h>
 #endif
-#define SC_MAPS sc_maps_avx512
-#define SC_MOVES sc_moves_avx512
-#define SC_TILES sc_tiles_avx512
-#define SC_SOFTMAXES sc_softmaxes_avx512
 enum { LANES = 16, TILE_PANELS = 4 };
 #elif defined(SC_ISA_IS_avx2)
 #include <immintrin.h>
-#define SC_MAPS sc_maps_avx2
-#define SC_MOVES sc_moves_avx2
-#define SC_TILES sc_tiles_avx2
-#define SC_SOFTMAXES sc_softmaxes_avx2
 enum { LANES = 8, TILE_PANELS = 1 };
 #elif defined(SC_ISA_IS_neon)
 #include <arm_neon.h>
-#define SC_MAPS sc_maps_neon
-#define SC_MOVES sc_moves_neon
-#define SC_TILES sc_tiles_neon
-#define SC_SOFTMAXES sc_softmaxes_neon
 enum { LANES = 4, TILE_PANELS = 1 };
 #else
-#define SC_MAPS sc_maps_scalar
-#define SC_MOVES sc_moves_scalar
-#define SC_TILES sc_tiles_scalar
-#define SC_SOFTMAXES sc_softmaxes_scalar
 enum { LANES = 4, TILE_PANELS = 1 };
 #endif
+
+/* The build sets SC_ISA to the set's name, which ends the name of each table. */
+#define PASTED(a, b) a##b
+#define JOINED(a, b) PASTED(a, b)
+#define OF_THIS_SET(name) JOINED(name, SC_ISA)
+#define SC_MAPS OF_THIS_SET(sc_maps_)
+#define SC_MOVES OF_THIS_SET(sc_moves_)
+#define SC_TILES OF_THIS_SET(sc_tiles_)
+#define SC_SOFTMAXES OF_THIS_SET(sc_softmaxes_)
+#define SC_CHAINS OF_THIS_SET(sc_chains_)
+#define SC_RANDOMS OF_THIS_SET(sc_randoms_)
+extern const sc_maps SC_MAPS;
+extern const sc_moves SC_MOVES;
+extern const sc_tiles SC_TILES;
+extern const sc_softmaxes SC_SOFTMAXES;
+extern const sc_chains SC_CHAINS;
+extern const sc_randoms SC_RANDOMS;
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef uint64_t words __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
@@ -105,6 +106,16 @@ INLINE floats fused(floats a, floats b, floats c) {
 INLINE words low_product(words a, uint32_t m) { return (a & UINT32_MAX) * m; }
 #endif
 #endif
+
+/* The high 32 bits of each lane, in its low half. A shuffle leaves the shifters to the multiplies.
+ */
+INLINE words high_half(words a) {
+#if defined(SC_ISA_IS_avx2)
+    return (words)_mm256_shuffle_epi32((__m256i)a, 0xf5);
+#else
+    return a >> 32;
+#endif
+}
 
 /* As `fused`, for a running sum c. gcc would often overwrite b instead, and then copy. */
 INLINE floats fused_in_place(floats a, floats b, floats c) {
