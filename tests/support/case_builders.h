@@ -133,5 +133,40 @@ static scull_value *residual_block(const case_call *c) {
 static scull_value *embedding(const case_call *c) {
     return scull_embedding(c->g, "table", c->in[0], c->row->ints[0], c->row->ints[1], NULL);
 }
+static scull_value *layer_norm(const case_call *c) {
+    return scull_layer_norm(c->g, "norm", c->in[0], 1e-5);
+}
+static scull_value *rms_norm(const case_call *c) {
+    return scull_rms_norm(c->g, "norm", c->in[0], 1e-5);
+}
+
+/* ---- Attention. The inputs are queries, keys, values and a mask; flag: causal; real: the scale */
+
+static scull_value *attend(const case_call *c, scull_value *mask) {
+    scull_attention_options options = {sizeof options, c->row->real, c->row->flag};
+    return scull_attention(c->g, c->in[0], c->in[1], c->in[2], mask, &options);
+}
+static scull_value *attention(const case_call *c) { return attend(c, c->in[3]); }
+/* The last input is each item's count of keys. */
+static scull_value *padded_attention(const case_call *c) {
+    scull_value *key = scull_iota(c->g, scull_extent_of(c->g, c->in[1], 2));
+    return attend(c, scull_less(c->g, key, c->in[3]));
+}
+/* As in a transformer: the three are slices of one projection. ints: the heads and their width. */
+static scull_value *self_attention(const case_call *c) {
+    int64_t heads = c->row->ints[0], width = c->row->ints[1];
+    int64_t shape[] = {scull_extent_of(c->g, c->in[0], 0), scull_extent_of(c->g, c->in[0], 1),
+                       3 * heads, width};
+    scull_value *all = scull_linear(c->g, "qkv", c->in[0], 3 * heads * width, true);
+    all = scull_transpose(c->g, scull_reshape(c->g, all, 4, shape), 1, 2);
+    case_call split = *c;
+    for (int64_t i = 0; i < 3; i++)
+        split.in[i] = scull_slice(c->g, all, 1, i * heads, (i + 1) * heads, 1);
+    return scull_flatten(c->g, scull_transpose(c->g, attend(&split, NULL), 1, 2), 2);
+}
+/* flag: interleaved; real: the base. */
+static scull_value *rotary(const case_call *c) {
+    return scull_rotary(c->g, c->in[0], c->in[1], c->row->real, c->row->flag);
+}
 
 #endif

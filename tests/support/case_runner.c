@@ -54,9 +54,10 @@ static bool variant_of(const op_case *row, int number, variant *v) {
 }
 
 static void report_variant(const variant *v, uint32_t flags, report *r) {
-    report_during(r, "case '%s' in %s, flags %u, views: %s, %s, %s; seed %" PRIu64, v->row->name,
-                  v->flavor->name, flags, view_names[v->views[0]], view_names[v->views[1]],
-                  view_names[v->views[2]], v->seed);
+    report_during(r, "case '%s' in %s, flags %u, views: %s, %s, %s, %s; seed %" PRIu64,
+                  v->row->name, v->flavor->name, flags, view_names[v->views[0]],
+                  view_names[v->views[1]], view_names[v->views[2]], view_names[v->views[3]],
+                  v->seed);
 }
 
 /* The axis of the stored input that an operand's axis comes from. */
@@ -85,7 +86,7 @@ static void with_unknowns(scull_graph *g, case_input *input) {
     }
 }
 
-static const char *const input_names[CASE_MAX_INPUTS] = {"a", "b", "c"};
+static const char *const input_names[CASE_MAX_INPUTS] = {"a", "b", "c", "d"};
 
 static scull_value *add_operand(scull_graph *g, const variant *v, int i) {
     case_input operand = v->row->inputs[i], stored = stored_input(v, i);

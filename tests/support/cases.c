@@ -20,6 +20,10 @@
 #define PAD(n) .padding = {n, n, n, n}
 #define FORWARD .no_gradient = true
 #define LARGE .large = true
+#define MASK(...) TYPED(SCULL_BOOL, 0, 2, __VA_ARGS__)
+#define TWICE(...) X(__VA_ARGS__), X(__VA_ARGS__)
+#define THRICE(...) X(__VA_ARGS__), TWICE(__VA_ARGS__)
+#define CAUSAL .flag = true
 #define BIG_TYPES (IN_F32 | IN_BF16)
 
 /* clang-format off */
@@ -56,6 +60,12 @@ const op_case op_cases[] = {
     {"relu", FLOATS, {X(3, 131)}, .unary = scull_relu},
     {"sigmoid", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_sigmoid},
     {"sigmoid, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_sigmoid},
+    {"silu", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_silu},
+    {"silu, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_silu},
+    {"gelu", FLOATS, {WITHIN(-6, 6, 3, 131)}, .unary = scull_gelu},
+    {"gelu, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_gelu},
+    {"gelu_tanh", FLOATS, {WITHIN(-6, 6, 3, 131)}, .unary = scull_gelu_tanh},
+    {"gelu_tanh, far out", FLOATS, {WITHIN(-900, 900, 131)}, .unary = scull_gelu_tanh},
     {"not", IN_BOOL, {X(3, 131)}, .unary = scull_not},
     {"detach", ALL_TYPES, {X(3, 5)}, .unary = scull_detach, FORWARD},
     {"exp, scalar", FLOATS, {SCALAR}, .unary = scull_exp},
@@ -246,9 +256,46 @@ const op_case op_cases[] = {
     {"batch_norm, large", IN_F32, {X(7, 19, 23, 23)}, .build = batch_norm, LARGE},
     {"residual block", PRECISIONS, {X(3, 5, 6, 7)}, .build = residual_block, INTS(5), WINDOW(.kernel = {3, 3}, PAD(1))},
     {"residual block, large", IN_F32, {X(5, 16, 17, 19)}, .build = residual_block, INTS(16), WINDOW(.kernel = {3, 3}, PAD(1)), LARGE},
+    {"layer_norm", PRECISIONS | FLOATS, {X(-3, -5, 131)}, .build = layer_norm},
+    {"layer_norm, of a vector", IN_F32 | IN_F64, {X(19)}, .build = layer_norm},
+    {"layer_norm, of one value", IN_F64, {X(5, 1)}, .build = layer_norm},
+    {"layer_norm, off centre", IN_F32 | WIDENED, {WITHIN(28, 32, 3, 131)}, .build = layer_norm},
+    {"layer_norm, no rows", IN_F32, {X(0, 7)}, .build = layer_norm},
+    {"layer_norm, large", BIG_TYPES, {X(131, 521)}, .build = layer_norm, LARGE},
+    {"rms_norm", PRECISIONS | FLOATS, {X(-3, -5, 131)}, .build = rms_norm},
+    {"rms_norm, large", BIG_TYPES, {X(7, 4099)}, .build = rms_norm, LARGE},
     {"embedding", PRECISIONS, {IDS(11, -5, 3)}, .build = embedding, INTS(11, 19)},
     {"embedding, no ids", IN_F32, {IDS(11, 0)}, .build = embedding, INTS(11, 3)},
     {"embedding, large", IN_F32, {IDS(1009, 131, 26)}, .build = embedding, INTS(1009, 16), LARGE},
+
+    {"attention", FLOATS | PRECISIONS, {THRICE(-2, 3, -7, 16)}, .build = attention},
+    {"attention, causal", FLOATS | PRECISIONS, {THRICE(2, 3, 19, 5)}, .build = attention, CAUSAL},
+    {"attention, scaled", FLOATS, {THRICE(1, 2, 7, 19)}, .build = attention, .real = -0.3},
+    {"attention, more keys", FLOATS, {X(2, 2, 5, 7), TWICE(2, 2, 37, 7)}, .build = attention},
+    {"attention, causal with more keys", FLOATS, {X(2, 2, 5, 7), TWICE(2, 2, 37, 7)}, .build = attention, CAUSAL},
+    {"attention, causal with fewer keys", FLOATS, {X(2, 2, 37, 7), TWICE(2, 2, 5, 7)}, .build = attention, CAUSAL},
+    {"attention, one of everything", FLOATS, {THRICE(1, 1, 1, 1)}, .build = attention, CAUSAL},
+    {"attention, grouped heads", FLOATS | PRECISIONS, {X(-2, 6, 7, 5), TWICE(-2, 2, 9, 5)}, .build = attention, CAUSAL},
+    {"attention, one key head", FLOATS, {X(2, 3, 7, 5), TWICE(2, 1, 9, 5)}, .build = attention},
+    {"attention, bool mask", FLOATS | PRECISIONS, {X(2, 3, 7, 5), TWICE(2, 3, 19, 5), MASK(2, 1, 7, 19)}, .build = attention},
+    {"attention, rows that see no key", FLOATS, {THRICE(2, 3, 19, 5), MASK(19, 1)}, .build = attention},
+    {"attention, bool mask and causal", FLOATS, {THRICE(2, 3, 7, 5), MASK(2, 3, 7, 7)}, .build = attention, CAUSAL},
+    {"attention, padded", FLOATS, {THRICE(-5, 2, -19, 5), IDS(20, -5, 1, 1, 1)}, .build = padded_attention, CAUSAL},
+    {"attention, trained mask", FLOATS | PRECISIONS, {X(2, 4, 7, 5), TWICE(2, 2, 19, 5), X(4, 7, 19)}, .build = attention},
+    {"attention, f32 mask", IN_F16 | IN_BF16, {THRICE(2, 3, 7, 5), TYPED(SCULL_F32, -3, 3, 7)}, .build = attention, CAUSAL},
+    {"attention, large scores", IN_F64, {THRICE(1, 2, 7, 5)}, .build = attention, .real = 100, LARGE},
+    {"attention, no items", IN_F32, {THRICE(0, 2, 3, 4)}, .build = attention},
+    {"attention, no queries", IN_F32, {X(1, 2, 0, 4), TWICE(1, 2, 3, 4)}, .build = attention},
+    {"attention, no keys", IN_F32, {X(1, 2, 3, 4), TWICE(1, 2, 0, 4)}, .build = attention},
+    {"attention, several blocks", BIG_TYPES, {X(1, 2, 131, 19), TWICE(1, 1, 293, 19), MASK(131, 293)}, .build = attention, LARGE},
+    {"attention, several causal blocks", BIG_TYPES, {THRICE(1, 2, 211, 32)}, .build = attention, CAUSAL, LARGE},
+    {"attention, wide", IN_F32, {THRICE(1, 1, 37, 263)}, .build = attention, CAUSAL, LARGE},
+    {"attention, of one projection", PRECISIONS, {WITHIN(-0.3, 0.3, -2, -7, 5)}, .build = self_attention, INTS(3, 5), CAUSAL},
+    {"rotary", FLOATS | PRECISIONS, {X(-2, 3, -7, 38), IDS(999, -7)}, .build = rotary, .real = 10000},
+    {"rotary, interleaved", FLOATS, {X(2, 3, 7, 38), TYPED(SCULL_I32, -99, 99, 2, 1, 7)}, .build = rotary, .real = 100, .flag = true},
+    {"rotary, byte positions", IN_F32 | IN_F64, {X(7, 6), TYPED(SCULL_U8, 0, 256, 7)}, .build = rotary, .real = 10000},
+    {"rotary, one pair far along", IN_F32 | IN_F64, {X(5, 2), IDS(100000, 5)}, .build = rotary, .real = 10000},
+    {"rotary, no rows", IN_F32, {X(0, 4), IDS(9, 0)}, .build = rotary, .real = 10000},
 };
 /* clang-format on */
 

@@ -25,7 +25,7 @@ enum {
     PRECISIONS = IN_F32 | MIXED_F16 | MIXED_BF16 | WIDENED
 };
 
-enum { CASE_MAX_INPUTS = 3 };
+enum { CASE_MAX_INPUTS = 4 };
 
 typedef struct case_input {
     bool present;
