@@ -500,7 +500,7 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
  * - Tensors are in the device's memory, which for "cpu" and "ref" is the host's, with any strides.
  * - An output may be the very same tensor as an input, but must overlap none in any other way.
  * - A scalar is a tensor of one element. A flag is a scalar of any type, set when it is not 0.
- * - A call that is refused changes nothing. A second call with the same types and layouts
+ * - A call that is refused changes nothing. A second call with the same types, layouts and options
  *   allocates nothing. None waits for the device, unless it says so. */
 
 /* Dense, and not initialised. Free it before its context. */
@@ -542,8 +542,8 @@ typedef struct scull_loss_scale_call {
     size_t size;
     const scull_tensor *scale;      /* f32 or f64 */
     const scull_tensor *inverse;    /* optional: set to 1 / the new scale */
-    const scull_tensor *good_steps; /* an integer: in a row, at this scale */
-    const scull_tensor *bad_steps;  /* optional, an integer: in a row, with no lower scale left */
+    const scull_tensor *good_steps; /* i32 or i64: in a row, at this scale */
+    const scull_tensor *bad_steps;  /* optional, likewise: in a row, with no lower scale left */
     const scull_tensor *flag;       /* as scull_tensor_check_and_scale left it */
     int64_t every; /* these five are as the loss_scale ones of scull_model_options */
     double growth, backoff, min, max;

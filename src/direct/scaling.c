@@ -5,30 +5,13 @@
 #include <inttypes.h>
 #include <math.h>
 
-static sc_node *by_way_of(scull_graph *g, sc_node *x, scull_dtype dtype) {
-    return scull_cast(g, scull_cast(g, x, dtype), SCULL_F64);
-}
-
-/* The 16-bit number nearest to an f64. A cast goes by way of f32, which may round to a tie that is
- * then broken the wrong way, as for 1 / 8283 in f16. So the tie's other end is tried too. */
-static sc_node *nearest_half(scull_graph *g, sc_node *x, scull_dtype dtype) {
-    sc_node *cast = by_way_of(g, x, dtype), *tie = by_way_of(g, x, SCULL_F32);
-    sc_node *other = by_way_of(g, scull_sub(g, sc_times(g, tie, 2), cast), dtype);
-    sc_node *is_nearer =
-        scull_less(g, scull_abs(g, scull_sub(g, other, x)), scull_abs(g, scull_sub(g, cast, x)));
-    return scull_where(g, is_nearer, other, cast);
-}
-
 static void build_loss_gradient(scull_graph *g, const sc_call *call, sc_node **tensors) {
     sc_node *to = tensors[0];
     sc_node *scale = tensors[1] ? sc_call_float_scalar(g, call, tensors[1]) : sc_integer(g, 1);
     sc_call_need(g, call, to->type.dtype != SCULL_BOOL, SCULL_ERR_TYPE, to, "a number");
-    /* The count is a variable, so that a count of tokens that differs at each step needs one plan.
-     */
-    sc_node *count = scull_cast(g, sc_control_variable(g, SC_BATCH_COUNTED), SCULL_F64);
-    sc_node *share = scull_div(g, scull_cast(g, scale, SCULL_F64), count);
-    if (sc_is_half(to->type.dtype)) share = nearest_half(g, share, to->type.dtype);
-    sc_call_set_scalar(g, call, to, sc_loss_gradient(g, to->type.dtype, 1, share));
+    /* A variable, so that a count of tokens that differs at each step needs one plan. */
+    sc_node *count = sc_control_variable(g, SC_BATCH_COUNTED);
+    sc_call_set_scalar(g, call, to, sc_loss_gradient(g, to->type.dtype, count, scale));
 }
 
 scull_status scull_tensor_loss_gradient(scull_context *context, const scull_tensor *gradient,

@@ -11,6 +11,35 @@ static void need_f32_or_own(scull_graph *g, const sc_call *call, sc_node **tenso
                  "f32 or of the parameter's type, %s", scull_dtype_name(own));
 }
 
+/* Where each element of the table's rows at `ids` lies in its span; -1 for an id of -1. */
+static sc_node *places_of(scull_graph *g, const sc_node *table, sc_node *ids, sc_node **span) {
+    scull_operand column = table->type;
+    for (int32_t i = 0; i < column.rank; i++) column.shape[i] = i ? 1 : ids->type.shape[0];
+    ids = sc_reshape_as(g, ids, &column);
+    int64_t first;
+    *span = sc_span_of(g, table, &first);
+    sc_node *places = sc_integer(g, first), *none = sc_integer(g, -1);
+    for (int32_t i = 0; i < column.rank; i++) {
+        sc_node *index = i ? sc_index_along(g, &table->type, i) : ids;
+        places = scull_add(g, places, scull_mul(g, index, sc_integer(g, table->type.strides[i])));
+    }
+    return scull_where(g, scull_equal(g, ids, none), none, places);
+}
+
+/* Row kernels want dense tables, and a copy would cost the table's height. So a strided one is
+ * changed element by element. */
+static void descend_strided_rows(scull_graph *g, sc_weights weights, sc_rows rows, sc_node *rate,
+                                 sc_node *skip) {
+    sc_node *tables[] = {weights.master ? weights.master : weights.parameter, weights.parameter},
+            *next = NULL, *span;
+    rows = sc_merge_rows(g, (sc_rows){sc_ids_unless(g, skip, rows.ids), rows.values});
+    for (int i = 0; i < (weights.master ? 2 : 1); i++) {
+        sc_node *places = places_of(g, tables[i], rows.ids, &span);
+        if (!next) next = sc_sgd(g, sc_gather(g, span, places, 0), rows.values, rate, skip);
+        sc_assign(g, span, sc_scatter(g, span, places, scull_cast(g, next, span->type.dtype), 0));
+    }
+}
+
 static void descend(scull_graph *g, const sc_call *call, sc_node **tensors, sc_gradient gradient,
                     sc_node *skip) {
     sc_weights from = {tensors[PARAMETER], tensors[MASTER]}, to = from;
@@ -24,7 +53,13 @@ static void descend(scull_graph *g, const sc_call *call, sc_node **tensors, sc_g
         sc_call_need_like(g, call, to.master, &wanted);
     }
     sc_node *rate = sc_call_scalar(g, call, tensors[RATE]);
-    if (!sc_failed(g)) sc_descend(g, to, from, gradient, rate, skip);
+    if (sc_failed(g)) return;
+    bool is_dense =
+        sc_is_dense(&from.parameter->type) && (!from.master || sc_is_dense(&from.master->type));
+    if (gradient.rows.ids && !is_dense)
+        descend_strided_rows(g, from, gradient.rows, rate, skip);
+    else
+        sc_descend(g, to, from, gradient, rate, skip);
 }
 
 static void check_types(scull_graph *g, const sc_call *call, sc_node **tensors) {

@@ -102,6 +102,10 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     scull_status status = sc_plan_new(graph_for(model, entry, &scratch), &target, plan);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);
+    /* The optimizer's state stays in memory while the parts of a batch run. */
+    for (int64_t i = 0;
+         !status && entry->kind == SCULL_PLAN_BACKWARD && i < model->roles[SCULL_STATE].count; i++)
+        (*plan)->slot_bytes += sc_bytes(&model->tensors[model->roles[SCULL_STATE].slots[i]].type);
     return status;
 }
 

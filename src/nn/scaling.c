@@ -1,9 +1,24 @@
 /* scaling.c: the loss scale: where it enters, how it is taken out and checked, and how it moves. */
 #include "nn/step.h"
 
-sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, int64_t count, sc_node *scale) {
-    scale = scale ? scull_cast(g, scale, SCULL_F64) : scull_scalar(g, SCULL_F64, 1);
-    return scull_cast(g, scull_div(g, scale, sc_like(g, scale, (double)count)), dtype);
+static sc_node *by_way_of(scull_graph *g, sc_node *x, scull_dtype dtype) {
+    return scull_cast(g, scull_cast(g, x, dtype), SCULL_F64);
+}
+
+/* The 16-bit number nearest to an f64. A cast goes by way of f32, which may round to a tie that is
+ * then broken the wrong way, as for 1 / 8283 in f16. So the tie's other end is tried too. */
+static sc_node *nearest_half(scull_graph *g, sc_node *x, scull_dtype dtype) {
+    sc_node *cast = by_way_of(g, x, dtype), *tie = by_way_of(g, x, SCULL_F32);
+    sc_node *other = by_way_of(g, scull_sub(g, sc_times(g, tie, 2), cast), dtype);
+    sc_node *is_nearer =
+        scull_less(g, scull_abs(g, scull_sub(g, other, x)), scull_abs(g, scull_sub(g, cast, x)));
+    return scull_where(g, is_nearer, other, cast);
+}
+
+sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, sc_node *count, sc_node *scale) {
+    scale = scull_cast(g, scale, SCULL_F64);
+    sc_node *share = scull_div(g, scale, scull_cast(g, count, SCULL_F64));
+    return scull_cast(g, sc_is_half(dtype) ? nearest_half(g, share, dtype) : share, dtype);
 }
 
 /* x * 0 is NaN for just those x that are not finite, and a sum keeps it. An input that is not

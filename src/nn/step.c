@@ -72,7 +72,7 @@ static sc_gradient *backward_pass(scull_graph *g, const sc_recipe *recipe,
 
     sc_node *losses = forward->losses;
     sc_node *scale = sc_times(g, loss_scale(g, recipe), recipe->options.loss_weight);
-    sc_node *seed = sc_loss_gradient(g, losses->type.dtype, t->nominal, scale);
+    sc_node *seed = sc_loss_gradient(g, losses->type.dtype, sc_integer(g, t->nominal), scale);
     if (forward->counted) seed = sc_zero_unless(g, forward->counted, seed);
     sc_differentiate(g, losses, sc_broadcast_to(g, seed, &losses->type), slot_count, wanted, found);
 

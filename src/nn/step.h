@@ -103,8 +103,8 @@ sc_node *sc_is_blocked(scull_graph *g, sc_fault_values fault);
 void sc_record_fault(scull_graph *g, sc_fault_values fault);
 
 /* scaling.c */
-/* The gradient that starts the backward pass: scale / count, rounded once. scale may be NULL. */
-sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, int64_t count, sc_node *scale);
+/* The gradient that starts the backward pass: scale / count, rounded once. */
+sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, sc_node *count, sc_node *scale);
 typedef struct sc_scaled {
     sc_node *value;
     sc_node *poison; /* a scalar: NaN if an element is not finite, else 0 */

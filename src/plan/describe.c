@@ -37,7 +37,8 @@ static source source_of(const describer *d, const sc_node *n) {
                     .slot = home          ? sc_slot_of(home)
                             : is_variable ? sc_slot_of(base)
                                           : SC_IN_ARENA,
-                    .offset = plan_of(d, n)->offset * sc_dtype_bytes(n->type.dtype)};
+                    .offset = (plan_of(d, n)->offset + (home ? plan_of(d, home)->offset : 0)) *
+                              sc_dtype_bytes(n->type.dtype)};
 }
 
 static bool same_memory(const source *a, const source *b) {
@@ -220,7 +221,7 @@ static void check_overwrite(describer *d, const sc_node *store) {
     for (int32_t i = 0; i < d->operand_count; i++) {
         const source *s = &d->sources[i];
         bool in_place = i == 0 && store == plan_of(d, store->in[0])->home &&
-                        store->in[0]->op->in_place && !s->offset &&
+                        store->in[0]->op->in_place && s->offset == to.offset &&
                         sc_same_layout(&d->operands[i], &store->type);
         if (s->slot == to.slot && s->is_read && !s->is_written && !in_place) too_soon = true;
     }

@@ -76,6 +76,7 @@ static void note_needs(fuser *f) {
             bool inlines = reads_in_step(n, n->in[i]) || (is_scalar(n) && input->reads_nothing);
             if (!inlines || p->restrictions[id].deferred) input->must_be_stored = true;
         }
+        if (n->op->kind == SC_VARIABLE || is_store(n)) p->nodes[id].offset = n->attrs.ints[1];
         if (n->op->kind != SC_VIEW) continue;
         int64_t strides[SCULL_MAX_RANK];
         p->nodes[id] = p->nodes[n->in[0]->id];
@@ -90,7 +91,7 @@ static int32_t repeat_cost(const fuser *f, const sc_node *n) {
     for (int32_t i = 0; i < n->input_count && cost; i++) {
         const sc_node *x = n->in[i];
         const node_notes *note = &f->notes[x->id];
-        if (x->op == &sc_op_fill || !reads_in_step(n, x)) continue;
+        if (x->op == &sc_op_fill || !reads_in_step(n, x) || (i && x == n->in[0])) continue;
         bool in_memory = !is_scalar(x) || note->must_be_stored;
         if (!in_memory && !note->repeat_cost) return 0;
         if (!in_memory) cost += note->repeat_cost;

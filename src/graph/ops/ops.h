@@ -11,6 +11,9 @@ void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
 /* source.c */
 extern const sc_op sc_op_fill;
 sc_node *sc_variable(scull_graph *g, int32_t slot, const scull_operand *type, const char *name);
+/* All memory from the lowest element of a variable that has some to its highest, as a vector.
+ * *first: where the variable's first element is in it. */
+sc_node *sc_span_of(scull_graph *g, const sc_node *variable, int64_t *first);
 sc_node *sc_scalar_variable(scull_graph *g, int32_t slot, scull_dtype dtype);
 sc_node *sc_fill(scull_graph *g, const scull_operand *type, double value);
 sc_node *sc_integer(scull_graph *g, int64_t value);

@@ -10,6 +10,19 @@ sc_node *sc_variable(scull_graph *g, int32_t slot, const scull_operand *type, co
     return sc_add(g, &variable_op, .attrs.ints = {slot}, .type = type, .name = name);
 }
 
+/* ints[1] is where it starts, in elements from the slot's address. */
+sc_node *sc_span_of(scull_graph *g, const sc_node *variable, int64_t *first) {
+    scull_operand span = {.dtype = variable->type.dtype, .rank = 1, .shape = {1}, .strides = {1}};
+    *first = 0;
+    for (int32_t i = 0; i < variable->type.rank; i++) {
+        int64_t reach = (variable->type.shape[i] - 1) * variable->type.strides[i];
+        span.shape[0] += reach < 0 ? -reach : reach;
+        *first -= sc_min(reach, 0);
+    }
+    return sc_add(g, &variable_op, .attrs.ints = {sc_slot_of(variable), -*first}, .type = &span,
+                  .name = variable->name);
+}
+
 sc_node *sc_scalar_variable(scull_graph *g, int32_t slot, scull_dtype dtype) {
     return sc_variable(g, slot, &(scull_operand){.dtype = dtype}, NULL);
 }
