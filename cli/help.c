@@ -3,10 +3,11 @@
 #include <string.h>
 
 #define MODELS                                                                                     \
-    "MODEL is mlp, resnet8, resnet18 or ctr, with optional sizes: mlp:hidden=256x64,dropout=0.\n"
+    "MODEL is mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional sizes:\n"               \
+    "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a CSV or TSV table; a folder of IDX files; or an npz or safetensors file, or a\n"     \
-    "folder of npy files, with the arrays 'input' and 'target'.\n"
+    "DATA is a CSV or TSV table; a text file; a folder of IDX files; or an npz or safetensors\n"   \
+    "file, or a folder of npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
     {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",
@@ -16,11 +17,16 @@ static const command commands[] = {
      "Ctrl-C saves and stops.\n\n"
      "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
      "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
+     "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
      "  scull train --out run --resume\n"},
     {"eval", "RUN --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
     {"predict", "RUN --data DATA --out FILE.npz|FILE.csv", "write a prediction for each item",
      DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"},
+    {"generate", "RUN --prompt TEXT", "continue a text with a trained language model",
+     "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
+     "shown as \\xNN.\n\n"
+     "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
     {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",
      MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
             "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},

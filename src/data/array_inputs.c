@@ -61,7 +61,7 @@ scull_status sc_check_item_shape(const scull_host *host, const char *path, const
 
 /* A limit of 0 is set from the largest id. */
 static scull_status check_ids(const scull_host *host, const char *path, const sc_array *ids,
-                              int64_t *limit) {
+                              const char *size, int64_t *limit) {
     if (sc_element_is_real(ids->element) || sc_element_is_text(ids->element))
         return sc_fail(host, SCULL_ERR_DATA, "%s: '%s' must hold integers; convert it", path,
                        ids->name);
@@ -73,9 +73,9 @@ static scull_status check_ids(const scull_host *host, const char *path, const sc
             if (values[i] < 0 || values[i] >= end)
                 return sc_fail(host, SCULL_ERR_DATA,
                                "%s: '%s' has %" PRId64 " in row %" PRId64 " (from 0), but ids must "
-                               "be from 0 to %" PRId64
-                               "; correct it, or train with a larger rows=N",
-                               path, ids->name, values[i], (first + i) / row_size(ids), end - 1);
+                               "be from 0 to %" PRId64 "; correct it, or train with a larger %s=N",
+                               path, ids->name, values[i], (first + i) / row_size(ids), end - 1,
+                               size);
             *limit = sc_max(*limit, values[i] + 1);
         }
     }
@@ -125,8 +125,34 @@ static scull_status fit_input(sc_dataset *data, const char *path, sc_schema *sch
     return SCULL_OK;
 }
 
+static int64_t largest_integer(const sc_array *array) {
+    int64_t largest = 0,
+            count = sc_element_is_text(array->element) ? 0 : sc_elements(&array->layout);
+    for (int64_t i = 0; i < count; i++)
+        largest = sc_max(largest, sc_element_integer(array->element, sc_array_element(array, i)));
+    return largest;
+}
+
+/* Tokens are never renumbered, since the input and the target share one table. */
+static scull_status fit_tokens(sc_dataset *data, const sc_data_request *request,
+                               sc_schema *schema) {
+    const sc_array *input, *target;
+    SC_TRY(find_items(data, request->path, SC_INPUT, &input));
+    SC_TRY(find_items(data, request->path, SC_TARGET, &target));
+    int64_t largest = request->vocabulary ? request->vocabulary - 1
+                                          : sc_max(largest_integer(input), largest_integer(target));
+    if (input->layout.rank != 2 || (!request->vocabulary && largest >= SC_MOST_CLASSES))
+        return sc_fail(schema->region.host, SCULL_ERR_DATA,
+                       "%s: '" SC_INPUT
+                       "' has the shape %s, but a language model needs [items, tokens] of integers "
+                       "below 2^20; give those, or a text file",
+                       request->path, sc_shape_text(&input->layout).chars);
+    return sc_schema_set_tokens(schema, input->layout.shape[1], sc_max(largest + 1, 2));
+}
+
 static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
                                sc_schema *schema) {
+    if (request->context) return fit_tokens(data, request, schema);
     bool has_ids = request->reads_ids && sc_arrays_find(&data->store, SC_IDS);
     if (!has_ids || sc_arrays_find(&data->store, SC_INPUT))
         SC_TRY(fit_input(data, request->path, schema, SC_INPUT, SCULL_F32));
@@ -153,7 +179,8 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
         SC_TRY(find_items(data, path, field->name, &array));
         SC_TRY(sc_check_item_shape(host, path, array, field));
         bool is_ids = field->item.dtype == SCULL_I64;
-        SC_TRY(is_ids ? check_ids(host, path, array, &schema->id_rows)
+        SC_TRY(is_ids ? check_ids(host, path, array, request->context ? "vocab" : "rows",
+                                  &schema->id_rows)
                       : sc_check_finite(host, path, array));
         if (!is_ids && input_divisor == 1 && has_full_byte(array))
             sc_notice(host,
@@ -162,7 +189,7 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
                       path, array->name);
         sc_dataset_add_feed(data, *field, *array, is_ids ? 1 : input_divisor);
     }
-    if (!schema->is_fitted && request->loss == SC_LOSS_OUTPUT)
+    if (schema->loss == SC_LOSS_UNKNOWN && request->loss == SC_LOSS_OUTPUT)
         sc_schema_set_target(schema, SC_LOSS_OUTPUT, 0, NULL);
     if (!request->with_target || schema->loss == SC_LOSS_OUTPUT) return SCULL_OK;
     SC_TRY(find_items(data, path, SC_TARGET, &array));

@@ -135,7 +135,7 @@ scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc
     labels all = {.host = host, .path = request->path, .array = target};
     all.count = sc_elements(&target->layout);
     if (!sc_element_is_text(target->element)) SC_TRY(sc_check_finite(host, all.path, target));
-    if (!schema->is_fitted) SC_TRY(fit_target(&all, request, schema));
+    if (schema->loss == SC_LOSS_UNKNOWN) SC_TRY(fit_target(&all, request, schema));
     SC_TRY(sc_check_item_shape(host, all.path, target, &schema->target));
 
     sc_array fed = *target;

@@ -35,12 +35,16 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it is one IDX file; give the folder that holds the images and labels",
                        path);
-    bool is_table = !is_folder && !sc_is_array_file(&head);
-    if (schema->is_fitted && is_table != (schema->columns.count > 0))
+    /* A table is text too, so the model decides between the two. */
+    bool is_plain = !is_folder && !sc_is_array_file(&head);
+    if (schema->is_fitted && is_plain != (schema->columns.count || schema->is_text))
         return sc_fail(host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind", path,
-                       is_table ? "no npz, npy or safetensors file, but the model is for arrays"
-                                : "no CSV or TSV file, but the model is for a table");
-    if (is_table) return sc_open_table(data, request, schema);
+                       is_plain ? "no npz, npy or safetensors file, but the model is for arrays"
+                       : schema->is_text ? "no text file, but the model is for text"
+                                         : "no CSV or TSV file, but the model is for a table");
+    if (is_plain && (schema->is_fitted ? schema->is_text : request->context > 0))
+        return sc_open_text(data, request, schema, head.is_gzipped);
+    if (is_plain) return sc_open_table(data, request, schema);
     if (is_folder) SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
     return is_idx ? SCULL_OK : open_arrays(data, request, schema);
 }

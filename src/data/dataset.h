@@ -27,6 +27,8 @@ typedef struct sc_data_request {
     bool reads_ids;         /* whether an array called "ids" is an input */
     int64_t classes;        /* 0, or how many numbered classes there are */
     int64_t rows_per_field; /* 0, or the embedding table's height for each field of ids */
+    int64_t context;        /* for a language model, the tokens in a window of text; else 0 */
+    int64_t vocabulary;     /* 0, or how many tokens it has */
 } sc_data_request;
 
 /* Where the values of one input come from. */
@@ -65,6 +67,8 @@ scull_status sc_check_finite(const scull_host *host, const char *path, const sc_
 scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,
                                  const sc_field *field);
 scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
+scull_status sc_open_text(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                          bool is_gzipped);
 /* *found is false, with no error, if the folder has no IDX files. */
 scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                                 bool *found);

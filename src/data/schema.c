@@ -109,6 +109,11 @@ scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int6
 
 void sc_schema_notice(const sc_schema *schema) {
     const scull_host *host = schema->region.host;
+    if (schema->is_text) {
+        sc_notice(host, "text     windows of %" PRId64 " bytes; the target is each next byte",
+                  schema->target.item.shape[0]);
+        return;
+    }
     sc_columns_notice(&schema->columns);
     for (int64_t i = 0; i < schema->input_count && !schema->columns.count; i++)
         sc_notice(host, "%-8s %s for each item", sc_printable_of(schema->inputs[i].name).chars,
@@ -135,11 +140,11 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         failed |= json_object_set_new(inputs, input->name, entry) != 0;
     }
     json_t *json = json_pack(
-        "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:o}", "inputs", inputs, "id_rows",
+        "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:o, s:s*}", "inputs", inputs, "id_rows",
         (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss), "target_shape",
         sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
         "target_mean", schema->target_mean, "target_scale", schema->target_scale, "columns",
-        sc_columns_to_json(&schema->columns));
+        sc_columns_to_json(&schema->columns), "tokens", schema->is_text ? "bytes" : NULL);
     if (failed) json_decref(json);
     return failed ? NULL : json;
 }
@@ -166,15 +171,22 @@ static scull_status inputs_from_json(sc_schema *schema, json_t *inputs) {
     return schema->input_count ? SCULL_OK : SCULL_ERR_DATA;
 }
 
+static bool suits_text(const sc_schema *schema) {
+    const scull_operand *input = &schema->inputs[0].item;
+    return schema->input_count == 1 && input->rank == 1 && input->dtype == SCULL_I64 &&
+           sc_same_shape(input, &schema->target.item) && schema->id_rows >= SC_BYTE_VALUES &&
+           schema->classes.count == schema->id_rows;
+}
+
 scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     json_t *inputs, *target_shape, *classes, *columns;
     json_int_t id_rows;
-    const char *loss;
+    const char *loss, *tokens = NULL;
     scull_operand target;
-    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o}", "inputs", &inputs, "id_rows",
-                    &id_rows, "loss", &loss, "target_shape", &target_shape, "classes", &classes,
-                    "target_mean", &schema->target_mean, "target_scale", &schema->target_scale,
-                    "columns", &columns) ||
+    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o, s?s}", "inputs", &inputs,
+                    "id_rows", &id_rows, "loss", &loss, "target_shape", &target_shape, "classes",
+                    &classes, "target_mean", &schema->target_mean, "target_scale",
+                    &schema->target_scale, "columns", &columns, "tokens", &tokens) ||
         !item_from_json(target_shape, SCULL_F32, &target))
         return SCULL_ERR_DATA;
     for (int i = 0; i < SC_COUNT(loss_names); i++)
@@ -191,6 +203,8 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
         schema->classes.ignores_case = true;
     }
     SC_TRY(sc_names_from_json(&schema->classes, classes));
+    schema->is_text = tokens != NULL;
+    if (tokens && (strcmp(tokens, "bytes") != 0 || !suits_text(schema))) return SCULL_ERR_DATA;
     int64_t count = schema->classes.count;
     bool suits = schema->loss == SC_LOSS_CROSS_ENTROPY
                      ? count >= 2

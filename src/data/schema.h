@@ -17,7 +17,7 @@ typedef enum sc_loss {
 } sc_loss;
 const char *sc_loss_name(sc_loss loss);
 
-enum { SC_MOST_INPUTS = 8, SC_MOST_CLASSES = 1 << 20 };
+enum { SC_MOST_INPUTS = 8, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
 
 /* An input of the model. */
 typedef struct sc_field {
@@ -33,6 +33,7 @@ typedef struct sc_schema {
     sc_field inputs[SC_MOST_INPUTS];
     int64_t input_count;
     int64_t id_rows; /* every id is below this */
+    bool is_text;    /* the one input is a window of a text's bytes */
 
     sc_loss loss;
     sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */

@@ -13,7 +13,7 @@ sc_character sc_next_printable(const char **text) {
     sc_character out = {{0}};
     utf8proc_int32_t code;
     int length = first_character(*text, &code);
-    if (length < 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
+    if (length <= 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
         snprintf(out.chars, sizeof out.chars, "\\x%02x", (unsigned char)*(*text)++);
     } else {
         memcpy(out.chars, *text, (size_t)length);

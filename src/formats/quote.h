@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* Takes one character off the text. A control character, or a byte that is not UTF-8, is escaped
- * as \xNN. */
+/* Takes one character off the text. A control character, zero too, or a byte that is not UTF-8, is
+ * escaped as \xNN. */
 typedef struct sc_character {
     char chars[5];
 } sc_character;

@@ -5,6 +5,9 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "train/bench_kernels.h"
+#include "train/memory.h"
+#include "train/profile.h"
+#include "train/trace.h"
 #include "train/workloads.h"
 
 #include <math.h>
@@ -15,6 +18,7 @@ enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
 
 typedef struct bench {
     sc_session *session;
+    sc_tracer tracer;
     sc_batch batches[BATCHES];
     double *rounds; /* seconds a step */
     int64_t round_count, round_capacity;
@@ -42,7 +46,8 @@ static scull_status make_batches(bench *b) {
                             (sc_array){0}, 1);
     for (uint32_t number = 0; number < BATCHES; number++) {
         sc_batch *batch = &b->batches[number];
-        *batch = (sc_batch){data, sc_real_type(s), .items = sc_items_at_a_time(s)};
+        *batch = (sc_batch){data, sc_real_type(s),
+                            .items = sc_setting_integer(&s->settings, SC_SET_BATCH)};
         for (int64_t feed = 0; feed < data->feed_count; feed++) {
             const sc_field *field = &data->feeds[feed].field;
             scull_dtype dtype = sc_batch_dtype(batch, feed);
@@ -60,9 +65,8 @@ static scull_status make_batches(bench *b) {
 }
 
 static scull_status step(bench *b, int64_t number) {
-    const sc_batch *batch = &b->batches[number % BATCHES];
-    SC_TRY(sc_batch_write(batch, b->session->model, 0, batch->items));
-    return scull_step(b->session->model, &(scull_result){.size = sizeof(scull_result)});
+    return sc_update(b->session, &b->batches[number % BATCHES],
+                     &(scull_result){.size = sizeof(scull_result)});
 }
 
 static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
@@ -105,7 +109,10 @@ static scull_status measure(bench *b) {
     SC_TRY(sc_use_workload(s));
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "4"));
     SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
+    SC_TRY(sc_settle_context(s));
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, 0));
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, sc_setting_integer(&s->settings, SC_SET_BATCH)));
+    SC_TRY(sc_tracer_open(&b->tracer, s));
     SC_TRY(make_batches(b));
     SC_TRY(step(b, 0));
     double first_step = sc_seconds() - start;
@@ -125,16 +132,31 @@ static scull_status measure(bench *b) {
     sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %" PRId64 " MiB (%s)\n",
                 name, sc_rounded_text(ms, 4).chars, sc_rounded_text(first_step, 2).chars, peak_mib,
                 scull_device_description(s->context));
-    return SCULL_OK;
+
+    scull_result result = {.size = sizeof result};
+    while (b->tracer.steps_left) SC_TRY(sc_traced_update(&b->tracer, b->batches, &result));
+    return s->settings.text[SC_SET_PROFILE] ? sc_profile(s, b->batches) : SCULL_OK;
+}
+
+static scull_status time_core_kernels(sc_session *s, const char *sizes) {
+    static const sc_setting_id for_steps[] = {SC_SET_CONTEXT, SC_SET_MICRO_BATCH, SC_SET_MEMORY,
+                                              SC_SET_TRACE, SC_SET_PROFILE};
+    for (int i = 0; i < SC_COUNT(for_steps); i++)
+        if (s->settings.text[for_steps[i]])
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "--%s applies only to a model's workload; leave it out",
+                           sc_setting_name(for_steps[i]));
+    return sc_bench_kernels(s, sizes);
 }
 
 scull_status sc_run_bench(sc_session *s) {
     const char *sizes = s->settings.text[SC_SET_MODEL];
     sc_entry name;
     if (sc_next_entry(&sizes, ':', &name) && !strcmp(name.chars, "kernels"))
-        return sc_bench_kernels(s, sizes);
+        return time_core_kernels(s, sizes);
     bench b = {.session = s};
     scull_status status = measure(&b);
+    sc_tracer_close(&b.tracer);
     sc_free(s->host, b.rounds);
     return status;
 }

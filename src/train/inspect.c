@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "train/memory.h"
 #include "train/run_folder.h"
 #include "train/workloads.h"
 
@@ -51,29 +52,20 @@ static scull_status list_weights(sc_session *s) {
     return SCULL_OK;
 }
 
-static scull_status write_shape(sc_session *s, const sc_field *field) {
-    scull_operand all = sc_with_items(sc_items_at_a_time(s), &field->item);
-    scull_tensor no_data = {.rank = all.rank, .dtype = all.dtype, .shape = all.shape};
-    return scull_write(s->model, SCULL_INPUT, field->name, &no_data);
-}
-
-static double mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
-
 static scull_status show_plan(sc_session *s) {
-    for (int64_t i = 0; i < s->schema.input_count; i++)
-        SC_TRY(write_shape(s, &s->schema.inputs[i]));
-    if (s->schema.loss != SC_LOSS_OUTPUT) SC_TRY(write_shape(s, &s->schema.target));
+    int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
+    scull_plan_info plan;
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, batch));
+    SC_TRY(sc_plan_batch(s, SC_TO_TRAIN, batch, &plan));
     int64_t items = sc_items_at_a_time(s);
-    bool is_split = items < sc_setting_integer(&s->settings, SC_SET_BATCH);
-    scull_plan_info plan = {.size = sizeof plan};
-    SC_TRY(scull_compile(s->model, is_split ? SCULL_PLAN_BACKWARD : SCULL_PLAN_STEP, &plan));
-    double peak = mebibytes(plan.arena_bytes + plan.tensor_bytes);
+    bool is_split = items < batch;
+    double peak = sc_mebibytes(plan.arena_bytes + plan.tensor_bytes);
     sc_text_add(s->text, "\nplan of a %s of %" PRId64 " items, %" PRId64 " kernels:\n%s\n",
                 is_split ? "micro-batch" : "step", items, plan.kernels, plan.text);
     sc_text_add(s->text, "peak memory %s MiB: %s for weights, state and inputs, %s in between\n",
                 sc_rounded_text(peak, 5).chars,
-                sc_rounded_text(mebibytes(plan.tensor_bytes), 5).chars,
-                sc_rounded_text(mebibytes(plan.arena_bytes), 5).chars);
+                sc_rounded_text(sc_mebibytes(plan.tensor_bytes), 5).chars,
+                sc_rounded_text(sc_mebibytes(plan.arena_bytes), 5).chars);
     sc_add_result(s, "kernels", json_integer(plan.kernels));
     sc_add_result(s, "arena_bytes", json_integer(plan.arena_bytes));
     sc_add_result(s, "tensor_bytes", json_integer(plan.tensor_bytes));

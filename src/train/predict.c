@@ -4,6 +4,7 @@
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "train/memory.h"
 #include "train/run_folder.h"
 #include "train/scores.h"
 
@@ -197,6 +198,7 @@ scull_status sc_run_predict(sc_session *s) {
     SC_TRY(sc_use_run(s, &weights));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_PREDICT));
     SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
+    SC_TRY(sc_fit_memory(s, SC_TO_PREDICT, sc_min(sc_items_at_a_time(s), s->data.rows)));
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
 
     predictor p = {s, sc_elements(&s->output), .places = sc_elements(&s->schema.target.item)};

@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/number.h"
 #include "formats/json.h"
+#include "train/memory.h"
 #include "train/run_folder.h"
 
 #include <math.h>
@@ -188,6 +189,7 @@ scull_status sc_run_eval(sc_session *s) {
     SC_TRY(sc_use_run(s, &weights));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TEST));
     SC_TRY(sc_build_model(s, SC_TO_TEST, 0));
+    SC_TRY(sc_fit_memory(s, SC_TO_TEST, sc_min(sc_items_at_a_time(s), s->data.rows)));
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
     SC_TRY(sc_score(s, (sc_split){&s->data, false}, &scores));
     sc_add_result(s, "items", json_integer(s->data.rows));

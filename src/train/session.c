@@ -1,6 +1,8 @@
 /* session.c: from settings to data and a model. */
 #include "train/session.h"
 
+#include "base/number.h"
+
 #include <string.h>
 
 scull_status sc_require(sc_session *s, sc_setting_id id) {
@@ -26,7 +28,9 @@ scull_status sc_complete_settings(sc_session *s) {
 }
 
 int64_t sc_context_of(const sc_session *s) {
-    return s->spec.context ? s->spec.context : s->spec.model->context;
+    int64_t given = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
+    if (!s->spec.model->context) return 0;
+    return given ? given : s->spec.context ? s->spec.context : s->spec.model->context;
 }
 
 scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use) {
@@ -45,7 +49,9 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         .loss = (sc_loss)sc_setting_choice(settings, SC_SET_LOSS),
         .reads_ids = s->spec.model->reads_ids,
         .classes = s->spec.classes,
-        .rows_per_field = s->spec.rows};
+        .rows_per_field = s->spec.rows,
+        .context = sc_context_of(s),
+        .vocabulary = s->spec.vocab};
     if (request.classes && request.loss > SC_LOSS_CROSS_ENTROPY)
         return sc_fail(
             s->host, SCULL_ERR_USAGE,
@@ -59,8 +65,31 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
     return SCULL_OK;
 }
 
+scull_status sc_settle_context(sc_session *s) {
+    sc_settings *settings = &s->settings;
+    if (!s->spec.model->context)
+        return !settings->text[SC_SET_CONTEXT]
+                   ? SCULL_OK
+                   : sc_fail(s->host, SCULL_ERR_USAGE,
+                             "--context applies only to a language model; leave it out");
+    int64_t length = sc_elements(&s->schema.inputs[0].item);
+    SC_TRY(sc_set_if_unset(settings, SC_SET_CONTEXT, sc_exact_text((double)length).chars));
+    if (sc_setting_integer(settings, SC_SET_CONTEXT) != length)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--context is %s, but the arrays, or the run that this starts from, have "
+                       "%" PRId64 " tokens in an item; leave it out",
+                       settings->text[SC_SET_CONTEXT], length);
+    bool has_other_loss = sc_setting_choice(settings, SC_SET_LOSS) > SC_LOSS_CROSS_ENTROPY;
+    if (has_other_loss || settings->text[SC_SET_CLASS_AXIS])
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "a language model has cross-entropy along its last axis; leave --%s out",
+                       has_other_loss ? "loss" : "class-axis");
+    return SCULL_OK;
+}
+
 scull_status sc_settle_with_schema(sc_session *s) {
     sc_settings *settings = &s->settings;
+    SC_TRY(sc_settle_context(s));
     const char *loss = sc_loss_name(s->schema.loss);
     SC_TRY(sc_set_if_unset(settings, SC_SET_LOSS, loss));
     if (strcmp(settings->text[SC_SET_LOSS], loss) != 0)
@@ -88,9 +117,23 @@ scull_dtype sc_real_type(const sc_session *s) {
 }
 
 int64_t sc_items_at_a_time(const sc_session *s) {
+    if (s->fitted_items) return s->fitted_items;
     int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
     int64_t micro_batch = sc_setting_integer(&s->settings, SC_SET_MICRO_BATCH);
     return micro_batch ? sc_min(micro_batch, batch) : batch;
+}
+
+scull_status sc_update(sc_session *s, const sc_batch *batch, scull_result *result) {
+    int64_t at_a_time = sc_items_at_a_time(s);
+    if (batch->items <= at_a_time) {
+        SC_TRY(sc_batch_write(batch, s->model, 0, batch->items));
+        return scull_step(s->model, result);
+    }
+    for (int64_t first = 0; first < batch->items; first += at_a_time) {
+        SC_TRY(sc_batch_write(batch, s->model, first, sc_min(at_a_time, batch->items - first)));
+        SC_TRY((first ? scull_accumulate : scull_backward)(s->model, NULL));
+    }
+    return scull_update(s->model, result);
 }
 
 scull_status sc_read_output(sc_session *s, const char *name, int64_t items,
@@ -181,6 +224,7 @@ static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) 
     if (all.rank > 2) output = scull_reshape(g, output, all.rank, all.shape);
     scull_output(g, SC_OUTPUT, output);
 
+    if (use == SC_TO_GENERATE) return SCULL_OK;
     if (use != SC_TO_PREDICT)
         scull_minimize(g, losses_of(s, g, output), NULL);
     else if (schema->loss == SC_LOSS_CROSS_ENTROPY)
@@ -215,6 +259,8 @@ scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps)
                                    .seed = (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED),
                                    .precision = precision_of(s),
                                    .total_steps = total_steps};
+    if (use != SC_TO_GENERATE)
+        options.memory_limit = sc_setting_integer(&s->settings, SC_SET_MEMORY);
     if (use == SC_TO_TRAIN) set_training(&s->settings, &options, betas);
     scull_graph *g = scull_graph_new(s->context);
     scull_status status = g ? build_graph(s, g, use) : SCULL_ERR_MEMORY;

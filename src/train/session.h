@@ -24,6 +24,7 @@ typedef struct sc_session {
     scull_model *model;
     scull_operand output; /* the model's, for one item */
     int32_t class_axis;   /* within that, for cross-entropy */
+    int64_t fitted_items; /* that --memory lets it take at a time; else 0 */
 
     json_t *results;
     bool results_failed;
@@ -35,6 +36,7 @@ scull_status sc_run_eval(sc_session *s);
 scull_status sc_run_predict(sc_session *s);
 scull_status sc_run_inspect(sc_session *s);
 scull_status sc_run_bench(sc_session *s);
+scull_status sc_run_generate(sc_session *s);
 
 /* Adds a result, and takes the value over. NULL stands for a failed allocation. */
 void sc_add_result(sc_session *s, const char *name, json_t *value);
@@ -47,19 +49,23 @@ scull_status sc_choose_model(sc_session *s);
 /* Fills in the defaults for training that model. */
 scull_status sc_complete_settings(sc_session *s);
 /* Opens the data that a setting names. The first data of a session that has no schema fits one. */
-typedef enum sc_data_use { SC_TO_TRAIN, SC_TO_TEST, SC_TO_PREDICT } sc_data_use;
+typedef enum sc_data_use { SC_TO_TRAIN, SC_TO_TEST, SC_TO_PREDICT, SC_TO_GENERATE } sc_data_use;
 scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use);
 /* Fills in the settings that follow from the schema, and refuses those that do not suit it. */
 scull_status sc_settle_with_schema(sc_session *s);
+/* The part of that which concerns language models. */
+scull_status sc_settle_context(sc_session *s);
 
 /* Makes the model from the spec, the schema and the settings. */
 scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps);
-/* The tokens in an item of a language model, unless the data or a run decides. */
+/* The tokens in an item of a language model, unless the data or a run decides; else 0. */
 int64_t sc_context_of(const sc_session *s);
 /* The type of the model's real inputs and outputs. */
 scull_dtype sc_real_type(const sc_session *s);
 /* The most items that the model takes at a time. */
 int64_t sc_items_at_a_time(const sc_session *s);
+/* One step on the batch, in parts if it has more items than that. `result` may be NULL. */
+scull_status sc_update(sc_session *s, const sc_batch *batch, scull_result *result);
 /* Reads an output of `items` items, each with the shape of `item`, into [items * elements]. */
 scull_status sc_read_output(sc_session *s, const char *name, int64_t items,
                             const scull_operand *item, double *values);

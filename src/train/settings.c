@@ -7,6 +7,7 @@
 #include "formats/quote.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
@@ -20,6 +21,7 @@ typedef enum value_kind {
     COUNT,  /* from here: numbers, in the ranges that `wanted` gives */
     NATURAL,
     AXIS,
+    BYTES,
     POSITIVE,
     NOT_NEGATIVE,
     FRACTION,
@@ -33,6 +35,7 @@ static const char *const wanted[] = {[SWITCH] = "left out: it takes no value",
                                      [COUNT] = "a whole number from 1 to 10^15",
                                      [NATURAL] = "a whole number from 0",
                                      [AXIS] = "an axis, from -8 to 7",
+                                     [BYTES] = "a size above 0, such as 512M or 1.5G",
                                      [POSITIVE] = "a number above 0",
                                      [NOT_NEGATIVE] = "a number from 0",
                                      [FRACTION] = "a number from 0 to below 1",
@@ -51,9 +54,11 @@ enum {
     EVAL = 1 << SC_EVAL,
     PREDICT = 1 << SC_PREDICT,
     BENCH = 1 << SC_BENCH,
+    GENERATE = 1 << SC_GENERATE,
     PLANS = TRAIN | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
     READS = PLANS | EVAL | PREDICT,
-    ALL = READS | BENCH
+    BATCHES = READS | BENCH,
+    ALL = BATCHES | GENERATE
 };
 
 static bool is(const sc_settings *s, sc_setting_id id, const char *text) {
@@ -96,6 +101,8 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_DATE_ORDER] = {SHOWN("date-order", SC_DATE_ORDER_NAMES,
                                  "where it leaves 03/04/2026 in doubt"),
                            CHOICE, READS, FREE},
+    [SC_SET_CONTEXT] = {SHOWN("context", "N", "tokens in an item, for a language model"), COUNT,
+                        PLANS | BENCH},
     [SC_SET_TEST] = {SHOWN("test", "DATA", "evaluate on this after each epoch"), PATH, TRAIN, FREE},
     [SC_SET_HOLDOUT] = {SHOWN("holdout", "FRACTION", "or on this share of the items"), FRACTION,
                         TRAIN, .applies = without_test, .needs = "no --test"},
@@ -105,9 +112,11 @@ static const row table[SC_SETTING_COUNT] = {
                        TRAIN, FREE},
     [SC_SET_STEPS] = {SHOWN("steps", "N", "or in batches"), COUNT, TRAIN, FREE,
                       .applies = without_epochs, .needs = "no --epochs"},
-    [SC_SET_BATCH] = {SHOWN("batch", "N", "items in a batch"), COUNT, ALL},
+    [SC_SET_BATCH] = {SHOWN("batch", "N", "items in a batch"), COUNT, BATCHES},
     [SC_SET_MICRO_BATCH] = {SHOWN("micro-batch", "N", "the most items to take at a time"), COUNT,
-                            PLANS},
+                            PLANS | BENCH},
+    [SC_SET_MEMORY] = {SHOWN("memory", "SIZE", "fit a step in this much, such as 512M or 2G"),
+                       BYTES, BATCHES, FREE},
     [SC_SET_LOSS] = {SHOWN("loss", SC_LOSS_NAMES, "by default, what suits the target"), CHOICE,
                      PLANS},
     [SC_SET_CLASS_AXIS] = {SHOWN("class-axis", "AXIS", "of the output; the last by default"), AXIS,
@@ -142,8 +151,8 @@ static const row table[SC_SETTING_COUNT] = {
                                        "good steps that double it; 0 holds it fixed"),
                                  NATURAL, PLANS, .fallback = "2000", .applies = with_scale,
                                  .needs = "--precision f16 or a --loss-scale"},
-    [SC_SET_SEED] = {SHOWN("seed", "N", "of the weights, the order and dropout"), NATURAL, PLANS,
-                     .fallback = "0"},
+    [SC_SET_SEED] = {SHOWN("seed", "N", "of all that is random; 0 by default"), NATURAL,
+                     PLANS | GENERATE, .fallback = "0"},
     [SC_SET_NO_SHUFFLE] = {SHOWN("no-shuffle", NULL, "take the items in their order"), SWITCH,
                            TRAIN},
     [SC_SET_INIT] = {SHOWN("init", "FILE|RUN", "start from these weights"), PATH, TRAIN},
@@ -159,6 +168,17 @@ static const row table[SC_SETTING_COUNT] = {
                        SWITCH, TRAIN, PASSING},
     [SC_SET_SECONDS] = {SHOWN("seconds", "S", "how long to time each workload; 4 by default"),
                         NOT_NEGATIVE, BENCH, PASSING},
+    [SC_SET_TRACE] = {SHOWN("trace", "FILE", "write a Chrome trace of five steps"), PATH,
+                      TRAIN | BENCH, PASSING},
+    [SC_SET_PROFILE] = {SHOWN("profile", NULL, "list each kernel's time and speed"), SWITCH, BENCH,
+                        PASSING},
+    [SC_SET_PROMPT] = {SHOWN("prompt", "TEXT", "what to continue"), TEXT, GENERATE, PASSING},
+    [SC_SET_TOKENS] = {SHOWN("tokens", "N", "how many to add; 256 by default"), COUNT, GENERATE,
+                       PASSING},
+    [SC_SET_TEMPERATURE] = {SHOWN("temperature", "T", "1 by default; 0 takes the likeliest token"),
+                            NOT_NEGATIVE, GENERATE, PASSING},
+    [SC_SET_TOP_K] = {SHOWN("top-k", "K", "draw from the K likeliest tokens alone"), COUNT,
+                      GENERATE, PASSING},
 };
 
 const scull_setting *scull_setting_of(const char *command, int64_t index) {
@@ -181,9 +201,30 @@ scull_status sc_find_setting(const scull_host *host, sc_command command, const c
 
 /* ---- Values -------------------------------------------------------------------------------- */
 
+/* K, M, G and T are powers of 1024, with or without "B" or "iB". */
+static bool parse_bytes(const char *text, char *out, size_t room) {
+    static const char units[] = "KMGT";
+    size_t digits = strspn(text, "0123456789.");
+    const char *suffix = text + digits;
+    while (*suffix == ' ') suffix++;
+    const char *unit = *suffix ? strchr(units, *suffix & ~0x20) : NULL;
+    double bytes;
+    if (digits >= room) return false;
+    snprintf(out, room, "%.*s", (int)digits, text);
+    if (!sc_parse_real(out, &bytes)) return false;
+    if (unit) {
+        bytes = ldexp(bytes, 10 * (int)(unit - units + 1));
+        suffix += 1 + (suffix[1] == 'i');
+    }
+    if (suffix[*suffix == 'B' || *suffix == 'b'] || bytes < 1 || bytes > 0x1p60) return false;
+    snprintf(out, room, "%" PRId64, (int64_t)bytes);
+    return true;
+}
+
 static bool parse_number(value_kind kind, const char *text, char *out, size_t room) {
     int64_t whole;
     double real;
+    if (kind == BYTES) return parse_bytes(text, out, room);
     if (kind <= AXIS) {
         int64_t least = kind == COUNT ? 1 : kind == AXIS ? -SCULL_MAX_RANK : 0;
         int64_t most = kind == COUNT  ? (int64_t)1e15

@@ -9,8 +9,15 @@
 #include <jansson.h>
 #include <scull/scull.h>
 
-typedef enum sc_command { SC_TRAIN, SC_EVAL, SC_PREDICT, SC_INSPECT, SC_BENCH } sc_command;
-#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench"
+typedef enum sc_command {
+    SC_TRAIN,
+    SC_EVAL,
+    SC_PREDICT,
+    SC_INSPECT,
+    SC_BENCH,
+    SC_GENERATE
+} sc_command;
+#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate"
 
 typedef enum sc_setting_id {
     SC_SET_MODEL,
@@ -23,6 +30,7 @@ typedef enum sc_setting_id {
     SC_SET_ENCODING,
     SC_SET_DECIMAL,
     SC_SET_DATE_ORDER,
+    SC_SET_CONTEXT,
     SC_SET_TEST,
     SC_SET_HOLDOUT,
     SC_SET_EVAL_EVERY,
@@ -30,6 +38,7 @@ typedef enum sc_setting_id {
     SC_SET_STEPS,
     SC_SET_BATCH,
     SC_SET_MICRO_BATCH,
+    SC_SET_MEMORY,
     SC_SET_LOSS,
     SC_SET_CLASS_AXIS,
     SC_SET_REDUCE,
@@ -56,6 +65,12 @@ typedef enum sc_setting_id {
     SC_SET_STOP_AFTER,
     SC_SET_RESUME,
     SC_SET_SECONDS,
+    SC_SET_TRACE,
+    SC_SET_PROFILE,
+    SC_SET_PROMPT,
+    SC_SET_TOKENS,
+    SC_SET_TEMPERATURE,
+    SC_SET_TOP_K,
     SC_SETTING_COUNT
 } sc_setting_id;
 

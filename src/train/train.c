@@ -2,8 +2,10 @@
  * from the step's number, so a resumed run needs nothing but the model's state and that number. */
 #include "base/number.h"
 #include "formats/json.h"
+#include "train/memory.h"
 #include "train/run_folder.h"
 #include "train/scores.h"
+#include "train/trace.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -16,6 +18,7 @@ enum { MOST_EVALUATIONS_SHOWN = 20 };
 typedef struct trainer {
     sc_session *session;
     sc_run_folder run;
+    sc_tracer tracer;
     sc_run_facts facts, stored_facts;
     bool is_resuming;
     sc_split training, test;
@@ -111,14 +114,12 @@ static scull_status choose_length(trainer *t) {
 static scull_status describe_run(trainer *t) {
     sc_session *s = t->session;
     int64_t parameters = 0, trained = 0;
-    bool has_statistics = false;
     for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
         scull_tensor_info weight = {.size = sizeof weight};
         SC_TRY(scull_describe(s->model, SCULL_WEIGHT, i, &weight));
         scull_operand layout = sc_dense(weight.dtype, weight.rank, weight.shape);
         parameters += weight.is_parameter ? sc_elements(&layout) : 0;
         trained += weight.is_trained ? sc_elements(&layout) : 0;
-        has_statistics |= !weight.is_parameter;
     }
     if (!trained)
         return sc_fail(s->host, SCULL_ERR_USAGE,
@@ -130,7 +131,7 @@ static scull_status describe_run(trainer *t) {
               trained);
     sc_notice(s->host, "device   %s", t->facts.device);
     sc_settings_notice(&s->settings);
-    if (has_statistics && sc_items_at_a_time(s) < setting(t, SC_SET_BATCH))
+    if (sc_has_statistics(s) && sc_items_at_a_time(s) < setting(t, SC_SET_BATCH))
         sc_notice(s->host, "batch norm takes its statistics from each micro-batch, so "
                            "--micro-batch changes this model's result");
     return SCULL_OK;
@@ -169,6 +170,8 @@ static scull_status prepare(trainer *t) {
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, t->facts.total_steps));
     snprintf(t->facts.device, sizeof t->facts.device, "%s", scull_device_description(s->context));
     SC_TRY(describe_run(t));
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN,
+                         sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training))));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->saved = t->position;
     if (t->position.step) return describe_resume(t);
@@ -225,26 +228,14 @@ static scull_status report(trainer *t, metrics_line *line, int64_t items) {
                                                .metrics = line ? line->chars : NULL});
 }
 
-static scull_status update(scull_model *model, const sc_batch *batch, int64_t at_a_time,
-                           scull_result *result) {
-    if (batch->items <= at_a_time) {
-        SC_TRY(sc_batch_write(batch, model, 0, batch->items));
-        return scull_step(model, result);
-    }
-    for (int64_t first = 0; first < batch->items; first += at_a_time) {
-        SC_TRY(sc_batch_write(batch, model, first, sc_min(at_a_time, batch->items - first)));
-        SC_TRY((first ? scull_accumulate : scull_backward)(model, NULL));
-    }
-    return scull_update(model, result);
-}
-
 static scull_status take_step(trainer *t, sc_loader *loader) {
     sc_session *s = t->session;
     const sc_batch *batch = sc_loader_get(loader, t->position.step);
     scull_result result = {.size = sizeof result};
-    scull_status status = update(s->model, batch, sc_items_at_a_time(s), &result);
+    scull_status status = sc_traced_update(&t->tracer, batch, &result);
     if (status == SCULL_ERR_MEMORY)
-        return sc_fail(s->host, status, "%s; a --micro-batch needs less", scull_error(s->context));
+        return sc_fail(s->host, status, "%s; with --memory or --micro-batch a step needs less",
+                       scull_error(s->context));
     SC_TRY(status);
     t->position.step++;
     t->scores.count = 0;
@@ -308,6 +299,7 @@ static scull_status train(trainer *t) {
     sc_session *s = t->session;
     if (t->position.step >= t->last_step && !evaluation_is_due(t) && !t->run.is_behind)
         return SCULL_OK;
+    SC_TRY(sc_tracer_open(&t->tracer, s));
     SC_TRY(sc_run_folder_begin(&t->run, s, &t->facts, &t->position));
     sc_loader loader;
     scull_status status =
@@ -319,7 +311,9 @@ static scull_status train(trainer *t) {
                                                     .real = sc_real_type(s)});
     if (!status) status = take_steps(t, &loader);
     sc_loader_close(&loader);
-    if (status == SCULL_OK || status == SCULL_ERR_CANCELLED) SC_TRY(save(t));
+    if (status != SCULL_OK && status != SCULL_ERR_CANCELLED) return status;
+    SC_TRY(save(t));
+    SC_TRY(sc_tracer_finish(&t->tracer));
     return status;
 }
 
@@ -349,6 +343,7 @@ scull_status sc_run_train(sc_session *s) {
     if (!status && t.test.data && !t.scores.count) status = sc_score(s, t.test, &t.scores);
     if (!status || status == SCULL_ERR_CANCELLED)
         report_results(&t, first_step, sc_seconds() - start);
+    sc_tracer_close(&t.tracer);
     sc_run_folder_close(&t.run);
     return status;
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 TINY = "train --model mlp:hidden=8 --batch 16"
+TINY_GPT = "--model gpt-mini:layers=1,width=32,heads=2 --context 16"
 TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1"}
 
 

@@ -131,6 +131,8 @@ def test_a_loss_scale_that_is_too_high_comes_down(scull):
     first, second, *_, last = metrics("run")
     assert first["skipped"] and first["grad_norm"] is None and not last["skipped"]
     assert (first["loss_scale"], second["loss_scale"]) == (2**24, 2**23)
+    scull(f"{TRAIN} --precision f16 --loss-scale 1e12 --steps 2 --out capped")
+    assert [line["loss_scale"] for line in metrics("capped")] == [pytest.approx(1e12), 2**24]
     scull(f"{TRAIN} --precision f16 --loss-scale 8 --loss-scale-every 0 --steps 3 --out fixed")
     scull(f"{TRAIN} --precision f16 --loss-scale 8 --loss-scale-every 1 --steps 3 --out growing")
     assert [line["loss_scale"] for line in metrics("fixed")] == [8, 8, 8]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from run_files import TINY
 
-COMMANDS = ["train", "eval", "predict", "inspect", "bench", "devices"]
+COMMANDS = ["train", "eval", "predict", "generate", "inspect", "bench", "devices"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,0 +1,19 @@
+/* memory.h: the plan for a batch, and how that batch is fitted in --memory. */
+#ifndef SC_MEMORY_H
+#define SC_MEMORY_H
+
+#include "train/session.h"
+
+/* The plan that takes sc_items_at_a_time of a batch of `batch` items. */
+scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_plan_info *plan);
+
+/* The model recomputes what it must by itself. Where that is not enough, this lowers
+ * sc_items_at_a_time. It says what was chosen, or fails with what would be needed. */
+scull_status sc_fit_memory(sc_session *s, sc_data_use use, int64_t batch);
+
+/* Whether the model has batch norm, so that a split of the batch changes its training. */
+bool sc_has_statistics(sc_session *s);
+
+static inline double sc_mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
+
+#endif

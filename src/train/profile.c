@@ -1,0 +1,106 @@
+#include "train/profile.h"
+
+#include "base/number.h"
+#include "formats/json.h"
+#include "train/bench_kernels.h"
+#include "train/peaks.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { FEWEST_STEPS = 3, MOST_STEPS = 101 };
+
+typedef struct kernel {
+    const char *text;
+    int64_t place; /* in the step */
+    double flops, bytes, median;
+    double seconds[MOST_STEPS];
+} kernel;
+
+typedef struct profile {
+    sc_session *session;
+    sc_region texts;
+    kernel *kernels;
+    int64_t count, capacity;
+    int64_t steps, place; /* of the next kernel to run */
+    bool failed;
+} profile;
+
+static void record(void *user, const scull_kernel_event *event) {
+    profile *p = user;
+    if (!p->failed && p->place == p->count) {
+        const char *text = sc_region_format(&p->texts, "%s", event->text);
+        p->failed = !text || !sc_reserve(p->texts.host, &p->kernels, &p->capacity, p->count + 1,
+                                         sizeof *p->kernels);
+        if (!p->failed)
+            p->kernels[p->count++] =
+                (kernel){text, p->place, .flops = event->flops, .bytes = event->bytes};
+    }
+    if (!p->failed) p->kernels[p->place++].seconds[p->steps] = event->seconds;
+}
+
+static scull_status take_steps(profile *p, const sc_batch *batch) {
+    sc_session *s = p->session;
+    double end = sc_seconds() + sc_setting_real(&s->settings, SC_SET_SECONDS);
+    for (; p->steps < FEWEST_STEPS || (p->steps < MOST_STEPS && sc_seconds() < end); p->steps++) {
+        SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
+        p->place = 0;
+        scull_trace(s->context, record, p);
+        scull_status status = sc_update(s, batch, NULL);
+        scull_trace(s->context, NULL, NULL);
+        if (status || p->failed) return status ? status : SCULL_ERR_MEMORY;
+    }
+    return SCULL_OK;
+}
+
+static int by_falling_time(const void *first, const void *second) {
+    const kernel *a = first, *b = second;
+    return (a->median < b->median) - (a->median > b->median);
+}
+
+/* Adds a line to the text, and returns the same as JSON. */
+static json_t *show(sc_text *text, const kernel *k, double step_seconds) {
+    double gflop_s = 1e-9 * k->flops / k->median, gb_s = 1e-9 * k->bytes / k->median;
+    double share = k->median / step_seconds;
+    sc_text_add(text, "%9s %6s%% %8s %8s  %s\n", sc_rounded_text(1e3 * k->median, 4).chars,
+                sc_rounded_text(round(1e3 * share) / 10, 4).chars,
+                k->flops > 0 ? sc_rounded_text(gflop_s, 4).chars : "",
+                sc_rounded_text(gb_s, 3).chars, k->text);
+    return json_pack("{s:s, s:I, s:o, s:o, s:o, s:o}", "kernel", k->text, "place",
+                     (json_int_t)k->place, "ms", sc_json_of_real(1e3 * k->median), "share",
+                     sc_json_of_real(share), "gflop_s", sc_json_of_real(gflop_s), "gb_s",
+                     sc_json_of_real(gb_s));
+}
+
+static void report(profile *p, sc_peaks peaks) {
+    sc_session *s = p->session;
+    kernel all = {.text = "all kernels"};
+    for (kernel *k = p->kernels; k < p->kernels + p->count; k++) {
+        all.median += k->median = sc_median(k->seconds, p->steps);
+        all.flops += k->flops;
+        all.bytes += k->bytes;
+    }
+    qsort(p->kernels, (size_t)p->count, sizeof *p->kernels, by_falling_time);
+    json_t *rows = json_array();
+    sc_text_add(s->text, "%9s %7s %8s %8s\n", "ms", "share", "GFLOP/s", "GB/s");
+    for (const kernel *k = p->kernels; k < p->kernels + p->count; k++)
+        s->results_failed |= json_array_append_new(rows, show(s->text, k, all.median)) != 0;
+    json_decref(show(s->text, &all, all.median));
+    sc_text_add(s->text, "%17s %8s %8s  this machine's peaks: multiply-adds in f32, and memcpy\n",
+                "", sc_rounded_text(peaks.gflop_s, 4).chars, sc_rounded_text(peaks.gb_s, 3).chars);
+    sc_add_result(s, "gflop_s", sc_json_of_real(1e-9 * all.flops / all.median));
+    sc_add_result(s, "peak_gflop_s", sc_json_of_real(peaks.gflop_s));
+    sc_add_result(s, "peak_gb_s", sc_json_of_real(peaks.gb_s));
+    sc_add_result(s, "kernels", rows);
+}
+
+scull_status sc_profile(sc_session *s, const sc_batch *batch) {
+    profile p = {.session = s, .texts.host = s->host};
+    sc_peaks peaks;
+    scull_status status = take_steps(&p, batch);
+    if (!status) status = sc_measure_peaks(s->context, &peaks);
+    if (!status) report(&p, peaks);
+    sc_free(s->host, p.kernels);
+    sc_region_free(&p.texts);
+    return status;
+}
