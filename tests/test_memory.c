@@ -18,7 +18,7 @@ enum { HEADS = 2, WIDTH = 24, LENGTH = 11, VOCABULARY = 10 };
 
 static scull_value *transformer_layer(int layer, scull_value *x, scull_value *positions) {
     enum { NORM1, Q, K, V, DROP1, NORM2, UP, DOWN, DROP2, NAMES };
-    char names[NAMES][16];
+    char names[NAMES][32];
     for (int i = 0; i < NAMES; i++) snprintf(names[i], sizeof *names, "%d.%d", layer, i);
     int64_t by_head[] = {scull_extent_of(g, x, 0), scull_extent_of(g, x, 1), HEADS, WIDTH / HEADS};
     scull_value *y = scull_layer_norm(g, names[NORM1], x, 1e-5), *parts[V + 1];
