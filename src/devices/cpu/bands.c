@@ -49,6 +49,13 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
     return elements < 0x1p30 && sc_elements(source) > 0 && sc_elements(target) > 0;
 }
 
+bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
+                     const scull_operand *target) {
+    int64_t groups = kernel->ints[SCULL_WINDOW_GROUPS];
+    return groups > 1 && source->shape[1] == groups && target->shape[1] == groups &&
+           source->dtype != SCULL_F64;
+}
+
 static void choose_size(sc_bands *b, int64_t pixels) {
     const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
     int64_t periods = sc_ceil_div(down->extent, down->period);
@@ -72,7 +79,9 @@ void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool t
                             source->strides[3] == source->shape[1] &&
                             source->strides[2] == source->strides[3] * source->shape[3] &&
                             source->strides[0] == source->strides[2] * source->shape[2];
-    b->is_staged = !sc_is_native(source->dtype) || !is_channels_last ||
+    /* A depthwise tile reads whole panels of channels. */
+    bool reads_past_pixels = channels % SC_PANEL == 0 && source->shape[1] % SC_PANEL != 0;
+    b->is_staged = reads_past_pixels || !sc_is_native(source->dtype) || !is_channels_last ||
                    needs_padding(&b->axes[0]) || needs_padding(&b->axes[1]) ||
                    b->images * source->strides[0] > INT32_MAX;
     b->image_stride = source->strides[0];

@@ -42,6 +42,9 @@ typedef struct sc_band {
 /* Whether the source's offsets fit the tile's tables, and staging it is reasonable. */
 bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
                   const scull_operand *target);
+/* One group for each channel. The tile's columns are then neighbouring groups. */
+bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
+                     const scull_operand *target);
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
  * pixels: about how many a band should have for each phase. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,

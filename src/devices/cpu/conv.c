@@ -12,7 +12,8 @@ typedef struct conv {
     sc_epilogue epilogue;
     scull_operand weights;
     sc_class held;
-    bool transposed;
+    bool transposed,
+        depthwise; /* depthwise: as one group, with one source channel for each column */
     int64_t groups, channels, columns; /* the last two in one group: of the source, of the result */
     int64_t block_columns, column_blocks;
     int64_t tap_count, phase_count;
@@ -39,6 +40,7 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
     const int64_t *strides = c->weights.strides, width = c->weights.shape[3];
     sc_patch patch = {c->channels, columns, strides[!c->transposed], strides[c->transposed],
                       panel_pitch(c)};
+    if (c->depthwise) patch.column_stride = strides[0];
     int64_t start =
         group * c->weights.shape[0] / c->groups * strides[0] + first_column * patch.column_stride;
     for (int64_t i = 0; i < c->tap_count; i++) {
@@ -80,10 +82,12 @@ static void convolve_band(void *user, int64_t task, int thread) {
                      scratch + c->packed);
 
     sc_band band = sc_band_at(b, number);
+    int64_t first_channel = c->depthwise ? first_column : group * c->channels,
+            channels = c->depthwise ? columns : c->channels;
     int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
     sc_product p = {.panels = sc_ceil_div(columns, SC_PANEL),
-                    .a = sc_stage(b, &band, sc_address(j->operands[0]), group * c->channels,
-                                  c->channels, scratch + c->staged),
+                    .a = sc_stage(b, &band, sc_address(j->operands[0]), first_channel, channels,
+                                  scratch + c->staged),
                     .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
                     .c = scratch + c->sums,
@@ -99,15 +103,15 @@ static void convolve_band(void *user, int64_t task, int thread) {
                               .values = p.c,
                               .pitch = c->block_columns};
     sc_epilogue_wish(&c->epilogue, &result, j->operands, p.wishes);
-    sc_wish_for_band(b, number + 1, sc_address(j->operands[0]), group * c->channels, c->channels,
-                     p.wishes);
+    sc_wish_for_band(b, number + 1, sc_address(j->operands[0]), first_channel, channels, p.wishes);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->channels;
         p.rows = list_pixels(c, &band, phase, a_rows, c_rows);
         p.depth = c->phase_starts[phase + 1] * c->channels - first;
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
-        c->cpu->isa.tiles->multiply[c->held](&p);
+        (c->depthwise ? c->cpu->isa.tiles->multiply_apart
+                      : c->cpu->isa.tiles->multiply[c->held])(&p);
     }
     sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
 }
@@ -154,13 +158,14 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->weights = kernel->operands[1];
     c->held = sc_class_of(c->weights.dtype);
     c->transposed = !strcmp(kernel->op, sc_cpu_conv_input_gradient.op);
-    c->groups = kernel->ints[SCULL_WINDOW_GROUPS];
-    c->channels = kernel->operands[0].shape[1] / c->groups;
+    c->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &kernel->space);
+    c->groups = c->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
+    c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
     c->columns = kernel->space.shape[1] / c->groups;
     c->block_columns = sc_even_part(c->columns, MOST_COLUMNS, SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
     sc_bands_init(&c->bands, c->cpu, kernel->ints, c->transposed, &kernel->operands[0],
-                  &kernel->space, c->channels, BAND_PIXELS);
+                  &kernel->space, c->depthwise ? c->block_columns : c->channels, BAND_PIXELS);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);

@@ -17,6 +17,7 @@ typedef struct gradient {
     sc_bands bands;
     scull_operand dy, dw;
     sc_class held;
+    bool depthwise;                               /* as in conv.c */
     int64_t groups, channels, columns, tap_count; /* channels and columns: in one group */
     int64_t block_channels, channel_blocks, block_columns, column_blocks;
     int64_t slice_bands, slices;
@@ -33,6 +34,7 @@ typedef struct job {
 
 typedef struct block {
     int64_t group, first_channel, channels, first_column, columns;
+    int64_t first_staged, staged; /* the input's channels that it reads */
 } block;
 
 static int64_t block_count(const gradient *k) {
@@ -45,6 +47,8 @@ static block block_at(const gradient *k, int64_t number) {
                 .first_column = number % k->column_blocks * k->block_columns};
     at.channels = sc_min(k->block_channels, k->channels - at.first_channel);
     at.columns = sc_min(k->block_columns, k->columns - at.first_column);
+    at.first_staged = k->depthwise ? at.first_column : at.group * k->channels + at.first_channel;
+    at.staged = k->depthwise ? at.columns : at.channels;
     return at;
 }
 
@@ -80,8 +84,8 @@ static void wish_for_band(const job *j, int64_t number, const block *at, sc_wish
     int64_t offset = band.first_image * strides[0] +
                      (at->group * k->columns + at->first_column) * strides[1] +
                      band.first_line * strides[2];
-    sc_wish_for_band(&k->bands, number, sc_address(j->operands[0]),
-                     at->group * k->channels + at->first_channel, at->channels, wishes);
+    sc_wish_for_band(&k->bands, number, sc_address(j->operands[0]), at->first_staged, at->staged,
+                     wishes);
     if (strides[2] == width * strides[3] && strides[0] == k->dy.shape[2] * strides[2])
         sc_wish_for(
             wishes, sc_address(j->operands[1]) + offset * size, size,
@@ -112,13 +116,14 @@ static void sum_slice(void *user, int64_t task, int thread) {
     int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
     for (int64_t i = slice * k->slice_bands; i < end; i++, p.continues = true) {
         sc_band band = sc_band_at(&k->bands, i);
-        p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]),
-                       at.group * k->channels + at.first_channel, at.channels, scratch + k->staged);
+        p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]), at.first_staged, at.staged,
+                       scratch + k->staged);
         pack_band(k, &band, &at, sc_address(j->operands[1]), scratch + k->packed);
         p.wishes = sc_no_wishes(k->cpu, thread);
         if (i + 1 < end) wish_for_band(j, i + 1, &at, p.wishes);
         p.depth = band.images * band.lines * k->dy.shape[3];
-        k->cpu->isa.tiles->multiply[k->held](&p);
+        (k->depthwise ? k->cpu->isa.tiles->multiply_apart
+                      : k->cpu->isa.tiles->multiply[k->held])(&p);
     }
 }
 
@@ -173,7 +178,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->dy = kernel->operands[1];
     k->dw = kernel->operands[2];
     k->held = sc_class_of(k->dw.dtype);
-    k->groups = kernel->ints[SCULL_WINDOW_GROUPS];
+    k->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &k->dy);
+    k->groups = k->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     k->channels = k->dw.shape[1];
     k->columns = k->dw.shape[0] / k->groups;
     k->tap_count = k->dw.shape[2] * k->dw.shape[3];
@@ -183,7 +189,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->block_columns = sc_even_part(k->columns, MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
-                  k->block_channels, BAND_PIXELS);
+                  k->depthwise ? k->block_columns : k->block_channels, BAND_PIXELS);
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
                             FEWEST_BANDS);
     k->slices = sc_ceil_div(k->bands.count, k->slice_bands);

@@ -109,6 +109,9 @@ typedef struct sc_product {
 
 typedef struct sc_tiles {
     void (*multiply[2])(const sc_product *product); /* f32, f64 */
+    /* f32, where each column has its own a, as in a depthwise convolution: that of column j is
+     * j elements further on. */
+    void (*multiply_apart)(const sc_product *product);
 } sc_tiles;
 
 /* ---- softmax.c ---- */

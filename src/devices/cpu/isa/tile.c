@@ -107,6 +107,34 @@ static void multiply_f32(const sc_product *whole) {
     }
 }
 
+INLINE void tile_apart(const sc_product *p, int64_t panel, int64_t first_row, const int rows) {
+    const floats *b = (const floats *)((const float *)p->b + panel * p->b_pitch);
+    const float *a[SC_TILE_ROWS];
+    floats *c[SC_TILE_ROWS];
+    panel_row sums[SC_TILE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        a[i] = (const float *)p->a + p->a_rows[first_row + i] + panel * SC_PANEL;
+        c[i] = (floats *)((float *)p->c + p->c_rows[first_row + i] + panel * SC_PANEL);
+        UNROLLED for (int j = 0; j < PARTS; j++) sums[i].part[j] =
+            p->continues ? c[i][j] : splat(0);
+    }
+    for (const int32_t *step = p->a_steps; step < p->a_steps + p->depth; step++, b += PARTS)
+        UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < PARTS; j++) sums[i]
+            .part[j] = fused(((const floats *)(a[i] + *step))[j], b[j], sums[i].part[j]);
+    UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < PARTS; j++) c[i][j] =
+        sums[i].part[j];
+}
+
+static void multiply_apart(const sc_product *whole) {
+    const sc_product p = *whole;
+    for (int64_t panel = 0; panel < p.panels; panel++) {
+        int64_t row = 0;
+        for (; p.rows - row >= 5; row += 5) tile_apart(&p, panel, row, 5);
+        for (; p.rows - row >= 4; row += 4) tile_apart(&p, panel, row, 4);
+        for (; row < p.rows; row++) tile_apart(&p, panel, row, 1);
+    }
+}
+
 /* f64 is for checking, so one row at a time will do. */
 static void multiply_f64(const sc_product *p) {
     for (int64_t panel = 0; panel < p->panels; panel++)
@@ -121,4 +149,4 @@ static void multiply_f64(const sc_product *p) {
         }
 }
 
-const sc_tiles SC_TILES = {{multiply_f32, multiply_f64}};
+const sc_tiles SC_TILES = {{multiply_f32, multiply_f64}, multiply_apart};
