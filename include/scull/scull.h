@@ -157,11 +157,12 @@ void scull_assign(scull_graph *g, scull_value *statistic, scull_value *value);
 scull_value *scull_lookup(scull_graph *g, const char *name);
 void scull_output(scull_graph *g, const char *name, scull_value *x);
 
-/* Training minimises the mean of `losses` over the elements that count. `counted` is a bool of
- * the same shape. With NULL all count, but for ignored labels where `losses` is the very result of
- * scull_cross_entropy. */
+/* Training minimises the mean of `losses` over the elements that count; a graph has one such call.
+ * `counted` is a bool of the same shape. With NULL all count, but for the ignored labels of a
+ * scull_cross_entropy that `losses` comes from element by element. */
 void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted);
-/* Makes scull_backward give this input's gradient too. */
+/* Makes scull_backward give this input's gradient too. After scull_accumulate it is that of the
+ * mean over the parts so far. */
 void scull_want_gradient(scull_graph *g, scull_value *input);
 
 typedef enum scull_parameter_setting {
@@ -186,7 +187,9 @@ scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, 
 scull_value *scull_normal(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
                           const int64_t *shape, double mean, double deviation);
 
-/* Element by element. Operands have one type, and their shapes broadcast as in NumPy. */
+/* Element by element. Operands have one type, and their shapes broadcast as in NumPy. A cast from a
+ * float to an integer truncates and saturates to i64, with 0 for NaN; narrower integers then wrap.
+ */
 scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype);
 scull_value *scull_neg(scull_graph *g, scull_value *x);
 scull_value *scull_abs(scull_graph *g, scull_value *x);
@@ -369,7 +372,8 @@ typedef struct scull_model_options {
     uint64_t seed;
     uint32_t flags;
     /* F32 by default: the graph's types stand. F64 widens each f32 in it. F16 and BF16 give
-     * matmul, convolution and attention 16-bit operands, and leave the weights in f32. */
+     * matmul, convolution and attention 16-bit operands, and leave the weights and the loss in f32.
+     * A scull_cast to F32 keeps a value in f32 there. */
     scull_dtype precision;
 
     scull_optimizer optimizer;
@@ -408,7 +412,7 @@ typedef enum scull_role {
     SCULL_OUTPUT = 1,   /* of the last forward, evaluate, backward or accumulate; read only */
     SCULL_WEIGHT = 2,   /* parameters and statistics */
     SCULL_GRADIENT = 3, /* of trained parameters and chosen inputs, under their names */
-    SCULL_STATE = 4     /* with the weights, all that an exact resume needs */
+    SCULL_STATE = 4     /* with the weights, all that steps change */
 } scull_role;
 
 typedef struct scull_tensor_info {
@@ -465,7 +469,8 @@ scull_status scull_backward(scull_model *model, scull_result *result);
 scull_status scull_accumulate(scull_model *model, scull_result *result);
 scull_status scull_update(scull_model *model, scull_result *result);
 
-/* Replaces options.rate from the next step on, with no new plan. */
+/* Replaces options.rate from the next step on, with no new plan. Like the options, it is not saved.
+ */
 scull_status scull_set_rate(scull_model *model, double rate);
 
 typedef enum scull_plan_kind {
@@ -489,7 +494,7 @@ typedef struct scull_plan_info {
 scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_info *info);
 
 /* The weights and state as bytes, and back. *bytes is set to the size needed; with a NULL buffer
- * that is all. A load that fails changes nothing. */
+ * that is all. A load drops any open batch; one that fails changes nothing. */
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
 scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 

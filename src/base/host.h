@@ -37,7 +37,8 @@ void sc_notice(const scull_host *host, const char *format, ...) SC_PRINTF(2, 3);
     } while (0)
 
 /* For public structs that begin with their size. `theirs` may be older or newer than `ours`.
- * Reading zeroes what they lack, and refuses fields that we lack unless those are zero. */
+ * Reading zeroes what they lack, and refuses fields that we lack unless those are zero. A new field
+ * must start at or past the old sizeof, never in its padding. */
 scull_status sc_read_sized(const scull_host *host, const char *type_name, void *ours, size_t size,
                            const void *theirs /* may be NULL */);
 scull_status sc_write_sized(const scull_host *host, const char *type_name, void *theirs,

@@ -21,9 +21,11 @@ void *sc_region_alloc(sc_region *region, size_t count, size_t size) {
         sc_region_block *block = sc_alloc_raw(region->host, 1, sizeof *block + capacity);
         if (!block) return NULL;
         block->older = region->newest;
-        *region = (sc_region){region->host, block, 0, capacity};
+        region->newest = block;
+        region->used = 0;
+        region->capacity = capacity;
     }
-    char *memory = (char *)region->newest + offsetof(sc_region_block, bytes) + region->used;
+    void *memory = region->newest->bytes + region->used;
     region->used += bytes;
     return memset(memory, 0, bytes);
 }

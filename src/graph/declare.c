@@ -147,6 +147,9 @@ void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted) {
         (counted->type.dtype != SCULL_BOOL || !sc_shapes_fit(&counted->type, &losses->type)))
         sc_refuse(g, SCULL_ERR_SHAPE, "minimize: `counted` is %s, but must be a bool shaped as %s",
                   sc_describe(counted).chars, sc_describe(losses).chars);
+    if (!sc_failed(g) && g->losses)
+        sc_refuse(g, SCULL_ERR_USAGE,
+                  "minimize: the graph has a loss already; add the two with scull_add");
     if (sc_failed(g)) return;
     g->losses = losses;
     g->counted = counted;

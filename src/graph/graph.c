@@ -3,7 +3,6 @@
 
 #include "base/random.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -191,8 +190,8 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
                      .attrs = request->attrs,
                      .name = request->name};
     while (draft.input_count < SC_MAX_INPUTS && draft.in[draft.input_count]) draft.input_count++;
-    assert(request->type || draft.in[0]);
-    draft.type = request->type ? *request->type : draft.in[0]->type;
+
+    draft.type = request->type ? *request->type : (draft.in[0] ? draft.in[0] : PLACEHOLDER)->type;
     if (op->shape && sc_size_is_sane(&draft.type)) op->shape(g, &draft);
     if (!sc_size_is_sane(&draft.type))
         sc_refuse(g, SCULL_ERR_SHAPE, "%s: its result, %s, would have more than 2^56 elements",

@@ -13,6 +13,7 @@
 typedef struct scull_value sc_node;
 
 enum { SC_MAX_INPUTS = 16, SC_MAX_INTS = 12 };
+enum { SC_ITEM_AXIS = SC_MAX_INTS - 1 }; /* holds the axis of the batch's items, or -1 */
 
 typedef struct sc_attributes {
     int64_t ints[SC_MAX_INTS];
@@ -49,8 +50,9 @@ typedef struct sc_op {
     sc_op_kind kind;
     scull_opcode opcode; /* SC_SCALAR and SC_REDUCE */
     sc_precision_rule precision;
-    bool cheap;    /* better computed twice than stored */
-    bool in_place; /* the result may take the first input's memory */
+    bool cheap;       /* better computed twice than stored */
+    bool is_per_item; /* it draws numbers for each item: the bind pass sets ints[SC_ITEM_AXIS] */
+    bool in_place;    /* the result may take the first input's memory */
     /* Checks the inputs and sets n->type, which starts as requested or as the first input's.
      * A negative extent is unknown and fits any; -1 asks for a new unknown. May be NULL. */
     void (*shape)(scull_graph *g, sc_node *n);

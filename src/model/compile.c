@@ -52,6 +52,7 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
     sc_binding binding = {.target = &model->target,
                           .precision = recipe->options.precision,
                           .training = training,
+                          .losses = model->losses,
                           .declaration_count = recipe->count,
                           .input_types = input_types,
                           .consulted = entry->consulted,

@@ -58,7 +58,8 @@ struct scull_model {
     sc_buffer controls, arena;
 
     sc_batch_state batch;
-    int64_t *held; /* [declarations]: how each gradient is held now */
+    bool has_written_gradients; /* since the last update */
+    int64_t *held;              /* [declarations]: how each gradient is held now */
 
     sc_cached_plan plans[SC_CACHED_PLANS];
     int64_t clock;
@@ -85,6 +86,9 @@ scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t cou
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words);
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
+
+/* run.c: drops the gradients, and the statistics that wait for an update. */
+scull_status sc_forget_batch(scull_model *model);
 
 /* compile.c */
 scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found);

@@ -2,7 +2,7 @@
 #include "model/model.h"
 
 #include <inttypes.h>
-#include <math.h>
+
 #include <stdio.h>
 
 static bool is_input(const scull_model *model, int32_t slot) {
@@ -41,6 +41,21 @@ static scull_status place_rows(scull_model *model, const sc_slot_use *use, bool 
     return SCULL_OK;
 }
 
+static scull_status check_ready(scull_model *model, const sc_plan *plan) {
+    for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++)
+        if (is_input(model, use->slot) && !follows_batch(model, use->slot) &&
+            !model->tensors[use->slot].has_data)
+            return sc_fail(model->host, SCULL_ERR_USAGE,
+                           "the input '%s' has no data; give it with scull_write",
+                           model->tensors[use->slot].name);
+    if (sc_is_within_limit(model, plan)) return SCULL_OK;
+    return sc_fail(model->host, SCULL_ERR_MEMORY,
+                   "this batch needs %.1f MiB of memory at the least, but the limit is %.1f; raise "
+                   "it, or take fewer items at a time",
+                   (double)sc_plan_bytes(plan) / 0x1p20,
+                   (double)model->recipe.options.memory_limit / 0x1p20);
+}
+
 static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
     const sc_plan *plan = entry->plan;
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
@@ -54,9 +69,6 @@ static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
             tensor->has_data = false;
             SC_TRY(sc_allocate_slot(model, use->slot));
             tensor->has_data = true;
-        } else if (is_input(model, use->slot) && !tensor->has_data) {
-            return sc_fail(model->host, SCULL_ERR_USAGE,
-                           "the input '%s' has no data; give it with scull_write", tensor->name);
         }
     }
     if (!entry->has_run) SC_TRY(initialize_for(model, plan));
@@ -121,7 +133,20 @@ static void note_gradients(scull_model *model, const sc_cached_plan *entry) {
         model->held[i] = entry->held[i] + (entry->held[i] >= 0 ? sc_max(model->held[i], 0) : 0);
 }
 
-static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *result) {
+static void forget_gradients(scull_model *model) {
+    for (int64_t i = 0; i < model->recipe.count; i++) model->held[i] = SC_NO_GRADIENT;
+    model->batch = SC_BATCH_CLOSED;
+    model->has_written_gradients = false;
+}
+
+scull_status sc_forget_batch(scull_model *model) {
+    const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
+    forget_gradients(model);
+    return sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros);
+}
+
+static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_batch,
+                        scull_result *result) {
     if (!model) return SCULL_ERR_USAGE;
     /* A result that cannot be written must not cost a step. */
     if (result)
@@ -129,17 +154,15 @@ static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *
                               sizeof *result));
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
-    if (!sc_is_within_limit(model, entry->plan))
-        return sc_fail(model->host, SCULL_ERR_MEMORY,
-                       "this batch needs %.1f MiB of memory at the least, but the limit is %.1f; "
-                       "raise it, or take fewer items at a time",
-                       (double)sc_plan_bytes(entry->plan) / 0x1p20,
-                       (double)model->recipe.options.memory_limit / 0x1p20);
+    SC_TRY(check_ready(model, entry->plan));
+    if (starts_batch) SC_TRY(sc_forget_batch(model));
     SC_TRY(provide_slots(model, entry));
     static const char *const calls[] = {"step", "forward", "evaluate", "backward", "update"};
     SC_TRY(sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena));
     scull_status status = report(model, kind, result);
-    if (kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE) model->batch = SC_BATCH_CLOSED;
+    if (kind == SCULL_PLAN_STEP && status != SCULL_ERR_DATA) forget_gradients(model);
+    if (kind == SCULL_PLAN_UPDATE)
+        model->batch = SC_BATCH_CLOSED, model->has_written_gradients = false;
     if (kind != SCULL_PLAN_BACKWARD) return status;
     note_gradients(model, entry);
     model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
@@ -147,22 +170,19 @@ static scull_status run(scull_model *model, scull_plan_kind kind, scull_result *
 }
 
 scull_status scull_step(scull_model *model, scull_result *result) {
-    return run(model, SCULL_PLAN_STEP, result);
+    return run(model, SCULL_PLAN_STEP, false, result);
 }
 
-scull_status scull_forward(scull_model *model) { return run(model, SCULL_PLAN_FORWARD, NULL); }
+scull_status scull_forward(scull_model *model) {
+    return run(model, SCULL_PLAN_FORWARD, false, NULL);
+}
 
 scull_status scull_evaluate(scull_model *model, scull_result *result) {
-    return run(model, SCULL_PLAN_EVALUATE, result);
+    return run(model, SCULL_PLAN_EVALUATE, false, result);
 }
 
 scull_status scull_backward(scull_model *model, scull_result *result) {
-    if (!model) return SCULL_ERR_USAGE;
-    const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
-    SC_TRY(sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros));
-    for (int64_t i = 0; i < model->recipe.count; i++) model->held[i] = SC_NO_GRADIENT;
-    model->batch = SC_BATCH_CLOSED;
-    return run(model, SCULL_PLAN_BACKWARD, result);
+    return run(model, SCULL_PLAN_BACKWARD, true, result);
 }
 
 static scull_status need_sound_batch(scull_model *model, const char *call) {
@@ -183,23 +203,20 @@ scull_status scull_accumulate(scull_model *model, scull_result *result) {
                            "accumulate: the gradient of '%s' was written as a whole, but this part "
                            "would not give it so; write it after the last part",
                            model->recipe.declarations[i].variable->name);
-    return run(model, SCULL_PLAN_BACKWARD, result);
+    return run(model, SCULL_PLAN_BACKWARD, false, result);
 }
 
 scull_status scull_update(scull_model *model, scull_result *result) {
     SC_TRY(need_sound_batch(model, "update"));
-    bool has_gradients = model->batch == SC_BATCH_OPEN;
-    for (int64_t i = 0; i < model->recipe.count; i++)
-        has_gradients = has_gradients || model->held[i] != SC_NO_GRADIENT;
-    if (has_gradients) return run(model, SCULL_PLAN_UPDATE, result);
+    if (model->batch == SC_BATCH_OPEN || model->has_written_gradients)
+        return run(model, SCULL_PLAN_UPDATE, false, result);
     return sc_fail(model->host, SCULL_ERR_USAGE,
-                   "update: there are no gradients; call scull_backward, or write them");
+                   "update: there are no gradients that have not been applied; call "
+                   "scull_backward, or write them");
 }
 
 scull_status scull_set_rate(scull_model *model, double rate) {
     if (!model) return SCULL_ERR_USAGE;
-    if (!(rate >= 0) || isinf(rate))
-        return sc_fail(model->host, SCULL_ERR_USAGE,
-                       "rate is %g, but must be finite, and 0 or more", rate);
+    SC_TRY(sc_check_rate(model->host, rate));
     return sc_write_controls(model, SC_BASE_RATE, 1, &(sc_control_word){.real = rate});
 }

@@ -122,5 +122,6 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes) {
                        "; load into a model with the same graph and optimizer",
                        theirs.tensor_count, ours.tensor_count);
     SC_TRY(visit_all(model, ALLOCATE, &c));
-    return visit_all(model, READ, &c);
+    SC_TRY(visit_all(model, READ, &c));
+    return sc_forget_batch(model);
 }

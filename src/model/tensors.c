@@ -98,6 +98,25 @@ static scull_status need_fit(scull_model *model, const transfer *t, const scull_
     return SCULL_OK;
 }
 
+/* An id that wrapped round would pass for a good one. */
+static scull_status need_no_wrapping(scull_model *model, const transfer *t, scull_dtype to) {
+    scull_dtype from = t->layout.dtype;
+    if (!t->data || !sc_is_integer(to) || sc_dtype_bytes(to) >= sc_dtype_bytes(from) ||
+        !sc_elements(&t->layout))
+        return SCULL_OK;
+    int64_t index[SCULL_MAX_RANK] = {0}, narrow;
+    do {
+        int64_t value =
+            sc_load_integer(from, t->data + sc_offset_of(&t->layout, index) * sc_dtype_bytes(from));
+        sc_store_integer(to, &narrow, value);
+        if (sc_load_integer(to, &narrow) != value)
+            return sc_fail(model->host, SCULL_ERR_DATA,
+                           "%s is %s, which cannot hold %" PRId64 "; declare it as i64", t->what,
+                           scull_dtype_name(to), value);
+    } while (sc_next_index(&t->layout, index));
+    return SCULL_OK;
+}
+
 /* Nothing changes unless there is memory for the new data. */
 static scull_status put(scull_model *model, int32_t slot, const transfer *t) {
     sc_tensor *tensor = &model->tensors[slot];
@@ -126,12 +145,14 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
     scull_operand wanted = present_type(model, t.slot), master;
     if (role == SCULL_INPUT) sc_facet_type(&model->recipe, SC_VALUE, index, &wanted);
     SC_TRY(need_fit(model, &t, &wanted, t.layout.dtype, wanted.dtype));
+    SC_TRY(need_no_wrapping(model, &t, wanted.dtype));
     if (role == SCULL_WEIGHT && sc_facet_type(&model->recipe, SC_MASTER, index, &master)) {
         SC_TRY(sc_allocate_slot(model, t.slot));
         SC_TRY(put(model, sc_slot(&model->recipe, SC_MASTER, index), &t));
     }
     SC_TRY(put(model, t.slot, &t));
-    if (role == SCULL_GRADIENT) model->held[index] = SC_DENSE_GRADIENT;
+    if (role == SCULL_GRADIENT)
+        model->held[index] = SC_DENSE_GRADIENT, model->has_written_gradients = true;
     return SCULL_OK;
 }
 

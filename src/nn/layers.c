@@ -95,7 +95,8 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
     return bias ? scull_add(g, y, by_channel(g, drawn(g, name, "bias", &type, fan_in), y)) : y;
 }
 
-/* A layer that is used twice moves its statistics twice. */
+/* A layer that is used twice moves its statistics twice. They never take a value that is not
+ * finite. */
 static void move_toward(scull_graph *g, sc_node *running, sc_node *seen, double momentum,
                         sc_node *is_valid) {
     sc_node **assigned = NULL;
@@ -103,8 +104,9 @@ static void move_toward(scull_graph *g, sc_node *running, sc_node *seen, double 
         if (g->assignments.items[i].variable == running) assigned = &g->assignments.items[i].value;
     sc_node *old = assigned ? *assigned : running;
     sc_node *share = sc_times(g, sc_reshape_as(g, seen, &running->type), momentum);
-    sc_node *moved =
-        scull_where(g, is_valid, scull_add(g, sc_times(g, old, 1 - momentum), share), old);
+    sc_node *moved = scull_add(g, sc_times(g, old, 1 - momentum), share);
+    sc_node *is_finite = scull_not(g, sc_times(g, share, 0));
+    moved = scull_where(g, scull_minimum(g, is_valid, is_finite), moved, old);
     if (assigned)
         *assigned = moved;
     else

@@ -17,6 +17,10 @@ static scull_status need_fraction(const scull_host *host, const char *name, doub
     return need_range(host, name, value, 0, 1 - DBL_EPSILON / 2, "0 or more, and below 1");
 }
 
+scull_status sc_check_rate(const scull_host *host, double rate) {
+    return need_range(host, "rate", rate, 0, FLT_MAX, "0 or more, and finite as an f32");
+}
+
 static void set_default(double *option, double value) {
     if (*option == 0) *option = value;
 }
@@ -62,7 +66,7 @@ static scull_status resolve_optimizer(const scull_host *host, sc_recipe *recipe)
     recipe->betas[1] = o->betas ? o->betas[1] : 0.999;
     o->betas = NULL;
     set_default(&o->epsilon, o->optimizer == SCULL_ADAGRAD ? 1e-10 : 1e-8);
-    SC_TRY(need_size(host, "rate", o->rate));
+    SC_TRY(sc_check_rate(host, o->rate));
     SC_TRY(need_size(host, "momentum", o->momentum));
     SC_TRY(need_fraction(host, "betas[0]", recipe->betas[0]));
     SC_TRY(need_fraction(host, "betas[1]", recipe->betas[1]));

@@ -13,6 +13,9 @@ static tally tally_of(scull_graph *g, const sc_forward *forward) {
     sc_node *losses = sc_widen(g, forward->losses);
     tally t = {.counted = sc_integer(g, sc_elements(&losses->type)),
                .nominal = sc_max(sc_elements(&losses->type), 1)};
+    /* A 16-bit seed must be exact, and far from underflow. */
+    if (sc_is_half(forward->losses->type.dtype))
+        t.nominal = (int64_t)1 << sc_min(63 - __builtin_clzll((uint64_t)t.nominal), 12);
     if (forward->counted) {
         if (!sc_same_shape(&forward->counted->type, &losses->type))
             sc_refuse(g, SCULL_ERR_SHAPE, "minimize: `counted` is %s, but must be shaped as %s",
@@ -80,6 +83,11 @@ static sc_gradient *backward_pass(scull_graph *g, const sc_recipe *recipe,
         sc_node *gradient = found[sc_slot(recipe, SC_VALUE, i)];
         if (gradient && sc_may_stay_sparse(recipe, i)) gradients[i].rows = sc_rows_of(g, gradient);
         if (gradient && !gradients[i].rows.ids) gradients[i].dense = gradient;
+        if (gradients[i].dense && recipe->declarations[i].lazy)
+            sc_refuse(g, SCULL_ERR_USAGE,
+                      "'%s' cannot be lazy, since the model does more with it than look up rows; "
+                      "leave it out of the lazy ones",
+                      recipe->declarations[i].variable->name);
     }
     return sc_failed(g) ? NULL : gradients;
 }

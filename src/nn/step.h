@@ -80,6 +80,8 @@ scull_status sc_resolve_options(const scull_host *host, const scull_model_option
 /* The same for the loss scale's alone. */
 scull_status sc_resolve_loss_scale(const scull_host *host, scull_model_options *options);
 
+scull_status sc_check_rate(const scull_host *host, double rate);
+
 /* variables.c */
 scull_dtype sc_stored_dtype(const sc_recipe *recipe, scull_dtype declared);
 /* False if the declaration has no such facet. An input's extents may be unknown. */

@@ -28,7 +28,9 @@ static verdict unscale_and_check(scull_graph *g, const sc_recipe *recipe, const 
             g, *values, gradient->rows.ids ? update->rows_factor : update->factor,
             sc_wide((*values)->type.dtype));
         *values = scaled.value;
-        sc_node *own = scull_sum(g, scull_mul(g, *values, *values), 0, NULL, false);
+        /* f32 squares overflow from 2e19 on, which is just where clipping must work. */
+        sc_node *x = recipe->options.clip_norm > 0 ? scull_cast(g, *values, SCULL_F64) : *values;
+        sc_node *own = scull_sum(g, scull_mul(g, x, x), 0, NULL, false);
         squares = scull_add(g, squares, scull_cast(g, own, SCULL_F64));
         sc_node *slot = sc_integer(g, sc_slot(recipe, SC_VALUE, i));
         first_bad =
@@ -88,7 +90,7 @@ void sc_add_update(scull_graph *g, const sc_recipe *recipe, const sc_update *upd
     sc_record_fault(g, sc_first_fault(g, update->fault, note_outcome(g, options, &v, is_void)));
     sc_set_control_unless(g, is_blocked, SC_STEP, sc_plus(g, sc_control_variable(g, SC_STEP), 1));
     sc_set_control_unless(g, skip, SC_UPDATES, sc_plus(g, sc_control_variable(g, SC_UPDATES), 1));
-    sc_set_control(g, SC_BATCH_PARTS, sc_integer(g, 0));
+    sc_set_control_unless(g, is_blocked, SC_BATCH_PARTS, sc_integer(g, 0));
     sc_set_control(g, SC_LAST_RATE, rate);
     sc_set_control(g, SC_LAST_NORM, v.norm);
     sc_set_control(g, SC_LAST_SKIPPED, skip);

@@ -8,6 +8,7 @@ typedef struct binder {
     const sc_binding *binding;
     int64_t *extents;        /* for each unknown; -1 until it is bound */
     const sc_node **sources; /* for each unknown, the input that bound it */
+    int64_t batch;           /* the extent, perhaps an unknown, that counts the items; 0 for none */
 } binder;
 
 static int64_t unknown_index(int64_t extent) { return -2 - extent; }
@@ -35,7 +36,7 @@ static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
         sc_refuse(self->to, SCULL_ERR_USAGE, "the input %s is needed; give it with scull_write",
                   sc_describe(input).chars);
     if (!written) return;
-    if (is_read && written->rank && !self->to->items) self->to->items = written->shape[0];
+
     for (int32_t axis = 0; axis < input->type.rank; axis++) {
         if (input->type.shape[axis] >= 0) continue;
         int64_t unknown = unknown_index(input->type.shape[axis]);
@@ -66,6 +67,38 @@ static int64_t bound_extent(sc_rewriting *self, int64_t extent) {
     return b->extents[unknown];
 }
 
+static bool leads(const sc_node *x, int64_t extent) {
+    return x && x->type.rank && x->type.shape[0] == extent;
+}
+
+/* The items are on the first axis of an input that is read: best one that the losses begin with
+ * too, then one that is unknown. */
+static void find_batch(sc_rewriting *self) {
+    binder *b = self->user;
+    int best = 0;
+    for (int64_t i = 0; i < b->binding->declaration_count; i++) {
+        const sc_node *input = self->from->declarations.items[i].variable;
+        const scull_operand *written = b->binding->input_types[i];
+        if (!b->binding->consulted[i] || !written || !written->rank) continue;
+        int merit =
+            1 + (input->type.shape[0] < 0) + 2 * leads(b->binding->losses, input->type.shape[0]);
+        if (merit > best)
+            best = merit, b->batch = input->type.shape[0], self->to->items = written->shape[0];
+    }
+}
+
+/* The axis that is the batch, or else one that other axes, such as time, were merged into. */
+static int64_t item_axis(sc_rewriting *self, const sc_node *old, const scull_operand *bound) {
+    const binder *b = self->user;
+    for (int32_t i = 0; i < old->type.rank; i++)
+        if (old->type.shape[i] == b->batch) return i;
+    for (int32_t i = 0; i < old->type.rank && self->to->items; i++)
+        if ((b->batch < 0 ? old->type.shape[i] < 0 : i == 0) &&
+            bound->shape[i] % self->to->items == 0)
+            return i;
+    return -1;
+}
+
 static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_binding *binding = ((binder *)self->user)->binding;
     if (old->op == &sc_op_if_training) return like->in[!binding->training];
@@ -75,6 +108,9 @@ static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like
     type = sc_dense(type.dtype, type.rank, type.shape);
     sc_request bound = *like;
     if (like->type) bound.type = &type;
+    if (old->op->is_per_item)
+        bound.attrs.ints[SC_ITEM_AXIS] =
+            item_axis(self, old, like->type ? &type : &like->in[0]->type);
     sc_node *n = sc_add_request(self->to, &bound);
     sc_node *other = n->op->kind == SC_VARIABLE && binding->substitute
                          ? binding->substitute(self->to, n, binding->user)
@@ -94,7 +130,7 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
 void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
              const sc_binding *binding) {
     binder b = {binding, sc_graph_alloc(to, from->unknowns.count, sizeof(int64_t)),
-                sc_graph_alloc(to, from->unknowns.count, sizeof(sc_node *))};
+                sc_graph_alloc(to, from->unknowns.count, sizeof(sc_node *)), 0};
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .mark = mark, .user = &b};
     sc_mark_needed(&self, values, count);
     if (sc_failed(to)) return;
@@ -105,5 +141,6 @@ void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t
             if (d->kind == SC_INPUT && self.needed[d->variable->id] == is_read)
                 bind_input(&self, i, is_read);
         }
+    find_batch(&self);
     sc_rewrite_needed(&self, values, count);
 }

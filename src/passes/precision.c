@@ -3,7 +3,23 @@
  * value follows its record's rule. Weights stay in f32, as the masters. */
 #include "passes/passes.h"
 
-static scull_dtype precision_of(const sc_rewriting *self) { return *(scull_dtype *)self->user; }
+#include <math.h>
+
+#define LARGEST_F16 65504
+
+typedef struct narrowing {
+    scull_dtype precision;
+    bool *is_headed_narrow; /* for each old node: an op that narrows comes somewhere after it */
+} narrowing;
+
+static void mark(sc_rewriting *self, const sc_node *old) {
+    bool *is_headed_narrow = ((narrowing *)self->user)->is_headed_narrow;
+    for (int32_t i = 0; i < old->input_count; i++) {
+        self->needed[old->in[i]->id] = true;
+        if (old->op->precision == SC_NARROWS || is_headed_narrow[old->id])
+            is_headed_narrow[old->in[i]->id] = true;
+    }
+}
 
 static sc_node *widen_rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     scull_operand type = old->type;
@@ -25,6 +41,8 @@ static bool stays_narrow(const sc_node *old, const sc_request *like) {
         if (old->in[i]->type.dtype != SCULL_F32) continue;
         bool full_sized = old->op->kind != SC_SCALAR || sc_same_shape(&x->type, &old->type);
         if (x->type.dtype == SCULL_F32 && full_sized && x->op != &sc_op_fill) return false;
+        if (x->op == &sc_op_fill && fabs(x->attrs.real) > LARGEST_F16)
+            return false; /* such as a mask */
         any_narrow = any_narrow || (x->type.dtype != SCULL_F32 && full_sized);
     }
     return any_narrow && old->type.dtype == SCULL_F32;
@@ -32,9 +50,11 @@ static bool stays_narrow(const sc_node *old, const sc_request *like) {
 
 static sc_node *narrow_rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     scull_graph *g = self->to;
-    scull_dtype narrow = precision_of(self);
+    const narrowing *state = self->user;
+    scull_dtype narrow = state->precision;
     sc_precision_rule rule = old->op->precision;
-    bool mixes = rule == SC_MIXES && stays_narrow(old, like);
+    /* What comes after the last product is on its way to the loss, and stays in f32. */
+    bool mixes = rule == SC_MIXES && state->is_headed_narrow[old->id] && stays_narrow(old, like);
     /* Arithmetic is in f32 anyway. So a small operand, and its gradient's sum, can stay wide. */
     bool narrows = rule == SC_NARROWS || (mixes && old->op->kind != SC_SCALAR);
     for (int32_t i = rule == SC_FOLLOWS; i < old->input_count; i++)
@@ -46,7 +66,8 @@ static sc_node *narrow_rule(sc_rewriting *self, const sc_node *old, sc_request *
 
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision) {
-    sc_rewriting self = {.to = to, .from = from, .user = &precision};
+    narrowing state = {precision, sc_graph_alloc(to, from->nodes.count, sizeof(bool))};
+    sc_rewriting self = {.to = to, .from = from, .mark = mark, .user = &state};
     self.rule = precision == SCULL_F64  ? widen_rule
                 : sc_is_half(precision) ? narrow_rule
                                         : sc_same_rule;

@@ -336,8 +336,11 @@ static scull_value *embed(grower *w, scull_value *x, shape s) {
         scull_value *ids = ids_below(w, s, rows);
         x = scull_add(w->g, x, scull_embedding(w->g, name, ids, rows, width, &options));
     }
-    if (one_in(w, 3)) scull_set_parameters(w->g, weight, SCULL_PARAMETER_LAZY, 1);
-    if (one_in(w, 5)) remember(w, scull_lookup(w->g, weight));
+    bool may_be_lazy = one_in(w, 3);
+    if (one_in(w, 5))
+        remember(w, scull_lookup(w->g, weight));
+    else if (may_be_lazy)
+        scull_set_parameters(w->g, weight, SCULL_PARAMETER_LAZY, 1);
     return x;
 }
 

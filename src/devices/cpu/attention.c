@@ -40,7 +40,7 @@ typedef struct head {
     const attention *a;
     const scull_memory *operands;
     char *scratch;
-    sc_wishes *wishes;
+
     int64_t item, index, first, rows, keys; /* keys: those that the block can see */
 } head;
 
@@ -86,8 +86,7 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
 /* The loaded rows, times the visible keys or values, transposed. */
 static void times_transposed(const head *h, int64_t packed, int64_t to) {
     const attention *a = h->a;
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
-                                                      .rows = h->rows,
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
                                                       .panels = sc_ceil_div(h->keys, SC_PANEL),
                                                       .depth = a->width,
                                                       .a = room(h, a->rows),
@@ -102,8 +101,7 @@ static void times_transposed(const head *h, int64_t packed, int64_t to) {
 /* A block of scores, times the visible keys or values, into the result. */
 static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     const attention *a = h->a;
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
-                                                      .rows = h->rows,
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
                                                       .panels = sc_ceil_div(a->width, SC_PANEL),
                                                       .depth = h->keys,
                                                       .a = room(h, scores),
@@ -120,8 +118,7 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
 static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
     const attention *a = h->a;
     pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.wishes = h->wishes,
-                                                      .rows = h->keys,
+    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->keys,
                                                       .panels = sc_ceil_div(a->width, SC_PANEL),
                                                       .depth = h->rows,
                                                       .a = room(h, scores),
@@ -165,7 +162,7 @@ static head head_at(const job *j, int64_t number, int thread) {
     return (head){j->a,
                   j->operands,
                   sc_scratch(j->a->cpu, thread),
-                  sc_no_wishes(j->a->cpu, thread),
+
                   number / j->a->heads,
                   number % j->a->heads,
                   0,

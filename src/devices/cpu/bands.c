@@ -113,24 +113,6 @@ static int64_t top_line(const sc_bands *b, const sc_band *band) {
     return band->first_line / b->axes[0].period * b->axes[0].advance + b->axes[0].lowest_shift;
 }
 
-void sc_wish_for_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
-                      int64_t channels, sc_wishes *wishes) {
-    const int64_t *strides = b->source.strides, *shape = b->source.shape;
-    if (number >= b->count || strides[2] != shape[3] * strides[3]) return;
-    sc_band band = sc_band_at(b, number);
-    int64_t top = top_line(b, &band), end = sc_min(top + reach(&b->axes[0], band.lines), shape[2]);
-    int64_t size = sc_dtype_bytes(b->source.dtype);
-    top = sc_max(top, 0);
-    for (int64_t image = band.first_image; image < band.first_image + band.images && top < end;
-         image++)
-        sc_wish_for(wishes,
-                    source +
-                        (image * strides[0] + first_channel * strides[1] + top * strides[2]) * size,
-                    size,
-                    &(sc_patch){(end - top) * shape[3], channels, strides[3],
-                                channels == 1 ? 1 : strides[1], 0});
-}
-
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room) {
     const int64_t *strides = b->source.strides;

@@ -54,9 +54,6 @@ sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room);
-/* Wishes for what staging that band will read, if there is such a band. */
-void sc_wish_for_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
-                      int64_t channels, sc_wishes *wishes);
 /* From that address, in elements. */
 int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column);
 

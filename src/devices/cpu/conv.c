@@ -91,8 +91,7 @@ static void convolve_band(void *user, int64_t task, int thread) {
                     .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
                     .c = scratch + c->sums,
-                    .c_rows = c_rows,
-                    .wishes = sc_no_wishes(c->cpu, thread)};
+                    .c_rows = c_rows};
     int64_t width = b->axes[1].extent;
     sc_result_block result = {.number = number,
                               .first_row =
@@ -102,8 +101,6 @@ static void convolve_band(void *user, int64_t task, int thread) {
                               .columns = columns,
                               .values = p.c,
                               .pitch = c->block_columns};
-    sc_epilogue_wish(&c->epilogue, &result, j->operands, p.wishes);
-    sc_wish_for_band(b, number + 1, sc_address(j->operands[0]), first_channel, channels, p.wishes);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->channels;
         p.rows = list_pixels(c, &band, phase, a_rows, c_rows);

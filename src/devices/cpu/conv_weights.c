@@ -76,22 +76,6 @@ static void pack_band(const gradient *k, const sc_band *band, const block *at, c
         }
 }
 
-static void wish_for_band(const job *j, int64_t number, const block *at, sc_wishes *wishes) {
-    const gradient *k = j->k;
-    const int64_t *strides = k->dy.strides;
-    sc_band band = sc_band_at(&k->bands, number);
-    int64_t size = sc_dtype_bytes(k->dy.dtype), width = k->dy.shape[3];
-    int64_t offset = band.first_image * strides[0] +
-                     (at->group * k->columns + at->first_column) * strides[1] +
-                     band.first_line * strides[2];
-    sc_wish_for_band(&k->bands, number, sc_address(j->operands[0]), at->first_staged, at->staged,
-                     wishes);
-    if (strides[2] == width * strides[3] && strides[0] == k->dy.shape[2] * strides[2])
-        sc_wish_for(
-            wishes, sc_address(j->operands[1]) + offset * size, size,
-            &(sc_patch){band.images * band.lines * width, at->columns, strides[3], strides[1], 0});
-}
-
 static void sum_slice(void *user, int64_t task, int thread) {
     const job *j = user;
     const gradient *k = j->k;
@@ -119,8 +103,6 @@ static void sum_slice(void *user, int64_t task, int thread) {
         p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]), at.first_staged, at.staged,
                        scratch + k->staged);
         pack_band(k, &band, &at, sc_address(j->operands[1]), scratch + k->packed);
-        p.wishes = sc_no_wishes(k->cpu, thread);
-        if (i + 1 < end) wish_for_band(j, i + 1, &at, p.wishes);
         p.depth = band.images * band.lines * k->dy.shape[3];
         (k->depthwise ? k->cpu->isa.tiles->multiply_apart
                       : k->cpu->isa.tiles->multiply[k->held])(&p);

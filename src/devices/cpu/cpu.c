@@ -89,31 +89,6 @@ bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key) {
     return is_packed;
 }
 
-/* The tile reads past the list's end, where a wild address would cost a page walk. */
-sc_wishes *sc_no_wishes(const sc_cpu *cpu, int thread) {
-    sc_wishes *wishes = &((sc_scratch_head *)sc_scratch(cpu, thread))->wishes;
-    wishes->next = wishes->count = 0;
-    for (int i = 0; i < SC_WISHES_PAST_THE_END; i++) wishes->lines[i] = wishes;
-    return wishes;
-}
-
-void sc_wish_for(sc_wishes *wishes, const char *memory, int64_t element_bytes,
-                 const sc_patch *patch) {
-    if (patch->column_stride != 1) return;
-    bool is_whole = patch->row_stride == patch->columns;
-    int64_t lines =
-        sc_ceil_div((is_whole ? patch->rows : 1) * patch->columns * element_bytes, SC_ALIGNMENT);
-    const void **to = wishes->lines + wishes->count, **end = wishes->lines + SC_MOST_WISHES;
-    for (int64_t row = 0; row < (is_whole ? 1 : patch->rows) && to < end; row++) {
-        const char *from = memory + row * patch->row_stride * element_bytes;
-        int64_t count = sc_min(lines, end - to);
-        for (int64_t i = 0; i < count; i++) to[i] = from + i * SC_ALIGNMENT;
-        to += count;
-    }
-    wishes->count = to - wishes->lines;
-    for (int i = 0; i < SC_WISHES_PAST_THE_END; i++) to[i] = wishes;
-}
-
 void *sc_new_prepared(sc_cpu *cpu, size_t size) {
     sc_region region = {.host = cpu->host};
     sc_region *prepared = sc_region_alloc(&region, 1, size);

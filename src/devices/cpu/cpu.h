@@ -33,7 +33,7 @@ static inline int64_t sc_even_part(int64_t extent, int64_t most, int64_t grain) 
 typedef struct sc_scratch_head {
     alignas(SC_ALIGNMENT) int64_t packed_launch;
     int64_t packed_key;
-    sc_wishes wishes;
+
 } sc_scratch_head;
 
 /* Divides a thread's scratch: gives the offset of `bytes` more. Start `used` at 0. */
@@ -48,12 +48,6 @@ static inline char *sc_scratch(const sc_cpu *cpu, int thread) {
 }
 /* Whether this thread has packed `key` during this launch. From now on it counts as packed. */
 bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key);
-
-/* The thread's list of wishes, emptied. */
-sc_wishes *sc_no_wishes(const sc_cpu *cpu, int thread);
-/* Adds a patch whose rows are contiguous, as far as there is room. */
-void sc_wish_for(sc_wishes *wishes, const char *memory, int64_t element_bytes,
-                 const sc_patch *patch);
 
 /* A prepared kernel begins with the region that holds it and all its parts. */
 void *sc_new_prepared(sc_cpu *cpu, size_t size);

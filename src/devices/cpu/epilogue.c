@@ -41,24 +41,6 @@ static void find_start(const sc_program *p, const sc_result_block *block, int64_
         index[axis] = rest % p->shape[axis];
 }
 
-void sc_epilogue_wish(const sc_epilogue *e, const sc_result_block *block,
-                      const scull_memory *operands, sc_wishes *wishes) {
-    const sc_program *p = &e->program;
-    int row = p->rank - 2;
-    int64_t index[SC_MOST_AXES];
-    find_start(p, block, index);
-    for (uint32_t left = p->streams; left; left &= left - 1) {
-        int operand = __builtin_ctz(left);
-        const sc_access *access = &p->accesses[operand];
-        sc_patch patch = {sc_min(block->rows, p->shape[row] - index[row]), block->columns,
-                          access->strides[row], access->strides[row + 1], 0};
-        sc_wish_for(wishes,
-                    sc_address(operands[operand]) +
-                        sc_offset_at(p, index, access->strides) * access->size,
-                    access->size, &patch);
-    }
-}
-
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
                      const scull_memory *operands, char *registers, char *workspace) {
     const sc_program *p = &e->program;

@@ -83,14 +83,6 @@ typedef struct sc_moves {
 
 enum { SC_PANEL = 16, SC_TILE_ROWS = 6 };
 
-/* Cache lines that will be wanted soon. The tile asks for them a few at a time while it computes.
- */
-enum { SC_MOST_WISHES = 3072, SC_WISHES_PAST_THE_END = 96 };
-typedef struct sc_wishes {
-    int64_t next, count;
-    const void *lines[SC_MOST_WISHES + SC_WISHES_PAST_THE_END];
-} sc_wishes;
-
 /* c[i][j] = a[i][k] * b[k][j], summed by one fused multiply-add for each k, in order.
  * a[i][k] is a[a_rows[i] + a_steps[k]]: tables let one kernel serve strided matrices and the
  * overlapping windows of a convolution alike. All offsets are in elements. */
@@ -104,7 +96,7 @@ typedef struct sc_product {
     void *c;                /* row i: panels * SC_PANEL values from c_rows[i] */
     const int64_t *c_rows;
     bool continues; /* the sums start from c, not from 0 */
-    sc_wishes *wishes;
+
 } sc_product;
 
 typedef struct sc_tiles {

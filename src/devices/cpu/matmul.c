@@ -62,19 +62,15 @@ static const char *matrix_at(const scull_operand *t, scull_memory memory, int64_
     return sc_address(memory) + offset * sc_dtype_bytes(t->dtype);
 }
 
-static sc_result_block result_of(const matmul *m, const block *at, const void *sums) {
-    return (sc_result_block){.number = at->item * m->row_blocks + at->row_block,
-                             .first_row = at->item * m->rows + at->row_block * m->block_rows,
-                             .rows = at->rows,
-                             .first_column = at->column_block * m->block_columns,
-                             .columns = at->columns,
-                             .values = sums,
-                             .pitch = m->block_columns};
-}
-
 static void finish_block(const job *j, const block *at, const void *sums, int thread) {
     const matmul *m = j->m;
-    sc_result_block result = result_of(m, at, sums);
+    sc_result_block result = {.number = at->item * m->row_blocks + at->row_block,
+                              .first_row = at->item * m->rows + at->row_block * m->block_rows,
+                              .rows = at->rows,
+                              .first_column = at->column_block * m->block_columns,
+                              .columns = at->columns,
+                              .values = sums,
+                              .pitch = m->block_columns};
     sc_epilogue_run(&m->epilogue, &result, j->operands, sc_scratch(m->cpu, thread) + m->registers,
                     j->workspace);
 }
@@ -107,28 +103,6 @@ static stretch stretch_at(const job *j, int64_t task, int64_t k) {
          ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL}};
 }
 
-static void wish_either_way(sc_wishes *wishes, const char *memory, scull_dtype dtype, sc_patch p) {
-    if (p.column_stride != 1) p = (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, 0};
-    sc_wish_for(wishes, memory, sc_dtype_bytes(dtype), &p);
-}
-
-/* Wishes for what is read next, by this task, or after its last stretch, most likely by the next.
- */
-static void wish_ahead(const job *j, int64_t task, int64_t k, bool is_last, bool packs_b,
-                       sc_wishes *wishes) {
-    const matmul *m = j->m;
-    if (is_last) {
-        block at = block_at(m, task % block_count(m));
-        sc_result_block result = result_of(m, &at, NULL);
-        if (m->slices == 1) sc_epilogue_wish(&m->epilogue, &result, j->operands, wishes);
-        if (++task == m->slices * block_count(m)) return;
-        packs_b = !m->keeps_b || task % m->row_blocks == 0;
-    }
-    stretch next = stretch_at(j, task, is_last ? 0 : k + m->stretch);
-    if (packs_b) wish_either_way(wishes, next.b, m->b.dtype, next.b_patch);
-    wish_either_way(wishes, next.a, m->a.dtype, next.a_patch);
-}
-
 static void multiply_block(void *user, int64_t task, int thread) {
     const job *j = user;
     const matmul *m = j->m;
@@ -136,6 +110,7 @@ static void multiply_block(void *user, int64_t task, int thread) {
     int64_t slice = task / block_count(m), number = task % block_count(m);
     int64_t depth = sc_min(m->slice_depth, m->depth - slice * m->slice_depth);
     block at = block_at(m, number);
+
     bool packs_b = !m->keeps_b || !sc_is_packed(m->cpu, thread, task / m->row_blocks);
     sc_product p = {.rows = at.rows,
                     .panels = sc_ceil_div(at.columns, SC_PANEL),
@@ -154,8 +129,6 @@ static void multiply_block(void *user, int64_t task, int thread) {
         p.a = m->packs_a ? scratch + m->packed_a : now.a;
         p.b = packed_b;
         p.b_pitch = now.b_patch.pitch;
-        p.wishes = sc_no_wishes(m->cpu, thread);
-        wish_ahead(j, task, k, k + m->stretch >= depth, packs_b, p.wishes);
         m->cpu->isa.tiles->multiply[m->held](&p);
     }
     if (m->slices == 1) finish_block(j, &at, p.c, thread);

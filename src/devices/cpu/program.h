@@ -56,9 +56,8 @@ typedef struct sc_program {
     int first_varying, first_store, step_count;
     sc_link *links;
     bool reduces;
-    uint32_t streams; /* a bit for each operand of which each strip touches new memory */
-    int piles;        /* each reduction has room for the sums of this many */
-    int guard;        /* an operand: a flag that, when set, means that nothing changes; or -1 */
+    int piles; /* each reduction has room for the sums of this many */
+    int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */
     int64_t scratch_bytes;
 } sc_program;
 
@@ -137,9 +136,6 @@ typedef struct sc_result_block {
 bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis);
 bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks);
-/* Wishes for the memory that running it on this block will touch. */
-void sc_epilogue_wish(const sc_epilogue *e, const sc_result_block *block,
-                      const scull_memory *operands, sc_wishes *wishes);
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
                      const scull_memory *operands, char *registers, char *workspace);
 /* After all blocks: completes the reductions. */

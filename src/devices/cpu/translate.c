@@ -316,9 +316,7 @@ bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kern
     for (int i = 0; i < p->step_count; i++)
         for (int j = 0; j < 4; j++)
             if (p->steps[i].args[j] != NONE) last_use[p->steps[i].args[j]] = i;
-    for (const sc_step *s = p->steps + p->first_varying; s < p->steps + p->step_count; s++)
-        if (s->opcode == SCULL_OP_LOAD || s->opcode == SCULL_OP_STORE)
-            p->streams |= 1u << s->operand;
+
     avoid_copies(p, last_use);
     drop_without_widening(p);
     give_registers(p, last_use);

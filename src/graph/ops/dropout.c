@@ -80,16 +80,24 @@ sc_node *sc_dropout_evaluating(scull_graph *g, sc_node *x, const sc_dropout_rule
     return rule->upscales ? x : sc_times(g, x, 1 - rule->p);
 }
 
-/* In a model, the step and the start come from the model's own counters. */
+/* In a model, the step and the start come from the model's own counters. The items go first, so
+ * that an element's number does not depend on how many there are. */
 static sc_node *layer_decompose(scull_graph *g, const sc_node *n) {
-    uint32_t axes = (uint32_t)n->attrs.ints[AXES];
-    scull_operand mask = sc_mask_type(n->in[0], axes);
-    sc_node *start = axes & 1 ? sc_random_start(g, &mask) : sc_integer(g, 0);
+    sc_attributes attrs = n->attrs;
+    int32_t axis = (int32_t)attrs.ints[SC_ITEM_AXIS];
+    if (axis >= 0 && !(attrs.ints[AXES] >> axis & 1)) axis = -1;
+    attrs.ints[SC_ITEM_AXIS] = 0;
+    if (axis > 0 && !(attrs.ints[AXES] & 1)) attrs.ints[AXES] ^= 1 | 1 << axis;
+    sc_node *x = axis > 0 ? scull_transpose(g, n->in[0], 0, axis) : n->in[0];
+    scull_operand mask = sc_mask_type(x, (uint32_t)attrs.ints[AXES]);
+    sc_node *start = axis < 0 ? sc_integer(g, 0) : sc_random_start(g, &mask);
     sc_node *step = sc_scalar_variable(g, SC_SLOT_STEP, SCULL_I64);
-    return sc_add(g, &dropout_op, {n->in[0], n->in[1], step, start}, .attrs = n->attrs);
+    x = sc_add(g, &dropout_op, {x, n->in[1], step, start}, .attrs = attrs);
+    return axis > 0 ? scull_transpose(g, x, 0, axis) : x;
 }
 
 static const sc_op layer_op = {.name = "dropout_layer",
+                               .is_per_item = true,
                                .kind = SC_MACRO,
                                .precision = SC_FOLLOWS,
                                .decompose = layer_decompose};

@@ -340,6 +340,9 @@ const sc_op sc_op_cast =
 scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype) {
     x = sc_checked(g, "cast", x);
     scull_operand type = sc_checked_type(g, "cast", dtype, 0, NULL, false);
+    /* In the user's graph, an f32 may yet be narrowed, and then this must undo that. */
+    if (dtype == SCULL_F32 && x->type.dtype == dtype && !sc_failed(g) && !g->expands_macros)
+        return sc_widen(g, x);
     return x->type.dtype == dtype ? x : sc_add(g, &sc_op_cast, {x}, .type = &type);
 }
 
@@ -359,10 +362,10 @@ static void widen_shape(scull_graph *g, sc_node *n) {
     if (sc_is_half(n->type.dtype)) n->type.dtype = SCULL_F32;
 }
 
-static const sc_op widen_op = {
+const sc_op sc_op_widen = {
     .name = "widen", .kind = SC_MACRO, .shape = widen_shape, .decompose = widen_decompose};
 
-sc_node *sc_widen(scull_graph *g, sc_node *x) { return sc_add(g, &widen_op, {x}); }
+sc_node *sc_widen(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_widen, {x}); }
 
 static sc_node *first_input(scull_graph *g, const sc_node *n) {
     (void)g;

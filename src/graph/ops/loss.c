@@ -69,7 +69,20 @@ scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_valu
 }
 
 sc_node *sc_labels_counted(scull_graph *g, sc_node *losses) {
-    return losses->op == &cross_entropy_op ? is_counted(g, losses->in[1]) : NULL;
+    bool *is_part = sc_graph_alloc(g, losses->id + 1, sizeof *is_part);
+    sc_node *counted = NULL;
+    for (int32_t id = losses->id; is_part && id >= 0 && !sc_failed(g); id--) {
+        sc_node *n = g->nodes.items[id];
+        if ((n != losses && !is_part[id]) || !sc_shapes_fit(&n->type, &losses->type)) continue;
+        if (n->op == &cross_entropy_op) {
+            sc_node *own = is_counted(g, n->in[1]);
+            counted = counted ? scull_maximum(g, counted, own) : own;
+        }
+        for (int32_t i = 0;
+             i < n->input_count && (n->op->kind == SC_SCALAR || n->op == &sc_op_widen); i++)
+            is_part[n->in[i]->id] = true;
+    }
+    return counted;
 }
 
 /* ---- losses between two values of one shape ---- */
@@ -92,15 +105,31 @@ static sc_node *target_of(scull_graph *g, const sc_node *n) {
     return scull_cast(g, sc_reshape_as(g, n->in[1], &n->type), n->type.dtype);
 }
 
-static sc_node *squared_error_decompose(scull_graph *g, const sc_node *n) {
+/* dy * slope, in x's type and shape. A loss that does not count may have a NaN target. */
+static sc_node *pair_gradient(scull_graph *g, const sc_node *x, sc_node *dy, sc_node *slope) {
+    sc_node *product = scull_mul(g, dy, slope);
+    product = sc_zero_unless(g, scull_cast(g, dy, SCULL_BOOL), product);
+    return scull_cast(g, sc_reshape_as(g, product, &x->type), x->type.dtype);
+}
+
+static sc_node *error_of(scull_graph *g, const sc_node *n) {
     sc_node *prediction = sc_widen(g, n->in[0]);
-    sc_node *error = scull_sub(g, prediction, target_of(g, n));
+    return scull_sub(g, prediction, target_of(g, n));
+}
+
+static sc_node *squared_error_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *error = error_of(g, n);
     return scull_mul(g, error, error);
 }
 
+static void squared_error_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    for (int i = 0; i < 2; i++)
+        dx[i] = pair_gradient(g, n->in[i], dy, sc_times(g, error_of(g, n), i ? -2 : 2));
+}
+
 static const sc_op squared_error_op = {.name = "squared_error",
-                                       .kind = SC_MACRO,
                                        .shape = pair_shape,
+                                       .gradient = squared_error_gradient,
                                        .decompose = squared_error_decompose};
 
 /* max(x, 0) - x t + log(1 + exp(-|x|)), which overflows nowhere. */
@@ -115,12 +144,9 @@ static sc_node *binary_cross_entropy_decompose(scull_graph *g, const sc_node *n)
 }
 
 static void binary_cross_entropy_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    sc_node *x = sc_widen(g, n->in[0]), *target = n->in[1];
-    sc_node *chance = scull_sigmoid(g, x);
-    dx[0] = scull_cast(g, scull_mul(g, dy, scull_sub(g, chance, target_of(g, n))),
-                       n->in[0]->type.dtype);
-    sc_node *by_target = scull_neg(g, scull_mul(g, dy, x));
-    dx[1] = scull_cast(g, sc_reshape_as(g, by_target, &target->type), target->type.dtype);
+    sc_node *x = sc_widen(g, n->in[0]), *chance = scull_sigmoid(g, x);
+    dx[0] = pair_gradient(g, n->in[0], dy, scull_sub(g, chance, target_of(g, n)));
+    dx[1] = pair_gradient(g, n->in[1], dy, scull_neg(g, x));
 }
 
 static const sc_op binary_cross_entropy_op = {.name = "binary_cross_entropy",

@@ -66,6 +66,7 @@ static void batch_norm_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node
     dy = sc_widen(g, dy);
     dx[BIAS] = sc_sum_over(g, dy, axes);
     dx[SCALE] = scull_mul(g, sc_sum_over(g, scull_mul(g, dy, x), axes), inverse_deviation);
+    if (!sc_elements(&n->type)) dx[SCALE] = dx[BIAS]; /* zeros, where the statistics are NaN */
     sc_node *slope = sc_times(g, scull_mul(g, dx[SCALE], inverse_deviation), share);
     sc_node *rest = scull_sub(g, dy, sc_times(g, dx[BIAS], share));
     rest = scull_sub(g, rest, scull_mul(g, x, slope));

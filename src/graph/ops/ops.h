@@ -25,11 +25,12 @@ sc_node *sc_index_along(scull_graph *g, const scull_operand *t, int32_t axis);
 /* f32 multiples of 2^-16 in [0, 1), as SCULL_OP_RANDOM gives at row-major offsets. */
 sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_node *seed,
                    sc_node *step, sc_node *start);
-/* Where this part of the batch starts among the random numbers for a tensor of t's shape. */
+/* Where this part of the batch starts among the random numbers for a tensor of t's shape, whose
+ * first axis holds the items. */
 sc_node *sc_random_start(scull_graph *g, const scull_operand *t);
 
 /* elementwise.c */
-extern const sc_op sc_op_cast, sc_op_copy, sc_op_store, sc_op_if_training;
+extern const sc_op sc_op_cast, sc_op_widen, sc_op_copy, sc_op_store, sc_op_if_training;
 /* Broadcasts `into` with `other`. False if they do not fit. */
 bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
 void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
@@ -104,7 +105,8 @@ typedef struct sc_softmax_parts {
 } sc_softmax_parts;
 sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis);
 
-/* loss.c. Which of a cross-entropy's labels count; NULL for any other value. */
+/* loss.c. Where a cross-entropy that the losses come from, element by element, has a label; NULL if
+ * there is none. */
 sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
 
 /* norm.c */

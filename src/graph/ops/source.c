@@ -103,9 +103,7 @@ sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_n
 }
 
 sc_node *sc_random_start(scull_graph *g, const scull_operand *t) {
-    /* A model may have folded other axes, such as time, into the first. */
-    bool spans_items = t->rank && !sc_failed(g) && g->items && t->shape[0] % g->items == 0;
-    if (!spans_items) return sc_integer(g, 0);
+    if (sc_failed(g) || !g->items) return sc_integer(g, 0);
     sc_node *first_item = sc_scalar_variable(g, SC_SLOT_FIRST_ITEM, SCULL_I64);
     return scull_mul(g, first_item, sc_integer(g, sc_elements(t) / g->items));
 }
@@ -113,15 +111,19 @@ sc_node *sc_random_start(scull_graph *g, const scull_operand *t) {
 /* 24 random bits as an f32 in [0, 1): 16 from one stream, and 8 from the next. */
 static sc_node *uniform_decompose(scull_graph *g, const sc_node *n) {
     uint32_t stream = (uint32_t)n->attrs.ints[0];
-    sc_node *start = sc_random_start(g, &n->type);
-    sc_node *high = sc_random(g, &n->type, stream, n->in[0], n->in[1], start);
-    sc_node *low = sc_random(g, &n->type, stream + 1, n->in[0], n->in[1], start);
+    int32_t axis = (int32_t)n->attrs.ints[SC_ITEM_AXIS];
+    scull_operand type = n->type; /* with the items first */
+    if (axis > 0) type.shape[0] = n->type.shape[axis], type.shape[axis] = n->type.shape[0];
+    sc_node *start = axis < 0 ? sc_integer(g, 0) : sc_random_start(g, &type);
+    sc_node *high = sc_random(g, &type, stream, n->in[0], n->in[1], start);
+    sc_node *low = sc_random(g, &type, stream + 1, n->in[0], n->in[1], start);
     low = sc_times(g, scull_floor(g, sc_times(g, low, 0x1p8)), 0x1p-24);
-    return scull_cast(g, scull_add(g, high, low), n->type.dtype);
+    sc_node *unit = scull_cast(g, scull_add(g, high, low), n->type.dtype);
+    return axis > 0 ? scull_transpose(g, unit, 0, axis) : unit;
 }
 
 static const sc_op uniform_op = {
-    .name = "uniform", .kind = SC_MACRO, .decompose = uniform_decompose};
+    .name = "uniform", .is_per_item = true, .kind = SC_MACRO, .decompose = uniform_decompose};
 
 /* In the wide form of `dtype`. Each `draw` of one name is independent of the others. */
 static sc_node *unit_uniform(scull_graph *g, const char *op, const char *name, uint32_t draw,

@@ -10,7 +10,7 @@ typedef int32_t truths __attribute__((vector_size(LANES * 4)));
 INLINE floats only_where(truths mask, floats x) { return (floats)(mask & (truths)x); }
 INLINE floats magnitude(floats x) { return (floats)((truths)x & INT32_MAX); }
 INLINE floats larger(floats a, floats b) {
-    truths first = (a > b) | (a != a);
+    truths first = (a > b) | (a != a); // NOLINT(misc-redundant-expression): a test for NaN
     return (floats)((first & (truths)a) | (~first & (truths)b));
 }
 

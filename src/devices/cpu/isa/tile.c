@@ -9,8 +9,6 @@ enum {
     MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a stretch of b stays in L1 */
 };
 
-_Static_assert(MOST_DEPTH / UNROLL <= SC_WISHES_PAST_THE_END, "a tile may read past the wishes");
-
 typedef struct panel_row {
     floats part[PARTS];
 } panel_row;
@@ -48,13 +46,9 @@ INLINE void tile(const sc_product *p, int64_t first_row, const int rows, const i
         }
     const int32_t *step = p->a_steps, *end = step + p->depth;
     int64_t b_pitch = p->b_pitch;
-    const void *const *wish = p->wishes->lines + p->wishes->next;
-    for (; step < end - (UNROLL - 1); step += UNROLL, b += UNROLL * SC_PANEL) {
-        __builtin_prefetch(*wish++, 0, 2);
+    for (; step < end - (UNROLL - 1); step += UNROLL, b += UNROLL * SC_PANEL)
         UNROLLED for (int64_t k = 0; k < UNROLL; k++)
             add_products(sums, a, step[k], b + k * SC_PANEL, b_pitch, rows, panels);
-    }
-    p->wishes->next = sc_min(wish - p->wishes->lines, p->wishes->count);
     for (; step < end; step++, b += SC_PANEL)
         add_products(sums, a, *step, b, b_pitch, rows, panels);
     float *results = p->c; /* read first: to the compiler, any store below might change *p */
