@@ -16,7 +16,7 @@ CHECK = Path(__file__).resolve().parents[1] / "scripts" / "check_layers.py"
         ("src/base/a.c", "graph/b.h", "src/graph/b.h", False),
         ("src/base/a.c", "../graph/b.h", "src/graph/b.h", False),
         ("src/passes/a.c", "devices/b.h", "src/devices/b.h", False),
-        ("src/devices/a.c", "scull/scull.h", "include/scull/run.h", False),
+        ("src/devices/a.c", "graph/b.h", "src/graph/b.h", False),
         ("src/novel/a.c", "base/b.h", "src/base/b.h", False),
         ("cli/a.c", "base/b.h", "src/base/b.h", False),
     ],

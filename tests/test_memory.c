@@ -127,11 +127,24 @@ TEST(a_limit_that_nothing_fits_is_named_and_changes_nothing) {
     OK(scull_step(model, &result));
 }
 
+TEST(logits_and_their_gradient_are_never_both_held) {
+    enum { TOKENS = 2048, FEATURES = 16, CLASSES = 50304 };
+    scull_value *x = scull_normal(g, "x", SCULL_F32, SHAPE(4, TOKENS / 4, FEATURES), 0, 1);
+    scull_value *logits = scull_linear(g, "head", scull_parameter(g, "x", x), CLASSES, false);
+    scull_value *target = scull_input(g, "target", SCULL_I64, SHAPE(4, TOKENS / 4));
+    scull_minimize(g, scull_cross_entropy(g, logits, target, -1), NULL);
+    NEW_MODEL();
+    feed(1, CLASSES);
+    int64_t logits_bytes = (int64_t)sizeof(float) * TOKENS * CLASSES;
+    assert_in_range(plan_of(SCULL_PLAN_STEP).arena_bytes, 1, logits_bytes + logits_bytes / 8);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(a_transformer_with_dropout_fits_in_three_fifths, "cpu"),
         ON_DEVICE(convolutions_with_batch_norm_fit_in_three_fifths, "cpu"),
         ON_BOTH(recomputed_dropout_keeps_its_mask),
+        ON_DEVICE(logits_and_their_gradient_are_never_both_held, "cpu"),
         ON_DEVICE(a_limit_that_nothing_fits_is_named_and_changes_nothing, "cpu"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

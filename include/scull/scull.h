@@ -603,9 +603,10 @@ scull_status scull_tensor_dropout_gradient(scull_context *context, const scull_t
 
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 
-/* One of the commands "train", "eval", "predict", "inspect" and "bench", with its settings and its
- * results. Jobs work on files, so a minimal build lacks them. What the command line prints as it
- * goes, such as the settings in effect, reaches the context's notice callback, a line at a time. */
+/* One of the commands "train", "eval", "predict", "generate", "inspect" and "bench", with its
+ * settings and its results. Jobs work on files, so a minimal build lacks them. What the command
+ * line prints as it goes, such as the settings in effect, reaches the context's notice callback, a
+ * line at a time. */
 typedef struct scull_job scull_job;
 
 typedef struct scull_setting {

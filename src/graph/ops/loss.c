@@ -31,11 +31,14 @@ static sc_node *is_the_label(scull_graph *g, const sc_node *n, sc_node *labels) 
 
 static sc_node *cross_entropy_decompose(scull_graph *g, const sc_node *n) {
     uint32_t classes = 1u << class_axis_of(n);
+    scull_operand rows = n->in[0]->type;
+    rows.shape[class_axis_of(n)] = 1;
+    /* This comes first, so that the powers are the logits' last reader, and take their memory. */
+    sc_node *labels = sc_reshape_as(g, n->in[1], &rows), *logits = sc_widen(g, n->in[0]);
+    sc_node *own = sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), logits), classes);
     sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], class_axis_of(n));
-    sc_node *labels = sc_reshape_as(g, n->in[1], &parts.total->type);
-    sc_node *own =
-        sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), parts.shifted), classes);
-    sc_node *losses = scull_sub(g, scull_log(g, parts.total), own);
+    sc_node *lead = scull_sub(g, parts.top, own),
+            *losses = scull_add(g, scull_log(g, parts.total), lead);
     return sc_drop_axes(g, sc_zero_unless(g, is_counted(g, labels), losses), classes);
 }
 

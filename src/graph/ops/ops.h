@@ -101,7 +101,7 @@ sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
 
 /* softmax.c */
 typedef struct sc_softmax_parts {
-    sc_node *shifted, *powers, *total; /* x - max, its exp, and their sum; f32 or wider */
+    sc_node *top, *shifted, *powers, *total; /* max, x - max, its exp, their sum; f32 or wider */
 } sc_softmax_parts;
 sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis);
 

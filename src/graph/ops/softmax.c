@@ -6,7 +6,8 @@ static int32_t axis_of(const sc_node *n) { return (int32_t)n->attrs.ints[0]; }
 sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis) {
     sc_softmax_parts parts;
     x = sc_widen(g, x);
-    parts.shifted = scull_sub(g, x, sc_max_over(g, x, 1u << axis));
+    parts.top = sc_max_over(g, x, 1u << axis);
+    parts.shifted = scull_sub(g, x, parts.top);
     parts.powers = scull_exp(g, parts.shifted);
     parts.total = sc_sum_over(g, parts.powers, 1u << axis);
     return parts;

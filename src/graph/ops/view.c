@@ -237,7 +237,7 @@ static void slice_shape(scull_graph *g, sc_node *n) {
         return;
     }
     int64_t span = slice_bound(n, SLICE_STOP) - slice_bound(n, SLICE_START);
-    *extent = sc_max(0, step > 0 ? sc_ceil_div(span, step) : sc_ceil_div(-span, -step));
+    *extent = sc_max(0, step < 0 ? sc_ceil_div(-span, -step) : sc_ceil_div(span, sc_max(step, 1)));
 }
 
 static void slice_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
