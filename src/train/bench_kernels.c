@@ -6,16 +6,15 @@
 #include "base/dtype.h"
 #include "base/number.h"
 #include "base/os.h"
-#include "base/pool.h"
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "train/peaks.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
-enum { PIECES = 512, ROW = 64, ELEMENTS_PER_ID = 256, FEWEST_ELEMENTS = 4096, CHUNK = 1 << 18 };
+enum { PIECES = 512, ROW = 64, ELEMENTS_PER_ID = 256, FEWEST_ELEMENTS = 4096 };
 enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 101 };
 enum { X, Y, HALVES, IDS, RATE, SCALE, FLAG, TENSORS };
 
@@ -23,7 +22,6 @@ typedef struct bench {
     sc_session *session;
     sc_pool *pool;
     int64_t elements, distinct_ids;
-    int64_t chunk_bytes; /* of one memcpy */
     scull_tensor *tensors[TENSORS];
     scull_tensor pieces[PIECES];
 } bench;
@@ -109,28 +107,6 @@ static int64_t bytes_of(const bench *b, const kernel *k) {
     return ROW * (int64_t)sizeof(float) * (b->tensors[IDS]->shape[0] + 2 * b->distinct_ids);
 }
 
-static void copy_chunk(void *job, int64_t chunk, int thread) {
-    (void)thread;
-    const bench *b = job;
-    int64_t start = chunk * b->chunk_bytes, end = b->elements * (int64_t)sizeof(float);
-    memcpy((char *)b->tensors[Y]->data + start, (char *)b->tensors[X]->data + start,
-           (size_t)sc_min(b->chunk_bytes, end - start));
-}
-
-/* The C library copies a long stretch in another way than a short one, and either may win. */
-static double seconds_to_copy(bench *b) {
-    int64_t bytes = b->elements * (int64_t)sizeof(float);
-    int64_t chunks[] = {sc_ceil_div(bytes, sc_pool_threads(b->pool)), CHUNK};
-    double best = INFINITY;
-    for (int i = 0; i < SC_COUNT(chunks); i++) {
-        b->chunk_bytes = chunks[i];
-        double start = sc_seconds();
-        sc_pool_run(b->pool, copy_chunk, b, sc_ceil_div(bytes, chunks[i]));
-        best = fmin(best, sc_seconds() - start);
-    }
-    return best;
-}
-
 static scull_status report(bench *b, const kernel *k, double seconds, double copy_seconds,
                            json_t *rows) {
     double ms = 1e3 * seconds, speed = (double)bytes_of(b, k) / seconds / 1e9;
@@ -157,7 +133,8 @@ static scull_status measure(bench *b, const kernel *k, json_t *rows) {
     int rounds = 0;
     for (; rounds < FEWEST_ROUNDS || (rounds < MOST_ROUNDS && sc_seconds() < end); rounds++) {
         SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
-        copy_times[rounds] = seconds_to_copy(b);
+        copy_times[rounds] = sc_seconds_to_copy(b->pool, b->tensors[Y]->data, b->tensors[X]->data,
+                                                b->elements * (int64_t)sizeof(float));
         double start = sc_seconds();
         SC_TRY(k->run(b, k));
         SC_TRY(scull_wait(s->context));
@@ -210,12 +187,6 @@ static scull_status parse_sizes(const scull_host *host, const char *sizes, int64
     return SCULL_OK;
 }
 
-/* From a description such as "avx2, 2 threads". */
-static int threads_of(const scull_context *context) {
-    const char *comma = strrchr(scull_device_description(context), ',');
-    return (int)sc_max(comma ? strtol(comma + 1, NULL, 10) : 1, 1);
-}
-
 static scull_status measure_all(bench *b, json_t *rows) {
     sc_session *s = b->session;
     const char *device = scull_device_description(s->context);
@@ -235,7 +206,7 @@ scull_status sc_bench_kernels(sc_session *s, const char *sizes) {
     bench b = {.session = s, .elements = 1 << 26};
     SC_TRY(parse_sizes(s->host, sizes, &b.elements));
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "8"));
-    b.pool = sc_pool_new(s->host, threads_of(s->context));
+    b.pool = sc_pool_like(s->context);
     if (!b.pool) return SCULL_ERR_MEMORY;
     json_t *rows = json_array();
     scull_status status = measure_all(&b, rows);
