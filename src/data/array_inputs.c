@@ -103,9 +103,11 @@ static scull_status find_items(sc_dataset *data, const char *path, const char *n
     if (!array) return missing_array(&data->store, path, name);
     if (!array->layout.rank || !sc_elements(&array->layout))
         return sc_fail(host, SCULL_ERR_DATA,
-                       "%s: '%s' has the shape %s, so it holds no items; the first axis must be "
-                       "the items, and no axis may be empty",
-                       path, name, sc_shape_text(&array->layout).chars);
+                       "%s: '%s' has the shape %s, so %s; the first axis must be the items, and no "
+                       "axis may be empty",
+                       path, name, sc_shape_text(&array->layout).chars,
+                       array->layout.rank && array->layout.shape[0] ? "its items are empty"
+                                                                    : "it holds no items");
     if (!data->rows) data->rows = array->layout.shape[0];
     if (array->layout.shape[0] != data->rows)
         return sc_fail(host, SCULL_ERR_DATA,

@@ -48,6 +48,8 @@ static scull_status read_label(labels *all, int64_t number) {
     const char *at = sc_array_element(all->array, number), *fault = NULL;
     if (sc_element_is_text(element)) {
         if (!read_text(element, at, all->text)) fault = "is not UTF-8 text of at most 1024 bytes";
+    } else if (element.kind == SC_ELEMENT_UNSIGNED) {
+        snprintf(all->text, sizeof all->text, "%" PRIu64, sc_element_bits(element, at));
     } else {
         int64_t label = sc_element_integer(element, at);
         if (sc_element_is_real(element) && sc_element_real(element, at) != (double)label)
@@ -117,8 +119,7 @@ static scull_status put_class_numbers(labels *all, sc_schema *schema, sc_writer 
     for (int64_t i = 0; i < all->count; i++) {
         int64_t index = SCULL_IGNORED_LABEL;
         SC_TRY(read_label(all, i));
-        if (!all->is_ignored || schema->loss != SC_LOSS_CROSS_ENTROPY)
-            SC_TRY(sc_names_find(&schema->classes, all->text, &index));
+        if (!all->is_ignored) SC_TRY(sc_names_find(&schema->classes, all->text, &index));
         if (index == -1)
             return sc_fail(all->host, SCULL_ERR_DATA,
                            "%s: in row %" PRId64 " (from 0), " SC_UNKNOWN_LABEL, all->path,
@@ -129,6 +130,18 @@ static scull_status put_class_numbers(labels *all, sc_schema *schema, sc_writer 
     return out->status;
 }
 
+static scull_status refuse_ignored_labels(const labels *all) {
+    sc_element element = all->array->element;
+    for (int64_t i = 0; i < all->count && !sc_element_is_text(element); i++)
+        if (sc_element_real(element, sc_array_element(all->array, i)) == SCULL_IGNORED_LABEL)
+            return sc_fail(all->host, SCULL_ERR_DATA,
+                           "%s: row %" PRId64
+                           " (from 0) has the label %d, which only cross-entropy ignores; drop the "
+                           "row, or train with --loss cross-entropy",
+                           all->path, row_of(all, i), SCULL_IGNORED_LABEL);
+    return SCULL_OK;
+}
+
 scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                             const sc_array *target) {
     const scull_host *host = schema->region.host;
@@ -137,6 +150,7 @@ scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc
     if (!sc_element_is_text(target->element)) SC_TRY(sc_check_finite(host, all.path, target));
     if (schema->loss == SC_LOSS_UNKNOWN) SC_TRY(fit_target(&all, request, schema));
     SC_TRY(sc_check_item_shape(host, all.path, target, &schema->target));
+    if (schema->loss == SC_LOSS_BCE) SC_TRY(refuse_ignored_labels(&all));
 
     sc_array fed = *target;
     if (schema->classes.count) {

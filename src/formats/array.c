@@ -50,7 +50,7 @@ const char *sc_array_element(const sc_array *array, int64_t number) {
     return array->data + offset * array->element.bytes;
 }
 
-static uint64_t bits_at(sc_element element, const char *at) {
+uint64_t sc_element_bits(sc_element element, const char *at) {
     uint64_t bits = 0;
     for (int64_t i = 0; i < element.bytes; i++)
         bits = bits << 8 | (uint8_t)at[element.big_endian ? i : element.bytes - 1 - i];
@@ -59,14 +59,14 @@ static uint64_t bits_at(sc_element element, const char *at) {
 
 int64_t sc_element_integer(sc_element element, const char *at) {
     if (sc_element_is_real(element)) return sc_real_to_integer(sc_element_real(element, at));
-    uint64_t bits = bits_at(element, at), sign = (uint64_t)1 << (8 * element.bytes - 1);
+    uint64_t bits = sc_element_bits(element, at), sign = (uint64_t)1 << (8 * element.bytes - 1);
     if (element.kind == SC_ELEMENT_BOOL) return bits != 0;
     if (element.kind == SC_ELEMENT_SIGNED) return (int64_t)((bits ^ sign) - sign);
     return bits > INT64_MAX ? INT64_MAX : (int64_t)bits;
 }
 
 double sc_element_real(sc_element element, const char *at) {
-    uint64_t bits = bits_at(element, at);
+    uint64_t bits = sc_element_bits(element, at);
     switch (element.kind) {
     case SC_ELEMENT_UNSIGNED: return (double)bits;
     case SC_ELEMENT_BFLOAT: return sc_bf16_to_f32((uint16_t)bits);

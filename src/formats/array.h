@@ -48,7 +48,8 @@ int64_t sc_array_bytes(const sc_array *array);
 /* Where the element with that row-major number is. */
 const char *sc_array_element(const sc_array *array, int64_t number);
 double sc_element_real(sc_element element, const char *at);
-int64_t sc_element_integer(sc_element element, const char *at);
+int64_t sc_element_integer(sc_element element, const char *at); /* saturates */
+uint64_t sc_element_bits(sc_element element, const char *at);
 /* Converts `count` elements, from row-major number `first` on. */
 void sc_array_read(const sc_array *array, int64_t first, int64_t count, scull_dtype dtype,
                    void *out);

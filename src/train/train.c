@@ -178,7 +178,8 @@ static scull_status prepare(trainer *t) {
     const char *init = s->settings.text[SC_SET_INIT];
     if (!init) return SCULL_OK;
     sc_path in_run = sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_weights(s->host, s->model, sc_path_is_folder(init) ? in_run.chars : init);
+    return sc_load_initial_weights(s->host, s->model,
+                                   sc_path_is_folder(init) ? in_run.chars : init);
 }
 
 /* ---- The loop ------------------------------------------------------------------------------ */

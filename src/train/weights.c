@@ -1,11 +1,13 @@
 #include "train/weights.h"
 
+#include "base/dtype.h"
 #include "base/number.h"
 #include "formats/array_files.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
@@ -17,9 +19,12 @@
 typedef struct part {
     scull_role role;
     const char *prefix;
+    bool must_be_finite;
 } part;
-static const part weights_alone = {SCULL_WEIGHT, ""};
-static const part checkpoint_parts[] = {{SCULL_WEIGHT, "weight/"}, {SCULL_STATE, "state/"}};
+static const part weights_alone = {SCULL_WEIGHT, "", false},
+                  initial_weights = {SCULL_WEIGHT, "", true};
+static const part checkpoint_parts[] = {{SCULL_WEIGHT, "weight/", false},
+                                        {SCULL_STATE, "state/", false}};
 
 typedef struct stored_tensor {
     scull_tensor_info info;
@@ -137,6 +142,21 @@ scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_p
 
 /* ---- Loading ------------------------------------------------------------------------------- */
 
+/* copy: the array in the model's type, in which a finite number may have overflowed. */
+static scull_status check_weight(const scull_host *host, const char *path, const sc_array *array,
+                                 const scull_tensor *copy) {
+    int64_t count = sc_elements(&array->layout), bytes = sc_dtype_bytes(copy->dtype), i = 0;
+    while (i < count && isfinite(sc_load_real(copy->dtype, (const char *)copy->data + i * bytes)))
+        i++;
+    if (i == count) return SCULL_OK;
+    double value = sc_element_real(array->element, sc_array_element(array, i));
+    return sc_fail(host, SCULL_ERR_DATA,
+                   "%s: '%s' has %s, but every weight must be finite in the model's precision; "
+                   "start from other weights",
+                   path, sc_printable_of(array->name).chars,
+                   isnan(value) ? "NaN" : sc_exact_text(value).chars);
+}
+
 static scull_status load_part(scull_model *model, part p, const sc_arrays *arrays,
                               const char *path) {
     const scull_host *host = arrays->region.host;
@@ -158,19 +178,29 @@ static scull_status load_part(scull_model *model, part p, const sc_arrays *array
         scull_tensor copy = allocate_like(host, &t.layout);
         if (!copy.data) return SCULL_ERR_MEMORY;
         sc_array_read(array, 0, sc_elements(&t.layout), copy.dtype, copy.data);
-        scull_status status = scull_write(model, p.role, t.info.name, &copy);
+        scull_status status = p.must_be_finite ? check_weight(host, path, array, &copy) : SCULL_OK;
+        if (!status) status = scull_write(model, p.role, t.info.name, &copy);
         sc_free(host, copy.data);
         SC_TRY(status);
     }
     return SCULL_OK;
 }
 
-scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path) {
+static scull_status load_file(const scull_host *host, scull_model *model, part p,
+                              const char *path) {
     sc_arrays arrays = {.region.host = host};
     scull_status status = sc_read_array_files(&arrays, path, "");
-    if (!status) status = load_part(model, weights_alone, &arrays, path);
+    if (!status) status = load_part(model, p, &arrays, path);
     sc_arrays_free(&arrays);
     return status;
+}
+
+scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path) {
+    return load_file(host, model, weights_alone, path);
+}
+
+scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path) {
+    return load_file(host, model, initial_weights, path);
 }
 
 scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version) {

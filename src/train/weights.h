@@ -10,6 +10,8 @@ enum { SC_RUN_VERSION = 1 }; /* of run.json and the checkpoint */
 scull_status sc_save_weights(const scull_host *host, scull_model *model, const char *path);
 /* From any file of arrays. Every weight must be there; other arrays are ignored. */
 scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path);
+/* Also refuses a weight that is not finite, from which nothing can be learnt. */
+scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path);
 
 /* What a checkpoint holds besides the model's tensors. */
 typedef struct sc_position {

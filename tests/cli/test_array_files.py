@@ -38,6 +38,7 @@ def test_every_way_to_save_gives_the_same_weights(scull):
         "fortran": (np.asfortranarray(X), Y.astype(">i2")),
         "flat": (X.reshape(60, 6), Y.reshape(60, 1)),
         "from_one": (X, Y + 1),
+        "beyond_i64": (X, np.array([2**63, 2**63 + 1, 2**64 - 1], "u8")[Y]),
         "by_value": (X, np.array([-1, 9, 10])[Y]),
         "words": (X, np.array(["ant", "bee", "émeu"], ">U5")[Y]),
         "bytes": (X, np.array([b"a", b"bb", b"c"])[Y]),
@@ -116,6 +117,9 @@ def with_value(array, row, value):
         ({"input": X.astype(complex)}, "", ["input.npy", "<c16"]),
         ({"input": X.astype(str)}, "", ["'input' holds text"]),
         ({"input": X[:0], "target": Y[:0]}, "", ["no items"]),
+        ({"input": X[:, :0]}, "", ["[60,0,3]", "items are empty"]),
+        ({"target": np.array([0, 1, -100])[Y]}, "--loss bce", ["row 2", "only cross-entropy"]),
+        ({"target": np.array([0, 0.5, -100])[Y]}, "--loss bce", ["row 2", "only cross-entropy"]),
         ({"input": np.float32(1)}, "", ["no items"]),
     ],
 )
@@ -177,3 +181,10 @@ def test_a_flipped_bit_in_an_npz_file(scull):
     raw[500] ^= 1
     Path("data.npz").write_bytes(raw)
     scull.refuses(f"{TRAIN} --data data.npz --out run", "data.npz/input.npy", "CRC")
+
+
+@pytest.mark.parametrize(("value", "text"), [(np.nan, "NaN"), (1e300, "1e+300")])
+def test_initial_weights_must_be_finite(scull, value, text):
+    np.savez("start", **{"fc1.weight": np.zeros((3, 6)), "fc1.bias": [0, 0, value]})
+    train = "train --model mlp:hidden=0 --data data.npz --init start.npz --steps 1 --out run"
+    scull.refuses(train, "start.npz", f"'fc1.bias' has {text},")
