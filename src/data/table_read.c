@@ -15,6 +15,11 @@ typedef struct candidate {
     int64_t line, known, filled; /* `known` cells are names that we look for */
 } candidate;
 
+/* Rows of one kind, for a notice. */
+typedef struct noted_rows {
+    int64_t count, first_line;
+} noted_rows;
+
 typedef struct reading {
     sc_table *table;
     const char *path, *target; /* the target is NULL for predictions */
@@ -24,7 +29,7 @@ typedef struct reading {
     int64_t *places; /* in a row, of each name in the header */
     int64_t width;   /* up to the last cell of the header that has a name */
     sc_writer cells;
-    int64_t unlabelled, first_unlabelled_line;
+    noted_rows unlabelled, empty, blank;
 } reading;
 
 /* ---- The header ---------------------------------------------------------------------------- */
@@ -209,10 +214,42 @@ static scull_status observe(sc_table *table, sc_table_column *column, const char
     return SCULL_OK;
 }
 
+static void note(noted_rows *rows, const sc_csv_row *row) {
+    if (!rows->count++) rows->first_line = row->line;
+}
+
+static void notice_rows(const reading *r, noted_rows rows, const char *what) {
+    if (rows.count)
+        sc_notice(r->table->host, "%s: %s: %" PRId64 ", the first in line %" PRId64, r->path, what,
+                  rows.count, rows.first_line);
+}
+
+static scull_status keep_row(reading *r, const sc_csv_row *row) {
+    sc_table *table = r->table;
+    table->rows++;
+    sc_writer_put(&r->cells, &row->line, sizeof row->line);
+    for (sc_table_column *column = table->columns; column < table->columns + table->count;
+         column++) {
+        const char *text = row->filled ? row->cells[column->place] : "";
+        sc_writer_put(&r->cells, text, (int64_t)strlen(text) + 1);
+        SC_TRY(observe(table, column, text, row->line));
+    }
+    return r->cells.status;
+}
+
+/* Predictions must line up with the file's rows. One column has no separator to mark a row by. */
+static scull_status take_empty_row(reading *r, const sc_csv_row *row) {
+    if (r->target) return SCULL_OK;
+    bool is_row = row->count > 1 || r->width == 1;
+    note(is_row ? &r->empty : &r->blank, row);
+    return is_row ? keep_row(r, row) : SCULL_OK;
+}
+
 static scull_status take_row(void *user, const sc_csv_row *row) {
     reading *r = user;
     sc_table *table = r->table;
     if (row->line <= r->best.line) return row->line < r->best.line ? SCULL_OK : take_header(r, row);
+    if (!row->filled) return take_empty_row(r, row);
     int64_t width = row->count;
     while (width > r->width && !*row->cells[width - 1]) width--;
     if (width != r->width)
@@ -223,18 +260,10 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
                        width < r->width ? "complete the line, or remove it"
                                         : "put a cell that holds the separator in quotes");
     if (r->target && sc_cell_is_missing(row->cells[table->columns[table->count - 1].place])) {
-        if (!r->unlabelled++) r->first_unlabelled_line = row->line;
+        note(&r->unlabelled, row);
         return SCULL_OK;
     }
-    table->rows++;
-    sc_writer_put(&r->cells, &row->line, sizeof row->line);
-    for (sc_table_column *column = table->columns; column < table->columns + table->count;
-         column++) {
-        const char *text = row->cells[column->place];
-        sc_writer_put(&r->cells, text, (int64_t)strlen(text) + 1);
-        SC_TRY(observe(table, column, text, row->line));
-    }
-    return r->cells.status;
+    return keep_row(r, row);
 }
 
 static scull_status read_table(reading *r) {
@@ -259,12 +288,14 @@ static scull_status read_table(reading *r) {
         return sc_fail(table->host, SCULL_ERR_DATA,
                        "%s: no row below the header in line %" PRId64
                        " has %s; export the table again",
-                       r->path, r->best.line, r->unlabelled ? "a target" : "any data");
-    if (r->unlabelled)
+                       r->path, r->best.line, r->unlabelled.count ? "a target" : "any data");
+    if (r->unlabelled.count)
         sc_notice(table->host,
                   "%s: rows with no '%s' are left out: %" PRId64 ", the first in line %" PRId64,
-                  r->path, sc_printable_of(r->target).chars, r->unlabelled,
-                  r->first_unlabelled_line);
+                  r->path, sc_printable_of(r->target).chars, r->unlabelled.count,
+                  r->unlabelled.first_line);
+    notice_rows(r, r->empty, "empty rows are predicted with every value missing");
+    notice_rows(r, r->blank, "blank lines get no prediction");
     return sc_writer_finish_spool(&r->cells, &table->cells);
 }
 

@@ -62,7 +62,8 @@ static void end_cell(void *bytes, size_t size, void *user) {
 }
 
 static scull_status deliver(reader *r) {
-    if (!sc_reserve(r->host, &r->cells, &r->cell_capacity, r->row.count, sizeof *r->cells))
+    if (r->row.count &&
+        !sc_reserve(r->host, &r->cells, &r->cell_capacity, r->row.count, sizeof *r->cells))
         return SCULL_ERR_MEMORY;
     const char *cell = r->text;
     for (int64_t i = 0; i < r->row.count; i++, cell += strlen(cell) + 1) r->cells[i] = cell;
@@ -72,8 +73,8 @@ static scull_status deliver(reader *r) {
 
 static void end_row(int terminator, void *user) {
     reader *r = user;
-    (void)terminator;
-    if (!r->status && r->row.filled) r->status = deliver(r);
+    bool is_rest_of_crlf = r->row_bytes == 1 && r->previous == '\r' && terminator == '\n';
+    if (!r->status && !is_rest_of_crlf) r->status = deliver(r);
     r->row = (sc_csv_row){0};
     r->row_bytes = r->text_size = 0;
 }
@@ -138,7 +139,7 @@ static scull_status decode(reader *r, sc_stream *stream, iconv_t decoder) {
                            "its encoding, as in --encoding windows-1252 or --encoding utf-16",
                            r->source.path, r->line, r->source.encoding);
     }
-    if (!is_over(r)) parse_line(r, "\n", 1);
+    if (!is_over(r) && r->row_bytes) parse_line(r, "\n", 1);
     return !r->status && r->row_bytes ? unclosed_quote(r) : r->status;
 }
 

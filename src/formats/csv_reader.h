@@ -7,7 +7,7 @@
 
 typedef struct sc_csv_row {
     int64_t line;             /* on which it starts, from 1 */
-    int64_t count, filled;    /* of cells, and of those that are not empty; filled > 0 */
+    int64_t count, filled;    /* of cells, and of those that are not empty */
     const char *const *cells; /* without the spaces around them */
 } sc_csv_row;
 
@@ -18,7 +18,7 @@ typedef struct sc_csv_source {
     int64_t last_line; /* no later row is read; 0 for no limit */
 } sc_csv_source;
 
-/* Calls `take` for each row that is not blank, until it fails. */
+/* Calls `take` for each row, until it fails. A blank line is a row of no cells. */
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
                          scull_status (*take)(void *user, const sc_csv_row *row), void *user);
 

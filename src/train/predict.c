@@ -8,6 +8,7 @@
 #include "train/run_folder.h"
 #include "train/scores.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -21,7 +22,20 @@ typedef struct predictor {
     sc_csv_writer csv;       /* unless its `out` is NULL; it then writes to files[0] */
     sc_writer files[ARRAY_COUNT];
     sc_element label; /* of a predicted class in an npz file */
+    scull_dtype real; /* of the numbers that are written */
+    int64_t items, failed,
+        first_failed; /* so far; a failed one has a prediction that is not finite */
 } predictor;
+
+/* An amount is scaled back in f64. Far from 0, f32 would round away what the model has learnt. */
+static scull_dtype written_type(const sc_session *s) {
+    bool is_scaled = s->schema.target_scale != 1 || s->schema.target_mean != 0;
+    return s->schema.loss == SC_LOSS_MSE && is_scaled ? SCULL_F64 : sc_real_type(s);
+}
+
+static const char *label_of(const sc_names *classes, double predicted) {
+    return isnan(predicted) ? "" : classes->items[(int64_t)predicted].text;
+}
 
 /* ---- CSV ----------------------------------------------------------------------------------- */
 
@@ -54,7 +68,8 @@ static void put_csv_header(predictor *p) {
 
 static void put_csv_number(predictor *p, double value) {
     enum { F32_DIGITS = 9 };
-    bool is_wide = sc_real_type(p->session) == SCULL_F64;
+    bool is_wide = p->real == SCULL_F64;
+    if (isnan(value)) value = NAN; /* never "-nan" */
     sc_csv_put(&p->csv, (is_wide ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars,
                "");
 }
@@ -70,7 +85,7 @@ static void put_csv_row(predictor *p, const double *output, const double *probab
     for (int64_t place = 0; place < p->places; place++) {
         double predicted = sc_prediction(p->session, output, place);
         if (classes->count)
-            sc_csv_put(&p->csv, "", classes->items[(int64_t)predicted].text);
+            sc_csv_put(&p->csv, "", label_of(classes, predicted));
         else
             put_csv_number(p, predicted);
     }
@@ -93,8 +108,9 @@ static sc_element label_element(const sc_names *classes) {
 }
 
 static void put_label(sc_writer *out, sc_element element, const char *text) {
-    int64_t number;
-    if (!sc_element_is_text(element) && sc_parse_integer(text, &number)) {
+    if (!sc_element_is_text(element)) {
+        int64_t number;
+        if (!sc_parse_integer(text, &number)) number = SCULL_IGNORED_LABEL;
         sc_writer_put(out, &number, sizeof number);
         return;
     }
@@ -107,9 +123,8 @@ static void put_label(sc_writer *out, sc_element element, const char *text) {
 
 static void put_real(predictor *p, int array, double value) {
     char bytes[sizeof value];
-    scull_dtype dtype = sc_real_type(p->session);
-    sc_store_real(dtype, bytes, value);
-    sc_writer_put(&p->files[array], bytes, sc_dtype_bytes(dtype));
+    sc_store_real(p->real, bytes, value);
+    sc_writer_put(&p->files[array], bytes, sc_dtype_bytes(p->real));
 }
 
 static int array_count(const predictor *p) {
@@ -118,7 +133,7 @@ static int array_count(const predictor *p) {
 
 static void start_arrays(predictor *p) {
     const sc_session *s = p->session;
-    sc_element real = sc_element_of(sc_real_type(s));
+    sc_element real = sc_element_of(p->real);
     p->label = s->schema.classes.count ? label_element(&s->schema.classes) : real;
     for (int i = 0; i < array_count(p); i++) {
         scull_operand all =
@@ -137,7 +152,7 @@ static void put_array_rows(predictor *p, const double *output, const double *pro
     for (int64_t place = 0; place < p->places; place++) {
         double predicted = sc_prediction(p->session, output, place);
         if (classes->count)
-            put_label(&p->files[PREDICTIONS], p->label, classes->items[(int64_t)predicted].text);
+            put_label(&p->files[PREDICTIONS], p->label, label_of(classes, predicted));
         else
             put_real(p, PREDICTIONS, predicted);
     }
@@ -154,6 +169,13 @@ static scull_status finish_arrays(predictor *p, const char *path) {
 
 /* ---- The command --------------------------------------------------------------------------- */
 
+static void count_item(predictor *p, const double *output) {
+    int64_t place = 0;
+    while (place < p->places && isfinite(sc_prediction(p->session, output, place))) place++;
+    if (place < p->places && !p->failed++) p->first_failed = p->items;
+    p->items++;
+}
+
 static scull_status put_batch(void *user, const sc_batch *batch, const double *output,
                               const scull_result *result) {
     predictor *p = user;
@@ -161,9 +183,11 @@ static scull_status put_batch(void *user, const sc_batch *batch, const double *o
     (void)result;
     if (p->probabilities)
         SC_TRY(sc_read_output(s, SC_PROBABILITIES, batch->items, &s->output, p->probabilities));
-    for (int64_t at = 0; at < batch->items * p->outputs; at += p->outputs)
+    for (int64_t at = 0; at < batch->items * p->outputs; at += p->outputs) {
+        count_item(p, output + at);
         (p->csv.out ? put_csv_row : put_array_rows)(
             p, output + at, p->probabilities ? p->probabilities + at : NULL);
+    }
     return p->files[0].status;
 }
 
@@ -201,11 +225,18 @@ scull_status sc_run_predict(sc_session *s) {
     SC_TRY(sc_fit_memory(s, SC_TO_PREDICT, sc_min(sc_items_at_a_time(s), s->data.rows)));
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
 
-    predictor p = {s, sc_elements(&s->output), .places = sc_elements(&s->schema.target.item)};
+    predictor p = {s, sc_elements(&s->output), .places = sc_elements(&s->schema.target.item),
+                   .real = written_type(s)};
     scull_status status = predict(&p, path);
     for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&p.files[i]);
     sc_free(s->host, p.probabilities);
     SC_TRY(status);
+    if (p.failed)
+        sc_notice(s->host,
+                  "%s: items whose outputs are not finite have no prediction: %" PRId64
+                  ", the first in row %" PRId64
+                  " (from 0); look for extreme inputs, or give a wider --precision",
+                  path, p.failed, p.first_failed);
     sc_add_result(s, "items", json_integer(s->data.rows));
     sc_text_add(s->text, "%s: predictions for %" PRId64 " items\n", path, s->data.rows);
     return SCULL_OK;

@@ -12,14 +12,15 @@
 
 double sc_prediction(const sc_session *s, const double *output, int64_t place) {
     const sc_schema *schema = &s->schema;
-    if (schema->loss == SC_LOSS_BCE) return output[place] > 0;
+    if (schema->loss == SC_LOSS_BCE)
+        return isfinite(output[place]) ? (double)(output[place] > 0) : NAN;
     if (schema->loss != SC_LOSS_CROSS_ENTROPY)
         return output[place] * schema->target_scale + schema->target_mean;
     int64_t classes = schema->classes.count, stride = s->output.strides[s->class_axis], best = 0;
     const double *logits = output + place / stride * stride * classes + place % stride;
     for (int64_t i = 1; i < classes; i++)
-        if (logits[i * stride] > logits[best * stride]) best = i;
-    return (double)best;
+        if (logits[i * stride] > logits[best * stride] || isnan(logits[i * stride])) best = i;
+    return isfinite(logits[best * stride]) ? (double)best : NAN;
 }
 
 double sc_loss_in_own_units(const sc_session *s, double loss) {
@@ -130,7 +131,7 @@ static double area_under_curve(ranked *ranks, int64_t count) {
 
 static void add_score(sc_scores *scores, const char *name, double value) {
     scores->name[scores->count] = name;
-    scores->value[scores->count++] = value;
+    scores->value[scores->count++] = isnan(value) ? NAN : value; /* never "-nan" */
 }
 
 static sc_scores scores_of(const tally *t) {

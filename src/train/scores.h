@@ -20,7 +20,7 @@ sc_scores_text sc_text_of_scores(const sc_scores *scores);
 void sc_report_scores(sc_session *s, const sc_scores *scores);
 
 /* What the model says for element `place` of an item's target, given that item's output: a class
- * number, or an amount in the target's own units. */
+ * number, or an amount in the target's own units. Logits that are not finite give NaN. */
 double sc_prediction(const sc_session *s, const double *output, int64_t place);
 /* A loss of the model in the target's own units. */
 double sc_loss_in_own_units(const sc_session *s, double loss);

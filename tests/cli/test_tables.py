@@ -65,7 +65,7 @@ FORMS = {
     "CRLF": spell(lineterminator="\r\n"),
     "CR": spell(lineterminator="\r"),
     "no last line end": spell().rstrip(),
-    "blank rows": spell().replace("\n", "\n\n,,,,\n  \n"),
+    "blank lines": spell().replace("\n", "\n\n  \n"),
     "tabs": spell(delimiter="\t"),
     "bars": spell(delimiter="|"),
     "sep line": "sep=;\n" + spell(delimiter=";"),
@@ -280,3 +280,58 @@ def test_a_large_table_goes_through_a_temporary_file(scull, monkeypatch):
     Path("scratch").mkdir()
     scull(f"{TRAIN} --data table.csv --out run")
     assert columns("run")["x"]["mean"] == 499.5 and not any(Path("scratch").iterdir())
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_empty_rows_are_predicted_but_not_trained_on(scull, end):
+    save(spell())
+    scull(f"{TRAIN} --data table.csv --out run")
+    save(spell().replace("\n", f"{end}{end},,,,{end}"))
+    scull(f"{TRAIN} --data table.csv --out stray")
+    assert model_bytes("stray") == model_bytes("run")
+    header, first, second = spell().splitlines()[:3]
+    save(end.join([header, first, "NA,NA,NA,NA,", second, "NA,NA,NA,NA,", ""]))
+    assert "blank" not in scull("predict run --data table.csv --out wanted.csv").stderr
+    save(end.join([header, first, ",,,,", "", second, ",,", ""]))
+    messages = scull("predict run --data table.csv --out p.csv").stderr
+    assert len(read_csv("p.csv")) == 4 and read_csv("p.csv") == read_csv("wanted.csv")
+    assert "every value missing: 2, the first in line 3" in messages
+    assert "no prediction: 1, the first in line 4" in messages
+
+
+def test_a_blank_line_in_one_column_is_a_missing_value(scull):
+    save(spell())
+    scull(f"{TRAIN} --data table.csv --drop when,city,count --out run")
+    for name, missing in ("wanted", "NA"), ("p", ""):
+        save(f"price\r\n1\r\n{missing}\r\n9000\r\n")
+        scull(f"predict run --data table.csv --out {name}.csv")
+    assert len(read_csv("p.csv")) == 3 and read_csv("p.csv") == read_csv("wanted.csv")
+
+
+@pytest.mark.parametrize(("labels", "none"), [("ab", ""), ("abc", ""), ("123", -100)])
+def test_an_overflow_gives_no_label(scull, labels, none):
+    save("x,late\n" + "".join(f"{i % 3},{labels[i % len(labels)]}\n" for i in range(30)))
+    scull("train --model mlp:hidden=0 --data table.csv --target late --steps 2 --out run")
+    save("x\n1\n99999\n")
+    for out in "p.csv", "p.npz":
+        messages = scull(f"predict run --data table.csv --precision f16 --out {out}").stderr
+        assert "no prediction: 1, the first in row 1" in messages
+    good, bad = read_csv("p.csv")
+    assert good["prediction"] in list(labels) and bad["prediction"] == ""
+    assert np.load("p.npz")["prediction"][1] == none
+    save("x,late\n" + "".join(f"99999,{label}\n" for label in labels))
+    scores = scull("eval run --data table.csv --precision f16").stdout
+    assert "accuracy 0%" in scores and "-nan" not in scores
+
+
+def test_an_amount_far_from_zero_keeps_its_digits(scull):
+    x = np.linspace(-1, 1, 50)
+    save("x,late\n" + "".join(f"{a},{1e9 + 10 * a}\n" for a in x))
+    scull("train --model mlp:hidden=0 --data table.csv --target late --steps 2 --out run")
+    w = weights("run")
+    wanted = 1e9 + 10 * (w["fc1.weight"].item() * x + w["fc1.bias"].item() * x.std())
+    for out in "p.csv", "p.npz":
+        scull(f"predict run --data table.csv --out {out}")
+    written = [float(row["prediction"]) for row in read_csv("p.csv")]
+    assert written == pytest.approx(wanted, rel=0, abs=1e-4)
+    assert written == list(np.load("p.npz")["prediction"]) == list(np.load("p.npz")["output"].flat)
