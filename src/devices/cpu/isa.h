@@ -116,6 +116,22 @@ typedef struct sc_softmaxes {
     void (*gradient)(float *row, const float *weights, float scale, int64_t count);
 } sc_softmaxes;
 
+/* ---- windows.c ---- */
+
+/* `count` windows in a plane of [pixels][SC_PANEL] floats. Offsets are in floats. */
+typedef struct sc_window_line {
+    int64_t count, step;
+    int64_t tap_count;
+    const int64_t *taps; /* the first is 0 */
+} sc_window_line;
+
+typedef struct sc_windows {
+    /* y: [count][SC_PANEL], like dy. The gradient adds to dx, a plane like x. */
+    void (*maximum)(const sc_window_line *line, const float *x, float *y);
+    void (*maximum_gradient)(const sc_window_line *line, const float *x, const float *dy,
+                             float *dx);
+} sc_windows;
+
 /* ---- chain.c ---- */
 
 /* x is the value in registers; p and q are in memory. */
@@ -182,6 +198,7 @@ typedef struct sc_isa {
     const sc_moves *moves;
     const sc_tiles *tiles;
     const sc_softmaxes *softmaxes;
+    const sc_windows *windows;
     const sc_chains *chains;
     const sc_randoms *randoms;
 } sc_isa;

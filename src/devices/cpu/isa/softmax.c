@@ -3,8 +3,6 @@
 #include "base/math.h"
 #include "devices/cpu/isa/vector.h"
 
-#define EACH_LANE _Pragma("GCC unroll 1") for (int i = 0; i < SC_PANEL; i++)
-
 INLINE float total_of(float *lanes) {
     UNROLLED for (int half = SC_PANEL / 2; half; half /= 2) for (int i = 0; i < half; i++)
         lanes[i] += lanes[i + half];

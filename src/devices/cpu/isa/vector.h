@@ -9,6 +9,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+/* A loop over a panel that stays a loop, which is what gets it vectorized. */
+#define EACH_LANE _Pragma("GCC unroll 1") for (int i = 0; i < SC_PANEL; i++)
 /* Hides how a value came about, so that the compiler keeps it in a register as it is. */
 #define OPAQUE(x) __asm__("" : "+r"(x))
 /* An output may be an input too, but only element for element. */
@@ -45,12 +47,14 @@ enum { LANES = 4, TILE_PANELS = 1 };
 #define SC_MOVES OF_THIS_SET(sc_moves_)
 #define SC_TILES OF_THIS_SET(sc_tiles_)
 #define SC_SOFTMAXES OF_THIS_SET(sc_softmaxes_)
+#define SC_WINDOWS OF_THIS_SET(sc_windows_)
 #define SC_CHAINS OF_THIS_SET(sc_chains_)
 #define SC_RANDOMS OF_THIS_SET(sc_randoms_)
 extern const sc_maps SC_MAPS;
 extern const sc_moves SC_MOVES;
 extern const sc_tiles SC_TILES;
 extern const sc_softmaxes SC_SOFTMAXES;
+extern const sc_windows SC_WINDOWS;
 extern const sc_chains SC_CHAINS;
 extern const sc_randoms SC_RANDOMS;
 
