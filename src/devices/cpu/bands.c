@@ -29,8 +29,8 @@ static sc_band_axis axis_of(const int64_t *window, bool transposed, int64_t exte
 
 /* Source positions that `count` positions read, from a whole period on. */
 static int64_t reach(const sc_band_axis *axis, int64_t count) {
-    return (sc_ceil_div(count, axis->period) - 1) * axis->advance + axis->highest_shift -
-           axis->lowest_shift + 1;
+    return (sc_round_up(sc_ceil_div(count, axis->period), axis->grain) - 1) * axis->advance +
+           axis->highest_shift - axis->lowest_shift + 1;
 }
 
 static bool needs_padding(const sc_band_axis *axis) {
@@ -62,7 +62,8 @@ static void choose_size(sc_bands *b, int64_t pixels) {
     int64_t wanted = sc_ceil_div(pixels, sc_ceil_div(across->extent, across->period));
     int64_t batch = b->source.shape[0];
     b->per_image = sc_max((periods + wanted / 2) / wanted, 1);
-    b->lines = sc_min(sc_ceil_div(periods, b->per_image) * down->period, down->extent);
+    b->lines = sc_min(sc_round_up(sc_ceil_div(periods, b->per_image), down->grain) * down->period,
+                      down->extent);
     b->per_image = sc_ceil_div(down->extent, b->lines);
     b->images = sc_min(sc_max(wanted / periods, 1), batch);
     b->count = sc_ceil_div(batch, b->images) * b->per_image;
@@ -70,10 +71,11 @@ static void choose_size(sc_bands *b, int64_t pixels) {
 
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
                    const scull_operand *source, const scull_operand *target, int64_t channels,
-                   int64_t pixels) {
+                   int64_t pixels, int64_t grain) {
     *b = (sc_bands){.cpu = cpu, .source = *source};
     for (int i = 0; i < 2; i++)
         b->axes[i] = axis_of(window + i, transposed, target->shape[2 + i], source->shape[2 + i]);
+    b->axes[0].grain = b->axes[1].grain = grain;
     choose_size(b, pixels);
     bool is_channels_last = (source->strides[1] == 1 || source->shape[1] == 1) &&
                             source->strides[3] == source->shape[1] &&

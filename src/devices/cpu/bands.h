@@ -14,6 +14,7 @@
 typedef struct sc_band_axis {
     int64_t extent, source_extent, taps;
     int64_t period, advance;
+    int64_t grain; /* positions are computed in groups of this many, also past the end */
     int64_t first_shift, shift_step; /* tap t lies at first_shift + t * shift_step, in periods */
     int64_t lowest_shift, highest_shift;
 } sc_band_axis;
@@ -46,10 +47,10 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
 bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
                      const scull_operand *target);
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
- * pixels: about how many a band should have for each phase. */
+ * pixels: about how many a band should have for each phase. grain: 1 unless the stride is. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
                    const scull_operand *source, const scull_operand *target, int64_t channels,
-                   int64_t pixels);
+                   int64_t pixels, int64_t grain);
 sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,

@@ -1,7 +1,7 @@
 /* conv.c: a convolution, and the gradient of its input. Both multiply a band's pixels, over taps
  * and source channels, by the weights for a block of result channels. */
-#include "devices/cpu/bands.h"
 #include "devices/cpu/program.h"
+#include "devices/cpu/winograd.h"
 
 enum { MOST_COLUMNS = 64, BAND_PIXELS = 192 };
 
@@ -10,6 +10,8 @@ typedef struct conv {
     sc_cpu *cpu;
     sc_bands bands;
     sc_epilogue epilogue;
+    sc_winograd winograd;
+    bool is_winograd;
     scull_operand weights;
     sc_class held;
     bool transposed,
@@ -69,6 +71,26 @@ static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, in
     return count;
 }
 
+static void multiply_phases(const conv *c, char *scratch, const sc_band *band, const void *staged,
+                            int64_t panels) {
+    const sc_tiles *tiles = c->cpu->isa.tiles;
+    int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
+    sc_product p = {.panels = panels,
+                    .a = staged,
+                    .a_rows = a_rows,
+                    .b_pitch = panel_pitch(c),
+                    .c = scratch + c->sums,
+                    .c_rows = c_rows};
+    for (int64_t phase = 0; phase < c->phase_count; phase++) {
+        int64_t first = c->phase_starts[phase] * c->channels;
+        p.rows = list_pixels(c, band, phase, a_rows, c_rows);
+        p.depth = c->phase_starts[phase + 1] * c->channels - first;
+        p.a_steps = c->a_steps + first;
+        p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
+        (c->depthwise ? tiles->multiply_apart : tiles->multiply[c->held])(&p);
+    }
+}
+
 static void convolve_band(void *user, int64_t task, int thread) {
     const job *j = user;
     const conv *c = j->c;
@@ -77,21 +99,23 @@ static void convolve_band(void *user, int64_t task, int thread) {
     int64_t number = task % b->count, block = task / b->count, group = block / c->column_blocks;
     int64_t first_column = block % c->column_blocks * c->block_columns;
     int64_t columns = sc_min(c->block_columns, c->columns - first_column);
-    if (!sc_is_packed(c->cpu, thread, block))
+    int64_t panels = sc_ceil_div(columns, SC_PANEL);
+    if (!sc_is_packed(c->cpu, thread, block)) {
         pack_weights(c, sc_address(j->operands[1]), group, first_column, columns,
                      scratch + c->packed);
+        if (c->is_winograd)
+            sc_winograd_pack(&c->winograd, scratch, (float *)(scratch + c->packed), panel_pitch(c),
+                             panels, c->transposed);
+    }
 
     sc_band band = sc_band_at(b, number);
-    int64_t first_channel = c->depthwise ? first_column : group * c->channels,
-            channels = c->depthwise ? columns : c->channels;
-    int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
-    sc_product p = {.panels = sc_ceil_div(columns, SC_PANEL),
-                    .a = sc_stage(b, &band, sc_address(j->operands[0]), first_channel, channels,
-                                  scratch + c->staged),
-                    .a_rows = a_rows,
-                    .b_pitch = panel_pitch(c),
-                    .c = scratch + c->sums,
-                    .c_rows = c_rows};
+    const void *staged = sc_stage(b, &band, sc_address(j->operands[0]),
+                                  c->depthwise ? first_column : group * c->channels,
+                                  c->depthwise ? columns : c->channels, scratch + c->staged);
+    if (c->is_winograd)
+        sc_winograd_run(&c->winograd, scratch, &band, staged, panels, (float *)(scratch + c->sums));
+    else
+        multiply_phases(c, scratch, &band, staged, panels);
     int64_t width = b->axes[1].extent;
     sc_result_block result = {.number = number,
                               .first_row =
@@ -99,17 +123,8 @@ static void convolve_band(void *user, int64_t task, int thread) {
                               .rows = band.images * band.lines * width,
                               .first_column = group * c->columns + first_column,
                               .columns = columns,
-                              .values = p.c,
+                              .values = scratch + c->sums,
                               .pitch = c->block_columns};
-    for (int64_t phase = 0; phase < c->phase_count; phase++) {
-        int64_t first = c->phase_starts[phase] * c->channels;
-        p.rows = list_pixels(c, &band, phase, a_rows, c_rows);
-        p.depth = c->phase_starts[phase + 1] * c->channels - first;
-        p.a_steps = c->a_steps + first;
-        p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
-        (c->depthwise ? c->cpu->isa.tiles->multiply_apart
-                      : c->cpu->isa.tiles->multiply[c->held])(&p);
-    }
     sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
 }
 
@@ -155,6 +170,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->weights = kernel->operands[1];
     c->held = sc_class_of(c->weights.dtype);
     c->transposed = !strcmp(kernel->op, sc_cpu_conv_input_gradient.op);
+    c->is_winograd = sc_winograd_pays(kernel);
     c->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &kernel->space);
     c->groups = c->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
@@ -162,16 +178,20 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->block_columns = sc_even_part(c->columns, MOST_COLUMNS, SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
     sc_bands_init(&c->bands, c->cpu, kernel->ints, c->transposed, &kernel->operands[0],
-                  &kernel->space, c->depthwise ? c->block_columns : c->channels, BAND_PIXELS);
+                  &kernel->space, c->depthwise ? c->block_columns : c->channels, BAND_PIXELS,
+                  c->is_winograd ? 2 : 1);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);
     int64_t used = 0, size = sc_class_bytes(c->held);
     c->registers = sc_take_scratch(&used, c->epilogue.program.scratch_bytes);
     c->tables = sc_take_scratch(&used, 2 * band_pixels(c) * (int64_t)sizeof(int64_t));
-    c->sums = sc_take_scratch(&used, band_pixels(c) * c->block_columns * size);
+    c->sums = sc_take_scratch(&used, (band_pixels(c) + 1) * c->block_columns * size);
     c->staged = sc_take_scratch(&used, c->bands.staged_bytes);
     c->packed = sc_take_scratch(&used, c->block_columns / SC_PANEL * panel_pitch(c) * size);
+    if (c->is_winograd && !sc_winograd_init(&c->winograd, &c->region, &c->bands, c->channels,
+                                            c->block_columns, &used))
+        return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);
     *workspace_bytes = c->epilogue.workspace_bytes;
     return sc_hand_over(device, sc_reserve_scratch(c->cpu, used), c, prepared);
 }

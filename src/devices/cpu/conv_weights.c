@@ -171,7 +171,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->block_columns = sc_even_part(k->columns, MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
-                  k->depthwise ? k->block_columns : k->block_channels, BAND_PIXELS);
+                  k->depthwise ? k->block_columns : k->block_channels, BAND_PIXELS, 1);
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
                             FEWEST_BANDS);
     k->slices = sc_ceil_div(k->bands.count, k->slice_bands);

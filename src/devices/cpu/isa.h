@@ -116,6 +116,25 @@ typedef struct sc_softmaxes {
     void (*gradient)(float *row, const float *weights, float scale, int64_t count);
 } sc_softmaxes;
 
+/* ---- winograd.c ---- */
+
+/* Transformed squares: planes[16][count][channels], with these pitches, in floats. */
+typedef struct sc_squares {
+    float *planes;
+    int64_t count, channels, pitch, plane_pitch;
+} sc_squares;
+
+/* Counts of channels are multiples of SC_PANEL. */
+typedef struct sc_winograds {
+    /* to: [16][count], from 9 taps that are `tap_pitch` apart */
+    void (*weights)(float *to, const float *taps, int64_t tap_pitch, int64_t count);
+    /* from the 4x4 pixels at each corner; `line` and `pixel` are strides */
+    void (*inputs)(const sc_squares *given, const float *image, const int64_t *corners,
+                   int64_t line, int64_t pixel);
+    /* to each square's 2x2 pixels */
+    void (*results)(const sc_squares *given, float *image, const int64_t (*pixels)[4]);
+} sc_winograds;
+
 /* ---- windows.c ---- */
 
 /* `count` windows in a plane of [pixels][SC_PANEL] floats. Offsets are in floats. */
@@ -198,6 +217,7 @@ typedef struct sc_isa {
     const sc_moves *moves;
     const sc_tiles *tiles;
     const sc_softmaxes *softmaxes;
+    const sc_winograds *winograds;
     const sc_windows *windows;
     const sc_chains *chains;
     const sc_randoms *randoms;

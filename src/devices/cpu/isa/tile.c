@@ -78,7 +78,9 @@ APART void double_tiles(const sc_product *p) { tiles_down(p, TILE_PANELS > 1 ? 2
 APART void single_tiles(const sc_product *p) { tiles_down(p, 1); }
 
 static void multiply_f32(const sc_product *whole) {
-    int64_t stretch = sc_ceil_div(whole->depth, sc_max(sc_ceil_div(whole->depth, MOST_DEPTH), 1));
+    int64_t stretch = whole->depth <= MOST_DEPTH
+                          ? MOST_DEPTH
+                          : sc_ceil_div(whole->depth, sc_ceil_div(whole->depth, MOST_DEPTH));
     for (int64_t i = 0; !whole->depth && !whole->continues && i < whole->rows; i++)
         for (int64_t j = 0; j < whole->panels * PARTS; j++)
             ((floats *)((float *)whole->c + whole->c_rows[i]))[j] = splat(0);

@@ -47,6 +47,7 @@ enum { LANES = 4, TILE_PANELS = 1 };
 #define SC_MOVES OF_THIS_SET(sc_moves_)
 #define SC_TILES OF_THIS_SET(sc_tiles_)
 #define SC_SOFTMAXES OF_THIS_SET(sc_softmaxes_)
+#define SC_WINOGRADS OF_THIS_SET(sc_winograds_)
 #define SC_WINDOWS OF_THIS_SET(sc_windows_)
 #define SC_CHAINS OF_THIS_SET(sc_chains_)
 #define SC_RANDOMS OF_THIS_SET(sc_randoms_)
@@ -54,6 +55,7 @@ extern const sc_maps SC_MAPS;
 extern const sc_moves SC_MOVES;
 extern const sc_tiles SC_TILES;
 extern const sc_softmaxes SC_SOFTMAXES;
+extern const sc_winograds SC_WINOGRADS;
 extern const sc_windows SC_WINDOWS;
 extern const sc_chains SC_CHAINS;
 extern const sc_randoms SC_RANDOMS;

@@ -1,0 +1,71 @@
+/* winograd.c: the three transforms of F(2x2, 3x3) (Lavin and Gray, 2016), across channels. Each is
+ * one short formula applied down the columns, then along the rows. */
+#include "devices/cpu/isa/vector.h"
+
+#define AT(pointer) (*(floats *)(pointer))
+
+INLINE void spread_weights(floats out[4], floats a, floats b, floats c) {
+    out[0] = a, out[1] = (a + c + b) * 0.5f, out[2] = (a + c - b) * 0.5f, out[3] = c;
+}
+
+INLINE void mix_pixels(floats out[4], floats a, floats b, floats c, floats d) {
+    out[0] = a - c, out[1] = b + c, out[2] = c - b, out[3] = b - d;
+}
+
+static void weights(float *to, const float *taps, int64_t tap_pitch, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        floats down[3][4], across[4];
+        UNROLLED for (int64_t j = 0; j < 3; j++) {
+            const float *column = taps + j * tap_pitch + at;
+            spread_weights(down[j], AT(column), AT(column + 3 * tap_pitch),
+                           AT(column + 6 * tap_pitch));
+        }
+        UNROLLED for (int64_t i = 0; i < 4; i++) {
+            spread_weights(across, down[0][i], down[1][i], down[2][i]);
+            UNROLLED for (int64_t j = 0; j < 4; j++) AT(to + (4 * i + j) * count + at) = across[j];
+        }
+    }
+}
+
+static void inputs(const sc_squares *given, const float *image, const int64_t *corners,
+                   int64_t line, int64_t pixel) {
+    const sc_squares s = *given;
+    for (int64_t square = 0; square < s.count; square++)
+        for (int64_t at = 0; at < s.channels; at += LANES) {
+            const float *from = image + corners[square] + at;
+            float *to = s.planes + square * s.pitch + at;
+            floats across[4][4], down[4];
+            UNROLLED for (int i = 0; i < 4; i++, from += line) {
+                OPAQUE(from);
+                mix_pixels(across[i], AT(from), AT(from + pixel), AT(from + 2 * pixel),
+                           AT(from + 3 * pixel));
+            }
+            UNROLLED for (int j = 0; j < 4; j++, to += s.plane_pitch) {
+                OPAQUE(to);
+                mix_pixels(down, across[0][j], across[1][j], across[2][j], across[3][j]);
+                UNROLLED for (int64_t i = 0; i < 4; i++) AT(to + 4 * i * s.plane_pitch) = down[i];
+            }
+        }
+}
+
+static void results(const sc_squares *given, float *image, const int64_t (*pixels)[4]) {
+    const sc_squares s = *given;
+    for (int64_t square = 0; square < s.count; square++)
+        for (int64_t at = 0; at < s.channels; at += LANES) {
+            const float *from = s.planes + square * s.pitch + at;
+            floats across[4][2];
+            UNROLLED for (int i = 0; i < 4; i++, from += 4 * s.plane_pitch) {
+                OPAQUE(from);
+                floats b = AT(from + s.plane_pitch), c = AT(from + 2 * s.plane_pitch);
+                across[i][0] = AT(from) + (b + c),
+                across[i][1] = (b - c) - AT(from + 3 * s.plane_pitch);
+            }
+            UNROLLED for (int j = 0; j < 2; j++) {
+                AT(image + pixels[square][j] + at) = across[0][j] + (across[1][j] + across[2][j]);
+                AT(image + pixels[square][2 + j] + at) =
+                    (across[1][j] - across[2][j]) - across[3][j];
+            }
+        }
+}
+
+const sc_winograds SC_WINOGRADS = {weights, inputs, results};
