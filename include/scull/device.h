@@ -12,6 +12,7 @@ extern "C" {
 #endif
 
 #define SCULL_DEVICE_VERSION 1
+#define SCULL_MAX_LIST 64
 #define SCULL_MAX_OPERANDS 32
 #define SCULL_MAX_INSTRUCTIONS 128
 
@@ -173,6 +174,13 @@ typedef enum scull_layout {
     SCULL_LAYOUT_CHANNELS_LAST = 2 /* any strides, but a result is best with axis 1 innermost */
 } scull_layout;
 
+typedef struct scull_launch {
+    const scull_kernel *kernel;
+    void *prepared;
+    const scull_memory *operands; /* [kernel->operand_count] */
+    scull_memory workspace;
+} scull_launch;
+
 /* One row of a device's registry. The first row that matches a kernel is used. */
 typedef struct scull_kernel_entry {
     const char *op;
@@ -188,6 +196,8 @@ typedef struct scull_kernel_entry {
     scull_status (*launch)(void *device, const scull_kernel *kernel, void *prepared,
                            const scull_memory *operands, scull_memory workspace);
     void (*release)(void *device, void *prepared); /* optional */
+    /* Optional. Launches kernels of this row, none of which touches what another writes. */
+    scull_status (*launch_list)(void *device, int32_t count, const scull_launch *launches);
 } scull_kernel_entry;
 
 typedef struct scull_device {

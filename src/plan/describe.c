@@ -268,6 +268,8 @@ static void record_launch(describer *d, sc_launch *launch) {
     }
     p->operand_blocks[d->index] = blocks;
     launch->entry = group->entry;
+    launch->memory =
+        sc_planner_alloc(p, &d->plan->region, d->operand_count, sizeof *launch->memory);
     launch->places = kept(d, places, d->operand_count, sizeof *places);
     launch->kernel = (scull_kernel){
         .size = sizeof(scull_kernel),

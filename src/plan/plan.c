@@ -45,6 +45,7 @@ static void prepare_kernels(sc_planner *p, sc_plan *plan) {
 }
 
 static void place_operands(sc_planner *p, sc_plan *plan, const sc_block *workspace) {
+    sc_find_lists(p, plan);
     plan->arena_bytes = sc_place_blocks(p);
     for (int64_t i = 0; i < plan->launch_count && !sc_failed(p->g); i++) {
         sc_launch *launch = &plan->launches[i];
@@ -110,19 +111,29 @@ void sc_plan_free(sc_plan *plan) {
     sc_free(plan->region.host, plan);
 }
 
-static scull_status launch_kernel(const sc_plan *plan, int64_t index, const scull_memory *slots,
-                                  void *arena) {
-    const sc_launch *launch = &plan->launches[index];
-    if (!launch->is_prepared) return SCULL_OK; /* it has no elements */
-    scull_memory operands[SCULL_MAX_OPERANDS];
+static scull_launch resolved(const sc_launch *launch, const scull_memory *slots, void *arena) {
     for (int32_t i = 0; i < launch->kernel.operand_count; i++) {
         sc_place place = launch->places[i];
-        operands[i] = place.slot >= 0 ? slots[place.slot]
-                                      : (scull_memory){place.slot == SC_IN_ARENA ? arena : NULL, 0};
-        operands[i].offset += place.offset;
+        launch->memory[i] = place.slot >= 0
+                                ? slots[place.slot]
+                                : (scull_memory){place.slot == SC_IN_ARENA ? arena : NULL, 0};
+        launch->memory[i].offset += place.offset;
     }
-    return launch->entry->launch(plan->target.state, &launch->kernel, launch->prepared, operands,
-                                 (scull_memory){arena, launch->workspace_offset});
+    return (scull_launch){
+        &launch->kernel, launch->prepared, launch->memory, {arena, launch->workspace_offset}};
+}
+
+static scull_status launch_kernels(const sc_plan *plan, int64_t first, int64_t last,
+                                   const scull_memory *slots, void *arena) {
+    const sc_launch *launch = &plan->launches[first];
+    if (!launch->is_prepared) return SCULL_OK; /* it has no elements */
+    scull_launch list[SCULL_MAX_LIST];
+    list[0] = resolved(launch, slots, arena);
+    for (int64_t i = 1; i <= last - first; i++) list[i] = resolved(launch + i, slots, arena);
+    if (last > first)
+        return launch->entry->launch_list(plan->target.state, (int32_t)(last - first + 1), list);
+    return launch->entry->launch(plan->target.state, list->kernel, list->prepared, list->operands,
+                                 list->workspace);
 }
 
 static scull_status launch_traced(const sc_plan *plan, const char *call, int64_t index,
@@ -131,7 +142,7 @@ static scull_status launch_traced(const sc_plan *plan, const char *call, int64_t
     sc_text text = {.host = &context->host};
     scull_kernel_event event = {
         .size = sizeof event, .call = call, .index = index, .start = sc_seconds()};
-    SC_TRY(launch_kernel(plan, index, slots, arena));
+    SC_TRY(launch_kernels(plan, index, index, slots, arena));
     SC_TRY(scull_wait(context));
     event.seconds = sc_seconds() - event.start;
     sc_measure_launch(&plan->launches[index], &event);
@@ -148,9 +159,11 @@ scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memo
     if (plan->arena_bytes > arena->capacity) sc_buffer_free(plan->context, arena);
     scull_status status = sc_buffer_reserve(plan->context, arena, plan->arena_bytes, 0, "the step");
     uint64_t mode = sc_float_mode_enter();
-    for (int64_t i = 0; i < plan->launch_count && !status; i++)
+    for (int64_t i = 0, last; i < plan->launch_count && !status; i = last + 1) {
+        last = plan->context->tracer ? i : plan->launches[i].list_last;
         status = plan->context->tracer ? launch_traced(plan, call, i, slots, arena->memory)
-                                       : launch_kernel(plan, i, slots, arena->memory);
+                                       : launch_kernels(plan, i, last, slots, arena->memory);
+    }
     sc_float_mode_leave(mode);
     return status;
 }

@@ -17,8 +17,10 @@ typedef struct sc_launch {
     const scull_kernel_entry *entry;
     bool is_prepared;
     void *prepared;
-    sc_place *places; /* [kernel.operand_count] */
+    sc_place *places;     /* [kernel.operand_count] */
+    scull_memory *memory; /* [kernel.operand_count]: the places, in the run at hand */
     int64_t workspace_bytes, workspace_offset;
+    int64_t list_first, list_last; /* the launches that may run at the same time as it */
 } sc_launch;
 
 /* A slot that the plan reads or writes, and as what. */

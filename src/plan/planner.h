@@ -61,6 +61,8 @@ void *sc_planner_alloc(sc_planner *p, sc_region *region, int64_t count, size_t s
 void sc_fuse(sc_planner *p);
 /* Fills plan->launches, one for each group, with offsets still counted from each block. */
 void sc_describe_kernels(sc_planner *p, sc_plan *plan);
+/* Finds the lists, and keeps each block alive over the whole of those that it is in. */
+void sc_find_lists(sc_planner *p, sc_plan *plan);
 /* Sets each block's offset, and returns the arena's size. */
 int64_t sc_place_blocks(sc_planner *p);
 

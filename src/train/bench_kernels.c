@@ -135,6 +135,9 @@ static scull_status measure(bench *b, const kernel *k, json_t *rows) {
         SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
         copy_times[rounds] = sc_seconds_to_copy(b->pool, b->tensors[Y]->data, b->tensors[X]->data,
                                                 b->elements * (int64_t)sizeof(float));
+        SC_TRY(
+            k->run(b, k)); /* so that it follows itself, as the peer's kernels do, not the copy */
+        SC_TRY(scull_wait(s->context));
         double start = sc_seconds();
         SC_TRY(k->run(b, k));
         SC_TRY(scull_wait(s->context));

@@ -184,10 +184,16 @@ typedef struct sc_link {
     int16_t p, q; /* places in `values` */
 } sc_link;
 
+enum { SC_WAYS = 4, SC_LARGEST_CHUNK = 128 };
+
 typedef struct sc_chains {
     /* Works on as many of the `count` elements as make whole chunks, and says how many that is. */
     int64_t (*run)(const sc_link *links, int64_t link_count, const void *const *values,
                    int64_t count);
+    /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` elements on.
+     * `count` is a multiple of SC_LARGEST_CHUNK. A core reads memory faster from several places. */
+    void (*run_ways)(const sc_link *links, int64_t link_count, const void *const *values,
+                     const int64_t *leaps, int64_t count);
 } sc_chains;
 
 /* ---- random.c ---- */

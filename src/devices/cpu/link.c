@@ -107,5 +107,11 @@ bool sc_link_program(sc_program *program, sc_region *region, bool prefetches) {
     linker l = {.p = program};
     link_steps(&l, prefetches); /* the first time only finds what must be stored */
     link_steps(&l, prefetches);
+    program->link_count = l.count;
+    int at = program->first_varying;
+    while (at < program->step_count && program->steps[at].opcode == SCULL_OP_LOAD) at++;
+    at = at < program->step_count ? program->steps[at].chain.end : 0;
+    program->is_one_chain =
+        at && (at == program->step_count || program->steps[at].opcode == SCULL_OP_STORE);
     return true;
 }

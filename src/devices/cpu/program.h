@@ -55,6 +55,8 @@ typedef struct sc_program {
     sc_step *steps;
     int first_varying, first_store, step_count;
     sc_link *links;
+    int link_count;
+    bool is_one_chain; /* between its loads and its stores */
     bool reduces;
     int piles; /* each reduction has room for the sums of this many */
     int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */
@@ -103,6 +105,8 @@ bool sc_is_guarded(const sc_program *program, const scull_memory *operands);
 /* Runs the steps that do not vary, for the strip at hand, which must be as large as any to come. */
 void sc_start_strips(sc_strips *s);
 void sc_run_strip(sc_strips *s);
+/* Runs SC_WAYS strips of one size, which are `apart` along an axis. */
+void sc_run_ways(sc_strips *s, int axis, int64_t apart);
 static inline char *sc_sums(const sc_strips *s, const sc_step *step) {
     return s->registers + step->room + s->pile * SC_STRIP * sc_class_bytes(step->held);
 }

@@ -169,6 +169,42 @@ void sc_start_strips(sc_strips *s) { run_steps(s, 0, s->program->first_varying);
 
 void sc_run_strip(sc_strips *s) { run_steps(s, s->program->first_varying, s->program->step_count); }
 
+/* True if the strip is one chain from memory to memory. Then it sets where each value is. */
+static bool find_leaps(sc_strips *s, int axis, int64_t apart, int64_t *leaps) {
+    const sc_program *p = s->program;
+    int chain_end = 0;
+    memset(leaps, 0, (size_t)p->step_count * sizeof *leaps);
+    for (int i = p->first_varying; i < p->step_count; i++) {
+        const sc_step *step = &p->steps[i];
+        if (step->chain.end && !chain_end) chain_end = step->chain.end;
+        if (i < chain_end) {
+            s->values[i] = destination(s, step);
+        } else if (step->opcode == SCULL_OP_LOAD && step->held == SC_F32 && step->may_point) {
+            s->values[i] = address_of(s, step->operand);
+        } else if (step->opcode != SCULL_OP_STORE ||
+                   s->values[step->args[0]] != address_of(s, step->operand)) {
+            return false;
+        }
+        if (step->operand < 0 || step->opcode == SCULL_OP_STORE_SUM) continue;
+        sc_patch patch = patch_of(s, step->operand);
+        if (p->accesses[step->operand].stored != SC_F32 || !is_contiguous(&patch)) return false;
+        leaps[i] = apart * p->accesses[step->operand].strides[axis];
+    }
+    return chain_end && s->rows * s->columns % SC_LARGEST_CHUNK == 0;
+}
+
+void sc_run_ways(sc_strips *s, int axis, int64_t apart) {
+    const sc_program *p = s->program;
+    int64_t leaps[SC_MOST_STEPS];
+    if (find_leaps(s, axis, apart, leaps)) {
+        p->cpu->isa.chains->run_ways(p->links, p->link_count, s->values, leaps,
+                                     s->rows * s->columns);
+        return;
+    }
+    for (int way = 0; way < SC_WAYS; way++, s->index[axis] += apart) sc_run_strip(s);
+    s->index[axis] -= SC_WAYS * apart;
+}
+
 static int64_t lowest_integer(int stored) {
     return stored == SC_STORED_U8 ? 0 : stored == SC_STORED_I32 ? INT32_MIN : INT64_MIN;
 }

@@ -5,7 +5,13 @@
  * results in the workspace, which are folded at the end. With no reduction a pile is one strip. */
 #include "devices/cpu/program.h"
 
-enum { FEWEST_STRIPS = 16, WANTED_TASKS = 128, MOST_PILES = 8, CACHED_STRIPS = 64 };
+enum {
+    FEWEST_STRIPS = 16,
+    WANTED_TASKS = 128,
+    MOST_PILES = 8,
+    FEWEST_IN_A_WAY = 8,
+    CACHED_STRIPS = 64
+};
 
 /* Steps over strips along some of the axes. */
 typedef struct odometer {
@@ -17,6 +23,7 @@ struct sc_sweep {
     sc_program program;
     int64_t extents[SC_MOST_AXES]; /* of one strip */
     odometer piles, depth;
+    bool takes_ways;
     int64_t piles_per_task, slice_depth, slices;
     int64_t kept_strides[SC_MOST_AXES], kept_count; /* of one slice's partial results */
 };
@@ -92,10 +99,30 @@ static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
     }
 }
 
-static void run_strip(const sc_sweep *w, sc_strips *s) {
+static void size_strip(const sc_sweep *w, sc_strips *s) {
     s->rows = extent_at(w, s->index, w->program.rank - 2);
     s->columns = extent_at(w, s->index, w->program.rank - 1);
-    sc_run_strip(s);
+}
+
+/* Runs `count` strips from the one at hand on. A long stretch is read from several places at once.
+ */
+static void run_along(const sc_sweep *w, sc_strips *s, const odometer *o, int64_t count) {
+    int axis = o->axis_count ? o->axes[o->axis_count - 1] : 0;
+    for (int64_t extent = w->extents[axis]; count; count--, advance(w, o, s->index)) {
+        int64_t each =
+            w->takes_ways
+                ? sc_min(count, (w->program.shape[axis] - s->index[axis]) / extent) / SC_WAYS
+                : 0;
+        size_strip(w, s);
+        if (each < FEWEST_IN_A_WAY) {
+            sc_run_strip(s);
+            continue;
+        }
+        for (int64_t i = 0; i < each; i++, s->index[axis] += extent)
+            sc_run_ways(s, axis, each * extent);
+        s->index[axis] += ((SC_WAYS - 1) * each - 1) * extent;
+        count -= SC_WAYS * each - 1;
+    }
 }
 
 /* Neighbouring piles grow together, so that memory is read in order. */
@@ -107,11 +134,17 @@ static void reduce_piles(const job *j, sc_strips *s, int64_t first, int64_t coun
     if (slice) set_position(w, &w->depth, slice * w->slice_depth, start);
     for (s->pile = 0; s->pile < count; s->pile++)
         sc_clear_sums(s, w->extents[w->program.rank - 2] * w->extents[w->program.rank - 1]);
+    if (count == 1) {
+        s->pile = 0;
+        memcpy(s->index, start, sizeof start);
+        run_along(w, s, &w->depth, depth);
+        depth = 0;
+    }
     for (int64_t level = 0; level <= depth; level++, advance(w, &w->depth, start)) {
         memcpy(s->index, start, sizeof start);
         for (s->pile = 0; s->pile < count; s->pile++, advance(w, &w->piles, s->index))
             if (level < depth)
-                run_strip(w, s);
+                size_strip(w, s), sc_run_strip(s);
             else
                 finish_pile(j, s, slice);
     }
@@ -142,7 +175,7 @@ static void run_task(void *user, int64_t task, int thread) {
         return;
     }
     set_position(w, &w->piles, first, s.index);
-    for (int64_t pile = first; pile < end; pile++, advance(w, &w->piles, s.index)) run_strip(w, &s);
+    run_along(w, &s, &w->piles, end - first);
 }
 
 static void fold_slices(const job *j) {
@@ -155,11 +188,16 @@ static void fold_slices(const job *j) {
     }
 }
 
+static int64_t task_count(const job *j) {
+    const sc_sweep *w = j->sweep;
+    return sc_is_guarded(&w->program, j->operands)
+               ? 0
+               : w->slices * sc_ceil_div(w->piles.count, w->piles_per_task);
+}
+
 void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace) {
-    if (sc_is_guarded(&w->program, operands)) return;
     job j = {w, operands, workspace};
-    sc_pool_run(w->program.cpu->pool, run_task, &j,
-                w->slices * sc_ceil_div(w->piles.count, w->piles_per_task));
+    sc_pool_run(w->program.cpu->pool, run_task, &j, task_count(&j));
     if (w->slices > 1) fold_slices(&j);
 }
 
@@ -189,6 +227,15 @@ static uint32_t cut_into_strips(sc_sweep *w) {
     return varying;
 }
 
+/* With more, reading from several places at once gains nothing. */
+static bool has_one_stream(const sc_program *p) {
+    uint32_t operands = 0;
+    for (const sc_step *step = p->steps + p->first_varying; step < p->steps + p->step_count; step++)
+        if (step->opcode == SCULL_OP_LOAD || step->opcode == SCULL_OP_STORE)
+            operands |= 1u << step->operand;
+    return __builtin_popcount(operands) == 1;
+}
+
 sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
                        int64_t *workspace_bytes) {
     sc_sweep *w = sc_region_alloc(region, 1, sizeof *w);
@@ -204,7 +251,9 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
         !sc_link_program(p, region, strips > CACHED_STRIPS) ||
         sc_reserve_scratch(cpu, (int64_t)sizeof(sc_scratch_head) + p->scratch_bytes) != SCULL_OK)
         return NULL;
-    int64_t strips_per_task = sc_max(strips / WANTED_TASKS, FEWEST_STRIPS);
+    w->takes_ways = p->is_one_chain && has_one_stream(p) && strips >= 4 * CACHED_STRIPS;
+    int64_t strips_per_task = sc_max(strips / WANTED_TASKS,
+                                     w->takes_ways ? 4 * SC_WAYS * FEWEST_IN_A_WAY : FEWEST_STRIPS);
     w->piles_per_task = sc_max(strips_per_task / depth, p->piles);
     w->slices = sc_max(depth / sc_max(strips_per_task / p->piles, FEWEST_STRIPS), 1);
     w->slice_depth = sc_ceil_div(depth, w->slices);
@@ -240,7 +289,39 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     return SCULL_OK;
 }
 
-const scull_kernel_entry sc_cpu_program = {.op = "program",
+typedef struct job_list {
+    job jobs[SCULL_MAX_LIST];
+    int64_t starts[SCULL_MAX_LIST + 1]; /* each job's first task */
+} job_list;
+
+static void run_listed_task(void *user, int64_t task, int thread) {
+    job_list *list = user;
+    int at = 0;
+    while (task >= list->starts[at + 1]) at++;
+    run_task(&list->jobs[at], task - list->starts[at], thread);
+}
+
+/* The threads meet once for the whole list. One of only small kernels is not worth waking them. */
+static scull_status launch_list(void *device, int32_t count, const scull_launch *launches) {
+    job_list list;
+    int64_t strips = list.starts[0] = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const sc_sweep *w = ((prepared_sweep *)launches[i].prepared)->sweep;
+        list.jobs[i] = (job){w, launches[i].operands, sc_address(launches[i].workspace)};
+        list.starts[i + 1] = list.starts[i] + task_count(&list.jobs[i]);
+        strips += w->piles.count * w->depth.count;
+    }
+    if (strips > FEWEST_STRIPS)
+        sc_pool_run(((sc_cpu *)device)->pool, run_listed_task, &list, list.starts[count]);
+    else
+        for (int64_t task = 0; task < list.starts[count]; task++) run_listed_task(&list, task, 0);
+    for (int32_t i = 0; i < count; i++)
+        if (list.jobs[i].sweep->slices > 1) fold_slices(&list.jobs[i]);
+    return SCULL_OK;
+}
+
+const scull_kernel_entry sc_cpu_program = {.launch_list = launch_list,
+                                           .op = "program",
                                            .takes_program = true,
                                            .prepare = prepare,
                                            .launch = launch,
