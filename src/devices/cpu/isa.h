@@ -184,7 +184,7 @@ typedef struct sc_link {
     int16_t p, q; /* places in `values` */
 } sc_link;
 
-enum { SC_WAYS = 4, SC_LARGEST_CHUNK = 128 };
+enum { SC_WAYS = 4, SC_MOST_LINKS_IN_A_WAY = 16, SC_LARGEST_CHUNK = 128 };
 
 typedef struct sc_chains {
     /* Works on as many of the `count` elements as make whole chunks, and says how many that is. */

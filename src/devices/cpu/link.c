@@ -112,6 +112,7 @@ bool sc_link_program(sc_program *program, sc_region *region, bool prefetches) {
     while (at < program->step_count && program->steps[at].opcode == SCULL_OP_LOAD) at++;
     at = at < program->step_count ? program->steps[at].chain.end : 0;
     program->is_one_chain =
-        at && (at == program->step_count || program->steps[at].opcode == SCULL_OP_STORE);
+        at && l.count <= SC_MOST_LINKS_IN_A_WAY &&
+        (at == program->step_count || program->steps[at].opcode == SCULL_OP_STORE);
     return true;
 }

@@ -56,7 +56,7 @@ typedef struct sc_program {
     int first_varying, first_store, step_count;
     sc_link *links;
     int link_count;
-    bool is_one_chain; /* between its loads and its stores */
+    bool is_one_chain; /* and a short one, between its loads and its stores */
     bool reduces;
     int piles; /* each reduction has room for the sums of this many */
     int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */

@@ -18,57 +18,66 @@ INLINE floats larger(floats a, floats b) {
 #define LINK(code, expression)                                                                     \
     case code: EACH x[i] = (expression); break
 
-INLINE int64_t run_chain(const sc_link *links, int64_t link_count, const void *const *values,
-                         const int64_t *leaps, const int ways, int64_t count) {
-    const sc_link *end = links + link_count;
-    floats x[HELD];
-    EACH x[i] = splat(0);
-    for (int64_t at = 0; at + CHUNK <= count; at += CHUNK)
-        for (int64_t way = 0; way < ways; way++)
-            for (const sc_link *link = links; link < end; link++) {
-                floats *p = (floats *)((float *)values[link->p] + at +
-                                       (ways > 1 ? way * leaps[link->p] : 0));
-                const floats *q = (const floats *)((const float *)values[link->q] + at +
-                                                   (ways > 1 ? way * leaps[link->q] : 0));
-                switch (link->code) {
-                    LINK(SC_LINK_LOAD, p[i]);
-                    LINK(SC_LINK_ADD, x[i] + p[i]);
-                    LINK(SC_LINK_SUB, x[i] - p[i]);
-                    LINK(SC_LINK_SUB_FROM, p[i] - x[i]);
-                    LINK(SC_LINK_MUL, x[i] * p[i]);
-                    LINK(SC_LINK_DIV, x[i] / p[i]);
-                    LINK(SC_LINK_DIV_INTO, p[i] / x[i]);
-                    LINK(SC_LINK_MAXIMUM, larger(x[i], p[i]));
-                    LINK(SC_LINK_SHRINK, only_where(~(magnitude(x[i]) < p[i]), x[i]));
-                    LINK(SC_LINK_TIMES_PLUS, fused(x[i], p[i], q[i]));
-                    LINK(SC_LINK_TIMES_MINUS, fused(x[i], p[i], -q[i]));
-                    LINK(SC_LINK_TIMES_FROM, fused(-x[i], p[i], q[i]));
-                    LINK(SC_LINK_PLUS_PRODUCT, fused(p[i], q[i], x[i]));
-                    LINK(SC_LINK_MINUS_PRODUCT, fused(-p[i], q[i], x[i]));
-                    LINK(SC_LINK_IF_LESS, only_where(p[i] < q[i], x[i]));
-                    LINK(SC_LINK_IF_ABOVE, only_where(p[i] < x[i], q[i]));
-                case SC_LINK_STORE: EACH p[i] = x[i]; break;
-                case SC_LINK_SUM: EACH p[i] += x[i]; break;
-                case SC_LINK_SUM_SQUARE: EACH p[i] = fused(x[i], x[i], p[i]); break;
-                case SC_LINK_SUM_PRODUCT: EACH p[i] = fused(x[i], q[i], p[i]); break;
-                case SC_LINK_PREFETCH:
-                    UNROLLED for (int i = 0; i < CHUNK && ways == 1; i += LINE)
-                        __builtin_prefetch((float *)p + AHEAD + i);
-                    break;
-                default: __builtin_unreachable();
-                }
-            }
-    return count / CHUNK * CHUNK;
+INLINE void run_link(sc_link_code code, floats x[HELD], floats *p, const floats *q) {
+    switch (code) {
+
+        LINK(SC_LINK_LOAD, p[i]);
+        LINK(SC_LINK_ADD, x[i] + p[i]);
+        LINK(SC_LINK_SUB, x[i] - p[i]);
+        LINK(SC_LINK_SUB_FROM, p[i] - x[i]);
+        LINK(SC_LINK_MUL, x[i] * p[i]);
+        LINK(SC_LINK_DIV, x[i] / p[i]);
+        LINK(SC_LINK_DIV_INTO, p[i] / x[i]);
+        LINK(SC_LINK_MAXIMUM, larger(x[i], p[i]));
+        LINK(SC_LINK_SHRINK, only_where(~(magnitude(x[i]) < p[i]), x[i]));
+        LINK(SC_LINK_TIMES_PLUS, fused(x[i], p[i], q[i]));
+        LINK(SC_LINK_TIMES_MINUS, fused(x[i], p[i], -q[i]));
+        LINK(SC_LINK_TIMES_FROM, fused(-x[i], p[i], q[i]));
+        LINK(SC_LINK_PLUS_PRODUCT, fused(p[i], q[i], x[i]));
+        LINK(SC_LINK_MINUS_PRODUCT, fused(-p[i], q[i], x[i]));
+        LINK(SC_LINK_IF_LESS, only_where(p[i] < q[i], x[i]));
+        LINK(SC_LINK_IF_ABOVE, only_where(p[i] < x[i], q[i]));
+    case SC_LINK_STORE: EACH p[i] = x[i]; break;
+    case SC_LINK_SUM: EACH p[i] += x[i]; break;
+    case SC_LINK_SUM_SQUARE: EACH p[i] = fused(x[i], x[i], p[i]); break;
+    case SC_LINK_SUM_PRODUCT: EACH p[i] = fused(x[i], q[i], p[i]); break;
+    case SC_LINK_PREFETCH:
+        UNROLLED for (int i = 0; i < CHUNK; i += LINE) __builtin_prefetch((float *)p + AHEAD + i);
+        break;
+    default: __builtin_unreachable();
+    }
 }
 
 static int64_t run(const sc_link *links, int64_t link_count, const void *const *values,
                    int64_t count) {
-    return run_chain(links, link_count, values, NULL, 1, count);
+    floats x[HELD];
+    EACH x[i] = splat(0);
+    for (int64_t at = 0; at + CHUNK <= count; at += CHUNK)
+        for (const sc_link *link = links; link < links + link_count; link++)
+            run_link(link->code, x, (floats *)((float *)values[link->p] + at),
+                     (const floats *)((const float *)values[link->q] + at));
+    return count / CHUNK * CHUNK;
 }
 
+/* The ways' links become one list with addresses. The processor prefetches better by itself here.
+ */
 static void run_ways(const sc_link *links, int64_t link_count, const void *const *values,
                      const int64_t *leaps, int64_t count) {
-    run_chain(links, link_count, values, leaps, SC_WAYS, count);
+    struct placed {
+        sc_link_code code;
+        float *p, *q;
+    } list[SC_WAYS * SC_MOST_LINKS_IN_A_WAY], *end = list;
+    for (int64_t way = 0; way < SC_WAYS; way++)
+        for (const sc_link *link = links; link < links + link_count; link++)
+            if (link->code != SC_LINK_PREFETCH)
+                *end++ =
+                    (struct placed){link->code, (float *)values[link->p] + way * leaps[link->p],
+                                    (float *)values[link->q] + way * leaps[link->q]};
+    floats x[HELD];
+    EACH x[i] = splat(0);
+    for (int64_t at = 0; at < count; at += CHUNK)
+        for (const struct placed *link = list; link < end; link++)
+            run_link(link->code, x, (floats *)(link->p + at), (const floats *)(link->q + at));
 }
 
 const sc_chains SC_CHAINS = {run, run_ways};
