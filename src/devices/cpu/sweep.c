@@ -303,8 +303,8 @@ static void run_listed_task(void *user, int64_t task, int thread) {
 
 /* The threads meet once for the whole list. One of only small kernels is not worth waking them. */
 static scull_status launch_list(void *device, int32_t count, const scull_launch *launches) {
-    job_list list;
-    int64_t strips = list.starts[0] = 0;
+    job_list list = {0};
+    int64_t strips = 0;
     for (int32_t i = 0; i < count; i++) {
         const sc_sweep *w = ((prepared_sweep *)launches[i].prepared)->sweep;
         list.jobs[i] = (job){w, launches[i].operands, sc_address(launches[i].workspace)};
