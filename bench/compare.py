@@ -1,96 +1,84 @@
-"""Times Scull by turns with PyTorch and JAX, and prints the medians as a Markdown table.
+"""Times Scull by turns with its peers, and prints the medians as Markdown tables.
 
-A time moves with whatever else the machine is doing, so only ratios within one run mean much.
-Each program gets a process of its own, on the same cores.
+A time moves with whatever else the machine is doing, so only ratios within one table mean much.
+scripts/test --bench installs the peers and builds the programs that this runs.
 """
 
 import argparse
-import json
 import os
-import statistics
-import subprocess
+import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
-PEERS = Path(__file__).resolve().parent / "peers"
-PEER_NAMES = {"eager": "PyTorch eager", "compile": "`torch.compile`", "jax": "JAX"}
-JAX_WORKLOADS = ("mlp", "resnet8", "gpt-mini")
-MEASURES = {"ms": "ms a step", "first_step_s": "First step, s", "peak_mib": "Peak MiB"}
+import chart
+import kernels
+import steps
+import turns
+from common import ROOT, Settings
+
+PAGE = ROOT / "docs" / "performance.md"
+CHART = ROOT / "docs" / "speed.svg"
+TABLES = {
+    "threads": steps.threads,
+    "models": turns.models,
+    "matmul": turns.matmul,
+    "conv": turns.conv,
+    "kernels": kernels.kernels,
+}
+SECTIONS = ["steps", *TABLES]
 
 
-@dataclass(frozen=True)
-class Settings:
-    scull: str
-    python: str
-    threads: int
+def with_section(page: str, section: str, text: str) -> str:
+    between = re.compile(f"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    page, count = between.subn(lambda _: f"\n{text}\n", page)
+    if count != 1:
+        sys.exit(f"{PAGE} must have the line <!-- {section} --> once, and <!-- end --> after it")
+    return page
 
 
-def command(settings: Settings, program: str, workload: str) -> list[str]:
-    if program == "scull":
-        return [settings.scull, "bench", workload, "--json", "--threads", str(settings.threads)]
-    if program == "jax":
-        return [settings.python, str(PEERS / "jax_step.py"), workload]
-    return [settings.python, str(PEERS / "torch_step.py"), "cpu", program, workload]
-
-
-def measure(settings: Settings, program: str, workload: str) -> dict[str, float]:
-    environment = {**os.environ, "OMP_NUM_THREADS": str(settings.threads)}
-    arguments = command(settings, program, workload)
-    done = subprocess.run(arguments, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{' '.join(arguments)} failed:\n{done.stderr}")
-    line = json.loads(done.stdout.splitlines()[-1])
-    print(f"{workload}, {program}: {line['ms']} ms", file=sys.stderr)
-    return {key: float(line[key]) for key in MEASURES}
-
-
-def medians(
-    settings: Settings, programs: list[str], workload: str, rounds: int
-) -> dict[str, dict[str, float]]:
-    programs = [p for p in programs if p != "jax" or workload in JAX_WORKLOADS]
-    runs = [{p: measure(settings, p, workload) for p in programs} for _ in range(rounds)]
-    return {
-        p: {key: statistics.median(run[p][key] for run in runs) for key in MEASURES}
-        for p in programs
-    }
-
-
-def table(key: str, peers: list[str], results: dict[str, dict[str, dict[str, float]]]) -> str:
-    rows = [[MEASURES[key], "Scull", *(PEER_NAMES[p] for p in peers), "Best peer / Scull"]]
-    rows.append(["---"] * len(rows[0]))
-    for workload, by_program in results.items():
-        figures = {program: measured[key] for program, measured in by_program.items()}
-        cells = [f"{figures[p]:.4g}" if p in figures else "not run" for p in ["scull", *peers]]
-        best = min((figures[p] for p in peers if p in figures), default=None)
-        ratio = f"{best / figures['scull']:.2f}" if best and figures["scull"] else ""
-        rows.append([f"`{workload}`", *cells, ratio])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def run(settings: Settings, section: str, writes: bool) -> None:
+    measured = steps.measure(settings) if section == "steps" else None
+    text = steps.tables(measured) if measured else TABLES[section](settings)
+    text += f"\nMedians of {settings.rounds} round(s) on {len(settings.cores)} core(s).\n"
+    print(text, flush=True)
+    if writes:
+        PAGE.write_text(with_section(PAGE.read_text("utf-8"), section, text), "utf-8")
+        if measured:
+            CHART.write_text(chart.svg(measured), "utf-8")
 
 
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
+    build = Path(os.environ.get("SCULL_BUILD", ROOT / "build"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["mlp", "resnet8"])
-    parser.add_argument("--scull", default="build/test/scull", help="the command to time")
-    parser.add_argument(
-        "--python",
-        default=os.environ.get("SCULL_PEERS_PYTHON", sys.executable),
-        help="a Python with PyTorch, JAX and Optax",
-    )
-    parser.add_argument("--peers", nargs="+", choices=list(PEER_NAMES), default=list(PEER_NAMES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(cores))
-    options = parser.parse_args()
-    if options.rounds < 1 or not 1 <= options.threads <= len(cores):
-        parser.error(f"--rounds must be 1 or more, and --threads from 1 to {len(cores)}")
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default all")
+    add("--only", default="", metavar="PATTERN", help="the rows whose names hold this")
+    add("--write", action="store_true", help="put the tables and the chart in docs/")
+    add("--rounds", type=int, default=3)
+    add("--effort", type=float, default=1, help="multiplies the time spent on each figure")
+    add("--threads", type=int, default=len(cores), help="and as many cores")
+    add("--peers", nargs="+", choices=list(steps.PEER_NAMES), default=list(steps.PEER_NAMES))
+    add("--build", type=Path, default=build / "test", help="the folder that Scull was built in")
+    python = os.environ.get("SCULL_PEERS_PYTHON", str(build / "peers" / "bin" / "python"))
+    add("--python", default=python, help="a Python with PyTorch, JAX and Optax")
+    add("--paddle-python", default=str(build / "paddle" / "bin" / "python"))
+    o = parser.parse_args()
+    if o.rounds < 1 or o.effort < 0 or not 1 <= o.threads <= len(cores):
+        parser.error(f"give --rounds from 1, --effort from 0, and --threads from 1 to {len(cores)}")
+    if not set(o.sections) <= set(SECTIONS):
+        parser.error(f"the sections are {', '.join(SECTIONS)}; --only chooses workloads")
+    if o.write and o.only:
+        parser.error("--write replaces whole tables; leave out --only")
 
-    os.sched_setaffinity(0, cores[: options.threads])  # JAX sizes its pool from this
-    settings = Settings(options.scull, options.python, options.threads)
-    programs = ["scull", *options.peers]
-    results = {w: medians(settings, programs, w, options.rounds) for w in options.workloads}
-    print(f"Medians of {options.rounds} round(s) on {options.threads} thread(s).\n")
-    print("\n".join(table(key, options.peers, results) for key in MEASURES), end="")
+    settings = Settings(
+        o.build, o.python, o.paddle_python, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
+    )
+    sections = o.sections or SECTIONS
+    for section in sections if o.write else []:
+        with_section(PAGE.read_text("utf-8"), section, "")  # fails before the wait
+    for section in sections:
+        run(settings, section, o.write)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """Times one jitted JAX training step of the dense CPU workloads. Usage: jax_step.py WORKLOAD..."""
 
 import json
-import resource
-import statistics
 import sys
-import time
 
-started = time.perf_counter()
+import timing
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,24 +123,12 @@ for name in sys.argv[1:]:
     carried = jax.block_until_ready(
         step(params, optimizer.init(params), jax.random.key(0), x, target)
     )
-    first = time.perf_counter() - started
-    times, end = [], time.perf_counter() + 4
-    while time.perf_counter() < end or len(times) < 5:
-        t = time.perf_counter()
-        for _ in range(8):
-            carried = step(*carried, x, target)
-        jax.block_until_ready(carried)
-        times.append((time.perf_counter() - t) / 8)
-    print(
-        json.dumps(
-            dict(
-                workload=name,
-                mode="jax",
-                ms=round(1e3 * statistics.median(times[1:]), 4),
-                first_step_s=round(first, 1),
-                peak_mib=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
-            )
-        ),
-        flush=True,
-    )
-    started = time.perf_counter()
+    first = timing.since_start()
+
+    def advance(i):
+        global carried
+        carried = step(*carried, x, target)
+
+    ms = timing.median_ms(advance, lambda: jax.block_until_ready(carried))
+    results = dict(ms=ms, first_step_s=first, peak_mib=timing.peak_mib())
+    print(json.dumps(dict(workload=name, version=jax.__version__, **results)), flush=True)

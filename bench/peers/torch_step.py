@@ -5,12 +5,10 @@ Prints one JSON line a workload. CPU runs in f32, CUDA under bf16 autocast.
 """
 
 import json
-import resource
-import statistics
+import math
 import sys
-import time
 
-started = time.perf_counter()
+import timing
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import make
@@ -49,7 +47,7 @@ def measure(name):
     flop = None
     if mode == "eager" and not name.startswith("ctr"):
         step(0), sync()
-        first = time.perf_counter() - started
+        first = timing.since_start()
         with FlopCounterMode(display=False) as counter:
             step(0)
         flop = counter.get_total_flops()
@@ -57,7 +55,7 @@ def measure(name):
         side = torch.cuda.stream(torch.cuda.Stream()) if mode == "graph" else torch.enable_grad()
         with side:
             step(0), sync()
-            first = time.perf_counter() - started
+            first = timing.since_start()
             step(1), step(2), sync()
     if mode == "graph":
         graph = torch.cuda.CUDAGraph()
@@ -66,30 +64,20 @@ def measure(name):
             step(0)
         step = lambda i: graph.replay()
 
-    times, end = [], time.perf_counter() + 4
-    while time.perf_counter() < end or len(times) < 5:
-        t = time.perf_counter()
-        for i in range(8):
-            step(i)
-        sync()
-        times.append((time.perf_counter() - t) / 8)
-    peak = (
-        torch.cuda.max_memory_allocated()
-        if cuda
-        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    )
+    # A GPU has a queue to fill, so there no step counts as slow.
+    ms = timing.median_ms(step, sync, math.inf) if cuda else timing.median_ms(step)
     return dict(
         workload=name,
         mode=mode,
-        ms=round(1e3 * statistics.median(times[1:]), 4),
-        first_step_s=round(first, 1),
-        peak_mib=peak >> 20,
+        version=torch.__version__,
+        ms=ms,
+        first_step_s=first,
+        peak_mib=torch.cuda.max_memory_allocated() >> 20 if cuda else timing.peak_mib(),
         gflop=flop and round(flop / 1e9, 3),
     )
 
 
 for name in names:
     print(json.dumps(measure(name)), flush=True)
-    started = time.perf_counter()
     if cuda:
         torch.cuda.empty_cache(), torch.cuda.reset_peak_memory_stats()

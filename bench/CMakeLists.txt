@@ -1,0 +1,10 @@
+add_executable(scull_worker scull_worker.c scull_models.c)
+target_link_libraries(scull_worker PRIVATE scull_static m)
+
+set(SCULL_ONEDNN "" CACHE PATH "Where oneDNN 3 is installed, to time it beside Scull")
+if(SCULL_ONEDNN)
+  find_library(ONEDNN_LIBRARY dnnl HINTS ${SCULL_ONEDNN}/lib REQUIRED)
+  add_executable(onednn_worker peers/onednn_worker.c)
+  target_include_directories(onednn_worker SYSTEM PRIVATE ${SCULL_ONEDNN}/include)
+  target_link_libraries(onednn_worker PRIVATE ${ONEDNN_LIBRARY})
+endif()
