@@ -22,7 +22,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
 
 find_package(Threads REQUIRED)
 set(folders base devices devices/ref devices/cpu graph graph/ops passes plan nn direct model)
-set(libraries Threads::Threads m)
+set(libraries Threads::Threads m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc)
@@ -36,6 +36,8 @@ file(GLOB sources CONFIGURE_DEPENDS ${folders})
 add_library(scull_objects OBJECT ${sources})
 target_include_directories(scull_objects PRIVATE include src)
 target_link_libraries(scull_objects PRIVATE ${libraries})
+set_property(SOURCE src/plan/plugins.c PROPERTY COMPILE_DEFINITIONS
+             SC_PLUGIN_FOLDER="${CMAKE_INSTALL_FULL_LIBDIR}/scull-plugins")
 set(objects $<TARGET_OBJECTS:scull_objects>)
 
 # The CPU's inner loops are compiled once for each instruction set.

@@ -40,6 +40,7 @@ static const command *const commands_end = commands + sizeof commands / sizeof *
 
 static const scull_setting own_options[] = {
     {sizeof(scull_setting), "device", "NAME", "cpu by default; 'scull devices' lists them"},
+    {sizeof(scull_setting), "no-fallback", NULL, "fail where the device would need the CPU's help"},
     {sizeof(scull_setting), "threads", "N", "by default, the cores that this process may use"},
     {sizeof(scull_setting), "json", NULL, "print the results as JSON"},
     {sizeof(scull_setting), "help", NULL, "print this help"},
@@ -55,7 +56,7 @@ const scull_setting *option_of(const command *c, int64_t index) {
     int64_t settings = 0, own = sizeof own_options / sizeof *own_options;
     while (scull_setting_of(c->name, settings)) settings++;
     if (index < settings) return scull_setting_of(c->name, index);
-    index += settings ? -settings : 1; /* with no job, there is no device to choose */
+    index += settings ? -settings : 2; /* with no job, there is no device to choose */
     return index < own ? &own_options[index] : NULL;
 }
 

@@ -1,4 +1,5 @@
 /* main.c: the scull command. It turns arguments into a job's settings, and prints what happens. */
+#include "devices.h"
 #include "help.h"
 #include "progress.h"
 
@@ -83,6 +84,8 @@ static int take_option(invocation *call, const char *name, const char *value) {
         call->wants_help = true;
     } else if (!strcmp(name, "device")) {
         call->options.device = value;
+    } else if (!strcmp(name, "no-fallback")) {
+        call->options.no_fallback = true;
     } else if (!strcmp(name, "threads") && value) {
         char *end;
         call->options.threads = strtoll(value, &end, 10);
@@ -155,32 +158,8 @@ static int run_jobs(invocation *call) {
     return result;
 }
 
-static void print_json_string(const char *text) {
-    putchar('"');
-    for (; *text; text++)
-        printf((unsigned char)*text < ' ' || strchr("\"\\", *text) ? "\\u%04x" : "%c", *text);
-    putchar('"');
-}
-
-static int list_devices(invocation *call) {
-    if (call->wants_json) printf("{\"devices\": [");
-    for (int64_t i = 0; (call->options.device = scull_device_name(i)); i++) {
-        scull_context *context = NULL;
-        bool is_open = scull_open(&call->options, &context) == SCULL_OK;
-        const char *about = is_open ? scull_device_description(context) : scull_error(context);
-        if (call->wants_json) {
-            printf("%s{\"name\": ", i ? ", " : "");
-            print_json_string(call->options.device);
-            printf(", \"available\": %s, \"description\": ", is_open ? "true" : "false");
-            print_json_string(about);
-            putchar('}');
-        } else {
-            printf("%-8s %s%s\n", call->options.device, is_open ? "" : "not available: ", about);
-        }
-        scull_close(context);
-    }
-    if (call->wants_json) puts("]}");
-    return DONE;
+static int run_devices(invocation *call) {
+    return exit_status(call, NULL, list_devices(&call->options, call->wants_json));
 }
 
 static int run(invocation *call, char **words) {
@@ -204,7 +183,7 @@ static int run(invocation *call, char **words) {
     int status = parse_arguments(call, words + 1);
     if (status) return status;
     if (!call->wants_help)
-        return scull_setting_of(call->command->name, 0) ? run_jobs(call) : list_devices(call);
+        return scull_setting_of(call->command->name, 0) ? run_jobs(call) : run_devices(call);
     print_help(call->command);
     return DONE;
 }
@@ -213,6 +192,8 @@ int main(int count, char **words) {
     /* The processor time so far went on loading the program. */
     invocation call = {.started_at = seconds_now() - (double)clock() / CLOCKS_PER_SEC};
     call.options = (scull_options){.size = sizeof call.options, .notice = on_notice, .user = &call};
+    folders chosen;
+    choose_folders(&chosen, &call.options);
     call.arguments = calloc((size_t)count + 1, sizeof *call.arguments);
     /* A closed pipe or a limit on files' sizes is an error to report, and must not lose a run. */
     signal(SIGPIPE, SIG_IGN);

@@ -1,7 +1,15 @@
 /* device.h: what a device gives Scull: memory, and kernels by op, element type and layout.
  *
  * A device never sees the graph. It sees kernels: an optional anchor op such as matmul, strided
- * operands, and a small scalar program that runs once for each element of an index space. */
+ * operands, and a small scalar program that runs once for each element of an index space. An op
+ * that it has no kernel for is decomposed, and what it still lacks runs on the CPU.
+ *
+ * An open device is called by one thread at a time, though not always by the same. Several may be
+ * open at once. A call that fails writes the reason to the host's `message`.
+ *
+ * Within a version, structs that begin with `size` only grow, scull_kernel_entry grows only along
+ * with scull_device, and the others never change. So a plug-in keeps working with newer libraries.
+ */
 #ifndef SCULL_DEVICE_H
 #define SCULL_DEVICE_H
 
@@ -28,8 +36,10 @@ typedef struct scull_host {
 } scull_host;
 
 typedef struct scull_memory {
-    void *buffer;   /* as the device's `allocate` gave it */
-    int64_t offset; /* bytes */
+    /* As the device's `allocate` gave it, or the `data` of a caller's tensor. So it is the vendor's
+     * own handle, such as a CUdeviceptr or a cl_mem, which other libraries take as it is. */
+    void *buffer;
+    int64_t offset; /* bytes; for an operand, any multiple of an element's size */
 } scull_memory;
 
 /* Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements from the operand's
@@ -106,7 +116,7 @@ typedef struct scull_instruction {
 
 /* Anchor ops, as inputs -> result. Ids are i64, and floats accumulate in f32 or wider.
  *
- * Every device needs the primitives:
+ * The primitives. With these and "program", nothing falls back to the CPU:
  *   matmul        a [..., M, K], b [..., K, N] -> [..., M, N]; equal leading extents; floats
  *   concat        parts... -> joined along ints[0]
  *   cumsum        x -> running sums along ints[0]
@@ -187,18 +197,37 @@ typedef struct scull_kernel_entry {
     scull_dtype dtype; /* of the anchor's result, or SCULL_DTYPE_ANY */
     scull_layout layout;
     bool takes_program; /* then the anchor always comes with one, else never */
-    /* Optional, and cheap. False declines: Scull then offers the work in smaller kernels. */
+    /* Optional, and cheap. False declines: Scull then offers dense operands or smaller kernels, and
+     * at last decomposes the op or gives it to the CPU. Decline opcodes that you do not know. */
     bool (*accepts)(void *device, const scull_kernel *kernel);
-    /* Optional. Does all allocating and compiling, and says how much workspace launches need. */
+    /* Optional. Does all allocating, and says how much workspace launches need. It compiles too,
+     * or leaves that to the device's `compile`. */
     scull_status (*prepare)(void *device, const scull_kernel *kernel, void **prepared,
                             int64_t *workspace_bytes);
-    /* Kernels take effect in the order of their launches. operands: [operand_count]. */
+    /* Puts the kernel on the compute stream. The list of operands, [operand_count], lasts only for
+     * the call. */
     scull_status (*launch)(void *device, const scull_kernel *kernel, void *prepared,
                            const scull_memory *operands, scull_memory workspace);
     void (*release)(void *device, void *prepared); /* optional */
     /* Optional. Launches kernels of this row, none of which touches what another writes. */
     scull_status (*launch_list)(void *device, int32_t count, const scull_launch *launches);
 } scull_kernel_entry;
+
+/* Work on one stream takes effect in order. Between streams there is no order but by events. */
+typedef enum scull_stream {
+    SCULL_STREAM_COMPUTE = 0,  /* all kernels, and the calls that name no stream */
+    SCULL_STREAM_TRANSFER = 1, /* the next batch goes up on it */
+    SCULL_STREAM_EXCHANGE = 2  /* replicas' collectives */
+} scull_stream;
+
+/* It comes to the device with the defaults filled in. */
+typedef struct scull_device_facts {
+    size_t size;
+    int64_t largest_buffer; /* bytes that one `allocate` may ask for; no limit by default */
+    int64_t alignment;      /* of the offsets of workspaces and whole values: a power of two; 64 */
+    int32_t tensor_type;    /* scull_tensor's device_type: 1 with `host_memory`, else 12 */
+    int32_t tensor_id;      /* and its device_id: the ordinal */
+} scull_device_facts;
 
 typedef struct scull_device {
     size_t size;
@@ -207,19 +236,85 @@ typedef struct scull_device {
     const char *name;
     const scull_kernel_entry *const *kernels; /* ends with NULL */
 
-    scull_status (*open)(const scull_host *host, const scull_options *options, void **device);
+    /* The options, and the strings in them, last only for the call. */
+    scull_status (*open)(const scull_host *host, const scull_options *options, int32_t ordinal,
+                         void **device);
     void (*close)(void *device);
-    const char *(*describe)(void *device);
+    const char *(*describe)(void *device); /* one line, which lasts until `close` */
 
-    /* Buffers are aligned to 64 bytes or more. `bytes` is never 0. */
+    /* `bytes` is never 0. With no room, give SCULL_ERR_MEMORY, and Scull words the message. Scull
+     * calls `wait` before it releases anything. */
     scull_status (*allocate)(void *device, int64_t bytes, void **buffer);
     void (*release)(void *device, void *buffer);
-    /* Both are ordered after earlier launches, and are done with the host's memory on return. */
+    /* Both are on the compute stream, and are done with the host's memory on return. */
     scull_status (*upload)(void *device, scull_memory to, const void *from, int64_t bytes);
     scull_status (*download)(void *device, void *to, scull_memory from, int64_t bytes);
-    /* Optional. Returns when all launches have finished. */
+
+    /* ---- The rest is optional. Of entries with no blank line between them, give all or none. */
+
+    /* Returns when all streams have finished. Without it, each launch has finished on return. */
     scull_status (*wait)(void *device);
+
+    /* How many there are to open, as NAME:0, NAME:1 and so on; one by default. Where there is none,
+     * it fails, and says what is missing. */
+    scull_status (*count)(const scull_host *host, int32_t *count);
+
+    void (*get_facts)(void *device, scull_device_facts *facts);
+
+    /* Follows the last `prepare` of each plan. A kernel may also be released with no such call. */
+    scull_status (*compile)(void *device);
+
+    /* On the compute stream, between ranges that do not overlap. */
+    scull_status (*copy)(void *device, scull_memory to, scull_memory from, int64_t bytes);
+
+    /* Streams and events; they need `wait` and `copy`. The two copies may return at once: the host
+     * leaves its memory alone until it has waited for a later event on that stream. */
+    scull_status (*start_upload)(void *device, scull_stream stream, scull_memory to,
+                                 const void *from, int64_t bytes);
+    scull_status (*start_download)(void *device, scull_stream stream, void *to, scull_memory from,
+                                   int64_t bytes);
+    scull_status (*new_event)(void *device, void **event);
+    void (*release_event)(void *device, void *event);
+    /* From now on, the event stands for the work that is on the stream so far. */
+    scull_status (*mark)(void *device, scull_stream stream, void *event);
+    /* These hold up the stream's later work, and the host, until what the event stands for at the
+     * time of the call has finished. The event has been marked. */
+    scull_status (*stream_wait)(void *device, scull_stream stream, void *event);
+    scull_status (*host_wait)(void *device, void *event);
+
+    /* The same question as `host_wait`, with no waiting. It gives a collective its time limit. */
+    scull_status (*has_finished)(void *device, void *event, bool *finished);
+
+    /* On the device's clock, between two events that have finished. */
+    scull_status (*seconds_between)(void *device, void *earlier, void *later, double *seconds);
+
+    /* The host's memory for `start_upload` and `start_download`, where ordinary memory is slow. */
+    scull_status (*allocate_pinned)(void *device, int64_t bytes, void **memory);
+    void (*release_pinned)(void *device, void *memory);
+
+    /* Launches between the first two calls do not run, but are kept with their addresses, as in a
+     * CUDA graph. `replay` puts them on the compute stream. `end_recording` follows a failed launch
+     * too. Scull records again when an address changes. */
+    scull_status (*begin_recording)(void *device);
+    scull_status (*end_recording)(void *device, void **recording);
+    scull_status (*replay)(void *device, void *recording);
+    void (*release_recording)(void *device, void *recording);
+
+    /* The vendor's own handle of a stream, such as a CUstream, for libraries like NCCL. */
+    void *(*native_stream)(void *device, scull_stream stream);
+
+    /* Makes the caller's stream the compute stream, or with NULL the device's own again. Later work
+     * still follows all earlier work. */
+    scull_status (*use_stream)(void *device, void *native_stream);
 } scull_device;
+
+/* A plug-in is a shared library, scull-device-NAME.so, that defines this. It links to nothing of
+ * Scull's. */
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
+const scull_device *
+scull_plugin(void);
 
 #ifdef __cplusplus
 }

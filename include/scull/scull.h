@@ -81,15 +81,23 @@ typedef struct scull_context scull_context;
 
 typedef struct scull_options {
     size_t size;
-    const char *device; /* "cpu" by default, or "ref" */
-    const char *isa;    /* the CPU path: "scalar", "avx2", "avx512" or "neon". By default the one
-                           that SCULL_ISA names in the environment, else the best */
-    int64_t threads;    /* by default, the cores that this process may use */
+    /* "cpu" by default, "ref", a plug-in's name, or with a slash in it a plug-in's path. ":1" after
+     * it asks for the second of that kind. */
+    const char *device;
+    const char *isa; /* the CPU path: "scalar", "avx2", "avx512" or "neon". By default the one
+                        that SCULL_ISA names in the environment, else the best */
+    int64_t threads; /* by default, the cores that this process may use */
     /* Give both or neither. They may be called from the library's own threads. */
     void *(*allocate)(void *user, size_t bytes, size_t alignment);
     void (*release)(void *user, void *memory);
     void (*notice)(void *user, const char *text); /* something the user should know; no error */
     void *user;
+    const char *cache_folder; /* where a device may keep compiled kernels; none by default */
+    /* An absolute path, searched after those in SCULL_PLUGIN_PATH. By default, the installed one.
+     */
+    const char *plugin_folder;
+    const struct scull_device *own_device; /* one that the program holds, for `device` to name */
+    bool no_fallback; /* a kernel that the device lacks is an error, and does not run on the CPU */
 } scull_options;
 
 /* On failure *context still holds the message and must be closed. It is NULL only when there was
@@ -99,8 +107,17 @@ void scull_close(scull_context *context);
 /* The message of the last call that failed. A NULL context gives "out of memory". */
 const char *scull_error(const scull_context *context);
 
-/* The name of each device in this build, from index 0; NULL past the last. */
-const char *scull_device_name(int64_t index);
+typedef struct scull_device_status {
+    size_t size;
+    const char *name;        /* for scull_options, such as "opencl:0" */
+    const char *description; /* or why it is not available */
+    bool is_available;
+} scull_device_status;
+/* Opens each device in turn, with these options, and reports it. A status lasts for the callback.
+ */
+scull_status scull_list_devices(const scull_options *options,
+                                void (*report)(void *user, const scull_device_status *status),
+                                void *user);
 /* One line on the open device, such as "avx2, 2 threads". */
 const char *scull_device_description(const scull_context *context);
 
@@ -517,6 +534,8 @@ scull_status scull_tensor_copy(scull_context *context, const scull_tensor *to,
                                const scull_tensor *from);
 /* Returns when the device has finished all earlier calls. */
 scull_status scull_wait(scull_context *context);
+/* Later calls go on the caller's own stream, such as a CUstream; with NULL, on the device's. */
+scull_status scull_use_stream(scull_context *context, void *stream);
 
 /* Sets the scalar to scale / count, where count is 1 or more and a NULL scale is 1. */
 scull_status scull_tensor_loss_gradient(scull_context *context, const scull_tensor *gradient,

@@ -1,5 +1,6 @@
 #include "base/os.h"
 
+#include <dlfcn.h>
 #include <fenv.h>
 #include <fnmatch.h>
 #include <sched.h>
@@ -67,6 +68,30 @@ int64_t sc_peak_resident_bytes(void) {
     int64_t kibibytes[2];
     read_numbers("/proc/self/status", "VmHWM:", kibibytes);
     return kibibytes[0] * 1024;
+}
+
+/* Its code stays mapped after the close, since drivers leave threads and exit handlers behind. */
+void *sc_library_open(const char *path, const char **reason) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library) *reason = dlerror();
+    return library;
+}
+
+void sc_library_close(void *library) {
+    if (library) dlclose(library);
+}
+
+sc_function *sc_library_function(void *library, const char *name) {
+    void *symbol = dlsym(library, name);
+    sc_function *function;
+    memcpy(&function, &symbol, sizeof function);
+    return function;
+}
+
+const char *sc_library_path(const void *address) {
+    Dl_info about;
+    bool is_known = dladdr(address, &about) && about.dli_fname && about.dli_fname[0] == '/';
+    return is_known && sc_glob_matches("*/libscull*.so*", about.dli_fname) ? about.dli_fname : NULL;
 }
 
 int sc_usable_cores(void) {

@@ -17,6 +17,15 @@ uint64_t sc_entropy(void);
 /* The most memory that this process has had resident; 0 if the system does not say. */
 int64_t sc_peak_resident_bytes(void);
 
+/* A shared library. NULL, with a reason that lasts until the next such call, if it does not load.
+ */
+void *sc_library_open(const char *path, const char **reason);
+void sc_library_close(void *library); /* NULL is ignored */
+typedef void sc_function(void);
+sc_function *sc_library_function(void *library, const char *name); /* or NULL */
+/* The absolute path of the shared library that `address` is in; NULL if it is in the program. */
+const char *sc_library_path(const void *address);
+
 /* The cores that this process may run on, or its CPU quota if that is less. */
 int sc_usable_cores(void);
 /* Whether the processor runs "scalar", "avx2", "avx512" or "neon". */

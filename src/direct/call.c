@@ -30,7 +30,8 @@ typedef struct cached_plan {
 } cached_plan;
 
 typedef struct sc_direct {
-    sc_buffer arena, controls;
+    sc_arena arena;
+    sc_buffer controls;
     SC_LIST(cached_plan) plans;
     int64_t clock;
     /* Of the call at hand. */
@@ -52,7 +53,7 @@ static void free_direct(scull_context *context) {
                      d->by_address.items};
     for (int64_t i = 0; i < d->plans.count; i++) drop_plan(&context->host, &d->plans.items[i]);
     for (int i = 0; i < SC_COUNT(lists); i++) sc_free(&context->host, lists[i]);
-    sc_buffer_free(context, &d->arena);
+    sc_arena_free(context, &d->arena);
     sc_buffer_free(context, &d->controls);
     sc_free(&context->host, d);
 }
@@ -225,7 +226,8 @@ static scull_graph *graph_for(const sc_call *call, const sc_direct *d, const sc_
 /* Leaves the entry empty if it fails. */
 static scull_status compile(const sc_call *call, const sc_direct *d, cached_plan *entry) {
     scull_context *context = call->context;
-    sc_target target = {.device = context->device, .state = context->device_state};
+    sc_target target = {
+        .device = context->device, .state = context->device_state, .forbids_recording = true};
     *entry = (cached_plan){.call = *call};
     entry->arguments = sc_alloc(&context->host, (size_t)call->count, sizeof(argument));
     if (!entry->arguments) return SCULL_ERR_MEMORY;

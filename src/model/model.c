@@ -140,7 +140,7 @@ void scull_model_free(scull_model *model) {
     for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++)
         sc_buffer_free(model->context, &model->tensors[slot].buffer);
     sc_buffer_free(model->context, &model->controls);
-    sc_buffer_free(model->context, &model->arena);
+    sc_arena_free(model->context, &model->arena);
     scull_graph_free(model->graph);
     sc_text_clear(&model->text);
     sc_region_free(&model->region);

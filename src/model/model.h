@@ -55,7 +55,8 @@ struct scull_model {
         int32_t *slots;
         int64_t count;
     } roles[SC_ROLE_COUNT];
-    sc_buffer controls, arena;
+    sc_buffer controls;
+    sc_arena arena;
 
     sc_batch_state batch;
     bool has_written_gradients; /* since the last update */

@@ -51,12 +51,13 @@ static sc_node *lay_out_view(sc_rewriting *self, const sc_node *old, sc_request 
 
 static sc_node *lay_out_anchor(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_target *target = ((chooser *)self->user)->target;
-    const scull_kernel_entry *entry = sc_find_kernel(target, old->op->name, old->type.dtype);
+    const scull_kernel_entry *entry = sc_find_kernel(target, old, old->type.dtype);
     if (!entry)
         return sc_refuse(self->to, SCULL_ERR_UNSUPPORTED,
                          "the device '%s' has no kernel for %s in %s; use the device 'cpu'",
                          target->device->name, old->op->name, scull_dtype_name(old->type.dtype));
-    for (int32_t i = 0; entry->layout == SCULL_LAYOUT_DENSE && i < old->input_count; i++)
+    bool needs_dense = sc_needs_dense(target, entry, old, like->in);
+    for (int32_t i = 0; needs_dense && i < old->input_count; i++)
         like->in[i] = densely(self, old->in[i]);
     sc_node *n = sc_add_request(self->to, like);
     if (entry->layout == SCULL_LAYOUT_CHANNELS_LAST && n->type.rank > 2) {

@@ -22,11 +22,28 @@ typedef struct sc_target {
     void *state;
     uint32_t flags; /* as in scull_model_options */
     sc_recomputation recomputation;
+    bool forbids_recording; /* its launches must not be replayed as the device's recording */
+    /* Optional: a communicator's kernels, ending with NULL, and what they get as their `device`.
+     * They come before the device's own, and their operands are in the device's memory. */
+    const scull_kernel_entry *const *collectives;
+    void *collectives_state;
+    const scull_device *fallback; /* sc_plan_new sets these two: the CPU, or NULL */
+    void *fallback_state;
 } sc_target;
 
-/* The registry's row for an op and type, or NULL. */
-const scull_kernel_entry *sc_find_kernel(const sc_target *target, const char *op,
+/* lower.c */
+/* The row for an anchor, or for NULL a program, with results of that type: a communicator's, the
+ * device's, the fallback's, or NULL. */
+const scull_kernel_entry *sc_find_kernel(const sc_target *target, const sc_node *anchor,
                                          scull_dtype dtype);
+const scull_kernel_entry *sc_fallback_kernel(const sc_target *target, const char *op,
+                                             scull_dtype dtype);
+bool sc_falls_back(const sc_target *target, const scull_kernel_entry *entry);
+/* What a row's functions get as their `device`. */
+void *sc_state_for(const sc_target *target, const scull_kernel_entry *entry);
+/* Whether the row wants dense copies of the anchor's inputs, which now have those strides. */
+bool sc_needs_dense(const sc_target *target, const scull_kernel_entry *entry, const sc_node *anchor,
+                    sc_node *const *inputs);
 
 typedef struct sc_binding {
     const sc_target *target;

@@ -10,12 +10,39 @@
 
 enum { MOST_THREADS = 1024 };
 
-static const scull_device *const devices[] = {&sc_cpu_device, &sc_ref_device};
-
 const char *scull_version(void) { return SCULL_VERSION; }
 
-const char *scull_device_name(int64_t index) {
-    return index >= 0 && index < SC_COUNT(devices) ? devices[index]->name : NULL;
+static scull_status learn_facts(scull_context *context) {
+    enum { DLPACK_HOST = 1, DLPACK_EXTENSION = 12 };
+    const scull_device *device = context->device;
+    scull_device_facts *facts = &context->facts;
+    *facts =
+        (scull_device_facts){.size = sizeof *facts,
+                             .largest_buffer = INT64_MAX,
+                             .alignment = SC_ALIGNMENT,
+                             .tensor_type = device->host_memory ? DLPACK_HOST : DLPACK_EXTENSION,
+                             .tensor_id = context->found.ordinal};
+    if (device->get_facts) device->get_facts(context->device_state, facts);
+    int64_t alignment = sc_max(facts->alignment, SC_ALIGNMENT);
+    if (alignment & (alignment - 1) || facts->largest_buffer < alignment)
+        return sc_fail(&context->host, SCULL_ERR_DEVICE,
+                       "the device '%s' gives an alignment of %" PRId64
+                       " and a largest buffer of %" PRId64
+                       "; the first must be a power of two, and the second no less",
+                       device->name, facts->alignment, facts->largest_buffer);
+    facts->alignment = alignment;
+    facts->largest_buffer -= facts->largest_buffer % alignment;
+    return SCULL_OK;
+}
+
+static void close_device(scull_context *context) {
+    if (!context->device) return;
+    sc_settle(context);
+    for (int i = 0; i < SC_COUNT(context->timing_events); i++)
+        sc_event_free(context, &context->timing_events[i]);
+    if (context->fallback_state) sc_cpu_device.close(context->fallback_state);
+    context->device->close(context->device_state);
+    context->device = NULL;
 }
 
 static scull_status open_device(scull_context *context, const scull_options *options) {
@@ -26,17 +53,17 @@ static scull_status open_device(scull_context *context, const scull_options *opt
     if (options->threads < 0 || options->threads > MOST_THREADS)
         return sc_fail(host, SCULL_ERR_USAGE, "threads is %" PRId64 ", but must be from 1 to %d",
                        options->threads, MOST_THREADS);
-    const char *name = options->device ? options->device : devices[0]->name;
-    for (int i = 0; i < SC_COUNT(devices); i++) {
-        if (strcmp(name, devices[i]->name) != 0) continue;
-        SC_TRY(devices[i]->open(host, options, &context->device_state));
-        context->device = devices[i];
-        return SCULL_OK;
-    }
-    sc_set_message(host, "there is no device '%.100s'; use one of:", name);
-    for (int i = 0; i < SC_COUNT(devices); i++)
-        sc_set_message(host, "%s %s", host->message, devices[i]->name);
-    return SCULL_ERR_DEVICE;
+    const scull_device *device = &context->found.table;
+    SC_TRY(sc_find_device(host, options, &context->found));
+    SC_TRY(device->open(host, options, context->found.ordinal, &context->device_state));
+    context->device = device;
+    context->forbids_fallback = options->no_fallback;
+    scull_status status = learn_facts(context);
+    if (!status && device->kernels != sc_cpu_device.kernels &&
+        device->kernels != sc_ref_device.kernels)
+        status = sc_cpu_device.open(host, options, 0, &context->fallback_state);
+    if (status) close_device(context);
+    return status;
 }
 
 scull_status scull_open(const scull_options *options, scull_context **context) {
@@ -55,7 +82,8 @@ scull_status scull_open(const scull_options *options, scull_context **context) {
 void scull_close(scull_context *context) {
     if (!context) return;
     if (context->direct) context->free_direct(context);
-    if (context->device) context->device->close(context->device_state);
+    close_device(context);
+    sc_library_close(context->found.library);
     scull_host host = context->host;
     sc_free(&host, context);
 }
@@ -80,6 +108,37 @@ scull_status scull_wait(scull_context *context) {
     return context->device->wait ? context->device->wait(context->device_state) : SCULL_OK;
 }
 
+scull_status scull_use_stream(scull_context *context, void *stream) {
+    SC_TRY(sc_need_device(context));
+    const scull_device *device = context->device;
+    if (device->use_stream) return device->use_stream(context->device_state, stream);
+    if (!stream) return SCULL_OK;
+    return sc_fail(&context->host, SCULL_ERR_UNSUPPORTED,
+                   "use_stream: the device '%s' takes no stream of the caller's; give NULL",
+                   device->name);
+}
+
+void sc_settle(scull_context *context) {
+    if (!context->device->wait) return;
+    char message[SC_MESSAGE_SIZE]; /* of the failure that is being cleaned up after */
+    memcpy(message, context->message, sizeof message);
+    (void)context->device->wait(context->device_state);
+    memcpy(context->message, message, sizeof message);
+}
+
+scull_status sc_need_event(scull_context *context, void **event) {
+    void *made;
+    if (*event) return SCULL_OK;
+    SC_TRY(context->device->new_event(context->device_state, &made));
+    *event = made;
+    return SCULL_OK;
+}
+
+void sc_event_free(scull_context *context, void **event) {
+    if (*event) context->device->release_event(context->device_state, *event);
+    *event = NULL;
+}
+
 scull_status sc_need_device(scull_context *context) {
     if (!context) return SCULL_ERR_MEMORY;
     if (context->device) return SCULL_OK;
@@ -89,6 +148,9 @@ scull_status sc_need_device(scull_context *context) {
 
 static scull_status copy_start(scull_context *context, void *to, void *from, int64_t bytes) {
     const scull_device *device = context->device;
+    if (device->copy)
+        return device->copy(context->device_state, (scull_memory){to, 0}, (scull_memory){from, 0},
+                            bytes);
     void *staging = sc_alloc_raw(&context->host, (size_t)bytes, 1);
     if (!staging) return SCULL_ERR_MEMORY;
     scull_status status =
@@ -99,10 +161,22 @@ static scull_status copy_start(scull_context *context, void *to, void *from, int
     return status;
 }
 
+scull_status sc_check_buffer_size(scull_context *context, int64_t bytes, const char *what) {
+    if (bytes <= context->facts.largest_buffer) return SCULL_OK;
+    return sc_fail(
+        &context->host, SCULL_ERR_MEMORY,
+        "out of memory: %s needs %.1f MiB in one piece, but the device '%s' allows %.1f; "
+        "use a smaller batch or model",
+        what, (double)bytes / 0x1p20, context->device->name,
+        (double)context->facts.largest_buffer / 0x1p20);
+}
+
 scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_t bytes,
                                int64_t kept, const char *what) {
     if (buffer->memory && bytes <= buffer->capacity) return SCULL_OK;
-    sc_buffer grown = {.capacity = sc_max(kept ? sc_max(bytes, 2 * buffer->capacity) : bytes, 1)};
+    SC_TRY(sc_check_buffer_size(context, bytes, what));
+    int64_t doubled = kept ? sc_min(2 * buffer->capacity, context->facts.largest_buffer) : 1;
+    sc_buffer grown = {.capacity = sc_max(bytes, doubled)};
     scull_status status =
         context->device->allocate(context->device_state, grown.capacity, &grown.memory);
     if (status == SCULL_ERR_MEMORY)
@@ -119,7 +193,10 @@ scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_
 }
 
 void sc_buffer_free(scull_context *context, sc_buffer *buffer) {
-    if (buffer->memory) context->device->release(context->device_state, buffer->memory);
+    if (!buffer->memory) return;
+    sc_settle(context);
+    context->device->release(context->device_state, buffer->memory);
+    context->releases++;
     *buffer = (sc_buffer){0};
 }
 
@@ -137,6 +214,7 @@ scull_status sc_upload(scull_context *context, const scull_operand *to_type, scu
     if (!bytes) return SCULL_OK;
     if (to_type->dtype == from_type->dtype && sc_is_dense(from_type))
         return device->upload(context->device_state, to, from, bytes);
+    if (device->host_memory) SC_TRY(scull_wait(context));
     void *dense = device->host_memory ? (char *)to.buffer + to.offset
                                       : sc_alloc_raw(&context->host, (size_t)bytes, 1);
     if (!dense) return SCULL_ERR_MEMORY;
@@ -155,6 +233,7 @@ scull_status sc_download(scull_context *context, const scull_operand *to_type, v
     if (to_type->dtype == from_type->dtype && sc_is_dense(to_type))
         return device->download(context->device_state, to, from, bytes);
     if (device->host_memory) {
+        SC_TRY(scull_wait(context));
         convert(to_type, to, from_type, (char *)from.buffer + from.offset);
         return SCULL_OK;
     }

@@ -2,13 +2,22 @@
 #ifndef SC_CONTEXT_H
 #define SC_CONTEXT_H
 
-#include "base/host.h"
+#include "plan/plugins.h"
 
 struct scull_context {
     scull_host host; /* first: see sc_host_of */
     char message[SC_MESSAGE_SIZE];
     const scull_device *device; /* NULL if it did not open */
     void *device_state;
+    sc_found_device found;    /* holds `device` */
+    scull_device_facts facts; /* with `largest_buffer` a multiple of `alignment` */
+    int64_t releases;         /* of buffers, after which an address may come again as another's */
+    void *timing_events[2];
+
+    void *fallback_state; /* the CPU, beside a device that may lack kernels; else NULL */
+    bool forbids_fallback;
+    uint64_t fallbacks_told; /* a bit for each of the CPU's kernels */
+
     void (*tracer)(void *user, const scull_kernel_event *event);
     void *tracer_user;
     struct sc_direct *direct; /* the direct calls' plans and scratch, from the first such call */
@@ -25,12 +34,20 @@ typedef struct sc_buffer {
 scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_t bytes,
                                int64_t kept, const char *what);
 void sc_buffer_free(scull_context *context, sc_buffer *buffer);
+/* An error if the device has no buffer so large. */
+scull_status sc_check_buffer_size(scull_context *context, int64_t bytes, const char *what);
 
 /* Copy between dense device memory and the host's strided memory, converting types. */
 scull_status sc_upload(scull_context *context, const scull_operand *to_type, scull_memory to,
                        const scull_operand *from_type, const void *from);
 scull_status sc_download(scull_context *context, const scull_operand *to_type, void *to,
                          const scull_operand *from_type, scull_memory from);
+
+/* Waits before something is released. A failure will show in the next call that can report it. */
+void sc_settle(scull_context *context);
+/* For a device with events: makes one, unless *event is one already. */
+scull_status sc_need_event(scull_context *context, void **event);
+void sc_event_free(scull_context *context, void **event);
 
 /* An error unless the context has an open device. */
 scull_status sc_need_device(scull_context *context);

@@ -228,7 +228,7 @@ static void check_overwrite(describer *d, const sc_node *store) {
     if (too_soon) restrict_flag(d, &d->p->restrictions[store->id].deferred);
 }
 
-static void split_group(describer *d) {
+static void split_group(describer *d, sc_launch *launch) {
     sc_planner *p = d->p;
     bool merged = p->nodes[d->group->first_root].next_root != NONE, changed = merged;
     EACH_ROOT(d, n) if (merged) restrict_flag(d, &p->restrictions[n->id].no_merging);
@@ -240,7 +240,9 @@ static void split_group(describer *d) {
         restrict_flag(d, &p->restrictions[id].no_inlining);
         changed = true;
     }
-    if (!changed)
+    if (changed) return;
+    launch->entry = d->group->anchor ? NULL : sc_fallback_kernel(p->target, "program", 0);
+    if (!launch->entry)
         sc_refuse(p->g, SCULL_ERR_UNSUPPORTED,
                   "the device '%s' declines %s on %s; use the device 'cpu'",
                   p->target->device->name, p->g->nodes.items[d->group->first_root]->op->name,
@@ -289,7 +291,7 @@ static void plan_group(describer *d) {
     sc_launch *launch = &d->plan->launches[d->index];
     const scull_kernel_entry *entry = d->group->entry;
     if (!entry) {
-        split_group(d);
+        split_group(d, launch);
         return;
     }
     describe_group(d);
@@ -299,8 +301,9 @@ static void plan_group(describer *d) {
     }
     record_launch(d, launch);
     if (sc_failed(d->p->g)) return;
-    if (d->overflows || (entry->accepts && !entry->accepts(d->p->target->state, &launch->kernel)))
-        split_group(d);
+    void *state = sc_state_for(d->p->target, entry);
+    if (d->overflows || (entry->accepts && !entry->accepts(state, &launch->kernel)))
+        split_group(d, launch);
 }
 
 void sc_describe_kernels(sc_planner *p, sc_plan *plan) {

@@ -114,7 +114,7 @@ static void join(fuser *f, int32_t into, int32_t other) {
 
 static const scull_kernel_entry *entry_of(const fuser *f, const sc_node *anchor,
                                           const sc_node *model) {
-    return sc_find_kernel(f->p->target, anchor ? anchor->op->name : "program", model->type.dtype);
+    return sc_find_kernel(f->p->target, anchor, model->type.dtype);
 }
 
 static bool can_join(const fuser *f, const cluster *a, const cluster *b) {

@@ -4,7 +4,7 @@
 
 enum { LARGEST_NEW_BLOCK = 1 << 12 }; /* bytes: a list keeps all its results alive at once */
 
-static uint32_t written_operands(const scull_kernel *kernel) {
+uint32_t sc_written_operands(const scull_kernel *kernel) {
     uint32_t written = kernel->instruction_count ? 0 : 1u << kernel->input_count;
     for (int32_t i = 0; i < kernel->instruction_count; i++)
         if (kernel->instructions[i].opcode >= SCULL_OP_STORE)
@@ -15,7 +15,7 @@ static uint32_t written_operands(const scull_kernel *kernel) {
 /* Whether launch `writer` writes a slot or a block that launch `other` touches. */
 static bool disturbs(const sc_planner *p, const sc_plan *plan, int64_t writer, int64_t other) {
     const sc_launch *a = &plan->launches[writer], *b = &plan->launches[other];
-    for (uint32_t left = written_operands(&a->kernel); left; left &= left - 1)
+    for (uint32_t left = sc_written_operands(&a->kernel); left; left &= left - 1)
         for (int32_t i = __builtin_ctz(left), j = 0; j < b->kernel.operand_count; j++)
             if (a->places[i].slot == b->places[j].slot &&
                 p->operand_blocks[writer][i] == p->operand_blocks[other][j])

@@ -1,5 +1,5 @@
-/* plan.c: compiling a graph into a plan, and replaying it. */
-#include "base/os.h"
+/* plan.c: compiling a graph into a plan. */
+#include "devices/devices.h"
 #include "plan/planner.h"
 
 void *sc_planner_alloc(sc_planner *p, sc_region *region, int64_t count, size_t size) {
@@ -34,17 +34,23 @@ static void prepare_kernels(sc_planner *p, sc_plan *plan) {
     for (int64_t i = 0; i < plan->launch_count && !sc_failed(p->g); i++) {
         sc_launch *launch = &plan->launches[i];
         const scull_kernel_entry *entry = launch->entry;
+        launch->state = sc_state_for(p->target, entry);
+        launch->falls_back = sc_falls_back(p->target, entry);
         if (!has_work(&launch->kernel)) continue;
         launch->is_prepared =
             !entry->prepare ||
-            sc_adopt(p->g, entry->prepare(p->target->state, &launch->kernel, &launch->prepared,
+            sc_adopt(p->g, entry->prepare(launch->state, &launch->kernel, &launch->prepared,
                                           &launch->workspace_bytes));
         if (launch->workspace_bytes)
             p->blocks[p->block_count++] = (sc_block){launch->workspace_bytes, 0, i, i};
     }
+    if (!sc_failed(p->g) && p->target->device->compile)
+        sc_adopt(p->g, p->target->device->compile(p->target->state));
 }
 
 static void place_operands(sc_planner *p, sc_plan *plan, const sc_block *workspace) {
+    for (int32_t i = 0; i < p->block_count && !sc_failed(p->g); i++)
+        sc_adopt(p->g, sc_check_buffer_size(plan->context, p->blocks[i].bytes, "a value"));
     sc_find_lists(p, plan);
     plan->arena_bytes = sc_place_blocks(p);
     for (int64_t i = 0; i < plan->launch_count && !sc_failed(p->g); i++) {
@@ -52,8 +58,41 @@ static void place_operands(sc_planner *p, sc_plan *plan, const sc_block *workspa
         for (int32_t j = 0; j < launch->kernel.operand_count; j++)
             if (p->operand_blocks[i][j] >= 0)
                 launch->places[j].offset += p->blocks[p->operand_blocks[i][j]].offset;
-        if (launch->workspace_bytes) launch->workspace_offset = workspace++->offset;
+        launch->workspace =
+            (sc_place){SC_IN_ARENA, launch->workspace_bytes ? workspace++->offset : 0};
     }
+}
+
+static void find_piece(const sc_plan *plan, sc_place *place) {
+    if (place->slot != SC_IN_ARENA) return;
+    int64_t piece_bytes = plan->context->facts.largest_buffer;
+    int64_t piece = sc_min(place->offset / piece_bytes, plan->piece_count - 1);
+    *place = (sc_place){SC_IN_ARENA - (int32_t)piece, place->offset - piece * piece_bytes};
+}
+
+static void cut_arena(sc_plan *plan) {
+    plan->piece_count = 1 + sc_max(plan->arena_bytes - 1, 0) / plan->context->facts.largest_buffer;
+    for (sc_launch *l = plan->launches; l < plan->launches + plan->launch_count; l++) {
+        for (int32_t i = 0; i < l->kernel.operand_count; i++) find_piece(plan, &l->places[i]);
+        for (int32_t i = 0; i < l->crossing_count; i++) find_piece(plan, &l->crossings[i].place);
+        find_piece(plan, &l->workspace);
+    }
+}
+
+/* Settles how the plan runs: with copies for the CPU's kernels, or as a recording. */
+static void plan_runs(sc_planner *p, sc_plan *plan) {
+    const sc_target *target = &plan->target;
+    bool falls_back = false, may_record = target->device->replay && !target->forbids_recording;
+    for (const sc_launch *l = plan->launches; l < plan->launches + plan->launch_count; l++)
+        falls_back = falls_back || (l->falls_back && l->is_prepared);
+    if (falls_back && !target->device->host_memory) sc_plan_crossings(p, plan);
+    if (falls_back && !sc_failed(p->g)) sc_tell_of_fallback(p, plan);
+    if (!sc_failed(p->g)) cut_arena(plan);
+    if (falls_back || !may_record) return;
+    plan->recording = sc_planner_alloc(p, &plan->region, 1, sizeof *plan->recording);
+    if (plan->recording)
+        plan->recording->slots =
+            sc_planner_alloc(p, &plan->region, plan->slot_count, sizeof(scull_memory));
 }
 
 static void list_slots(sc_planner *p, sc_plan *plan) {
@@ -73,8 +112,12 @@ static void list_slots(sc_planner *p, sc_plan *plan) {
     }
 }
 
-scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **result) {
+scull_status sc_plan_new(scull_graph *g, const sc_target *asked, sc_plan **result) {
     *result = NULL;
+    if (!g) return SCULL_ERR_MEMORY;
+    sc_target whole = *asked, *target = &whole;
+    whole.fallback_state = g->context->fallback_state;
+    whole.fallback = whole.fallback_state ? &sc_cpu_device : NULL;
     g = sc_finish(g, target);
     if (!g) return SCULL_ERR_MEMORY;
     sc_planner p = {.g = g, .target = target, .scratch.host = g->host};
@@ -87,6 +130,7 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **resu
         prepare_kernels(&p, plan);
         if (!sc_failed(g)) place_operands(&p, plan, p.blocks + value_blocks);
         list_slots(&p, plan);
+        if (!sc_failed(g)) plan_runs(&p, plan);
     } else {
         sc_adopt(g, SCULL_ERR_MEMORY);
     }
@@ -102,68 +146,13 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *target, sc_plan **resu
 
 void sc_plan_free(sc_plan *plan) {
     if (!plan) return;
+    sc_settle(plan->context);
+    sc_drop_recording(plan);
     for (int64_t i = 0; i < plan->launch_count; i++) {
         const sc_launch *launch = &plan->launches[i];
         if (launch->is_prepared && launch->entry->release)
-            launch->entry->release(plan->target.state, launch->prepared);
+            launch->entry->release(launch->state, launch->prepared);
     }
     sc_region_free(&plan->region);
     sc_free(plan->region.host, plan);
-}
-
-static scull_launch resolved(const sc_launch *launch, const scull_memory *slots, void *arena) {
-    for (int32_t i = 0; i < launch->kernel.operand_count; i++) {
-        sc_place place = launch->places[i];
-        launch->memory[i] = place.slot >= 0
-                                ? slots[place.slot]
-                                : (scull_memory){place.slot == SC_IN_ARENA ? arena : NULL, 0};
-        launch->memory[i].offset += place.offset;
-    }
-    return (scull_launch){
-        &launch->kernel, launch->prepared, launch->memory, {arena, launch->workspace_offset}};
-}
-
-static scull_status launch_kernels(const sc_plan *plan, int64_t first, int64_t last,
-                                   const scull_memory *slots, void *arena) {
-    const sc_launch *launch = &plan->launches[first];
-    if (!launch->is_prepared) return SCULL_OK; /* it has no elements */
-    scull_launch list[SCULL_MAX_LIST];
-    list[0] = resolved(launch, slots, arena);
-    for (int64_t i = 1; i <= last - first; i++) list[i] = resolved(launch + i, slots, arena);
-    if (last > first)
-        return launch->entry->launch_list(plan->target.state, (int32_t)(last - first + 1), list);
-    return launch->entry->launch(plan->target.state, list->kernel, list->prepared, list->operands,
-                                 list->workspace);
-}
-
-static scull_status launch_traced(const sc_plan *plan, const char *call, int64_t index,
-                                  const scull_memory *slots, void *arena) {
-    scull_context *context = plan->context;
-    sc_text text = {.host = &context->host};
-    scull_kernel_event event = {
-        .size = sizeof event, .call = call, .index = index, .start = sc_seconds()};
-    SC_TRY(launch_kernels(plan, index, index, slots, arena));
-    SC_TRY(scull_wait(context));
-    event.seconds = sc_seconds() - event.start;
-    sc_measure_launch(&plan->launches[index], &event);
-    sc_print_launch(&text, &plan->launches[index]);
-    event.text = sc_text_chars(&text) ? text.chars : event.op; /* no reason to stop half way */
-    context->tracer(context->tracer_user, &event);
-    sc_text_clear(&text);
-    return SCULL_OK;
-}
-
-scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,
-                         sc_buffer *arena) {
-    /* The arena holds nothing between runs, so the old one goes first. */
-    if (plan->arena_bytes > arena->capacity) sc_buffer_free(plan->context, arena);
-    scull_status status = sc_buffer_reserve(plan->context, arena, plan->arena_bytes, 0, "the step");
-    uint64_t mode = sc_float_mode_enter();
-    for (int64_t i = 0, last; i < plan->launch_count && !status; i = last + 1) {
-        last = plan->context->tracer ? i : plan->launches[i].list_last;
-        status = plan->context->tracer ? launch_traced(plan, call, i, slots, arena->memory)
-                                       : launch_kernels(plan, i, last, slots, arena->memory);
-    }
-    sc_float_mode_leave(mode);
-    return status;
 }

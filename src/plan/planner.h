@@ -63,7 +63,16 @@ void sc_fuse(sc_planner *p);
 void sc_describe_kernels(sc_planner *p, sc_plan *plan);
 /* Finds the lists, and keeps each block alive over the whole of those that it is in. */
 void sc_find_lists(sc_planner *p, sc_plan *plan);
-/* Sets each block's offset, and returns the arena's size. */
+/* Sets each block's offset, and returns the arena's size. No block lies across a multiple of the
+ * device's largest buffer. */
 int64_t sc_place_blocks(sc_planner *p);
+/* A bit for each. */
+uint32_t sc_written_operands(const scull_kernel *kernel);
+
+/* fallback.c. Both are for a plan with kernels that fall back. */
+/* Adds the launches' crossings, and moves those kernels' places to the mirror. */
+void sc_plan_crossings(sc_planner *p, sc_plan *plan);
+/* A notice of ops that the user has not heard of yet, or an error where fallback is forbidden. */
+void sc_tell_of_fallback(sc_planner *p, const sc_plan *plan);
 
 #endif

@@ -44,7 +44,9 @@ static void close_cpu(void *device) {
     sc_free(cpu->host, cpu);
 }
 
-static scull_status open_cpu(const scull_host *host, const scull_options *options, void **device) {
+static scull_status open_cpu(const scull_host *host, const scull_options *options, int32_t ordinal,
+                             void **device) {
+    (void)ordinal;
     const path *chosen = choose_path(host, options->isa);
     if (!chosen) return SCULL_ERR_DEVICE;
     sc_cpu *cpu = sc_alloc(host, 1, sizeof *cpu);

@@ -83,8 +83,8 @@ static const scull_kernel_entry *const kernels[] = {
     NULL};
 
 static scull_status open_device(const scull_host *host, const scull_options *options,
-                                void **device) {
-    (void)options;
+                                int32_t ordinal, void **device) {
+    (void)options, (void)ordinal;
     ref_device *ref = sc_alloc(host, 1, sizeof *ref);
     if (!ref) return SCULL_ERR_MEMORY;
     ref->host = host;
