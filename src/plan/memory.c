@@ -1,8 +1,29 @@
 /* memory.c: places blocks in the arena, the largest first, each in the tightest gap that the
- * blocks alive beside it leave. */
+ * blocks alive beside it leave.
+ *
+ * In training most blocks are alive together, so a look at each would take quadratic time. A binary
+ * tree over the launches keeps what is taken instead, with neighbouring blocks merged. */
 #include "plan/planner.h"
 
 #include <stdlib.h>
+
+/* Taken bytes. A list of them is by offset, and none touches another. */
+typedef struct stretch {
+    int64_t start, end;
+    struct stretch *next;
+} stretch;
+
+/* A node of the tree: a range of launches. Node i's halves are nodes 2i and 2i + 1. */
+typedef struct period {
+    stretch *throughout; /* by blocks that are alive in all of it, but not in all of its parent */
+    stretch *at_times;   /* by those, and by the blocks of all nodes below */
+} period;
+
+/* A lifetime meets at most four nodes on each of the tree's 32 levels. */
+typedef struct obstacles {
+    const stretch *lists[4 * 32];
+    int32_t count;
+} obstacles;
 
 static int larger_first(const void *first, const void *second) {
     const sc_block *a = *(sc_block *const *)first, *b = *(sc_block *const *)second;
@@ -11,16 +32,57 @@ static int larger_first(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-/* placed: [count], by offset. piece: bytes; no block lies across a multiple of it. */
-static int64_t best_offset(const sc_block *block, const sc_block *placed, int32_t count,
-                           int64_t piece) {
+static void take(sc_planner *p, stretch **list, const sc_block *block) {
+    int64_t start = block->offset, end = start + block->bytes;
+    while (*list && (*list)->end < start) list = &(*list)->next;
+    stretch *s = *list;
+    if (!s || s->start > end) {
+        stretch *added = sc_planner_alloc(p, &p->scratch, 1, sizeof *added);
+        if (added) *added = (stretch){start, end, s}, *list = added;
+        return;
+    }
+    s->start = sc_min(s->start, start);
+    s->end = sc_max(s->end, end);
+    for (; s->next && s->next->start <= s->end; s->next = s->next->next)
+        s->end = sc_max(s->end, s->next->end);
+}
+
+/* Here and below, `node` is the `length` launches from `first`. */
+static void record(sc_planner *p, period *tree, int64_t node, int64_t first, int64_t length,
+                   const sc_block *block) {
+    if (block->last < first || block->first >= first + length) return;
+    take(p, &tree[node].at_times, block);
+    if (block->first <= first && block->last >= first + length - 1) {
+        take(p, &tree[node].throughout, block);
+        return;
+    }
+    record(p, tree, 2 * node, first, length / 2, block);
+    record(p, tree, 2 * node + 1, first + length / 2, length / 2, block);
+}
+
+static void collect(obstacles *o, const period *tree, int64_t node, int64_t first, int64_t length,
+                    const sc_block *block) {
+    if (block->last < first || block->first >= first + length) return;
+    bool is_covered = block->first <= first && block->last >= first + length - 1;
+    const stretch *list = is_covered ? tree[node].at_times : tree[node].throughout;
+    if (list) o->lists[o->count++] = list;
+    if (is_covered) return;
+    collect(o, tree, 2 * node, first, length / 2, block);
+    collect(o, tree, 2 * node + 1, first + length / 2, length / 2, block);
+}
+
+/* piece: bytes; no block lies across a multiple of it. */
+static int64_t best_offset(obstacles *o, int64_t bytes, int64_t piece) {
     int64_t best = -1, best_gap = INT64_MAX, end = 0;
-    for (const sc_block *other = placed; other < placed + count; other++) {
-        if (other->last < block->first || other->first > block->last) continue;
-        int64_t gap = other->offset - end;
-        if (gap >= block->bytes && gap < best_gap) best = end, best_gap = gap;
-        end = sc_max(end, other->offset + other->bytes);
-        if (end % piece > piece - block->bytes) end += piece - end % piece;
+    while (o->count) {
+        const stretch **lowest = o->lists;
+        for (int32_t i = 1; i < o->count; i++)
+            if (o->lists[i]->start < (*lowest)->start) lowest = &o->lists[i];
+        int64_t gap = (*lowest)->start - end;
+        if (gap >= bytes && gap < best_gap) best = end, best_gap = gap;
+        end = sc_max(end, (*lowest)->end);
+        if (end % piece > piece - bytes) end += piece - end % piece;
+        *lowest = (*lowest)->next ? (*lowest)->next : o->lists[--o->count];
     }
     return best >= 0 ? best : end;
 }
@@ -28,7 +90,9 @@ static int64_t best_offset(const sc_block *block, const sc_block *placed, int32_
 int64_t sc_place_blocks(sc_planner *p) {
     const scull_device_facts *facts = &p->g->context->facts;
     sc_block **by_size = sc_planner_alloc(p, &p->scratch, p->block_count, sizeof(sc_block *));
-    sc_block *placed = sc_planner_alloc(p, &p->scratch, p->block_count, sizeof *placed);
+    int64_t launches = 1;
+    while (launches < p->group_count) launches *= 2;
+    period *tree = sc_planner_alloc(p, &p->scratch, 2 * launches, sizeof *tree);
     if (sc_failed(p->g)) return 0;
     for (int32_t i = 0; i < p->block_count; i++) {
         by_size[i] = &p->blocks[i];
@@ -40,11 +104,11 @@ int64_t sc_place_blocks(sc_planner *p) {
     int64_t arena_bytes = 0;
     for (int32_t i = 0; i < p->block_count && arena_bytes <= 8 * SC_MAX_ELEMENTS; i++) {
         sc_block *block = by_size[i];
-        block->offset = best_offset(block, placed, i, facts->largest_buffer);
+        obstacles o = {0};
+        collect(&o, tree, 1, 0, launches, block);
+        block->offset = best_offset(&o, block->bytes, facts->largest_buffer);
+        record(p, tree, 1, 0, launches, block);
         arena_bytes = sc_max(arena_bytes, block->offset + block->bytes);
-        int32_t at = i;
-        for (; at > 0 && placed[at - 1].offset > block->offset; at--) placed[at] = placed[at - 1];
-        placed[at] = *block;
     }
     return arena_bytes;
 }
