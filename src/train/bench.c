@@ -14,7 +14,7 @@
 #include <stdlib.h>
 
 enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
-#define SLOW_STEP_SECONDS 0.5 /* from here, a round is one step */
+#define SLOW_STEP_SECONDS 0.02 /* from here, a round is one step */
 
 typedef struct bench {
     sc_session *session;
@@ -121,16 +121,16 @@ static scull_status measure(bench *b) {
     SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
 
     double ms = 1e3 * sc_median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
-    int64_t peak_mib = sc_peak_resident_bytes() >> 20;
+    double peak_mib = sc_mebibytes(sc_peak_resident_bytes());
     sc_add_result(s, "workload", json_string(name));
     sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
     sc_add_result(s, "first_step_s", sc_json_of_real(round(first_step * 1e4) / 1e4));
-    sc_add_result(s, "peak_mib", json_integer(peak_mib));
+    sc_add_result(s, "peak_mib", sc_json_of_real(round(peak_mib * 10) / 10));
     sc_add_result(s, "batch", json_integer(b->batches[0].items));
     sc_add_result(s, "precision", json_string(s->settings.text[SC_SET_PRECISION]));
     sc_add_result(s, "device", json_string(scull_device_description(s->context)));
-    sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %" PRId64 " MiB (%s)\n",
-                name, sc_rounded_text(ms, 4).chars, sc_rounded_text(first_step, 2).chars, peak_mib,
+    sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %.0f MiB (%s)\n", name,
+                sc_rounded_text(ms, 4).chars, sc_rounded_text(first_step, 2).chars, peak_mib,
                 scull_device_description(s->context));
 
     scull_result result = {.size = sizeof result};
