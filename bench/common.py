@@ -12,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / "bench" / "peers"
+Variables = dict[str, str] | None  # to add to the environment
 
 
 @dataclass(frozen=True)
@@ -33,27 +34,31 @@ class Settings:
         return [str(self.build / "scull"), "bench", workload, *options]
 
 
-def start(command: Sequence[str], cores: list[int], **variables: str) -> "subprocess.Popen[str]":
+def start(
+    command: Sequence[str], cores: list[int], variables: Variables = None, stderr: int | None = None
+) -> "subprocess.Popen[str]":
     """With one thread for each of the cores, unless the command says otherwise."""
     os.sched_setaffinity(0, cores)  # which it inherits. Scull and JAX size their pools from this
-    environment = os.environ | {"OMP_NUM_THREADS": str(len(cores))} | variables
+    environment = os.environ | {"OMP_NUM_THREADS": str(len(cores))} | (variables or {})
     pipe = subprocess.PIPE
     try:
-        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
+        return subprocess.Popen(
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=stderr, text=True
+        )
     except OSError as error:
         sys.exit(f"{error}; scripts/test --bench installs and builds all that this needs")
 
 
-def output_of(command: Sequence[str], cores: list[int], **variables: str) -> str:
-    process = start(command, cores, **variables)
-    output = process.communicate()[0]
+def output_of(command: Sequence[str], cores: list[int], variables: Variables = None) -> str:
+    process = start(command, cores, variables, subprocess.PIPE)
+    output, messages = process.communicate()
     if process.returncode:
-        sys.exit(f"{' '.join(command)} failed")
+        sys.exit(f"{' '.join(command)} failed:\n{messages}")
     return output
 
 
-def json_of(command: Sequence[str], cores: list[int], **variables: str) -> Any:
-    return json.loads(output_of(command, cores, **variables).splitlines()[-1])
+def json_of(command: Sequence[str], cores: list[int], variables: Variables = None) -> Any:
+    return json.loads(output_of(command, cores, variables).splitlines()[-1])
 
 
 def figure(value: float) -> str:

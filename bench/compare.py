@@ -28,12 +28,12 @@ TABLES = {
 SECTIONS = ["steps", *TABLES]
 
 
-def with_section(page: str, section: str, text: str) -> str:
-    between = re.compile(f"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, count = between.subn(lambda _: f"\n{text}\n", page)
+def replace_section(page: Path, section: str, text: str) -> None:
+    between = re.compile(f"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
+    contents, count = between.subn(lambda m: f"{m[1]}\n{text}\n{m[2]}", page.read_text("utf-8"))
     if count != 1:
-        sys.exit(f"{PAGE} must have the line <!-- {section} --> once, and <!-- end --> after it")
-    return page
+        sys.exit(f"{page} must have the line <!-- {section} --> once, and <!-- end --> after it")
+    page.write_text(contents, "utf-8")
 
 
 def run(settings: Settings, section: str, writes: bool) -> None:
@@ -42,8 +42,9 @@ def run(settings: Settings, section: str, writes: bool) -> None:
     text += f"\nMedians of {settings.rounds} round(s) on {len(settings.cores)} core(s).\n"
     print(text, flush=True)
     if writes:
-        PAGE.write_text(with_section(PAGE.read_text("utf-8"), section, text), "utf-8")
+        replace_section(PAGE, section, text)
         if measured:
+            replace_section(ROOT / "README.md", section, steps.headline(measured))
             CHART.write_text(chart.svg(measured), "utf-8")
 
 
@@ -54,7 +55,7 @@ def main() -> None:
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default all")
     add("--only", default="", metavar="PATTERN", help="the rows whose names hold this")
-    add("--write", action="store_true", help="put the tables and the chart in docs/")
+    add("--write", action="store_true", help="put the tables and the chart in docs/ and the README")
     add("--rounds", type=int, default=3)
     add("--effort", type=float, default=1, help="multiplies the time spent on each figure")
     add("--threads", type=int, default=len(cores), help="and as many cores")
@@ -74,10 +75,7 @@ def main() -> None:
     settings = Settings(
         o.build, o.python, o.paddle_python, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
     )
-    sections = o.sections or SECTIONS
-    for section in sections if o.write else []:
-        with_section(PAGE.read_text("utf-8"), section, "")  # fails before the wait
-    for section in sections:
+    for section in o.sections or SECTIONS:
         run(settings, section, o.write)
 
 

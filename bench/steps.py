@@ -41,13 +41,10 @@ def measure(settings: Settings) -> Steps:
         programs = [p for p in ["scull", *settings.peers] if (p, workload) != ("jax", "ctr")]
         runs: dict[str, list[dict[str, float]]] = {program: [] for program in programs}
         with tempfile.TemporaryDirectory() as cache:
+            seconds = str(SECONDS * settings.effort)
+            variables = {"BENCH_SECONDS": seconds, "TORCHINDUCTOR_CACHE_DIR": cache}
             for program in programs * settings.rounds:
-                run = json_of(
-                    command(settings, program, workload),
-                    settings.cores,
-                    BENCH_SECONDS=str(SECONDS * settings.effort),
-                    TORCHINDUCTOR_CACHE_DIR=cache,
-                )
+                run = json_of(command(settings, program, workload), settings.cores, variables)
                 print(f"{workload}, {program}: {run['ms']} ms", file=sys.stderr)
                 runs[program].append(run)
                 if program != "scull":
@@ -77,6 +74,19 @@ def table_of(steps: Steps, key: str) -> str:
 def tables(steps: Steps) -> str:
     versions = ", ".join(f"{PEER_NAMES[p]} {version}" for p, version in steps.versions.items())
     return "\n".join([*(table_of(steps, key) for key in MEASURES), f"The peers: {versions}.\n"])
+
+
+def headline(steps: Steps) -> str:
+    rows = []
+    for workload, by_program in steps.figures.items():
+        ours, theirs = by_program["scull"], [by_program[p] for p in by_program if p != "scull"]
+        cells = (
+            f"{figure(ours[key])} and {figure(min(peer[key] for peer in theirs))}"
+            for key in MEASURES
+        )
+        speed = min(peer["ms"] for peer in theirs) / ours["ms"]
+        rows.append([f"`{workload}`", f"{speed:.2f} times", *cells])
+    return table(["Scull and the best peer", "Speed", *MEASURES.values()], rows)
 
 
 def threads(settings: Settings) -> str:
