@@ -27,7 +27,7 @@ if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc)
   find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
-  list(APPEND folders formats data train)
+  list(APPEND folders check formats data train)
   list(APPEND libraries PkgConfig::FORMATS ${CSV_LIBRARY})
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")

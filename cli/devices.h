@@ -12,5 +12,6 @@ typedef struct folders {
 void choose_folders(folders *f, scull_options *options);
 
 scull_status list_devices(const scull_options *options, bool as_json);
+scull_status check_device(scull_context *context, scull_check_options options, bool as_json);
 
 #endif

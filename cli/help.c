@@ -34,9 +34,19 @@ static const command commands[] = {
      "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional\n"
      "sizes; or kernels, for the speed of each core kernel beside memcpy's.\n\n"
      "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
-    {"devices", "", "list the devices", "  scull devices --json\n"},
+    {"devices", "", "list the devices, or check one",
+     "--check runs every op on a device and compares it with 'ref'. It says which ops are native,\n"
+     "decomposed, on the CPU or wrong, and fails if any is wrong.\n\n"
+     "  scull devices --json\n"
+     "  scull devices --check opencl:0 --cases 'conv*|* in f16'\n"},
 };
 static const command *const commands_end = commands + sizeof commands / sizeof *commands;
+
+static const scull_setting check_options[] = {
+    {sizeof(scull_setting), "check", "NAME", "check this device: a name, or a plug-in's path"},
+    {sizeof(scull_setting), "cases", "GLOB", "only these cases, or 'CASE in TYPE'; several with |"},
+    {sizeof(scull_setting), "quick", NULL, "leave out the unfused and the decomposed runs"},
+};
 
 static const scull_setting own_options[] = {
     {sizeof(scull_setting), "device", "NAME", "cpu by default; 'scull devices' lists them"},
@@ -56,7 +66,9 @@ const scull_setting *option_of(const command *c, int64_t index) {
     int64_t settings = 0, own = sizeof own_options / sizeof *own_options;
     while (scull_setting_of(c->name, settings)) settings++;
     if (index < settings) return scull_setting_of(c->name, index);
-    index += settings ? -settings : 2; /* with no job, there is no device to choose */
+    int64_t checks = sizeof check_options / sizeof *check_options;
+    if (!settings && index < checks) return &check_options[index];
+    index -= settings ? settings : checks - 1; /* --check stands for --device */
     return index < own ? &own_options[index] : NULL;
 }
 

@@ -159,7 +159,22 @@ static int run_jobs(invocation *call) {
 }
 
 static int run_devices(invocation *call) {
-    return exit_status(call, NULL, list_devices(&call->options, call->wants_json));
+    scull_check_options check = {.size = sizeof check};
+    for (const argument *a = call->arguments; a < call->arguments + call->argument_count; a++) {
+        if (!strcmp(a->name, "check")) call->options.device = a->value;
+        if (!strcmp(a->name, "cases")) check.cases = a->value;
+        if (!strcmp(a->name, "quick")) check.is_quick = true;
+    }
+    if (!call->options.device && call->argument_count)
+        return wrong_usage(call, call->arguments->name, "is an option of --check");
+    if (!call->options.device)
+        return exit_status(call, NULL, list_devices(&call->options, call->wants_json));
+    scull_context *context = NULL;
+    scull_status status = scull_open(&call->options, &context);
+    if (!status) status = check_device(context, check, call->wants_json);
+    int result = exit_status(call, context, status);
+    scull_close(context);
+    return result;
 }
 
 static int run(invocation *call, char **words) {

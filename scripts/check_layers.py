@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = (
-    "base", "devices", "graph", "passes", "plan", "nn", "direct", "model", "formats", "data",
+    "base", "devices", "graph", "passes", "plan", "nn", "direct", "model", "check", "formats", "data",
     "train",
 )  # fmt: skip
 SEE_DEVICES = ("devices", "plan", "model")

@@ -1,5 +1,9 @@
-add_library(test_support STATIC support/case_runner.c support/cases.c support/digests.c
+add_library(test_support STATIC support/cases.c support/digests.c
             support/networks.c support/random_graph.c support/snapshot.c)
+if(SCULL_MINIMAL) # its library lacks the case table
+  file(GLOB check_sources CONFIGURE_DEPENDS ../src/check/*.c)
+  target_sources(test_support PRIVATE ${check_sources})
+endif()
 target_include_directories(test_support PUBLIC . ../src)
 target_link_libraries(test_support PUBLIC scull_static m)
 

@@ -21,11 +21,18 @@ static int close_devices(void **state) {
     return 0;
 }
 
+static void print_fault(void *user, const char *name, const char *fault) {
+    (void)user, (void)name;
+    if (fault) print_error("%.1000s\n", fault);
+}
+
 static void row_holds(void **state) {
     report r = {0};
     case_check_gradients(*state, reference, &r);
-    case_compare(*state, cpu, reference, &r);
     assert_passed(&r);
+    scull_check_options options = {sizeof options, ((sc_case *)*state)->name,
+                                   .on_case = print_fault};
+    if (scull_check_device(cpu, &options)) fail_msg("%s", scull_error(cpu));
 }
 
 static scull_value *square_with_half_its_gradient(scull_graph *graph, scull_value *x) {
@@ -34,19 +41,19 @@ static scull_value *square_with_half_its_gradient(scull_graph *graph, scull_valu
 
 static void a_wrong_gradient_is_caught(void **state) {
     (void)state;
-    op_case row = {"wrong", IN_F64, {{.present = true}}, .unary = square_with_half_its_gradient};
+    sc_case row = {"wrong", IN_F64, {{.present = true}}, .unary = square_with_half_its_gradient};
     report r = {0};
     case_check_gradients(&row, reference, &r);
     assert_mentions(r.text, "gives a slope of");
 }
 
 int main(int argc, char **argv) {
-    size_t count = (size_t)op_case_count + 1;
+    size_t count = (size_t)sc_case_count + 1;
     struct CMUnitTest *tests = test_alloc(count, sizeof *tests);
     tests[0] = (struct CMUnitTest)cmocka_unit_test(a_wrong_gradient_is_caught);
-    for (int i = 0; i < op_case_count; i++)
+    for (int i = 0; i < sc_case_count; i++)
         tests[i + 1] =
-            (struct CMUnitTest){op_cases[i].name, row_holds, .initial_state = (void *)&op_cases[i]};
+            (struct CMUnitTest){sc_cases[i].name, row_holds, .initial_state = (void *)&sc_cases[i]};
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     int failed = _cmocka_run_group_tests("cases", tests, count, open_devices, close_devices);
     free(tests);

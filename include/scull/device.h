@@ -227,6 +227,8 @@ typedef struct scull_device_facts {
     int64_t alignment;      /* of the offsets of workspaces and whole values: a power of two; 64 */
     int32_t tensor_type;    /* scull_tensor's device_type: 1 with `host_memory`, else 12 */
     int32_t tensor_id;      /* and its device_id: the ordinal */
+    /* A buffer plus an offset is one address, as in CUDA, and no handle. As `host_memory`. */
+    bool has_addresses;
 } scull_device_facts;
 
 typedef struct scull_device {

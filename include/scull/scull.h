@@ -529,7 +529,8 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 scull_status scull_tensor_new(scull_context *context, scull_dtype dtype, int32_t rank,
                               const int64_t *shape, scull_tensor **tensor);
 void scull_tensor_free(scull_context *context, scull_tensor *tensor);
-/* Between equal shapes, converting as scull_cast does. */
+/* Between equal shapes, converting as scull_cast does. One of the two may be in the host's memory
+ * on any device; the call is then done with that memory on return, and may allocate. */
 scull_status scull_tensor_copy(scull_context *context, const scull_tensor *to,
                                const scull_tensor *from);
 /* Returns when the device has finished all earlier calls. */
@@ -619,6 +620,33 @@ scull_status scull_tensor_dropout(scull_context *context, const scull_tensor *y,
                                   const scull_tensor *x, const scull_dropout_call *call);
 scull_status scull_tensor_dropout_gradient(scull_context *context, const scull_tensor *dx,
                                            const scull_tensor *dy, const scull_dropout_call *call);
+
+/* ---- Checking a device --------------------------------------------------------------------- */
+
+/* How an op ran with results of one type. It may have gone several ways. */
+typedef struct scull_finding {
+    size_t size;
+    const char *op; /* as device.h names it; "memory" stands for copies and streams */
+    scull_dtype dtype;
+    bool is_native, is_decomposed, falls_back;
+    bool is_wrong; /* a case fails in which this is the only kernel that the device runs */
+} scull_finding;
+
+typedef struct scull_check_options {
+    size_t size;
+    /* Shell patterns with '|' between them, for a case's name, or for "NAME in TYPE". All by
+     * default. */
+    const char *cases;
+    bool is_quick; /* leave out the runs with SCULL_NO_OPTIMIZATION and SCULL_PRIMITIVES_ONLY */
+    /* After each case in each of its types. `fault` is NULL if it passed. */
+    void (*on_case)(void *user, const char *name, const char *fault);
+    /* At the end, with the findings of each op together. */
+    void (*on_finding)(void *user, const scull_finding *finding);
+    void *user;
+} scull_check_options;
+/* Runs a table of small models and direct calls, which covers every op, and compares the results
+ * with those of "ref". If any differs, the error names the ops. A minimal build lacks this. */
+scull_status scull_check_device(scull_context *context, const scull_check_options *options);
 
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 

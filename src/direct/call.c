@@ -56,6 +56,7 @@ static void free_direct(scull_context *context) {
     sc_arena_free(context, &d->arena);
     sc_buffer_free(context, &d->controls);
     sc_free(&context->host, d);
+    context->direct = NULL;
 }
 
 static scull_status set_up(scull_context *context) {
@@ -100,12 +101,15 @@ static label_text text_of(label l) {
 }
 
 /* What is wrong with a tensor whose type and shape are sound, or NULL. */
-static const char *fault_of(const scull_tensor *tensor, const argument *a) {
+static const char *fault_of(const scull_context *context, const scull_tensor *tensor,
+                            const argument *a) {
     if (!sc_elements(&a->type)) return NULL;
     if (!tensor->data) return "has NULL data";
-    if (tensor->device_type != 0 && tensor->device_type != 1)
-        return "is on another device; use the context's";
-    if ((uintptr_t)sc_tensor_data(tensor) % (uintptr_t)sc_dtype_bytes(a->type.dtype))
+    if (!sc_is_on_device(context, tensor))
+        return "is on another device; make it with scull_tensor_new, and fill it with "
+               "scull_tensor_copy";
+    uintptr_t start = context->facts.has_addresses ? (uintptr_t)tensor->data : 0;
+    if ((start + tensor->byte_offset) % (uintptr_t)sc_dtype_bytes(a->type.dtype))
         return "is not aligned; its address must be a multiple of an element's size";
     for (int32_t i = 0; a->is_written && i < a->type.rank; i++)
         if (a->type.shape[i] > 1 && !a->type.strides[i]) return "is written, so no stride may be 0";
@@ -134,7 +138,7 @@ void sc_call_add(sc_call *call, const char *what, int64_t index, const scull_ten
                        text_of(d->labels.items[at]).chars);
     if (!tensor) return;
     scull_status status = sc_check_tensor(host, "", tensor, &a->type); /* the label comes below */
-    const char *fault = status ? NULL : fault_of(tensor, a);
+    const char *fault = status ? NULL : fault_of(call->context, tensor, a);
     if (status)
         sc_call_refuse(call, status, "%s%s", text_of(d->labels.items[at]).chars, host->message);
     if (fault)
@@ -195,7 +199,10 @@ static void find_aliases(sc_call *call, sc_direct *d) {
         for (int32_t other; (other = d->by_address.items[place] - 1) >= 0;
              place = (place + 1) % size) {
             const argument *b = &d->arguments.items[other];
-            if (address_of(d, other) != address_of(d, at)) continue;
+            const scull_memory *memory = d->memory.items + SC_CONTROL_SLOTS;
+            if (address_of(d, other) != address_of(d, at) ||
+                (memory[other].buffer != memory[at].buffer && !call->context->facts.has_addresses))
+                continue;
             bool same = a->type.dtype == b->type.dtype && sc_same_layout(&a->type, &b->type);
             if (same) a->slot = b->slot;
             if (same ? a->is_written && b->is_written : a->is_written || b->is_written)

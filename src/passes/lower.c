@@ -59,7 +59,9 @@ static bool takes(const sc_target *target, const scull_kernel_entry *entry, cons
 static const scull_kernel_entry *own_row(const sc_target *target, const char *op,
                                          scull_dtype dtype) {
     const scull_kernel_entry *entry = row_of(target->collectives, op, dtype);
-    return entry ? entry : row_of(target->device->kernels, op, dtype);
+    const char *only = target->audit ? target->audit->only_op : NULL;
+    if (entry || (only && strcmp(only, op) != 0)) return entry;
+    return row_of(target->device->kernels, op, dtype);
 }
 
 const scull_kernel_entry *sc_find_kernel(const sc_target *target, const sc_node *anchor,
@@ -85,8 +87,11 @@ static bool must_decompose(const void *user, const sc_node *n) {
     scull_dtype dtype = n->type.dtype;
     if (target->flags & SCULL_PRIMITIVES_ONLY) return true;
     if (takes(target, own_row(target, op, dtype), n, NULL)) return false;
-    return own_row(target, "program", dtype) || own_row(target, "matmul", dtype) ||
-           !takes(target, sc_fallback_kernel(target, op, dtype), n, NULL);
+    registry own = target->device->kernels;
+    bool decomposes = row_of(own, "program", dtype) || row_of(own, "matmul", dtype) ||
+                      !takes(target, sc_fallback_kernel(target, op, dtype), n, NULL);
+    if (decomposes && target->audit) target->audit->note(target->audit, op, dtype, SC_DECOMPOSED);
+    return decomposes;
 }
 
 void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,

@@ -16,6 +16,14 @@ typedef struct sc_recomputation {
     int segments, repeated;
 } sc_recomputation;
 
+typedef enum sc_way { SC_NATIVE, SC_DECOMPOSED, SC_FALLS_BACK } sc_way;
+
+/* What a check of a device sees of planning, and how it steers it. */
+typedef struct sc_audit {
+    void (*note)(struct sc_audit *audit, const char *op, scull_dtype dtype, sc_way way);
+    const char *only_op; /* or NULL: the device's other kernels are passed over */
+} sc_audit;
+
 /* The device that a graph is compiled for, and how. */
 typedef struct sc_target {
     const scull_device *device;
@@ -27,8 +35,9 @@ typedef struct sc_target {
      * They come before the device's own, and their operands are in the device's memory. */
     const scull_kernel_entry *const *collectives;
     void *collectives_state;
-    const scull_device *fallback; /* sc_plan_new sets these two: the CPU, or NULL */
+    const scull_device *fallback; /* sc_plan_new sets these three. The CPU, or NULL */
     void *fallback_state;
+    sc_audit *audit; /* or NULL */
 } sc_target;
 
 /* lower.c */

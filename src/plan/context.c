@@ -21,7 +21,8 @@ static scull_status learn_facts(scull_context *context) {
                              .largest_buffer = INT64_MAX,
                              .alignment = SC_ALIGNMENT,
                              .tensor_type = device->host_memory ? DLPACK_HOST : DLPACK_EXTENSION,
-                             .tensor_id = context->found.ordinal};
+                             .tensor_id = context->found.ordinal,
+                             .has_addresses = device->host_memory};
     if (device->get_facts) device->get_facts(context->device_state, facts);
     int64_t alignment = sc_max(facts->alignment, SC_ALIGNMENT);
     if (alignment & (alignment - 1) || facts->largest_buffer < alignment)
@@ -159,6 +160,12 @@ static scull_status copy_start(scull_context *context, void *to, void *from, int
         status = device->upload(context->device_state, (scull_memory){to, 0}, staging, bytes);
     sc_free(&context->host, staging);
     return status;
+}
+
+bool sc_is_on_device(const scull_context *context, const scull_tensor *tensor) {
+    if (sc_is_on_host(tensor)) return context->device->host_memory;
+    return tensor->device_type == context->facts.tensor_type &&
+           tensor->device_id == context->facts.tensor_id;
 }
 
 scull_status sc_check_buffer_size(scull_context *context, int64_t bytes, const char *what) {

@@ -17,6 +17,7 @@ struct scull_context {
     void *fallback_state; /* the CPU, beside a device that may lack kernels; else NULL */
     bool forbids_fallback;
     uint64_t fallbacks_told; /* a bit for each of the CPU's kernels */
+    struct sc_audit *audit;  /* during scull_check_device */
 
     void (*tracer)(void *user, const scull_kernel_event *event);
     void *tracer_user;
@@ -36,6 +37,12 @@ scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_
 void sc_buffer_free(scull_context *context, sc_buffer *buffer);
 /* An error if the device has no buffer so large. */
 scull_status sc_check_buffer_size(scull_context *context, int64_t bytes, const char *what);
+
+static inline bool sc_is_on_host(const scull_tensor *tensor) {
+    return tensor->device_type == 0 || tensor->device_type == 1;
+}
+/* Whether the device's kernels can use a caller's tensor where it is. */
+bool sc_is_on_device(const scull_context *context, const scull_tensor *tensor);
 
 /* Copy between dense device memory and the host's strided memory, converting types. */
 scull_status sc_upload(scull_context *context, const scull_operand *to_type, scull_memory to,

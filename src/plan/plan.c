@@ -37,6 +37,9 @@ static void prepare_kernels(sc_planner *p, sc_plan *plan) {
         launch->state = sc_state_for(p->target, entry);
         launch->falls_back = sc_falls_back(p->target, entry);
         if (!has_work(&launch->kernel)) continue;
+        if (p->target->audit)
+            p->target->audit->note(p->target->audit, launch->kernel.op, launch->kernel.space.dtype,
+                                   launch->falls_back ? SC_FALLS_BACK : SC_NATIVE);
         launch->is_prepared =
             !entry->prepare ||
             sc_adopt(p->g, entry->prepare(launch->state, &launch->kernel, &launch->prepared,
@@ -116,6 +119,7 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *asked, sc_plan **resul
     *result = NULL;
     if (!g) return SCULL_ERR_MEMORY;
     sc_target whole = *asked, *target = &whole;
+    whole.audit = g->context->audit;
     whole.fallback_state = g->context->fallback_state;
     whole.fallback = whole.fallback_state ? &sc_cpu_device : NULL;
     g = sc_finish(g, target);

@@ -1,307 +1,73 @@
-/* cases.c: the table. 131 and the other primes leave a tail at every vector width; the large rows
- * span several threads, tiles and blocks of depth. */
-#include "support/case_builders.h"
+#include "support/cases.h"
 
-#define DIMS(...) .present = true, .rank = COUNT(((int64_t[]){__VA_ARGS__})), .shape = {__VA_ARGS__}
-#define X(...)                                                                                     \
-    { DIMS(__VA_ARGS__) }
-#define SCALAR                                                                                     \
-    { .present = true }
-#define WITHIN(from, to, ...)                                                                      \
-    { DIMS(__VA_ARGS__), .low = (from), .high = (to) }
-#define POSITIVE(...) WITHIN(0.25, 3, __VA_ARGS__)
-#define SPECIAL(...)                                                                               \
-    { DIMS(__VA_ARGS__), .special = true }
-#define TYPED(type, from, to, ...)                                                                 \
-    { DIMS(__VA_ARGS__), .dtype = (type), .low = (from), .high = (to) }
-#define IDS(limit, ...) TYPED(SCULL_I64, 0, limit, __VA_ARGS__)
-#define INTS(...) .count = COUNT(((int64_t[]){__VA_ARGS__})), .ints = {__VA_ARGS__}
-#define WINDOW(...) .window = {.size = sizeof(scull_window), __VA_ARGS__}
-#define PAD(n) .padding = {n, n, n, n}
-#define FORWARD .no_gradient = true
-#define LARGE .large = true
-#define MASK(...) TYPED(SCULL_BOOL, 0, 2, __VA_ARGS__)
-#define TWICE(...) X(__VA_ARGS__), X(__VA_ARGS__)
-#define THRICE(...) X(__VA_ARGS__), TWICE(__VA_ARGS__)
-#define CAUSAL .flag = true
-#define BIG_TYPES (IN_F32 | IN_BF16)
+#include <math.h>
+#include <stdlib.h>
 
-/* clang-format off */
-const op_case op_cases[] = {
-    {"full", ALL_TYPES, .build = full, INTS(3, 7), .real = 1, FORWARD},
-    {"full, empty", IN_F32, .build = full, INTS(2, 0), FORWARD},
-    {"uniform", FLOATS, .build = uniform, INTS(5, 131), FORWARD},
-    {"uniform, large", IN_F32, .build = uniform, INTS(301, 331), FORWARD},
-    {"normal", FLOATS, .build = normal, INTS(5, 131), FORWARD},
-    {"constant and scalar", NUMBERS, {X(5, 3)}, .build = plus_constants},
-    {"iota and extent", IN_I32 | IN_I64 | IN_F32 | IN_F64, {X(-131)}, .build = iota_times_extent},
+uint64_t case_digest(const sc_case *row, scull_context *device, report *r) {
+    uint64_t digest = 0;
+    for (int number = 0; passed(r) && number < SC_VARIANTS; number++) {
+        sc_variant v;
+        if (!sc_variant_of(row, number, &v)) continue;
+        snapshot s = sc_run_variant(&v, device, 0, r);
+        digest = snapshot_digest(&s, digest);
+        sc_report_variant(&v, 0, r);
+        snapshot_free(&s);
+    }
+    return digest;
+}
 
-    {"cast from bool", ALL_TYPES, {TYPED(SCULL_BOOL, 0, 2, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from u8", ALL_TYPES, {TYPED(SCULL_U8, 0, 256, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from i32", ALL_TYPES, {TYPED(SCULL_I32, -1e5, 1e5, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from i64", ALL_TYPES, {TYPED(SCULL_I64, -1e12, 1e12, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from f16", ALL_TYPES & ~IN_F64, {TYPED(SCULL_F16, -300, 300, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from bf16", ALL_TYPES & ~IN_F64, {TYPED(SCULL_BF16, -300, 300, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from f32", ALL_TYPES, {TYPED(SCULL_F32, -300, 300, 3, 131)}, .build = cast_from, FORWARD},
-    {"cast from f64", ALL_TYPES, {TYPED(SCULL_F64, -300, 300, 3, 131)}, .build = cast_from},
-    {"cast, special", ALL_TYPES, {{DIMS(3, 131), .dtype = SCULL_F32, .special = true}}, .build = cast_from, FORWARD},
+/* The loss with the tensor at origin + distance * direction, where it then stays. */
+static double loss_at(trial *t, scull_role role, const array *origin, const array *direction,
+                      double distance) {
+    array moved = array_new(origin->name, origin->dtype, origin->rank, origin->shape);
+    for (int64_t i = 0; i < moved.count; i++)
+        moved.values[i] = origin->values[i] + distance * direction->values[i];
+    scull_result result = {.size = sizeof result};
+    sc_trial_write(t, role, &moved);
+    (void)TRY(t, scull_backward(t->model, &result));
+    free(moved.values);
+    return result.loss;
+}
 
-    {"neg", NUMBERS, {X(3, 131)}, .unary = scull_neg},
-    {"abs", NUMBERS, {X(3, 131)}, .unary = scull_abs},
-    {"sqrt", FLOATS, {POSITIVE(3, 131)}, .unary = scull_sqrt},
-    {"exp", FLOATS, {X(3, 131)}, .unary = scull_exp},
-    {"log", FLOATS, {POSITIVE(3, 131)}, .unary = scull_log},
-    {"log1p", FLOATS, {WITHIN(-0.75, 3, 3, 131)}, .unary = scull_log1p},
-    {"tanh", FLOATS, {X(3, 131)}, .unary = scull_tanh},
-    {"erf", FLOATS, {X(3, 131)}, .unary = scull_erf},
-    {"sin", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_sin},
-    {"cos", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_cos},
-    {"floor", FLOATS, {X(3, 131)}, .unary = scull_floor},
-    {"relu", FLOATS, {X(3, 131)}, .unary = scull_relu},
-    {"sigmoid", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_sigmoid},
-    {"sigmoid, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_sigmoid},
-    {"silu", FLOATS, {WITHIN(-9, 9, 3, 131)}, .unary = scull_silu},
-    {"silu, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_silu},
-    {"gelu", FLOATS, {WITHIN(-6, 6, 3, 131)}, .unary = scull_gelu},
-    {"gelu, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 131)}, .unary = scull_gelu},
-    {"gelu_tanh", FLOATS, {WITHIN(-6, 6, 3, 131)}, .unary = scull_gelu_tanh},
-    {"gelu_tanh, far out", FLOATS, {WITHIN(-900, 900, 131)}, .unary = scull_gelu_tanh},
-    {"not", IN_BOOL, {X(3, 131)}, .unary = scull_not},
-    {"detach", ALL_TYPES, {X(3, 5)}, .unary = scull_detach, FORWARD},
-    {"exp, scalar", FLOATS, {SCALAR}, .unary = scull_exp},
-    {"exp, empty", FLOATS, {X(3, 0, 2)}, .unary = scull_exp},
-    {"exp, rank 8", FLOATS, {X(2, 1, 3, 2, 1, 2, 3, 2)}, .unary = scull_exp},
-    {"tanh, large", BIG_TYPES, {X(-257, 263)}, .unary = scull_tanh, LARGE},
-    {"exp, special", FLOATS, {SPECIAL(131)}, .unary = scull_exp, FORWARD},
-    {"log, special", FLOATS, {SPECIAL(131)}, .unary = scull_log, FORWARD},
-    {"sqrt, special", FLOATS, {SPECIAL(131)}, .unary = scull_sqrt, FORWARD},
-    {"relu, special", FLOATS, {SPECIAL(131)}, .unary = scull_relu, FORWARD},
-    {"sigmoid, special", FLOATS, {SPECIAL(131)}, .unary = scull_sigmoid, FORWARD},
+/* Along a random direction, in which an error in any one element shows. */
+static void check_slope(trial *t, int64_t index, test_rng *rng) {
+    const double step = 1e-6;
+    array gradient = trial_read(t, SCULL_GRADIENT, index);
+    scull_role role =
+        scull_find(t->model, SCULL_INPUT, gradient.name) >= 0 ? SCULL_INPUT : SCULL_WEIGHT;
+    array origin = trial_read(t, role, scull_find(t->model, role, gradient.name));
+    array direction = array_new("", SCULL_F64, gradient.rank, gradient.shape);
+    array_randomize(&direction, rng, -1, 1);
 
-    {"add", NUMBERS, {X(3, 131), X(3, 131)}, .binary = scull_add},
-    {"sub", NUMBERS, {X(3, 131), X(131)}, .binary = scull_sub},
-    {"mul", NUMBERS, {X(3, 1), X(3, 131)}, .binary = scull_mul},
-    {"div", FLOATS, {X(3, 131), POSITIVE(3, 131)}, .binary = scull_div},
-    {"div, integers", NUMBERS & ~FLOATS, {X(3, 131), X(3, 131)}, .binary = scull_div},
-    {"pow", FLOATS, {POSITIVE(3, 131), X(3, 131)}, .binary = scull_pow},
-    {"maximum", ALL_TYPES, {X(3, 131), X(3, 131)}, .binary = scull_maximum},
-    {"minimum", ALL_TYPES, {X(3, 131), X(1, 131)}, .binary = scull_minimum},
-    {"equal", ALL_TYPES, {WITHIN(0, 2, 3, 131), WITHIN(0, 2, 131)}, .binary = scull_equal},
-    {"less", ALL_TYPES, {X(3, 131), X(131)}, .binary = scull_less},
-    {"less_equal", ALL_TYPES, {X(3, 131), X(3, 1)}, .binary = scull_less_equal},
-    {"where", ALL_TYPES, {TYPED(SCULL_BOOL, 0, 2, 3, 131), X(131), X(3, 1)}, .build = where},
-    {"if_training", FLOATS, {X(3, 5), X(3, 5)}, .binary = scull_if_training},
-    {"mul, by itself", NUMBERS, {X(131)}, .unary = times_itself},
-    {"mul, by a scalar", NUMBERS, {SCALAR, X(7, 19)}, .binary = scull_mul},
-    {"mul, outer", FLOATS, {X(5, 1, 3, 1), X(7, 1, 17)}, .binary = scull_mul},
-    {"mul, unknown extents", FLOATS, {X(-5, -7), X(-7)}, .binary = scull_mul},
-    {"add, empty against 1", NUMBERS, {X(0, 3), X(1, 3)}, .binary = scull_add},
-    {"add, large with short rows", BIG_TYPES, {X(20011, 3), X(3)}, .binary = scull_add, LARGE},
-    {"add, large by channel", BIG_TYPES, {X(29, 37, 49), X(37, 1)}, .binary = scull_add, LARGE},
-    {"div, special", FLOATS, {SPECIAL(131), SPECIAL(131)}, .binary = scull_div, FORWARD},
-    {"pow, special", IN_F32 | IN_F64, {SPECIAL(131), SPECIAL(131)}, .binary = scull_pow, FORWARD},
-    {"maximum, special", FLOATS, {SPECIAL(131), SPECIAL(131)}, .binary = scull_maximum, FORWARD},
-    {"minimum, special", FLOATS, {SPECIAL(131), SPECIAL(131)}, .binary = scull_minimum, FORWARD},
-    {"equal, special", FLOATS, {SPECIAL(3, 131), SPECIAL(3, 131)}, .binary = scull_equal},
-    {"less_equal, special", FLOATS, {SPECIAL(131), SPECIAL(131)}, .binary = scull_less_equal},
-    {"a long chain", IN_F32 | IN_F64, {X(3, 37), X(3, 70)}, .build = long_chain},
+    double slope = 0, scale = 1;
+    for (int64_t i = 0; i < gradient.count; i++) {
+        slope += gradient.values[i] * direction.values[i];
+        scale += fabs(gradient.values[i] * direction.values[i]);
+    }
+    double ahead = loss_at(t, role, &origin, &direction, step);
+    double behind = loss_at(t, role, &origin, &direction, -step);
+    double loss = loss_at(t, role, &origin, &direction, 0);
+    double measured = (ahead - behind) / (2 * step);
+    if (!(fabs(measured - slope) <= 1e-7 * (scale + fabs(loss))))
+        report_failure(t->report, "the gradient of '%s' gives a slope of %.12g, but it is %.12g",
+                       gradient.name, slope, measured);
+    free(gradient.values);
+    free(origin.values);
+    free(direction.values);
+}
 
-    {"dropout", FLOATS, {X(-5, 131)}, .build = dropout, .real = 0.3},
-    {"dropout, downscaled", FLOATS, {X(5, 131)}, .build = dropout, .real = 0.3, .flag = true},
-    {"dropout, by channel", FLOATS, {X(5, 11, 3, 7)}, .build = dropout, .real = 0.5, INTS(0, 1)},
-    {"dropout, along the last axis", IN_F32, {X(5, 37)}, .build = dropout, .real = 0.5, INTS(-1)},
-    {"dropout, seeded", IN_F32, {X(5, 19), {.present = true, .dtype = SCULL_I64, .low = -1e15, .high = 1e15}}, .build = dropout, .real = 0.5},
-    {"dropout, none", IN_F32, {X(19)}, .build = dropout, .real = 0},
-    {"dropout, all", IN_F32, {X(19)}, .build = dropout, .real = 1},
-    {"dropout, scalar", IN_F32, {SCALAR}, .build = dropout, .real = 0.25},
-    {"dropout, empty", IN_F32, {X(0, 3)}, .build = dropout, .real = 0.5},
-    {"dropout, large", BIG_TYPES, {X(7, 13, 29, 31)}, .build = dropout, .real = 0.1, LARGE},
-
-    {"reshape", ALL_TYPES, {X(4, 3, 5)}, .build = reshape, INTS(2, SCULL_INFER, 3)},
-    {"reshape, unknown extent", FLOATS, {X(-4, 6)}, .build = reshape, INTS(SCULL_INFER, 2, 3)},
-    {"reshape, to a scalar", FLOATS, {X(1, 1)}, .build = reshape},
-    {"reshape, empty", FLOATS, {X(0, 6)}, .build = reshape, INTS(3, 0, 2)},
-    {"flatten", ALL_TYPES, {X(-3, 5, 2, 7)}, .along = scull_flatten, .axis = 1},
-    {"permute", ALL_TYPES, {X(3, 5, 2, 7)}, .build = permute, INTS(2, 0, 3, 1)},
-    {"transpose", ALL_TYPES, {X(-19, 2, 37)}, .along = swap_with_last},
-    {"transpose, large", BIG_TYPES, {X(257, 263)}, .along = swap_with_last, LARGE},
-    {"broadcast", ALL_TYPES, {X(3, 1, 5)}, .build = broadcast, INTS(2, 3, 7, 5)},
-    {"broadcast, to rank 8", FLOATS, {X(2, 1, 2, 1, 3)}, .build = broadcast, INTS(2, 1, 3, 2, 2, 2, 3, 3)},
-    {"broadcast, a scalar", FLOATS, {SCALAR}, .build = broadcast, INTS(131)},
-    {"broadcast, to nothing", FLOATS, {X(1, 3)}, .build = broadcast, INTS(0, 3)},
-    {"slice", ALL_TYPES, {X(5, 37)}, .build = slice, .axis = -1, INTS(2, -3, 3)},
-    {"slice, backwards", FLOATS, {X(11, 5)}, .build = slice, INTS(-2, INT64_MIN, -2)},
-    {"slice, unknown extent", FLOATS, {X(-11, 5)}, .build = slice, INTS(1, INT64_MAX, 2)},
-    {"slice, empty", FLOATS, {X(11, 5)}, .build = slice, INTS(7, 3, 1)},
-    {"concat", ALL_TYPES, {X(3, 2, 7), X(3, 1, 7), X(3, 5, 7)}, .build = concat, .axis = 1},
-    {"concat, one part", IN_F32, {X(3, 2)}, .build = concat},
-    {"concat, an empty part", FLOATS, {X(3, 0), X(3, 131)}, .build = concat, .axis = -1},
-    {"concat, unknown extents", FLOATS, {X(-3, 5), X(-4, 5)}, .build = concat},
-    {"concat, many parts", IN_F32 | IN_F64, {X(2, 3), X(2, 1)}, .build = concat_many, .axis = 1},
-    {"concat, large", IN_F32, {X(257, 263), X(257, 13)}, .build = concat, .axis = 1, LARGE},
-    {"gather", ALL_TYPES, {X(7, 19), IDS(7, -3, 5)}, .build = gather},
-    {"gather, middle axis", FLOATS, {X(3, 7, 5), TYPED(SCULL_I32, 0, 7, 11)}, .build = gather, .axis = 1},
-    {"gather, last axis", FLOATS, {X(3, 7), TYPED(SCULL_U8, 0, 7, 2, 5)}, .build = gather, .axis = -1},
-    {"gather, one id", FLOATS, {X(7, 3), {.present = true, .dtype = SCULL_I64, .high = 7}}, .build = gather},
-    {"gather, no ids", FLOATS, {X(7, 3), IDS(7, 0)}, .build = gather},
-    {"gather, large", BIG_TYPES, {X(503, 37), IDS(503, 2003)}, .build = gather, LARGE},
-    {"scatter_add", NUMBERS, {X(7, 19), IDS(7, 3, 5), X(3, 5, 19)}, .build = scatter_add},
-    {"scatter_add, middle axis", FLOATS, {X(3, 4, 5), IDS(4, -11), X(3, -11, 5)}, .build = scatter_add, .axis = 1},
-    {"scatter_add, no ids", FLOATS, {X(7, 3), IDS(7, 0), X(0, 3)}, .build = scatter_add},
-    {"scatter_add, one row often", FLOATS, {X(2, 5), IDS(2, 1009), WITHIN(0, 1, 1009, 5)}, .build = scatter_add},
-
-    {"sum, of all", NUMBERS, {X(3, 131)}, .reduce = scull_sum},
-    {"sum, of rows", NUMBERS, {X(-7, 131)}, .reduce = scull_sum, INTS(-1)},
-    {"sum, of columns", NUMBERS, {X(131, 19)}, .reduce = scull_sum, INTS(0), .flag = true},
-    {"sum, by channel", FLOATS, {X(3, 19, 5, 7)}, .reduce = scull_sum, INTS(0, 2, 3)},
-    {"sum, of every other axis", FLOATS, {X(2, 3, 2, 3, 2, 3)}, .reduce = scull_sum, INTS(1, 3, 5)},
-    {"sum, of one", FLOATS, {X(5, 1)}, .reduce = scull_sum, INTS(1)},
-    {"sum, of none", NUMBERS, {X(5, 0)}, .reduce = scull_sum, INTS(1)},
-    {"sum, into none", FLOATS, {X(0, 5)}, .reduce = scull_sum, INTS(1)},
-    {"sum, of a scalar", FLOATS, {SCALAR}, .reduce = scull_sum},
-    {"sum, large, of all", BIG_TYPES | IN_I64, {WITHIN(0, 3, 100003)}, .reduce = scull_sum, LARGE},
-    {"sum, large, of long rows", BIG_TYPES, {X(3, 30011)}, .reduce = scull_sum, INTS(1), LARGE},
-    {"sum, large, of short rows", BIG_TYPES, {X(30011, 3)}, .reduce = scull_sum, INTS(1), LARGE},
-    {"sum, large, of long columns", BIG_TYPES, {X(30011, 3)}, .reduce = scull_sum, INTS(0), LARGE},
-    {"sum, large, of many columns", BIG_TYPES, {X(37, 2503)}, .reduce = scull_sum, INTS(0), LARGE},
-    {"mean", FLOATS, {X(-7, 3, 19)}, .reduce = scull_mean, INTS(0, 2), .flag = true},
-    {"mean, of all", FLOATS, {X(7, 131)}, .reduce = scull_mean},
-    {"max", ALL_TYPES, {X(7, 131)}, .reduce = scull_max, INTS(1)},
-    {"max, of all", ALL_TYPES, {X(7, 19)}, .reduce = scull_max, .flag = true},
-    {"max, special", FLOATS, {SPECIAL(37, 5)}, .reduce = scull_max, INTS(1), FORWARD},
-    {"max, large", IN_F32, {X(3, 30011)}, .reduce = scull_max, INTS(1), LARGE},
-    {"min", ALL_TYPES, {X(5, 3, 19)}, .reduce = scull_min, INTS(0, 1)},
-    {"min, special", FLOATS, {SPECIAL(5, 37)}, .reduce = scull_min, INTS(0), FORWARD},
-    {"argmax", NUMBERS, {X(-7, 131)}, .along = scull_argmax, .axis = -1},
-    {"argmax, of columns", NUMBERS, {X(19, 5)}, .along = scull_argmax},
-    {"cumsum", NUMBERS, {X(3, 131)}, .along = scull_cumsum, .axis = 1},
-    {"cumsum, of columns", NUMBERS, {X(-7, 3, 5)}, .along = scull_cumsum},
-    {"cumsum, empty", IN_F32, {X(3, 0)}, .along = scull_cumsum, .axis = 1},
-    {"cumsum, large", IN_F32, {X(257, 263)}, .along = scull_cumsum, .axis = 1, LARGE},
-    {"softmax", FLOATS, {WITHIN(-4, 4, -3, 131)}, .along = scull_softmax, .axis = -1},
-    {"softmax, middle axis", FLOATS, {X(3, 7, 5)}, .along = scull_softmax, .axis = 1},
-    {"softmax, of one", FLOATS, {X(5, 1)}, .along = scull_softmax, .axis = 1},
-    {"softmax, far out", IN_F32 | IN_F64, {WITHIN(990, 1000, 3, 7)}, .along = scull_softmax, .axis = 1},
-    {"softmax, no rows", IN_F32, {X(0, 7)}, .along = scull_softmax, .axis = 1},
-    {"log_softmax", FLOATS, {WITHIN(-4, 4, 3, 131)}, .along = scull_log_softmax, .axis = -1},
-    {"log_softmax, large", IN_F32, {X(67, 1009)}, .along = scull_log_softmax, .axis = 1, LARGE},
-
-    {"matmul", FLOATS | PRECISIONS, {X(-7, 19), X(19, 37)}, .binary = scull_matmul},
-    {"matmul, 1x1x1", FLOATS, {X(1, 1), X(1, 1)}, .binary = scull_matmul},
-    {"matmul, one row", FLOATS, {X(1, 131), X(131, 67)}, .binary = scull_matmul},
-    {"matmul, one column", FLOATS, {X(67, 131), X(131, 1)}, .binary = scull_matmul},
-    {"matmul, depth 1", FLOATS, {X(13, 1), X(1, 35)}, .binary = scull_matmul},
-    {"matmul, whole tiles", FLOATS, {X(48, 32), X(32, 64)}, .binary = scull_matmul},
-    {"matmul, no depth", FLOATS, {X(3, 0), X(0, 5)}, .binary = scull_matmul},
-    {"matmul, no rows", FLOATS, {X(0, 3), X(3, 5)}, .binary = scull_matmul},
-    {"matmul, no batch", IN_F32, {X(0, 2, 3), X(3, 5)}, .binary = scull_matmul},
-    {"matmul, batched", FLOATS, {X(2, 3, 7, 5), X(2, 3, 5, 17)}, .binary = scull_matmul},
-    {"matmul, batches broadcast", FLOATS, {X(2, 1, 7, 5), X(3, 5, 17)}, .binary = scull_matmul},
-    {"matmul, one right operand", FLOATS, {X(-3, -7, 5), X(5, 17)}, .binary = scull_matmul},
-    {"matmul, deep", FLOATS, {X(13, 4099), X(4099, 35)}, .binary = scull_matmul, LARGE},
-    {"matmul, deep and tiny", IN_F32, {X(2, 30011), X(30011, 3)}, .binary = scull_matmul, LARGE},
-    {"matmul, tall", BIG_TYPES, {X(2053, 29), X(29, 19)}, .binary = scull_matmul, LARGE},
-    {"matmul, wide", BIG_TYPES, {X(11, 29), X(29, 2053)}, .binary = scull_matmul, LARGE},
-    {"matmul, large", IN_F32, {X(139, 521), X(521, 271)}, .binary = scull_matmul, LARGE},
-
-    {"conv", FLOATS | PRECISIONS, {X(-2, 3, 7, 9), X(5, 3, 3, 3)}, .build = conv, WINDOW(PAD(1))},
-    {"conv, no padding", FLOATS, {X(2, 1, 9, 8), X(17, 1, 5, 2)}, .build = conv, WINDOW(PAD(0))},
-    {"conv, 1x1", FLOATS, {X(2, 19, 5, 3), X(7, 19, 1, 1)}, .build = conv, WINDOW(PAD(0))},
-    {"conv, 1x1 with a stride", FLOATS, {X(2, 16, 7, 6), X(32, 16, 1, 1)}, .build = conv, WINDOW(.stride = {2, 2})},
-    {"conv, strided", FLOATS, {X(2, 5, 10, 11), X(7, 5, 3, 3)}, .build = conv, WINDOW(.stride = {2, 3}, PAD(1))},
-    {"conv, strides beyond the kernel", FLOATS, {X(1, 3, 12, 13), X(4, 3, 2, 2)}, .build = conv, WINDOW(.stride = {3, 5})},
-    {"conv, dilated", FLOATS, {X(2, 3, 11, 13), X(5, 3, 3, 2)}, .build = conv, WINDOW(.dilation = {2, 3}, PAD(2))},
-    {"conv, uneven padding", FLOATS, {X(1, 3, 6, 7), X(5, 3, 3, 4)}, .build = conv, WINDOW(.padding = {0, 2, 3, 1})},
-    {"conv, padding beyond the kernel", FLOATS, {X(1, 2, 3, 2), X(3, 2, 2, 2)}, .build = conv, WINDOW(PAD(3))},
-    {"conv, kernel beyond the image", FLOATS, {X(3, 4, 1, 2), X(3, 4, 5, 5)}, .build = conv, WINDOW(PAD(2))},
-    {"conv, groups", FLOATS, {X(2, 6, 5, 7), X(9, 2, 3, 3)}, .build = conv, WINDOW(.groups = 3, PAD(1))},
-    {"conv, depthwise", FLOATS, {X(2, 19, 6, 5), X(19, 1, 3, 3)}, .build = conv, WINDOW(.groups = 19, PAD(1))},
-    {"conv, all at once", FLOATS, {X(2, 4, -13, -11), X(6, 2, 3, 2)}, .build = conv, WINDOW(.stride = {2, 3}, .dilation = {2, 2}, .padding = {1, 0, 2, 3}, .groups = 2)},
-    {"conv, no images", IN_F32, {X(0, 3, 5, 5), X(4, 3, 3, 3)}, .build = conv, WINDOW(PAD(1))},
-    {"conv, 7x7 stem", BIG_TYPES, {X(2, 3, 23, 21), X(32, 3, 7, 7)}, .build = conv, WINDOW(.stride = {2, 2}, PAD(3)), LARGE},
-    {"conv, many channels", BIG_TYPES, {X(1, 263, 4, 5), X(67, 263, 3, 3)}, .build = conv, WINDOW(PAD(1)), LARGE},
-    {"conv, many pixels", BIG_TYPES, {X(5, 16, 19, 23), X(16, 16, 3, 3)}, .build = conv, WINDOW(PAD(1)), LARGE},
-    {"conv, in squares, odd", BIG_TYPES, {X(13, 128, 7, 7), X(80, 128, 3, 3)}, .build = conv, WINDOW(PAD(1)), LARGE},
-    {"conv, in squares, not padded", IN_F32, {X(2, 32, 24, 30), X(19, 32, 3, 3)}, .build = conv, WINDOW(PAD(0)), LARGE},
-    {"conv, in squares, grouped", IN_F32, {X(3, 32, 17, 13), X(64, 16, 3, 3)}, .build = conv, WINDOW(.groups = 2, .padding = {0, 3, 2, 1}), LARGE},
-    {"conv, depthwise and large", BIG_TYPES, {X(3, 80, 19, 23), X(80, 1, 5, 5)}, .build = conv, WINDOW(.groups = 80, .stride = {2, 2}, PAD(2)), LARGE},
-    {"conv, depthwise, not padded", IN_F32, {X(2, 32, 9, 11), X(32, 1, 3, 3)}, .build = conv, WINDOW(.groups = 32), LARGE},
-    {"conv, large and strided", IN_F32, {X(7, 32, 14, 14), X(64, 32, 3, 3)}, .build = conv, WINDOW(.stride = {2, 2}, PAD(1)), LARGE},
-    {"max_pool", FLOATS, {X(-2, 19, 9, 7)}, .build = max_pool, WINDOW(.kernel = {3, 3}, .stride = {2, 2}, PAD(1))},
-    {"max_pool, dilated", FLOATS, {X(2, 3, 9, 11)}, .build = max_pool, WINDOW(.kernel = {2, 3}, .dilation = {3, 2}, .padding = {1, 0, 0, 1})},
-    {"max_pool, 1x1", IN_F32, {X(1, 2, 5, 5)}, .build = max_pool, WINDOW(.kernel = {1, 1}, .stride = {2, 3})},
-    {"max_pool, special", FLOATS, {SPECIAL(2, 19, 6, 6)}, .build = max_pool, WINDOW(.kernel = {2, 2}), FORWARD},
-    {"max_pool, no images", IN_F32, {X(0, 2, 5, 5)}, .build = max_pool, WINDOW(.kernel = {2, 2})},
-    {"max_pool, large", BIG_TYPES, {X(3, 37, 19, 23)}, .build = max_pool, WINDOW(.kernel = {3, 3}, .stride = {2, 2}, PAD(1)), LARGE},
-    {"average_pool", FLOATS, {X(-2, 19, 9, 7)}, .build = average_pool, WINDOW(.kernel = {3, 2}, .stride = {2, 1}, .padding = {1, 0, 1, 1})},
-    {"average_pool, whole image", FLOATS, {X(2, 5, 7, 7)}, .build = average_pool, WINDOW(.kernel = {7, 7})},
-
-    {"cross_entropy", FLOATS, {X(-7, 131), IDS(131, -7)}, .build = cross_entropy, .axis = -1},
-    {"cross_entropy, ignored labels", FLOATS, {X(19, 5), TYPED(SCULL_I32, -3, 5, 19)}, .build = cross_entropy, .axis = 1},
-    {"cross_entropy, by pixel", FLOATS, {X(2, 5, 3, 7), TYPED(SCULL_U8, 0, 5, 2, 3, 7)}, .build = cross_entropy, .axis = 1},
-    {"cross_entropy, one class", IN_F32, {X(3, 1), IDS(1, 3)}, .build = cross_entropy, .axis = 1},
-    {"cross_entropy, no items", IN_F32, {X(0, 3), IDS(3, 0)}, .build = cross_entropy, .axis = 1},
-    {"cross_entropy, large", BIG_TYPES, {X(67, 1009), IDS(1009, 67)}, .build = cross_entropy, .axis = 1, LARGE},
-    {"squared_error", FLOATS, {X(-7, 19), X(-7, 19)}, .binary = scull_squared_error},
-    {"squared_error, of a column", FLOATS, {X(19, 1), TYPED(SCULL_I32, -3, 3, 19)}, .binary = scull_squared_error},
-    {"binary_cross_entropy", FLOATS, {WITHIN(-9, 9, 131), WITHIN(0, 1, 131)}, .binary = scull_binary_cross_entropy},
-    {"binary_cross_entropy, far out", IN_F32 | IN_F64, {WITHIN(-900, 900, 19, 1), TYPED(SCULL_BOOL, 0, 2, 19)}, .binary = scull_binary_cross_entropy},
-
-    {"linear", PRECISIONS | IN_F64, {X(-7, 19)}, .build = linear, INTS(37), .flag = true},
-    {"linear, of a sequence", PRECISIONS, {X(-2, -5, 19)}, .build = linear, INTS(1)},
-    {"linear, of a vector", PRECISIONS, {X(19)}, .build = linear, INTS(3), .flag = true},
-    {"linear, shared", PRECISIONS, {WITHIN(-0.5, 0.5, 5, 7)}, .build = linear_twice, INTS(7), .flag = true},
-    {"linear block", PRECISIONS, {WITHIN(-0.5, 0.5, 13, 19), X(13, 37)}, .build = linear_block, INTS(37), .flag = true},
-    {"linear block, large", IN_F32, {WITHIN(-0.1, 0.1, 67, 787), X(67, 131)}, .build = linear_block, INTS(131), .flag = true, LARGE},
-    {"conv_layer", PRECISIONS, {X(-2, 4, 5, 7)}, .build = conv_layer, INTS(18), .flag = true, WINDOW(.kernel = {3, 2}, .groups = 2, PAD(1))},
-    {"batch_norm", PRECISIONS | IN_F64, {X(-3, 19, 5, 7)}, .build = batch_norm},
-    {"batch_norm, of rows", PRECISIONS, {X(7, 131)}, .build = batch_norm},
-    {"batch_norm, of one value", PRECISIONS, {X(1, 3)}, .build = batch_norm},
-    {"batch_norm, off centre", IN_F32 | WIDENED, {WITHIN(28, 32, -131, 3)}, .build = batch_norm},
-    {"batch_norm, large", IN_F32, {X(7, 19, 23, 23)}, .build = batch_norm, LARGE},
-    {"residual block", PRECISIONS, {X(3, 5, 6, 7)}, .build = residual_block, INTS(5), WINDOW(.kernel = {3, 3}, PAD(1))},
-    {"residual block, large", IN_F32, {X(5, 16, 17, 19)}, .build = residual_block, INTS(16), WINDOW(.kernel = {3, 3}, PAD(1)), LARGE},
-    {"layer_norm", PRECISIONS | FLOATS, {X(-3, -5, 131)}, .build = layer_norm},
-    {"layer_norm, of a vector", IN_F32 | IN_F64, {X(19)}, .build = layer_norm},
-    {"layer_norm, of one value", IN_F64, {X(5, 1)}, .build = layer_norm},
-    {"layer_norm, off centre", IN_F32 | WIDENED, {WITHIN(28, 32, 3, 131)}, .build = layer_norm},
-    {"layer_norm, no rows", IN_F32, {X(0, 7)}, .build = layer_norm},
-    {"layer_norm, large", BIG_TYPES, {X(131, 521)}, .build = layer_norm, LARGE},
-    {"rms_norm", PRECISIONS | FLOATS, {X(-3, -5, 131)}, .build = rms_norm},
-    {"rms_norm, large", BIG_TYPES, {X(7, 4099)}, .build = rms_norm, LARGE},
-    {"embedding", PRECISIONS, {IDS(11, -5, 3)}, .build = embedding, INTS(11, 19)},
-    {"embedding, no ids", IN_F32, {IDS(11, 0)}, .build = embedding, INTS(11, 3)},
-    {"embedding, large", IN_F32, {IDS(1009, 131, 26)}, .build = embedding, INTS(1009, 16), LARGE},
-
-    {"attention", FLOATS | PRECISIONS, {THRICE(-2, 3, -7, 16)}, .build = attention},
-    {"attention, causal", FLOATS | PRECISIONS, {THRICE(2, 3, 19, 5)}, .build = attention, CAUSAL},
-    {"attention, scaled", FLOATS, {THRICE(1, 2, 7, 19)}, .build = attention, .real = -0.3},
-    {"attention, more keys", FLOATS, {X(2, 2, 5, 7), TWICE(2, 2, 37, 7)}, .build = attention},
-    {"attention, causal with more keys", FLOATS, {X(2, 2, 5, 7), TWICE(2, 2, 37, 7)}, .build = attention, CAUSAL},
-    {"attention, causal with fewer keys", FLOATS, {X(2, 2, 37, 7), TWICE(2, 2, 5, 7)}, .build = attention, CAUSAL},
-    {"attention, one of everything", FLOATS, {THRICE(1, 1, 1, 1)}, .build = attention, CAUSAL},
-    {"attention, grouped heads", FLOATS | PRECISIONS, {X(-2, 6, 7, 5), TWICE(-2, 2, 9, 5)}, .build = attention, CAUSAL},
-    {"attention, one key head", FLOATS, {X(2, 3, 7, 5), TWICE(2, 1, 9, 5)}, .build = attention},
-    {"attention, bool mask", FLOATS | PRECISIONS, {X(2, 3, 7, 5), TWICE(2, 3, 19, 5), MASK(2, 1, 7, 19)}, .build = attention},
-    {"attention, rows that see no key", FLOATS, {THRICE(2, 3, 19, 5), MASK(19, 1)}, .build = attention},
-    {"attention, bool mask and causal", FLOATS, {THRICE(2, 3, 7, 5), MASK(2, 3, 7, 7)}, .build = attention, CAUSAL},
-    {"attention, padded", FLOATS, {THRICE(-5, 2, -19, 5), IDS(20, -5, 1, 1, 1)}, .build = padded_attention, CAUSAL},
-    {"attention, trained mask", FLOATS | PRECISIONS, {X(2, 4, 7, 5), TWICE(2, 2, 19, 5), X(4, 7, 19)}, .build = attention},
-    {"attention, f32 mask", IN_F16 | IN_BF16, {THRICE(2, 3, 7, 5), TYPED(SCULL_F32, -3, 3, 7)}, .build = attention, CAUSAL},
-    {"attention, large scores", IN_F64, {THRICE(1, 2, 7, 5)}, .build = attention, .real = 100, LARGE},
-    {"attention, no items", IN_F32, {THRICE(0, 2, 3, 4)}, .build = attention},
-    {"attention, no queries", IN_F32, {X(1, 2, 0, 4), TWICE(1, 2, 3, 4)}, .build = attention},
-    {"attention, no keys", IN_F32, {X(1, 2, 3, 4), TWICE(1, 2, 0, 4)}, .build = attention},
-    {"attention, several blocks", BIG_TYPES, {X(1, 2, 131, 19), TWICE(1, 1, 293, 19), MASK(131, 293)}, .build = attention, LARGE},
-    {"attention, several causal blocks", BIG_TYPES, {THRICE(1, 2, 211, 32)}, .build = attention, CAUSAL, LARGE},
-    {"attention, wide", IN_F32, {THRICE(1, 1, 37, 263)}, .build = attention, CAUSAL, LARGE},
-    {"attention, of one projection", PRECISIONS, {WITHIN(-0.3, 0.3, -2, -7, 5)}, .build = self_attention, INTS(3, 5), CAUSAL},
-    {"rotary", FLOATS | PRECISIONS, {X(-2, 3, -7, 38), IDS(999, -7)}, .build = rotary, .real = 10000},
-    {"rotary, interleaved", FLOATS, {X(2, 3, 7, 38), TYPED(SCULL_I32, -99, 99, 2, 1, 7)}, .build = rotary, .real = 100, .flag = true},
-    {"rotary, byte positions", IN_F32 | IN_F64, {X(7, 6), TYPED(SCULL_U8, 0, 256, 7)}, .build = rotary, .real = 10000},
-    {"rotary, one pair far along", IN_F32 | IN_F64, {X(5, 2), IDS(100000, 5)}, .build = rotary, .real = 10000},
-    {"rotary, no rows", IN_F32, {X(0, 4), IDS(9, 0)}, .build = rotary, .real = 10000},
-};
-/* clang-format on */
-
-const int op_case_count = COUNT(op_cases);
+void case_check_gradients(const sc_case *row, scull_context *device, report *r) {
+    for (int number = 0; passed(r) && !row->large && !row->direct && number < SC_VARIANTS;
+         number++) {
+        sc_variant v;
+        if (!sc_variant_of(row, number, &v)) continue;
+        if (v.flavor->dtype != SCULL_F64 && v.flavor->precision != SCULL_F64) continue;
+        trial t = {device, NULL, r};
+        test_rng rng = {~v.seed};
+        if (sc_start_variant(&t, &v, 0) && TRY(&t, scull_backward(t.model, NULL)))
+            for (int64_t i = 0; passed(r) && i < scull_count(t.model, SCULL_GRADIENT); i++)
+                check_slope(&t, i, &rng);
+        sc_report_variant(&v, 0, r);
+        scull_model_free(t.model);
+    }
+}

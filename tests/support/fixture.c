@@ -82,9 +82,10 @@ void put(scull_role role, const char *name, int32_t rank, const int64_t *shape, 
     array a = array_new(name, info.dtype, rank, shape);
     assert_int_equal(a.count, count);
     for (int i = 0; i < count; i++) a.values[i] = values[i];
-    scull_status status = array_write(&a, model, role);
+    report r = {0};
+    sc_trial_write(&(trial){context, model, &r}, role, &a);
     free(a.values);
-    OK(status);
+    assert_passed(&r);
 }
 
 array get(scull_role role, const char *name) {

@@ -1,8 +1,8 @@
-/* case_builders.h: the `build` functions of the case table, for ops with further arguments. */
-#ifndef TEST_CASE_BUILDERS_H
-#define TEST_CASE_BUILDERS_H
+/* builders.h: the `build` functions of the case table, for ops with further arguments. */
+#ifndef SC_BUILDERS_H
+#define SC_BUILDERS_H
 
-#include "support/cases.h"
+#include "check/cases.h"
 
 /* ---- From nothing. ints: the shape ---- */
 
@@ -77,8 +77,8 @@ static scull_value *concat(const case_call *c) {
 /* More parts than a kernel has operands. */
 static scull_value *concat_many(const case_call *c) {
     scull_value *parts[75];
-    for (int i = 0; i < COUNT(parts); i++) parts[i] = c->in[i % 2];
-    return scull_concat(c->g, COUNT(parts), parts, c->row->axis);
+    for (int i = 0; i < SC_COUNT(parts); i++) parts[i] = c->in[i % 2];
+    return scull_concat(c->g, SC_COUNT(parts), parts, c->row->axis);
 }
 static scull_value *gather(const case_call *c) {
     return scull_gather(c->g, c->in[0], c->in[1], c->row->axis);
