@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "plan/context.h"
 #include "train/peaks.h"
 
 #include <inttypes.h>
@@ -121,6 +122,22 @@ static scull_status report(bench *b, const kernel *k, double seconds, double cop
     return json_array_append_new(rows, row) ? sc_json_out_of_memory(b->session->host) : SCULL_OK;
 }
 
+/* By memcpy, or on a device with memory of its own, by its own copy. */
+static scull_status time_copy(bench *b, double *seconds) {
+    scull_context *context = b->session->context;
+    const scull_tensor *x = b->tensors[X], *y = b->tensors[Y];
+    if (sc_is_on_host(x)) {
+        *seconds =
+            sc_seconds_to_copy(b->pool, y->data, x->data, b->elements * (int64_t)sizeof(float));
+        return SCULL_OK;
+    }
+    double start = sc_seconds();
+    SC_TRY(scull_tensor_copy(context, y, x));
+    SC_TRY(scull_wait(context));
+    *seconds = sc_seconds() - start;
+    return SCULL_OK;
+}
+
 static scull_status measure(bench *b, const kernel *k, json_t *rows) {
     sc_session *s = b->session;
     if (sc_is_half(k->dtype)) {
@@ -133,10 +150,8 @@ static scull_status measure(bench *b, const kernel *k, json_t *rows) {
     int rounds = 0;
     for (; rounds < FEWEST_ROUNDS || (rounds < MOST_ROUNDS && sc_seconds() < end); rounds++) {
         SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
-        copy_times[rounds] = sc_seconds_to_copy(b->pool, b->tensors[Y]->data, b->tensors[X]->data,
-                                                b->elements * (int64_t)sizeof(float));
-        SC_TRY(
-            k->run(b, k)); /* so that it follows itself, as the peer's kernels do, not the copy */
+        SC_TRY(time_copy(b, &copy_times[rounds]));
+        SC_TRY(k->run(b, k)); /* so that it follows itself, as the peer's do, not the copy */
         SC_TRY(scull_wait(s->context));
         double start = sc_seconds();
         SC_TRY(k->run(b, k));
@@ -146,36 +161,49 @@ static scull_status measure(bench *b, const kernel *k, json_t *rows) {
     return report(b, k, sc_median(times, rounds), sc_median(copy_times, rounds), rows);
 }
 
-/* The first rows are by far the most used. The table's memory is free to mark those seen. */
-static void draw_ids(bench *b) {
-    int64_t *ids = b->tensors[IDS]->data, height = b->elements / ROW;
-    bool *is_seen = memset(b->tensors[Y]->data, 0, (size_t)height);
-    for (int64_t i = 0; i < b->tensors[IDS]->shape[0]; i++) {
+static scull_status fill(bench *b, int which, void *values) {
+    const scull_tensor *to = b->tensors[which];
+    scull_tensor from = {values, .rank = 1, .dtype = to->dtype, .shape = to->shape};
+    return scull_tensor_copy(b->session->context, to, &from);
+}
+
+/* The first rows are by far the most used. staging: zeros, for the ids and a mark for each row. */
+static scull_status fill_ids(bench *b, void *staging) {
+    int64_t *ids = staging, count = b->tensors[IDS]->shape[0], height = b->elements / ROW;
+    bool *is_seen = (bool *)(ids + count);
+    for (int64_t i = 0; i < count; i++) {
         double exponent = sc_philox(0, (uint64_t)i, 0, 0).word[0] * 0x1p-32;
         ids[i] = (int64_t)pow((double)height, exponent) - 1;
         b->distinct_ids += !is_seen[ids[i]];
         is_seen[ids[i]] = true;
     }
+    return fill(b, IDS, ids);
 }
 
-/* Every device so far works in the host's memory, so tensors are filled in place. */
+static scull_status fill_all(bench *b, float *staging) {
+    SC_TRY(fill_ids(b, staging));
+    for (int64_t i = 0; i < b->elements; i++)
+        staging[i] = (float)(int32_t)sc_hash_mix(1, (uint64_t)i) * 0x1p-30f;
+    SC_TRY(fill(b, X, staging));
+    SC_TRY(fill(b, Y, staging));
+    SC_TRY(fill(b, RATE, &(float){1e-3f}));
+    return fill(b, SCALE, &(float){0.999f});
+}
+
 static scull_status make_tensors(bench *b, const int64_t *piece_shape) {
     static const scull_dtype dtypes[TENSORS] = {SCULL_F32, SCULL_F32, SCULL_F16, SCULL_I64,
                                                 SCULL_F32, SCULL_F32, SCULL_BOOL};
     int64_t n = b->elements, extents[TENSORS] = {n, n, n, n / ELEMENTS_PER_ID, 1, 1, 1};
     for (int i = 0; i < TENSORS; i++)
         SC_TRY(scull_tensor_new(b->session->context, dtypes[i], 1, &extents[i], &b->tensors[i]));
-    draw_ids(b);
-    float *x = b->tensors[X]->data;
-    for (int64_t i = 0; i < n; i++) x[i] = (float)(int32_t)sc_hash_mix(1, (uint64_t)i) * 0x1p-30f;
-    memcpy(b->tensors[Y]->data, x, (size_t)n * sizeof *x);
-    *(float *)b->tensors[RATE]->data = 1e-3f;
-    *(float *)b->tensors[SCALE]->data = 0.999f;
     for (int64_t i = 0; i < PIECES; i++) {
         b->pieces[i] = view(b, X, SCULL_F32, 1, piece_shape);
-        b->pieces[i].byte_offset = (uint64_t)(i * *piece_shape) * sizeof *x;
+        b->pieces[i].byte_offset = (uint64_t)(i * *piece_shape) * sizeof(float);
     }
-    return SCULL_OK;
+    float *staging = sc_alloc(b->session->host, (size_t)n, sizeof *staging);
+    scull_status status = staging ? fill_all(b, staging) : SCULL_ERR_MEMORY;
+    sc_free(b->session->host, staging);
+    return status;
 }
 
 static scull_status parse_sizes(const scull_host *host, const char *sizes, int64_t *elements) {
