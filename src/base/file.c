@@ -83,15 +83,20 @@ scull_status sc_list_files(sc_region *region, const char *folder, const char ***
     return SCULL_OK;
 }
 
-scull_status sc_lock_folder(const scull_host *host, const char *path, int *descriptor) {
+scull_status sc_make_folder(const scull_host *host, const char *path) {
     sc_path parent = path_of(path, "", "");
     for (char *slash = parent.chars; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
         (void)mkdir(parent.chars, 0777); /* a failure shows below */
         *slash = '/';
     }
-    *descriptor = -1;
     if (mkdir(path, 0777) && errno != EEXIST) return fail_with_errno(host, "make the folder", path);
+    return SCULL_OK;
+}
+
+scull_status sc_lock_folder(const scull_host *host, const char *path, int *descriptor) {
+    *descriptor = -1;
+    SC_TRY(sc_make_folder(host, path));
     *descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*descriptor < 0) return fail_with_errno(host, "use it as a folder", path);
     /* Some network file systems lock no folders. That is no reason to refuse them. */
@@ -165,6 +170,14 @@ void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *pa
     writer->partial = path_of(path, ".partial", "");
     writer->descriptor =
         open(writer->partial.chars, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    check(writer, writer->descriptor >= 0);
+}
+
+void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path) {
+    start(writer, host, path, FILE_BUFFER);
+    writer->partial = path_of(path, ".XXXXXX", "");
+    writer->descriptor = mkostemp(writer->partial.chars, O_CLOEXEC);
+    if (writer->descriptor < 0) writer->partial.chars[0] = 0;
     check(writer, writer->descriptor >= 0);
 }
 

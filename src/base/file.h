@@ -24,7 +24,9 @@ void sc_path_remove(const char *path);
 scull_status sc_list_files(sc_region *region, const char *folder, const char ***names,
                            int64_t *count);
 
-/* Makes the folder, with its parents, and holds it against other processes and threads until
+/* With its parents. It may exist already. */
+scull_status sc_make_folder(const scull_host *host, const char *path);
+/* Makes the folder, and holds it against other processes and threads until
  * sc_file_close(*descriptor) or the end of this process. */
 scull_status sc_lock_folder(const scull_host *host, const char *path, int *descriptor);
 
@@ -56,6 +58,8 @@ typedef struct sc_writer {
 
 /* Output that replaces `path`, all at once, in sc_writer_commit. */
 void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *path);
+/* The same where others may be replacing it too. The last wins, and only its owner may read it. */
+void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path);
 /* Output that follows the first `keep` bytes of `path`, or all of them if it has fewer. */
 void sc_writer_append(sc_writer *writer, const scull_host *host, const char *path, int64_t keep);
 /* Output for sc_writer_finish_spool. It stays in memory up to `capacity` bytes; beyond that all of
