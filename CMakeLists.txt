@@ -22,7 +22,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
                     $<$<BOOL:${SCULL_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
-set(folders base devices devices/ref devices/cpu graph graph/ops passes plan nn direct model)
+set(folders base devices devices/ref devices/cpu comm graph graph/ops passes plan nn direct model)
 set(libraries Threads::Threads m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)
@@ -75,6 +75,7 @@ endforeach()
 install(TARGETS scull scull_static)
 install(DIRECTORY include/scull TYPE INCLUDE)
 
+add_subdirectory(src/comm/mpi)
 if(NOT SCULL_MINIMAL AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
 endif()

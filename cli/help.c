@@ -49,9 +49,12 @@ static const scull_setting check_options[] = {
 };
 
 static const scull_setting own_options[] = {
-    {sizeof(scull_setting), "device", "NAME", "cpu by default; 'scull devices' lists them"},
+    {sizeof(scull_setting), "device", "NAME[,NAME...]",
+     "a replica on each; cpu by default; see 'scull devices'"},
+    {sizeof(scull_setting), "timeout", "SECONDS",
+     "for which a replica may be silent; 120 by default"},
     {sizeof(scull_setting), "no-fallback", NULL, "fail where the device would need the CPU's help"},
-    {sizeof(scull_setting), "threads", "N", "by default, the cores that this process may use"},
+    {sizeof(scull_setting), "threads", "N", "of each replica; by default, its share of the cores"},
     {sizeof(scull_setting), "json", NULL, "print the results as JSON"},
     {sizeof(scull_setting), "help", NULL, "print this help"},
 };
@@ -68,7 +71,7 @@ const scull_setting *option_of(const command *c, int64_t index) {
     if (index < settings) return scull_setting_of(c->name, index);
     int64_t checks = sizeof check_options / sizeof *check_options;
     if (!settings && index < checks) return &check_options[index];
-    index -= settings ? settings : checks - 1; /* --check stands for --device */
+    index -= settings ? settings : checks - 2; /* --check stands for --device, and is alone */
     return index < own ? &own_options[index] : NULL;
 }
 

@@ -2,14 +2,16 @@
 #include "devices.h"
 #include "help.h"
 #include "progress.h"
+#include "replicas.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { DONE = 0, FAILED = 1, WRONG_USAGE = 2, MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024 };
 
 typedef struct argument {
     const char *name; /* NULL for one that is no option */
@@ -21,12 +23,14 @@ typedef struct invocation {
     argument *arguments; /* for the job */
     int argument_count, model_count;
     scull_options options;
+    double timeout;
     bool wants_json, wants_help;
+    bool is_silent; /* a replica other than the first */
     progress_bar bar;
     double started_at; /* by seconds_now: the process, then each later job */
 } invocation;
 
-static volatile sig_atomic_t is_interrupted;
+static atomic_int is_interrupted;
 
 static void interrupt(int number) {
     (void)number;
@@ -41,7 +45,7 @@ static bool on_progress(void *user, const scull_progress *progress) {
         sigaction(SIGINT, &action, NULL);
         sigaction(SIGTERM, &action, NULL);
     }
-    show_progress(&call->bar, progress);
+    if (!call->is_silent) show_progress(&call->bar, progress);
     return !is_interrupted;
 }
 
@@ -59,8 +63,9 @@ static int wrong_usage(invocation *call, const char *subject, const char *fault)
 
 static int exit_status(invocation *call, const scull_context *context, scull_status status) {
     if (status == SCULL_OK) return DONE;
-    print_message(&call->bar,
-                  "scull: ", status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context));
+    if (!call->is_silent)
+        print_message(&call->bar, "scull: ",
+                      status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context));
     return status == SCULL_ERR_USAGE ? WRONG_USAGE : FAILED;
 }
 
@@ -86,6 +91,11 @@ static int take_option(invocation *call, const char *name, const char *value) {
         call->options.device = value;
     } else if (!strcmp(name, "no-fallback")) {
         call->options.no_fallback = true;
+    } else if (!strcmp(name, "timeout") && value) {
+        char *end;
+        call->timeout = strtod(value, &end);
+        if (*end || !(call->timeout > 0))
+            return wrong_usage(call, value, "is no time for --timeout, which is seconds above 0");
     } else if (!strcmp(name, "threads") && value) {
         char *end;
         call->options.threads = strtoll(value, &end, 10);
@@ -134,6 +144,7 @@ static scull_status run_job(invocation *call, scull_job *job, const char *model)
                                  .startup_seconds = seconds_now() - call->started_at};
     status = scull_job_run(job, &options);
     erase_progress(&call->bar);
+    if (call->is_silent) return status;
     if (call->wants_json && *scull_job_json(job)) puts(scull_job_json(job));
     if (!call->wants_json) fputs(scull_job_text(job), stdout);
     fflush(stdout);
@@ -141,11 +152,15 @@ static scull_status run_job(invocation *call, scull_job *job, const char *model)
     return status;
 }
 
-static int run_jobs(invocation *call) {
+static int run_jobs(void *shared, const scull_options *options) {
+    invocation own = *(const invocation *)shared, *call = &own;
+    call->options = *options;
+    call->options.user = call;
     const argument *end = call->arguments + call->argument_count;
     scull_context *context = NULL;
     scull_job *job = NULL;
     scull_status status = scull_open(&call->options, &context);
+    call->is_silent = scull_replica_index(context) > 0;
     if (!status) status = scull_job_new(context, call->command->name, &job);
     for (const argument *a = call->arguments; a < end && !status; a++)
         if (a->name) status = scull_job_set(job, a->name, a->value);
@@ -198,7 +213,9 @@ static int run(invocation *call, char **words) {
     int status = parse_arguments(call, words + 1);
     if (status) return status;
     if (!call->wants_help)
-        return scull_setting_of(call->command->name, 0) ? run_jobs(call) : run_devices(call);
+        return scull_setting_of(call->command->name, 0)
+                   ? run_replicas(&call->options, call->timeout, run_jobs, call)
+                   : run_devices(call);
     print_help(call->command);
     return DONE;
 }

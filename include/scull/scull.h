@@ -36,7 +36,8 @@ typedef enum scull_status {
     SCULL_ERR_DEVICE = 7,      /* a device is missing, or failed */
     SCULL_ERR_UNSUPPORTED = 8, /* valid, but Scull cannot do it */
     SCULL_ERR_DIVERGED = 9,    /* gradients stayed non-finite */
-    SCULL_ERR_CANCELLED = 10   /* a callback asked to stop */
+    SCULL_ERR_CANCELLED = 10,  /* a callback asked to stop */
+    SCULL_ERR_REPLICA = 11     /* another replica failed, left or fell silent */
 } scull_status;
 
 /* The version of the library that is running. */
@@ -98,6 +99,7 @@ typedef struct scull_options {
     const char *plugin_folder;
     const struct scull_device *own_device; /* one that the program holds, for `device` to name */
     bool no_fallback; /* a kernel that the device lacks is an error, and does not run on the CPU */
+    const struct scull_replica_options *replicas; /* NULL for a context that works alone */
 } scull_options;
 
 /* On failure *context still holds the message and must be closed. It is NULL only when there was
@@ -123,10 +125,10 @@ const char *scull_device_description(const scull_context *context);
 
 typedef struct scull_kernel_event {
     size_t size;
-    const char *call;      /* what the kernel is part of, such as "step" or "dropout" */
-    const char *op;        /* its anchor, such as "matmul", or "program" */
-    const char *text;      /* as in scull_plan_info; it lasts until the callback returns */
-    int64_t index;         /* in its plan */
+    const char *call; /* what the kernel is part of, such as "step" or "dropout" */
+    const char *op;   /* its anchor, such as "matmul", or "program" */
+    const char *text; /* as in scull_plan_info; it lasts until the callback returns */
+    int64_t index;    /* in its plan; -1 for a collective's whole time on its way, beside kernels */
     double start, seconds; /* the start is on a monotonic clock */
     double flops, bytes;   /* two for each multiply-add of an anchor; the least that it must move */
 } scull_kernel_event;
@@ -134,6 +136,47 @@ typedef struct scull_kernel_event {
  * into this context. */
 void scull_trace(scull_context *context,
                  void (*report)(void *user, const scull_kernel_event *event), void *user);
+
+/* ---- Replicas ------------------------------------------------------------------------------ */
+
+/* Contexts that train one model together, each on its share of every batch.
+ * - scull_step, scull_conclude, scull_update, the calls that say so below, and jobs are collective:
+ *   every replica makes them in the same order, and waits for the others. The first three may
+ *   stand for one another.
+ * - Where a call fails on one replica alone, close its context. The others' calls then give
+ *   SCULL_ERR_REPLICA, with its name and its last error; after that they can only be closed.
+ * - Under MPI, scull_open and scull_close are collective too. */
+typedef enum scull_link {
+    SCULL_LINK_LAUNCHER = 0, /* MPI's world if mpirun or srun started several ranks; else alone */
+    SCULL_LINK_THREADS = 1,
+    SCULL_LINK_MPI = 2, /* MPI is started, and finalized at the close, unless it runs already */
+    SCULL_LINK_NCCL = 3
+} scull_link;
+
+/* Where the threads of one process meet. It takes its memory as the options say, which may be NULL,
+ * and may be freed while contexts use it. NULL with no memory, or a count not from 1 to 1024. */
+typedef struct scull_team scull_team;
+scull_team *scull_team_new(const scull_options *options, int64_t count);
+void scull_team_free(scull_team *team);
+
+/* With threads or MPI, the device "cuda" uses NCCL where each replica has a card of its own. A
+ * device with no ":N" is the replica's place on its machine modulo the cards, and by default
+ * replicas share out the cores. */
+typedef struct scull_replica_options {
+    size_t size;
+    scull_link link;
+    scull_team *team; /* for threads, with */
+    int64_t index;    /* this context's place in it, from 0 */
+    /* For MPI, the address of an MPI_Comm, or NULL for the world. For NCCL, the ncclComm_t, which
+     * stays the caller's; but if an exchange fails, Scull aborts it, which frees it. */
+    void *handle;
+    double timeout; /* the seconds for which another replica may be silent; 120 by default */
+} scull_replica_options;
+
+int64_t scull_replica_index(const scull_context *context); /* 0 alone */
+int64_t scull_replica_count(const scull_context *context); /* 1 alone */
+/* Collective, in the host's memory. all: [replicas][bytes], each replica's own by its index. */
+scull_status scull_gather_bytes(scull_context *context, const void *own, void *all, size_t bytes);
 
 /* ---- Graph --------------------------------------------------------------------------------- */
 
@@ -485,6 +528,17 @@ scull_status scull_evaluate(scull_model *model, scull_result *result);
 scull_status scull_backward(scull_model *model, scull_result *result);
 scull_status scull_accumulate(scull_model *model, scull_result *result);
 scull_status scull_update(scull_model *model, scull_result *result);
+/* scull_accumulate and scull_update in one, after which outputs and gradients cannot be relied on.
+ * With replicas, the exchange then runs beside this last part's backward pass. */
+scull_status scull_conclude(scull_model *model, scull_result *result);
+
+/* With replicas, the calls that update report on the whole batch. All other results, outputs and
+ * gradients are of this replica's items alone; it may have none.
+ *
+ * This says where the replica's share begins in the whole batch, from now on, so that dropout draws
+ * what it would for one replica. scull_step finds that out by itself. A batch in parts does not:
+ * without this call it gets masks that differ between replicas, and depend on their number. */
+scull_status scull_set_first_item(scull_model *model, int64_t first);
 
 /* Replaces options.rate from the next step on, with no new plan. Like the options, it is not saved.
  */
@@ -495,7 +549,8 @@ typedef enum scull_plan_kind {
     SCULL_PLAN_FORWARD = 1,
     SCULL_PLAN_EVALUATE = 2,
     SCULL_PLAN_BACKWARD = 3, /* scull_accumulate's too */
-    SCULL_PLAN_UPDATE = 4
+    SCULL_PLAN_UPDATE = 4,
+    SCULL_PLAN_CONCLUDE = 5 /* without replicas, scull_backward's */
 } scull_plan_kind;
 
 typedef struct scull_plan_info {
@@ -621,6 +676,23 @@ scull_status scull_tensor_dropout(scull_context *context, const scull_tensor *y,
 scull_status scull_tensor_dropout_gradient(scull_context *context, const scull_tensor *dx,
                                            const scull_tensor *dy, const scull_dropout_call *call);
 
+/* These two are collective, and wait for the other replicas. Alone, they copy. */
+
+/* Each output becomes the sum of that input over the replicas, with the same bits on all. */
+scull_status scull_tensor_all_reduce(scull_context *context, int64_t input_count,
+                                     const scull_tensor *inputs, int64_t output_count,
+                                     const scull_tensor *outputs);
+
+typedef struct scull_rows_call {
+    size_t size;
+    const scull_tensor *ids, *values; /* [n] integers and [n, ...]; each replica has its own n */
+    /* Every replica's rows, in the order of the replicas, with repeats left apart. They must have
+     * room for all. Places after the last get the id 0 and zeros, which SGD may be given too. */
+    const scull_tensor *all_ids, *all_values;
+    int64_t *count; /* optional: receives the number of rows */
+} scull_rows_call;
+scull_status scull_tensor_exchange_rows(scull_context *context, const scull_rows_call *call);
+
 /* ---- Checking a device --------------------------------------------------------------------- */
 
 /* How an op ran with results of one type. It may have gone several ways. */
@@ -653,7 +725,8 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
 /* One of the commands "train", "eval", "predict", "generate", "inspect" and "bench", with its
  * settings and its results. Jobs work on files, so a minimal build lacks them. What the command
  * line prints as it goes, such as the settings in effect, reaches the context's notice callback, a
- * line at a time. */
+ * line at a time. With replicas, "train", "eval" and "bench" share out each batch, the other
+ * commands run on the first replica alone, and only that one writes files and gives notices. */
 typedef struct scull_job scull_job;
 
 typedef struct scull_setting {

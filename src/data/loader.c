@@ -17,6 +17,12 @@ static int64_t item_bytes(const sc_batch *batch, int64_t feed) {
            sc_dtype_bytes(sc_batch_dtype(batch, feed));
 }
 
+void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t replicas) {
+    batch->whole = whole;
+    batch->first = whole / replicas * replica + sc_min(replica, whole % replicas);
+    batch->items = whole / replicas + (replica < whole % replicas);
+}
+
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count) {
     for (int64_t i = 0; i < batch->data->feed_count; i++) {
@@ -47,7 +53,9 @@ static void prepare(sc_loader *loader, int64_t number) {
     sc_batch *batch = &loader->batches[number % 2];
     int64_t items = sc_split_items(options->split), epoch = number / loader->per_epoch;
     int64_t first = number % loader->per_epoch * options->batch;
-    batch->items = sc_min(options->batch, items - first);
+    sc_choose_share(batch, sc_min(options->batch, items - first), options->replica,
+                    options->replicas);
+    first += batch->first;
     for (int64_t i = 0; i < batch->items; i++) {
         int64_t index =
             options->shuffle ? sc_shuffled(first + i, items, options->seed, epoch) : first + i;
@@ -87,7 +95,8 @@ scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
     for (sc_batch *batch = loader->batches; batch < loader->batches + 2; batch++) {
         *batch = (sc_batch){.data = data, .real = options.real};
         for (int64_t feed = 0; feed < data->feed_count; feed++) {
-            batch->values[feed] = sc_alloc_raw(data->store.region.host, (size_t)options.batch,
+            batch->values[feed] = sc_alloc_raw(data->store.region.host,
+                                               (size_t)sc_ceil_div(options.batch, options.replicas),
                                                (size_t)item_bytes(batch, feed));
             if (!batch->values[feed]) return SCULL_ERR_MEMORY;
         }

@@ -17,9 +17,12 @@ typedef struct sc_batch {
     const sc_dataset *data;
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
     int64_t items;
+    int64_t first, whole; /* of a share: where it begins in its batch, and that batch's items */
     char *values[SC_MOST_INPUTS + 1]; /* for each feed: [items, ...] */
 } sc_batch;
 scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
+/* Makes it that replica's share of `whole` items. The first replicas have one more. */
+void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t replicas);
 /* Writes `count` items, from number `first` on, to the model's inputs. */
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count);
@@ -31,6 +34,7 @@ typedef struct sc_loader_options {
     bool shuffle;
     uint64_t seed;
     scull_dtype real;
+    int64_t replica, replicas; /* only that one's share of each batch is loaded */
 } sc_loader_options;
 
 typedef struct sc_loader {

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/random.h"
+#include "plan/collectives.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -235,6 +236,7 @@ static scull_status compile(const sc_call *call, const sc_direct *d, cached_plan
     scull_context *context = call->context;
     sc_target target = {
         .device = context->device, .state = context->device_state, .forbids_recording = true};
+    if (call->exchanges) sc_add_collectives(context, &target);
     *entry = (cached_plan){.call = *call};
     entry->arguments = sc_alloc(&context->host, (size_t)call->count, sizeof(argument));
     if (!entry->arguments) return SCULL_ERR_MEMORY;

@@ -23,6 +23,7 @@ struct sc_call {
     } attrs;
     scull_status status; /* the first failure; later steps then do nothing */
     int64_t count;       /* of tensors */
+    bool exchanges;      /* the other replicas count on it to run */
 };
 
 typedef enum sc_usage { SC_READ = 0, SC_WRITTEN = 1, SC_OPTIONAL = 2 } sc_usage;

@@ -77,8 +77,7 @@ static scull_status run(sc_call call, const scull_tensor *to, const scull_tensor
 
     bool draws = !c.seed && !c.seed_tensor && call.attrs.ints[PURPOSE] == TRAINING;
     uint64_t seed = c.seed ? *c.seed : draws ? sc_entropy() : 0;
-    int64_t key[] = {
-        [SC_SEED] = (int64_t)seed, [SC_STEP] = c.step, [SC_BATCH_ITEMS] = c.first_item};
+    int64_t key[] = {[SC_SEED] = (int64_t)seed, [SC_STEP] = c.step, [SC_FIRST_ITEM] = c.first_item};
     sc_call_write_controls(&call, SC_SEED, SC_COUNT(key), key);
     SC_TRY(sc_call_run(&call));
     if (draws && c.drawn_seed) *c.drawn_seed = seed;

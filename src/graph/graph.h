@@ -82,7 +82,7 @@ struct scull_value {
 
 /* A variable names a slot of memory, which whoever runs the plan supplies. The first slots are
  * scalars that steer a step, and declarations follow. */
-enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_ITEM, SC_CONTROL_SLOTS = 24 };
+enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_ITEM, SC_CONTROL_SLOTS = 32 };
 
 typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT } sc_declared_as;
 

@@ -6,11 +6,6 @@ static const sc_tensor *value_tensor(const scull_model *model, int64_t index) {
     return &model->tensors[sc_slot(&model->recipe, SC_VALUE, index)];
 }
 
-static sc_node *for_whole_batch(scull_graph *g, sc_node *variable, const void *model) {
-    (void)model;
-    return sc_slot_of(variable) == SC_SLOT_FIRST_ITEM ? sc_integer(g, 0) : NULL;
-}
-
 /* A later part of a batch sees the statistics as the earlier parts have left them. */
 static sc_node *for_part(scull_graph *g, sc_node *variable, const void *user) {
     const scull_model *model = user;
@@ -33,12 +28,30 @@ static void assign_outputs(scull_graph *g, const scull_model *model, sc_node **o
     }
 }
 
+static bool exchanges(const scull_model *model, scull_plan_kind kind) {
+    return model->comm && sc_updates(kind);
+}
+
+static bool is_part(scull_plan_kind kind) {
+    return kind == SCULL_PLAN_BACKWARD || kind == SCULL_PLAN_CONCLUDE;
+}
+
+static bool trains(scull_plan_kind kind) { return kind == SCULL_PLAN_STEP || is_part(kind); }
+
+static void add_replica_step(scull_graph *g, const scull_model *model, sc_cached_plan *entry,
+                             const sc_forward *forward) {
+    sc_replication how = {model->comm->count, model->comm->bucket_bytes,
+                          entry->kind == SCULL_PLAN_STEP ? NULL : entry->held, entry->own,
+                          entry->capacities};
+    if (g) sc_add_replica_step(g, &model->recipe, forward, &how);
+}
+
 /* values: room for the losses, what counts, each declaration's new value, and the outputs. */
 static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan *entry,
                                        sc_node **values, const scull_operand **input_types) {
     const sc_recipe *recipe = &model->recipe;
     scull_plan_kind kind = entry->kind;
-    bool training = kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_BACKWARD;
+    bool training = trains(kind);
     sc_node **statistics = values + 2, **outputs = statistics + recipe->count;
     if (kind != SCULL_PLAN_FORWARD) values[0] = model->losses, values[1] = model->counted;
     for (int64_t i = 0; i < recipe->count; i++) {
@@ -46,7 +59,7 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
         entry->input_types[i] = value_tensor(model, i)->type;
         if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
     }
-    for (int64_t i = 0; i < model->output_count && kind != SCULL_PLAN_STEP; i++)
+    for (int64_t i = 0; i < model->output_count && !sc_updates(kind); i++)
         outputs[i] = model->outputs[i].value;
 
     sc_binding binding = {.target = &model->target,
@@ -56,14 +69,17 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
                           .declaration_count = recipe->count,
                           .input_types = input_types,
                           .consulted = entry->consulted,
-                          .substitute = kind == SCULL_PLAN_BACKWARD ? for_part : for_whole_batch,
+                          .substitute = is_part(kind) ? for_part : NULL,
                           .user = model};
     scull_graph *g =
         sc_prepare(model->graph, values, 2 + recipe->count + model->output_count, &binding);
     if (sc_failed(g)) return g;
+    entry->items = g->items;
     sc_forward forward = {values[0], values[1], statistics};
     assign_outputs(g, model, outputs);
-    if (kind == SCULL_PLAN_STEP)
+    if (exchanges(model, kind))
+        add_replica_step(g, model, entry, &forward);
+    else if (kind == SCULL_PLAN_STEP)
         sc_add_step(g, recipe, &forward);
     else if (kind == SCULL_PLAN_BACKWARD)
         sc_add_backward(g, recipe, &forward, entry->held);
@@ -76,8 +92,10 @@ static scull_graph *graph_for(const scull_model *model, sc_cached_plan *entry, s
     size_t count = (size_t)model->recipe.count;
     if (entry->kind == SCULL_PLAN_UPDATE) {
         scull_graph *g = sc_bound_graph(model->context, &model->target);
-        memcpy(entry->held, model->held, count * sizeof *entry->held);
-        sc_add_held_update(g, &model->recipe, entry->held);
+        if (model->comm)
+            add_replica_step(g, model, entry, NULL);
+        else
+            sc_add_held_update(g, &model->recipe, entry->held);
         return g;
     }
     sc_node **values =
@@ -99,6 +117,7 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     sc_region scratch = {.host = model->host};
     sc_target target = model->target;
     target.recomputation = recomputation;
+    if (exchanges(model, entry->kind)) sc_add_collectives(model->context, &target);
     uint64_t mode = sc_float_mode_enter(); /* constants are folded */
     scull_status status = sc_plan_new(graph_for(model, entry, &scratch), &target, plan);
     sc_float_mode_leave(mode);
@@ -143,7 +162,8 @@ static scull_status shrink(scull_model *model, sc_cached_plan *entry) {
     return SCULL_OK;
 }
 
-static scull_status compile(scull_model *model, scull_plan_kind kind, sc_cached_plan *entry) {
+static scull_status compile(scull_model *model, scull_plan_kind kind, const int64_t *capacities,
+                            sc_cached_plan *entry) {
     if (kind != SCULL_PLAN_FORWARD && kind != SCULL_PLAN_UPDATE && !model->losses)
         return sc_fail(model->host, SCULL_ERR_USAGE,
                        "the graph has no loss; give it one with scull_minimize");
@@ -152,42 +172,58 @@ static scull_status compile(scull_model *model, scull_plan_kind kind, sc_cached_
     entry->kind = kind;
     entry->consulted = sc_alloc(model->host, count, sizeof *entry->consulted);
     entry->input_types = sc_alloc(model->host, count, sizeof *entry->input_types);
-    entry->held = sc_alloc(model->host, count, sizeof *entry->held);
+    entry->held = sc_alloc(model->host, 3 * count, sizeof *entry->held);
     if (!entry->consulted || !entry->input_types || !entry->held) return SCULL_ERR_MEMORY;
+    entry->own = entry->held + count;
+    entry->capacities = entry->own + count;
+    for (size_t i = 0; i < count; i++) {
+        entry->held[i] = model->held[i];
+        entry->capacities[i] = capacities ? capacities[i] : SC_NO_GRADIENT;
+    }
 
     SC_TRY(plan_with(model, entry, (sc_recomputation){0}, &entry->plan));
-    scull_status status =
-        kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_BACKWARD ? shrink(model, entry) : SCULL_OK;
+    scull_status status = trains(kind) ? shrink(model, entry) : SCULL_OK;
     if (status) sc_drop_plan(model, entry);
     return status;
 }
 
-static bool is_for(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind) {
+static bool is_for(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind,
+                   const int64_t *capacities) {
     if (!entry->plan || entry->kind != kind) return false;
-    for (int64_t i = 0; i < model->recipe.count; i++)
+    for (int64_t i = 0; i < model->recipe.count; i++) {
+        if (capacities && entry->capacities[i] != capacities[i]) return false;
+        if (kind == SCULL_PLAN_CONCLUDE && sc_max(entry->held[i], 0) != sc_max(model->held[i], 0))
+            return false;
         if (kind == SCULL_PLAN_UPDATE
                 ? entry->held[i] != model->held[i]
                 : entry->consulted[i] &&
                       !sc_same_shape(&entry->input_types[i], &value_tensor(model, i)->type))
             return false;
+    }
     return true;
 }
 
-scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found) {
+scull_status sc_padded_plan_for(scull_model *model, scull_plan_kind kind, const int64_t *capacities,
+                                sc_cached_plan **found) {
     sc_cached_plan *oldest = model->plans, *entry = model->plans, *end = entry + SC_CACHED_PLANS;
-    for (; entry < end && !is_for(model, entry, kind); entry++)
+    for (; entry < end && !is_for(model, entry, kind, capacities); entry++)
         if (entry->last_used < oldest->last_used) oldest = entry;
-    if (entry == end) SC_TRY(compile(model, kind, entry = oldest));
+    if (entry == end) SC_TRY(compile(model, kind, capacities, entry = oldest));
     entry->last_used = ++model->clock;
     *found = entry;
     return SCULL_OK;
 }
 
+scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found) {
+    return sc_padded_plan_for(model, kind, NULL, found);
+}
+
 scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_info *info) {
     if (!model) return SCULL_ERR_USAGE;
-    if ((unsigned)kind > SCULL_PLAN_UPDATE)
+    if ((unsigned)kind > SCULL_PLAN_CONCLUDE)
         return sc_fail(model->host, SCULL_ERR_USAGE, "compile: %d is no scull_plan_kind",
                        (int)kind);
+    if (kind == SCULL_PLAN_CONCLUDE && !model->comm) kind = SCULL_PLAN_BACKWARD;
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
     if (!info) return SCULL_OK;

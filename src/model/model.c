@@ -73,11 +73,14 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
     size_t count = (size_t)g->declarations.count;
     const sc_node **assigned = sc_region_alloc(region, count, sizeof(sc_node *));
     model->held = sc_region_alloc(region, count, sizeof *model->held);
+    model->capacities = sc_region_alloc(region, count, sizeof *model->capacities);
     model->recipe.declarations =
         sc_region_copy(region, g->declarations.items, count, sizeof(sc_declaration));
     model->outputs =
         sc_region_copy(region, g->outputs.items, (size_t)g->outputs.count, sizeof(sc_output));
-    if (!assigned || !model->held || !model->recipe.declarations || !model->outputs) return false;
+    if (!assigned || !model->held || !model->capacities || !model->recipe.declarations ||
+        !model->outputs)
+        return false;
     for (int64_t i = 0; i < g->assignments.count; i++)
         assigned[sc_slot_of(g->assignments.items[i].variable) - SC_CONTROL_SLOTS] =
             g->assignments.items[i].value;
@@ -108,6 +111,8 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     model->target = (sc_target){.device = context->device,
                                 .state = context->device_state,
                                 .flags = model->recipe.options.flags};
+    model->comm = scull_replica_count(context) > 1 ? context->comm : NULL;
+    model->share_start = -1;
     if (!copy_lists(model, model->graph) || !list_tensors(model)) return SCULL_ERR_MEMORY;
     return start_controls(model);
 }

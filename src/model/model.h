@@ -3,8 +3,7 @@
 #define SC_MODEL_H
 
 #include "nn/step.h"
-#include "plan/context.h"
-#include "plan/plan.h"
+#include "plan/collectives.h"
 
 enum { SC_CACHED_PLANS = 16, SC_ROLE_COUNT = SCULL_STATE + 1 };
 
@@ -24,6 +23,8 @@ typedef struct sc_cached_plan {
     bool *consulted;
     scull_operand *input_types; /* what the plan was made for, where consulted */
     int64_t *held;              /* how it leaves gradients, or for an update, expects them */
+    int64_t *own, *capacities;  /* where it exchanges: as in sc_replication */
+    int64_t items;
 } sc_cached_plan;
 
 typedef union sc_control_word {
@@ -59,8 +60,14 @@ struct scull_model {
     sc_arena arena;
 
     sc_batch_state batch;
+    int64_t batch_items;        /* in its parts so far */
+    int64_t first_item;         /* what SC_FIRST_ITEM holds */
     bool has_written_gradients; /* since the last update */
     int64_t *held;              /* [declarations]: how each gradient is held now */
+
+    sc_comm *comm;       /* NULL unless there are several replicas */
+    int64_t share_start; /* in the whole batch; -1 if the caller has not said */
+    int64_t *capacities; /* [declarations]: the most rows of any replica, at the last census */
 
     sc_cached_plan plans[SC_CACHED_PLANS];
     int64_t clock;
@@ -78,6 +85,10 @@ static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
     return (slot - SC_CONTROL_SLOTS) % sc_max(model->recipe.count, 1);
 }
 
+static inline bool sc_updates(scull_plan_kind kind) {
+    return kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE || kind == SCULL_PLAN_CONCLUDE;
+}
+
 /* storage.c */
 /* Gives the slot memory for its present type. */
 scull_status sc_allocate_slot(scull_model *model, int32_t slot);
@@ -93,7 +104,15 @@ scull_status sc_forget_batch(scull_model *model);
 
 /* compile.c */
 scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found);
+/* One that pads each row-sparse gradient to just that many rows. capacities: [declarations]. */
+scull_status sc_padded_plan_for(scull_model *model, scull_plan_kind kind, const int64_t *capacities,
+                                sc_cached_plan **found);
 bool sc_is_within_limit(const scull_model *model, const sc_plan *plan);
 void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
+
+/* replicas.c */
+/* Collective. Replaces the plan by one that suits the other replicas' too, and adds the items of
+ * those before this one to *earlier_items. */
+scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_items);
 
 #endif

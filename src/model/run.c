@@ -81,13 +81,18 @@ static const char *name_at(const scull_model *model, sc_control_word slot) {
                                                                  : NULL;
 }
 
-static scull_status report_fault(scull_model *model, const sc_control_word *words, bool trains) {
+static scull_status report_fault(scull_model *model, const sc_control_word *words,
+                                 scull_plan_kind plan) {
     int64_t kind = words[SC_FAULT].integer;
     int64_t value = words[SC_FAULT_VALUE].integer, last = words[SC_FAULT_LIMIT].integer - 1;
     const char *ids = name_at(model, words[SC_FAULT_IDS]),
                *name = name_at(model, words[SC_FAULT_WEIGHT]);
-    char step[48] = "", where[200] = "", of_table[200] = "";
-    if (trains) snprintf(step, sizeof step, "step %" PRId64 ": ", words[SC_FAULT_STEP].integer);
+    char step[96] = "", where[200] = "", of_table[200] = "";
+    if (model->comm && sc_updates(plan) && kind != SC_DIVERGED)
+        snprintf(step, sizeof step, "step %" PRId64 ", replica %" PRId64 ": ",
+                 words[SC_FAULT_STEP].integer, words[SC_FAULT_REPLICA].integer);
+    else if (sc_updates(plan) || plan == SCULL_PLAN_BACKWARD)
+        snprintf(step, sizeof step, "step %" PRId64 ": ", words[SC_FAULT_STEP].integer);
     if (ids) snprintf(where, sizeof where, " in '%.160s'", ids);
     if (name) snprintf(of_table, sizeof of_table, " of '%.160s'", name);
     SC_TRY(sc_write_controls(model, SC_FAULT, 1, &(sc_control_word){SC_NO_FAULT}));
@@ -110,11 +115,10 @@ static scull_status report_fault(scull_model *model, const sc_control_word *word
 
 static scull_status report(scull_model *model, scull_plan_kind kind, scull_result *result) {
     sc_control_word words[SC_CONTROL_COUNT];
-    bool updates = kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE;
     SC_TRY(sc_read_controls(model, words));
     scull_result ours = {.loss = words[SC_LAST_LOSS].real,
                          .counted = words[SC_LAST_COUNTED].integer};
-    if (updates) {
+    if (sc_updates(kind)) {
         ours.step = words[SC_STEP].integer;
         ours.updates = words[SC_UPDATES].integer;
         ours.rate = words[SC_LAST_RATE].real;
@@ -123,9 +127,7 @@ static scull_status report(scull_model *model, scull_plan_kind kind, scull_resul
         ours.skipped = words[SC_LAST_SKIPPED].integer != 0;
     }
     if (result) SC_TRY(sc_write_sized(model->host, "scull_result", result, &ours, sizeof ours));
-    return words[SC_FAULT].integer
-               ? report_fault(model, words, updates || kind == SCULL_PLAN_BACKWARD)
-               : SCULL_OK;
+    return words[SC_FAULT].integer ? report_fault(model, words, kind) : SCULL_OK;
 }
 
 static void note_gradients(scull_model *model, const sc_cached_plan *entry) {
@@ -142,7 +144,26 @@ static void forget_gradients(scull_model *model) {
 scull_status sc_forget_batch(scull_model *model) {
     const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
     forget_gradients(model);
+    model->batch_items = 0;
     return sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros);
+}
+
+/* Where the inputs lie in the whole batch, which decides their dropout. */
+static int64_t first_item_of(const scull_model *model, scull_plan_kind kind,
+                             int64_t earlier_items) {
+    enum { APART = 1 << 24 }; /* items between shares, where nothing says where each begins */
+    int64_t start = model->share_start;
+    if (kind == SCULL_PLAN_STEP) return start >= 0 ? start : earlier_items;
+    if (kind != SCULL_PLAN_BACKWARD && kind != SCULL_PLAN_CONCLUDE) return 0;
+    return model->batch_items + (start >= 0 ? start : scull_replica_index(model->context) * APART);
+}
+
+static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t earlier_items) {
+    int64_t first = first_item_of(model, entry->kind, earlier_items);
+    if (first != model->first_item)
+        SC_TRY(sc_write_controls(model, SC_FIRST_ITEM, 1, &(sc_control_word){first}));
+    model->first_item = first;
+    return provide_slots(model, entry);
 }
 
 static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_batch,
@@ -156,15 +177,23 @@ static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_ba
     SC_TRY(sc_plan_for(model, kind, &entry));
     SC_TRY(check_ready(model, entry->plan));
     if (starts_batch) SC_TRY(sc_forget_batch(model));
-    SC_TRY(provide_slots(model, entry));
-    static const char *const calls[] = {"step", "forward", "evaluate", "backward", "update"};
+    SC_TRY(set_up(model, entry, 0));
+    if (model->comm && sc_updates(kind)) {
+        int64_t earlier_items = 0;
+        SC_TRY(sc_take_census(model, &entry, &earlier_items));
+        SC_TRY(sc_comm_break(model->comm, set_up(model, entry, earlier_items)));
+    }
+    static const char *const calls[] = {"step",     "forward", "evaluate",
+                                        "backward", "update",  "conclude"};
     SC_TRY(sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena));
     scull_status status = report(model, kind, result);
     if (kind == SCULL_PLAN_STEP && status != SCULL_ERR_DATA) forget_gradients(model);
+    if (kind == SCULL_PLAN_CONCLUDE) forget_gradients(model);
     if (kind == SCULL_PLAN_UPDATE)
         model->batch = SC_BATCH_CLOSED, model->has_written_gradients = false;
     if (kind != SCULL_PLAN_BACKWARD) return status;
     note_gradients(model, entry);
+    model->batch_items += entry->items;
     model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
     return status;
 }
@@ -192,18 +221,32 @@ static scull_status need_sound_batch(scull_model *model, const char *call) {
                    "%s: a part of this batch failed; start it again with scull_backward", call);
 }
 
-scull_status scull_accumulate(scull_model *model, scull_result *result) {
-    SC_TRY(need_sound_batch(model, "accumulate"));
-    if (model->batch == SC_BATCH_CLOSED) return scull_backward(model, result);
+static scull_status run_later_part(scull_model *model, scull_plan_kind kind, scull_result *result) {
     sc_cached_plan *entry;
-    SC_TRY(sc_plan_for(model, SCULL_PLAN_BACKWARD, &entry));
+    SC_TRY(sc_plan_for(model, kind, &entry));
+    const int64_t *held = kind == SCULL_PLAN_BACKWARD ? entry->held : entry->own;
     for (int64_t i = 0; i < model->recipe.count; i++)
-        if (sc_min(entry->held[i], 0) != sc_min(model->held[i], 0))
+        if (model->recipe.declarations[i].kind == SC_PARAMETER &&
+            sc_min(held[i], 0) != sc_min(model->held[i], 0))
             return sc_fail(model->host, SCULL_ERR_USAGE,
                            "accumulate: the gradient of '%s' was written as a whole, but this part "
                            "would not give it so; write it after the last part",
                            model->recipe.declarations[i].variable->name);
-    return run(model, SCULL_PLAN_BACKWARD, false, result);
+    return run(model, kind, false, result);
+}
+
+scull_status scull_accumulate(scull_model *model, scull_result *result) {
+    SC_TRY(need_sound_batch(model, "accumulate"));
+    if (model->batch == SC_BATCH_CLOSED) return scull_backward(model, result);
+    return run_later_part(model, SCULL_PLAN_BACKWARD, result);
+}
+
+scull_status scull_conclude(scull_model *model, scull_result *result) {
+    SC_TRY(need_sound_batch(model, "conclude"));
+    if (model->batch == SC_BATCH_CLOSED) return scull_step(model, result);
+    if (model->comm) return run_later_part(model, SCULL_PLAN_CONCLUDE, result);
+    SC_TRY(scull_accumulate(model, result));
+    return scull_update(model, result);
 }
 
 scull_status scull_update(scull_model *model, scull_result *result) {

@@ -51,8 +51,7 @@ static scull_status upload_constant(scull_model *model, int32_t slot) {
 /* Initial values are those of step 0, whenever they are drawn. */
 static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *unused) {
     (void)unused;
-    int32_t slot = sc_slot_of(variable);
-    return slot == SC_SLOT_STEP || slot == SC_SLOT_FIRST_ITEM ? sc_integer(g, 0) : NULL;
+    return sc_slot_of(variable) == SC_SLOT_STEP ? sc_integer(g, 0) : NULL;
 }
 
 /* slots, values: [count]. A weight's value is its initial one in the user's graph; others' NULL. */

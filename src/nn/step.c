@@ -27,8 +27,7 @@ static tally tally_of(scull_graph *g, const sc_forward *forward) {
     return t;
 }
 
-/* x / count in f64, where a count of 0 divides by 1. */
-static sc_node *per_count(scull_graph *g, sc_node *x, sc_node *count) {
+sc_node *sc_per_count(scull_graph *g, sc_node *x, sc_node *count) {
     if (count->op == &sc_op_fill)
         count = sc_integer(g, sc_max(count->attrs.ints[0], 1));
     else
@@ -37,8 +36,8 @@ static sc_node *per_count(scull_graph *g, sc_node *x, sc_node *count) {
     return scull_div(g, x, scull_cast(g, count, SCULL_F64));
 }
 
-static void report_loss(scull_graph *g, sc_node *total, sc_node *counted) {
-    sc_set_control(g, SC_LAST_LOSS, per_count(g, total, counted));
+void sc_report_loss(scull_graph *g, sc_node *total, sc_node *counted) {
+    sc_set_control(g, SC_LAST_LOSS, sc_per_count(g, total, counted));
     sc_set_control(g, SC_LAST_COUNTED, counted);
 }
 
@@ -46,7 +45,7 @@ void sc_add_evaluation(scull_graph *g, const sc_forward *forward) {
     sc_record_fault(g, sc_find_faults(g));
     if (!forward->losses) return;
     tally t = tally_of(g, forward);
-    report_loss(g, t.total, t.counted);
+    sc_report_loss(g, t.total, t.counted);
 }
 
 static sc_node *loss_scale(scull_graph *g, const sc_recipe *recipe) {
@@ -92,18 +91,31 @@ static sc_gradient *backward_pass(scull_graph *g, const sc_recipe *recipe,
     return sc_failed(g) ? NULL : gradients;
 }
 
+sc_part sc_add_part(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward) {
+    tally t = tally_of(g, forward);
+    sc_part part = {t.total, t.counted, .unscaling = unscaling(g, recipe, &t)};
+    part.gradients = backward_pass(g, recipe, forward, &t, false);
+    return part;
+}
+
+int64_t sc_how_held(sc_gradient gradient) {
+    return gradient.rows.ids ? gradient.rows.ids->type.shape[0]
+           : gradient.dense  ? SC_DENSE_GRADIENT
+                             : SC_NO_GRADIENT;
+}
+
 void sc_add_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward) {
     sc_update update = {.fault = sc_find_faults(g), .statistics = forward->statistics};
     tally t = tally_of(g, forward);
-    update.factor = update.rows_factor = per_count(g, unscaling(g, recipe, &t), t.counted);
+    update.factor = update.rows_factor = sc_per_count(g, unscaling(g, recipe, &t), t.counted);
     update.is_empty = scull_not(g, t.counted);
     update.gradients = backward_pass(g, recipe, forward, &t, false);
     if (!update.gradients) return;
     sc_add_update(g, recipe, &update);
-    report_loss(g, t.total, t.counted);
+    sc_report_loss(g, t.total, t.counted);
 }
 
-static sc_node *scaled(scull_graph *g, sc_node *x, sc_node *factor) {
+sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor) {
     x = sc_widen(g, x);
     return scull_mul(g, x, scull_cast(g, factor, x->type.dtype));
 }
@@ -127,24 +139,24 @@ void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *
     sc_node *parts = sc_control_variable(g, SC_BATCH_PARTS), *is_first = scull_not(g, parts);
     sc_node *earlier = sc_control_variable(g, SC_BATCH_COUNTED),
             *counted = scull_add(g, earlier, t.counted);
-    sc_node *to_sum = unscaling(g, recipe, &t), *to_mean = per_count(g, to_sum, counted);
-    sc_node *earlier_share = per_count(g, earlier, counted);
+    sc_node *to_sum = unscaling(g, recipe, &t), *to_mean = sc_per_count(g, to_sum, counted);
+    sc_node *earlier_share = sc_per_count(g, earlier, counted);
     sc_gradient *gradients = backward_pass(g, recipe, forward, &t, true);
 
     for (int64_t i = 0; gradients && i < recipe->count; i++) {
         sc_rows rows = gradients[i].rows;
         sc_node *dense = gradients[i].dense, *staged = sc_facet_variable(g, recipe, SC_STAGED, i);
-        held[i] = rows.ids ? rows.ids->type.shape[0] : dense ? SC_DENSE_GRADIENT : SC_NO_GRADIENT;
+        held[i] = sc_how_held(gradients[i]);
         if (staged) sc_assign(g, staged, scull_cast(g, forward->statistics[i], staged->type.dtype));
         if (rows.ids) {
             hold(g, recipe, SC_ROW_IDS, i, rows.ids);
-            hold(g, recipe, SC_ROW_VALUES, i, scaled(g, rows.values, to_sum));
+            hold(g, recipe, SC_ROW_VALUES, i, sc_scaled_by(g, rows.values, to_sum));
         }
         if (!dense) continue;
-        dense = scaled(g, dense, to_mean);
+        dense = sc_scaled_by(g, dense, to_mean);
         if (recipe->declarations[i].kind == SC_PARAMETER) {
             sc_node *so_far =
-                scaled(g, sc_facet_variable(g, recipe, SC_GRADIENT, i), earlier_share);
+                sc_scaled_by(g, sc_facet_variable(g, recipe, SC_GRADIENT, i), earlier_share);
             dense = scull_where(g, is_first, dense, scull_add(g, so_far, dense));
         }
         hold(g, recipe, SC_GRADIENT, i, dense);
@@ -157,10 +169,10 @@ void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *
     sc_set_control(g, SC_BATCH_PARTS, sc_plus(g, parts, 1));
     sc_set_control(g, SC_BATCH_COUNTED, counted);
     sc_set_control(g, SC_BATCH_LOSS, total);
-    report_loss(g, total, counted);
+    sc_report_loss(g, total, counted);
 }
 
-static sc_rows held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index, int64_t count) {
+sc_rows sc_held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index, int64_t count) {
     scull_operand ids = {.dtype = SCULL_I64, .rank = 1, .shape = {count}}, values;
     sc_facet_type(recipe, SC_GRADIENT, index, &values);
     values.shape[0] = count;
@@ -169,26 +181,34 @@ static sc_rows held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index,
     return rows;
 }
 
+sc_node *sc_has_parts(scull_graph *g) {
+    return scull_cast(g, sc_control_variable(g, SC_BATCH_PARTS), SCULL_BOOL);
+}
+
+sc_node *sc_held_statistic(scull_graph *g, const sc_recipe *recipe, int64_t index) {
+    sc_node *staged = sc_facet_variable(g, recipe, SC_STAGED, index);
+    if (!staged) return NULL;
+    sc_node *has_parts = sc_has_parts(g);
+    return scull_where(g, has_parts, staged, sc_facet_variable(g, recipe, SC_VALUE, index));
+}
+
 void sc_add_held_update(scull_graph *g, const sc_recipe *recipe, const int64_t *held) {
     sc_node *counted = sc_control_variable(g, SC_BATCH_COUNTED);
     /* With no parts, the caller has written the gradients. */
-    sc_node *has_parts = scull_cast(g, sc_control_variable(g, SC_BATCH_PARTS), SCULL_BOOL);
+    sc_node *has_parts = sc_has_parts(g);
     sc_update update = {.fault = sc_no_fault(g)};
-    update.rows_factor = per_count(g, sc_integer(g, 1), counted);
+    update.rows_factor = sc_per_count(g, sc_integer(g, 1), counted);
     update.is_empty = scull_minimum(g, has_parts, scull_not(g, counted));
     update.gradients = sc_graph_alloc(g, recipe->count, sizeof *update.gradients);
     update.statistics = sc_graph_alloc(g, recipe->count, sizeof(sc_node *));
     if (sc_failed(g)) return;
     for (int64_t i = 0; i < recipe->count; i++) {
-        sc_node *staged = sc_facet_variable(g, recipe, SC_STAGED, i);
-        if (staged)
-            update.statistics[i] =
-                scull_where(g, has_parts, staged, sc_facet_variable(g, recipe, SC_VALUE, i));
+        update.statistics[i] = sc_held_statistic(g, recipe, i);
         if (recipe->declarations[i].kind != SC_PARAMETER) continue;
-        if (held[i] >= 0) update.gradients[i].rows = held_rows(g, recipe, i, held[i]);
+        if (held[i] >= 0) update.gradients[i].rows = sc_held_rows(g, recipe, i, held[i]);
         if (held[i] == SC_DENSE_GRADIENT)
             update.gradients[i].dense = sc_facet_variable(g, recipe, SC_GRADIENT, i);
     }
     sc_add_update(g, recipe, &update);
-    report_loss(g, sc_control_variable(g, SC_BATCH_LOSS), counted);
+    sc_report_loss(g, sc_control_variable(g, SC_BATCH_LOSS), counted);
 }

@@ -9,8 +9,9 @@
 typedef enum sc_control {
     SC_SEED = SC_SLOT_SEED,
     SC_STEP = SC_SLOT_STEP,
+    SC_FIRST_ITEM = SC_SLOT_FIRST_ITEM, /* of the inputs, in the whole batch; the host sets it */
     /* The batch that is being accumulated. */
-    SC_BATCH_ITEMS = SC_SLOT_FIRST_ITEM,
+    SC_BATCH_ITEMS,
     SC_BATCH_PARTS,
     SC_BATCH_COUNTED,
     SC_BATCH_LOSS, /* the first f64 */
@@ -35,6 +36,7 @@ typedef enum sc_control {
     SC_FAULT_IDS,    /* the slot that holds the bad value, or -1 */
     SC_FAULT_WEIGHT, /* that of the table or parameter, or -1 */
     SC_FAULT_STEP,
+    SC_FAULT_REPLICA, /* after a replica's step, the first that met a bad label or id */
     SC_CONTROL_COUNT
 } sc_control;
 _Static_assert((int)SC_CONTROL_COUNT <= (int)SC_CONTROL_SLOTS, "too many controls");
@@ -162,5 +164,33 @@ void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *
                      int64_t *held);
 /* held: [declarations], how the whole batch's are. */
 void sc_add_held_update(scull_graph *g, const sc_recipe *recipe, const int64_t *held);
+
+/* What those are made of, for replica.c. */
+typedef struct sc_part {
+    sc_node *total, *counted; /* f64 and i64: the sum of the losses that count, and their number */
+    sc_gradient *gradients;   /* [declarations]; NULL after an error */
+    sc_node *unscaling;       /* f64: turns them into gradients of that sum */
+} sc_part;
+sc_part sc_add_part(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward);
+int64_t sc_how_held(sc_gradient gradient);
+/* x / count in f64, where a count of 0 divides by 1. */
+sc_node *sc_per_count(scull_graph *g, sc_node *x, sc_node *count);
+sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor); /* in f32 or wider */
+void sc_report_loss(scull_graph *g, sc_node *total, sc_node *counted);
+sc_node *sc_has_parts(scull_graph *g);
+sc_rows sc_held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index, int64_t count);
+/* As the parts so far have left it; NULL for a declaration that is never assigned. */
+sc_node *sc_held_statistic(scull_graph *g, const sc_recipe *recipe, int64_t index);
+
+/* replica.c. The lists have a place for each declaration. */
+typedef struct sc_replication {
+    int64_t replicas, bucket_bytes;
+    const int64_t *held; /* how earlier parts have left the gradients; NULL if there are none */
+    int64_t *own;        /* set to how this replica has them in the end */
+    int64_t *capacities; /* the most rows that a replica has; raised to this one's own */
+} sc_replication;
+/* With no forward pass, the earlier parts are the whole share. */
+void sc_add_replica_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward,
+                         const sc_replication *how);
 
 #endif

@@ -82,6 +82,10 @@ scull_graph *sc_finish(scull_graph *from, const sc_target *target);
 void sc_differentiate(scull_graph *g, sc_node *y, sc_node *dy, int64_t slot_count,
                       const bool *wanted, sc_node **gradients);
 
+/* Moves the nodes from `first` to before `end`, which start exchanges, as early as their inputs and
+ * the starts' order allow. It numbers the nodes anew, so it comes after the last has been added. */
+void sc_hoist(scull_graph *g, int32_t first, int32_t end);
+
 /* ---- For the passes themselves ---- */
 
 typedef struct sc_rewriting {

@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "base/shape.h"
 #include "devices/devices.h"
+#include "plan/collectives.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -46,7 +47,7 @@ static void close_device(scull_context *context) {
     context->device = NULL;
 }
 
-static scull_status open_device(scull_context *context, const scull_options *options) {
+static scull_status open_device(scull_context *context, scull_options *options) {
     const scull_host *host = &context->host;
     if (!options->allocate != !options->release)
         return sc_fail(host, SCULL_ERR_USAGE,
@@ -55,7 +56,9 @@ static scull_status open_device(scull_context *context, const scull_options *opt
         return sc_fail(host, SCULL_ERR_USAGE, "threads is %" PRId64 ", but must be from 1 to %d",
                        options->threads, MOST_THREADS);
     const scull_device *device = &context->found.table;
+    SC_TRY(sc_join_replicas(context, options));
     SC_TRY(sc_find_device(host, options, &context->found));
+    if (context->comm) sc_take_share_of_machine(context, options);
     SC_TRY(device->open(host, options, context->found.ordinal, &context->device_state));
     context->device = device;
     context->forbids_fallback = options->no_fallback;
@@ -63,6 +66,9 @@ static scull_status open_device(scull_context *context, const scull_options *opt
     if (!status && device->kernels != sc_cpu_device.kernels &&
         device->kernels != sc_ref_device.kernels)
         status = sc_cpu_device.open(host, options, 0, &context->fallback_state);
+    if (!status && context->comm)
+        status =
+            sc_comm_attach(context->comm, device, context->device_state, context->found.ordinal);
     if (status) close_device(context);
     return status;
 }
@@ -77,12 +83,15 @@ scull_status scull_open(const scull_options *options, scull_context **context) {
     scull_context *made = *context = sc_alloc(&host, 1, sizeof *made);
     if (!made) return SCULL_ERR_MEMORY;
     made->host = sc_host_from(&ours, memcpy(made->message, message, sizeof message));
-    return status ? status : open_device(made, &ours);
+    if (!status) status = open_device(made, &ours);
+    sc_comm_note_outcome(made->comm, status);
+    return status;
 }
 
 void scull_close(scull_context *context) {
     if (!context) return;
     if (context->direct) context->free_direct(context);
+    sc_comm_close(context->comm);
     close_device(context);
     sc_library_close(context->found.library);
     scull_host host = context->host;

@@ -19,6 +19,8 @@ struct scull_context {
     uint64_t fallbacks_told; /* a bit for each of the CPU's kernels */
     struct sc_audit *audit;  /* during scull_check_device */
 
+    struct sc_comm *comm; /* NULL for a context that works alone */
+
     void (*tracer)(void *user, const scull_kernel_event *event);
     void *tracer_user;
     struct sc_direct *direct; /* the direct calls' plans and scratch, from the first such call */

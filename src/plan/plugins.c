@@ -227,14 +227,15 @@ static scull_status count_devices(const scull_host *host, const scull_device *ta
 scull_status sc_find_device(const scull_host *host, const scull_options *options,
                             sc_found_device *found) {
     sc_path name;
-    int32_t count;
     snprintf(name.chars, sizeof name.chars, "%s", options->device ? options->device : "cpu");
-    found->ordinal = (int32_t)sc_max(take_ordinal(name.chars), 0);
+    found->ordinal = take_ordinal(name.chars);
+    found->has_ordinal = found->ordinal >= 0;
+    if (!found->has_ordinal) found->ordinal = 0;
     SC_TRY(find_table(host, options, name.chars, found));
-    SC_TRY(count_devices(host, &found->table, &count));
-    if (found->ordinal < count) return SCULL_OK;
+    SC_TRY(count_devices(host, &found->table, &found->count));
+    if (found->ordinal < found->count) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_DEVICE, "there is no device '%s'; the last is %s:%d",
-                   options->device, name.chars, count - 1);
+                   options->device, name.chars, found->count - 1);
 }
 
 /* ---- The list ------------------------------------------------------------------------------ */
@@ -245,6 +246,7 @@ static scull_status report_opening(scull_options options, const char *name, repo
                                    void *user) {
     scull_context *context;
     options.device = name;
+    options.replicas = NULL;
     scull_status status = scull_open(&options, &context);
     scull_device_status line = {sizeof line, name,
                                 status ? scull_error(context) : scull_device_description(context),

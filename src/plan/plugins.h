@@ -6,8 +6,9 @@
 
 typedef struct sc_found_device {
     scull_device table; /* a copy, with NULL for the entries that an older plug-in lacks */
-    int32_t ordinal;
-    void *library; /* for sc_library_close; NULL if it is no plug-in */
+    int32_t ordinal, count;
+    bool has_ordinal; /* the name gave it */
+    void *library;    /* for sc_library_close; NULL if it is no plug-in */
 } sc_found_device;
 
 /* Finds the device that the options name, and checks its table. */

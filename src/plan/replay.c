@@ -1,6 +1,6 @@
 /* replay.c: running a plan: kernel by kernel, or as the device's recording of them. */
 #include "base/os.h"
-#include "plan/plan.h"
+#include "plan/collectives.h"
 
 /* The memory of one run. */
 typedef struct run {
@@ -73,7 +73,9 @@ static scull_status launch_kernels(const run *r, int64_t first, int64_t last) {
                ? launch->entry->launch_list(launch->state, (int32_t)(last - first + 1), list)
                : launch->entry->launch(launch->state, list->kernel, list->prepared, list->operands,
                                        list->workspace));
-    return r->plan->mirror_bytes ? cross(r, first, last, true) : SCULL_OK;
+    if (r->plan->mirror_bytes) SC_TRY(cross(r, first, last, true));
+    /* MPI moves messages only inside its own calls. */
+    return r->plan->target.collectives ? sc_comm_poll(r->context->comm) : SCULL_OK;
 }
 
 static scull_status launch_all(const run *r) {
@@ -184,12 +186,14 @@ void sc_arena_free(scull_context *context, sc_arena *arena) {
 
 scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,
                          sc_arena *arena) {
-    SC_TRY(reserve_arena(plan, arena));
     run r = {plan, plan->context, slots, arena};
     uint64_t mode = sc_float_mode_enter();
-    scull_status status = plan->context->tracer ? launch_traced(&r, call)
-                          : plan->recording     ? launch_recorded(&r)
-                                                : launch_all(&r);
+    scull_status status = reserve_arena(plan, arena);
+    if (!status)
+        status = plan->context->tracer ? launch_traced(&r, call)
+                 : plan->recording     ? launch_recorded(&r)
+                                       : launch_all(&r);
+    if (plan->target.collectives) status = sc_comm_finish(plan->context->comm, status);
     sc_float_mode_leave(mode);
     return status;
 }

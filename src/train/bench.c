@@ -7,6 +7,7 @@
 #include "train/bench_kernels.h"
 #include "train/memory.h"
 #include "train/profile.h"
+#include "train/replicas.h"
 #include "train/trace.h"
 #include "train/workloads.h"
 
@@ -46,8 +47,9 @@ static scull_status make_batches(bench *b) {
                             (sc_array){0}, 1);
     for (uint32_t number = 0; number < BATCHES; number++) {
         sc_batch *batch = &b->batches[number];
-        *batch = (sc_batch){data, sc_real_type(s),
-                            .items = sc_setting_integer(&s->settings, SC_SET_BATCH)};
+        *batch = (sc_batch){.data = data, .real = sc_real_type(s)};
+        sc_choose_share(batch, sc_setting_integer(&s->settings, SC_SET_BATCH), s->replica,
+                        s->replicas);
         for (int64_t feed = 0; feed < data->feed_count; feed++) {
             const sc_field *field = &data->feeds[feed].field;
             scull_dtype dtype = sc_batch_dtype(batch, feed);
@@ -56,7 +58,8 @@ static scull_status make_batches(bench *b) {
                 &data->store.region, (size_t)batch->items, (size_t)(per_item * size));
             if (!values) return SCULL_ERR_MEMORY;
             for (int64_t i = 0; i < batch->items * per_item; i++) {
-                sc_random_words bits = sc_philox(0, (uint64_t)i, number, (uint32_t)feed);
+                sc_random_words bits =
+                    sc_philox(0, (uint64_t)(batch->first * per_item + i), number, (uint32_t)feed);
                 sc_store_real(dtype, values + i * size, random_value(s, field, i, bits));
             }
         }
@@ -73,7 +76,10 @@ static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
     sc_session *s = b->session;
     double end = sc_seconds() + sc_setting_real(&s->settings, SC_SET_SECONDS);
     scull_progress progress = {.phase = "bench", .loss = NAN};
-    while (sc_seconds() < end || b->round_count < FEWEST_ROUNDS) {
+    for (;;) {
+        bool goes_on = sc_seconds() < end || b->round_count < FEWEST_ROUNDS;
+        SC_TRY(sc_follow_first_replica(s, &goes_on));
+        if (!goes_on) return SCULL_OK;
         if (!sc_reserve(s->host, &b->rounds, &b->round_capacity, b->round_count + 1,
                         sizeof *b->rounds))
             return SCULL_ERR_MEMORY;
@@ -81,9 +87,8 @@ static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
         double start = sc_seconds();
         for (int64_t i = 0; i < steps_in_a_round; i++) SC_TRY(step(b, ++progress.done));
         b->rounds[b->round_count++] = (sc_seconds() - start) / (double)steps_in_a_round;
-        progress.items = b->batches[0].items;
+        progress.items = b->batches[0].whole;
     }
-    return SCULL_OK;
 }
 
 static int by_size(const void *first, const void *second) {
@@ -111,13 +116,16 @@ static scull_status measure(bench *b) {
     SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
     SC_TRY(sc_settle_context(s));
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, 0));
-    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, sc_setting_integer(&s->settings, SC_SET_BATCH)));
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN,
+                         sc_largest_share(s, sc_setting_integer(&s->settings, SC_SET_BATCH))));
+    SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_tracer_open(&b->tracer, s));
     SC_TRY(make_batches(b));
     SC_TRY(step(b, 0));
     double first_step = sc_seconds() - start;
     SC_TRY(step(b, 1));
     bool is_slow = sc_seconds() - start - first_step > SLOW_STEP_SECONDS;
+    SC_TRY(sc_follow_first_replica(s, &is_slow));
     SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
 
     double ms = 1e3 * sc_median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
@@ -126,7 +134,8 @@ static scull_status measure(bench *b) {
     sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
     sc_add_result(s, "first_step_s", sc_json_of_real(round(first_step * 1e4) / 1e4));
     sc_add_result(s, "peak_mib", sc_json_of_real(round(peak_mib * 10) / 10));
-    sc_add_result(s, "batch", json_integer(b->batches[0].items));
+    sc_add_result(s, "batch", json_integer(b->batches[0].whole));
+    if (s->replicas > 1) sc_add_result(s, "replicas", json_integer(s->replicas));
     sc_add_result(s, "precision", json_string(s->settings.text[SC_SET_PRECISION]));
     sc_add_result(s, "device", json_string(scull_device_description(s->context)));
     sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %.0f MiB (%s)\n", name,
@@ -134,7 +143,11 @@ static scull_status measure(bench *b) {
                 scull_device_description(s->context));
 
     scull_result result = {.size = sizeof result};
-    while (b->tracer.steps_left) SC_TRY(sc_traced_update(&b->tracer, b->batches, &result));
+    for (bool traces = true; traces;) {
+        traces = b->tracer.steps_left;
+        SC_TRY(sc_follow_first_replica(s, &traces));
+        if (traces) SC_TRY(sc_traced_update(&b->tracer, b->batches, &result));
+    }
     return s->settings.text[SC_SET_PROFILE] ? sc_profile(s, b->batches) : SCULL_OK;
 }
 

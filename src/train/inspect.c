@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "train/memory.h"
+#include "train/replicas.h"
 #include "train/run_folder.h"
 #include "train/workloads.h"
 
@@ -53,7 +54,7 @@ static scull_status list_weights(sc_session *s) {
 }
 
 static scull_status show_plan(sc_session *s) {
-    int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
+    int64_t batch = sc_largest_share(s, sc_setting_integer(&s->settings, SC_SET_BATCH));
     scull_plan_info plan;
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, batch));
     SC_TRY(sc_plan_batch(s, SC_TO_TRAIN, batch, &plan));

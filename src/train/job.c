@@ -1,6 +1,8 @@
 /* job.c: the public face of the commands. */
+#include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "plan/context.h"
 #include "train/session.h"
 
 #include <math.h>
@@ -74,6 +76,21 @@ static void close_session(sc_session *s) {
     sc_region_free(&s->stored.region);
 }
 
+static scull_status run_command(sc_command command, sc_session *s) {
+    scull_context *context = s->context;
+    bool is_shared = command == SC_TRAIN || command == SC_EVAL || command == SC_BENCH;
+    s->replica = scull_replica_index(context);
+    s->replicas = is_shared || command == SC_INSPECT ? scull_replica_count(context) : 1;
+    if (s->replica && !is_shared) return SCULL_OK;
+    scull_host host = context->host;
+    if (s->replica) context->host.notice = NULL;
+    uint64_t float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
+    scull_status status = commands[command](s);
+    sc_float_mode_leave(float_mode);
+    context->host.notice = host.notice;
+    return status;
+}
+
 scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     if (!job) return SCULL_ERR_USAGE;
     const scull_host *host = sc_host_of(job->context);
@@ -90,9 +107,8 @@ scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     SC_TRY(sc_read_sized(host, "scull_job_options", &s.options, sizeof s.options, options));
     s.results = job->results = json_object();
 
-    uint64_t float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
-    scull_status status = commands[job->command](&s);
-    sc_float_mode_leave(float_mode);
+    scull_status status = run_command(job->command, &s);
+    sc_comm_note_outcome(job->context->comm, status);
     close_session(&s);
 
     if (status == SCULL_OK || status == SCULL_ERR_CANCELLED) {

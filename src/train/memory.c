@@ -17,12 +17,18 @@ scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_
     if (scull_find(s->model, SCULL_INPUT, SC_TARGET) >= 0)
         SC_TRY(write_shape(s, &s->schema.target, items));
     *plan = (scull_plan_info){.size = sizeof *plan};
-    return scull_compile(s->model,
+    scull_plan_info last = *plan; /* of a replica's parts, which holds what it sends too */
+    if (use == SC_TO_TRAIN && items < batch)
+        SC_TRY(scull_compile(s->model, SCULL_PLAN_CONCLUDE, &last));
+    SC_TRY(scull_compile(s->model,
                          use == SC_TO_TEST    ? SCULL_PLAN_EVALUATE
                          : use != SC_TO_TRAIN ? SCULL_PLAN_FORWARD
                          : items < batch      ? SCULL_PLAN_BACKWARD
                                               : SCULL_PLAN_STEP,
-                         plan);
+                         plan));
+    plan->arena_bytes =
+        sc_max(plan->arena_bytes, last.arena_bytes + last.tensor_bytes - plan->tensor_bytes);
+    return SCULL_OK;
 }
 
 bool sc_has_statistics(sc_session *s) {

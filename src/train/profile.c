@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "train/bench_kernels.h"
 #include "train/peaks.h"
+#include "train/replicas.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -28,6 +29,7 @@ typedef struct profile {
 
 static void record(void *user, const scull_kernel_event *event) {
     profile *p = user;
+    if (event->index < 0) return; /* a collective's time beside the kernels */
     if (!p->failed && p->place == p->count) {
         const char *text = sc_region_format(&p->texts, "%s", event->text);
         p->failed = !text || !sc_reserve(p->texts.host, &p->kernels, &p->capacity, p->count + 1,
@@ -42,7 +44,10 @@ static void record(void *user, const scull_kernel_event *event) {
 static scull_status take_steps(profile *p, const sc_batch *batch) {
     sc_session *s = p->session;
     double end = sc_seconds() + sc_setting_real(&s->settings, SC_SET_SECONDS);
-    for (; p->steps < FEWEST_STEPS || (p->steps < MOST_STEPS && sc_seconds() < end); p->steps++) {
+    for (;; p->steps++) {
+        bool goes_on = p->steps < FEWEST_STEPS || (p->steps < MOST_STEPS && sc_seconds() < end);
+        SC_TRY(sc_follow_first_replica(s, &goes_on));
+        if (!goes_on) return SCULL_OK;
         SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
         p->place = 0;
         scull_trace(s->context, record, p);
@@ -50,7 +55,6 @@ static scull_status take_steps(profile *p, const sc_batch *batch) {
         scull_trace(s->context, NULL, NULL);
         if (status || p->failed) return status ? status : SCULL_ERR_MEMORY;
     }
-    return SCULL_OK;
 }
 
 static int by_falling_time(const void *first, const void *second) {

@@ -68,11 +68,12 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     return sc_choose_model(s);
 }
 
-scull_status sc_run_folder_open(sc_run_folder *run, const scull_host *host, const char *path) {
+scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path) {
     bool existed = sc_path_exists(path);
     run->path = path;
-    SC_TRY(sc_lock_folder(host, path, &run->lock));
-    run->was_made = !existed;
+    run->is_ours = !s->replica;
+    if (run->is_ours) SC_TRY(sc_lock_folder(s->host, path, &run->lock));
+    run->was_made = run->is_ours && !existed;
     run->has_checkpoint = has_file(path, CHECKPOINT_FILE) || has_file(path, PREVIOUS_FILE) ||
                           has_file(path, SC_MODEL_FILE);
     return SCULL_OK;
@@ -91,8 +92,6 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
         sc_notice(s->host, "warning: %s; using the checkpoint before it",
                   has_newest ? scull_error(s->context) : CHECKPOINT_FILE " is missing");
         status = sc_load_checkpoint(s->host, s->model, position, previous.chars);
-        /* Otherwise the next save would keep the damaged one, and drop the sound one. */
-        if (!status) sc_path_remove(newest.chars);
         run->is_behind = true;
     } else if (!has_newest) {
         sc_notice(s->host, "%s has no checkpoint, so the run starts from its first step",
@@ -124,6 +123,9 @@ static scull_status write_run(const char *folder, sc_session *s, const sc_run_fa
 
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
                                  const sc_position *position) {
+    if (!run->is_ours) return SCULL_OK;
+    /* Otherwise the next save would keep the damaged one, and drop the sound one. */
+    if (run->is_behind) sc_path_remove(sc_path_join(run->path, CHECKPOINT_FILE).chars);
     SC_TRY(write_run(run->path, s, facts));
     sc_path path = sc_path_join(run->path, METRICS_FILE);
     sc_writer_append(&run->metrics, s->host, path.chars, position->metrics_bytes);
@@ -134,6 +136,7 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
 
 /* The checkpoint comes last: once it is there, the files that it speaks for are too. */
 scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position) {
+    if (!run->is_ours) return SCULL_OK;
     SC_TRY(sc_writer_sync(&run->metrics));
     position.metrics_bytes = run->metrics.size;
     SC_TRY(sc_save_weights(s->host, s->model, sc_path_join(run->path, SC_MODEL_FILE).chars));

@@ -23,17 +23,19 @@ scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *s
  * spec, schema and unset settings from it. *weights is the path of its weights. */
 scull_status sc_use_run(sc_session *s, sc_path *weights);
 
-/* A folder that is being trained in. Start as {.lock = -1}. */
+/* A folder that is being trained in. Start as {.lock = -1}. All replicas read it, before the first
+ * of them writes anything. */
 typedef struct sc_run_folder {
     const char *path;
     int lock;
+    bool is_ours;        /* to write */
     bool was_made;       /* by us, just now */
     bool has_checkpoint; /* or a trained model: something that must not be lost */
     bool is_behind;      /* the newest checkpoint was unusable */
     sc_writer metrics;
 } sc_run_folder;
 
-scull_status sc_run_folder_open(sc_run_folder *run, const scull_host *host, const char *path);
+scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);
 /* Loads the newest sound checkpoint; with none at all, the position is left alone. */
 scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position);
 /* Writes run.json, and cuts metrics.jsonl back to the position. */

@@ -4,11 +4,13 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "train/memory.h"
+#include "train/replicas.h"
 #include "train/run_folder.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 double sc_prediction(const sc_session *s, const double *output, int64_t place) {
     const sc_schema *schema = &s->schema;
@@ -36,11 +38,12 @@ static scull_status visit_batches(sc_session *s, sc_loader *loader, sc_data_use 
     while (progress.done < progress.total) {
         const sc_batch *batch = sc_loader_get(loader, progress.done++);
         scull_result result = {.size = sizeof result};
+        if (!batch->items) continue;
         SC_TRY(sc_batch_write(batch, s->model, 0, batch->items));
         SC_TRY(use == SC_TO_PREDICT ? scull_forward(s->model) : scull_evaluate(s->model, &result));
         SC_TRY(sc_read_output(s, SC_OUTPUT, batch->items, &s->output, output));
         SC_TRY(visit(user, batch, output, &result));
-        progress.items = batch->items;
+        progress.items = batch->whole;
         SC_TRY(sc_report_progress(s, progress));
     }
     return SCULL_OK;
@@ -48,14 +51,16 @@ static scull_status visit_batches(sc_session *s, sc_loader *loader, sc_data_use 
 
 scull_status sc_visit_outputs(sc_session *s, sc_split split, sc_data_use use, sc_visit *visit,
                               void *user) {
-    int64_t items = sc_split_items(split), batch = sc_min(sc_items_at_a_time(s), items);
+    int64_t items = sc_split_items(split), share = sc_min(sc_items_at_a_time(s), items);
+    int64_t batch = sc_min(share * s->replicas, items);
     double *output =
-        sc_alloc_raw(s->host, (size_t)batch, (size_t)sc_elements(&s->output) * sizeof *output);
+        sc_alloc_raw(s->host, (size_t)share, (size_t)sc_elements(&s->output) * sizeof *output);
     if (!output) return SCULL_ERR_MEMORY;
     sc_loader loader;
     scull_status status =
         sc_loader_open(&loader, (sc_loader_options){split, batch, sc_ceil_div(items, batch),
-                                                    .real = sc_real_type(s)});
+                                                    .real = sc_real_type(s), .replica = s->replica,
+                                                    .replicas = s->replicas});
     if (!status) status = visit_batches(s, &loader, use, output, visit, user);
     sc_loader_close(&loader);
     sc_free(s->host, output);
@@ -150,6 +155,39 @@ static sc_scores scores_of(const tally *t) {
     return scores;
 }
 
+/* tallies: [replicas]. */
+static scull_status join_ranks(tally *t, const tally *tallies, int64_t most) {
+    sc_session *s = t->session;
+    ranked *all = sc_alloc(s->host, (size_t)(s->replicas * most), sizeof *all);
+    if (!all) return SCULL_ERR_MEMORY;
+    memcpy(all, t->ranks, (size_t)tallies[s->replica].compared * sizeof *all);
+    scull_status status = scull_gather_bytes(s->context, all, all, (size_t)most * sizeof *all);
+    for (int64_t i = 0, at = 0; i < s->replicas && !status; at += tallies[i++].compared)
+        memcpy(t->ranks + at, all + i * most, (size_t)tallies[i].compared * sizeof *all);
+    sc_free(s->host, all);
+    return status;
+}
+
+static scull_status join_tallies(tally *t) {
+    sc_session *s = t->session;
+    tally *tallies = sc_alloc(s->host, (size_t)s->replicas, sizeof *tallies);
+    if (!tallies) return SCULL_ERR_MEMORY;
+    scull_status status = scull_gather_bytes(s->context, t, tallies, sizeof *t);
+    int64_t most = 0;
+    *t = (tally){s, .ranks = t->ranks};
+    for (const tally *other = tallies; other < tallies + s->replicas; other++) {
+        t->loss += other->loss;
+        t->counted += other->counted;
+        t->correct += other->correct;
+        t->absolute_error += other->absolute_error;
+        t->compared += other->compared;
+        most = sc_max(most, other->compared);
+    }
+    if (!status && t->ranks) status = join_ranks(t, tallies, most);
+    sc_free(s->host, tallies);
+    return status;
+}
+
 scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
     const sc_schema *schema = &s->schema;
     tally t = {.session = s};
@@ -159,6 +197,7 @@ scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
         if (!t.ranks) return SCULL_ERR_MEMORY;
     }
     scull_status status = sc_visit_outputs(s, split, SC_TO_TEST, add_batch, &t);
+    if (!status && s->replicas > 1) status = join_tallies(&t);
     if (!status) *scores = scores_of(&t);
     sc_free(s->host, t.ranks);
     return status;
@@ -192,6 +231,8 @@ scull_status sc_run_eval(sc_session *s) {
     SC_TRY(sc_build_model(s, SC_TO_TEST, 0));
     SC_TRY(sc_fit_memory(s, SC_TO_TEST, sc_min(sc_items_at_a_time(s), s->data.rows)));
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+    SC_TRY(sc_compare_replicas(s, 0));
+    SC_TRY(sc_compare_weights(s, "in the run; give every replica the same"));
     SC_TRY(sc_score(s, (sc_split){&s->data, false}, &scores));
     sc_add_result(s, "items", json_integer(s->data.rows));
     sc_report_scores(s, &scores);

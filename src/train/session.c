@@ -2,6 +2,7 @@
 #include "train/session.h"
 
 #include "base/number.h"
+#include "train/replicas.h"
 
 #include <string.h>
 
@@ -118,22 +119,20 @@ scull_dtype sc_real_type(const sc_session *s) {
 
 int64_t sc_items_at_a_time(const sc_session *s) {
     if (s->fitted_items) return s->fitted_items;
-    int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
+    int64_t batch = sc_largest_share(s, sc_setting_integer(&s->settings, SC_SET_BATCH));
     int64_t micro_batch = sc_setting_integer(&s->settings, SC_SET_MICRO_BATCH);
     return micro_batch ? sc_min(micro_batch, batch) : batch;
 }
 
 scull_status sc_update(sc_session *s, const sc_batch *batch, scull_result *result) {
-    int64_t at_a_time = sc_items_at_a_time(s);
-    if (batch->items <= at_a_time) {
-        SC_TRY(sc_batch_write(batch, s->model, 0, batch->items));
-        return scull_step(s->model, result);
-    }
-    for (int64_t first = 0; first < batch->items; first += at_a_time) {
-        SC_TRY(sc_batch_write(batch, s->model, first, sc_min(at_a_time, batch->items - first)));
+    int64_t at_a_time = sc_items_at_a_time(s), first = 0;
+    SC_TRY(scull_set_first_item(s->model, batch->first));
+    for (; batch->items - first > at_a_time; first += at_a_time) {
+        SC_TRY(sc_batch_write(batch, s->model, first, at_a_time));
         SC_TRY((first ? scull_accumulate : scull_backward)(s->model, NULL));
     }
-    return scull_update(s->model, result);
+    SC_TRY(sc_batch_write(batch, s->model, first, batch->items - first));
+    return (first ? scull_conclude : scull_step)(s->model, result);
 }
 
 scull_status sc_read_output(sc_session *s, const char *name, int64_t items,

@@ -15,6 +15,7 @@ typedef struct sc_session {
     scull_context *context;
     const scull_host *host;
     scull_job_options options;
+    int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_settings settings;
     sc_settings stored;  /* of the run that is read or resumed */
     bool follows_recipe; /* the optimizer is the model's own, not a named or stored one */
@@ -64,7 +65,8 @@ int64_t sc_context_of(const sc_session *s);
 scull_dtype sc_real_type(const sc_session *s);
 /* The most items that the model takes at a time. */
 int64_t sc_items_at_a_time(const sc_session *s);
-/* One step on the batch, in parts if it has more items than that. `result` may be NULL. */
+/* One step on the replica's share of a batch, in parts if it has more items than that.
+ * `result` may be NULL. */
 scull_status sc_update(sc_session *s, const sc_batch *batch, scull_result *result);
 /* Reads an output of `items` items, each with the shape of `item`, into [items * elements]. */
 scull_status sc_read_output(sc_session *s, const char *name, int64_t items,

@@ -190,6 +190,10 @@ const scull_setting *scull_setting_of(const char *command, int64_t index) {
 
 const char *sc_setting_name(sc_setting_id id) { return table[id].shown.name; }
 
+bool sc_setting_may_differ(sc_setting_id id) {
+    return table[id].kind == PATH || id == SC_SET_MEMORY;
+}
+
 scull_status sc_find_setting(const scull_host *host, sc_command command, const char *name,
                              sc_setting_id *id) {
     for (*id = 0; *id < SC_SETTING_COUNT; ++*id)

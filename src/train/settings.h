@@ -81,6 +81,8 @@ typedef struct sc_settings {
 } sc_settings;
 
 const char *sc_setting_name(sc_setting_id id);
+/* Between replicas: a path, whose content is what matters, or what changes no collective. */
+bool sc_setting_may_differ(sc_setting_id id);
 scull_status sc_find_setting(const scull_host *host, sc_command command, const char *name,
                              sc_setting_id *id);
 scull_status sc_set(sc_settings *settings, sc_setting_id id, const char *value);

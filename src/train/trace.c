@@ -9,7 +9,7 @@ enum { TRACED_STEPS = 5 };
 scull_status sc_tracer_open(sc_tracer *tracer, sc_session *s) {
     const char *path = s->settings.text[SC_SET_TRACE], *data = s->settings.text[SC_SET_DATA];
     *tracer = (sc_tracer){.session = s, .origin = sc_seconds()};
-    if (!path) return SCULL_OK;
+    if (!path || s->replica) return SCULL_OK;
     if (data && !strcmp(sc_path_absolute(path).chars, sc_path_absolute(data).chars))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--trace would replace the data; name another file");
@@ -20,12 +20,13 @@ scull_status sc_tracer_open(sc_tracer *tracer, sc_session *s) {
 }
 
 /* Takes `details` over. The format's times are in microseconds. */
-static void put_event(sc_tracer *tracer, const char *name, const char *category, double start,
-                      double seconds, json_t *details) {
+static void put_event(sc_tracer *tracer, const char *name, const char *category, int track,
+                      double start, double seconds, json_t *details) {
     const scull_host *host = tracer->session->host;
-    json_t *event = json_pack(
-        "{s:s, s:s, s:s, s:i, s:i, s:f, s:f, s:o}", "name", name, "cat", category, "ph", "X", "pid",
-        1, "tid", 1, "ts", 1e6 * (start - tracer->origin), "dur", 1e6 * seconds, "args", details);
+    json_t *event =
+        json_pack("{s:s, s:s, s:s, s:i, s:i, s:f, s:f, s:o}", "name", name, "cat", category, "ph",
+                  "X", "pid", 1, "tid", track, "ts", 1e6 * (start - tracer->origin), "dur",
+                  1e6 * seconds, "args", details);
     char *line = sc_json_dump(host, event, JSON_REAL_PRECISION(13));
     json_decref(event);
     if (!line && !tracer->file.status) tracer->file.status = SCULL_ERR_MEMORY;
@@ -35,7 +36,10 @@ static void put_event(sc_tracer *tracer, const char *name, const char *category,
 }
 
 static void put_kernel(void *user, const scull_kernel_event *kernel) {
-    put_event(user, kernel->op, kernel->call, kernel->start, kernel->seconds,
+    sc_tracer *tracer = user;
+    /* Collectives overlap kernels and one another, so each of a step has a track of its own. */
+    int track = kernel->index < 0 ? 1 + ++tracer->flights : 1;
+    put_event(tracer, kernel->op, kernel->call, track, kernel->start, kernel->seconds,
               json_pack("{s:I, s:s, s:f, s:f}", "index", (json_int_t)kernel->index, "kernel",
                         kernel->text, "flops", kernel->flops, "bytes", kernel->bytes));
 }
@@ -50,11 +54,12 @@ scull_status sc_traced_update(sc_tracer *tracer, const sc_batch *batch, scull_re
     sc_session *s = tracer->session;
     if (!tracer->steps_left) return sc_update(s, batch, result);
     double start = sc_seconds();
+    tracer->flights = 0;
     scull_trace(s->context, put_kernel, tracer);
     scull_status status = sc_update(s, batch, result);
     scull_trace(s->context, NULL, NULL);
     SC_TRY(status);
-    put_event(tracer, "step", "train", start, sc_seconds() - start,
+    put_event(tracer, "step", "train", 1, start, sc_seconds() - start,
               json_pack("{s:I}", "step", (json_int_t)result->step));
     return --tracer->steps_left ? SCULL_OK : commit(tracer);
 }

@@ -9,6 +9,7 @@ typedef struct sc_tracer {
     sc_session *session;
     sc_writer file;
     int steps_left; /* to record; 0 without --trace */
+    int flights;    /* of the step at hand */
     int64_t events;
     double origin; /* sc_seconds */
 } sc_tracer;

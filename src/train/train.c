@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "train/memory.h"
+#include "train/replicas.h"
 #include "train/run_folder.h"
 #include "train/scores.h"
 #include "train/trace.h"
@@ -44,7 +45,7 @@ static scull_status open_run(trainer *t) {
     bool may_resume = settings->text[SC_SET_RESUME] != NULL;
     SC_TRY(sc_require(s, SC_SET_OUT));
     if (settings->text[SC_SET_MODEL]) SC_TRY(sc_choose_model(s));
-    SC_TRY(sc_run_folder_open(&t->run, s->host, out));
+    SC_TRY(sc_run_folder_open(&t->run, s, out));
     if (t->run.has_checkpoint && !may_resume)
         return sc_fail(s->host, SCULL_ERR_FILE,
                        "%s: it already holds a run; add --resume to go on, or give another --out",
@@ -130,8 +131,10 @@ static scull_status describe_run(trainer *t) {
     sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained", parameters,
               trained);
     sc_notice(s->host, "device   %s", t->facts.device);
+    sc_describe_replicas(s);
     sc_settings_notice(&s->settings);
-    if (sc_has_statistics(s) && sc_items_at_a_time(s) < setting(t, SC_SET_BATCH))
+    if (sc_has_statistics(s) &&
+        sc_items_at_a_time(s) < sc_largest_share(s, setting(t, SC_SET_BATCH)))
         sc_notice(s->host, "batch norm takes its statistics from each micro-batch, so "
                            "--micro-batch changes this model's result");
     return SCULL_OK;
@@ -162,6 +165,14 @@ static scull_status describe_resume(trainer *t) {
     return SCULL_OK;
 }
 
+static scull_status load_initial_weights(sc_session *s) {
+    const char *init = s->settings.text[SC_SET_INIT];
+    if (!init) return SCULL_OK;
+    sc_path in_run = sc_path_join(init, SC_MODEL_FILE);
+    return sc_load_initial_weights(s->host, s->model,
+                                   sc_path_is_folder(init) ? in_run.chars : init);
+}
+
 static scull_status prepare(trainer *t) {
     sc_session *s = t->session;
     SC_TRY(open_run(t));
@@ -170,16 +181,13 @@ static scull_status prepare(trainer *t) {
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, t->facts.total_steps));
     snprintf(t->facts.device, sizeof t->facts.device, "%s", scull_device_description(s->context));
     SC_TRY(describe_run(t));
-    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN,
-                         sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training))));
+    int64_t batch = sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training));
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, sc_largest_share(s, batch)));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->saved = t->position;
-    if (t->position.step) return describe_resume(t);
-    const char *init = s->settings.text[SC_SET_INIT];
-    if (!init) return SCULL_OK;
-    sc_path in_run = sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights(s->host, s->model,
-                                   sc_path_is_folder(init) ? in_run.chars : init);
+    SC_TRY(sc_compare_replicas(s, t->position.step));
+    SC_TRY(t->position.step ? describe_resume(t) : load_initial_weights(s));
+    return sc_compare_weights(s, "at the start; give every replica the same --init and --out");
 }
 
 /* ---- The loop ------------------------------------------------------------------------------ */
@@ -209,12 +217,12 @@ static int64_t epoch_of(const trainer *t, int64_t step) {
 
 /* Ends the line, if there is one, adds it to the metrics, and tells the host. */
 static scull_status report(trainer *t, metrics_line *line, int64_t items) {
-    if (line) {
-        line->length += sprintf(line->chars + line->length, "}");
+    if (line) line->length += sprintf(line->chars + line->length, "}");
+    if (line && t->run.is_ours) {
         sc_writer_put_text(&t->run.metrics, line->chars);
         sc_writer_put_text(&t->run.metrics, "\n");
     }
-    if (sc_seconds() - t->flushed_at > SECONDS_BETWEEN_FLUSHES) {
+    if (t->run.is_ours && sc_seconds() - t->flushed_at > SECONDS_BETWEEN_FLUSHES) {
         SC_TRY(sc_writer_flush(&t->run.metrics));
         t->flushed_at = sc_seconds();
     }
@@ -248,7 +256,7 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
     add_number(&line, "grad_norm", result.grad_norm);
     add_number(&line, "loss_scale", result.loss_scale);
     add_text(&line, "skipped", result.skipped ? "true" : "false");
-    return report(t, &line, batch->items);
+    return report(t, &line, batch->whole);
 }
 
 static bool evaluation_is_due(const trainer *t) {
@@ -309,13 +317,18 @@ static scull_status train(trainer *t) {
                                                     .end = t->last_step,
                                                     .shuffle = !s->settings.text[SC_SET_NO_SHUFFLE],
                                                     .seed = (uint64_t)setting(t, SC_SET_SEED),
-                                                    .real = sc_real_type(s)});
+                                                    .real = sc_real_type(s),
+                                                    .replica = s->replica,
+                                                    .replicas = s->replicas});
     if (!status) status = take_steps(t, &loader);
     sc_loader_close(&loader);
     if (status != SCULL_OK && status != SCULL_ERR_CANCELLED) return status;
     SC_TRY(save(t));
     SC_TRY(sc_tracer_finish(&t->tracer));
-    return status;
+    /* This also keeps the others until the first has saved. */
+    return status ? status
+                  : sc_compare_weights(s, "at the end, so their devices do not compute alike; the "
+                                          "first one's weights are saved");
 }
 
 static void report_results(trainer *t, int64_t first_step, double seconds) {

@@ -1,0 +1,92 @@
+#include "replicas.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SECONDS_TO_END = 3 };
+
+typedef struct worker {
+    pthread_t thread;
+    scull_options options;
+    scull_replica_options place;
+    replica_work *work;
+    void *user;
+    int status;
+} worker;
+
+static void *work_on_thread(void *self) {
+    worker *w = self;
+    w->status = w->work(w->user, &w->options);
+    return NULL;
+}
+
+/* After a failure a thread may be stalled, and only the end of the process ends it. */
+static int join_all(worker *workers, int64_t count) {
+    int status = workers->status;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += SECONDS_TO_END;
+    for (worker *w = workers + 1; w < workers + count; w++) {
+        if (status ? pthread_timedjoin_np(w->thread, NULL, &deadline)
+                   : pthread_join(w->thread, NULL))
+            _exit(FAILED);
+        if (!status) status = w->status;
+    }
+    return status;
+}
+
+/* Any that did start are waiting for the rest, so the process ends here. */
+static _Noreturn void give_up(int64_t count) {
+    fprintf(stderr, "scull: cannot start %lld replicas; name fewer devices\n", (long long)count);
+    _exit(FAILED);
+}
+
+/* names: the list, which this cuts up. */
+static int run_team(worker model, char *names, worker *workers, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        worker *w = &workers[i];
+        *w = model;
+        w->place.index = i;
+        w->options.replicas = &w->place;
+        w->options.device = strsep(&names, ",");
+        if (i && pthread_create(&w->thread, NULL, work_on_thread, w)) give_up(count);
+    }
+    work_on_thread(workers);
+    return join_all(workers, count);
+}
+
+static bool is_one_of_several_ranks(void) {
+    const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
+    if (!ranks) ranks = getenv("PMI_SIZE");
+    return ranks && strtol(ranks, NULL, 10) > 1;
+}
+
+int run_replicas(const scull_options *options, double timeout, replica_work *work, void *user) {
+    worker model = {.options = *options,
+                    .place = {.size = sizeof model.place, .timeout = timeout},
+                    .work = work,
+                    .user = user};
+    int64_t count = 1;
+    for (const char *at = options->device; at && *at; at++) count += *at == ',';
+    model.options.replicas = &model.place;
+    if (count == 1) return work(user, &model.options);
+    if (is_one_of_several_ranks()) {
+        fputs("scull: under mpirun each rank is one replica; give --device one name\n", stderr);
+        return WRONG_USAGE;
+    }
+
+    model.place.link = SCULL_LINK_THREADS;
+    model.place.team = scull_team_new(options, count);
+    char *names = strdup(options->device);
+    worker *workers = calloc((size_t)count, sizeof *workers);
+    if (!model.place.team || !names || !workers) give_up(count);
+    int status = run_team(model, names, workers, count);
+    scull_team_free(model.place.team);
+    free(workers);
+    free(names);
+    return status;
+}

@@ -1,0 +1,235 @@
+/* comm.c: joining replicas and leaving them, and the queue of flights. */
+#include "comm/comm.h"
+
+#include "base/dtype.h"
+#include "base/os.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define USUAL_TIMEOUT 120.0
+#define SECONDS_TO_PART 3.0   /* for the others' farewells, after a failure */
+#define SECONDS_TO_SPIN 0.005 /* before a wait starts to sleep */
+/* Each collective on a card costs a launch or two copies. */
+enum { HOST_BUCKET_BYTES = 1 << 17, CARD_BUCKET_BYTES = 1 << 22 };
+
+_Static_assert(sizeof(sc_farewell) == SC_FAREWELL_BYTES, "a courier has room for just that");
+
+sc_replica_name sc_name_of_replica(const sc_comm *comm, int32_t index) {
+    sc_replica_name name;
+    bool is_placed = comm->seats && *comm->seats[index].machine;
+    snprintf(name.chars, sizeof name.chars, is_placed ? "replica %d (on %s)" : "replica %d", index,
+             is_placed ? comm->seats[index].machine : "");
+    return name;
+}
+
+double sc_wait_a_little(sc_waiting *waiting) {
+    if (waiting->seconds < SECONDS_TO_SPIN)
+        sc_thread_yield();
+    else
+        sc_sleep(fmin(waiting->seconds / 100, 0.002));
+    double now = sc_seconds();
+    if (waiting->last) waiting->seconds += fmin(now - waiting->last, 0.5);
+    waiting->last = now;
+    return waiting->seconds;
+}
+
+/* ---- Flights ------------------------------------------------------------------------------- */
+
+static scull_status need_whole(const sc_comm *comm) {
+    return comm->is_broken ? sc_fail(comm->host, comm->status, "%s", comm->reason) : SCULL_OK;
+}
+
+static void keep_reason(sc_comm *comm, scull_status status) {
+    comm->status = status;
+    /* A failure of another replica has its name already. */
+    if (status == SCULL_ERR_REPLICA || (comm->is_broken && status == SCULL_ERR_CANCELLED))
+        snprintf(comm->reason, sizeof comm->reason, "%s", comm->host->message);
+    else
+        snprintf(comm->reason, sizeof comm->reason, "%s %s%s%.800s",
+                 sc_name_of_replica(comm, comm->index).chars, status ? "failed" : "has left",
+                 !*comm->host->message ? ""
+                 : status              ? ": "
+                                       : "; its last error: ",
+                 comm->host->message);
+}
+
+scull_status sc_comm_break(sc_comm *comm, scull_status status) {
+    if (!status || comm->is_broken) return status;
+    comm->is_broken = true;
+    keep_reason(comm, status);
+    if (comm->courier) comm->courier->withdraw(comm->courier);
+    if (comm->nccl) sc_nccl_abort(comm);
+    return status;
+}
+
+int64_t sc_result_bytes(const sc_comm *comm, const sc_collective *what) {
+    return what->count * sc_dtype_bytes(what->dtype) * (what->gathers ? comm->count : 1);
+}
+
+/* NULL when there is no memory. */
+static sc_flight *new_flight(sc_comm *comm, sc_collective what) {
+    if (comm->awaited == comm->started) comm->started = comm->awaited = comm->relay.landed = 0;
+    if (!sc_reserve(comm->host, &comm->flights, &comm->flight_capacity, comm->started + 1,
+                    sizeof *comm->flights))
+        return NULL;
+    sc_flight *flight = &comm->flights[comm->started++];
+    flight->what = what;
+    flight->started_at = sc_seconds();
+    return flight;
+}
+
+scull_status sc_comm_start(sc_comm *comm, sc_collective what) {
+    SC_TRY(need_whole(comm));
+    sc_flight *flight = new_flight(comm, what);
+    return sc_comm_break(comm, flight ? comm->exchanger->start(comm, flight) : SCULL_ERR_MEMORY);
+}
+
+scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_flight **flight) {
+    SC_TRY(need_whole(comm));
+    *flight = &comm->flights[comm->awaited];
+    return sc_comm_break(comm, comm->exchanger->await(comm, &comm->flights[comm->awaited++], to));
+}
+
+scull_status sc_comm_poll(sc_comm *comm) {
+    if (comm->awaited == comm->started || comm->is_broken || !comm->exchanger->poll)
+        return SCULL_OK;
+    return sc_comm_break(comm, comm->exchanger->poll(comm));
+}
+
+scull_status sc_comm_finish(sc_comm *comm, scull_status status) {
+    if (!status && comm->exchanger->settle) status = comm->exchanger->settle(comm);
+    return sc_comm_break(comm, status);
+}
+
+void *sc_comm_room(sc_comm *comm, int64_t bytes) {
+    return sc_reserve(comm->host, &comm->room, &comm->room_bytes, comm->count * bytes, 1)
+               ? comm->room
+               : NULL;
+}
+
+scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
+    SC_TRY(need_whole(comm));
+    if (!comm->courier) return sc_comm_break(comm, sc_nccl_gather(comm, own, all, bytes));
+    sc_flight *flight = new_flight(comm, (sc_collective){true, SCULL_U8, .count = bytes});
+    if (!flight) return sc_comm_break(comm, SCULL_ERR_MEMORY);
+    flight->data = all;
+    memmove(flight->data + comm->index * bytes, own, (size_t)bytes);
+    comm->awaited++;
+    return sc_comm_break(comm, sc_relay_land(comm, flight));
+}
+
+static bool is_cuda(const scull_device *device) {
+    return !strcmp(device->name, "cuda") && device->native_stream && device->has_finished;
+}
+
+scull_status sc_comm_get_ready(sc_comm *comm) {
+    if (comm->exchanger) return need_whole(comm);
+    if (is_cuda(comm->device)) SC_TRY(sc_comm_break(comm, sc_nccl_connect(comm)));
+    if (!comm->exchanger) comm->exchanger = &sc_relay_exchanger;
+    return SCULL_OK;
+}
+
+/* ---- Joining and leaving ------------------------------------------------------------------- */
+
+static scull_status greet(sc_comm *comm) {
+    sc_courier *courier = comm->courier;
+    comm->index = courier->index;
+    comm->count = courier->count;
+    comm->farewells = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->farewells);
+    if (!comm->farewells) return SCULL_ERR_MEMORY;
+    for (int32_t peer = 0; peer < comm->count; peer++)
+        if (peer != comm->index)
+            courier->post(courier, (sc_route){peer, SC_FAREWELL_LANE, false},
+                          &comm->farewells[peer], sizeof *comm->farewells);
+    if (!courier->spans_processes) return SCULL_OK;
+    comm->seats = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->seats);
+    sc_seat seat = sc_own_seat();
+    return comm->seats ? sc_comm_gather(comm, &seat, comm->seats, sizeof seat) : SCULL_ERR_MEMORY;
+}
+
+scull_status sc_comm_open(const scull_host *host, const scull_replica_options *options,
+                          const char *mpi_module, sc_comm **comm) {
+    scull_replica_options o = *options;
+    if ((unsigned)o.link > SCULL_LINK_NCCL || !(o.timeout >= 0))
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "replicas: `link` must be a scull_link, and `timeout` 0 or more");
+    if (o.link == SCULL_LINK_LAUNCHER && !mpi_module) return SCULL_OK;
+    sc_comm *made = *comm = sc_alloc(host, 1, sizeof *made);
+    if (!made) return SCULL_ERR_MEMORY;
+    made->host = host;
+    made->count = 1;
+    made->timeout = o.timeout > 0 ? o.timeout : USUAL_TIMEOUT;
+    if (o.link == SCULL_LINK_NCCL) return sc_nccl_adopt(made, o.handle);
+    SC_TRY(o.link == SCULL_LINK_THREADS
+               ? sc_join_team(host, o.team, o.index, &made->courier)
+               : sc_join_mpi(host, mpi_module, o.link == SCULL_LINK_MPI ? o.handle : NULL,
+                             &made->courier));
+    return greet(made);
+}
+
+scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card) {
+    if (comm->nccl && !is_cuda(device))
+        return sc_fail(comm->host, SCULL_ERR_USAGE,
+                       "replicas: NCCL needs the device 'cuda', but it is '%s'", device->name);
+    if (comm->nccl && card != comm->card)
+        return sc_fail(comm->host, SCULL_ERR_USAGE,
+                       "replicas: the NCCL communicator is on cuda:%d, but the device is cuda:%d",
+                       comm->card, card);
+    comm->bucket_bytes = device->host_memory ? HOST_BUCKET_BYTES : CARD_BUCKET_BYTES;
+    comm->device = device;
+    comm->device_state = state;
+    comm->card = card;
+    return SCULL_OK;
+}
+
+void sc_comm_note_outcome(sc_comm *comm, scull_status status) {
+    if (comm && !comm->is_broken) comm->status = status;
+}
+
+/* Whether that peer has our farewell, and we have its. */
+static bool has_parted(sc_courier *courier, int32_t peer) {
+    return courier->check(courier, (sc_route){peer, SC_FAREWELL_LANE, false}) == SC_DELIVERED &&
+           courier->check(courier, (sc_route){peer, SC_FAREWELL_LANE, true}) == SC_DELIVERED;
+}
+
+/* A launcher ends all ranks when one exits with a failure. So each stays for the others: the first
+ * may have a reason to print, or a run to save. */
+static bool await_farewells(sc_comm *comm) {
+    double patience = !comm->status                         ? INFINITY
+                      : comm->status == SCULL_ERR_CANCELLED ? comm->timeout
+                                                            : SECONDS_TO_PART;
+    sc_waiting waiting = {0};
+    bool in_order = true;
+    for (int32_t peer = 0; peer < comm->count; peer++) {
+        while (!has_parted(comm->courier, peer) && sc_wait_a_little(&waiting) < patience) continue;
+        bool is_heard = has_parted(comm->courier, peer);
+        if (!is_heard && peer == 0) sc_notice(comm->host, "%s", comm->reason);
+        in_order = in_order && is_heard && !comm->farewells[peer].is_broken;
+    }
+    return in_order;
+}
+
+static bool say_farewell(sc_comm *comm) {
+    sc_courier *courier = comm->courier;
+    sc_farewell *own = &comm->farewells[comm->index];
+    if (!comm->is_broken) keep_reason(comm, comm->status);
+    *own = (sc_farewell){comm->relay.collectives, (int32_t)comm->status, comm->is_broken, ""};
+    snprintf(own->text, sizeof own->text, "%.*s", (int)sizeof own->text - 1, comm->reason);
+    for (int32_t peer = 0; peer < comm->count; peer++)
+        if (peer != comm->index)
+            courier->post(courier, (sc_route){peer, SC_FAREWELL_LANE, true}, own, sizeof *own);
+    return courier->spans_processes && await_farewells(comm);
+}
+
+void sc_comm_close(sc_comm *comm) {
+    if (!comm) return;
+    const scull_host *host = comm->host;
+    if (comm->courier) comm->courier->close(comm->courier, comm->farewells && say_farewell(comm));
+    if (comm->nccl) sc_nccl_close(comm);
+    for (int64_t i = 0; i < comm->flight_capacity; i++) sc_free(host, comm->flights[i].staging);
+    void *owned[] = {comm->flights, comm->room,      comm->relay.scratch,
+                     comm->seats,   comm->farewells, comm};
+    for (int i = 0; i < SC_COUNT(owned); i++) sc_free(host, owned[i]);
+}

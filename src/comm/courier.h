@@ -1,0 +1,46 @@
+/* courier.h: messages from one replica to another, in the host's memory. Threads and MPI each give
+ * a courier, and relay.c builds the collectives on it, so both give the same bits. */
+#ifndef SC_COURIER_H
+#define SC_COURIER_H
+
+#include <scull/device.h>
+
+/* Of this header, as far as the MPI modules depend on it. */
+#define SC_COURIER_VERSION 1
+
+/* A replica sends each other one farewell, and then nothing more. */
+typedef enum sc_lane { SC_DATA_LANE, SC_FAREWELL_LANE, SC_LANE_COUNT } sc_lane;
+enum { SC_FAREWELL_BYTES = 768 };
+
+typedef enum sc_delivery { SC_ON_ITS_WAY, SC_DELIVERED, SC_WRONG_SIZE, SC_LOST } sc_delivery;
+
+/* Each route has one message on its way at most. */
+typedef struct sc_route {
+    int32_t peer;
+    sc_lane lane;
+    bool sends;
+} sc_route;
+
+static inline int64_t sc_route_number(sc_route route) {
+    return ((int64_t)route.peer * SC_LANE_COUNT + route.lane) * 2 + route.sends;
+}
+
+typedef struct sc_courier sc_courier;
+struct sc_courier {
+    int32_t index, count;
+    bool spans_processes;
+    /* The memory is the courier's until the message is delivered. bytes: below 2^31. */
+    void (*post)(sc_courier *self, sc_route route, void *data, int64_t bytes);
+    /* Moves the route's message on, and never waits. SC_DELIVERED where there is none. */
+    sc_delivery (*check)(sc_courier *self, sc_route route);
+    /* Gives up the messages of the data lane. */
+    void (*withdraw)(sc_courier *self);
+    /* `in_order`: every replica has left, and none in the middle of a collective. */
+    void (*close)(sc_courier *self, bool in_order);
+};
+
+/* What an MPI module defines, as `scull_join_mpi`. handle: an MPI_Comm's address, or NULL. */
+typedef scull_status sc_mpi_entry(int32_t version, const scull_host *host, const void *handle,
+                                  sc_courier **courier);
+
+#endif

@@ -1,0 +1,18 @@
+# A module for each MPI that is installed. Without any, Scull still has threads and NCCL.
+option(SCULL_MPI "Build a module for Open MPI and for MPICH, where pkg-config finds them" ON)
+find_package(PkgConfig QUIET)
+if(NOT SCULL_MPI OR CMAKE_CROSSCOMPILING OR NOT PKG_CONFIG_FOUND)
+  return()
+endif()
+pkg_check_modules(openmpi QUIET IMPORTED_TARGET GLOBAL ompi-c)
+pkg_check_modules(mpich QUIET IMPORTED_TARGET GLOBAL mpich)
+foreach(mpi openmpi mpich)
+  if(${mpi}_FOUND)
+    add_library(scull_${mpi} MODULE module.c)
+    target_include_directories(scull_${mpi} PRIVATE ../../../include ../..)
+    target_link_libraries(scull_${mpi} PRIVATE PkgConfig::${mpi})
+    set_target_properties(scull_${mpi} PROPERTIES PREFIX "" OUTPUT_NAME scull-mpi-${mpi}
+      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/scull-plugins INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS scull_${mpi} DESTINATION ${CMAKE_INSTALL_LIBDIR}/scull-plugins)
+  endif()
+endforeach()

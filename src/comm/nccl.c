@@ -1,0 +1,196 @@
+/* nccl.c: collectives between GPUs, on the device's exchange stream. Events order each after the
+ * kernel that makes its input, and before the first that reads its result. */
+#include "comm/nccl.h"
+
+#include "base/dtype.h"
+#include "base/os.h"
+#include "comm/comm.h"
+
+#include <string.h>
+
+typedef struct sc_nccl {
+    sc_nccl_api api;
+    void *library;
+    void *handle; /* the ncclComm_t; NULL once it is aborted */
+    bool is_ours;
+    void *event;  /* for a moment at a time */
+    void *buffer; /* on the device, for the host's messages */
+    int64_t buffer_bytes;
+} sc_nccl;
+
+/* NULL, or why it cannot be used. */
+static const char *load(sc_nccl *nccl) {
+    const char *reason = NULL, *path = sc_environment("SCULL_NCCL");
+    nccl->library = sc_library_open(path ? path : "libnccl.so.2", &reason);
+    if (!nccl->library) return reason;
+#define LOAD(name, result, parameters)                                                             \
+    nccl->api.name = (result(*) parameters)sc_library_function(nccl->library, "nccl" #name);       \
+    if (!nccl->api.name) reason = "it lacks nccl" #name;
+    SC_NCCL_FUNCTIONS(LOAD)
+    return reason;
+}
+
+static scull_status checked(const sc_comm *comm, int result) {
+    if (result == SC_NCCL_SUCCESS) return SCULL_OK;
+    return sc_fail(comm->host, SCULL_ERR_DEVICE, "NCCL: %s; NCCL_DEBUG=WARN shows more",
+                   comm->nccl->api.GetErrorString(result));
+}
+
+/* The event stands for that stream's work so far. This also makes the card the thread's current
+ * one, as NCCL expects. */
+static scull_status mark(const sc_comm *comm, scull_stream stream, void **event) {
+    void *made = *event;
+    if (!made) SC_TRY(comm->device->new_event(comm->device_state, &made));
+    return comm->device->mark(comm->device_state, stream, *event = made);
+}
+
+static void *pointer_to(scull_memory memory) {
+    return (void *)((uintptr_t)memory.buffer + /* NOLINT(performance-no-int-to-ptr) */
+                    (uintptr_t)memory.offset);
+}
+
+static scull_status start(sc_comm *comm, sc_flight *flight) {
+    sc_nccl *nccl = comm->nccl;
+    const scull_device *device = comm->device;
+    const sc_collective *what = &flight->what;
+    int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
+    /* In place, so that the plan may use `from` again at once. */
+    scull_memory own = {what->to.buffer,
+                        what->to.offset + (what->gathers ? comm->index * bytes : 0)};
+    if (pointer_to(own) != pointer_to(what->from))
+        SC_TRY(device->copy(comm->device_state, own, what->from, bytes));
+    SC_TRY(mark(comm, SCULL_STREAM_COMPUTE, &nccl->event));
+    SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_EXCHANGE, nccl->event));
+
+    void *stream = device->native_stream(comm->device_state, SCULL_STREAM_EXCHANGE);
+    void *from = pointer_to(own), *to = pointer_to(what->to);
+    int type = what->dtype == SCULL_F32   ? SC_NCCL_F32
+               : what->dtype == SCULL_F64 ? SC_NCCL_F64
+                                          : SC_NCCL_I64;
+    SC_TRY(checked(comm, what->gathers ? nccl->api.AllGather(from, to, (size_t)bytes, SC_NCCL_U8,
+                                                             nccl->handle, stream)
+                                       : nccl->api.AllReduce(from, to, (size_t)what->count, type,
+                                                             SC_NCCL_SUM, nccl->handle, stream)));
+    return mark(comm, SCULL_STREAM_EXCHANGE, &flight->event);
+}
+
+static scull_status await(sc_comm *comm, sc_flight *flight, scull_memory to) {
+    const scull_device *device = comm->device;
+    SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_COMPUTE, flight->event));
+    flight->landed_at = sc_seconds();
+    if (pointer_to(to) == pointer_to(flight->what.to)) return SCULL_OK;
+    return device->copy(comm->device_state, to, flight->what.to,
+                        sc_result_bytes(comm, &flight->what));
+}
+
+/* A blocking call on the device would wait for a dead peer for ever. */
+static scull_status settle(sc_comm *comm) {
+    sc_nccl *nccl = comm->nccl;
+    sc_waiting waiting = {0};
+    SC_TRY(mark(comm, SCULL_STREAM_EXCHANGE, &nccl->event));
+    for (;;) {
+        bool has_finished;
+        int result;
+        SC_TRY(comm->device->has_finished(comm->device_state, nccl->event, &has_finished));
+        if (has_finished) return SCULL_OK;
+        SC_TRY(checked(comm, nccl->api.CommGetAsyncError(nccl->handle, &result)));
+        SC_TRY(checked(comm, result));
+        if (comm->courier) SC_TRY(sc_hear_farewells(comm, -1));
+        if (sc_wait_a_little(&waiting) > comm->timeout)
+            return sc_fail(comm->host, SCULL_ERR_REPLICA,
+                           "NCCL on %s got no answer for %g s: a replica is dead, stalled or cut "
+                           "off; if it is only slow, raise the timeout",
+                           sc_name_of_replica(comm, comm->index).chars, comm->timeout);
+    }
+}
+
+const sc_exchanger sc_nccl_exchanger = {.start = start, .await = await, .settle = settle};
+
+scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
+    sc_nccl *nccl = comm->nccl;
+    const scull_device *device = comm->device;
+    void *state = comm->device_state;
+    if (comm->count * bytes > nccl->buffer_bytes) {
+        void *larger;
+        SC_TRY(device->wait(state));
+        SC_TRY(device->allocate(state, comm->count * bytes, &larger));
+        if (nccl->buffer) device->release(state, nccl->buffer);
+        nccl->buffer = larger;
+        nccl->buffer_bytes = comm->count * bytes;
+    }
+    scull_memory from = {nccl->buffer, comm->index * bytes}, to = {nccl->buffer, 0};
+    const sc_flight *flight;
+    SC_TRY(device->upload(state, from, own, bytes));
+    SC_TRY(sc_comm_start(comm, (sc_collective){true, SCULL_U8, bytes, from, to}));
+    SC_TRY(sc_comm_await(comm, to, &flight));
+    SC_TRY(settle(comm));
+    return device->download(state, all, to, comm->count * bytes);
+}
+
+scull_status sc_nccl_adopt(sc_comm *comm, void *handle) {
+    if (!handle) return sc_fail(comm->host, SCULL_ERR_USAGE, "replicas: NCCL needs its ncclComm_t");
+    sc_nccl *nccl = comm->nccl = sc_alloc(comm->host, 1, sizeof *nccl);
+    if (!nccl) return SCULL_ERR_MEMORY;
+    const char *reason = load(nccl);
+    if (reason) return sc_fail(comm->host, SCULL_ERR_UNSUPPORTED, "NCCL does not load: %s", reason);
+    nccl->handle = handle;
+    comm->exchanger = &sc_nccl_exchanger;
+    SC_TRY(checked(comm, nccl->api.CommCuDevice(handle, &comm->card)));
+    SC_TRY(checked(comm, nccl->api.CommUserRank(handle, &comm->index)));
+    return checked(comm, nccl->api.CommCount(handle, &comm->count));
+}
+
+/* cards: [count]. */
+static scull_status connect_cards(sc_comm *comm, int32_t *cards, sc_nccl_id *ids) {
+    sc_nccl *nccl = comm->nccl;
+    const char *obstacle = load(nccl);
+    SC_TRY(sc_comm_gather(comm, &(int32_t){obstacle ? -1 : comm->card}, cards, sizeof *cards));
+    for (int32_t i = 0; i < comm->count && !obstacle; i++)
+        if (cards[i] < 0) obstacle = "another replica cannot load it";
+    if (!obstacle && sc_is_card_shared(comm->seats, comm->count, cards))
+        obstacle = "two replicas share a card";
+    if (obstacle) {
+        if (!comm->index)
+            sc_notice(comm->host, "gradients go through the host, not NCCL: %s", obstacle);
+        return SCULL_OK;
+    }
+    SC_TRY(mark(comm, SCULL_STREAM_EXCHANGE, &nccl->event));
+    if (!comm->index) SC_TRY(checked(comm, nccl->api.GetUniqueId(ids)));
+    SC_TRY(sc_comm_gather(comm, ids, ids, sizeof *ids));
+    nccl->is_ours = true;
+    return checked(comm, nccl->api.CommInitRank(&nccl->handle, comm->count, *ids, comm->index));
+}
+
+scull_status sc_nccl_connect(sc_comm *comm) {
+    int32_t *cards = sc_alloc(comm->host, (size_t)comm->count, sizeof *cards);
+    sc_nccl_id *ids = sc_alloc(comm->host, (size_t)comm->count, sizeof *ids);
+    comm->nccl = sc_alloc(comm->host, 1, sizeof *comm->nccl);
+    scull_status status =
+        cards && ids && comm->nccl ? connect_cards(comm, cards, ids) : SCULL_ERR_MEMORY;
+    if (!status && comm->nccl->handle) comm->exchanger = &sc_nccl_exchanger;
+    sc_free(comm->host, cards);
+    sc_free(comm->host, ids);
+    return status;
+}
+
+/* Nothing else frees a stream that waits for a peer, so the caller's communicator goes too. */
+void sc_nccl_abort(sc_comm *comm) {
+    if (comm->nccl->handle) comm->nccl->api.CommAbort(comm->nccl->handle);
+    comm->nccl->handle = NULL;
+}
+
+void sc_nccl_close(sc_comm *comm) {
+    sc_nccl *nccl = comm->nccl;
+    const scull_device *device = comm->device;
+    if (nccl->handle && nccl->is_ours) nccl->api.CommDestroy(nccl->handle);
+    if (nccl->event) {
+        (void)device->wait(comm->device_state);
+        device->release_event(comm->device_state, nccl->event);
+    }
+    for (int64_t i = 0; i < comm->flight_capacity; i++)
+        if (comm->flights[i].event)
+            device->release_event(comm->device_state, comm->flights[i].event);
+    if (nccl->buffer) device->release(comm->device_state, nccl->buffer);
+    sc_library_close(nccl->library);
+    sc_free(comm->host, nccl);
+}

@@ -1,0 +1,213 @@
+/* relay.c: the collectives, as messages of a courier.
+ *
+ * For a sum, each replica receives one part of the elements from all the others, adds them up in
+ * the order of the replicas, and sends the sums back. That moves as few bytes as a ring does, and
+ * the bits depend on neither the length nor the library. Each replica also hears from each other
+ * one directly, so it can name one that is silent. Flights take their turns, one after another. */
+#include "base/dtype.h"
+#include "base/os.h"
+#include "base/shape.h"
+#include "comm/comm.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { ROUND_BYTES = 1 << 24, MOST_NAMED = 4 };
+
+static bool grow(const scull_host *host, char **memory, int64_t *capacity, int64_t bytes) {
+    if (*memory && bytes <= *capacity) return true;
+    sc_free(host, *memory);
+    *memory = sc_alloc_raw(host, (size_t)(*capacity = bytes), 1);
+    return *memory != NULL;
+}
+
+#define DEFINE_ADD(name, type)                                                                     \
+    static void name(type *restrict sums, const type *restrict terms, int64_t count) {             \
+        for (int64_t i = 0; i < count; i++) sums[i] += terms[i];                                   \
+    }
+DEFINE_ADD(add_f32, float)
+DEFINE_ADD(add_f64, double)
+DEFINE_ADD(add_i64, uint64_t)
+
+static void add(scull_dtype dtype, void *sums, const void *terms, int64_t count) {
+    if (dtype == SCULL_F32)
+        add_f32(sums, terms, count);
+    else if (dtype == SCULL_F64)
+        add_f64(sums, terms, count);
+    else
+        add_i64(sums, terms, count);
+}
+
+typedef struct part {
+    char *data;
+    int64_t bytes;
+} part;
+
+/* What that replica sums, or gives to a gather, in the round at hand. */
+static part part_of(const sc_comm *comm, const sc_flight *flight, int32_t replica) {
+    const sc_relay *r = &comm->relay;
+    int64_t size = sc_dtype_bytes(flight->what.dtype);
+    if (flight->what.gathers)
+        return (part){flight->data + (replica * flight->what.count + r->done) * size,
+                      r->round * size};
+    int64_t first = r->round * replica / comm->count, end = r->round * (replica + 1) / comm->count;
+    return (part){flight->data + (r->done + first) * size, (end - first) * size};
+}
+
+/* Where that replica's terms for our own part arrive. */
+static char *terms_of(const sc_comm *comm, part own, int32_t replica) {
+    return comm->relay.scratch + (replica - (replica > comm->index)) * own.bytes;
+}
+
+static void post_round(sc_comm *comm, const sc_flight *flight) {
+    sc_courier *courier = comm->courier;
+    part own = part_of(comm, flight, comm->index);
+    bool sums = comm->relay.phase == SC_SUMMING;
+    /* Each begins with another peer, so that no one gets all messages at once. */
+    for (int32_t i = 1; i < comm->count; i++) {
+        int32_t peer = (comm->index + i) % comm->count;
+        part theirs = part_of(comm, flight, peer), out = sums ? theirs : own;
+        part in = sums ? (part){terms_of(comm, own, peer), own.bytes} : theirs;
+        courier->post(courier, (sc_route){peer, SC_DATA_LANE, false}, in.data, in.bytes);
+        courier->post(courier, (sc_route){peer, SC_DATA_LANE, true}, out.data, out.bytes);
+    }
+}
+
+static void add_terms(const sc_comm *comm, const sc_flight *flight) {
+    scull_dtype dtype = flight->what.dtype;
+    part own = part_of(comm, flight, comm->index);
+    int64_t count = own.bytes / sc_dtype_bytes(dtype);
+    char *earlier = terms_of(comm, own, 0);
+    for (int32_t replica = 1; replica < comm->count; replica++)
+        add(dtype, replica < comm->index ? earlier : own.data,
+            replica == comm->index ? earlier : terms_of(comm, own, replica), count);
+}
+
+static scull_status begin_round(sc_comm *comm, const sc_flight *flight) {
+    sc_relay *r = &comm->relay;
+    int64_t size = sc_dtype_bytes(flight->what.dtype);
+    r->round = sc_min(flight->what.count - r->done, ROUND_BYTES / size);
+    r->phase = flight->what.gathers ? SC_SPREADING : SC_SUMMING;
+    if (r->phase == SC_SUMMING &&
+        !grow(comm->host, &r->scratch, &r->scratch_bytes,
+              (comm->count - 1) * sc_ceil_div(r->round, comm->count) * size))
+        return SCULL_ERR_MEMORY;
+    post_round(comm, flight);
+    return SCULL_OK;
+}
+
+/* *is_heard: nothing is on its way from that peer or to it. */
+static scull_status check_peer(sc_comm *comm, int32_t peer, bool *is_heard) {
+    sc_courier *courier = comm->courier;
+    sc_delivery in = courier->check(courier, (sc_route){peer, SC_DATA_LANE, false});
+    sc_delivery out = courier->check(courier, (sc_route){peer, SC_DATA_LANE, true});
+    *is_heard = in == SC_DELIVERED && out == SC_DELIVERED;
+    if (in == SC_WRONG_SIZE)
+        return sc_fail(comm->host, SCULL_ERR_REPLICA,
+                       "%s is in another call than %s, or has another model; every replica must "
+                       "make the same calls, in the same order",
+                       sc_name_of_replica(comm, peer).chars,
+                       sc_name_of_replica(comm, comm->index).chars);
+    if (in != SC_LOST && out != SC_LOST) return SCULL_OK;
+    return sc_fail(comm->host, SCULL_ERR_REPLICA, "the connection to %s is lost",
+                   sc_name_of_replica(comm, peer).chars);
+}
+
+static scull_status poll_flights(sc_comm *comm) {
+    sc_relay *r = &comm->relay;
+    while (r->landed < comm->started) {
+        sc_flight *flight = &comm->flights[r->landed];
+        if (r->phase == SC_IDLE) SC_TRY(begin_round(comm, flight));
+        bool all_are_heard = true, is_heard;
+        for (int32_t peer = 0; peer < comm->count; peer++) {
+            SC_TRY(check_peer(comm, peer, &is_heard));
+            all_are_heard = all_are_heard && is_heard;
+        }
+        if (!all_are_heard) break;
+        if (r->phase == SC_SUMMING) {
+            add_terms(comm, flight);
+            r->phase = SC_SPREADING;
+            post_round(comm, flight);
+            continue;
+        }
+        r->phase = SC_IDLE;
+        r->done += r->round;
+        if (r->done < flight->what.count) continue;
+        flight->landed_at = sc_seconds();
+        r->done = 0;
+        r->landed++;
+        r->collectives++;
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_hear_farewells(sc_comm *comm, int64_t collectives) {
+    for (int32_t peer = 0; peer < comm->count; peer++) {
+        const sc_farewell *farewell = &comm->farewells[peer];
+        sc_route route = {peer, SC_FAREWELL_LANE, false};
+        if (peer != comm->index && comm->courier->check(comm->courier, route) == SC_DELIVERED &&
+            (collectives < 0 ? farewell->is_broken && farewell->status != SCULL_ERR_CANCELLED
+                             : farewell->collectives <= collectives))
+            return sc_fail(comm->host,
+                           farewell->status == SCULL_ERR_CANCELLED ? SCULL_ERR_CANCELLED
+                                                                   : SCULL_ERR_REPLICA,
+                           "%s", farewell->text);
+    }
+    return SCULL_OK;
+}
+
+static scull_status name_the_silent(sc_comm *comm) {
+    char names[MOST_NAMED * (sizeof(sc_replica_name) + 2) + 16] = "", *end = names;
+    int silent = 0;
+    for (int32_t peer = 0; peer < comm->count; peer++) {
+        bool is_heard;
+        SC_TRY(check_peer(comm, peer, &is_heard));
+        if (is_heard || silent++ > MOST_NAMED) continue;
+        end += sprintf(end, "%s%s", silent > 1 ? ", " : "",
+                       silent > MOST_NAMED ? "and others" : sc_name_of_replica(comm, peer).chars);
+    }
+    if (!silent) return SCULL_OK;
+    return sc_fail(comm->host, SCULL_ERR_REPLICA,
+                   "%s gave no answer for %g s: dead, stalled or cut off from %s; if it is only "
+                   "slow, raise the timeout",
+                   names, comm->timeout, sc_name_of_replica(comm, comm->index).chars);
+}
+
+scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight) {
+    const sc_relay *r = &comm->relay;
+    sc_waiting waiting = {0};
+    for (int64_t collectives = r->collectives, done = r->done;;) {
+        SC_TRY(poll_flights(comm));
+        if (r->landed > flight - comm->flights) return SCULL_OK;
+        if (collectives != r->collectives || done != r->done)
+            waiting = (sc_waiting){0}, collectives = r->collectives, done = r->done;
+        SC_TRY(sc_hear_farewells(comm, collectives));
+        if (sc_wait_a_little(&waiting) > comm->timeout) SC_TRY(name_the_silent(comm));
+    }
+}
+
+static char *address_of(scull_memory memory) { return (char *)memory.buffer + memory.offset; }
+
+/* Memory that the host cannot follow goes through a copy. */
+static scull_status start(sc_comm *comm, sc_flight *flight) {
+    const scull_device *device = comm->device;
+    const sc_collective *what = &flight->what;
+    if (!device->host_memory &&
+        !grow(comm->host, &flight->staging, &flight->staging_bytes, sc_result_bytes(comm, what)))
+        return SCULL_ERR_MEMORY;
+    flight->data = device->host_memory ? address_of(what->to) : flight->staging;
+    int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
+    char *own = flight->data + (what->gathers ? comm->index * bytes : 0);
+    if (!device->host_memory || own != address_of(what->from))
+        return device->download(comm->device_state, own, what->from, bytes);
+    return device->wait ? device->wait(comm->device_state) : SCULL_OK;
+}
+
+static scull_status await(sc_comm *comm, sc_flight *flight, scull_memory to) {
+    SC_TRY(sc_relay_land(comm, flight));
+    if (comm->device->host_memory && address_of(to) == flight->data) return SCULL_OK;
+    return comm->device->upload(comm->device_state, to, flight->data,
+                                sc_result_bytes(comm, &flight->what));
+}
+
+const sc_exchanger sc_relay_exchanger = {.start = start, .await = await, .poll = poll_flights};

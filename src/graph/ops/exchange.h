@@ -1,0 +1,37 @@
+/* exchange.h: values on their way between replicas. Each is given by its address, and
+ * sc_exchange_await replaces it there. */
+#ifndef SC_EXCHANGE_H
+#define SC_EXCHANGE_H
+
+#include "graph/ops/ops.h"
+
+typedef struct sc_parcel {
+    sc_node **value;
+    int64_t flight; /* -1 while its bucket is open */
+    int64_t start;  /* in the bucket; -1 for one that travels alone */
+} sc_parcel;
+
+typedef struct sc_exchange {
+    scull_graph *g;
+    int64_t replicas, bucket_bytes;
+    sc_parcel *parcels;
+    sc_node **flights, **bucket;
+    int64_t parcel_count, flight_count, bucket_count, bucket_elements;
+} sc_exchange;
+
+sc_exchange sc_exchange_begin(scull_graph *g, int64_t replicas, int64_t bucket_bytes,
+                              int64_t most_values);
+/* The sum over the replicas, of f32, f64 or i64. A value as large as a bucket is summed where it
+ * lies. Smaller ones are copied into a bucket, which leaves when it is full. */
+void sc_exchange_sum(sc_exchange *e, sc_node **x);
+/* The open bucket leaves now. */
+void sc_exchange_flush(sc_exchange *e);
+/* Every replica's, joined along axis 0. */
+void sc_exchange_gather(sc_exchange *e, sc_node **x);
+/* Every replica's rows, each padded with holes to `capacity`. They count as two values. */
+void sc_exchange_rows(sc_exchange *e, sc_rows *rows, int64_t capacity);
+void sc_exchange_await(sc_exchange *e);
+
+bool sc_starts_exchange(const sc_node *n);
+
+#endif

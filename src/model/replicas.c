@@ -1,0 +1,104 @@
+/* replicas.c: what a model settles with its replicas before each update, in one small message:
+ * that they are alike, how many items each has, and how many rows. */
+#include "base/random.h"
+#include "model/model.h"
+
+#include <inttypes.h>
+
+#define MODEL_OPTIONS(X)                                                                           \
+    X(precision)                                                                                   \
+    X(optimizer)                                                                                   \
+    X(schedule)                                                                                    \
+    X(total_steps) X(warmup_steps) X(momentum) X(nesterov) X(epsilon) X(weight_decay) X(clip_norm) \
+        X(loss_scale_every) X(loss_scale_growth) X(loss_scale_backoff) X(loss_scale_min)           \
+            X(loss_scale_max) X(loss_weight) X(reduce)
+#define NAME_OF(option) #option,
+#define VALUE_OF(option) (double)o->option,
+
+static const char *const fact_names[] = {"steps taken",         "updates made", "rate",
+                                         "loss scale",          "betas[0]",     "betas[1]",
+                                         MODEL_OPTIONS(NAME_OF)};
+
+typedef struct census {
+    uint64_t seed, parameters; /* the second is a hash */
+    double facts[SC_COUNT(fact_names)];
+    int64_t items;
+    int64_t rows[]; /* of each row-sparse gradient */
+} census;
+
+static uint64_t hash_of_parameters(const sc_recipe *recipe, const int64_t *own) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < recipe->count; i++) {
+        const sc_declaration *d = &recipe->declarations[i];
+        if (d->kind != SC_PARAMETER && d->kind != SC_STATISTIC) continue;
+        const uint64_t words[] = {
+            sc_stream_of(d->variable->name), (uint64_t)sc_bytes(&d->variable->type),
+            (uint64_t)sc_min(own[i], 0), sc_f64_bits(d->rate_factor), sc_f64_bits(d->decay)};
+        for (int j = 0; j < SC_COUNT(words); j++) hash = sc_hash_mix(hash, words[j]);
+    }
+    return hash;
+}
+
+static scull_status fill_in(scull_model *model, const sc_cached_plan *entry, census *own) {
+    const sc_recipe *recipe = &model->recipe;
+    const scull_model_options *o = &recipe->options;
+    sc_control_word words[SC_CONTROL_COUNT];
+    SC_TRY(sc_read_controls(model, words));
+    *own = (census){o->seed,
+                    hash_of_parameters(recipe, entry->own),
+                    {(double)words[SC_STEP].integer, (double)words[SC_UPDATES].integer,
+                     words[SC_BASE_RATE].real, words[SC_LOSS_SCALE].real, recipe->betas[0],
+                     recipe->betas[1], MODEL_OPTIONS(VALUE_OF)},
+                    entry->items};
+    for (int64_t i = 0, table = 0; i < recipe->count; i++)
+        if (entry->own[i] >= 0) own->rows[table++] = entry->own[i];
+    return SCULL_OK;
+}
+
+static scull_status need_alike(const scull_model *model, const census *first, const census *other,
+                               int32_t replica) {
+    if (first->parameters != other->parameters || first->seed != other->seed)
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "replica %d has %s than replica 0; give every replica the same model",
+                       replica, first->seed != other->seed ? "another seed" : "other parameters");
+    for (int i = 0; i < SC_COUNT(fact_names); i++)
+        if (sc_f64_bits(first->facts[i]) != sc_f64_bits(other->facts[i]))
+            return sc_fail(model->host, SCULL_ERR_USAGE,
+                           "%s: replica %d has %.15g, but replica 0 has %.15g; give every replica "
+                           "the same options and state",
+                           fact_names[i], replica, other->facts[i], first->facts[i]);
+    return SCULL_OK;
+}
+
+scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_items) {
+    sc_comm *comm = model->comm;
+    const int64_t *own = (*entry)->own;
+    int64_t count = model->recipe.count, bytes = sizeof(census);
+    for (int64_t i = 0; i < count; i++) bytes += own[i] >= 0 ? (int64_t)sizeof(int64_t) : 0;
+    census *first = sc_comm_room(comm, bytes);
+    if (!first) return SCULL_ERR_MEMORY;
+    SC_TRY(fill_in(model, *entry, first));
+    SC_TRY(sc_comm_gather(comm, first, first, bytes));
+
+    memcpy(model->capacities, own, (size_t)count * sizeof *own);
+    for (int32_t replica = 0; replica < comm->count; replica++) {
+        const census *other = (census *)((char *)first + replica * bytes);
+        SC_TRY(need_alike(model, first, other, replica));
+        *earlier_items += replica < comm->index ? other->items : 0;
+        for (int64_t i = 0, table = 0; i < count; i++)
+            if (own[i] >= 0)
+                model->capacities[i] = sc_max(model->capacities[i], other->rows[table++]);
+    }
+    SC_TRY(sc_comm_get_ready(comm));
+    /* From here on the others count on this replica. */
+    return sc_comm_break(comm, sc_padded_plan_for(model, (*entry)->kind, model->capacities, entry));
+}
+
+scull_status scull_set_first_item(scull_model *model, int64_t first) {
+    if (!model) return SCULL_ERR_USAGE;
+    if (first < 0)
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "set_first_item: it got %" PRId64 ", but needs 0 or more", first);
+    model->share_start = first;
+    return SCULL_OK;
+}

@@ -1,0 +1,144 @@
+#include "train/replicas.h"
+
+#include "comm/comm.h"
+#include "formats/quote.h"
+#include "plan/context.h"
+#include "train/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* Something that replicas must agree on. The text is for the message. */
+typedef struct fact {
+    uint64_t hash;
+    char text[120];
+} fact;
+
+static fact fact_of(const char *text) {
+    fact f = {0, "not given"};
+    if (!text) return f;
+    f.hash = XXH3_64bits(text, strlen(text));
+    snprintf(f.text, sizeof f.text, "%s", text);
+    return f;
+}
+
+static fact fact_of_data(const sc_dataset *data) {
+    fact f = {data->rows ? sc_dataset_checksum(data) : 0, "not given"};
+    if (data->rows)
+        snprintf(f.text, sizeof f.text, "%" PRId64 " items with the checksum %016" PRIx64,
+                 data->rows, f.hash);
+    return f;
+}
+
+/* The settings come first. */
+enum { VERSION = SC_SETTING_COUNT, DEVICE, DATA, TEST_DATA, STEP, FACT_COUNT };
+
+static void list_facts(sc_session *s, int64_t step, fact *facts) {
+    char number[24];
+    for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++)
+        facts[id] = fact_of(sc_setting_may_differ(id) ? NULL : s->settings.text[id]);
+    snprintf(number, sizeof number, "%" PRId64, step);
+    facts[VERSION] = fact_of(scull_version());
+    facts[DEVICE] = fact_of(s->context->device->name);
+    facts[DATA] = fact_of_data(&s->data);
+    facts[TEST_DATA] = fact_of_data(&s->test_data);
+    facts[STEP] = fact_of(number);
+}
+
+static scull_status refuse_fact(sc_session *s, int which, const fact *first, const fact *other,
+                                int32_t replica) {
+    static const char *const names[] = {"Scull's version", "the kind of device", "the data",
+                                        "the test data", "the step to go on from"};
+    const sc_comm *comm = s->context->comm;
+    return sc_fail(s->host, SCULL_ERR_DATA, "%s%s differs: %s on %s, but %s on %s; %s",
+                   which < VERSION ? "--" : "",
+                   which < VERSION ? sc_setting_name((sc_setting_id)which) : names[which - VERSION],
+                   other->text, sc_name_of_replica(comm, replica).chars, first->text,
+                   sc_name_of_replica(comm, 0).chars,
+                   which == STEP ? "put --out where every replica can read it"
+                                 : "give every replica the same");
+}
+
+scull_status sc_compare_replicas(sc_session *s, int64_t step) {
+    if (s->replicas == 1) return SCULL_OK;
+    fact(*facts)[FACT_COUNT] = sc_alloc(s->host, (size_t)s->replicas, sizeof *facts);
+    if (!facts) return SCULL_ERR_MEMORY;
+    list_facts(s, step, *facts);
+    scull_status status = scull_gather_bytes(s->context, facts, facts, sizeof *facts);
+    /* A replica that cannot see the run has other defaults too, so the step is looked at first. */
+    for (int i = 0, which = STEP; i < FACT_COUNT && !status; which = i++)
+        for (int32_t replica = 1; replica < s->replicas && !status; replica++)
+            if (facts[replica][which].hash != facts[0][which].hash)
+                status = refuse_fact(s, which, &facts[0][which], &facts[replica][which], replica);
+    sc_free(s->host, facts);
+    return status;
+}
+
+static scull_status hash_weight(sc_session *s, int64_t index, uint64_t *hash) {
+    scull_tensor_info info = {.size = sizeof info};
+    SC_TRY(scull_describe(s->model, SCULL_WEIGHT, index, &info));
+    scull_operand type = sc_dense(info.dtype, info.rank, info.shape);
+    scull_tensor copy = {sc_alloc_raw(s->host, (size_t)sc_bytes(&type), 1), .rank = info.rank,
+                         .dtype = info.dtype, .shape = info.shape};
+    if (!copy.data) return SCULL_ERR_MEMORY;
+    scull_status status = scull_read(s->model, SCULL_WEIGHT, info.name, &copy);
+    if (!status) *hash = XXH3_64bits(copy.data, (size_t)sc_bytes(&type));
+    sc_free(s->host, copy.data);
+    return status;
+}
+
+/* hashes: [replicas][count]. */
+static scull_status compare_hashes(sc_session *s, uint64_t *hashes, int64_t count,
+                                   const char *when) {
+    for (int64_t i = 0; i < count; i++) SC_TRY(hash_weight(s, i, &hashes[i]));
+    SC_TRY(scull_gather_bytes(s->context, hashes, hashes, (size_t)count * sizeof *hashes));
+    for (int64_t i = count; i < s->replicas * count; i++) {
+        if (hashes[i] == hashes[i % count]) continue;
+        scull_tensor_info info = {.size = sizeof info};
+        SC_TRY(scull_describe(s->model, SCULL_WEIGHT, i % count, &info));
+        return sc_fail(s->host, SCULL_ERR_DATA, "the weight '%s' differs between %s and %s %s",
+                       sc_printable_of(info.name).chars,
+                       sc_name_of_replica(s->context->comm, (int32_t)(i / count)).chars,
+                       sc_name_of_replica(s->context->comm, 0).chars, when);
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_compare_weights(sc_session *s, const char *when) {
+    if (s->replicas == 1) return SCULL_OK;
+    int64_t count = scull_count(s->model, SCULL_WEIGHT);
+    uint64_t *hashes = sc_alloc(s->host, (size_t)(s->replicas * count), sizeof *hashes);
+    scull_status status = hashes ? compare_hashes(s, hashes, count, when) : SCULL_ERR_MEMORY;
+    sc_free(s->host, hashes);
+    return status;
+}
+
+scull_status sc_follow_first_replica(sc_session *s, bool *choice) {
+    if (s->replicas == 1) return SCULL_OK;
+    bool *choices = sc_comm_room(s->context->comm, sizeof *choice);
+    if (!choices) return SCULL_ERR_MEMORY;
+    SC_TRY(scull_gather_bytes(s->context, choice, choices, sizeof *choice));
+    *choice = *choices;
+    return SCULL_OK;
+}
+
+void sc_describe_replicas(sc_session *s) {
+    if (s->replicas == 1) return;
+    const sc_comm *comm = s->context->comm;
+    int machines = 0;
+    for (int32_t i = 0; i < comm->count; i++)
+        machines += !sc_card_for(comm->seats, i, comm->count); /* the first on its machine */
+    char where[64] = "";
+    if (comm->seats)
+        snprintf(where, sizeof where, " on %d machine%s", machines, machines == 1 ? "" : "s");
+    sc_notice(s->host, "replicas %d%s, through %s; a silence of %g s ends the job", comm->count,
+              where,
+              !comm->courier ? "NCCL"
+              : comm->seats  ? "MPI"
+                             : "threads",
+              comm->timeout);
+    if (sc_has_statistics(s))
+        sc_notice(s->host, "batch norm takes its statistics from each replica's share, so their "
+                           "number changes this model's result");
+}
