@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 import kernels
+import replicas
 import steps
 import turns
 from common import ROOT, Settings
@@ -24,6 +25,7 @@ TABLES = {
     "matmul": turns.matmul,
     "conv": turns.conv,
     "kernels": kernels.kernels,
+    "replicas": replicas.replicas,
 }
 SECTIONS = ["steps", *TABLES]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = (
-    "base", "devices", "comm", "graph", "passes", "plan", "nn", "direct", "model", "check", "formats",
-    "data", "train",
+    "base", "devices", "comm", "graph", "passes", "plan", "nn", "direct", "model", "check",
+    "formats", "data", "train",
 )  # fmt: skip
 SEE_DEVICES = ("devices", "plan", "model")
 PUBLIC_USERS = ("include", "cli", "examples")

@@ -29,6 +29,17 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# Scull finds the simulated NCCL among the program's symbols. CTest does not run the test on GPUs.
+target_sources(test_replicas PRIVATE support/simulated_card.c)
+set_target_properties(test_replicas PROPERTIES ENABLE_EXPORTS ON)
+add_executable(gpu_replicas EXCLUDE_FROM_ALL test_replicas.c)
+target_compile_definitions(gpu_replicas PRIVATE ON_GPU)
+target_link_libraries(gpu_replicas PRIVATE test_fixture)
+find_path(NCCL_HEADERS nccl.h PATHS /usr/local/cuda/include)
+if(NCCL_HEADERS)
+  target_include_directories(gpu_replicas SYSTEM PRIVATE ${NCCL_HEADERS})
+endif()
+
 # Linked with the shared library, as a user's program would be.
 add_executable(example_train ../examples/train.c)
 target_link_libraries(example_train PRIVATE scull)
@@ -37,3 +48,9 @@ set_tests_properties(example_train PROPERTIES PASS_REGULAR_EXPRESSION "step 1000
 add_executable(example_kernels ../examples/kernels.c)
 target_link_libraries(example_kernels PRIVATE scull m)
 add_test(NAME example_kernels COMMAND example_kernels)
+foreach(mpi openmpi mpich)
+  if(TARGET PkgConfig::${mpi})
+    add_executable(example_${mpi} ../examples/mpi.c)
+    target_link_libraries(example_${mpi} PRIVATE scull PkgConfig::${mpi})
+  endif()
+endforeach()

@@ -18,10 +18,14 @@ typedef struct sc_nccl {
     int64_t buffer_bytes;
 } sc_nccl;
 
-/* NULL, or why it cannot be used. */
+/* NULL, or why it cannot be used. The program's own comes first, since it made any communicator. */
 static const char *load(sc_nccl *nccl) {
-    const char *reason = NULL, *path = sc_environment("SCULL_NCCL");
-    nccl->library = sc_library_open(path ? path : "libnccl.so.2", &reason);
+    const char *reason = NULL;
+    nccl->library = sc_library_open(NULL, &reason);
+    if (nccl->library && !sc_library_function(nccl->library, "ncclAllReduce")) {
+        sc_library_close(nccl->library);
+        nccl->library = sc_library_open("libnccl.so.2", &reason);
+    }
     if (!nccl->library) return reason;
 #define LOAD(name, result, parameters)                                                             \
     nccl->api.name = (result(*) parameters)sc_library_function(nccl->library, "nccl" #name);       \

@@ -21,7 +21,7 @@ typedef struct sc_nccl_id {
     X(CommAbort, int, (void *comm))                                                                \
     X(CommGetAsyncError, int, (void *comm, int *result))                                           \
     X(CommCount, int, (void *comm, int *count))                                                    \
-    X(CommCuDevice, int, (void *comm, int *card))                                                  \
+    X(CommCuDevice, int, (void *comm, int *ordinal))                                               \
     X(CommUserRank, int, (void *comm, int *rank))                                                  \
     X(AllReduce, int, (const void *from, void *to, size_t count, int type, int op, void *comm,     \
                        void *stream))                                                              \

@@ -9,10 +9,12 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum { MOST_NAMED = 3 };
+
 /* Something that replicas must agree on. The text is for the message. */
 typedef struct fact {
     uint64_t hash;
-    char text[120];
+    char text[104];
 } fact;
 
 static fact fact_of(const char *text) {
@@ -46,18 +48,26 @@ static void list_facts(sc_session *s, int64_t step, fact *facts) {
     facts[STEP] = fact_of(number);
 }
 
-static scull_status refuse_fact(sc_session *s, int which, const fact *first, const fact *other,
-                                int32_t replica) {
+/* One difference may bring others about, as the data does the default of --epochs, so it names
+ * several. */
+static scull_status need_same_facts(sc_session *s, const fact *first, const fact *other,
+                                    int32_t replica) {
     static const char *const names[] = {"Scull's version", "the kind of device", "the data",
                                         "the test data", "the step to go on from"};
-    const sc_comm *comm = s->context->comm;
-    return sc_fail(s->host, SCULL_ERR_DATA, "%s%s differs: %s on %s, but %s on %s; %s",
-                   which < VERSION ? "--" : "",
-                   which < VERSION ? sc_setting_name((sc_setting_id)which) : names[which - VERSION],
-                   other->text, sc_name_of_replica(comm, replica).chars, first->text,
-                   sc_name_of_replica(comm, 0).chars,
-                   which == STEP ? "put --out where every replica can read it"
-                                 : "give every replica the same");
+    char text[SC_MESSAGE_SIZE] = "";
+    for (int i = FACT_COUNT - 1, named = 0; i >= 0 && named < MOST_NAMED; i--)
+        if (other[i].hash != first[i].hash)
+            sprintf(text + strlen(text), "%s%s%s is %s against %s", named++ ? "; " : "",
+                    i < VERSION ? "--" : "",
+                    i < VERSION ? sc_setting_name((sc_setting_id)i) : names[i - VERSION],
+                    other[i].text, first[i].text);
+    if (!*text) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_DATA, "%s differs from %s: %s; %s",
+                   sc_name_of_replica(s->context->comm, replica).chars,
+                   sc_name_of_replica(s->context->comm, 0).chars, text,
+                   other[STEP].hash != first[STEP].hash
+                       ? "put --out where every replica can read it"
+                       : "give every replica the same");
 }
 
 scull_status sc_compare_replicas(sc_session *s, int64_t step) {
@@ -66,11 +76,8 @@ scull_status sc_compare_replicas(sc_session *s, int64_t step) {
     if (!facts) return SCULL_ERR_MEMORY;
     list_facts(s, step, *facts);
     scull_status status = scull_gather_bytes(s->context, facts, facts, sizeof *facts);
-    /* A replica that cannot see the run has other defaults too, so the step is looked at first. */
-    for (int i = 0, which = STEP; i < FACT_COUNT && !status; which = i++)
-        for (int32_t replica = 1; replica < s->replicas && !status; replica++)
-            if (facts[replica][which].hash != facts[0][which].hash)
-                status = refuse_fact(s, which, &facts[0][which], &facts[replica][which], replica);
+    for (int32_t replica = 1; replica < s->replicas && !status; replica++)
+        status = need_same_facts(s, facts[0], facts[replica], replica);
     sc_free(s->host, facts);
     return status;
 }

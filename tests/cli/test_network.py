@@ -1,0 +1,150 @@
+"""A job over TCP between three hosts: network namespaces with their own names, on one bridge.
+
+It needs root, and runs for each MPI in SCULL_TEST_MPI if SCULL_TEST_NETWORK is set."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from launchers import MPIS, Launcher, rank_of, wait_for_step
+from run_files import metrics, model_bytes
+
+pytestmark = pytest.mark.skipif("SCULL_TEST_NETWORK" not in os.environ, reason="needs --network")
+
+HOSTS = [f"10.213.0.{i + 1}" for i in range(3)]
+TIMEOUT = 5
+TRAIN = (
+    f"train --model mlp --data data.npz --batch 16 --steps 600 --save-every 40 --timeout {TIMEOUT}"
+)
+# What mpirun takes for ssh.
+SHELL = """#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+n=${1##*.}
+shift
+exec ip netns exec "PREFIX$n" unshare --uts sh -c "hostname host$n; $*"
+"""
+
+
+def ip(words):
+    return subprocess.run(["ip", *words.split()], check=True, text=True, capture_output=True).stdout
+
+
+class Cluster(Launcher):
+    def __init__(self, name, scull):
+        super().__init__(name, scull)
+        self.prefix = f"scull{os.getpid()}-"
+        self.spaces = [f"{self.prefix}{i + 1}" for i in range(len(HOSTS))]
+        self.switch = f"{self.prefix}switch"
+        self.shell = Path("remote-shell").resolve()
+        self.shell.write_text(SHELL.replace("PREFIX", self.prefix))
+        self.shell.chmod(0o755)
+        self.environment |= {
+            "OMPI_MCA_plm_rsh_agent": str(self.shell),
+            "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+            "OMPI_MCA_hwloc_base_binding_policy": "none",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "tcp,self",
+            "HYDRA_LAUNCHER": "ssh",
+            "HYDRA_LAUNCHER_EXEC": str(self.shell),
+            "HYDRA_IFACE": "eth0",
+            "UCX_TLS": "tcp,self",
+            "UCX_NET_DEVICES": "eth0",
+        }
+
+    def connect(self):
+        ip(f"netns add {self.switch}")
+        ip(f"-n {self.switch} link add bridge0 up type bridge")
+        for i, (space, address) in enumerate(zip(self.spaces, HOSTS, strict=True)):
+            ip(f"netns add {space}")
+            ip(f"-n {self.switch} link add port{i} type veth peer name eth0 netns {space}")
+            ip(f"-n {self.switch} link set port{i} up master bridge0")
+            ip(f"-n {space} address add {address}/24 dev eth0")
+            ip(f"-n {space} link set eth0 up")
+            ip(f"-n {space} link set lo up")
+
+    def remove(self):
+        for space in (*self.spaces, self.switch):
+            if Path("/run/netns", space).exists():
+                for pid in ip(f"netns pids {space}").split():
+                    subprocess.run(["kill", "-9", pid], check=False)
+                ip(f"netns delete {space}")
+
+    def command(self, count):
+        first = ["unshare", "--uts", "sh", "-c", 'hostname host1; exec "$@"', "-"]
+        hosts = ["-host" if self.name == "openmpi" else "-hosts", ",".join(HOSTS)]
+        return ["ip", "netns", "exec", self.spaces[0], *first, *super().command(count), *hosts]
+
+    def ranks(self):
+        pids = [int(pid) for space in self.spaces for pid in ip(f"netns pids {space}").split()]
+        found = {}
+        for pid in pids:
+            try:
+                found[rank_of(pid)] = pid
+            except OSError:  # it has just ended
+                continue
+        found.pop(None, None)
+        return found
+
+    def bytes_sent_by(self, host):
+        path = "/sys/class/net/eth0/statistics/tx_bytes"
+        return int(ip(f"netns exec {self.spaces[host]} cat {path}"))
+
+
+@pytest.fixture(params=MPIS)
+def cluster(request, scull):
+    made = Cluster(request.param, scull.path)
+    try:
+        made.connect()
+        yield made
+    finally:
+        made.remove()
+
+
+def break_job(cluster, step, damage):
+    """Gives what the job has printed by the time that all its ranks are gone."""
+    with cluster.running(3, f"{TRAIN} --out run --resume") as job:
+        wait_for_step("run", step)
+        damage()
+        broken = time.monotonic()
+        said = "".join(job.communicate(timeout=TIMEOUT + 60))
+        while cluster.ranks():
+            assert time.monotonic() < broken + TIMEOUT + 60
+            time.sleep(0.05)
+    print(f"{cluster.name}: ended {time.monotonic() - broken:.1f} s later")
+    assert job.returncode != 0
+    assert len(metrics("run")) < 600
+    assert "warning" not in said
+    return said
+
+
+def test_a_killed_rank_and_a_cut_link_lose_nothing(scull, cluster):
+    victim = []
+
+    def kill():
+        victim.append(cluster.ranks()[1])
+        os.kill(victim[0], signal.SIGKILL)
+
+    said = break_job(cluster, 60, kill)
+    assert "on 3 machines" in said
+    assert any(
+        name in said
+        for name in ("rank 1 with PID", f"PID {victim[0]} RUNNING", "replica 1 (on host2)")
+    ), said
+    assert cluster.bytes_sent_by(2) > 60 * 4 * 135_000  # each step's gradients
+
+    said = break_job(
+        cluster,
+        len(metrics("run")) + 60,
+        lambda: ip(f"-n {cluster.switch} link set port2 nomaster"),
+    )
+    assert "resumes at step" in said
+    assert f"replica 2 (on host3) gave no answer for {TIMEOUT} s" in said, said
+
+    ip(f"-n {cluster.switch} link set port2 master bridge0")
+    assert "warning" not in cluster(3, f"{TRAIN} --out run --resume").stderr
+    scull(f"{TRAIN} --out unbroken --device cpu,cpu,cpu")
+    assert model_bytes("run") == model_bytes("unbroken")
+    assert metrics("run") == metrics("unbroken")
