@@ -35,8 +35,6 @@ static const char cuda[] =
     "#define F32(bits) __uint_as_float(bits)\n"
     "#define F64(bits) __longlong_as_double((i64)bits)\n"
     "#define BITS(x) __float_as_uint(x)\n"
-    /* Loads through a pointer that is not known to be global are slower. */
-    "FUNCTION char *at(i64 address) { return (char *)__cvta_global_to_generic(address); }\n"
     "FUNCTION float from_f16(u16 h) {\n"
     "    float x; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(h)); return x;\n"
     "}\n"

@@ -11,7 +11,8 @@ typedef struct writer {
     const scull_kernel *kernel;
     sc_walk walk;
     int32_t total_lanes; /* of each reduction: along a row, all lanes add to one total */
-    /* For each operand: */
+    bool varies[SCULL_MAX_INSTRUCTIONS]; /* from lane to lane */
+                                         /* For each operand: */
     bool is_loaded[SCULL_MAX_OPERANDS], is_stored[SCULL_MAX_OPERANDS], is_total[SCULL_MAX_OPERANDS];
     scull_dtype dtypes[SCULL_MAX_OPERANDS];
     int64_t split_strides[SCULL_MAX_OPERANDS];
@@ -144,13 +145,20 @@ static sc_phrase load_of(const writer *w, int32_t i) {
 }
 
 /* The stream is the hash of a user's name, so it stays out of the text. */
-static sc_phrase random_of(writer *w, int32_t i, const scull_instruction *in) {
-    sc_phrase arguments =
-        sc_say("v%d, (u64)v%d + (u64)%s, (u32)v%d, (u32)%s", in->args[0], in->args[2],
-               w->forms[in->operand].chars, in->args[1], sc_word(&w->source, in->integer).chars);
-    if (!is_packed(w, in->operand)) return sc_say("one_draw(%s)", arguments.chars);
-    sc_line(&w->source, "if (lane == 0) draws%d = eight_draws(%s);", i, arguments.chars);
-    return sc_say("draw(draws%d, lane)", i);
+static sc_phrase draw_of(writer *w, const char *function, const scull_instruction *in,
+                         const char *offset) {
+    return sc_say("%s(v%d, (u64)v%d + (u64)%s, (u32)v%d, (u32)%s)", function, in->args[0],
+                  in->args[2], offset, in->args[1], sc_word(&w->source, in->integer).chars);
+}
+
+static bool arguments_vary(const writer *w, const scull_instruction *in) {
+    for (int i = 0; i < SC_COUNT(in->args); i++)
+        if (in->args[i] != NONE && w->varies[in->args[i]]) return true;
+    return false;
+}
+
+static bool draws_a_pack(const writer *w, const scull_instruction *in) {
+    return in->opcode == SCULL_OP_RANDOM && is_packed(w, in->operand) && !arguments_vary(w, in);
 }
 
 static sc_phrase value_of(writer *w, int32_t i, const scull_instruction *in) {
@@ -159,7 +167,9 @@ static sc_phrase value_of(writer *w, int32_t i, const scull_instruction *in) {
     case SCULL_OP_LOAD: return load_of(w, in->operand);
     case SCULL_OP_CONSTANT: return sc_literal(in->dtype, in->real, in->integer);
     case SCULL_OP_INDEX: return w->forms[in->operand];
-    case SCULL_OP_RANDOM: return random_of(w, i, in);
+    case SCULL_OP_RANDOM:
+        return draws_a_pack(w, in) ? sc_say("draw(draws%d, lane)", i)
+                                   : draw_of(w, "one_draw", in, w->forms[in->operand].chars);
     case SCULL_OP_ANCHOR: return sc_say("0");
     case SCULL_OP_CAST:
         return sc_converted(in->dtype, w->kernel->instructions[in->args[0]].dtype, a.chars);
@@ -187,10 +197,11 @@ static void write_store(writer *w, const char *guard, const scull_instruction *i
         sc_line(&w->source, "%sp%d[%s] = %s;", guard, to, w->forms[to].chars, element.chars);
 }
 
-static void write_instructions(writer *w) {
+static void write_instructions(writer *w, bool varying) {
     sc_source *s = &w->source;
     const char *guard = w->walk.lanes > 1 ? "if (lane < lanes) " : "";
     EACH_INSTRUCTION(w, i, in) {
+        if (w->varies[i] != varying) continue;
         if (sc_is_reduction(in) && w->walk.reduces) {
             write_join(w, guard, i, name_of(in->args[0]).chars);
         } else if (in->opcode >= SCULL_OP_STORE) {
@@ -212,16 +223,24 @@ static void write_pack(writer *w) {
                                             : form >= SC_ROW_FORM && w->kernel->input_count)
             write_form(w, form, true);
     if (w->walk.lanes == 1) {
-        write_instructions(w);
+        write_instructions(w, false);
         return;
     }
     declare_packs(w);
-    EACH_INSTRUCTION(w, i, in) {
-        if (in->opcode == SCULL_OP_RANDOM) sc_line(&w->source, "draws draws%d = {0, 0};", i);
-    }
     move_packs(w, false);
+    EACH_INSTRUCTION(w, i, in) {
+        w->varies[i] = in->opcode == SCULL_OP_ANCHOR || in->opcode >= SCULL_OP_STORE ||
+                       (in->operand != NONE && lane_stride(w, in->operand)) ||
+                       arguments_vary(w, in);
+    }
+    write_instructions(w, false);
+    EACH_INSTRUCTION(w, i, in) {
+        if (draws_a_pack(w, in))
+            sc_line(&w->source, "const draws draws%d = %s;", i,
+                    draw_of(w, "eight_draws", in, sc_say("o%d", in->operand).chars).chars);
+    }
     sc_line(&w->source, "EACH_LANE(%d) {", w->walk.lanes);
-    write_instructions(w);
+    write_instructions(w, true);
     sc_line(&w->source, "}");
     move_packs(w, true);
 }

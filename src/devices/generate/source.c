@@ -64,8 +64,9 @@ void sc_pointer(sc_source *s, const char *name, scull_dtype dtype, sc_spot spot)
     int32_t i = stage->spot_count++, word = stage->word_count++;
     stage->spots[i] = spot;
     stage->spot_words[i] = word;
+    /* NVRTC sees that these are global. Told so by __cvta_global_to_generic, 13.0 can hang. */
     sc_phrase address = s->stages->target->dialect == SC_CUDA_C
-                            ? sc_say("at(WORD(%d))", word)
+                            ? sc_say("WORD(%d)", word)
                             : sc_say("(buffer%d + WORD(%d))", i, word);
     sc_text_add(&s->head, "    GLOBAL %s *const %s = (GLOBAL %s *)%s;\n", sc_c_type(dtype), name,
                 sc_c_type(dtype), address.chars);
