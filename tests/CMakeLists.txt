@@ -15,7 +15,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-add_library(test_fixture STATIC support/fixture.c support/tensors.c)
+add_library(test_fixture STATIC support/fixture.c support/lazy_device.c support/tensors.c)
 target_link_libraries(test_fixture PUBLIC test_support PkgConfig::CMOCKA)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
@@ -40,6 +40,10 @@ if(NCCL_HEADERS)
   target_include_directories(gpu_replicas SYSTEM PRIVATE ${NCCL_HEADERS})
 endif()
 
+add_library(lazy MODULE support/lazy_device.c) # for the command's tests
+target_link_libraries(lazy PRIVATE test_support)
+set_target_properties(lazy PROPERTIES PREFIX scull-device-)
+
 # Linked with the shared library, as a user's program would be.
 add_executable(example_train ../examples/train.c)
 target_link_libraries(example_train PRIVATE scull)
@@ -61,3 +65,7 @@ if(TARGET scull_opencl) # scripts/test runs it, with the plug-in on the path
   add_executable(test_opencl_kernels opencl/test_kernels.c)
   target_link_libraries(test_opencl_kernels PRIVATE test_fixture)
 endif()
+
+# The command's tests build it as a user would. Here it gets our warnings.
+add_library(example_plugin OBJECT ../examples/plugin/device.c ../examples/plugin/kernels.c)
+target_include_directories(example_plugin PRIVATE ../include)

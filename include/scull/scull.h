@@ -491,7 +491,8 @@ scull_status scull_describe(scull_model *model, scull_role role, int64_t index,
                             scull_tensor_info *info);
 /* Both copy, follow strides, and convert between types; floats are never written into integers.
  * Shapes must be equal. Writing an input gives its unknown extents their values, and with NULL
- * data does only that, for scull_compile. */
+ * data does only that, for scull_compile. A tensor in the host's memory is done with on return. One
+ * in the device's is copied in order with the device's other work. */
 scull_status scull_write(scull_model *model, scull_role role, const char *name,
                          const scull_tensor *from);
 scull_status scull_read(scull_model *model, scull_role role, const char *name,
@@ -516,6 +517,12 @@ typedef struct scull_result {
 
 /* One whole training step: forward, loss, gradients, update. It keeps no outputs or gradients. */
 scull_status scull_step(scull_model *model, scull_result *result);
+/* scull_step in two halves, so that a device with streams never waits for the host: write the next
+ * inputs and start their step before finishing this one. Two steps may be open at once, and no
+ * other call of this group runs while one is. The finish gives the result of the older; if that
+ * step has a fault, the newer has changed nothing, and is closed too. */
+scull_status scull_start_step(scull_model *model);
+scull_status scull_finish_step(scull_model *model, scull_result *result);
 /* The outputs, in evaluation mode. Only the inputs that they depend on are needed. */
 scull_status scull_forward(scull_model *model);
 /* The outputs and the loss, in evaluation mode. */

@@ -142,8 +142,11 @@ scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
 void scull_model_free(scull_model *model) {
     if (!model) return;
     for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
-    for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++)
+    for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++) {
         sc_buffer_free(model->context, &model->tensors[slot].buffer);
+        sc_feeder_free(model->context, &model->tensors[slot].feeder);
+    }
+    for (int i = 0; i < SC_OPEN_STEPS; i++) sc_pinned_free(model->context, &model->late[i]);
     sc_buffer_free(model->context, &model->controls);
     sc_arena_free(model->context, &model->arena);
     scull_graph_free(model->graph);

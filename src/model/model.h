@@ -4,13 +4,15 @@
 
 #include "nn/step.h"
 #include "plan/collectives.h"
+#include "plan/transit.h"
 
-enum { SC_CACHED_PLANS = 16, SC_ROLE_COUNT = SCULL_STATE + 1 };
+enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 };
 
 typedef struct sc_tensor {
     const char *name; /* as users see it; NULL if they cannot */
     scull_operand type;
     sc_buffer buffer;
+    sc_feeder feeder; /* an input's */
     bool has_shape, has_data;
 } sc_tensor;
 
@@ -68,6 +70,11 @@ struct scull_model {
     sc_comm *comm;       /* NULL unless there are several replicas */
     int64_t share_start; /* in the whole batch; -1 if the caller has not said */
     int64_t *capacities; /* [declarations]: the most rows of any replica, at the last census */
+
+    /* Step n of those that scull_start_step began leaves its controls in late[n % SC_OPEN_STEPS].
+     */
+    sc_pinned late[SC_OPEN_STEPS];
+    int64_t steps_started, steps_finished;
 
     sc_cached_plan plans[SC_CACHED_PLANS];
     int64_t clock;

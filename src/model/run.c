@@ -113,9 +113,8 @@ static scull_status report_fault(scull_model *model, const sc_control_word *word
                    step, value, where, of_table, last);
 }
 
-static scull_status report(scull_model *model, scull_plan_kind kind, scull_result *result) {
-    sc_control_word words[SC_CONTROL_COUNT];
-    SC_TRY(sc_read_controls(model, words));
+static scull_status report(scull_model *model, scull_plan_kind kind, const sc_control_word *words,
+                           scull_result *result) {
     scull_result ours = {.loss = words[SC_LAST_LOSS].real,
                          .counted = words[SC_LAST_COUNTED].integer};
     if (sc_updates(kind)) {
@@ -166,13 +165,8 @@ static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t ea
     return provide_slots(model, entry);
 }
 
-static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_batch,
-                        scull_result *result) {
-    if (!model) return SCULL_ERR_USAGE;
-    /* A result that cannot be written must not cost a step. */
-    if (result)
-        SC_TRY(sc_write_sized(model->host, "scull_result", result, &(scull_result){0},
-                              sizeof *result));
+static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts_batch,
+                           sc_cached_plan **launched) {
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
     SC_TRY(check_ready(model, entry->plan));
@@ -185,8 +179,35 @@ static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_ba
     }
     static const char *const calls[] = {"step",     "forward", "evaluate",
                                         "backward", "update",  "conclude"};
-    SC_TRY(sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena));
-    scull_status status = report(model, kind, result);
+    *launched = entry;
+    return sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena);
+}
+
+/* A result that cannot be written must not cost a step. */
+static scull_status check_result(scull_model *model, scull_result *result) {
+    if (!model) return SCULL_ERR_USAGE;
+    return result ? sc_write_sized(model->host, "scull_result", result, &(scull_result){0},
+                                   sizeof *result)
+                  : SCULL_OK;
+}
+
+static scull_status need_finished(scull_model *model, int64_t most_open) {
+    int64_t open = model->steps_started - model->steps_finished;
+    if (open <= most_open) return SCULL_OK;
+    return sc_fail(model->host, SCULL_ERR_USAGE,
+                   "%" PRId64 " of the steps started %s open; call scull_finish_step first", open,
+                   open == 1 ? "is" : "are");
+}
+
+static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_batch,
+                        scull_result *result) {
+    sc_cached_plan *entry;
+    sc_control_word words[SC_CONTROL_COUNT];
+    SC_TRY(check_result(model, result));
+    SC_TRY(need_finished(model, 0));
+    SC_TRY(launch(model, kind, starts_batch, &entry));
+    scull_status status = sc_read_controls(model, words);
+    if (!status) status = report(model, kind, words, result);
     if (kind == SCULL_PLAN_STEP && status != SCULL_ERR_DATA) forget_gradients(model);
     if (kind == SCULL_PLAN_CONCLUDE) forget_gradients(model);
     if (kind == SCULL_PLAN_UPDATE)
@@ -200,6 +221,34 @@ static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_ba
 
 scull_status scull_step(scull_model *model, scull_result *result) {
     return run(model, SCULL_PLAN_STEP, false, result);
+}
+
+scull_status scull_start_step(scull_model *model) {
+    sc_cached_plan *entry;
+    if (!model) return SCULL_ERR_USAGE;
+    SC_TRY(need_finished(model, SC_OPEN_STEPS - 1));
+    sc_pinned *late = &model->late[model->steps_started % SC_OPEN_STEPS];
+    int64_t bytes = SC_CONTROL_COUNT * (int64_t)sizeof(sc_control_word);
+    SC_TRY(sc_pinned_claim(model->context, late, bytes));
+    SC_TRY(launch(model, SCULL_PLAN_STEP, false, &entry));
+    forget_gradients(model);
+    SC_TRY(sc_start_fetch(model->context, late, model->memory[0], bytes));
+    model->steps_started++;
+    return SCULL_OK;
+}
+
+scull_status scull_finish_step(scull_model *model, scull_result *result) {
+    SC_TRY(check_result(model, result));
+    if (model->steps_finished == model->steps_started)
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "finish_step: no step is open; call scull_start_step first");
+    sc_pinned *late = &model->late[model->steps_finished % SC_OPEN_STEPS];
+    SC_TRY(sc_pinned_wait(model->context, late));
+    const sc_control_word *words = late->memory;
+    /* A fault stands until it is reported, so it has blocked the later step. */
+    model->steps_finished =
+        words[SC_FAULT].integer ? model->steps_started : model->steps_finished + 1;
+    return report(model, SCULL_PLAN_STEP, words, result);
 }
 
 scull_status scull_forward(scull_model *model) {

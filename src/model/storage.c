@@ -68,7 +68,9 @@ static scull_status plan_first_values(scull_model *model, const int32_t *slots, 
             values[i] ? scull_cast(g, values[i], tensor->type.dtype) : sc_fill(g, &tensor->type, 0);
         sc_assign(g, sc_variable(g, slots[i], &tensor->type, tensor->name), value);
     }
-    return sc_plan_new(g, &model->target, plan);
+    sc_target target = model->target;
+    target.runs_once = true;
+    return sc_plan_new(g, &target, plan);
 }
 
 static scull_status draw(scull_model *model, const int32_t *slots, sc_node **values,

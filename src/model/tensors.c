@@ -61,6 +61,7 @@ typedef struct transfer {
     char what[200]; /* such as "weight 'fc1.bias'" */
     scull_operand layout;
     char *data;
+    const scull_tensor *on_device; /* NULL if it is in the host's memory */
 } transfer;
 
 static scull_status begin(scull_model *model, scull_role role, const char *name,
@@ -79,10 +80,23 @@ static scull_status begin(scull_model *model, scull_role role, const char *name,
     snprintf(t->what, sizeof t->what, "%s '%.160s'", role_names[role], name);
     SC_TRY(sc_check_tensor(model->host, t->what, tensor, &t->layout));
     t->data = sc_tensor_data(tensor);
-    if (tensor->device_type > 1 || (!t->data && sc_elements(&t->layout) && role != SCULL_INPUT))
+    t->on_device = sc_is_on_host(tensor) ? NULL : tensor;
+    if ((t->on_device && !sc_is_on_device(model->context, tensor)) ||
+        (!t->data && sc_elements(&t->layout) && role != SCULL_INPUT))
         return sc_fail(model->host, SCULL_ERR_USAGE,
-                       "%s: the tensor's data must be in the host's memory", t->what);
+                       "%s: the tensor's data must be in the host's memory or the device's",
+                       t->what);
     return SCULL_OK;
+}
+
+/* The slot as a tensor with the shape of t's, which is on the device too. */
+static scull_tensor slot_like(const scull_model *model, int32_t slot, const transfer *t) {
+    scull_tensor view = *t->on_device;
+    view.data = model->memory[slot].buffer;
+    view.byte_offset = (uint64_t)model->memory[slot].offset;
+    view.dtype = model->tensors[slot].type.dtype;
+    view.strides = NULL;
+    return view;
 }
 
 static scull_status need_fit(scull_model *model, const transfer *t, const scull_operand *ours,
@@ -104,6 +118,10 @@ static scull_status need_no_wrapping(scull_model *model, const transfer *t, scul
     if (!t->data || !sc_is_integer(to) || sc_dtype_bytes(to) >= sc_dtype_bytes(from) ||
         !sc_elements(&t->layout))
         return SCULL_OK;
+    if (t->on_device)
+        return sc_fail(model->host, SCULL_ERR_TYPE,
+                       "%s is %s, which may not hold the device's %s; give it that type", t->what,
+                       scull_dtype_name(to), scull_dtype_name(from));
     int64_t index[SCULL_MAX_RANK] = {0}, narrow;
     do {
         int64_t value =
@@ -118,7 +136,7 @@ static scull_status need_no_wrapping(scull_model *model, const transfer *t, scul
 }
 
 /* Nothing changes unless there is memory for the new data. */
-static scull_status put(scull_model *model, int32_t slot, const transfer *t) {
+static scull_status put(scull_model *model, int32_t slot, const transfer *t, bool is_input) {
     sc_tensor *tensor = &model->tensors[slot];
     scull_operand old = tensor->type;
     bool has_data = t->data || !sc_elements(&t->layout);
@@ -130,9 +148,15 @@ static scull_status put(scull_model *model, int32_t slot, const transfer *t) {
     }
     tensor->has_shape = true;
     tensor->has_data = has_data;
-    return has_data
-               ? sc_upload(model->context, &tensor->type, model->memory[slot], &t->layout, t->data)
-               : SCULL_OK;
+    if (!has_data) return SCULL_OK;
+    if (t->on_device) {
+        scull_tensor ours = slot_like(model, slot, t);
+        return scull_tensor_copy(model->context, &ours, t->on_device);
+    }
+    scull_memory memory = model->memory[slot];
+    return is_input ? sc_send_ahead(model->context, &tensor->feeder, &tensor->type, memory,
+                                    &t->layout, t->data)
+                    : sc_upload(model->context, &tensor->type, memory, &t->layout, t->data);
 }
 
 scull_status scull_write(scull_model *model, scull_role role, const char *name,
@@ -148,9 +172,9 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
     SC_TRY(need_no_wrapping(model, &t, wanted.dtype));
     if (role == SCULL_WEIGHT && sc_facet_type(&model->recipe, SC_MASTER, index, &master)) {
         SC_TRY(sc_allocate_slot(model, t.slot));
-        SC_TRY(put(model, sc_slot(&model->recipe, SC_MASTER, index), &t));
+        SC_TRY(put(model, sc_slot(&model->recipe, SC_MASTER, index), &t, false));
     }
-    SC_TRY(put(model, t.slot, &t));
+    SC_TRY(put(model, t.slot, &t, role == SCULL_INPUT));
     if (role == SCULL_GRADIENT)
         model->held[index] = SC_DENSE_GRADIENT, model->has_written_gradients = true;
     return SCULL_OK;
@@ -190,7 +214,9 @@ static scull_status read_undense_gradient(scull_model *model, const transfer *t,
     scull_status status = sums ? SCULL_OK : SCULL_ERR_MEMORY;
     uint64_t mode = sc_float_mode_enter();
     if (sums && model->held[index] >= 0) status = add_rows(model, index, type, sums, &scratch);
-    if (!status) sc_copy_elements(&t->layout, t->data, &wide, sums);
+    scull_tensor all = {sums, .rank = wide.rank, .dtype = wide.dtype, .shape = wide.shape};
+    if (!status && t->on_device) status = scull_tensor_copy(model->context, t->on_device, &all);
+    if (!status && !t->on_device) sc_copy_elements(&t->layout, t->data, &wide, sums);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);
     return status;
@@ -213,5 +239,8 @@ scull_status scull_read(scull_model *model, scull_role role, const char *name,
     /* One plan draws the whole role. */
     if (!tensor->has_data)
         SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));
-    return sc_download(model->context, &t.layout, t.data, &type, model->memory[t.slot]);
+    if (!t.on_device)
+        return sc_download(model->context, &t.layout, t.data, &type, model->memory[t.slot]);
+    scull_tensor ours = slot_like(model, t.slot, &t);
+    return scull_tensor_copy(model->context, t.on_device, &ours);
 }

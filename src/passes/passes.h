@@ -30,6 +30,7 @@ typedef struct sc_target {
     void *state;
     uint32_t flags; /* as in scull_model_options */
     sc_recomputation recomputation;
+    bool runs_once;         /* so what falls back in it is worth no notice */
     bool forbids_recording; /* its launches must not be replayed as the device's recording */
     /* Optional: a communicator's kernels, ending with NULL, and what they get as their `device`.
      * They come before the device's own, and their operands are in the device's memory. */

@@ -216,8 +216,8 @@ void sc_buffer_free(scull_context *context, sc_buffer *buffer) {
     *buffer = (sc_buffer){0};
 }
 
-static void convert(const scull_operand *to_type, void *to, const scull_operand *from_type,
-                    const void *from) {
+void sc_convert(const scull_operand *to_type, void *to, const scull_operand *from_type,
+                const void *from) {
     uint64_t mode = sc_float_mode_enter();
     sc_copy_elements(to_type, to, from_type, from);
     sc_float_mode_leave(mode);
@@ -234,7 +234,7 @@ scull_status sc_upload(scull_context *context, const scull_operand *to_type, scu
     void *dense = device->host_memory ? (char *)to.buffer + to.offset
                                       : sc_alloc_raw(&context->host, (size_t)bytes, 1);
     if (!dense) return SCULL_ERR_MEMORY;
-    convert(to_type, dense, from_type, from);
+    sc_convert(to_type, dense, from_type, from);
     if (device->host_memory) return SCULL_OK;
     scull_status status = device->upload(context->device_state, to, dense, bytes);
     sc_free(&context->host, dense);
@@ -250,13 +250,13 @@ scull_status sc_download(scull_context *context, const scull_operand *to_type, v
         return device->download(context->device_state, to, from, bytes);
     if (device->host_memory) {
         SC_TRY(scull_wait(context));
-        convert(to_type, to, from_type, (char *)from.buffer + from.offset);
+        sc_convert(to_type, to, from_type, (char *)from.buffer + from.offset);
         return SCULL_OK;
     }
     void *dense = sc_alloc_raw(&context->host, (size_t)bytes, 1);
     if (!dense) return SCULL_ERR_MEMORY;
     scull_status status = device->download(context->device_state, dense, from, bytes);
-    if (!status) convert(to_type, to, from_type, dense);
+    if (!status) sc_convert(to_type, to, from_type, dense);
     sc_free(&context->host, dense);
     return status;
 }

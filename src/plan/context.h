@@ -46,6 +46,9 @@ static inline bool sc_is_on_host(const scull_tensor *tensor) {
 /* Whether the device's kernels can use a caller's tensor where it is. */
 bool sc_is_on_device(const scull_context *context, const scull_tensor *tensor);
 
+/* sc_copy_elements, in the library's floating-point mode. */
+void sc_convert(const scull_operand *to_type, void *to, const scull_operand *from_type,
+                const void *from);
 /* Copy between dense device memory and the host's strided memory, converting types. */
 scull_status sc_upload(scull_context *context, const scull_operand *to_type, scull_memory to,
                        const scull_operand *from_type, const void *from);

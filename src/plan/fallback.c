@@ -167,7 +167,7 @@ void sc_tell_of_fallback(sc_planner *p, const sc_plan *plan) {
                   "the device '%s' has no kernel here for: %s; allow the fallback to the CPU, or "
                   "use another device",
                   context->device->name, ops);
-    } else if (bits & ~context->fallbacks_told) {
+    } else if (bits & ~context->fallbacks_told && !plan->target.runs_once) {
         context->fallbacks_told |= bits;
         sc_notice(&context->host,
                   "%s runs these on the CPU: %s. That is %" PRId64 " of a plan's %" PRId64

@@ -2,6 +2,7 @@
  * from the step's number, so a resumed run needs nothing but the model's state and that number. */
 #include "base/number.h"
 #include "formats/json.h"
+#include "plan/transit.h"
 #include "train/memory.h"
 #include "train/replicas.h"
 #include "train/run_folder.h"
@@ -29,6 +30,7 @@ typedef struct trainer {
     sc_scores scores;            /* at this step, if their count is not 0 */
     double loss;
     int64_t skipped, next_shown;
+    int64_t items_ahead; /* in the step after `position`, if that has started; else 0 */
 } trainer;
 
 static int64_t setting(const trainer *t, sc_setting_id id) {
@@ -237,11 +239,53 @@ static scull_status report(trainer *t, metrics_line *line, int64_t items) {
                                                .metrics = line ? line->chars : NULL});
 }
 
+static bool evaluation_is_due(const trainer *t, int64_t step) {
+    int64_t every = setting(t, SC_SET_EVAL_EVERY);
+    return t->test.data && step > t->position.evaluated &&
+           (step == t->facts.total_steps || step % (every ? every : t->steps_per_epoch) == 0);
+}
+
+static bool save_is_due(const trainer *t, int64_t step) {
+    int64_t every = setting(t, SC_SET_SAVE_EVERY);
+    return every ? step % every == 0 : sc_seconds() - t->saved_at > SECONDS_BETWEEN_SAVES;
+}
+
+static bool takes_results_late(const trainer *t) {
+    const sc_session *s = t->session;
+    return sc_has_streams(s->context) && scull_replica_count(s->context) == 1 &&
+           !t->tracer.steps_left &&
+           sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training)) <= sc_items_at_a_time(s);
+}
+
+static scull_status start_step(trainer *t, sc_loader *loader, int64_t number) {
+    const sc_batch *batch = sc_loader_get(loader, number);
+    SC_TRY(sc_batch_write(batch, t->session->model, 0, batch->items));
+    t->items_ahead = batch->items;
+    return scull_start_step(t->session->model);
+}
+
+/* Where results come late, the device gets the next step before this one's result is waited for,
+ * unless the weights are wanted in between. */
+static scull_status update(trainer *t, sc_loader *loader, scull_result *result, int64_t *items) {
+    int64_t next = t->position.step + 1;
+    if (!takes_results_late(t)) {
+        const sc_batch *batch = sc_loader_get(loader, t->position.step);
+        *items = batch->whole;
+        return sc_traced_update(&t->tracer, batch, result);
+    }
+    if (!t->items_ahead) SC_TRY(start_step(t, loader, t->position.step));
+    *items = t->items_ahead;
+    t->items_ahead = 0;
+    if (next < t->last_step && !evaluation_is_due(t, next) && !save_is_due(t, next))
+        SC_TRY(start_step(t, loader, next));
+    return scull_finish_step(t->session->model, result);
+}
+
 static scull_status take_step(trainer *t, sc_loader *loader) {
     sc_session *s = t->session;
-    const sc_batch *batch = sc_loader_get(loader, t->position.step);
     scull_result result = {.size = sizeof result};
-    scull_status status = sc_traced_update(&t->tracer, batch, &result);
+    int64_t items = 0;
+    scull_status status = update(t, loader, &result, &items);
     if (status == SCULL_ERR_MEMORY)
         return sc_fail(s->host, status, "%s; with --memory or --micro-batch a step needs less",
                        scull_error(s->context));
@@ -256,13 +300,7 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
     add_number(&line, "grad_norm", result.grad_norm);
     add_number(&line, "loss_scale", result.loss_scale);
     add_text(&line, "skipped", result.skipped ? "true" : "false");
-    return report(t, &line, batch->whole);
-}
-
-static bool evaluation_is_due(const trainer *t) {
-    int64_t step = t->position.step, every = setting(t, SC_SET_EVAL_EVERY);
-    return t->test.data && step > t->position.evaluated &&
-           (step == t->facts.total_steps || step % (every ? every : t->steps_per_epoch) == 0);
+    return report(t, &line, items);
 }
 
 static scull_status evaluate(trainer *t) {
@@ -291,22 +329,25 @@ static scull_status save(trainer *t) {
 }
 
 static scull_status take_steps(trainer *t, sc_loader *loader) {
-    int64_t every = setting(t, SC_SET_SAVE_EVERY);
     t->saved_at = sc_seconds();
     SC_TRY(report(t, NULL, 0));
     for (;;) {
-        if (evaluation_is_due(t)) SC_TRY(evaluate(t));
+        if (evaluation_is_due(t, t->position.step)) SC_TRY(evaluate(t));
         if (t->position.step >= t->last_step) return SCULL_OK;
-        if (every ? t->position.step % every == 0
-                  : sc_seconds() - t->saved_at > SECONDS_BETWEEN_SAVES)
-            SC_TRY(save(t));
-        SC_TRY(take_step(t, loader));
+        if (!t->items_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t));
+        scull_status status = take_step(t, loader);
+        if (status == SCULL_ERR_CANCELLED && t->items_ahead) { /* that step counts too */
+            t->last_step = t->position.step + 1;
+            SC_TRY(take_step(t, loader));
+        }
+        SC_TRY(status);
     }
 }
 
 static scull_status train(trainer *t) {
     sc_session *s = t->session;
-    if (t->position.step >= t->last_step && !evaluation_is_due(t) && !t->run.is_behind)
+    if (t->position.step >= t->last_step && !evaluation_is_due(t, t->position.step) &&
+        !t->run.is_behind)
         return SCULL_OK;
     SC_TRY(sc_tracer_open(&t->tracer, s));
     SC_TRY(sc_run_folder_begin(&t->run, s, &t->facts, &t->position));
