@@ -16,6 +16,7 @@ SLICE = [
     "direct dropout, with its mask in bf16",
     "cumsum, large in *32",
     "concat in u8",
+    "dropout, large in bf16",
     "conv, all at once in f32",
     "matmul, batches broadcast in f16",
 ]

@@ -425,7 +425,7 @@ static void generate(sc_stages *stages, const scull_kernel *kernel, sc_spot *spo
 
 void sc_generate_program(sc_stages *stages, const scull_kernel *kernel) {
     sc_spot spots[SCULL_MAX_OPERANDS];
-    for (int32_t i = 0; i < kernel->operand_count; i++) spots[i] = (sc_spot){i, 0};
+    for (int32_t i = 0; i < SC_COUNT(spots); i++) spots[i] = (sc_spot){i, 0};
     generate(stages, kernel, spots, true);
 }
 
