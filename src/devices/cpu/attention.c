@@ -40,7 +40,7 @@ typedef struct head {
     const attention *a;
     const scull_memory *operands;
     char *scratch;
-
+    sc_ahead *ahead;
     int64_t item, index, first, rows, keys; /* keys: those that the block can see */
 } head;
 
@@ -78,7 +78,7 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
                       bool transposed) {
     sc_patch p;
     const char *from = locate(h, which, first, count, &p);
-    if (transposed) p = (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, 0};
+    if (transposed) p = sc_flipped_patch(p);
     p.pitch = panel_pitch(p.rows);
     h->a->cpu->isa.moves->pack(room(h, to), from, h->a->result->dtype, &p);
 }
@@ -95,7 +95,9 @@ static void times_transposed(const head *h, int64_t packed, int64_t to) {
                                                       .b = room(h, packed),
                                                       .b_pitch = panel_pitch(a->width),
                                                       .c = room(h, to),
-                                                      .c_rows = a->by_key.rows});
+                                                      .c_rows = a->by_key.rows,
+                                                      .walk = SC_STEPS_IN_RUNS,
+                                                      .ahead = h->ahead});
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
@@ -110,7 +112,9 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
                                                       .b = room(h, packed),
                                                       .b_pitch = panel_pitch(a->keys),
                                                       .c = room(h, a->sums),
-                                                      .c_rows = a->by_width.rows});
+                                                      .c_rows = a->by_width.rows,
+                                                      .walk = SC_STEPS_IN_RUNS,
+                                                      .ahead = h->ahead});
     store_rows(h, a->sums, h->first, h->rows);
 }
 
@@ -128,7 +132,9 @@ static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) 
                                                       .b_pitch = panel_pitch(h->rows),
                                                       .c = room(h, sums),
                                                       .c_rows = a->by_width.rows,
-                                                      .continues = true});
+                                                      .continues = true,
+                                                      .walk = SC_ADJACENT_ROWS,
+                                                      .ahead = h->ahead});
 }
 
 static void weigh_block(head *h, int64_t block) {
@@ -158,32 +164,58 @@ static void weigh_block(head *h, int64_t block) {
     }
 }
 
-static head head_at(const job *j, int64_t number, int thread) {
-    return (head){j->a,
-                  j->operands,
-                  sc_scratch(j->a->cpu, thread),
+static head head_at(const job *j, int64_t number, int thread, sc_ahead *ahead) {
+    return (head){.a = j->a,
+                  .operands = j->operands,
+                  .scratch = sc_scratch(j->a->cpu, thread),
+                  .ahead = ahead,
+                  .item = number / j->a->heads,
+                  .index = number % j->a->heads};
+}
 
-                  number / j->a->heads,
-                  number % j->a->heads,
-                  0,
-                  0,
-                  0};
+/* Some rows of an operand: the share of `count` from `first` on that goes with this block. */
+static void look_at(const head *h, int which, int64_t first, int64_t count, int64_t block) {
+    int64_t share = sc_ceil_div(count, h->a->blocks), skipped = sc_min(block * share, count);
+    sc_patch patch;
+    const char *start = locate(h, which, first + skipped, sc_min(share, count - skipped), &patch);
+    sc_look_ahead(h->ahead, start, sc_dtype_bytes(h->a->result->dtype), patch);
+}
+
+/* A head's rows lie far apart, so the processor does not fetch them by itself. Each block fetches
+ * a share of the next head's inputs, and of this head's results. */
+static void look_ahead(const head *h, int64_t block) {
+    const attention *a = h->a;
+    int result = (int)(a->result - a->in);
+    head next = *h;
+    if (++next.index == a->heads) next.index = 0, next.item++;
+    sc_start_ahead(h->ahead);
+    if (next.item < a->items) {
+        look_at(&next, Q, 0, a->positions, block);
+        if (a->is_gradient) look_at(&next, DY, 0, a->positions, block);
+        for (int which = K; which <= V && next.index % a->group == 0; which++)
+            look_at(&next, which, 0, a->keys, block);
+    }
+    if (a->is_gradient) look_at(h, result, a->positions, 2 * a->keys, block);
+    look_at(h, result, 0, a->positions, block);
 }
 
 static void attend(void *user, int64_t task, int thread) {
     const attention *a = ((const job *)user)->a;
-    head h = head_at(user, task / a->blocks, thread);
+    sc_ahead ahead;
+    head h = head_at(user, task / a->blocks, thread, &ahead);
     if (!sc_is_packed(a->cpu, thread, task / a->blocks / a->group)) {
         pack_rows(&h, K, 0, a->keys, a->keys_t, true);
         pack_rows(&h, V, 0, a->keys, a->values, false);
     }
+    look_ahead(&h, task % a->blocks);
     weigh_block(&h, task % a->blocks);
     finish_rows(&h, a->weights, a->values);
 }
 
 static void differentiate(void *user, int64_t task, int thread) {
     const attention *a = ((const job *)user)->a;
-    head h = head_at(user, task, thread);
+    sc_ahead ahead;
+    head h = head_at(user, task, thread, &ahead);
     if (!sc_is_packed(a->cpu, thread, task / a->group)) {
         pack_rows(&h, K, 0, a->keys, a->keys_t, true);
         pack_rows(&h, K, 0, a->keys, a->keys_packed, false);
@@ -192,6 +224,7 @@ static void differentiate(void *user, int64_t task, int thread) {
     memset(room(&h, a->key_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
     memset(room(&h, a->value_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
     for (int64_t block = 0; block < a->blocks; block++) {
+        look_ahead(&h, block);
         weigh_block(&h, block);
         add_to_keys(&h, a->weights, DY, a->value_sums);
         load_rows(&h, DY);
@@ -219,9 +252,9 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
 static bool make_tables(attention *a, tables *t, int64_t rows, int64_t row_stride, int64_t steps,
                         int64_t step_stride) {
     t->rows = sc_region_alloc(&a->region, (size_t)rows, sizeof *t->rows);
-    t->steps = sc_region_alloc(&a->region, (size_t)steps, sizeof *t->steps);
+    t->steps = sc_even_steps(&a->region, steps, step_stride);
     for (int64_t i = 0; t->rows && i < rows; i++) t->rows[i] = i * row_stride;
-    for (int64_t k = 0; t->steps && k < steps; k++) t->steps[k] = (int32_t)(k * step_stride);
+
     return t->rows && t->steps;
 }
 

@@ -80,7 +80,8 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
                     .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
                     .c = scratch + c->sums,
-                    .c_rows = c_rows};
+                    .c_rows = c_rows,
+                    .walk = c->channels % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS};
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->channels;
         p.rows = list_pixels(c, band, phase, a_rows, c_rows);
@@ -146,8 +147,7 @@ static bool order_taps(conv *c) {
     c->taps = sc_region_alloc(&c->region, (size_t)c->tap_count, sizeof *c->taps);
     c->phase_starts =
         sc_region_alloc(&c->region, (size_t)c->phase_count + 1, sizeof *c->phase_starts);
-    c->a_steps =
-        sc_region_alloc(&c->region, (size_t)(c->tap_count * c->channels), sizeof *c->a_steps);
+    c->a_steps = sc_even_steps(&c->region, c->tap_count * c->channels, 0);
     if (!c->taps || !c->phase_starts || !c->a_steps) return false;
     for (int64_t phase = 0, count = 0; phase < c->phase_count; c->phase_starts[++phase] = count)
         for (int64_t y = 0; y < down->taps; y++)

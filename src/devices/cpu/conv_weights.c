@@ -142,7 +142,7 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
 static bool list_pixels(gradient *k) {
     const sc_bands *b = &k->bands;
     k->band_pixels = b->images * b->lines * b->axes[1].extent;
-    int32_t *step = k->a_steps = sc_region_alloc(&k->region, (size_t)k->band_pixels, sizeof *step);
+    int32_t *step = k->a_steps = sc_even_steps(&k->region, k->band_pixels, 0);
     for (int64_t image = 0; step && image < b->images; image++)
         for (int64_t y = 0; y < b->lines; y++)
             for (int64_t x = 0; x < b->axes[1].extent; x++)

@@ -91,6 +91,24 @@ bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key) {
     return is_packed;
 }
 
+void sc_look_ahead(sc_ahead *ahead, const void *start, int64_t size, sc_patch p) {
+    if (p.column_stride != 1) p = sc_flipped_patch(p);
+    if (p.column_stride != 1 || p.rows <= 0 || p.columns <= 0 || ahead->part_count == SC_MOST_AHEAD)
+        return;
+    if (p.row_stride == p.columns) p.columns *= p.rows;
+    if (p.row_stride * p.rows == p.columns || !p.row_stride) p.rows = 1;
+    int64_t skew = (int64_t)((uintptr_t)start % SC_ALIGNMENT), bytes = skew + p.columns * size;
+    ahead->parts[ahead->part_count++] =
+        (struct sc_ahead_rows){(const char *)start - skew, p.rows, bytes, p.row_stride * size};
+    ahead->lines += p.rows * sc_ceil_div(bytes, SC_ALIGNMENT);
+}
+
+int32_t *sc_even_steps(sc_region *region, int64_t depth, int64_t stride) {
+    int32_t *steps = sc_region_alloc(region, (size_t)depth + SC_SPARE_STEPS, sizeof *steps);
+    for (int64_t k = 0; steps && k < depth; k++) steps[k] = (int32_t)(k * stride);
+    return steps;
+}
+
 void *sc_new_prepared(sc_cpu *cpu, size_t size) {
     sc_region region = {.host = cpu->host};
     sc_region *prepared = sc_region_alloc(&region, 1, size);
@@ -110,6 +128,28 @@ scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void *
     else
         *prepared = kernel;
     return status;
+}
+
+enum { COPIED_PIECE = 1 << 16 }; /* bytes */
+
+typedef struct copying {
+    char *to;
+    const char *from;
+    int64_t bytes;
+} copying;
+
+static void copy_piece(void *user, int64_t task, int thread) {
+    (void)thread;
+    const copying *c = user;
+    int64_t at = task * COPIED_PIECE;
+    memcpy(c->to + at, c->from + at, (size_t)sc_min(COPIED_PIECE, c->bytes - at));
+}
+
+/* Each thread copies the items that it will then work on. */
+static scull_status upload(void *device, scull_memory to, const void *from, int64_t bytes) {
+    sc_pool_run(((sc_cpu *)device)->pool, copy_piece, &(copying){sc_address(to), from, bytes},
+                sc_ceil_div(bytes, COPIED_PIECE));
+    return SCULL_OK;
 }
 
 static const scull_kernel_entry *const kernels[] = {&sc_cpu_program,
@@ -142,5 +182,5 @@ const scull_device sc_cpu_device = {.size = sizeof(scull_device),
                                     .describe = describe,
                                     .allocate = sc_host_memory_allocate,
                                     .release = sc_host_memory_release,
-                                    .upload = sc_host_memory_upload,
+                                    .upload = upload,
                                     .download = sc_host_memory_download};

@@ -29,11 +29,23 @@ static inline int64_t sc_even_part(int64_t extent, int64_t most, int64_t grain) 
     return sc_round_up(sc_ceil_div(extent, sc_ceil_div(extent, most)), grain);
 }
 
+static inline sc_patch sc_flipped_patch(sc_patch p) {
+    return (sc_patch){p.columns, p.rows, p.column_stride, p.row_stride, p.pitch};
+}
+
+static inline void sc_start_ahead(sc_ahead *ahead) {
+    ahead->part_count = 0;
+    ahead->lines = ahead->done = 0;
+}
+/* Adds a patch of elements of `size` bytes, unless it is scattered too thinly to be worth it. */
+void sc_look_ahead(sc_ahead *ahead, const void *start, int64_t size, sc_patch patch);
+/* A table of steps for the tile: k * stride. NULL when there is no memory. */
+int32_t *sc_even_steps(sc_region *region, int64_t depth, int64_t stride);
+
 /* The start of each thread's scratch. */
 typedef struct sc_scratch_head {
     alignas(SC_ALIGNMENT) int64_t packed_launch;
     int64_t packed_key;
-
 } sc_scratch_head;
 
 /* Divides a thread's scratch: gives the offset of `bytes` more. Start `used` at 0. */

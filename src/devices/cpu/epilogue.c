@@ -17,6 +17,15 @@ bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis) {
     return sc_elements(&kernel->space) > 0;
 }
 
+static int64_t plain_pitch(const sc_program *p) {
+    const sc_step *store = &p->steps[1];
+    if (p->step_count != 2 || p->rank != 2 || p->guard >= 0 ||
+        p->steps[0].opcode != SCULL_OP_ANCHOR || store->opcode != SCULL_OP_STORE)
+        return 0;
+    const sc_access *to = &p->accesses[store->operand];
+    return to->stored == (int)p->steps[0].held && to->strides[1] == 1 ? to->strides[0] : 0;
+}
+
 bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks) {
     sc_program *p = &e->program;
@@ -25,6 +34,8 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
         !sc_link_program(p, region, false))
         return false;
     e->row_blocks = row_blocks;
+    e->streams = sc_streams_of(p);
+    e->plain_pitch = plain_pitch(p);
     e->value_bytes = sc_class_bytes(sc_class_of(kernel->space.dtype));
     for (sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
         if (step->opcode == SCULL_OP_STORE) continue;
@@ -39,6 +50,31 @@ static void find_start(const sc_program *p, const sc_result_block *block, int64_
     index[p->rank - 1] = block->first_column;
     for (int64_t axis = p->rank - 2, rest = block->first_row; axis >= 0; rest /= p->shape[axis--])
         index[axis] = rest % p->shape[axis];
+}
+
+void *sc_epilogue_home(const sc_epilogue *e, const sc_result_block *block,
+                       const scull_memory *operands) {
+    if (!e->plain_pitch || block->columns % SC_PANEL) return NULL;
+    return sc_address(operands[e->program.steps[1].operand]) +
+           (block->first_row * e->plain_pitch + block->first_column) * e->value_bytes;
+}
+
+void sc_epilogue_ahead(const sc_epilogue *e, const sc_result_block *block,
+                       const scull_memory *operands, sc_ahead *ahead) {
+    const sc_program *p = &e->program;
+    int row = p->rank - 2;
+    int64_t index[SC_MOST_AXES];
+    find_start(p, block, index);
+    for (uint32_t left = e->streams; left; left &= left - 1) {
+        int operand = __builtin_ctz(left);
+        const sc_access *access = &p->accesses[operand];
+        sc_look_ahead(ahead,
+                      sc_address(operands[operand]) +
+                          sc_offset_at(p, index, access->strides) * access->size,
+                      access->size,
+                      (sc_patch){sc_min(block->rows, p->shape[row] - index[row]), block->columns,
+                                 access->strides[row], access->strides[row + 1], 0});
+    }
 }
 
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,

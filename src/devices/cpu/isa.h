@@ -45,7 +45,8 @@ enum {
     SC_MULTIPLY_SUBTRACT,                     /* a * b - c */
     SC_SUBTRACT_PRODUCT,                      /* c - a * b */
     SC_IF_LESS,                               /* a < b ? c : 0 */
-    SC_DROP, /* random < constant ? 0 : a * constant; it has no map */
+    SC_DROP,    /* random < constant ? 0 : a * constant; this and the next have no map */
+    SC_ONE_HOT, /* index == operand */
     SC_MAP_COUNT
 };
 
@@ -77,11 +78,32 @@ typedef struct sc_moves {
     /* Loads floats as panels[panel][row][SC_PANEL], padded with zeros. Here `pitch` is between
      * panels. */
     void (*pack)(void *panels, const void *memory, scull_dtype dtype, const sc_patch *patch);
+    /* Likewise as [slivers][row][SC_TILE_ROWS], from adjacent f32 columns, with no zeros. It may
+     * write 2 floats past each sliver. */
+    void (*pack_slivers)(float *slivers, const float *memory, const sc_patch *patch);
 } sc_moves;
 
 /* ---- tile.c ---- */
 
-enum { SC_PANEL = 16, SC_TILE_ROWS = 6 };
+enum { SC_PANEL = 16, SC_TILE_ROWS = 6, SC_RUN = 8, SC_SPARE_STEPS = 2, SC_MOST_AHEAD = 8 };
+
+/* What is known of a's tables. Each spares the tile some loads, and changes no result. */
+typedef enum sc_walk {
+    SC_ANY_STEPS,
+    SC_STEPS_IN_RUNS, /* within each SC_RUN steps, the elements are adjacent */
+    SC_ADJACENT_ROWS  /* within each SC_TILE_ROWS rows, they are; and the steps are even */
+} sc_walk;
+
+/* Memory that will be needed soon. A few lines of it are fetched after each tile, so that the
+ * memory works while the multipliers do. */
+typedef struct sc_ahead {
+    struct sc_ahead_rows {
+        const char *start;
+        int64_t count, bytes, stride;
+    } parts[SC_MOST_AHEAD]; /* the last is fetched first */
+    int part_count;
+    int64_t lines, done; /* in all; bytes of the row at hand */
+} sc_ahead;
 
 /* c[i][j] = a[i][k] * b[k][j], summed by one fused multiply-add for each k, in order.
  * a[i][k] is a[a_rows[i] + a_steps[k]]: tables let one kernel serve strided matrices and the
@@ -90,13 +112,14 @@ typedef struct sc_product {
     int64_t rows, panels, depth;
     const void *a;
     const int64_t *a_rows;  /* [rows] */
-    const int32_t *a_steps; /* [depth] */
+    const int32_t *a_steps; /* [depth + SC_SPARE_STEPS]; the spare ones are read, but not used */
     const void *b;          /* [panels][depth][SC_PANEL] */
     int64_t b_pitch;        /* between panels */
     void *c;                /* row i: panels * SC_PANEL values from c_rows[i] */
     const int64_t *c_rows;
     bool continues; /* the sums start from c, not from 0 */
-
+    sc_walk walk;
+    sc_ahead *ahead; /* may be NULL */
 } sc_product;
 
 typedef struct sc_tiles {
@@ -105,6 +128,21 @@ typedef struct sc_tiles {
      * j elements further on. */
     void (*multiply_apart)(const sc_product *product);
 } sc_tiles;
+
+/* ---- thin.c ---- */
+
+typedef struct sc_thin {
+    int64_t count, depth;
+    const float *matrix, *vector; /* the vector: [depth] */
+    int64_t stride;
+    float *result; /* [count] */
+    int64_t result_stride;
+} sc_thin;
+
+typedef struct sc_thins {
+    void (*dots)(const sc_thin *given);          /* the matrix is [count][stride] */
+    void (*weighted_rows)(const sc_thin *given); /* [depth][stride], and the result is dense */
+} sc_thins;
 
 /* ---- softmax.c ---- */
 
@@ -162,6 +200,8 @@ typedef enum sc_link_code {
     SC_LINK_MUL,           /* x * p */
     SC_LINK_DIV,           /* x / p */
     SC_LINK_DIV_INTO,      /* p / x */
+    SC_LINK_NEG,           /* -x */
+    SC_LINK_SQRT,          /* of x */
     SC_LINK_MAXIMUM,       /* of x and p */
     SC_LINK_SHRINK,        /* |x| < p ? 0 : x */
     SC_LINK_TIMES_PLUS,    /* x * p + q */
@@ -176,18 +216,20 @@ typedef enum sc_link_code {
     SC_LINK_SUM,         /* p += x */
     SC_LINK_SUM_SQUARE,  /* p += x * x */
     SC_LINK_SUM_PRODUCT, /* p += x * q */
-    SC_LINK_PREFETCH     /* what follows p */
+    SC_LINK_PREFETCH,    /* what follows p */
+    SC_LINK_END
 } sc_link_code;
 
 typedef struct sc_link {
     sc_link_code code;
     int16_t p, q; /* places in `values` */
+
 } sc_link;
 
-enum { SC_WAYS = 4, SC_MOST_LINKS_IN_A_WAY = 16, SC_LARGEST_CHUNK = 128 };
+enum { SC_MOST_LINKS = 256, SC_WAYS = 4, SC_MOST_LINKS_IN_A_WAY = 16, SC_LARGEST_CHUNK = 128 };
 
 typedef struct sc_chains {
-    /* Works on as many of the `count` elements as make whole chunks, and says how many that is. */
+    /* Works on as many of the `count` elements as make whole vectors, and says how many that is. */
     int64_t (*run)(const sc_link *links, int64_t link_count, const void *const *values,
                    int64_t count);
     /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` elements on.
@@ -222,6 +264,7 @@ typedef struct sc_isa {
     const sc_maps *maps;
     const sc_moves *moves;
     const sc_tiles *tiles;
+    const sc_thins *thins;
     const sc_softmaxes *softmaxes;
     const sc_winograds *winograds;
     const sc_windows *windows;

@@ -1,7 +1,7 @@
 /* link.c: turns each run of plain f32 steps into a chain of links; see isa/chain.c. */
 #include "devices/cpu/program.h"
 
-enum { NO = -1 };
+enum { NO = -1, MOST_LINKS_IN_A_STEP = 7 };
 
 /* The link for a step, by which of its arguments is in the registers. */
 static const int *links_for(const sc_step *s) {
@@ -12,6 +12,8 @@ static const int *links_for(const sc_step *s) {
         {SCULL_OP_SUB, {SC_LINK_SUB, SC_LINK_SUB_FROM, NO}},
         {SCULL_OP_MUL, {SC_LINK_MUL, SC_LINK_MUL, NO}},
         {SCULL_OP_DIV, {SC_LINK_DIV, SC_LINK_DIV_INTO, NO}},
+        {SCULL_OP_NEG, {SC_LINK_NEG, NO, NO}},
+        {SCULL_OP_SQRT, {SC_LINK_SQRT, NO, NO}},
         {SCULL_OP_MAXIMUM, {SC_LINK_MAXIMUM, NO, NO}},
         {SCULL_OP_SHRINK, {SC_LINK_SHRINK, NO, NO}},
         {SC_MULTIPLY_ADD, {SC_LINK_TIMES_PLUS, SC_LINK_TIMES_PLUS, SC_LINK_PLUS_PRODUCT}},
@@ -69,7 +71,7 @@ static void link_step(linker *l, int self, bool prefetches) {
         add_link(l, codes[place], self, others[0]);
         return;
     }
-    add_link(l, codes[place], others[0], others[1]);
+    add_link(l, codes[place], count ? others[0] : self, others[1]);
     if (prefetches) prefetch(l, self);
     if (l->needed[self]) add_link(l, SC_LINK_STORE, self, NO);
     l->held = self;
@@ -88,7 +90,7 @@ static void link_steps(linker *l, bool prefetches) {
             first = NULL;
             continue;
         }
-        if (!first) {
+        if (!first || (s - first + 1) * MOST_LINKS_IN_A_STEP > SC_MOST_LINKS) {
             first = s;
             first->chain.first_link = l->count;
             l->held = NO;
@@ -100,7 +102,7 @@ static void link_steps(linker *l, bool prefetches) {
 }
 
 bool sc_link_program(sc_program *program, sc_region *region, bool prefetches) {
-    enum { MOST_LINKS_IN_A_STEP = 7 };
+
     program->links = sc_region_alloc(region, (size_t)program->step_count * MOST_LINKS_IN_A_STEP,
                                      sizeof(sc_link));
     if (!program->links) return false;

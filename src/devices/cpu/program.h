@@ -26,7 +26,8 @@ typedef struct sc_step {
     sc_class held;
     int args[4]; /* steps, or -1. SC_DROP has a random number's three, then its input */
     int operand; /* that it loads or stores; for a map, where its result may go directly; or -1 */
-    bool may_point;   /* a load: it may use the operand's memory as it is */
+    bool may_point; /* a load: it may use the operand's memory as it is */
+
     int counter;      /* an index, a random number or a drop: the operand that gives its offsets */
     int stored;       /* a drop and its load: 16-bit if they use such memory as it is; else 0 */
     int64_t room;     /* offset of its register, or of a reduction's sums */
@@ -84,6 +85,9 @@ bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
 bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes);
 
+/* A bit for each operand that is read or written anew in every strip. */
+uint32_t sc_streams_of(const sc_program *p);
+
 /* link.c. prefetches: whether strips follow one another in memory that is not in cache. */
 bool sc_link_program(sc_program *program, sc_region *region, bool prefetches);
 
@@ -129,6 +133,8 @@ void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspa
 typedef struct sc_epilogue {
     sc_program program;
     int64_t row_blocks, value_bytes, workspace_bytes;
+    uint32_t streams;
+    int64_t plain_pitch; /* between the rows of a result that is only stored, as it is; else 0 */
 } sc_epilogue;
 
 typedef struct sc_result_block {
@@ -140,6 +146,12 @@ typedef struct sc_result_block {
 bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis);
 bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks);
+/* Where the tile may write the block itself, so that the program need not run; or NULL. */
+void *sc_epilogue_home(const sc_epilogue *e, const sc_result_block *block,
+                       const scull_memory *operands);
+/* Adds what the block will read and write. */
+void sc_epilogue_ahead(const sc_epilogue *e, const sc_result_block *block,
+                       const scull_memory *operands, sc_ahead *ahead);
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
                      const scull_memory *operands, char *registers, char *workspace);
 /* After all blocks: completes the reductions. */

@@ -40,6 +40,18 @@ static void write_indexes(const sc_strips *s, const sc_step *step, int64_t *out)
         for (int64_t i = 0; i < p.columns; i++) *out++ = first + i * p.column_stride;
 }
 
+static void mark_labels(const sc_strips *s, const sc_step *step, int32_t *out) {
+    const int64_t *labels = (const int64_t *)address_of(s, step->operand);
+    sc_patch p = patch_of(s, step->counter);
+    int64_t first = offset_of(s, &s->program->accesses[step->counter]),
+            label_stride = patch_of(s, step->operand).row_stride;
+    memset(out, 0, (size_t)(p.rows * p.columns) * sizeof *out);
+    for (int64_t row = 0; row < p.rows; row++, first += p.row_stride) {
+        uint64_t column = (uint64_t)labels[row * label_stride] - (uint64_t)first;
+        if (column < (uint64_t)p.columns) out[row * p.columns + (int64_t)column] = 1;
+    }
+}
+
 /* Where the counter does not run along the row. x: as for `draw`. */
 static void draw_one_by_one(const sc_step *step, const sc_random_key *key, uint64_t first,
                             const sc_patch *p, const float *x, float *out) {
@@ -91,6 +103,8 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
         repeat(cpu, step->held, room, &step->constant, s->rows * s->columns);
     } else if (step->opcode == SCULL_OP_INDEX) {
         write_indexes(s, step, room);
+    } else if (step->opcode == SC_ONE_HOT) {
+        mark_labels(s, step, room);
     } else {
         draw(s, step, room);
     }
@@ -101,7 +115,7 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
 static inline void *destination(const sc_strips *s, const sc_step *step) {
     if (step->opcode >= SCULL_OP_STORE_SUM && step->opcode <= SCULL_OP_STORE_MIN)
         return sc_sums(s, step);
-    if (step->operand >= 0 && step->opcode != SCULL_OP_LOAD) {
+    if (step->operand >= 0 && (step->map || step->opcode == SC_DROP)) {
         sc_patch patch = patch_of(s, step->operand);
         if (is_contiguous(&patch)) return address_of(s, step->operand);
     }

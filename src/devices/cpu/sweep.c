@@ -227,15 +227,6 @@ static uint32_t cut_into_strips(sc_sweep *w) {
     return varying;
 }
 
-/* With more, reading from several places at once gains nothing. */
-static bool has_one_stream(const sc_program *p) {
-    uint32_t operands = 0;
-    for (const sc_step *step = p->steps + p->first_varying; step < p->steps + p->step_count; step++)
-        if (step->opcode == SCULL_OP_LOAD || step->opcode == SCULL_OP_STORE)
-            operands |= 1u << step->operand;
-    return __builtin_popcount(operands) == 1;
-}
-
 sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
                        int64_t *workspace_bytes) {
     sc_sweep *w = sc_region_alloc(region, 1, sizeof *w);
@@ -251,7 +242,9 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
         !sc_link_program(p, region, strips > CACHED_STRIPS) ||
         sc_reserve_scratch(cpu, (int64_t)sizeof(sc_scratch_head) + p->scratch_bytes) != SCULL_OK)
         return NULL;
-    w->takes_ways = p->is_one_chain && has_one_stream(p) && strips >= 4 * CACHED_STRIPS;
+    /* With more streams than one, reading each from several places gains nothing. */
+    w->takes_ways =
+        p->is_one_chain && __builtin_popcount(sc_streams_of(p)) == 1 && strips >= 4 * CACHED_STRIPS;
     int64_t strips_per_task = sc_max(strips / WANTED_TASKS,
                                      w->takes_ways ? 4 * SC_WAYS * FEWEST_IN_A_WAY : FEWEST_STRIPS);
     w->piles_per_task = sc_max(strips_per_task / depth, p->piles);

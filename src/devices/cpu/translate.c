@@ -116,9 +116,27 @@ static int add_drop(translator *t, const int args[3]) {
     return add_step(t, drop);
 }
 
+/* A label against the classes' numbers: "index along the row == one number for the row". */
+static int add_one_hot(translator *t, const int args[3]) {
+    const sc_step *index = &t->steps[args[0]], *label = &t->steps[args[1]];
+    int last = t->p->rank - 1;
+    if (index->opcode != SCULL_OP_INDEX || label->opcode != SCULL_OP_LOAD ||
+        t->p->accesses[index->counter].strides[last] != 1 ||
+        t->p->accesses[label->operand].stored != SC_I64 ||
+        t->p->accesses[label->operand].strides[last])
+        return NONE;
+    return add_step(t, (sc_step){.opcode = SC_ONE_HOT,
+                                 .held = SC_BOOL,
+                                 .args = {NONE, NONE, NONE, NONE},
+                                 .operand = label->operand,
+                                 .counter = index->counter});
+}
+
 static int add_arithmetic(translator *t, int opcode, sc_class held, const int args[3]) {
-    int drop = opcode == SCULL_OP_SELECT ? add_drop(t, args) : NONE;
-    if (drop != NONE) return drop;
+    int whole = opcode == SCULL_OP_SELECT  ? add_drop(t, args)
+                : opcode == SCULL_OP_EQUAL ? add_one_hot(t, args)
+                                           : NONE;
+    if (whole != NONE) return whole;
     const sc_step *a = &t->steps[args[0]], *b = args[1] == NONE ? a : &t->steps[args[1]];
     int first = args[0], second = args[1], third = args[2];
     if (held == SC_F32 && (opcode == SCULL_OP_ADD || opcode == SCULL_OP_SUB) &&
@@ -321,4 +339,12 @@ bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kern
     drop_without_widening(p);
     give_registers(p, last_use);
     return true;
+}
+
+uint32_t sc_streams_of(const sc_program *p) {
+    uint32_t operands = 0;
+    for (const sc_step *step = p->steps + p->first_varying; step < p->steps + p->step_count; step++)
+        if (step->opcode == SCULL_OP_LOAD || step->opcode == SCULL_OP_STORE)
+            operands |= 1u << step->operand;
+    return operands;
 }

@@ -38,8 +38,7 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
     w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
     w->products = sc_take_scratch(scratch_used, PLANES * products.plane_pitch * size);
     w->weights = sc_take_scratch(scratch_used, columns / SC_PANEL * panel_pitch(w) * size);
-    w->a_steps = sc_region_alloc(region, (size_t)channels, sizeof *w->a_steps);
-    for (int32_t k = 0; w->a_steps && k < channels; k++) w->a_steps[k] = k;
+    w->a_steps = sc_even_steps(region, channels, 1);
     return w->a_steps != NULL;
 }
 
@@ -72,7 +71,8 @@ static void run_group(const sc_winograd *w, char *scratch, const group *g, const
                     .a_rows = w->a_rows,
                     .a_steps = w->a_steps,
                     .b_pitch = panel_pitch(w),
-                    .c_rows = w->c_rows};
+                    .c_rows = w->c_rows,
+                    .walk = SC_STEPS_IN_RUNS};
     for (int64_t plane = 0; plane < PLANES; plane++) {
         p.a = inputs.planes + plane * inputs.plane_pitch;
         p.b = (float *)(scratch + w->weights) + plane * w->channels * SC_PANEL;

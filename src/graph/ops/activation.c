@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-static void float_shape(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
-
 static sc_node *apply(scull_graph *g, const sc_op *op, sc_node *x) {
     return sc_add(g, op, {sc_checked(g, op->name, x)});
 }
@@ -16,21 +14,33 @@ static sc_node *one_minus(scull_graph *g, sc_node *x) { return scull_sub(g, sc_l
 
 static void relu_shape(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
 
+sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x) {
+    return sc_zero_unless(g, scull_less(g, sc_like(g, test, 0), test), x);
+}
+
+/* Whether dy is sc_where_positive of a dropout of n, and so is 0 already where n is. */
+static bool is_gated_by_dropout(const sc_node *dy, const sc_node *n) {
+    if (dy->op->opcode != SCULL_OP_SELECT || !sc_is_filled_with(dy->in[2], 0)) return false;
+    const sc_node *test = dy->in[0];
+    return test->op->opcode == SCULL_OP_LESS && sc_is_filled_with(test->in[0], 0) &&
+           test->in[1]->op == &sc_op_dropout && test->in[1]->in[0] == n;
+}
+
 static void relu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    dx[0] = sc_zero_unless(g, scull_less(g, sc_like(g, n, 0), n), dy);
+    dx[0] = is_gated_by_dropout(dy, n) ? dy : sc_where_positive(g, n, dy);
 }
 
 static sc_node *relu_decompose(scull_graph *g, const sc_node *n) {
     return scull_maximum(g, n->in[0], sc_like(g, n, 0));
 }
 
-static const sc_op relu_op = {.name = "relu",
-                              .precision = SC_FOLLOWS,
-                              .shape = relu_shape,
-                              .gradient = relu_gradient,
-                              .decompose = relu_decompose};
+const sc_op sc_op_relu = {.name = "relu",
+                          .precision = SC_FOLLOWS,
+                          .shape = relu_shape,
+                          .gradient = relu_gradient,
+                          .decompose = relu_decompose};
 
-scull_value *scull_relu(scull_graph *g, scull_value *x) { return apply(g, &relu_op, x); }
+scull_value *scull_relu(scull_graph *g, scull_value *x) { return apply(g, &sc_op_relu, x); }
 
 /* ---- sigmoid ---- */
 
@@ -50,7 +60,7 @@ static sc_node *sigmoid_decompose(scull_graph *g, const sc_node *n) {
 
 static const sc_op sigmoid_op = {.name = "sigmoid",
                                  .precision = SC_FOLLOWS,
-                                 .shape = float_shape,
+                                 .shape = sc_float_input,
                                  .gradient = sigmoid_gradient,
                                  .decompose = sigmoid_decompose};
 
@@ -86,12 +96,12 @@ static void gated_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[
 
 static const sc_op silu_op = {.name = "silu",
                               .precision = SC_FOLLOWS,
-                              .shape = float_shape,
+                              .shape = sc_float_input,
                               .gradient = gated_gradient,
                               .decompose = gated_decompose};
 static const sc_op gelu_tanh_op = {.name = "gelu_tanh",
                                    .precision = SC_FOLLOWS,
-                                   .shape = float_shape,
+                                   .shape = sc_float_input,
                                    .gradient = gated_gradient,
                                    .decompose = gated_decompose};
 
@@ -119,7 +129,7 @@ static void gelu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]
 
 static const sc_op gelu_op = {.name = "gelu",
                               .precision = SC_FOLLOWS,
-                              .shape = float_shape,
+                              .shape = sc_float_input,
                               .gradient = gelu_gradient,
                               .decompose = gelu_decompose};
 

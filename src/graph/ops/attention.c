@@ -42,8 +42,6 @@ static sc_node *for_each_head(scull_graph *g, const sc_node *n, int which) {
     return sc_reshape(g, x, s[0], heads, s[2], s[3]);
 }
 
-static sc_node *flipped(scull_graph *g, sc_node *x) { return scull_transpose(g, x, 2, 3); }
-
 static double scale_of(const sc_node *n) {
     return n->attrs.real != 0 ? n->attrs.real
                               : 1 / sqrt((double)sc_max(n->in[Q]->type.shape[3], 1));
@@ -53,7 +51,7 @@ static double scale_of(const sc_node *n) {
 static sc_node *weights_of(scull_graph *g, const sc_node *n) {
     sc_node *q = sc_widen(g, n->in[Q]), *never = sc_like(g, q, -INFINITY);
     sc_node *scores =
-        sc_times(g, scull_matmul(g, q, flipped(g, for_each_head(g, n, K))), scale_of(n));
+        sc_times(g, scull_matmul(g, q, sc_flipped(g, for_each_head(g, n, K))), scale_of(n));
     scores = scull_add(g, scores, scull_cast(g, n->in[MASK], q->type.dtype));
     if (n->attrs.ints[0]) {
         sc_node *key = sc_index_along(g, &scores->type, 3);
@@ -74,7 +72,7 @@ static sc_node *attention_decompose(scull_graph *g, const sc_node *n) {
 
 /* dy: wide, [items, heads, positions, width]. */
 static sc_node *scores_gradient(scull_graph *g, const sc_node *n, sc_node *weights, sc_node *dy) {
-    sc_node *by_weight = scull_matmul(g, dy, flipped(g, for_each_head(g, n, V)));
+    sc_node *by_weight = scull_matmul(g, dy, sc_flipped(g, for_each_head(g, n, V)));
     sc_node *dot = sc_sum_over(g, scull_mul(g, weights, by_weight), 1u << 3);
     return scull_mul(g, weights, scull_sub(g, by_weight, dot));
 }
@@ -83,8 +81,8 @@ static sc_node *gradient_decompose(scull_graph *g, const sc_node *n) {
     sc_node *dy = scull_transpose(g, sc_widen(g, n->in[DY]), 1, 2), *weights = weights_of(g, n);
     sc_node *scores = sc_times(g, scores_gradient(g, n, weights, dy), scale_of(n)), *parts[3];
     parts[Q] = scull_matmul(g, scores, for_each_head(g, n, K));
-    parts[K] = scull_matmul(g, flipped(g, scores), sc_widen(g, n->in[Q]));
-    parts[V] = scull_matmul(g, flipped(g, weights), dy);
+    parts[K] = scull_matmul(g, sc_flipped(g, scores), sc_widen(g, n->in[Q]));
+    parts[V] = scull_matmul(g, sc_flipped(g, weights), dy);
     return scull_cast(g, scull_transpose(g, scull_concat(g, 3, parts, 2), 1, 2), n->type.dtype);
 }
 

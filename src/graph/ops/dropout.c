@@ -53,16 +53,21 @@ static sc_node *dropout_decompose(scull_graph *g, const sc_node *n) {
     return sc_zero_unless(g, mask, sc_times(g, n->in[0], n->attrs.real));
 }
 
+/* After a ReLU, the result is positive just where a gradient gets through both. Then nothing is
+ * drawn again, and the ReLU's own result need not be kept. */
 static void dropout_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    dx[0] = sc_add(g, n->op, {dy, n->in[1], n->in[2], n->in[3]}, .attrs = n->attrs);
+    if (g->optimizes && n->in[0]->op == &sc_op_relu)
+        dx[0] = sc_where_positive(g, n, sc_times(g, dy, n->attrs.real));
+    else
+        dx[0] = sc_add(g, n->op, {dy, n->in[1], n->in[2], n->in[3]}, .attrs = n->attrs);
 }
 
-static const sc_op dropout_op = {
+const sc_op sc_op_dropout = {
     .name = "dropout", .gradient = dropout_gradient, .decompose = dropout_decompose};
 
 sc_node *sc_dropout(scull_graph *g, sc_node *x, const sc_dropout_rule *rule,
                     sc_node *const key[3]) {
-    return sc_add(g, &dropout_op, {x, key[0], key[1], key[2]}, .attrs = attributes_of(rule));
+    return sc_add(g, &sc_op_dropout, {x, key[0], key[1], key[2]}, .attrs = attributes_of(rule));
 }
 
 sc_node *sc_dropout_mask(scull_graph *g, sc_node *x, const sc_dropout_rule *rule,
@@ -92,7 +97,7 @@ static sc_node *layer_decompose(scull_graph *g, const sc_node *n) {
     scull_operand mask = sc_mask_type(x, (uint32_t)attrs.ints[AXES]);
     sc_node *start = axis < 0 ? sc_integer(g, 0) : sc_random_start(g, &mask);
     sc_node *step = sc_scalar_variable(g, SC_SLOT_STEP, SCULL_I64);
-    x = sc_add(g, &dropout_op, {x, n->in[1], step, start}, .attrs = attrs);
+    x = sc_add(g, &sc_op_dropout, {x, n->in[1], step, start}, .attrs = attrs);
     return axis > 0 ? scull_transpose(g, x, 0, axis) : x;
 }
 

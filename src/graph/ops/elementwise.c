@@ -23,6 +23,8 @@ void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x) {
                   n->op->name, sc_describe(x).chars);
 }
 
+void sc_float_input(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
+
 void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x) {
     if (x->type.dtype == SCULL_BOOL)
         sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s, but needs numbers; convert it with scull_cast",

@@ -20,7 +20,7 @@ static void matmul_shape(scull_graph *g, sc_node *n) {
                   sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars, fault);
 }
 
-static sc_node *flipped(scull_graph *g, sc_node *x) { return scull_transpose(g, x, -1, -2); }
+sc_node *sc_flipped(scull_graph *g, sc_node *x) { return scull_transpose(g, x, -1, -2); }
 
 static sc_node *as_matrix(scull_graph *g, sc_node *x) {
     int32_t last = x->type.rank - 1;
@@ -30,20 +30,21 @@ static sc_node *as_matrix(scull_graph *g, sc_node *x) {
 
 static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *a = n->in[0], *b = n->in[1];
-    dx[0] = sc_sum_to(g, scull_matmul(g, dy, flipped(g, b)), &a->type);
+    dx[0] = sc_sum_to(g, scull_matmul(g, dy, sc_flipped(g, b)), &a->type);
     if (b->type.rank == 2) { /* one long product, not one for each item and a sum */
         a = as_matrix(g, a);
         dy = as_matrix(g, dy);
     }
     /* A weight that is used transposed gets its gradient in its own layout. */
     bool b_is_flipped = b->op == &sc_op_permute && b->type.rank == 2;
-    dx[1] = b_is_flipped ? flipped(g, scull_matmul(g, flipped(g, dy), a))
-                         : sc_sum_to(g, scull_matmul(g, flipped(g, a), dy), &b->type);
+    dx[1] = b_is_flipped ? sc_flipped(g, scull_matmul(g, sc_flipped(g, dy), a))
+                         : sc_sum_to(g, scull_matmul(g, sc_flipped(g, a), dy), &b->type);
 }
 
 static const sc_op product_op = {.name = "matmul", .shape = matmul_shape};
 
 static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
+
     sc_node *operands[2];
     for (int i = 0; i < 2; i++) {
         scull_operand type = n->type;

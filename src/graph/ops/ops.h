@@ -34,6 +34,7 @@ extern const sc_op sc_op_cast, sc_op_widen, sc_op_copy, sc_op_store, sc_op_if_tr
 /* Broadcasts `into` with `other`. False if they do not fit. */
 bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
 void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
+void sc_float_input(scull_graph *g, sc_node *n); /* a shape rule: the type is the input's */
 void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x);
 void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
 sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
@@ -44,6 +45,13 @@ sc_node *sc_shrink(scull_graph *g, sc_node *x, double below); /* 0 where |x| < b
 sc_node *sc_afresh(scull_graph *g, sc_node *x);
 /* A 16-bit float as f32, also one that the precision pass makes; any other x as it is. */
 sc_node *sc_widen(scull_graph *g, sc_node *x);
+
+/* activation.c */
+extern const sc_op sc_op_relu;
+sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x); /* else 0 */
+
+/* matmul.c */
+sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
 
 /* view.c */
 extern const sc_op sc_op_permute;
@@ -119,6 +127,7 @@ sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inver
                        sc_node *scale, sc_node *bias);
 
 /* dropout.c */
+extern const sc_op sc_op_dropout;
 typedef struct sc_dropout_rule {
     double p;
     bool upscales;

@@ -13,8 +13,6 @@ sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis) {
     return parts;
 }
 
-static void softmax_shape(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
-
 static sc_node *softmax_decompose(scull_graph *g, const sc_node *n) {
     sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], axis_of(n));
     return scull_cast(g, scull_div(g, parts.powers, parts.total), n->type.dtype);
@@ -40,11 +38,11 @@ static void log_softmax_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_nod
 }
 
 static const sc_op softmax_op = {.name = "softmax",
-                                 .shape = softmax_shape,
+                                 .shape = sc_float_input,
                                  .gradient = softmax_gradient,
                                  .decompose = softmax_decompose};
 static const sc_op log_softmax_op = {.name = "log_softmax",
-                                     .shape = softmax_shape,
+                                     .shape = sc_float_input,
                                      .gradient = log_softmax_gradient,
                                      .decompose = log_softmax_decompose};
 

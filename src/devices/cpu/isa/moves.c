@@ -141,8 +141,24 @@ static void pack(void *panels, const void *memory, scull_dtype dtype, const sc_p
     }
 }
 
+/* Each store spills into the next row's place, which is written later. */
+static void pack_slivers(float *slivers, const float *from, const sc_patch *patch) {
+    enum { MOVED = 8 };
+    const sc_patch p = *patch;
+    for (int64_t row = 0; row < p.rows; row++, from += p.row_stride, slivers += SC_TILE_ROWS) {
+        float *to = slivers;
+        int64_t at = 0;
+        for (; at + MOVED <= p.columns; at += SC_TILE_ROWS, to += p.pitch)
+            memcpy(to, from + at, MOVED * sizeof *to);
+        for (; at + SC_TILE_ROWS <= p.columns; at += SC_TILE_ROWS, to += p.pitch)
+            memcpy(to, from + at, SC_TILE_ROWS * sizeof *to);
+        for (; at < p.columns; at++) *to++ = from[at];
+    }
+}
+
 const sc_moves SC_MOVES = {
     .loads = {load_f32, load_f64, load_i64, load_bool, load_f16, load_bf16, load_i32, load_u8},
     .stores = {store_f32, store_f64, store_i64, store_bool, store_f16, store_bf16, store_i32,
                store_u8},
-    .pack = pack};
+    .pack = pack,
+    .pack_slivers = pack_slivers};

@@ -3,17 +3,11 @@
 #include "base/math.h"
 #include "devices/cpu/isa/vector.h"
 
-INLINE float total_of(float *lanes) {
-    UNROLLED for (int half = SC_PANEL / 2; half; half /= 2) for (int i = 0; i < half; i++)
-        lanes[i] += lanes[i + half];
-    return lanes[0];
-}
-
 /* A NaN is passed over here, but reaches the whole row through the sum. */
 INLINE float larger(float a, float b) { return a > b ? a : b; }
 
 static void softmax(float *restrict row, const float *restrict mask, float scale, int64_t count) {
-    float tops[SC_PANEL], sums[SC_PANEL] = {0};
+    float tops[SC_PANEL];
     EACH_LANE tops[i] = -INFINITY;
     for (int64_t at = 0; at < count; at += SC_PANEL) EACH_LANE {
             float score = fmaf(row[at + i], scale, mask[at + i]);
@@ -24,16 +18,19 @@ static void softmax(float *restrict row, const float *restrict mask, float scale
         larger(tops[i], tops[i + half]);
     float top = tops[0] == -INFINITY ? 0 : tops[0];
     for (int64_t at = 0; at < count; at++) row[at] = sc_exp_f32(row[at] - top);
-    for (int64_t at = 0; at < count; at += SC_PANEL) EACH_LANE sums[i] += row[at + i];
+    panel_row sums = {0};
+    for (int64_t at = 0; at < count; at += SC_PANEL)
+        UNROLLED for (int j = 0; j < PARTS; j++) sums.part[j] += ((floats *)(row + at))[j];
     float total = total_of(sums), share = total == 0 ? 0 : 1 / total;
     for (int64_t at = 0; at < count; at++) row[at] *= share;
 }
 
 static void softmax_gradient(float *restrict row, const float *restrict weights, float scale,
                              int64_t count) {
-    float sums[SC_PANEL] = {0};
+    panel_row sums = {0};
     for (int64_t at = 0; at < count; at += SC_PANEL)
-        EACH_LANE sums[i] = fmaf(row[at + i], weights[at + i], sums[i]);
+        UNROLLED for (int j = 0; j < PARTS; j++) sums.part[j] =
+            fused(((floats *)(row + at))[j], ((const floats *)(weights + at))[j], sums.part[j]);
     float dot = total_of(sums);
     for (int64_t at = 0; at < count; at++) row[at] = (row[at] - dot) * weights[at] * scale;
 }

@@ -4,101 +4,171 @@
 #include "devices/cpu/isa/vector.h"
 
 enum {
-    PARTS = SC_PANEL / LANES,
+
     UNROLL = 4, /* a core that is shared has few slots to spare for loop counters */
     MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a stretch of b stays in L1 */
 };
 
-typedef struct panel_row {
-    floats part[PARTS];
-} panel_row;
+typedef struct tile_shape {
+    int rows, panels;
+    sc_walk walk;
+} tile_shape;
 
-INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, int64_t step,
-                         const float *b, int64_t b_pitch, const int rows, const int panels) {
+/* Row i has its element at a[i][*start + k]. */
+INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, int64_t *start,
+                         int64_t k, const float *b, int64_t b_pitch, const tile_shape t) {
     panel_row across[TILE_PANELS];
-    UNROLLED for (int j = 0; j < panels * PARTS; j++) across[j / PARTS].part[j % PARTS] =
-        ((const floats *)(b + j / PARTS * b_pitch))[j % PARTS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        floats down = splat(a[i][step]);
-        UNROLLED for (int j = 0; j < panels * PARTS; j++) {
-            floats *sum = &sums[i][j / PARTS].part[j % PARTS];
-            *sum = fused_in_place(down, across[j / PARTS].part[j % PARTS], *sum);
-        }
+    UNROLLED for (int j = 0; j < t.panels * PARTS; j++) across[j / PARTS].part[j % PARTS] =
+        ((const volatile floats *)(b + j / PARTS * b_pitch))[j % PARTS];
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        if (t.walk == SC_STEPS_IN_RUNS) OPAQUE(*start); /* so that k is part of each address */
+        const float *x = t.walk == SC_ADJACENT_ROWS ? a[0] + i : a[i] + *start + k;
+        UNROLLED for (int j = 0; j < t.panels; j++) add_multiple(&sums[i][j], x, &across[j]);
     }
 }
 
-/* `rows` and `panels` are constants here, so the sums live in registers. */
-INLINE void tile(const sc_product *p, int64_t first_row, const int rows, const int panels) {
-    const float *a[SC_TILE_ROWS], *b = p->b;
+/* Each offset is read a turn before its use: an address that waits for a load costs a tenth.
+ * With a known walk, the depth is a multiple of SC_RUN. */
+INLINE void add_all_products(panel_row sums[][TILE_PANELS], const float **a, const sc_product *p,
+                             const tile_shape t) {
+    const int32_t *step = p->a_steps, *end = step + p->depth;
+    const float *b = p->b;
+    int64_t b_pitch = p->b_pitch, next[2] = {step[0], step[1]};
+    OPAQUE(end);
+    if (t.walk == SC_ADJACENT_ROWS) {
+        const float *stop = b + p->depth * SC_PANEL;
+        a[0] += next[0];
+        do {
+            UNROLLED for (int64_t k = 0; k < UNROLL; k++, a[0] += next[1] - next[0]) {
+                OPAQUE(a[0]);
+                add_products(sums, a, next, 0, b + k * SC_PANEL, b_pitch, t);
+            }
+        } while ((b += UNROLL * SC_PANEL) < stop);
+    } else if (t.walk == SC_STEPS_IN_RUNS) {
+        do {
+            UNROLLED for (int64_t k = 0; k < SC_RUN; k++) {
+
+                if (k == 1) next[1] = step[SC_RUN];
+                add_products(sums, a, next, k, b + k * SC_PANEL, b_pitch, t);
+            }
+            next[0] = next[1];
+            b += SC_RUN * SC_PANEL;
+        } while ((step += SC_RUN) < end);
+    } else {
+        for (; step <= end - UNROLL; step += UNROLL, b += UNROLL * SC_PANEL)
+            UNROLLED for (int64_t k = 0; k < UNROLL; k++) {
+                add_products(sums, a, &next[k % 2], 0, b + k * SC_PANEL, b_pitch, t);
+                next[k % 2] = ((const volatile int32_t *)step)[k + 2];
+            }
+        for (; step < end; step++, b += SC_PANEL)
+            add_products(sums, a, &(int64_t){*step}, 0, b, b_pitch, t);
+    }
+}
+
+INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
+    for (; lines > 0 && ahead->part_count;) {
+        struct sc_ahead_rows *part = &ahead->parts[ahead->part_count - 1];
+        int64_t at = ahead->done, end = sc_min(at + lines * SC_ALIGNMENT, part->bytes);
+        for (; at < end; at += SC_ALIGNMENT, lines--) __builtin_prefetch(part->start + at, 0, 2);
+        ahead->done = at;
+        if (at < part->bytes) return;
+        ahead->done = 0;
+        part->start += part->stride;
+        if (!--part->count) ahead->part_count--;
+    }
+}
+
+/* The shape is a constant here, so the sums live in registers. */
+INLINE void tile(const sc_product *p, int64_t first_row, const tile_shape t) {
+    const float *a[SC_TILE_ROWS];
     panel_row sums[SC_TILE_ROWS][TILE_PANELS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = (const float *)p->a + p->a_rows[first_row + i];
-        OPAQUE(a[i]);
-        UNROLLED for (int j = 0; j < panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        if (!i || t.walk != SC_ADJACENT_ROWS) {
+            a[i] = (const float *)p->a + p->a_rows[first_row + i];
+            OPAQUE(a[i]);
+        }
+        UNROLLED for (int j = 0; j < t.panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
             splat(0);
     }
-    if (p->continues) UNROLLED for (int i = 0; i < rows; i++) {
+    if (p->continues) UNROLLED for (int i = 0; i < t.rows; i++) {
             const int64_t *c_rows = p->c_rows + first_row;
             OPAQUE(c_rows);
             const floats *c = (const floats *)((float *)p->c + c_rows[i]);
-            UNROLLED for (int j = 0; j < panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
+            UNROLLED for (int j = 0; j < t.panels * PARTS; j++) sums[i][j / PARTS].part[j % PARTS] =
                 c[j];
         }
-    const int32_t *step = p->a_steps, *end = step + p->depth;
-    int64_t b_pitch = p->b_pitch;
-    for (; step < end - (UNROLL - 1); step += UNROLL, b += UNROLL * SC_PANEL)
-        UNROLLED for (int64_t k = 0; k < UNROLL; k++)
-            add_products(sums, a, step[k], b + k * SC_PANEL, b_pitch, rows, panels);
-    for (; step < end; step++, b += SC_PANEL)
-        add_products(sums, a, *step, b, b_pitch, rows, panels);
+    add_all_products(sums, a, p, t);
     float *results = p->c; /* read first: to the compiler, any store below might change *p */
     const int64_t *c_rows = p->c_rows + first_row;
     OPAQUE(c_rows);
-    UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int i = 0; i < t.rows; i++) {
         floats *c = (floats *)(results + c_rows[i]);
-        UNROLLED for (int j = 0; j < panels * PARTS; j++) c[j] = sums[i][j / PARTS].part[j % PARTS];
+        UNROLLED for (int j = 0; j < t.panels * PARTS; j++) c[j] =
+            sums[i][j / PARTS].part[j % PARTS];
     }
 }
 
 /* Two tiles of 4 rows beat one of 6 and one of 2, which would wait on its own results. */
-INLINE void tiles_down(const sc_product *p, const int panels) {
-    int64_t row = 0;
-    for (; p->rows - row >= SC_TILE_ROWS && p->rows - row != 8; row += SC_TILE_ROWS)
-        tile(p, row, SC_TILE_ROWS, panels);
-    for (; p->rows - row >= 4; row += 4) tile(p, row, 4, panels);
-    for (; p->rows - row >= 3; row += 3) tile(p, row, 3, panels);
-    for (; p->rows - row >= 2; row += 2) tile(p, row, 2, panels);
-    for (; row < p->rows; row++) tile(p, row, 1, panels);
+INLINE void tiles_down(const sc_product *p, int64_t lines, const int panels, const sc_walk walk) {
+    int64_t row = 0, last = p->rows - 1;
+    bool ends_in_fours = p->rows % SC_TILE_ROWS == 2 && p->rows > 2 &&
+                         (walk != SC_ADJACENT_ROWS || p->a_rows[last] - p->a_rows[last - 2] == 2);
+    for (; p->rows - row >= (ends_in_fours ? 9 : SC_TILE_ROWS); row += SC_TILE_ROWS) {
+        OPAQUE(p);
+        if (lines) fetch_ahead(p->ahead, lines);
+        tile(p, row, (tile_shape){SC_TILE_ROWS, panels, walk});
+    }
+    for (; p->rows - row >= 4; row += 4) tile(p, row, (tile_shape){4, panels, walk});
+    for (; p->rows - row >= 3; row += 3) tile(p, row, (tile_shape){3, panels, SC_ANY_STEPS});
+    for (; p->rows - row >= 2; row += 2) tile(p, row, (tile_shape){2, panels, SC_ANY_STEPS});
+    for (; row < p->rows; row++) tile(p, row, (tile_shape){1, panels, SC_ANY_STEPS});
 }
 
 /* Apart, so that the loops around them take none of their registers. */
-#define APART static __attribute__((noinline))
-APART void widest_tiles(const sc_product *p) { tiles_down(p, TILE_PANELS); }
-APART void double_tiles(const sc_product *p) { tiles_down(p, TILE_PANELS > 1 ? 2 : 1); }
-APART void single_tiles(const sc_product *p) { tiles_down(p, 1); }
+typedef void column_of_tiles(const sc_product *p, int64_t lines);
+#define COLUMN(name, panels, walk)                                                                 \
+    static __attribute__((noinline)) void name(const sc_product *p, int64_t lines) {               \
+        tiles_down(p, lines, (panels) < TILE_PANELS ? (panels) : TILE_PANELS, walk);               \
+    }
+COLUMN(single_tiles, 1, SC_ANY_STEPS)
+COLUMN(single_tiles_in_runs, 1, SC_STEPS_IN_RUNS)
+COLUMN(single_tiles_adjacent, 1, SC_ADJACENT_ROWS)
+COLUMN(double_tiles, 2, SC_ANY_STEPS)
+COLUMN(double_tiles_in_runs, 2, SC_STEPS_IN_RUNS)
+COLUMN(double_tiles_adjacent, 2, SC_ADJACENT_ROWS)
+COLUMN(widest_tiles, 4, SC_ANY_STEPS)
+COLUMN(widest_tiles_in_runs, 4, SC_STEPS_IN_RUNS)
+COLUMN(widest_tiles_adjacent, 4, SC_ADJACENT_ROWS)
 
 static void multiply_f32(const sc_product *whole) {
-    int64_t stretch = whole->depth <= MOST_DEPTH
-                          ? MOST_DEPTH
-                          : sc_ceil_div(whole->depth, sc_ceil_div(whole->depth, MOST_DEPTH));
+    static column_of_tiles *const columns[][3] = {
+        {single_tiles, single_tiles_in_runs, single_tiles_adjacent},
+        {double_tiles, double_tiles_in_runs, double_tiles_adjacent},
+        {widest_tiles, widest_tiles_in_runs, widest_tiles_adjacent}};
+    int64_t stretches = whole->depth <= MOST_DEPTH ? 1 : sc_ceil_div(whole->depth, MOST_DEPTH);
+    int64_t stretch =
+        stretches == 1 ? MOST_DEPTH : sc_round_up(sc_ceil_div(whole->depth, stretches), SC_RUN);
+    int64_t lines = 0; /* for each tile of one panel; more would hold up the tile's own loads */
+    if (whole->ahead && whole->rows >= SC_TILE_ROWS && whole->depth)
+        lines = sc_min(sc_ceil_div(whole->ahead->lines,
+                                   stretches * whole->panels * (whole->rows / SC_TILE_ROWS)),
+                       sc_min(stretch, whole->depth) / SC_RUN + 4);
     for (int64_t i = 0; !whole->depth && !whole->continues && i < whole->rows; i++)
         for (int64_t j = 0; j < whole->panels * PARTS; j++)
             ((floats *)((float *)whole->c + whole->c_rows[i]))[j] = splat(0);
-    for (int64_t k = 0; k < whole->depth; k += stretch) {
-        sc_product p = *whole;
+    sc_product p = *whole;
+    for (int64_t k = 0; k < whole->depth; k += p.depth) {
         p.depth = sc_min(stretch, whole->depth - k);
-        p.a_steps += k;
+        if (p.depth < SC_RUN || (p.depth % SC_RUN && p.depth < 4 * SC_RUN)) p.walk = SC_ANY_STEPS;
+        if (p.walk != SC_ANY_STEPS) p.depth -= p.depth % SC_RUN;
+        p.a_steps = whole->a_steps + k;
         p.continues = whole->continues || k > 0;
         for (int64_t panel = 0, taken; panel < whole->panels; panel += taken) {
             p.b = (const float *)whole->b + panel * p.b_pitch + k * SC_PANEL;
             p.c = (float *)whole->c + panel * SC_PANEL;
             taken = sc_min(TILE_PANELS, whole->panels - panel);
-            if (taken == TILE_PANELS)
-                widest_tiles(&p);
-            else if (taken >= 2)
-                double_tiles(&p), taken = 2;
-            else
-                single_tiles(&p);
+            if (taken == 3) taken = 2;
+            columns[taken / 2][p.walk](&p, lines * taken);
         }
     }
 }

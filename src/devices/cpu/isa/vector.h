@@ -46,6 +46,7 @@ enum { LANES = 4, TILE_PANELS = 1 };
 #define SC_MAPS OF_THIS_SET(sc_maps_)
 #define SC_MOVES OF_THIS_SET(sc_moves_)
 #define SC_TILES OF_THIS_SET(sc_tiles_)
+#define SC_THINS OF_THIS_SET(sc_thins_)
 #define SC_SOFTMAXES OF_THIS_SET(sc_softmaxes_)
 #define SC_WINOGRADS OF_THIS_SET(sc_winograds_)
 #define SC_WINDOWS OF_THIS_SET(sc_windows_)
@@ -54,6 +55,7 @@ enum { LANES = 4, TILE_PANELS = 1 };
 extern const sc_maps SC_MAPS;
 extern const sc_moves SC_MOVES;
 extern const sc_tiles SC_TILES;
+extern const sc_thins SC_THINS;
 extern const sc_softmaxes SC_SOFTMAXES;
 extern const sc_winograds SC_WINOGRADS;
 extern const sc_windows SC_WINDOWS;
@@ -123,13 +125,34 @@ INLINE words high_half(words a) {
 #endif
 }
 
-/* As `fused`, for a running sum c. gcc would often overwrite b instead, and then copy. */
-INLINE floats fused_in_place(floats a, floats b, floats c) {
+enum { PARTS = SC_PANEL / LANES };
+typedef struct panel_row {
+    floats part[PARTS];
+} panel_row;
+
+typedef float four_floats __attribute__((vector_size(16)));
+
+/* The lanes' sum, by halves: lane i meets lane i + 8, then i + 4, and so on. */
+INLINE float total_of(panel_row row) {
+    four_floats x[4];
+    memcpy(x, &row, sizeof x);
+    four_floats sum = (x[0] + x[2]) + (x[1] + x[3]);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* sums += *x * row. With 15 of AVX2's 16 registers in use, gcc would spend a tenth of the tile's
+ * instructions on moving values between them. */
+INLINE void add_multiple(panel_row *sums, const float *x, const panel_row *row) {
 #if defined(SC_ISA_IS_avx2)
-    __asm__ volatile("vfmadd231ps %1, %2, %0" : "+x"(c) : "x"(a), "x"(b));
-    return c;
+    __asm__ volatile("vbroadcastss %2, %%ymm15\n\t"
+                     "vfmadd231ps %%ymm15, %3, %0\n\t"
+                     "vfmadd231ps %%ymm15, %4, %1"
+                     : "+x"(sums->part[0]), "+x"(sums->part[1])
+                     : "m"(*x), "x"(row->part[0]), "x"(row->part[1])
+                     : "xmm15");
 #else
-    return fused(a, b, c);
+    UNROLLED for (int j = 0; j < PARTS; j++) sums->part[j] =
+        fused(splat(*x), row->part[j], sums->part[j]);
 #endif
 }
 

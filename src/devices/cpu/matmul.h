@@ -1,0 +1,52 @@
+/* matmul.h: a matrix product, cut into blocks of the result.
+ *
+ * With many rows, a thread packs a block of b's columns once and keeps it for the blocks below.
+ * With few, it uses each stretch of b as it packs it. A small result with a long sum is also cut
+ * along the sum. */
+#ifndef SC_MATMUL_H
+#define SC_MATMUL_H
+
+#include "devices/cpu/program.h"
+
+enum { SC_MOST_BLOCK_ROWS = 144 };
+
+/* How the tile gets a: where it lies, or from a copy of the stretch at hand. */
+typedef enum sc_a_form { SC_A_IN_PLACE, SC_A_BY_ROWS, SC_A_BY_STEPS, SC_A_IN_SLIVERS } sc_a_form;
+
+typedef struct sc_matmul {
+    sc_region region;
+    sc_cpu *cpu;
+    sc_epilogue epilogue;
+    scull_operand a, b; /* their leading axes are the batch */
+    sc_class held;
+    int64_t batch, rows, columns, depth;
+    int64_t a_row_stride, a_depth_stride;
+    int64_t block_rows, block_columns, slice_depth, stretch;
+    int64_t row_blocks, column_blocks, slices;
+    /* Tasks go down a storey of row blocks, then along its columns, then on to the next storey. A
+     * thread so keeps to the rows that it had in the kernel before, which are in its cache. */
+    int64_t storey_blocks, storeys;
+    void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
+    bool keeps_b;
+    sc_a_form a_form;
+    int64_t a_pitch; /* of the copy: between its rows, steps or slivers */
+    int64_t a_rows[SC_MOST_BLOCK_ROWS], c_rows[SC_MOST_BLOCK_ROWS];
+    int64_t
+        result_rows[SC_MOST_BLOCK_ROWS]; /* for c_rows, when the tile writes the result itself */
+    int32_t *a_steps;
+    int64_t packed_a, packed_b, sums, registers; /* offsets in scratch */
+} sc_matmul;
+
+static inline int64_t sc_block_count(const sc_matmul *m) {
+    return m->batch * m->column_blocks * m->row_blocks;
+}
+
+static inline int64_t sc_block_bytes(const sc_matmul *m) {
+    return m->block_rows * m->block_columns * sc_class_bytes(m->held);
+}
+
+/* matmul_blocks.c */
+scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
+                               int64_t *workspace_bytes);
+
+#endif

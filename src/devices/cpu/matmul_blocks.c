@@ -1,0 +1,142 @@
+/* matmul_blocks.c: chooses how a product is cut, and where its copies go. */
+#include "devices/cpu/matmul.h"
+
+enum {
+    STRETCH = 320,               /* of the sum, between packings of a */
+    MOST_KEPT = 256 * 1024,      /* elements of b that a thread keeps packed */
+    TASK_WORK = 3 * 1024 * 1024, /* multiply-adds that are worth a task */
+    MOST_WANTED_TASKS = 64,
+    PACKING_ROWS = 8,     /* packing an element of b costs what this many rows do */
+    INSTRUCTION_DEPTH = 6 /* and an instruction of the epilogue, this much of the sum */
+};
+
+/* Leading axes that share one b, and carry on a's rows, become more rows. */
+static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
+    m->a = kernel->operands[0];
+    m->b = kernel->operands[1];
+    int32_t last = m->a.rank - 1;
+    m->held = sc_class_of(m->a.dtype);
+    m->rows = m->a.shape[last - 1];
+    m->depth = m->a.shape[last];
+    m->columns = m->b.shape[last];
+    m->a_row_stride = m->a.strides[last - 1];
+    m->a_depth_stride = m->a.strides[last];
+    for (int32_t axis = last - 2; axis >= 0; axis--) {
+        if (m->a.shape[axis] == 1) continue;
+        if (m->b.strides[axis] || (m->rows > 1 && m->a.strides[axis] != m->rows * m->a_row_stride))
+            break;
+        if (m->rows == 1) m->a_row_stride = m->a.strides[axis];
+        m->rows *= m->a.shape[axis];
+        m->a.shape[axis] = m->b.shape[axis] = 1;
+    }
+    m->batch = sc_extent_product(&m->a, 0, last - 1);
+}
+
+static void cut(sc_matmul *m, int64_t most_rows, int64_t most_columns) {
+    m->block_rows = sc_even_part(m->rows, most_rows, SC_TILE_ROWS);
+    m->block_columns = sc_even_part(m->columns, most_columns, SC_PANEL);
+    m->row_blocks = sc_ceil_div(m->rows, m->block_rows);
+    m->column_blocks = sc_ceil_div(m->columns, m->block_columns);
+}
+
+static void choose_blocks(sc_matmul *m, int64_t instructions) {
+    /* Rows and columns, in the order of preference. */
+    enum { TALL = SC_MOST_BLOCK_ROWS, CHOICES = 5 };
+    static const int64_t few_rows[CHOICES]
+                                 [2] = {{TALL, 128}, {TALL, 64}, {TALL, 32}, {72, 32}, {36, 32}},
+                many_rows[CHOICES][2] = {{24, 256}, {48, 128}, {48, 64}, {48, 32}, {36, 32}};
+    int64_t depth = sc_max(m->depth, 1);
+    double work = (double)m->batch * (double)(m->rows + PACKING_ROWS) * (double)m->columns *
+                  (double)(depth + INSTRUCTION_DEPTH * instructions);
+    int64_t wanted = work > (double)MOST_WANTED_TASKS * TASK_WORK ? MOST_WANTED_TASKS
+                                                                  : (int64_t)(work / TASK_WORK) + 1;
+    if (wanted == 1 && work > TASK_WORK / 4) wanted = 2;
+    for (int i = 0; i < CHOICES; i++) {
+        const int64_t *size = m->rows > TALL ? many_rows[i] : few_rows[i];
+        cut(m, size[0], size[1]);
+        /* Slices cost a pass over the result each, so they must be long. */
+        m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / 1024), 1);
+        m->slice_depth = sc_ceil_div(depth, m->slices);
+        m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= MOST_KEPT;
+        if (!m->keeps_b) cut(m, few_rows[i][0], few_rows[i][1]);
+        if (sc_block_count(m) * m->slices >= sc_max(sc_min(wanted, 2), wanted / 4)) break;
+    }
+    m->slices = sc_ceil_div(depth, m->slice_depth);
+    m->stretch = sc_even_part(m->slice_depth, STRETCH, SC_RUN);
+}
+
+/* The order of tasks changes no result, so it may follow the threads. Each storey packs all of b,
+ * and in return has a share of a and of the result to itself. */
+static void choose_storeys(sc_matmul *m) {
+    double worth = (double)m->rows / (double)m->columns + (double)m->rows / (double)m->slice_depth;
+    int64_t wanted = sc_min(sc_pool_threads(m->cpu->pool) / (m->slices * m->batch), (int64_t)worth);
+    m->storey_blocks = sc_ceil_div(m->row_blocks, m->keeps_b ? sc_max(wanted, 1) : m->row_blocks);
+    m->storeys = sc_ceil_div(m->row_blocks, m->storey_blocks);
+}
+
+static void choose_thin(sc_matmul *m) {
+    const sc_thins *thins = m->cpu->isa.thins;
+    const int64_t *b_strides = m->b.strides + m->b.rank - 2;
+    if (m->a.dtype != SCULL_F32 || m->a_depth_stride != 1) return;
+    if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
+        m->thin = thins->dots;
+    else if (m->rows == 1 && b_strides[1] == 1)
+        m->thin = thins->weighted_rows;
+}
+
+/* Gives the elements of room that a's copy needs. */
+static int64_t choose_a_form(sc_matmul *m) {
+    bool has_whole_rows = m->a_depth_stride == 1 || m->depth <= 1;
+    int64_t row_stride = 1, step = 1, groups = 0;
+    if (has_whole_rows && sc_is_native(m->a.dtype)) {
+        m->a_form = SC_A_IN_PLACE;
+        row_stride = m->a_row_stride;
+    } else if (m->a_row_stride != 1) {
+        m->a_form = SC_A_BY_ROWS;
+        row_stride = m->a_pitch = (sc_ceil_div(m->stretch, SC_PANEL) | 1) * SC_PANEL;
+        groups = m->block_rows;
+    } else if (m->a.dtype != SCULL_F32) {
+        m->a_form = SC_A_BY_STEPS;
+        step = m->a_pitch = (sc_ceil_div(m->block_rows, SC_PANEL) | 1) * SC_PANEL;
+        groups = m->stretch;
+    } else {
+        m->a_form = SC_A_IN_SLIVERS;
+        step = SC_TILE_ROWS;
+        m->a_pitch = m->stretch * SC_TILE_ROWS + SC_PANEL;
+        groups = m->block_rows / SC_TILE_ROWS;
+    }
+    for (int64_t i = 0; i < m->block_rows; i++) {
+        m->a_rows[i] = m->a_form == SC_A_IN_SLIVERS
+                           ? i / SC_TILE_ROWS * m->a_pitch + i % SC_TILE_ROWS
+                           : i * row_stride;
+        m->c_rows[i] = i * m->block_columns;
+    }
+    m->a_steps = sc_even_steps(&m->region, m->stretch, step);
+    return groups * m->a_pitch;
+}
+
+scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
+                               int64_t *workspace_bytes) {
+    sc_matmul *m = sc_new_prepared(device, sizeof *m);
+    if (!m) return SCULL_ERR_MEMORY;
+    m->cpu = device;
+    read_operands(m, kernel);
+    choose_blocks(m, kernel->instruction_count);
+    choose_storeys(m);
+    choose_thin(m);
+    int64_t a_room = choose_a_form(m);
+    if (!m->a_steps || !sc_epilogue_init(&m->epilogue, &m->region, m->cpu, kernel,
+                                         kernel->space.rank - 1, m->batch * m->row_blocks))
+        return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
+    for (int64_t i = 0; i < m->block_rows; i++) m->result_rows[i] = i * m->epilogue.plain_pitch;
+
+    int64_t used = 0, size = sc_class_bytes(m->held);
+    m->registers = sc_take_scratch(&used, m->epilogue.program.scratch_bytes);
+    m->sums = sc_take_scratch(&used, sc_block_bytes(m));
+    m->packed_a = sc_take_scratch(&used, a_room * size);
+    m->packed_b = sc_take_scratch(
+        &used, m->block_columns * ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * size);
+    *workspace_bytes = m->epilogue.workspace_bytes +
+                       (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);
+    return sc_hand_over(device, sc_reserve_scratch(m->cpu, used), m, prepared);
+}
