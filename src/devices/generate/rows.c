@@ -146,7 +146,10 @@ static void replace_rows(job *j) {
     sc_source_end(&s, groups);
 }
 
-static scull_dtype sum_type(const job *j) { return sc_held(j->kernel->space.dtype); }
+/* A gradient's rows merge in their own type, as in sparse_sgd's decomposition. */
+static scull_dtype sum_type(const job *j) {
+    return sc_held(j->descends ? j->kernel->operands[2].dtype : j->kernel->space.dtype);
+}
 
 /* Adds to `total` the rows of the sorted places from `first` to `end`, or those blocks' sums. */
 static void write_adding(sc_source *s, const job *j, bool of_blocks, const char *first,
@@ -200,7 +203,7 @@ static void add_rows(job *j) {
         sc_pointer(&s, "rate", operands[3].dtype, operand_spot(3));
         sc_pointer(&s, "skip", operands[4].dtype, operand_spot(4));
         sc_line(&s, "if (%s) return;", sc_loaded(operands[4].dtype, "*skip").chars);
-        sc_line(&s, "const %s factor = %s;", sc_c_type(sum_type(j)),
+        sc_line(&s, "const %s factor = %s;", sc_c_type(sc_held(dtype)),
                 sc_loaded(operands[3].dtype, "*rate").chars);
     }
     point_at_row(&s, j);
@@ -215,10 +218,11 @@ static void add_rows(job *j) {
     write_adding(&s, j, false, "place", "first");
     write_adding(&s, j, true, sc_say("first / %d", BLOCK).chars, sc_say("last / %d", BLOCK).chars);
     write_adding(&s, j, false, "last", "end");
-    if (j->descends)
-        sc_line(&s, "EACH_LANE(%d) total[lane] = %s - factor * total[lane];", j->lanes, old.chars);
+    sc_phrase next = j->descends ? sc_say("(%s - factor * (%s)total[lane])", old.chars,
+                                          sc_c_type(sc_held(dtype)))
+                                 : sc_say("total[lane]");
     sc_line(&s, "EACH_LANE(%d) to[lane * width] = %s;", j->lanes,
-            sc_stored(dtype, sum_type(j), "total[lane]").chars);
+            sc_stored(dtype, sc_held(dtype), next.chars).chars);
     sc_source_end(&s, groups);
 }
 
