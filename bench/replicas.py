@@ -23,7 +23,7 @@ def torch_ms(settings: Settings, workload: str) -> float:
         outputs = [rank.communicate()[0] for rank in ranks]
     if any(rank.returncode for rank in ranks):
         sys.exit(f"DistributedDataParallel failed on {workload}")
-    return float(json.loads(outputs[0])["ms"])
+    return float(json.loads(outputs[0].splitlines()[-1])["ms"])
 
 
 def one_round(settings: Settings, workload: str) -> list[float]:
