@@ -67,7 +67,7 @@ static bool is_one_of_several_ranks(void) {
 
 int run_replicas(const scull_options *options, double timeout, replica_work *work, void *user) {
     worker model = {.options = *options,
-                    .place = {.size = sizeof model.place, .timeout = timeout},
+                    .place = {.size = sizeof model.place, .timeout = timeout, .may_abort = true},
                     .work = work,
                     .user = user};
     int64_t count = 1;

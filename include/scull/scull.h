@@ -171,6 +171,9 @@ typedef struct scull_replica_options {
      * stays the caller's; but if an exchange fails, Scull aborts it, which frees it. */
     void *handle;
     double timeout; /* the seconds for which another replica may be silent; 120 by default */
+    /* Lets scull_close call MPI_Abort, which ends every process, if after a failure a rank does not
+     * answer. Some launchers would wait for that rank for ever. */
+    bool may_abort;
 } scull_replica_options;
 
 int64_t scull_replica_index(const scull_context *context); /* 0 alone */

@@ -160,6 +160,7 @@ scull_status sc_comm_open(const scull_host *host, const scull_replica_options *o
     if (!made) return SCULL_ERR_MEMORY;
     made->host = host;
     made->count = 1;
+    made->may_abort = o.may_abort;
     made->timeout = o.timeout > 0 ? o.timeout : USUAL_TIMEOUT;
     if (o.link == SCULL_LINK_NCCL) return sc_nccl_adopt(made, o.handle);
     SC_TRY(o.link == SCULL_LINK_THREADS
@@ -196,22 +197,25 @@ static bool has_parted(sc_courier *courier, int32_t peer) {
 
 /* A launcher ends all ranks when one exits with a failure. So each stays for the others: the first
  * may have a reason to print, or a run to save. */
-static bool await_farewells(sc_comm *comm) {
+static sc_parting await_farewells(sc_comm *comm) {
     double patience = !comm->status                         ? INFINITY
                       : comm->status == SCULL_ERR_CANCELLED ? comm->timeout
                                                             : SECONDS_TO_PART;
     sc_waiting waiting = {0};
-    bool in_order = true;
+    bool all_are_heard = true, all_are_whole = true;
     for (int32_t peer = 0; peer < comm->count; peer++) {
         while (!has_parted(comm->courier, peer) && sc_wait_a_little(&waiting) < patience) continue;
         bool is_heard = has_parted(comm->courier, peer);
         if (!is_heard && peer == 0) sc_notice(comm->host, "%s", comm->reason);
-        in_order = in_order && is_heard && !comm->farewells[peer].is_broken;
+        all_are_heard = all_are_heard && is_heard;
+        all_are_whole = all_are_whole && !comm->farewells[peer].is_broken;
     }
-    return in_order;
+    if (!all_are_heard) return comm->may_abort ? SC_BY_FORCE : SC_ALONE;
+    return all_are_whole ? SC_IN_ORDER : SC_ALONE;
 }
 
-static bool say_farewell(sc_comm *comm) {
+static sc_parting say_farewell(sc_comm *comm) {
+    if (!comm->farewells) return SC_ALONE;
     sc_courier *courier = comm->courier;
     sc_farewell *own = &comm->farewells[comm->index];
     if (!comm->is_broken) keep_reason(comm, comm->status);
@@ -220,13 +224,13 @@ static bool say_farewell(sc_comm *comm) {
     for (int32_t peer = 0; peer < comm->count; peer++)
         if (peer != comm->index)
             courier->post(courier, (sc_route){peer, SC_FAREWELL_LANE, true}, own, sizeof *own);
-    return courier->spans_processes && await_farewells(comm);
+    return courier->spans_processes ? await_farewells(comm) : SC_ALONE;
 }
 
 void sc_comm_close(sc_comm *comm) {
     if (!comm) return;
     const scull_host *host = comm->host;
-    if (comm->courier) comm->courier->close(comm->courier, comm->farewells && say_farewell(comm));
+    if (comm->courier) comm->courier->close(comm->courier, say_farewell(comm));
     if (comm->nccl) sc_nccl_close(comm);
     for (int64_t i = 0; i < comm->flight_capacity; i++) sc_free(host, comm->flights[i].staging);
     void *owned[] = {comm->flights, comm->room,      comm->relay.scratch,

@@ -63,6 +63,7 @@ struct sc_comm {
     const scull_host *host;
     int32_t index, count;
     double timeout; /* seconds */
+    bool may_abort;
     const scull_device *device;
     void *device_state;
     int32_t card;

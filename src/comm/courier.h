@@ -25,6 +25,12 @@ static inline int64_t sc_route_number(sc_route route) {
     return ((int64_t)route.peer * SC_LANE_COUNT + route.lane) * 2 + route.sends;
 }
 
+typedef enum sc_parting {
+    SC_IN_ORDER, /* every replica has left, and none in the middle of a collective */
+    SC_ALONE,    /* without waiting for any other */
+    SC_BY_FORCE  /* the launcher is to end every process, this one too */
+} sc_parting;
+
 typedef struct sc_courier sc_courier;
 struct sc_courier {
     int32_t index, count;
@@ -35,8 +41,7 @@ struct sc_courier {
     sc_delivery (*check)(sc_courier *self, sc_route route);
     /* Gives up the messages of the data lane. */
     void (*withdraw)(sc_courier *self);
-    /* `in_order`: every replica has left, and none in the middle of a collective. */
-    void (*close)(sc_courier *self, bool in_order);
+    void (*close)(sc_courier *self, sc_parting how);
 };
 
 /* What an MPI module defines, as `scull_join_mpi`. handle: an MPI_Comm's address, or NULL. */

@@ -91,8 +91,8 @@ static void withdraw(sc_courier *courier) {
             sc_thread_yield();
 }
 
-static void close_member(sc_courier *courier, bool in_order) {
-    (void)in_order;
+static void close_member(sc_courier *courier, sc_parting how) {
+    (void)how;
     scull_team_free(((member *)courier)->team);
 }
 

@@ -104,16 +104,18 @@ def cluster(request, scull):
 
 
 def break_job(cluster, step, damage):
-    """Gives what the job has printed by the time that all its ranks are gone."""
+    """Gives what the job has printed."""
     with cluster.running(3, f"{TRAIN} --out run --resume") as job:
         wait_for_step("run", step)
         damage()
         broken = time.monotonic()
-        said = "".join(job.communicate(timeout=TIMEOUT + 60))
         while cluster.ranks():
-            assert time.monotonic() < broken + TIMEOUT + 60
+            assert time.monotonic() < broken + TIMEOUT + 30
             time.sleep(0.05)
-    print(f"{cluster.name}: ended {time.monotonic() - broken:.1f} s later")
+        print(f"{cluster.name}, {damage.__name__}: no rank {time.monotonic() - broken:.1f} s later")
+        # Open MPI's launcher waits for its own daemon behind the cut, until TCP gives up.
+        ip(f"-n {cluster.switch} link set port2 master bridge0")
+        said = "".join(job.communicate(timeout=60))
     assert job.returncode != 0
     assert len(metrics("run")) < 600
     assert "warning" not in said
@@ -121,29 +123,25 @@ def break_job(cluster, step, damage):
 
 
 def test_a_killed_rank_and_a_cut_link_lose_nothing(scull, cluster):
-    victim = []
+    names = ["replica 1 (on host2)", "rank 1 with PID"]
 
     def kill():
-        victim.append(cluster.ranks()[1])
-        os.kill(victim[0], signal.SIGKILL)
+        victim = cluster.ranks()[1]
+        names.append(f"PID {victim} RUNNING")
+        os.kill(victim, signal.SIGKILL)
+
+    def cut():
+        ip(f"-n {cluster.switch} link set port2 nomaster")
 
     said = break_job(cluster, 60, kill)
     assert "on 3 machines" in said
-    assert any(
-        name in said
-        for name in ("rank 1 with PID", f"PID {victim[0]} RUNNING", "replica 1 (on host2)")
-    ), said
+    assert any(name in said for name in names), said
     assert cluster.bytes_sent_by(2) > 60 * 4 * 135_000  # each step's gradients
 
-    said = break_job(
-        cluster,
-        len(metrics("run")) + 60,
-        lambda: ip(f"-n {cluster.switch} link set port2 nomaster"),
-    )
+    said = break_job(cluster, len(metrics("run")) + 60, cut)
     assert "resumes at step" in said
     assert f"replica 2 (on host3) gave no answer for {TIMEOUT} s" in said, said
 
-    ip(f"-n {cluster.switch} link set port2 master bridge0")
     assert "warning" not in cluster(3, f"{TRAIN} --out run --resume").stderr
     scull(f"{TRAIN} --out unbroken --device cpu,cpu,cpu")
     assert model_bytes("run") == model_bytes("unbroken")

@@ -60,11 +60,12 @@ static void withdraw(sc_courier *courier) { give_up((mpi_courier *)courier, SC_D
 
 /* Both calls of an orderly end wait for all ranks. A process that ends without them makes its
  * launcher end the others. */
-static void close_courier(sc_courier *courier, bool in_order) {
+static void close_courier(sc_courier *courier, sc_parting how) {
     mpi_courier *self = (mpi_courier *)courier;
     give_up(self, SC_FAREWELL_LANE);
-    if (in_order) MPI_Comm_free(&self->comm);
-    if (in_order && self->started_mpi) MPI_Finalize();
+    if (how == SC_BY_FORCE) MPI_Abort(self->comm, 1);
+    if (how == SC_IN_ORDER) MPI_Comm_free(&self->comm);
+    if (how == SC_IN_ORDER && self->started_mpi) MPI_Finalize();
     self->host->release(self->host->user, self);
 }
 
