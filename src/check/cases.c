@@ -211,6 +211,9 @@ const sc_case sc_cases[] = {
     {"matmul, tall", BIG_TYPES, {X(2053, 29), X(29, 19)}, .binary = scull_matmul, LARGE},
     {"matmul, wide", BIG_TYPES, {X(11, 29), X(29, 2053)}, .binary = scull_matmul, LARGE},
     {"matmul, large", IN_F32, {X(139, 521), X(521, 271)}, .binary = scull_matmul, LARGE},
+    {"matmul, many blocks", BIG_TYPES, {X(397, 45), X(45, 533)}, .binary = scull_matmul, LARGE},
+    {"matmul, one long row", IN_F32, {X(1, 2311), X(2311, 211)}, .binary = scull_matmul, LARGE},
+    {"matmul, one long column", IN_F32, {X(211, 2311), X(2311, 1)}, .binary = scull_matmul, LARGE},
 
     {"conv", FLOATS | PRECISIONS, {X(-2, 3, 7, 9), X(5, 3, 3, 3)}, .build = conv, WINDOW(PAD(1))},
     {"conv, no padding", FLOATS, {X(2, 1, 9, 8), X(17, 1, 5, 2)}, .build = conv, WINDOW(PAD(0))},
@@ -234,6 +237,7 @@ const sc_case sc_cases[] = {
     {"conv, in squares, grouped", IN_F32, {X(3, 32, 17, 13), X(64, 16, 3, 3)}, .build = conv, WINDOW(.groups = 2, .padding = {0, 3, 2, 1}), LARGE},
     {"conv, depthwise and large", BIG_TYPES, {X(3, 80, 19, 23), X(80, 1, 5, 5)}, .build = conv, WINDOW(.groups = 80, .stride = {2, 2}, PAD(2)), LARGE},
     {"conv, depthwise, not padded", IN_F32, {X(2, 32, 9, 11), X(32, 1, 3, 3)}, .build = conv, WINDOW(.groups = 32), LARGE},
+    {"conv, 1x1 to many", IN_F32, {X(3, 24, 13, 11), X(144, 24, 1, 1)}, .build = conv, WINDOW(PAD(0)), LARGE},
     {"conv, large and strided", IN_F32, {X(7, 32, 14, 14), X(64, 32, 3, 3)}, .build = conv, WINDOW(.stride = {2, 2}, PAD(1)), LARGE},
     {"max_pool", FLOATS, {X(-2, 19, 9, 7)}, .build = max_pool, WINDOW(.kernel = {3, 3}, .stride = {2, 2}, PAD(1))},
     {"max_pool, dilated", FLOATS, {X(2, 3, 9, 11)}, .build = max_pool, WINDOW(.kernel = {2, 3}, .dilation = {3, 2}, .padding = {1, 0, 0, 1})},

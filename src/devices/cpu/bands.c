@@ -115,6 +115,24 @@ static int64_t top_line(const sc_bands *b, const sc_band *band) {
     return band->first_line / b->axes[0].period * b->axes[0].advance + b->axes[0].lowest_shift;
 }
 
+void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
+                     int64_t channels, sc_ahead *ahead) {
+    const int64_t *shape = b->source.shape, *strides = b->source.strides;
+    if (number >= b->count || strides[2] != shape[3] * strides[3] ||
+        b->axes[0].taps < b->axes[0].advance)
+        return;
+    sc_band band = sc_band_at(b, number);
+    int64_t size = sc_dtype_bytes(b->source.dtype), top = top_line(b, &band),
+            first = sc_max(top, 0);
+    int64_t lines = sc_min(top + reach(&b->axes[0], band.lines), shape[2]) - first;
+    if (strides[0] == shape[2] * strides[2]) lines += (band.images - 1) * shape[2];
+    sc_look_ahead(
+        ahead,
+        source + (band.first_image * strides[0] + first_channel * strides[1] + first * strides[2]) *
+                     size,
+        size, (sc_patch){lines * shape[3], channels, strides[3], strides[1], 0});
+}
+
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room) {
     const int64_t *strides = b->source.strides;

@@ -46,6 +46,10 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
 /* One group for each channel. The tile's columns are then neighbouring groups. */
 bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
                      const scull_operand *target);
+static inline bool sc_has_dense_taps(const scull_operand *weights) {
+    return (weights->shape[3] == 1 || weights->strides[3] == 1) &&
+           (weights->shape[2] == 1 || weights->strides[2] == weights->shape[3]);
+}
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
  * pixels: about how many a band should have for each phase. grain: 1 unless the stride is. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
@@ -55,6 +59,9 @@ sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
                      int64_t first_channel, int64_t channels, char *room);
+/* Adds the source of the band with that number, if there is one. */
+void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
+                     int64_t channels, sc_ahead *ahead);
 /* From that address, in elements. */
 int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column);
 

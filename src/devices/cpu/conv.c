@@ -3,7 +3,12 @@
 #include "devices/cpu/program.h"
 #include "devices/cpu/winograd.h"
 
-enum { MOST_COLUMNS = 64, BAND_PIXELS = 192 };
+enum {
+    FEWEST_COLUMNS = 64,
+    MOST_COLUMNS = 256,        /* in a block, unless the result has fewer */
+    BLOCK_WEIGHTS = 32 * 1024, /* elements: wider blocks read the source less often */
+    BAND_PIXELS = 192
+};
 
 typedef struct conv {
     sc_region region;
@@ -14,6 +19,7 @@ typedef struct conv {
     bool is_winograd;
     scull_operand weights;
     sc_class held;
+    bool has_dense_taps; /* and takes them in their own order */
     bool transposed,
         depthwise; /* depthwise: as one group, with one source channel for each column */
     int64_t groups, channels, columns; /* the last two in one group: of the source, of the result */
@@ -37,6 +43,19 @@ static int64_t band_pixels(const conv *c) {
     return c->bands.images * c->bands.lines * c->bands.axes[1].extent;
 }
 
+/* Reads each filter's taps together, since they are neighbours in memory. */
+static void pack_by_taps(const conv *c, const float *weights, const sc_patch *p, float *packed) {
+    sc_patch taps = {c->tap_count, SC_PANEL, 1, p->column_stride, c->channels * SC_PANEL};
+    int64_t panels = p->columns / SC_PANEL;
+    for (int64_t i = 0; i < panels * c->channels; i++) {
+        int64_t panel = c->transposed ? i % panels : i / c->channels,
+                channel = c->transposed ? i / panels : i % c->channels;
+        c->cpu->isa.moves->loads[SC_F32](
+            packed + panel * p->pitch + channel * SC_PANEL,
+            weights + channel * p->row_stride + panel * SC_PANEL * p->column_stride, &taps);
+    }
+}
+
 static void pack_weights(const conv *c, const char *weights, int64_t group, int64_t first_column,
                          int64_t columns, char *packed) {
     const int64_t *strides = c->weights.strides, width = c->weights.shape[3];
@@ -45,6 +64,10 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
     if (c->depthwise) patch.column_stride = strides[0];
     int64_t start =
         group * c->weights.shape[0] / c->groups * strides[0] + first_column * patch.column_stride;
+    if (c->has_dense_taps && c->tap_count > 1 && columns % SC_PANEL == 0) {
+        pack_by_taps(c, (const float *)weights + start, &patch, (float *)packed);
+        return;
+    }
     for (int64_t i = 0; i < c->tap_count; i++) {
         int64_t offset = start + c->taps[i] / width * strides[2] + c->taps[i] % width * strides[3];
         c->cpu->isa.moves->pack(packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held),
@@ -54,17 +77,17 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
 }
 
 /* Lists where the band's pixels of one phase read and write. Returns how many there are. */
-static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, int64_t *a_rows,
-                           int64_t *c_rows) {
+static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, int64_t pitch,
+                           int64_t *a_rows, int64_t *c_rows) {
     const sc_bands *b = &c->bands;
     const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
     int64_t count = 0, first_x = phase % across->period,
             width = sc_ceil_div(across->extent - first_x, across->period);
-    int64_t a_step = across->advance * b->pixel_stride, c_step = across->period * c->block_columns;
+    int64_t a_step = across->advance * b->pixel_stride, c_step = across->period * pitch;
     for (int64_t image = 0; image < band->images; image++)
         for (int64_t y = phase / across->period, j = 0; y < band->lines; y += down->period, j++) {
             int64_t a = image * b->image_stride + j * down->advance * b->line_stride;
-            int64_t to = ((image * band->lines + y) * across->extent + first_x) * c->block_columns;
+            int64_t to = ((image * band->lines + y) * across->extent + first_x) * pitch;
             for (int64_t i = 0; i < width; i++, count++)
                 a_rows[count] = a + i * a_step, c_rows[count] = to + i * c_step;
         }
@@ -72,19 +95,21 @@ static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, in
 }
 
 static void multiply_phases(const conv *c, char *scratch, const sc_band *band, const void *staged,
-                            int64_t panels) {
+                            const sc_result_block *result, sc_ahead *ahead) {
     const sc_tiles *tiles = c->cpu->isa.tiles;
     int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
-    sc_product p = {.panels = panels,
+    sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
                     .a = staged,
                     .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
-                    .c = scratch + c->sums,
+                    .c = (void *)result->values,
                     .c_rows = c_rows,
-                    .walk = c->channels % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS};
+                    .walk = c->channels % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS,
+                    .ahead = ahead};
+    ahead->lines = sc_ceil_div(ahead->lines, c->phase_count);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->channels;
-        p.rows = list_pixels(c, band, phase, a_rows, c_rows);
+        p.rows = list_pixels(c, band, phase, result->pitch, a_rows, c_rows);
         p.depth = c->phase_starts[phase + 1] * c->channels - first;
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
@@ -110,14 +135,9 @@ static void convolve_band(void *user, int64_t task, int thread) {
     }
 
     sc_band band = sc_band_at(b, number);
-    const void *staged = sc_stage(b, &band, sc_address(j->operands[0]),
-                                  c->depthwise ? first_column : group * c->channels,
-                                  c->depthwise ? columns : c->channels, scratch + c->staged);
-    if (c->is_winograd)
-        sc_winograd_run(&c->winograd, scratch, &band, staged, panels, (float *)(scratch + c->sums));
-    else
-        multiply_phases(c, scratch, &band, staged, panels);
-    int64_t width = b->axes[1].extent;
+    int64_t width = b->axes[1].extent,
+            first_channel = c->depthwise ? first_column : group * c->channels,
+            channels = c->depthwise ? columns : c->channels;
     sc_result_block result = {.number = number,
                               .first_row =
                                   (band.first_image * b->axes[0].extent + band.first_line) * width,
@@ -126,7 +146,20 @@ static void convolve_band(void *user, int64_t task, int thread) {
                               .columns = columns,
                               .values = scratch + c->sums,
                               .pitch = c->block_columns};
-    sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
+    void *home = c->is_winograd ? NULL : sc_epilogue_home(&c->epilogue, &result, j->operands);
+    if (home) result.values = home, result.pitch = c->epilogue.plain_pitch;
+    sc_ahead ahead;
+    sc_start_ahead(&ahead);
+    sc_look_at_band(b, number + 1, sc_address(j->operands[0]), first_channel, channels, &ahead);
+    if (!home) sc_epilogue_ahead(&c->epilogue, &result, j->operands, &ahead);
+    const void *staged = sc_stage(b, &band, sc_address(j->operands[0]), first_channel, channels,
+                                  scratch + c->staged);
+    if (c->is_winograd)
+        sc_winograd_run(&c->winograd, scratch, &band, staged, &result, &ahead);
+    else
+        multiply_phases(c, scratch, &band, staged, &result, &ahead);
+    if (!home)
+        sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
 }
 
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
@@ -170,19 +203,26 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->weights = kernel->operands[1];
     c->held = sc_class_of(c->weights.dtype);
     c->transposed = !strcmp(kernel->op, sc_cpu_conv_input_gradient.op);
-    c->is_winograd = sc_winograd_pays(kernel);
+    c->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &kernel->space);
     c->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &kernel->space);
     c->groups = c->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
     c->columns = kernel->space.shape[1] / c->groups;
-    c->block_columns = sc_even_part(c->columns, MOST_COLUMNS, SC_PANEL);
+    int64_t taps = c->weights.shape[2] * c->weights.shape[3];
+    int64_t widest =
+        c->is_winograd ? 0 : sc_min(BLOCK_WEIGHTS / (taps * c->channels), MOST_COLUMNS);
+    c->block_columns =
+        sc_even_part(c->columns, sc_max(widest / SC_PANEL * SC_PANEL, FEWEST_COLUMNS), SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
     sc_bands_init(&c->bands, c->cpu, kernel->ints, c->transposed, &kernel->operands[0],
-                  &kernel->space, c->depthwise ? c->block_columns : c->channels, BAND_PIXELS,
+                  &kernel->space, c->depthwise ? c->block_columns : c->channels,
+                  BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS),
                   c->is_winograd ? 2 : 1);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);
+    c->has_dense_taps =
+        c->phase_count == 1 && sc_has_dense_taps(&c->weights) && c->weights.dtype == SCULL_F32;
     int64_t used = 0, size = sc_class_bytes(c->held);
     c->registers = sc_take_scratch(&used, c->epilogue.program.scratch_bytes);
     c->tables = sc_take_scratch(&used, 2 * band_pixels(c) * (int64_t)sizeof(int64_t));

@@ -1,20 +1,26 @@
-/* conv_weights.c: the gradient of a convolution's weights. Rows are taps and input channels,
+/* conv_weights.c: the gradient of a convolution's weights. Rows are input channels and taps,
  * columns are output channels, and the sum runs over pixels. It is long and the result is small,
  * so it is cut into slices of bands, which are added in order at the end. */
-#include "devices/cpu/bands.h"
+#include "devices/cpu/winograd.h"
 
 enum {
     WANTED_ROWS = 144,
     MOST_COLUMNS = 64,
+    MOST_WIDE_COLUMNS = 256, /* where there are few rows */
     BAND_PIXELS = 192,
     WANTED_TASKS = 64,
-    FEWEST_BANDS = 2
+    FEWEST_BANDS = 2,
+    SLICE_DEPTH = 768, /* pixels that pay for a slice of Winograd's larger sums */
+    ADDED_CHANNELS = 8 /* in a task that adds slices */
 };
 
 typedef struct gradient {
     sc_region region;
     sc_cpu *cpu;
     sc_bands bands;
+    sc_winograd winograd;
+    bool is_winograd;
+    sc_walk walk;
     scull_operand dy, dw;
     sc_class held;
     bool depthwise;                               /* as in conv.c */
@@ -22,8 +28,8 @@ typedef struct gradient {
     int64_t block_channels, channel_blocks, block_columns, column_blocks;
     int64_t slice_bands, slices;
     int64_t band_pixels;
-    int32_t *a_steps;               /* [band_pixels] */
-    int64_t staged, packed, tables; /* offsets in scratch */
+    int32_t *a_steps;                     /* [band_pixels] */
+    int64_t staged, packed, tables, sums; /* offsets in scratch */
 } gradient;
 
 typedef struct job {
@@ -52,28 +58,70 @@ static block block_at(const gradient *k, int64_t number) {
     return at;
 }
 
-/* The workspace is [slices][blocks][taps][block_channels][block_columns]. */
-static int64_t sums_offset(const gradient *k, int64_t slice, int64_t number, int64_t tap) {
-    return ((slice * block_count(k) + number) * k->tap_count + tap) * k->block_channels *
+/* The workspace is [slices][blocks][block_channels][taps][block_columns]. */
+static int64_t sums_offset(const gradient *k, int64_t slice, int64_t number, int64_t channel) {
+    return ((slice * block_count(k) + number) * k->block_channels + channel) * k->tap_count *
            k->block_columns * sc_class_bytes(k->held);
 }
 
-static void pack_band(const gradient *k, const sc_band *band, const block *at, const char *dy,
-                      char *packed) {
+/* With a spare row, and an odd number of them. */
+static int64_t panel_pitch(const gradient *k) { return ((k->band_pixels + 1) | 1) * SC_PANEL; }
+
+static const char *dy_at(const job *j, const block *at, int64_t image, int64_t line) {
+    const gradient *k = j->k;
     const int64_t *strides = k->dy.strides;
+    int64_t offset = image * strides[0] + (at->group * k->columns + at->first_column) * strides[1] +
+                     line * strides[2];
+    return sc_address(j->operands[1]) + offset * sc_dtype_bytes(k->dy.dtype);
+}
+
+static void pack_band(const job *j, const sc_band *band, const block *at, char *packed) {
+    const gradient *k = j->k;
+    const int64_t *strides = k->dy.strides, row_bytes = SC_PANEL * sc_class_bytes(k->held);
     int64_t width = k->dy.shape[3], together = strides[2] == width * strides[3] ? band->lines : 1;
-    sc_patch patch = {together * width, at->columns, strides[3], strides[1],
-                      (k->band_pixels | 1) * SC_PANEL};
+    sc_patch patch = {together * width, at->columns, strides[3], strides[1], panel_pitch(k)};
     for (int64_t image = band->first_image; image < band->first_image + band->images; image++)
         for (int64_t line = band->first_line; line < band->first_line + band->lines;
-             line += together) {
-            int64_t offset = image * strides[0] +
-                             (at->group * k->columns + at->first_column) * strides[1] +
-                             line * strides[2];
-            k->cpu->isa.moves->pack(packed, dy + offset * sc_dtype_bytes(k->dy.dtype), k->dy.dtype,
-                                    &patch);
-            packed += patch.rows * SC_PANEL * sc_class_bytes(k->held);
-        }
+             line += together, packed += patch.rows * row_bytes)
+            k->cpu->isa.moves->pack(packed, dy_at(j, at, image, line), k->dy.dtype, &patch);
+    for (int64_t column = 0; k->is_winograd && column < at->columns; column += SC_PANEL)
+        memset(packed + column / SC_PANEL * patch.pitch / SC_PANEL * row_bytes, 0,
+               (size_t)row_bytes);
+}
+
+static void look_at_band(const job *j, int64_t number, const block *at, sc_ahead *ahead) {
+    const gradient *k = j->k;
+    const int64_t *shape = k->dy.shape, *strides = k->dy.strides;
+    sc_start_ahead(ahead);
+    if (number >= k->bands.count || strides[2] != shape[3] * strides[3] ||
+        strides[0] != shape[2] * strides[2])
+        return;
+    sc_band band = sc_band_at(&k->bands, number);
+    sc_look_ahead(
+        ahead, dy_at(j, at, band.first_image, band.first_line), sc_dtype_bytes(k->dy.dtype),
+        (sc_patch){band.images * band.lines * shape[3], at->columns, strides[3], strides[1], 0});
+    sc_look_at_band(&k->bands, number, sc_address(j->operands[0]), at->first_staged, at->staged,
+                    ahead);
+}
+
+/* sums: [count][taps][block_columns], for the block's channels from `first` on. */
+static void store_channels(const job *j, const block *at, int64_t first, int64_t count,
+                           const char *sums) {
+    const gradient *k = j->k;
+    const int64_t *strides = k->dw.strides, width = k->dw.shape[3];
+    int64_t offset = (at->group * k->columns + at->first_column) * strides[0] +
+                     (at->first_channel + first) * strides[1];
+    bool is_dense = sc_has_dense_taps(&k->dw) && (k->channels == 1 || strides[1] == k->tap_count);
+    sc_patch patch =
+        is_dense ? (sc_patch){count * k->tap_count, at->columns, 1, strides[0], k->block_columns}
+                 : (sc_patch){count, at->columns, strides[1], strides[0],
+                              k->tap_count * k->block_columns};
+    for (int64_t tap = 0; tap < (is_dense ? 1 : k->tap_count); tap++)
+        k->cpu->isa.moves->stores[sc_stored_as(k->dw.dtype)](
+            sc_address(j->operands[2]) +
+                (offset + tap / width * strides[2] + tap % width * strides[3]) *
+                    sc_dtype_bytes(k->dw.dtype),
+            sums + tap * k->block_columns * sc_class_bytes(k->held), &patch);
 }
 
 static void sum_slice(void *user, int64_t task, int thread) {
@@ -84,49 +132,60 @@ static void sum_slice(void *user, int64_t task, int thread) {
     block at = block_at(k, number);
     int64_t *a_rows = (int64_t *)(scratch + k->tables),
             *c_rows = a_rows + k->tap_count * k->block_channels;
+    sc_ahead ahead;
     sc_product p = {.panels = sc_ceil_div(at.columns, SC_PANEL),
                     .a_rows = a_rows,
                     .a_steps = k->a_steps,
                     .b = scratch + k->packed,
-                    .b_pitch = (k->band_pixels | 1) * SC_PANEL,
-                    .c = j->workspace + sums_offset(k, slice, number, 0),
-                    .c_rows = c_rows};
-    for (int64_t tap = 0; tap < k->tap_count; tap++)
+                    .b_pitch = panel_pitch(k),
+                    .c = k->slices > 1 ? j->workspace + sums_offset(k, slice, number, 0)
+                                       : scratch + k->sums,
+                    .c_rows = c_rows,
+                    .walk = k->walk,
+                    .ahead = &ahead};
+    for (int64_t tap = 0; tap < k->tap_count && !k->is_winograd; tap++)
         for (int64_t i = 0, offset = sc_tap_offset(&k->bands, tap / width, tap % width);
              i < at.channels; i++) {
             a_rows[p.rows] = offset + i;
-            c_rows[p.rows++] = (tap * k->block_channels + i) * k->block_columns;
+            c_rows[p.rows++] = (i * k->tap_count + tap) * k->block_columns;
         }
     int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
     for (int64_t i = slice * k->slice_bands; i < end; i++, p.continues = true) {
         sc_band band = sc_band_at(&k->bands, i);
         p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]), at.first_staged, at.staged,
                        scratch + k->staged);
-        pack_band(k, &band, &at, sc_address(j->operands[1]), scratch + k->packed);
+        pack_band(j, &band, &at, scratch + k->packed);
+        look_at_band(j, i + 1, &at, &ahead);
         p.depth = band.images * band.lines * k->dy.shape[3];
-        (k->depthwise ? k->cpu->isa.tiles->multiply_apart
-                      : k->cpu->isa.tiles->multiply[k->held])(&p);
+        if (k->is_winograd)
+            sc_winograd_add_band(&k->winograd, scratch, &band, at.channels, &p);
+        else
+            (k->depthwise ? k->cpu->isa.tiles->multiply_apart
+                          : k->cpu->isa.tiles->multiply[k->held])(&p);
     }
+    if (k->is_winograd) sc_winograd_finish(&k->winograd, scratch, at.channels, p.c);
+    if (k->slices == 1) store_channels(j, &at, 0, at.channels, p.c);
+}
+
+static int64_t parts_of_a_block(const gradient *k) {
+    return sc_ceil_div(k->block_channels, ADDED_CHANNELS);
 }
 
 static void add_slices(void *user, int64_t task, int thread) {
     (void)thread;
     const job *j = user;
     const gradient *k = j->k;
-    const int64_t *strides = k->dw.strides;
-    int64_t number = task / k->tap_count, tap = task % k->tap_count, width = k->dw.shape[3];
+    int64_t number = task / parts_of_a_block(k),
+            first = task % parts_of_a_block(k) * ADDED_CHANNELS;
     block at = block_at(k, number);
-    char *sums = j->workspace + sums_offset(k, 0, number, tap);
+    int64_t count = sc_min(ADDED_CHANNELS, at.channels - first);
+    if (count <= 0) return;
+    char *sums = j->workspace + sums_offset(k, 0, number, first);
     for (int64_t slice = 1; slice < k->slices; slice++)
         k->cpu->isa.maps->maps[k->held][SCULL_OP_ADD](
-            sums, sums, j->workspace + sums_offset(k, slice, number, tap), NULL,
-            at.channels * k->block_columns);
-    int64_t offset = (at.group * k->columns + at.first_column) * strides[0] +
-                     at.first_channel * strides[1] + tap / width * strides[2] +
-                     tap % width * strides[3];
-    k->cpu->isa.moves->stores[sc_stored_as(k->dw.dtype)](
-        sc_address(j->operands[2]) + offset * sc_dtype_bytes(k->dw.dtype), sums,
-        &(sc_patch){at.channels, at.columns, strides[1], strides[0], k->block_columns});
+            sums, sums, j->workspace + sums_offset(k, slice, number, first), NULL,
+            count * k->tap_count * k->block_columns);
+    store_channels(j, &at, first, count, sums);
 }
 
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
@@ -135,7 +194,8 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     const gradient *k = prepared;
     job j = {k, operands, sc_address(workspace)};
     sc_pool_run(k->cpu->pool, sum_slice, &j, k->slices * block_count(k));
-    sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * k->tap_count);
+    if (k->slices > 1)
+        sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * parts_of_a_block(k));
     return SCULL_OK;
 }
 
@@ -149,7 +209,31 @@ static bool list_pixels(gradient *k) {
                 *step++ =
                     (int32_t)(image * b->image_stride + y * b->axes[0].advance * b->line_stride +
                               x * b->axes[1].advance * b->pixel_stride);
-    return step != NULL;
+    if (!step) return false;
+    bool is_even = k->tap_count == 1;
+    for (int64_t i = 2; i < k->band_pixels; i++)
+        is_even = is_even && k->a_steps[i] == i * k->a_steps[1];
+    k->walk = is_even ? SC_ADJACENT_ROWS : SC_ANY_STEPS;
+    return true;
+}
+
+static void choose_blocks(gradient *k, const scull_kernel *kernel) {
+    int64_t rows = k->channels * k->tap_count;
+    int64_t most_channels = k->is_winograd
+                                ? MOST_COLUMNS
+                                : sc_round_up(sc_ceil_div(WANTED_ROWS, k->tap_count), SC_PANEL);
+    k->block_channels = sc_min(sc_even_part(k->channels, most_channels, SC_PANEL), k->channels);
+    k->channel_blocks = sc_ceil_div(k->channels, k->block_channels);
+    k->block_columns = sc_even_part(
+        k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
+    k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
+    int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
+    sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
+                  k->depthwise ? k->block_columns : k->block_channels, pixels,
+                  k->is_winograd ? 2 : 1);
+    k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
+                            k->is_winograd ? SLICE_DEPTH / pixels : FEWEST_BANDS);
+    k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
 }
 
 static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
@@ -165,24 +249,20 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->channels = k->dw.shape[1];
     k->columns = k->dw.shape[0] / k->groups;
     k->tap_count = k->dw.shape[2] * k->dw.shape[3];
-    k->block_channels =
-        sc_min(sc_round_up(sc_ceil_div(WANTED_ROWS, k->tap_count), SC_PANEL), k->channels);
-    k->channel_blocks = sc_ceil_div(k->channels, k->block_channels);
-    k->block_columns = sc_even_part(k->columns, MOST_COLUMNS, SC_PANEL);
-    k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
-    sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
-                  k->depthwise ? k->block_columns : k->block_channels, BAND_PIXELS, 1);
-    k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
-                            FEWEST_BANDS);
-    k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
+    k->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &k->dy);
+    choose_blocks(k, kernel);
     if (!list_pixels(k)) return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
     int64_t used = 0;
     k->tables =
         sc_take_scratch(&used, 2 * k->tap_count * k->block_channels * (int64_t)sizeof(int64_t));
     k->staged = sc_take_scratch(&used, k->bands.staged_bytes);
-    k->packed =
-        sc_take_scratch(&used, k->block_columns * (k->band_pixels | 1) * sc_class_bytes(k->held));
-    *workspace_bytes = sums_offset(k, k->slices, 0, 0);
+    k->packed = sc_take_scratch(&used, k->block_columns / SC_PANEL * panel_pitch(k) *
+                                           sc_class_bytes(k->held));
+    k->sums = sc_take_scratch(&used, k->slices > 1 ? 0 : sums_offset(k, 0, 1, 0));
+    if (k->is_winograd && !sc_winograd_gradient_init(&k->winograd, &k->region, &k->bands,
+                                                     k->block_channels, k->block_columns, &used))
+        return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
+    *workspace_bytes = k->slices > 1 ? sums_offset(k, k->slices, 0, 0) : 0;
     return sc_hand_over(device, sc_reserve_scratch(k->cpu, used), k, prepared);
 }
 

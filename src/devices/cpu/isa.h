@@ -102,7 +102,8 @@ typedef struct sc_ahead {
         int64_t count, bytes, stride;
     } parts[SC_MOST_AHEAD]; /* the last is fetched first */
     int part_count;
-    int64_t lines, done; /* in all; bytes of the row at hand */
+    int64_t lines; /* that each product should fetch: at first, all */
+    int64_t done;  /* bytes of the row at hand */
 } sc_ahead;
 
 /* c[i][j] = a[i][k] * b[k][j], summed by one fused multiply-add for each k, in order.
@@ -171,6 +172,10 @@ typedef struct sc_winograds {
                    int64_t line, int64_t pixel);
     /* to each square's 2x2 pixels */
     void (*results)(const sc_squares *given, float *image, const int64_t (*pixels)[4]);
+    /* The gradients of the last and of the first. taps: [count][9][pitch] */
+    void (*results_gradient)(const sc_squares *given, const float *image,
+                             const int64_t (*pixels)[4]);
+    void (*weights_gradient)(const sc_squares *given, float *taps);
 } sc_winograds;
 
 /* ---- windows.c ---- */

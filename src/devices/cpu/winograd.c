@@ -2,15 +2,16 @@
 
 enum { PLANES = 16, FEWEST_SQUARES = 96 };
 
-bool sc_winograd_pays(const scull_kernel *kernel) {
-    const int64_t *window = kernel->ints, *shape = kernel->space.shape,
+bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
+                      const scull_operand *target) {
+    const int64_t *window = kernel->ints, *shape = target->shape,
                   groups = window[SCULL_WINDOW_GROUPS];
     for (int i = 0; i < 2; i++)
         if (window[SCULL_WINDOW_KERNEL + i] != 3 || window[SCULL_WINDOW_STRIDE + i] != 1 ||
             window[SCULL_WINDOW_DILATION + i] != 1 || shape[2 + i] < 4)
             return false;
-    return kernel->space.dtype != SCULL_F64 &&
-           kernel->operands[0].shape[1] / groups % SC_PANEL == 0 && shape[1] / groups >= SC_PANEL &&
+    return target->dtype != SCULL_F64 && source->shape[1] / groups % SC_PANEL == 0 &&
+           shape[1] / groups >= SC_PANEL &&
            shape[0] * (shape[2] / 2) * (shape[3] / 2) >= FEWEST_SQUARES;
 }
 
@@ -23,15 +24,17 @@ static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channel
 
 static int64_t panel_pitch(const sc_winograd *w) { return (PLANES * w->channels + 1) * SC_PANEL; }
 
+static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
+    return images * sc_ceil_div(lines, 2) * sc_ceil_div(b->axes[1].extent, 2);
+}
+
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used) {
-    int64_t all = bands->images * sc_ceil_div(bands->lines, 2) *
-                  sc_ceil_div(bands->axes[1].extent, 2),
-            size = sizeof(float);
+    int64_t all = squares_in(bands, bands->images, bands->lines), size = sizeof(float);
     *w = (sc_winograd){.bands = bands, .channels = channels, .columns = columns};
     /* With few channels the planes can stay in L1. With many, the weights must be used for longer.
      */
-    w->squares = sc_even_part(all, channels + columns <= 32 ? 12 : SC_MOST_SQUARES, SC_TILE_ROWS);
+    w->squares = sc_even_part(all, channels + columns <= 32 ? 12 : 54, SC_TILE_ROWS);
     sc_squares inputs = squares_at(w, NULL, channels), products = squares_at(w, NULL, columns);
     for (int64_t i = 0; i < w->squares; i++)
         w->a_rows[i] = i * inputs.pitch, w->c_rows[i] = i * products.pitch;
@@ -52,57 +55,131 @@ void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
             count);
 }
 
+/* Some squares of a band. */
 typedef struct group {
-    int64_t count, corners[SC_MOST_SQUARES], pixels[SC_MOST_SQUARES][4];
+    int64_t count, image, y, x; /* the last three: of the next square */
+    int64_t corners[SC_MOST_SQUARES], pixels[SC_MOST_SQUARES][4];
 } group;
 
-static void run_group(const sc_winograd *w, char *scratch, const group *g, const float *staged,
-                      int64_t panels, float *result) {
+/* False after the last. pitch: between the band's pixels. */
+static bool next_group(const sc_winograd *w, const sc_band *band, int64_t pitch, group *g) {
+    const sc_bands *b = w->bands;
+    int64_t width = b->axes[1].extent, outside = band->images * band->lines * width;
+    int64_t count = 0, image = g->image, y = g->y, x = g->x;
+    for (; count < w->squares && image < band->images; count++) {
+        int64_t first = (image * band->lines + y) * width + x;
+        g->corners[count] = image * b->image_stride + y * b->line_stride + x * b->pixel_stride;
+        for (int i = 0; i < 4; i++) {
+            bool is_inside = y + i / 2 < band->lines && x + i % 2 < width;
+            g->pixels[count][i] = (is_inside ? first + i / 2 * width + i % 2 : outside) * pitch;
+        }
+        if ((x += 2) >= width) x = 0, y += 2;
+        if (y >= band->lines) y = 0, image++;
+    }
+    g->count = count, g->image = image, g->y = y, g->x = x;
+    return count > 0;
+}
+
+/* Readies the first group, and shares what is to be fetched among all groups' products. */
+static void start_groups(const sc_winograd *w, const sc_band *band, group *g, sc_ahead *ahead) {
+    int64_t groups = sc_ceil_div(squares_in(w->bands, band->images, band->lines), w->squares);
+    ahead->lines = sc_ceil_div(ahead->lines, groups * PLANES);
+    g->image = g->y = g->x = 0;
+}
+
+static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const group *g,
+                                   const float *staged, int64_t channels) {
+    sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels);
+    inputs.count = g->count;
+    inputs.channels = channels;
+    w->bands->cpu->isa.winograds->inputs(&inputs, staged, g->corners, w->bands->line_stride,
+                                         w->bands->pixel_stride);
+    return inputs;
+}
+
+void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
+                     const sc_result_block *result, sc_ahead *ahead) {
     const sc_isa *isa = &w->bands->cpu->isa;
-    sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels),
-               products = squares_at(w, scratch + w->products, w->columns);
-    inputs.count = products.count = g->count;
-    products.channels = panels * SC_PANEL;
-    isa->winograds->inputs(&inputs, staged, g->corners, w->bands->line_stride,
-                           w->bands->pixel_stride);
-    sc_product p = {.rows = g->count,
-                    .panels = panels,
+    sc_squares products = squares_at(w, scratch + w->products, w->columns);
+    sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
                     .depth = w->channels,
                     .a_rows = w->a_rows,
                     .a_steps = w->a_steps,
                     .b_pitch = panel_pitch(w),
                     .c_rows = w->c_rows,
-                    .walk = SC_STEPS_IN_RUNS};
-    for (int64_t plane = 0; plane < PLANES; plane++) {
-        p.a = inputs.planes + plane * inputs.plane_pitch;
-        p.b = (float *)(scratch + w->weights) + plane * w->channels * SC_PANEL;
-        p.c = products.planes + plane * products.plane_pitch;
-        isa->tiles->multiply[SC_F32](&p);
+                    .walk = SC_STEPS_IN_RUNS,
+                    .ahead = ahead};
+    products.channels = p.panels * SC_PANEL;
+    group g;
+    for (start_groups(w, band, &g, ahead); next_group(w, band, result->pitch, &g);) {
+        sc_squares inputs = transform_inputs(w, scratch, &g, staged, w->channels);
+        p.rows = products.count = g.count;
+        for (int64_t plane = 0; plane < PLANES; plane++) {
+            p.a = inputs.planes + plane * inputs.plane_pitch;
+            p.b = (float *)(scratch + w->weights) + plane * w->channels * SC_PANEL;
+            p.c = products.planes + plane * products.plane_pitch;
+            isa->tiles->multiply[SC_F32](&p);
+        }
+        isa->winograds->results(&products, (float *)result->values, (const int64_t(*)[4])g.pixels);
     }
-    isa->winograds->results(&products, result, g->pixels);
 }
 
-void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
-                     int64_t panels, float *result) {
-    const sc_bands *b = w->bands;
-    int64_t width = b->axes[1].extent, outside = band->images * band->lines * width;
+/* The gradient's `products` hold dy as [panels][planes][squares][SC_PANEL], and its `weights` the
+ * sums, as [planes][channels][columns]. */
+static sc_squares sums_at(const sc_winograd *w, char *scratch, int64_t channels) {
+    return (sc_squares){(float *)(scratch + w->weights), channels, w->columns, w->columns,
+                        w->channels * w->columns + SC_PANEL};
+}
+
+bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
+                               int64_t channels, int64_t columns, int64_t *scratch_used) {
+    int64_t size = sizeof(float);
+    *w = (sc_winograd){.bands = bands, .channels = channels, .columns = columns};
+    w->squares = sc_even_part(squares_in(bands, bands->images, bands->lines), SC_MOST_SQUARES, 1);
+    sc_squares inputs = squares_at(w, NULL, channels);
+    for (int64_t i = 0; i < channels; i++) w->a_rows[i] = i, w->c_rows[i] = i * columns;
+    w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
+    w->products = sc_take_scratch(scratch_used, columns * (PLANES * (w->squares | 1) + 1) * size);
+    w->weights = sc_take_scratch(scratch_used, PLANES * (channels * columns + SC_PANEL) * size);
+    w->a_steps = sc_even_steps(region, w->squares, inputs.pitch);
+    return w->a_steps != NULL;
+}
+
+void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
+                          int64_t channels, const sc_product *direct) {
+    const sc_isa *isa = &w->bands->cpu->isa;
+    float *panels = (float *)(scratch + w->products);
+    sc_squares dy = squares_at(w, NULL, SC_PANEL), sums = sums_at(w, scratch, channels);
+    sc_product p = {.rows = channels,
+                    .panels = direct->panels,
+                    .a_rows = w->a_rows,
+                    .a_steps = w->a_steps,
+                    .b_pitch = PLANES * dy.plane_pitch + SC_PANEL,
+                    .c_rows = w->c_rows,
+                    .continues = direct->continues,
+                    .walk = SC_ADJACENT_ROWS,
+                    .ahead = direct->ahead};
     group g;
-    g.count = 0;
-    for (int64_t image = 0; image < band->images; image++)
-        for (int64_t y = 0; y < band->lines; y += 2)
-            for (int64_t x = 0; x < width; x += 2) {
-                g.corners[g.count] =
-                    image * b->image_stride + y * b->line_stride + x * b->pixel_stride;
-                for (int i = 0; i < 4; i++) {
-                    bool is_inside = y + i / 2 < band->lines && x + i % 2 < width;
-                    g.pixels[g.count][i] =
-                        (is_inside ? (image * band->lines + y + i / 2) * width + x + i % 2
-                                   : outside) *
-                        w->columns;
-                }
-                if (++g.count < w->squares) continue;
-                run_group(w, scratch, &g, staged, panels, result);
-                g.count = 0;
-            }
-    if (g.count) run_group(w, scratch, &g, staged, panels, result);
+    for (start_groups(w, band, &g, p.ahead); next_group(w, band, SC_PANEL, &g);
+         p.continues = true) {
+        sc_squares inputs = transform_inputs(w, scratch, &g, direct->a, channels);
+        p.depth = dy.count = g.count;
+        for (int64_t panel = 0; panel < p.panels; panel++) {
+            dy.planes = panels + panel * p.b_pitch;
+            isa->winograds->results_gradient(&dy,
+                                             (const float *)direct->b + panel * direct->b_pitch,
+                                             (const int64_t(*)[4])g.pixels);
+        }
+        for (int64_t plane = 0; plane < PLANES; plane++) {
+            p.a = inputs.planes + plane * inputs.plane_pitch;
+            p.b = panels + plane * dy.plane_pitch;
+            p.c = sums.planes + plane * sums.plane_pitch;
+            isa->tiles->multiply[SC_F32](&p);
+        }
+    }
+}
+
+void sc_winograd_finish(const sc_winograd *w, char *scratch, int64_t channels, float *taps) {
+    sc_squares sums = sums_at(w, scratch, channels);
+    w->bands->cpu->isa.winograds->weights_gradient(&sums, taps);
 }

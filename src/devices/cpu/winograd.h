@@ -4,8 +4,9 @@
 #define SC_WINOGRAD_H
 
 #include "devices/cpu/bands.h"
+#include "devices/cpu/program.h"
 
-enum { SC_MOST_SQUARES = 54 };
+enum { SC_MOST_SQUARES = 66 }; /* and no more channels in a block of the weights' gradient */
 
 typedef struct sc_winograd {
     const sc_bands *bands;
@@ -17,7 +18,8 @@ typedef struct sc_winograd {
 } sc_winograd;
 
 /* Whether it applies, and saves more than its transforms cost. */
-bool sc_winograd_pays(const scull_kernel *kernel);
+bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
+                      const scull_operand *target);
 /* The bands must have a grain of 2. */
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used);
@@ -25,8 +27,17 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
  * unless `flips`; tap_panel_pitch is between its panels. */
 void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
                       int64_t tap_panel_pitch, int64_t panels, bool flips);
-/* result: [the band's pixels + 1][columns]; the last takes what lies outside the image. */
+/* The result's values have room for one more pixel, which takes what lies outside the image. */
 void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
-                     int64_t panels, float *result);
+                     const sc_result_block *result, sc_ahead *ahead);
+
+/* The weights' gradient goes the same way backward, and sums over the squares. */
+bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
+                               int64_t channels, int64_t columns, int64_t *scratch_used);
+/* p: the direct product for the band, whose b has a row of zeros after its last. */
+void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
+                          int64_t channels, const sc_product *p);
+/* taps: [channels][9][columns] */
+void sc_winograd_finish(const sc_winograd *w, char *scratch, int64_t channels, float *taps);
 
 #endif

@@ -68,7 +68,7 @@ INLINE int64_t copy_run(float *to, const float *from, int64_t count) {
         }                                                                                          \
     }
 
-LOAD(load_f32, float, float, copy_run, x)
+LOAD(load_f32_by_rows, float, float, copy_run, x)
 LOAD(load_f16, float, uint16_t, widen_run, sc_f16_to_f32(x))
 LOAD(load_bf16, float, uint16_t, NO_RUN, sc_bf16_to_f32(x))
 LOAD(load_f64, double, double, NO_RUN, x)
@@ -77,7 +77,7 @@ LOAD(load_i32, int64_t, int32_t, NO_RUN, x)
 LOAD(load_u8, int64_t, uint8_t, NO_RUN, x)
 LOAD(load_bool, int32_t, uint8_t, NO_RUN, x != 0)
 
-STORE(store_f32, float, float, copy_run, x)
+STORE(store_f32_by_rows, float, float, copy_run, x)
 STORE(store_f16, float, uint16_t, narrow_run, sc_f32_to_f16(x))
 STORE(store_bf16, float, uint16_t, NO_RUN, sc_f32_to_bf16(x))
 STORE(store_f64, double, double, NO_RUN, x)
@@ -86,15 +86,36 @@ STORE(store_i32, int64_t, int32_t, NO_RUN, (int32_t)x)
 STORE(store_u8, int64_t, uint8_t, NO_RUN, (uint8_t)x)
 STORE(store_bool, int32_t, uint8_t, NO_RUN, (uint8_t)x)
 
-/* Fills a whole panel from SC_PANEL columns that are each contiguous. */
-static void transpose_panel(float *panel, const float *from, int64_t rows, int64_t column_stride) {
-    int64_t row = 0;
-    for (; row + BLOCK <= rows; row += BLOCK)
-        UNROLLED for (int64_t j = 0; j < SC_PANEL; j += BLOCK) transpose_block(
-            panel + row * SC_PANEL + j, SC_PANEL, from + j * column_stride + row, column_stride);
-    for (; row < rows; row++)
-        for (int64_t j = 0; j < SC_PANEL; j++)
-            panel[row * SC_PANEL + j] = from[j * column_stride + row];
+/* to[j][i] = from[i][j] for i < lines and j < length. The last blocks overlap those before. */
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t lines, int64_t length) {
+    if (lines < BLOCK || length < BLOCK) {
+        for (int64_t j = 0; j < length; j++)
+            for (int64_t i = 0; i < lines; i++) to[j * to_stride + i] = from[i * from_stride + j];
+        return;
+    }
+    for (int64_t j = 0; j < length; j += BLOCK)
+        for (int64_t i = 0; i < lines; i += BLOCK) {
+            int64_t line = sc_min(i, lines - BLOCK), at = sc_min(j, length - BLOCK);
+            transpose_block(to + at * to_stride + line, to_stride, from + line * from_stride + at,
+                            from_stride);
+        }
+}
+
+static bool is_transposed(const sc_patch *p) { return p->row_stride == 1 && p->column_stride > 1; }
+
+static void load_f32(void *held, const void *memory, const sc_patch *p) {
+    if (is_transposed(p))
+        transpose(held, p->pitch, memory, p->column_stride, p->columns, p->rows);
+    else
+        load_f32_by_rows(held, memory, p);
+}
+
+static void store_f32(void *memory, const void *held, const sc_patch *p) {
+    if (is_transposed(p))
+        transpose(memory, p->column_stride, held, p->pitch, p->rows, p->columns);
+    else
+        store_f32_by_rows(memory, held, p);
 }
 
 static void transpose_halves(float *panel, const uint16_t *from, scull_dtype dtype,
@@ -102,9 +123,10 @@ static void transpose_halves(float *panel, const uint16_t *from, scull_dtype dty
     enum { STRETCH = 128 };
     float wide[SC_PANEL][STRETCH];
     for (int64_t row = 0; row < p->rows; row += STRETCH) {
-        sc_patch columns = {SC_PANEL, sc_min(STRETCH, p->rows - row), p->column_stride, 1, STRETCH};
+        sc_patch columns = {p->columns, sc_min(STRETCH, p->rows - row), p->column_stride, 1,
+                            STRETCH};
         SC_MOVES.loads[sc_stored_as(dtype)](wide, from + row, &columns);
-        transpose_panel(panel + row * SC_PANEL, wide[0], columns.columns, STRETCH);
+        transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p->columns, columns.columns);
     }
 }
 
@@ -130,14 +152,12 @@ static void pack(void *panels, const void *memory, scull_dtype dtype, const sc_p
             (const char *)memory + panel * SC_PANEL * p->column_stride * sc_dtype_bytes(dtype);
         sc_patch one = {p->rows, sc_min(SC_PANEL, p->columns - panel * SC_PANEL), p->row_stride,
                         p->column_stride, SC_PANEL};
-        bool transposes = one.columns == SC_PANEL && p->row_stride == 1 && dtype != SCULL_F64;
+
         if (one.columns < SC_PANEL) memset(to, 0, (size_t)(p->rows * SC_PANEL * held_size));
-        if (!transposes)
-            SC_MOVES.loads[sc_stored_as(dtype)](to, from, &one);
-        else if (dtype == SCULL_F32)
-            transpose_panel(to, from, p->rows, p->column_stride);
+        if (sc_is_half(dtype) && is_transposed(&one))
+            transpose_halves(to, from, dtype, &one);
         else
-            transpose_halves(to, from, dtype, p);
+            SC_MOVES.loads[sc_stored_as(dtype)](to, from, &one);
     }
 }
 

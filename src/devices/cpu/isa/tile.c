@@ -27,8 +27,7 @@ INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, i
     }
 }
 
-/* Each offset is read a turn before its use: an address that waits for a load costs a tenth.
- * With a known walk, the depth is a multiple of SC_RUN. */
+/* Each offset is read a turn before its use: an address that waits for a load costs a tenth. */
 INLINE void add_all_products(panel_row sums[][TILE_PANELS], const float **a, const sc_product *p,
                              const tile_shape t) {
     const int32_t *step = p->a_steps, *end = step + p->depth;
@@ -36,33 +35,30 @@ INLINE void add_all_products(panel_row sums[][TILE_PANELS], const float **a, con
     int64_t b_pitch = p->b_pitch, next[2] = {step[0], step[1]};
     OPAQUE(end);
     if (t.walk == SC_ADJACENT_ROWS) {
-        const float *stop = b + p->depth * SC_PANEL;
-        a[0] += next[0];
-        do {
-            UNROLLED for (int64_t k = 0; k < UNROLL; k++, a[0] += next[1] - next[0]) {
+        int64_t left = p->depth, stride = next[1] - next[0];
+        for (a[0] += next[0]; left >= UNROLL; left -= UNROLL, b += UNROLL * SC_PANEL)
+            UNROLLED for (int64_t k = 0; k < UNROLL; k++, a[0] += stride) {
                 OPAQUE(a[0]);
                 add_products(sums, a, next, 0, b + k * SC_PANEL, b_pitch, t);
             }
-        } while ((b += UNROLL * SC_PANEL) < stop);
-    } else if (t.walk == SC_STEPS_IN_RUNS) {
-        do {
+        for (; left; left--, b += SC_PANEL, a[0] += stride)
+            add_products(sums, a, next, 0, b, b_pitch, t);
+        return;
+    }
+    if (t.walk == SC_STEPS_IN_RUNS)
+        for (; end - step >= SC_RUN; step += SC_RUN, b += SC_RUN * SC_PANEL, next[0] = next[1])
             UNROLLED for (int64_t k = 0; k < SC_RUN; k++) {
-
                 if (k == 1) next[1] = step[SC_RUN];
                 add_products(sums, a, next, k, b + k * SC_PANEL, b_pitch, t);
             }
-            next[0] = next[1];
-            b += SC_RUN * SC_PANEL;
-        } while ((step += SC_RUN) < end);
-    } else {
-        for (; step <= end - UNROLL; step += UNROLL, b += UNROLL * SC_PANEL)
+    else
+        for (; end - step >= UNROLL; step += UNROLL, b += UNROLL * SC_PANEL)
             UNROLLED for (int64_t k = 0; k < UNROLL; k++) {
                 add_products(sums, a, &next[k % 2], 0, b + k * SC_PANEL, b_pitch, t);
                 next[k % 2] = ((const volatile int32_t *)step)[k + 2];
             }
-        for (; step < end; step++, b += SC_PANEL)
-            add_products(sums, a, &(int64_t){*step}, 0, b, b_pitch, t);
-    }
+    for (; step < end; step++, b += SC_PANEL)
+        add_products(sums, a, &(int64_t){*step}, 0, b, b_pitch, t);
 }
 
 INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
@@ -159,8 +155,7 @@ static void multiply_f32(const sc_product *whole) {
     sc_product p = *whole;
     for (int64_t k = 0; k < whole->depth; k += p.depth) {
         p.depth = sc_min(stretch, whole->depth - k);
-        if (p.depth < SC_RUN || (p.depth % SC_RUN && p.depth < 4 * SC_RUN)) p.walk = SC_ANY_STEPS;
-        if (p.walk != SC_ANY_STEPS) p.depth -= p.depth % SC_RUN;
+
         p.a_steps = whole->a_steps + k;
         p.continues = whole->continues || k > 0;
         for (int64_t panel = 0, taken; panel < whole->panels; panel += taken) {
@@ -191,13 +186,23 @@ INLINE void tile_apart(const sc_product *p, int64_t panel, int64_t first_row, co
         sums[i].part[j];
 }
 
+/* A few rows at a time across all panels, so that memory is read and written in order. */
 static void multiply_apart(const sc_product *whole) {
+    enum { ROWS = 5 };
     const sc_product p = *whole;
-    for (int64_t panel = 0; panel < p.panels; panel++) {
-        int64_t row = 0;
-        for (; p.rows - row >= 5; row += 5) tile_apart(&p, panel, row, 5);
-        for (; p.rows - row >= 4; row += 4) tile_apart(&p, panel, row, 4);
-        for (; row < p.rows; row++) tile_apart(&p, panel, row, 1);
+    int64_t lines =
+        p.ahead ? sc_ceil_div(p.ahead->lines, sc_max(p.rows / 4 * p.panels, 1)) * 5 / 4 : 0;
+    for (int64_t row = 0, rows; row < p.rows; row += rows) {
+        rows = p.rows - row >= ROWS ? ROWS : p.rows - row >= 4 ? 4 : 1;
+        for (int64_t panel = 0; panel < p.panels; panel++) {
+            if (lines) fetch_ahead(p.ahead, lines);
+            if (rows == ROWS)
+                tile_apart(&p, panel, row, ROWS);
+            else if (rows == 4)
+                tile_apart(&p, panel, row, 4);
+            else
+                tile_apart(&p, panel, row, 1);
+        }
     }
 }
 

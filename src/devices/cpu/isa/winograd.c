@@ -1,4 +1,4 @@
-/* winograd.c: the three transforms of F(2x2, 3x3) (Lavin and Gray, 2016), across channels. Each is
+/* winograd.c: the transforms of F(2x2, 3x3) (Lavin and Gray, 2016), across channels. Each is
  * one short formula applied down the columns, then along the rows. */
 #include "devices/cpu/isa/vector.h"
 
@@ -68,4 +68,47 @@ static void results(const sc_squares *given, float *image, const int64_t (*pixel
         }
 }
 
-const sc_winograds SC_WINOGRADS = {weights, inputs, results};
+INLINE void spread_pair(floats out[4], floats a, floats b) {
+    out[0] = a, out[1] = a + b, out[2] = a - b, out[3] = -b;
+}
+
+static void results_gradient(const sc_squares *given, const float *image,
+                             const int64_t (*pixels)[4]) {
+    const sc_squares s = *given;
+    for (int64_t square = 0; square < s.count; square++)
+        for (int64_t at = 0; at < s.channels; at += LANES) {
+            float *to = s.planes + square * s.pitch + at;
+            floats down[2][4], across[4];
+            UNROLLED for (int j = 0; j < 2; j++)
+                spread_pair(down[j], AT(image + pixels[square][j] + at),
+                            AT(image + pixels[square][2 + j] + at));
+            UNROLLED for (int i = 0; i < 4; i++, to += 4 * s.plane_pitch) {
+                OPAQUE(to);
+                spread_pair(across, down[0][i], down[1][i]);
+                UNROLLED for (int64_t j = 0; j < 4; j++) AT(to + j * s.plane_pitch) = across[j];
+            }
+        }
+}
+
+INLINE void gather_weights(floats out[3], floats a, floats b, floats c, floats d) {
+    out[0] = a + (b + c) * 0.5f, out[1] = (b - c) * 0.5f, out[2] = (b + c) * 0.5f + d;
+}
+
+static void weights_gradient(const sc_squares *given, float *taps) {
+    const sc_squares s = *given;
+    for (int64_t row = 0; row < s.count; row++, taps += 9 * s.pitch)
+        for (int64_t at = 0; at < s.channels; at += LANES) {
+            const float *from = s.planes + row * s.pitch + at;
+            floats across[4][3], down[3];
+            UNROLLED for (int i = 0; i < 4; i++, from += 4 * s.plane_pitch)
+                gather_weights(across[i], AT(from), AT(from + s.plane_pitch),
+                               AT(from + 2 * s.plane_pitch), AT(from + 3 * s.plane_pitch));
+            UNROLLED for (int64_t j = 0; j < 3; j++) {
+                gather_weights(down, across[0][j], across[1][j], across[2][j], across[3][j]);
+                UNROLLED for (int64_t i = 0; i < 3; i++) AT(taps + (3 * i + j) * s.pitch + at) =
+                    down[i];
+            }
+        }
+}
+
+const sc_winograds SC_WINOGRADS = {weights, inputs, results, results_gradient, weights_gradient};
