@@ -118,6 +118,12 @@ static scull_value *linear_block(const case_call *c) {
     scull_value *y = scull_dropout(c->g, "drop", scull_tanh(c->g, linear(c)), 0.25, NULL, NULL);
     return scull_add(c->g, y, c->in[1]);
 }
+/* With the flag, the ReLU has a second reader. */
+static scull_value *relu_dropout(const case_call *c) {
+    scull_value *x = scull_relu(c->g, c->in[0]);
+    scull_value *y = scull_dropout(c->g, "drop", x, c->row->real, NULL, NULL);
+    return c->row->flag ? scull_add(c->g, y, x) : y;
+}
 static scull_value *conv_layer(const case_call *c) {
     return scull_conv_layer(c->g, "layer", c->in[0], c->row->ints[0], &c->row->window,
                             c->row->flag);

@@ -124,6 +124,8 @@ const sc_case sc_cases[] = {
     {"dropout, scalar", IN_F32, {SCALAR}, .build = dropout, .real = 0.25},
     {"dropout, empty", IN_F32, {X(0, 3)}, .build = dropout, .real = 0.5},
     {"dropout, large", BIG_TYPES, {X(7, 13, 29, 31)}, .build = dropout, .real = 0.1, LARGE},
+    {"dropout after relu", FLOATS, {X(5, 131)}, .build = relu_dropout, .real = 0.3},
+    {"dropout after relu, and beside it", FLOATS, {X(5, 131)}, .build = relu_dropout, .real = 0.3, .flag = true},
 
     {"reshape", ALL_TYPES, {X(4, 3, 5)}, .build = reshape, INTS(2, SCULL_INFER, 3)},
     {"reshape, unknown extent", FLOATS, {X(-4, 6)}, .build = reshape, INTS(SCULL_INFER, 2, 3)},
