@@ -22,7 +22,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
                     $<$<BOOL:${SCULL_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
-set(folders base devices devices/ref devices/cpu comm graph graph/ops passes plan nn direct model)
+set(folders base devices devices/ref devices/cpu devices/generate devices/cuda comm graph graph/ops
+            passes plan nn direct model)
 set(libraries Threads::Threads m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)

@@ -54,6 +54,7 @@ static const scull_setting own_options[] = {
     {sizeof(scull_setting), "timeout", "SECONDS",
      "for which a replica may be silent; 120 by default"},
     {sizeof(scull_setting), "no-fallback", NULL, "fail where the device would need the CPU's help"},
+    {sizeof(scull_setting), "tf32", NULL, "let a GPU multiply f32 matrices in TF32"},
     {sizeof(scull_setting), "threads", "N", "of each replica; by default, its share of the cores"},
     {sizeof(scull_setting), "json", NULL, "print the results as JSON"},
     {sizeof(scull_setting), "help", NULL, "print this help"},

@@ -91,6 +91,8 @@ static int take_option(invocation *call, const char *name, const char *value) {
         call->options.device = value;
     } else if (!strcmp(name, "no-fallback")) {
         call->options.no_fallback = true;
+    } else if (!strcmp(name, "tf32")) {
+        call->options.tf32 = true;
     } else if (!strcmp(name, "timeout") && value) {
         char *end;
         call->timeout = strtod(value, &end);

@@ -59,8 +59,6 @@ foreach(mpi openmpi mpich)
   endif()
 endforeach()
 
-file(GLOB generator CONFIGURE_DEPENDS ../src/devices/generate/*.c)
-target_sources(test_generate PRIVATE ${generator})
 if(TARGET scull_opencl) # scripts/test runs it, with the plug-in on the path
   add_executable(test_opencl_kernels opencl/test_kernels.c)
   target_link_libraries(test_opencl_kernels PRIVATE test_fixture)

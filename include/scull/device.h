@@ -137,7 +137,8 @@ typedef struct scull_instruction {
  *   max_pool_gradient     x, dy -> dx: each dy goes to the first maximum of its window
  *   attention             q [N, H, T, D], k and v [N, G, S, D], mask -> y [N, T, H, D], as
  *                         scull_attention says. The mask is of any float type, and broadcasts to
- *                         [N, H, T, S]. ints[0]: causal. `real`: the scale, or 0 for 1 / sqrt(D)
+ *                         [N, H, T, S]. ints[0]: causal. ints[1]: 0 if the mask is only a zero.
+ *                         `real`: the scale, or 0 for 1 / sqrt(D)
  *   attention_gradient    q, k, v, mask, dy -> [N, T + 2 S, H, D]: dq, then dk and dv for each
  *                         head of the queries
  *   dropout               x, seed, step, start (as for RANDOM) -> RANDOM < ints[1] / 65536 ? 0
@@ -308,6 +309,11 @@ typedef struct scull_device {
     /* Makes the caller's stream the compute stream, or with NULL the device's own again. Later work
      * still follows all earlier work. */
     scull_status (*use_stream)(void *device, void *native_stream);
+
+    /* Around calls to a library, like NCCL, that works on the thread's current card. The first
+     * makes it this one, and the second restores the one before. */
+    scull_status (*enter)(void *device);
+    void (*leave)(void *device);
 } scull_device;
 
 /* A plug-in is a shared library, scull-device-NAME.so, that defines this. It links to nothing of

@@ -82,8 +82,8 @@ typedef struct scull_context scull_context;
 
 typedef struct scull_options {
     size_t size;
-    /* "cpu" by default, "ref", a plug-in's name, or with a slash in it a plug-in's path. ":1" after
-     * it asks for the second of that kind. */
+    /* "cpu" by default, "cuda", "ref", a plug-in's name, or with a slash in it a plug-in's path.
+     * ":1" after it asks for the second of that kind. */
     const char *device;
     const char *isa; /* the CPU path: "scalar", "avx2", "avx512" or "neon". By default the one
                         that SCULL_ISA names in the environment, else the best */
@@ -99,6 +99,7 @@ typedef struct scull_options {
     const char *plugin_folder;
     const struct scull_device *own_device; /* one that the program holds, for `device` to name */
     bool no_fallback; /* a kernel that the device lacks is an error, and does not run on the CPU */
+    bool tf32; /* a GPU may multiply f32 matrices with 10 bits of each fraction, which is faster */
     const struct scull_replica_options *replicas; /* NULL for a context that works alone */
 } scull_options;
 

@@ -40,8 +40,19 @@ static scull_status checked(const sc_comm *comm, int result) {
                    comm->nccl->api.GetErrorString(result));
 }
 
-/* The event stands for that stream's work so far. This also makes the card the thread's current
- * one, as NCCL expects. */
+static scull_status enter(const sc_comm *comm) {
+    return comm->device->enter ? comm->device->enter(comm->device_state) : SCULL_OK;
+}
+
+static scull_status leave(const sc_comm *comm, int result) {
+    if (comm->device->leave) comm->device->leave(comm->device_state);
+    return checked(comm, result);
+}
+
+/* NCCL works on the thread's current card, and where there is none makes the first one so. */
+#define ON_CARD(comm, call) (enter(comm) ? SCULL_ERR_DEVICE : leave(comm, call))
+
+/* The event stands for that stream's work so far. */
 static scull_status mark(const sc_comm *comm, scull_stream stream, void **event) {
     void *made = *event;
     if (!made) SC_TRY(comm->device->new_event(comm->device_state, &made));
@@ -71,7 +82,7 @@ static scull_status start(sc_comm *comm, sc_flight *flight) {
     int type = what->dtype == SCULL_F32   ? SC_NCCL_F32
                : what->dtype == SCULL_F64 ? SC_NCCL_F64
                                           : SC_NCCL_I64;
-    SC_TRY(checked(comm, what->gathers ? nccl->api.AllGather(from, to, (size_t)bytes, SC_NCCL_U8,
+    SC_TRY(ON_CARD(comm, what->gathers ? nccl->api.AllGather(from, to, (size_t)bytes, SC_NCCL_U8,
                                                              nccl->handle, stream)
                                        : nccl->api.AllReduce(from, to, (size_t)what->count, type,
                                                              SC_NCCL_SUM, nccl->handle, stream)));
@@ -159,10 +170,10 @@ static scull_status connect_cards(sc_comm *comm, int32_t *cards, sc_nccl_id *ids
         return SCULL_OK;
     }
     SC_TRY(mark(comm, SCULL_STREAM_EXCHANGE, &nccl->event));
-    if (!comm->index) SC_TRY(checked(comm, nccl->api.GetUniqueId(ids)));
+    if (!comm->index) SC_TRY(ON_CARD(comm, nccl->api.GetUniqueId(ids)));
     SC_TRY(sc_comm_gather(comm, ids, ids, sizeof *ids));
     nccl->is_ours = true;
-    return checked(comm, nccl->api.CommInitRank(&nccl->handle, comm->count, *ids, comm->index));
+    return ON_CARD(comm, nccl->api.CommInitRank(&nccl->handle, comm->count, *ids, comm->index));
 }
 
 scull_status sc_nccl_connect(sc_comm *comm) {
@@ -186,7 +197,7 @@ void sc_nccl_abort(sc_comm *comm) {
 void sc_nccl_close(sc_comm *comm) {
     sc_nccl *nccl = comm->nccl;
     const scull_device *device = comm->device;
-    if (nccl->handle && nccl->is_ours) nccl->api.CommDestroy(nccl->handle);
+    if (nccl->handle && nccl->is_ours) (void)ON_CARD(comm, nccl->api.CommDestroy(nccl->handle));
     if (nccl->event) {
         (void)device->wait(comm->device_state);
         device->release_event(comm->device_state, nccl->event);

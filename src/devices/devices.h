@@ -4,6 +4,6 @@
 
 #include <scull/device.h>
 
-extern const scull_device sc_cpu_device, sc_ref_device;
+extern const scull_device sc_cpu_device, sc_ref_device, sc_cuda_device;
 
 #endif

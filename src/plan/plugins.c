@@ -13,7 +13,7 @@
 
 enum { NAME_SIZE = 64 };
 
-static const scull_device *const built_in[] = {&sc_cpu_device, &sc_ref_device};
+static const scull_device *const built_in[] = {&sc_cpu_device, &sc_ref_device, &sc_cuda_device};
 
 /* ---- Folders ------------------------------------------------------------------------------- */
 
@@ -144,6 +144,7 @@ static const char *missing_entry(const scull_device *d) {
     NEED(pins, allocate_pinned); NEED(pins, release_pinned);
     NEED(records, begin_recording); NEED(records, end_recording); NEED(records, replay);
     NEED(records, release_recording);
+    NEED(d->leave, enter); NEED(d->enter, leave);
     /* clang-format on */
     return NULL;
 }
@@ -192,14 +193,14 @@ static scull_status load_plugin(const scull_host *host, const char *path, sc_fou
 static scull_status find_table(const scull_host *host, const scull_options *options,
                                const char *name, sc_found_device *found) {
     if (strchr(name, '/')) return load_plugin(host, name, found);
-    for (int i = 0; i < SC_COUNT(built_in); i++)
-        if (!strcmp(name, built_in[i]->name))
-            return take_table(host, name, built_in[i], &found->table);
     if (options->own_device) {
         SC_TRY(take_table(host, "own_device", options->own_device, &found->table));
         if (!strcmp(name, found->table.name)) return SCULL_OK;
         found->table = (scull_device){0};
     }
+    for (int i = 0; i < SC_COUNT(built_in); i++)
+        if (!strcmp(name, built_in[i]->name))
+            return take_table(host, name, built_in[i], &found->table);
     char file_name[NAME_SIZE + sizeof PREFIX SUFFIX];
     sc_path path;
     snprintf(file_name, sizeof file_name, PREFIX "%.*s" SUFFIX, NAME_SIZE, name);

@@ -161,7 +161,7 @@ def test_an_installed_plugin_needs_no_setting(scull, prefix, example):
     (folder / "scull-device-broken.so").write_text("not a library")
     scull.path = str(prefix / "bin/scull")
     devices = listed(scull)
-    assert list(devices) == ["cpu", "ref", "broken", "example"]
+    assert list(devices) == ["cpu", "ref", "cuda", "broken", "example"]
     assert devices["example"]["available"] and not devices["broken"]["available"]
     assert "scull-device-broken.so" in devices["broken"]["description"]
 

@@ -124,6 +124,7 @@ scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *
         sc_refuse(g, SCULL_ERR_USAGE, "attention: the scale is %g, but must be finite", o.scale);
     sc_node *q = sc_checked(g, "attention", queries),
             *zero = scull_scalar(g, sc_wide(q->type.dtype), 0);
+    bool has_mask = mask != NULL;
     mask = mask ? sc_checked(g, "attention", mask) : zero;
     if (mask->type.dtype == SCULL_BOOL)
         mask = scull_where(g, mask, zero, sc_like(g, zero, -INFINITY));
@@ -135,7 +136,7 @@ scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *
     sc_node *y =
         sc_add(g, &attention_op,
                {q, sc_checked(g, "attention", keys), sc_checked(g, "attention", values), mask},
-               .attrs = {{o.causal}, o.scale});
+               .attrs = {{o.causal, has_mask}, o.scale});
     return scull_transpose(g, y, 1, 2);
 }
 

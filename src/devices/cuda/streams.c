@@ -1,0 +1,122 @@
+/* streams.c: streams, events, and recordings, which are CUDA graphs. */
+#include "devices/cuda/cuda.h"
+
+enum { COMPUTE = SCULL_STREAM_COMPUTE };
+
+static scull_status is_captured(const sc_cuda *cuda, void *stream, bool *answer) {
+    int state = 0;
+    if (stream != cuda->own_streams[COMPUTE])
+        SC_TRY(SC_DRIVER(cuda, cuStreamIsCapturing, stream, &state));
+    *answer = state != 0;
+    return SCULL_OK;
+}
+
+scull_status sc_cuda_need_no_capture(const sc_cuda *cuda, const char *action) {
+    bool captured;
+    SC_TRY(is_captured(cuda, cuda->streams[COMPUTE], &captured));
+    if (!captured) return SCULL_OK;
+    return sc_fail(cuda->runner.host, SCULL_ERR_USAGE,
+                   "cuda: the call must %s, which cannot be done while its stream is captured; "
+                   "make it before the capture",
+                   action);
+}
+
+scull_status sc_cuda_wait(void *device) {
+    const sc_cuda *cuda = device;
+    SC_TRY(sc_cuda_need_no_capture(cuda, "wait for the card"));
+    for (int i = 0; i < SC_CUDA_STREAMS; i++)
+        SC_TRY(SC_DRIVER(cuda, cuStreamSynchronize, cuda->streams[i]));
+    return SCULL_OK;
+}
+
+/* A capture may depend on nothing outside it, so its order is up to whoever launches the graph. */
+scull_status sc_cuda_use_stream(void *device, void *stream) {
+    sc_cuda *cuda = device;
+    bool old_is_captured, new_is_captured;
+    if (!stream) stream = cuda->own_streams[COMPUTE];
+    if (stream == cuda->streams[COMPUTE]) return SCULL_OK;
+    SC_TRY(is_captured(cuda, cuda->streams[COMPUTE], &old_is_captured));
+    SC_TRY(is_captured(cuda, stream, &new_is_captured));
+    if (!old_is_captured && !new_is_captured) {
+        SC_TRY(sc_cuda_mark(cuda, SCULL_STREAM_COMPUTE, cuda->handover));
+        SC_TRY(SC_DRIVER(cuda, cuStreamWaitEvent, stream, cuda->handover, 0));
+    }
+    cuda->streams[COMPUTE] = stream;
+    return SCULL_OK;
+}
+
+/* ---- Events ---- */
+
+scull_status sc_cuda_new_event(void *device, void **event) {
+    return SC_DRIVER(device, cuEventCreate, event, 0);
+}
+
+void sc_cuda_release_event(void *device, void *event) {
+    const sc_cuda *cuda = device;
+    SC_RELEASE(cuda, cuda->driver.cuEventDestroy_v2(event));
+}
+
+scull_status sc_cuda_mark(void *device, scull_stream stream, void *event) {
+    return SC_DRIVER(device, cuEventRecord, event, ((const sc_cuda *)device)->streams[stream]);
+}
+
+scull_status sc_cuda_stream_wait(void *device, scull_stream stream, void *event) {
+    const sc_cuda *cuda = device;
+    return SC_DRIVER(cuda, cuStreamWaitEvent, cuda->streams[stream], event, 0);
+}
+
+scull_status sc_cuda_host_wait(void *device, void *event) {
+    return SC_DRIVER(device, cuEventSynchronize, event);
+}
+
+static scull_status query(const sc_cuda *cuda, void *event, bool *finished) {
+    int code = cuda->driver.cuEventQuery(event);
+    *finished = !code;
+    if (code == CUDA_ERROR_NOT_READY) return SCULL_OK;
+    return sc_driver_check(&cuda->driver, cuda->runner.host, "cuEventQuery", code);
+}
+
+scull_status sc_cuda_has_finished(void *device, void *event, bool *finished) {
+    const sc_cuda *cuda = device;
+    return SC_IN_CONTEXT(cuda, cuda->runner.host, query(cuda, event, finished));
+}
+
+scull_status sc_cuda_seconds_between(void *device, void *earlier, void *later, double *seconds) {
+    float ms = 0;
+    SC_TRY(SC_DRIVER(device, cuEventElapsedTime_v2, &ms, earlier, later));
+    *seconds = 1e-3 * ms;
+    return SCULL_OK;
+}
+
+/* ---- Recordings ---- */
+
+/* On our own stream, since a caller's may be the legacy one, which cannot be captured. In the
+ * relaxed mode no other thread's calls can spoil it. */
+scull_status sc_cuda_begin_recording(void *device) {
+    sc_cuda *cuda = device;
+    SC_TRY(SC_DRIVER(cuda, cuStreamBeginCapture_v2, cuda->own_streams[COMPUTE],
+                     CU_STREAM_CAPTURE_MODE_RELAXED));
+    cuda->set_aside = cuda->streams[COMPUTE];
+    cuda->streams[COMPUTE] = cuda->own_streams[COMPUTE];
+    return SCULL_OK;
+}
+
+scull_status sc_cuda_end_recording(void *device, void **recording) {
+    sc_cuda *cuda = device;
+    void *graph = NULL;
+    cuda->streams[COMPUTE] = cuda->set_aside;
+    scull_status status = SC_DRIVER(cuda, cuStreamEndCapture, cuda->own_streams[COMPUTE], &graph);
+    if (!status) status = SC_DRIVER(cuda, cuGraphInstantiateWithFlags, recording, graph, 0);
+    if (graph) SC_RELEASE(cuda, cuda->driver.cuGraphDestroy(graph));
+    return status;
+}
+
+scull_status sc_cuda_replay(void *device, void *recording) {
+    const sc_cuda *cuda = device;
+    return SC_DRIVER(cuda, cuGraphLaunch, recording, cuda->streams[COMPUTE]);
+}
+
+void sc_cuda_release_recording(void *device, void *recording) {
+    const sc_cuda *cuda = device;
+    SC_RELEASE(cuda, cuda->driver.cuGraphExecDestroy(recording));
+}
