@@ -136,6 +136,15 @@ TEST(splitting_a_batch_keeps_its_masks) {
     OK(scull_accumulate(model, NULL));
     check_values(HERE, SCULL_GRADIENT, "w", 1e-6, 37, whole.values);
     free(whole.values);
+
+    /* The next whole batch starts from its own first item again. */
+    OK(scull_update(model, NULL));
+    saved_run after_parts = save_run();
+    OK(scull_step(model, &result));
+    double loss = result.loss;
+    load_run(after_parts);
+    OK(scull_step(model, &result));
+    assert_near(result.loss, loss, 0);
 }
 
 int main(void) {

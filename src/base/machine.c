@@ -19,6 +19,8 @@ sc_seat sc_own_seat(void) {
     return seat;
 }
 
+int sc_machine_cores(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+
 void sc_sleep(double seconds) {
     time_t whole = (time_t)seconds;
     nanosleep(&(struct timespec){whole, (long)(1e9 * (seconds - (double)whole))}, NULL);

@@ -10,6 +10,7 @@ typedef struct sc_seat {
     uint64_t cores; /* equal for processes that may use the same ones */
 } sc_seat;
 sc_seat sc_own_seat(void);
+int sc_machine_cores(void); /* whether or not this process may use them */
 
 void sc_sleep(double seconds);
 /* For libraries that take their settings in no other way. A variable that is set stays so. */

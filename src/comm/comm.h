@@ -140,6 +140,9 @@ scull_status sc_hear_farewells(sc_comm *comm, int64_t collectives);
 /* threads.c and mpi.c */
 scull_status sc_join_team(const scull_host *host, scull_team *team, int64_t index,
                           sc_courier **courier);
+/* Threads open their devices one at a time: PoCL finds none for a second thread that asks while it
+ * starts. For others, and for NULL, this does nothing. */
+void sc_take_turn(const sc_comm *comm, bool begins);
 /* "openmpi" or "mpich"; NULL if these options need no MPI. */
 const char *sc_mpi_wanted(const scull_replica_options *options);
 scull_status sc_join_mpi(const scull_host *host, const char *path, const void *handle,

@@ -31,6 +31,7 @@ typedef struct member {
 struct scull_team {
     scull_host host;
     atomic_int owners; /* the user, and each member that is open */
+    sc_monitor opening;
     int32_t count;
     member members[];
 };
@@ -110,6 +111,7 @@ scull_team *scull_team_new(const scull_options *options, int64_t count) {
     team->host = host;
     team->host.message = NULL; /* it only releases from here on */
     team->owners = 1;
+    sc_monitor_init(&team->opening);
     team->count = (int32_t)count;
     for (int32_t i = 0; i < count; i++) {
         member *m = &team->members[i];
@@ -122,8 +124,14 @@ scull_team *scull_team_new(const scull_options *options, int64_t count) {
 
 void scull_team_free(scull_team *team) {
     if (!team || atomic_fetch_sub(&team->owners, 1) > 1) return;
+    sc_monitor_destroy(&team->opening);
     scull_host host = team->host;
     sc_free(&host, team);
+}
+
+void sc_take_turn(const sc_comm *comm, bool begins) {
+    if (!comm || !comm->courier || comm->courier->spans_processes) return;
+    (begins ? sc_monitor_lock : sc_monitor_unlock)(&((member *)comm->courier)->team->opening);
 }
 
 scull_status sc_join_team(const scull_host *host, scull_team *team, int64_t index,

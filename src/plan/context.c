@@ -56,7 +56,6 @@ static scull_status open_device(scull_context *context, scull_options *options) 
         return sc_fail(host, SCULL_ERR_USAGE, "threads is %" PRId64 ", but must be from 1 to %d",
                        options->threads, MOST_THREADS);
     const scull_device *device = &context->found.table;
-    SC_TRY(sc_join_replicas(context, options));
     SC_TRY(sc_find_device(host, options, &context->found));
     if (context->comm) sc_take_share_of_machine(context, options);
     SC_TRY(device->open(host, options, context->found.ordinal, &context->device_state));
@@ -83,7 +82,10 @@ scull_status scull_open(const scull_options *options, scull_context **context) {
     scull_context *made = *context = sc_alloc(&host, 1, sizeof *made);
     if (!made) return SCULL_ERR_MEMORY;
     made->host = sc_host_from(&ours, memcpy(made->message, message, sizeof message));
+    if (!status) status = sc_join_replicas(made, &ours);
+    sc_take_turn(made->comm, true);
     if (!status) status = open_device(made, &ours);
+    sc_take_turn(made->comm, false);
     sc_comm_note_outcome(made->comm, status);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "train/replicas.h"
 
+#include "base/os.h"
 #include "comm/comm.h"
 #include "formats/quote.h"
 #include "plan/context.h"
@@ -133,9 +134,11 @@ scull_status sc_follow_first_replica(sc_session *s, bool *choice) {
 void sc_describe_replicas(sc_session *s) {
     if (s->replicas == 1) return;
     const sc_comm *comm = s->context->comm;
-    int machines = 0;
-    for (int32_t i = 0; i < comm->count; i++)
+    int machines = 0, here = 0;
+    for (int32_t i = 0; comm->seats && i < comm->count; i++) {
         machines += !sc_card_for(comm->seats, i, comm->count); /* the first on its machine */
+        here += !strcmp(comm->seats[i].machine, comm->seats->machine);
+    }
     char where[64] = "";
     if (comm->seats)
         snprintf(where, sizeof where, " on %d machine%s", machines, machines == 1 ? "" : "s");
@@ -145,6 +148,12 @@ void sc_describe_replicas(sc_session *s) {
               : comm->seats  ? "MPI"
                              : "threads",
               comm->timeout);
+    if (comm->device->host_memory && here && sc_environment("OMPI_MCA_orte_bound_at_launch") &&
+        here * sc_usable_cores() < sc_machine_cores())
+        sc_notice(s->host,
+                  "mpirun has bound this rank to %d of the machine's %d cores; with "
+                  "--bind-to none the ranks share them all",
+                  sc_usable_cores(), sc_machine_cores());
     if (sc_has_statistics(s))
         sc_notice(s->host, "batch norm takes its statistics from each replica's share, so their "
                            "number changes this model's result");
