@@ -177,16 +177,20 @@ SC_MATH double sc_pow_f64(double a, double b) {
 
 /* ---- f32 ----------------------------------------------------------------------------------- */
 
-SC_MATH float sc_exp_f32(float x) {
+/* For x from -104 to 104. */
+SC_MATH float sc_bounded_exp_f32(float x) {
     static const float c[] = {0.500000008f, 0.166665152f, 0.0416662611f, 0.00836924006f,
                               0.00139465885f};
-    x = x < -104 ? -104 : x;
-    x = x > 89 ? 89 : x;
+
     float rounded = fmaf(x, 0x1.715476p+0f, SC_ROUNDER_F32), n = rounded - SC_ROUNDER_F32;
     float r = fmaf(n, -SC_LN2_LOW_F32, fmaf(n, -SC_LN2_HIGH_F32, x));
     float y = 1 + fmaf(r * r, SC_POLYNOMIAL_F32(c, r), r);
     uint32_t biased = sc_f32_bits(rounded) - sc_f32_bits(SC_ROUNDER_F32) + 254, half = biased / 2;
     return y * sc_f32_from_bits(half << 23) * sc_f32_from_bits((biased - half) << 23);
+}
+
+SC_MATH float sc_exp_f32(float x) {
+    return sc_bounded_exp_f32(fabsf(x) > 104 ? copysignf(104, x) : x);
 }
 
 /* For x = 2^e (1 + f), with f near 0. */
@@ -225,7 +229,7 @@ SC_MATH float sc_erf_f32(float x) {
                                      -0.0410336494f, 0.00903638132f, -0.0011548763f};
     float a = fabsf(x) > 4 ? 4 : fabsf(x);
     float near = fmaf(a, SC_POLYNOMIAL_F32(c, a * a), a);
-    float far = 1 - sc_exp_f32(SC_POLYNOMIAL_F32(log_erfc, a - 1));
+    float far = 1 - sc_bounded_exp_f32(SC_POLYNOMIAL_F32(log_erfc, a - 1));
     return copysignf(a < 1 ? near : far, x);
 }
 

@@ -53,7 +53,8 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
     if (wanted == 1 && work > TASK_WORK / 4) wanted = 2;
     for (int i = 0; i < CHOICES; i++) {
         const int64_t *size = m->rows > TALL ? many_rows[i] : few_rows[i];
-        cut(m, size[0], size[1]);
+        /* Rows of a that lie side by side are best read several cache lines at a time. */
+        cut(m, m->a_row_stride == 1 ? sc_max(size[0], 48) : size[0], size[1]);
         /* Slices cost a pass over the result each, so they must be long. */
         m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / 1024), 1);
         m->slice_depth = sc_ceil_div(depth, m->slices);
