@@ -135,7 +135,8 @@ def test_kills(scull):
             next(line for line in process.stderr if line.startswith("settings"))
             time.sleep(delay)
             process.kill()
-    stop = Path("run/metrics.jsonl").read_text().count("\n") + 2
+    metrics = Path("run/metrics.jsonl")  # on a busy machine, every kill may come before it
+    stop = (metrics.read_text().count("\n") if metrics.exists() else 0) + 2
     scull(f"{ENDLESS} --stop-after {stop} --resume --out run")
     scull(f"{ENDLESS} --stop-after {stop} --out unbroken")
     assert contents("run") == contents("unbroken")
