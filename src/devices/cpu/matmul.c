@@ -117,61 +117,72 @@ static void look_past(const job *j, int64_t task, block at, int64_t k, bool pack
     sc_look_ahead(ahead, next.a, sc_dtype_bytes(m->a.dtype), next.a_patch);
 }
 
-static void multiply_thin(const job *j, const block *at, int64_t depth, float *sums) {
+static int64_t depth_of(const sc_matmul *m, const block *at) {
+    return sc_min(m->slice_depth, m->depth - at->slice * m->slice_depth);
+}
+
+static void multiply_thin(const job *j, const block *at, float *sums) {
     const sc_matmul *m = j->m;
     stretch s = stretch_at(j, at, 0);
     const float *a = (const float *)s.a, *b = (const float *)s.b;
-    int64_t b_stride =
-        m->thin == m->cpu->isa.thins->dots ? s.b_patch.column_stride : s.b_patch.row_stride;
+    int64_t depth = depth_of(m, at), b_stride = m->thin == m->cpu->isa.thins->dots
+                                                    ? s.b_patch.column_stride
+                                                    : s.b_patch.row_stride;
     m->thin(m->rows == 1
                 ? &(sc_thin){at->columns, depth, b, a, b_stride, sums, 1}
                 : &(sc_thin){at->rows, depth, a, b, m->a_row_stride, sums, m->block_columns});
 }
 
-static void multiply_block(void *user, int64_t task, int thread) {
-    const job *j = user;
+/* p: has its c. pending: the block that the epilogue will then take, or NULL. */
+static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product *p,
+                              const sc_result_block *pending) {
     const sc_matmul *m = j->m;
     char *scratch = sc_scratch(m->cpu, thread);
     block at = block_at(m, task);
-    if (at.rows <= 0) return;
-    int64_t depth = sc_min(m->slice_depth, m->depth - at.slice * m->slice_depth);
-    sc_result_block result = result_at(m, &at, scratch + m->sums);
+    int64_t depth = depth_of(m, &at),
+            column = (at.slice * m->batch + at.item) * m->column_blocks + at.column_block;
+    bool packs_b = !m->keeps_b || !sc_is_packed(m->cpu, thread, column);
+    for (int64_t k = 0; k < depth || !p->continues; k += m->stretch, p->continues = true) {
+        stretch now = stretch_at(j, &at, k);
+        char *packed_b =
+            scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
+        if (packs_b) m->cpu->isa.moves->pack(packed_b, now.b, m->b.dtype, &now.b_patch);
+        p->depth = now.a_patch.rows;
+        p->a = present_a(m, &now, scratch + m->packed_a);
+        p->b = packed_b;
+        p->b_pitch = now.b_patch.pitch;
+        sc_start_ahead(p->ahead);
+        look_past(j, task, at, k, packs_b, p->ahead);
+        if (pending && k + m->stretch >= depth)
+            sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
+        m->cpu->isa.tiles->multiply[m->held](p);
+    }
+}
 
-    bool packs_b = !m->keeps_b || !sc_is_packed(m->cpu, thread,
-                                                (at.slice * m->batch + at.item) * m->column_blocks +
-                                                    at.column_block);
-    void *home = m->slices == 1 ? sc_epilogue_home(&m->epilogue, &result, j->operands) : NULL;
+static void multiply_block(void *user, int64_t task, int thread) {
+    const job *j = user;
+    const sc_matmul *m = j->m;
+    block at = block_at(m, task);
+    if (at.rows <= 0) return;
+    void *sums =
+        m->slices > 1 ? partial_sums(j, at.slice, &at) : sc_scratch(m->cpu, thread) + m->sums;
+    sc_result_block result = result_at(m, &at, sums);
+    void *home = m->slices > 1 ? NULL : sc_epilogue_home(&m->epilogue, &result, j->operands);
+    bool finishes = m->slices == 1 && !home;
     sc_ahead ahead;
     sc_product p = {.rows = at.rows,
                     .panels = sc_ceil_div(at.columns, SC_PANEL),
                     .a_rows = m->a_rows,
                     .a_steps = m->a_steps,
-                    .c = m->slices > 1 ? partial_sums(j, at.slice, &at)
-                         : home        ? home
-                                       : scratch + m->sums,
+                    .c = home ? home : sums,
                     .c_rows = home ? m->result_rows : m->c_rows,
-                    .walk = m->a_form == SC_A_IN_PLACE || m->a_form == SC_A_BY_ROWS
-                                ? SC_STEPS_IN_RUNS
-                                : SC_ADJACENT_ROWS,
+                    .walk = m->a_form < SC_A_BY_STEPS ? SC_STEPS_IN_RUNS : SC_ADJACENT_ROWS,
                     .ahead = &ahead};
-    if (m->thin) multiply_thin(j, &at, depth, p.c);
-    for (int64_t k = 0; !m->thin && (k < depth || !p.continues);
-         k += m->stretch, p.continues = true) {
-        stretch now = stretch_at(j, &at, k);
-        char *packed_b =
-            scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
-        if (packs_b) m->cpu->isa.moves->pack(packed_b, now.b, m->b.dtype, &now.b_patch);
-        p.depth = now.a_patch.rows;
-        p.a = present_a(m, &now, scratch + m->packed_a);
-        p.b = packed_b;
-        p.b_pitch = now.b_patch.pitch;
-        sc_start_ahead(&ahead);
-        look_past(j, task, at, k, packs_b, &ahead);
-        if (m->slices == 1 && !home && k + m->stretch >= depth)
-            sc_epilogue_ahead(&m->epilogue, &result, j->operands, &ahead);
-        m->cpu->isa.tiles->multiply[m->held](&p);
-    }
-    if (m->slices == 1 && !home) finish_block(j, &result, thread);
+    if (m->thin)
+        multiply_thin(j, &at, p.c);
+    else
+        multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
+    if (finishes) finish_block(j, &result, thread);
 }
 
 static void add_slices(void *user, int64_t task, int thread) {

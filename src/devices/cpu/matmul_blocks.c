@@ -39,12 +39,13 @@ static void cut(sc_matmul *m, int64_t most_rows, int64_t most_columns) {
     m->column_blocks = sc_ceil_div(m->columns, m->block_columns);
 }
 
+/* Blocks in the order of preference: where b is used as it is packed, and where it is kept. */
+enum { TALL = SC_MOST_BLOCK_ROWS, CHOICES = 5 };
+static const int64_t few_rows[CHOICES][2] = {
+    {TALL, 128}, {TALL, 64}, {TALL, 32}, {72, 32}, {36, 32}};
+static const int64_t many_rows[CHOICES][2] = {{24, 256}, {48, 128}, {48, 64}, {48, 32}, {36, 32}};
+
 static void choose_blocks(sc_matmul *m, int64_t instructions) {
-    /* Rows and columns, in the order of preference. */
-    enum { TALL = SC_MOST_BLOCK_ROWS, CHOICES = 5 };
-    static const int64_t few_rows[CHOICES]
-                                 [2] = {{TALL, 128}, {TALL, 64}, {TALL, 32}, {72, 32}, {36, 32}},
-                many_rows[CHOICES][2] = {{24, 256}, {48, 128}, {48, 64}, {48, 32}, {36, 32}};
     int64_t depth = sc_max(m->depth, 1);
     double work = (double)m->batch * (double)(m->rows + PACKING_ROWS) * (double)m->columns *
                   (double)(depth + INSTRUCTION_DEPTH * instructions);

@@ -4,7 +4,6 @@
 #include "devices/cpu/isa/vector.h"
 
 enum {
-
     UNROLL = 4, /* a core that is shared has few slots to spare for loop counters */
     MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a stretch of b stays in L1 */
 };
@@ -14,7 +13,7 @@ typedef struct tile_shape {
     sc_walk walk;
 } tile_shape;
 
-/* Row i has its element at a[i][*start + k]. */
+/* Row i has its element at a[i][*start + k]. b is volatile so that each vector is loaded once. */
 INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, int64_t *start,
                          int64_t k, const float *b, int64_t b_pitch, const tile_shape t) {
     panel_row across[TILE_PANELS];
@@ -155,7 +154,6 @@ static void multiply_f32(const sc_product *whole) {
     sc_product p = *whole;
     for (int64_t k = 0; k < whole->depth; k += p.depth) {
         p.depth = sc_min(stretch, whole->depth - k);
-
         p.a_steps = whole->a_steps + k;
         p.continues = whole->continues || k > 0;
         for (int64_t panel = 0, taken; panel < whole->panels; panel += taken) {
