@@ -178,6 +178,7 @@ static int run_jobs(void *shared, const scull_options *options) {
 static int run_devices(invocation *call) {
     scull_check_options check = {.size = sizeof check};
     for (const argument *a = call->arguments; a < call->arguments + call->argument_count; a++) {
+        if (!a->name) continue;
         if (!strcmp(a->name, "check")) call->options.device = a->value;
         if (!strcmp(a->name, "cases")) check.cases = a->value;
         if (!strcmp(a->name, "quick")) check.is_quick = true;

@@ -58,7 +58,7 @@ static sc_gradient earlier_gradient(const replica *r, int64_t index, int64_t hel
 static sc_gradient own_gradient(const replica *r, int64_t index) {
     scull_graph *g = r->g;
     const int64_t *held = r->how->held;
-    if (!r->part.gradients) return earlier_gradient(r, index, held[index]);
+    if (!r->part.gradients) return earlier_gradient(r, index, held ? held[index] : SC_NO_GRADIENT);
     sc_gradient last = r->part.gradients[index], sum = {0};
     sc_node **values = last.rows.ids ? &last.rows.values : &last.dense;
     if (!*values) return sum;

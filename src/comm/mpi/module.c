@@ -28,7 +28,7 @@ static void post(sc_courier *courier, sc_route route, void *data, int64_t bytes)
                     ? MPI_Isend(data, m->bytes, MPI_BYTE, route.peer, tag, self->comm, &m->request)
                     : MPI_Irecv(data, m->bytes, MPI_BYTE, route.peer, tag, self->comm, &m->request);
     m->state = error ? SC_LOST : SC_ON_ITS_WAY;
-}
+} /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): `check` completes the request */
 
 static sc_delivery check(sc_courier *courier, sc_route route) {
     message *m = &((mpi_courier *)courier)->messages[sc_route_number(route)];
