@@ -121,16 +121,27 @@ static int64_t depth_of(const sc_matmul *m, const block *at) {
     return sc_min(m->slice_depth, m->depth - at->slice * m->slice_depth);
 }
 
-static void multiply_thin(const job *j, const block *at, float *sums) {
+static void multiply_thin(const job *j, const block *at, const sc_product *p) {
     const sc_matmul *m = j->m;
     stretch s = stretch_at(j, at, 0);
     const float *a = (const float *)s.a, *b = (const float *)s.b;
-    int64_t depth = depth_of(m, at), b_stride = m->thin == m->cpu->isa.thins->dots
-                                                    ? s.b_patch.column_stride
-                                                    : s.b_patch.row_stride;
-    m->thin(m->rows == 1
-                ? &(sc_thin){at->columns, depth, b, a, b_stride, sums, 1}
-                : &(sc_thin){at->rows, depth, a, b, m->a_row_stride, sums, m->block_columns});
+    bool takes_dots = m->thin == m->cpu->isa.thins->dots;
+    sc_thin t = {at->columns,
+                 depth_of(m, at),
+                 b,
+                 a,
+                 takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
+                 p->c,
+                 1};
+    if (takes_dots && m->columns == 1) {
+        m->thin(&(sc_thin){at->rows, t.depth, a, b, m->a_row_stride, p->c, m->block_columns});
+        return;
+    }
+    for (int64_t row = 0; row < at->rows; row++) {
+        t.vector = a + row * m->a_row_stride;
+        t.result = (float *)p->c + p->c_rows[row];
+        m->thin(&t);
+    }
 }
 
 /* p: has its c. pending: the block that the epilogue will then take, or NULL. */
@@ -179,7 +190,7 @@ static void multiply_block(void *user, int64_t task, int thread) {
                     .walk = m->a_form < SC_A_BY_STEPS ? SC_STEPS_IN_RUNS : SC_ADJACENT_ROWS,
                     .ahead = &ahead};
     if (m->thin)
-        multiply_thin(j, &at, p.c);
+        multiply_thin(j, &at, &p);
     else
         multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
     if (finishes) finish_block(j, &result, thread);

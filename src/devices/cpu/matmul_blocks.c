@@ -79,10 +79,10 @@ static void choose_storeys(sc_matmul *m) {
 static void choose_thin(sc_matmul *m) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->a.dtype != SCULL_F32 || m->a_depth_stride != 1) return;
+    if (m->a.dtype != SCULL_F32 || (m->a_depth_stride != 1 && m->depth != 1)) return;
     if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
         m->thin = thins->dots;
-    else if (m->rows == 1 && b_strides[1] == 1)
+    else if ((m->rows == 1 || m->depth == 1) && b_strides[1] == 1)
         m->thin = thins->weighted_rows;
 }
 

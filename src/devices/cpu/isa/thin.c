@@ -37,20 +37,19 @@ INLINE void weigh_panels(const sc_thin *t, int64_t first, const int count) {
             *sum = fused(splat(t->vector[k]),
                          ((const floats *)(t->matrix + k * t->stride + first))[i], *sum);
         }
-    UNROLLED for (int i = 0; i < count * PARTS; i++)((floats *)(t->result + first))[i] =
-        sums[i / PARTS].part[i % PARTS];
+    floats *result = (floats *)(t->result + first);
+    UNROLLED for (int i = 0; i < count * PARTS; i++) result[i] = sums[i / PARTS].part[i % PARTS];
 }
 
-static void weighted_rows(const sc_thin *given) {
+static void weighted_rows(const sc_thin *t) {
     enum { WIDE = TOGETHER * SC_PANEL };
-    const sc_thin t = *given;
     int64_t at = 0;
-    for (; at + WIDE <= t.count; at += WIDE) weigh_panels(&t, at, TOGETHER);
-    for (; at + SC_PANEL <= t.count; at += SC_PANEL) weigh_panels(&t, at, 1);
-    for (int64_t i = at; i < t.count; i++) t.result[i] = 0;
-    for (int64_t k = 0; k < t.depth && at < t.count; k++)
-        for (int64_t i = at; i < t.count; i++)
-            t.result[i] = fmaf(t.vector[k], t.matrix[k * t.stride + i], t.result[i]);
+    for (; at + WIDE <= t->count; at += WIDE) weigh_panels(t, at, TOGETHER);
+    for (; at + SC_PANEL <= t->count; at += SC_PANEL) weigh_panels(t, at, 1);
+    for (int64_t i = at; i < t->count; i++) t->result[i] = 0;
+    for (int64_t k = 0; k < t->depth && at < t->count; k++)
+        for (int64_t i = at; i < t->count; i++)
+            t->result[i] = fmaf(t->vector[k], t->matrix[k * t->stride + i], t->result[i]);
 }
 
 const sc_thins SC_THINS = {dots, weighted_rows};
