@@ -120,6 +120,7 @@ static scull_status build(sc_cuda *cuda, sc_dnn_plan *plan, const sc_dnn_graph *
     bool has_cache = cuda->runner.cache_folder.chars[0];
     if (has_cache) load(plan, &cuda->runner);
     if (plan->handle) return SCULL_OK;
+    sc_set_message(cuda->runner.host, "it offers none");
     void *graph = sc_dnn_describe(b, g);
     try_engines(plan, graph, CUDNN_HEUR_MODE_A, faults_for(cuda, g));
     try_engines(plan, graph, CUDNN_HEUR_MODE_FALLBACK, faults_for(cuda, g));
@@ -127,8 +128,10 @@ static scull_status build(sc_cuda *cuda, sc_dnn_plan *plan, const sc_dnn_graph *
     if (!plan->handle) sc_dnn_destroy(b, 0);
     if (b->status && b->status != SCULL_ERR_UNSUPPORTED) return b->status;
     if (!plan->handle && !cuda->has_told_of_engines) {
-        sc_notice(cuda->runner.host, "cuDNN has no repeatable engine for a convolution or an "
-                                     "attention here, so it runs as its parts, more slowly");
+        sc_notice(cuda->runner.host,
+                  "cuDNN has no repeatable engine for a convolution or an "
+                  "attention, which will be slower (%s)",
+                  cuda->runner.host->message);
         cuda->has_told_of_engines = true;
     }
     return SCULL_OK;

@@ -78,8 +78,8 @@ scull_status sc_runner_launch(sc_runner *runner, const sc_stages *stages, int64_
     return SCULL_OK;
 }
 
-static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
-                           const scull_memory *operands, scull_memory workspace) {
+scull_status sc_runner_launch_prepared(void *device, const scull_kernel *kernel, void *prepared,
+                                       const scull_memory *operands, scull_memory workspace) {
     (void)kernel;
     const sc_stages *stages = prepared;
     return sc_runner_launch(device, stages, 0, stages->count, operands, workspace);
@@ -120,21 +120,21 @@ bool sc_runner_accepts(void *device, const scull_kernel *kernel) {
     return sc_can_generate(&((const sc_runner *)device)->target, kernel);
 }
 
-static void release(void *device, void *prepared) {
+void sc_runner_release_prepared(void *device, void *prepared) {
     sc_runner_release(prepared);
     sc_free(((sc_runner *)device)->host, prepared);
 }
 
-static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
-                            int64_t *workspace_bytes) {
+scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_generator *generate,
+                               void **prepared, int64_t *workspace_bytes) {
     sc_runner *runner = device;
     sc_stages *stages = sc_alloc(runner->host, 1, sizeof *stages);
     if (!stages) return SCULL_ERR_MEMORY;
     *stages = (sc_stages){.host = runner->host, .target = &runner->target};
-    (kernel->instruction_count ? sc_generate_program : sc_generate_rows)(stages, kernel);
+    generate(stages, kernel);
     scull_status status = sc_runner_adopt(runner, stages);
     if (status) {
-        release(device, stages);
+        sc_runner_release_prepared(device, stages);
         return status;
     }
     *prepared = stages;
@@ -142,10 +142,16 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     return SCULL_OK;
 }
 
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
+    sc_generator *generate = kernel->instruction_count ? sc_generate_program : sc_generate_rows;
+    return sc_runner_prepare(device, kernel, generate, prepared, workspace_bytes);
+}
+
 #define ENTRY(name, ...)                                                                           \
     {                                                                                              \
-        .op = (name), .accepts = sc_runner_accepts, .prepare = prepare, .launch = launch,          \
-        .release = release, __VA_ARGS__                                                            \
+        .op = (name), .accepts = sc_runner_accepts, .prepare = prepare,                            \
+        .launch = sc_runner_launch_prepared, .release = sc_runner_release_prepared, __VA_ARGS__    \
     }
 
 const scull_kernel_entry sc_generated_entries[] = {

@@ -60,6 +60,14 @@ extern const scull_kernel_entry sc_generated_entries[];
         sc_generated_entries + 6, sc_generated_entries + 7, sc_generated_entries + 8,              \
         sc_generated_entries + 9
 
+/* The entries of a device's own row, if its kernels are only stages. */
+typedef void sc_generator(sc_stages *stages, const scull_kernel *kernel);
+scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_generator *generate,
+                               void **prepared, int64_t *workspace_bytes);
+scull_status sc_runner_launch_prepared(void *device, const scull_kernel *kernel, void *prepared,
+                                       const scull_memory *operands, scull_memory workspace);
+void sc_runner_release_prepared(void *device, void *prepared);
+
 /* For a device's own kernels, which may need stages around a library's call. */
 
 bool sc_runner_accepts(void *device, const scull_kernel *kernel);
