@@ -32,6 +32,11 @@ scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t f
                                .rank = all.rank,
                                .dtype = sc_batch_dtype(batch, i),
                                .shape = all.shape};
+        if (batch->on_device[i]) {
+            tensor = *batch->on_device[i];
+            tensor.shape = all.shape;
+            tensor.byte_offset += (uint64_t)(first * item_bytes(batch, i));
+        }
         SC_TRY(scull_write(model, SCULL_INPUT, field->name, &tensor));
     }
     return SCULL_OK;

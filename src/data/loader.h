@@ -18,7 +18,8 @@ typedef struct sc_batch {
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
     int64_t items;
     int64_t first, whole; /* of a share: where it begins in its batch, and that batch's items */
-    char *values[SC_MOST_INPUTS + 1]; /* for each feed: [items, ...] */
+    char *values[SC_MOST_INPUTS + 1];                  /* for each feed: [items, ...] */
+    const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
 } sc_batch;
 scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
 /* Makes it that replica's share of `whole` items. The first replicas have one more. */

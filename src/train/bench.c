@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "base/random.h"
 #include "formats/json.h"
+#include "plan/transit.h"
 #include "train/bench_kernels.h"
 #include "train/memory.h"
 #include "train/profile.h"
@@ -21,7 +22,8 @@ typedef struct bench {
     sc_session *session;
     sc_tracer tracer;
     sc_batch batches[BATCHES];
-    double *rounds; /* seconds a step */
+    scull_tensor *copies[BATCHES][SC_MOST_INPUTS + 1]; /* on a device with streams */
+    double *rounds;                                    /* seconds a step */
     int64_t round_count, round_capacity;
 } bench;
 
@@ -67,9 +69,41 @@ static scull_status make_batches(bench *b) {
     return SCULL_OK;
 }
 
+/* A GPU's peers have their batches on the card too. */
+static scull_status copy_batches(bench *b) {
+    sc_session *s = b->session;
+    for (int number = 0; number < BATCHES; number++)
+        for (int64_t feed = 0; feed < s->data.feed_count; feed++) {
+            sc_batch *batch = &b->batches[number];
+            scull_operand all = sc_with_items(batch->items, &s->data.feeds[feed].field.item);
+            scull_tensor from = {batch->values[feed], .rank = all.rank,
+                                 .dtype = sc_batch_dtype(batch, feed), .shape = all.shape};
+            scull_tensor **copy = &b->copies[number][feed];
+            SC_TRY(scull_tensor_new(s->context, from.dtype, from.rank, from.shape, copy));
+            SC_TRY(scull_tensor_copy(s->context, *copy, &from));
+            batch->on_device[feed] = *copy;
+        }
+    return SCULL_OK;
+}
+
 static scull_status step(bench *b, int64_t number) {
     return sc_update(b->session, &b->batches[number % BATCHES],
                      &(scull_result){.size = sizeof(scull_result)});
+}
+
+/* As in training, a device with streams gets a step before the last one's result is waited for. */
+static scull_status take_steps(bench *b, int64_t first, int64_t count) {
+    sc_session *s = b->session;
+    bool overlaps = sc_has_streams(s->context) && s->replicas == 1 &&
+                    b->batches->items <= sc_items_at_a_time(s);
+    for (int64_t i = 0; !overlaps && i < count; i++) SC_TRY(step(b, first + i));
+    for (int64_t i = 0; overlaps && i <= count; i++) {
+        const sc_batch *batch = &b->batches[(first + i) % BATCHES];
+        if (i < count) SC_TRY(sc_batch_write(batch, s->model, 0, batch->items));
+        if (i < count) SC_TRY(scull_start_step(s->model));
+        if (i) SC_TRY(scull_finish_step(s->model, &(scull_result){.size = sizeof(scull_result)}));
+    }
+    return SCULL_OK;
 }
 
 static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
@@ -85,7 +119,8 @@ static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
             return SCULL_ERR_MEMORY;
         SC_TRY(sc_report_progress(s, progress));
         double start = sc_seconds();
-        for (int64_t i = 0; i < steps_in_a_round; i++) SC_TRY(step(b, ++progress.done));
+        SC_TRY(take_steps(b, progress.done + 1, steps_in_a_round));
+        progress.done += steps_in_a_round;
         b->rounds[b->round_count++] = (sc_seconds() - start) / (double)steps_in_a_round;
         progress.items = b->batches[0].whole;
     }
@@ -121,6 +156,7 @@ static scull_status measure(bench *b) {
     SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_tracer_open(&b->tracer, s));
     SC_TRY(make_batches(b));
+    if (sc_has_streams(s->context)) SC_TRY(copy_batches(b));
     SC_TRY(step(b, 0));
     double first_step = sc_seconds() - start;
     SC_TRY(step(b, 1));
@@ -170,6 +206,9 @@ scull_status sc_run_bench(sc_session *s) {
     bench b = {.session = s};
     scull_status status = measure(&b);
     sc_tracer_close(&b.tracer);
+    for (int number = 0; number < BATCHES; number++)
+        for (int feed = 0; feed <= SC_MOST_INPUTS; feed++)
+            scull_tensor_free(s->context, b.copies[number][feed]);
     sc_free(s->host, b.rounds);
     return status;
 }
