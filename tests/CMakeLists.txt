@@ -67,3 +67,4 @@ endif()
 # The command's tests build it as a user would. Here it gets our warnings.
 add_library(example_plugin OBJECT ../examples/plugin/device.c ../examples/plugin/kernels.c)
 target_include_directories(example_plugin PRIVATE ../include)
+add_subdirectory(cuda)

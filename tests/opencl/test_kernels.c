@@ -6,12 +6,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#ifndef DEVICE
+#define DEVICE "opencl"
+#endif
+
 static scull_context *cpu;
 
 /* The prior state is the limits. */
 static int setup(void **state) {
     setenv("SCULL_OPENCL_LIMITS", *state, 1);
-    scull_options options = {sizeof options, "opencl", .no_fallback = true};
+    scull_options options = {sizeof options, DEVICE, .no_fallback = true};
     OK(scull_open(&options, &context));
     cpu = open_device("cpu", 1);
     new_graph();

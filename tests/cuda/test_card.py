@@ -1,0 +1,97 @@
+"""What only a card can show. `scripts/test --gpu` runs these side by side, each in a process."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+TYPES = ["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
+TYPES += ["mixed f16", "mixed bf16", "f32 as f64"]
+PRECISIONS = ["f32", "bf16", "f16"]
+ON_CARD = "--device cuda --no-fallback"
+
+
+@pytest.fixture(autouse=True)
+def card(run):
+    devices = json.loads(run("scull devices --json").stdout)["devices"]
+    cuda = next(device for device in devices if device["name"].startswith("cuda"))
+    if not cuda["available"]:
+        pytest.skip(cuda["description"])
+
+
+def show(run, *command):
+    """As it comes, so that a test that runs out of time still leaves what it found."""
+    name, *arguments = command
+    assert subprocess.run([run.build / name, *arguments], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_case_table(run, dtype):
+    check = ["devices", "--check", "cuda", "--quick", "--no-fallback"]
+    show(run, "scull", *check, "--cases", f"* in {dtype}")
+
+
+def test_the_device(run):
+    show(run, "tests/cuda/test_cuda_device")
+
+
+def test_large_kernels_and_dropout_masks(run):
+    show(run, "tests/cuda/test_cuda_kernels", "*")
+
+
+def test_replicas_on_threads(run):
+    show(run, "tests/gpu_replicas")
+
+
+def test_compute_sanitizer_is_clean(run):
+    tool = shutil.which("compute-sanitizer")
+    if not tool:
+        pytest.skip("compute-sanitizer is not on the path")
+    cases = "direct* in f16|linear block in mixed bf16|conv in bf16|max_pool in f32|"
+    cases += "attention of width 8, bool mask in bf16|embedding, large in f32|layer_norm* in f32"
+    under = [tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    run("scull devices --check cuda --quick --cases", cases, under=under)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("model", "least"), [("mlp --epochs 10", 0.883), ("resnet8 --epochs 3", 0.908)]
+)
+def test_accuracy(trainer, model, least, precision):
+    data = os.environ["FASHION_MNIST"]
+    trained = trainer(f"--model {model} --precision {precision} {ON_CARD} --data", data)
+    print(f"{model} in {precision}: {trained.summary['test_accuracy']:.2%}")
+    assert trained.summary["test_accuracy"] >= least
+
+
+@pytest.mark.parametrize("model", ["mlp", "resnet8"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-3), ("bf16", 5e-2)])
+def test_runs_repeat_resume_and_move(check_repeats_and_moves, model, precision, tolerance):
+    check_repeats_and_moves(f"--model {model} --precision {precision}", tolerance)
+
+
+def test_a_transformer_repeats_and_follows_the_cpu(trainer, tmp_path):
+    """At a context of several tiles, where cuDNN's default gradient would not repeat."""
+    text = tmp_path / "text"
+    text.write_bytes(np.random.default_rng(0).integers(97, 123, 40_000, np.uint8).tobytes())
+    recipe = f"--model gpt-mini:layers=2 --context 1024 --steps 5 --precision bf16 --data {text}"
+    first, second = trainer(f"{recipe} {ON_CARD}"), trainer(f"{recipe} {ON_CARD}")
+    assert first.weights == second.weights
+    for measure in ("loss", "grad_norm"):
+        got, wanted = ([step[measure] for step in r.steps] for r in (first, trainer(recipe)))
+        assert got == pytest.approx(wanted, rel=0.05)
+
+
+def test_a_trace_has_the_cards_times(run, tmp_path):
+    run(f"scull bench mlp {ON_CARD} --seconds 0.1 --trace", tmp_path / "trace.json")
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    events = trace["traceEvents"] if isinstance(trace, dict) else trace
+    assert any(event.get("dur", 0) > 0 and "matmul" in str(event) for event in events)
+
+
+def test_a_step_that_does_not_fit_says_so(run):
+    refused = run(f"scull bench gpt2 {ON_CARD} --precision bf16 --batch 1024", status=1)
+    assert "MiB" in refused.stderr and "smaller batch" in refused.stderr

@@ -1,0 +1,72 @@
+"""The device on the simulation, which runs on the CPU. None of this is a run on a GPU."""
+
+import json
+import os
+
+import pytest
+
+SLICE = [
+    "matmul, batches broadcast in f16",
+    "matmul, no depth in f32",
+    "linear block in mixed bf16",
+    "conv, groups in bf16",
+    "conv, dilated in f32",
+    "max_pool, dilated in bf16",
+    "max_pool, special in f32",
+    "attention of width 8, grouped heads in bf16",
+    "attention of width 8, bool mask and causal in f16",
+    "attention of width 8, padded in bf16",
+    "direct sparse_sgd, master in f16",
+]
+
+
+@pytest.fixture(autouse=True)
+def simulated(run):
+    run.use("simulated")
+
+
+def test_the_device(run, tmp_path):
+    print(run("tests/cuda/test_cuda_device", TMPDIR=str(tmp_path)).stdout)
+
+
+def test_cases_agree_with_ref(run):
+    """SCULL_TEST_CASES chooses others, such as `*`."""
+    cases = os.environ.get("SCULL_TEST_CASES", "|".join(SLICE))
+    done = run("scull devices --check cuda --quick --no-fallback --json --cases", cases)
+    assert json.loads(done.stdout)["cases"] and not json.loads(done.stdout)["failed"]
+    assert "SCULL_TEST_CASES" in os.environ or "no repeatable engine" not in done.stderr
+
+
+def test_what_has_no_engine_is_decomposed(run):
+    done = run("scull devices --check cuda --quick --no-fallback --cases", "conv, uneven* in f32")
+    assert "no repeatable engine" in done.stderr and "unfold" in done.stdout
+
+
+def test_runs_repeat_resume_and_move(check_repeats_and_moves):
+    check_repeats_and_moves("--model mlp:hidden=16", 1e-4)
+
+
+def test_a_missing_card_is_named(run):
+    listed = json.loads(run("scull devices --json", CUDA_VISIBLE_DEVICES="").stdout)["devices"]
+    (cuda,) = (device for device in listed if device["name"] == "cuda")
+    assert not cuda["available"] and "no card" in cuda["description"]
+    refused = run("scull bench mlp --device cuda", status=1, CUDA_VISIBLE_DEVICES="")
+    assert "no card" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("library", "name"),
+    [
+        ("libcuda.so.1", "driver"),
+        ("libnvrtc.so.13", "NVRTC"),
+        ("libcublasLt.so.13", "cuBLAS"),
+        ("libcudnn.so.9", "cuDNN"),
+    ],
+)
+def test_a_missing_library_is_named(run, monkeypatch, tmp_path, library, name):
+    """An empty file hides the real one. A model without convolutions needs no cuDNN."""
+    (tmp_path / library).touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("SIMULATED_CUDA_IS_IDLE", "1")
+    assert name in run("scull inspect resnet8 --device cuda", status=1).stderr.splitlines()[-1]
+    run("scull inspect mlp --device cuda", status=name != "cuDNN")
