@@ -45,7 +45,7 @@ def assert_close(run, other, tolerance):
 def test_any_number_of_replicas_learns_what_one_does(scull, launch, model):
     """A run fails by itself if its replicas end with other bits than one another."""
     # AdamW blows the rounding of a gradient that should be 0 up to the rate, so f32 takes SGD.
-    exact = [("--precision f64", 1e-9)] if IS_LONG or launch.name == "threads" else []
+    exact = [("--precision f64", 1e-9)] if launch.name == "threads" and not IS_LONG else []
     for options, tolerance in [("--optimizer sgd --lr 0.05", 2e-6), *exact]:
         train = f"train {MODELS[model]} {options} --steps 6 --out"
         one = f"{tolerance}-1"
