@@ -1,11 +1,15 @@
 /* Trains an f16 embedding with a bias and dropout twice: by direct calls, and as a compiled step.
  * One batch overflows. Both must skip it, halve the loss scale, and end with the same weights.
- * Build: cc kernels.c -lscull -lm */
+ * Build: cc kernels.c -lscull -lm; with -DWITH_CUDA -lcuda it runs on a GPU, on a stream of its
+ * own.
+ */
 #include <math.h>
 #include <scull/scull.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#ifdef WITH_CUDA
+#include <cuda.h>
+#endif
 
 enum { ROWS = 10, WIDTH = 8, BATCH = 16, STEPS = 200, BAD_STEP = 50, GROW_EVERY = 80 };
 #define RATE 2.0
@@ -13,22 +17,23 @@ enum { ROWS = 10, WIDTH = 8, BATCH = 16, STEPS = 200, BAD_STEP = 50, GROW_EVERY 
 #define FIRST_SCALE 1024
 static const uint64_t seed = 7;
 
-#define TENSOR(type, pointer, ...)                                                                 \
-    ((scull_tensor){.data = (pointer),                                                             \
-                    .dtype = SCULL_##type,                                                         \
-                    .rank = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t),                    \
-                    .shape = (int64_t[]){__VA_ARGS__}})
-#define SCALAR(type, variable) TENSOR(type, &(variable), 1)
-#define BATCH_OF(type, pointer) TENSOR(type, pointer, BATCH, WIDTH)
-
-typedef uint16_t half; /* only Scull reads its bits */
+#define SHAPE(...) sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), ((int64_t[]){__VA_ARGS__})
+#define ON_HOST(type, pointer, ...)                                                                \
+    &(scull_tensor) {                                                                              \
+        pointer, 0, 0, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), SCULL_##type,           \
+            (int64_t[]){__VA_ARGS__}, NULL, 0                                                      \
+    }
 
 static scull_context *context;
-static int64_t ids[BATCH], good_steps;
-static half table[ROWS][WIDTH], bias[WIDTH];
-static float table_master[ROWS][WIDTH], bias_master[WIDTH], targets[BATCH][WIDTH];
-static float scale = FIRST_SCALE, inverse = 1.0f / FIRST_SCALE, rate = RATE;
-static bool overflowed;
+static int64_t batch_ids[BATCH];
+static float targets[BATCH][WIDTH];
+
+/* On the device. */
+static scull_tensor *ids, *table, *table_master, *bias, *bias_master;
+static scull_tensor *x, *wide_x, *bias_rows, *bias_gradient, *wide_bias_gradient;
+static scull_tensor *first_gradient, *scale, *inverse, *rate, *good_steps, *overflowed;
+static scull_tensor *all[16];
+static int tensor_count;
 
 static void check(scull_status status) {
     if (status == SCULL_OK) return;
@@ -38,70 +43,104 @@ static void check(scull_status status) {
 
 static void draw_batch(int step) {
     for (int i = 0; i < BATCH; i++) {
-        ids[i] = rand() % ROWS;
-        for (int k = 0; k < WIDTH; k++) targets[i][k] = step == BAD_STEP ? 1e6f : sinf(ids[i] + k);
+        batch_ids[i] = rand() % ROWS;
+        for (int k = 0; k < WIDTH; k++)
+            targets[i][k] = step == BAD_STEP ? 1e6f : sinf(batch_ids[i] + k);
     }
 }
 
-/* The loss is the mean of (dropout(table[ids] + bias) - targets)^2 / 2. */
+static void copy(const scull_tensor *to, const scull_tensor *from) {
+    check(scull_tensor_copy(context, to, from));
+}
+
+static scull_tensor *filled(scull_dtype dtype, int32_t rank, const int64_t *shape, double value) {
+    scull_tensor **made = &all[tensor_count++];
+    check(scull_tensor_new(context, dtype, rank, shape, made));
+    copy(*made, &(scull_tensor){&value, 0, 0, rank, SCULL_F64, shape, (int64_t[]){0, 0}, 0});
+    return *made;
+}
+
+static float value_of(const scull_tensor *scalar) {
+    float value;
+    copy(ON_HOST(F32, &value, 1), scalar);
+    return value;
+}
+
+static void make_tensors(void) {
+    ids = filled(SCULL_I64, SHAPE(BATCH), 0);
+    table = filled(SCULL_F16, SHAPE(ROWS, WIDTH), 0);
+    table_master = filled(SCULL_F32, SHAPE(ROWS, WIDTH), 0);
+    bias = filled(SCULL_F16, SHAPE(WIDTH), 0);
+    bias_master = filled(SCULL_F32, SHAPE(WIDTH), 0);
+    x = filled(SCULL_F16, SHAPE(BATCH, WIDTH), 0);
+    wide_x = filled(SCULL_F32, SHAPE(BATCH, WIDTH), 0);
+    bias_rows = filled(SCULL_F16, SHAPE(BATCH, WIDTH), 0);
+    bias_gradient = filled(SCULL_F16, SHAPE(WIDTH), 0);
+    wide_bias_gradient = filled(SCULL_F32, SHAPE(WIDTH), 0);
+    first_gradient = filled(SCULL_F32, SHAPE(1), 0);
+    scale = filled(SCULL_F32, SHAPE(1), FIRST_SCALE);
+    inverse = filled(SCULL_F32, SHAPE(1), 1.0 / FIRST_SCALE);
+    rate = filled(SCULL_F32, SHAPE(1), RATE);
+    good_steps = filled(SCULL_I64, SHAPE(1), 0);
+    overflowed = filled(SCULL_BOOL, SHAPE(1), 0);
+}
+
+/* The loss is the mean of (dropout(table[ids] + bias) - targets)^2 / 2. The loops on the host stand
+ * for a program's own kernels. */
 static void step_directly(int step) {
-    half x_bits[BATCH][WIDTH], bias_rows[BATCH][WIDTH], bias_gradient[WIDTH];
-    float wide[BATCH][WIDTH], wide_bias[BATCH][WIDTH], first_gradient;
-    scull_tensor x = BATCH_OF(F16, x_bits), wide_x = BATCH_OF(F32, wide);
+    float rows[ROWS][WIDTH], values[BATCH][WIDTH];
+    const scull_tensor *on_host = ON_HOST(F32, values, BATCH, WIDTH);
     scull_dropout_call drop = {sizeof drop, DROPPED, .name = "drop", .step = step, .seed = &seed};
 
-    for (int i = 0; i < BATCH; i++) memcpy(x_bits[i], table[ids[i]], sizeof *table);
-    scull_tensor terms[] = {x, TENSOR(F16, bias, WIDTH)},
-                 stretched[] = {x, BATCH_OF(F16, bias_rows)};
-    check(scull_tensor_broadcast(context, 2, terms, 2, stretched));
-    check(scull_tensor_copy(context, &wide_x, &x));
-    check(scull_tensor_copy(context, &BATCH_OF(F32, wide_bias), &stretched[1]));
+    copy(ids, ON_HOST(I64, batch_ids, BATCH));
+    check(scull_tensor_broadcast(context, 2, (scull_tensor[]){*x, *bias}, 2,
+                                 (scull_tensor[]){*x, *bias_rows}));
+    copy(ON_HOST(F32, rows, ROWS, WIDTH), table);
+    copy(on_host, bias_rows);
     for (int i = 0; i < BATCH; i++)
-        for (int k = 0; k < WIDTH; k++) wide[i][k] += wide_bias[i][k];
-    check(scull_tensor_copy(context, &x, &wide_x));
-    check(scull_tensor_dropout(context, &x, &x, &drop));
+        for (int k = 0; k < WIDTH; k++) values[i][k] += rows[batch_ids[i]][k];
+    copy(x, on_host);
+    check(scull_tensor_dropout(context, x, x, &drop));
 
     /* Backward. From here x holds its gradient, which is also that of the table's rows. */
-    check(scull_tensor_loss_gradient(context, &SCALAR(F32, first_gradient), BATCH * WIDTH,
-                                     &SCALAR(F32, scale)));
-    check(scull_tensor_copy(context, &wide_x, &x));
+    check(scull_tensor_loss_gradient(context, first_gradient, BATCH * WIDTH, scale));
+    float factor = value_of(first_gradient);
+    copy(on_host, x);
     for (int i = 0; i < BATCH; i++)
-        for (int k = 0; k < WIDTH; k++) wide[i][k] = (wide[i][k] - targets[i][k]) * first_gradient;
-    check(scull_tensor_copy(context, &x, &wide_x));
-    check(scull_tensor_dropout_gradient(context, &x, &x, &drop));
-    scull_tensor scaled[] = {x, TENSOR(F16, bias_gradient, WIDTH)};
-    check(scull_tensor_broadcast_gradient(context, 1, &x, 1, &scaled[1]));
+        for (int k = 0; k < WIDTH; k++) values[i][k] = (values[i][k] - targets[i][k]) * factor;
+    copy(x, on_host);
+    check(scull_tensor_dropout_gradient(context, x, x, &drop));
+    check(scull_tensor_broadcast_gradient(context, 1, x, 1, bias_gradient));
 
     /* The update. The flag stays on the device, where it makes both updates do nothing. */
-    scull_tensor gradients[] = {wide_x, TENSOR(F32, wide_bias, WIDTH)};
-    scull_tensor flag = SCALAR(BOOL, overflowed);
-    check(scull_tensor_check_and_scale(context, 2, scaled, 2, gradients, &SCALAR(F32, inverse),
-                                       &flag));
-    scull_sgd_call sgd = {sizeof sgd,    &terms[1],          &TENSOR(F32, bias_master, WIDTH),
-                          &gradients[1], &SCALAR(F32, rate), .skip = &flag};
+    check(scull_tensor_check_and_scale(context, 2, (scull_tensor[]){*x, *bias_gradient}, 2,
+                                       (scull_tensor[]){*wide_x, *wide_bias_gradient}, inverse,
+                                       overflowed));
+    scull_sgd_call sgd = {sizeof sgd,         bias, bias_master,
+                          wide_bias_gradient, rate, .skip = overflowed};
     check(scull_tensor_sgd(context, &sgd));
-    sgd.parameter = &TENSOR(F16, table, ROWS, WIDTH);
-    sgd.master = &TENSOR(F32, table_master, ROWS, WIDTH);
-    sgd.gradient = &gradients[0];
-    sgd.ids = &TENSOR(I64, ids, BATCH);
+    sgd.parameter = table;
+    sgd.master = table_master;
+    sgd.gradient = wide_x;
+    sgd.ids = ids;
     sgd.height = ROWS;
     check(scull_tensor_sparse_sgd(context, &sgd));
-    scull_loss_scale_call update = {sizeof update,         &SCALAR(F32, scale),
-                                    &SCALAR(F32, inverse), &SCALAR(I64, good_steps),
-                                    .flag = &flag,         .every = GROW_EVERY};
+    scull_loss_scale_call update = {
+        sizeof update, scale, inverse, good_steps, .flag = overflowed, .every = GROW_EVERY};
     check(scull_tensor_update_loss_scale(context, &update));
 }
 
 static scull_model *same_model(void) {
+    static uint16_t zeros[ROWS * WIDTH];
     scull_graph *g = scull_graph_new(context);
     scull_value *rows =
-        scull_parameter(g, "table", scull_constant(g, &TENSOR(F16, table, ROWS, WIDTH)));
-    scull_value *x =
+        scull_parameter(g, "table", scull_constant(g, ON_HOST(F16, zeros, ROWS, WIDTH)));
+    scull_value *y =
         scull_gather(g, rows, scull_input(g, "ids", SCULL_I64, 1, (int64_t[]){BATCH}), 0);
-    x = scull_add(g, x, scull_parameter(g, "bias", scull_constant(g, &TENSOR(F16, bias, WIDTH))));
-    x = scull_cast(g, scull_dropout(g, "drop", x, DROPPED, NULL, NULL), SCULL_F32);
-    x = scull_sub(g, x, scull_input(g, "targets", SCULL_F32, 2, (int64_t[]){BATCH, WIDTH}));
-    scull_minimize(g, scull_mul(g, scull_mul(g, x, x), scull_scalar(g, SCULL_F32, 0.5)), NULL);
+    y = scull_add(g, y, scull_parameter(g, "bias", scull_constant(g, ON_HOST(F16, zeros, WIDTH))));
+    y = scull_cast(g, scull_dropout(g, "drop", y, DROPPED, NULL, NULL), SCULL_F32);
+    y = scull_sub(g, y, scull_input(g, "targets", SCULL_F32, 2, (int64_t[]){BATCH, WIDTH}));
+    scull_minimize(g, scull_mul(g, scull_mul(g, y, y), scull_scalar(g, SCULL_F32, 0.5)), NULL);
     scull_model_options options = {sizeof options, seed, .rate = RATE, .loss_scale = FIRST_SCALE,
                                    .loss_scale_every = GROW_EVERY};
     scull_model *model;
@@ -111,38 +150,55 @@ static scull_model *same_model(void) {
 }
 
 /* A step keeps more bits between fused ops, so the two may differ by f16's rounding. */
-static int count_differences(scull_model *model, const char *name, scull_tensor ours, int count) {
-    float theirs[ROWS * WIDTH];
-    const float *masters = ours.data;
-    ours.data = theirs;
-    check(scull_read(model, SCULL_WEIGHT, name, &ours));
+static int count_differences(scull_model *model, const char *name, const scull_tensor *master) {
+    float ours[ROWS * WIDTH] = {0}, theirs[ROWS * WIDTH] = {0};
+    scull_tensor on_host = {ours, 0, 0, master->rank, SCULL_F32, master->shape, NULL, 0};
+    copy(&on_host, master);
+    on_host.data = theirs;
+    check(scull_read(model, SCULL_WEIGHT, name, &on_host));
     int differences = 0;
-    for (int i = 0; i < count; i++) differences += !(fabsf(theirs[i] - masters[i]) <= 0x1p-10f);
+    for (int i = 0; i < ROWS * WIDTH; i++) differences += !(fabsf(theirs[i] - ours[i]) <= 0x1p-10f);
     return differences;
 }
 
-int main(void) {
+static void open_context(void) {
+#ifdef WITH_CUDA
+    CUcontext primary;
+    CUstream stream;
+    check(scull_open(&(scull_options){sizeof(scull_options), .device = "cuda"}, &context));
+    if (cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxPushCurrent(primary) ||
+        cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING))
+        fputs("no stream could be made\n", stderr), exit(1);
+    check(scull_use_stream(context, stream));
+#else
     check(scull_open(NULL, &context));
+#endif
+}
+
+int main(void) {
+    open_context();
+    make_tensors();
     scull_model *model = same_model();
     int differences = 0;
     for (int step = 0; step < STEPS; step++) {
         scull_result result = {.size = sizeof result};
         draw_batch(step);
-        check(scull_write(model, SCULL_INPUT, "ids", &TENSOR(I64, ids, BATCH)));
-        check(scull_write(model, SCULL_INPUT, "targets", &BATCH_OF(F32, targets)));
+        check(scull_write(model, SCULL_INPUT, "ids", ON_HOST(I64, batch_ids, BATCH)));
+        check(scull_write(model, SCULL_INPUT, "targets", ON_HOST(F32, targets, BATCH, WIDTH)));
         check(scull_step(model, &result));
-        differences += result.loss_scale != scale;
+        differences += result.loss_scale != value_of(scale);
         step_directly(step);
-        differences += result.skipped != overflowed || overflowed != (step == BAD_STEP);
-        if (overflowed || step % 40 == 0)
-            printf("step %3d: loss %.4g, next scale %g%s\n", step, result.loss, scale,
-                   overflowed ? ", skipped" : "");
+        bool skipped = value_of(overflowed) != 0;
+        differences += result.skipped != skipped || skipped != (step == BAD_STEP);
+        if (skipped || step % 40 == 0)
+            printf("step %3d: loss %.4g, next scale %g%s\n", step, result.loss, value_of(scale),
+                   skipped ? ", skipped" : "");
     }
-    differences += count_differences(model, "bias", TENSOR(F32, bias_master, WIDTH), WIDTH);
-    differences +=
-        count_differences(model, "table", TENSOR(F32, table_master, ROWS, WIDTH), ROWS * WIDTH);
+    differences += count_differences(model, "bias", bias_master);
+    differences += count_differences(model, "table", table_master);
     printf("%d differences between the direct calls and the compiled step\n", differences);
     scull_model_free(model);
+    while (tensor_count) scull_tensor_free(context, all[--tensor_count]);
     scull_close(context);
     return differences != 0;
 }

@@ -3,8 +3,12 @@
 
 part_cuda() {
     build_native
-    SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache "$python" -m pytest -q -rs \
-        tests/cuda/test_simulated.py tests/cuda/test_toolkit.py
+    local -x SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache
+    "$python" -m pytest -q -rs tests/cuda/test_simulated.py &
+    local simulated=$! status=0
+    "$python" -m pytest -q -rs tests/cuda/test_toolkit.py || status=$?
+    wait $simulated
+    return $status
 }
 
 # Gathers all that --gpu runs, for a machine that cannot install or build.
@@ -14,11 +18,13 @@ part_gpu-pack() {
     make_in test -- gpu_replicas
     local pack=$build/gpu programs=(scull tests/gpu_replicas bench/small_calls
         tests/cuda/test_cuda_device tests/cuda/test_cuda_kernels)
+    local example=tests/cuda/example_kernels_cuda
+    [[ ! -e $build/test/$example ]] || programs+=("$example")
     rm -rf "$pack"
     mkdir -p "$pack/lib" "$pack/scull-plugins"
     (cd "$build/test" && cp --parents "${programs[@]}" scull-plugins/*mpi* "$pack")
     (cd "$build/test" && ldd "${programs[@]}") |
-        awk '$3 ~ /^\// && $1 !~ /^lib(c|m|z|crypto|zstd|lzma)\.so/ { print $3 }' | sort -u |
+        awk '$3 ~ /^\// && $1 !~ /^lib(c|cuda|m|z|crypto|zstd|lzma)\.so/ { print $3 }' | sort -u |
         xargs cp -L -t "$pack/lib"
     cp -rL "$fashion_mnist" "$pack/fashion-mnist"
 }

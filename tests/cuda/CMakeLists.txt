@@ -24,3 +24,14 @@ target_link_libraries(test_cuda_device PRIVATE test_fixture ${CMAKE_DL_LIBS})
 add_executable(test_cuda_kernels ../opencl/test_kernels.c)
 target_compile_definitions(test_cuda_kernels PRIVATE DEVICE="cuda")
 target_link_libraries(test_cuda_kernels PRIVATE test_fixture)
+
+# The example calls the driver itself, so it needs the toolkit.
+find_path(CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include)
+find_library(CUDA_DRIVER cuda PATHS /usr/local/cuda/lib64/stubs)
+if(CUDA_HEADERS AND CUDA_DRIVER)
+  add_executable(example_kernels_cuda ../../examples/kernels.c)
+  target_compile_definitions(example_kernels_cuda PRIVATE WITH_CUDA)
+  target_include_directories(example_kernels_cuda SYSTEM PRIVATE ${CUDA_HEADERS})
+  target_link_libraries(example_kernels_cuda PRIVATE scull_static ${CUDA_DRIVER} m)
+  set_target_properties(example_kernels_cuda PROPERTIES SKIP_BUILD_RPATH ON) # the stub runs nothing
+endif()

@@ -32,6 +32,17 @@ def run(monkeypatch):
     return Programs(monkeypatch)
 
 
+@pytest.fixture
+def check_example(run):
+    def check():
+        example = "tests/cuda/example_kernels_cuda"
+        if not (run.build / example).exists():
+            pytest.skip("it was not built, for want of the toolkit")
+        assert "\n0 differences" in run(example).stdout
+
+    return check
+
+
 @pytest.fixture(scope="session")
 def images(tmp_path_factory):
     path, items = tmp_path_factory.mktemp("data") / "images.npz", 64

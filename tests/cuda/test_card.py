@@ -42,6 +42,10 @@ def test_large_kernels_and_dropout_masks(run):
     show(run, "tests/cuda/test_cuda_kernels", "*")
 
 
+def test_the_example_runs_on_its_own_stream(check_example):
+    check_example()
+
+
 def test_replicas_on_threads(run):
     show(run, "tests/gpu_replicas")
 

@@ -46,6 +46,10 @@ def test_runs_repeat_resume_and_move(check_repeats_and_moves):
     check_repeats_and_moves("--model mlp:hidden=16", 1e-4)
 
 
+def test_the_example_runs_on_its_own_stream(check_example):
+    check_example()
+
+
 def test_a_missing_card_is_named(run):
     listed = json.loads(run("scull devices --json", CUDA_VISIBLE_DEVICES="").stdout)["devices"]
     (cuda,) = (device for device in listed if device["name"] == "cuda")
