@@ -138,6 +138,7 @@ struct scull_graph {
     /* What sc_add does to a node before keeping it. */
     bool optimizes; /* simplifies it, or finds its twin */
     bool expands_macros;
+    bool keeps_dropouts; /* the device has a kernel for them, so their gradients use it too */
     bool repeats; /* marks it as a repeat: it is part of one */
     bool (*must_decompose)(const void *user, const sc_node *n);
     const void *must_decompose_user;

@@ -6,6 +6,8 @@ scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
     if (!g) return NULL;
     g->optimizes = !(target->flags & SCULL_NO_OPTIMIZATION);
     g->expands_macros = true;
+    for (const scull_kernel_entry *const *row = target->device->kernels; *row; row++)
+        if (!strcmp((*row)->op, sc_op_dropout.name)) g->keeps_dropouts = true;
     return g;
 }
 

@@ -56,7 +56,7 @@ static sc_node *dropout_decompose(scull_graph *g, const sc_node *n) {
 /* After a ReLU, the result is positive just where a gradient gets through both. Then nothing is
  * drawn again, and the ReLU's own result need not be kept. */
 static void dropout_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    if (g->optimizes && n->in[0]->op == &sc_op_relu)
+    if (g->optimizes && !g->keeps_dropouts && n->in[0]->op == &sc_op_relu)
         dx[0] = sc_where_positive(g, n, sc_times(g, dy, n->attrs.real));
     else
         dx[0] = sc_add(g, n->op, {dy, n->in[1], n->in[2], n->in[3]}, .attrs = n->attrs);
