@@ -5,17 +5,11 @@
 #include "support/random_graph.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct campaign {
     scull_dtype precision;
     double tolerance;
 } campaign;
-
-static uint64_t setting(const char *name, uint64_t otherwise) {
-    const char *text = getenv(name);
-    return text && *text ? strtoull(text, NULL, 10) : otherwise;
-}
 
 static void compare_runs(scull_context *cpu, scull_context *reference, random_run run,
                          double tolerance, report *r) {
@@ -51,7 +45,8 @@ static void print_graph(scull_context *device, const random_run *run) {
 static void graphs_train_alike(void **state) {
     const campaign *c = *state;
     scull_context *cpu = open_device("cpu", 2), *reference = open_device("ref", 1);
-    uint64_t first = setting("SCULL_TEST_SEED", 0), count = setting("SCULL_TEST_GRAPHS", 100);
+    uint64_t first = number_in_environment("SCULL_TEST_SEED", 0),
+             count = number_in_environment("SCULL_TEST_GRAPHS", 100);
     uint64_t failed = 0, retried = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
         random_run run = {.graph_seed = seed, .data_seed = seed, .precision = c->precision};

@@ -33,6 +33,11 @@ int fixture_teardown(void **state) {
     return 0;
 }
 
+uint64_t number_in_environment(const char *name, uint64_t otherwise) {
+    const char *text = getenv(name);
+    return text && *text ? strtoull(text, NULL, 10) : otherwise;
+}
+
 void new_graph(void) {
     scull_graph_free(g);
     g = scull_graph_new(context);

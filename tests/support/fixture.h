@@ -24,6 +24,7 @@ int fixture_teardown(void **state);
 #define ON_BOTH(name) ON_DEVICE(name, "ref"), ON_DEVICE(name, "cpu")
 
 scull_context *open_device(const char *name, int threads);
+uint64_t number_in_environment(const char *name, uint64_t otherwise);
 void new_graph(void);
 /* From g. Older models live on until the test ends. */
 scull_status try_model(scull_model_options options);

@@ -254,7 +254,6 @@ static bool make_tables(attention *a, tables *t, int64_t rows, int64_t row_strid
     t->rows = sc_region_alloc(&a->region, (size_t)rows, sizeof *t->rows);
     t->steps = sc_even_steps(&a->region, steps, step_stride);
     for (int64_t i = 0; t->rows && i < rows; i++) t->rows[i] = i * row_stride;
-
     return t->rows && t->steps;
 }
 

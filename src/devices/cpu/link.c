@@ -102,7 +102,6 @@ static void link_steps(linker *l, bool prefetches) {
 }
 
 bool sc_link_program(sc_program *program, sc_region *region, bool prefetches) {
-
     program->links = sc_region_alloc(region, (size_t)program->step_count * MOST_LINKS_IN_A_STEP,
                                      sizeof(sc_link));
     if (!program->links) return false;
