@@ -63,9 +63,9 @@ static int wrong_usage(invocation *call, const char *subject, const char *fault)
 
 static int exit_status(invocation *call, const scull_context *context, scull_status status) {
     if (status == SCULL_OK) return DONE;
-    if (!call->is_silent)
-        print_message(&call->bar, "scull: ",
-                      status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context));
+    const char *reason = status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context);
+    if (!*reason) reason = "a call of the device failed, and gave no reason";
+    if (!call->is_silent) print_message(&call->bar, "scull: ", reason);
     return status == SCULL_ERR_USAGE ? WRONG_USAGE : FAILED;
 }
 

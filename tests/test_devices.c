@@ -452,6 +452,18 @@ TEST(a_bad_table_is_refused_by_name) {
     check_refusal(*lazy_table(), "lazy", "largest buffer of 8");
 }
 
+TEST(a_misspelt_op_is_told) {
+    scull_device table = *lazy_table();
+    scull_kernel_entry misspelt = *table.kernels[0];
+    misspelt.op = "mat_mul";
+    table.kernels = (const scull_kernel_entry *[]){table.kernels[0], &misspelt, NULL};
+    scull_options options = options_for("lazy");
+    options.own_device = &table;
+    OK(scull_open(&options, &context));
+    assert_int_equal(host.notices, 1);
+    assert_mentions(host.notice, "row 1 of its kernels is for 'mat_mul'");
+}
+
 TEST(an_older_table_lacks_the_later_entries) {
     scull_device table = *lazy_table();
     table.size = offsetof(scull_device, copy);
@@ -483,6 +495,7 @@ int main(int argc, char **argv) {
         ALONE(each_call_of_the_device_may_fail),
         ALONE(each_allocation_of_the_host_may_fail),
         ALONE(a_bad_table_is_refused_by_name),
+        ALONE(a_misspelt_op_is_told),
         ALONE(an_older_table_lacks_the_later_entries),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -57,6 +57,7 @@ typedef struct attempt {
 
 static void compare(checker *c, const attempt *a, const char *only_op, sc_report *r) {
     c->audit.only_op = only_op;
+    *c->device->message = 0; /* so that a silent failure does not get an earlier case's reason */
     forget_plans(c->device);
     sc_snapshot got = sc_run_variant(a->variant, c->device, a->flags, r);
     sc_snapshot_compare(&got, a->wanted, a->variant->flavor->tolerance, r);

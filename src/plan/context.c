@@ -58,10 +58,12 @@ static scull_status open_device(scull_context *context, scull_options *options) 
     const scull_device *device = &context->found.table;
     SC_TRY(sc_find_device(host, options, &context->found));
     if (context->comm) sc_take_share_of_machine(context, options);
-    SC_TRY(device->open(host, options, context->found.ordinal, &context->device_state));
+    scull_status status =
+        device->open(host, options, context->found.ordinal, &context->device_state);
+    SC_TRY(sc_with_reason(host, status, "open", device->name));
     context->device = device;
     context->forbids_fallback = options->no_fallback;
-    scull_status status = learn_facts(context);
+    status = learn_facts(context);
     if (!status && device->kernels != sc_cpu_device.kernels &&
         device->kernels != sc_ref_device.kernels)
         status = sc_cpu_device.open(host, options, 0, &context->fallback_state);

@@ -40,15 +40,18 @@ static void prepare_kernels(sc_planner *p, sc_plan *plan) {
         if (p->target->audit)
             p->target->audit->note(p->target->audit, launch->kernel.op, launch->kernel.space.dtype,
                                    launch->falls_back ? SC_FALLS_BACK : SC_NATIVE);
+        scull_status status = entry->prepare
+                                  ? entry->prepare(launch->state, &launch->kernel,
+                                                   &launch->prepared, &launch->workspace_bytes)
+                                  : SCULL_OK;
         launch->is_prepared =
-            !entry->prepare ||
-            sc_adopt(p->g, entry->prepare(launch->state, &launch->kernel, &launch->prepared,
-                                          &launch->workspace_bytes));
+            sc_adopt(p->g, sc_with_reason(p->g->host, status, "prepare", entry->op));
         if (launch->workspace_bytes)
             p->blocks[p->block_count++] = (sc_block){launch->workspace_bytes, 0, i, i};
     }
     if (!sc_failed(p->g) && p->target->device->compile)
-        sc_adopt(p->g, p->target->device->compile(p->target->state));
+        sc_adopt(p->g, sc_with_reason(p->g->host, p->target->device->compile(p->target->state),
+                                      "compile", "a plan"));
 }
 
 static void place_operands(sc_planner *p, sc_plan *plan, const sc_block *workspace) {

@@ -1,5 +1,6 @@
 #include "plan/plugins.h"
 
+#include "base/list.h"
 #include "base/os.h"
 #include "base/shape.h"
 #include "devices/devices.h"
@@ -119,7 +120,9 @@ static scull_status refuse_name(const scull_host *host, const scull_options *opt
     for (int64_t i = 0; !status && i < n.count; i++)
         sc_set_message(host, "%s %s", host->message, n.items[i]);
     if (!status)
-        sc_set_message(host, "%s; or put " PREFIX "%s" SUFFIX " in a folder of SCULL_PLUGIN_PATH",
+        sc_set_message(host,
+                       "%s; or put " PREFIX "%s" SUFFIX " in a folder that SCULL_PLUGIN_PATH "
+                       "names by its absolute path",
                        host->message, name);
     free_names(&n);
     return status ? status : SCULL_ERR_DEVICE;
@@ -208,6 +211,27 @@ static scull_status find_table(const scull_host *host, const scull_options *opti
                                                      : refuse_name(host, options, name);
 }
 
+/* No error, since a later device.h may define the op. */
+static void tell_of_unknown_ops(const scull_host *host, const scull_device *table) {
+    static const char known[] =
+        "program|matmul|concat|cumsum|gather|scatter_add|scatter|first_places|unfold|fold|conv|"
+        "conv_input_gradient|conv_weight_gradient|max_pool|max_pool_gradient|attention|"
+        "attention_gradient|dropout|sgd|sparse_sgd";
+    for (int i = 0; table->kernels[i]; i++)
+        if (sc_index_in(known, table->kernels[i]->op) < 0)
+            sc_notice(host,
+                      "%s: row %d of its kernels is for '%s', but scull/device.h has no such op",
+                      table->name, i, table->kernels[i]->op);
+}
+
+scull_status sc_with_reason(const scull_host *host, scull_status status, const char *entry,
+                            const char *subject) {
+    if (!status || *host->message) return status;
+    return sc_fail(host, status,
+                   "the device's `%s` failed for %s, and wrote no reason to the host's `message`",
+                   entry, subject);
+}
+
 /* Cuts ":N" off the name. -1 where there is none. */
 static int32_t take_ordinal(char *name) {
     char *colon = strrchr(name, ':');
@@ -220,7 +244,7 @@ static int32_t take_ordinal(char *name) {
 static scull_status count_devices(const scull_host *host, const scull_device *table,
                                   int32_t *count) {
     *count = 1;
-    if (table->count) SC_TRY(table->count(host, count));
+    if (table->count) SC_TRY(sc_with_reason(host, table->count(host, count), "count", table->name));
     return *count > 0 ? SCULL_OK
                       : sc_fail(host, SCULL_ERR_DEVICE, "no %s device was found", table->name);
 }
@@ -233,6 +257,7 @@ scull_status sc_find_device(const scull_host *host, const scull_options *options
     found->has_ordinal = found->ordinal >= 0;
     if (!found->has_ordinal) found->ordinal = 0;
     SC_TRY(find_table(host, options, name.chars, found));
+    tell_of_unknown_ops(host, &found->table);
     SC_TRY(count_devices(host, &found->table, &found->count));
     if (found->ordinal < found->count) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_DEVICE, "there is no device '%s'; the last is %s:%d",

@@ -69,10 +69,11 @@ static scull_status launch_kernels(const run *r, int64_t first, int64_t last) {
         SC_TRY(cross(r, first, last, false));
     else if (launch->falls_back) /* on the device's own memory */
         SC_TRY(scull_wait(r->context));
-    SC_TRY(last > first
-               ? launch->entry->launch_list(launch->state, (int32_t)(last - first + 1), list)
-               : launch->entry->launch(launch->state, list->kernel, list->prepared, list->operands,
-                                       list->workspace));
+    scull_status status =
+        last > first ? launch->entry->launch_list(launch->state, (int32_t)(last - first + 1), list)
+                     : launch->entry->launch(launch->state, list->kernel, list->prepared,
+                                             list->operands, list->workspace);
+    SC_TRY(sc_with_reason(&r->context->host, status, "launch", launch->kernel.op));
     if (r->plan->mirror_bytes) SC_TRY(cross(r, first, last, true));
     /* MPI moves messages only inside its own calls. */
     return r->plan->target.collectives ? sc_comm_poll(r->context->comm) : SCULL_OK;

@@ -139,6 +139,24 @@ def test_a_bad_plugin_is_refused_by_name(scull, changed, monkeypatch, old, new, 
     scull.refuses("bench mlp --device example", str(path), mention)
 
 
+@pytest.mark.parametrize(
+    ("before", "mention"),
+    [
+        ("*device = d;", "`open` failed for example"),
+        ("*workspace_bytes = ", "`prepare` failed for sparse_sgd"),
+        ("const float *x = ", "`launch` failed for dropout"),
+        ("memcpy(example_address(to)", "gave no reason"),
+    ],
+)
+def test_a_failure_without_a_reason_gets_one(scull, changed, before, mention):
+    release = "host->release(host->user, d);" if before == "*device = d;" else ""
+    path = changed(before, f"{release} return SCULL_ERR_DEVICE; {before}")
+    save_table()
+    words = "--model ctr:hidden=8,width=4,dropout=0.25 --data clicks.csv --target click"
+    done = scull(f"train {words} {SGD} --batch 16 --out run --device {path}", status=1)
+    assert mention in done.stderr
+
+
 def listed(scull):
     return {device["name"]: device for device in scull.json("devices")["devices"]}
 
@@ -147,7 +165,7 @@ def test_the_working_directory_is_never_searched(scull, example, monkeypatch):
     shutil.copy(example / FILE, ".")
     monkeypatch.setenv("SCULL_PLUGIN_PATH", ":.:./")
     monkeypatch.setenv("LD_LIBRARY_PATH", ".")
-    scull.refuses("bench mlp --device example", "no device 'example'", "SCULL_PLUGIN_PATH")
+    scull.refuses("bench mlp --device example", "no device 'example'", "absolute path")
     scull.refuses(f"bench mlp --device {FILE}", "no device")
     scull(f"{TINY} --data data.npz --steps 1 --out run --device ./{FILE}")
 
