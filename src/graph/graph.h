@@ -139,7 +139,7 @@ struct scull_graph {
     bool optimizes; /* simplifies it, or finds its twin */
     bool expands_macros;
     bool keeps_dropouts; /* the device has a kernel for them, so their gradients use it too */
-    bool repeats; /* marks it as a repeat: it is part of one */
+    bool repeats;        /* marks it as a repeat: it is part of one */
     bool (*must_decompose)(const void *user, const sc_node *n);
     const void *must_decompose_user;
     SC_LIST(sc_node *) twins; /* an open hash table */
