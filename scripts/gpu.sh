@@ -32,7 +32,7 @@ part_gpu-pack() {
 # attempt NAME SECONDS COMMAND...: leaves NAME.log in $logs, and a line in $logs/outcomes.
 attempt() {
     local log=$logs/${1//[^a-zA-Z0-9_.]/-}.log outcome=passed started=$SECONDS
-    timeout -k 5 "${@:2}" >"$log" 2>&1 || outcome="FAILED($?)"
+    timeout -k 5 "${@:2}" >"$log" 2>&1 </dev/null || outcome="FAILED($?)"
     [[ $outcome != passed ]] || ! tail -n 1 "$log" | grep -q '^[0-9]* skipped' || outcome=skipped
     echo "$outcome $1, $((SECONDS - started)) s" >>"$logs/outcomes"
     [[ $outcome != FAILED* ]] || { echo "---- $1" && tail -n 40 "$log"; } >>"$logs/failures"
@@ -65,7 +65,7 @@ print(*(f for p in nvidia.__path__ for f in glob.glob(p + "/*/lib")), sep=":", e
     attempt "PyTorch's compilation" 240 "$peers" bench/gpu.py "$pack" warm-up &
     attempt "ranks on cards" 240 "${pytest[@]}" "${ranks[@]}" &
     while read -r test; do
-        attempt "${test#*::}" 240 "${pytest[@]}" "$test" </dev/null &
+        attempt "${test#*::}" 240 "${pytest[@]}" "$test" &
     done < <("$peers" -m pytest -q --collect-only tests/cuda/test_card.py | grep ::)
     wait
     cat "$logs/failures"

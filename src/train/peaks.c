@@ -91,11 +91,11 @@ double sc_seconds_to_copy(sc_pool *pool, void *to, const void *from, int64_t byt
     return best;
 }
 
-/* The count is in a description such as "avx2, 2 threads". */
+/* The count is in a description such as "avx2, 2 threads". Other devices end in other numbers. */
 sc_pool *sc_pool_like(scull_context *context) {
     const char *comma = strrchr(scull_device_description(context), ',');
-    return sc_pool_new(sc_host_of(context),
-                       (int)sc_max(comma ? strtol(comma + 1, NULL, 10) : 1, 1));
+    long threads = comma && strstr(comma, " thread") ? strtol(comma + 1, NULL, 10) : 1;
+    return sc_pool_new(sc_host_of(context), (int)sc_max(threads, 1));
 }
 
 scull_status sc_measure_peaks(scull_context *context, sc_peaks *peaks) {

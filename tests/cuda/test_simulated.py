@@ -50,6 +50,13 @@ def test_the_example_runs_on_its_own_stream(check_example):
     check_example()
 
 
+def test_the_benchmarks_run(run):
+    """The description ends in the card's memory, which is no count of threads."""
+    for workload in ("kernels:elements=4096", "mlp:hidden=8 --batch 4"):
+        done = run(f"scull bench {workload} --device cuda --seconds 0.01")
+        assert "threads could start" not in done.stderr
+
+
 def test_a_missing_card_is_named(run):
     listed = json.loads(run("scull devices --json", CUDA_VISIBLE_DEVICES="").stdout)["devices"]
     (cuda,) = (device for device in listed if device["name"] == "cuda")
