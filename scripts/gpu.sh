@@ -46,6 +46,7 @@ part_gpu() {
     truncate -s 0 "$logs/outcomes" "$logs/failures"
     local -x SCULL=$pack/scull SCULL_PLUGIN_PATH=$pack/scull-plugins SCULL_CACHE=$build/cuda-cache \
         FASHION_MNIST=$pack/fashion-mnist SCULL_TEST_MPI=openmpi PYTHONUNBUFFERED=1 \
+        NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-lo} \
         LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$pack/lib
     local ranks=(tests/cli/test_replicas.py -k cards)
     if ! "$SCULL" devices | grep '^cuda:0'; then

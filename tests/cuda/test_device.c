@@ -240,6 +240,28 @@ TEST(direct_calls_run_on_the_callers_stream_and_in_its_graph) {
     CU(cuDevicePrimaryCtxRelease_v2, 0);
 }
 
+/* One rank is all that one card allows. It still puts NCCL's calls on the exchange stream. */
+TEST(a_step_goes_through_nccl) {
+    const char *reason;
+    void *primary, *communicator;
+    if (simulated) skip();
+    void *nccl = sc_library_open("libnccl.so.2", &reason);
+    if (!nccl) fail_msg("%s", reason);
+    int (*start)(void **, int, const int *) =
+        (int (*)(void **, int, const int *))sc_library_function(nccl, "ncclCommInitAll");
+    int (*destroy)(void *) = (int (*)(void *))sc_library_function(nccl, "ncclCommDestroy");
+    CU(cuDevicePrimaryCtxRetain, &primary, 0);
+    CU(cuCtxPushCurrent_v2, primary);
+    assert_int_equal(start(&communicator, 1, NULL), 0);
+    scull_replica_options replicas = {sizeof replicas, SCULL_LINK_NCCL, .handle = communicator};
+    OK(open_card((scull_options){.replicas = &replicas}));
+    assert_follows_the_cpu((scenario){each_library, SCULL_F32, 3});
+    OK(open_card((scull_options){0}));
+    assert_int_equal(destroy(communicator), 0);
+    CU(cuCtxPopCurrent_v2, &primary);
+    CU(cuDevicePrimaryCtxRelease_v2, 0);
+}
+
 /* ---- Caches and failures ---- */
 
 TEST(a_second_context_compiles_nothing) {
@@ -324,6 +346,7 @@ int main(int argc, char **argv) {
         CASE(views_may_be_misaligned),
         CASE(a_long_attention_takes_its_items_in_parts),
         CASE(direct_calls_run_on_the_callers_stream_and_in_its_graph),
+        CASE(a_step_goes_through_nccl),
         CASE(a_second_context_compiles_nothing),
         CASE(running_out_of_memory_names_the_size_and_can_be_survived),
         CASE(each_call_to_a_library_may_fail),
