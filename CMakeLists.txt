@@ -27,15 +27,25 @@ set(folders base devices devices/ref devices/cpu devices/generate devices/cuda c
 set(libraries Threads::Threads m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc)
+  pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc
+                    libprotobuf-c)
   find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
-  list(APPEND folders check formats data train)
+  list(APPEND folders check formats data onnx onnx/ops train)
   list(APPEND libraries PkgConfig::FORMATS ${CSV_LIBRARY})
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
 
 add_library(scull_objects OBJECT ${sources})
+if(NOT SCULL_MINIMAL)
+  find_program(PROTOC_C protoc-c REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+  set(schema ${PROJECT_BINARY_DIR}/schema)
+  file(MAKE_DIRECTORY ${schema})
+  add_custom_command(OUTPUT ${schema}/onnx.pb-c.c ${schema}/onnx.pb-c.h DEPENDS src/onnx/onnx.proto
+                     COMMAND ${PROTOC_C} --c_out=${schema} -I${PROJECT_SOURCE_DIR}/src/onnx onnx.proto)
+  target_sources(scull_objects PRIVATE ${schema}/onnx.pb-c.c ${schema}/onnx.pb-c.h)
+  target_include_directories(scull_objects SYSTEM PRIVATE ${schema})
+endif()
 target_include_directories(scull_objects PRIVATE include src)
 target_link_libraries(scull_objects PRIVATE ${libraries})
 set_property(SOURCE src/plan/plugins.c PROPERTY COMPILE_DEFINITIONS

@@ -8,7 +8,7 @@ from pathlib import Path
 
 LAYERS = (
     "base", "devices", "comm", "graph", "passes", "plan", "nn", "direct", "model", "check",
-    "formats", "data", "train",
+    "formats", "data", "onnx", "train",
 )  # fmt: skip
 SEE_DEVICES = ("devices", "plan", "model")
 PUBLIC_USERS = ("include", "cli", "examples")

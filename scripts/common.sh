@@ -34,8 +34,9 @@ need() {
 
 # shellcheck disable=SC2034 # the scripts that source this file use them
 {
-    tools=(gcc libc6-dev cmake ninja-build pkg-config)
-    libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev)
+    tools=(gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler)
+    libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev
+        libprotobuf-c-dev)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
 }
 

@@ -581,6 +581,36 @@ scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
 scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 
+/* ---- ONNX ---------------------------------------------------------------------------------- */
+
+/* A model from an ONNX file. A minimal build lacks these calls. */
+typedef struct scull_onnx scull_onnx;
+
+typedef struct scull_onnx_options {
+    size_t size;
+    bool as_it_stands; /* for running alone: its tensors stay constants, and nothing is trained */
+} scull_onnx_options;
+
+/* The file, and external data in its folder, are read in place, and must not change while the model
+ * or a graph that uses it lives. Bytes are copied, and can have no external data. */
+scull_status scull_onnx_open(scull_context *context, const char *path,
+                             const scull_onnx_options *options, scull_onnx **onnx);
+scull_status scull_onnx_open_bytes(scull_context *context, const void *bytes, size_t size,
+                                   const scull_onnx_options *options, scull_onnx **onnx);
+/* Graphs that use it keep what they need. */
+void scull_onnx_free(scull_onnx *onnx);
+/* Of each SCULL_INPUT or SCULL_OUTPUT, from index 0; NULL past the last. */
+const char *scull_onnx_name(const scull_onnx *onnx, scull_role role, int64_t index);
+
+/* The input, tensor or node's output of that name, as a value to build on. The inputs and weights
+ * that it depends on join the graph under their own names; those that the graph has already are
+ * shared. If it depends on anything unsupported, the graph's error lists all of that. */
+scull_value *scull_onnx_value(scull_graph *g, scull_onnx *onnx, const char *name);
+/* Makes each of the model's outputs an output of the graph. */
+void scull_onnx_outputs(scull_graph *g, scull_onnx *onnx);
+/* Puts x in the place of any value of the model. Call it before taking what depends on that. */
+void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_value *x);
+
 /* ---- Direct calls -------------------------------------------------------------------------- */
 
 /* The operations that a training step is made of, on the caller's own tensors, with no graph. They

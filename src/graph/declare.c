@@ -40,7 +40,7 @@ scull_value *scull_lookup(scull_graph *g, const char *name) {
 
 static sc_node *declare(scull_graph *g, const char *name, const scull_operand *type,
                         sc_declaration declaration) {
-    if (scull_lookup(g, name))
+    if (name && scull_lookup(g, name))
         sc_refuse(g, SCULL_ERR_USAGE, "the name '%s' is taken; give each input and weight its own",
                   name);
     int32_t slot = sc_failed(g) ? 0 : SC_CONTROL_SLOTS + (int32_t)g->declarations.count;
@@ -104,7 +104,21 @@ scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor) {
     scull_operand type = sc_dense(given.dtype, given.rank, given.shape);
     void *data = sc_failed(g) ? NULL : sc_graph_alloc(g, sc_bytes(&type), 1);
     if (data) sc_copy_elements(&type, data, &given, sc_tensor_data(tensor));
-    return declare(g, NULL, &type, (sc_declaration){.kind = SC_CONSTANT, .data = data});
+    return sc_constant_in_place(g, &type, data);
+}
+
+sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const void *data) {
+    return declare(g, NULL, type, (sc_declaration){.kind = SC_CONSTANT, .data = data});
+}
+
+const sc_op sc_op_imported = {.name = "imported"};
+
+sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
+                       const char *name) {
+    sc_node *x = sc_add(g, &sc_op_imported, .attrs.ints = {part->index, id}, .type = type,
+                        .name = name ? name : "an imported value");
+    if (!sc_failed(g)) x->source = x; /* it is no constant */
+    return x;
 }
 
 void sc_assign(scull_graph *g, sc_node *variable, sc_node *value) {

@@ -89,7 +89,7 @@ typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT 
 typedef struct sc_declaration {
     sc_declared_as kind;
     sc_node *variable, *initial;
-    const void *data; /* a constant's elements, dense */
+    const void *data; /* a constant's elements, dense; or an example of an input's */
     bool has_gradient, lazy, has_own_decay;
     double rate_factor, decay;
 } sc_declaration;
@@ -109,6 +109,29 @@ typedef struct sc_output {
 typedef struct sc_assignment {
     sc_node *variable, *value;
 } sc_assignment;
+
+/* What the bind pass tells an import, for one plan. */
+typedef struct sc_import_use {
+    scull_graph *g; /* that it builds in */
+    bool training;
+    const sc_declaration *declarations;
+    int64_t declaration_count;
+    bool *needed; /* these two: for each node of the user's graph */
+    sc_node **counterparts;
+    /* Optional: an input's elements, which the plan then holds for alone; NULL if it has none. */
+    const void *(*read_input)(scull_graph *g, const sc_node *variable, void *reader);
+    void *reader;
+    void *state; /* the import's own; NULL at first */
+} sc_import_use;
+
+/* A piece of a user's graph that can be built only when shapes are known: an imported model. One
+ * node stands for each of its values, which it tells apart by an id. */
+typedef struct sc_import {
+    void (*mark)(const struct sc_import *self, sc_import_use *use, int64_t id); /* what that reads */
+    sc_node *(*build)(const struct sc_import *self, sc_import_use *use, int64_t id);
+    void (*release)(struct sc_import *self);
+    int64_t index; /* among the graph's imports */
+} sc_import;
 
 #define SC_LIST(type)                                                                              \
     struct {                                                                                       \
@@ -131,6 +154,7 @@ struct scull_graph {
     SC_LIST(sc_declaration) declarations;
     SC_LIST(sc_unknown) unknowns;
     SC_LIST(sc_node *) dropouts; /* to keep their streams apart */
+    SC_LIST(sc_import *) imports;
     sc_node *losses, *counted;
     int64_t items;         /* in the batch, once shapes are bound */
     int32_t forward_count; /* the nodes that came before any gradient */

@@ -18,6 +18,47 @@ static sc_node *for_part(scull_graph *g, sc_node *variable, const void *user) {
                        sc_variable(g, slot, &variable->type, variable->name));
 }
 
+/* A copy of an input as last written, in the type that it was declared with. The caller frees it.
+ */
+static scull_status copy_input(const scull_model *model, int64_t index, char **data) {
+    const sc_tensor *input = value_tensor(model, index);
+    scull_operand type = input->type;
+    type.dtype = model->recipe.declarations[index].variable->type.dtype;
+    *data = sc_alloc(model->host, (size_t)sc_bytes(&type) + 1, 1);
+    if (!*data) return SCULL_ERR_MEMORY;
+    return sc_download(model->context, &type, *data, &input->type,
+                       model->memory[sc_slot(&model->recipe, SC_VALUE, index)]);
+}
+
+typedef struct input_reader {
+    const scull_model *model;
+    sc_cached_plan *entry;
+} input_reader;
+
+static const void *read_input(scull_graph *g, const sc_node *variable, void *user) {
+    const input_reader *reader = user;
+    int64_t index = sc_index_at(reader->model, sc_slot_of(variable));
+    char **data = &reader->entry->deciding[index];
+    if (!*data && value_tensor(reader->model, index)->has_data)
+        sc_adopt(g, copy_input(reader->model, index, data));
+    return *data;
+}
+
+/* Whether the inputs whose values decided the plan's shapes still have them. */
+static bool has_same_values(const scull_model *model, const sc_cached_plan *entry) {
+    bool is_same = true;
+    for (int64_t i = 0; i < model->recipe.count && is_same; i++) {
+        char *now = NULL;
+        if (!entry->deciding[i]) continue;
+        scull_operand type = entry->input_types[i];
+        type.dtype = model->recipe.declarations[i].variable->type.dtype;
+        is_same = value_tensor(model, i)->has_data && !copy_input(model, i, &now) &&
+                  !memcmp(now, entry->deciding[i], (size_t)sc_bytes(&type));
+        sc_free(model->host, now);
+    }
+    return is_same;
+}
+
 static void assign_outputs(scull_graph *g, const scull_model *model, sc_node **outputs) {
     for (int64_t i = 0; i < model->output_count && !sc_failed(g); i++) {
         if (!outputs[i]) continue;
@@ -70,7 +111,10 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
                           .input_types = input_types,
                           .consulted = entry->consulted,
                           .substitute = is_part(kind) ? for_part : NULL,
-                          .user = model};
+                          .user = model,
+                          .declarations = recipe->declarations,
+                          .read_input = read_input,
+                          .reader = &(input_reader){model, entry}};
     scull_graph *g =
         sc_prepare(model->graph, values, 2 + recipe->count + model->output_count, &binding);
     if (sc_failed(g)) return g;
@@ -109,6 +153,9 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
     sc_free(model->host, entry->consulted);
     sc_free(model->host, entry->input_types);
     sc_free(model->host, entry->held);
+    for (int64_t i = 0; entry->deciding && i < model->recipe.count; i++)
+        sc_free(model->host, entry->deciding[i]);
+    sc_free(model->host, entry->deciding);
     *entry = (sc_cached_plan){0};
 }
 
@@ -173,7 +220,9 @@ static scull_status compile(scull_model *model, scull_plan_kind kind, const int6
     entry->consulted = sc_alloc(model->host, count, sizeof *entry->consulted);
     entry->input_types = sc_alloc(model->host, count, sizeof *entry->input_types);
     entry->held = sc_alloc(model->host, 3 * count, sizeof *entry->held);
-    if (!entry->consulted || !entry->input_types || !entry->held) return SCULL_ERR_MEMORY;
+    entry->deciding = sc_alloc(model->host, count, sizeof *entry->deciding);
+    if (!entry->consulted || !entry->input_types || !entry->held || !entry->deciding)
+        return SCULL_ERR_MEMORY;
     entry->own = entry->held + count;
     entry->capacities = entry->own + count;
     for (size_t i = 0; i < count; i++) {
@@ -200,7 +249,7 @@ static bool is_for(const scull_model *model, const sc_cached_plan *entry, scull_
                       !sc_same_shape(&entry->input_types[i], &value_tensor(model, i)->type))
             return false;
     }
-    return true;
+    return has_same_values(model, entry);
 }
 
 scull_status sc_padded_plan_for(scull_model *model, scull_plan_kind kind, const int64_t *capacities,

@@ -26,6 +26,7 @@ typedef struct sc_cached_plan {
     scull_operand *input_types; /* what the plan was made for, where consulted */
     int64_t *held;              /* how it leaves gradients, or for an update, expects them */
     int64_t *own, *capacities;  /* where it exchanges: as in sc_replication */
+    char **deciding;            /* where an input's values decided shapes, those; else NULL */
     int64_t items;
 } sc_cached_plan;
 

@@ -37,8 +37,16 @@ static bool is_constant(const scull_model *model, int32_t slot) {
     return sc_facet_at(model, slot) == SC_VALUE && declaration_at(model, slot)->kind == SC_CONSTANT;
 }
 
+/* The constant that a slot holds, or that a weight starts as; or NULL. */
+static const sc_declaration *constant_for(const scull_model *model, int32_t slot) {
+    if (sc_facet_at(model, slot) > SC_MASTER) return NULL;
+    const sc_node *initial = declaration_at(model, slot)->initial;
+    if (initial && initial->op->kind == SC_VARIABLE) slot = sc_slot_of(initial);
+    return is_constant(model, slot) ? declaration_at(model, slot) : NULL;
+}
+
 static scull_status upload_constant(scull_model *model, int32_t slot) {
-    const sc_declaration *d = declaration_at(model, slot);
+    const sc_declaration *d = constant_for(model, slot);
     sc_tensor *tensor = &model->tensors[slot];
     if (tensor->has_data) return SCULL_OK;
     SC_TRY(sc_allocate_slot(model, slot));
@@ -93,7 +101,7 @@ static scull_status draw(scull_model *model, const int32_t *slots, sc_node **val
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count) {
     int64_t missing = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (is_constant(model, slots[i])) SC_TRY(upload_constant(model, slots[i]));
+        if (constant_for(model, slots[i])) SC_TRY(upload_constant(model, slots[i]));
         missing += !model->tensors[slots[i]].has_data;
     }
     if (!missing) return SCULL_OK;

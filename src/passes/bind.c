@@ -9,12 +9,31 @@ typedef struct binder {
     int64_t *extents;        /* for each unknown; -1 until it is bound */
     const sc_node **sources; /* for each unknown, the input that bound it */
     int64_t batch;           /* the extent, perhaps an unknown, that counts the items; 0 for none */
+    sc_import_use *uses;       /* for each import */
 } binder;
 
 static int64_t unknown_index(int64_t extent) { return -2 - extent; }
 
+static sc_import_use *use_of(sc_rewriting *self, const sc_import *import) {
+    const binder *b = self->user;
+    const sc_binding *binding = b->binding;
+    sc_import_use *use = &b->uses[import->index];
+    if (!use->g)
+        *use = (sc_import_use){
+            self->to,     binding->training,  binding->declarations, binding->declaration_count,
+            self->needed, self->counterparts, binding->read_input,   binding->reader,
+            NULL};
+    return use;
+}
+
+static const sc_import *import_of(const sc_rewriting *self, const sc_node *old) {
+    return old->op == &sc_op_imported ? self->from->imports.items[old->attrs.ints[0]] : NULL;
+}
+
 static void mark(sc_rewriting *self, const sc_node *old) {
     const binder *b = self->user;
+    const sc_import *import = import_of(self, old);
+    if (import) import->mark(import, use_of(self, import), old->attrs.ints[1]);
     for (int32_t i = 0; i < old->input_count; i++)
         if (old->op != &sc_op_if_training || i == !b->binding->training)
             self->needed[old->in[i]->id] = true;
@@ -118,9 +137,19 @@ static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like
     return other ? other : n;
 }
 
+/* What was built on the value has counted on its rank and its type. */
+static sc_node *built(sc_rewriting *self, const sc_import *import, const sc_node *old) {
+    sc_node *n = import->build(import, use_of(self, import), old->attrs.ints[1]);
+    if (n->type.rank == old->type.rank && n->type.dtype == old->type.dtype) return n;
+    return sc_refuse(self->to, SCULL_ERR_SHAPE,
+                     "%s is %s for these inputs; declare the inputs with their own extents",
+                     sc_describe(old).chars, sc_text_of(&n->type).chars);
+}
+
 static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     binder *b = self->user;
-    sc_node *n = rebuilt(self, old, like);
+    const sc_import *import = import_of(self, old);
+    sc_node *n = import ? built(self, import, old) : rebuilt(self, old, like);
     for (int32_t i = 0; i < old->type.rank; i++)
         if (old->type.shape[i] < 0 && b->extents[unknown_index(old->type.shape[i])] < 0)
             b->extents[unknown_index(old->type.shape[i])] = n->type.shape[i];
@@ -130,7 +159,8 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
 void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
              const sc_binding *binding) {
     binder b = {binding, sc_graph_alloc(to, from->unknowns.count, sizeof(int64_t)),
-                sc_graph_alloc(to, from->unknowns.count, sizeof(sc_node *)), 0};
+                sc_graph_alloc(to, from->unknowns.count, sizeof(sc_node *)), 0,
+                sc_graph_alloc(to, from->imports.count, sizeof(sc_import_use))};
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .mark = mark, .user = &b};
     sc_mark_needed(&self, values, count);
     if (sc_failed(to)) return;

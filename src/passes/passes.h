@@ -68,6 +68,10 @@ typedef struct sc_binding {
     /* Optional: what stands for a variable, or NULL for the variable itself. */
     sc_node *(*substitute)(scull_graph *g, sc_node *variable, const void *user);
     const void *user;
+    /* For the graph's imports, as in sc_import_use. */
+    const sc_declaration *declarations;
+    const void *(*read_input)(scull_graph *g, const sc_node *variable, void *reader);
+    void *reader;
 } sc_binding;
 
 /* Replaces each of `values` that is not NULL by its counterpart in the new graph. */

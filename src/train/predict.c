@@ -4,6 +4,7 @@
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "train/imported.h"
 #include "train/memory.h"
 #include "train/run_folder.h"
 #include "train/scores.h"
@@ -218,6 +219,7 @@ scull_status sc_run_predict(sc_session *s) {
     if (!strcmp(sc_path_absolute(path).chars,
                 sc_path_absolute(s->settings.text[SC_SET_DATA]).chars))
         return sc_fail(s->host, SCULL_ERR_USAGE, "--out would replace the data; name another file");
+    if (sc_is_onnx_path(s->settings.text[SC_SET_MODEL])) return sc_predict_with_onnx(s, path);
     sc_path weights;
     SC_TRY(sc_use_run(s, &weights));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_PREDICT));

@@ -108,13 +108,13 @@ scull_status sc_settle_with_schema(sc_session *s) {
     return sc_set_if_unset(settings, SC_SET_LAZY, is_lazy ? SC_EMBEDDING_TABLE ".weight" : NULL);
 }
 
-static scull_dtype precision_of(const sc_session *s) {
+scull_dtype sc_precision(const sc_session *s) {
     static const scull_dtype precisions[] = {SCULL_F32, SCULL_BF16, SCULL_F16, SCULL_F64};
     return precisions[sc_max(sc_setting_choice(&s->settings, SC_SET_PRECISION), 0)];
 }
 
 scull_dtype sc_real_type(const sc_session *s) {
-    return precision_of(s) == SCULL_F64 ? SCULL_F64 : SCULL_F32;
+    return sc_precision(s) == SCULL_F64 ? SCULL_F64 : SCULL_F32;
 }
 
 int64_t sc_items_at_a_time(const sc_session *s) {
@@ -256,7 +256,7 @@ scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps)
     double betas[2];
     scull_model_options options = {.size = sizeof options,
                                    .seed = (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED),
-                                   .precision = precision_of(s),
+                                   .precision = sc_precision(s),
                                    .total_steps = total_steps};
     if (use != SC_TO_GENERATE)
         options.memory_limit = sc_setting_integer(&s->settings, SC_SET_MEMORY);

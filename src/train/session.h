@@ -20,6 +20,7 @@ typedef struct sc_session {
     sc_settings stored;  /* of the run that is read or resumed */
     bool follows_recipe; /* the optimizer is the model's own, not a named or stored one */
     sc_model_spec spec;
+    scull_onnx *onnx; /* NULL for a built-in model */
     sc_schema schema;
     sc_dataset data, test_data;
     scull_model *model;
@@ -61,6 +62,7 @@ scull_status sc_settle_context(sc_session *s);
 scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps);
 /* The tokens in an item of a language model, unless the data or a run decides; else 0. */
 int64_t sc_context_of(const sc_session *s);
+scull_dtype sc_precision(const sc_session *s);
 /* The type of the model's real inputs and outputs. */
 scull_dtype sc_real_type(const sc_session *s);
 /* The most items that the model takes at a time. */

@@ -47,16 +47,38 @@ static sc_node *weight_gradient_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_item, 1), &n->type), n->type.dtype);
 }
 
-static const sc_op input_gradient_op = {.name = "conv_input_gradient",
-                                        .decompose = input_gradient_decompose};
+static const sc_op conv_op;
 static const sc_op weight_gradient_op = {.name = "conv_weight_gradient",
                                          .decompose = weight_gradient_decompose};
+
+static void transpose_shape(scull_graph *g, sc_node *n) {
+    sc_need_float(g, n, n->in[0]);
+    sc_need_equal_types(g, n, n->in[0], n->in[1]);
+    n->type.dtype = n->in[0]->type.dtype;
+}
+
+static void transpose_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *w = n->in[1];
+    dx[1] = sc_add(g, &weight_gradient_op, {dy, n->in[0]}, .attrs = n->attrs, .type = &w->type);
+    dx[0] = sc_add(g, &conv_op, {dy, w}, .attrs = n->attrs);
+}
+
+static const sc_op input_gradient_op = {.name = "conv_input_gradient",
+                                        .precision = SC_NARROWS,
+                                        .shape = transpose_shape,
+                                        .gradient = transpose_gradient,
+                                        .decompose = input_gradient_decompose};
+
+sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
+                           const sc_attributes *window, const scull_operand *image) {
+    return sc_add(g, &input_gradient_op, {y, weights}, .attrs = *window, .type = image);
+}
 
 /* The weights' gradient comes first: x may be free before its own gradient needs room. */
 static void conv_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *x = n->in[0], *w = n->in[1];
     dx[1] = sc_add(g, &weight_gradient_op, {x, dy}, .attrs = n->attrs, .type = &w->type);
-    dx[0] = sc_add(g, &input_gradient_op, {dy, w}, .attrs = n->attrs, .type = &x->type);
+    dx[0] = sc_conv_transpose(g, dy, w, &n->attrs, &x->type);
 }
 
 static void conv_shape(scull_graph *g, sc_node *n) {

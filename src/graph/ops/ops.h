@@ -7,6 +7,11 @@
 
 /* declare.c */
 void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
+/* The dense data must last as long as the graph. */
+sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const void *data);
+extern const sc_op sc_op_imported; /* ints: the import's index, and the value's id */
+sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
+                       const char *name);
 
 /* source.c */
 extern const sc_op sc_op_fill;
@@ -106,6 +111,10 @@ void sc_window_shape(scull_graph *g, sc_node *n);
 sc_node *sc_unfold(scull_graph *g, sc_node *x, const sc_attributes *window, double padding);
 sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
                  const scull_operand *image);
+
+/* conv.c. The gradient of a convolution's input, which has the shape of `image`, given `y`. */
+sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
+                           const sc_attributes *window, const scull_operand *image);
 
 /* softmax.c */
 typedef struct sc_softmax_parts {

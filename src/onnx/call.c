@@ -1,0 +1,216 @@
+/* call.c: what the rules share: a node's attributes and operands, checked, and small builders. */
+#include "onnx/translate.h"
+
+#include <stdio.h>
+
+#define LARGEST_SIZE ((int64_t)1 << 40)
+
+static scull_graph *graph_of(const sc_onnx_call *c) { return c->translation->evaluator.g; }
+
+bool sc_onnx_need(sc_onnx_call *c, bool condition, const char *format, ...) {
+    if (condition) return !sc_failed(graph_of(c));
+    char fault[SC_MESSAGE_SIZE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(fault, sizeof fault, format, args);
+    va_end(args);
+    sc_refuse(graph_of(c), SCULL_ERR_DATA, "%s", fault);
+    return false;
+}
+
+bool sc_onnx_need_rank(sc_onnx_call *c, const sc_node *x, int32_t least, int32_t most) {
+    return sc_onnx_need(c, x->type.rank >= least && x->type.rank <= most,
+                        "it got %s, but needs from %d to %d axes", sc_describe(x).chars, least,
+                        most);
+}
+
+sc_node *sc_onnx_failed(sc_onnx_call *c) { return sc_checked(graph_of(c), c->node->op, NULL); }
+
+bool sc_onnx_wants(const sc_onnx_call *c, int64_t output) {
+    return output < c->node->output_count && c->node->out[output];
+}
+
+bool sc_onnx_is_frozen(const sc_onnx_call *c, int64_t input) {
+    const sc_node *given = c->translation->given[c->node->in[input]->id];
+    if (!given || c->node->in[input]->kind != SC_ONNX_PARAMETER || given->op->kind != SC_VARIABLE)
+        return false;
+    return !c->translation->declarations[sc_slot_of(given) - SC_CONTROL_SLOTS].has_gradient;
+}
+
+/* ---- Attributes ---- */
+
+int64_t sc_onnx_int(sc_onnx_call *c, const char *name, int64_t otherwise) {
+    const sc_onnx_attribute *a = sc_onnx_attribute_of(c->node, name);
+    return a && sc_onnx_need(c, a->ints && a->count == 1, "its %s must be one integer", name)
+               ? a->ints[0]
+               : otherwise;
+}
+
+double sc_onnx_real(sc_onnx_call *c, const char *name, double otherwise) {
+    const sc_onnx_attribute *a = sc_onnx_attribute_of(c->node, name);
+    return a && sc_onnx_need(c, a->reals && a->count == 1, "its %s must be one float", name)
+               ? a->reals[0]
+               : otherwise;
+}
+
+const char *sc_onnx_text(sc_onnx_call *c, const char *name, const char *otherwise) {
+    const sc_onnx_attribute *a = sc_onnx_attribute_of(c->node, name);
+    return a && sc_onnx_need(c, a->texts && a->count == 1, "its %s must be one string", name)
+               ? a->texts[0]
+               : otherwise;
+}
+
+int32_t sc_onnx_axis(sc_onnx_call *c, int64_t axis, int32_t rank) {
+    if (!sc_onnx_need(c, axis >= -rank && axis < rank, "there is no axis %" PRId64 " among %d",
+                      axis, rank))
+        return 0;
+    return (int32_t)(axis < 0 ? axis + rank : axis);
+}
+
+uint32_t sc_onnx_axes(sc_onnx_call *c, sc_ints axes, int32_t rank) {
+    uint32_t bits = 0;
+    for (int64_t i = 0; i < axes.count; i++) {
+        uint32_t bit = 1u << sc_onnx_axis(c, axes.items[i], rank);
+        sc_onnx_need(c, !(bits & bit), "the axis %" PRId64 " is named twice", axes.items[i]);
+        bits |= bit;
+    }
+    return bits;
+}
+
+/* ---- Operands that decide shapes ---- */
+
+const void *sc_onnx_constant(sc_onnx_call *c, sc_node *x) {
+    return x->source ? NULL : sc_evaluate(&c->translation->evaluator, x);
+}
+
+static const char *known(sc_onnx_call *c, int64_t input) {
+    const char *data = sc_evaluate(&c->translation->evaluator, c->in[input]);
+    if (!data)
+        sc_refuse(graph_of(c), SCULL_ERR_UNSUPPORTED,
+                  "its input %" PRId64 " must be known before the model runs: it may follow by "
+                  "arithmetic from constants, shapes and inputs, but not from weights or layers",
+                  input);
+    return data;
+}
+
+double sc_onnx_element(sc_onnx_call *c, int64_t input, int64_t index) {
+    if (sc_failed(graph_of(c))) return 0;
+    const scull_operand *type = &c->in[input]->type;
+    if (!sc_onnx_need(c, index < sc_elements(type), "its input %" PRId64 ", %s, is too short",
+                      input, sc_text_of(type).chars))
+        return 0;
+    const char *data = known(c, input);
+    return data ? sc_load_real(type->dtype, data + index * sc_dtype_bytes(type->dtype)) : 0;
+}
+
+sc_ints sc_onnx_ints(sc_onnx_call *c, int64_t input, const char *attribute) {
+    if (input < 0 || !c->in[input]) {
+        const sc_onnx_attribute *a = attribute ? sc_onnx_attribute_of(c->node, attribute) : NULL;
+        bool is_sound = a && sc_onnx_need(c, a->ints, "its %s must be integers", attribute);
+        return is_sound ? (sc_ints){a->count, a->ints} : (sc_ints){0};
+    }
+    const scull_operand *type = &c->in[input]->type;
+    sc_onnx_need(c, sc_is_integer(type->dtype), "its input %" PRId64 " is %s, but must be integers",
+                 input, sc_text_of(type).chars);
+    const char *data = known(c, input);
+    int64_t *items = sc_graph_alloc(graph_of(c), sc_elements(type), sizeof *items);
+    if (!items) return (sc_ints){0};
+    for (int64_t i = 0; i < sc_elements(type); i++)
+        items[i] = sc_load_integer(type->dtype, data + i * sc_dtype_bytes(type->dtype));
+    return (sc_ints){sc_elements(type), items};
+}
+
+sc_ints sc_onnx_sizes(sc_onnx_call *c, int64_t input, const char *attribute, int64_t least) {
+    sc_ints sizes = sc_onnx_ints(c, input, attribute);
+    least = sc_max(least, -LARGEST_SIZE);
+    for (int64_t i = 0; i < sizes.count; i++)
+        if (!sc_onnx_need(c, sizes.items[i] >= least && sizes.items[i] <= LARGEST_SIZE,
+                          "%" PRId64 " is among its %s, which must be from %" PRId64 " to 2^40",
+                          sizes.items[i], attribute ? attribute : "sizes", least))
+            return (sc_ints){0};
+    return sizes;
+}
+
+/* ---- Builders ---- */
+
+sc_node *sc_as(scull_graph *g, sc_node *x, scull_dtype dtype) {
+    return x->type.dtype == dtype ? x : scull_cast(g, x, dtype);
+}
+
+sc_node *sc_part_of(scull_graph *g, sc_node *x, int32_t axis, int64_t start, int64_t count) {
+    return scull_slice(g, x, axis, start, start + count, 1);
+}
+
+sc_node *sc_insert_axis(scull_graph *g, sc_node *x, int32_t axis) {
+    int64_t shape[SCULL_MAX_RANK + 1];
+    for (int32_t i = 0; i <= x->type.rank; i++)
+        shape[i] =
+            i == axis || !x->type.rank ? 1 : x->type.shape[i - (i > axis || i == x->type.rank)];
+    return scull_reshape(g, x, x->type.rank + 1, shape);
+}
+
+sc_node *sc_along(scull_graph *g, sc_node *vector, int32_t axis, int32_t rank) {
+    int64_t shape[SCULL_MAX_RANK] = {1, 1, 1, 1, 1, 1, 1, 1};
+    shape[axis] = sc_elements(&vector->type);
+    return scull_reshape(g, vector, rank, shape);
+}
+
+sc_node *sc_pad(scull_graph *g, sc_node *x, int32_t axis, int64_t before, int64_t after,
+                sc_node *value) {
+    int64_t extent = x->type.shape[axis], count = 0;
+    if (before <= 0 && after <= 0)
+        return before || after ? sc_part_of(g, x, axis, -before, extent + before + after) : x;
+    sc_node *parts[3];
+    for (int side = 0; side < 2; side++) {
+        scull_operand margin = x->type;
+        margin.shape[axis] = side ? after : before;
+        if (side) parts[count++] = x;
+        if (margin.shape[axis] > 0) parts[count++] = sc_broadcast_to(g, value, &margin);
+    }
+    return sc_pad(g, scull_concat(g, count, parts, axis), axis, sc_min(before, 0), sc_min(after, 0),
+                  value);
+}
+
+sc_node *sc_repeat(scull_graph *g, sc_node *x, int32_t axis, int64_t times, bool each_element) {
+    if (times == 1 || sc_failed(g)) return x;
+    scull_operand type = x->type;
+    if (type.rank == SCULL_MAX_RANK) /* no axis is to spare */
+        x = sc_reshape(g, x, sc_extent_product(&type, 0, axis), type.shape[axis],
+                       sc_extent_product(&type, axis + 1, type.rank));
+    int32_t spare = (type.rank == SCULL_MAX_RANK ? 1 : axis) + each_element;
+    x = sc_insert_axis(g, x, spare);
+    scull_operand copies = x->type;
+    copies.shape[spare] = times;
+    x = sc_broadcast_to(g, x, &copies);
+    if (!sc_failed(g)) type.shape[axis] *= times;
+    return sc_reshape_as(g, x, &type);
+}
+
+/* At a bound the gradient is 0, as in PyTorch's hard activations. */
+sc_node *sc_clamp(scull_graph *g, sc_node *x, double low, double high) {
+    sc_node *least = sc_like(g, x, low), *most = sc_like(g, x, high);
+    x = scull_where(g, scull_less_equal(g, x, least), least, x);
+    return scull_where(g, scull_less_equal(g, most, x), most, x);
+}
+
+sc_node *sc_ceil(scull_graph *g, sc_node *x) {
+    return scull_neg(g, scull_floor(g, scull_neg(g, x)));
+}
+
+/* By halves, so that the gradient needs no division. */
+sc_node *sc_product_over(scull_graph *g, sc_node *x, uint32_t axes) {
+    for (int32_t axis = 0; axis < x->type.rank; axis++)
+        while (axes >> axis & 1 && x->type.shape[axis] != 1 && !sc_failed(g)) {
+            int64_t extent = x->type.shape[axis], half = sc_max(sc_ceil_div(extent, 2), 1);
+            x = sc_pad(g, x, axis, 0, 2 * half - extent, sc_like(g, x, 1));
+            sc_node *first = sc_part_of(g, x, axis, 0, half);
+            x = scull_mul(g, first, sc_part_of(g, x, axis, half, half));
+        }
+    return x;
+}
+
+sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t extent) {
+    ids = sc_checked_integers(g, "indexing", "indices", ids);
+    sc_node *moved = scull_add(g, ids, sc_integer(g, extent));
+    return scull_where(g, scull_less(g, ids, sc_integer(g, 0)), moved, ids);
+}

@@ -1,0 +1,119 @@
+/* onnx.h: an ONNX model in memory: one flat list of nodes, which passes may rewrite.
+ *
+ * Local functions are inlined, and Constant nodes are tensors like the initializers. The nodes of
+ * an If's branches are in the list too; the If's inputs are its condition, then the results of its
+ * "then" branch, then those of its "else" branch. */
+#ifndef SC_ONNX_H
+#define SC_ONNX_H
+
+#include "data/names.h"
+#include "formats/array.h"
+#include "graph/graph.h"
+
+typedef enum sc_onnx_kind {
+    SC_ONNX_COMPUTED,
+    SC_ONNX_INPUT,
+    SC_ONNX_CONSTANT, /* this and the rest have data */
+    SC_ONNX_PARAMETER,
+    SC_ONNX_STATISTIC
+} sc_onnx_kind;
+
+typedef struct sc_onnx_value {
+    const char *name; /* within a function or a branch, after a prefix that makes it unique */
+    int64_t id;       /* its place in the model's values */
+    sc_onnx_kind kind;
+    struct sc_onnx_node *producer; /* of a computed one */
+    /* As far as the file says: else the dtype is SCULL_DTYPE_ANY, or the rank or an extent -1. */
+    scull_operand type;
+    const char *extent_names[SCULL_MAX_RANK]; /* NULL where there is none */
+    const char *unsupported;                  /* what Scull lacks for it, or NULL */
+    const void *data;                         /* dense, at any alignment; often in the file */
+    const char *reason;                       /* for its kind, as users are told; or NULL */
+    bool is_default;                          /* an initializer that is listed as an input too */
+    bool is_output;
+} sc_onnx_value;
+
+/* One of the three lists, or the tensor, is set. A single number or text is a list of one. */
+typedef struct sc_onnx_attribute {
+    const char *name;
+    int64_t count;
+    const int64_t *ints;
+    const float *reals;
+    const char *const *texts;
+    const sc_onnx_value *tensor;
+} sc_onnx_attribute;
+
+typedef struct sc_onnx_node {
+    const char *name, *op, *domain; /* each may be "", as the default domain is */
+    int64_t version;                /* of that domain's opset; 0 if none is imported */
+    int64_t input_count, output_count, attribute_count;
+    sc_onnx_value **in, **out; /* NULL for one that is left out */
+    sc_onnx_attribute *attributes;
+    const struct Pb__Node *source; /* in the file, or NULL */
+} sc_onnx_node;
+
+typedef struct sc_onnx_file {
+    const char *location; /* relative to the model's folder */
+    sc_blob bytes;
+} sc_onnx_file;
+
+struct scull_onnx {
+    const scull_host *host;
+    int owners;       /* the user, and each graph that it is part of */
+    sc_arrays store;  /* its region and its blobs hold all that is pointed to here */
+    const char *path; /* for messages */
+    bool has_folder;  /* it came from that path, so it may have external data */
+    sc_blob bytes;
+    const struct Pb__Model *source; /* without its graph */
+    SC_LIST(sc_onnx_file) external_files;
+
+    sc_names names;
+    SC_LIST(sc_onnx_value *) named; /* for each name */
+    SC_LIST(sc_onnx_value *) values;
+    SC_LIST(sc_onnx_node *) nodes; /* as read, each comes after those that it reads from */
+    SC_LIST(sc_onnx_value *) inputs;
+    SC_LIST(sc_onnx_value *) outputs;
+};
+
+/* Appends an item to one of the model's lists. False when there was no memory. */
+#define SC_ONNX_APPEND(onnx, list, item)                                                           \
+    (sc_reserve((onnx)->host, &(list).items, &(list).capacity, (list).count + 1,                   \
+                sizeof *(list).items)                                                              \
+         ? ((list).items[(list).count++] = (item), true)                                           \
+         : false)
+
+/* model.c */
+sc_onnx_value *sc_onnx_find(scull_onnx *onnx, const char *name); /* or NULL */
+/* A computed value, with no producer yet. Its name, unless NULL, must be new. */
+scull_status sc_onnx_add_value(scull_onnx *onnx, const char *name, sc_onnx_value **value);
+scull_status sc_onnx_add_alias(scull_onnx *onnx, const char *name, sc_onnx_value *value);
+/* With room for that many inputs and outputs, all NULL. */
+scull_status sc_onnx_add_node(scull_onnx *onnx, const char *op, int64_t input_count,
+                              int64_t output_count, sc_onnx_node **node);
+const sc_onnx_attribute *sc_onnx_attribute_of(const sc_onnx_node *node, const char *name);
+/* Puts each node after those that it reads from. A cycle is an error. */
+scull_status sc_onnx_sort(scull_onnx *onnx);
+/* Sets reached[id] for `value` and all that it is computed from, but looks no further than a value
+ * that is reached already or `given`. Those two, and the scratch `stack`, are [values]. */
+void sc_onnx_reach(const sc_onnx_value *value, sc_node *const *given, bool *reached,
+                   const sc_onnx_value **stack);
+/* Such as "Conv '/stem/Conv'". */
+sc_value_text sc_onnx_describe(const sc_onnx_node *node);
+/* The type with ONNX's number for it; SCULL_DTYPE_ANY for one that Scull lacks. */
+scull_dtype sc_onnx_dtype(int64_t code);
+const char *sc_onnx_type_name(int64_t code);
+
+/* read.c: fills in the model from its bytes. */
+scull_status sc_onnx_read(scull_onnx *onnx);
+
+/* roles.c: makes some constants parameters or statistics. */
+scull_status sc_onnx_choose_roles(scull_onnx *onnx);
+
+/* support.c: SCULL_ERR_UNSUPPORTED, with one list of all that Scull lacks for the values that are
+ * reached and not given. */
+scull_status sc_onnx_check_support(const scull_onnx *onnx, const bool *reached,
+                                   sc_node *const *given);
+/* The same for all of the outputs. */
+scull_status sc_onnx_check_outputs(const scull_onnx *onnx);
+
+#endif
