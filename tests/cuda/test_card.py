@@ -84,8 +84,9 @@ def test_a_transformer_repeats_and_follows_the_cpu(trainer, tmp_path):
     recipe = f"--model gpt-mini:layers=2 --context 1024 --steps 5 --precision bf16 --data {text}"
     first, second = trainer(f"{recipe} {ON_CARD}"), trainer(f"{recipe} {ON_CARD}")
     assert first.weights == second.weights
+    on_cpu = trainer(recipe)
     for measure in ("loss", "grad_norm"):
-        got, wanted = ([step[measure] for step in r.steps] for r in (first, trainer(recipe)))
+        got, wanted = ([step[measure] for step in r.steps] for r in (first, on_cpu))
         assert got == pytest.approx(wanted, rel=0.05)
 
 
