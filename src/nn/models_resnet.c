@@ -88,7 +88,7 @@ const sc_builtin sc_model_resnet8 = {
     .name = "resnet8",
     .sizes = "classes=0",
     .build = resnet8,
-    .recipe = "optimizer=sgd,lr=0.1,momentum=0.9,schedule=cosine,batch=128",
+    .recipe = "optimizer=sgd,lr=0.1,momentum=0.9,schedule=cosine,batch=64",
     .epochs = 3,
     .least_steps = 100,
 };
