@@ -152,8 +152,28 @@ static scull_status fit_tokens(sc_dataset *data, const sc_data_request *request,
     return sc_schema_set_tokens(schema, input->layout.shape[1], sc_max(largest + 1, 2));
 }
 
+/* A lone input may also be called "input". Ids are checked by the model, against its own tables. */
+static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *request,
+                                     sc_schema *schema) {
+    for (int64_t i = 0; i < request->input_count; i++) {
+        const sc_field *wanted = &request->inputs[i];
+        bool is_renamed = request->input_count == 1 &&
+                          !sc_arrays_find(&data->store, wanted->name) &&
+                          sc_arrays_find(&data->store, SC_INPUT);
+        SC_TRY(fit_input(data, request->path, schema, is_renamed ? SC_INPUT : wanted->name,
+                         wanted->item.dtype));
+        bool is_fixed = wanted->item.rank >= 0;
+        for (int32_t axis = 0; axis < wanted->item.rank; axis++)
+            is_fixed &= wanted->item.shape[axis] > 0;
+        if (is_fixed) schema->inputs[i].item = wanted->item;
+    }
+    schema->id_rows = INT32_MAX;
+    return SCULL_OK;
+}
+
 static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
                                sc_schema *schema) {
+    if (request->input_count) return fit_named_inputs(data, request, schema);
     if (request->context) return fit_tokens(data, request, schema);
     bool has_ids = request->reads_ids && sc_arrays_find(&data->store, SC_IDS);
     if (!has_ids || sc_arrays_find(&data->store, SC_INPUT))
@@ -195,5 +215,7 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
         sc_schema_set_target(schema, SC_LOSS_OUTPUT, 0, NULL);
     if (!request->with_target || schema->loss == SC_LOSS_OUTPUT) return SCULL_OK;
     SC_TRY(find_items(data, path, SC_TARGET, &array));
-    return sc_feed_target(data, request, schema, array);
+    sc_data_request suited = *request;
+    if (request->suit_target) SC_TRY(request->suit_target(request->user, array, &suited));
+    return sc_feed_target(data, &suited, schema, array);
 }

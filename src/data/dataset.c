@@ -12,7 +12,7 @@ static scull_status open_arrays(sc_dataset *data, const sc_data_request *request
     int64_t count = schema->is_fitted ? schema->input_count : 2;
     for (int64_t i = 0; i < schema->input_count; i++) wanted[i] = schema->inputs[i].name;
     wanted[count] = request->with_target ? SC_TARGET : NULL;
-    data->store.wanted = wanted;
+    data->store.wanted = request->input_count ? NULL : wanted;
     scull_status status = sc_read_array_files(&data->store, request->path, wanted[0]);
     data->store.wanted = NULL;
     SC_TRY(status);

@@ -29,6 +29,12 @@ typedef struct sc_data_request {
     int64_t rows_per_field; /* 0, or the embedding table's height for each field of ids */
     int64_t context;        /* for a language model, the tokens in a window of text; else 0 */
     int64_t vocabulary;     /* 0, or how many tokens it has */
+    /* An imported model's. A rank or an extent of -1 follows the data. */
+    sc_field inputs[SC_MOST_INPUTS];
+    int64_t input_count;
+    /* Optional: may set the loss and the classes of a copy, once the schema has its inputs. */
+    scull_status (*suit_target)(void *user, const sc_array *target, struct sc_data_request *copy);
+    void *user;
 } sc_data_request;
 
 /* Where the values of one input come from. */

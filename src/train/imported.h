@@ -8,6 +8,17 @@ static inline bool sc_is_onnx_path(const char *model) {
     return model && sc_path_ends_with(model, ".onnx") && !sc_path_is_folder(model);
 }
 
+extern const sc_builtin sc_model_imported; /* its recipe; it has no `build` */
+
+/* Opens the model, and tells the request what it reads. */
+scull_status sc_request_for_imported(sc_session *s, sc_data_request *request);
+/* With no data: a schema from what the file declares. */
+scull_status sc_use_declared_inputs(sc_session *s);
+/* Adds the inputs and the model. *output has the session's shape for it. */
+scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output);
+/* Puts the file and its external data in the run's folder. For a built-in model it does nothing. */
+scull_status sc_copy_imported(const sc_session *s, const char *run);
+
 /* predict_onnx.c: writes the outputs of the file that the setting "model" names. */
 scull_status sc_predict_with_onnx(sc_session *s, const char *path);
 

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "train/imported.h"
 #include "train/memory.h"
 #include "train/replicas.h"
 #include "train/run_folder.h"
@@ -79,7 +80,11 @@ scull_status sc_run_inspect(sc_session *s) {
     sc_path weights;
     const char *model = s->settings.text[SC_SET_MODEL];
     bool has_data = s->settings.text[SC_SET_DATA] != NULL;
-    if (model && (sc_path_exists(sc_path_join(model, SC_RUN_FILE).chars) || strchr(model, '/')))
+    if (sc_is_onnx_path(model)) {
+        SC_TRY(sc_choose_model(s));
+        if (!has_data) SC_TRY(sc_use_declared_inputs(s));
+    } else if (model &&
+               (sc_path_exists(sc_path_join(model, SC_RUN_FILE).chars) || strchr(model, '/')))
         SC_TRY(sc_use_run(s, &weights));
     else
         SC_TRY(has_data ? sc_choose_model(s) : sc_use_workload(s));

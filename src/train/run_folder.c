@@ -1,6 +1,7 @@
 #include "train/run_folder.h"
 
 #include "formats/json.h"
+#include "train/imported.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -59,6 +60,7 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     sc_run_facts facts;
     if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
     SC_TRY(sc_read_run(folder, &s->stored, &s->schema, &facts));
+    s->stored_folder = folder;
     *weights = sc_path_join(folder, SC_MODEL_FILE);
     if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
     s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
@@ -126,6 +128,7 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
     if (!run->is_ours) return SCULL_OK;
     /* Otherwise the next save would keep the damaged one, and drop the sound one. */
     if (run->is_behind) sc_path_remove(sc_path_join(run->path, CHECKPOINT_FILE).chars);
+    SC_TRY(sc_copy_imported(s, run->path));
     SC_TRY(write_run(run->path, s, facts));
     sc_path path = sc_path_join(run->path, METRICS_FILE);
     sc_writer_append(&run->metrics, s->host, path.chars, position->metrics_bytes);

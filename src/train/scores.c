@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/number.h"
 #include "formats/json.h"
+#include "train/imported.h"
 #include "train/memory.h"
 #include "train/replicas.h"
 #include "train/run_folder.h"
@@ -226,11 +227,13 @@ scull_status sc_run_eval(sc_session *s) {
     sc_path weights;
     sc_scores scores;
     SC_TRY(sc_require(s, SC_SET_DATA));
-    SC_TRY(sc_use_run(s, &weights));
+    bool is_file = sc_is_onnx_path(s->settings.text[SC_SET_MODEL]);
+    SC_TRY(is_file ? sc_choose_model(s) : sc_use_run(s, &weights));
+    if (is_file) SC_TRY(sc_complete_settings(s));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TEST));
     SC_TRY(sc_build_model(s, SC_TO_TEST, 0));
     SC_TRY(sc_fit_memory(s, SC_TO_TEST, sc_min(sc_items_at_a_time(s), s->data.rows)));
-    SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+    if (!is_file) SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
     SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_compare_weights(s, "in the run; give every replica the same"));
     SC_TRY(sc_score(s, (sc_split){&s->data, false}, &scores));

@@ -2,6 +2,7 @@
 #include "train/session.h"
 
 #include "base/number.h"
+#include "train/imported.h"
 #include "train/replicas.h"
 
 #include <string.h>
@@ -14,6 +15,13 @@ scull_status sc_require(sc_session *s, sc_setting_id id) {
 
 scull_status sc_choose_model(sc_session *s) {
     SC_TRY(sc_require(s, SC_SET_MODEL));
+    if (sc_is_onnx_path(s->settings.text[SC_SET_MODEL])) {
+        sc_path whole = sc_path_absolute(s->settings.text[SC_SET_MODEL]);
+        s->spec = (sc_model_spec){.model = &sc_model_imported};
+        /* A link into a cache of blobs keeps its own name. */
+        return sc_is_onnx_path(whole.chars) ? sc_set(&s->settings, SC_SET_MODEL, whole.chars)
+                                            : SCULL_OK;
+    }
     SC_TRY(sc_parse_model(s->host, s->settings.text[SC_SET_MODEL], &s->spec));
     sc_text text = {.host = s->host};
     sc_describe_model(&s->spec, &text);
@@ -57,6 +65,7 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         return sc_fail(
             s->host, SCULL_ERR_USAGE,
             "the model's classes=N applies only with --loss cross-entropy; leave it out");
+    if (s->spec.model == &sc_model_imported) SC_TRY(sc_request_for_imported(s, &request));
     SC_TRY(sc_dataset_open(data, &request, &s->schema));
     for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
         if (settings->text[id])
@@ -211,9 +220,8 @@ static scull_status choose_parameters(sc_session *s, scull_graph *g) {
     return SCULL_OK;
 }
 
-static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) {
+static scull_status build_builtin(sc_session *s, scull_graph *g, scull_value **built) {
     const sc_schema *schema = &s->schema;
-    SC_TRY(shape_output(s));
     for (int64_t i = 0; i < schema->input_count; i++) add_input(g, &schema->inputs[i]);
     scull_value *output =
         s->spec.model->build(s->host, g, &s->spec, schema->id_rows, sc_elements(&s->output));
@@ -221,6 +229,15 @@ static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) 
     if (!output) return SCULL_ERR_SHAPE;
     scull_operand all = sc_with_items(scull_unknown(g, "batch"), &s->output);
     if (all.rank > 2) output = scull_reshape(g, output, all.rank, all.shape);
+    *built = output;
+    return SCULL_OK;
+}
+
+static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) {
+    const sc_schema *schema = &s->schema;
+    SC_TRY(shape_output(s));
+    scull_value *output;
+    SC_TRY((s->spec.model->build ? build_builtin : sc_build_imported)(s, g, &output));
     scull_output(g, SC_OUTPUT, output);
 
     if (use == SC_TO_GENERATE) return SCULL_OK;

@@ -17,8 +17,9 @@ typedef struct sc_session {
     scull_job_options options;
     int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_settings settings;
-    sc_settings stored;  /* of the run that is read or resumed */
-    bool follows_recipe; /* the optimizer is the model's own, not a named or stored one */
+    sc_settings stored;        /* of the run that is read or resumed */
+    const char *stored_folder; /* that run's, or NULL */
+    bool follows_recipe;       /* the optimizer is the model's own, not a named or stored one */
     sc_model_spec spec;
     scull_onnx *onnx; /* NULL for a built-in model */
     sc_schema schema;

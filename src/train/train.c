@@ -61,8 +61,10 @@ static scull_status open_run(trainer *t) {
         SC_TRY(sc_settings_match(settings, &s->stored, out));
         sc_settings_inherit(settings, &s->stored);
         t->is_resuming = true;
+        s->stored_folder = out;
     } else if (settings->text[SC_SET_INIT] && sc_path_is_folder(settings->text[SC_SET_INIT])) {
         SC_TRY(sc_read_run(settings->text[SC_SET_INIT], &s->stored, &s->schema, &t->stored_facts));
+        s->stored_folder = settings->text[SC_SET_INIT];
         SC_TRY(sc_set_if_unset(settings, SC_SET_MODEL, s->stored.text[SC_SET_MODEL]));
         SC_TRY(sc_set_if_unset(settings, SC_SET_CLASS_AXIS, s->stored.text[SC_SET_CLASS_AXIS]));
     }

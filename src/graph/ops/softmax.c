@@ -25,9 +25,14 @@ static void softmax_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *d
     dx[0] = scull_cast(g, scull_mul(g, y, scull_sub(g, dy, dot)), n->type.dtype);
 }
 
+/* The top's own power, 1, is kept out of the sum, so that a result near 0 keeps its digits. */
 static sc_node *log_softmax_decompose(scull_graph *g, const sc_node *n) {
     sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], axis_of(n));
-    return scull_cast(g, scull_sub(g, parts.shifted, scull_log(g, parts.total)), n->type.dtype);
+    sc_node *is_lower = scull_cast(g, parts.shifted, SCULL_BOOL);
+    sc_node *tops = scull_cast(g, scull_not(g, is_lower), parts.powers->type.dtype);
+    sc_node *rest = sc_sum_over(g, sc_zero_unless(g, is_lower, parts.powers), 1u << axis_of(n));
+    rest = scull_add(g, rest, sc_plus(g, sc_sum_over(g, tops, 1u << axis_of(n)), -1));
+    return scull_cast(g, scull_sub(g, parts.shifted, scull_log1p(g, rest)), n->type.dtype);
 }
 
 static void log_softmax_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {

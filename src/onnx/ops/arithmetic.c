@@ -132,6 +132,7 @@ const sc_onnx_op sc_onnx_arithmetic[] = {
     {"Reciprocal", 1, 1, .rule = unary, .unary = reciprocal},
     {"Exp", 1, 1, .rule = unary, .unary = scull_exp},
     {"Log", 1, 1, .rule = unary, .unary = scull_log},
+    {"Log1p", 1, 1, .rule = unary, .unary = scull_log1p},
     {"Sin", 1, 1, .rule = unary, .unary = scull_sin},
     {"Cos", 1, 1, .rule = unary, .unary = scull_cos},
     {"Erf", 1, 1, .rule = unary, .unary = scull_erf},

@@ -81,8 +81,8 @@ static sc_node *gather_at(scull_graph *g, sc_onnx_call *c) {
     return sc_reshape_as(g, sc_gather(g, at.rows, at.ids, 0), &at.shape);
 }
 
-enum { NONE, ADD, MUL, MAX, MIN };
-#define REDUCTIONS "none|add|mul|max|min"
+enum { NONE, ADD, MUL, MAX, MIN, MEAN };
+#define REDUCTIONS "none|add|mul|max|min|mean"
 
 /* Each row's last update, or else the row of `rest`. */
 static sc_node *replaced(scull_graph *g, sc_node *rest, sc_node *ids, sc_node *updates) {
@@ -112,6 +112,20 @@ static sc_node *combined(scull_graph *g, const places *at, sc_node *updates, int
                                : scull_minimum)(g, old, sc_drop_axes(g, all, 1u << 1));
 }
 
+/* Of each row and its updates. Integers round down. */
+static sc_node *averaged(scull_graph *g, const places *at, sc_node *updates) {
+    scull_dtype wide = sc_is_float(updates->type.dtype) ? SCULL_F64 : SCULL_I64;
+    sc_node *rows = sc_as(g, at->rows, wide), *ones = sc_fill(g, &rows->type, 1);
+    updates = sc_as(g, updates, wide);
+    sc_node *counts = sc_scatter_add(g, ones, at->ids, sc_fill(g, &updates->type, 1), 0);
+    sc_node *sums = sc_scatter_add(g, rows, at->ids, updates, 0),
+            *means = scull_div(g, sums, counts);
+    if (wide == SCULL_I64)
+        means =
+            scull_sub(g, means, sc_as(g, scull_less(g, sums, scull_mul(g, means, counts)), wide));
+    return sc_as(g, means, at->rows->type.dtype);
+}
+
 static sc_node *scatter_at(scull_graph *g, sc_onnx_call *c) {
     places at = places_of(g, c);
     int reduction = sc_index_in(REDUCTIONS, sc_onnx_text(c, "reduction", "none"));
@@ -125,6 +139,7 @@ static sc_node *scatter_at(scull_graph *g, sc_onnx_call *c) {
     sc_node *updates = sc_reshape(g, c->in[2], at.ids->type.shape[0], at.rows->type.shape[1]);
     if (reduction == ADD && at.shape.dtype != SCULL_BOOL)
         return sc_reshape_as(g, sc_scatter_add(g, at.rows, at.ids, updates, 0), &c->in[0]->type);
+    if (reduction == MEAN) return sc_reshape_as(g, averaged(g, &at, updates), &c->in[0]->type);
     if (reduction != NONE) updates = combined(g, &at, updates, reduction);
     return sc_reshape_as(g, replaced(g, at.rows, at.ids, updates), &c->in[0]->type);
 }

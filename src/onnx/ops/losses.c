@@ -26,10 +26,11 @@ static sc_node *loss(scull_graph *g, sc_onnx_call *c) {
     weights =
         sc_zero_unless(g, counts, scull_gather(g, sc_as(g, weights, sc_wide(dtype)), labels, 0));
 
-    bool takes_logits = c->op->variant;
-    if (takes_logits) c->out[1] = sc_as(g, scull_log_softmax(g, scores, 1), dtype);
-    sc_node *y = takes_logits ? scull_cross_entropy(g, scores, labels, 1)
-                              : scull_neg(g, label_score(g, scores, labels));
+    if (c->op->variant) { /* it takes logits */
+        scores = scull_log_softmax(g, scores, 1);
+        c->out[1] = sc_as(g, scores, dtype);
+    }
+    sc_node *y = scull_neg(g, label_score(g, scores, labels));
     y = scull_mul(g, sc_zero_unless(g, counts, y), weights);
     const char *reduction = sc_onnx_text(c, "reduction", "mean");
     if (strcmp(reduction, "none") != 0) y = scull_sum(g, y, 0, NULL, false);

@@ -11,13 +11,17 @@ static sc_node *product(scull_graph *g, sc_node *a, sc_node *b) {
     return scull_sum(g, terms, 1, (int32_t[]){-2}, false);
 }
 
-static sc_node *matmul(scull_graph *g, sc_onnx_call *c) {
-    sc_node *a = c->in[0], *b = c->in[1];
+/* Either may be a vector. */
+static sc_node *any_product(scull_graph *g, sc_node *a, sc_node *b) {
     bool is_row = a->type.rank == 1, is_column = b->type.rank == 1;
     if (is_row) a = sc_insert_axis(g, a, 0);
     sc_node *y = product(g, a, is_column ? sc_insert_axis(g, b, 1) : b);
     uint32_t last = (sc_all_axes(y) + 1) / 2;
     return sc_drop_axes(g, y, (is_row ? last / 2 : 0) | (is_column ? last : 0));
+}
+
+static sc_node *matmul(scull_graph *g, sc_onnx_call *c) {
+    return any_product(g, c->in[0], c->in[1]);
 }
 
 static sc_node *scaled(scull_graph *g, sc_node *x, double factor) {
@@ -29,10 +33,10 @@ static sc_node *scaled(scull_graph *g, sc_node *x, double factor) {
 static sc_node *gemm(scull_graph *g, sc_onnx_call *c) {
     sc_node *a = c->in[0], *b = c->in[1];
     double beta = sc_onnx_real(c, "beta", 1);
-    if (!sc_onnx_need_rank(c, a, 2, 2) || !sc_onnx_need_rank(c, b, 2, 2)) return a;
-    if (sc_onnx_int(c, "transA", 0)) a = sc_flipped(g, a);
+    if (!sc_onnx_need_rank(c, b, 2, 2)) return a;
+    if (sc_onnx_int(c, "transA", 0) && a->type.rank > 1) a = sc_flipped(g, a);
     if (sc_onnx_int(c, "transB", 0)) b = sc_flipped(g, b);
-    sc_node *y = scaled(g, product(g, a, b), sc_onnx_real(c, "alpha", 1));
+    sc_node *y = scaled(g, any_product(g, a, b), sc_onnx_real(c, "alpha", 1));
     if (!c->in[2] || beta == 0) return y;
     return sc_broadcast_to(g, scull_add(g, y, scaled(g, c->in[2], beta)), &y->type);
 }

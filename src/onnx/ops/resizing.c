@@ -26,13 +26,11 @@ typedef struct stretch {
 static sc_node *sources(scull_graph *g, const stretch *s, int mapping) {
     sc_node *at = sc_as(g, scull_iota(g, s->to), SCULL_F64);
     double last = (double)s->from - 1, length = (double)s->from * s->gain / s->loss;
-    if (mapping == CROP && length == 1)
-        return sc_fill(g, &at->type, (s->start + s->end) * last / 2);
-    if ((mapping == CORNERS && length == 1) || (mapping == PYTORCH && s->to == 1))
-        return sc_fill(g, &at->type, 0);
+    if (mapping == CROP && s->to == 1) return sc_fill(g, &at->type, (s->start + s->end) * last / 2);
+    if ((mapping == CORNERS || mapping == PYTORCH) && s->to == 1) return sc_fill(g, &at->type, 0);
     if (mapping == CORNERS || mapping == CROP) {
         at = sc_times(g, at, (s->end - s->start) * last);
-        return sc_plus(g, scull_div(g, at, sc_like(g, at, length - 1)), s->start * last);
+        return sc_plus(g, scull_div(g, at, sc_like(g, at, (double)s->to - 1)), s->start * last);
     }
     at = sc_times(g, sc_plus(g, at, mapping == ASYMMETRIC ? 0 : 0.5), s->loss);
     at = scull_div(g, at, sc_like(g, at, s->gain));

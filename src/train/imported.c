@@ -1,0 +1,206 @@
+/* imported.c: an ONNX file as the model that is trained: its inputs from the data, a loss on its
+ * first output, and its copy in the run's folder. */
+#include "onnx/onnx.h" /* before the macro SC_INPUT, which graph.h has as a name */
+
+#include "train/imported.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+
+#include <stdio.h>
+
+#define COPY_FOLDER "onnx"
+#define COPY_FILE COPY_FOLDER "/model.onnx"
+
+const sc_builtin sc_model_imported = {.name = "onnx",
+                                      .sizes = "",
+                                      .recipe = "optimizer=adamw,lr=0.001,batch=32",
+                                      .epochs = 3,
+                                      .least_steps = 100};
+
+/* A run's own copy stands for the file that the run names. */
+static scull_status open_model(sc_session *s) {
+    const char *path = s->settings.text[SC_SET_MODEL], *stored = s->stored.text[SC_SET_MODEL];
+    if (s->onnx) return SCULL_OK;
+    sc_path copy = sc_path_join(s->stored_folder ? s->stored_folder : "", COPY_FILE);
+    if (s->stored_folder && stored && !strcmp(stored, path)) path = copy.chars;
+    return scull_onnx_open(s->context, path, NULL, &s->onnx);
+}
+
+/* ---- The graph ---- */
+
+/* A model with one input takes the data's one, whatever its name. */
+static void feed_inputs(sc_session *s, scull_graph *g) {
+    const scull_onnx *onnx = s->onnx;
+    for (int64_t i = 0; i < s->schema.input_count; i++) {
+        const sc_field *field = &s->schema.inputs[i];
+        bool is_lone = onnx->inputs.count == 1 && s->schema.input_count == 1;
+        const sc_onnx_value *input =
+            is_lone ? onnx->inputs.items[0] : sc_onnx_find(s->onnx, field->name);
+        if (!input || input->kind != SC_ONNX_INPUT) {
+            sc_refuse(g, SCULL_ERR_DATA,
+                      "%s has no input '%s' for the data; give arrays by its inputs' names",
+                      onnx->path, sc_printable_of(field->name).chars);
+            return;
+        }
+        scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
+        sc_node *x = scull_input(g, field->name, all.dtype, all.rank, all.shape);
+        if (input->type.dtype && input->type.dtype != all.dtype)
+            x = scull_cast(g, x, input->type.dtype);
+        scull_onnx_feed(g, s->onnx, input->name, x);
+    }
+}
+
+/* The first output, or the logits where that is the probabilities that the loss would compute. */
+static sc_node *scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
+    const sc_onnx_value *output = s->onnx->outputs.items[0];
+    const sc_onnx_node *last = output->producer;
+    while (last && !strcmp(last->op, "Identity") && last->input_count && last->in[0])
+        last = last->in[0]->producer;
+    const char *undone = loss == SC_LOSS_BCE             ? "Sigmoid"
+                         : loss == SC_LOSS_CROSS_ENTROPY ? "Softmax"
+                                                         : NULL;
+    if (last && undone && !strcmp(last->op, undone) && last->input_count && last->in[0])
+        output = last->in[0];
+    return scull_onnx_value(g, s->onnx, output->name);
+}
+
+static scull_status output_type(sc_session *s, scull_operand *type) {
+    scull_graph *g = scull_graph_new(s->context);
+    if (!g) return SCULL_ERR_MEMORY;
+    feed_inputs(s, g);
+    *type = scored_output(s, g, SC_LOSS_UNKNOWN)->type;
+    scull_status status = scull_graph_status(g);
+    scull_graph_free(g);
+    return status;
+}
+
+static bool has_gaps(const sc_names *classes) {
+    int64_t number;
+    for (int64_t i = 0; i < classes->count; i++)
+        if (sc_parse_integer(classes->items[i].text, &number) && number != i) return true;
+    return false;
+}
+
+scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output) {
+    SC_TRY(open_model(s));
+    feed_inputs(s, g);
+    sc_node *y = scored_output(s, g, s->schema.loss);
+    SC_TRY(scull_graph_status(g));
+    scull_operand wanted = sc_with_items(scull_unknown(g, "batch"), &s->output);
+    bool is_single = sc_elements(&s->output) == 1 && y->type.rank &&
+                     sc_extent_product(&y->type, 1, y->type.rank) == 1;
+    if (!sc_is_float(y->type.dtype) || (!is_single && !sc_shapes_fit(&wanted, &y->type)))
+        return sc_fail(
+            s->host, SCULL_ERR_SHAPE,
+            "%s: its first output is %s, but with this target, %s needs %s; give another "
+            "target or --loss",
+            s->onnx->path, sc_describe(y).chars, sc_loss_name(s->schema.loss),
+            sc_text_of(&wanted).chars);
+    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY && has_gaps(&s->schema.classes))
+        return sc_fail(s->host, SCULL_ERR_DATA,
+                       "the labels are %s, but those of an imported model are never renumbered; "
+                       "give them from 0",
+                       sc_text_of_names(&s->schema.classes).chars);
+    y = scull_reshape(g, y, wanted.rank, wanted.shape);
+    *output = y->type.dtype == SCULL_F64 ? y : scull_cast(g, y, SCULL_F32);
+    return SCULL_OK;
+}
+
+/* ---- The data ---- */
+
+/* Whether the target has the output's extents but for that axis. */
+static bool lacks_axis(const scull_operand *target, const scull_operand *output, int32_t axis) {
+    if (sc_elements(target) == target->shape[0] && output->rank == 2) return axis == 1;
+    for (int32_t i = 1; i < target->rank; i++)
+        if (target->shape[i] != output->shape[i + (i >= axis)]) return false;
+    return target->rank == output->rank - 1;
+}
+
+/* Labels number the classes of the model's own head. */
+static scull_status suit_target(void *user, const sc_array *target, sc_data_request *request) {
+    sc_session *s = user;
+    scull_operand output;
+    if (sc_element_is_text(target->element) || request->loss > SC_LOSS_CROSS_ENTROPY)
+        return SCULL_OK;
+    if (request->loss == SC_LOSS_UNKNOWN && sc_element_is_real(target->element)) return SCULL_OK;
+    SC_TRY(output_type(s, &output));
+    int64_t axis = output.rank - 1, given = sc_setting_integer(&s->settings, SC_SET_CLASS_AXIS);
+    while (axis > 0 && !lacks_axis(&target->layout, &output, (int32_t)axis)) axis--;
+    if (s->settings.text[SC_SET_CLASS_AXIS]) axis = given < 0 ? given + output.rank : given;
+    if (axis < 1 || axis >= output.rank || output.shape[axis] < 2) {
+        if (request->loss == SC_LOSS_UNKNOWN) request->loss = SC_LOSS_BCE;
+        return SCULL_OK;
+    }
+    request->loss = SC_LOSS_CROSS_ENTROPY;
+    request->classes = output.shape[axis];
+    if (axis == output.rank - 1) return SCULL_OK;
+    return sc_set_if_unset(&s->settings, SC_SET_CLASS_AXIS, sc_exact_text((double)axis).chars);
+}
+
+scull_status sc_request_for_imported(sc_session *s, sc_data_request *request) {
+    SC_TRY(open_model(s));
+    const scull_onnx *onnx = s->onnx;
+    if (s->schema.is_fitted) return SCULL_OK;
+    if (!onnx->inputs.count || onnx->inputs.count > SC_MOST_INPUTS)
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                       "%s has %" PRId64 " inputs, but training needs from 1 to %d", onnx->path,
+                       onnx->inputs.count, SC_MOST_INPUTS);
+    for (int64_t i = 0; i < onnx->inputs.count; i++) {
+        const sc_onnx_value *input = onnx->inputs.items[i];
+        scull_dtype dtype = sc_is_float(input->type.dtype) ? SCULL_F32 : SCULL_I64;
+        scull_operand item = {.dtype = dtype, .rank = -1};
+        if (input->type.rank > 0)
+            item = sc_dense(dtype, input->type.rank - 1, input->type.shape + 1);
+        request->inputs[request->input_count++] = (sc_field){input->name, item};
+    }
+    request->suit_target = suit_target;
+    request->user = s;
+    return SCULL_OK;
+}
+
+/* ---- The run's copy ---- */
+
+static scull_status copy_file(const sc_session *s, sc_path path, sc_blob bytes) {
+    sc_path folder = path;
+    sc_writer file;
+    *strrchr(folder.chars, '/') = 0;
+    SC_TRY(sc_make_folder(s->host, folder.chars));
+    sc_writer_replace(&file, s->host, path.chars);
+    sc_writer_put(&file, bytes.data, bytes.size);
+    return sc_writer_commit(&file, NULL);
+}
+
+scull_status sc_copy_imported(const sc_session *s, const char *run) {
+    const scull_onnx *onnx = s->onnx;
+    sc_path folder = sc_path_join(run, COPY_FOLDER), copy = sc_path_join(run, COPY_FILE);
+    if (!onnx || !strcmp(onnx->path, copy.chars)) return SCULL_OK;
+    for (int64_t i = 0; i < onnx->external_files.count; i++) {
+        const sc_onnx_file *file = &onnx->external_files.items[i];
+        SC_TRY(copy_file(s, sc_path_join(folder.chars, file->location), file->bytes));
+    }
+    return copy_file(s, copy, onnx->bytes);
+}
+
+scull_status sc_use_declared_inputs(sc_session *s) {
+    sc_data_request request = {0};
+    scull_operand output;
+    SC_TRY(sc_request_for_imported(s, &request));
+    for (const sc_field *input = request.inputs; input < request.inputs + request.input_count;
+         input++) {
+        if (input->item.rank < 0 || !sc_shape_is_known(&input->item))
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "%s leaves the shape of '%s' open; give --data", s->onnx->path,
+                           sc_printable_of(input->name).chars);
+        sc_schema_add_input(&s->schema, input->name, input->item);
+    }
+    SC_TRY(output_type(s, &output));
+    for (int32_t i = 1; i < output.rank; i++) output.shape[i] = sc_max(output.shape[i], 1);
+    sc_loss loss = (sc_loss)sc_setting_choice(&s->settings, SC_SET_LOSS);
+    int32_t rank = (int32_t)sc_max(output.rank - 1, 0);
+    if (loss == SC_LOSS_UNKNOWN)
+        loss = rank && output.shape[rank] > 1 ? SC_LOSS_CROSS_ENTROPY : SC_LOSS_MSE;
+    bool has_classes = loss == SC_LOSS_CROSS_ENTROPY && rank;
+    sc_schema_set_target(&s->schema, loss, rank - has_classes, output.shape + 1);
+    return has_classes ? sc_schema_number_classes(&s->schema, output.shape[rank]) : SCULL_OK;
+}

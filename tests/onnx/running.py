@@ -1,0 +1,38 @@
+"""Runs `scull predict` on a model and arrays, and compares what it gives."""
+
+import os
+import subprocess
+
+import numpy as np
+
+
+class Refused(Exception):
+    pass
+
+
+def predict(folder, model, inputs):
+    """NumPy's files have no bf16, so that goes in and comes out as f32."""
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    arrays = {name: np.asarray(x) for name, x in inputs.items()}
+    arrays = {k: x.astype("f4") if x.dtype.name == "bfloat16" else x for k, x in arrays.items()}
+    np.savez(folder / "in.npz", **arrays)
+    words = ["predict", "model.onnx", "--data", "in.npz", "--out", "out.npz", "--threads", "1"]
+    command = [os.path.abspath(os.environ["SCULL"]), *words]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 1) and "Sanitizer" not in done.stderr, done.stderr
+    assert "runtime error" not in done.stderr, done.stderr
+    if done.returncode:
+        raise Refused(done.stderr.strip())
+    with np.load(folder / "out.npz") as outputs:
+        return dict(outputs)
+
+
+def assert_close(ours, theirs, rtol, atol):
+    theirs = np.asarray(theirs)
+    if theirs.dtype.name == "bfloat16":
+        theirs, rtol = theirs.astype("f4"), max(rtol, 2**-6)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    if theirs.dtype.kind == "f":
+        np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=rtol, atol=atol)
+    else:
+        np.testing.assert_array_equal(ours, theirs)

@@ -1,0 +1,164 @@
+"""Each op against ONNX Runtime, and its gradient against finite differences in f64."""
+
+import ctypes as c
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from cases import FAMILIES, Draw
+from running import assert_close, predict
+
+from onnx import helper
+
+SEEDS = int(os.environ.get("SCULL_ONNX_SEEDS", "12"))
+F64, GRADIENT = 0x14002, 3
+DTYPES = {"?": 0x10806, "i": 0x12000, "l": 0x14000, "f": 0x12002, "d": F64}
+
+
+def model_of(op, opset, inputs, attributes):
+    domain, _, op = op.rpartition(":")
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    feeds = {name: np.array(x, order="C") for name, x in zip(names, inputs, strict=False) if name}
+    attributes = dict(attributes)
+    outputs = [f"y{i}" for i in range(attributes.pop("outputs", 1))]
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    node = helper.make_node(op, names, outputs, domain=domain, **attributes)
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], op, declared, results)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def check_each(family, check):
+    faults = []
+    for seed in range(SEEDS):
+        for op, opset, inputs, attributes in family(Draw(seed)):
+            try:
+                check(op, *model_of(op, opset, inputs, attributes))
+            except Exception as fault:
+                faults.append(
+                    f"{op}, seed {seed}, {attributes}: {' '.join(str(fault).split())[:300]}"
+                )
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ops_match_onnx_runtime(family, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+
+    def check(_, model, feeds):
+        theirs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        ours = predict(tmp_path, model, feeds)
+        for i, y in enumerate(theirs):
+            tolerance = 3e-3 if y.dtype == "f2" else 3e-5
+            assert_close(ours[f"y{i}"], y, tolerance, tolerance)
+
+    check_each(family, check)
+
+
+class Tensor(c.Structure):
+    _fields_ = (
+        ("data", c.c_void_p), ("device", c.c_int64), ("rank", c.c_int32), ("dtype", c.c_int32),
+        ("shape", c.c_void_p), ("strides", c.c_void_p), ("offset", c.c_uint64),
+    )  # fmt: skip
+
+
+class Options(c.Structure):
+    _fields_ = (("size", c.c_size_t), ("seed", c.c_uint64), ("flags", c.c_int), ("dtype", c.c_int))
+
+
+class Result(c.Structure):
+    _fields_ = (("size", c.c_size_t), ("loss", c.c_double))
+
+
+def tensor_of(x):
+    shape = c.addressof(x_shape := x.ctypes.shape_as(c.c_int64)) if x.ndim else None
+    tensor = Tensor(x.ctypes.data, 0, x.ndim, DTYPES[x.dtype.char], shape)
+    tensor.kept = (x, x.ndim and x_shape)
+    return c.byref(tensor)
+
+
+class Library:
+    """scull.NAME(...) is the C function: a builder gives a value, and others must succeed."""
+
+    BUILDERS = ("graph_new", "onnx_value", "lookup", "mul", "normal", "cast")
+    SILENT = ("minimize", "want_gradient", "graph_free", "model_free", "onnx_free")
+
+    def __init__(self):
+        self.c = c.CDLL(str(Path(os.environ["SCULL"]).resolve().with_name("libscull.so")))
+        self.c.scull_error.restype = c.c_char_p
+        self.context = c.c_void_p()
+        self.open(None, c.byref(self.context))
+
+    def __getattr__(self, name):
+        function = getattr(self.c, f"scull_{name}")
+        if name in self.BUILDERS:
+            function.restype = c.c_void_p
+            return lambda *arguments: c.c_void_p(function(*arguments))
+
+        def call(*arguments):
+            status = function(*arguments)
+            assert name in self.SILENT or not status, self.c.scull_error(self.context)
+
+        return call
+
+
+def check_gradient(scull, model, feeds, names):
+    """Along a random direction in each input, for a sum of the first output at random weights."""
+    onnx, net, data = c.c_void_p(), c.c_void_p(), model.SerializeToString()
+    scull.onnx_open_bytes(scull.context, data, c.c_size_t(len(data)), None, c.byref(onnx))
+    g = scull.graph_new(scull.context)
+    y = scull.cast(g, scull.onnx_value(g, onnx, b"y0"), F64)
+    rank = scull.c.scull_rank_of(g, y)
+    shape = (c.c_int64 * 8)(*[scull.c.scull_extent_of(g, y, i) for i in range(rank)])
+    weights = scull.normal(g, b"w", F64, rank, shape, c.c_double(0), c.c_double(1))
+    scull.minimize(g, scull.mul(g, y, weights), None)
+    for name in names:
+        scull.want_gradient(g, scull.lookup(g, name.encode()))
+    scull.model_new(g, c.byref(Options(c.sizeof(Options), 0, 0, F64)), c.byref(net))
+
+    def loss(changed):
+        for name, x in (feeds | changed).items():
+            scull.write(net, 0, name.encode(), tensor_of(np.asarray(x)))
+        result = Result(c.sizeof(Result))
+        scull.backward(net, c.byref(result))
+        return result.loss
+
+    for name in names:
+        x, gradient = feeds[name].astype("f8"), np.zeros(feeds[name].shape)
+        step = 1e-7 * np.random.default_rng(0).normal(size=x.shape)
+        slope = (loss({name: x + step}) - loss({name: x - step})) / 2e-7
+        loss({})
+        scull.read(net, GRADIENT, name.encode(), tensor_of(gradient))
+        assert (gradient * step).sum() / 1e-7 == pytest.approx(slope, rel=1e-5, abs=1e-7), name
+    scull.model_free(net)
+    scull.graph_free(g)
+    scull.onnx_free(onnx)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_match_finite_differences(family):
+    scull, checked = Library(), []
+
+    def check(op, model, feeds):
+        names = [name for name, x in feeds.items() if x.dtype.char in "fd" and x.size]
+        if op == "Resize":  # its scales decide shapes, so they become a tensor of the model
+            scales = feeds.pop(names.pop())
+            model.graph.initializer.append(helper.make_tensor("x2", 1, [4], scales))
+        if names and op != "Cast" and all(x.dtype != "f2" for x in feeds.values()):
+            deciding = {k: x for k, x in feeds.items() if x.dtype == "i8" or not x.ndim}
+            for name in deciding.keys() - set(names):
+                x = feeds.pop(name)
+                kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+                model.graph.initializer.append(helper.make_tensor(name, kind, x.shape, x.ravel()))
+            check_gradient(scull, model, feeds, names)
+            checked.append(op)
+
+    check_each(family, check)
+    assert checked
