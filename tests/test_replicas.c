@@ -610,6 +610,53 @@ TEST(rows_are_exchanged) {
     free_all_tensors();
 }
 
+/* Tensor 0 is summed into tensor 1, or into the shorter tensor 2, or into none. */
+static scull_status sum_into(replica *r, int64_t count_given, int into) {
+    scull_tensor **t = tensors[r - replicas];
+    return scull_tensor_all_reduce(r->context, 1, t[0], count_given, t[into]);
+}
+static scull_status sum(replica *r) { return sum_into(r, 1, 1); }
+static scull_status sum_into_too_little(replica *r) { return sum_into(r, 1, 2); }
+static scull_status sum_into_nothing(replica *r) { return sum_into(r, 0, 1); }
+static scull_status exchange_nothing(replica *r) {
+    return scull_tensor_exchange_rows(r->context, NULL);
+}
+
+TEST(a_call_that_one_refuses_all_refuse_and_the_next_one_works) {
+    scull_status (*const wrong[])(replica *) = {sum_into_too_little, sum_into_nothing,
+                                                exchange_nothing};
+    open_all(2);
+    EACH(r)
+    for (int i = 0; i < MOST_TENSORS; i++)
+        tensors[r - replicas][i] = counting(SCULL_F32, SHAPE(i < 2 ? 2 : 1), i + 1, 1);
+    for (int i = 0; i < COUNT(wrong); i++) {
+        replicas[1].call = wrong[i];
+        together(sum);
+        assert_int_equal(replicas[1].status, i ? SCULL_ERR_USAGE : SCULL_ERR_SHAPE);
+        assert_null(strstr(scull_error(replicas[1].context), "replica"));
+        ON(0, REFUSED(replicas->status, replicas[1].status, "replica 1 has refused the call"));
+    }
+    succeed_together(sum);
+    array sums = contents(tensors[1][1]);
+    assert_memory_equal(sums.values, ((double[]){2, 4}), 2 * sizeof(double));
+    free(sums.values);
+    free_all_tensors();
+}
+
+TEST(no_rows_at_all_are_exchanged_too) {
+    open_all(2);
+    EACH(r)
+    for (int i = 0; i < MOST_TENSORS; i++)
+        tensors[r - replicas][i] = counting(SCULL_I64, SHAPE(i < 2 ? 0 : 2), 9, 0);
+    succeed_together(exchange_rows);
+    for (int i = 2; i < MOST_TENSORS; i++) {
+        array filled = contents(tensors[1][i]);
+        assert_memory_equal(filled.values, ((double[]){0, 0}), 2 * sizeof(double));
+        free(filled.values);
+    }
+    free_all_tensors();
+}
+
 /* ---- Cards and cores ----------------------------------------------------------------------- */
 
 TEST(ranks_take_cards_and_cores_by_their_place_on_their_machine) {
@@ -673,6 +720,8 @@ int main(int argument_count, char **arguments) {
         ON_ALL(a_difference_is_named),
         ON_ALL(all_reduce_sums_own_tensors),
         ON_ALL(rows_are_exchanged),
+        ON_ALL(no_rows_at_all_are_exchanged_too),
+        ON_ALL(a_call_that_one_refuses_all_refuse_and_the_next_one_works),
 #ifndef ON_GPU
         ON_CARDS(nccl_is_used_where_each_replica_has_a_card),
         ON_ONLY(nccl_is_aborted_when_a_replica_is_silent, HANDED_OVER),

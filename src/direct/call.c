@@ -275,16 +275,24 @@ static cached_plan *plan_for(sc_call *call, sc_direct *d) {
     return entry;
 }
 
-scull_status sc_call_run(sc_call *call) {
-    if (call->status) return call->status;
+sc_plan *sc_call_plan(sc_call *call) {
+    if (call->status) return NULL;
     sc_direct *d = call->context->direct;
-    if (!RESERVE(&call->context->host, d->by_address, 2 * call->count + 1))
-        return call->status = SCULL_ERR_MEMORY;
-    find_aliases(call, d);
+    if (RESERVE(&call->context->host, d->by_address, 2 * call->count + 1))
+        find_aliases(call, d);
+    else
+        call->status = SCULL_ERR_MEMORY;
     cached_plan *entry = call->status ? NULL : plan_for(call, d);
-    if (!entry) return call->status;
+    if (!entry) return NULL;
     entry->last_used = ++d->clock;
+    return entry->plan;
+}
+
+scull_status sc_call_run(sc_call *call) {
+    sc_plan *plan = sc_call_plan(call);
+    if (!plan) return call->status;
+    sc_direct *d = call->context->direct;
     for (int slot = 0; slot < SC_CONTROL_SLOTS; slot++)
         d->memory.items[slot] = control_memory(d, slot);
-    return call->status = sc_plan_run(entry->plan, call->name, d->memory.items, &d->arena);
+    return call->status = sc_plan_run(plan, call->name, d->memory.items, &d->arena);
 }

@@ -44,6 +44,8 @@ void sc_call_refuse(sc_call *call, scull_status status, const char *format, ...)
  * does. */
 void sc_call_write_controls(sc_call *call, sc_control first, int count, const int64_t *controls);
 void sc_call_read_controls(sc_call *call, sc_control first, int count, int64_t *controls);
+/* Makes every check of sc_call_run, and runs nothing. NULL if the call fails. */
+sc_plan *sc_call_plan(sc_call *call);
 scull_status sc_call_run(sc_call *call);
 
 /* For builders. Each refuses in the call's name, with what it got and what it wanted. */

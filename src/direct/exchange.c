@@ -10,6 +10,7 @@
 typedef struct census {
     uint64_t types; /* a hash of what must be equal */
     int64_t rows, room;
+    int64_t status; /* of its own checks */
 } census;
 
 enum { REPLICAS, BUCKET_BYTES, CAPACITY }; /* the call's ints */
@@ -19,30 +20,17 @@ static uint64_t hash_of_type(uint64_t hash, const scull_tensor *t, int32_t first
     return sc_hash_mix(hash, (uint64_t)t->dtype << 8 | (uint64_t)t->rank);
 }
 
-/* A failure after the census leaves the others waiting, so it breaks the communicator. */
-static scull_status run(sc_call *call) {
-    scull_status status = sc_call_run(call);
-    return call->exchanges ? sc_comm_break(call->context->comm, status) : status;
-}
-
-/* Sets the call's ints, and gives the rows of all replicas. All of them refuse a call together. */
-static int64_t take_census(sc_call *call, census own) {
-    if (call->status) return 0;
-    sc_comm *comm = call->context->comm;
-    census *all = comm ? sc_comm_room(comm, sizeof own) : &own;
-    int64_t *ints = call->attrs.ints, total = 0;
-    if (comm) {
-        call->status = all ? sc_comm_gather(comm, &own, all, sizeof own) : SCULL_ERR_MEMORY;
-        if (!call->status) call->status = sc_comm_get_ready(comm);
-        if (call->status) return 0;
-        ints[REPLICAS] = comm->count;
-        ints[BUCKET_BYTES] = comm->bucket_bytes;
-        call->exchanges = true;
-    }
-    int64_t count = sc_max(ints[REPLICAS], 1);
-    for (int64_t i = 0; i < count; i++) total += all[i].rows;
+/* Sets the call's capacity, and gives the rows of all replicas. all: [count]. */
+static int64_t compare(sc_call *call, const census *all, int64_t count) {
+    int64_t *capacity = &call->attrs.ints[CAPACITY], total = 0;
     for (int64_t i = 0; i < count; i++) {
-        ints[CAPACITY] = sc_max(ints[CAPACITY], all[i].rows);
+        total += all[i].rows;
+        *capacity = sc_max(*capacity, all[i].rows);
+        if (all[i].status)
+            sc_call_refuse(call, (scull_status)all[i].status,
+                           "replica %" PRId64 " has refused the call; its own error says why", i);
+    }
+    for (int64_t i = 0; i < count; i++) {
         if (all[i].types != all->types)
             sc_call_refuse(call, SCULL_ERR_SHAPE,
                            "replica %" PRId64 " has other types or shapes than replica 0", i);
@@ -52,8 +40,30 @@ static int64_t take_census(sc_call *call, census own) {
                            " has room for %" PRId64,
                            total, i, all[i].room);
     }
-    call->exchanges = call->exchanges && !call->status;
     return total;
+}
+
+/* Each replica first checks its call as if it were alone. What one refuses, all do: else its next
+ * call would meet the others' present one. *rows: those of all replicas. */
+static scull_status run(sc_call *call, census own, int64_t *rows) {
+    call->attrs.ints[CAPACITY] = own.rows;
+    sc_call_plan(call);
+    sc_comm *comm = call->context && call->context->device ? call->context->comm : NULL;
+    if (!comm) {
+        *rows = compare(call, &own, 1);
+        return sc_call_run(call);
+    }
+    own.status = call->status;
+    census *all = sc_comm_room(comm, sizeof own);
+    SC_TRY(all ? sc_comm_gather(comm, &own, all, sizeof own)
+               : sc_comm_break(comm, SCULL_ERR_MEMORY));
+    *rows = compare(call, all, comm->count);
+    SC_TRY(call->status);
+    SC_TRY(sc_comm_get_ready(comm));
+    call->attrs.ints[REPLICAS] = comm->count;
+    call->attrs.ints[BUCKET_BYTES] = comm->bucket_bytes;
+    call->exchanges = true;
+    return sc_comm_break(comm, sc_call_run(call));
 }
 
 static sc_exchange begin(scull_graph *g, const sc_call *call) {
@@ -85,8 +95,7 @@ scull_status scull_tensor_all_reduce(scull_context *context, int64_t input_count
     sc_call_add_lists(&call, input_count, inputs, output_count, outputs);
     for (int64_t i = 0; i < input_count && !call.status; i++)
         own.types = hash_of_type(own.types, &inputs[i], 0);
-    take_census(&call, own);
-    return run(&call);
+    return run(&call, own, &(int64_t){0});
 }
 
 enum { IDS, VALUES, ALL_IDS, ALL_VALUES };
@@ -127,8 +136,8 @@ static void build_rows(scull_graph *g, const sc_call *call, sc_node **tensors) {
 
 scull_status scull_tensor_exchange_rows(scull_context *context, const scull_rows_call *call) {
     sc_call ours = sc_call_begin(context, "exchange_rows", build_rows);
-    scull_rows_call c;
-    if (!sc_call_read(&ours, "scull_rows_call", &c, sizeof c, call)) return ours.status;
+    scull_rows_call c = {0};
+    sc_call_read(&ours, "scull_rows_call", &c, sizeof c, call);
     sc_call_add(&ours, "ids", -1, c.ids, SC_READ);
     sc_call_add(&ours, "values", -1, c.values, SC_READ);
     sc_call_add(&ours, "all_ids", -1, c.all_ids, SC_WRITTEN);
@@ -136,10 +145,11 @@ scull_status scull_tensor_exchange_rows(scull_context *context, const scull_rows
     if (!ours.status && (c.ids->rank != 1 || c.all_ids->rank != 1))
         sc_call_refuse(&ours, SCULL_ERR_SHAPE, "the ids have rank %d and %d, but must be lists",
                        c.ids->rank, c.all_ids->rank);
-    if (ours.status) return ours.status;
-    int64_t total = take_census(
-        &ours, (census){hash_of_type(1, c.values, 1), c.ids->shape[0], c.all_ids->shape[0]});
-    SC_TRY(run(&ours));
+    census own = {0};
+    int64_t total = 0;
+    if (!ours.status)
+        own = (census){hash_of_type(1, c.values, 1), c.ids->shape[0], .room = c.all_ids->shape[0]};
+    SC_TRY(run(&ours, own, &total));
     if (c.count) *c.count = total;
     return SCULL_OK;
 }
