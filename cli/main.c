@@ -26,6 +26,7 @@ typedef struct invocation {
     double timeout;
     bool wants_json, wants_help;
     bool is_silent; /* a replica other than the first */
+    complaint complaint;
     progress_bar bar;
     double started_at; /* by seconds_now: the process, then each later job */
 } invocation;
@@ -53,17 +54,20 @@ static void on_notice(void *user, const char *text) {
     print_message(&((invocation *)user)->bar, "", text);
 }
 
+/* It is told later, once for all replicas. */
 static int wrong_usage(invocation *call, const char *subject, const char *fault) {
-    char text[1024];
-    snprintf(text, sizeof text, "'%.200s' %s; see 'scull %s%s--help'", subject, fault,
+    snprintf(call->complaint.text, sizeof call->complaint.text,
+             "'%.200s' %s; see 'scull %s%s--help'", subject, fault,
              call->command ? call->command->name : "", call->command ? " " : "");
-    print_message(&call->bar, "scull: ", text);
+    call->complaint.status = SCULL_ERR_USAGE;
     return WRONG_USAGE;
 }
 
 static int exit_status(invocation *call, const scull_context *context, scull_status status) {
     if (status == SCULL_OK) return DONE;
-    const char *reason = status == SCULL_ERR_CANCELLED ? "interrupted" : scull_error(context);
+    const char *reason = call->complaint.status          ? call->complaint.text
+                         : status == SCULL_ERR_CANCELLED ? "interrupted"
+                                                         : scull_error(context);
     if (!*reason) reason = "a call of the device failed, and gave no reason";
     if (!call->is_silent) print_message(&call->bar, "scull: ", reason);
     return status == SCULL_ERR_USAGE ? WRONG_USAGE : FAILED;
@@ -154,6 +158,14 @@ static scull_status run_job(invocation *call, scull_job *job, const char *model)
     return status;
 }
 
+static void make_job(invocation *call, scull_context *context, scull_job **job) {
+    scull_status status = scull_job_new(context, call->command->name, job);
+    for (const argument *a = call->arguments; a < call->arguments + call->argument_count; a++)
+        if (a->name && !status) status = scull_job_set(*job, a->name, a->value);
+    call->complaint.status = status;
+    snprintf(call->complaint.text, sizeof call->complaint.text, "%s", scull_error(context));
+}
+
 static int run_jobs(void *shared, const scull_options *options) {
     invocation own = *(const invocation *)shared, *call = &own;
     call->options = *options;
@@ -163,9 +175,9 @@ static int run_jobs(void *shared, const scull_options *options) {
     scull_job *job = NULL;
     scull_status status = scull_open(&call->options, &context);
     call->is_silent = scull_replica_index(context) > 0;
-    if (!status) status = scull_job_new(context, call->command->name, &job);
-    for (const argument *a = call->arguments; a < end && !status; a++)
-        if (a->name) status = scull_job_set(job, a->name, a->value);
+    if (!status && !call->complaint.status) make_job(call, context, &job);
+    if (!status) status = share_complaints(context, &call->complaint);
+    if (call->complaint.status) status = call->complaint.status;
     if (!status && !call->model_count) status = run_job(call, job, NULL);
     for (const argument *a = call->arguments; a < end && !status; a++)
         if (!a->name) status = run_job(call, job, a->value);
@@ -215,6 +227,9 @@ static int run(invocation *call, char **words) {
     call->bar = progress_bar_for(call->command->name);
     int status = parse_arguments(call, words + 1);
     if (status) return status;
+    if (call->options.device && strchr(call->options.device, ',') && is_one_of_several_ranks())
+        return wrong_usage(call, call->options.device,
+                           "is several devices, but under mpirun each rank takes one");
     if (!call->wants_help)
         return scull_setting_of(call->command->name, 0)
                    ? run_replicas(&call->options, call->timeout, run_jobs, call)
@@ -235,6 +250,10 @@ int main(int count, char **words) {
     signal(SIGXFSZ, SIG_IGN);
     int status = call.arguments ? run(&call, words + (count > 0))
                                 : exit_status(&call, NULL, SCULL_ERR_MEMORY);
+    if (call.complaint.status) { /* other ranks may be waiting for this one */
+        call.options.device = "ref";
+        status = run_replicas(&call.options, call.timeout > 0 ? call.timeout : 0, run_jobs, &call);
+    }
     free(call.arguments);
     if (status || !(fflush(stdout) || ferror(stdout)) || errno == EPIPE) return status;
     print_message(&call.bar, "scull: cannot write to standard output: ", strerror(errno));

@@ -59,10 +59,27 @@ static int run_team(worker model, char *names, worker *workers, int64_t count) {
     return join_all(workers, count);
 }
 
-static bool is_one_of_several_ranks(void) {
+bool is_one_of_several_ranks(void) {
     const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
     if (!ranks) ranks = getenv("PMI_SIZE");
+    if (!ranks && getenv("PMIX_RANK")) ranks = getenv("SLURM_STEP_NUM_TASKS");
     return ranks && strtol(ranks, NULL, 10) > 1;
+}
+
+scull_status share_complaints(scull_context *context, complaint *own) {
+    int64_t count = scull_replica_count(context), first = 0;
+    complaint *all = calloc((size_t)count, sizeof *all);
+    scull_status status =
+        all ? scull_gather_bytes(context, own, all, sizeof *all) : SCULL_ERR_MEMORY;
+    while (!status && first < count && !all[first].status) first++;
+    if (!status && first < count) {
+        *own = all[first];
+        if (first)
+            snprintf(own->text, sizeof own->text, "replica %d: %.990s", (int)first,
+                     all[first].text);
+    }
+    free(all);
+    return status;
 }
 
 int run_replicas(const scull_options *options, double timeout, replica_work *work, void *user) {
@@ -74,10 +91,6 @@ int run_replicas(const scull_options *options, double timeout, replica_work *wor
     for (const char *at = options->device; at && *at; at++) count += *at == ',';
     model.options.replicas = &model.place;
     if (count == 1) return work(user, &model.options);
-    if (is_one_of_several_ranks()) {
-        fputs("scull: under mpirun each rank is one replica; give --device one name\n", stderr);
-        return WRONG_USAGE;
-    }
 
     model.place.link = SCULL_LINK_THREADS;
     model.place.team = scull_team_new(options, count);

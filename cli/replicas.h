@@ -12,4 +12,16 @@ typedef int replica_work(void *user, const scull_options *options);
 /* Runs the work on each replica of this process, the first on the calling thread. */
 int run_replicas(const scull_options *options, double timeout, replica_work *work, void *user);
 
+bool is_one_of_several_ranks(void);
+
+/* What is wrong with a replica's arguments, if its status is not 0. */
+typedef struct complaint {
+    scull_status status;
+    char text[1024];
+} complaint;
+
+/* Collective. Each replica gets the first complaint that any has. This is also where the first
+ * replica hears of one whose device did not open. */
+scull_status share_complaints(scull_context *context, complaint *own);
+
 #endif

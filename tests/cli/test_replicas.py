@@ -19,6 +19,7 @@ MODELS = {
     + ("" if IS_LONG else " --model gpt-mini:layers=1,width=32,heads=2 --context 16"),
     "ctr": "--model ctr:dropout=0.2 --data table.csv --target y --batch 19",
 }
+WRONG_OPTIONS = [("--momentum 7", "--momentum is '7'"), ("--nothing", "'--nothing' is no option")]
 ENDLESS = TINY + " --data data.npz --steps 100000000 --save-every 50 --out run"
 
 
@@ -106,10 +107,20 @@ def test_a_trace_shows_the_exchange_beside_the_backward_pass(launch):
         assert any(e["name"] == "matmul" for e in during)
 
 
-def test_an_error_that_all_share_is_told_once(launch):
-    done = launch(3, TINY + " --data data.npz --out run --momentum 7", status=2)
-    assert done.stderr.count("--momentum is '7'") == 1
+@pytest.mark.parametrize(("option", "message"), WRONG_OPTIONS)
+def test_an_error_that_all_share_is_told_once(launch, option, message):
+    done = launch(3, f"{TINY} --data data.npz --out run {option}", status=2)
+    assert done.stderr.count("scull: ") == done.stderr.count(message) == 1
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [*WRONG_OPTIONS, ("--device cpu,cpu", "'cpu,cpu' is several devices")]
+)
+def test_a_wrong_option_of_one_rank_ends_all(mpirun, option, message):
+    train = TINY + " --data data.npz --out run"
+    done = mpirun(1, f"{train} : -n 1 {mpirun.scull} {train} {option}", status=2)
+    assert done.stderr.count("scull: ") == done.stderr.count(f"replica 1: {message}") == 1
 
 
 def test_an_interrupt_saves(launch):
@@ -126,6 +137,7 @@ def test_replicas_need_one_kind_of_device(scull):
     train = TINY + " --data data.npz --out run --device"
     scull.refuses(f"{train} cpu,ref", "replica 1 differs", "kind of device is ref against cpu")
     scull.refuses(f"{train} cpu,nothing", "replica 1 failed: there is no device 'nothing'")
+    scull.refuses("inspect mlp --device cpu,nothing", "replica 1 failed: there is no device")
     scull.refuses(f"{train} cpu,cpu --timeout 0", "--timeout", status=2)
     assert not Path("run").exists()
 
