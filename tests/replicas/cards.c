@@ -1,0 +1,62 @@
+/* cards.c: which card and cores a replica takes, and the use of NCCL. */
+#include "comm/comm.h"
+#include "team.h"
+
+#if defined(ON_GPU) && __has_include(<nccl.h>) && __has_include(<cuda_runtime.h>)
+#include "comm/nccl.h"
+#include <nccl.h>
+#define SAME(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs)
+SAME(SC_NCCL_SUCCESS, ncclSuccess);
+SAME(SC_NCCL_SUM, ncclSum);
+SAME(SC_NCCL_U8, ncclUint8);
+SAME(SC_NCCL_I64, ncclInt64);
+SAME(SC_NCCL_F32, ncclFloat32);
+SAME(SC_NCCL_F64, ncclFloat64);
+SAME(sizeof(sc_nccl_id), sizeof(ncclUniqueId));
+#endif
+
+TEST(ranks_take_cards_and_cores_by_their_place_on_their_machine) {
+    const sc_seat seats[] = {{"a", 1}, {"b", 1}, {"a", 1}, {"b", 2}, {"a", 1}, {"a", 7}};
+    const int32_t of_three[] = {0, 0, 1, 1, 2, 0}, of_eight[] = {0, 0, 1, 1, 2, 3};
+    const int threads[] = {2, 8, 2, 8, 2, 8};
+    for (int32_t i = 0; i < COUNT(seats); i++) {
+        assert_int_equal(sc_card_for(seats, i, 1), 0);
+        assert_int_equal(sc_card_for(seats, i, 3), of_three[i]);
+        assert_int_equal(sc_card_for(seats, i, 8), of_eight[i]);
+        assert_int_equal(sc_card_for(NULL, i, 4), i % 4);
+        assert_int_equal(sc_threads_for(seats, COUNT(seats), i, 8), threads[i]);
+        assert_int_equal(sc_threads_for(NULL, COUNT(seats), i, 2), 1);
+    }
+    assert_true(sc_is_card_shared(seats, COUNT(seats), of_three));
+    assert_false(sc_is_card_shared(seats, COUNT(seats), of_eight));
+}
+
+#ifndef ON_GPU
+TEST(nccl_is_used_where_each_replica_has_a_card) {
+    mixed_replicas(2);
+    succeed_together(step);
+    assert_true((simulated.collectives > 0) == (strcmp(device, "cuda:0") != 0));
+    close_all();
+    assert_int_equal(simulated.live, strcmp(device, HANDED_OVER) ? 0 : 2);
+}
+
+TEST(nccl_is_aborted_when_a_replica_is_silent) {
+    timeout = 0.2;
+    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    simulated.has_silent_rank = true;
+    ON(0, ITEMS(1));
+    REFUSED(step(replicas), SCULL_ERR_REPLICA, "no answer for 0.2 s");
+    assert_int_equal(simulated.aborts, 1);
+}
+#endif
+
+int test_cards(void) {
+    const struct CMUnitTest tests[] = {
+        ON_ONLY(ranks_take_cards_and_cores_by_their_place_on_their_machine, "cpu"),
+#ifndef ON_GPU
+        ON_CARDS(nccl_is_used_where_each_replica_has_a_card),
+        ON_ONLY(nccl_is_aborted_when_a_replica_is_silent, HANDED_OVER),
+#endif
+    };
+    return cmocka_run_group_tests_name("cards", tests, NULL, NULL);
+}
