@@ -3,7 +3,8 @@
 #include <string.h>
 
 #define MODELS                                                                                     \
-    "MODEL is mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional sizes:\n"               \
+    "MODEL is a FILE.onnx, or mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional "       \
+    "sizes:\n"                                                                                     \
     "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
     "DATA is a CSV or TSV table; a text file; a folder of IDX files; or an npz or safetensors\n"   \
@@ -19,9 +20,10 @@ static const command commands[] = {
      "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
      "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
      "  scull train --out run --resume\n"},
-    {"eval", "RUN --data DATA", "measure a trained model on some data",
+    {"eval", "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
-    {"predict", "RUN --data DATA --out FILE.npz|FILE.csv", "write a prediction for each item",
+    {"predict", "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
+     "write a prediction for each item",
      DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"},
     {"generate", "RUN --prompt TEXT", "continue a text with a trained language model",
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"

@@ -102,7 +102,10 @@ static const void *trial_data(const sc_evaluator *e, const sc_node *variable) {
 /* NULL if it fails; the trial's graph then has the error. */
 static const sc_node *try_value(import *self, int pair, int side, const sc_onnx_value *value) {
     trial *t = &self->trials[pair][side];
-    if (!t->translation.evaluator.g)
+    bool is_fresh =
+        sc_failed(t->translation.evaluator.g); /* another value's failure is not this one's */
+    if (is_fresh) scull_graph_free(t->translation.evaluator.g);
+    if (is_fresh)
         *t = (trial){{self->onnx,
                       {scull_graph_new(self->g->context), trial_data, self->g, NULL, 0, 0},
                       .given = self->given,
@@ -239,7 +242,7 @@ static sc_node *taken(import *self, const sc_onnx_value *value, const scull_oper
     if (self->taken[value->id]) return self->taken[value->id];
     scull_operand own = type ? *type : type_of(self, value);
     return self->taken[value->id] = sc_imported(self->g, &self->part, value->id, &own,
-                                                  *value->name ? value->name : NULL);
+                                                *value->name ? value->name : NULL);
 }
 
 /* A batch norm's second and third outputs are its running statistics after the step. */

@@ -16,9 +16,9 @@ BEYOND = re.compile(
 
 # Cases that Scull answers otherwise. They count against the 98%.
 DISPUTED = re.compile(
-    # Spelt out as log(sum(exp(x))), which rounds to 0 in any engine, and compared with atol=0.
+    # Spelt out as log(sum(exp(x))), which rounds to 0 in its type, and compared with atol=0.
     r"test_logsoftmax_small_log_probability_.*_expanded"
-    # Its divisor counts what ceil_mode adds beyond the pads. ONNX Runtime's does not.
+    # Its divisor counts what ceil_mode adds beyond the pads.
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # One f16 step off, where a fused chain rounds once.
     r"|test_attention_4d_causal_fp16_expanded"
