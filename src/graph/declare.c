@@ -114,7 +114,7 @@ sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const v
 const sc_op sc_op_imported = {.name = "imported"};
 
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
-                       const char *name) {
+                     const char *name) {
     sc_node *x = sc_add(g, &sc_op_imported, .attrs.ints = {part->index, id}, .type = type,
                         .name = name ? name : "an imported value");
     if (!sc_failed(g)) x->source = x; /* it is no constant */

@@ -127,7 +127,8 @@ typedef struct sc_import_use {
 /* A piece of a user's graph that can be built only when shapes are known: an imported model. One
  * node stands for each of its values, which it tells apart by an id. */
 typedef struct sc_import {
-    void (*mark)(const struct sc_import *self, sc_import_use *use, int64_t id); /* what that reads */
+    void (*mark)(const struct sc_import *self, sc_import_use *use,
+                 int64_t id); /* what that reads */
     sc_node *(*build)(const struct sc_import *self, sc_import_use *use, int64_t id);
     void (*release)(struct sc_import *self);
     int64_t index; /* among the graph's imports */

@@ -9,7 +9,7 @@ typedef struct binder {
     int64_t *extents;        /* for each unknown; -1 until it is bound */
     const sc_node **sources; /* for each unknown, the input that bound it */
     int64_t batch;           /* the extent, perhaps an unknown, that counts the items; 0 for none */
-    sc_import_use *uses;       /* for each import */
+    sc_import_use *uses;     /* for each import */
 } binder;
 
 static int64_t unknown_index(int64_t extent) { return -2 - extent; }

@@ -11,7 +11,7 @@ void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
 sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const void *data);
 extern const sc_op sc_op_imported; /* ints: the import's index, and the value's id */
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
-                       const char *name);
+                     const char *name);
 
 /* source.c */
 extern const sc_op sc_op_fill;
