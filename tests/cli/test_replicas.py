@@ -158,6 +158,19 @@ def test_a_rank_that_differs_is_named(mpirun, second, message):
     assert not Path("run").exists()
 
 
+def test_a_rank_with_other_weights_or_no_checkpoint_is_named(scull, mpirun):
+    """The weights are compared in the same way at the end of a run."""
+    train = TINY + " --data data.npz --steps 4 --resume"
+    scull(f"{train} --out a --stop-after 1")
+    scull(f"{train} --out b --stop-after 2")
+    for first, second, message in [
+        ("--out run --init a", "--out run --init b", "'fc1.weight' differs between replica 1"),
+        ("--out a", "--out elsewhere", "the step to go on from is 0 against 1"),
+    ]:
+        done = mpirun(1, f"{train} {first} : -n 1 {mpirun.scull} {train} {second}", status=1)
+        assert done.stderr.count(message) == 1
+
+
 def test_a_stalled_rank_ends_the_job_in_time(scull, mpirun):
     with mpirun.running(3, ENDLESS + " --timeout 2") as job:
         wait_for_step("run", 120)
