@@ -7,15 +7,13 @@
 
 static scull_graph *graph_of(const sc_onnx_call *c) { return c->translation->evaluator.g; }
 
-bool sc_onnx_need(sc_onnx_call *c, bool condition, const char *format, ...) {
-    if (condition) return !sc_failed(graph_of(c));
+void sc_onnx_refuse(sc_onnx_call *c, const char *format, ...) {
     char fault[SC_MESSAGE_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(fault, sizeof fault, format, args);
     va_end(args);
     sc_refuse(graph_of(c), SCULL_ERR_DATA, "%s", fault);
-    return false;
 }
 
 bool sc_onnx_need_rank(sc_onnx_call *c, const sc_node *x, int32_t least, int32_t most) {

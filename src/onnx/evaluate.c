@@ -152,7 +152,7 @@ static const void *computed(sc_evaluator *e, sc_node *n) {
     if (!sc_elements(&n->type)) return "";
     if (op->kind == SC_VARIABLE) return e->data_of(e, n);
     if (sc_elements(&n->type) > MOST_ELEMENTS) return NULL;
-    const char *in[SC_MAX_INPUTS] = {0};
+    const char *in[SC_MAX_INPUTS] = {"", ""};
     for (int32_t i = 0; i < n->input_count; i++)
         if (!(in[i] = sc_evaluate(e, n->in[i]))) return NULL;
     char *out = sc_graph_alloc(e->g, sc_bytes(&n->type), 1);

@@ -172,9 +172,11 @@ static void release(sc_import *part) {
 }
 
 static import *import_of(scull_graph *g, scull_onnx *onnx) {
-    if (!sc_failed(g) && (!onnx || onnx->host != g->host))
-        sc_refuse(g, SCULL_ERR_USAGE, "onnx: the model is NULL, or of another context");
     if (sc_failed(g)) return NULL;
+    if (!onnx || onnx->host != g->host) {
+        sc_refuse(g, SCULL_ERR_USAGE, "onnx: the model is NULL, or of another context");
+        return NULL;
+    }
     for (int64_t i = 0; i < g->imports.count; i++)
         if (g->imports.items[i]->build == build && ((import *)g->imports.items[i])->onnx == onnx)
             return (import *)g->imports.items[i];

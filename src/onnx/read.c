@@ -185,7 +185,7 @@ static scull_status read_branch(const scope *s, const Pb__Node *from, const char
     const scope *home = s;
     const Pb__Attribute *a = followed(&home, named(from->attribute, from->n_attribute, name));
     if (!a || a->type != GRAPH) return sc_onnx_malformed(s->onnx, "an If has no %s", name);
-    scope entered, inner = *home;
+    scope entered = {0}, inner = *home;
     Pb__Graph *graph;
     SC_TRY(enter(s, &entered));
     memcpy(inner.prefix, entered.prefix, sizeof inner.prefix);
@@ -213,7 +213,7 @@ static const Pb__Function *function_for(const scope *s, const Pb__Node *call) {
 }
 
 static scull_status inline_call(const scope *s, const Pb__Node *call, const Pb__Function *f) {
-    scope body;
+    scope body = {0};
     sc_onnx_value *value, *result;
     SC_TRY(enter(s, &body));
     SC_TRY(spend(s, f->n_input));
@@ -318,7 +318,7 @@ static scull_status read_input(const scope *s, const Pb__ValueInfo *info) {
 
 static scull_status read_graph(const scope *s, ProtobufCBinaryData bytes, Pb__Graph **graph) {
     sc_spans initializers = {.field = SC_INITIALIZER_FIELD};
-    sc_onnx_value tensor, *value;
+    sc_onnx_value tensor = {0}, *value;
     SC_TRY(sc_onnx_unpack(s->onnx, &pb__graph__descriptor, bytes, &initializers, graph));
     SC_TRY(spend(s, (size_t)initializers.count + (*graph)->n_sparse_initializer));
     for (int64_t i = 0; i < initializers.count; i++) {

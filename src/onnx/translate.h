@@ -96,8 +96,14 @@ sc_node *sc_onnx_activate(scull_graph *g, const sc_onnx_activation *f, sc_node *
 
 /* ---- For the rules (call.c). After an error all of these give something harmless. ---- */
 
-/* Refuses the node unless the condition holds. True if there is no error. */
-bool sc_onnx_need(sc_onnx_call *c, bool condition, const char *format, ...) SC_PRINTF(3, 4);
+void sc_onnx_refuse(sc_onnx_call *c, const char *format, ...) SC_PRINTF(2, 3);
+static inline bool sc_onnx_is_sound(const sc_onnx_call *c, bool condition) {
+    return condition && !sc_failed(c->translation->evaluator.g);
+}
+/* Refuses the node unless the condition holds. True if there is no error. A macro, so that
+ * analysers see that the condition then holds. */
+#define sc_onnx_need(c, condition, ...)                                                            \
+    sc_onnx_is_sound(c, (condition) || (sc_onnx_refuse(c, __VA_ARGS__), false))
 bool sc_onnx_need_rank(sc_onnx_call *c, const sc_node *x, int32_t least, int32_t most);
 sc_node *sc_onnx_failed(sc_onnx_call *c); /* the placeholder, once there is an error */
 bool sc_onnx_wants(const sc_onnx_call *c, int64_t output);

@@ -50,7 +50,7 @@ static bool take_field(ProtobufCBinaryData *rest, uint64_t number, ProtobufCBina
 static bool split(ProtobufCBinaryData rest, sc_spans *spans, ProtobufCBinaryData *others) {
     spans->count = 0;
     others->len = 0;
-    while (rest.len) {
+    while (rest.data && rest.len) {
         ProtobufCBinaryData before = rest, content;
         if (!take_field(&rest, spans->field, &content)) return false;
         size_t size = content.data ? 0 : before.len - rest.len;

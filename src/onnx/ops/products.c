@@ -86,7 +86,8 @@ static void remove_axis(scull_graph *g, term *t, int axis) {
 
 /* Takes the diagonal of a repeated label, and sums over those that are not kept. */
 static void simplify(scull_graph *g, term *t, uint64_t kept) {
-    for (int i = t->count - 1; i >= 0 && !sc_failed(g); i--) {
+    for (int i = SCULL_MAX_RANK - 1; i >= 0 && !sc_failed(g); i--) {
+        if (i >= t->count) continue;
         int first = 0;
         while (t->labels[first] != t->labels[i]) first++;
         if (first < i) {
