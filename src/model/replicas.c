@@ -15,7 +15,8 @@
     X(nesterov)                                                                                    \
     X(epsilon)                                                                                     \
     X(weight_decay)                                                                                \
-    X(clip_norm) X(loss_scale_every) X(loss_scale_growth) X(loss_scale_backoff) X(loss_scale_min)  \
+    X(clip_norm)                                                                                   \
+    X(loss_scale_every) X(loss_scale_growth) X(loss_scale_backoff) X(loss_scale_min)               \
         X(loss_scale_max) X(loss_weight) X(reduce)
 #define NAME_OF(option) #option,
 #define VALUE_OF(option) (double)o->option,
