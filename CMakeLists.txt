@@ -30,7 +30,7 @@ if(NOT SCULL_MINIMAL)
   pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc
                     libprotobuf-c)
   find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
-  list(APPEND folders check formats data onnx onnx/ops train)
+  list(APPEND folders check formats data onnx onnx/ops onnx/revise train)
   list(APPEND libraries PkgConfig::FORMATS ${CSV_LIBRARY})
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")

@@ -586,9 +586,20 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 /* A model from an ONNX file. A minimal build lacks these calls. */
 typedef struct scull_onnx scull_onnx;
 
+/* Opening a model undoes what its export did for inference. Each of these leaves one thing so. */
+#define SCULL_ONNX_KEEP_MERGED 1u   /* equal weights that are stored once stay one */
+#define SCULL_ONNX_KEEP_COPIES 2u   /* a weight that is stored twice stays two */
+#define SCULL_ONNX_KEEP_SPELLING 4u /* norms, activations and attention are not fused */
+#define SCULL_ONNX_KEEP_BATCH 8u    /* a fixed batch size stays */
+#define SCULL_ONNX_KEEP_INPUTS 16u  /* a decoder's pasts and positions stay inputs */
+#define SCULL_ONNX_KEEP_ENDING 32u  /* the first output stands for the logits */
+
 typedef struct scull_onnx_options {
     size_t size;
     bool as_it_stands; /* for running alone: its tensors stay constants, and nothing is trained */
+    uint32_t keep;
+    /* Shell patterns with commas between them: float tensors that are so, whatever their use. */
+    const char *parameters, *constants;
 } scull_onnx_options;
 
 /* The file, and external data in its folder, are read in place, and must not change while the model
@@ -601,6 +612,8 @@ scull_status scull_onnx_open_bytes(scull_context *context, const void *bytes, si
 void scull_onnx_free(scull_onnx *onnx);
 /* Of each SCULL_INPUT or SCULL_OUTPUT, from index 0; NULL past the last. */
 const char *scull_onnx_name(const scull_onnx *onnx, scull_role role, int64_t index);
+/* What was decided about the model as a whole, a line at a time; NULL past the last. */
+const char *scull_onnx_note(const scull_onnx *onnx, int64_t index);
 
 /* The input, tensor or node's output of that name, as a value to build on. The inputs and weights
  * that it depends on join the graph under their own names; those that the graph has already are
@@ -610,6 +623,9 @@ scull_value *scull_onnx_value(scull_graph *g, scull_onnx *onnx, const char *name
 void scull_onnx_outputs(scull_graph *g, scull_onnx *onnx);
 /* Puts x in the place of any value of the model. Call it before taking what depends on that. */
 void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_value *x);
+/* Writes the file again, for inference, with those of its weights that the model has. What was
+ * built around it is left out. Past 2 GB, the weights go to PATH.data. */
+scull_status scull_onnx_save(scull_onnx *onnx, scull_model *model, const char *path);
 
 /* ---- Direct calls -------------------------------------------------------------------------- */
 
@@ -763,8 +779,8 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
 
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 
-/* One of the commands "train", "eval", "predict", "generate", "inspect" and "bench", with its
- * settings and its results. Jobs work on files, so a minimal build lacks them. What the command
+/* One of the commands "train", "eval", "predict", "generate", "inspect", "export" and "bench", with
+ * its settings and its results. Jobs work on files, so a minimal build lacks them. What the command
  * line prints as it goes, such as the settings in effect, reaches the context's notice callback, a
  * line at a time. With replicas, "train", "eval" and "bench" share out each batch, the other
  * commands run on the first replica alone, and only that one writes files and gives notices. */

@@ -157,6 +157,9 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
                                      sc_schema *schema) {
     for (int64_t i = 0; i < request->input_count; i++) {
         const sc_field *wanted = &request->inputs[i];
+        if (!strcmp(wanted->name, SC_ATTENTION_MASK) && sc_arrays_find(&data->store, "input_ids") &&
+            !sc_arrays_find(&data->store, wanted->name))
+            continue;
         bool is_renamed = request->input_count == 1 &&
                           !sc_arrays_find(&data->store, wanted->name) &&
                           sc_arrays_find(&data->store, SC_INPUT);
@@ -165,7 +168,7 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
         bool is_fixed = wanted->item.rank >= 0;
         for (int32_t axis = 0; axis < wanted->item.rank; axis++)
             is_fixed &= wanted->item.shape[axis] > 0;
-        if (is_fixed) schema->inputs[i].item = wanted->item;
+        if (is_fixed) schema->inputs[schema->input_count - 1].item = wanted->item;
     }
     schema->id_rows = INT32_MAX;
     return SCULL_OK;

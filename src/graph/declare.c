@@ -192,7 +192,9 @@ void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_s
         sc_declaration *d = &g->declarations.items[i];
         if (d->kind != SC_PARAMETER) continue;
         if (!example) example = d->variable->name;
-        if (!sc_glob_matches(pattern, d->variable->name)) continue;
+        if (!sc_glob_matches(pattern, d->variable->name) &&
+            !(d->alias && sc_glob_matches(pattern, d->alias)))
+            continue;
         matched = true;
         switch (setting) {
         case SCULL_PARAMETER_TRAINED: d->has_gradient = value != 0; break;

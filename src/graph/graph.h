@@ -89,7 +89,8 @@ typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT 
 typedef struct sc_declaration {
     sc_declared_as kind;
     sc_node *variable, *initial;
-    const void *data; /* a constant's elements, dense; or an example of an input's */
+    const void *data;  /* a constant's elements, dense; or an example of an input's */
+    const char *alias; /* a second name that patterns match, or NULL */
     bool has_gradient, lazy, has_own_decay;
     double rate_factor, decay;
 } sc_declaration;

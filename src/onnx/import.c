@@ -235,8 +235,9 @@ static sc_node *declared(import *self, const sc_onnx_value *value) {
     if (value->kind == SC_ONNX_CONSTANT) x = sc_fill_if_uniform(g, &type, value->data);
     if (!x) x = sc_constant_in_place(g, &type, value->data);
     if (value->kind == SC_ONNX_CONSTANT) return x;
-    return (value->kind == SC_ONNX_PARAMETER ? scull_parameter : scull_statistic)(g, value->name,
-                                                                                  x);
+    x = (value->kind == SC_ONNX_PARAMETER ? scull_parameter : scull_statistic)(g, value->name, x);
+    if (!sc_failed(g)) g->declarations.items[g->declarations.count - 1].alias = value->module_name;
+    return x;
 }
 
 static sc_node *taken(import *self, const sc_onnx_value *value, const scull_operand *type) {

@@ -164,7 +164,7 @@ static scull_status add_moved_statistics(scull_onnx *onnx) {
 }
 
 /* From the path, or if that is NULL, from a copy of the bytes. */
-static scull_status fill(scull_onnx *onnx, const char *path, sc_blob bytes,
+static scull_status fill(scull_context *context, scull_onnx *onnx, const char *path, sc_blob bytes,
                          const scull_onnx_options *given) {
     scull_onnx_options options;
     sc_region *region = &onnx->store.region;
@@ -179,7 +179,7 @@ static scull_status fill(scull_onnx *onnx, const char *path, sc_blob bytes,
     onnx->bytes = bytes;
     SC_TRY(sc_onnx_read(onnx));
     if (options.as_it_stands) return SCULL_OK;
-    SC_TRY(sc_onnx_choose_roles(onnx));
+    SC_TRY(sc_onnx_revise(context, onnx, &options));
     return add_moved_statistics(onnx);
 }
 
@@ -193,7 +193,7 @@ static scull_status open_model(scull_context *context, const char *path, sc_blob
     scull_onnx *onnx = sc_alloc(host, 1, sizeof *onnx);
     if (!onnx) return SCULL_ERR_MEMORY;
     *onnx = (scull_onnx){host, 1, .store.region.host = host, .names.region.host = host};
-    scull_status status = fill(onnx, path, bytes, options);
+    scull_status status = fill(context, onnx, path, bytes, options);
     if (status)
         scull_onnx_free(onnx);
     else
@@ -213,8 +213,9 @@ scull_status scull_onnx_open_bytes(scull_context *context, const void *bytes, si
 
 void scull_onnx_free(scull_onnx *onnx) {
     if (!onnx || --onnx->owners) return;
-    void *lists[] = {onnx->external_files.items, onnx->named.items,  onnx->values.items,
-                     onnx->nodes.items,          onnx->inputs.items, onnx->outputs.items};
+    void *lists[] = {onnx->external_files.items, onnx->named.items,    onnx->values.items,
+                     onnx->nodes.items,          onnx->inputs.items,   onnx->outputs.items,
+                     onnx->notes.items,          onnx->rewirings.items};
     for (int i = 0; i < SC_COUNT(lists); i++) sc_free(onnx->host, lists[i]);
     sc_names_free(&onnx->names);
     sc_arrays_free(&onnx->store);

@@ -31,6 +31,9 @@ typedef struct sc_onnx_value {
     const char *reason;                       /* for its kind, as users are told; or NULL */
     bool is_default;                          /* an initializer that is listed as an input too */
     bool is_output;
+    const char *module_name;              /* a second name, for one that the exporter made up */
+    const struct sc_onnx_value *original; /* that it was split from, or is tied to; or NULL */
+    scull_operand stored_type;            /* where the file repeats it; else its rank is 0 */
 } sc_onnx_value;
 
 /* One of the three lists, or the tensor, is set. A single number or text is a list of one. */
@@ -57,6 +60,21 @@ typedef struct sc_onnx_file {
     sc_blob bytes;
 } sc_onnx_file;
 
+/* In the file, that input of the node with this first result reads the tensor's original. */
+typedef struct sc_onnx_rewiring {
+    const char *result;
+    int64_t input;
+    const sc_onnx_value *tensor;
+} sc_onnx_rewiring;
+
+/* Where the first output comes from logits by a Softmax, LogSoftmax, Sigmoid or ArgMax. */
+typedef struct sc_onnx_ending {
+    const char *op; /* else NULL */
+    int64_t axis;
+    const sc_onnx_value *logits;
+    const sc_onnx_value *probabilities, *labels; /* each may be NULL */
+} sc_onnx_ending;
+
 struct scull_onnx {
     const scull_host *host;
     int owners;       /* the user, and each graph that it is part of */
@@ -73,6 +91,13 @@ struct scull_onnx {
     SC_LIST(sc_onnx_node *) nodes; /* as read, each comes after those that it reads from */
     SC_LIST(sc_onnx_value *) inputs;
     SC_LIST(sc_onnx_value *) outputs;
+
+    /* What was decided for training. */
+    SC_LIST(const char *) notes;
+    SC_LIST(sc_onnx_rewiring) rewirings;
+    sc_onnx_ending ending;
+    int64_t fixed_batch; /* or 0 */
+    bool fuses;
 };
 
 /* Appends an item to one of the model's lists. False when there was no memory. */
@@ -106,8 +131,13 @@ const char *sc_onnx_type_name(int64_t code);
 /* read.c: fills in the model from its bytes. */
 scull_status sc_onnx_read(scull_onnx *onnx);
 
-/* roles.c: makes some constants parameters or statistics. */
-scull_status sc_onnx_choose_roles(scull_onnx *onnx);
+/* revise/: makes some constants parameters or statistics, and undoes what the export did. */
+scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
+                            const scull_onnx_options *options);
+
+/* save.c: scull_onnx_save, with the classes' names, or NULL, for the metadata. */
+scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,
+                          const char *classes);
 
 /* support.c: SCULL_ERR_UNSUPPORTED, with one list of all that Scull lacks for the values that are
  * reached and not given. */

@@ -54,7 +54,7 @@ static void apply_rule(sc_onnx_call *c) {
     const sc_onnx_node *node = c->node;
     gather_inputs(c, node->input_count);
     if (sc_failed(g)) return;
-    c->out[0] = c->op->rule(g, c);
+    c->out[0] = sc_onnx_fused(c, c->op->rule(g, c));
     for (int64_t i = 0; i < node->output_count; i++) {
         sc_onnx_result *result = node->out[i] ? &t->results[node->out[i]->id] : NULL;
         if (!result || t->given[node->out[i]->id]) continue;

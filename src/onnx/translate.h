@@ -94,6 +94,9 @@ typedef struct sc_onnx_activation {
 sc_onnx_activation sc_onnx_activation_of(const char *name); /* with its defaults */
 sc_node *sc_onnx_activate(scull_graph *g, const sc_onnx_activation *f, sc_node *x);
 
+/* fuse.c: one op for the several that y spells out, or else y. */
+sc_node *sc_onnx_fused(sc_onnx_call *c, sc_node *y);
+
 /* ---- For the rules (call.c). After an error all of these give something harmless. ---- */
 
 void sc_onnx_refuse(sc_onnx_call *c, const char *format, ...) SC_PRINTF(2, 3);

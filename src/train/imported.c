@@ -9,6 +9,7 @@
 
 #include <stdio.h>
 
+#define MASK SC_ATTENTION_MASK
 #define COPY_FOLDER "onnx"
 #define COPY_FILE COPY_FOLDER "/model.onnx"
 
@@ -24,10 +25,28 @@ static scull_status open_model(sc_session *s) {
     if (s->onnx) return SCULL_OK;
     sc_path copy = sc_path_join(s->stored_folder ? s->stored_folder : "", COPY_FILE);
     if (s->stored_folder && stored && !strcmp(stored, path)) path = copy.chars;
-    return scull_onnx_open(s->context, path, NULL, &s->onnx);
+    scull_onnx_options options = {sizeof options,
+                                  .parameters = s->settings.text[SC_SET_AS_PARAMETER],
+                                  .constants = s->settings.text[SC_SET_AS_CONSTANT]};
+    sc_entry word;
+    for (const char *list = s->settings.text[SC_SET_KEEP]; sc_next_entry(&list, ',', &word);) {
+        int bit = sc_index_in(SC_KEEP_NAMES, word.chars);
+        if (bit < 0)
+            return sc_fail(s->host, SCULL_ERR_USAGE, "--keep has '%s', but takes " SC_KEEP_NAMES,
+                           sc_printable_of(word.chars).chars);
+        options.keep |= 1u << bit;
+    }
+    return scull_onnx_open(s->context, path, &options, &s->onnx);
 }
 
 /* ---- The graph ---- */
+
+static bool lacks_mask(sc_session *s) {
+    const sc_onnx_value *mask = sc_onnx_find(s->onnx, MASK);
+    for (int64_t i = 0; i < s->schema.input_count; i++)
+        if (!strcmp(s->schema.inputs[i].name, MASK)) return false;
+    return mask && mask->kind == SC_ONNX_INPUT;
+}
 
 /* A model with one input takes the data's one, whatever its name. */
 static void feed_inputs(sc_session *s, scull_graph *g) {
@@ -47,21 +66,31 @@ static void feed_inputs(sc_session *s, scull_graph *g) {
         sc_node *x = scull_input(g, field->name, all.dtype, all.rank, all.shape);
         if (input->type.dtype && input->type.dtype != all.dtype)
             x = scull_cast(g, x, input->type.dtype);
+        all.shape[0] = onnx->fixed_batch; /* so that any other is refused */
+        if (onnx->fixed_batch) x = scull_reshape(g, x, all.rank, all.shape);
         scull_onnx_feed(g, s->onnx, input->name, x);
     }
+    sc_node *ids = scull_lookup(g, "input_ids");
+    if (ids && lacks_mask(s)) {
+        scull_dtype dtype = sc_onnx_find(s->onnx, MASK)->type.dtype;
+        scull_onnx_feed(g, s->onnx, MASK, scull_full(g, dtype, ids->type.rank, ids->type.shape, 1));
+    }
+}
+
+static bool undoes_ending(const sc_onnx_ending *ending, sc_loss loss) {
+    return sc_index_in(loss == SC_LOSS_BCE             ? "Sigmoid"
+                       : loss == SC_LOSS_CROSS_ENTROPY ? "Softmax|LogSoftmax|ArgMax"
+                                                       : "",
+                       ending->op) >= 0;
 }
 
 /* The first output, or the logits where that is the probabilities that the loss would compute. */
 static sc_node *scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
+    const sc_onnx_ending *ending = &s->onnx->ending;
     const sc_onnx_value *output = s->onnx->outputs.items[0];
-    const sc_onnx_node *last = output->producer;
-    while (last && !strcmp(last->op, "Identity") && last->input_count && last->in[0])
-        last = last->in[0]->producer;
-    const char *undone = loss == SC_LOSS_BCE             ? "Sigmoid"
-                         : loss == SC_LOSS_CROSS_ENTROPY ? "Softmax"
-                                                         : NULL;
-    if (last && undone && !strcmp(last->op, undone) && last->input_count && last->in[0])
-        output = last->in[0];
+    if (ending->op)
+        output = ending->probabilities && !undoes_ending(ending, loss) ? ending->probabilities
+                                                                       : ending->logits;
     return scull_onnx_value(g, s->onnx, output->name);
 }
 
@@ -82,8 +111,50 @@ static bool has_gaps(const sc_names *classes) {
     return false;
 }
 
+/* A model that takes one number of items at a time accumulates a batch from such parts. */
+static scull_status suit_fixed_batch(sc_session *s) {
+    int64_t fixed = s->onnx->fixed_batch;
+    if (!fixed) return SCULL_OK;
+    if (sc_setting_integer(&s->settings, SC_SET_BATCH) % fixed || s->data.rows % fixed ||
+        s->test_data.rows % fixed)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "%s takes just %" PRId64
+                       " items at a time, so --batch and the data's items must "
+                       "be multiples of that; or export it with a dynamic batch",
+                       s->onnx->path, fixed);
+    return sc_set(&s->settings, SC_SET_MICRO_BATCH, sc_exact_text((double)fixed).chars);
+}
+
+/* scikit-learn ends by looking its label up in a list. */
+static scull_status check_labels(sc_session *s) {
+    const sc_onnx_value *labels = s->onnx->ending.labels;
+    if (!labels) return SCULL_OK;
+    bool are_numbered = labels->data && sc_is_integer(labels->type.dtype);
+    for (int64_t i = 0; are_numbered && i < sc_elements(&labels->type); i++)
+        are_numbered =
+            i == sc_load_integer(labels->type.dtype, (const char *)labels->data +
+                                                         i * sc_dtype_bytes(labels->type.dtype));
+    if (are_numbered) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                   "%s: its classes are not 0, 1, 2, ...; fit the model on such labels",
+                   s->onnx->path);
+}
+
+static void tell_decisions(sc_session *s) {
+    const scull_onnx *onnx = s->onnx;
+    for (int64_t i = 0; i < onnx->notes.count; i++)
+        sc_notice(s->host, "onnx: %s", onnx->notes.items[i]);
+    if (lacks_mask(s)) sc_notice(s->host, "onnx: the input '" MASK "' is made: ones");
+    if (onnx->ending.op && undoes_ending(&onnx->ending, s->schema.loss))
+        sc_notice(s->host, "onnx: the loss takes the logits, '%s', from before its %s",
+                  sc_printable_of(onnx->ending.logits->name).chars, onnx->ending.op);
+}
+
 scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output) {
     SC_TRY(open_model(s));
+    SC_TRY(suit_fixed_batch(s));
+    SC_TRY(check_labels(s));
+    if (!s->stored_folder) tell_decisions(s);
     feed_inputs(s, g);
     sc_node *y = scored_output(s, g, s->schema.loss);
     SC_TRY(scull_graph_status(g));
@@ -121,6 +192,9 @@ static bool lacks_axis(const scull_operand *target, const scull_operand *output,
 static scull_status suit_target(void *user, const sc_array *target, sc_data_request *request) {
     sc_session *s = user;
     scull_operand output;
+    const char *ending = s->onnx->ending.op;
+    if (request->loss == SC_LOSS_UNKNOWN && ending && !strcmp(ending, "Sigmoid"))
+        request->loss = SC_LOSS_BCE;
     if (sc_element_is_text(target->element) || request->loss > SC_LOSS_CROSS_ENTROPY)
         return SCULL_OK;
     if (request->loss == SC_LOSS_UNKNOWN && sc_element_is_real(target->element)) return SCULL_OK;

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "onnx/onnx.h"
 #include "train/imported.h"
 #include "train/memory.h"
 #include "train/replicas.h"
@@ -13,8 +14,11 @@
 
 static bool is_chosen_by(const sc_session *s, sc_setting_id id, const char *name) {
     sc_entry pattern;
+    const sc_onnx_value *tensor = s->onnx ? sc_onnx_find(s->onnx, name) : NULL;
+    const char *alias = tensor && tensor->module_name ? tensor->module_name : name;
     for (const char *list = s->settings.text[id]; sc_next_entry(&list, ',', &pattern);)
-        if (sc_glob_matches(pattern.chars, name)) return true;
+        if (sc_glob_matches(pattern.chars, name) || sc_glob_matches(pattern.chars, alias))
+            return true;
     return false;
 }
 
@@ -52,6 +56,32 @@ static scull_status list_weights(sc_session *s) {
     sc_text_add(s->text, "%" PRId64 " parameters, %" PRId64 " of them trained\n", parameters,
                 trained);
     return SCULL_OK;
+}
+
+/* What was made of each float tensor of an ONNX file. Text leaves out the constant scalars. */
+static void list_tensors(sc_session *s) {
+    static const char *const roles[] = {"constant", "parameter", "statistic"};
+    json_t *list = json_array(), *notes = json_array();
+    sc_text_add(s->text,
+                "\nthe file's tensors; --as-parameter, --as-constant and --keep overrule:\n");
+    for (int64_t i = 0; i < s->onnx->values.count; i++) {
+        const sc_onnx_value *x = s->onnx->values.items[i];
+        if (x->kind < SC_ONNX_CONSTANT || !sc_is_float(x->type.dtype) || !*x->name) continue;
+        const char *role = roles[x->kind - SC_ONNX_CONSTANT];
+        const char *reason = x->reason ? x->reason : "it is in no weight's place";
+        s->results_failed |= json_array_append_new(
+            list, json_pack("{s:s, s:s?, s:s, s:s}", "name", x->name, "module_name", x->module_name,
+                            "role", role, "reason", reason));
+        if (x->kind == SC_ONNX_CONSTANT && !x->type.rank) continue;
+        sc_text_add(s->text, "  %-36s %-20s %s: %s%s%s\n", sc_printable_of(x->name).chars,
+                    sc_text_of(&x->type).chars, role, reason,
+                    x->module_name ? "; also called " : "",
+                    sc_printable_of(x->module_name ? x->module_name : "").chars);
+    }
+    for (int64_t i = 0; i < s->onnx->notes.count; i++)
+        s->results_failed |= json_array_append_new(notes, json_string(s->onnx->notes.items[i]));
+    sc_add_result(s, "tensors", list);
+    sc_add_result(s, "notes", notes);
 }
 
 static scull_status show_plan(sc_session *s) {
@@ -99,5 +129,6 @@ scull_status sc_run_inspect(sc_session *s) {
     sc_add_result(s, "settings", sc_settings_to_json(&s->settings));
     sc_text_add(s->text, "%s\n", s->settings.text[SC_SET_MODEL]);
     SC_TRY(list_weights(s));
+    if (s->onnx) list_tensors(s);
     return show_plan(s);
 }

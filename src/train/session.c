@@ -22,6 +22,10 @@ scull_status sc_choose_model(sc_session *s) {
         return sc_is_onnx_path(whole.chars) ? sc_set(&s->settings, SC_SET_MODEL, whole.chars)
                                             : SCULL_OK;
     }
+    for (sc_setting_id id = SC_SET_AS_PARAMETER; id <= SC_SET_KEEP; id++)
+        if (s->settings.text[id])
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "--%s applies only to an ONNX file; leave it out", sc_setting_name(id));
     SC_TRY(sc_parse_model(s->host, s->settings.text[SC_SET_MODEL], &s->spec));
     sc_text text = {.host = s->host};
     sc_describe_model(&s->spec, &text);

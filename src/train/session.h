@@ -40,6 +40,7 @@ scull_status sc_run_predict(sc_session *s);
 scull_status sc_run_inspect(sc_session *s);
 scull_status sc_run_bench(sc_session *s);
 scull_status sc_run_generate(sc_session *s);
+scull_status sc_run_export(sc_session *s);
 
 /* Adds a result, and takes the value over. NULL stands for a failed allocation. */
 void sc_add_result(sc_session *s, const char *name, json_t *value);

@@ -55,6 +55,7 @@ enum {
     PREDICT = 1 << SC_PREDICT,
     BENCH = 1 << SC_BENCH,
     GENERATE = 1 << SC_GENERATE,
+    EXPORT = 1 << SC_EXPORT,
     PLANS = TRAIN | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
     READS = PLANS | EVAL | PREDICT,
     BATCHES = READS | BENCH,
@@ -86,9 +87,10 @@ typedef struct row {
 #define SHOWN(name, value, help) .shown = {sizeof(scull_setting), name, value, help}
 
 static const row table[SC_SETTING_COUNT] = {
-    [SC_SET_MODEL] = {SHOWN("model", "MODEL", "what to train"), TEXT, ALL},
+    [SC_SET_MODEL] = {SHOWN("model", "MODEL", "what to train"), TEXT, ALL | EXPORT},
     [SC_SET_DATA] = {SHOWN("data", "DATA", "the items"), PATH, READS, FREE},
-    [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH, TRAIN | PREDICT, PASSING},
+    [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH, TRAIN | PREDICT | EXPORT,
+                    PASSING},
     [SC_SET_TARGET] = {SHOWN("target", "COLUMN", "the column of a table to predict"), TEXT, READS},
     [SC_SET_NUMERIC] = {SHOWN("numeric", "COLUMNS", "read these as numbers"), LIST, PLANS},
     [SC_SET_CATEGORICAL] = {SHOWN("categorical", "COLUMNS", "read these as categories"), LIST,
@@ -160,6 +162,11 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_FREEZE] = {SHOWN("freeze", "GLOB", "never train these"), LIST, PLANS},
     [SC_SET_LAZY] = {SHOWN("lazy", "GLOB", "tables whose rows change only when a batch uses them"),
                      LIST, PLANS},
+    [SC_SET_AS_PARAMETER] = {SHOWN("as-parameter", "GLOB",
+                                   "an ONNX file's tensors that are weights"),
+                             LIST, PLANS},
+    [SC_SET_AS_CONSTANT] = {SHOWN("as-constant", "GLOB", "and those that are not"), LIST, PLANS},
+    [SC_SET_KEEP] = {SHOWN("keep", "WHAT", "as exported: " SC_KEEP_NAMES), LIST, PLANS},
     [SC_SET_SAVE_EVERY] = {SHOWN("save-every", "N", "in steps; by default every 5 minutes"), COUNT,
                            TRAIN, FREE},
     [SC_SET_STOP_AFTER] = {SHOWN("stop-after", "N", "save and stop at this step of the run"), COUNT,

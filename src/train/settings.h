@@ -15,9 +15,12 @@ typedef enum sc_command {
     SC_PREDICT,
     SC_INSPECT,
     SC_BENCH,
-    SC_GENERATE
+    SC_GENERATE,
+    SC_EXPORT
 } sc_command;
-#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate"
+#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate|export"
+
+#define SC_KEEP_NAMES "merged|copies|spelling|batch|inputs|ending" /* by SCULL_ONNX_KEEP_ bits */
 
 typedef enum sc_setting_id {
     SC_SET_MODEL,
@@ -61,6 +64,9 @@ typedef enum sc_setting_id {
     SC_SET_TRAIN,
     SC_SET_FREEZE,
     SC_SET_LAZY,
+    SC_SET_AS_PARAMETER, /* from here to SC_SET_KEEP: for ONNX */
+    SC_SET_AS_CONSTANT,
+    SC_SET_KEEP,
     SC_SET_SAVE_EVERY,
     SC_SET_STOP_AFTER,
     SC_SET_RESUME,

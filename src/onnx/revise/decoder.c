@@ -1,0 +1,61 @@
+/* decoder.c: a decoder that was exported to generate text, one token at a time, takes what it has
+ * cached so far. In training there is no past. */
+#include "onnx/revise/revise.h"
+
+static bool is_past(const sc_onnx_value *input) {
+    return !strncmp(input->name, "past", 4) && input->type.rank == 4 &&
+           sc_is_float(input->type.dtype) && input->type.shape[1] > 0 && input->type.shape[2] < 0 &&
+           input->type.shape[3] > 0;
+}
+
+static sc_onnx_value *filled(sc_revision *r, scull_dtype dtype, double value) {
+    char element[sizeof(double)];
+    sc_store_real(dtype, element, value);
+    return sc_onnx_constant_of(r, sc_dense(dtype, 0, NULL), element);
+}
+
+/* False for an input that is the user's to give. */
+static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
+    scull_operand type = input->type;
+    if (is_past(input)) {
+        type.shape[2] = 0;
+        sc_onnx_value *shape = sc_onnx_shape_with(r, type, 0, sc_onnx_extent(r, ids, 0));
+        sc_onnx_compute(r, input, "Expand", filled(r, type.dtype, 0), shape);
+    } else if (!strcmp(input->name, "use_cache_branch") && type.dtype == SCULL_BOOL) {
+        sc_onnx_value *no = filled(r, SCULL_BOOL, 0);
+        sc_onnx_compute(r, input, "Reshape", no, sc_onnx_vector(r, 1, (int64_t[]){1}));
+    } else if (!strcmp(input->name, "position_ids") && type.rank == 2 &&
+               sc_is_integer(type.dtype)) {
+        sc_onnx_value *one = filled(r, type.dtype, 1);
+        sc_onnx_value *ones = sc_onnx_make(r, "Expand", one, sc_onnx_make(r, "Shape", ids, NULL));
+        sc_onnx_compute(r, input, "Sub", sc_onnx_make(r, "CumSum", ones, filled(r, SCULL_I64, 1)),
+                        one);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void sc_onnx_feed_decoder(sc_revision *r) {
+    scull_onnx *onnx = r->onnx;
+    sc_onnx_value *ids = sc_onnx_find(onnx, "input_ids");
+    if (!ids || ids->kind != SC_ONNX_INPUT || ids->type.rank != 2 ||
+        r->options.keep & SCULL_ONNX_KEEP_INPUTS)
+        return;
+    int64_t kept = 0, pasts = 0;
+    for (int64_t i = 0; i < onnx->inputs.count; i++) {
+        sc_onnx_value *input = onnx->inputs.items[i];
+        if (!feed(r, input, ids))
+            onnx->inputs.items[kept++] = input;
+        else if (is_past(input))
+            pasts++;
+        else
+            sc_onnx_note(
+                r, sc_onnx_format(r, "the input '%s' is made: %s", input->name,
+                                  input->type.dtype == SCULL_BOOL ? "false" : "0, 1, 2, ..."));
+    }
+    onnx->inputs.count = kept;
+    if (pasts)
+        sc_onnx_note(
+            r, sc_onnx_format(r, "its %" PRId64 " inputs for the past are left empty", pasts));
+}

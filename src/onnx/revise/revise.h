@@ -1,0 +1,76 @@
+/* revise.h: makes a model that was exported for inference trainable again. revise.c gives the
+ * order of the steps. Each keeps what the model computes, and notes what it decided. */
+#ifndef SC_ONNX_REVISE_H
+#define SC_ONNX_REVISE_H
+
+#include "base/list.h"
+#include "onnx/onnx.h"
+
+/* Keeps its first error, after which the builders below give NULL and take NULL. */
+typedef struct sc_revision {
+    scull_context *context;
+    scull_onnx *onnx;
+    scull_onnx_options options;
+    scull_status status;
+    bool is_from_torch, has_scopes; /* its newer exporter gives nodes their modules as metadata */
+    int64_t baked_batch;            /* the fixed extent that all inputs begin with, or 0 */
+} sc_revision;
+
+void sc_onnx_feed_decoder(sc_revision *r); /* decoder.c */
+void sc_onnx_find_logits(sc_revision *r);  /* logits.c */
+void sc_onnx_split_copies(sc_revision *r); /* sharing.c */
+void sc_onnx_choose_roles(sc_revision *r); /* roles.c */
+void sc_onnx_tie(sc_revision *r);          /* sharing.c */
+void sc_onnx_free_batch(sc_revision *r);   /* batch.c */
+
+/* One input of a node that is a float tensor. */
+typedef struct sc_onnx_use {
+    sc_onnx_node *node;
+    int64_t input;
+    sc_onnx_kind kind; /* that this use asks for */
+    const char *reason;
+    bool is_direct; /* the node also reads what varies with the inputs */
+} sc_onnx_use;
+/* sharing.c: gives the tensor the kind that its uses ask for, or splits it between them. */
+void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count);
+
+/* ---- tensors.c: what a tensor's elements and name say ---- */
+
+double sc_onnx_at(const sc_onnx_value *tensor, int64_t index);
+/* Whether it is one run of that many elements, again and again. */
+bool sc_onnx_repeats(const sc_onnx_value *tensor, int64_t run);
+bool sc_onnx_is_mask(const sc_onnx_value *tensor);
+bool sc_onnx_is_sinusoid(const scull_onnx *onnx, const sc_onnx_value *tensor);
+/* Whether PyTorch's exporter made its name up. */
+bool sc_onnx_is_nameless(const sc_revision *r, const sc_onnx_value *tensor);
+/* Such as "layers.0.q_proj"; empty if the node does not tell. */
+sc_entry sc_onnx_module_of(const sc_onnx_node *node);
+
+/* ---- edit.c ---- */
+
+bool sc_onnx_is(const sc_onnx_node *node, const char *ops); /* node may be NULL; ops is "a|b" */
+/* Whether that input's elements, and not just its shape or type, reach the node's results. */
+bool sc_onnx_reads(const sc_onnx_node *node, int64_t input);
+bool sc_onnx_is_tensor(const sc_onnx_value *value); /* a float one, with data */
+
+void *sc_onnx_kept(sc_revision *r, int64_t count, size_t size); /* zeroed, as long as the model */
+const char *sc_onnx_format(sc_revision *r, const char *format, ...) SC_PRINTF(2, 3); /* or "" */
+void sc_onnx_note(sc_revision *r, const char *text);
+/* The result of a new node. b may be NULL. */
+sc_onnx_value *sc_onnx_make(sc_revision *r, const char *op, sc_onnx_value *a, sc_onnx_value *b);
+/* Makes the node another op, with no attributes. b may be NULL. */
+void sc_onnx_remake(sc_revision *r, sc_onnx_node *node, const char *op, sc_onnx_value *a,
+                    sc_onnx_value *b);
+/* Makes an input or a tensor the result of a new node. */
+void sc_onnx_compute(sc_revision *r, sc_onnx_value *value, const char *op, sc_onnx_value *a,
+                     sc_onnx_value *b);
+void sc_onnx_set_axis(sc_revision *r, sc_onnx_value *result, int64_t axis);
+sc_onnx_value *sc_onnx_constant_of(sc_revision *r, scull_operand type,
+                                   const void *data); /* copies */
+sc_onnx_value *sc_onnx_vector(sc_revision *r, int64_t count, const int64_t *items);
+sc_onnx_value *sc_onnx_extent(sc_revision *r, sc_onnx_value *x, int64_t axis); /* a scalar */
+/* t's shape as a vector, with that scalar in the axis's place. */
+sc_onnx_value *sc_onnx_shape_with(sc_revision *r, scull_operand t, int32_t axis,
+                                  sc_onnx_value *extent);
+
+#endif

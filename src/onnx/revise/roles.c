@@ -1,0 +1,158 @@
+/* roles.c: which tensors are weights, by how they are used. A walk from the last node to the first
+ * carries each weight's place back through whatever is computed from tensors alone. */
+#include "onnx/revise/revise.h"
+
+#define VIEWS                                                                                      \
+    "Identity|Transpose|Reshape|Flatten|Squeeze|Unsqueeze|Expand|Tile|Cast|CastLike|Slice|Split|"  \
+    "SplitToSequence|SequenceAt|Gather|Concat"
+#define NORMS                                                                                      \
+    "BatchNormalization|LayerNormalization|InstanceNormalization|GroupNormalization|"              \
+    "RMSNormalization|SimplifiedLayerNormalization"
+/* Through these a weight may be computed, as by weight normalisation: from any input, or the first.
+ */
+#define MIXES "Concat|Add|Sub|Mul|Div|MatMul|Gemm|Einsum|LayerNormalization"
+#define SHAPES "Neg|Exp|Softplus|Sigmoid|Tanh|Relu|Gelu|Softmax|Resize|Pad"
+
+typedef struct place {
+    const char *ops;
+    uint32_t inputs; /* a bit for each */
+    const char *reason;
+    enum { LAYER, TABLE, OPERAND, JOINED, RUNNING } sort;
+} place;
+
+static const place places[] = {{"MatMul|Einsum|Gemm", 03, "a matmul's weight", LAYER},
+                               {"Conv|ConvTranspose", 02, "a convolution's weight", LAYER},
+                               {"Conv|ConvTranspose|Gemm", 04, "a bias", LAYER},
+                               {"LSTM|GRU", 0216, "a recurrent layer's weight", LAYER},
+                               {"PRelu", 02, "a PRelu's slope", LAYER},
+                               {"BatchNormalization", 030, "a batch norm's", RUNNING},
+                               {NORMS, 06, "a norm's scale or bias", LAYER},
+                               {"SkipLayerNormalization|SkipSimplifiedLayerNormalization", 034,
+                                "a norm's scale or bias", LAYER},
+                               {"MultiHeadAttention", 010, "a bias", LAYER},
+                               {"Gather", 01, "a gathered table", TABLE},
+                               {"Add", 03, "it is added to a layer's values", OPERAND},
+                               {"Mul", 03, "it multiplies a layer's values", OPERAND},
+                               {"Concat", UINT32_MAX, "it is joined to a layer's values", JOINED}};
+
+/* What is known of each value. */
+typedef struct facts {
+    bool varies;                  /* with the inputs' elements */
+    bool is_scores, is_angle;     /* it goes on to a softmax, or to a cosine */
+    const place *place;           /* that it is in, or is on its way to */
+    const sc_onnx_node *layer;    /* whose place that is */
+    bool is_mixed;                /* with arithmetic on the way */
+    int64_t use_count, first_use; /* of a tensor */
+} facts;
+
+static bool varies(const facts *all, const sc_onnx_node *node) {
+    for (int64_t i = 0; i < node->input_count; i++)
+        if (sc_onnx_reads(node, i) && all[node->in[i]->id].varies) return true;
+    return false;
+}
+
+static const place *place_of(const sc_onnx_node *node, int64_t input) {
+    for (int i = 0; i < SC_COUNT(places); i++)
+        if (places[i].inputs >> sc_min(input, 31) & 1 && sc_onnx_is(node, places[i].ops))
+            return &places[i];
+    return NULL;
+}
+
+/* An addition straight after a product is its bias, even if that has one element. */
+static bool follows_layer(const sc_onnx_node *node) {
+    for (int64_t i = 0; i < node->input_count && sc_onnx_is(node, "Add"); i++)
+        if (node->in[i] && sc_onnx_is(node->in[i]->producer, "MatMul|Gemm|Conv|ConvTranspose"))
+            return true;
+    return false;
+}
+
+static bool spells_group_norm(const sc_onnx_node *node) {
+    return sc_onnx_is(node, "InstanceNormalization") && node->in[0] &&
+           sc_onnx_is(node->in[0]->producer, "Reshape");
+}
+
+/* Why a tensor in a weight's place is none; NULL if it is one. */
+static const char *objection(const sc_revision *r, const facts *all, const facts *way,
+                             const sc_onnx_value *tensor) {
+    const sc_onnx_node *layer = way->layer;
+    const facts *result = layer->out[0] ? &all[layer->out[0]->id] : way;
+    bool is_filled = sc_onnx_repeats(tensor, 1), is_layer = way->place->sort == LAYER;
+    if (way->place->sort == RUNNING)
+        return tensor == layer->in[3] || tensor == layer->in[4] ? NULL : "part of a statistic";
+    if (!tensor->type.rank ||
+        (sc_elements(&tensor->type) == 1 && (way->is_mixed || !(is_layer || follows_layer(layer)))))
+        return "a scalar";
+    if (r->is_from_torch && *tensor->name == '/') return "a constant in the model's code";
+    if (strstr(tensor->name, "running_mean") || strstr(tensor->name, "running_var"))
+        return "a statistic of a norm that is spelt out";
+    if (result->is_angle) return "the frequencies of a position embedding";
+    if (is_filled && spells_group_norm(layer)) return "part of a group norm that is spelt out";
+    if (is_filled && sc_onnx_is_nameless(r, tensor) && sc_onnx_is(layer, NORMS))
+        return "it stands in for a weight that the norm lacks";
+    if (is_layer) return NULL;
+    if (is_filled && way->place->sort == JOINED && !strchr(tensor->name, '.')) return "padding";
+    if (sc_onnx_is_sinusoid(r->onnx, tensor)) return "a table of sines or cosines";
+    if (tensor->type.rank > 2 && result->is_scores && is_filled) return "a mask";
+    if (result->is_scores && way->is_mixed) return "part of a mask";
+    return tensor->type.rank > 1 && sc_onnx_is_mask(tensor) ? "a mask" : NULL;
+}
+
+/* Where that input of the node is headed. */
+static facts way_of(const facts *all, const sc_onnx_node *node, int64_t input, bool is_direct) {
+    facts way = {0};
+    for (int64_t i = 0; i < node->output_count && !way.place; i++)
+        if (node->out[i]) way = all[node->out[i]->id];
+    bool is_view = sc_onnx_is(node, input ? "Concat" : VIEWS);
+    way.is_angle = sc_onnx_is(node, "Cos") || (way.is_angle && is_view);
+    way.is_scores = sc_onnx_is(node, "Softmax") ||
+                    (way.is_scores && sc_onnx_is(node, "Add|Cast|Where|Identity"));
+    if (is_direct) {
+        way.place = place_of(node, input), way.layer = node, way.is_mixed = false;
+    } else if (!is_view) {
+        way.is_mixed = true;
+        if (!sc_onnx_is(node, MIXES) && (input || !sc_onnx_is(node, SHAPES))) way.place = NULL;
+    }
+    return way;
+}
+
+static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_use *uses) {
+    bool is_direct = varies(all, node);
+    for (int64_t i = node->input_count - 1; i >= 0; i--) {
+        if (!sc_onnx_reads(node, i)) continue;
+        facts way = way_of(all, node, i, is_direct), *own = &all[node->in[i]->id];
+        own->is_angle |= way.is_angle;
+        own->is_scores |= way.is_scores;
+        if (way.place && !own->varies)
+            own->place = way.place, own->layer = way.layer, own->is_mixed = way.is_mixed;
+        if (!sc_onnx_is_tensor(node->in[i])) continue;
+        sc_onnx_use *use = &uses[--own->first_use];
+        *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, NULL, is_direct};
+        if (!way.place || (use->reason = objection(r, all, &way, node->in[i]))) continue;
+        use->kind = way.place->sort == RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
+        use->reason = way.place->reason;
+    }
+}
+
+void sc_onnx_choose_roles(sc_revision *r) {
+    scull_onnx *onnx = r->onnx;
+    int64_t count = onnx->values.count, use_count = 0;
+    facts *all = sc_onnx_kept(r, count, sizeof *all);
+    if (!all) return;
+    for (int64_t i = 0; i < onnx->inputs.count; i++) all[onnx->inputs.items[i]->id].varies = true;
+    for (int64_t n = 0; n < onnx->nodes.count; n++) {
+        const sc_onnx_node *node = onnx->nodes.items[n];
+        bool does_vary = varies(all, node);
+        for (int64_t i = 0; i < node->output_count; i++)
+            if (node->out[i]) all[node->out[i]->id].varies = does_vary;
+        for (int64_t i = 0; i < node->input_count; i++)
+            if (sc_onnx_reads(node, i) && sc_onnx_is_tensor(node->in[i]))
+                all[node->in[i]->id].use_count++;
+    }
+    for (int64_t i = 0; i < count; i++) all[i].first_use = use_count += all[i].use_count;
+    sc_onnx_use *uses = sc_onnx_kept(r, use_count, sizeof *uses);
+    for (int64_t n = onnx->nodes.count - 1; n >= 0 && uses; n--)
+        walk_back(r, all, onnx->nodes.items[n], uses);
+    for (int64_t i = 0; i < count && !r->status; i++)
+        if (all[i].use_count)
+            sc_onnx_settle(r, onnx->values.items[i], uses + all[i].first_use, all[i].use_count);
+}

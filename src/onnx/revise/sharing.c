@@ -1,0 +1,181 @@
+/* sharing.c: an export stores equal weights once, and one weight twice. This undoes both. */
+#include "formats/quote.h"
+#include "onnx/revise/revise.h"
+
+#include <stdio.h>
+
+enum { LEAST_TIED = 1024 }; /* elements */
+
+/* ---- One tensor for several weights ---- */
+
+/* Within a function or a branch, a node cannot be given another tensor in the exported file. */
+static bool is_outermost(const sc_onnx_node *node) {
+    return node->source && node->out[0] && *node->out[0]->name != '#';
+}
+
+static void take_elements(sc_onnx_value *copy, const sc_onnx_value *tensor) {
+    copy->kind = SC_ONNX_CONSTANT;
+    copy->producer = NULL;
+    copy->type = tensor->type;
+    copy->data = tensor->data;
+    copy->original = tensor;
+}
+
+void sc_onnx_split_copies(sc_revision *r) {
+    if (!r->is_from_torch || r->has_scopes || r->options.keep & SCULL_ONNX_KEEP_MERGED) return;
+    int64_t kept = 0;
+    for (int64_t n = 0; n < r->onnx->nodes.count; n++) {
+        sc_onnx_node *node = r->onnx->nodes.items[n];
+        if (sc_onnx_is(node, "Identity") && node->input_count == 1 && is_outermost(node) &&
+            sc_onnx_is_tensor(node->in[0]) && node->output_count == 1)
+            take_elements(node->out[0], node->in[0]);
+        else
+            r->onnx->nodes.items[kept++] = node;
+    }
+    r->onnx->nodes.count = kept;
+}
+
+/* What PyTorch would call the weight in that place; empty if the node does not tell. */
+static sc_entry name_for(const sc_onnx_use *use) {
+    sc_entry module = sc_onnx_module_of(use->node), name = {""};
+    const char *part = "weight";
+    if (sc_onnx_is(use->node, "Add") || use->input == 2) part = "bias";
+    if (use->kind == SC_ONNX_STATISTIC) part = use->input == 3 ? "running_mean" : "running_var";
+    if (sc_onnx_is(use->node, "LSTM|GRU") && use->input)
+        part = use->input == 1 ? "weight_ih" : use->input == 2 ? "weight_hh" : "bias";
+    if (*module.chars && use->kind != SC_ONNX_CONSTANT && sc_is_utf8(module.chars))
+        snprintf(name.chars, sizeof name.chars, "%.480s.%s", module.chars, part);
+    return name;
+}
+
+static bool has_modules_within(const scull_onnx *onnx, const sc_onnx_node *node) {
+    sc_entry own = sc_onnx_module_of(node);
+    size_t length = strlen(own.chars);
+    for (int64_t n = 0; n < onnx->nodes.count; n++) {
+        sc_entry other = sc_onnx_module_of(onnx->nodes.items[n]);
+        if (!strncmp(other.chars, own.chars, length) && other.chars[length] == '.') return true;
+    }
+    return false;
+}
+
+static bool is_vector(const scull_operand *t) {
+    int long_axes = 0;
+    for (int32_t i = 0; i < t->rank; i++) long_axes += t->shape[i] > 1;
+    return long_axes <= 1;
+}
+
+/* Whether the use may be of another weight than the owner's, or of none. PyTorch's older exporter
+ * marks each merge with an Identity; the newer merges any small equal tensors. */
+static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc_onnx_use *use) {
+    bool is_filled = sc_onnx_repeats(tensor, 1);
+    if (!use->is_direct || !is_outermost(use->node)) return false;
+    if (use->kind != tensor->kind) return is_filled;
+    if (r->options.keep & SCULL_ONNX_KEEP_MERGED) return use->kind == SC_ONNX_STATISTIC;
+    if (!is_vector(&tensor->type)) return false;
+    return r->has_scopes || (is_filled && !r->is_from_torch);
+}
+
+static sc_onnx_value *new_copy(sc_revision *r, const sc_onnx_value *tensor, const char *wanted) {
+    const char *name = sc_onnx_format(r, "%s", wanted);
+    for (int64_t i = r->onnx->values.count; !r->status && (!*name || sc_onnx_find(r->onnx, name));)
+        name = sc_onnx_format(r, "%s_%" PRId64,
+                              *wanted ? wanted : sc_printable_of(tensor->name).chars, i++);
+    sc_onnx_value *copy = NULL;
+    if (r->status || (r->status = sc_onnx_add_value(r->onnx, name, &copy))) return NULL;
+    take_elements(copy, tensor);
+    return copy;
+}
+
+static void split_off(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *use) {
+    sc_entry name = name_for(use);
+    sc_onnx_value *copy = *name.chars ? sc_onnx_find(r->onnx, name.chars) : NULL;
+    /* A module that is called twice has one weight. One with others in it may have several. */
+    bool is_same = copy && (copy == tensor || copy->original == tensor) &&
+                   !(sc_onnx_is(use->node, "Add|Mul") && has_modules_within(r->onnx, use->node));
+    if (!is_same && !(copy = new_copy(r, tensor, name.chars))) return;
+    if (copy == tensor) return;
+    copy->kind = use->kind;
+    copy->reason = use->reason;
+    use->node->in[use->input] = copy;
+    sc_onnx_rewiring rewiring = {use->node->out[0]->name, use->input, copy};
+    if (!SC_ONNX_APPEND(r->onnx, r->onnx->rewirings, rewiring)) r->status = SCULL_ERR_MEMORY;
+}
+
+/* The use that keeps the tensor: the one that it is named after, else the first as a weight. */
+static const sc_onnx_use *owner_among(const sc_onnx_value *tensor, const sc_onnx_use *uses,
+                                      int64_t count) {
+    const sc_onnx_use *owner = uses;
+    for (const sc_onnx_use *use = uses; use < uses + count; use++) {
+        if (use->kind != SC_ONNX_CONSTANT && !strcmp(name_for(use).chars, tensor->name)) return use;
+        if (owner->kind == SC_ONNX_CONSTANT && (use->kind != owner->kind || !owner->reason))
+            owner = use;
+    }
+    return owner;
+}
+
+void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count) {
+    const sc_onnx_use *owner = owner_among(tensor, uses, count);
+    tensor->kind = owner->kind;
+    tensor->reason = owner->reason;
+    if (tensor->kind == SC_ONNX_CONSTANT) return;
+    sc_entry name = name_for(owner);
+    if (*name.chars && (sc_onnx_is_nameless(r, tensor) || !strchr(tensor->name, '.'))) {
+        tensor->module_name = sc_onnx_format(r, "%s", name.chars);
+        if (!r->status && !sc_onnx_find(r->onnx, name.chars))
+            r->status = sc_onnx_add_alias(r->onnx, tensor->module_name, tensor);
+    }
+    int64_t sharers = 0;
+    for (const sc_onnx_use *use = uses; use < uses + count; use++) {
+        if (use != owner && is_apart(r, tensor, use)) split_off(r, tensor, use);
+        sharers += use->is_direct && use->node->in[use->input] == tensor;
+    }
+    if (sharers > 1)
+        tensor->reason =
+            sc_onnx_format(r, "%s, shared by %" PRId64 " nodes", owner->reason, sharers);
+}
+
+/* ---- Several tensors for one weight ---- */
+
+static bool is_large_matrix(const sc_onnx_value *value) {
+    return value->kind == SC_ONNX_PARAMETER && value->type.rank == 2 &&
+           sc_elements(&value->type) >= LEAST_TIED && !sc_onnx_repeats(value, 1);
+}
+
+static bool are_equal(const sc_onnx_value *a, const sc_onnx_value *b) {
+    return sc_same_shape(&a->type, &b->type) &&
+           (a->data == b->data || !memcmp(a->data, b->data, (size_t)sc_bytes(&a->type)));
+}
+
+static bool are_transposes(const sc_onnx_value *a, const sc_onnx_value *b) {
+    int64_t rows = a->type.shape[0], columns = a->type.shape[1];
+    if (b->type.shape[0] != columns || b->type.shape[1] != rows) return false;
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < columns; j++)
+            if (sc_onnx_at(a, i * columns + j) != sc_onnx_at(b, j * rows + i)) return false;
+    return true;
+}
+
+static bool is_table(const sc_onnx_value *value) { return strstr(value->reason, "table"); }
+
+/* Layers that were cloned are equal too, so an untransposed copy is tied only to a table. */
+static void tie_pair(sc_revision *r, sc_onnx_value *weight, sc_onnx_value *copy) {
+    if (weight->type.dtype != copy->type.dtype || *copy->name == '#') return;
+    bool is_equal = are_equal(weight, copy);
+    if (is_equal ? !is_table(weight) || is_table(copy) : !are_transposes(weight, copy)) return;
+    sc_onnx_compute(r, copy, is_equal ? "Identity" : "Transpose", weight, NULL);
+    copy->original = weight;
+    weight->reason =
+        sc_onnx_format(r, "%s, tied to its %scopy '%s'", weight->reason,
+                       is_equal ? "" : "transposed ", sc_printable_of(copy->name).chars);
+}
+
+void sc_onnx_tie(sc_revision *r) {
+    sc_onnx_value **all = r->onnx->values.items;
+    if (r->options.keep & SCULL_ONNX_KEEP_COPIES) return;
+    for (int64_t i = 0; i < r->onnx->values.count; i++)
+        for (int64_t j = 0; j < i && is_large_matrix(all[i]) && !r->status; j++) {
+            if (!is_large_matrix(all[j])) continue;
+            bool leads = is_table(all[i]) && !is_table(all[j]);
+            tie_pair(r, all[leads ? i : j], all[leads ? j : i]);
+        }
+}
