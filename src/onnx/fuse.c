@@ -30,7 +30,7 @@ typedef struct product {
 /* `whole`, which may be NULL, is not taken apart. */
 static void add_factors(product *p, sc_node *x, const sc_node *whole, int depth) {
     x = bare(x);
-    bool opens = x != whole && depth;
+    bool opens = depth && !(whole && x->id == whole->id);
     if (is_number(x)) {
         p->number *= x->attrs.real;
     } else if (opens && (is(x, "mul") || (is(x, "pow") && sc_is_filled_with(x->in[1], 2)))) {
@@ -53,9 +53,9 @@ static product product_of(sc_node *x, const sc_node *whole) {
 /* Whether y is number * x^power. */
 static bool is_power(sc_node *y, double number, const sc_node *x, int power) {
     product p = product_of(y, x);
-    for (int i = 0; i < p.count && p.count == power; i++)
-        if (p.factors[i] != x) return false;
-    return p.count == power && is_near(p.number, number);
+    int found = 0;
+    for (int i = 0; i < MOST_FACTORS; i++) found += i < p.count && p.factors[i] == x;
+    return p.count == power && found == power && is_near(p.number, number);
 }
 
 /* Takes a number off x, if it is multiplied or divided by one. */
@@ -89,7 +89,8 @@ static sc_node *gelu(scull_graph *g, sc_node *y) {
     product p = product_of(y, NULL);
     for (int side = 0; side < 2 && p.count == 2 && p.number == 0.5; side++) {
         double one = 0, scale = 1;
-        sc_node *x = p.factors[side], *curve = beside_number(p.factors[!side], &one);
+        sc_node *x = p.factors[side], *other = p.factors[!side];
+        sc_node *curve = x && other ? beside_number(other, &one) : NULL;
         if (!curve || one != 1) continue;
         if (is(curve, "erf") && is_power(curve->in[0], M_SQRT1_2, x, 1)) return scull_gelu(g, x);
         if (!is(curve, "tanh")) continue;

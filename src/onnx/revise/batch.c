@@ -145,7 +145,8 @@ static bool reshapes(follower *f) {
 static bool transposes(follower *f) {
     sc_ints order = ints_of(f, INT32_MAX, "perm");
     int32_t rank = out_type(f)->rank, axis = order.items ? 0 : rank - 1 - f->place.axis;
-    while (axis < order.count && (order.items[axis] + rank) % rank != f->place.axis) axis++;
+    while (order.items && axis < order.count && (order.items[axis] + rank) % rank != f->place.axis)
+        axis++;
     f->place.axis = axis;
     return axis < rank;
 }
@@ -400,7 +401,7 @@ static bool translate(follower *f, scull_graph *g) {
     }
     for (int64_t i = 0; i < onnx->outputs.count; i++)
         sc_onnx_translate(&f->baked, onnx->outputs.items[i]);
-    return !sc_failed(g);
+    return !sc_failed(g) && f->baked.results;
 }
 
 /* NULL if all went well; else what stands in the way, and the model is as it was. */

@@ -3,7 +3,7 @@
 
 static const sc_onnx_value *input_of(const sc_onnx_value *value, const char *ops, int64_t input) {
     const sc_onnx_node *node = value ? value->producer : NULL;
-    return sc_onnx_is(node, ops) && input < node->input_count ? node->in[input] : NULL;
+    return node && sc_onnx_is(node, ops) && input < node->input_count ? node->in[input] : NULL;
 }
 
 static const sc_onnx_value *before(const sc_onnx_value *value, const char *ops) {
