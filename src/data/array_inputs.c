@@ -139,13 +139,13 @@ static int64_t largest_integer(const sc_array *array) {
 static scull_status fit_tokens(sc_dataset *data, const sc_data_request *request,
                                sc_schema *schema) {
     const sc_array *input, *target;
-    SC_TRY(find_items(data, request->path, SC_INPUT, &input));
+    SC_TRY(find_items(data, request->path, SC_INPUT_NAME, &input));
     SC_TRY(find_items(data, request->path, SC_TARGET, &target));
     int64_t largest = request->vocabulary ? request->vocabulary - 1
                                           : sc_max(largest_integer(input), largest_integer(target));
     if (input->layout.rank != 2 || (!request->vocabulary && largest >= SC_MOST_CLASSES))
         return sc_fail(schema->region.host, SCULL_ERR_DATA,
-                       "%s: '" SC_INPUT
+                       "%s: '" SC_INPUT_NAME
                        "' has the shape %s, but a language model needs [items, tokens] of integers "
                        "below 2^20; give those, or a text file",
                        request->path, sc_shape_text(&input->layout).chars);
@@ -162,8 +162,8 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
             continue;
         bool is_renamed = request->input_count == 1 &&
                           !sc_arrays_find(&data->store, wanted->name) &&
-                          sc_arrays_find(&data->store, SC_INPUT);
-        SC_TRY(fit_input(data, request->path, schema, is_renamed ? SC_INPUT : wanted->name,
+                          sc_arrays_find(&data->store, SC_INPUT_NAME);
+        SC_TRY(fit_input(data, request->path, schema, is_renamed ? SC_INPUT_NAME : wanted->name,
                          wanted->item.dtype));
         bool is_fixed = wanted->item.rank >= 0;
         for (int32_t axis = 0; axis < wanted->item.rank; axis++)
@@ -179,8 +179,8 @@ static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
     if (request->input_count) return fit_named_inputs(data, request, schema);
     if (request->context) return fit_tokens(data, request, schema);
     bool has_ids = request->reads_ids && sc_arrays_find(&data->store, SC_IDS);
-    if (!has_ids || sc_arrays_find(&data->store, SC_INPUT))
-        SC_TRY(fit_input(data, request->path, schema, SC_INPUT, SCULL_F32));
+    if (!has_ids || sc_arrays_find(&data->store, SC_INPUT_NAME))
+        SC_TRY(fit_input(data, request->path, schema, SC_INPUT_NAME, SCULL_F32));
     if (!has_ids) return SCULL_OK;
     SC_TRY(fit_input(data, request->path, schema, SC_IDS, SCULL_I64));
     int64_t fields = sc_elements(&schema->inputs[schema->input_count - 1].item);

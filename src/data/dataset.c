@@ -8,7 +8,8 @@
 
 static scull_status open_arrays(sc_dataset *data, const sc_data_request *request,
                                 sc_schema *schema) {
-    const char *wanted[SC_MOST_INPUTS + 2] = {SC_INPUT, request->reads_ids ? SC_IDS : SC_INPUT};
+    const char *wanted[SC_MOST_INPUTS + 2] = {SC_INPUT_NAME,
+                                              request->reads_ids ? SC_IDS : SC_INPUT_NAME};
     int64_t count = schema->is_fitted ? schema->input_count : 2;
     for (int64_t i = 0; i < schema->input_count; i++) wanted[i] = schema->inputs[i].name;
     wanted[count] = request->with_target ? SC_TARGET : NULL;

@@ -56,7 +56,7 @@ scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request
                        "%s: no IDX file there holds the %s %s; add one, such as %s-%s-ubyte.gz",
                        folder, testing ? "test" : "training", files.images ? "labels" : "images",
                        testing ? "t10k" : "train", files.images ? "labels-idx1" : "images-idx3");
-    SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.images).chars, SC_INPUT));
+    SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.images).chars, SC_INPUT_NAME));
     if (request->with_target)
         SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.labels).chars, SC_TARGET));
     bool is_pixels = sc_dtype_of_element(data->store.items[0].element) == SCULL_U8;

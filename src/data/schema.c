@@ -42,7 +42,7 @@ void sc_schema_set_inputs_from_columns(sc_schema *schema) {
     sc_feature_counts counts = sc_count_features(&schema->columns);
     schema->input_count = 0;
     if (counts.numbers)
-        sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_F32, 1, &counts.numbers));
+        sc_schema_add_input(schema, SC_INPUT_NAME, sc_dense(SCULL_F32, 1, &counts.numbers));
     if (counts.ids) sc_schema_add_input(schema, SC_IDS, sc_dense(SCULL_I64, 1, &counts.ids));
     schema->id_rows = counts.id_rows;
 }
@@ -67,7 +67,7 @@ scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t voc
         return sc_fail(schema->region.host, SCULL_ERR_USAGE,
                        "vocab is %" PRId64 ", but must be from 2 to %d", vocabulary,
                        SC_MOST_CLASSES);
-    sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_I64, 1, &length));
+    sc_schema_add_input(schema, SC_INPUT_NAME, sc_dense(SCULL_I64, 1, &length));
     sc_schema_set_target(schema, SC_LOSS_CROSS_ENTROPY, 1, &length);
     schema->id_rows = vocabulary;
     return sc_schema_number_classes(schema, vocabulary);

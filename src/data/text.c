@@ -59,7 +59,7 @@ scull_status sc_open_text(sc_dataset *data, const sc_data_request *request, sc_s
                        request->path, (int64_t)(zero - text.data));
 
     data->rows = (text.size - 1) / length;
-    sc_array windows = {SC_INPUT, sc_element_of(SCULL_U8),
+    sc_array windows = {SC_INPUT_NAME, sc_element_of(SCULL_U8),
                         sc_dense(SCULL_U8, 2, (int64_t[]){data->rows, length}), text.data};
     sc_dataset_add_feed(data, schema->inputs[0], windows, 1);
     windows.name = SC_TARGET;

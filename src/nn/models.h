@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 /* The inputs that built-in models look for in the graph. The first axis is the items. */
-#define SC_INPUT "input"                   /* f32; for a language model, i64 [N, T] */
+#define SC_INPUT_NAME "input"              /* f32; for a language model, i64 [N, T] */
 #define SC_IDS "ids"                       /* i64 [N, fields]: rows of one embedding table */
 #define SC_ATTENTION_MASK "attention_mask" /* of an imported model; ones if the data has none */
 #define SC_EMBEDDING_TABLE "table"

@@ -5,7 +5,7 @@
 
 /* [N, fields * width + numbers]: the embedding of each id, then the flattened input. */
 static scull_value *features(scull_graph *g, int64_t id_rows, int64_t width) {
-    scull_value *ids = scull_lookup(g, SC_IDS), *input = scull_lookup(g, SC_INPUT), *parts[2];
+    scull_value *ids = scull_lookup(g, SC_IDS), *input = scull_lookup(g, SC_INPUT_NAME), *parts[2];
     int64_t count = 0;
     if (ids) {
         scull_embedding_options options = {.size = sizeof options, .deviation = 0.01};

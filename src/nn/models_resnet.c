@@ -38,7 +38,7 @@ static scull_value *residual(scull_graph *g, const char *prefix, scull_value *x,
 
 /* [N, C, H, W], from that or from [N, H, W]. NULL, with the message set, for any other input. */
 static scull_value *images(const scull_host *host, scull_graph *g, const char *model) {
-    scull_value *x = scull_lookup(g, SC_INPUT);
+    scull_value *x = scull_lookup(g, SC_INPUT_NAME);
     int32_t rank = x ? scull_rank_of(g, x) : 0;
     if (rank != 3 && rank != 4) {
         sc_set_message(host,

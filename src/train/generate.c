@@ -54,7 +54,7 @@ static scull_status add_token(generator *gen) {
                            .rank = 2,
                            .dtype = SCULL_U8,
                            .shape = (int64_t[]){1, gen->context}};
-    SC_TRY(scull_write(s->model, SCULL_INPUT, SC_INPUT, &window));
+    SC_TRY(scull_write(s->model, SCULL_INPUT, SC_INPUT_NAME, &window));
     SC_TRY(scull_forward(s->model));
     SC_TRY(sc_read_output(s, SC_OUTPUT, 1, &s->output, gen->logits));
     const double *logits = gen->logits + (seen - 1) * s->schema.classes.count;

@@ -1,11 +1,10 @@
 /* imported.c: an ONNX file as the model that is trained: its inputs from the data, a loss on its
  * first output, and its copy in the run's folder. */
-#include "onnx/onnx.h" /* before the macro SC_INPUT, which graph.h has as a name */
-
 #include "train/imported.h"
 
 #include "base/number.h"
 #include "formats/quote.h"
+#include "onnx/onnx.h"
 
 #include <stdio.h>
 

@@ -51,7 +51,7 @@ static scull_status add_input(sc_session *s, scull_graph *g, const sc_onnx_value
 static scull_status add_inputs(sc_session *s, scull_graph *g) {
     const char *path = s->settings.text[SC_SET_DATA],
                *first = scull_onnx_name(s->onnx, SCULL_INPUT, 0);
-    SC_TRY(sc_read_array_files(&s->data.store, path, first ? first : SC_INPUT));
+    SC_TRY(sc_read_array_files(&s->data.store, path, first ? first : SC_INPUT_NAME));
     for (int64_t i = 0; i < s->onnx->values.count; i++) {
         const sc_onnx_value *input = s->onnx->values.items[i];
         if ((input->kind != SC_ONNX_INPUT && !input->is_default) || input->unsupported) continue;

@@ -45,7 +45,7 @@ scull_status sc_use_workload(sc_session *s) {
     if (s->spec.model->context)
         return sc_schema_set_tokens(schema, sc_context_of(s),
                                     s->spec.vocab ? s->spec.vocab : w->classes);
-    sc_schema_add_input(schema, SC_INPUT, sc_dense(SCULL_F32, w->rank, w->shape));
+    sc_schema_add_input(schema, SC_INPUT_NAME, sc_dense(SCULL_F32, w->rank, w->shape));
     if (w->id_fields) sc_schema_add_input(schema, SC_IDS, sc_dense(SCULL_I64, 1, &w->id_fields));
     schema->id_rows = w->id_fields * sc_max(s->spec.rows, 1);
     int64_t classes = s->spec.classes ? s->spec.classes : w->classes;
