@@ -84,7 +84,7 @@ static void report(profile *p, sc_peaks peaks) {
         all.flops += k->flops;
         all.bytes += k->bytes;
     }
-    qsort(p->kernels, (size_t)p->count, sizeof *p->kernels, by_falling_time);
+    if (p->kernels) qsort(p->kernels, (size_t)p->count, sizeof *p->kernels, by_falling_time);
     json_t *rows = json_array();
     sc_text_add(s->text, "%9s %7s %8s %8s\n", "ms", "share", "GFLOP/s", "GB/s");
     for (const kernel *k = p->kernels; k < p->kernels + p->count; k++)

@@ -51,7 +51,7 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
                   (double)(depth + INSTRUCTION_DEPTH * instructions);
     int64_t wanted = work > (double)MOST_WANTED_TASKS * TASK_WORK ? MOST_WANTED_TASKS
                                                                   : (int64_t)(work / TASK_WORK) + 1;
-    if (wanted == 1 && work > TASK_WORK / 4) wanted = 2;
+    if (wanted == 1 && 4 * work > TASK_WORK) wanted = 2;
     for (int i = 0; i < CHOICES; i++) {
         const int64_t *size = m->rows > TALL ? many_rows[i] : few_rows[i];
         /* Rows of a that lie side by side are best read several cache lines at a time. */

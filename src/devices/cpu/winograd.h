@@ -34,9 +34,9 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
 /* The weights' gradient goes the same way backward, and sums over the squares. */
 bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
                                int64_t channels, int64_t columns, int64_t *scratch_used);
-/* p: the direct product for the band, whose b has a row of zeros after its last. */
+/* direct: the product for the band, whose b has a row of zeros after its last. */
 void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
-                          int64_t channels, const sc_product *p);
+                          int64_t channels, const sc_product *direct);
 /* taps: [channels][9][columns] */
 void sc_winograd_finish(const sc_winograd *w, char *scratch, int64_t channels, float *taps);
 
