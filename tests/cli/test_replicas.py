@@ -101,10 +101,14 @@ def test_a_trace_shows_the_exchange_beside_the_backward_pass(launch):
         e for e in events if e["cat"] == "exchange" and e["args"]["kernel"] == "f32[256,256]"
     ]
     assert len(flights) == 2 * 5
+    products = [e["ts"] for e in events if e["name"] == "matmul"]
+    waits = [e["ts"] for e in events if e["tid"] == 1 and "await" in e["name"]]
     for flight in flights:
-        during = [e for e in events if flight["ts"] < e["ts"] < flight["ts"] + flight["dur"]]
+        first_wait = min(ts for ts in waits if ts > flight["ts"])
         assert flight["tid"] != 1
-        assert any(e["name"] == "matmul" for e in during)
+        assert any(flight["ts"] < ts < first_wait for ts in products)
+    # Where the other replica is ahead, an exchange can end before the next product begins.
+    assert any(f["ts"] < ts < f["ts"] + f["dur"] for f in flights for ts in products)
 
 
 @pytest.mark.parametrize(("option", "message"), WRONG_OPTIONS)
