@@ -55,3 +55,6 @@ while first_ranks(time.perf_counter() < end or len(times) < 5):
     times.append(timed_round(steps))
 print(json.dumps(dict(workload=name, ms=round(1e3 * statistics.median(times[1:]), 4))))
 dist.destroy_process_group()
+# gloo's threads sometimes abort a normal exit.
+sys.stdout.flush()
+os._exit(0)
