@@ -145,10 +145,14 @@ static void copy_piece(void *user, int64_t task, int thread) {
     memcpy(c->to + at, c->from + at, (size_t)sc_min(COPIED_PIECE, c->bytes - at));
 }
 
+void sc_copy_on_threads(const sc_cpu *cpu, void *to, const void *from, int64_t bytes) {
+    sc_pool_run(cpu->pool, copy_piece, &(copying){to, from, bytes},
+                sc_ceil_div(bytes, COPIED_PIECE));
+}
+
 /* Each thread copies the items that it will then work on. */
 static scull_status upload(void *device, scull_memory to, const void *from, int64_t bytes) {
-    sc_pool_run(((sc_cpu *)device)->pool, copy_piece, &(copying){sc_address(to), from, bytes},
-                sc_ceil_div(bytes, COPIED_PIECE));
+    sc_copy_on_threads(device, sc_address(to), from, bytes);
     return SCULL_OK;
 }
 

@@ -61,6 +61,8 @@ static inline char *sc_scratch(const sc_cpu *cpu, int thread) {
 /* Whether this thread has packed `key` during this launch. From now on it counts as packed. */
 bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key);
 
+void sc_copy_on_threads(const sc_cpu *cpu, void *to, const void *from, int64_t bytes);
+
 /* A prepared kernel begins with the region that holds it and all its parts. */
 void *sc_new_prepared(sc_cpu *cpu, size_t size);
 void sc_release_prepared(void *device, void *prepared);

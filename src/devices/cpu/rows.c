@@ -72,14 +72,6 @@ static scull_status gather(void *device, const scull_kernel *kernel, void *prepa
     return SCULL_OK;
 }
 
-static void copy_stretch(void *user, int64_t task, int thread) {
-    (void)thread;
-    const job *j = user;
-    int64_t at = task * TASK_BYTES;
-    memcpy(j->to + at, j->from + at,
-           (size_t)sc_min(TASK_BYTES, j->outer * j->height * j->row_bytes - at));
-}
-
 static void change_row(const job *j, char *to, const char *from) {
     sc_class held = sc_class_of(j->dtype);
     if (j->what == REPLACE)
@@ -128,8 +120,7 @@ static void scatter_rows(void *user, int64_t task, int thread) {
 
 static void scatter(job *j, scull_memory values, bool skips) {
     if (j->from != j->to)
-        sc_pool_run(j->cpu->pool, copy_stretch, j,
-                    sc_ceil_div(j->outer * j->height * j->row_bytes, TASK_BYTES));
+        sc_copy_on_threads(j->cpu, j->to, j->from, j->outer * j->height * j->row_bytes);
     if (skips) return;
     j->from = sc_address(values);
     j->tasks = sc_min(sc_ceil_div(sc_pool_threads(j->cpu->pool), j->outer),
