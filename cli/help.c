@@ -37,7 +37,10 @@ static const command commands[] = {
             "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},
     {"bench", "WORKLOAD...", "time whole training steps",
      "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional\n"
-     "sizes; or kernels, for the speed of each core kernel beside memcpy's.\n\n"
+     "sizes; or kernels, for the speed of each core kernel beside memcpy's. With --data it is\n"
+     "any model that 'scull train' takes, with those options, and the data's first batch is "
+     "timed.\n\n"
+     "  scull bench net.onnx --data data.npz --batch 64 --profile\n"
      "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
     {"devices", "", "list the devices, or check one",
      "--check runs every op on a device and compares it with 'ref'. It says which ops are native,\n"

@@ -1,5 +1,5 @@
-/* bench.c: the time of a whole training step, with the copy of its inputs, on random batches that
- * are already in memory. */
+/* bench.c: the time of a whole training step, with the copy of its inputs, on batches that are
+ * already in memory: random ones, or the first of the user's data. */
 #include "base/dtype.h"
 #include "base/number.h"
 #include "base/random.h"
@@ -16,11 +16,13 @@
 #include <stdlib.h>
 
 enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
+#define KERNEL_SETTINGS "model|batch|precision|seconds"
 #define SLOW_STEP_SECONDS 0.02 /* from here, a round is one step */
 
 typedef struct bench {
     sc_session *session;
     sc_tracer tracer;
+    sc_loader loader;
     sc_batch batches[BATCHES];
     scull_tensor *copies[BATCHES][SC_MOST_INPUTS + 1]; /* on a device with streams */
     double *rounds;                                    /* seconds a step */
@@ -66,6 +68,20 @@ static scull_status make_batches(bench *b) {
             }
         }
     }
+    return SCULL_OK;
+}
+
+static scull_status load_batches(bench *b) {
+    sc_session *s = b->session;
+    SC_TRY(sc_loader_open(
+        &b->loader, (sc_loader_options){.split = {&s->data},
+                                        .batch = sc_setting_integer(&s->settings, SC_SET_BATCH),
+                                        .end = 1,
+                                        .real = sc_real_type(s),
+                                        .replica = s->replica,
+                                        .replicas = s->replicas}));
+    for (int number = 0; number < BATCHES; number++)
+        b->batches[number] = *sc_loader_get(&b->loader, 0);
     return SCULL_OK;
 }
 
@@ -142,20 +158,43 @@ static const char *recipe_of(const sc_session *s) {
     return s->schema.id_rows ? "optimizer=sgd,lr=0.01" : "optimizer=sgd,lr=0.01,momentum=0.9";
 }
 
+/* Refuses each setting that is given, but those listed. */
+static scull_status allow_only(sc_session *s, const char *names, const char *condition) {
+    for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++)
+        if (s->settings.text[id] && sc_index_in(names, sc_setting_name(id)) < 0)
+            return sc_fail(s->host, SCULL_ERR_USAGE, "--%s applies only %s; leave it out",
+                           sc_setting_name(id), condition);
+    return SCULL_OK;
+}
+
+static scull_status settle_workload(sc_session *s) {
+    SC_TRY(
+        allow_only(s, KERNEL_SETTINGS "|context|micro-batch|memory|trace|profile", "with --data"));
+    SC_TRY(sc_use_workload(s));
+    SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
+    return sc_settle_context(s);
+}
+
+static scull_status settle_data(sc_session *s) {
+    SC_TRY(sc_choose_model(s));
+    SC_TRY(sc_complete_settings(s));
+    SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
+    return sc_settle_with_schema(s);
+}
+
 static scull_status measure(bench *b) {
     sc_session *s = b->session;
     const char *name = s->settings.text[SC_SET_MODEL];
     double start = sc_seconds() - s->options.startup_seconds;
-    SC_TRY(sc_use_workload(s));
+    bool has_data = s->settings.text[SC_SET_DATA] != NULL;
+    SC_TRY(has_data ? settle_data(s) : settle_workload(s));
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "4"));
-    SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
-    SC_TRY(sc_settle_context(s));
-    SC_TRY(sc_build_model(s, SC_TO_TRAIN, 0));
+    SC_TRY(sc_build_model(s, SC_TO_TRAIN, INT32_MAX));
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN,
                          sc_largest_share(s, sc_setting_integer(&s->settings, SC_SET_BATCH))));
     SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_tracer_open(&b->tracer, s));
-    SC_TRY(make_batches(b));
+    SC_TRY(has_data ? load_batches(b) : make_batches(b));
     if (sc_has_streams(s->context)) SC_TRY(copy_batches(b));
     SC_TRY(step(b, 0));
     double first_step = sc_seconds() - start;
@@ -187,25 +226,17 @@ static scull_status measure(bench *b) {
     return s->settings.text[SC_SET_PROFILE] ? sc_profile(s, b->batches) : SCULL_OK;
 }
 
-static scull_status time_core_kernels(sc_session *s, const char *sizes) {
-    static const sc_setting_id for_steps[] = {SC_SET_CONTEXT, SC_SET_MICRO_BATCH, SC_SET_MEMORY,
-                                              SC_SET_TRACE, SC_SET_PROFILE};
-    for (int i = 0; i < SC_COUNT(for_steps); i++)
-        if (s->settings.text[for_steps[i]])
-            return sc_fail(s->host, SCULL_ERR_USAGE,
-                           "--%s applies only to a model's workload; leave it out",
-                           sc_setting_name(for_steps[i]));
-    return sc_bench_kernels(s, sizes);
-}
-
 scull_status sc_run_bench(sc_session *s) {
     const char *sizes = s->settings.text[SC_SET_MODEL];
     sc_entry name;
-    if (sc_next_entry(&sizes, ':', &name) && !strcmp(name.chars, "kernels"))
-        return time_core_kernels(s, sizes);
+    if (sc_next_entry(&sizes, ':', &name) && !strcmp(name.chars, "kernels")) {
+        SC_TRY(allow_only(s, KERNEL_SETTINGS, "to a model's workload"));
+        return sc_bench_kernels(s, sizes);
+    }
     bench b = {.session = s};
     scull_status status = measure(&b);
     sc_tracer_close(&b.tracer);
+    if (b.loader.options.split.data) sc_loader_close(&b.loader);
     for (int number = 0; number < BATCHES; number++)
         for (int feed = 0; feed <= SC_MOST_INPUTS; feed++)
             scull_tensor_free(s->context, b.copies[number][feed]);

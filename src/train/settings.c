@@ -56,10 +56,9 @@ enum {
     BENCH = 1 << SC_BENCH,
     GENERATE = 1 << SC_GENERATE,
     EXPORT = 1 << SC_EXPORT,
-    PLANS = TRAIN | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
+    PLANS = TRAIN | BENCH | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
     READS = PLANS | EVAL | PREDICT,
-    BATCHES = READS | BENCH,
-    ALL = BATCHES | GENERATE
+    ALL = READS | GENERATE
 };
 
 static bool is(const sc_settings *s, sc_setting_id id, const char *text) {
@@ -104,7 +103,7 @@ static const row table[SC_SETTING_COUNT] = {
                                  "where it leaves 03/04/2026 in doubt"),
                            CHOICE, READS, FREE},
     [SC_SET_CONTEXT] = {SHOWN("context", "N", "tokens in an item, for a language model"), COUNT,
-                        PLANS | BENCH},
+                        PLANS},
     [SC_SET_TEST] = {SHOWN("test", "DATA", "evaluate on this after each epoch"), PATH, TRAIN, FREE},
     [SC_SET_HOLDOUT] = {SHOWN("holdout", "FRACTION", "or on this share of the items"), FRACTION,
                         TRAIN, .applies = without_test, .needs = "no --test"},
@@ -114,11 +113,11 @@ static const row table[SC_SETTING_COUNT] = {
                        TRAIN, FREE},
     [SC_SET_STEPS] = {SHOWN("steps", "N", "or in batches"), COUNT, TRAIN, FREE,
                       .applies = without_epochs, .needs = "no --epochs"},
-    [SC_SET_BATCH] = {SHOWN("batch", "N", "items in a batch"), COUNT, BATCHES},
+    [SC_SET_BATCH] = {SHOWN("batch", "N", "items in a batch"), COUNT, READS},
     [SC_SET_MICRO_BATCH] = {SHOWN("micro-batch", "N", "the most items to take at a time"), COUNT,
-                            PLANS | BENCH},
+                            PLANS},
     [SC_SET_MEMORY] = {SHOWN("memory", "SIZE", "fit a step in this much, such as 512M or 2G"),
-                       BYTES, BATCHES, FREE},
+                       BYTES, READS, FREE},
     [SC_SET_LOSS] = {SHOWN("loss", SC_LOSS_NAMES, "by default, what suits the target"), CHOICE,
                      PLANS},
     [SC_SET_CLASS_AXIS] = {SHOWN("class-axis", "AXIS", "of the output; the last by default"), AXIS,

@@ -50,3 +50,14 @@ def test_the_profile_has_each_kernel_of_the_plan(scull):
     assert sum(row["gflop_s"] * row["ms"] for row in rows) * 1e6 == pytest.approx(flops)
     assert 0 < profile["gflop_s"] < profile["peak_gflop_s"] and profile["peak_gb_s"] > 0
     assert profile["peak_gflop_s"] < 1000, "no one core does that: the loop was optimized away"
+
+
+def test_bench_times_a_model_on_its_own_data_with_the_options_of_train(scull):
+    words = "bench mlp:hidden=8 --batch 5 --seconds 0 --profile"
+    plain, frozen = (
+        scull.json(f"{words} --data data.npz --optimizer adamw {more}")
+        for more in ("", "--freeze *weight")
+    )
+    assert plain["batch"] == 5 and plain["ms"] > 0
+    assert len(frozen["kernels"]) < len(plain["kernels"])
+    scull.refuses(f"{words} --optimizer adamw", "--optimizer", "--data", status=2)

@@ -8,7 +8,11 @@
 #include <math.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef SC_ISA_IS_scalar /* each product is a call there, so unrolling would only add bytes */
+#define UNROLLED _Pragma("GCC unroll 1")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 /* A loop over a panel that stays a loop, which is what gets it vectorized. */
 #define EACH_LANE _Pragma("GCC unroll 1") for (int i = 0; i < SC_PANEL; i++)
 /* Hides how a value came about, so that the compiler keeps it in a register as it is. */
