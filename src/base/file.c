@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,11 @@ sc_path sc_path_absolute(const char *path) {
     if (realpath(path, found.chars)) return found;
     bool relative = *path != '/' && getcwd(found.chars, sizeof found.chars);
     return relative ? sc_path_join(found.chars, path) : path_of(path, "", "");
+}
+
+sc_path sc_path_beside(const char *path, const char *name) {
+    sc_path folder = path_of(path, "", "");
+    return sc_path_join(dirname(folder.chars), name);
 }
 
 bool sc_path_ends_with(const char *path, const char *ending) {
@@ -83,15 +89,29 @@ scull_status sc_list_files(sc_region *region, const char *folder, const char ***
     return SCULL_OK;
 }
 
+/* A new name lasts through a power cut only once the folder that holds it is synced. */
+static bool sync_name(const char *path) {
+    int descriptor = open(sc_path_beside(path, ".").chars, O_RDONLY | O_CLOEXEC);
+    bool is_synced = descriptor < 0 || !fsync(descriptor) || errno == EINVAL;
+    sc_file_close(descriptor);
+    return is_synced;
+}
+
+static bool make_one_folder(const char *path) {
+    if (sc_path_exists(path)) return true;
+    return mkdir(path, 0777) ? errno == EEXIST : sync_name(path);
+}
+
 scull_status sc_make_folder(const scull_host *host, const char *path) {
     sc_path parent = path_of(path, "", "");
-    for (char *slash = parent.chars; *slash && (slash = strchr(slash + 1, '/'));) {
+    bool is_made = true;
+    for (char *slash = parent.chars; is_made && *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
-        (void)mkdir(parent.chars, 0777); /* a failure shows below */
+        is_made = make_one_folder(parent.chars);
         *slash = '/';
     }
-    if (mkdir(path, 0777) && errno != EEXIST) return fail_with_errno(host, "make the folder", path);
-    return SCULL_OK;
+    return is_made && make_one_folder(path) ? SCULL_OK
+                                            : fail_with_errno(host, "make the folder", path);
 }
 
 scull_status sc_lock_folder(const scull_host *host, const char *path, int *descriptor) {
@@ -147,6 +167,10 @@ void sc_blob_free(const scull_host *host, sc_blob *blob) {
     if (!blob->is_mapped) sc_free(host, (void *)blob->data);
     if (blob->is_mapped && blob->size) munmap((void *)blob->data, (size_t)blob->size);
     *blob = (sc_blob){0};
+}
+
+void sc_blob_evict(sc_blob blob) {
+    if (blob.is_mapped && blob.size) madvise((void *)blob.data, (size_t)blob.size, MADV_DONTNEED);
 }
 
 /* ---- Writing ------------------------------------------------------------------------------- */
@@ -240,14 +264,11 @@ scull_status sc_writer_sync(sc_writer *writer) {
     return writer->status;
 }
 
-/* A rename lasts through a power cut only once its folder is synced. */
-static void sync_folder(sc_writer *writer) {
-    sc_path folder = writer->path;
-    char *slash = strrchr(folder.chars, '/');
-    if (slash) slash[1] = 0;
-    int descriptor = open(slash ? folder.chars : ".", O_RDONLY | O_CLOEXEC);
-    check(writer, descriptor < 0 || !fsync(descriptor) || errno == EINVAL);
-    sc_file_close(descriptor);
+/* With a second link the file is never missing. Some file systems have no links. */
+static bool keep_as(const char *path, const char *previous) {
+    if (!sc_path_exists(path)) return true;
+    (void)unlink(previous);
+    return !link(path, previous) || !rename(path, previous);
 }
 
 scull_status sc_writer_commit(sc_writer *writer, const char *previous) {
@@ -256,11 +277,11 @@ scull_status sc_writer_commit(sc_writer *writer, const char *previous) {
         check(writer, !close(writer->descriptor));
         writer->descriptor = -1;
     }
-    if (!writer->status && previous) check(writer, !rename(path, previous) || errno == ENOENT);
+    if (!writer->status && previous) check(writer, keep_as(path, previous));
     if (!writer->status) check(writer, !rename(writer->partial.chars, path));
     if (!writer->status) {
         writer->partial.chars[0] = 0;
-        sync_folder(writer);
+        check(writer, sync_name(path));
     }
     sc_writer_close(writer);
     return writer->status;

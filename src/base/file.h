@@ -11,6 +11,7 @@ typedef struct sc_path {
     char chars[SC_PATH_SIZE + 1];
 } sc_path;
 sc_path sc_path_join(const char *folder, const char *name);
+sc_path sc_path_beside(const char *path, const char *name); /* in the same folder */
 sc_path sc_path_absolute(const char *path);
 /* Whatever the letter case. */
 bool sc_path_ends_with(const char *path, const char *ending);
@@ -42,6 +43,8 @@ typedef struct sc_blob {
 } sc_blob;
 scull_status sc_map_file(const scull_host *host, const char *path, sc_blob *blob);
 void sc_blob_free(const scull_host *host, sc_blob *blob);
+/* Takes what has been read of a mapped blob out of this process's memory. It stays readable. */
+void sc_blob_evict(sc_blob blob);
 
 /* Buffered output that keeps its first error, so that writes need no checks. A zeroed writer may be
  * closed, and an opened one must be, whatever failed. */

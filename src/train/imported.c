@@ -5,12 +5,11 @@
 #include "base/number.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
+#include "train/kept_files.h"
 
 #include <stdio.h>
 
 #define MASK SC_ATTENTION_MASK
-#define COPY_FOLDER "onnx"
-#define COPY_FILE COPY_FOLDER "/model.onnx"
 
 const sc_builtin sc_model_imported = {.name = "onnx",
                                       .sizes = "",
@@ -18,12 +17,8 @@ const sc_builtin sc_model_imported = {.name = "onnx",
                                       .epochs = 3,
                                       .least_steps = 100};
 
-/* A run's own copy stands for the file that the run names. */
 static scull_status open_model(sc_session *s) {
-    const char *path = s->settings.text[SC_SET_MODEL], *stored = s->stored.text[SC_SET_MODEL];
     if (s->onnx) return SCULL_OK;
-    sc_path copy = sc_path_join(s->stored_folder ? s->stored_folder : "", COPY_FILE);
-    if (s->stored_folder && stored && !strcmp(stored, path)) path = copy.chars;
     scull_onnx_options options = {sizeof options,
                                   .parameters = s->settings.text[SC_SET_AS_PARAMETER],
                                   .constants = s->settings.text[SC_SET_AS_CONSTANT]};
@@ -35,7 +30,7 @@ static scull_status open_model(sc_session *s) {
                            sc_printable_of(word.chars).chars);
         options.keep |= 1u << bit;
     }
-    return scull_onnx_open(s->context, path, &options, &s->onnx);
+    return scull_onnx_open(s->context, sc_kept_path(s, SC_SET_MODEL).chars, &options, &s->onnx);
 }
 
 /* ---- The graph ---- */
@@ -230,29 +225,6 @@ scull_status sc_request_for_imported(sc_session *s, sc_data_request *request) {
     request->suit_target = suit_target;
     request->user = s;
     return SCULL_OK;
-}
-
-/* ---- The run's copy ---- */
-
-static scull_status copy_file(const sc_session *s, sc_path path, sc_blob bytes) {
-    sc_path folder = path;
-    sc_writer file;
-    *strrchr(folder.chars, '/') = 0;
-    SC_TRY(sc_make_folder(s->host, folder.chars));
-    sc_writer_replace(&file, s->host, path.chars);
-    sc_writer_put(&file, bytes.data, bytes.size);
-    return sc_writer_commit(&file, NULL);
-}
-
-scull_status sc_copy_imported(const sc_session *s, const char *run) {
-    const scull_onnx *onnx = s->onnx;
-    sc_path folder = sc_path_join(run, COPY_FOLDER), copy = sc_path_join(run, COPY_FILE);
-    if (!onnx || !strcmp(onnx->path, copy.chars)) return SCULL_OK;
-    for (int64_t i = 0; i < onnx->external_files.count; i++) {
-        const sc_onnx_file *file = &onnx->external_files.items[i];
-        SC_TRY(copy_file(s, sc_path_join(folder.chars, file->location), file->bytes));
-    }
-    return copy_file(s, copy, onnx->bytes);
 }
 
 scull_status sc_use_declared_inputs(sc_session *s) {

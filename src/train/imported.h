@@ -16,8 +16,6 @@ scull_status sc_request_for_imported(sc_session *s, sc_data_request *request);
 scull_status sc_use_declared_inputs(sc_session *s);
 /* Adds the inputs and the model. *output has the session's shape for it. */
 scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output);
-/* Puts the file and its external data in the run's folder. For a built-in model it does nothing. */
-scull_status sc_copy_imported(const sc_session *s, const char *run);
 
 /* predict_onnx.c: writes the outputs of the file that the setting "model" names. */
 scull_status sc_predict_with_onnx(sc_session *s, const char *path);

@@ -1,7 +1,7 @@
 #include "train/run_folder.h"
 
 #include "formats/json.h"
-#include "train/imported.h"
+#include "train/kept_files.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -35,8 +35,9 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     return sc_schema_from_json(schema, learnt);
 }
 
-scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
-                         sc_run_facts *facts) {
+/* Unless `kept` is NULL, it gets the checksums of the kept files, which the caller releases. */
+static scull_status read_run(const char *folder, sc_settings *settings, sc_schema *schema,
+                             sc_run_facts *facts, json_t **kept) {
     const scull_host *host = schema->region.host;
     if (!has_file(folder, SC_RUN_FILE))
         return sc_fail(host, SCULL_ERR_FILE,
@@ -48,11 +49,22 @@ scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *s
     SC_TRY(sc_map_file(host, path.chars, &file));
     json_t *json = json_loadb(file.data, (size_t)file.size, 0, NULL);
     scull_status status = parse_run(path.chars, json, settings, schema, facts);
+    if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);
     sc_blob_free(host, &file);
     if (status != SCULL_ERR_DATA && status != SCULL_ERR_USAGE) return status;
     return sc_fail(host, SCULL_ERR_DATA, "%s: it is damaged; restore it from a copy, or train anew",
                    path.chars);
+}
+
+scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
+                         sc_run_facts *facts) {
+    return read_run(folder, settings, schema, facts, NULL);
+}
+
+sc_path sc_weights_of_run(const char *folder) {
+    bool is_between_saves = !has_file(folder, SC_MODEL_FILE) && has_file(folder, CHECKPOINT_FILE);
+    return sc_path_join(folder, is_between_saves ? CHECKPOINT_FILE : SC_MODEL_FILE);
 }
 
 scull_status sc_use_run(sc_session *s, sc_path *weights) {
@@ -61,7 +73,7 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
     SC_TRY(sc_read_run(folder, &s->stored, &s->schema, &facts));
     s->stored_folder = folder;
-    *weights = sc_path_join(folder, SC_MODEL_FILE);
+    *weights = sc_weights_of_run(folder);
     if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
     s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
     /* These told how to read the training file. The schema has what holds for any other. */
@@ -78,6 +90,15 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const c
     run->was_made = run->is_ours && !existed;
     run->has_checkpoint = has_file(path, CHECKPOINT_FILE) || has_file(path, PREVIOUS_FILE) ||
                           has_file(path, SC_MODEL_FILE);
+    return SCULL_OK;
+}
+
+scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts) {
+    SC_TRY(read_run(run->path, &s->stored, &s->schema, facts, &run->kept));
+    SC_TRY(sc_check_kept_files(s, run->path, run->kept));
+    SC_TRY(sc_settings_match(&s->settings, &s->stored, run->path));
+    sc_settings_inherit(&s->settings, &s->stored);
+    s->stored_folder = run->path;
     return SCULL_OK;
 }
 
@@ -106,17 +127,17 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
         scull_error(s->context), run->path);
 }
 
-static scull_status write_run(const char *folder, sc_session *s, const sc_run_facts *facts) {
+static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json =
-        json_pack("{s:s, s:i, s:o, s:s, s:I, s:s, s:o}", "format", RUN_FORMAT, "version",
+        json_pack("{s:s, s:i, s:o, s:s, s:I, s:s, s:O, s:o}", "format", RUN_FORMAT, "version",
                   SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
                   facts->data_checksum, "total_steps", (json_int_t)facts->total_steps, "device",
-                  facts->device, "schema", sc_schema_to_json(&s->schema));
+                  facts->device, "files", run->kept, "schema", sc_schema_to_json(&s->schema));
     char *text = sc_json_dump(s->host, json, JSON_INDENT(1));
     json_decref(json);
     if (!text) return SCULL_ERR_MEMORY;
     sc_writer file;
-    sc_writer_replace(&file, s->host, sc_path_join(folder, SC_RUN_FILE).chars);
+    sc_writer_replace(&file, s->host, sc_path_join(run->path, SC_RUN_FILE).chars);
     sc_writer_put_text(&file, text);
     sc_writer_put_text(&file, "\n");
     sc_free(s->host, text);
@@ -124,12 +145,18 @@ static scull_status write_run(const char *folder, sc_session *s, const sc_run_fa
 }
 
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
-                                 const sc_position *position) {
+                                 sc_position *position) {
     if (!run->is_ours) return SCULL_OK;
     /* Otherwise the next save would keep the damaged one, and drop the sound one. */
     if (run->is_behind) sc_path_remove(sc_path_join(run->path, CHECKPOINT_FILE).chars);
-    SC_TRY(sc_copy_imported(s, run->path));
-    SC_TRY(write_run(run->path, s, facts));
+    if (!run->kept) {
+        if (!(run->kept = json_object())) return sc_json_out_of_memory(s->host);
+        SC_TRY(sc_keep_files(s, run->path, run->kept));
+    }
+    scull_onnx *unchanged = s->settings.text[SC_SET_INIT] ? NULL : s->onnx;
+    if (!position->step)
+        SC_TRY(sc_save_frozen_weights(s->host, s->model, unchanged, run->path, position));
+    SC_TRY(write_run(run, s, facts));
     sc_path path = sc_path_join(run->path, METRICS_FILE);
     sc_writer_append(&run->metrics, s->host, path.chars, position->metrics_bytes);
     if (!run->metrics.status && run->metrics.size < position->metrics_bytes)
@@ -138,17 +165,32 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
 }
 
 /* The checkpoint comes last: once it is there, the files that it speaks for are too. */
-scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position) {
+scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position,
+                                bool is_last) {
     if (!run->is_ours) return SCULL_OK;
     SC_TRY(sc_writer_sync(&run->metrics));
     position.metrics_bytes = run->metrics.size;
-    SC_TRY(sc_save_weights(s->host, s->model, sc_path_join(run->path, SC_MODEL_FILE).chars));
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    if (is_last || !sc_has_frozen_weights(s->model))
+        SC_TRY(sc_save_weights(s->host, s->model, model.chars));
+    else /* to write the frozen weights again would cost much, and old weights would mislead */
+        sc_path_remove(model.chars);
     return sc_save_checkpoint(s->host, s->model, position,
                               sc_path_join(run->path, CHECKPOINT_FILE).chars,
                               sc_path_join(run->path, PREVIOUS_FILE).chars);
 }
 
+scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s) {
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    bool is_saved = true;
+    if (run->is_ours) SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
+    if (is_saved) return SCULL_OK;
+    sc_notice(s->host, "writing %s from the checkpoint", model.chars);
+    return sc_save_weights(s->host, s->model, model.chars);
+}
+
 void sc_run_folder_close(sc_run_folder *run) {
+    json_decref(run->kept);
     /* After a failure, the lines up to it still help. */
     if (run->metrics.host) sc_writer_flush(&run->metrics);
     sc_writer_close(&run->metrics);

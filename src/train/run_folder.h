@@ -19,6 +19,8 @@ typedef struct sc_run_facts {
 /* Reads run.json into empty settings and an empty schema. */
 scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
                          sc_run_facts *facts);
+/* The run's model.safetensors, or while it has none, its checkpoint. */
+sc_path sc_weights_of_run(const char *folder);
 /* For the commands that use a trained run, which the setting "model" names: sets the session's
  * spec, schema and unset settings from it. *weights is the path of its weights. */
 scull_status sc_use_run(sc_session *s, sc_path *weights);
@@ -32,16 +34,23 @@ typedef struct sc_run_folder {
     bool was_made;       /* by us, just now */
     bool has_checkpoint; /* or a trained model: something that must not be lost */
     bool is_behind;      /* the newest checkpoint was unusable */
+    json_t *kept;        /* the checksums of kept_files.h; NULL until the files are there */
     sc_writer metrics;
 } sc_run_folder;
 
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);
+/* Gives the session the run's settings and schema, and refuses settings that contradict them. */
+scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts);
 /* Loads the newest sound checkpoint; with none at all, the position is left alone. */
 scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position);
-/* Writes run.json, and cuts metrics.jsonl back to the position. */
+/* Writes run.json and what a run writes once, and cuts metrics.jsonl back to the position. */
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
-                                 const sc_position *position);
-scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position);
+                                 sc_position *position);
+scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position,
+                                bool is_last);
+/* In place of a last save, where the checkpoint is the model's already: model.safetensors may be
+ * missing, or be of a later save that was cut short. */
+scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s);
 void sc_run_folder_close(sc_run_folder *run);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "plan/transit.h"
+#include "train/kept_files.h"
 #include "train/memory.h"
 #include "train/replicas.h"
 #include "train/run_folder.h"
@@ -57,11 +58,8 @@ static scull_status open_run(trainer *t) {
     bool is_unsaid = !settings->text[SC_SET_MODEL] && !settings->text[SC_SET_DATA];
     if (t->is_resuming ||
         (may_resume && is_unsaid && sc_path_exists(sc_path_join(out, SC_RUN_FILE).chars))) {
-        SC_TRY(sc_read_run(out, &s->stored, &s->schema, &t->stored_facts));
-        SC_TRY(sc_settings_match(settings, &s->stored, out));
-        sc_settings_inherit(settings, &s->stored);
+        SC_TRY(sc_run_folder_resume(&t->run, s, &t->stored_facts));
         t->is_resuming = true;
-        s->stored_folder = out;
     } else if (settings->text[SC_SET_INIT] && sc_path_is_folder(settings->text[SC_SET_INIT])) {
         SC_TRY(sc_read_run(settings->text[SC_SET_INIT], &s->stored, &s->schema, &t->stored_facts));
         s->stored_folder = settings->text[SC_SET_INIT];
@@ -172,9 +170,11 @@ static scull_status describe_resume(trainer *t) {
 static scull_status load_initial_weights(sc_session *s) {
     const char *init = s->settings.text[SC_SET_INIT];
     if (!init) return SCULL_OK;
-    sc_path in_run = sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights(s->host, s->model,
-                                   sc_path_is_folder(init) ? in_run.chars : init);
+    if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init);
+    /* A checkpoint leaves out what the run's own model has. */
+    bool has_its_model = sc_is_the_runs(s, SC_SET_MODEL);
+    sc_path weights = has_its_model ? sc_weights_of_run(init) : sc_path_join(init, SC_MODEL_FILE);
+    return sc_load_initial_weights(s->host, s->model, weights.chars);
 }
 
 static scull_status prepare(trainer *t) {
@@ -321,9 +321,15 @@ static scull_status evaluate(trainer *t) {
     return report(t, &line, 0);
 }
 
-static scull_status save(trainer *t) {
-    if (!memcmp(&t->position, &t->saved, sizeof t->saved) && !t->run.is_behind) return SCULL_OK;
-    SC_TRY(sc_run_folder_save(&t->run, t->session, t->position));
+static bool has_moved(const trainer *t) {
+    return t->position.step != t->saved.step || t->position.evaluated != t->saved.evaluated ||
+           t->run.is_behind;
+}
+
+static scull_status save(trainer *t, bool is_last) {
+    if (!has_moved(t))
+        return is_last && t->position.step ? sc_run_folder_settle(&t->run, t->session) : SCULL_OK;
+    SC_TRY(sc_run_folder_save(&t->run, t->session, t->position, is_last));
     t->saved = t->position;
     t->saved_at = sc_seconds();
     t->run.is_behind = false;
@@ -336,7 +342,7 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
     for (;;) {
         if (evaluation_is_due(t, t->position.step)) SC_TRY(evaluate(t));
         if (t->position.step >= t->last_step) return SCULL_OK;
-        if (!t->items_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t));
+        if (!t->items_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t, false));
         scull_status status = take_step(t, loader);
         if (status == SCULL_ERR_CANCELLED && t->items_ahead) { /* that step counts too */
             t->last_step = t->position.step + 1;
@@ -350,7 +356,7 @@ static scull_status train(trainer *t) {
     sc_session *s = t->session;
     if (t->position.step >= t->last_step && !evaluation_is_due(t, t->position.step) &&
         !t->run.is_behind)
-        return SCULL_OK;
+        return save(t, true);
     SC_TRY(sc_tracer_open(&t->tracer, s));
     SC_TRY(sc_run_folder_begin(&t->run, s, &t->facts, &t->position));
     sc_loader loader;
@@ -366,7 +372,7 @@ static scull_status train(trainer *t) {
     if (!status) status = take_steps(t, &loader);
     sc_loader_close(&loader);
     if (status != SCULL_OK && status != SCULL_ERR_CANCELLED) return status;
-    SC_TRY(save(t));
+    SC_TRY(save(t, true));
     SC_TRY(sc_tracer_finish(&t->tracer));
     /* This also keeps the others until the first has saved. */
     return status ? status

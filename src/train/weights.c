@@ -6,46 +6,68 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "formats/safetensors.h"
+#include "model/save.h"
+#include "onnx/onnx.h"
+#include "train/kept_files.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #define CHECKPOINT_FORMAT "scull-checkpoint"
 #define CHECKSUM "checksum" /* the last tensor: XXH3-64 of every byte before it */
+enum { STRETCH_BYTES = 1 << 20, EVICTED_BYTES = 8 << 20 };
 
-/* The tensors of one role, and what their names start with in a file. */
+typedef enum selection { ALL, CHANGING, FROZEN } selection;
+
+/* Some tensors of one role, and what their names start with in a file. */
 typedef struct part {
     scull_role role;
     const char *prefix;
-    bool must_be_finite;
+    selection which;
 } part;
-static const part weights_alone = {SCULL_WEIGHT, "", false},
-                  initial_weights = {SCULL_WEIGHT, "", true};
-static const part checkpoint_parts[] = {{SCULL_WEIGHT, "weight/", false},
-                                        {SCULL_STATE, "state/", false}};
+static const part weights_alone = {SCULL_WEIGHT, "", ALL},
+                  frozen_weights = {SCULL_WEIGHT, "", FROZEN};
+static const part checkpoint_parts[] = {{SCULL_WEIGHT, "weight/", CHANGING},
+                                        {SCULL_STATE, "state/", ALL}};
 
 typedef struct stored_tensor {
     scull_tensor_info info;
     char name[1024];
     scull_operand layout;
+    sc_stretch stretch; /* before the first */
 } stored_tensor;
+
+static bool is_frozen(const scull_tensor_info *info) {
+    return info->is_parameter && !info->is_trained;
+}
 
 static scull_status describe(scull_model *model, part p, int64_t index, stored_tensor *t) {
     t->info.size = sizeof t->info;
     SC_TRY(scull_describe(model, p.role, index, &t->info));
     snprintf(t->name, sizeof t->name, "%s%s", p.prefix, t->info.name);
-    t->layout = sc_dense(t->info.dtype, t->info.rank, t->info.shape);
+    /* A checkpoint has the master copies among the state. */
+    scull_dtype dtype = *p.prefix ? t->info.dtype : sc_master_dtype(model, index);
+    t->layout = sc_dense(dtype, t->info.rank, t->info.shape);
+    t->stretch = (sc_stretch){p.role, index, .dtype = dtype};
     return SCULL_OK;
 }
 
-/* With memory for it, which the caller frees; its data is NULL if there was none. */
-static scull_tensor allocate_like(const scull_host *host, const scull_operand *layout) {
-    return (scull_tensor){.data = sc_alloc_raw(host, (size_t)sc_bytes(layout), 1),
-                          .rank = layout->rank,
-                          .dtype = layout->dtype,
-                          .shape = layout->shape};
+/* Moves on, and gives the new stretch's bytes: 0 at the end. */
+static int64_t next_stretch(stored_tensor *t) {
+    sc_stretch *s = &t->stretch;
+    s->first += s->count;
+    s->count = sc_min(STRETCH_BYTES / sc_dtype_bytes(s->dtype), sc_elements(&t->layout) - s->first);
+    return s->count * sc_dtype_bytes(s->dtype);
+}
+
+bool sc_has_frozen_weights(scull_model *model) {
+    scull_tensor_info info = {.size = sizeof info};
+    for (int64_t i = 0; i < scull_count(model, SCULL_WEIGHT); i++)
+        if (!scull_describe(model, SCULL_WEIGHT, i, &info) && is_frozen(&info)) return true;
+    return false;
 }
 
 /* ---- Saving -------------------------------------------------------------------------------- */
@@ -55,34 +77,67 @@ typedef struct saving {
     scull_model *model;
     const part *parts;
     int part_count;
-    json_t *metadata;
-    XXH3_state_t *checksum; /* NULL for none */
-    sc_writer file;
+    scull_onnx *imported; /* its weights are left out; or NULL */
+    json_t *metadata;     /* a checkpoint's, which also ends with its checksum; or NULL */
+    sc_writer file;       /* never opened, where only `sum` is wanted */
+    XXH3_state_t *state;
+    char *buffer; /* [STRETCH_BYTES] */
+    uint64_t sum; /* of all before the checksum */
 } saving;
 
 static void put(saving *out, const void *bytes, int64_t size) {
-    sc_writer_put(&out->file, bytes, size);
-    if (out->checksum) XXH3_64bits_update(out->checksum, bytes, (size_t)size);
+    if (out->file.host) sc_writer_put(&out->file, bytes, size);
+    XXH3_64bits_update(out->state, bytes, (size_t)size);
 }
 
-static scull_status list_tensors(saving *out, sc_arrays *list) {
+static bool is_saved(const saving *out, selection which, const scull_tensor_info *info) {
+    const sc_onnx_value *original = out->imported ? sc_onnx_find(out->imported, info->name) : NULL;
+    if (original && original->kind == SC_ONNX_PARAMETER) return false;
+    return which == ALL || is_frozen(info) == (which == FROZEN);
+}
+
+typedef scull_status tensor_visitor(saving *out, stored_tensor *t, void *user);
+
+static scull_status visit_saved(saving *out, tensor_visitor *visit, void *user) {
     for (const part *p = out->parts; p < out->parts + out->part_count; p++) {
         for (int64_t i = 0; i < scull_count(out->model, p->role); i++) {
             stored_tensor t;
             SC_TRY(describe(out->model, *p, i, &t));
-            SC_TRY(sc_arrays_add(list,
-                                 (sc_array){t.name, sc_element_of(t.info.dtype), t.layout, NULL}));
+            if (is_saved(out, p->which, &t.info)) SC_TRY(visit(out, &t, user));
         }
     }
-    scull_operand bytes = sc_dense(SCULL_U8, 1, &(int64_t){sizeof(uint64_t)});
-    if (!out->checksum) return SCULL_OK;
-    return sc_arrays_add(list, (sc_array){CHECKSUM, sc_element_of(SCULL_U8), bytes, NULL});
+    return SCULL_OK;
+}
+
+static scull_status count_tensor(saving *out, stored_tensor *t, void *count) {
+    (void)out, (void)t;
+    ++*(int64_t *)count;
+    return SCULL_OK;
+}
+
+static scull_status list_tensor(saving *out, stored_tensor *t, void *list) {
+    (void)out;
+    return sc_arrays_add(list,
+                         (sc_array){t->name, sc_element_of(t->layout.dtype), t->layout, NULL});
+}
+
+static scull_status put_tensor(saving *out, stored_tensor *t, void *unused) {
+    (void)unused;
+    t->stretch.data = out->buffer;
+    for (int64_t bytes; !out->file.status && (bytes = next_stretch(t));) {
+        SC_TRY(sc_read_stretch(out->model, t->stretch));
+        put(out, out->buffer, bytes);
+    }
+    return out->file.status;
 }
 
 static scull_status put_header(saving *out) {
     sc_arrays list = {.region.host = out->host};
     sc_blob header = {0};
-    scull_status status = list_tensors(out, &list);
+    scull_operand bytes = sc_dense(SCULL_U8, 1, &(int64_t){sizeof out->sum});
+    scull_status status = visit_saved(out, list_tensor, &list);
+    if (!status && out->metadata)
+        status = sc_arrays_add(&list, (sc_array){CHECKSUM, sc_element_of(SCULL_U8), bytes, NULL});
     if (!status) status = sc_safetensors_header(&list, out->metadata, &header);
     if (!status) put(out, header.data, header.size);
     sc_blob_free(out->host, &header);
@@ -90,34 +145,53 @@ static scull_status put_header(saving *out) {
     return status;
 }
 
-/* One tensor at a time, so that saving needs little memory. */
-static scull_status put_tensors(saving *out) {
-    SC_TRY(put_header(out));
-    for (const part *p = out->parts; p < out->parts + out->part_count; p++) {
-        for (int64_t i = 0; i < scull_count(out->model, p->role) && !out->file.status; i++) {
-            stored_tensor t;
-            SC_TRY(describe(out->model, *p, i, &t));
-            scull_tensor copy = allocate_like(out->host, &t.layout);
-            if (!copy.data) return SCULL_ERR_MEMORY;
-            scull_status status = scull_read(out->model, p->role, t.info.name, &copy);
-            if (!status) put(out, copy.data, sc_bytes(&t.layout));
-            sc_free(out->host, copy.data);
-            SC_TRY(status);
-        }
-    }
-    if (out->checksum)
-        sc_writer_put(&out->file, &(uint64_t){XXH3_64bits_digest(out->checksum)}, sizeof(uint64_t));
-    return out->file.status;
+static scull_status put_all(saving *out) {
+    out->state = XXH3_createState();
+    out->buffer = sc_alloc_raw(out->host, STRETCH_BYTES, 1);
+    scull_status status = SCULL_ERR_MEMORY;
+    if (!out->state) sc_set_message(out->host, "out of memory for a checksum");
+    if (out->buffer && XXH3_64bits_reset(out->state) == XXH_OK) status = put_header(out);
+    if (!status) status = visit_saved(out, put_tensor, NULL);
+    if (!status) out->sum = XXH3_64bits_digest(out->state);
+    if (!status && out->metadata) put(out, &out->sum, sizeof out->sum);
+    sc_free(out->host, out->buffer);
+    XXH3_freeState(out->state);
+    return status ? status : out->file.status;
 }
 
 static scull_status save(saving *out, const char *path, const char *previous) {
     sc_writer_replace(&out->file, out->host, path);
-    if (!out->file.status) out->file.status = put_tensors(out);
+    if (!out->file.status) out->file.status = put_all(out);
     return sc_writer_commit(&out->file, previous);
 }
 
 scull_status sc_save_weights(const scull_host *host, scull_model *model, const char *path) {
     return save(&(saving){host, model, &weights_alone, .part_count = 1}, path, NULL);
+}
+
+scull_status sc_weights_are_saved(const scull_host *host, scull_model *model, const char *path,
+                                  bool *are_saved) {
+    saving out = {host, model, &weights_alone, .part_count = 1};
+    uint64_t sum;
+    *are_saved = false;
+    if (!sc_path_exists(path)) return SCULL_OK;
+    SC_TRY(sc_checksum_of_file(host, path, &sum));
+    SC_TRY(put_all(&out));
+    *are_saved = out.sum == sum;
+    return SCULL_OK;
+}
+
+static int64_t frozen_mark(uint64_t checksum) { return (int64_t)(checksum >> 1 | 1); }
+
+scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
+                                    scull_onnx *imported, const char *folder,
+                                    sc_position *position) {
+    saving out = {host, model, &frozen_weights, .part_count = 1, .imported = imported};
+    int64_t count = 0;
+    SC_TRY(visit_saved(&out, count_tensor, &count));
+    if (count) SC_TRY(save(&out, sc_path_join(folder, SC_FROZEN_FILE).chars, NULL));
+    position->frozen = count ? frozen_mark(out.sum) : 0;
+    return SCULL_OK;
 }
 
 /* Metadata holds only strings. */
@@ -126,81 +200,102 @@ static json_t *json_digits(int64_t number) { return json_sprintf("%" PRId64, num
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous) {
     saving out = {host, model, checkpoint_parts, .part_count = SC_COUNT(checkpoint_parts)};
-    out.checksum = XXH3_createState();
-    out.metadata =
-        json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
-                  json_digits(SC_RUN_VERSION), "step", json_digits(position.step), "evaluated",
-                  json_digits(position.evaluated), "metrics_bytes",
-                  json_digits(position.metrics_bytes), "run", json_digits(position.run));
-    scull_status status = out.metadata && XXH3_64bits_reset(out.checksum) == XXH_OK
-                              ? save(&out, path, previous)
-                              : sc_json_out_of_memory(host);
-    XXH3_freeState(out.checksum);
+    out.metadata = json_pack(
+        "{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
+        json_digits(SC_RUN_VERSION), "step", json_digits(position.step), "evaluated",
+        json_digits(position.evaluated), "metrics_bytes", json_digits(position.metrics_bytes),
+        "run", json_digits(position.run), "frozen", json_digits(position.frozen));
+    scull_status status = out.metadata ? save(&out, path, previous) : sc_json_out_of_memory(host);
     json_decref(out.metadata);
     return status;
 }
 
 /* ---- Loading ------------------------------------------------------------------------------- */
 
-/* copy: the array in the model's type, in which a finite number may have overflowed. */
-static scull_status check_weight(const scull_host *host, const char *path, const sc_array *array,
-                                 const scull_tensor *copy) {
-    int64_t count = sc_elements(&array->layout), bytes = sc_dtype_bytes(copy->dtype), i = 0;
-    while (i < count && isfinite(sc_load_real(copy->dtype, (const char *)copy->data + i * bytes)))
-        i++;
-    if (i == count) return SCULL_OK;
-    double value = sc_element_real(array->element, sc_array_element(array, i));
-    return sc_fail(host, SCULL_ERR_DATA,
+/* Which of the model's tensors a file may lack. Outside training, none is known to be frozen. */
+typedef enum lacking { NONE, FROZEN_ONES, ANY_PARAMETER, ANY } lacking;
+
+typedef struct loading {
+    const scull_host *host;
+    scull_model *model;
+    bool must_be_finite;
+    const char *path;
+    sc_arrays arrays;
+    char *buffer;      /* [STRETCH_BYTES] */
+    int64_t unevicted; /* bytes read */
+} loading;
+
+static loading start_loading(const scull_host *host, scull_model *model, const char *path,
+                             bool must_be_finite) {
+    return (loading){host, model, must_be_finite, path, .arrays.region.host = host};
+}
+
+static scull_status finish_loading(loading *in, scull_status status) {
+    sc_arrays_free(&in->arrays);
+    sc_free(in->host, in->buffer);
+    return status;
+}
+
+/* The stretch is in the model's type, in which a finite number may have overflowed. */
+static scull_status check_finite(const loading *in, const sc_array *array, sc_stretch s) {
+    int64_t bytes = sc_dtype_bytes(s.dtype), i = 0;
+    while (i < s.count && isfinite(sc_load_real(s.dtype, (const char *)s.data + i * bytes))) i++;
+    if (i == s.count) return SCULL_OK;
+    double value = sc_element_real(array->element, sc_array_element(array, s.first + i));
+    return sc_fail(in->host, SCULL_ERR_DATA,
                    "%s: '%s' has %s, but every weight must be finite in the model's precision; "
                    "start from other weights",
-                   path, sc_printable_of(array->name).chars,
+                   in->path, sc_printable_of(array->name).chars,
                    isnan(value) ? "NaN" : sc_exact_text(value).chars);
 }
 
-static scull_status load_part(scull_model *model, part p, const sc_arrays *arrays,
-                              const char *path) {
-    const scull_host *host = arrays->region.host;
-    for (int64_t i = 0; i < scull_count(model, p.role); i++) {
-        stored_tensor t;
-        SC_TRY(describe(model, p, i, &t));
-        const sc_array *array = sc_arrays_find(arrays, t.name);
-        if (!array || sc_element_is_text(array->element))
-            return sc_fail(host, SCULL_ERR_DATA,
-                           "%s: it has no numbers called '%s', which the model needs; 'scull "
-                           "inspect' lists the model's names",
-                           path, sc_printable_of(t.name).chars);
-        if (!sc_same_shape(&array->layout, &t.layout))
-            return sc_fail(host, SCULL_ERR_SHAPE,
-                           "%s: '%s' is %s, but the model's is %s; give the model the sizes of "
-                           "these weights, with classes=N for their last layer",
-                           path, sc_printable_of(t.name).chars, sc_shape_text(&array->layout).chars,
-                           sc_shape_text(&t.layout).chars);
-        scull_tensor copy = allocate_like(host, &t.layout);
-        if (!copy.data) return SCULL_ERR_MEMORY;
-        sc_array_read(array, 0, sc_elements(&t.layout), copy.dtype, copy.data);
-        scull_status status = p.must_be_finite ? check_weight(host, path, array, &copy) : SCULL_OK;
-        if (!status) status = scull_write(model, p.role, t.info.name, &copy);
-        sc_free(host, copy.data);
-        SC_TRY(status);
+static scull_status load_tensor(loading *in, const sc_array *array, stored_tensor *t) {
+    if (!array || sc_element_is_text(array->element))
+        return sc_fail(in->host, SCULL_ERR_DATA,
+                       "%s: it has no numbers called '%s', which the model needs; 'scull "
+                       "inspect' lists the model's names",
+                       in->path, sc_printable_of(t->name).chars);
+    if (!sc_same_shape(&array->layout, &t->layout))
+        return sc_fail(in->host, SCULL_ERR_SHAPE,
+                       "%s: '%s' is %s, but the model's is %s; give the model the sizes of "
+                       "these weights, with classes=N for their last layer",
+                       in->path, sc_printable_of(t->name).chars,
+                       sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
+    sc_stretch *s = &t->stretch;
+    s->data = in->buffer;
+    for (int64_t bytes; (bytes = next_stretch(t));) {
+        sc_array_read(array, s->first, s->count, s->dtype, s->data);
+        if (in->must_be_finite) SC_TRY(check_finite(in, array, *s));
+        SC_TRY(sc_write_stretch(in->model, *s));
+        if ((in->unevicted += bytes) < EVICTED_BYTES) continue;
+        for (int64_t i = 0; i < in->arrays.blob_count; i++) sc_blob_evict(in->arrays.blobs[i]);
+        in->unevicted = 0;
     }
     return SCULL_OK;
 }
 
-static scull_status load_file(const scull_host *host, scull_model *model, part p,
-                              const char *path) {
-    sc_arrays arrays = {.region.host = host};
-    scull_status status = sc_read_array_files(&arrays, path, "");
-    if (!status) status = load_part(model, p, &arrays, path);
-    sc_arrays_free(&arrays);
-    return status;
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const sc_array *)a)->name, ((const sc_array *)b)->name);
 }
 
-scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path) {
-    return load_file(host, model, weights_alone, path);
-}
-
-scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path) {
-    return load_file(host, model, initial_weights, path);
+static scull_status load_part(loading *in, part p, lacking may_lack) {
+    sc_array *items = in->arrays.items;
+    size_t count = (size_t)in->arrays.count;
+    if (!in->buffer) in->buffer = sc_alloc_raw(in->host, STRETCH_BYTES, 1);
+    if (!in->buffer) return SCULL_ERR_MEMORY;
+    if (count) qsort(items, count, sizeof *items, by_name);
+    for (int64_t i = 0; i < scull_count(in->model, p.role); i++) {
+        stored_tensor t;
+        SC_TRY(describe(in->model, p, i, &t));
+        const sc_array *array =
+            count ? bsearch(&(sc_array){.name = t.name}, items, count, sizeof *items, by_name)
+                  : NULL;
+        lacking needs = is_frozen(&t.info)    ? FROZEN_ONES
+                        : t.info.is_parameter ? ANY_PARAMETER
+                                              : ANY;
+        if (array || may_lack < needs) SC_TRY(load_tensor(in, array, &t));
+    }
+    return SCULL_OK;
 }
 
 scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version) {
@@ -216,37 +311,77 @@ static bool get_number(const json_t *metadata, const char *key, int64_t *number)
     return text && sc_parse_integer(text, number) && *number >= 0;
 }
 
-static scull_status verify(const scull_host *host, const char *path, sc_blob file,
-                           const json_t *metadata, sc_position *position) {
+static scull_status verify(const loading *in, sc_blob file, const json_t *metadata,
+                           sc_position *found) {
     int64_t version = 0;
-    uint64_t stated;
-    sc_position found;
-    size_t covered = (size_t)file.size - sizeof stated;
+    uint64_t stated, sum;
     if (get_number(metadata, "version", &version))
-        SC_TRY(sc_check_run_version(host, path, version));
-    memcpy(&stated, file.data + covered, sizeof stated);
-    if (stated != XXH3_64bits(file.data, covered) || !get_number(metadata, "step", &found.step) ||
-        !get_number(metadata, "evaluated", &found.evaluated) ||
-        !get_number(metadata, "metrics_bytes", &found.metrics_bytes) ||
-        !get_number(metadata, "run", &found.run))
-        return sc_fail(host, SCULL_ERR_DATA, "%s: it is damaged: its checksum is wrong", path);
-    if (found.run != position->run)
-        return sc_fail(host, SCULL_ERR_DATA, "%s: it is from another run than run.json is", path);
+        SC_TRY(sc_check_run_version(in->host, in->path, version));
+    file.size -= (int64_t)sizeof stated;
+    memcpy(&stated, file.data + file.size, sizeof stated);
+    SC_TRY(sc_checksum_of_blob(in->host, file, &sum));
+    if (stated != sum || !get_number(metadata, "step", &found->step) ||
+        !get_number(metadata, "evaluated", &found->evaluated) ||
+        !get_number(metadata, "metrics_bytes", &found->metrics_bytes) ||
+        !get_number(metadata, "run", &found->run))
+        return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is damaged: its checksum is wrong",
+                       in->path);
+    if (!get_number(metadata, "frozen", &found->frozen)) found->frozen = 0;
+    return SCULL_OK;
+}
+
+static scull_status load_frozen(const loading *checkpoint, int64_t mark) {
+    sc_path path = sc_path_beside(checkpoint->path, SC_FROZEN_FILE);
+    loading in = start_loading(checkpoint->host, checkpoint->model, path.chars, false);
+    uint64_t sum;
+    SC_TRY(sc_checksum_of_file(in.host, in.path, &sum));
+    if (frozen_mark(sum) != mark)
+        return sc_fail(in.host, SCULL_ERR_FILE,
+                       "%s: it is damaged; restore it from a copy, or train anew", in.path);
+    scull_status status = sc_safetensors_read(&in.arrays, in.path);
+    return finish_loading(&in, status ? status : load_part(&in, frozen_weights, ANY));
+}
+
+/* With no position, only the weights. */
+static scull_status load_checkpoint(loading *in, sc_position *position) {
+    sc_blob file;
+    sc_position found;
+    json_t *metadata = NULL;
+    SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
+    scull_status status = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
+    if (!status) status = verify(in, file, metadata, &found);
+    json_decref(metadata);
+    SC_TRY(status);
+    if (position && found.run != position->run)
+        return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
+                       in->path);
+    if (found.frozen) SC_TRY(load_frozen(in, found.frozen));
+    SC_TRY(load_part(in, checkpoint_parts[0], position ? FROZEN_ONES : ANY_PARAMETER));
+    if (!position) return SCULL_OK;
+    SC_TRY(load_part(in, checkpoint_parts[1], NONE));
     *position = found;
     return SCULL_OK;
 }
 
 scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
                                 const char *path) {
-    sc_arrays arrays = {.region.host = host};
-    sc_blob file;
-    json_t *metadata = NULL;
-    scull_status status = sc_arrays_map(&arrays, path, &file);
-    if (!status) status = sc_safetensors_parse(&arrays, path, file, &metadata);
-    if (!status) status = verify(host, path, file, metadata, position);
-    for (int i = 0; i < SC_COUNT(checkpoint_parts) && !status; i++)
-        status = load_part(model, checkpoint_parts[i], &arrays, path);
-    json_decref(metadata);
-    sc_arrays_free(&arrays);
-    return status;
+    loading in = start_loading(host, model, path, false);
+    return finish_loading(&in, load_checkpoint(&in, position));
+}
+
+static scull_status load_any_file(loading in) {
+    scull_status status = sc_read_array_files(&in.arrays, in.path, "");
+    if (status) return finish_loading(&in, status);
+    if (!sc_arrays_find(&in.arrays, CHECKSUM) || !sc_arrays_find(&in.arrays, "state/step"))
+        return finish_loading(&in, load_part(&in, weights_alone, NONE));
+    sc_arrays_free(&in.arrays);
+    return finish_loading(&in, load_checkpoint(&in, NULL));
+}
+
+scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path) {
+    return load_any_file(start_loading(host, model, path, false));
+}
+
+scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path) {
+    return load_any_file(start_loading(host, model, path, true));
 }

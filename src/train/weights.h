@@ -1,14 +1,19 @@
 /* weights.h: a model's tensors to and from safetensors files: the weights alone, or a checkpoint.
- */
+ * Only a small stretch of one tensor is ever copied in memory. */
 #ifndef SC_WEIGHTS_H
 #define SC_WEIGHTS_H
 
 #include "base/host.h"
 
-enum { SC_RUN_VERSION = 1 }; /* of run.json and the checkpoint */
+#define SC_FROZEN_FILE "frozen.safetensors" /* beside the checkpoints */
+enum { SC_RUN_VERSION = 1 };                /* of run.json and the checkpoint */
 
 scull_status sc_save_weights(const scull_host *host, scull_model *model, const char *path);
-/* From any file of arrays. Every weight must be there; other arrays are ignored. */
+/* Whether the file is what sc_save_weights would write now. */
+scull_status sc_weights_are_saved(const scull_host *host, scull_model *model, const char *path,
+                                  bool *are_saved);
+/* From any file of arrays. Every weight must be there; other arrays are ignored. A checkpoint will
+ * do too, for a model that is made from its run's files. */
 scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path);
 /* Also refuses a weight that is not finite, from which nothing can be learnt. */
 scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path);
@@ -19,9 +24,16 @@ typedef struct sc_position {
     int64_t evaluated;     /* the step of the last evaluation in metrics.jsonl */
     int64_t metrics_bytes; /* the length of that file */
     int64_t run;           /* from the data and the settings: tells this run's from another's */
+    int64_t frozen;        /* from the bytes of SC_FROZEN_FILE; 0 if there is none */
 } sc_position;
 
-/* The file that was at `path` is renamed to `previous`. */
+bool sc_has_frozen_weights(scull_model *model);
+/* A checkpoint leaves out the frozen weights. This writes them to `folder`, but for those that
+ * `imported` has, which may be NULL, and sets position->frozen. */
+scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
+                                    scull_onnx *imported, const char *folder,
+                                    sc_position *position);
+/* The file that was at `path` gets the name `previous`. */
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous);
 /* position->run says which run it must belong to. SCULL_ERR_DATA for a damaged file. */

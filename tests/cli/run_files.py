@@ -66,6 +66,11 @@ def model_bytes(run):
     return Path(run, "model.safetensors").read_bytes()
 
 
+def contents(run):
+    names = "model.safetensors", "checkpoint.safetensors", "metrics.jsonl"
+    return [Path(run, name).read_bytes() for name in names]
+
+
 def weights(run):
     return load_safetensors(Path(run, "model.safetensors"))
 

@@ -8,16 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from run_files import TINY, blobs, metrics, model_bytes
+from run_files import TINY, blobs, contents, metrics, model_bytes
 
 TRAIN = f"{TINY} --data data.npz --test test.npz --optimizer adamw"
 ENDLESS = f"{TRAIN} --schedule constant --steps 100000000"
 CHECKPOINT = Path("run/checkpoint.safetensors")
-
-
-def contents(run):
-    names = "model.safetensors", "checkpoint.safetensors", "metrics.jsonl"
-    return [Path(run, name).read_bytes() for name in names]
 
 
 def wait_for(path):

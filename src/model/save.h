@@ -1,0 +1,23 @@
+/* save.h: a weight or a piece of state, a stretch of its elements at a time, so that it can go to
+ * or from a file with no whole copy. `index` is within the role. */
+#ifndef SC_SAVE_H
+#define SC_SAVE_H
+
+#include <scull/scull.h>
+
+typedef struct sc_stretch {
+    scull_role role;
+    int64_t index, first, count;
+    scull_dtype dtype; /* of `data` */
+    void *data;        /* [count] */
+} sc_stretch;
+
+/* A weight that is read in the type of its master copy is read from that. */
+scull_status sc_read_stretch(scull_model *model, sc_stretch stretch);
+/* The caller must write every stretch of the tensor. */
+scull_status sc_write_stretch(scull_model *model, sc_stretch stretch);
+
+/* The type of the weight's master copy, or with none its own. */
+scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
+
+#endif

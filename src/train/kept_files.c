@@ -1,0 +1,157 @@
+#include "train/kept_files.h"
+
+#include "formats/json.h"
+#include "formats/quote.h"
+#include "onnx/onnx.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#define ONNX_FOLDER "onnx/" /* the model's external data goes there too */
+enum { STRIDE = 4 << 20 };  /* bytes of a mapped file that are in memory at a time */
+
+static const struct {
+    sc_setting_id id;
+    const char *name;
+} kept[] = {{SC_SET_MODEL, ONNX_FOLDER "model.onnx"}};
+
+bool sc_is_the_runs(const sc_session *s, sc_setting_id id) {
+    const char *given = s->settings.text[id], *stored = s->stored.text[id];
+    return s->stored_folder && given && stored && !strcmp(given, stored);
+}
+
+sc_path sc_kept_path(const sc_session *s, sc_setting_id id) {
+    sc_path path;
+    for (int i = 0; i < SC_COUNT(kept); i++)
+        if (kept[i].id == id && sc_is_the_runs(s, id))
+            return sc_path_join(s->stored_folder, kept[i].name);
+    snprintf(path.chars, sizeof path.chars, "%s", s->settings.text[id]);
+    return path;
+}
+
+/* `copy` may be NULL. */
+static scull_status read_through(const scull_host *host, sc_blob blob, sc_writer *copy,
+                                 uint64_t *sum) {
+    XXH3_state_t *state = XXH3_createState();
+    if (!state) return sc_fail(host, SCULL_ERR_MEMORY, "out of memory for a checksum");
+    XXH3_64bits_reset(state);
+    for (int64_t at = 0; at < blob.size; at += STRIDE) {
+        int64_t size = sc_min(STRIDE, blob.size - at);
+        XXH3_64bits_update(state, blob.data + at, (size_t)size);
+        if (copy) sc_writer_put(copy, blob.data + at, size);
+        sc_blob_evict(blob);
+    }
+    *sum = XXH3_64bits_digest(state);
+    XXH3_freeState(state);
+    return SCULL_OK;
+}
+
+scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, uint64_t *sum) {
+    return read_through(host, blob, NULL, sum);
+}
+
+static scull_status read_file(const scull_host *host, const char *path, sc_writer *copy,
+                              uint64_t *sum) {
+    sc_blob file;
+    SC_TRY(sc_map_file(host, path, &file));
+    scull_status status = read_through(host, file, copy, sum);
+    sc_blob_free(host, &file);
+    return status;
+}
+
+scull_status sc_checksum_of_file(const scull_host *host, const char *path, uint64_t *sum) {
+    return read_file(host, path, NULL, sum);
+}
+
+typedef struct hexadecimal {
+    char chars[17];
+} hexadecimal;
+
+static hexadecimal text_of(uint64_t sum) {
+    hexadecimal text;
+    snprintf(text.chars, sizeof text.chars, "%016" PRIx64, sum);
+    return text;
+}
+
+static scull_status keep(const scull_host *host, const char *from, const char *run,
+                         const char *name, json_t *checksums) {
+    sc_path to = sc_path_join(run, name);
+    sc_writer file;
+    uint64_t sum = 0;
+    SC_TRY(sc_make_folder(host, sc_path_beside(to.chars, "").chars));
+    sc_writer_replace(&file, host, to.chars);
+    scull_status status = file.status ? file.status : read_file(host, from, &file, &sum);
+    if (status) file.status = status;
+    SC_TRY(sc_writer_commit(&file, NULL));
+    if (!sc_is_utf8(name)) return SCULL_OK; /* JSON cannot name it, so it goes unchecked */
+    return json_object_set_new(checksums, name, json_string(text_of(sum).chars))
+               ? sc_json_out_of_memory(host)
+               : SCULL_OK;
+}
+
+scull_status sc_keep_files(const sc_session *s, const char *run, json_t *checksums) {
+    const scull_onnx *onnx = s->onnx;
+    for (int64_t i = 0; onnx && i < onnx->external_files.count; i++) {
+        const char *location = onnx->external_files.items[i].location;
+        SC_TRY(keep(s->host, sc_path_beside(onnx->path, location).chars, run,
+                    sc_path_join(ONNX_FOLDER, location).chars, checksums));
+    }
+    for (int i = 0; i < SC_COUNT(kept); i++)
+        if (s->settings.text[kept[i].id] && (kept[i].id != SC_SET_MODEL || onnx))
+            SC_TRY(keep(s->host, sc_kept_path(s, kept[i].id).chars, run, kept[i].name, checksums));
+    return SCULL_OK;
+}
+
+static scull_status compare(const scull_host *host, const char *path, const json_t *checksum,
+                            bool *is_equal) {
+    uint64_t sum;
+    const char *wanted = json_string_value(checksum);
+    *is_equal = false;
+    if (!wanted || !sc_path_exists(path) || sc_path_is_folder(path)) return SCULL_OK;
+    SC_TRY(sc_checksum_of_file(host, path, &sum));
+    *is_equal = !strcmp(text_of(sum).chars, wanted);
+    return SCULL_OK;
+}
+
+/* Whether the file that a row's setting names now is the run's, and for a model, its data too. */
+static scull_status compare_given(const sc_session *s, int row, json_t *checksums, bool *is_equal) {
+    const char *given = s->settings.text[kept[row].id], *name;
+    json_t *checksum;
+    SC_TRY(compare(s->host, given, json_object_get(checksums, kept[row].name), is_equal));
+    json_object_foreach(checksums, name, checksum) {
+        size_t folder = strlen(ONNX_FOLDER);
+        if (*is_equal && kept[row].id == SC_SET_MODEL && !strncmp(name, ONNX_FOLDER, folder) &&
+            strcmp(name, kept[row].name) != 0)
+            SC_TRY(
+                compare(s->host, sc_path_beside(given, name + folder).chars, checksum, is_equal));
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksums) {
+    const char *name;
+    json_t *checksum;
+    bool is_equal;
+    json_object_foreach(checksums, name, checksum) {
+        SC_TRY(compare(s->host, sc_path_join(run, name).chars, checksum, &is_equal));
+        if (!is_equal)
+            return sc_fail(s->host, SCULL_ERR_DATA,
+                           "%s: its %s is missing or damaged; copy the file that the run began "
+                           "with there",
+                           run, sc_printable_of(name).chars);
+    }
+    for (int i = 0; i < SC_COUNT(kept); i++) {
+        const char **given = &s->settings.text[kept[i].id];
+        if (!*given || !sc_path_exists(*given) || !json_object_get(checksums, kept[i].name))
+            continue;
+        SC_TRY(compare_given(s, i, checksums, &is_equal));
+        if (!is_equal)
+            return sc_fail(s->host, SCULL_ERR_DATA,
+                           "%s: --%s %s is not the file that the run began with; leave the option "
+                           "out to resume, or train anew with another --out",
+                           run, sc_setting_name(kept[i].id), *given);
+        *given = NULL;
+    }
+    return SCULL_OK;
+}

@@ -1,0 +1,23 @@
+/* kept_files.h: the copies that make a run's folder enough by itself, such as its ONNX model. To
+ * keep the file that another setting names, add a row to the table in kept_files.c. */
+#ifndef SC_KEPT_FILES_H
+#define SC_KEPT_FILES_H
+
+#include "train/session.h"
+
+/* Whether the setting is that of the run that is read, resumed or started from. */
+bool sc_is_the_runs(const sc_session *s, sc_setting_id id);
+/* Where to read the file that the setting names: in that run, if the setting is its. */
+sc_path sc_kept_path(const sc_session *s, sc_setting_id id);
+
+/* Copies the files into the run, and adds each one's checksum to `checksums`, under its name. */
+scull_status sc_keep_files(const sc_session *s, const char *run, json_t *checksums);
+/* For a resume. Refuses a damaged copy, and a setting that names a file with other content. One
+ * that names an equal file is unset, so that the run's takes its place. */
+scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksums);
+
+/* XXH3-64, in little memory. */
+scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, uint64_t *sum);
+scull_status sc_checksum_of_file(const scull_host *host, const char *path, uint64_t *sum);
+
+#endif

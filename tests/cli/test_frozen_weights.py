@@ -1,0 +1,77 @@
+"""Frozen weights are stored once, and a run's copies of files are known by their content."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_files import model, node, tensor, value
+from run_files import TINY, contents, load_safetensors, save_safetensors, weights
+
+REST = "--data data.npz --steps 6 --optimizer adamw --freeze fc1.*"
+ONNX = f"train --model net.onnx --batch 16 {REST}"
+KINDS = {"built in": f"{TINY} {REST}", "imported": ONNX, "replaced": f"{ONNX} --init other"}
+
+
+def write_net(path="net.onnx", seed=0):
+    """Its first layer is in a file beside it."""
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(size=(8, 6)).astype("f4"), rng.normal(size=(3, 8)).astype("f4")
+    Path(path).with_name("net.data").write_bytes(first.tobytes())
+    nodes = [node("a = Flatten x"), node("b = Gemm a fc1.weight", transB=1), node("c = Relu b")]
+    nodes.append(node("y = Gemm c fc2.weight", transB=1))
+    tensors = [tensor("fc1.weight", first, location="net.data"), tensor("fc2.weight", second)]
+    Path(path).write_bytes(model(nodes, [value("x", ["n", 2, 3])], tensors))
+    save_safetensors("other", {"fc1.weight": first + 1, "fc2.weight": second})
+
+
+def flip_a_bit(path):
+    raw = Path(path).read_bytes()
+    Path(path).write_bytes(raw[:-1] + bytes([raw[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_checkpoints_leave_them_out(scull, kind):
+    write_net()
+    scull(f"{KINDS[kind]} --out unbroken")
+    scull(f"{KINDS[kind]} --out run --stop-after 3")
+    for name in "net.onnx", "net.data", "other":
+        Path(name).unlink()
+    assert not any("fc1" in name for name in load_safetensors("run/checkpoint.safetensors"))
+    assert "fc1.weight" in weights("run")
+    assert Path("run/frozen.safetensors").exists() == (kind != "imported")
+
+    # So a save in mid-run leaves the folder, and there the checkpoint stands for the weights.
+    wanted, stopped = scull.json("eval run --data test.npz"), contents("run")
+    Path("run/model.safetensors").unlink()
+    assert scull.json("eval run --data test.npz") == wanted
+    scull("train --init run --data data.npz --steps 1 --lr 0 --out next")
+    assert contents("next")[0] == stopped[0]
+    scull("train --resume --out run --stop-after 3")
+    assert contents("run") == stopped
+
+    written_once = [*Path("run").glob("onnx/*"), *Path("run").glob("frozen*")]
+    files = [path.stat().st_ino for path in written_once]
+    scull("train --resume --out run --save-every 1")
+    assert contents("run") == contents("unbroken")
+    assert [path.stat().st_ino for path in written_once] == files
+
+
+@pytest.mark.parametrize("name", ["onnx/model.onnx", "onnx/net.data", "frozen.safetensors"])
+def test_damage_to_them_is_named(scull, name):
+    write_net()
+    scull(f"{KINDS['replaced']} --out run --stop-after 3")
+    flip_a_bit(f"run/{name}")
+    scull.refuses("train --resume --out run", name, "damaged")
+
+
+def test_a_model_is_known_by_its_content(scull):
+    write_net()
+    scull(f"{ONNX} --out run --stop-after 2")
+    shutil.copytree("run/onnx", "moved")
+    scull(f"{ONNX} --model moved/model.onnx --out run --resume --stop-after 3")
+    flip_a_bit("net.data")
+    scull.refuses(f"{ONNX} --out run --resume", "--model", "not the file")
+    write_net(seed=1)
+    shutil.copy("moved/net.data", ".")
+    scull.refuses(f"{ONNX} --out run --resume", "--model", "not the file")
