@@ -627,6 +627,43 @@ void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_v
  * built around it is left out. Past 2 GB, the weights go to PATH.data. */
 scull_status scull_onnx_save(scull_onnx *onnx, scull_model *model, const char *path);
 
+/* ---- Tokenizers ---------------------------------------------------------------------------- */
+
+/* Hugging Face's tokenizer.json: byte-level BPE or WordPiece. Other kinds are refused by name. The
+ * file's own padding and truncation are not applied. A minimal build lacks these calls. */
+typedef struct scull_tokenizer scull_tokenizer;
+
+/* Neither the file nor the bytes are needed afterwards. Free it before its context. */
+scull_status scull_tokenizer_open(scull_context *context, const char *path,
+                                  scull_tokenizer **tokenizer);
+scull_status scull_tokenizer_open_bytes(scull_context *context, const void *bytes, size_t size,
+                                        scull_tokenizer **tokenizer);
+void scull_tokenizer_free(scull_tokenizer *tokenizer);
+/* One more than the largest id. */
+int64_t scull_tokenizer_size(const scull_tokenizer *tokenizer);
+/* Tokens as the file spells them, such as "[PAD]" or "##ing". -1 or NULL where there is none. */
+int64_t scull_token_id(const scull_tokenizer *tokenizer, const char *token);
+const char *scull_token_name(const scull_tokenizer *tokenizer, int64_t id);
+
+typedef struct scull_encode_options {
+    size_t size;
+    int64_t most_ids;       /* a longer text is cut, and keeps its closing ids; 0 for no limit */
+    bool is_bare;           /* without the ids that go around each text, such as [CLS] and [SEP] */
+    bool specials_are_text; /* "[SEP]" in the text is five characters, and not that token */
+} scull_encode_options;
+/* The text is UTF-8. The ids last until this tokenizer next encodes. */
+scull_status scull_encode(scull_tokenizer *tokenizer, const char *text, size_t bytes,
+                          const scull_encode_options *options, const int64_t **ids, int64_t *count);
+
+typedef struct scull_decode_options {
+    size_t size;
+    bool keeps_specials; /* by default special tokens are left out, as ids of no token always are */
+} scull_decode_options;
+/* The text ends with a zero, and lasts until this tokenizer next decodes. `bytes` may be NULL.
+ * Byte-level tokens can stand for any bytes, such as zeros or a part of a character. */
+scull_status scull_decode(scull_tokenizer *tokenizer, const int64_t *ids, int64_t count,
+                          const scull_decode_options *options, const char **text, size_t *bytes);
+
 /* ---- Direct calls -------------------------------------------------------------------------- */
 
 /* The operations that a training step is made of, on the caller's own tensors, with no graph. They
