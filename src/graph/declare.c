@@ -1,5 +1,6 @@
 /* declare.c: a graph's edges: its inputs, weights, constants, outputs and loss. */
 #include "base/os.h"
+#include "base/random.h"
 #include "graph/ops/ops.h"
 
 #include <math.h>
@@ -30,12 +31,32 @@ int64_t scull_unknown(scull_graph *g, const char *name) {
     return SC_APPEND(g, g->unknowns, unknown) ? -1 - g->unknowns.count : SCULL_INFER;
 }
 
-scull_value *scull_lookup(scull_graph *g, const char *name) {
-    for (int64_t i = 0; !sc_failed(g) && name && i < g->declarations.count; i++) {
-        sc_node *variable = g->declarations.items[i].variable;
-        if (variable->name && !strcmp(variable->name, name)) return variable;
+/* Where the variable of that name is in the table, or else where it belongs. */
+static sc_node **named_place(scull_graph *g, const char *name) {
+    for (uint64_t at = sc_hash_mix(0, sc_stream_of(name));; at++) {
+        sc_node **place = &g->named.items[at % (uint64_t)g->named.capacity];
+        if (!*place || !strcmp((*place)->name, name)) return place;
     }
-    return NULL;
+}
+
+scull_value *scull_lookup(scull_graph *g, const char *name) {
+    return !sc_failed(g) && name && g->named.count ? *named_place(g, name) : NULL;
+}
+
+/* Adds the newest declaration to the table, or all of them to a larger one. */
+static void enter_name(scull_graph *g) {
+    int64_t first = g->declarations.count - 1;
+    if (2 * ++g->named.count > g->named.capacity) {
+        if (!sc_graph_reserve(g, &g->named.items, &g->named.capacity, 4 * g->named.count + 64,
+                              sizeof(sc_node *)))
+            return;
+        memset(g->named.items, 0, (size_t)g->named.capacity * sizeof(sc_node *));
+        first = 0;
+    }
+    for (int64_t i = first; i < g->declarations.count; i++) {
+        sc_node *variable = g->declarations.items[i].variable;
+        if (variable->name) *named_place(g, variable->name) = variable;
+    }
 }
 
 static sc_node *declare(scull_graph *g, const char *name, const scull_operand *type,
@@ -45,7 +66,7 @@ static sc_node *declare(scull_graph *g, const char *name, const scull_operand *t
                   name);
     int32_t slot = sc_failed(g) ? 0 : SC_CONTROL_SLOTS + (int32_t)g->declarations.count;
     declaration.variable = sc_variable(g, slot, type, name);
-    if (!sc_failed(g)) (void)SC_APPEND(g, g->declarations, declaration);
+    if (!sc_failed(g) && SC_APPEND(g, g->declarations, declaration) && name) enter_name(g);
     return declaration.variable;
 }
 

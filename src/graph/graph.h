@@ -154,6 +154,7 @@ struct scull_graph {
     SC_LIST(sc_output) outputs;
     SC_LIST(sc_assignment) assignments;
     SC_LIST(sc_declaration) declarations;
+    SC_LIST(sc_node *) named; /* an open hash table of the declared variables */
     SC_LIST(sc_unknown) unknowns;
     SC_LIST(sc_node *) dropouts; /* to keep their streams apart */
     SC_LIST(sc_import *) imports;

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_STRETCHES = 128 }; /* in one list */
+
 /* Taken bytes. A list of them is by offset, and none touches another. */
 typedef struct stretch {
     int64_t start, end;
@@ -32,13 +34,28 @@ static int larger_first(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-static void take(sc_planner *p, stretch **list, const sc_block *block) {
+/* Gives up a long list's smallest gap, so that huge graphs too are placed in linear time. */
+static void shorten(stretch *list) {
+    stretch *before = list;
+    int32_t length = 1;
+    for (stretch *s = list; s->next; s = s->next, length++)
+        if (s->next->start - s->end < before->next->start - before->end) before = s;
+    if (length <= MOST_STRETCHES) return;
+    before->end = before->next->end;
+    before->next = before->next->next;
+}
+
+static void take(sc_planner *p, stretch **head, const sc_block *block) {
     int64_t start = block->offset, end = start + block->bytes;
+    stretch **list = head;
     while (*list && (*list)->end < start) list = &(*list)->next;
     stretch *s = *list;
     if (!s || s->start > end) {
         stretch *added = sc_planner_alloc(p, &p->scratch, 1, sizeof *added);
-        if (added) *added = (stretch){start, end, s}, *list = added;
+        if (!added) return;
+        *added = (stretch){start, end, s};
+        *list = added;
+        shorten(*head);
         return;
     }
     s->start = sc_min(s->start, start);
