@@ -239,6 +239,18 @@ typedef enum scull_parameter_setting {
 void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
                           double value);
 
+typedef struct scull_adapter_options {
+    size_t size;
+    int64_t rank; /* 8 by default */
+    double alpha; /* the rank by default */
+} scull_adapter_options;
+/* LoRA. Freezes each chosen weight MODULE.weight, and has its matmuls, imported ones too, use it
+ * plus alpha / rank times B A. These are the new parameters MODULE.lora_B.weight, [out, rank], of
+ * zeros, and MODULE.lora_A.weight, [rank, in], drawn as by scull_linear. Call it after building.
+ * The shell pattern matches a weight's name, or MODULE from its start or from after a dot; NULL
+ * chooses all but "lm_head". Only a matrix that matmuls alone use can be chosen. */
+void scull_add_adapters(scull_graph *g, const char *pattern, const scull_adapter_options *options);
+
 /* Values from nothing. Random ones are a function of the model's seed, the name and the step. */
 scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor); /* copies it */
 scull_value *scull_scalar(scull_graph *g, scull_dtype dtype, double value);
@@ -501,6 +513,8 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
                          const scull_tensor *from);
 scull_status scull_read(scull_model *model, scull_role role, const char *name,
                         const scull_tensor *to);
+/* Reads a weight with its adapter, if it has one, added in. */
+scull_status scull_read_merged(scull_model *model, const char *name, const scull_tensor *to);
 
 typedef struct scull_result {
     size_t size;
@@ -623,8 +637,8 @@ scull_value *scull_onnx_value(scull_graph *g, scull_onnx *onnx, const char *name
 void scull_onnx_outputs(scull_graph *g, scull_onnx *onnx);
 /* Puts x in the place of any value of the model. Call it before taking what depends on that. */
 void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_value *x);
-/* Writes the file again, for inference, with those of its weights that the model has. What was
- * built around it is left out. Past 2 GB, the weights go to PATH.data. */
+/* Writes the file again, for inference, with those of its weights that the model has, adapters
+ * merged in. What was built around it is left out. Past 2 GB, the weights go to PATH.data. */
 scull_status scull_onnx_save(scull_onnx *onnx, scull_model *model, const char *path);
 
 /* ---- Tokenizers ---------------------------------------------------------------------------- */

@@ -6,6 +6,7 @@
 #define SC_GRAPH_H
 
 #include "base/dtype.h"
+#include "base/file.h"
 #include "base/region.h"
 #include "base/shape.h"
 #include "base/text.h"
@@ -86,6 +87,9 @@ enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_ITEM, SC_CONTROL_SLOTS = 32 };
 
 typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT } sc_declared_as;
 
+/* How a matrix is used: by a matmul that sums over its first axis or its second, or otherwise. */
+enum { SC_IN_OUT = 1, SC_OUT_IN = 2, SC_OTHER_USE = 4 };
+
 typedef struct sc_declaration {
     sc_declared_as kind;
     sc_node *variable, *initial;
@@ -93,6 +97,10 @@ typedef struct sc_declaration {
     const char *alias; /* a second name that patterns match, or NULL */
     bool has_gradient, lazy, has_own_decay;
     double rate_factor, decay;
+    sc_blob file;    /* that `data` lies in, if any */
+    int matrix_uses; /* a bit for each that is known so far */
+    int64_t adapter; /* the index of its adapter's A, which B follows; or 0 */
+    double adapter_scale;
 } sc_declaration;
 
 /* The unknown with index i is the extent -2 - i. */

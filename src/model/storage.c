@@ -45,13 +45,24 @@ static const sc_declaration *constant_for(const scull_model *model, int32_t slot
     return is_constant(model, slot) ? declaration_at(model, slot) : NULL;
 }
 
+/* In parts, so that a mapped file is never resident beside its copy. */
 static scull_status upload_constant(scull_model *model, int32_t slot) {
+    enum { PART_BYTES = 4 << 20 };
     const sc_declaration *d = constant_for(model, slot);
     sc_tensor *tensor = &model->tensors[slot];
     if (tensor->has_data) return SCULL_OK;
     SC_TRY(sc_allocate_slot(model, slot));
-    SC_TRY(
-        sc_upload(model->context, &tensor->type, model->memory[slot], &d->variable->type, d->data));
+    scull_dtype from = d->variable->type.dtype, to = tensor->type.dtype;
+    int64_t all = sc_elements(&tensor->type), most = PART_BYTES / sc_dtype_bytes(from);
+    for (int64_t first = 0; first < all; first += most) {
+        int64_t count = sc_min(most, all - first);
+        scull_operand source = sc_dense(from, 1, &count), part = sc_dense(to, 1, &count);
+        const char *data = (const char *)d->data + first * sc_dtype_bytes(from);
+        scull_memory memory = model->memory[slot];
+        memory.offset += first * sc_dtype_bytes(to);
+        SC_TRY(sc_upload(model->context, &part, memory, &source, data));
+        sc_blob_evict(d->file);
+    }
     tensor->has_data = true;
     return SCULL_OK;
 }

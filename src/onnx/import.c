@@ -233,7 +233,11 @@ static sc_node *declared(import *self, const sc_onnx_value *value) {
     if (value->kind == SC_ONNX_INPUT)
         return scull_input(g, value->name, type.dtype, type.rank, type.shape);
     if (value->kind == SC_ONNX_CONSTANT) x = sc_fill_if_uniform(g, &type, value->data);
-    if (!x) x = sc_constant_in_place(g, &type, value->data);
+    if (x) return x;
+    x = sc_constant_in_place(g, &type, value->data);
+    if (sc_failed(g)) return x;
+    g->declarations.items[g->declarations.count - 1].file =
+        sc_onnx_file_of(self->onnx, value->data);
     if (value->kind == SC_ONNX_CONSTANT) return x;
     x = (value->kind == SC_ONNX_PARAMETER ? scull_parameter : scull_statistic)(g, value->name, x);
     if (!sc_failed(g)) g->declarations.items[g->declarations.count - 1].alias = value->module_name;
@@ -266,6 +270,7 @@ static void declare_reached(import *self) {
     for (int64_t i = 0; i < onnx->values.count && !sc_failed(self->g); i++)
         if (self->reached[i] && !self->given[i] && !onnx->values.items[i]->producer)
             give(self, onnx->values.items[i], declared(self, onnx->values.items[i]));
+    sc_onnx_note_matrix_uses(self->g, onnx, self->reached, self->given);
     for (int64_t i = 0; i < onnx->nodes.count && !sc_failed(self->g); i++) {
         sc_onnx_node *node = onnx->nodes.items[i];
         const sc_onnx_value *y = node->output_count ? node->out[0] : NULL;

@@ -180,6 +180,7 @@ static scull_status fill(scull_context *context, scull_onnx *onnx, const char *p
     SC_TRY(sc_onnx_read(onnx));
     if (options.as_it_stands) return SCULL_OK;
     SC_TRY(sc_onnx_revise(context, onnx, &options));
+    for (int64_t i = 0; i < onnx->store.blob_count; i++) sc_blob_evict(onnx->store.blobs[i]);
     return add_moved_statistics(onnx);
 }
 

@@ -135,6 +135,13 @@ scull_status sc_onnx_read(scull_onnx *onnx);
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options);
 
+/* weights.c */
+/* Tells g's declarations how the nodes that are reached use them. The lists are [values]. */
+void sc_onnx_note_matrix_uses(scull_graph *g, const scull_onnx *onnx, const bool *reached,
+                              sc_node *const *given);
+/* The file that a tensor's data lies in; else empty. */
+sc_blob sc_onnx_file_of(const scull_onnx *onnx, const void *data);
+
 /* save.c: scull_onnx_save, with the classes' names, or NULL, for the metadata. */
 scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,
                           const char *classes);

@@ -74,8 +74,7 @@ static scull_status put_elements(saving *s, sc_writer *to, const sc_onnx_value *
     scull_status status = SCULL_OK;
     if (value->kind >= SC_ONNX_PARAMETER && scull_find(s->model, SCULL_WEIGHT, value->name) >= 0) {
         now.data = sc_alloc_raw(s->onnx->host, (size_t)sc_bytes(t), 1);
-        status =
-            now.data ? scull_read(s->model, SCULL_WEIGHT, value->name, &now) : SCULL_ERR_MEMORY;
+        status = now.data ? scull_read_merged(s->model, value->name, &now) : SCULL_ERR_MEMORY;
     }
     for (int64_t done = 0; done < total && !status; done += sc_bytes(t))
         sc_writer_put(to, now.data ? now.data : value->data, sc_bytes(t));

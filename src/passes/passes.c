@@ -25,6 +25,7 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     /* Nothing is simplified yet: a constant folded in f32 would be too coarse for f64. */
     scull_graph *bound = scull_graph_new(from->context);
     if (bound) sc_bind(bound, from, values, count, binding);
+    bound = sc_adapt(bound, values, count, binding);
 
     scull_graph *typed = successor(bound, binding->target);
     if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);

@@ -1,6 +1,6 @@
 /* passes.h: from the user's graph to one that the planner can cut into kernels.
  *
- *   sc_prepare: bind shapes, choose precisions
+ *   sc_prepare: bind shapes, add adapters, choose precisions
  *   (the caller adds gradients, updates and assignments to that graph)
  *   sc_finish:  recompute if asked, decompose what the device lacks, choose strides
  *
@@ -115,6 +115,9 @@ sc_node *sc_same_rule(sc_rewriting *self, const sc_node *old, sc_request *like);
 /* The passes. Each replaces `values` by their counterparts in `to`. */
 void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
              const sc_binding *binding);
+/* This one gives `from` itself if there are no adapters, and else frees it. */
+scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
+                      const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision);
 void sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,

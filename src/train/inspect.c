@@ -25,6 +25,8 @@ static bool is_chosen_by(const sc_session *s, sc_setting_id id, const char *name
 static const char *reason_for(const sc_session *s, const scull_tensor_info *weight) {
     if (!weight->is_parameter) return "a running statistic";
     if (is_chosen_by(s, SC_SET_FREEZE, weight->name)) return "frozen: matches --freeze";
+    if (s->settings.text[SC_SET_LORA] && !is_chosen_by(s, SC_SET_TRAIN, weight->name))
+        return weight->is_trained ? "trained" : "frozen by --lora";
     if (!weight->is_trained) return "frozen: does not match --train";
     return s->settings.text[SC_SET_TRAIN] ? "trained: matches --train" : "trained";
 }

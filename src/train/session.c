@@ -2,6 +2,7 @@
 #include "train/session.h"
 
 #include "base/number.h"
+#include "train/adapters.h"
 #include "train/imported.h"
 #include "train/replicas.h"
 
@@ -205,7 +206,9 @@ static void set_matching(sc_session *s, scull_graph *g, sc_setting_id id,
 
 static scull_status choose_parameters(sc_session *s, scull_graph *g) {
     SC_TRY(scull_graph_status(g));
-    if (s->settings.text[SC_SET_TRAIN]) scull_set_parameters(g, "*", SCULL_PARAMETER_TRAINED, 0);
+    if (s->settings.text[SC_SET_TRAIN] || s->settings.text[SC_SET_LORA])
+        scull_set_parameters(g, "*", SCULL_PARAMETER_TRAINED, 0);
+    SC_TRY(sc_add_adapters(s, g));
     static const struct {
         sc_setting_id id;
         scull_parameter_setting setting;
@@ -251,7 +254,7 @@ static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) 
         scull_output(g, SC_PROBABILITIES, scull_softmax(g, output, s->class_axis + 1));
     else if (schema->loss == SC_LOSS_BCE)
         scull_output(g, SC_PROBABILITIES, scull_sigmoid(g, output));
-    return use == SC_TO_TRAIN ? choose_parameters(s, g) : SCULL_OK;
+    return SCULL_OK;
 }
 
 /* betas: [2], for the options to point to. */
@@ -284,6 +287,7 @@ scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps)
     if (use == SC_TO_TRAIN) set_training(&s->settings, &options, betas);
     scull_graph *g = scull_graph_new(s->context);
     scull_status status = g ? build_graph(s, g, use) : SCULL_ERR_MEMORY;
+    if (!status) status = choose_parameters(s, g);
     if (!status) status = scull_model_new(g, &options, &s->model);
     scull_graph_free(g);
     return status;

@@ -70,6 +70,7 @@ static bool with_momentum(const sc_settings *s) { return sc_setting_real(s, SC_S
 static bool with_decay(const sc_settings *s) { return sc_setting_real(s, SC_SET_WEIGHT_DECAY) > 0; }
 static bool with_f16(const sc_settings *s) { return is(s, SC_SET_PRECISION, "f16"); }
 static bool with_scale(const sc_settings *s) { return with_f16(s) || s->text[SC_SET_LOSS_SCALE]; }
+static bool with_lora(const sc_settings *s) { return s->text[SC_SET_LORA]; }
 static bool without_epochs(const sc_settings *s) { return !s->text[SC_SET_EPOCHS]; }
 static bool without_test(const sc_settings *s) { return !s->text[SC_SET_TEST]; }
 
@@ -159,6 +160,12 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_INIT] = {SHOWN("init", "FILE|RUN", "start from these weights"), PATH, TRAIN},
     [SC_SET_TRAIN] = {SHOWN("train", "GLOB", "train only these parameters"), LIST, PLANS},
     [SC_SET_FREEZE] = {SHOWN("freeze", "GLOB", "never train these"), LIST, PLANS},
+    [SC_SET_LORA] = {SHOWN("lora", "RANK", "train low-rank adapters, and freeze the weights"),
+                     COUNT, PLANS | BENCH},
+    [SC_SET_LORA_ALPHA] = {SHOWN("lora-alpha", "A", "they count A / RANK times; RANK by default"),
+                           POSITIVE, PLANS | BENCH, .applies = with_lora, .needs = "--lora"},
+    [SC_SET_LORA_TARGET] = {SHOWN("lora-target", "GLOB", "their layers; by default all but a head"),
+                            LIST, PLANS | BENCH, .applies = with_lora, .needs = "--lora"},
     [SC_SET_LAZY] = {SHOWN("lazy", "GLOB", "tables whose rows change only when a batch uses them"),
                      LIST, PLANS},
     [SC_SET_AS_PARAMETER] = {SHOWN("as-parameter", "GLOB",

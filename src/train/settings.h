@@ -63,6 +63,9 @@ typedef enum sc_setting_id {
     SC_SET_INIT,
     SC_SET_TRAIN,
     SC_SET_FREEZE,
+    SC_SET_LORA,
+    SC_SET_LORA_ALPHA,
+    SC_SET_LORA_TARGET,
     SC_SET_LAZY,
     SC_SET_AS_PARAMETER, /* from here to SC_SET_KEEP: for ONNX */
     SC_SET_AS_CONSTANT,

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "plan/transit.h"
+#include "train/adapters.h"
 #include "train/kept_files.h"
 #include "train/memory.h"
 #include "train/replicas.h"
@@ -65,6 +66,7 @@ static scull_status open_run(trainer *t) {
         s->stored_folder = settings->text[SC_SET_INIT];
         SC_TRY(sc_set_if_unset(settings, SC_SET_MODEL, s->stored.text[SC_SET_MODEL]));
         SC_TRY(sc_set_if_unset(settings, SC_SET_CLASS_AXIS, s->stored.text[SC_SET_CLASS_AXIS]));
+        SC_TRY(sc_inherit_adapters(s));
     }
     SC_TRY(sc_choose_model(s));
     return sc_complete_settings(s);

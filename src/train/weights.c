@@ -293,6 +293,7 @@ static scull_status load_part(loading *in, part p, lacking may_lack) {
         lacking needs = is_frozen(&t.info)    ? FROZEN_ONES
                         : t.info.is_parameter ? ANY_PARAMETER
                                               : ANY;
+        if (!array && in->must_be_finite && strstr(t.name, ".lora_")) continue; /* a new adapter */
         if (array || may_lack < needs) SC_TRY(load_tensor(in, array, &t));
     }
     return SCULL_OK;

@@ -56,12 +56,12 @@ static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
     return sc_add(g, &product_op, {operands[0], operands[1]});
 }
 
-static const sc_op matmul_op = {.name = "broadcast_matmul",
-                                .precision = SC_NARROWS,
-                                .shape = matmul_shape,
-                                .gradient = matmul_gradient,
-                                .decompose = matmul_decompose};
+const sc_op sc_op_matmul = {.name = "broadcast_matmul",
+                            .precision = SC_NARROWS,
+                            .shape = matmul_shape,
+                            .gradient = matmul_gradient,
+                            .decompose = matmul_decompose};
 
 scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b) {
-    return sc_add(g, &matmul_op, {sc_checked(g, "matmul", a), sc_checked(g, "matmul", b)});
+    return sc_add(g, &sc_op_matmul, {sc_checked(g, "matmul", a), sc_checked(g, "matmul", b)});
 }

@@ -13,6 +13,16 @@ extern const sc_op sc_op_imported; /* ints: the import's index, and the value's 
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
                      const char *name);
 
+/* adapters.c */
+#define SC_ADAPTER_DOWN ".lora_A.weight"
+#define SC_ADAPTER_UP ".lora_B.weight"
+/* The declaration of the matrix that x is, but for transposes and casts; else a negative number. */
+int64_t sc_matrix_behind(const sc_node *x, bool *is_flipped);
+/* Of a matrix that is a matmul's operand 0 or 1, transposed or not. */
+static inline int sc_product_use(int64_t side, bool is_flipped) {
+    return (side == 1) != is_flipped ? SC_IN_OUT : SC_OUT_IN;
+}
+
 /* source.c */
 extern const sc_op sc_op_fill;
 sc_node *sc_variable(scull_graph *g, int32_t slot, const scull_operand *type, const char *name);
@@ -56,6 +66,7 @@ extern const sc_op sc_op_relu;
 sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x); /* else 0 */
 
 /* matmul.c */
+extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
 
 /* view.c */

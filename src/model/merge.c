@@ -1,0 +1,48 @@
+/* merge.c: a weight with its adapter added in, for a model that is to run without adapters. */
+#include "base/os.h"
+#include "model/model.h"
+
+/* Dense, in f64. */
+static scull_status read_matrix(scull_model *model, const sc_declaration *d, sc_region *scratch,
+                                double **values) {
+    const scull_operand *type = &d->variable->type;
+    *values = sc_region_alloc(scratch, (size_t)sc_elements(type), sizeof **values);
+    scull_tensor all = {*values, .rank = 2, .dtype = SCULL_F64, .shape = type->shape};
+    return *values ? scull_read(model, SCULL_WEIGHT, d->variable->name, &all) : SCULL_ERR_MEMORY;
+}
+
+static scull_status merge(scull_model *model, const sc_declaration *d, const scull_tensor *to,
+                          sc_region *scratch) {
+    const sc_declaration *factors = &model->recipe.declarations[d->adapter];
+    const int64_t *shape = d->variable->type.shape, rank = factors->variable->type.shape[0];
+    double *w, *a, *b;
+    SC_TRY(scull_read(model, SCULL_WEIGHT, d->variable->name, to)); /* which checks `to` */
+    SC_TRY(read_matrix(model, d, scratch, &w));
+    SC_TRY(read_matrix(model, factors, scratch, &a));
+    SC_TRY(read_matrix(model, factors + 1, scratch, &b));
+    bool is_out_in = d->matrix_uses == SC_OUT_IN;
+    uint64_t mode = sc_float_mode_enter();
+    for (int64_t row = 0; row < shape[0]; row++)
+        for (int64_t column = 0; column < shape[1]; column++) {
+            int64_t out = is_out_in ? row : column, in = is_out_in ? column : row;
+            double sum = 0;
+            for (int64_t k = 0; k < rank; k++)
+                sum += b[out * rank + k] * a[k * shape[is_out_in] + in];
+            w[row * shape[1] + column] += d->adapter_scale * sum;
+        }
+    sc_float_mode_leave(mode);
+    return scull_tensor_copy(model->context, to,
+                             &(scull_tensor){w, .rank = 2, .dtype = SCULL_F64, .shape = shape});
+}
+
+scull_status scull_read_merged(scull_model *model, const char *name, const scull_tensor *to) {
+    int64_t index = scull_find(model, SCULL_WEIGHT, name);
+    if (index < 0) return scull_read(model, SCULL_WEIGHT, name, to);
+    const sc_declaration *d =
+        &model->recipe.declarations[sc_index_at(model, model->roles[SCULL_WEIGHT].slots[index])];
+    if (!d->adapter) return scull_read(model, SCULL_WEIGHT, name, to);
+    sc_region scratch = {.host = model->host};
+    scull_status status = merge(model, d, to, &scratch);
+    sc_region_free(&scratch);
+    return status;
+}

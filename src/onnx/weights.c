@@ -1,0 +1,46 @@
+/* weights.c: what a graph must know of an imported model's weights before any plan is made. */
+#include "graph/ops/ops.h"
+#include "onnx/revise/revise.h"
+
+static bool is_matrix_view(const sc_onnx_node *node) {
+    return sc_onnx_is(node, "Transpose|Identity|Cast") && node->input_count && node->in[0];
+}
+
+/* Whether the node's attribute of that name is there, and begins with a number that is not 0. */
+static bool is_set(const sc_onnx_node *node, const char *name) {
+    const sc_onnx_attribute *found = sc_onnx_attribute_of(node, name);
+    return found && found->ints && found->count && found->ints[0];
+}
+
+static void note_use(scull_graph *g, const sc_onnx_node *node, int64_t input,
+                     sc_node *const *given) {
+    const sc_onnx_value *x = node->in[input];
+    bool is_flipped = is_set(node, input ? "transB" : "transA"), is_flipped_again;
+    for (; !given[x->id] && is_matrix_view(x->producer); x = x->producer->in[0])
+        is_flipped ^= sc_onnx_is(x->producer, "Transpose") &&
+                      (!sc_onnx_attribute_of(x->producer, "perm") || is_set(x->producer, "perm"));
+    int64_t index = given[x->id] ? sc_matrix_behind(given[x->id], &is_flipped_again) : -1;
+    if (index >= 0)
+        g->declarations.items[index].matrix_uses |=
+            input < 2 && sc_onnx_is(node, "MatMul|Gemm")
+                ? sc_product_use(input, is_flipped != is_flipped_again)
+                : SC_OTHER_USE;
+}
+
+void sc_onnx_note_matrix_uses(scull_graph *g, const scull_onnx *onnx, const bool *reached,
+                              sc_node *const *given) {
+    for (int64_t id = 0; id < onnx->values.count && !sc_failed(g); id++) {
+        const sc_onnx_node *node = onnx->values.items[id]->producer;
+        if (!node || !reached[id] || given[id] || is_matrix_view(node)) continue;
+        for (int64_t i = 0; i < node->input_count; i++)
+            if (sc_onnx_reads(node, i)) note_use(g, node, i, given);
+    }
+}
+
+sc_blob sc_onnx_file_of(const scull_onnx *onnx, const void *data) {
+    for (int64_t i = 0; i < onnx->store.blob_count; i++) {
+        sc_blob file = onnx->store.blobs[i];
+        if ((uintptr_t)data - (uintptr_t)file.data < (uintptr_t)file.size) return file;
+    }
+    return (sc_blob){0};
+}
