@@ -401,6 +401,7 @@ scull_status sc_settings_from_json(sc_settings *settings, json_t *json) {
     json_object_foreach(json, name, value) {
         sc_setting_id id;
         SC_TRY(sc_find_setting(settings->region.host, SC_TRAIN, name, &id));
+        if (table[id].kept == PASSING) return SCULL_ERR_DATA; /* such as a file to write */
         SC_TRY(sc_set(settings, id, json_string_value(value)));
     }
     return SCULL_OK;
