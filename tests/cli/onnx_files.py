@@ -1,8 +1,10 @@
 """Writes ONNX's messages with no library, so that they can also be ones that it would refuse."""
 
+import struct
+
 import numpy as np
 
-TYPES = {"float32": 1, "int8": 3, "int64": 7, "bool": 9}
+TYPES = {"float32": 1, "int8": 3, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
 
 
 def varint(value):
@@ -15,6 +17,8 @@ def field(number, value):
         return b"".join(field(number, item) for item in value)
     if isinstance(value, int):
         return varint(number << 3) + varint(value)
+    if isinstance(value, float):
+        return varint(number << 3 | 5) + struct.pack("<f", value)
     value = value.encode() if isinstance(value, str) else value
     return varint(number << 3 | 2) + varint(len(value)) + value
 
@@ -29,7 +33,8 @@ def attribute(name, value):
     """Bytes are a graph, and a text that starts with @ refers to the function's attribute."""
     if isinstance(value, str) and value.startswith("@"):
         return field(1, name) + field(21, value[1:])
-    number, kind = {int: (3, 2), str: (4, 3), bytes: (6, 5), list: (8, 7)}[type(value)]
+    kinds = {float: (2, 1), int: (3, 2), str: (4, 3), bytes: (6, 5), list: (8, 7)}
+    number, kind = kinds[type(value)]
     return field(1, name) + field(number, value) + field(20, kind)
 
 
