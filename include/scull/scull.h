@@ -2,7 +2,8 @@
  *
  * Open a context, describe a model as a graph, make a model from the graph, then write inputs and
  * call scull_step. These rules hold throughout:
- * - A context, and all that was made from it, is for one thread at a time. Contexts share nothing.
+ * - A context, and all that was made from it, is for one thread at a time. Contexts share nothing
+ *   but what scull_share_weights is given.
  * - A call that fails returns a status and leaves a message for scull_error. The library never
  *   exits, prints or installs a signal handler.
  * - A struct that begins with `size` may grow: set `size` to its sizeof. In options, a zero field
@@ -594,6 +595,16 @@ scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_
  * that is all. A load drops any open batch; one that fails changes nothing. */
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
 scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
+
+/* Makes the model read those of its weights that match the shell pattern, or with NULL all, from
+ * the owner's memory, with no copy. So threads, each with a context and a model of its own, can
+ * predict from one set of weights, or train other weights around them.
+ * - The call uses both contexts. They must be one, or both on the CPU, or on one CUDA card.
+ * - The owner has each of those weights in the same type and shape, and outlives the model.
+ * - The model cannot change them: to write, load or train one is an error.
+ * - The owner may predict meanwhile. It may change them only while the model is idle, and this
+ *   call must then be made again. A call that fails changes nothing. */
+scull_status scull_share_weights(scull_model *model, scull_model *owner, const char *pattern);
 
 /* ---- ONNX ---------------------------------------------------------------------------------- */
 

@@ -1,6 +1,8 @@
 /* model.c: making and freeing a model, and naming its tensors. */
 #include "model/model.h"
 
+#include <stdlib.h>
+
 /* Checkpoints hold these names, so they never change. */
 static const struct {
     sc_control control;
@@ -68,6 +70,31 @@ static bool list_tensors(scull_model *model) {
     return true;
 }
 
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const sc_name_entry *)a)->name, ((const sc_name_entry *)b)->name);
+}
+
+static bool sort_names(scull_model *model) {
+    for (int role = 0; role < SC_ROLE_COUNT; role++) {
+        int64_t count = model->roles[role].count;
+        sc_name_entry *entries = sc_region_alloc(&model->region, (size_t)count, sizeof *entries);
+        if (!entries) return false;
+        for (int64_t i = 0; i < count; i++)
+            entries[i] = (sc_name_entry){model->tensors[model->roles[role].slots[i]].name, i};
+        qsort(entries, (size_t)count, sizeof *entries, by_name);
+        model->roles[role].by_name = entries;
+    }
+    return true;
+}
+
+int64_t scull_find(const scull_model *model, scull_role role, const char *name) {
+    size_t count = name ? (size_t)scull_count(model, role) : 0;
+    const sc_name_entry key = {name, 0}, *found = count ? bsearch(&key, model->roles[role].by_name,
+                                                                  count, sizeof key, by_name)
+                                                        : NULL;
+    return found ? found->index : -1;
+}
+
 static bool copy_lists(scull_model *model, const scull_graph *g) {
     sc_region *region = &model->region;
     size_t count = (size_t)g->declarations.count;
@@ -113,7 +140,8 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
                                 .flags = model->recipe.options.flags};
     model->comm = scull_replica_count(context) > 1 ? context->comm : NULL;
     model->share_start = -1;
-    if (!copy_lists(model, model->graph) || !list_tensors(model)) return SCULL_ERR_MEMORY;
+    if (!copy_lists(model, model->graph) || !list_tensors(model) || !sort_names(model))
+        return SCULL_ERR_MEMORY;
     return start_controls(model);
 }
 

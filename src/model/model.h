@@ -14,7 +14,13 @@ typedef struct sc_tensor {
     sc_buffer buffer;
     sc_feeder feeder; /* an input's */
     bool has_shape, has_data;
+    bool is_shared; /* its memory is another model's, and must not be written */
 } sc_tensor;
+
+typedef struct sc_name_entry {
+    const char *name;
+    int64_t index; /* within its role */
+} sc_name_entry;
 
 typedef struct sc_cached_plan {
     sc_plan *plan; /* NULL: the entry is free */
@@ -57,10 +63,12 @@ struct scull_model {
     scull_memory *memory;
     struct {
         int32_t *slots;
+        sc_name_entry *by_name; /* sorted */
         int64_t count;
     } roles[SC_ROLE_COUNT];
     sc_buffer controls;
     sc_arena arena;
+    const char *shared_but_trained; /* the name of such a weight, or NULL */
 
     sc_batch_state batch;
     int64_t batch_items;        /* in its parts so far */
@@ -106,6 +114,9 @@ scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t cou
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words);
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
+
+/* share.c: an error, for that call, if an update would change a shared weight. */
+scull_status sc_need_own_weights(scull_model *model, const char *call);
 
 /* run.c: drops the gradients, and the statistics that wait for an update. */
 scull_status sc_forget_batch(scull_model *model);

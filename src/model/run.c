@@ -168,6 +168,7 @@ static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t ea
 static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts_batch,
                            sc_cached_plan **launched) {
     sc_cached_plan *entry;
+    if (sc_updates(kind)) SC_TRY(sc_need_own_weights(model, "update"));
     SC_TRY(sc_plan_for(model, kind, &entry));
     SC_TRY(check_ready(model, entry->plan));
     if (starts_batch) SC_TRY(sc_forget_batch(model));

@@ -83,6 +83,7 @@ static scull_status visit_all(scull_model *model, pass what, cursor *c) {
 
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes) {
     if (!model) return SCULL_ERR_USAGE;
+    SC_TRY(sc_need_own_weights(model, "save"));
     cursor c = {.bytes = buffer};
     SC_TRY(visit_all(model, MEASURE, &c));
     size_t needed = c.at + sizeof(uint64_t);
@@ -135,7 +136,8 @@ static int32_t master_slot(const scull_model *model, scull_role role, int64_t in
     scull_operand type;
     int32_t slot = model->roles[role].slots[index];
     int64_t declaration = sc_index_at(model, slot);
-    return role == SCULL_WEIGHT && sc_facet_type(&model->recipe, SC_MASTER, declaration, &type)
+    return role == SCULL_WEIGHT && !model->tensors[slot].is_shared &&
+                   sc_facet_type(&model->recipe, SC_MASTER, declaration, &type)
                ? sc_slot(&model->recipe, SC_MASTER, declaration)
                : slot;
 }

@@ -8,6 +8,10 @@
 scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
     if (slot < SC_CONTROL_SLOTS) return SCULL_OK;
     sc_tensor *tensor = &model->tensors[slot];
+    if (tensor->is_shared)
+        return sc_fail(model->host, SCULL_ERR_USAGE,
+                       "the weight '%s' is shared from another model; write or load it there",
+                       tensor->name);
     if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
         return SCULL_OK;
     char what[384];

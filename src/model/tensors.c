@@ -12,12 +12,6 @@ int64_t scull_count(const scull_model *model, scull_role role) {
     return model && (unsigned)role < SC_ROLE_COUNT ? model->roles[role].count : 0;
 }
 
-int64_t scull_find(const scull_model *model, scull_role role, const char *name) {
-    for (int64_t i = 0; name && i < scull_count(model, role); i++)
-        if (!strcmp(model->tensors[model->roles[role].slots[i]].name, name)) return i;
-    return -1;
-}
-
 static scull_status need_role(scull_model *model, scull_role role) {
     if (!model) return SCULL_ERR_USAGE;
     if ((unsigned)role < SC_ROLE_COUNT) return SCULL_OK;
