@@ -67,8 +67,8 @@ static int by_name(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-scull_status sc_list_files(sc_region *region, const char *folder, const char ***names,
-                           int64_t *count) {
+scull_status sc_list_entries(sc_region *region, const char *folder, const char ***names,
+                             int64_t *count) {
     DIR *listing = opendir(folder);
     if (!listing) return fail_with_errno(region->host, "list the folder", folder);
     const char **found = NULL;
@@ -76,8 +76,7 @@ scull_status sc_list_files(sc_region *region, const char *folder, const char ***
     bool has_memory = true;
     *count = 0;
     for (struct dirent *entry; has_memory && (entry = readdir(listing));) {
-        if (entry->d_name[0] == '.' || !S_ISREG(mode_of(sc_path_join(folder, entry->d_name).chars)))
-            continue;
+        if (entry->d_name[0] == '.') continue;
         has_memory = sc_reserve(region->host, &found, &capacity, *count + 1, sizeof *found) &&
                      (found[(*count)++] = sc_region_format(region, "%s", entry->d_name));
     }
@@ -86,6 +85,17 @@ scull_status sc_list_files(sc_region *region, const char *folder, const char ***
     sc_free(region->host, found);
     if (!*names) return SCULL_ERR_MEMORY;
     qsort(*names, (size_t)*count, sizeof **names, by_name);
+    return SCULL_OK;
+}
+
+scull_status sc_list_files(sc_region *region, const char *folder, const char ***names,
+                           int64_t *count) {
+    int64_t entries;
+    *count = 0;
+    SC_TRY(sc_list_entries(region, folder, names, &entries));
+    for (int64_t i = 0; i < entries; i++)
+        if (S_ISREG(mode_of(sc_path_join(folder, (*names)[i]).chars)))
+            (*names)[(*count)++] = (*names)[i];
     return SCULL_OK;
 }
 

@@ -24,6 +24,9 @@ void sc_path_remove(const char *path);
 /* The regular files in a folder, sorted by name, without the hidden ones. */
 scull_status sc_list_files(sc_region *region, const char *folder, const char ***names,
                            int64_t *count);
+/* The same with folders, broken links and all else. */
+scull_status sc_list_entries(sc_region *region, const char *folder, const char ***names,
+                             int64_t *count);
 
 /* With its parents. It may exist already. */
 scull_status sc_make_folder(const scull_host *host, const char *path);

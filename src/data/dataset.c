@@ -1,5 +1,6 @@
 #include "data/dataset.h"
 
+#include "data/images.h"
 #include "formats/array_files.h"
 #include "formats/idx.h"
 #include "nn/models.h"
@@ -29,25 +30,30 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
                                     sc_schema *schema) {
     const scull_host *host = schema->region.host;
     const char *path = request->path;
-    bool is_folder = sc_path_is_folder(path), is_idx = false;
+    bool is_folder = sc_path_is_folder(path), is_idx = false, is_images;
     sc_head head = {0};
     if (!is_folder) SC_TRY(sc_read_head(host, path, &head));
     if (sc_idx_rank(&head))
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it is one IDX file; give the folder that holds the images and labels",
                        path);
+    if (is_folder && !schema->columns.count && !schema->is_text)
+        SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
+    if (is_idx) return SCULL_OK;
+    SC_TRY(sc_may_be_images(host, path, &is_images));
+    if (is_images) return sc_open_images(data, request, schema);
     /* A table is text too, so the model decides between the two. */
     bool is_plain = !is_folder && !sc_is_array_file(&head);
     if (schema->is_fitted && is_plain != (schema->columns.count || schema->is_text))
         return sc_fail(host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind", path,
-                       is_plain ? "no npz, npy or safetensors file, but the model is for arrays"
+                       schema->image.height ? "no JPEG or PNG file, but the model is for images"
+                       : is_plain ? "no npz, npy or safetensors file, but the model is for arrays"
                        : schema->is_text ? "no text file, but the model is for text"
                                          : "no CSV or TSV file, but the model is for a table");
     if (is_plain && (schema->is_fitted ? schema->is_text : request->context > 0))
         return sc_open_text(data, request, schema, head.is_gzipped);
     if (is_plain) return sc_open_table(data, request, schema);
-    if (is_folder) SC_TRY(sc_open_idx_folder(data, request, schema, &is_idx));
-    return is_idx ? SCULL_OK : open_arrays(data, request, schema);
+    return open_arrays(data, request, schema);
 }
 
 scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
@@ -65,7 +71,10 @@ void sc_dataset_add_feed(sc_dataset *data, sc_field field, sc_array array, doubl
     data->feeds[data->feed_count++] = (sc_feed){field, array, divisor};
 }
 
-void sc_dataset_free(sc_dataset *data) { sc_arrays_free(&data->store); }
+void sc_dataset_free(sc_dataset *data) {
+    sc_images_free(data->images);
+    sc_arrays_free(&data->store);
+}
 
 uint64_t sc_dataset_checksum(const sc_dataset *data) {
     uint64_t sum = 0;

@@ -14,13 +14,28 @@ typedef struct sc_table_options {
     int decimal, date_order;
 } sc_table_options;
 
-typedef struct sc_data_request {
+#define SC_AUGMENT_NAMES "crop|flip"
+enum { SC_AUGMENT_CROP = 1, SC_AUGMENT_FLIP = 2 };
+
+typedef struct sc_data_request sc_data_request;
+
+typedef struct sc_image_request {
+    unsigned augment; /* for the rows that are not held out */
+    bool skips_unreadable;
+    int64_t threads; /* that decode */
+    /* Gives the schema its image rules and its input, and any classes that the model names. */
+    scull_status (*fit)(const sc_data_request *request, bool labels_are_words);
+    void *user;
+} sc_image_request;
+
+struct sc_data_request {
     const char *path;
     bool test_split;  /* of data that has its own */
     bool with_target; /* false for predictions */
     double holdout;
     uint64_t seed;
     sc_table_options table;
+    sc_image_request image;
 
     /* Used only to fit a schema. */
     sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */
@@ -35,7 +50,7 @@ typedef struct sc_data_request {
     /* Optional: may set the loss and the classes of a copy, once the schema has its inputs. */
     scull_status (*suit_target)(void *user, const sc_array *target, struct sc_data_request *copy);
     void *user;
-} sc_data_request;
+};
 
 /* Where the values of one input come from. */
 typedef struct sc_feed {
@@ -44,6 +59,8 @@ typedef struct sc_feed {
     double divisor; /* 1, or 255 for pixels */
 } sc_feed;
 
+typedef struct sc_images sc_images;
+
 /* Start as {.store.region.host = host}. */
 typedef struct sc_dataset {
     sc_arrays store;                   /* holds the feeds' memory */
@@ -51,6 +68,7 @@ typedef struct sc_dataset {
     int64_t feed_count, rows;
     sc_holdout holdout;
     bool has_test_split;
+    sc_images *images; /* or NULL: they are the first feed, in place of its array */
 } sc_dataset;
 
 /* Fits the schema to the rows that are not held out, unless it is fitted already. */

@@ -1,6 +1,7 @@
 #include "data/loader.h"
 
 #include "base/dtype.h"
+#include "data/images.h"
 
 int64_t sc_split_items(sc_split split) {
 
@@ -25,6 +26,8 @@ void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t re
 
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count) {
+    if (batch->status)
+        return sc_fail(batch->data->store.region.host, batch->status, "%s", batch->message);
     for (int64_t i = 0; i < batch->data->feed_count; i++) {
         const sc_field *field = &batch->data->feeds[i].field;
         scull_operand all = sc_with_items(count, &field->item);
@@ -65,10 +68,16 @@ static void prepare(sc_loader *loader, int64_t number) {
         int64_t index =
             options->shuffle ? sc_shuffled(first + i, items, options->seed, epoch) : first + i;
         int64_t row = (options->split.is_held ? sc_held_row : sc_kept_row)(&data->holdout, index);
-        for (int64_t feed = 0; feed < data->feed_count; feed++)
+        batch->rows[i] = row;
+        for (int64_t feed = data->images != NULL; feed < data->feed_count; feed++)
             read_row(&data->feeds[feed], row, sc_batch_dtype(batch, feed),
                      batch->values[feed] + i * item_bytes(batch, feed));
     }
+    if (data->images)
+        batch->status = sc_read_images(
+            data->images,
+            (sc_image_order){batch->rows, batch->items, options->split.is_held ? -1 : epoch,
+                             batch->real, batch->values[0], batch->message});
 }
 
 static void work(void *argument) {
@@ -99,6 +108,8 @@ scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
     sc_monitor_init(&loader->monitor);
     for (sc_batch *batch = loader->batches; batch < loader->batches + 2; batch++) {
         *batch = (sc_batch){.data = data, .real = options.real};
+        batch->rows = sc_alloc_raw(data->store.region.host, (size_t)options.batch, sizeof(int64_t));
+        if (!batch->rows) return SCULL_ERR_MEMORY;
         for (int64_t feed = 0; feed < data->feed_count; feed++) {
             batch->values[feed] = sc_alloc_raw(data->store.region.host,
                                                (size_t)sc_ceil_div(options.batch, options.replicas),
@@ -132,7 +143,9 @@ void sc_loader_close(sc_loader *loader) {
     if (loader->has_thread) sc_thread_join(&loader->thread);
     sc_monitor_destroy(&loader->monitor);
     const sc_dataset *data = loader->options.split.data;
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 2; i++) {
+        sc_free(data->store.region.host, loader->batches[i].rows);
         for (int64_t feed = 0; feed < data->feed_count; feed++)
             sc_free(data->store.region.host, loader->batches[i].values[feed]);
+    }
 }

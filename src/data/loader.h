@@ -20,6 +20,9 @@ typedef struct sc_batch {
     int64_t first, whole; /* of a share: where it begins in its batch, and that batch's items */
     char *values[SC_MOST_INPUTS + 1];                  /* for each feed: [items, ...] */
     const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
+    int64_t *rows;                                     /* [items], of the dataset */
+    scull_status status; /* of reading its images; sc_batch_write gives it, and the message */
+    char message[SC_MESSAGE_SIZE];
 } sc_batch;
 scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
 /* Makes it that replica's share of `whole` items. The first replicas have one more. */

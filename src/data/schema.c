@@ -118,6 +118,8 @@ void sc_schema_notice(const sc_schema *schema) {
     for (int64_t i = 0; i < schema->input_count && !schema->columns.count; i++)
         sc_notice(host, "%-8s %s for each item", sc_printable_of(schema->inputs[i].name).chars,
                   sc_text_of(&schema->inputs[i].item).chars);
+    if (schema->image.height)
+        sc_notice(host, "images   %s", sc_text_of_image_rules(&schema->image).chars);
     if (schema->classes.count)
         sc_notice(host, "target   %" PRId64 " classes: %s", schema->classes.count,
                   sc_text_of_names(&schema->classes).chars);
@@ -145,6 +147,9 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
         "target_mean", schema->target_mean, "target_scale", schema->target_scale, "columns",
         sc_columns_to_json(&schema->columns), "tokens", schema->is_text ? "bytes" : NULL);
+    if (schema->image.height)
+        failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
+    if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
     if (failed) json_decref(json);
     return failed ? NULL : json;
 }
@@ -169,6 +174,13 @@ static scull_status inputs_from_json(sc_schema *schema, json_t *inputs) {
         sc_schema_add_input(schema, kept, item);
     }
     return schema->input_count ? SCULL_OK : SCULL_ERR_DATA;
+}
+
+static bool image_from_json(sc_schema *schema, json_t *json) {
+    if (!sc_image_rules_from_json(&schema->image, json)) return false;
+    scull_operand item = sc_image_item(&schema->image);
+    return schema->input_count == 1 && schema->inputs[0].item.dtype == SCULL_F32 &&
+           sc_same_shape(&item, &schema->inputs[0].item);
 }
 
 static bool suits_text(const sc_schema *schema) {
@@ -203,6 +215,9 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
         schema->classes.ignores_case = true;
     }
     SC_TRY(sc_names_from_json(&schema->classes, classes));
+    json_t *image = json_object_get(json, "image");
+    if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
+    schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
     schema->is_text = tokens != NULL;
     if (tokens && (strcmp(tokens, "bytes") != 0 || !suits_text(schema))) return SCULL_ERR_DATA;
     int64_t count = schema->classes.count;

@@ -4,6 +4,7 @@
 #define SC_SCHEMA_H
 
 #include "data/columns.h"
+#include "data/image_rules.h"
 
 #define SC_TARGET "target"
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
@@ -34,10 +35,12 @@ typedef struct sc_schema {
     int64_t input_count;
     int64_t id_rows; /* every id is below this */
     bool is_text;    /* the one input is a window of a text's bytes */
+    sc_image_rules image;
 
     sc_loss loss;
-    sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
-    sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
+    sc_field target;   /* unless the loss is SC_LOSS_OUTPUT */
+    sc_names classes;  /* in the order of their numbers; empty where targets are used as they are */
+    bool has_new_head; /* an imported model's last layer is sized by the target */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
     sc_columns columns;
 } sc_schema;

@@ -58,6 +58,7 @@ static scull_status open_device(scull_context *context, scull_options *options) 
     const scull_device *device = &context->found.table;
     SC_TRY(sc_find_device(host, options, &context->found));
     if (context->comm) sc_take_share_of_machine(context, options);
+    context->threads = options->threads ? options->threads : sc_usable_cores();
     scull_status status =
         device->open(host, options, context->found.ordinal, &context->device_state);
     SC_TRY(sc_with_reason(host, status, "open", device->name));

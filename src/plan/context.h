@@ -13,6 +13,7 @@ struct scull_context {
     scull_device_facts facts; /* with `largest_buffer` a multiple of `alignment` */
     int64_t releases;         /* of buffers, after which an address may come again as another's */
     void *timing_events[2];
+    int64_t threads; /* that its work on the host may take */
 
     void *fallback_state; /* the CPU, beside a device that may lack kernels; else NULL */
     bool forbids_fallback;

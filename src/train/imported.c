@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
+#include "train/head.h"
 #include "train/kept_files.h"
 
 #include <stdio.h>
@@ -88,7 +89,7 @@ static sc_node *scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
     return scull_onnx_value(g, s->onnx, output->name);
 }
 
-static scull_status output_type(sc_session *s, scull_operand *type) {
+scull_status sc_imported_output_type(sc_session *s, scull_operand *type) {
     scull_graph *g = scull_graph_new(s->context);
     if (!g) return SCULL_ERR_MEMORY;
     feed_inputs(s, g);
@@ -148,6 +149,7 @@ scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **outp
     SC_TRY(open_model(s));
     SC_TRY(suit_fixed_batch(s));
     SC_TRY(check_labels(s));
+    SC_TRY(sc_fit_new_head(s));
     if (!s->stored_folder) tell_decisions(s);
     feed_inputs(s, g);
     sc_node *y = scored_output(s, g, s->schema.loss);
@@ -159,13 +161,14 @@ scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **outp
         return sc_fail(
             s->host, SCULL_ERR_SHAPE,
             "%s: its first output is %s, but with this target, %s needs %s; give another "
-            "target or --loss",
+            "target or --loss, or --new-head",
             s->onnx->path, sc_describe(y).chars, sc_loss_name(s->schema.loss),
             sc_text_of(&wanted).chars);
-    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY && has_gaps(&s->schema.classes))
+    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY && !s->schema.has_new_head &&
+        has_gaps(&s->schema.classes))
         return sc_fail(s->host, SCULL_ERR_DATA,
                        "the labels are %s, but those of an imported model are never renumbered; "
-                       "give them from 0",
+                       "give them from 0, or give --new-head",
                        sc_text_of_names(&s->schema.classes).chars);
     y = scull_reshape(g, y, wanted.rank, wanted.shape);
     *output = y->type.dtype == SCULL_F64 ? y : scull_cast(g, y, SCULL_F32);
@@ -189,10 +192,11 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
     const char *ending = s->onnx->ending.op;
     if (request->loss == SC_LOSS_UNKNOWN && ending && !strcmp(ending, "Sigmoid"))
         request->loss = SC_LOSS_BCE;
-    if (sc_element_is_text(target->element) || request->loss > SC_LOSS_CROSS_ENTROPY)
+    if (s->settings.text[SC_SET_NEW_HEAD] || sc_element_is_text(target->element) ||
+        request->loss > SC_LOSS_CROSS_ENTROPY)
         return SCULL_OK;
     if (request->loss == SC_LOSS_UNKNOWN && sc_element_is_real(target->element)) return SCULL_OK;
-    SC_TRY(output_type(s, &output));
+    SC_TRY(sc_imported_output_type(s, &output));
     int64_t axis = output.rank - 1, given = sc_setting_integer(&s->settings, SC_SET_CLASS_AXIS);
     while (axis > 0 && !lacks_axis(&target->layout, &output, (int32_t)axis)) axis--;
     if (s->settings.text[SC_SET_CLASS_AXIS]) axis = given < 0 ? given + output.rank : given;
@@ -239,7 +243,7 @@ scull_status sc_use_declared_inputs(sc_session *s) {
                            sc_printable_of(input->name).chars);
         sc_schema_add_input(&s->schema, input->name, input->item);
     }
-    SC_TRY(output_type(s, &output));
+    SC_TRY(sc_imported_output_type(s, &output));
     for (int32_t i = 1; i < output.rank; i++) output.shape[i] = sc_max(output.shape[i], 1);
     sc_loss loss = (sc_loss)sc_setting_choice(&s->settings, SC_SET_LOSS);
     int32_t rank = (int32_t)sc_max(output.rank - 1, 0);

@@ -14,6 +14,8 @@ extern const sc_builtin sc_model_imported; /* its recipe; it has no `build` */
 scull_status sc_request_for_imported(sc_session *s, sc_data_request *request);
 /* With no data: a schema from what the file declares. */
 scull_status sc_use_declared_inputs(sc_session *s);
+/* That of the first output, for the schema's inputs. */
+scull_status sc_imported_output_type(sc_session *s, scull_operand *type);
 /* Adds the inputs and the model. *output has the session's shape for it. */
 scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output);
 

@@ -1,9 +1,11 @@
 /* predict.c: a run's outputs for each item of some data, as an npz or a CSV file. */
 #include "base/dtype.h"
 #include "base/number.h"
+#include "data/images.h"
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "train/image_model.h"
 #include "train/imported.h"
 #include "train/memory.h"
 #include "train/run_folder.h"
@@ -14,7 +16,16 @@
 #include <utf8proc.h>
 
 #define PREDICTION "prediction"
-enum { OUTPUTS, PREDICTIONS, PROBABILITIES, ARRAY_COUNT, ARRAY_MEMORY = 16 << 20 };
+#define FILE_NAME "file"
+enum {
+    OUTPUTS,
+    PREDICTIONS,
+    PROBABILITIES,
+    FILE_NAMES,
+    CLASSES,
+    ARRAY_COUNT,
+    ARRAY_MEMORY = 16 << 20
+};
 
 typedef struct predictor {
     sc_session *session;
@@ -60,6 +71,7 @@ static void put_numbered(predictor *p, const char *name, int64_t count) {
 
 static void put_csv_header(predictor *p) {
     const sc_names *classes = &p->session->schema.classes;
+    if (p->session->data.images) sc_csv_put(&p->csv, FILE_NAME, "");
     put_numbered(p, PREDICTION, p->places);
     if (!shows_classes(p)) put_numbered(p, "probability", probability_columns(p));
     for (int64_t i = 0; shows_classes(p) && i < classes->count; i++)
@@ -83,6 +95,8 @@ static void put_csv_probabilities(predictor *p, const double *probabilities) {
 
 static void put_csv_row(predictor *p, const double *output, const double *probabilities) {
     const sc_names *classes = &p->session->schema.classes;
+    const sc_images *images = p->session->data.images;
+    if (images) sc_csv_put(&p->csv, "", images->files[p->items].name);
     for (int64_t place = 0; place < p->places; place++) {
         double predicted = sc_prediction(p->session, output, place);
         if (classes->count)
@@ -118,6 +132,8 @@ static void put_label(sc_writer *out, sc_element element, const char *text) {
     for (int64_t bytes = 0; bytes < element.bytes; bytes += 4) {
         utf8proc_int32_t code = 0;
         if (*text) text += sc_max(utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code), 1);
+        if (code < 0)
+            code = 0xdc00 + (uint8_t)text[-1]; /* as Python spells such a byte of a path */
         sc_writer_put(out, &code, sizeof code);
     }
 }
@@ -128,8 +144,25 @@ static void put_real(predictor *p, int array, double value) {
     sc_writer_put(&p->files[array], bytes, sc_dtype_bytes(p->real));
 }
 
-static int array_count(const predictor *p) {
-    return p->probabilities ? ARRAY_COUNT : PROBABILITIES;
+static int array_count(const predictor *p) { return p->probabilities ? FILE_NAMES : PROBABILITIES; }
+
+static void start_list(predictor *p, int array, sc_element element, int64_t count) {
+    scull_operand list = sc_dense(SCULL_I64, 1, &count);
+    sc_writer_spool(&p->files[array], p->session->host, ARRAY_MEMORY);
+    sc_npy_put_header(&p->files[array], element, &list);
+}
+
+static void put_names(predictor *p, const sc_images *images) {
+    const sc_names *classes = &p->session->schema.classes;
+    sc_element name = {SC_ELEMENT_UTF32, 0, false};
+    for (int64_t i = 0; i < images->count; i++)
+        name.bytes = sc_max(name.bytes, 4 * (int64_t)strlen(images->files[i].name));
+    start_list(p, FILE_NAMES, name, images->count);
+    for (int64_t i = 0; i < images->count; i++)
+        put_label(&p->files[FILE_NAMES], name, images->files[i].name);
+    if (classes->count) start_list(p, CLASSES, p->label, classes->count);
+    for (int64_t i = 0; i < classes->count; i++)
+        put_label(&p->files[CLASSES], p->label, classes->items[i].text);
 }
 
 static void start_arrays(predictor *p) {
@@ -142,6 +175,7 @@ static void start_arrays(predictor *p) {
         sc_writer_spool(&p->files[i], s->host, ARRAY_MEMORY);
         sc_npy_put_header(&p->files[i], i == PREDICTIONS ? p->label : real, &all);
     }
+    if (s->data.images) put_names(p, s->data.images);
 }
 
 static void put_array_rows(predictor *p, const double *output, const double *probabilities) {
@@ -160,12 +194,17 @@ static void put_array_rows(predictor *p, const double *output, const double *pro
 }
 
 static scull_status finish_arrays(predictor *p, const char *path) {
-    static const char *const names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES};
+    const char *names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES, FILE_NAME,
+                                      "classes"};
     sc_session *s = p->session;
     sc_blob files[ARRAY_COUNT];
-    for (int i = 0; i < array_count(p); i++)
-        SC_TRY(sc_arrays_finish_spool(&s->data.store, &p->files[i], &files[i]));
-    return sc_npz_write(s->host, path, array_count(p), names, files);
+    int count = 0;
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        if (!p->files[i].host) continue;
+        names[count] = names[i];
+        SC_TRY(sc_arrays_finish_spool(&s->data.store, &p->files[i], &files[count++]));
+    }
+    return sc_npz_write(s->host, path, count, names, files);
 }
 
 /* ---- The command --------------------------------------------------------------------------- */
@@ -185,9 +224,9 @@ static scull_status put_batch(void *user, const sc_batch *batch, const double *o
     if (p->probabilities)
         SC_TRY(sc_read_output(s, SC_PROBABILITIES, batch->items, &s->output, p->probabilities));
     for (int64_t at = 0; at < batch->items * p->outputs; at += p->outputs) {
-        count_item(p, output + at);
         (p->csv.out ? put_csv_row : put_array_rows)(
             p, output + at, p->probabilities ? p->probabilities + at : NULL);
+        count_item(p, output + at);
     }
     return p->files[0].status;
 }
@@ -219,13 +258,19 @@ scull_status sc_run_predict(sc_session *s) {
     if (!strcmp(sc_path_absolute(path).chars,
                 sc_path_absolute(s->settings.text[SC_SET_DATA]).chars))
         return sc_fail(s->host, SCULL_ERR_USAGE, "--out would replace the data; name another file");
-    if (sc_is_onnx_path(s->settings.text[SC_SET_MODEL])) return sc_predict_with_onnx(s, path);
+    bool is_file = sc_is_onnx_path(s->settings.text[SC_SET_MODEL]), has_images = false;
+    if (is_file) SC_TRY(sc_may_be_images(s->host, s->settings.text[SC_SET_DATA], &has_images));
+    if (is_file && !has_images) {
+        SC_TRY(sc_check_image_options(s, &s->data, SC_TO_PREDICT));
+        return sc_predict_with_onnx(s, path);
+    }
     sc_path weights;
-    SC_TRY(sc_use_run(s, &weights));
+    SC_TRY(is_file ? sc_choose_model(s) : sc_use_run(s, &weights));
+    if (is_file) SC_TRY(sc_complete_settings(s));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_PREDICT));
     SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
     SC_TRY(sc_fit_memory(s, SC_TO_PREDICT, sc_min(sc_items_at_a_time(s), s->data.rows)));
-    SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+    if (!is_file) SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
 
     predictor p = {s, sc_elements(&s->output), .places = sc_elements(&s->schema.target.item),
                    .real = written_type(s)};

@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/number.h"
 #include "formats/json.h"
+#include "formats/quote.h"
 #include "train/imported.h"
 #include "train/memory.h"
 #include "train/replicas.h"
@@ -75,13 +76,18 @@ typedef struct ranked {
     bool is_positive;
 } ranked;
 
+typedef struct class_tally {
+    int64_t items, correct;
+} class_tally;
+
 typedef struct tally {
     sc_session *session;
     double loss; /* the sum over what counted */
     int64_t counted;
     double correct, absolute_error;
     int64_t compared;
-    ranked *ranks; /* [compared], for one choice between two classes; else NULL */
+    ranked *ranks;         /* [compared], for one choice between two classes; else NULL */
+    class_tally *by_class; /* [classes], or NULL */
 } tally;
 
 static void compare(tally *t, const double *output, int64_t place, double target) {
@@ -92,6 +98,10 @@ static void compare(tally *t, const double *output, int64_t place, double target
         t->absolute_error += fabs(output[place] - target) * schema->target_scale;
     if (schema->loss == SC_LOSS_BCE) target = target > 0.5;
     t->correct += predicted == target;
+    if (t->by_class) {
+        t->by_class[(int64_t)target].items++;
+        t->by_class[(int64_t)target].correct += predicted == target;
+    }
     if (t->ranks)
         t->ranks[t->compared] =
             (ranked){schema->loss == SC_LOSS_BCE ? output[0] : output[1] - output[0], target == 1};
@@ -169,13 +179,29 @@ static scull_status join_ranks(tally *t, const tally *tallies, int64_t most) {
     return status;
 }
 
+static scull_status join_classes(tally *t) {
+    sc_session *s = t->session;
+    int64_t count = s->schema.classes.count;
+    class_tally *all = sc_alloc(s->host, (size_t)(s->replicas * count), sizeof *all);
+    if (!all) return SCULL_ERR_MEMORY;
+    scull_status status =
+        scull_gather_bytes(s->context, t->by_class, all, (size_t)count * sizeof *all);
+    memset(t->by_class, 0, (size_t)count * sizeof *all);
+    for (int64_t i = 0; i < s->replicas * count; i++) {
+        t->by_class[i % count].items += all[i].items;
+        t->by_class[i % count].correct += all[i].correct;
+    }
+    sc_free(s->host, all);
+    return status;
+}
+
 static scull_status join_tallies(tally *t) {
     sc_session *s = t->session;
     tally *tallies = sc_alloc(s->host, (size_t)s->replicas, sizeof *tallies);
     if (!tallies) return SCULL_ERR_MEMORY;
     scull_status status = scull_gather_bytes(s->context, t, tallies, sizeof *t);
     int64_t most = 0;
-    *t = (tally){s, .ranks = t->ranks};
+    *t = (tally){s, .ranks = t->ranks, .by_class = t->by_class};
     for (const tally *other = tallies; other < tallies + s->replicas; other++) {
         t->loss += other->loss;
         t->counted += other->counted;
@@ -185,13 +211,14 @@ static scull_status join_tallies(tally *t) {
         most = sc_max(most, other->compared);
     }
     if (!status && t->ranks) status = join_ranks(t, tallies, most);
+    if (!status && t->by_class) status = join_classes(t);
     sc_free(s->host, tallies);
     return status;
 }
 
-scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
+static scull_status score(sc_session *s, sc_split split, sc_scores *scores, class_tally *by_class) {
     const sc_schema *schema = &s->schema;
-    tally t = {.session = s};
+    tally t = {.session = s, .by_class = by_class};
     if (sc_elements(&schema->target.item) == 1 &&
         (schema->loss == SC_LOSS_BCE || schema->classes.count == 2)) {
         t.ranks = sc_alloc_raw(s->host, (size_t)sc_split_items(split), sizeof *t.ranks);
@@ -202,6 +229,10 @@ scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
     if (!status) *scores = scores_of(&t);
     sc_free(s->host, t.ranks);
     return status;
+}
+
+scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores) {
+    return score(s, split, scores, NULL);
 }
 
 sc_scores_text sc_text_of_scores(const sc_scores *scores) {
@@ -223,9 +254,39 @@ void sc_report_scores(sc_session *s, const sc_scores *scores) {
     sc_text_add(s->text, "%s\n", sc_text_of_scores(scores).chars);
 }
 
+/* Leaves out the classes that the data lacks. */
+static void report_classes(sc_session *s, const class_tally *by_class) {
+    json_t *list = json_array();
+    sc_text_add(s->text, "\naccuracy    items  class\n");
+    for (int64_t i = 0; i < s->schema.classes.count; i++) {
+        const char *name = s->schema.classes.items[i].text;
+        if (!by_class[i].items) continue;
+        double accuracy = (double)by_class[i].correct / (double)by_class[i].items;
+        sc_text_add(s->text, "%7s%% %8" PRId64 "  %s\n", sc_rounded_text(100 * accuracy, 4).chars,
+                    by_class[i].items, sc_printable_of(name).chars);
+        s->results_failed |= json_array_append_new(
+            list, json_pack("{s:s, s:I, s:f}", "class", name, "items",
+                            (json_int_t)by_class[i].items, "accuracy", accuracy));
+    }
+    sc_add_result(s, "by_class", list);
+}
+
+static scull_status score_and_report(sc_session *s) {
+    sc_scores scores;
+    bool has_classes = s->schema.classes.count && sc_elements(&s->schema.target.item) == 1;
+    class_tally *by_class =
+        sc_region_alloc(&s->data.store.region, (size_t)(has_classes ? s->schema.classes.count : 0),
+                        sizeof *by_class);
+    if (!by_class) return SCULL_ERR_MEMORY;
+    SC_TRY(score(s, (sc_split){&s->data, false}, &scores, has_classes ? by_class : NULL));
+    sc_add_result(s, "items", json_integer(s->data.rows));
+    sc_report_scores(s, &scores);
+    if (has_classes) report_classes(s, by_class);
+    return SCULL_OK;
+}
+
 scull_status sc_run_eval(sc_session *s) {
     sc_path weights;
-    sc_scores scores;
     SC_TRY(sc_require(s, SC_SET_DATA));
     bool is_file = sc_is_onnx_path(s->settings.text[SC_SET_MODEL]);
     SC_TRY(is_file ? sc_choose_model(s) : sc_use_run(s, &weights));
@@ -236,8 +297,5 @@ scull_status sc_run_eval(sc_session *s) {
     if (!is_file) SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
     SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_compare_weights(s, "in the run; give every replica the same"));
-    SC_TRY(sc_score(s, (sc_split){&s->data, false}, &scores));
-    sc_add_result(s, "items", json_integer(s->data.rows));
-    sc_report_scores(s, &scores);
-    return SCULL_OK;
+    return score_and_report(s);
 }

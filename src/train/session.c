@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "train/adapters.h"
+#include "train/image_model.h"
 #include "train/imported.h"
 #include "train/replicas.h"
 
@@ -71,7 +72,9 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
             s->host, SCULL_ERR_USAGE,
             "the model's classes=N applies only with --loss cross-entropy; leave it out");
     if (s->spec.model == &sc_model_imported) SC_TRY(sc_request_for_imported(s, &request));
+    SC_TRY(sc_request_images(s, use, &request.image));
     SC_TRY(sc_dataset_open(data, &request, &s->schema));
+    SC_TRY(sc_check_image_options(s, data, use));
     for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
         if (settings->text[id])
             return sc_fail(s->host, SCULL_ERR_USAGE,

@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "plan/transit.h"
 #include "train/adapters.h"
+#include "train/head.h"
 #include "train/kept_files.h"
 #include "train/memory.h"
 #include "train/replicas.h"
@@ -69,6 +70,7 @@ static scull_status open_run(trainer *t) {
         SC_TRY(sc_inherit_adapters(s));
     }
     SC_TRY(sc_choose_model(s));
+    if (!t->is_resuming) SC_TRY(sc_prepare_new_head(s));
     return sc_complete_settings(s);
 }
 
@@ -171,12 +173,14 @@ static scull_status describe_resume(trainer *t) {
 
 static scull_status load_initial_weights(sc_session *s) {
     const char *init = s->settings.text[SC_SET_INIT];
+    const char *head[3];
+    SC_TRY(sc_name_new_head(s, head));
     if (!init) return SCULL_OK;
-    if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init);
+    if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init, head);
     /* A checkpoint leaves out what the run's own model has. */
     bool has_its_model = sc_is_the_runs(s, SC_SET_MODEL);
     sc_path weights = has_its_model ? sc_weights_of_run(init) : sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights(s->host, s->model, weights.chars);
+    return sc_load_initial_weights(s->host, s->model, weights.chars, head);
 }
 
 static scull_status prepare(trainer *t) {

@@ -221,8 +221,9 @@ typedef struct loading {
     bool must_be_finite;
     const char *path;
     sc_arrays arrays;
-    char *buffer;      /* [STRETCH_BYTES] */
-    int64_t unevicted; /* bytes read */
+    char *buffer;               /* [STRETCH_BYTES] */
+    int64_t unevicted;          /* bytes read */
+    const char *const *skipped; /* weights' names, then NULL; or NULL */
 } loading;
 
 static loading start_loading(const scull_host *host, scull_model *model, const char *path,
@@ -258,7 +259,7 @@ static scull_status load_tensor(loading *in, const sc_array *array, stored_tenso
     if (!sc_same_shape(&array->layout, &t->layout))
         return sc_fail(in->host, SCULL_ERR_SHAPE,
                        "%s: '%s' is %s, but the model's is %s; give the model the sizes of "
-                       "these weights, with classes=N for their last layer",
+                       "these weights, with classes=N for their last layer, or --new-head",
                        in->path, sc_printable_of(t->name).chars,
                        sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
     sc_stretch *s = &t->stretch;
@@ -278,6 +279,12 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const sc_array *)a)->name, ((const sc_array *)b)->name);
 }
 
+static bool is_skipped(const loading *in, const char *name) {
+    for (const char *const *at = in->skipped; at && *at; at++)
+        if (!strcmp(*at, name)) return true;
+    return false;
+}
+
 static scull_status load_part(loading *in, part p, lacking may_lack) {
     sc_array *items = in->arrays.items;
     size_t count = (size_t)in->arrays.count;
@@ -287,6 +294,7 @@ static scull_status load_part(loading *in, part p, lacking may_lack) {
     for (int64_t i = 0; i < scull_count(in->model, p.role); i++) {
         stored_tensor t;
         SC_TRY(describe(in->model, p, i, &t));
+        if (is_skipped(in, t.info.name)) continue;
         const sc_array *array =
             count ? bsearch(&(sc_array){.name = t.name}, items, count, sizeof *items, by_name)
                   : NULL;
@@ -335,6 +343,7 @@ static scull_status load_frozen(const loading *checkpoint, int64_t mark) {
     sc_path path = sc_path_beside(checkpoint->path, SC_FROZEN_FILE);
     loading in = start_loading(checkpoint->host, checkpoint->model, path.chars, false);
     uint64_t sum;
+    in.skipped = checkpoint->skipped;
     SC_TRY(sc_checksum_of_file(in.host, in.path, &sum));
     if (frozen_mark(sum) != mark)
         return sc_fail(in.host, SCULL_ERR_FILE,
@@ -383,6 +392,9 @@ scull_status sc_load_weights(const scull_host *host, scull_model *model, const c
     return load_any_file(start_loading(host, model, path, false));
 }
 
-scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path) {
-    return load_any_file(start_loading(host, model, path, true));
+scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path,
+                                     const char *const *skipped) {
+    loading in = start_loading(host, model, path, true);
+    in.skipped = skipped;
+    return load_any_file(in);
 }

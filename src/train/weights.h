@@ -15,8 +15,10 @@ scull_status sc_weights_are_saved(const scull_host *host, scull_model *model, co
 /* From any file of arrays. Every weight must be there; other arrays are ignored. A checkpoint will
  * do too, for a model that is made from its run's files. */
 scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path);
-/* Also refuses a weight that is not finite, from which nothing can be learnt. */
-scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path);
+/* Also refuses a weight that is not finite, from which nothing can be learnt. Those that
+ * `skipped` names, up to a NULL, stay as they are. */
+scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path,
+                                     const char *const *skipped);
 
 /* What a checkpoint holds besides the model's tensors. */
 typedef struct sc_position {

@@ -1,0 +1,302 @@
+/* images.c: finds the files, checks them, and makes their folders' names the target. */
+#include "data/images.h"
+
+#include "base/list.h"
+#include "base/number.h"
+#include "formats/quote.h"
+#include "formats/stream.h"
+#include "nn/models.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#define JUNK_FOLDERS "__MACOSX|@eaDir" /* of archives and file servers */
+#define TEST_FOLDERS "val|valid|validation|test"
+enum { DEEPEST = 32, MOST_NAMED = 20, MANY_FILES = 5000 };
+
+sc_path sc_image_path(const sc_images *images, const sc_image_file *file) {
+    sc_path path;
+    if (images->folder) return sc_path_join(images->folder, file->name);
+    snprintf(path.chars, sizeof path.chars, "%s", file->name);
+    return path;
+}
+
+/* ---- Finding ---- */
+
+scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be) {
+    if (!sc_path_is_folder(path)) {
+        sc_head head;
+        SC_TRY(sc_read_head(host, path, &head));
+        *may_be = sc_image_format_of(head.bytes, head.size) || sc_image_format_by_name(path);
+        return SCULL_OK;
+    }
+    sc_region region = {.host = host};
+    const char **names;
+    int64_t count;
+    scull_status status = sc_list_files(&region, path, &names, &count);
+    *may_be = true;
+    for (int64_t i = 0; !status && i < count; i++) *may_be &= !sc_path_ends_with(names[i], ".npy");
+    sc_region_free(&region);
+    return status;
+}
+
+static scull_status add_file(sc_images *images, const char *name, const char *label) {
+    if (!sc_reserve(images->host, &images->files, &images->capacity, images->count + 1,
+                    sizeof *images->files))
+        return SCULL_ERR_MEMORY;
+    images->files[images->count++] = (sc_image_file){name, .label = label};
+    return SCULL_OK;
+}
+
+/* within: empty, or a path that ends in a slash. */
+static scull_status add_folder(sc_images *images, sc_region *region, const char *within,
+                               const char *label, int depth) {
+    const char **names;
+    int64_t count;
+    if (depth > DEEPEST)
+        return sc_fail(images->host, SCULL_ERR_DATA,
+                       "%s: its folders nest more than %d deep, in %s; remove the link that leads "
+                       "back",
+                       images->folder, DEEPEST, sc_printable_of(within).chars);
+    const char *folder = sc_region_format(region, "%s", sc_path_join(images->folder, within).chars);
+    if (!folder) return SCULL_ERR_MEMORY;
+    SC_TRY(sc_list_entries(region, folder, &names, &count));
+    for (int64_t i = 0; i < count; i++) {
+        if (sc_index_in(JUNK_FOLDERS, names[i]) >= 0) continue;
+        bool is_folder = sc_path_is_folder(sc_path_join(folder, names[i]).chars);
+        const char *name =
+            sc_region_format(region, "%s%s%s", within, names[i], is_folder ? "/" : "");
+        if (!name) return SCULL_ERR_MEMORY;
+        SC_TRY(is_folder ? add_folder(images, region, name, label ? label : names[i], depth + 1)
+                         : add_file(images, name, label));
+    }
+    return SCULL_OK;
+}
+
+/* A folder that holds "train" and one of TEST_FOLDERS holds splits, not classes. */
+static sc_entry choose_split(sc_dataset *data, const sc_data_request *request) {
+    const char *list = TEST_FOLDERS;
+    sc_entry test;
+    if (!request->with_target || !sc_path_is_folder(sc_path_join(request->path, "train").chars))
+        return (sc_entry){""};
+    while (!data->has_test_split && sc_next_entry(&list, '|', &test))
+        data->has_test_split = sc_path_is_folder(sc_path_join(request->path, test.chars).chars);
+    return !data->has_test_split ? (sc_entry){""}
+           : request->test_split ? test
+                                 : (sc_entry){"train"};
+}
+
+static scull_status find_files(sc_dataset *data, const sc_data_request *request) {
+    sc_images *images = data->images;
+    if (!sc_path_is_folder(request->path)) return add_file(images, request->path, NULL);
+    images->folder =
+        sc_region_format(&data->store.region, "%s",
+                         sc_path_join(request->path, choose_split(data, request).chars).chars);
+    return images->folder ? add_folder(images, &data->store.region, "", NULL, 0) : SCULL_ERR_MEMORY;
+}
+
+/* ---- Checking ---- */
+
+/* The content decides. The name tells only a stray file from a broken image. */
+static scull_status check(const scull_host *host, const sc_images *images, sc_image_file *file) {
+    sc_path path = sc_image_path(images, file);
+    sc_decoding d = {host, .path = path.chars};
+    scull_status status = sc_map_file(host, path.chars, &d.file);
+    file->format = sc_image_format_of(d.file.data, d.file.size);
+    if (!file->format) file->format = sc_image_format_by_name(file->name);
+    if (file->format != SC_JPEG && file->format != SC_PNG) {
+        status = SCULL_OK;
+    } else if (!status) {
+        status = sc_decode_image(&d);
+        file->facts = d.facts;
+        file->checksum = XXH3_64bits(d.file.data, (size_t)d.file.size);
+    }
+    sc_blob_free(host, &d.file);
+    return status;
+}
+
+static void check_quietly(void *shared, int64_t index, int thread) {
+    sc_images *images = shared;
+    char message[SC_MESSAGE_SIZE];
+    scull_host host = *images->host;
+    host.message = message;
+    images->files[index].status = check(&host, images, &images->files[index]);
+    (void)thread;
+}
+
+/* Checks it again for the reason, which becomes the host's message, fit for a terminal. */
+static void explain(const sc_images *images, sc_image_file file) {
+    char message[SC_MESSAGE_SIZE] = "", printable[4 * SC_MESSAGE_SIZE] = "", *end = printable;
+    scull_host host = *images->host;
+    host.message = message;
+    if (!check(&host, images, &file))
+        sc_set_message(&host, "%s: %s", sc_image_path(images, &file).chars,
+                       file.format == SC_OTHER_IMAGE ? "only JPEG and PNG are read; convert it"
+                       : file.status                 ? "it could not be read at first"
+                                                     : "it is in no class's subfolder");
+    for (const char *rest = message; *rest;) end = stpcpy(end, sc_next_printable(&rest).chars);
+    sc_set_message(images->host, "%s", printable);
+}
+
+/* Keeps the usable files, and tells of all others. */
+static scull_status sort_out(sc_images *images, const sc_data_request *request) {
+    const scull_host *host = images->host;
+    int64_t kept = 0, strays = 0, left_out = 0, broken = 0;
+    sc_image_file first_stray = {0}, first_broken = {0};
+    for (int64_t i = 0; i < images->count; i++) {
+        sc_image_file file = images->files[i];
+        if (file.status == SCULL_ERR_MEMORY)
+            return sc_fail(host, file.status, "%s: out of memory for %s", request->path,
+                           sc_printable_of(file.name).chars);
+        if (!file.format) {
+            if (!strays++) first_stray = file;
+        } else if (file.status && !request->image.skips_unreadable) {
+            if (!broken++) first_broken = file;
+            explain(images, file);
+            if (broken > 1) sc_notice(host, "%s", host->message);
+        } else if (file.status || file.format == SC_OTHER_IMAGE ||
+                   (request->with_target && !file.label)) {
+            if (++left_out > MOST_NAMED && !file.status) continue;
+            explain(images, file);
+            sc_notice(host, "warning: left out %s", host->message);
+        } else {
+            images->files[kept++] = file;
+        }
+    }
+    if (images->count == strays)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it holds no IDX files, no arrays and no images; 'scull train --help' "
+                       "lists the kinds of data",
+                       request->path);
+    images->count = kept;
+    if (left_out > MOST_NAMED)
+        sc_notice(host, "warning: %s: %" PRId64 " images are left out in all", request->path,
+                  left_out);
+    if (strays)
+        sc_notice(host, "%s: files that are no images are ignored: %" PRId64 ", such as %s",
+                  request->path, strays, sc_printable_of(first_stray.name).chars);
+    if (broken) {
+        explain(images, first_broken);
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s; unreadable images: %" PRId64
+                       "; replace or remove each, or give --skip-unreadable",
+                       host->message, broken);
+    }
+    if (kept) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_DATA, "%s: it has no image that can be used; give %s",
+                   request->path,
+                   request->with_target ? "a folder with a subfolder of JPEG or PNG files for each "
+                                          "class"
+                                        : "JPEG or PNG files");
+}
+
+/* ---- The target ---- */
+
+static bool is_class_number(const char *label, int64_t *number) {
+    return sc_parse_integer(label, number) && *number >= 0 &&
+           !strcmp(label, sc_exact_text((double)*number).chars);
+}
+
+/* Integers if every label is one, so that they can number the classes of a model's own head. */
+static scull_status make_labels(sc_dataset *data, sc_array *labels) {
+    const sc_images *images = data->images;
+    int64_t longest = 1, number;
+    bool are_numbers = true;
+    for (const sc_image_file *file = images->files; file < images->files + data->rows; file++) {
+        if (!sc_is_utf8(file->label))
+            return sc_fail(images->host, SCULL_ERR_DATA,
+                           "%s: the name of the class '%s' is not UTF-8; rename its folder",
+                           images->folder, sc_printable_of(file->label).chars);
+        longest = sc_max(longest, (int64_t)strlen(file->label));
+        are_numbers &= is_class_number(file->label, &number);
+    }
+    sc_element element =
+        are_numbers ? sc_element_of(SCULL_I64) : (sc_element){SC_ELEMENT_UTF8, longest, false};
+    char *at = sc_region_alloc(&data->store.region, (size_t)data->rows, (size_t)element.bytes);
+    if (!at) return SCULL_ERR_MEMORY;
+    *labels = (sc_array){SC_TARGET, element, sc_dense(SCULL_I64, 1, &data->rows), at};
+    for (int64_t i = 0; i < data->rows; i++, at += element.bytes) {
+        const char *label = images->files[i].label;
+        if (are_numbers && is_class_number(label, &number))
+            memcpy(at, &number, sizeof number);
+        else
+            strncpy(at, label, (size_t)longest);
+    }
+    return SCULL_OK;
+}
+
+static scull_status feed_labels(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
+                                const sc_array *labels) {
+    const sc_images *images = data->images;
+    for (int64_t i = 0, index; i < data->rows && schema->classes.count; i++) {
+        SC_TRY(sc_names_find(&schema->classes, images->files[i].label, &index));
+        if (index < 0)
+            return sc_fail(images->host, SCULL_ERR_DATA,
+                           "%s: its subfolder '%s' is none of the model's classes, which are %s; "
+                           "rename it, or train with --new-head",
+                           images->folder, sc_printable_of(images->files[i].label).chars,
+                           sc_text_of_names(&schema->classes).chars);
+    }
+    sc_data_request suited = *request;
+    if (request->suit_target) SC_TRY(request->suit_target(request->user, labels, &suited));
+    if (schema->loss == SC_LOSS_UNKNOWN && !suited.classes &&
+        !strcmp(images->files[0].label, images->files[data->rows - 1].label))
+        return sc_fail(images->host, SCULL_ERR_DATA,
+                       "%s: all its images are under '%s'; give a folder with a subfolder for each "
+                       "of two classes or more",
+                       images->folder, sc_printable_of(images->files[0].label).chars);
+    return sc_feed_target(data, &suited, schema, labels);
+}
+
+/* ---- The dataset ---- */
+
+/* Its array stands for the files in the dataset's checksum. */
+static scull_status feed_images(sc_dataset *data, const sc_schema *schema) {
+    uint64_t *sums = sc_region_alloc(&data->store.region, (size_t)data->rows, sizeof *sums);
+    if (!sums) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; i < data->rows; i++) sums[i] = data->images->files[i].checksum;
+    sc_array array = {SC_INPUT_NAME, sc_element_of(SCULL_I64), sc_dense(SCULL_I64, 1, &data->rows),
+                      (const char *)sums};
+    sc_dataset_add_feed(data, schema->inputs[0], array, 1);
+    return SCULL_OK;
+}
+
+scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
+    const scull_host *host = schema->region.host;
+    sc_images *images = data->images = sc_alloc(host, 1, sizeof *images);
+    if (!images) return SCULL_ERR_MEMORY;
+    *images = (sc_images){host, .augment = request->image.augment, .seed = request->seed};
+    sc_monitor_init(&images->turn);
+    SC_TRY(find_files(data, request));
+    images->pool = sc_pool_new(host, (int)sc_max(sc_min(request->image.threads, images->count), 1));
+    if (!images->pool) return SCULL_ERR_MEMORY;
+    if (images->count >= MANY_FILES)
+        sc_notice(host, "%s: checking %" PRId64 " files", request->path, images->count);
+    sc_pool_run(images->pool, check_quietly, images, images->count);
+    SC_TRY(sort_out(images, request));
+
+    if (schema->is_fitted && !schema->image.height)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it holds images, but the model was trained on other data; give data of "
+                       "that kind",
+                       request->path);
+    sc_array labels = {0};
+    data->rows = images->count;
+    if (request->with_target) SC_TRY(make_labels(data, &labels));
+    if (!schema->is_fitted) SC_TRY(request->image.fit(request, sc_element_is_text(labels.element)));
+    images->rules = schema->image;
+    SC_TRY(feed_images(data, schema));
+    if (request->loss == SC_LOSS_OUTPUT)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "--loss output does not apply to images; leave it out");
+    return request->with_target ? feed_labels(data, request, schema, &labels) : SCULL_OK;
+}
+
+void sc_images_free(sc_images *images) {
+    if (!images) return;
+    sc_pool_free(images->pool);
+    sc_monitor_destroy(&images->turn);
+    sc_free(images->host, images->files);
+    sc_free(images->host, images);
+}

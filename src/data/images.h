@@ -1,0 +1,49 @@
+/* images.h: a folder of images as a dataset. Each file is checked once, when the folder is opened,
+ * and is decoded again for each batch that has it, so memory does not grow with the images. */
+#ifndef SC_IMAGES_H
+#define SC_IMAGES_H
+
+#include "base/os.h"
+#include "base/pool.h"
+#include "data/dataset.h"
+#include "formats/image.h"
+
+typedef struct sc_image_file {
+    const char *name;  /* its path within the folder */
+    const char *label; /* the subfolder that it is under, or NULL */
+    sc_image_format format;
+    scull_status status; /* of the check */
+    sc_image_facts facts;
+    uint64_t checksum;
+} sc_image_file;
+
+struct sc_images {
+    const scull_host *host;
+    const char *folder; /* NULL for a single file, whose name is its path */
+    sc_image_file *files;
+    int64_t count, capacity;
+    sc_image_rules rules;
+    unsigned augment;
+    uint64_t seed;
+    sc_pool *pool;
+    sc_monitor turn; /* for the pool: training and evaluation each have a loader */
+};
+
+/* Whether it is one image, or a folder with no arrays in it. */
+scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be);
+scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
+void sc_images_free(sc_images *images);
+sc_path sc_image_path(const sc_images *images, const sc_image_file *file);
+
+/* image_items.c. Any thread may call it. */
+typedef struct sc_image_order {
+    const int64_t *rows;
+    int64_t count;
+    int64_t epoch; /* draws the crops and flips; -1 for none */
+    scull_dtype dtype;
+    void *items;   /* [count, ...item] */
+    char *message; /* [SC_MESSAGE_SIZE], for a failure */
+} sc_image_order;
+scull_status sc_read_images(sc_images *images, sc_image_order order);
+
+#endif

@@ -1,0 +1,56 @@
+#include "train/head.h"
+
+#include "formats/quote.h"
+#include "onnx/head.h"
+#include "train/imported.h"
+
+scull_status sc_prepare_new_head(sc_session *s) {
+    if (!s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
+    if (s->spec.model != &sc_model_imported && !s->settings.text[SC_SET_INIT])
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--new-head applies only to an ONNX file, or with --init; leave it out");
+    if (s->spec.model->context || s->schema.columns.count)
+        return sc_fail(s->host, SCULL_ERR_USAGE, "--new-head does not apply to %s; leave it out",
+                       s->spec.model->context ? "a language model" : "a run on a table");
+    sc_names_free(&s->schema.classes);
+    s->schema.loss = SC_LOSS_UNKNOWN;
+    return SCULL_OK;
+}
+
+scull_status sc_fit_new_head(sc_session *s) {
+    const sc_onnx_ending *ending = &s->onnx->ending;
+    sc_onnx_head head;
+    s->schema.has_new_head |= s->settings.text[SC_SET_NEW_HEAD] != NULL;
+    if (!s->schema.has_new_head) return SCULL_OK;
+    if (ending->labels || s->schema.loss == SC_LOSS_OUTPUT)
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED, "%s: it can have no new head, since %s",
+                       s->onnx->path,
+                       ending->labels ? "it ends in its own list of labels; export its logits"
+                                      : "its output is the loss; give another --loss");
+    SC_TRY(sc_onnx_find_head(s->onnx, &head));
+    int32_t axis = head.weight->type.rank > 2 ? 0 : s->output.rank - 1;
+    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY) axis = s->class_axis;
+    return sc_onnx_renew_head(s->onnx, head, s->output.shape[axis],
+                              (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED));
+}
+
+scull_status sc_name_new_head(sc_session *s, const char **names) {
+    names[0] = names[1] = names[2] = NULL;
+    if (!s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
+    if (s->onnx) {
+        sc_onnx_head head;
+        SC_TRY(sc_onnx_find_head(s->onnx, &head));
+        names[0] = head.weight->name;
+        names[1] = head.bias ? head.bias->name : NULL;
+    }
+    for (int i = 0; i < 2 && !s->onnx; i++) { /* each built-in model ends in a linear layer */
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(s->model, SCULL_WEIGHT, scull_count(s->model, SCULL_WEIGHT) - 2 + i,
+                              &weight));
+        names[i] = weight.name;
+    }
+    sc_notice(s->host, "head     new; --train '%s%s%s' would freeze all the rest",
+              sc_printable_of(names[0]).chars, names[1] ? "," : "",
+              sc_printable_of(names[1] ? names[1] : "").chars);
+    return SCULL_OK;
+}

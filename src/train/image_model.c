@@ -1,0 +1,273 @@
+#include "train/image_model.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+#include "onnx/wire.h"
+#include "plan/context.h"
+#include "train/imported.h"
+
+enum { IMAGENET_SIZE = 224, SMALL_SIZE = 32 };
+
+/* ---- Options ---- */
+
+static scull_status refuse(const sc_session *s, sc_setting_id id, const char *wanted) {
+    return sc_fail(s->host, SCULL_ERR_USAGE, "--%s is '%s', but must be %s", sc_setting_name(id),
+                   sc_printable_of(s->settings.text[id]).chars, wanted);
+}
+
+/* Gives `count` numbers, from a list of that many or of one. An unset list changes nothing. */
+static bool parse_numbers(const char *list, char separator, int count, double *values) {
+    int given = 0;
+    for (sc_entry entry; sc_next_entry(&list, separator, &entry); given++)
+        if (given == count || !sc_parse_real(entry.chars, &values[given])) return false;
+    for (int i = 1; i < count && given == 1; i++) values[i] = values[0];
+    return given <= 1 || given == count;
+}
+
+static bool is_size(double side) {
+    return side >= 1 && side <= SC_LARGEST_IMAGE_SIZE && side == (double)(int)side;
+}
+
+static scull_status apply_options(const sc_session *s, sc_image_rules *rules) {
+    const char *const *text = s->settings.text;
+    double size[] = {(double)rules->height, (double)rules->width};
+    if (!parse_numbers(text[SC_SET_IMAGE_SIZE], 'x', 2, size) || !is_size(size[0]) ||
+        !is_size(size[1]))
+        return refuse(s, SC_SET_IMAGE_SIZE, "N or HEIGHTxWIDTH, from 1 to 8192");
+    rules->height = (int64_t)size[0], rules->width = (int64_t)size[1];
+    if (text[SC_SET_INTERPOLATION])
+        rules->filter = (sc_filter)sc_setting_choice(&s->settings, SC_SET_INTERPOLATION);
+    if (text[SC_SET_CENTER_CROP])
+        rules->center_crop = sc_setting_real(&s->settings, SC_SET_CENTER_CROP);
+    if (!sc_image_rules_are_sane(rules)) return refuse(s, SC_SET_CENTER_CROP, "from 0.01 to 1");
+    for (sc_setting_id id = SC_SET_MEAN; id <= SC_SET_STD; id++)
+        if (!parse_numbers(text[id], ',', (int)rules->channels,
+                           id == SC_SET_MEAN ? rules->mean : rules->std) ||
+            !sc_image_rules_are_sane(rules))
+            return refuse(s, id,
+                          id == SC_SET_MEAN
+                              ? "one number, or one for each channel, for pixels from 0 to 1"
+                              : "one number above 0, or one for each channel");
+    return SCULL_OK;
+}
+
+/* ---- The model's own word ---- */
+
+/* NULL if there is none. */
+static json_t *metadata_of(const scull_onnx *onnx, const char *key) {
+    for (size_t i = 0; onnx && i < onnx->source->n_metadata_props; i++)
+        if (!strcmp(onnx->source->metadata_props[i]->key, key))
+            return json_loads(onnx->source->metadata_props[i]->value, 0, NULL);
+    return NULL;
+}
+
+/* A file in the folder of the weights, or above a folder "onnx", as the Hugging Face hub has it.
+ * *json is NULL if there is none. */
+static scull_status read_beside(sc_session *s, const char *name, sc_path *path, json_t **json) {
+    const char *weights = s->onnx ? s->onnx->path : s->settings.text[SC_SET_INIT];
+    *json = NULL;
+    if (!weights) return SCULL_OK;
+    sc_path folder = sc_path_beside(weights, "");
+    *path = sc_path_join(folder.chars, name);
+    if (!sc_path_exists(path->chars) && sc_path_ends_with(folder.chars, "/onnx/"))
+        *path = sc_path_beside(folder.chars, name);
+    if (!sc_path_exists(path->chars)) return SCULL_OK;
+    sc_blob file;
+    json_error_t error;
+    SC_TRY(sc_map_file(s->host, path->chars, &file));
+    *json = json_loadb(file.data, (size_t)file.size, JSON_DECODE_INT_AS_REAL, &error);
+    sc_blob_free(s->host, &file);
+    if (!*json)
+        sc_notice(s->host, "warning: %s is ignored: line %d: %s", path->chars, error.line,
+                  sc_printable_of(error.text).chars);
+    return SCULL_OK;
+}
+
+static void take_size(sc_image_rules *rules, const json_t *height, const json_t *width) {
+    if (!is_size(json_number_value(height)) || !is_size(json_number_value(width))) return;
+    rules->height = (int64_t)json_number_value(height);
+    rules->width = (int64_t)json_number_value(width);
+}
+
+/* timm's config.json. */
+static bool take_timms(sc_image_rules *rules, const json_t *json) {
+    const json_t *own = json_object_get(json, "pretrained_cfg");
+    if (own) json = own;
+    const json_t *size = json_object_get(json, "input_size");
+    const char *filter = json_string_value(json_object_get(json, "interpolation"));
+    take_size(rules, json_array_get(size, 1), json_array_get(size, 2));
+    if (filter) rules->filter = strcmp(filter, "bilinear") ? SC_BICUBIC : SC_BILINEAR;
+    bool has_mean = sc_channels_from_json(json_object_get(json, "mean"), rules->mean);
+    return sc_channels_from_json(json_object_get(json, "std"), rules->std) || has_mean || size;
+}
+
+/* Transformers' preprocessor_config.json. */
+static bool take_transformers(sc_image_rules *rules, const json_t *json) {
+    enum { PILLOWS_BILINEAR = 2 };
+    static const char *const keys[] = {"size", "crop_size"};
+    for (int i = 0; i < 2 - json_is_false(json_object_get(json, "do_center_crop")); i++) {
+        const json_t *size = json_object_get(json, keys[i]);
+        take_size(rules, size, size);
+        take_size(rules, json_object_get(size, "shortest_edge"),
+                  json_object_get(size, "shortest_edge"));
+        take_size(rules, json_object_get(size, "height"), json_object_get(size, "width"));
+    }
+    const json_t *filter = json_object_get(json, "resample");
+    if (filter)
+        rules->filter = json_number_value(filter) == PILLOWS_BILINEAR ? SC_BILINEAR : SC_BICUBIC;
+    sc_channels_from_json(json_object_get(json, "image_mean"), rules->mean);
+    sc_channels_from_json(json_object_get(json, "image_std"), rules->std);
+    const json_t *factor = json_object_get(json, "rescale_factor");
+    double top = json_is_false(json_object_get(json, "do_rescale")) ? 255
+                 : factor ? json_number_value(factor) * 255
+                          : 1;
+    for (int c = 0; c < 3; c++) {
+        if (json_is_false(json_object_get(json, "do_normalize")))
+            rules->mean[c] = 0, rules->std[c] = 1;
+        rules->mean[c] /= top, rules->std[c] /= top;
+    }
+    return json_is_object(json);
+}
+
+static scull_status take_configuration(sc_session *s, sc_image_rules *rules) {
+    static const char *const names[] = {"preprocessor_config.json", "config.json"};
+    json_t *json = metadata_of(s->onnx, SC_IMAGE_METADATA);
+    sc_path path;
+    bool is_taken = json != NULL, is_sane = !json || sc_image_rules_from_json(rules, json);
+    json_decref(json);
+    if (!is_sane)
+        return sc_fail(s->host, SCULL_ERR_DATA,
+                       "%s: its metadata '" SC_IMAGE_METADATA "' is damaged; export it again",
+                       s->onnx->path);
+    for (int i = 0; i < SC_COUNT(names) && !is_taken; i++) {
+        SC_TRY(read_beside(s, names[i], &path, &json));
+        is_taken = json && (i ? take_timms : take_transformers)(rules, json);
+        json_decref(json);
+        if (!sc_image_rules_are_sane(rules))
+            return sc_fail(s->host, SCULL_ERR_DATA,
+                           "%s: its mean or deviation makes no sense; correct it", path.chars);
+        if (is_taken) sc_notice(s->host, "images   as %s says, but for options", path.chars);
+    }
+    return SCULL_OK;
+}
+
+/* sides: [2], the height and the width that the model fixes, or -1. */
+static scull_status take_input(const sc_session *s, sc_image_rules *rules, int64_t *sides) {
+    const sc_onnx_value *input = s->onnx->inputs.items[0];
+    const int64_t *shape = input->type.shape;
+    bool is_first = shape[1] == 1 || shape[1] == 3,
+         is_last = !is_first && (shape[3] == 1 || shape[3] == 3);
+    if (s->onnx->inputs.count != 1 || input->type.rank != 4 || !sc_is_float(input->type.dtype) ||
+        !(is_first || is_last || shape[1] < 0))
+        return sc_fail(s->host, SCULL_ERR_SHAPE,
+                       "%s: images need a model with one input of floats, [N,C,H,W] or [N,H,W,C] "
+                       "with 1 or 3 channels; give other data",
+                       s->onnx->path);
+    rules->has_channels_last = is_last;
+    rules->channels = shape[is_last ? 3 : 1] == 1 ? 1 : 3;
+    for (int i = 0; i < 2; i++) sides[i] = shape[2 - is_last + i];
+    if (is_size((double)sides[0])) rules->height = sides[0];
+    if (is_size((double)sides[1])) rules->width = sides[1];
+    return SCULL_OK;
+}
+
+/* ---- A file's own classes ---- */
+
+/* Scull's metadata, timm's label_names or Transformers' id2label. A list that does not name each
+ * output differently is not used. */
+static scull_status name_classes(sc_session *s, int64_t count) {
+    json_t *json = metadata_of(s->onnx, SC_CLASSES_METADATA);
+    sc_path path;
+    if (!json) SC_TRY(read_beside(s, "config.json", &path, &json));
+    const json_t *list = json_is_array(json) ? json : json_object_get(json, "label_names");
+    const json_t *by_number = json_object_get(json, "id2label");
+    sc_names *classes = &s->schema.classes;
+    scull_status status = SCULL_OK;
+    for (int64_t i = 0, index; i == classes->count && !status; i++) {
+        const char *name =
+            json_string_value(list ? json_array_get(list, (size_t)i)
+                                   : json_object_get(by_number, sc_exact_text((double)i).chars));
+        if (name) status = sc_names_add(classes, name, &index);
+    }
+    json_decref(json);
+    if (classes->count != count) sc_names_free(classes);
+    return status;
+}
+
+/* For a file that keeps its head. Where it names no classes, the labels decide, if there are any.
+ */
+static scull_status take_classes(sc_session *s, const sc_data_request *request, bool are_words) {
+    scull_operand output;
+    SC_TRY(sc_imported_output_type(s, &output));
+    if (output.rank != 2 || output.shape[1] < 1)
+        return request->with_target
+                   ? SCULL_OK
+                   : sc_fail(s->host, SCULL_ERR_SHAPE,
+                             "%s: its first output is %s, but a classifier's is [N,CLASSES]; give "
+                             "it arrays instead",
+                             s->onnx->path, sc_text_of(&output).chars);
+    bool is_binary = output.shape[1] == 1;
+    sc_loss loss = is_binary ? SC_LOSS_BCE : SC_LOSS_CROSS_ENTROPY;
+    if (request->loss != SC_LOSS_UNKNOWN && request->loss != loss) return SCULL_OK;
+    if (are_words || !request->with_target) SC_TRY(name_classes(s, output.shape[1] + is_binary));
+    if (!s->schema.classes.count && !request->with_target)
+        SC_TRY(sc_schema_number_classes(&s->schema, output.shape[1] + is_binary));
+    if (s->schema.classes.count) sc_schema_set_target(&s->schema, loss, 0, NULL);
+    return SCULL_OK;
+}
+
+/* ---- The request ---- */
+
+static scull_status fit(const sc_data_request *request, bool has_words) {
+    sc_session *s = request->image.user;
+    int64_t size = s->onnx || s->spec.model == &sc_model_resnet18 ? IMAGENET_SIZE : SMALL_SIZE;
+    int64_t fixed[] = {-1, -1};
+    sc_image_rules rules = {size, size, 3, .mean = {0.485, 0.456, 0.406},
+                            .std = {0.229, 0.224, 0.225}};
+    if (s->spec.model->context)
+        return sc_fail(s->host, SCULL_ERR_DATA, "%s: it holds images, but %s is a language model",
+                       request->path, s->spec.model->name);
+    if (s->onnx) SC_TRY(take_input(s, &rules, fixed));
+    if (rules.channels == 1) rules.mean[0] = 0.449, rules.std[0] = 0.226; /* the three's means */
+    SC_TRY(take_configuration(s, &rules));
+    if (s->onnx) SC_TRY(take_input(s, &rules, fixed));
+    SC_TRY(apply_options(s, &rules));
+    if ((fixed[0] > 0 && fixed[0] != rules.height) || (fixed[1] > 0 && fixed[1] != rules.width))
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "%s takes only %s; leave --image-size out, or export it with a dynamic size",
+                       s->onnx->path, sc_text_of(&s->onnx->inputs.items[0]->type).chars);
+    s->schema.image = rules;
+    sc_schema_add_input(&s->schema, s->onnx ? s->onnx->inputs.items[0]->name : SC_INPUT_NAME,
+                        sc_image_item(&rules));
+    if (!s->onnx || s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
+    return take_classes(s, request, has_words);
+}
+
+scull_status sc_request_images(sc_session *s, sc_data_use use, sc_image_request *request) {
+    *request = (sc_image_request){.skips_unreadable = s->settings.text[SC_SET_SKIP_UNREADABLE],
+                                  .threads = s->context->threads,
+                                  .fit = fit,
+                                  .user = s};
+    sc_entry word;
+    for (const char *list = s->settings.text[SC_SET_AUGMENT]; sc_next_entry(&list, ',', &word);) {
+        int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);
+        if (bit < 0) return refuse(s, SC_SET_AUGMENT, "crop, flip or crop,flip");
+        if (use == SC_TO_TRAIN) request->augment |= 1u << bit;
+    }
+    return SCULL_OK;
+}
+
+scull_status sc_check_image_options(sc_session *s, const sc_dataset *data, sc_data_use use) {
+    bool is_own = use == SC_TO_TRAIN || !s->schema.image.height;
+    for (sc_setting_id id = SC_SET_IMAGE_SIZE; id <= SC_SET_SKIP_UNREADABLE; id++)
+        if (is_own && !data->images && s->settings.text[id])
+            return sc_fail(s->host, SCULL_ERR_USAGE, "--%s applies only to images; leave it out",
+                           sc_setting_name(id));
+    if (!s->schema.image.height) return SCULL_OK;
+    sc_image_rules asked = s->schema.image;
+    SC_TRY(apply_options(s, &asked));
+    sc_image_rules_text own = sc_text_of_image_rules(&s->schema.image);
+    if (!strcmp(own.chars, sc_text_of_image_rules(&asked).chars)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "the run reads its images with %s; leave those options out", own.chars);
+}
