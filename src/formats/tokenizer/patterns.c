@@ -2,7 +2,7 @@
 #include "base/shape.h"
 #include "formats/tokenizer/tokenizer.h"
 
-#define WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\x{200c}\\x{200d}"
+#define WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
 
 static void *allocate(size_t bytes, void *host) { return sc_alloc_raw(host, bytes, 1); }
 static void release(void *memory, void *host) { sc_free(host, memory); }
@@ -15,7 +15,7 @@ scull_status sc_patterns_start(scull_tokenizer *t) {
     t->match = pcre2_match_data_create(1, t->allocator);
     if (!t->limits || !t->match) return SCULL_ERR_MEMORY;
     pcre2_set_heap_limit(t->limits, MOST_KIB);
-    return sc_pattern_compile(t, sc_span_of("\\w"), false, &t->word_character);
+    return sc_pattern_compile(t, sc_span_of("[" SC_WORD "]"), false, &t->word_character);
 }
 
 /* PCRE2's own \s also matches U+180E, and its \w no marks. NULL where the two agree. */

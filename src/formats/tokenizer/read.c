@@ -148,7 +148,8 @@ static scull_status read_added_token(scull_tokenizer *t, const json_t *added, in
     SC_TRY(sc_normalize_text(t, sought, &sought));
     if (t->trie.count + sought.size > LARGEST_FILE)
         return wanted(t, "added_tokens", "smaller than 256 MiB when normalized");
-    return sc_trie_add(t, SC_ADDED_NORMALIZED, sought, id);
+    token->normalized = sc_region_format(&t->region, "%.*s", (int)sought.size, sought.at);
+    return token->normalized ? sc_trie_add(t, SC_ADDED_NORMALIZED, sought, id) : SCULL_ERR_MEMORY;
 }
 
 static scull_status insert_id(scull_tokenizer *t, sc_id_list *list, int64_t place,

@@ -139,7 +139,7 @@ static scull_status read_splitter(scull_tokenizer *t, const json_t *part) {
     switch (kind) {
     case BYTE_LEVEL: return add_byte_level(t, part);
     case BERT: return add_words(t, "[^\\s" PUNCTUATION "]+|\\S");
-    case WORDS: return add_words(t, "\\w+|[^\\w\\s]+");
+    case WORDS: return add_words(t, "[" SC_WORD "]+|[^\\s" SC_WORD "]+");
     case SPACES: return add_words(t, "\\S+");
     case DIGITS:
         return add_split(t, "\\p{N}",

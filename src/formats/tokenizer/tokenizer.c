@@ -151,9 +151,9 @@ scull_status scull_decode(scull_tokenizer *tokenizer, const int64_t *ids, int64_
     t->text.length = 0;
     SC_TRY(sc_put_span(&t->text, sc_span_of("")));
     for (int64_t i = 0, written = 0; i < count; i++) {
-        const char *token = scull_token_name(t, ids[i]);
-        if (token && (given.keeps_specials || !t->tokens.items[ids[i]].is_special))
-            SC_TRY(put_token(t, token, !written++));
+        const sc_token *token = scull_token_name(t, ids[i]) ? &t->tokens.items[ids[i]] : NULL;
+        if (token && (given.keeps_specials || !token->is_special))
+            SC_TRY(put_token(t, token->normalized ? token->normalized : token->text, !written++));
     }
     *text = t->text.chars;
     if (bytes) *bytes = (size_t)t->text.length;

@@ -49,7 +49,8 @@ typedef struct sc_pair_table {
 enum { SC_VOCABULARY, SC_ADDED_RAW, SC_ADDED_NORMALIZED, SC_ADDED_NAMES, SC_ROOTS };
 
 typedef struct sc_token {
-    const char *text; /* NULL where no token has the id */
+    const char *text;       /* NULL where no token has the id */
+    const char *normalized; /* what an added token decodes to, where it is found in that form */
     bool is_special, is_whole_word, strips_left, strips_right;
 } sc_token;
 
@@ -131,6 +132,7 @@ int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_span text); /* or -1 */
 int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_span text, int32_t *id);
 
 /* patterns.c */
+#define SC_WORD "\\w\\x{200c}\\x{200d}" /* outside the file's own patterns, joiners count too */
 scull_status sc_patterns_start(scull_tokenizer *t);
 /* A pattern is in Oniguruma's syntax. */
 scull_status sc_pattern_compile(scull_tokenizer *t, sc_span source, bool is_literal,
