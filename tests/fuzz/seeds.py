@@ -1,0 +1,197 @@
+"""The inputs that each fuzz target starts from. All are sound, so the target reads them to the end.
+
+Usage: seeds.py FOLDER, which gets a folder for each target, with the inputs from found/ too.
+"""
+
+import gzip
+import io
+import json
+import shutil
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+
+TESTS = Path(__file__).resolve().parent.parent
+sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
+
+from cases import FAMILIES, Draw  # noqa: E402
+from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
+from run_files import blobs, safetensors_bytes  # noqa: E402
+
+X, Y = blobs(6)["input"], blobs(6)["target"]
+
+
+def parts(*files):
+    return b"\n--part--\n".join(f.encode() if isinstance(f, str) else f for f in files)
+
+
+def idx():
+    def file(array, code, dtype):
+        head = struct.pack(f">2xBB{array.ndim}I", code, array.ndim, *array.shape)
+        return head + array.astype(dtype).tobytes()
+
+    for code, dtype in {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
+        yield parts(file(X, code, dtype), file(Y, code, dtype))
+    for level in 0, 9:
+        yield parts(*(gzip.compress(file(a, 8, "u1"), level, mtime=0) for a in (X, Y)))
+
+
+def npy():
+    def file(array, version=None):
+        out = io.BytesIO()
+        np.lib.format.write_array(out, array, version)
+        return out.getvalue()
+
+    words = np.array(["ant", "bee", "émeu"])[Y]
+    yield parts(file(X), file(Y), file(Y.reshape(6, 1)))
+    yield parts(file(np.asfortranarray(X.astype(">f8")), (2, 0)), file(words.astype(">U4"), (3, 0)))
+    yield parts(file(X.astype("f2")), file(np.char.encode(words)))
+    yield parts(file(X > 0), file(X[:, 0] / 3))
+    yield parts(file(X.astype("u8")), file(Y > 0))
+    for save in np.savez, np.savez_compressed:
+        out = io.BytesIO()
+        save(out, input=X, target=Y.astype("i1"))
+        yield out.getvalue()
+
+
+def safetensors():
+    for kind, size, label in ("F32", 4, "I64"), ("BF16", 2, "F64"), ("BOOL", 1, "U64"):
+        header = {
+            "__metadata__": {"a": "b"},
+            "input": {"dtype": kind, "shape": [6, 2], "data_offsets": [0, 12 * size]},
+            "target": {"dtype": label, "shape": [6], "data_offsets": [48, 96]},
+            "ids": {"dtype": "U8", "shape": [6, 1], "data_offsets": [96, 102]},
+        }
+        yield safetensors_bytes(header, bytes(48) + Y.tobytes() + bytes(range(6)))
+
+
+def table():
+    plain = "a,b,target\n1.5,x,no\n2,x,yes\nNA,y,no\n-3e2,y,yes\n"
+    yield plain.encode()
+    yield gzip.compress(plain.encode(), 0, mtime=0)
+    yield parts(plain, "\ufeffB\tA\rz\t7\r\t\r")
+    yield parts(
+        '\ufeffsep=;\r\nTitle\r\nDay;Cost;"Näme";Target;\r\n'
+        '31.01.2024;1.234,5 €;"a ""b""\nc";1,5;\r\n'
+        '\r\n01.02.24 9:30 PM;(12);55" wide;2 000;\r\n;5%;#N/A;-7;\r\n'
+    )
+    yield parts(
+        "at|mass|target\n2024-01-31T09:30:00.5+01:00|12 kg|1.0\n"
+        '"Wed, January 3rd, 2024"|1\'000 kg|2\n'
+        "3-Feb-24|-|1\n12/13/2024|$4|2\n"
+    )
+
+
+def checkpoint():
+    stored = TESTS / "cli" / "version1"
+    files = "run/run.json", "run/checkpoint.safetensors", "sales.csv"
+    yield parts(*((stored / name).read_bytes() for name in files))
+    yield b"SCULLMEM" + bytes(1200)
+
+
+def tokenizer():
+    def kind(name, **fields):
+        return {"type": name, **fields}
+
+    def file(tokens, model, **fields):
+        model["vocab"] = {token: i for i, token in enumerate(tokens.split())}
+        flags = [{"special": True}, {"lstrip": True, "rstrip": True}, {"single_word": True}]
+        added = [{"id": 20 + i, "content": "<X>"[i:], **flag} for i, flag in enumerate(flags)]
+        text = "ab abab\n  Ab's <X> x> é\u0301\u0323中 12ﬁ,İ >"
+        return parts(json.dumps({"model": model, "added_tokens": added, **fields}), text)
+
+    pairs = "a b Ġ ab Ġab abab ?", kind("BPE", merges=["a b", "Ġ ab", ["ab", "ab"]], unk_token="?")
+    pieces = "[UNK] a ##b ##ab , e", kind("WordPiece", max_input_chars_per_word=9)
+    byte_level, split = kind("ByteLevel"), {"pattern": {"Regex": r"\s+(?!\S)|[[\w]']{1,3}|\b"}}
+    yield file(*pairs, pre_tokenizer=byte_level, decoder=byte_level, post_processor=byte_level)
+    for behavior in "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous":
+        steps = [
+            kind("Split", behavior=behavior, invert=False, **split),
+            kind("Digits"),
+            byte_level,
+        ]
+        pairs[1].update(fuse_unk=True, ignore_merges=True, end_of_word_suffix="b", dropout=0)
+        yield file(*pairs, pre_tokenizer=kind("Sequence", pretokenizers=steps))
+    template = [{"SpecialToken": {"id": "s"}}, {"Sequence": {}}, {"SpecialToken": {"id": "s"}}]
+    yield file(
+        *pieces,
+        normalizer=kind("BertNormalizer", lowercase=True),
+        pre_tokenizer=kind("BertPreTokenizer"),
+        post_processor=kind(
+            "TemplateProcessing", single=template, special_tokens={"s": {"ids": [1]}}
+        ),
+        decoder=kind("WordPiece", prefix="##"),
+    )
+    steps = [kind(name) for name in ("NFKC", "NFD", "StripAccents", "Lowercase", "Strip")]
+    steps += [kind("Prepend", prepend="a"), kind("Replace", content="ab", **split)]
+    wrapping = kind("RobertaProcessing", cls=["a", 1], sep=["e", 5])
+    yield file(
+        *pieces,
+        normalizer=kind("Sequence", normalizers=steps),
+        pre_tokenizer=kind("Sequence", pretokenizers=[kind("Whitespace"), kind("Punctuation")]),
+        post_processor=kind("Sequence", processors=[wrapping]),
+    )
+
+
+def one_op(op, opset, inputs, attributes):
+    """Its first input is the model's, and the rest are tensors."""
+    domain, _, op = op.rpartition(":")
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    outputs = ["y", "y1", "y2"][: attributes.get("outputs", 1)]
+    settings = [attribute(*pair) for pair in attributes.items() if pair[0] != "outputs"]
+    call = (
+        field(1, names) + field(2, outputs) + field(4, op) + field(5, settings) + field(7, domain)
+    )
+    first = value("x0", inputs[0].shape, inputs[0].dtype.name)
+    tensors = [tensor(name, np.asarray(x)) for name, x in zip(names, inputs, strict=True) if name]
+    opsets = field(8, field(1, domain) + field(2, 1)) if domain else b""
+    return model([call], [first], tensors[1:], opset=opset) + opsets
+
+
+def transformer():
+    """With what opening a model undoes: spelt-out ops, a fixed batch, shared and tied weights."""
+    weights = np.arange(16, dtype="f4").reshape(4, 4) / 16
+    arrays = {"table": weights, "w": weights.T, "gain": np.ones(4, "f4"), "heads": [2, 3, 2, 2]}
+    arrays |= {"merged": [2, 3, 4], "one": np.float32(1), "two": np.float32(2)}
+    arrays |= {"half": np.float32(0.5), "root": np.float32(2**0.5), "tiny": np.float32(1e-5)}
+    lines = """x = Gather table ids, m = ReduceMean x, c = Sub x m, p = Pow c two, v = ReduceMean p,
+        e = Add v tiny, s = Sqrt e, n = Div c s, g = Mul n gain, b = Identity gain, h = Add g b,
+        r = Reshape h heads, q = Transpose r, k = Transpose r, qk = MatMul q k, z = Div qk root,
+        a = Softmax z, av = MatMul a q, t = Transpose av, u = Reshape t merged, d = Div u root,
+        f = Erf d, i = Add f one, j = Mul u i, l = Mul j half, o = MatMul l w, y = Softmax o"""
+    more = {"m": {"axes": [-1]}, "v": {"axes": [-1]}, "k": {"perm": [0, 2, 3, 1]}}
+    more |= {name: {"perm": [0, 2, 1, 3]} for name in "qt"}
+    nodes = [node(line, **more.get(line.split()[0], {})) for line in lines.split(",")]
+    tensors = [tensor(name, np.asarray(array)) for name, array in arrays.items()]
+    return model(nodes, [value("ids", [2, 3], "int64")], tensors, opset=14)
+
+
+def onnx():
+    yield from (one_op(*case) for family in FAMILIES for case in family(Draw(0)))
+    yield transformer()
+    yield classifier(4)[0]
+    data, weights = classifier(4, location="data", offset=0, length=48)
+    yield parts(data, weights.tobytes())
+    branches = {f"{side}_branch": graph([node("y = F x", k=1)]) for side in ("then", "else")}
+    body = function("F", [node("b = Softmax a", axis="@k")]) + field(6, "k")
+    yield model([node("y = If c", **branches)], None, [tensor("c", np.array(True))], [body])
+
+
+TARGETS = {f.__name__: f for f in (idx, npy, safetensors, table, checkpoint, tokenizer, onnx)}
+
+
+def write(target, folder):
+    """Gives the paths of the seeds, and of the inputs that once showed a fault."""
+    folder.mkdir(parents=True, exist_ok=True)
+    seeds = {folder / f"seed-{i}": data for i, data in enumerate(TARGETS[target]())}
+    for path, data in seeds.items():
+        path.write_bytes(data)
+    found = sorted((TESTS / "fuzz" / "found").glob(f"{target}-*"))
+    return list(seeds), [shutil.copy(path, folder) for path in found]
+
+
+if __name__ == "__main__":
+    for name in TARGETS:
+        write(name, Path(sys.argv[1], name))
