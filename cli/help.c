@@ -7,7 +7,8 @@
     "sizes:\n"                                                                                     \
     "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a CSV or TSV table; a text file; a folder of IDX files; or an npz or safetensors\n"   \
+    "DATA is a CSV or TSV table; text or JSON Lines; a folder of IDX files; or an npz or "         \
+    "safetensors\n"                                                                                \
     "file, or a folder of npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
@@ -19,15 +20,18 @@ static const command commands[] = {
      "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
      "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
      "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
+     "  scull train --model lm.onnx --tokenizer tokenizer.json --data chats.jsonl --lora 8 \\\n"
+     "      --out run\n"
      "  scull train --out run --resume\n"},
     {"eval", "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
     {"predict", "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
      "write a prediction for each item",
      DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"},
-    {"generate", "RUN --prompt TEXT", "continue a text with a trained language model",
+    {"generate", "RUN|FILE.onnx --prompt TEXT",
+     "continue a text, or answer it, with a language model",
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
-     "shown as \\xNN.\n\n"
+     "shown as \\xNN. An ONNX file needs --tokenizer.\n\n"
      "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
     {"export", "RUN --out FILE.onnx", "write an imported model again, with its trained weights",
      "The file keeps its inputs, outputs, names and metadata.\n\n"

@@ -33,6 +33,10 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
     bool is_folder = sc_path_is_folder(path), is_idx = false, is_images;
     sc_head head = {0};
     if (!is_folder) SC_TRY(sc_read_head(host, path, &head));
+    if (request->chat && (is_folder || sc_is_array_file(&head)))
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it is no text file, but a tokenizer needs text or JSON Lines", path);
+    if (request->chat) return sc_open_sequences(data, request, schema);
     if (sc_idx_rank(&head))
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it is one IDX file; give the folder that holds the images and labels",

@@ -3,6 +3,7 @@
 #ifndef SC_DATASET_H
 #define SC_DATASET_H
 
+#include "data/chat.h"
 #include "data/order.h"
 #include "data/schema.h"
 #include "formats/array.h"
@@ -36,6 +37,8 @@ struct sc_data_request {
     uint64_t seed;
     sc_table_options table;
     sc_image_request image;
+    const sc_chat *chat;   /* or NULL: the data is then text, in items of up to `context` tokens */
+    bool has_fixed_length; /* those are all padded to that */
 
     /* Used only to fit a schema. */
     sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */
@@ -61,6 +64,15 @@ typedef struct sc_feed {
 
 typedef struct sc_images sc_images;
 
+/* Of items that differ in length. Each is padded to that of a bucket. */
+enum { SC_MOST_BUCKETS = 4 };
+typedef struct sc_sequences {
+    int64_t buckets[SC_MOST_BUCKETS]; /* rising */
+    int bucket_count;                 /* 0 for other data */
+    int64_t truncated, dropped;
+    bool has_chats;
+} sc_sequences;
+
 /* Start as {.store.region.host = host}. */
 typedef struct sc_dataset {
     sc_arrays store;                   /* holds the feeds' memory */
@@ -69,6 +81,7 @@ typedef struct sc_dataset {
     sc_holdout holdout;
     bool has_test_split;
     sc_images *images; /* or NULL: they are the first feed, in place of its array */
+    sc_sequences sequences;
 } sc_dataset;
 
 /* Fits the schema to the rows that are not held out, unless it is fitted already. */
@@ -76,6 +89,14 @@ scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, s
 void sc_dataset_free(sc_dataset *data);
 /* Of all that the model would be fed. */
 uint64_t sc_dataset_checksum(const sc_dataset *data);
+
+static inline int64_t sc_longest_bucket(const sc_dataset *data) {
+    return data->sequences.buckets[sc_max(data->sequences.bucket_count - 1, 0)];
+}
+int sc_bucket_of(const sc_dataset *data, int64_t row);
+/* ids, labels: [padded], which is at least the row's bucket. */
+void sc_read_sequence(const sc_dataset *data, int64_t row, int64_t padded, int64_t *ids,
+                      int64_t *labels);
 
 /* ---- For the kinds of data ------------------------------------------------------------------- */
 
@@ -93,6 +114,7 @@ scull_status sc_check_item_shape(const scull_host *host, const char *path, const
 scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
 scull_status sc_open_text(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                           bool is_gzipped);
+scull_status sc_open_sequences(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
 /* *found is false, with no error, if the folder has no IDX files. */
 scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                                 bool *found);

@@ -13,9 +13,16 @@ scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed) {
     return sc_is_float(dtype) ? batch->real : dtype;
 }
 
+scull_operand sc_batch_type(const sc_batch *batch, int64_t feed, int64_t items) {
+    scull_operand item = batch->data->feeds[feed].field.item;
+    if (batch->length) item.shape[0] = batch->length;
+    item.dtype = sc_batch_dtype(batch, feed);
+    return sc_with_items(items, &item);
+}
+
 static int64_t item_bytes(const sc_batch *batch, int64_t feed) {
-    return sc_elements(&batch->data->feeds[feed].field.item) *
-           sc_dtype_bytes(sc_batch_dtype(batch, feed));
+    scull_operand one = sc_batch_type(batch, feed, 1);
+    return sc_bytes(&one);
 }
 
 void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t replicas) {
@@ -30,10 +37,10 @@ scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t f
         return sc_fail(batch->data->store.region.host, batch->status, "%s", batch->message);
     for (int64_t i = 0; i < batch->data->feed_count; i++) {
         const sc_field *field = &batch->data->feeds[i].field;
-        scull_operand all = sc_with_items(count, &field->item);
+        scull_operand all = sc_batch_type(batch, i, count);
         scull_tensor tensor = {.data = batch->values[i] + first * item_bytes(batch, i),
                                .rank = all.rank,
-                               .dtype = sc_batch_dtype(batch, i),
+                               .dtype = all.dtype,
                                .shape = all.shape};
         if (batch->on_device[i]) {
             tensor = *batch->on_device[i];
@@ -55,24 +62,68 @@ static void read_row(const sc_feed *feed, int64_t row, scull_dtype dtype, void *
         for (int64_t i = 0; i < count; i++) ((double *)out)[i] /= divisor;
 }
 
+static int64_t split_row(sc_split split, int64_t index) {
+    return (split.is_held ? sc_held_row : sc_kept_row)(&split.data->holdout, index);
+}
+
+static scull_status group_rows(sc_loader *loader) {
+    sc_split split = loader->options.split;
+    int64_t items = sc_split_items(split), at = 0;
+    loader->grouped = sc_alloc_raw(split.data->store.region.host, (size_t)items, sizeof(int64_t));
+    if (!loader->grouped) return SCULL_ERR_MEMORY;
+    for (int bucket = 0; bucket < split.data->sequences.bucket_count; bucket++) {
+        for (int64_t i = 0; i < items; i++) {
+            int64_t row = split_row(split, i);
+            if (sc_bucket_of(split.data, row) == bucket) loader->grouped[at++] = row;
+        }
+        loader->bucket_starts[bucket + 1] = at;
+    }
+    return SCULL_OK;
+}
+
+/* Grouped rows are shuffled within their bucket. */
+static int64_t row_at(const sc_loader *loader, int64_t place, int64_t epoch) {
+    const sc_loader_options *options = &loader->options;
+    const int64_t *start = loader->bucket_starts;
+    while (loader->grouped && place >= start[1]) start++;
+    int64_t count = loader->grouped ? start[1] - *start : sc_split_items(options->split);
+    if (options->shuffle) place = *start + sc_shuffled(place - *start, count, options->seed, epoch);
+    return loader->grouped ? loader->grouped[place] : split_row(options->split, place);
+}
+
+/* A batch is as long as the bucket of its longest item. */
+static void read_sequences(sc_batch *batch) {
+    const sc_dataset *data = batch->data;
+    int bucket = 0;
+    for (int64_t i = 0; i < batch->items; i++)
+        bucket = (int)sc_max(bucket, sc_bucket_of(data, batch->rows[i]));
+    batch->length = data->sequences.buckets[bucket];
+    int64_t *ids = (void *)batch->values[0], *labels = (void *)batch->values[1];
+    for (int64_t i = 0, length = batch->length; i < batch->items; i++)
+        sc_read_sequence(data, batch->rows[i], length, ids + i * length, labels + i * length);
+}
+
 static void prepare(sc_loader *loader, int64_t number) {
     const sc_loader_options *options = &loader->options;
     const sc_dataset *data = options->split.data;
     sc_batch *batch = &loader->batches[number % 2];
     int64_t items = sc_split_items(options->split), epoch = number / loader->per_epoch;
-    int64_t first = number % loader->per_epoch * options->batch;
+    int64_t within = number % loader->per_epoch;
+    if (loader->grouped && options->shuffle) /* so that the buckets take turns */
+        within = sc_shuffled(within, loader->per_epoch, ~options->seed, epoch);
+    int64_t first = within * options->batch;
     sc_choose_share(batch, sc_min(options->batch, items - first), options->replica,
                     options->replicas);
-    first += batch->first;
-    for (int64_t i = 0; i < batch->items; i++) {
-        int64_t index =
-            options->shuffle ? sc_shuffled(first + i, items, options->seed, epoch) : first + i;
-        int64_t row = (options->split.is_held ? sc_held_row : sc_kept_row)(&data->holdout, index);
-        batch->rows[i] = row;
-        for (int64_t feed = data->images != NULL; feed < data->feed_count; feed++)
-            read_row(&data->feeds[feed], row, sc_batch_dtype(batch, feed),
-                     batch->values[feed] + i * item_bytes(batch, feed));
+    for (int64_t i = 0; i < batch->items; i++)
+        batch->rows[i] = row_at(loader, first + batch->first + i, epoch);
+    if (data->sequences.bucket_count) {
+        read_sequences(batch);
+        return;
     }
+    for (int64_t feed = data->images != NULL; feed < data->feed_count; feed++)
+        for (int64_t i = 0, bytes = item_bytes(batch, feed); i < batch->items; i++)
+            read_row(&data->feeds[feed], batch->rows[i], sc_batch_dtype(batch, feed),
+                     batch->values[feed] + i * bytes);
     if (data->images)
         batch->status = sc_read_images(
             data->images,
@@ -117,6 +168,8 @@ scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
             if (!batch->values[feed]) return SCULL_ERR_MEMORY;
         }
     }
+    if (data->sequences.bucket_count > 1 && (options.shuffle || options.groups))
+        SC_TRY(group_rows(loader));
     /* Without the thread, the caller prepares each batch itself. */
     loader->has_thread = sc_thread_start(&loader->thread, work, loader);
     return SCULL_OK;
@@ -143,6 +196,7 @@ void sc_loader_close(sc_loader *loader) {
     if (loader->has_thread) sc_thread_join(&loader->thread);
     sc_monitor_destroy(&loader->monitor);
     const sc_dataset *data = loader->options.split.data;
+    sc_free(data->store.region.host, loader->grouped);
     for (int i = 0; i < 2; i++) {
         sc_free(data->store.region.host, loader->batches[i].rows);
         for (int64_t feed = 0; feed < data->feed_count; feed++)

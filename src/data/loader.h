@@ -17,6 +17,7 @@ typedef struct sc_batch {
     const sc_dataset *data;
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
     int64_t items;
+    int64_t length;       /* of each, where the data's items differ in that; else 0 */
     int64_t first, whole; /* of a share: where it begins in its batch, and that batch's items */
     char *values[SC_MOST_INPUTS + 1];                  /* for each feed: [items, ...] */
     const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
@@ -25,6 +26,8 @@ typedef struct sc_batch {
     char message[SC_MESSAGE_SIZE];
 } sc_batch;
 scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
+/* Of that many of its items. */
+scull_operand sc_batch_type(const sc_batch *batch, int64_t feed, int64_t items);
 /* Makes it that replica's share of `whole` items. The first replicas have one more. */
 void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t replicas);
 /* Writes `count` items, from number `first` on, to the model's inputs. */
@@ -36,6 +39,7 @@ typedef struct sc_loader_options {
     int64_t batch; /* items; an epoch's last batch may have fewer */
     int64_t end;   /* no batch from this number on is prepared */
     bool shuffle;
+    bool groups; /* items of like length come together, as they do when shuffled */
     uint64_t seed;
     scull_dtype real;
     int64_t replica, replicas; /* only that one's share of each batch is loaded */
@@ -45,6 +49,8 @@ typedef struct sc_loader {
     sc_loader_options options;
     int64_t per_epoch;   /* batches */
     sc_batch batches[2]; /* batch n is made in batches[n % 2] */
+    int64_t *grouped;    /* the split's rows, bucket after bucket; or NULL */
+    int64_t bucket_starts[SC_MOST_BUCKETS + 1];
     sc_thread thread;
     bool has_thread;
     sc_monitor monitor; /* guards the rest */

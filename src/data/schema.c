@@ -73,6 +73,14 @@ scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t voc
     return sc_schema_number_classes(schema, vocabulary);
 }
 
+void sc_schema_set_sequences(sc_schema *schema, int64_t length, int64_t vocabulary) {
+    schema->has_tokenizer = true;
+    schema->id_rows = vocabulary;
+    schema->input_count = 0;
+    sc_schema_add_input(schema, SC_TOKEN_IDS, sc_dense(SCULL_I64, 1, &length));
+    sc_schema_set_target(schema, SC_LOSS_CROSS_ENTROPY, 1, &length);
+}
+
 /* Whether the classes are whole numbers with some missing between them, -1 and 1 apart. */
 static bool has_gaps(const sc_names *classes) {
     int64_t first, last;
@@ -109,6 +117,7 @@ scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int6
 
 void sc_schema_notice(const sc_schema *schema) {
     const scull_host *host = schema->region.host;
+    if (schema->has_tokenizer) return;
     if (schema->is_text) {
         sc_notice(host, "text     windows of %" PRId64 " bytes; the target is each next byte",
                   schema->target.item.shape[0]);
@@ -146,7 +155,10 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss), "target_shape",
         sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
         "target_mean", schema->target_mean, "target_scale", schema->target_scale, "columns",
-        sc_columns_to_json(&schema->columns), "tokens", schema->is_text ? "bytes" : NULL);
+        sc_columns_to_json(&schema->columns), "tokens",
+        schema->has_tokenizer ? "tokenizer"
+        : schema->is_text     ? "bytes"
+                              : NULL);
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
@@ -218,6 +230,11 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     json_t *image = json_object_get(json, "image");
     if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
     schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
+    if (tokens && !strcmp(tokens, "tokenizer")) {
+        sc_schema_set_sequences(schema, sc_elements(&target), id_rows);
+        bool is_alone = !image && !schema->columns.count && !schema->classes.count;
+        return is_alone && !schema->has_new_head && id_rows > 0 ? SCULL_OK : SCULL_ERR_DATA;
+    }
     schema->is_text = tokens != NULL;
     if (tokens && (strcmp(tokens, "bytes") != 0 || !suits_text(schema))) return SCULL_ERR_DATA;
     int64_t count = schema->classes.count;

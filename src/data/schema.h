@@ -7,6 +7,7 @@
 #include "data/image_rules.h"
 
 #define SC_TARGET "target"
+#define SC_TOKEN_IDS "input_ids"
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
 
 typedef enum sc_loss {
@@ -33,8 +34,9 @@ typedef struct sc_schema {
     bool is_fitted; /* else the next data to be opened fills it in */
     sc_field inputs[SC_MOST_INPUTS];
     int64_t input_count;
-    int64_t id_rows; /* every id is below this */
-    bool is_text;    /* the one input is a window of a text's bytes */
+    int64_t id_rows;    /* every id is below this */
+    bool is_text;       /* the one input is a window of a text's bytes */
+    bool has_tokenizer; /* or a text's tokens, of up to the input's length; there are no classes */
     sc_image_rules image;
 
     sc_loss loss;
@@ -56,6 +58,8 @@ void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const i
 scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);
 /* For a language model: the input and the target are each `length` tokens. */
 scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t vocabulary);
+/* The same with a tokenizer, for at most `length` tokens. It may be called again. */
+void sc_schema_set_sequences(sc_schema *schema, int64_t length, int64_t vocabulary);
 /* Numbers the labels that were added to `classes`, and checks that they suit the loss. `where`
  * starts a message. */
 scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels);

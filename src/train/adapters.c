@@ -4,12 +4,28 @@
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 #include "graph/ops/ops.h"
+#include "onnx/head.h"
 
 #define PEFT_PREFIX "base_model.model."
 
 static double alpha_of(const sc_settings *settings) {
     return sc_setting_real(settings,
                            settings->text[SC_SET_LORA_ALPHA] ? SC_SET_LORA_ALPHA : SC_SET_LORA);
+}
+
+/* It is trained whole. */
+static scull_status keep_new_head(sc_session *s, scull_graph *g) {
+    sc_onnx_head head = {0};
+    if (s->onnx && s->schema.has_new_head) SC_TRY(sc_onnx_find_head(s->onnx, &head));
+    for (int i = 0; i < 2; i++) {
+        const sc_onnx_value *tensor = i ? head.bias : head.weight;
+        const sc_node *x = tensor ? scull_lookup(g, tensor->name) : NULL;
+        if (!x) continue;
+        sc_declaration *d = &g->declarations.items[sc_slot_of(x) - SC_CONTROL_SLOTS];
+        d->has_gradient = true;
+        d->matrix_uses |= SC_OTHER_USE;
+    }
+    return SCULL_OK;
 }
 
 scull_status sc_add_adapters(sc_session *s, scull_graph *g) {
@@ -21,6 +37,7 @@ scull_status sc_add_adapters(sc_session *s, scull_graph *g) {
     if (options.rank > HIGHEST_RANK)
         return sc_fail(s->host, SCULL_ERR_USAGE, "--lora is %" PRId64 ", but must be at most %d",
                        options.rank, HIGHEST_RANK);
+    SC_TRY(keep_new_head(s, g));
     if (!targets) scull_add_adapters(g, NULL, &options);
     for (sc_entry pattern; sc_next_entry(&targets, ',', &pattern);)
         scull_add_adapters(g, pattern.chars, &options);
@@ -86,8 +103,9 @@ static scull_status write_tensors(const sc_arrays *arrays, const char *folder) {
 }
 
 static scull_status write_config(sc_session *s, json_t *modules, const char *folder) {
-    json_t *config = json_pack("{s:s, s:s?, s:I, s:f, s:O}", "peft_type", "LORA", "task_type", NULL,
-                               "r", (json_int_t)sc_setting_integer(&s->settings, SC_SET_LORA),
+    json_t *config = json_pack("{s:s, s:s?, s:I, s:f, s:O}", "peft_type", "LORA", "task_type",
+                               s->schema.has_tokenizer ? "CAUSAL_LM" : NULL, "r",
+                               (json_int_t)sc_setting_integer(&s->settings, SC_SET_LORA),
                                "lora_alpha", alpha_of(&s->settings), "target_modules", modules);
     char *text = sc_json_dump(s->host, config, JSON_INDENT(1));
     json_decref(config);

@@ -91,7 +91,7 @@ static scull_status copy_batches(bench *b) {
     for (int number = 0; number < BATCHES; number++)
         for (int64_t feed = 0; feed < s->data.feed_count; feed++) {
             sc_batch *batch = &b->batches[number];
-            scull_operand all = sc_with_items(batch->items, &s->data.feeds[feed].field.item);
+            scull_operand all = sc_batch_type(batch, feed, batch->items);
             scull_tensor from = {batch->values[feed], .rank = all.rank,
                                  .dtype = sc_batch_dtype(batch, feed), .shape = all.shape};
             scull_tensor **copy = &b->copies[number][feed];

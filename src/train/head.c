@@ -3,15 +3,16 @@
 #include "formats/quote.h"
 #include "onnx/head.h"
 #include "train/imported.h"
+#include "train/language.h"
 
 scull_status sc_prepare_new_head(sc_session *s) {
     if (!s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
     if (s->spec.model != &sc_model_imported && !s->settings.text[SC_SET_INIT])
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--new-head applies only to an ONNX file, or with --init; leave it out");
-    if (s->spec.model->context || s->schema.columns.count)
+    if (s->spec.model->context || sc_has_tokenizer(s) || s->schema.columns.count)
         return sc_fail(s->host, SCULL_ERR_USAGE, "--new-head does not apply to %s; leave it out",
-                       s->spec.model->context ? "a language model" : "a run on a table");
+                       s->schema.columns.count ? "a run on a table" : "a language model");
     sc_names_free(&s->schema.classes);
     s->schema.loss = SC_LOSS_UNKNOWN;
     return SCULL_OK;

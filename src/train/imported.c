@@ -18,7 +18,7 @@ const sc_builtin sc_model_imported = {.name = "onnx",
                                       .epochs = 3,
                                       .least_steps = 100};
 
-static scull_status open_model(sc_session *s) {
+scull_status sc_open_imported(sc_session *s) {
     if (s->onnx) return SCULL_OK;
     scull_onnx_options options = {sizeof options,
                                   .parameters = s->settings.text[SC_SET_AS_PARAMETER],
@@ -35,6 +35,12 @@ static scull_status open_model(sc_session *s) {
 }
 
 /* ---- The graph ---- */
+
+const sc_onnx_value *sc_token_input(const sc_session *s) {
+    if (s->onnx->inputs.count == 1) return s->onnx->inputs.items[0];
+    const sc_onnx_value *ids = sc_onnx_find(s->onnx, SC_TOKEN_IDS);
+    return ids && ids->kind == SC_ONNX_INPUT ? ids : NULL;
+}
 
 static bool lacks_mask(sc_session *s) {
     const sc_onnx_value *mask = sc_onnx_find(s->onnx, MASK);
@@ -58,6 +64,8 @@ static void feed_inputs(sc_session *s, scull_graph *g) {
             return;
         }
         scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
+        if (s->schema.has_tokenizer && input->type.shape[1] < 0)
+            all.shape[1] = scull_unknown(g, "length");
         sc_node *x = scull_input(g, field->name, all.dtype, all.rank, all.shape);
         if (input->type.dtype && input->type.dtype != all.dtype)
             x = scull_cast(g, x, input->type.dtype);
@@ -65,7 +73,7 @@ static void feed_inputs(sc_session *s, scull_graph *g) {
         if (onnx->fixed_batch) x = scull_reshape(g, x, all.rank, all.shape);
         scull_onnx_feed(g, s->onnx, input->name, x);
     }
-    sc_node *ids = scull_lookup(g, "input_ids");
+    sc_node *ids = scull_lookup(g, SC_TOKEN_IDS);
     if (ids && lacks_mask(s)) {
         scull_dtype dtype = sc_onnx_find(s->onnx, MASK)->type.dtype;
         scull_onnx_feed(g, s->onnx, MASK, scull_full(g, dtype, ids->type.rank, ids->type.shape, 1));
@@ -79,8 +87,7 @@ static bool undoes_ending(const sc_onnx_ending *ending, sc_loss loss) {
                        ending->op) >= 0;
 }
 
-/* The first output, or the logits where that is the probabilities that the loss would compute. */
-static sc_node *scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
+sc_node *sc_scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
     const sc_onnx_ending *ending = &s->onnx->ending;
     const sc_onnx_value *output = s->onnx->outputs.items[0];
     if (ending->op)
@@ -93,7 +100,7 @@ scull_status sc_imported_output_type(sc_session *s, scull_operand *type) {
     scull_graph *g = scull_graph_new(s->context);
     if (!g) return SCULL_ERR_MEMORY;
     feed_inputs(s, g);
-    *type = scored_output(s, g, SC_LOSS_UNKNOWN)->type;
+    *type = sc_scored_output(s, g, SC_LOSS_UNKNOWN)->type;
     scull_status status = scull_graph_status(g);
     scull_graph_free(g);
     return status;
@@ -145,14 +152,19 @@ static void tell_decisions(sc_session *s) {
                   sc_printable_of(onnx->ending.logits->name).chars, onnx->ending.op);
 }
 
-scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output) {
-    SC_TRY(open_model(s));
+scull_status sc_feed_imported(sc_session *s, scull_graph *g) {
+    SC_TRY(sc_open_imported(s));
     SC_TRY(suit_fixed_batch(s));
     SC_TRY(check_labels(s));
     SC_TRY(sc_fit_new_head(s));
     if (!s->stored_folder) tell_decisions(s);
     feed_inputs(s, g);
-    sc_node *y = scored_output(s, g, s->schema.loss);
+    return scull_graph_status(g);
+}
+
+scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **output) {
+    SC_TRY(sc_feed_imported(s, g));
+    sc_node *y = sc_scored_output(s, g, s->schema.loss);
     SC_TRY(scull_graph_status(g));
     scull_operand wanted = sc_with_items(scull_unknown(g, "batch"), &s->output);
     bool is_single = sc_elements(&s->output) == 1 && y->type.rank &&
@@ -211,7 +223,7 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
 }
 
 scull_status sc_request_for_imported(sc_session *s, sc_data_request *request) {
-    SC_TRY(open_model(s));
+    SC_TRY(sc_open_imported(s));
     const scull_onnx *onnx = s->onnx;
     if (s->schema.is_fitted) return SCULL_OK;
     if (!onnx->inputs.count || onnx->inputs.count > SC_MOST_INPUTS)

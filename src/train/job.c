@@ -71,6 +71,7 @@ scull_status sc_report_progress(sc_session *s, scull_progress progress) {
 static void close_session(sc_session *s) {
     scull_model_free(s->model);
     scull_onnx_free(s->onnx);
+    scull_tokenizer_free(s->chat.tokenizer);
     sc_dataset_free(&s->data);
     sc_dataset_free(&s->test_data);
     sc_schema_free(&s->schema);

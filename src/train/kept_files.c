@@ -14,7 +14,7 @@ enum { STRIDE = 4 << 20 };  /* bytes of a mapped file that are in memory at a ti
 static const struct {
     sc_setting_id id;
     const char *name;
-} kept[] = {{SC_SET_MODEL, ONNX_FOLDER "model.onnx"}};
+} kept[] = {{SC_SET_MODEL, ONNX_FOLDER "model.onnx"}, {SC_SET_TOKENIZER, "tokenizer.json"}};
 
 bool sc_is_the_runs(const sc_session *s, sc_setting_id id) {
     const char *given = s->settings.text[id], *stored = s->stored.text[id];

@@ -59,10 +59,10 @@ scull_status sc_visit_outputs(sc_session *s, sc_split split, sc_data_use use, sc
         sc_alloc_raw(s->host, (size_t)share, (size_t)sc_elements(&s->output) * sizeof *output);
     if (!output) return SCULL_ERR_MEMORY;
     sc_loader loader;
-    scull_status status =
-        sc_loader_open(&loader, (sc_loader_options){split, batch, sc_ceil_div(items, batch),
-                                                    .real = sc_real_type(s), .replica = s->replica,
-                                                    .replicas = s->replicas});
+    scull_status status = sc_loader_open(
+        &loader, (sc_loader_options){split, batch, sc_ceil_div(items, batch), .groups = true,
+                                     .real = sc_real_type(s), .replica = s->replica,
+                                     .replicas = s->replicas});
     if (!status) status = visit_batches(s, &loader, use, output, visit, user);
     sc_loader_close(&loader);
     sc_free(s->host, output);
@@ -114,7 +114,11 @@ static scull_status add_batch(void *user, const sc_batch *batch, const double *o
     const sc_session *s = t->session;
     t->loss += result->loss * (double)result->counted;
     t->counted += result->counted;
-    if (s->schema.loss == SC_LOSS_OUTPUT) return SCULL_OK;
+    if (s->schema.has_tokenizer) { /* the model has compared, where its logits are */
+        for (int64_t i = 0; i < batch->items; i++) t->correct += output[i];
+        t->compared = t->counted;
+    }
+    if (s->schema.loss == SC_LOSS_OUTPUT || s->schema.has_tokenizer) return SCULL_OK;
     int64_t feed = batch->data->feed_count - 1, places = sc_elements(&s->schema.target.item);
     scull_dtype dtype = sc_batch_dtype(batch, feed);
     for (int64_t i = 0; i < batch->items * places; i++)
@@ -292,6 +296,7 @@ scull_status sc_run_eval(sc_session *s) {
     SC_TRY(is_file ? sc_choose_model(s) : sc_use_run(s, &weights));
     if (is_file) SC_TRY(sc_complete_settings(s));
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TEST));
+    SC_TRY(sc_settle_context(s));
     SC_TRY(sc_build_model(s, SC_TO_TEST, 0));
     SC_TRY(sc_fit_memory(s, SC_TO_TEST, sc_min(sc_items_at_a_time(s), s->data.rows)));
     if (!is_file) SC_TRY(sc_load_weights(s->host, s->model, weights.chars));

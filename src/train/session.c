@@ -3,8 +3,10 @@
 
 #include "base/number.h"
 #include "train/adapters.h"
+#include "train/decoder.h"
 #include "train/image_model.h"
 #include "train/imported.h"
+#include "train/language.h"
 #include "train/replicas.h"
 
 #include <string.h>
@@ -39,7 +41,8 @@ scull_status sc_choose_model(sc_session *s) {
 
 scull_status sc_complete_settings(sc_session *s) {
     s->follows_recipe = !s->settings.text[SC_SET_OPTIMIZER];
-    return sc_settings_complete(&s->settings, s->spec.model->recipe);
+    return sc_settings_complete(&s->settings, sc_has_tokenizer(s) ? sc_language_recipe(s)
+                                                                  : s->spec.model->recipe);
 }
 
 int64_t sc_context_of(const sc_session *s) {
@@ -71,12 +74,17 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         return sc_fail(
             s->host, SCULL_ERR_USAGE,
             "the model's classes=N applies only with --loss cross-entropy; leave it out");
-    if (s->spec.model == &sc_model_imported) SC_TRY(sc_request_for_imported(s, &request));
-    SC_TRY(sc_request_images(s, use, &request.image));
-    SC_TRY(sc_dataset_open(data, &request, &s->schema));
+    if (sc_has_tokenizer(s)) {
+        SC_TRY(sc_open_language_data(s, data, &request));
+    } else {
+        SC_TRY(sc_refuse_language_settings(s));
+        if (s->spec.model == &sc_model_imported) SC_TRY(sc_request_for_imported(s, &request));
+        SC_TRY(sc_request_images(s, use, &request.image));
+        SC_TRY(sc_dataset_open(data, &request, &s->schema));
+    }
     SC_TRY(sc_check_image_options(s, data, use));
     for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
-        if (settings->text[id])
+        if (settings->text[id] && (id != SC_SET_ENCODING || !sc_has_tokenizer(s)))
             return sc_fail(s->host, SCULL_ERR_USAGE,
                            "--%s applies only to a CSV or TSV table; leave it out",
                            sc_setting_name(id));
@@ -85,14 +93,14 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
 
 scull_status sc_settle_context(sc_session *s) {
     sc_settings *settings = &s->settings;
-    if (!s->spec.model->context)
+    if (!s->spec.model->context && !sc_has_tokenizer(s))
         return !settings->text[SC_SET_CONTEXT]
                    ? SCULL_OK
                    : sc_fail(s->host, SCULL_ERR_USAGE,
                              "--context applies only to a language model; leave it out");
     int64_t length = sc_elements(&s->schema.inputs[0].item);
     SC_TRY(sc_set_if_unset(settings, SC_SET_CONTEXT, sc_exact_text((double)length).chars));
-    if (sc_setting_integer(settings, SC_SET_CONTEXT) != length)
+    if (!sc_has_tokenizer(s) && sc_setting_integer(settings, SC_SET_CONTEXT) != length)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--context is %s, but the arrays, or the run that this starts from, have "
                        "%" PRId64 " tokens in an item; leave it out",
@@ -245,6 +253,8 @@ static scull_status build_builtin(sc_session *s, scull_graph *g, scull_value **b
 
 static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) {
     const sc_schema *schema = &s->schema;
+    if (sc_has_tokenizer(s))
+        return (use == SC_TO_GENERATE ? sc_build_decoder : sc_build_language)(s, g);
     SC_TRY(shape_output(s));
     scull_value *output;
     SC_TRY((s->spec.model->build ? build_builtin : sc_build_imported)(s, g, &output));

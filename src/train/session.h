@@ -22,6 +22,7 @@ typedef struct sc_session {
     bool follows_recipe;       /* the optimizer is the model's own, not a named or stored one */
     sc_model_spec spec;
     scull_onnx *onnx; /* NULL for a built-in model */
+    sc_chat chat;     /* its tokenizer is NULL unless one is open */
     sc_schema schema;
     sc_dataset data, test_data;
     scull_model *model;

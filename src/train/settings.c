@@ -58,6 +58,7 @@ enum {
     EXPORT = 1 << SC_EXPORT,
     PLANS = TRAIN | BENCH | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
     READS = PLANS | EVAL | PREDICT,
+    LANGUAGE = PLANS | EVAL | GENERATE,
     ALL = READS | GENERATE
 };
 
@@ -96,15 +97,24 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_CATEGORICAL] = {SHOWN("categorical", "COLUMNS", "read these as categories"), LIST,
                             PLANS},
     [SC_SET_DROP] = {SHOWN("drop", "COLUMNS", "leave these out"), LIST, PLANS},
-    [SC_SET_ENCODING] = {SHOWN("encoding", "NAME", "of a table; UTF-8 by default"), TEXT, READS,
-                         FREE},
+    [SC_SET_ENCODING] = {SHOWN("encoding", "NAME", "of a table or chats; UTF-8 by default"), TEXT,
+                         READS, FREE},
     [SC_SET_DECIMAL] = {SHOWN("decimal", SC_DECIMAL_NAMES, "where a table leaves 1,234 in doubt"),
                         CHOICE, READS, FREE},
     [SC_SET_DATE_ORDER] = {SHOWN("date-order", SC_DATE_ORDER_NAMES,
                                  "where it leaves 03/04/2026 in doubt"),
                            CHOICE, READS, FREE},
     [SC_SET_CONTEXT] = {SHOWN("context", "N", "tokens in an item, for a language model"), COUNT,
-                        PLANS},
+                        LANGUAGE},
+    [SC_SET_TOKENIZER] = {SHOWN("tokenizer", "FILE", "an ONNX language model's tokenizer.json"),
+                          PATH, LANGUAGE},
+    [SC_SET_TEMPLATE] = {SHOWN("template", "FORMAT",
+                               "chatml, none, or such as 'Q: {prompt}\\nA: {completion}'"),
+                         TEXT, LANGUAGE},
+    [SC_SET_SYSTEM] = {SHOWN("system", "TEXT", "the system message of chats that have none"), TEXT,
+                       LANGUAGE},
+    [SC_SET_END_TOKEN] = {SHOWN("end-token", "TOKEN", "what ends a completion, such as '</s>'"),
+                          TEXT, LANGUAGE},
     [SC_SET_IMAGE_SIZE] = {SHOWN("image-size", "N|HxW",
                                  "to resize images to; by default the model's"),
                            TEXT, READS},
@@ -375,6 +385,7 @@ void sc_settings_notice(const sc_settings *settings) {
         const row *setting = &table[id];
         const char *text = settings->text[id];
         bool goes_without_saying = id == SC_SET_REDUCE && is(settings, id, setting->fallback);
+        goes_without_saying |= id == SC_SET_SYSTEM; /* it is shown within the template */
         if (!text || setting->kind == PATH || setting->kept == PASSING || goes_without_saying)
             continue;
         snprintf(option, sizeof option, setting->kind == SWITCH ? " --%s" : " --%s %s",

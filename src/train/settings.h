@@ -34,6 +34,10 @@ typedef enum sc_setting_id {
     SC_SET_DECIMAL,
     SC_SET_DATE_ORDER,
     SC_SET_CONTEXT,
+    SC_SET_TOKENIZER,
+    SC_SET_TEMPLATE, /* from here to SC_SET_END_TOKEN: with a tokenizer */
+    SC_SET_SYSTEM,
+    SC_SET_END_TOKEN,
     SC_SET_IMAGE_SIZE, /* from here to SC_SET_SKIP_UNREADABLE: for images */
     SC_SET_INTERPOLATION,
     SC_SET_CENTER_CROP,

@@ -6,6 +6,7 @@
 #include "train/adapters.h"
 #include "train/head.h"
 #include "train/kept_files.h"
+#include "train/language.h"
 #include "train/memory.h"
 #include "train/replicas.h"
 #include "train/run_folder.h"
@@ -68,6 +69,7 @@ static scull_status open_run(trainer *t) {
         SC_TRY(sc_set_if_unset(settings, SC_SET_MODEL, s->stored.text[SC_SET_MODEL]));
         SC_TRY(sc_set_if_unset(settings, SC_SET_CLASS_AXIS, s->stored.text[SC_SET_CLASS_AXIS]));
         SC_TRY(sc_inherit_adapters(s));
+        SC_TRY(sc_inherit_language(s));
     }
     SC_TRY(sc_choose_model(s));
     if (!t->is_resuming) SC_TRY(sc_prepare_new_head(s));

@@ -2,7 +2,7 @@
  * cached so far. In training there is no past. */
 #include "onnx/revise/revise.h"
 
-static bool is_past(const sc_onnx_value *input) {
+bool sc_onnx_is_past(const sc_onnx_value *input) {
     return !strncmp(input->name, "past", 4) && input->type.rank == 4 &&
            sc_is_float(input->type.dtype) && input->type.shape[1] > 0 && input->type.shape[2] < 0 &&
            input->type.shape[3] > 0;
@@ -17,7 +17,7 @@ static sc_onnx_value *filled(sc_revision *r, scull_dtype dtype, double value) {
 /* False for an input that is the user's to give. */
 static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
     scull_operand type = input->type;
-    if (is_past(input)) {
+    if (sc_onnx_is_past(input)) {
         type.shape[2] = 0;
         sc_onnx_value *shape = sc_onnx_shape_with(r, type, 0, sc_onnx_extent(r, ids, 0));
         sc_onnx_compute(r, input, "Expand", filled(r, type.dtype, 0), shape);
@@ -47,7 +47,7 @@ void sc_onnx_feed_decoder(sc_revision *r) {
         sc_onnx_value *input = onnx->inputs.items[i];
         if (!feed(r, input, ids))
             onnx->inputs.items[kept++] = input;
-        else if (is_past(input))
+        else if (sc_onnx_is_past(input))
             pasts++;
         else
             sc_onnx_note(

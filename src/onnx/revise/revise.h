@@ -23,6 +23,9 @@ void sc_onnx_choose_roles(sc_revision *r); /* roles.c */
 void sc_onnx_tie(sc_revision *r);          /* sharing.c */
 void sc_onnx_free_batch(sc_revision *r);   /* batch.c */
 
+/* decoder.c: whether it is, or was, an input for a layer's keys or values. */
+bool sc_onnx_is_past(const sc_onnx_value *input);
+
 /* One input of a node that is a float tensor. */
 typedef struct sc_onnx_use {
     sc_onnx_node *node;

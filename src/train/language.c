@@ -1,0 +1,221 @@
+#include "train/language.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+#include "onnx/onnx.h"
+#include "train/imported.h"
+#include "train/kept_files.h"
+
+#include <stdio.h>
+
+#define RECIPE "optimizer=adamw,clip=1,schedule=cosine,batch=8,lr="
+enum { LONGEST_CONTEXT = 1 << 20 };
+
+const char *sc_language_recipe(const sc_session *s) {
+    return s->settings.text[SC_SET_LORA] ? RECIPE "0.0005" : RECIPE "0.00005";
+}
+
+scull_status sc_inherit_language(sc_session *s) {
+    sc_setting_id last = s->settings.text[SC_SET_TEMPLATE] ? SC_SET_TOKENIZER : SC_SET_END_TOKEN;
+    for (sc_setting_id id = SC_SET_CONTEXT; id <= last && s->schema.has_tokenizer; id++)
+        SC_TRY(sc_set_if_unset(&s->settings, id, s->stored.text[id]));
+    return SCULL_OK;
+}
+
+scull_status sc_refuse_language_settings(sc_session *s) {
+    for (sc_setting_id id = SC_SET_TEMPLATE; id <= SC_SET_END_TOKEN; id++)
+        if (s->settings.text[id])
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "--%s applies only with --tokenizer; leave it out", sc_setting_name(id));
+    return SCULL_OK;
+}
+
+/* ---- The template, from the files that are published beside the tokenizer ---- */
+
+static scull_status map_if_there(sc_session *s, const char *name, sc_blob *file) {
+    sc_path path = sc_path_beside(s->settings.text[SC_SET_TOKENIZER], name);
+    *file = (sc_blob){.data = "", .is_mapped = true};
+    return sc_path_exists(path.chars) ? sc_map_file(s->host, path.chars, file) : SCULL_OK;
+}
+
+/* A Jinja template's default system message is the one that it spells out as plain text. */
+static scull_status find_system(sc_session *s, const char *jinja, int64_t size) {
+    const char *text = sc_region_format(&s->settings.region, "%.*s", (int)size, jinja);
+    if (!text) return SCULL_ERR_MEMORY;
+    while ((text = strstr(text, SC_CHATML_START "system"))) {
+        text += strlen(SC_CHATML_START "system");
+        text += *text == '\n' ? 1 : !strncmp(text, "\\n", 2) ? 2 : 0;
+        size_t length = strcspn(text, "<{}'\"\\");
+        if (!length || strncmp(text + length, SC_CHATML_END, strlen(SC_CHATML_END)) != 0) continue;
+        text = sc_region_format(&s->settings.region, "%.*s", (int)length, text);
+        return text ? sc_set_if_unset(&s->settings, SC_SET_SYSTEM, text) : SCULL_ERR_MEMORY;
+    }
+    return SCULL_OK;
+}
+
+static bool is_token(const sc_session *s, const char *name) {
+    return name && scull_token_id(s->chat.tokenizer, name) >= 0;
+}
+
+static scull_status choose_template(sc_session *s, const json_t *config, bool may_chat) {
+    bool is_chatml = may_chat && is_token(s, SC_CHATML_START) && is_token(s, SC_CHATML_END);
+    SC_TRY(sc_set(&s->settings, SC_SET_TEMPLATE, is_chatml ? "chatml" : "none"));
+    const json_t *jinja = json_object_get(config, "chat_template");
+    if (!is_chatml) return SCULL_OK;
+    if (json_is_string(jinja))
+        return find_system(s, json_string_value(jinja), (int64_t)json_string_length(jinja));
+    sc_blob file;
+    SC_TRY(map_if_there(s, "chat_template.jinja", &file));
+    scull_status status = find_system(s, file.data, sc_min(file.size, INT32_MAX));
+    sc_blob_free(s->host, &file);
+    return status;
+}
+
+static scull_status choose_end(sc_session *s, const json_t *config) {
+    const json_t *own = json_object_get(config, "eos_token");
+    if (json_is_object(own)) own = json_object_get(own, "content");
+    const char *const names[] = {s->chat.is_chatml ? SC_CHATML_END : NULL, json_string_value(own),
+                                 "<|endoftext|>", "<|end_of_text|>", "</s>"};
+    for (int i = 0; i < SC_COUNT(names); i++)
+        if (is_token(s, names[i]))
+            SC_TRY(sc_set_if_unset(&s->settings, SC_SET_END_TOKEN, names[i]));
+    const char *end = s->settings.text[SC_SET_END_TOKEN];
+    if (!is_token(s, end))
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "%s has no token %s%s; give the one that ends a text with --end-token",
+                       s->settings.text[SC_SET_TOKENIZER],
+                       end ? "spelt " : "that is known to end a text",
+                       sc_printable_of(end ? end : "").chars);
+    s->chat.end = scull_token_id(s->chat.tokenizer, end);
+    return SCULL_OK;
+}
+
+static scull_status make_chat(sc_session *s, bool may_chat) {
+    sc_settings *settings = &s->settings;
+    sc_blob file;
+    SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
+    json_t *config = json_loadb(file.data, (size_t)file.size, 0, NULL);
+    sc_blob_free(s->host, &file);
+    scull_status status =
+        settings->text[SC_SET_TEMPLATE] ? SCULL_OK : choose_template(s, config, may_chat);
+    if (!status)
+        status = sc_chat_set_template(&s->chat, &settings->region, settings->text[SC_SET_TEMPLATE]);
+    if (!status) status = choose_end(s, config);
+    s->chat.system = settings->text[SC_SET_SYSTEM];
+    json_decref(config);
+    return status;
+}
+
+/* ---- The model ---- */
+
+/* Where the export has one, the number of tokens that it takes; else 0 or less. */
+static int64_t fixed_length(const sc_session *s) { return sc_token_input(s)->type.shape[1]; }
+
+static scull_status check_inputs(sc_session *s) {
+    const scull_onnx *onnx = s->onnx;
+    const sc_onnx_value *ids = sc_token_input(s);
+    if (!ids || ids->type.rank != 2 || !sc_is_integer(ids->type.dtype))
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                       "%s has no input '" SC_TOKEN_IDS "' of integers, [items, length], so it is "
+                       "no language model; leave --tokenizer out",
+                       onnx->path);
+    for (int64_t i = 0; i < onnx->inputs.count; i++)
+        if (onnx->inputs.items[i] != ids &&
+            strcmp(onnx->inputs.items[i]->name, SC_ATTENTION_MASK) != 0)
+            return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                           "%s needs the input '%s', which text does not give; export a decoder, "
+                           "for text generation",
+                           onnx->path, sc_printable_of(onnx->inputs.items[i]->name).chars);
+    int64_t fixed = fixed_length(s);
+    SC_TRY(sc_set_if_unset(&s->settings, SC_SET_CONTEXT,
+                           fixed > 0 ? sc_exact_text((double)fixed).chars : "512"));
+    int64_t context = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
+    if (fixed > 0 ? context == fixed : context <= LONGEST_CONTEXT) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "--context is %" PRId64 ", but %s takes %s %" PRId64 " tokens; leave it out",
+                   context, onnx->path, fixed > 0 ? "just" : "at most",
+                   fixed > 0 ? fixed : LONGEST_CONTEXT);
+}
+
+scull_status sc_open_language(sc_session *s, bool may_chat) {
+    if (s->chat.tokenizer) return SCULL_OK;
+    SC_TRY(sc_require(s, SC_SET_TOKENIZER));
+    if (s->spec.model != &sc_model_imported || (s->schema.is_fitted && !s->schema.has_tokenizer))
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--tokenizer applies only to an ONNX file, or a run that began with one; "
+                       "leave it out");
+    SC_TRY(sc_open_imported(s));
+    SC_TRY(check_inputs(s));
+    SC_TRY(scull_tokenizer_open(s->context, sc_kept_path(s, SC_SET_TOKENIZER).chars,
+                                &s->chat.tokenizer));
+    return make_chat(s, may_chat);
+}
+
+scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits) {
+    sc_node *y = *logits = sc_scored_output(s, g, SC_LOSS_CROSS_ENTROPY);
+    SC_TRY(scull_graph_status(g));
+    if (sc_is_float(y->type.dtype) && y->type.rank == 3 &&
+        (y->type.shape[2] < 0 || y->type.shape[2] >= s->schema.id_rows))
+        return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_SHAPE,
+                   "%s: its first output is %s, but must be logits for the tokenizer's %" PRId64
+                   " tokens; give its own tokenizer, and an export for text generation",
+                   s->onnx->path, sc_describe(y).chars, s->schema.id_rows);
+}
+
+scull_status sc_build_language(sc_session *s, scull_graph *g) {
+    sc_node *logits;
+    SC_TRY(sc_feed_imported(s, g));
+    SC_TRY(sc_language_logits(s, g, &logits));
+    if (logits->type.dtype != SCULL_F64) logits = scull_cast(g, logits, SCULL_F32);
+    const int64_t *shape = scull_lookup(g, SC_TOKEN_IDS)->type.shape;
+    sc_node *labels = scull_input(g, SC_TARGET, SCULL_I64, 2, shape);
+    scull_minimize(g, scull_cross_entropy(g, logits, labels, 2), NULL);
+    sc_node *is_right = scull_equal(g, scull_argmax(g, logits, 2), labels);
+    sc_node *right = scull_sum(g, scull_cast(g, is_right, SCULL_I64), 1, (int32_t[]){1}, false);
+    scull_output(g, SC_OUTPUT, scull_if_training(g, scull_full(g, SCULL_I64, 1, shape, 0), right));
+    s->output = sc_dense(SCULL_F32, 0, NULL);
+    return SCULL_OK;
+}
+
+/* ---- The data ---- */
+
+static scull_status describe_data(sc_session *s, const sc_dataset *data, const char *path) {
+    const sc_sequences *facts = &data->sequences;
+    const char *context = s->settings.text[SC_SET_CONTEXT];
+    if (facts->truncated || facts->dropped)
+        sc_notice(s->host,
+                  "%s: %" PRId64 " items are cut to the %s tokens of --context, and %" PRId64
+                  " are left out, since nothing of their completions fits",
+                  path, facts->truncated, context, facts->dropped);
+    if (data != &s->data) return SCULL_OK;
+    sc_add_result(s, "truncated", json_integer(facts->truncated));
+    sc_add_result(s, "dropped", json_integer(facts->dropped));
+    char lengths[SC_MOST_BUCKETS * 16] = "";
+    for (int i = 0, at = 0; i < facts->bucket_count; i++)
+        at += sprintf(lengths + at, "%s%" PRId64, i ? ", " : "", facts->buckets[i]);
+    sc_notice(s->host, "lengths  items are padded to %s tokens", lengths);
+    return facts->has_chats ? sc_chat_notice(&s->chat, s->host) : SCULL_OK;
+}
+
+scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_request *request) {
+    sc_settings *settings = &s->settings, given = *settings;
+    if (!request->with_target)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "a run with a tokenizer predicts text; use 'scull generate'");
+    SC_TRY(sc_open_language(s, true));
+    request->chat = &s->chat;
+    request->context = sc_setting_integer(settings, SC_SET_CONTEXT);
+    request->has_fixed_length = fixed_length(s) > 0;
+    SC_TRY(sc_dataset_open(data, request, &s->schema));
+    /* Memory is planned for the schema's length, which must cover the test data too. */
+    sc_schema_set_sequences(&s->schema,
+                            sc_max(sc_longest_bucket(&s->data), sc_longest_bucket(data)),
+                            s->schema.id_rows);
+    if (!given.text[SC_SET_TEMPLATE] && !data->sequences.has_chats) { /* text is to be continued */
+        settings->text[SC_SET_TEMPLATE] = NULL;
+        settings->text[SC_SET_SYSTEM] = given.text[SC_SET_SYSTEM];
+        SC_TRY(make_chat(s, false));
+    }
+    return describe_data(s, data, request->path);
+}

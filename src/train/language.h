@@ -1,0 +1,26 @@
+/* language.h: an imported language model with a tokenizer: its template, its data and its loss. */
+#ifndef SC_LANGUAGE_H
+#define SC_LANGUAGE_H
+
+#include "train/session.h"
+
+static inline bool sc_has_tokenizer(const sc_session *s) {
+    return s->settings.text[SC_SET_TOKENIZER] || s->schema.has_tokenizer;
+}
+
+/* Its settings, for sc_settings_complete. */
+const char *sc_language_recipe(const sc_session *s);
+/* A run that starts from another takes that one's tokenizer and template by default. */
+scull_status sc_inherit_language(sc_session *s);
+/* With no tokenizer, refuses the settings that need one. */
+scull_status sc_refuse_language_settings(sc_session *s);
+/* Opens the model and the tokenizer, and makes the session's chat. With `may_chat` false, the
+ * template is by default none. It sets the settings that it decides. */
+scull_status sc_open_language(sc_session *s, bool may_chat);
+scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_request *request);
+/* The logits, [items, length, vocabulary], once the inputs are fed. */
+scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits);
+/* The loss, and as the output each item's number of tokens that were predicted right. */
+scull_status sc_build_language(sc_session *s, scull_graph *g);
+
+#endif
