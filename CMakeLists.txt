@@ -30,7 +30,7 @@ if(NOT SCULL_MINIMAL)
   pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libutf8proc
                     libprotobuf-c libpcre2-8>=10.40 libjpeg spng libexif)
   find_library(CSV_LIBRARY csv REQUIRED) # libcsv has no pkg-config file
-  list(APPEND folders check formats formats/tokenizer data onnx onnx/ops onnx/revise train)
+  list(APPEND folders check formats formats/tokenizer data onnx onnx/ops onnx/revise onnx/write train)
   list(APPEND libraries PkgConfig::FORMATS ${CSV_LIBRARY})
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")

@@ -33,7 +33,7 @@ static const command commands[] = {
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
      "shown as \\xNN. An ONNX file needs --tokenizer.\n\n"
      "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
-    {"export", "RUN --out FILE.onnx", "write an imported model again, with its trained weights",
+    {"export", "RUN --out FILE.onnx", "write a run's model as an ONNX file",
      "The file keeps its inputs, outputs, names and metadata.\n\n"
      "  scull export run --out tuned.onnx\n"},
     {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",

@@ -652,6 +652,17 @@ void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_v
  * merged in. What was built around it is left out. Past 2 GB, the weights go to PATH.data. */
 scull_status scull_onnx_save(scull_onnx *onnx, scull_model *model, const char *path);
 
+typedef struct scull_export_options {
+    size_t size;
+    const char *outputs;         /* their names, with commas between them; all by default */
+    const char *const *metadata; /* a key, its value, a key, its value, ..., NULL */
+    int64_t opset; /* from 11; by default 19. With an imported model, it must be that model's */
+} scull_export_options;
+/* Writes any model as a new file: its outputs in evaluation mode, with its present weights and the
+ * inputs that they need. Unknown extents stay dynamic. Past 2 GB, the weights go to PATH.data. */
+scull_status scull_onnx_export(scull_model *model, const char *path,
+                               const scull_export_options *options);
+
 /* ---- Tokenizers ---------------------------------------------------------------------------- */
 
 /* Hugging Face's tokenizer.json: byte-level BPE or WordPiece. Other kinds are refused by name. The

@@ -59,12 +59,13 @@ scull_status sc_check_item_shape(const scull_host *host, const char *path, const
                    sc_shape_text(&field->item).chars);
 }
 
-/* A limit of 0 is set from the largest id. */
+/* A limit of 0 is set from the largest id. With SC_ANY_INTEGERS, the model judges them. */
 static scull_status check_ids(const scull_host *host, const char *path, const sc_array *ids,
                               const char *size, int64_t *limit) {
     if (sc_element_is_real(ids->element) || sc_element_is_text(ids->element))
         return sc_fail(host, SCULL_ERR_DATA, "%s: '%s' must hold integers; convert it", path,
                        ids->name);
+    if (*limit == SC_ANY_INTEGERS) return SCULL_OK;
     int64_t end = *limit ? *limit : INT32_MAX, total = sc_elements(&ids->layout);
     for (int64_t first = 0; first < total; first += CHUNK) {
         int64_t values[CHUNK], count = sc_min(CHUNK, total - first);
@@ -170,7 +171,7 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
             is_fixed &= wanted->item.shape[axis] > 0;
         if (is_fixed) schema->inputs[schema->input_count - 1].item = wanted->item;
     }
-    schema->id_rows = INT32_MAX;
+    schema->id_rows = SC_ANY_INTEGERS;
     return SCULL_OK;
 }
 
@@ -212,6 +213,7 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
                       "%s: '%s' has bytes up to 255, and arrays are never rescaled; if they are "
                       "pixels, divide them by 255",
                       path, array->name);
+        if (!schema->is_fitted) schema->has_pixels = !is_ids && input_divisor != 1;
         sc_dataset_add_feed(data, *field, *array, is_ids ? 1 : input_divisor);
     }
     if (schema->loss == SC_LOSS_UNKNOWN && request->loss == SC_LOSS_OUTPUT)

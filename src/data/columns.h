@@ -27,7 +27,7 @@ typedef struct sc_column {
 /* Start as {.region.host = host}. */
 typedef struct sc_columns {
     sc_region region;
-    sc_column *items; /* by name, but the target is last; none if the data is no table */
+    sc_column *items; /* the target is last; none if the data is no table */
     int64_t count;
 } sc_columns;
 

@@ -13,6 +13,7 @@ typedef struct sc_table_options {
     const char *target, *encoding;
     const char *numeric, *categorical, *drop; /* lists of names or patterns */
     int decimal, date_order;
+    bool is_raw; /* for an imported model: numbers alone, as they are and in the file's order */
 } sc_table_options;
 
 #define SC_AUGMENT_NAMES "crop|flip"
@@ -44,6 +45,7 @@ struct sc_data_request {
     sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */
     bool reads_ids;         /* whether an array called "ids" is an input */
     int64_t classes;        /* 0, or how many numbered classes there are */
+    bool has_class_names;   /* the schema has those classes already */
     int64_t rows_per_field; /* 0, or the embedding table's height for each field of ids */
     int64_t context;        /* for a language model, the tokens in a window of text; else 0 */
     int64_t vocabulary;     /* 0, or how many tokens it has */

@@ -57,7 +57,7 @@ scull_status sc_schema_number_classes(sc_schema *schema, int64_t count) {
     if (count < 2 || count > SC_MOST_CLASSES)
         return sc_fail(schema->region.host, SCULL_ERR_USAGE,
                        "classes is %" PRId64 ", but must be from 2 to %d", count, SC_MOST_CLASSES);
-    for (int64_t i = 0, index; i < count; i++)
+    for (int64_t i = schema->classes.count, index; i < count; i++)
         SC_TRY(sc_names_add(&schema->classes, sc_exact_text((double)i).chars, &index));
     return SCULL_OK;
 }
@@ -159,6 +159,7 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         schema->has_tokenizer ? "tokenizer"
         : schema->is_text     ? "bytes"
                               : NULL);
+    if (schema->has_pixels) failed |= json_object_set_new(json, "pixels", json_true()) != 0;
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
@@ -205,18 +206,21 @@ static bool suits_text(const sc_schema *schema) {
 scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     json_t *inputs, *target_shape, *classes, *columns;
     json_int_t id_rows;
+    int has_pixels = 0;
     const char *loss, *tokens = NULL;
     scull_operand target;
-    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o, s?s}", "inputs", &inputs,
+    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o, s?s, s?b}", "inputs", &inputs,
                     "id_rows", &id_rows, "loss", &loss, "target_shape", &target_shape, "classes",
                     &classes, "target_mean", &schema->target_mean, "target_scale",
-                    &schema->target_scale, "columns", &columns, "tokens", &tokens) ||
+                    &schema->target_scale, "columns", &columns, "tokens", &tokens, "pixels",
+                    &has_pixels) ||
         !item_from_json(target_shape, SCULL_F32, &target))
         return SCULL_ERR_DATA;
     for (int i = 0; i < SC_COUNT(loss_names); i++)
         if (!strcmp(loss, loss_names[i]))
             sc_schema_set_target(schema, (sc_loss)i, target.rank, target.shape);
     schema->id_rows = id_rows;
+    schema->has_pixels = has_pixels;
     schema->is_fitted = true;
     SC_TRY(inputs_from_json(schema, inputs));
     SC_TRY(sc_columns_from_json(&schema->columns, columns));

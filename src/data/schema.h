@@ -19,7 +19,9 @@ typedef enum sc_loss {
 } sc_loss;
 const char *sc_loss_name(sc_loss loss);
 
-enum { SC_MOST_INPUTS = 8, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
+enum { SC_MOST_INPUTS = 64, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
+
+enum { SC_ANY_INTEGERS = INT32_MAX }; /* as id_rows: an imported model's need not be ids */
 
 /* An input of the model. */
 typedef struct sc_field {
@@ -35,6 +37,7 @@ typedef struct sc_schema {
     sc_field inputs[SC_MOST_INPUTS];
     int64_t input_count;
     int64_t id_rows;    /* every id is below this */
+    bool has_pixels;    /* the one input is bytes that were divided by 255 */
     bool is_text;       /* the one input is a window of a text's bytes */
     bool has_tokenizer; /* or a text's tokens, of up to the input's length; there are no classes */
     sc_image_rules image;
@@ -54,7 +57,7 @@ void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item
 void sc_schema_set_inputs_from_columns(sc_schema *schema);
 void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape);
 
-/* Makes the classes "0" to count - 1. */
+/* Makes the classes "0" to count - 1, but for those that have names already. */
 scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);
 /* For a language model: the input and the target are each `length` tokens. */
 scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t vocabulary);

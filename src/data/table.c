@@ -86,6 +86,11 @@ scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int6
                 : sc_cell_number(text, read->column->unit, read->reading, value))
         return SCULL_OK;
     *value = NAN;
+    if (sc_cell_is_empty_or_none(text) && table->request->table.is_raw && !is_target)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: line %" PRId64 ": the column '%s' has no value, but an imported model "
+                       "takes the numbers as they are; fill it in, or drop the row",
+                       table->request->path, row->line, sc_printable_of(read->name).chars);
     if (sc_cell_is_empty_or_none(text) && !is_target) return SCULL_OK;
     return bad_cell(table, row, column,
                     is_date ? "not a date like the others" : "not a number like the others");

@@ -16,6 +16,13 @@ static sc_column_kind apparent_kind(const sc_table_column *column) {
     return 5 * column->dates.readable >= 4 * column->filled ? SC_DATE : SC_CATEGORY;
 }
 
+/* How many classes there are whatever the labels, or 0. An imported head's may be words. */
+static int64_t settled_classes(const sc_table *table) {
+    bool are_words = apparent_kind(&table->columns[table->count - 1]) != SC_NUMBER;
+    const sc_data_request *request = table->request;
+    return request->table.is_raw && are_words && !request->has_class_names ? 0 : request->classes;
+}
+
 /* Whether the target is a few whole numbers that recur. */
 static scull_status has_numbered_classes(const sc_table *table, sc_table_row row, bool *verdict) {
     sc_names seen = {.region.host = table->host};
@@ -60,7 +67,12 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
         sc_column_kind kind = apparent_kind(column);
         if (i == table->count - 1) {
             SC_TRY(target_kind(table, row, &kind));
-        } else if (!column->filled) {
+        } else if (table->request->table.is_raw && kind != SC_NUMBER) {
+            return sc_fail(table->host, SCULL_ERR_DATA,
+                           "%s: the column '%s' is not numbers, which an imported model needs; "
+                           "encode it as the model expects, or name it in --drop",
+                           table->request->path, sc_printable_of(column->name).chars);
+        } else if (!column->filled && !table->request->table.is_raw) {
             sc_notice(table->host, "%s: the column '%s' has no values, and is left out",
                       table->request->path, sc_printable_of(column->name).chars);
             continue;
@@ -107,7 +119,8 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, moments *sums)
     bool has_classes = table->columns[target].column->kind == SC_CATEGORY;
     for (int64_t number = 0; sc_table_next(table, &row); number++) {
         sc_label_room room;
-        if (has_classes && !request->classes && table->schema->classes.count <= SC_MOST_CLASSES)
+        if (has_classes && !settled_classes(table) &&
+            table->schema->classes.count <= SC_MOST_CLASSES)
             SC_TRY(sc_names_add(&table->schema->classes, sc_cell_label(row.cells[target], &room),
                                 &index));
         if (held < holdout.held && number == sc_held_row(&holdout, held)) {
@@ -123,6 +136,7 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, moments *sums)
 static scull_status settle_column(const sc_table *table, sc_column *column, moments m) {
     const char *path = table->request->path;
     SC_TRY(sc_names_sort(&column->categories, FEWEST_USES_OF_A_CATEGORY));
+    if (table->request->table.is_raw) return SCULL_OK;
     column->mean = m.mean;
     column->scale = m.squares > 0 ? sqrt(m.squares / m.count) : 1;
     if (isfinite(m.squares) && column->scale > 0) return SCULL_OK;
@@ -142,7 +156,7 @@ static scull_status settle_target(sc_table *table) {
     sc_schema_set_target(schema, loss, 0, NULL);
     schema->target_mean = target->mean;
     schema->target_scale = target->scale;
-    if (request->classes) return sc_schema_number_classes(schema, request->classes);
+    if (settled_classes(table)) return sc_schema_number_classes(schema, request->classes);
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target '%s'", request->path,
              sc_printable_of(target->name).chars);

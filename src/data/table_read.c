@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "formats/csv_reader.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LAST_HEADER_LINE = 100 };
@@ -160,6 +161,10 @@ static scull_status keep_known_columns(reading *r, const int *choices) {
                      : SCULL_OK;
 }
 
+static int by_place(const void *a, const void *b) {
+    return ((const sc_table_column *)a)->place < ((const sc_table_column *)b)->place ? -1 : a != b;
+}
+
 static scull_status take_header(reading *r, const sc_csv_row *row) {
     sc_table *table = r->table;
     const sc_table_options *options = &table->request->table;
@@ -182,6 +187,8 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     for (int64_t i = 0; i < names; i++)
         if (i != target && choices[i] != DROPPED)
             SC_TRY(keep_column(r, r->header.items[i].text, NULL, choices[i]));
+    if (options->is_raw)
+        qsort(table->columns, (size_t)table->count, sizeof *table->columns, by_place);
     return keep_column(r, r->target, NULL, choices[target] == DROPPED ? AS_FOUND : choices[target]);
 }
 

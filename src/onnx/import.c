@@ -171,6 +171,11 @@ static void release(sc_import *part) {
     scull_onnx_free(self->onnx);
 }
 
+sc_onnx_part sc_onnx_part_of(const sc_import *part) {
+    const import *self = (const import *)part;
+    return (sc_onnx_part){self->onnx, self->given};
+}
+
 static import *import_of(scull_graph *g, scull_onnx *onnx) {
     if (sc_failed(g)) return NULL;
     if (!onnx || onnx->host != g->host) {

@@ -44,6 +44,7 @@ typedef struct sc_onnx_attribute {
     const float *reals;
     const char *const *texts;
     const sc_onnx_value *tensor;
+    const struct Pb__Attribute *source; /* in the file; NULL for a single integer that was made */
 } sc_onnx_attribute;
 
 typedef struct sc_onnx_node {
@@ -53,6 +54,8 @@ typedef struct sc_onnx_node {
     sc_onnx_value **in, **out; /* NULL for one that is left out */
     sc_onnx_attribute *attributes;
     const struct Pb__Node *source; /* in the file, or NULL */
+    int64_t branch;                /* that it lies in; 0 for none */
+    int64_t first_branch;          /* an If's "then"; its "else" is the next number */
 } sc_onnx_node;
 
 typedef struct sc_onnx_file {
@@ -130,6 +133,9 @@ const char *sc_onnx_type_name(int64_t code);
 
 /* read.c: fills in the model from its bytes. */
 scull_status sc_onnx_read(scull_onnx *onnx);
+const char *sc_onnx_plain_domain(const char *domain); /* "" for the default one */
+int64_t sc_onnx_opset(const scull_onnx *onnx);        /* of the default domain; 0 for none */
+const char *sc_onnx_metadata(const scull_onnx *onnx, const char *key); /* or NULL */
 
 /* revise/: makes some constants parameters or statistics, and undoes what the export did. */
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
@@ -142,9 +148,27 @@ void sc_onnx_note_matrix_uses(scull_graph *g, const scull_onnx *onnx, const bool
 /* The file that a tensor's data lies in; else empty. */
 sc_blob sc_onnx_file_of(const scull_onnx *onnx, const void *data);
 
-/* save.c: scull_onnx_save, with the classes' names, or NULL, for the metadata. */
+/* import.c: the model that a part of a graph is, and what stands for each of its values or NULL. */
+typedef struct sc_onnx_part {
+    const scull_onnx *onnx;
+    sc_node *const *given;
+} sc_onnx_part;
+sc_onnx_part sc_onnx_part_of(const sc_import *part);
+
+/* write/: what goes into a file with a model. Each may be NULL. */
+typedef struct sc_onnx_extras {
+    /* Graphs without weights. The first's outputs take the places of the model's inputs of those
+     * names, and the second's inputs are the model's outputs. In the file, each such joint is
+     * called SC_ONNX_JOINT and then that name. */
+    const scull_graph *before, *after;
+    scull_export_options options;
+} sc_onnx_extras;
+#define SC_ONNX_JOINT "scull/"
+#define SC_ONNX_PRODUCER "scull"
+scull_status sc_onnx_export(scull_model *model, const char *path, const sc_onnx_extras *extras);
+/* The file keeps its inputs and outputs, so `before` has those inputs, and `after` is not used. */
 scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,
-                          const char *classes);
+                          const sc_onnx_extras *extras);
 
 /* support.c: SCULL_ERR_UNSUPPORTED, with one list of all that Scull lacks for the values that are
  * reached and not given. */

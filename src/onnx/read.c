@@ -6,13 +6,13 @@
 #include <stdio.h>
 
 enum { DEEPEST = 64, MOST_INLINED = 1 << 18 /* nodes and their operands, beyond the file's own */ };
-enum { FLOAT = 1, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS }; /* an attribute's type */
 
 /* A graph, a branch or a function's body. */
 typedef struct scope {
     scull_onnx *onnx;
     int64_t *allowance; /* of work: functions that call others can multiply without end */
     int depth;
+    int64_t branch;            /* as in a node */
     char prefix[32];           /* of its own names */
     const struct scope *outer; /* a branch sees its names too */
     Pb__Opset *const *opsets;
@@ -79,14 +79,28 @@ static scull_status resolve_all(const scope *s, char *const *names, size_t count
     return SCULL_OK;
 }
 
-static const char *plain_domain(const char *domain) {
+const char *sc_onnx_plain_domain(const char *domain) {
     return strcmp(domain, "ai.onnx") ? domain : "";
 }
 
 static int64_t version_of(const scope *s, const char *domain) {
     for (size_t i = 0; i < s->opset_count; i++)
-        if (!strcmp(plain_domain(s->opsets[i]->domain), domain)) return s->opsets[i]->version;
+        if (!strcmp(sc_onnx_plain_domain(s->opsets[i]->domain), domain))
+            return s->opsets[i]->version;
     return s->caller ? version_of(s->caller, domain) : 0;
+}
+
+int64_t sc_onnx_opset(const scull_onnx *onnx) {
+    const Pb__Model *model = onnx->source;
+    return version_of(&(scope){.opsets = model->opset_import, .opset_count = model->n_opset_import},
+                      "");
+}
+
+const char *sc_onnx_metadata(const scull_onnx *onnx, const char *key) {
+    for (size_t i = 0; i < onnx->source->n_metadata_props; i++)
+        if (!strcmp(onnx->source->metadata_props[i]->key, key))
+            return onnx->source->metadata_props[i]->value;
+    return NULL;
 }
 
 /* ---- Attributes ---- */
@@ -119,17 +133,20 @@ static scull_status read_attribute(const scope *s, const Pb__Attribute *a, sc_on
     static const float no_reals[1];
     static const char *const no_texts[1];
     to->count = 1;
+    to->source = a;
     switch (a->type) {
-    case FLOAT: to->reals = &a->f; break;
-    case INT: to->ints = &a->i; break;
-    case STRING: to->texts = (const char *const *)&a->s; break;
-    case FLOATS: to->reals = (to->count = (int64_t)a->n_floats) ? a->floats : no_reals; break;
-    case INTS: to->ints = (to->count = (int64_t)a->n_ints) ? a->ints : no_ints; break;
-    case STRINGS:
+    case SC_ONNX_FLOAT: to->reals = &a->f; break;
+    case SC_ONNX_INT: to->ints = &a->i; break;
+    case SC_ONNX_STRING: to->texts = (const char *const *)&a->s; break;
+    case SC_ONNX_FLOATS:
+        to->reals = (to->count = (int64_t)a->n_floats) ? a->floats : no_reals;
+        break;
+    case SC_ONNX_INTS: to->ints = (to->count = (int64_t)a->n_ints) ? a->ints : no_ints; break;
+    case SC_ONNX_STRINGS:
         to->count = (int64_t)a->n_strings;
         to->texts = to->count ? (const char *const *)a->strings : no_texts;
         break;
-    case TENSOR: {
+    case SC_ONNX_TENSOR: {
         sc_onnx_value *tensor = allocate(s, 1, sizeof *tensor);
         to->tensor = tensor;
         SC_TRY(spend(s, a->t.len / 256));
@@ -181,16 +198,17 @@ static void make_constant(const sc_onnx_node *node) {
 
 /* results: [from's outputs]. */
 static scull_status read_branch(const scope *s, const Pb__Node *from, const char *name,
-                                sc_onnx_value **results) {
+                                int64_t branch, sc_onnx_value **results) {
     const scope *home = s;
     const Pb__Attribute *a = followed(&home, named(from->attribute, from->n_attribute, name));
-    if (!a || a->type != GRAPH) return sc_onnx_malformed(s->onnx, "an If has no %s", name);
+    if (!a || a->type != SC_ONNX_GRAPH) return sc_onnx_malformed(s->onnx, "an If has no %s", name);
     scope entered = {0}, inner = *home;
     Pb__Graph *graph;
     SC_TRY(enter(s, &entered));
     memcpy(inner.prefix, entered.prefix, sizeof inner.prefix);
     inner.depth = entered.depth;
     inner.outer = home;
+    inner.branch = branch;
     SC_TRY(spend(s, a->g.len / 256));
     SC_TRY(read_graph(&inner, a->g, &graph));
     if (graph->n_output != from->n_output)
@@ -236,7 +254,7 @@ static scull_status inline_call(const scope *s, const Pb__Node *call, const Pb__
         if (!value) continue;
         SC_TRY(resolve(&body, f->output[i], &result));
         SC_TRY(sc_onnx_add_node(s->onnx, "Identity", 1, 1, &link));
-        link->name = call->name;
+        link->name = call->name, link->branch = s->branch;
         link->in[0] = result;
         link->out[0] = value;
         value->producer = link;
@@ -248,21 +266,23 @@ static scull_status read_node(const scope *s, const Pb__Node *from) {
     scull_onnx *onnx = s->onnx;
     const Pb__Function *function = function_for(s, from);
     if (function) return inline_call(s, from, function);
-    const char *domain = plain_domain(from->domain);
+    const char *domain = sc_onnx_plain_domain(from->domain);
     bool is_if = !*domain && !strcmp(from->op_type, "If") && from->n_input == 1;
     sc_onnx_node *node;
     SC_TRY(sc_onnx_add_node(onnx, from->op_type,
                             (int64_t)(from->n_input + (is_if ? 2 * from->n_output : 0)),
                             (int64_t)from->n_output, &node));
     node->name = from->name, node->domain = domain, node->source = from;
+    node->branch = s->branch;
     node->version = version_of(s, domain);
     SC_TRY(resolve_all(s, from->input, from->n_input, node->in));
     SC_TRY(resolve_all(s, from->output, from->n_output, node->out));
     for (size_t i = 0; i < from->n_output; i++)
         if (node->out[i]) node->out[i]->producer = node;
     if (is_if) {
-        SC_TRY(read_branch(s, from, "then_branch", node->in + 1));
-        return read_branch(s, from, "else_branch", node->in + 1 + from->n_output);
+        int64_t first = node->first_branch = 2 * onnx->names.count + 1;
+        SC_TRY(read_branch(s, from, "then_branch", first, node->in + 1));
+        return read_branch(s, from, "else_branch", first + 1, node->in + 1 + from->n_output);
     }
     SC_TRY(read_attributes(s, from, node));
     if (!*domain && !strcmp(node->op, "Constant") && node->attribute_count == 1 &&

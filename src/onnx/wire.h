@@ -6,6 +6,16 @@
 #include "onnx/onnx.h"
 
 enum { SC_GRAPH_FIELD = 7, SC_INITIALIZER_FIELD = 5, SC_RAW_DATA_FIELD = 9 };
+enum { /* an attribute's type */
+       SC_ONNX_FLOAT = 1,
+       SC_ONNX_INT,
+       SC_ONNX_STRING,
+       SC_ONNX_TENSOR,
+       SC_ONNX_GRAPH,
+       SC_ONNX_FLOATS,
+       SC_ONNX_INTS,
+       SC_ONNX_STRINGS
+};
 
 /* Each occurrence of a field of bytes. protobuf-c would copy them; these point into the message. */
 typedef struct sc_spans {

@@ -1,16 +1,86 @@
-/* export.c: a run's model as an ONNX file. */
+/* export.c: a run's model as an ONNX file, with what the run did to its data. */
 #include "formats/json.h"
-#include "onnx/onnx.h"
+#include "train/export_table.h"
 #include "train/imported.h"
+#include "train/imported_data.h"
 #include "train/run_folder.h"
 
-static scull_status save(sc_session *s, const char *path) {
-    if (!s->schema.classes.count) return sc_onnx_save(s->onnx, s->model, path, NULL);
-    json_t *classes = sc_names_to_json(&s->schema.classes);
-    char *text = sc_json_dump(s->host, classes, 0);
-    scull_status status = text ? sc_onnx_save(s->onnx, s->model, path, text) : SCULL_ERR_MEMORY;
-    json_decref(classes);
-    sc_free(s->host, text);
+/* Whether the run's model is the whole of an imported file. */
+static bool keeps_file(const sc_session *s) { return s->onnx; }
+
+/* The input of the exported file for the data's, and in *joint, the name that the model has for it.
+ */
+static scull_value *file_input(const sc_session *s, scull_graph *before, const sc_field *field,
+                               const char **joint) {
+    const sc_onnx_value *own = s->onnx ? sc_input_for(s, field) : NULL;
+    scull_operand all = sc_with_items(scull_unknown(before, "batch"), &field->item);
+    const char *name = own ? own->name : field->name;
+    *joint = keeps_file(s) ? name : field->name;
+    return scull_input(before, name, own && keeps_file(s) ? own->type.dtype : all.dtype, all.rank,
+                       all.shape);
+}
+
+static void scale_pixels(sc_session *s, scull_graph *before) {
+    const char *joint;
+    sc_text_add(s->text, "it takes pixels from 0 to 255\n");
+    if (keeps_file(s) && sc_prepares_data(s)) return;
+    scull_value *x = file_input(s, before, &s->schema.inputs[0], &joint);
+    x = scull_div(before, x, scull_scalar(before, scull_dtype_of(before, x), 255));
+    scull_output(before, joint, x);
+}
+
+/* Arithmetic goes into the graphs, and the rest into the metadata. False if there was no memory. */
+static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after,
+                          json_t *metadata) {
+    const sc_schema *schema = &s->schema;
+    bool failed = false, is_language = schema->is_text || s->spec.model->context;
+    if (schema->classes.count && !is_language)
+        failed |= json_object_set_new(metadata, SC_CLASSES_KEY, sc_names_to_json(&schema->classes));
+    if (schema->is_text && !schema->has_tokenizer)
+        failed |= json_object_set_new(metadata, SC_TOKENS_KEY, json_string("bytes"));
+    if (schema->has_pixels) scale_pixels(s, before);
+    if (schema->columns.count && !s->onnx) {
+        sc_build_table_graphs(schema, before, after);
+        sc_text_add(s->text,
+                    "it takes each column by its name; the metadata lists the categories\n");
+        failed |= json_object_set_new(metadata, SC_TABLE_KEY, sc_schema_to_json(schema));
+    }
+    return !failed;
+}
+
+static scull_status write_file(sc_session *s, const char *path, sc_onnx_extras extras,
+                               json_t *metadata, sc_region *region) {
+    const char *key,
+        **pair = sc_region_alloc(region, 2 * json_object_size(metadata) + 1, sizeof *pair);
+    json_t *value;
+    if (!(extras.options.metadata = pair)) return SCULL_ERR_MEMORY;
+    json_object_foreach(metadata, key, value) {
+        char *text = json_is_string(value) ? NULL : sc_json_dump(s->host, value, 0);
+        *pair++ = key;
+        *pair = text ? sc_region_format(region, "%s", text) : json_string_value(value);
+        sc_free(s->host, text);
+        if (!*pair++) return SCULL_ERR_MEMORY;
+    }
+    return keeps_file(s) ? sc_onnx_save(s->onnx, s->model, path, &extras)
+                         : sc_onnx_export(s->model, path, &extras);
+}
+
+static scull_status export_to(sc_session *s, const char *path) {
+    scull_graph *before = scull_graph_new(s->context), *after = scull_graph_new(s->context);
+    json_t *metadata = json_object();
+    sc_region region = {.host = s->host};
+    sc_onnx_extras extras = {before, after,
+                             .options.outputs = s->spec.model->context ? SC_OUTPUT : NULL};
+    sc_text_add(s->text, "%s: the model with its trained weights\n", path);
+    scull_status status = metadata && describe_data(s, before, after, metadata)
+                              ? scull_graph_status(before)
+                              : sc_json_out_of_memory(s->host);
+    if (!status) status = scull_graph_status(after);
+    if (!status) status = write_file(s, path, extras, metadata, &region);
+    sc_region_free(&region);
+    json_decref(metadata);
+    scull_graph_free(before);
+    scull_graph_free(after);
     return status;
 }
 
@@ -21,18 +91,12 @@ scull_status sc_run_export(sc_session *s) {
     if (!sc_path_ends_with(path, ".onnx"))
         return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .onnx", path);
     SC_TRY(sc_use_run(s, &weights));
-    if (s->spec.model != &sc_model_imported || s->schema.columns.count)
-        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
-                       "a run %s cannot be exported; its weights are in %s",
-                       s->spec.model != &sc_model_imported ? "of a built-in model" : "on a table",
-                       weights.chars);
     SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
-    if (!strcmp(sc_path_absolute(path).chars, sc_path_absolute(s->onnx->path).chars))
+    if (s->onnx && !strcmp(sc_path_absolute(path).chars, sc_path_absolute(s->onnx->path).chars))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--out would replace the run's own copy; name another file");
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
-    SC_TRY(save(s, path));
+    SC_TRY(export_to(s, path));
     sc_add_result(s, "weights", json_integer(scull_count(s->model, SCULL_WEIGHT)));
-    sc_text_add(s->text, "%s: the model with its trained weights\n", path);
     return SCULL_OK;
 }

@@ -4,8 +4,8 @@
 
 #include "base/number.h"
 #include "formats/quote.h"
-#include "onnx/onnx.h"
 #include "train/head.h"
+#include "train/imported_data.h"
 #include "train/kept_files.h"
 
 #include <stdio.h>
@@ -49,15 +49,13 @@ static bool lacks_mask(sc_session *s) {
     return mask && mask->kind == SC_ONNX_INPUT;
 }
 
-/* A model with one input takes the data's one, whatever its name. */
 static void feed_inputs(sc_session *s, scull_graph *g) {
     const scull_onnx *onnx = s->onnx;
-    for (int64_t i = 0; i < s->schema.input_count; i++) {
+    if (s->schema.columns.count) sc_feed_table(s, g);
+    for (int64_t i = 0; i < s->schema.input_count && !s->schema.columns.count; i++) {
         const sc_field *field = &s->schema.inputs[i];
-        bool is_lone = onnx->inputs.count == 1 && s->schema.input_count == 1;
-        const sc_onnx_value *input =
-            is_lone ? onnx->inputs.items[0] : sc_onnx_find(s->onnx, field->name);
-        if (!input || input->kind != SC_ONNX_INPUT) {
+        const sc_onnx_value *input = sc_input_for(s, field);
+        if (!input) {
             sc_refuse(g, SCULL_ERR_DATA,
                       "%s has no input '%s' for the data; give arrays by its inputs' names",
                       onnx->path, sc_printable_of(field->name).chars);
@@ -67,13 +65,15 @@ static void feed_inputs(sc_session *s, scull_graph *g) {
         if (s->schema.has_tokenizer && input->type.shape[1] < 0)
             all.shape[1] = scull_unknown(g, "length");
         sc_node *x = scull_input(g, field->name, all.dtype, all.rank, all.shape);
+        if (s->schema.has_pixels && sc_prepares_data(s))
+            x = scull_mul(g, x, scull_scalar(g, all.dtype, 255));
         if (input->type.dtype && input->type.dtype != all.dtype)
             x = scull_cast(g, x, input->type.dtype);
         all.shape[0] = onnx->fixed_batch; /* so that any other is refused */
         if (onnx->fixed_batch) x = scull_reshape(g, x, all.rank, all.shape);
         scull_onnx_feed(g, s->onnx, input->name, x);
     }
-    sc_node *ids = scull_lookup(g, SC_TOKEN_IDS);
+    sc_node *ids = scull_lookup(g, s->schema.is_text ? s->schema.inputs[0].name : SC_TOKEN_IDS);
     if (ids && lacks_mask(s)) {
         scull_dtype dtype = sc_onnx_find(s->onnx, MASK)->type.dtype;
         scull_onnx_feed(g, s->onnx, MASK, scull_full(g, dtype, ids->type.rank, ids->type.shape, 1));
@@ -93,6 +93,7 @@ sc_node *sc_scored_output(sc_session *s, scull_graph *g, sc_loss loss) {
     if (ending->op)
         output = ending->probabilities && !undoes_ending(ending, loss) ? ending->probabilities
                                                                        : ending->logits;
+    if (sc_inner_output(s)) output = sc_inner_output(s);
     return scull_onnx_value(g, s->onnx, output->name);
 }
 
@@ -177,7 +178,7 @@ scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **outp
             s->onnx->path, sc_describe(y).chars, sc_loss_name(s->schema.loss),
             sc_text_of(&wanted).chars);
     if (s->schema.loss == SC_LOSS_CROSS_ENTROPY && !s->schema.has_new_head &&
-        has_gaps(&s->schema.classes))
+        !sc_has_own_classes(s) && has_gaps(&s->schema.classes))
         return sc_fail(s->host, SCULL_ERR_DATA,
                        "the labels are %s, but those of an imported model are never renumbered; "
                        "give them from 0, or give --new-head",
@@ -225,6 +226,7 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
 scull_status sc_request_for_imported(sc_session *s, sc_data_request *request) {
     SC_TRY(sc_open_imported(s));
     const scull_onnx *onnx = s->onnx;
+    SC_TRY(sc_follow_metadata(s, request));
     if (s->schema.is_fitted) return SCULL_OK;
     if (!onnx->inputs.count || onnx->inputs.count > SC_MOST_INPUTS)
         return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,

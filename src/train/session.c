@@ -63,7 +63,7 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         .table = {settings->text[SC_SET_TARGET], settings->text[SC_SET_ENCODING],
                   settings->text[SC_SET_NUMERIC], settings->text[SC_SET_CATEGORICAL],
                   settings->text[SC_SET_DROP], sc_setting_choice(settings, SC_SET_DECIMAL),
-                  sc_setting_choice(settings, SC_SET_DATE_ORDER)},
+                  sc_setting_choice(settings, SC_SET_DATE_ORDER), .is_raw = false},
         .loss = (sc_loss)sc_setting_choice(settings, SC_SET_LOSS),
         .reads_ids = s->spec.model->reads_ids,
         .classes = s->spec.classes,
@@ -93,7 +93,7 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
 
 scull_status sc_settle_context(sc_session *s) {
     sc_settings *settings = &s->settings;
-    if (!s->spec.model->context && !sc_has_tokenizer(s))
+    if (!s->spec.model->context && !sc_has_tokenizer(s) && !s->schema.is_text)
         return !settings->text[SC_SET_CONTEXT]
                    ? SCULL_OK
                    : sc_fail(s->host, SCULL_ERR_USAGE,

@@ -33,6 +33,8 @@ def attribute(name, value):
     """Bytes are a graph, and a text that starts with @ refers to the function's attribute."""
     if isinstance(value, str) and value.startswith("@"):
         return field(1, name) + field(21, value[1:])
+    if isinstance(value, np.ndarray):
+        return field(1, name) + field(5, tensor("", value)) + field(20, 4)
     kinds = {float: (2, 1), int: (3, 2), str: (4, 3), bytes: (6, 5), list: (8, 7)}
     number, kind = kinds[type(value)]
     return field(1, name) + field(number, value) + field(20, kind)
@@ -51,7 +53,11 @@ def value(name, shape=(), dtype="float32"):
 
 
 def graph(nodes, inputs=(), tensors=(), output="y"):
-    return field(1, nodes) + field(5, tensors) + field(11, inputs) + field(12, field(1, output))
+    """The output is a name, or a whole value."""
+    output = field(1, output) if isinstance(output, str) else output
+    return (
+        field(1, nodes) + field(2, "g") + field(5, tensors) + field(11, inputs) + field(12, output)
+    )
 
 
 def function(name, nodes):
@@ -59,8 +65,8 @@ def function(name, nodes):
     return field(1, name) + field(4, "a") + field(5, "b") + field(7, nodes)
 
 
-def model(nodes, inputs=None, tensors=(), functions=(), opset=18):
-    body = graph(nodes, inputs or [value("x", ["n", 4])], tensors)
+def model(nodes, inputs=None, tensors=(), functions=(), opset=18, output="y"):
+    body = graph(nodes, inputs or [value("x", ["n", 4])], tensors, output)
     return field(1, 10) + field(7, body) + field(8, field(2, opset)) + field(25, functions)
 
 

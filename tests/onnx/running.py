@@ -4,6 +4,9 @@ import os
 import subprocess
 
 import numpy as np
+import onnxruntime
+
+import onnx
 
 
 class Refused(Exception):
@@ -36,3 +39,13 @@ def assert_close(ours, theirs, rtol, atol):
         np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=rtol, atol=atol)
     else:
         np.testing.assert_array_equal(ours, theirs)
+
+
+def run_checked(path, inputs):
+    """ONNX Runtime's outputs by name, for a file that passes the checker."""
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))

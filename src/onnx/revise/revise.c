@@ -64,6 +64,17 @@ static void undo_repeats(sc_revision *r, sc_onnx_value *weight) {
         sc_onnx_format(r, "%s, and was repeated to %s", weight->reason, sc_text_of(&whole).chars);
 }
 
+/* A file that Scull wrote says by its names which tensors are weights. */
+static void follow_names(sc_revision *r) {
+    for (int64_t i = 0; i < r->onnx->values.count; i++) {
+        sc_onnx_value *value = r->onnx->values.items[i];
+        bool is_weight = *value->name && *value->name != '/';
+        if (!sc_onnx_is_tensor(value) || is_weight == (value->kind != SC_ONNX_CONSTANT)) continue;
+        value->kind = is_weight ? SC_ONNX_PARAMETER : SC_ONNX_CONSTANT;
+        value->reason = "as it was when Scull exported it";
+    }
+}
+
 static void finish_weights(sc_revision *r) {
     for (int64_t i = 0, count = r->onnx->values.count; i < count && !r->status; i++) {
         sc_onnx_value *value = r->onnx->values.items[i];
@@ -108,6 +119,8 @@ scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
         const sc_onnx_node *node = onnx->nodes.items[n];
         r.has_scopes |= *node->name != '/' && *sc_onnx_module_of(node).chars;
     }
+    bool is_own = producer && !strcmp(producer, SC_ONNX_PRODUCER);
+    if (is_own) r.options.keep |= SCULL_ONNX_KEEP_MERGED | SCULL_ONNX_KEEP_COPIES;
     onnx->fuses = !(options->keep & SCULL_ONNX_KEEP_SPELLING);
     sc_onnx_feed_decoder(&r);
     r.baked_batch = baked_batch(onnx);
@@ -115,6 +128,7 @@ scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
     sc_onnx_find_logits(&r);
     sc_onnx_split_copies(&r);
     sc_onnx_choose_roles(&r);
+    if (is_own) follow_names(&r);
     overrule(&r, options->constants, SC_ONNX_CONSTANT);
     overrule(&r, options->parameters, SC_ONNX_PARAMETER);
     sc_onnx_tie(&r);

@@ -1,0 +1,167 @@
+#include "train/imported_data.h"
+
+#include "formats/array_files.h"
+#include "formats/json.h"
+#include "formats/quote.h"
+#include "onnx/translate.h"
+#include "train/imported.h"
+
+#include <stdio.h>
+
+static const sc_onnx_value *joint_of(const sc_session *s, const char *name) {
+    sc_entry joint;
+    snprintf(joint.chars, sizeof joint.chars, SC_ONNX_JOINT "%s", name);
+    return sc_onnx_find(s->onnx, joint.chars);
+}
+
+bool sc_has_own_classes(const sc_session *s) { return sc_onnx_metadata(s->onnx, SC_CLASSES_KEY); }
+
+bool sc_prepares_data(const sc_session *s) {
+    return joint_of(s, SC_INPUT_NAME) ||
+           (s->onnx->inputs.count && joint_of(s, s->onnx->inputs.items[0]->name));
+}
+
+static bool has_own_table(const sc_session *s) {
+    return sc_onnx_metadata(s->onnx, SC_TABLE_KEY) && joint_of(s, SC_OUTPUT);
+}
+
+const sc_onnx_value *sc_input_for(const sc_session *s, const sc_field *field) {
+    if (s->schema.is_text) return sc_token_input(s);
+    if (s->onnx->inputs.count == 1 && s->schema.input_count == 1) return s->onnx->inputs.items[0];
+    const sc_onnx_value *input = sc_onnx_find(s->onnx, field->name);
+    return input && input->kind == SC_ONNX_INPUT ? input : NULL;
+}
+
+const sc_onnx_value *sc_inner_output(const sc_session *s) {
+    return s->schema.columns.count && has_own_table(s) ? joint_of(s, SC_OUTPUT) : NULL;
+}
+
+/* ---- The request ---- */
+
+static scull_status read_metadata(sc_session *s, const char *key) {
+    json_error_t error;
+    json_t *json = json_loads(sc_onnx_metadata(s->onnx, key), 0, &error);
+    if (!json && json_error_code(&error) == json_error_out_of_memory)
+        return sc_json_out_of_memory(s->host);
+    scull_status status = !json                       ? SCULL_ERR_DATA
+                          : strcmp(key, SC_TABLE_KEY) ? sc_names_from_json(&s->schema.classes, json)
+                                                      : sc_schema_from_json(&s->schema, json);
+    json_decref(json);
+    if (status != SCULL_ERR_DATA) return status;
+    return sc_fail(s->host, status, "%s: its metadata '%s' is damaged; export the model again",
+                   s->onnx->path, key);
+}
+
+/* Of the first output, or of its logits, for the inputs that the file declares. */
+static scull_status declared_output(sc_session *s, scull_operand *type) {
+    const scull_onnx *onnx = s->onnx;
+    scull_graph *g = scull_graph_new(s->context);
+    const sc_onnx_value *y = onnx->ending.op ? onnx->ending.logits : onnx->outputs.items[0];
+    *type = scull_onnx_value(g, s->onnx, y->name)->type; /* a scalar if that fails */
+    bool lacks_memory = !g || g->status == SCULL_ERR_MEMORY;
+    scull_graph_free(g);
+    return lacks_memory ? SCULL_ERR_MEMORY : SCULL_OK;
+}
+
+/* The model's head decides the loss, where a table's target alone would suggest another. */
+static void suit_head(const sc_session *s, const scull_operand *y, sc_data_request *request) {
+    int64_t width = y->rank > 1 ? y->shape[y->rank - 1] : y->rank, named = s->schema.classes.count;
+    bool is_binary = width == 1 && (named || sc_index_in("Sigmoid", s->onnx->ending.op) >= 0);
+    if (request->loss == SC_LOSS_UNKNOWN && (is_binary || width > 1))
+        request->loss = is_binary ? SC_LOSS_BCE : SC_LOSS_CROSS_ENTROPY;
+    if (named || (request->loss == SC_LOSS_CROSS_ENTROPY && width > 1))
+        request->classes = named ? named : width;
+}
+
+/* A model that scores each token of a sequence takes a text. Without a tokenizer, only one that is
+ * known to read bytes does. */
+static bool reads_bytes(const sc_session *s, const scull_operand *y) {
+    const scull_operand *x = sc_token_input(s) ? &sc_token_input(s)->type : NULL;
+    return x && x->rank == 2 && sc_is_integer(x->dtype) && y->rank == 3 &&
+           (y->shape[2] == SC_BYTE_VALUES ||
+            sc_index_in("bytes", sc_onnx_metadata(s->onnx, SC_TOKENS_KEY)) >= 0);
+}
+
+static void request_text(const sc_session *s, const scull_operand *y, sc_data_request *request) {
+    enum { USUAL_CONTEXT = 128 };
+    int64_t fixed = sc_token_input(s)->type.shape[1];
+    int64_t given = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
+    request->context = fixed > 0 ? fixed : given ? given : USUAL_CONTEXT;
+    request->vocabulary = y->shape[2];
+}
+
+scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
+    request->table.is_raw = !has_own_table(s);
+    if (s->schema.is_fitted || !request->path) return SCULL_OK;
+    sc_head head;
+    bool is_folder = sc_path_is_folder(request->path);
+    if (!is_folder) SC_TRY(sc_read_head(s->host, request->path, &head));
+    bool is_table = !is_folder && !sc_is_array_file(&head) && !request->context;
+    if (is_table && has_own_table(s)) return read_metadata(s, SC_TABLE_KEY);
+    if (s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
+    request->has_class_names =
+        sc_has_own_classes(s) && request->loss != SC_LOSS_MSE && request->loss != SC_LOSS_OUTPUT;
+    if (!is_table && !request->has_class_names) return SCULL_OK;
+    scull_operand y;
+    SC_TRY(declared_output(s, &y));
+    if (is_table && reads_bytes(s, &y)) return request_text(s, &y, request), SCULL_OK;
+    s->schema.classes.ignores_case |= is_table;
+    if (request->has_class_names) SC_TRY(read_metadata(s, SC_CLASSES_KEY));
+    suit_head(s, &y, request);
+    return SCULL_OK;
+}
+
+/* ---- Tables ---- */
+
+static sc_node *declared(scull_graph *g, const sc_field *field) {
+    scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
+    return scull_input(g, field->name, all.dtype, all.rank, all.shape);
+}
+
+/* x: [batch, columns]. */
+static void feed_columns(sc_session *s, scull_graph *g, const sc_onnx_value *input, sc_node *x) {
+    scull_operand type = input->type.rank > 0 ? input->type : x->type;
+    int64_t width = type.shape[0] = 1;
+    for (int32_t i = 1; i < type.rank; i++) {
+        if (type.shape[i] < 0) type.shape[i] = type.rank == 2 ? x->type.shape[1] : 1;
+        width = sc_min(width, INT32_MAX) * sc_min(type.shape[i], INT32_MAX);
+    }
+    if (width != x->type.shape[1])
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "%s: its input '%s' is %s, but the table gives it %" PRId64
+                  " of its columns; add columns, or leave some out with --drop",
+                  s->onnx->path, sc_printable_of(input->name).chars, sc_text_of(&input->type).chars,
+                  x->type.shape[1]);
+    type.shape[0] = s->onnx->fixed_batch ? s->onnx->fixed_batch : x->type.shape[0];
+    x = scull_reshape(g, x, type.rank, type.shape);
+    scull_onnx_feed(g, s->onnx, input->name, type.dtype ? sc_as(g, x, type.dtype) : x);
+}
+
+static void feed_by_name(sc_session *s, scull_graph *g, sc_node *all) {
+    const sc_columns *columns = &s->schema.columns;
+    for (int64_t i = 0; i < s->onnx->inputs.count; i++) {
+        const sc_onnx_value *input = s->onnx->inputs.items[i];
+        int64_t at = 0;
+        while (at < columns->count - 1 && strcmp(columns->items[at].name, input->name) != 0) at++;
+        if (at == columns->count - 1)
+            sc_refuse(g, SCULL_ERR_DATA,
+                      "%s has several inputs, so the table needs a column for each; add '%s'",
+                      s->onnx->path, sc_printable_of(input->name).chars);
+        feed_columns(s, g, input, scull_slice(g, all, 1, at, at + 1, 1));
+    }
+}
+
+void sc_feed_table(sc_session *s, scull_graph *g) {
+    const sc_field *fields = s->schema.inputs;
+    if (has_own_table(s)) {
+        for (int64_t i = 0; i < s->schema.input_count; i++) {
+            const sc_onnx_value *joint = joint_of(s, fields[i].name);
+            scull_onnx_feed(g, s->onnx, joint ? joint->name : fields[i].name,
+                            declared(g, &fields[i]));
+        }
+    } else if (s->onnx->inputs.count == 1) {
+        feed_columns(s, g, s->onnx->inputs.items[0], declared(g, fields));
+    } else {
+        feed_by_name(s, g, declared(g, fields));
+    }
+}
