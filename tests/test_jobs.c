@@ -1,8 +1,7 @@
-/* The commands from C, as a guest: callbacks, failed allocations and the host's locale. */
+/* The calls that use files. tests/cli/test_as_a_guest.py has more on jobs. */
 #include "support/fixture.h"
 
 #include <ftw.h>
-#include <locale.h>
 #include <scull/scull.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -73,74 +72,40 @@ TEST(a_callback_cancels_and_the_run_goes_on_later) {
     remove_tree("run");
 }
 
-TEST(a_decimal_comma_in_the_locale_changes_nothing) {
-    scull_job *job;
-    OK(RUN(&job, NULL, TRAIN));
-    double wanted = scull_job_number(job, "test_loss");
-    remove_tree("run");
-    bool has_locale = setlocale(LC_ALL, "de_DE.UTF-8") != NULL;
-    OK(scull_job_run(job, NULL));
-    setlocale(LC_ALL, "C");
-    assert_mentions(scull_job_text(job), "test loss 0.");
-    OK(scull_job_run(job, NULL)); /* reads what that run stored */
-    assert_near(scull_job_number(job, "test_loss"), wanted, 0);
-    scull_job_free(job);
-    remove_tree("run");
-    if (!has_locale) skip();
-}
+TEST(weights_go_to_files_and_memory_and_back) {
+    char bytes[256], from_file[sizeof bytes];
+    size_t size;
+    item_graph(SCULL_F16, 3);
+    NEW_MODEL(.rate = 1, .optimizer = SCULL_SGD, .momentum = 0.5);
+    STEP_ON(0x1p-14); /* which only the master copy can hold */
+    OK(scull_save_weights(model, "w.safetensors"));
+    OK(scull_save_weights_bytes(model, NULL, 0, &size));
+    REFUSED(scull_save_weights_bytes(model, bytes, size - 1, NULL), SCULL_ERR_USAGE, "buffer");
+    OK(scull_save_weights_bytes(model, bytes, size, NULL));
+    FILE *file = fopen("w.safetensors", "rb");
+    assert_int_equal(fread(from_file, 1, sizeof from_file, file), size);
+    fclose(file);
+    assert_memory_equal(bytes, from_file, size);
 
-typedef struct allocator {
-    long calls, live, failing;
-} allocator;
-
-static void *allocate(void *user, size_t bytes, size_t alignment) {
-    allocator *a = user;
-    void *memory;
-    if (++a->calls == a->failing || posix_memalign(&memory, alignment, bytes)) return NULL;
-    a->live++;
-    return memory;
-}
-
-static void release(void *user, void *memory) {
-    ((allocator *)user)->live--;
-    free(memory);
-}
-
-/* Fails the first allocation, then the second, and so on, until the job needs no more. */
-static void fail_each_allocation(bool starts_afresh, const char **words) {
-    allocator a = {0};
-    scull_options options = {sizeof options,     "ref",     .threads = 1, .allocate = allocate,
-                             .release = release, .user = &a};
-    scull_status status = SCULL_ERR_MEMORY;
-    for (long failing = 1; status; failing++) {
-        scull_job *job = NULL;
-        if (starts_afresh) remove_tree("run");
-        a = (allocator){.failing = failing};
-        status = scull_open(&options, &context);
-        if (!status) status = run(&job, NULL, words);
-        if (a.calls >= failing) REFUSED(status, SCULL_ERR_MEMORY, "memory");
-        if (a.calls < failing) OK(status);
-        scull_job_free(job);
-        scull_close(context);
-        assert_int_equal(a.live, 0);
-    }
-    context = NULL;
-}
-
-TEST(each_failed_allocation_is_an_error_and_no_leak) {
-    fail_each_allocation(true, (const char *[]){TRAIN, NULL});
-    fail_each_allocation(false, (const char *[]){TRAIN, NULL});
-    fail_each_allocation(false, (const char *[]){"inspect", "model", "run", NULL});
-    fail_each_allocation(false, (const char *[]){"predict", "model", "run", "data", "table.csv",
-                                                 "out", "p.npz", NULL});
-    remove_tree("run");
+    item_graph(SCULL_F64, 0);
+    NEW_MODEL();
+    REFUSED(scull_load_weights_bytes(model, bytes, size - 1), SCULL_ERR_DATA, "cut short");
+    REFUSED(scull_load_weights_bytes(model, NULL, size), SCULL_ERR_DATA, "cut short");
+    OK(scull_load_weights_bytes(model, bytes, size));
+    EXACTLY(SCULL_WEIGHT, "w", 3 - 0x1p-14);
+    NEW_MODEL();
+    OK(scull_load_weights(model, "w.safetensors"));
+    EXACTLY(SCULL_WEIGHT, "w", 3 - 0x1p-14);
+    scull_parameter(g, "z", scull_scalar(g, SCULL_F32, 1));
+    NEW_MODEL();
+    REFUSED(scull_load_weights(model, "w.safetensors"), SCULL_ERR_DATA, "'z'");
+    EXACTLY(SCULL_WEIGHT, "w", 0);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(a_callback_cancels_and_the_run_goes_on_later, "cpu"),
-        ON_DEVICE(a_decimal_comma_in_the_locale_changes_nothing, "cpu"),
-        cmocka_unit_test(each_failed_allocation_is_an_error_and_no_leak),
+        ON_DEVICE(weights_go_to_files_and_memory_and_back, "cpu"),
     };
     return cmocka_run_group_tests(tests, enter_folder, leave_folder);
 }

@@ -596,6 +596,16 @@ scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_
 scull_status scull_save(scull_model *model, void *buffer, size_t capacity, size_t *bytes);
 scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 
+/* The weights alone, by name, in the safetensors format of a run's model.safetensors. A file is
+ * replaced all at once. *bytes is as for scull_save. A minimal build lacks these four calls. */
+scull_status scull_save_weights(scull_model *model, const char *path);
+scull_status scull_save_weights_bytes(scull_model *model, void *buffer, size_t capacity,
+                                      size_t *bytes);
+/* Types are converted, and other tensors ignored. If a weight is missing or has another shape, none
+ * changes. The file may also be an npz. */
+scull_status scull_load_weights(scull_model *model, const char *path);
+scull_status scull_load_weights_bytes(scull_model *model, const void *buffer, size_t bytes);
+
 /* Makes the model read those of its weights that match the shell pattern, or with NULL all, from
  * the owner's memory, with no copy. So threads, each with a context and a model of its own, can
  * predict from one set of weights, or train other weights around them.

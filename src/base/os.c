@@ -120,12 +120,22 @@ bool sc_cpu_has(const char *isa) {
     return !strcmp(isa, "scalar");
 }
 
+#ifdef __x86_64__
+/* The C library rounds the numbers that it prints and parses as this word says. */
+enum { USUAL_X87_WORD = 0x37F };
+static uint16_t x87_word(void) {
+    uint16_t word;
+    __asm__ volatile("fnstcw %0" : "=m"(word));
+    return word;
+}
+#endif
+
 /* <fenv.h> has no portable way to turn flush-to-zero off, hence the control registers. */
 uint64_t sc_float_mode_enter(void) {
     uint64_t saved;
 #if defined(__x86_64__)
-    saved = _mm_getcsr();
-    sc_float_mode_leave(_MM_MASK_MASK);
+    saved = (uint64_t)x87_word() << 32 | _mm_getcsr();
+    sc_float_mode_leave((uint64_t)USUAL_X87_WORD << 32 | _MM_MASK_MASK);
 #elif defined(__aarch64__)
     __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
     sc_float_mode_leave(0);
@@ -138,7 +148,10 @@ uint64_t sc_float_mode_enter(void) {
 
 void sc_float_mode_leave(uint64_t saved) {
 #if defined(__x86_64__)
+    uint16_t word = (uint16_t)(saved >> 32);
     _mm_setcsr((unsigned)saved);
+    /* A flag that was raised meanwhile would trap once it is unmasked. */
+    if (word != x87_word()) __asm__ volatile("fnclex; fldcw %0" : : "m"(word));
 #elif defined(__aarch64__)
     __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory");
 #else

@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 
+#include <errno.h>
 #include <math.h>
 
 json_t *sc_json_of_shape(const scull_operand *layout) {
@@ -27,6 +28,34 @@ bool sc_shape_from_json(const json_t *list, scull_dtype dtype, scull_operand *la
 }
 
 json_t *sc_json_of_real(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+
+typedef struct source {
+    const char *at, *end;
+    bool ran_out;
+} source;
+
+/* A byte at a time, since errno is the one trace of a failed allocation, and Jansson clears it.
+ * It would go on with a byte missing from its token. */
+static size_t next_byte(void *buffer, size_t room, void *user) {
+    source *s = user;
+    (void)room;
+    s->ran_out |= errno == ENOMEM;
+    if (s->ran_out || s->at == s->end) return 0;
+    *(char *)buffer = *s->at++;
+    return 1;
+}
+
+scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
+                          json_error_t *error, json_t **json) {
+    /* An allocation that succeeds can set errno too, as the heap grows. That does not repeat. */
+    for (int tries = 0; tries < 2; tries++) {
+        source s = {text, size ? text + size : text, false};
+        errno = 0;
+        *json = json_load_callback(next_byte, &s, flags, error);
+        if (*json || (!s.ran_out && errno != ENOMEM)) return SCULL_OK;
+    }
+    return sc_json_out_of_memory(host);
+}
 
 char *sc_json_dump(const scull_host *host, const json_t *json, size_t flags) {
     size_t size = json ? json_dumpb(json, NULL, 0, flags) : 0;

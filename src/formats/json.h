@@ -16,6 +16,11 @@ json_t *sc_json_of_real(double value);
 /* For a failure of Jansson's own allocator. */
 #define sc_json_out_of_memory(host) sc_fail(host, SCULL_ERR_MEMORY, "out of memory for JSON")
 
+/* As json_loadb: *json is NULL, and `error` is set unless it is NULL, for text that is not JSON.
+ * The status is an error only where memory ran out, which Jansson would take for such text. */
+scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
+                          json_error_t *error, json_t **json);
+
 /* Text that the caller frees with sc_free; NULL, with the message set, if `json` is NULL or there
  * is no memory. */
 char *sc_json_dump(const scull_host *host, const json_t *json, size_t flags);

@@ -62,8 +62,10 @@ scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob f
     uint64_t length = UINT64_MAX;
     if (file.size >= LENGTH_BYTES) memcpy(&length, file.data, LENGTH_BYTES);
     bool fits = length <= LONGEST_HEADER && (int64_t)length <= file.size - LENGTH_BYTES;
-    json_t *header =
-        fits ? json_loadb(file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    json_t *header = NULL;
+    if (fits)
+        SC_TRY(sc_json_load(arrays->region.host, file.data + LENGTH_BYTES, (int64_t)length,
+                            JSON_REJECT_DUPLICATES, NULL, &header));
     if (metadata) *metadata = json_incref(json_object_get(header, METADATA));
     if (!json_is_object(header)) {
         json_decref(header);

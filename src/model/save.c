@@ -131,6 +131,8 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes) {
 
 /* ---- Stretches ----------------------------------------------------------------------------- */
 
+const scull_host *sc_host_of_model(const scull_model *model) { return model->host; }
+
 /* The tensor's own slot, where it has no master copy. */
 static int32_t master_slot(const scull_model *model, scull_role role, int64_t index) {
     scull_operand type;

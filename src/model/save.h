@@ -3,7 +3,9 @@
 #ifndef SC_SAVE_H
 #define SC_SAVE_H
 
-#include <scull/scull.h>
+#include <scull/device.h>
+
+const scull_host *sc_host_of_model(const scull_model *model);
 
 typedef struct sc_stretch {
     scull_role role;

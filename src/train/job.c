@@ -55,7 +55,10 @@ scull_status scull_job_set(scull_job *job, const char *name, const char *value) 
     if (!job) return SCULL_ERR_USAGE;
     sc_setting_id id;
     SC_TRY(sc_find_setting(sc_host_of(job->context), job->command, name ? name : "", &id));
-    return sc_set(&job->given, id, value);
+    uint64_t mode = sc_float_mode_enter();
+    scull_status status = sc_set(&job->given, id, value);
+    sc_float_mode_leave(mode);
+    return status;
 }
 
 void sc_add_result(sc_session *s, const char *name, json_t *value) {
@@ -87,18 +90,16 @@ static scull_status run_command(sc_command command, sc_session *s) {
     if (s->replica && !is_shared) return SCULL_OK;
     scull_host host = context->host;
     if (s->replica) context->host.notice = NULL;
-    uint64_t float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
     scull_status status = commands[command](s);
-    sc_float_mode_leave(float_mode);
     context->host.notice = host.notice;
     return status;
 }
 
-scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
-    if (!job) return SCULL_ERR_USAGE;
+static scull_status run_session(scull_job *job, scull_job_options options) {
     const scull_host *host = sc_host_of(job->context);
     sc_session s = {.context = job->context,
                     .host = host,
+                    .options = options,
                     .settings = job->given,
                     .stored.region.host = host,
                     .schema = sc_schema_empty(host),
@@ -106,8 +107,6 @@ scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
                     .test_data.store.region.host = host,
                     .text = &job->text};
     s.settings.region = (sc_region){.host = host};
-    forget_results(job);
-    SC_TRY(sc_read_sized(host, "scull_job_options", &s.options, sizeof s.options, options));
     s.results = job->results = json_object();
 
     scull_status status = run_command(job->command, &s);
@@ -121,6 +120,33 @@ scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
         status = SCULL_ERR_MEMORY;
     }
     forget_results(job);
+    return status;
+}
+
+typedef struct caller {
+    scull_job_options options;
+    uint64_t float_mode;
+} caller;
+
+static bool call_back(void *user, const scull_progress *progress) {
+    caller *c = user;
+    sc_float_mode_leave(c->float_mode);
+    bool goes_on = c->options.progress(c->options.user, progress);
+    c->float_mode = sc_float_mode_enter();
+    return goes_on;
+}
+
+scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
+    if (!job) return SCULL_ERR_USAGE;
+    caller c;
+    forget_results(job);
+    SC_TRY(sc_read_sized(sc_host_of(job->context), "scull_job_options", &c.options,
+                         sizeof c.options, options));
+    scull_job_options ours = c.options;
+    if (ours.progress) ours.progress = call_back, ours.user = &c;
+    c.float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
+    scull_status status = run_session(job, ours);
+    sc_float_mode_leave(c.float_mode);
     return status;
 }
 

@@ -47,8 +47,9 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob file;
     SC_TRY(sc_map_file(host, path.chars, &file));
-    json_t *json = json_loadb(file.data, (size_t)file.size, 0, NULL);
-    scull_status status = parse_run(path.chars, json, settings, schema, facts);
+    json_t *json;
+    scull_status status = sc_json_load(host, file.data, file.size, 0, NULL, &json);
+    if (!status) status = parse_run(path.chars, json, settings, schema, facts);
     if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);
     sc_blob_free(host, &file);
@@ -144,6 +145,19 @@ static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_
     return sc_writer_commit(&file, NULL);
 }
 
+static scull_status open_metrics(sc_run_folder *run, const scull_host *host, int64_t length) {
+    sc_path path = sc_path_join(run->path, METRICS_FILE);
+    sc_blob file = {0};
+    if (length && sc_path_exists(path.chars)) SC_TRY(sc_map_file(host, path.chars, &file));
+    int64_t kept = sc_min(length, file.size);
+    while (kept && file.data[kept - 1] != '\n') kept--;
+    sc_blob_free(host, &file);
+    if (kept < length)
+        sc_notice(host, "warning: %s has lost some of its earlier lines", path.chars);
+    sc_writer_append(&run->metrics, host, path.chars, kept);
+    return run->metrics.status;
+}
+
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
                                  sc_position *position) {
     if (!run->is_ours) return SCULL_OK;
@@ -156,12 +170,8 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
     scull_onnx *unchanged = s->settings.text[SC_SET_INIT] ? NULL : s->onnx;
     if (!position->step)
         SC_TRY(sc_save_frozen_weights(s->host, s->model, unchanged, run->path, position));
-    SC_TRY(write_run(run, s, facts));
-    sc_path path = sc_path_join(run->path, METRICS_FILE);
-    sc_writer_append(&run->metrics, s->host, path.chars, position->metrics_bytes);
-    if (!run->metrics.status && run->metrics.size < position->metrics_bytes)
-        sc_notice(s->host, "warning: %s has lost some of its earlier lines", path.chars);
-    return run->metrics.status;
+    SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
+    return write_run(run, s, facts); /* which also syncs the name of the metrics */
 }
 
 /* The checkpoint comes last: once it is there, the files that it speaks for are too. */

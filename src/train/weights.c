@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/number.h"
+#include "base/os.h"
 #include "formats/array_files.h"
 #include "formats/json.h"
 #include "formats/quote.h"
@@ -79,7 +80,10 @@ typedef struct saving {
     int part_count;
     scull_onnx *imported; /* its weights are left out; or NULL */
     json_t *metadata;     /* a checkpoint's, which also ends with its checksum; or NULL */
-    sc_writer file;       /* never opened, where only `sum` is wanted */
+    sc_writer file;       /* the bytes go here if it is open, */
+    char *memory;         /* and here unless it is NULL */
+    bool is_measuring;    /* only `size` is wanted */
+    int64_t size;
     XXH3_state_t *state;
     char *buffer; /* [STRETCH_BYTES] */
     uint64_t sum; /* of all before the checksum */
@@ -87,7 +91,9 @@ typedef struct saving {
 
 static void put(saving *out, const void *bytes, int64_t size) {
     if (out->file.host) sc_writer_put(&out->file, bytes, size);
+    if (out->memory) memcpy(out->memory + out->size, bytes, (size_t)size);
     XXH3_64bits_update(out->state, bytes, (size_t)size);
+    out->size += size;
 }
 
 static bool is_saved(const saving *out, selection which, const scull_tensor_info *info) {
@@ -123,6 +129,10 @@ static scull_status list_tensor(saving *out, stored_tensor *t, void *list) {
 
 static scull_status put_tensor(saving *out, stored_tensor *t, void *unused) {
     (void)unused;
+    if (out->is_measuring) {
+        out->size += sc_bytes(&t->layout);
+        return SCULL_OK;
+    }
     t->stretch.data = out->buffer;
     for (int64_t bytes; !out->file.status && (bytes = next_stretch(t));) {
         SC_TRY(sc_read_stretch(out->model, t->stretch));
@@ -167,6 +177,28 @@ static scull_status save(saving *out, const char *path, const char *previous) {
 
 scull_status sc_save_weights(const scull_host *host, scull_model *model, const char *path) {
     return save(&(saving){host, model, &weights_alone, .part_count = 1}, path, NULL);
+}
+
+scull_status scull_save_weights(scull_model *model, const char *path) {
+    if (!model) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of_model(model);
+    return path ? sc_save_weights(host, model, path)
+                : sc_fail(host, SCULL_ERR_USAGE, "save_weights: the path is NULL");
+}
+
+scull_status scull_save_weights_bytes(scull_model *model, void *buffer, size_t capacity,
+                                      size_t *bytes) {
+    if (!model) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of_model(model);
+    saving out = {host, model, &weights_alone, .part_count = 1, .is_measuring = true};
+    SC_TRY(put_all(&out));
+    if (bytes) *bytes = (size_t)out.size;
+    if (!buffer) return SCULL_OK;
+    if (capacity < (size_t)out.size)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "save_weights_bytes: the buffer holds %zu bytes, but %zu are needed",
+                       capacity, (size_t)out.size);
+    return put_all(&(saving){host, model, &weights_alone, .part_count = 1, .memory = buffer});
 }
 
 scull_status sc_weights_are_saved(const scull_host *host, scull_model *model, const char *path,
@@ -221,6 +253,7 @@ typedef struct loading {
     bool must_be_finite;
     const char *path;
     sc_arrays arrays;
+    bool is_checking;           /* names and shapes, and nothing is written */
     char *buffer;               /* [STRETCH_BYTES] */
     int64_t unevicted;          /* bytes read */
     const char *const *skipped; /* weights' names, then NULL; or NULL */
@@ -264,8 +297,10 @@ static scull_status load_tensor(loading *in, const sc_array *array, stored_tenso
                        sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
     sc_stretch *s = &t->stretch;
     s->data = in->buffer;
-    for (int64_t bytes; (bytes = next_stretch(t));) {
+    for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t));) {
+        uint64_t mode = sc_float_mode_enter();
         sc_array_read(array, s->first, s->count, s->dtype, s->data);
+        sc_float_mode_leave(mode);
         if (in->must_be_finite) SC_TRY(check_finite(in, array, *s));
         SC_TRY(sc_write_stretch(in->model, *s));
         if ((in->unevicted += bytes) < EVICTED_BYTES) continue;
@@ -320,21 +355,24 @@ static bool get_number(const json_t *metadata, const char *key, int64_t *number)
     return text && sc_parse_integer(text, number) && *number >= 0;
 }
 
+/* Damage can make a header wrong in any way, so the checksum speaks first. */
 static scull_status verify(const loading *in, sc_blob file, const json_t *metadata,
                            sc_position *found) {
     int64_t version = 0;
-    uint64_t stated, sum;
+    uint64_t stated = 0, sum = 0;
     if (get_number(metadata, "version", &version))
         SC_TRY(sc_check_run_version(in->host, in->path, version));
-    file.size -= (int64_t)sizeof stated;
-    memcpy(&stated, file.data + file.size, sizeof stated);
-    SC_TRY(sc_checksum_of_blob(in->host, file, &sum));
+    if (metadata) {
+        file.size -= (int64_t)sizeof stated;
+        memcpy(&stated, file.data + file.size, sizeof stated);
+        SC_TRY(sc_checksum_of_blob(in->host, file, &sum));
+    }
     if (stated != sum || !get_number(metadata, "step", &found->step) ||
         !get_number(metadata, "evaluated", &found->evaluated) ||
         !get_number(metadata, "metrics_bytes", &found->metrics_bytes) ||
         !get_number(metadata, "run", &found->run))
-        return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is damaged: its checksum is wrong",
-                       in->path);
+        return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is damaged: %s", in->path,
+                       metadata ? "its checksum is wrong" : "its header is cut short or wrong");
     if (!get_number(metadata, "frozen", &found->frozen)) found->frozen = 0;
     return SCULL_OK;
 }
@@ -358,10 +396,10 @@ static scull_status load_checkpoint(loading *in, sc_position *position) {
     sc_position found;
     json_t *metadata = NULL;
     SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
-    scull_status status = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
-    if (!status) status = verify(in, file, metadata, &found);
+    scull_status parsed = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
+    scull_status status = parsed == SCULL_ERR_MEMORY ? parsed : verify(in, file, metadata, &found);
     json_decref(metadata);
-    SC_TRY(status);
+    SC_TRY(status ? status : parsed);
     if (position && found.run != position->run)
         return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
                        in->path);
@@ -379,11 +417,19 @@ scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_p
     return finish_loading(&in, load_checkpoint(&in, position));
 }
 
+/* Arrays that do not suit the model change nothing. */
+static scull_status load_all(loading *in) {
+    in->is_checking = true;
+    SC_TRY(load_part(in, weights_alone, NONE));
+    in->is_checking = false;
+    return load_part(in, weights_alone, NONE);
+}
+
 static scull_status load_any_file(loading in) {
     scull_status status = sc_read_array_files(&in.arrays, in.path, "");
     if (status) return finish_loading(&in, status);
     if (!sc_arrays_find(&in.arrays, CHECKSUM) || !sc_arrays_find(&in.arrays, "state/step"))
-        return finish_loading(&in, load_part(&in, weights_alone, NONE));
+        return finish_loading(&in, load_all(&in));
     sc_arrays_free(&in.arrays);
     return finish_loading(&in, load_checkpoint(&in, NULL));
 }
@@ -397,4 +443,19 @@ scull_status sc_load_initial_weights(const scull_host *host, scull_model *model,
     loading in = start_loading(host, model, path, true);
     in.skipped = skipped;
     return load_any_file(in);
+}
+
+scull_status scull_load_weights(scull_model *model, const char *path) {
+    if (!model) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of_model(model);
+    return path ? sc_load_weights(host, model, path)
+                : sc_fail(host, SCULL_ERR_USAGE, "load_weights: the path is NULL");
+}
+
+scull_status scull_load_weights_bytes(scull_model *model, const void *buffer, size_t bytes) {
+    if (!model) return SCULL_ERR_USAGE;
+    loading in = start_loading(sc_host_of_model(model), model, "the buffer", false);
+    sc_blob all = {buffer, buffer ? (int64_t)bytes : 0, false};
+    scull_status status = sc_safetensors_parse(&in.arrays, in.path, all, NULL);
+    return finish_loading(&in, status ? status : load_all(&in));
 }

@@ -3,26 +3,13 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from onnx_files import model, node, tensor, value
-from run_files import TINY, contents, load_safetensors, save_safetensors, weights
+from kinds_of_run import write_net
+from run_files import TINY, contents, load_safetensors, weights
 
 REST = "--data data.npz --steps 6 --optimizer adamw --freeze fc1.*"
 ONNX = f"train --model net.onnx --batch 16 {REST}"
 KINDS = {"built in": f"{TINY} {REST}", "imported": ONNX, "replaced": f"{ONNX} --init other"}
-
-
-def write_net(path="net.onnx", seed=0):
-    """Its first layer is in a file beside it."""
-    rng = np.random.default_rng(seed)
-    first, second = rng.normal(size=(8, 6)).astype("f4"), rng.normal(size=(3, 8)).astype("f4")
-    Path(path).with_name("net.data").write_bytes(first.tobytes())
-    nodes = [node("a = Flatten x"), node("b = Gemm a fc1.weight", transB=1), node("c = Relu b")]
-    nodes.append(node("y = Gemm c fc2.weight", transB=1))
-    tensors = [tensor("fc1.weight", first, location="net.data"), tensor("fc2.weight", second)]
-    Path(path).write_bytes(model(nodes, [value("x", ["n", 2, 3])], tensors))
-    save_safetensors("other", {"fc1.weight": first + 1, "fc2.weight": second})
 
 
 def flip_a_bit(path):

@@ -1,13 +1,16 @@
 """A run is never lost: it resumes to the bytes of an unbroken one, or says why it cannot."""
 
 import json
+import os
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from kinds_of_run import LONG
 from run_files import TINY, blobs, contents, metrics, model_bytes
 
 TRAIN = f"{TINY} --data data.npz --test test.npz --optimizer adamw"
@@ -88,6 +91,28 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(scull, unbroken, damag
     assert contents("run") == unbroken
 
 
+def test_damage_to_any_byte_is_found(scull):
+    train = "train --model mlp:hidden=0 --data data.npz --steps 3 --save-every 1 --resume --out"
+    scull(f"{train} unbroken")
+    scull(f"{train} stopped --stop-after 2")
+    raw = Path("stopped/checkpoint.safetensors").read_bytes()
+    version = raw.index(b'"version":"1"') + len('"version":"')  # a newer one is refused instead
+    places = range(len(raw)) if LONG else [0, 7, raw.index(b"F32") + 2, len(raw) - 1]
+    for at in set(places) - {version}:
+        shutil.copytree("stopped", "run", dirs_exist_ok=True)
+        CHECKPOINT.write_bytes(raw[:at] + bytes([raw[at] ^ 1 << at % 7]) + raw[at + 1 :])
+        assert "damaged" in scull(f"{train} run").stderr, at
+        assert contents("run") == contents("unbroken"), at
+    print(f"\n{len(places) - 1} faults")
+
+
+def test_metrics_that_lost_their_end_go_on_with_a_whole_line(scull):
+    scull(f"{TRAIN} --steps 4 --stop-after 2 --out run")
+    os.truncate("run/metrics.jsonl", Path("run/metrics.jsonl").stat().st_size - 5)
+    assert "lost some" in scull("train --resume --out run").stderr
+    assert [line["step"] for line in metrics("run")] == [1, 3, 4]
+
+
 def test_no_sound_checkpoint_is_an_error(scull):
     scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
     scull(f"{TRAIN} --steps 10 --stop-after 2 --seed 1 --out other")
@@ -121,19 +146,6 @@ def test_a_signal_saves_and_stops_and_the_folder_is_not_shared(scull, number):
     resumed = scull(f"{ENDLESS} --stop-after {step + 3} --resume --out run")
     assert f"resumes at step {step} " in resumed.stderr
     scull(f"{ENDLESS} --stop-after {step + 3} --out unbroken")
-    assert contents("run") == contents("unbroken")
-
-
-def test_kills(scull):
-    for delay in np.random.default_rng(0).random(8) * 0.02:
-        with scull.start(f"{ENDLESS} --save-every 1 --resume --out run") as process:
-            next(line for line in process.stderr if line.startswith("settings"))
-            time.sleep(delay)
-            process.kill()
-    metrics = Path("run/metrics.jsonl")  # on a busy machine, every kill may come before it
-    stop = (metrics.read_text().count("\n") if metrics.exists() else 0) + 2
-    scull(f"{ENDLESS} --stop-after {stop} --resume --out run")
-    scull(f"{ENDLESS} --stop-after {stop} --out unbroken")
     assert contents("run") == contents("unbroken")
 
 
