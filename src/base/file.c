@@ -61,6 +61,11 @@ static mode_t mode_of(const char *path) {
 
 bool sc_path_exists(const char *path) { return mode_of(path) != 0; }
 bool sc_path_is_folder(const char *path) { return S_ISDIR(mode_of(path)); }
+int64_t sc_size_of_file(const char *path) {
+    struct stat about;
+    return stat(path, &about) ? 0 : about.st_size;
+}
+
 void sc_path_remove(const char *path) { (void)remove(path); }
 
 static int by_name(const void *a, const void *b) {

@@ -18,6 +18,7 @@ bool sc_path_ends_with(const char *path, const char *ending);
 
 bool sc_path_exists(const char *path);
 bool sc_path_is_folder(const char *path);
+int64_t sc_size_of_file(const char *path); /* 0 if it cannot be told */
 /* Removes a file or an empty folder, if it can. */
 void sc_path_remove(const char *path);
 

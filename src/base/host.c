@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include "base/escape.h"
 #include "base/os.h"
 
 #include <stdio.h>
@@ -59,17 +60,18 @@ void sc_set_message(const scull_host *host, const char *format, ...) {
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    snprintf(host->message, host->message_size, "%s", text);
+    sc_escape(host->message, host->message_size, text);
 }
 
 void sc_notice(const scull_host *host, const char *format, ...) {
     if (!host->notice) return;
-    char text[SC_MESSAGE_SIZE];
+    char text[SC_MESSAGE_SIZE], escaped[SC_MESSAGE_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    host->notice(host->user, text);
+    sc_escape(escaped, sizeof escaped, text);
+    host->notice(host->user, escaped);
 }
 
 static scull_status stated_size(const scull_host *host, const char *type_name, const void *theirs,

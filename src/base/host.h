@@ -23,7 +23,7 @@ void sc_free(const scull_host *host, void *memory);
 bool sc_reserve(const scull_host *host, void *pointer_to_array, int64_t *capacity, int64_t needed,
                 size_t size);
 
-/* Sets the message, which the arguments may quote. */
+/* Sets the message, which the arguments may quote. It is escaped, as a notice is. */
 void sc_set_message(const scull_host *host, const char *format, ...) SC_PRINTF(2, 3);
 /* Sets the message and gives `status`. A macro, so that analysers see which status that is. */
 #define sc_fail(host, status, ...) (sc_set_message(host, __VA_ARGS__), (status))

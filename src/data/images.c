@@ -125,18 +125,13 @@ static void check_quietly(void *shared, int64_t index, int thread) {
     (void)thread;
 }
 
-/* Checks it again for the reason, which becomes the host's message, fit for a terminal. */
+/* Checks it again for the reason, which becomes the host's message. */
 static void explain(const sc_images *images, sc_image_file file) {
-    char message[SC_MESSAGE_SIZE] = "", printable[4 * SC_MESSAGE_SIZE] = "", *end = printable;
-    scull_host host = *images->host;
-    host.message = message;
-    if (!check(&host, images, &file))
-        sc_set_message(&host, "%s: %s", sc_image_path(images, &file).chars,
+    if (!check(images->host, images, &file))
+        sc_set_message(images->host, "%s: %s", sc_image_path(images, &file).chars,
                        file.format == SC_OTHER_IMAGE ? "only JPEG and PNG are read; convert it"
                        : file.status                 ? "it could not be read at first"
                                                      : "it is in no class's subfolder");
-    for (const char *rest = message; *rest;) end = stpcpy(end, sc_next_printable(&rest).chars);
-    sc_set_message(images->host, "%s", printable);
 }
 
 /* Keeps the usable files, and tells of all others. */

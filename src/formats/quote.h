@@ -1,17 +1,12 @@
-/* quote.h: text from users' files, made harmless for a message or a terminal. */
+/* quote.h: text from users' files, in a message or on a terminal. */
 #ifndef SC_QUOTE_H
 #define SC_QUOTE_H
 
+#include "base/escape.h"
+
 #include <stdbool.h>
 
-/* Takes one character off the text. A control character, zero too, or a byte that is not UTF-8, is
- * escaped as \xNN. */
-typedef struct sc_character {
-    char chars[5];
-} sc_character;
-sc_character sc_next_printable(const char **text);
-
-/* The same for a whole text, which is cut if it is long. */
+/* Escaped, and cut if it is long. */
 typedef struct sc_printable {
     char chars[96];
 } sc_printable;

@@ -1,4 +1,5 @@
 /* print.c: graphs and values as text. */
+#include "base/escape.h"
 #include "graph/graph.h"
 
 #include <inttypes.h>
@@ -12,8 +13,8 @@ static sc_type_text type_text(const sc_node *x) {
         int64_t extent = x->type.shape[i];
         const char *name = extent < -1 ? x->graph->unknowns.items[-2 - extent].name : NULL;
         if (i) *at++ = ',';
-        at +=
-            extent < 0 ? sprintf(at, "%.20s", name ? name : "?") : sprintf(at, "%" PRId64, extent);
+        if (extent < 0) sc_escape(at, 21, name ? name : "?");
+        at += extent < 0 ? (int)strlen(at) : sprintf(at, "%" PRId64, extent);
     }
     sprintf(at, "]");
     return text;
@@ -28,10 +29,16 @@ sc_value_text sc_describe(const sc_node *x) {
     return text;
 }
 
+static void print_name(sc_text *text, const char *name) {
+    sc_text_add(text, " '");
+    while (*name) sc_text_add(text, "%s", sc_next_printable(&name).chars);
+    sc_text_add(text, "'");
+}
+
 static void print_node(sc_text *text, const sc_node *n) {
     sc_text_add(text, "%%%d %s = %s", n->id, type_text(n).chars, n->op->name);
     for (int32_t i = 0; i < n->input_count; i++) sc_text_add(text, " %%%d", n->in[i]->id);
-    if (n->name) sc_text_add(text, " '%s'", n->name);
+    if (n->name) print_name(text, n->name);
     int used = n->op->kind == SC_VARIABLE ? 0 : SC_MAX_INTS;
     while (used && !n->attrs.ints[used - 1]) used--;
     for (int i = 0; i < used; i++) sc_text_add(text, "%c%" PRId64, i ? ',' : ' ', n->attrs.ints[i]);
@@ -44,9 +51,11 @@ const char *scull_graph_text(scull_graph *g) {
     sc_text *text = &g->text;
     sc_text_clear(text);
     for (int64_t i = 0; i < g->nodes.count; i++) print_node(text, g->nodes.items[i]);
-    for (int64_t i = 0; i < g->outputs.count; i++)
-        sc_text_add(text, "output '%s' %%%d\n", g->outputs.items[i].name,
-                    g->outputs.items[i].value->id);
+    for (int64_t i = 0; i < g->outputs.count; i++) {
+        sc_text_add(text, "output");
+        print_name(text, g->outputs.items[i].name);
+        sc_text_add(text, " %%%d\n", g->outputs.items[i].value->id);
+    }
     for (int64_t i = 0; i < g->assignments.count; i++)
         sc_text_add(text, "assign %%%d %%%d\n", g->assignments.items[i].variable->id,
                     g->assignments.items[i].value->id);
