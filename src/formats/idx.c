@@ -59,6 +59,8 @@ static scull_status read_array(sc_arrays *arrays, sc_stream *stream, sc_array ar
     int64_t skipped = 0;
     SC_TRY(read_header(stream, &array));
     if (sc_stream_is_gzipped(stream)) {
+        SC_TRY(sc_check_unpacked_size(stream->host, stream->path, stream->packed,
+                                      sc_array_bytes(&array)));
         SC_TRY(decompress(arrays, stream, sc_array_bytes(&array), &blob));
     } else {
         SC_TRY(sc_arrays_map(arrays, stream->path, &blob));

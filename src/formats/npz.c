@@ -18,9 +18,14 @@ static scull_status unreadable(const scull_host *host, const char *path, zip_err
                    zip_error_strerror(error));
 }
 
+/* Members may overlap, so the limit is on all of them together. */
+typedef struct sizes {
+    int64_t packed, unpacked;
+} sizes;
+
 /* Reads to the member's end, where its checksum is tested, unless it is longer than it claims. */
-static scull_status unpack(sc_arrays *arrays, zip_file_t *member, const char *path,
-                           sc_array *array) {
+static scull_status unpack(sc_arrays *arrays, zip_file_t *member, const char *path, sc_array *array,
+                           sizes *total) {
     const scull_host *host = arrays->region.host;
     char chunk[1 << 15];
     int64_t got = zip_fread(member, chunk, sizeof chunk), header_size;
@@ -28,6 +33,8 @@ static scull_status unpack(sc_arrays *arrays, zip_file_t *member, const char *pa
     SC_TRY(sc_npy_parse_header(host, path, chunk, got, array, &header_size));
 
     int64_t expected = sc_array_bytes(array);
+    total->unpacked += header_size + sc_min(sc_max(expected, 0), INT64_MAX / 2);
+    SC_TRY(sc_check_unpacked_size(host, path, total->packed, total->unpacked));
     sc_writer spool;
     sc_blob blob;
     sc_writer_spool(&spool, host, expected >= 0 && expected <= SC_LARGEST_IN_MEMORY ? expected : 0);
@@ -41,8 +48,8 @@ static scull_status unpack(sc_arrays *arrays, zip_file_t *member, const char *pa
     return sc_check_data_size(host, path, array, blob.size);
 }
 
-static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t index,
-                                const char *path) {
+static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t index, const char *path,
+                                sizes *total) {
     const char *file = zip_get_name(zip, index, 0);
     if (!file || !sc_path_ends_with(file, ".npy")) return SCULL_OK;
     sc_region *region = &arrays->region;
@@ -51,8 +58,8 @@ static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t inde
     if (sc_arrays_want(arrays, array.name)) {
         zip_file_t *member = zip_fopen_index(zip, index, 0);
         if (!member) return unreadable(region->host, path, zip_get_error(zip));
-        scull_status status =
-            unpack(arrays, member, sc_path_join(path, sc_printable_of(file).chars).chars, &array);
+        scull_status status = unpack(
+            arrays, member, sc_path_join(path, sc_printable_of(file).chars).chars, &array, total);
         zip_fclose(member);
         SC_TRY(status);
     }
@@ -69,10 +76,11 @@ static zip_t *open_zip(const char *path, int flags, zip_error_t *error) {
 
 scull_status sc_npz_read(sc_arrays *arrays, const char *path) {
     zip_error_t error;
+    sizes total = {sc_size_of_file(path), 0};
     zip_t *zip = open_zip(path, ZIP_RDONLY, &error);
     scull_status status = zip ? SCULL_OK : unreadable(arrays->region.host, path, &error);
     for (zip_int64_t i = 0; !status && i < zip_get_num_entries(zip, 0); i++)
-        status = read_member(arrays, zip, (zip_uint64_t)i, path);
+        status = read_member(arrays, zip, (zip_uint64_t)i, path, &total);
     if (zip) zip_discard(zip);
     zip_error_fini(&error);
     return status;

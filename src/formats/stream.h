@@ -8,7 +8,12 @@ typedef struct sc_stream {
     const scull_host *host;
     const char *path;
     struct gzFile_s *file;
+    int64_t packed, given; /* bytes in the file, and read from it so far */
 } sc_stream;
+
+/* Refuses a file that unpacks to far more than real data does, before it fills the disk. */
+scull_status sc_check_unpacked_size(const scull_host *host, const char *path, int64_t packed,
+                                    int64_t unpacked);
 
 scull_status sc_stream_open(sc_stream *stream, const scull_host *host, const char *path);
 bool sc_stream_is_gzipped(const sc_stream *stream);
