@@ -2,31 +2,25 @@
  * that follow one another, and the target is each window moved on by one. */
 #include "data/dataset.h"
 
-#include "formats/stream.h"
+#include "data/utf8_file.h"
+#include "formats/decoder.h"
 #include "nn/models.h"
 
 #include <string.h>
 
-static scull_status decompress(const scull_host *host, const char *path, sc_writer *out) {
-    sc_stream stream;
-    char chunk[1 << 14];
-    scull_status status = sc_stream_open(&stream, host, path);
-    for (int got = sizeof chunk; !status && got == sizeof chunk;) {
-        status = sc_stream_read(&stream, chunk, sizeof chunk, &got);
-        if (status) break;
-        sc_writer_put(out, chunk, got);
-        status = out->status;
-    }
-    sc_stream_close(&stream);
-    return status;
-}
-
-static scull_status read_bytes(sc_arrays *store, const char *path, bool is_gzipped, sc_blob *text) {
-    if (!is_gzipped) return sc_arrays_map(store, path, text);
-    sc_writer spool;
-    sc_writer_spool(&spool, store->region.host, SC_LARGEST_IN_MEMORY);
-    if (!spool.status) spool.status = decompress(store->region.host, path, &spool);
-    return sc_arrays_finish_spool(store, &spool, text);
+/* The file is used in place unless reading it would change something. */
+static scull_status read_bytes(sc_arrays *store, const sc_data_request *request, bool is_gzipped,
+                               sc_blob *text) {
+    const char *encoding = request->table.encoding;
+    SC_TRY(sc_arrays_map(store, request->path, text));
+    size_t size = (size_t)text->size;
+    if (!size ||
+        (!encoding && !is_gzipped && *text->data != '\xEF' /* as a byte-order mark begins */ &&
+         !memchr(text->data, '\r', size) && !memchr(text->data, 0, size)))
+        return SCULL_OK;
+    SC_TRY(sc_read_as_utf8(store->region.host, request->path, encoding ? encoding : SC_ANY_BYTES,
+                           text));
+    return sc_arrays_own(store, *text);
 }
 
 static scull_status fit_text(const sc_data_request *request, sc_schema *schema) {
@@ -44,20 +38,13 @@ scull_status sc_open_text(sc_dataset *data, const sc_data_request *request, sc_s
     const scull_host *host = schema->region.host;
     sc_blob text;
     if (!schema->is_fitted) SC_TRY(fit_text(request, schema));
-    SC_TRY(read_bytes(&data->store, request->path, is_gzipped, &text));
+    SC_TRY(read_bytes(&data->store, request, is_gzipped, &text));
     int64_t length = schema->target.item.shape[0];
     if (text.size <= length)
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it has %" PRId64 " bytes, but one window and its target need %" PRId64
                        "; give more text, or train with a smaller --context",
                        request->path, text.size, length + 1);
-    const char *zero = memchr(text.data, 0, (size_t)text.size);
-    if (zero)
-        return sc_fail(host, SCULL_ERR_DATA,
-                       "%s: byte %" PRId64 " (from 0) is zero, so it is no text; if it is UTF-16, "
-                       "convert it to UTF-8",
-                       request->path, (int64_t)(zero - text.data));
-
     data->rows = (text.size - 1) / length;
     sc_array windows = {SC_INPUT_NAME, sc_element_of(SCULL_U8),
                         sc_dense(SCULL_U8, 2, (int64_t[]){data->rows, length}), text.data};

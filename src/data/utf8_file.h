@@ -6,7 +6,7 @@
 
 enum { SC_TEXT_IN_MEMORY = 16 << 20 }; /* bytes; more goes to a temporary file */
 
-/* The encoding is one of iconv's, or NULL for UTF-8. The caller frees the text. */
+/* The encoding is as in decoder.h. The caller frees the text. */
 scull_status sc_read_as_utf8(const scull_host *host, const char *path, const char *encoding,
                              sc_blob *text);
 int64_t sc_line_at(const char *start, const char *at); /* from 1 */

@@ -1,16 +1,13 @@
 #include "formats/csv_reader.h"
 
-#include "formats/stream.h"
+#include "formats/decoder.h"
 
 #include <csv.h>
-#include <errno.h>
-#include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define NO_BREAK_SPACE "\xC2\xA0"
-enum { CHUNK = 1 << 14, LONGEST_ROW = 16 << 20 /* bytes */ };
+enum { LONGEST_ROW = 16 << 20 /* bytes */ };
 
 typedef struct reader {
     const scull_host *host;
@@ -111,8 +108,6 @@ static void parse_line(reader *r, const char *bytes, size_t size) {
 }
 
 static void parse(reader *r, const char *text, const char *end) {
-    if (r->line == 1 && !r->previous && end - text >= 3 && !memcmp(text, BYTE_ORDER_MARK, 3))
-        text += 3;
     while (text < end && !is_over(r)) {
         const char *last = text;
         while (last + 1 < end && *last != '\n' && *last != '\r') last++;
@@ -121,23 +116,11 @@ static void parse(reader *r, const char *text, const char *end) {
     }
 }
 
-static scull_status decode(reader *r, sc_stream *stream, iconv_t decoder) {
-    char raw[CHUNK], text[CHUNK];
-    size_t waiting = 0; /* bytes in raw */
-    for (int got = 1; (got || waiting) && !is_over(r);) {
-        SC_TRY(sc_stream_read(stream, raw + waiting, (int)(sizeof raw - waiting), &got));
-        waiting += (size_t)got;
-        char *in = raw, *out = text;
-        size_t room = sizeof text;
-        int fault = iconv(decoder, &in, &waiting, &out, &room) == (size_t)-1 ? errno : 0;
-        if (!got && !waiting) iconv(decoder, NULL, NULL, &out, &room); /* what it held back */
-        memmove(raw, in, waiting);
-        parse(r, text, out);
-        if (!is_over(r) && (fault == EILSEQ || (fault == EINVAL && !got)))
-            return sc_fail(r->host, SCULL_ERR_DATA,
-                           "%s: line %" PRId64 ": the bytes are not %s; if this is a table, give "
-                           "its encoding, as in --encoding windows-1252 or --encoding utf-16",
-                           r->source.path, r->line, r->source.encoding);
+static scull_status decode(reader *r, sc_decoder *decoder) {
+    while (!decoder->is_over && !is_over(r)) {
+        SC_TRY(sc_decoder_next(decoder));
+        parse(r, decoder->text, decoder->text + decoder->size);
+        if (decoder->is_stuck && !is_over(r)) return sc_decoder_fault(decoder, r->line);
     }
     if (!is_over(r) && r->row_bytes) parse_line(r, "\n", 1);
     return !r->status && r->row_bytes ? unclosed_quote(r) : r->status;
@@ -147,22 +130,16 @@ static int is_space(unsigned char c) { return c == ' '; }
 
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
                          scull_status (*take)(void *user, const sc_csv_row *row), void *user) {
-    if (!source.encoding) source.encoding = "UTF-8";
-    iconv_t decoder = iconv_open("UTF-8", source.encoding);
-    if ((intptr_t)decoder == -1)
-        return sc_fail(host, errno == EINVAL ? SCULL_ERR_USAGE : SCULL_ERR_MEMORY,
-                       "--encoding %s cannot be read; 'iconv -l' lists the names", source.encoding);
     reader r = {host, source, take, user, .line = 1};
     csv_init(&r.parser, CSV_REPALL_NL);
     csv_set_delim(&r.parser, (unsigned char)source.separator);
     csv_set_space_func(&r.parser, is_space);
     csv_set_blk_size(&r.parser, 1 << 16); /* it grows by this much at a time */
-    sc_stream stream;
-    scull_status status = sc_stream_open(&stream, host, source.path);
-    if (!status) status = decode(&r, &stream, decoder);
-    sc_stream_close(&stream);
+    sc_decoder decoder;
+    scull_status status = sc_decoder_open(&decoder, host, source.path, source.encoding);
+    if (!status) status = decode(&r, &decoder);
+    sc_decoder_close(&decoder);
     csv_free(&r.parser);
-    iconv_close(decoder);
     sc_free(host, r.text);
     sc_free(host, r.cells);
     return status;

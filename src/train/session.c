@@ -84,7 +84,8 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
     }
     SC_TRY(sc_check_image_options(s, data, use));
     for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
-        if (settings->text[id] && (id != SC_SET_ENCODING || !sc_has_tokenizer(s)))
+        if (settings->text[id] &&
+            (id != SC_SET_ENCODING || !(s->schema.is_text || sc_has_tokenizer(s))))
             return sc_fail(s->host, SCULL_ERR_USAGE,
                            "--%s applies only to a CSV or TSV table; leave it out",
                            sc_setting_name(id));

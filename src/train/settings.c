@@ -97,7 +97,7 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_CATEGORICAL] = {SHOWN("categorical", "COLUMNS", "read these as categories"), LIST,
                             PLANS},
     [SC_SET_DROP] = {SHOWN("drop", "COLUMNS", "leave these out"), LIST, PLANS},
-    [SC_SET_ENCODING] = {SHOWN("encoding", "NAME", "of a table or chats; UTF-8 by default"), TEXT,
+    [SC_SET_ENCODING] = {SHOWN("encoding", "NAME", "of a table or text; UTF-8 by default"), TEXT,
                          READS, FREE},
     [SC_SET_DECIMAL] = {SHOWN("decimal", SC_DECIMAL_NAMES, "where a table leaves 1,234 in doubt"),
                         CHOICE, READS, FREE},

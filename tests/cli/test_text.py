@@ -97,7 +97,7 @@ def test_generated_text_is_harmless_on_a_terminal(scull):
     [
         (b"", "0 bytes"),
         (b"x" * 16, "--context"),
-        (SENTENCE.encode("utf-16"), "UTF-16"),
+        (SENTENCE.encode("utf-16"), "--encoding utf-16"),
         (gzip.compress(TEXT)[:-9], "bad"),
     ],
 )

@@ -1,0 +1,61 @@
+#include "formats/decoder.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *path,
+                             const char *encoding) {
+    *d = (sc_decoder){.encoding = encoding ? encoding : "UTF-8"};
+    iconv_t converter = *d->encoding ? iconv_open("UTF-8", d->encoding) : NULL;
+    if ((intptr_t)converter == -1)
+        return sc_fail(host, errno == EINVAL ? SCULL_ERR_USAGE : SCULL_ERR_MEMORY,
+                       "--encoding %s cannot be read; 'iconv -l' lists the names", d->encoding);
+    d->converter = converter;
+    return sc_stream_open(&d->stream, host, path);
+}
+
+static void convert(sc_decoder *d, bool is_at_end) {
+    char *in = d->raw, *out = d->text;
+    size_t room = sizeof d->text;
+    int fault = iconv(d->converter, &in, &d->waiting, &out, &room) == (size_t)-1 ? errno : 0;
+    if (is_at_end && !d->waiting) iconv(d->converter, NULL, NULL, &out, &room); /* held back */
+    memmove(d->raw, in, d->waiting);
+    d->size = (size_t)(out - d->text);
+    d->is_stuck = fault == EILSEQ || (fault == EINVAL && is_at_end);
+    /* glibc passes codes beyond Unicode's last, which are no UTF-8 to anyone else. */
+    const unsigned char *text = (const unsigned char *)d->text;
+    for (size_t i = 0; i + 1 < d->size; i++)
+        if (text[i] > 0xf4 || (text[i] == 0xf4 && text[i + 1] > 0x8f))
+            d->size = i, d->is_stuck = true;
+}
+
+scull_status sc_decoder_next(sc_decoder *d) {
+    int got;
+    SC_TRY(sc_stream_read(&d->stream, d->converter ? d->raw + d->waiting : d->text,
+                          (int)(sizeof d->raw - d->waiting), &got));
+    d->size = (size_t)got;
+    if (d->converter) {
+        d->waiting += (size_t)got;
+        convert(d, !got);
+    }
+    if (!d->has_begun && d->size >= 3 && !memcmp(d->text, BYTE_ORDER_MARK, 3))
+        memmove(d->text, d->text + 3, d->size -= 3);
+    d->has_begun = true;
+    d->is_over = !got && !d->waiting;
+    return SCULL_OK;
+}
+
+scull_status sc_decoder_fault(const sc_decoder *d, int64_t line) {
+    return sc_fail(d->stream.host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64 ": the bytes are no text in %s; give the file's encoding, "
+                   "as in --encoding windows-1252 or --encoding utf-16",
+                   d->stream.path, line, *d->encoding ? d->encoding : "UTF-8");
+}
+
+void sc_decoder_close(sc_decoder *d) {
+    sc_stream_close(&d->stream);
+    if (d->converter) iconv_close(d->converter);
+}
