@@ -18,16 +18,20 @@ static bool has_file(const char *folder, const char *name) {
 static scull_status parse_run(const char *path, json_t *json, sc_settings *settings,
                               sc_schema *schema, sc_run_facts *facts) {
     json_t *stored, *learnt;
-    json_int_t version, total_steps;
-    const char *format, *checksum, *device;
+    json_int_t version, total_steps, replicas = 0, items_at_a_time = 0;
+    const char *format, *checksum, *device, *device_kind = "";
     if (json_unpack(json, "{s:s, s:I}", "format", &format, "version", &version) ||
         strcmp(format, RUN_FORMAT) != 0)
         return SCULL_ERR_DATA;
     SC_TRY(sc_check_run_version(schema->region.host, path, version));
-    if (json_unpack(json, "{s:o, s:s, s:I, s:s, s:o}", "settings", &stored, "data_checksum",
-                    &checksum, "total_steps", &total_steps, "device", &device, "schema", &learnt))
+    if (json_unpack(json, "{s:o, s:s, s:I, s:s, s?s, s?I, s?I, s:o}", "settings", &stored,
+                    "data_checksum", &checksum, "total_steps", &total_steps, "device", &device,
+                    "device_kind", &device_kind, "replicas", &replicas, "items_at_a_time",
+                    &items_at_a_time, "schema", &learnt))
         return SCULL_ERR_DATA;
-    facts->total_steps = total_steps;
+    *facts = (sc_run_facts){
+        .total_steps = total_steps, .replicas = replicas, .items_at_a_time = items_at_a_time};
+    snprintf(facts->device_kind, sizeof facts->device_kind, "%s", device_kind);
     snprintf(facts->data_checksum, sizeof facts->data_checksum, "%s", checksum);
     snprintf(facts->device, sizeof facts->device, "%s", device);
     SC_TRY(sc_settings_from_json(settings, stored));
@@ -129,11 +133,13 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
 }
 
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
-    json_t *json =
-        json_pack("{s:s, s:i, s:o, s:s, s:I, s:s, s:O, s:o}", "format", RUN_FORMAT, "version",
-                  SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
-                  facts->data_checksum, "total_steps", (json_int_t)facts->total_steps, "device",
-                  facts->device, "files", run->kept, "schema", sc_schema_to_json(&s->schema));
+    json_t *json = json_pack(
+        "{s:s, s:i, s:o, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT, "version",
+        SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
+        facts->data_checksum, "total_steps", (json_int_t)facts->total_steps, "device",
+        facts->device, "device_kind", facts->device_kind, "replicas", (json_int_t)facts->replicas,
+        "items_at_a_time", (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",
+        sc_schema_to_json(&s->schema));
     char *text = sc_json_dump(s->host, json, JSON_INDENT(1));
     json_decref(json);
     if (!text) return SCULL_ERR_MEMORY;

@@ -13,7 +13,9 @@
 typedef struct sc_run_facts {
     char data_checksum[17]; /* in hexadecimal */
     int64_t total_steps;
-    char device[128];
+    /* With the settings, these decide the bits. A run that does not say has "" and 0. */
+    char device_kind[64], device[128];
+    int64_t replicas, items_at_a_time;
 } sc_run_facts;
 
 /* Reads run.json into empty settings and an empty schema. */

@@ -2,6 +2,7 @@
  * from the step's number, so a resumed run needs nothing but the model's state and that number. */
 #include "base/number.h"
 #include "formats/json.h"
+#include "formats/quote.h"
 #include "plan/transit.h"
 #include "train/adapters.h"
 #include "train/head.h"
@@ -148,6 +149,27 @@ static scull_status describe_run(trainer *t) {
     return SCULL_OK;
 }
 
+static void describe_other_bits(trainer *t) {
+    sc_session *s = t->session;
+    const sc_run_facts *was = &t->stored_facts, *now = &t->facts;
+    const char *outcome = "the weights will differ from an unbroken run's by rounding";
+    /* The CPU gives the same bits on any path and threads. */
+    if (strcmp(was->device_kind, now->device_kind) != 0 ||
+        (strcmp(now->device_kind, "cpu") != 0 && strcmp(was->device, now->device) != 0))
+        sc_notice(s->host, "the device was %s (%s), so %s", sc_printable_of(was->device_kind).chars,
+                  sc_printable_of(was->device).chars, outcome);
+    if (sc_has_statistics(s)) outcome = "batch norm will see other groups of items";
+    if (was->replicas != now->replicas)
+        sc_notice(s->host, "the replicas change from %" PRId64 " to %" PRId64 ", so %s%s",
+                  was->replicas, now->replicas, outcome,
+                  sc_setting_choice(&s->settings, SC_SET_REDUCE) == SCULL_REDUCE_SUM
+                      ? ", and with --reduce sum the rate in effect changes with them"
+                      : "");
+    else if (was->items_at_a_time != now->items_at_a_time)
+        sc_notice(s->host, "the items at a time change from %" PRId64 " to %" PRId64 ", so %s",
+                  was->items_at_a_time, now->items_at_a_time, outcome);
+}
+
 static scull_status describe_resume(trainer *t) {
     sc_session *s = t->session;
     const sc_run_facts *was = &t->stored_facts, *now = &t->facts;
@@ -165,11 +187,7 @@ static scull_status describe_resume(trainer *t) {
                   sc_setting_choice(&s->settings, SC_SET_SCHEDULE) == SCULL_CONSTANT
                       ? ""
                       : ", and the learning rate follows the new schedule");
-    if (step < now->total_steps && strcmp(was->device, now->device) != 0)
-        sc_notice(s->host,
-                  "the device was '%s'; the CPU gives the same bits on any path and threads, but "
-                  "another device does not",
-                  was->device);
+    if (step < now->total_steps && was->replicas) describe_other_bits(t);
     return SCULL_OK;
 }
 
@@ -195,6 +213,9 @@ static scull_status prepare(trainer *t) {
     SC_TRY(describe_run(t));
     int64_t batch = sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training));
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, sc_largest_share(s, batch)));
+    snprintf(t->facts.device_kind, sizeof t->facts.device_kind, "%s", s->context->device->name);
+    t->facts.replicas = s->replicas;
+    t->facts.items_at_a_time = sc_min(sc_items_at_a_time(s), sc_largest_share(s, batch));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->saved = t->position;
     SC_TRY(sc_compare_replicas(s, t->position.step));
