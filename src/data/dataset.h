@@ -39,7 +39,9 @@ struct sc_data_request {
     sc_table_options table;
     sc_image_request image;
     const sc_chat *chat;   /* or NULL: the data is then text, in items of up to `context` tokens */
-    bool has_fixed_length; /* those are all padded to that */
+    /* Optional: called with `user` before any text is encoded, to settle that chat. */
+    scull_status (*settle_chat)(void *user, bool begins_with_chat);
+    bool has_fixed_length; /* items are all padded to `context` */
 
     /* Used only to fit a schema. */
     sc_loss loss;           /* SC_LOSS_UNKNOWN: the one that suits the target */

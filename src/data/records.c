@@ -58,11 +58,19 @@ static scull_status add_side(sc_dialogue *d, json_t *record, const char *key, co
     return json_is_array(side) ? add_messages(d, side) : add_turn(d, role, side, key);
 }
 
+static bool has_pair(json_t *record) {
+    return member(record, "prompt") || member(record, "completion");
+}
+
+bool sc_is_chat(json_t *record) {
+    return json_is_array(member(record, "messages")) || has_pair(record);
+}
+
 scull_status sc_add_record(sc_dialogue *d, json_t *record) {
     json_t *messages = member(record, "messages"), *text = member(record, "text");
     if (json_is_array(messages)) {
         SC_TRY(add_messages(d, messages));
-    } else if (member(record, "prompt") || member(record, "completion")) {
+    } else if (has_pair(record)) {
         if (member(record, "system")) SC_TRY(add_side(d, record, "system", "system"));
         SC_TRY(add_side(d, record, "prompt", "user"));
         SC_TRY(add_side(d, record, "completion", "assistant"));

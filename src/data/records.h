@@ -10,4 +10,6 @@
  * SCULL_ERR_DATA comes with a message that does not say where the record is. */
 scull_status sc_add_record(sc_dialogue *d, json_t *record);
 
+bool sc_is_chat(json_t *record); /* and no text */
+
 #endif

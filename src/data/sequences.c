@@ -67,10 +67,11 @@ static json_t *parse(const char *at, const char *end, json_error_t *error) {
     return json_loadb(at, (size_t)sc_min(end - at, INT_MAX), JSON_DISABLE_EOF_CHECK, error);
 }
 
-static bool is_json(const char *path, const char *at, const char *end) {
+static bool is_json(const char *path, const char *at, const char *end, bool *begins_with_chat) {
     at = past(at, end, " \t\n[");
     json_t *first = parse(at, end, NULL);
     bool is_object = json_is_object(first);
+    *begins_with_chat = sc_is_chat(first);
     json_decref(first);
     return is_object || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
            sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
@@ -134,7 +135,10 @@ static scull_status choose_buckets(reading *r) {
 static scull_status read_items(reading *r, sc_blob text) {
     const char *path = r->request->path, *end = text.data + text.size;
     put_start(r);
-    if (is_json(path, text.data, end)) {
+    bool begins_with_chat, has_records = is_json(path, text.data, end, &begins_with_chat);
+    if (r->request->settle_chat)
+        SC_TRY(r->request->settle_chat(r->request->user, begins_with_chat));
+    if (has_records) {
         SC_TRY(read_records(r, text.data, end));
     } else {
         sc_dialogue_add_text(&r->dialogue, text.data, text.size);

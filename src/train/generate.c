@@ -165,7 +165,8 @@ static scull_status open_model(sc_session *s) {
     bool is_file = sc_is_onnx_path(name);
     SC_TRY(is_file ? sc_choose_model(s) : sc_use_run(s, &weights));
     if (is_file || sc_has_tokenizer(s)) {
-        SC_TRY(sc_open_language(s, true));
+        SC_TRY(sc_open_language(s));
+        SC_TRY(sc_settle_chat(s, true));
         sc_schema_set_sequences(&s->schema, 1, scull_tokenizer_size(s->chat.tokenizer));
     } else if (!s->schema.is_text) {
         return sc_fail(s->host, SCULL_ERR_USAGE,

@@ -90,10 +90,12 @@ static scull_status choose_end(sc_session *s, const json_t *config) {
     return SCULL_OK;
 }
 
-static scull_status make_chat(sc_session *s, bool may_chat) {
+scull_status sc_settle_chat(void *session, bool may_chat) {
+    sc_session *s = session;
     sc_settings *settings = &s->settings;
-    sc_blob file;
-    SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
+    sc_blob file = {.data = "", .is_mapped = true};
+    if (!settings->text[SC_SET_TEMPLATE] || !settings->text[SC_SET_END_TOKEN])
+        SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
     json_t *config = json_loadb(file.data, (size_t)file.size, 0, NULL);
     sc_blob_free(s->host, &file);
     scull_status status =
@@ -137,7 +139,7 @@ static scull_status check_inputs(sc_session *s) {
                    fixed > 0 ? fixed : LONGEST_CONTEXT);
 }
 
-scull_status sc_open_language(sc_session *s, bool may_chat) {
+scull_status sc_open_language(sc_session *s) {
     if (s->chat.tokenizer) return SCULL_OK;
     SC_TRY(sc_require(s, SC_SET_TOKENIZER));
     if (s->spec.model != &sc_model_imported || (s->schema.is_fitted && !s->schema.has_tokenizer))
@@ -146,9 +148,8 @@ scull_status sc_open_language(sc_session *s, bool may_chat) {
                        "leave it out");
     SC_TRY(sc_open_imported(s));
     SC_TRY(check_inputs(s));
-    SC_TRY(scull_tokenizer_open(s->context, sc_kept_path(s, SC_SET_TOKENIZER).chars,
-                                &s->chat.tokenizer));
-    return make_chat(s, may_chat);
+    return scull_tokenizer_open(s->context, sc_kept_path(s, SC_SET_TOKENIZER).chars,
+                                &s->chat.tokenizer);
 }
 
 scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits) {
@@ -199,23 +200,19 @@ static scull_status describe_data(sc_session *s, const sc_dataset *data, const c
 }
 
 scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_request *request) {
-    sc_settings *settings = &s->settings, given = *settings;
     if (!request->with_target)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "a run with a tokenizer predicts text; use 'scull generate'");
-    SC_TRY(sc_open_language(s, true));
+    SC_TRY(sc_open_language(s));
     request->chat = &s->chat;
-    request->context = sc_setting_integer(settings, SC_SET_CONTEXT);
+    request->context = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
+    request->settle_chat = sc_settle_chat;
+    request->user = s;
     request->has_fixed_length = fixed_length(s) > 0;
     SC_TRY(sc_dataset_open(data, request, &s->schema));
     /* Memory is planned for the schema's length, which must cover the test data too. */
     sc_schema_set_sequences(&s->schema,
                             sc_max(sc_longest_bucket(&s->data), sc_longest_bucket(data)),
                             s->schema.id_rows);
-    if (!given.text[SC_SET_TEMPLATE] && !data->sequences.has_chats) { /* text is to be continued */
-        settings->text[SC_SET_TEMPLATE] = NULL;
-        settings->text[SC_SET_SYSTEM] = given.text[SC_SET_SYSTEM];
-        SC_TRY(make_chat(s, false));
-    }
     return describe_data(s, data, request->path);
 }

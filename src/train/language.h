@@ -14,9 +14,10 @@ const char *sc_language_recipe(const sc_session *s);
 scull_status sc_inherit_language(sc_session *s);
 /* With no tokenizer, refuses the settings that need one. */
 scull_status sc_refuse_language_settings(sc_session *s);
-/* Opens the model and the tokenizer, and makes the session's chat. With `may_chat` false, the
- * template is by default none. It sets the settings that it decides. */
-scull_status sc_open_language(sc_session *s, bool may_chat);
+scull_status sc_open_language(sc_session *s); /* the model and the tokenizer */
+/* Completes the session's chat, and sets the settings that it decides. With `may_chat` false, the
+ * template is by default none. */
+scull_status sc_settle_chat(void *session, bool may_chat);
 scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_request *request);
 /* The logits, [items, length, vocabulary], once the inputs are fed. */
 scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits);

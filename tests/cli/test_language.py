@@ -1,0 +1,287 @@
+"""An ONNX language model with a tokenizer: its data, its adapters, generation and export."""
+
+import gzip
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from language_files import (
+    END,
+    IM_END,
+    LINEAR,
+    POSITIONS,
+    first_weights,
+    greedy,
+    merged,
+    scores_of,
+    write_decoder,
+    write_tokenizer,
+)
+from run_files import contents, load_safetensors, metrics, weights
+
+FILE = "lm.onnx --tokenizer tokenizer.json"
+TRAIN = f"train --model {FILE} --data chats.jsonl --lora 2 --lr 0.03"
+PAIRS = [("Is it? " * (1 + i * i % 7), "yes" if i % 2 else "né") for i in range(14)]
+BASE = merged(first_weights())
+EOT = "<|endoftext|>"
+
+
+def turn(role, content):
+    return f"<|im_start|>{role}\n{content}<|im_end|>\n"
+
+
+def asked(prompt):
+    return turn("user", prompt) + "<|im_start|>assistant\n"
+
+
+CHATML = [(asked(prompt), f"{completion}<|im_end|>") for prompt, completion in PAIRS]
+
+
+def lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def message(role, content):
+    return {"role": role, "content": content}
+
+
+RECORDS = [{"prompt": prompt, "completion": completion} for prompt, completion in PAIRS]
+
+
+@pytest.fixture(autouse=True)
+def files(scull):
+    write_decoder()
+    write_tokenizer()
+    Path("chats.jsonl").write_text(lines(RECORDS))
+
+
+def assert_scores(results, w, items):
+    found = results["test_loss"], results["test_accuracy"]
+    assert found == pytest.approx(scores_of(w, items), rel=1e-5)
+
+
+DIALOGUE = [message("user", "Hi"), message("assistant", "yo"), message("user", "So?")]
+DIALOGUE += [message("assistant", "No"), message("user", "unanswered")]
+LAYOUTS = {
+    "chatml": (RECORDS, [], CHATML),
+    "none": (
+        [{"prompt": "Say", "completion": " yes"}, {"prompt": "", "completion": 42}],
+        ["--template", "none"],
+        [("Say", f" yes{EOT}"), (EOT, f"42{EOT}")],
+    ),
+    "format": (
+        [{"messages": [message("system", "Be brief"), *DIALOGUE]}],
+        ["--template", r"Q: {prompt}\nA: {completion}", "--end-token", "!"],
+        [("Be brief\n\nQ: Hi\nA:", " yo!", "Q: So?\nA:", " No!")],
+    ),
+    "system": (
+        [
+            {"messages": DIALOGUE},
+            {"prompt": [message("System", "Own"), DIALOGUE[0]], "completion": [DIALOGUE[1]]},
+        ],
+        ["--system", "Usual"],
+        [
+            (
+                turn("system", "Usual") + asked("Hi"),
+                "yo<|im_end|>",
+                "\n" + asked("So?"),
+                "No<|im_end|>",
+            ),
+            (turn("system", "Own") + asked("Hi"), "yo<|im_end|>"),
+        ],
+    ),
+    "texts": (
+        [{"text": "abcdefg"}, {"text": "hi"}],
+        ["--context", "4", "--end-token", EOT],
+        [("a", "bcde"), ("e", f"fg{EOT}"), ("h", f"i{EOT}")],
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_loss_is_on_the_completions(scull, layout):
+    records, options, items = LAYOUTS[layout]
+    Path("data").write_text(lines(records))
+    assert_scores(scull.json(f"eval {FILE} --data data --batch 4", *options), BASE, items)
+
+
+def test_plain_text_is_cut_into_windows(scull):
+    Path("book.txt").write_bytes("\ufeff{one\r\ntwo".encode())
+    done = scull(f"train --model {FILE} --data book.txt --context 5 --steps 1 --out run")
+    assert "--template none" in done.stderr
+    wanted = scores_of(BASE, [("{", "one\nt"), ("t", f"wo{EOT}")])[0]
+    assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
+    found = scull.json("generate run --prompt one --tokens 7 --temperature 0")
+    assert found["tokens"] == greedy(merged(weights("run")), "one", 7, END)
+    assert found["text"].startswith("one")
+
+
+def test_files_as_people_save_them(scull):
+    text = lines(RECORDS)
+    loud = text.replace('"prompt"', '"Prompt "').replace('"completion"', '"COMPLETION"')
+    forms = {
+        "--data bom": ("\ufeff\n" + loud.replace("\n", "\r\n \r\n").rstrip()).encode(),
+        "--data list": json.dumps(RECORDS, indent=2).encode(),
+        "--data zipped": gzip.compress(text.encode()),
+        "--data wide --encoding utf-16": text.encode("utf-16"),
+        "--data old --encoding windows-1252": text.encode("cp1252"),
+    }
+    for options, raw in forms.items():
+        Path(options.split()[1]).write_bytes(raw)
+        assert_scores(scull.json(f"eval {FILE} {options}"), BASE, CHATML)
+    scull.refuses(f"eval {FILE} --data old", "line 1", "--encoding")
+    Path("wide").write_bytes(text.encode("utf-16-le"))
+    scull.refuses(f"eval {FILE} --data wide", "--encoding")
+
+
+def test_a_bad_record_is_named(scull):
+    for record, part in {
+        '{"prompt": "a", "completion": "b"': "not JSON",
+        '{"prompt": "a"}': '"completion" is missing',
+        '{"prompt": {}, "completion": "b"}': '"prompt" is of another kind',
+        '{"question": "a"}': "'question'",
+        '{"messages": [{"role": "gpt", "content": "a"}]}': "'gpt'",
+        '{"messages": [{"role": "user", "content": "a"}]}': "no message of the assistant's",
+    }.items():
+        Path("bad").write_text(f"{lines(RECORDS[:1])}\n{record}\n")
+        scull.refuses(f"eval {FILE} --data bad", "bad: line 3", part)
+    Path("bad").write_text("")
+    scull.refuses(f"eval {FILE} --data bad", "no text")
+
+
+def test_long_items_are_cut_and_counted(scull):
+    options = f"eval {FILE} --data chats.jsonl --template none --context"
+    found = scull.json(options, 14)
+    whole = [(p[:-1], f" {c}{EOT}") for p, c in PAIRS if len(p) == 7]
+    cut = [(p[:-1], " ye" if c == "yes" else " n") for p, c in PAIRS if len(p) == 14]
+    assert (found["items"], found["truncated"], found["dropped"]) == (6, 4, 8)
+    assert_scores(found, BASE, whole + cut)
+    scull.refuses(f"{options} 3", "every prompt is longer", "--context")
+
+
+def test_published_files_give_the_system_message_and_the_end(scull):
+    jinja = "{{'<|im_start|>system\n' + own + '<|im_end|>'}}{{'<|im_start|>system\nKind<|im_end|>'}}"
+    config = {"chat_template": jinja, "eos_token": {"content": "<|im_start|>"}}
+    Path("tokenizer_config.json").write_text(json.dumps(config))
+    done = scull(f"{TRAIN} --steps 1 --out run")
+    shown = turn("system", "Kind") + asked("{prompt}") + "{completion}<|im_end|>"
+    assert "template " + shown.replace("\n", r"\n") in done.stderr.splitlines()
+    found = scull.json(f"eval {FILE} --data chats.jsonl --template none")
+    assert_scores(found, BASE, [(p[:-1], f" {c}<|im_start|>") for p, c in PAIRS])
+    Path("tokenizer_config.json").unlink()
+    items = [(turn("system", "Kind") + prompt, answer) for prompt, answer in CHATML]
+    assert_scores(scull.json("eval run --data chats.jsonl"), merged(weights("run")), items)
+
+
+def test_an_epoch_takes_each_item_once_in_buckets(scull):
+    done = scull(f"{TRAIN} --lr 0 --batch 1 --epochs 2 --out run")
+    assert re.search(r"padded to \d+, \d+, \d+ tokens", done.stderr)
+    losses = [line["loss"] for line in metrics("run")]
+    wanted = sorted(scores_of(BASE, [item])[0] for item in CHATML)
+    assert sorted(losses[:14]) == pytest.approx(wanted, rel=1e-5) == sorted(losses[14:])
+    assert losses[:14] != losses[14:]
+
+
+def test_a_resume_has_the_same_bits(scull):
+    train = f"{TRAIN} --batch 3 --steps 12 --holdout 0.2"
+    scull(f"{train} --out unbroken")
+    scull(f"{train} --out run --stop-after 5 --threads 3")
+    scull(f"{train} --out shared --device cpu,cpu")
+    Path("lm.onnx").unlink()
+    Path("tokenizer.json").unlink()
+    scull("train --resume --out run")
+    assert contents("run") == contents("unbroken")
+    saved = load_safetensors("run/checkpoint.safetensors")
+    assert all("lora" in name for name in saved if name.endswith("weight"))
+    for name, x in weights("shared").items():
+        np.testing.assert_allclose(x, weights("run")[name], atol=1e-4)
+
+
+def test_adapters_learn_and_leave_the_weights(scull):
+    done = scull.json(f"{TRAIN} --lora-alpha 6 --steps 30 --batch 14 --test chats.jsonl --out run")
+    tuned = weights("run")
+    assert all(np.array_equal(tuned[name], x) for name, x in first_weights().items())
+    assert len(tuned) == len(BASE) + 2 * len(LINEAR)
+    assert_scores(done, merged(tuned, 3), CHATML)
+    assert done["test_loss"] < scores_of(BASE, CHATML)[0] / 2
+
+    scull("train --init run --data chats.jsonl --steps 1 --batch 14 --out next")
+    assert metrics("next")[0]["loss"] == pytest.approx(done["test_loss"], rel=1e-5)
+    scull.refuses("train --init run --data chats.jsonl --lora 3 --out other", "--lora", status=2)
+
+    found = scull.json("generate run --temperature 0 --tokens 6 --prompt", PAIRS[1][0])
+    assert found["tokens"] == greedy(merged(tuned, 3), CHATML[1][0], 6, IM_END)
+
+    scull("export run --out tuned.onnx --adapter peft")
+    options = "--tokenizer tokenizer.json --data chats.jsonl"
+    assert_scores(scull.json(f"eval tuned.onnx {options}"), merged(tuned, 3), CHATML)
+    config = json.loads(Path("peft/adapter_config.json").read_text())
+    assert config["target_modules"] == [f"layer.{name}" for name in LINEAR]
+    assert (config["r"], config["lora_alpha"], config["task_type"]) == (2, 6, "CAUSAL_LM")
+    adapter = load_safetensors("peft/adapter_model.safetensors")
+    assert len(adapter) == 2 * len(LINEAR)
+    for name, x in adapter.items():
+        assert np.array_equal(x, tuned[name.removeprefix("base_model.model.")])
+
+
+def test_targets_are_chosen_by_name(scull):
+    found = scull.json(f"inspect {FILE} --data chats.jsonl --lora 2 --lora-target q_proj,*.o_*")
+    trained = [weight["name"] for weight in found["weights"] if weight["trained"]]
+    assert trained == [f"layer.{n}_proj.lora_{side}.weight" for n in "qo" for side in "AB"]
+    scull.refuses(f"{TRAIN} --lora-target embed --out run", "'embed'", "layer.q_proj", status=2)
+    scull(f"{TRAIN} --train positions.* --steps 1 --out run")
+    scull.refuses("export run --adapter peft", "positions.weight", "--out")
+    assert not Path("peft").exists()
+
+
+@pytest.mark.parametrize("form", ["cached", "grouped", "branched", "plain", "fixed"])
+def test_each_form_of_export_trains_and_generates(scull, form):
+    write_decoder(form=form)
+    has_cache = form not in ("plain", "fixed")
+    scull(f"{TRAIN} --template none --batch 14 --steps 2 --out run")
+    wanted = scores_of(BASE, [(p[:-1], f" {c}{EOT}") for p, c in PAIRS])[0]
+    assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
+    found = scull.json("generate run --prompt Hello --tokens 60 --temperature 0")
+    sight = 48 if form == "fixed" else POSITIONS
+    assert found["tokens"] == greedy(merged(weights("run")), "Hello", 60, END, sight)
+    assert found["cache"] == has_cache and len(set(found["tokens"])) > 3
+
+
+def test_generation_outgrows_its_cache_and_stops_at_the_last_position(scull):
+    options = f"generate {FILE} --template none --end-token <|im_start|> --temperature 0 --json"
+    done = scull(options, "--prompt", "Hello", "--tokens", 1000)
+    assert json.loads(done.stdout)["tokens"] == greedy(BASE, "Hello", POSITIONS - 4, None)
+    assert f"cannot take {POSITIONS + 1} tokens" in done.stderr
+
+
+def test_wrong_usage(scull):
+    for words, part in {
+        f"{TRAIN} --template Q:{{prompt}}": "{completion}",
+        f"{TRAIN} --end-token <eos>": "--end-token",
+        f"{TRAIN} --loss mse": "--loss",
+        f"{TRAIN} --target x": "--target",
+        f"{TRAIN} --model gpt-mini": "--tokenizer",
+        "train --model mlp --data data.npz --system Hi": "--tokenizer",
+        "train --model mlp --data data.npz --lora-alpha 2": "--lora",
+    }.items():
+        scull.refuses(f"{words} --out run", part, status=2)
+    scull.refuses("generate lm.onnx --prompt Hi", "--tokenizer", status=2)
+    scull.refuses(f"{TRAIN} --data data.npz --out run", "no text file")
+    write_tokenizer(specials=[EOT, "a1", "b2", "c3", "d4"])
+    scull.refuses(f"{TRAIN} --out run", "logits", "its own tokenizer")
+
+
+def test_the_guide(scull):
+    """Its commands of Scull's, with this model in the place of the published one."""
+    guide = (Path(__file__).parents[2] / "docs" / "language-models.md").read_text()
+    Path("smollm2").mkdir()
+    shutil.move("lm.onnx", "smollm2/model.onnx")
+    shutil.move("tokenizer.json", "smollm2")
+    commands = re.findall(r"^scull (.*)", guide.replace("\\\n", ""), re.MULTILINE)
+    assert len(commands) >= 4
+    for command in commands:
+        assert scull("", *shlex.split(command, comments=True)).stdout
