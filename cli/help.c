@@ -35,7 +35,8 @@ static const command commands[] = {
      "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
     {"export", "RUN --out FILE.onnx", "write a run's model as an ONNX file",
      "The file keeps its inputs, outputs, names and metadata.\n\n"
-     "  scull export run --out tuned.onnx\n"},
+     "  scull export run --out tuned.onnx\n"
+     "  scull export run --adapter adapter\n"},
     {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",
      MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
             "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},

@@ -38,7 +38,7 @@ struct sc_data_request {
     uint64_t seed;
     sc_table_options table;
     sc_image_request image;
-    const sc_chat *chat;   /* or NULL: the data is then text, in items of up to `context` tokens */
+    const sc_chat *chat; /* or NULL: the data is then text, in items of up to `context` tokens */
     /* Optional: called with `user` before any text is encoded, to settle that chat. */
     scull_status (*settle_chat)(void *user, bool begins_with_chat);
     bool has_fixed_length; /* items are all padded to `context` */

@@ -1,5 +1,6 @@
 /* export.c: a run's model as an ONNX file, with what the run did to its data. */
 #include "formats/json.h"
+#include "train/adapters.h"
 #include "train/export_table.h"
 #include "train/imported.h"
 #include "train/imported_data.h"
@@ -38,6 +39,11 @@ static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after
         failed |= json_object_set_new(metadata, SC_CLASSES_KEY, sc_names_to_json(&schema->classes));
     if (schema->is_text && !schema->has_tokenizer)
         failed |= json_object_set_new(metadata, SC_TOKENS_KEY, json_string("bytes"));
+    static const char *const chat_keys[] = {"scull.template", "scull.system", "scull.end_token"};
+    for (int i = 0; i < SC_COUNT(chat_keys); i++) {
+        const char *text = s->settings.text[SC_SET_TEMPLATE + i];
+        if (text) failed |= json_object_set_new(metadata, chat_keys[i], json_string(text)) != 0;
+    }
     if (schema->has_pixels) scale_pixels(s, before);
     if (schema->columns.count && !s->onnx) {
         sc_build_table_graphs(schema, before, after);
@@ -86,16 +92,19 @@ static scull_status export_to(sc_session *s, const char *path) {
 
 scull_status sc_run_export(sc_session *s) {
     sc_path weights;
-    SC_TRY(sc_require(s, SC_SET_OUT));
-    const char *path = s->settings.text[SC_SET_OUT];
-    if (!sc_path_ends_with(path, ".onnx"))
+    const char *path = s->settings.text[SC_SET_OUT], *adapter = s->settings.text[SC_SET_ADAPTER];
+    if (!adapter) SC_TRY(sc_require(s, SC_SET_OUT));
+    if (path && !sc_path_ends_with(path, ".onnx"))
         return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .onnx", path);
     SC_TRY(sc_use_run(s, &weights));
     SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
-    if (s->onnx && !strcmp(sc_path_absolute(path).chars, sc_path_absolute(s->onnx->path).chars))
+    if (path && s->onnx &&
+        !strcmp(sc_path_absolute(path).chars, sc_path_absolute(s->onnx->path).chars))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--out would replace the run's own copy; name another file");
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
+    if (adapter) SC_TRY(sc_export_adapters(s, adapter));
+    if (!path) return SCULL_OK;
     SC_TRY(export_to(s, path));
     sc_add_result(s, "weights", json_integer(scull_count(s->model, SCULL_WEIGHT)));
     return SCULL_OK;

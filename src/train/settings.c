@@ -92,6 +92,8 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_DATA] = {SHOWN("data", "DATA", "the items"), PATH, READS, FREE},
     [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH, TRAIN | PREDICT | EXPORT,
                     PASSING},
+    [SC_SET_ADAPTER] = {SHOWN("adapter", "FOLDER", "write the adapters of --lora there, for PEFT"),
+                        PATH, EXPORT, PASSING},
     [SC_SET_TARGET] = {SHOWN("target", "COLUMN", "the column of a table to predict"), TEXT, READS},
     [SC_SET_NUMERIC] = {SHOWN("numeric", "COLUMNS", "read these as numbers"), LIST, PLANS},
     [SC_SET_CATEGORICAL] = {SHOWN("categorical", "COLUMNS", "read these as categories"), LIST,

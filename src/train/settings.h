@@ -26,6 +26,7 @@ typedef enum sc_setting_id {
     SC_SET_MODEL,
     SC_SET_DATA,
     SC_SET_OUT,
+    SC_SET_ADAPTER,
     SC_SET_TARGET, /* from here to SC_SET_DATE_ORDER: for tables */
     SC_SET_NUMERIC,
     SC_SET_CATEGORICAL,

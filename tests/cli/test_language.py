@@ -16,6 +16,7 @@ from language_files import (
     POSITIONS,
     first_weights,
     greedy,
+    logits_of,
     merged,
     scores_of,
     write_decoder,
@@ -164,7 +165,9 @@ def test_long_items_are_cut_and_counted(scull):
 
 
 def test_published_files_give_the_system_message_and_the_end(scull):
-    jinja = "{{'<|im_start|>system\n' + own + '<|im_end|>'}}{{'<|im_start|>system\nKind<|im_end|>'}}"
+    jinja = (
+        "{{'<|im_start|>system\n' + own + '<|im_end|>'}}{{'<|im_start|>system\nKind<|im_end|>'}}"
+    )
     config = {"chat_template": jinja, "eos_token": {"content": "<|im_start|>"}}
     Path("tokenizer_config.json").write_text(json.dumps(config))
     done = scull(f"{TRAIN} --steps 1 --out run")
@@ -219,6 +222,7 @@ def test_adapters_learn_and_leave_the_weights(scull):
     scull("export run --out tuned.onnx --adapter peft")
     options = "--tokenizer tokenizer.json --data chats.jsonl"
     assert_scores(scull.json(f"eval tuned.onnx {options}"), merged(tuned, 3), CHATML)
+    assert b"scull.template\x12\x06chatml" in Path("tuned.onnx").read_bytes()
     config = json.loads(Path("peft/adapter_config.json").read_text())
     assert config["target_modules"] == [f"layer.{name}" for name in LINEAR]
     assert (config["r"], config["lora_alpha"], config["task_type"]) == (2, 6, "CAUSAL_LM")
@@ -254,7 +258,8 @@ def test_each_form_of_export_trains_and_generates(scull, form):
 def test_generation_outgrows_its_cache_and_stops_at_the_last_position(scull):
     options = f"generate {FILE} --template none --end-token <|im_start|> --temperature 0 --json"
     done = scull(options, "--prompt", "Hello", "--tokens", 1000)
-    assert json.loads(done.stdout)["tokens"] == greedy(BASE, "Hello", POSITIONS - 4, None)
+    ids = [*b"Hello", *json.loads(done.stdout)["tokens"]]
+    assert len(ids) == POSITIONS + 1 and list(logits_of(BASE, ids[:-1]).argmax(1)[4:]) == ids[5:]
     assert f"cannot take {POSITIONS + 1} tokens" in done.stderr
 
 

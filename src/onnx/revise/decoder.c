@@ -36,9 +36,23 @@ static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
     return true;
 }
 
+/* ONNX Runtime's model builder gives "model.layers.0.attn.q_proj.MatMul.weight" to what was
+ * "model.layers.0.self_attn.q_proj.weight". */
+static void restore_names(sc_revision *r) {
+    for (int64_t i = 0; i < r->onnx->values.count; i++) {
+        sc_onnx_value *x = r->onnx->values.items[i];
+        const char *end = strstr(x->name, ".MatMul.weight"), *attention = strstr(x->name, ".attn.");
+        if (!end || !sc_onnx_is_tensor(x)) continue;
+        const char *rest = attention && attention < end ? attention + 1 : end;
+        x->module_name = sc_onnx_format(r, "%.*s%s%.*s.weight", (int)(rest - x->name), x->name,
+                                        rest == end ? "" : "self_", (int)(end - rest), rest);
+    }
+}
+
 void sc_onnx_feed_decoder(sc_revision *r) {
     scull_onnx *onnx = r->onnx;
     sc_onnx_value *ids = sc_onnx_find(onnx, "input_ids");
+    restore_names(r);
     if (!ids || ids->kind != SC_ONNX_INPUT || ids->type.rank != 2 ||
         r->options.keep & SCULL_ONNX_KEEP_INPUTS)
         return;
