@@ -12,6 +12,10 @@ static const char *filter_name(sc_filter filter) {
     return filter == SC_BILINEAR ? "bilinear" : "bicubic";
 }
 
+void sc_leave_pixels_raw(sc_image_rules *rules) {
+    for (int c = 0; c < 3; c++) rules->mean[c] = 0, rules->std[c] = 1.0 / 255;
+}
+
 scull_operand sc_image_item(const sc_image_rules *rules) {
     int64_t shape[] = {rules->channels, rules->height, rules->width, rules->channels};
     return sc_dense(SCULL_F32, 3, shape + rules->has_channels_last);
@@ -67,11 +71,11 @@ json_t *sc_image_rules_to_json(const sc_image_rules *rules) {
 
 bool sc_image_rules_from_json(sc_image_rules *rules, json_t *json) {
     json_int_t height, width, channels;
-    json_t *mean, *std;
+    json_t *mean = NULL, *std = NULL;
     const char *filter;
     int is_last;
     double crop;
-    if (json_unpack(json, "{s:I, s:I, s:I, s:b, s:s, s:F, s:o, s:o}", "height", &height, "width",
+    if (json_unpack(json, "{s:I, s:I, s:I, s:b, s:s, s:F, s?o, s?o}", "height", &height, "width",
                     &width, "channels", &channels, "channels_last", &is_last, "interpolation",
                     &filter, "center_crop", &crop, "mean", &mean, "std", &std) ||
         sc_index_in(SC_FILTER_NAMES, filter) < 0)
@@ -82,6 +86,7 @@ bool sc_image_rules_from_json(sc_image_rules *rules, json_t *json) {
                               is_last,
                               (sc_filter)sc_index_in(SC_FILTER_NAMES, filter),
                               .center_crop = crop};
-    return sc_channels_from_json(mean, rules->mean) && sc_channels_from_json(std, rules->std) &&
-           sc_image_rules_are_sane(rules);
+    sc_leave_pixels_raw(rules);
+    return (!mean || sc_channels_from_json(mean, rules->mean)) &&
+           (!std || sc_channels_from_json(std, rules->std)) && sc_image_rules_are_sane(rules);
 }

@@ -20,6 +20,8 @@ typedef struct sc_image_rules {
     double mean[3], std[3]; /* of each channel, with pixels from 0 to 1 */
 } sc_image_rules;
 
+/* Makes the items' pixels go from 0 to 255. */
+void sc_leave_pixels_raw(sc_image_rules *rules);
 scull_operand sc_image_item(const sc_image_rules *rules);
 bool sc_image_rules_are_sane(const sc_image_rules *rules);
 
@@ -32,6 +34,7 @@ sc_image_rules_text sc_text_of_image_rules(const sc_image_rules *rules);
 /* One number for all channels, or a list of one or three. Anything else changes nothing. */
 bool sc_channels_from_json(const json_t *json, double values[3]);
 json_t *sc_image_rules_to_json(const sc_image_rules *rules); /* NULL when there is no memory */
+/* With no mean and deviation there, pixels stay from 0 to 255. */
 bool sc_image_rules_from_json(sc_image_rules *rules, json_t *json);
 
 #endif

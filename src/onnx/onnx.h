@@ -101,6 +101,7 @@ struct scull_onnx {
     sc_onnx_ending ending;
     int64_t fixed_batch; /* or 0 */
     bool fuses;
+    bool has_new_head; /* so the file's own nodes and shapes no longer hold */
 };
 
 /* Appends an item to one of the model's lists. False when there was no memory. */

@@ -30,6 +30,31 @@ static void scale_pixels(sc_session *s, scull_graph *before) {
     scull_output(before, joint, x);
 }
 
+/* Gives the rules for what is left to whoever runs the file. */
+static json_t *normalise_images(sc_session *s, scull_graph *before) {
+    const sc_image_rules *rules = &s->schema.image;
+    sc_text_add(s->text, "it takes pixels from 0 to 255; the metadata says how to resize\n");
+    if (!keeps_file(s) || !sc_prepares_data(s)) {
+        const char *joint;
+        double mean[3], std[3];
+        int64_t shape[] = {rules->channels, 1, 1};
+        for (int c = 0; c < 3; c++) mean[c] = 255 * rules->mean[c], std[c] = 255 * rules->std[c];
+        scull_value *x = file_input(s, before, &s->schema.inputs[0], &joint);
+        scull_tensor each = {mean, .rank = rules->has_channels_last ? 1 : 3, .dtype = SCULL_F64,
+                             .shape = shape};
+        scull_dtype dtype = scull_dtype_of(before, x);
+        x = scull_sub(before, x, scull_cast(before, scull_constant(before, &each), dtype));
+        each.data = std;
+        scull_output(
+            before, joint,
+            scull_div(before, x, scull_cast(before, scull_constant(before, &each), dtype)));
+    }
+    json_t *json = sc_image_rules_to_json(rules);
+    json_object_del(json, "mean");
+    json_object_del(json, "std");
+    return json;
+}
+
 /* Arithmetic goes into the graphs, and the rest into the metadata. False if there was no memory. */
 static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after,
                           json_t *metadata) {
@@ -45,6 +70,8 @@ static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after
         if (text) failed |= json_object_set_new(metadata, chat_keys[i], json_string(text)) != 0;
     }
     if (schema->has_pixels) scale_pixels(s, before);
+    if (schema->image.height)
+        failed |= json_object_set_new(metadata, SC_IMAGE_KEY, normalise_images(s, before));
     if (schema->columns.count && !s->onnx) {
         sc_build_table_graphs(schema, before, after);
         sc_text_add(s->text,

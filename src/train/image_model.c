@@ -1,10 +1,13 @@
 #include "train/image_model.h"
 
 #include "base/number.h"
+#include "formats/json.h"
 #include "formats/quote.h"
-#include "onnx/wire.h"
 #include "plan/context.h"
 #include "train/imported.h"
+#include "train/imported_data.h"
+
+#include <string.h>
 
 enum { IMAGENET_SIZE = 224, SMALL_SIZE = 32 };
 
@@ -53,14 +56,6 @@ static scull_status apply_options(const sc_session *s, sc_image_rules *rules) {
 
 /* ---- The model's own word ---- */
 
-/* NULL if there is none. */
-static json_t *metadata_of(const scull_onnx *onnx, const char *key) {
-    for (size_t i = 0; onnx && i < onnx->source->n_metadata_props; i++)
-        if (!strcmp(onnx->source->metadata_props[i]->key, key))
-            return json_loads(onnx->source->metadata_props[i]->value, 0, NULL);
-    return NULL;
-}
-
 /* A file in the folder of the weights, or above a folder "onnx", as the Hugging Face hub has it.
  * *json is NULL if there is none. */
 static scull_status read_beside(sc_session *s, const char *name, sc_path *path, json_t **json) {
@@ -75,8 +70,10 @@ static scull_status read_beside(sc_session *s, const char *name, sc_path *path, 
     sc_blob file;
     json_error_t error;
     SC_TRY(sc_map_file(s->host, path->chars, &file));
-    *json = json_loadb(file.data, (size_t)file.size, JSON_DECODE_INT_AS_REAL, &error);
+    scull_status status =
+        sc_json_load(s->host, file.data, file.size, JSON_DECODE_INT_AS_REAL, &error, json);
     sc_blob_free(s->host, &file);
+    SC_TRY(status);
     if (!*json)
         sc_notice(s->host, "warning: %s is ignored: line %d: %s", path->chars, error.line,
                   sc_printable_of(error.text).chars);
@@ -129,17 +126,25 @@ static bool take_transformers(sc_image_rules *rules, const json_t *json) {
     return json_is_object(json);
 }
 
+static scull_status take_metadata(sc_session *s, const char *text, sc_image_rules *rules) {
+    json_t *json;
+    SC_TRY(sc_json_load(s->host, text, (int64_t)strlen(text), 0, NULL, &json));
+    bool is_sane = sc_image_rules_from_json(rules, json);
+    json_decref(json);
+    if (is_sane) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_DATA,
+                   "%s: its metadata '" SC_IMAGE_KEY "' is damaged; export the model again",
+                   s->onnx->path);
+}
+
 static scull_status take_configuration(sc_session *s, sc_image_rules *rules) {
     static const char *const names[] = {"preprocessor_config.json", "config.json"};
-    json_t *json = metadata_of(s->onnx, SC_IMAGE_METADATA);
-    sc_path path;
-    bool is_taken = json != NULL, is_sane = !json || sc_image_rules_from_json(rules, json);
-    json_decref(json);
-    if (!is_sane)
-        return sc_fail(s->host, SCULL_ERR_DATA,
-                       "%s: its metadata '" SC_IMAGE_METADATA "' is damaged; export it again",
-                       s->onnx->path);
+    const char *metadata = s->onnx ? sc_onnx_metadata(s->onnx, SC_IMAGE_KEY) : NULL;
+    if (metadata) return take_metadata(s, metadata, rules);
+    bool is_taken = false;
     for (int i = 0; i < SC_COUNT(names) && !is_taken; i++) {
+        sc_path path;
+        json_t *json;
         SC_TRY(read_beside(s, names[i], &path, &json));
         is_taken = json && (i ? take_timms : take_transformers)(rules, json);
         json_decref(json);
@@ -173,13 +178,14 @@ static scull_status take_input(const sc_session *s, sc_image_rules *rules, int64
 
 /* ---- A file's own classes ---- */
 
-/* Scull's metadata, timm's label_names or Transformers' id2label. A list that does not name each
- * output differently is not used. */
+/* timm's label_names or Transformers' id2label. A list that does not name each output differently
+ * is not used. */
 static scull_status name_classes(sc_session *s, int64_t count) {
-    json_t *json = metadata_of(s->onnx, SC_CLASSES_METADATA);
+    json_t *json;
     sc_path path;
-    if (!json) SC_TRY(read_beside(s, "config.json", &path, &json));
-    const json_t *list = json_is_array(json) ? json : json_object_get(json, "label_names");
+    if (s->schema.classes.count) return SCULL_OK; /* from the file's metadata */
+    SC_TRY(read_beside(s, "config.json", &path, &json));
+    const json_t *list = json_object_get(json, "label_names");
     const json_t *by_number = json_object_get(json, "id2label");
     sc_names *classes = &s->schema.classes;
     scull_status status = SCULL_OK;
@@ -231,6 +237,13 @@ static scull_status fit(const sc_data_request *request, bool has_words) {
     if (rules.channels == 1) rules.mean[0] = 0.449, rules.std[0] = 0.226; /* the three's means */
     SC_TRY(take_configuration(s, &rules));
     if (s->onnx) SC_TRY(take_input(s, &rules, fixed));
+    if (s->onnx && sc_prepares_data(s)) {
+        sc_leave_pixels_raw(&rules);
+        if (s->settings.text[SC_SET_MEAN] || s->settings.text[SC_SET_STD])
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "%s scales its pixels itself; leave --mean and --std out",
+                           s->onnx->path);
+    }
     SC_TRY(apply_options(s, &rules));
     if ((fixed[0] > 0 && fixed[0] != rules.height) || (fixed[1] > 0 && fixed[1] != rules.width))
         return sc_fail(s->host, SCULL_ERR_USAGE,

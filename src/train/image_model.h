@@ -5,10 +5,6 @@
 
 #include "train/session.h"
 
-/* Keys in an ONNX file's metadata. Both values are JSON. */
-#define SC_IMAGE_METADATA "scull.image"
-#define SC_CLASSES_METADATA "scull.classes"
-
 scull_status sc_request_images(sc_session *s, sc_data_use use, sc_image_request *request);
 /* Once data is open: refuses options for images that do not apply, or that differ from a run's. */
 scull_status sc_check_image_options(sc_session *s, const sc_dataset *data, sc_data_use use);

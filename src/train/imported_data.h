@@ -8,6 +8,7 @@
 
 /* Keys of the metadata. */
 #define SC_CLASSES_KEY "scull.classes"
+#define SC_IMAGE_KEY "scull.image" /* how to resize */
 #define SC_TABLE_KEY "scull.table" /* the run's schema */
 #define SC_TOKENS_KEY "scull.tokens"
 

@@ -1,5 +1,7 @@
 """Small images, written as cameras and editors write them, and models that take images."""
 
+import re
+import shlex
 import struct
 import zlib
 from pathlib import Path
@@ -78,3 +80,9 @@ def network(head="Gemm", ending=None, shape=("n", 3, 8, 8)):
     }[head]
     nodes += [node(f"y = {ending} z")] if ending else []
     return model(nodes, [value("x", shape)], [tensor(n, x.astype("f4")) for n, x in arrays.items()])
+
+
+def guides_commands():
+    guide = (Path(__file__).parents[2] / "docs/image-classifiers.md").read_text()
+    lines = re.findall(r"^scull (.*)", guide.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from image_files import COLOURS, mirror, network, photos, save, scene
+from image_files import COLOURS, guides_commands, mirror, network, photos, save, scene
 from onnx_files import classifier, model, node, tensor, value
 from PIL import Image
 from run_files import metrics, weights
@@ -185,3 +185,30 @@ def test_what_does_not_go_together_is_refused(tuner):
     tuner.refuses(f"{TUNE} --out run", "a head that can be replaced")
     Path("net.onnx").write_bytes(classifier(4)[0])
     tuner.refuses(f"{TUNE} --out run", "[N,C,H,W]")
+
+
+@pytest.mark.parametrize("start", ["net.onnx --new-head", "mlp:hidden=4 --image-size 6x9"])
+def test_an_export_carries_the_head_the_classes_and_the_rules(tuner, start):
+    rules = "--mean 0.2,0.3,0.4 --std 0.5 --interpolation bicubic --center-crop 0.8"
+    tuner(f"train --model {start} --data photos {rules} --steps 2 --out run")
+    tuner("export run --out tuned.onnx")
+    tuner("train --model tuned.onnx --data photos --lr 0 --train fc*bias --steps 1 --out again")
+    tuner("export again --out again.onnx")
+    results = []
+    for name in "run", "tuned.onnx", "again.onnx":
+        tuner(f"predict {name} --data photos --out p.npz")
+        results.append(dict(np.load("p.npz")))
+        assert list(results[-1]["classes"]) == list(COLOURS)
+        assert np.allclose(results[-1]["output"], results[0]["output"], atol=1e-5)
+    tuner.refuses("eval tuned.onnx --data photos --mean 0.5", "scales its pixels itself", status=2)
+
+
+def test_the_guides_commands_work(tuner):
+    """On a small stand-in. tests/finetune runs them all on the published model."""
+    Path("resnet18").mkdir()
+    Path("net.onnx").rename("resnet18/model.onnx")
+    photos("new", each=1, seed=1)
+    commands = [words for words in guides_commands() if "resnet18" not in words]
+    assert {words[0] for words in commands} == {"train", "eval", "predict", "export"}
+    for words in commands:
+        tuner("", *words, "--threads", 1)

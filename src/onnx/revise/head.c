@@ -146,6 +146,7 @@ scull_status sc_onnx_renew_head(scull_onnx *onnx, sc_onnx_head head, int64_t out
     int64_t old = head.weight->type.shape[head.axis],
             fan_in = sc_elements(&head.weight->type) / old;
     double bound = 1 / sqrt((double)fan_in);
+    onnx->has_new_head = true;
     SC_TRY(draw(onnx, head.weight, head.axis, outputs, bound, seed));
     if (head.bias && head.bias->type.rank) {
         int32_t axis = head.bias->type.rank - 1;

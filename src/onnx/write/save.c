@@ -75,6 +75,16 @@ static bool has_inner_weights(const scull_onnx *onnx) {
     return false;
 }
 
+static void correct_extents(scull_onnx *onnx, Pb__ValueInfo *output) {
+    const scull_operand *now = &sc_onnx_find(onnx, output->name)->type;
+    Pb__Shape *shape =
+        output->type && output->type->tensor_type ? output->type->tensor_type->shape : NULL;
+    for (int32_t i = 1; shape && i < now->rank && (size_t)i < shape->n_dim; i++) {
+        shape->dim[i]->has_dim_value = now->shape[i] >= 0;
+        shape->dim[i]->dim_value = now->shape[i];
+    }
+}
+
 static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
     Pb__Graph *graph = d->graph;
     sc_inlining inlining = sc_inlining_of(d, onnx);
@@ -92,6 +102,8 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
         graph->input[inputs++] = graph->input[i];
     }
     graph->n_input = inputs;
+    for (size_t i = 0; i < graph->n_output && onnx->has_new_head; i++)
+        correct_extents(onnx, graph->output[i]);
     for (int64_t i = 0; i < onnx->outputs.count; i++)
         sc_draft_copy(d, onnx->outputs.items[i]->name,
                       sc_inline(&inlining, onnx->outputs.items[i]));
@@ -104,7 +116,8 @@ static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *ex
     SC_TRY(sc_onnx_unpack(onnx, &pb__graph__descriptor, graphs.items[0], &initializers, &d->graph));
     sc_draft_add_metadata(d, extras->options.metadata);
     sc_stage before = sc_stage_of(d, extras->before, NULL);
-    if (!before.output_count && !has_inner_weights(onnx)) return keep_graph(d, onnx, &initializers);
+    if (!before.output_count && !has_inner_weights(onnx) && !onnx->has_new_head)
+        return keep_graph(d, onnx, &initializers);
     d->opset = sc_onnx_opset(onnx);
     inline_graph(d, onnx, &before);
     return SCULL_OK;
