@@ -1,5 +1,6 @@
 #include "help.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define MODELS                                                                                     \
@@ -7,9 +8,9 @@
     "sizes:\n"                                                                                     \
     "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a CSV or TSV table; text or JSON Lines; a folder of IDX files; or an npz or "         \
-    "safetensors\n"                                                                                \
-    "file, or a folder of npy files, with the arrays 'input' and 'target'.\n"
+    "DATA is a CSV or TSV table; text or JSON Lines; a folder of JPEG and PNG files, with a\n"     \
+    "subfolder for each class; a folder of IDX files; or an npz or safetensors file, or a\n"       \
+    "folder of npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
     {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",
@@ -22,12 +23,15 @@ static const command commands[] = {
      "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
      "  scull train --model lm.onnx --tokenizer tokenizer.json --data chats.jsonl --lora 8 \\\n"
      "      --out run\n"
+     "  scull train --model resnet.onnx --data photos/ --new-head --augment crop,flip \\\n"
+     "      --holdout 0.2 --keep-best --patience 3 --out run\n"
      "  scull train --out run --resume\n"},
     {"eval", "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
     {"predict", "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
      "write a prediction for each item",
-     DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"},
+     DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"
+          "  scull predict run --data photo.jpg --out prediction.csv\n"},
     {"generate", "RUN|FILE.onnx --prompt TEXT",
      "continue a text, or answer it, with a language model",
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
@@ -87,6 +91,55 @@ const scull_setting *option_of(const command *c, int64_t index) {
     if (!settings && index < checks) return &check_options[index];
     index -= settings ? settings : checks - 2; /* --check stands for --device, and is alone */
     return index < own ? &own_options[index] : NULL;
+}
+
+enum { LONGEST_WORD = 40 };
+
+/* Letters to add, drop, change or swap with a neighbour. Both are LONGEST_WORD at most. */
+static size_t edits_between(const char *a, size_t a_length, const char *b, size_t b_length) {
+    size_t edits[LONGEST_WORD + 1][LONGEST_WORD + 1];
+    for (size_t i = 0; i <= a_length; i++) {
+        for (size_t j = 0; j <= b_length; j++) {
+            size_t *least = &edits[i][j];
+            *least = i && j ? edits[i - 1][j - 1] + (tolower((unsigned char)a[i - 1]) != b[j - 1])
+                            : i + j;
+            if (i && edits[i - 1][j] < *least) *least = edits[i - 1][j] + 1;
+            if (j && edits[i][j - 1] < *least) *least = edits[i][j - 1] + 1;
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1] &&
+                edits[i - 2][j - 2] < *least)
+                *least = edits[i - 2][j - 2] + 1;
+        }
+    }
+    return edits[a_length][b_length];
+}
+
+static const char *name_of(const command *c, int64_t index) {
+    if (c) return option_of(c, index) ? option_of(c, index)->name : NULL;
+    return commands + index < commands_end ? commands[index].name : NULL;
+}
+
+/* A near spelling comes first. Failing that, a name that the word is part of, or has as a part. */
+const char *likely_meant(const command *c, const char *word) {
+    static const char *const elsewhere[][2] = {{"learning-rate", "lr"},
+                                               {"early-stopping", "patience"}};
+    char typed[LONGEST_WORD + 1];
+    word += strspn(word, "-");
+    size_t length = strcspn(word, "="), fewest = 1 + (length + 1) / 4;
+    if (length > LONGEST_WORD) return NULL;
+    snprintf(typed, sizeof typed, "%.*s", (int)length, word);
+    for (char *at = typed; (at = strchr(at, '_'));) *at = '-';
+    for (size_t i = 0; i < sizeof elsewhere / sizeof *elsewhere; i++)
+        if (!strcmp(typed, elsewhere[i][0]))
+            length = (size_t)snprintf(typed, sizeof typed, "%s", elsewhere[i][1]), fewest = 1;
+    const char *nearest = NULL, *related = NULL, *name;
+    for (int64_t i = 0; (name = name_of(c, i)); i++) {
+        size_t own = strlen(name),
+               edits = own > LONGEST_WORD ? own : edits_between(typed, length, name, own);
+        if (edits < fewest) nearest = name, fewest = edits;
+        if (!related && length > 2 && own > 2 && (strstr(name, typed) || strstr(typed, name)))
+            related = name;
+    }
+    return nearest ? nearest : related;
 }
 
 void print_commands(FILE *to) {

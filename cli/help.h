@@ -16,6 +16,9 @@ const command *find_command(const char *name);
  * itself. NULL past the last. */
 const scull_setting *option_of(const command *c, int64_t index);
 
+/* The command's option, or with no command the command, that `word` may be a slip for; or NULL. */
+const char *likely_meant(const command *c, const char *word);
+
 void print_commands(FILE *to);
 void print_help(const command *c);
 

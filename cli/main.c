@@ -63,6 +63,18 @@ static int wrong_usage(invocation *call, const char *subject, const char *fault)
     return WRONG_USAGE;
 }
 
+static int unknown_word(invocation *call, const char *word) {
+    const char *meant = likely_meant(call->command, word);
+    char fault[128];
+    snprintf(fault, sizeof fault, "is no %s%s%s%s",
+             call->command ? "option of this command" : "command",
+             !meant          ? ""
+             : call->command ? " (did you mean --"
+                             : " (did you mean ",
+             meant ? meant : "", meant ? "?)" : "");
+    return wrong_usage(call, word, fault);
+}
+
 static int exit_status(invocation *call, const scull_context *context, scull_status status) {
     if (status == SCULL_OK) return DONE;
     const char *reason = call->complaint.status          ? call->complaint.text
@@ -126,7 +138,7 @@ static int parse_arguments(invocation *call, char **words) {
             continue;
         }
         const scull_setting *option = find_option(call->command, word);
-        if (!option) return wrong_usage(call, word, "is no option of this command");
+        if (!option) return unknown_word(call, word);
         const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
         if (value && !option->value) return wrong_usage(call, word, "takes no value");
         if (!value && option->value) {
@@ -223,7 +235,7 @@ static int run(invocation *call, char **words) {
         return DONE;
     }
     call->command = find_command(words[0]);
-    if (!call->command) return wrong_usage(call, words[0], "is no command");
+    if (!call->command) return unknown_word(call, words[0]);
     call->bar = progress_bar_for(call->command->name);
     int status = parse_arguments(call, words + 1);
     if (status) return status;

@@ -1,6 +1,7 @@
 #include "train/run_folder.h"
 
 #include "formats/json.h"
+#include "train/best.h"
 #include "train/kept_files.h"
 
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #define RUN_FORMAT "scull-run"
 #define CHECKPOINT_FILE "checkpoint.safetensors"
 #define PREVIOUS_FILE "checkpoint.previous.safetensors"
+#define BEST_FILE "checkpoint.best.safetensors"
 #define METRICS_FILE "metrics.jsonl"
 
 static bool has_file(const char *folder, const char *name) {
@@ -69,6 +71,7 @@ scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *s
 
 sc_path sc_weights_of_run(const char *folder) {
     bool is_between_saves = !has_file(folder, SC_MODEL_FILE) && has_file(folder, CHECKPOINT_FILE);
+    if (is_between_saves && has_file(folder, BEST_FILE)) return sc_path_join(folder, BEST_FILE);
     return sc_path_join(folder, is_between_saves ? CHECKPOINT_FILE : SC_MODEL_FILE);
 }
 
@@ -187,7 +190,7 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
     SC_TRY(sc_writer_sync(&run->metrics));
     position.metrics_bytes = run->metrics.size;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    if (is_last || !sc_has_frozen_weights(s->model))
+    if (!s->settings.text[SC_SET_KEEP_BEST] && (is_last || !sc_has_frozen_weights(s->model)))
         SC_TRY(sc_save_weights(s->host, s->model, model.chars));
     else /* to write the frozen weights again would cost much, and old weights would mislead */
         sc_path_remove(model.chars);
@@ -199,10 +202,29 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
 scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s) {
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     bool is_saved = true;
-    if (run->is_ours) SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
+    if (run->is_ours && !s->settings.text[SC_SET_KEEP_BEST])
+        SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
     if (is_saved) return SCULL_OK;
     sc_notice(s->host, "writing %s from the checkpoint", model.chars);
     return sc_save_weights(s->host, s->model, model.chars);
+}
+
+scull_status sc_run_folder_keep_best(sc_run_folder *run, sc_session *s, sc_position position) {
+    if (!run->is_ours || !sc_is_best_to_keep(s, &position)) return SCULL_OK;
+    position.metrics_bytes = 0; /* nothing resumes from it, and equal runs give equal bytes */
+    return sc_save_checkpoint(s->host, s->model, position, sc_path_join(run->path, BEST_FILE).chars,
+                              NULL);
+}
+
+scull_status sc_run_folder_end_with_best(sc_run_folder *run, sc_session *s, sc_position position) {
+    if (!run->is_ours || !s->settings.text[SC_SET_KEEP_BEST] || !position.step) return SCULL_OK;
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    bool is_saved;
+    if (position.best.step)
+        SC_TRY(sc_load_checkpoint(s->host, s->model, &position,
+                                  sc_path_join(run->path, BEST_FILE).chars));
+    SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
+    return is_saved ? SCULL_OK : sc_save_weights(s->host, s->model, model.chars);
 }
 
 void sc_run_folder_close(sc_run_folder *run) {

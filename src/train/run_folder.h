@@ -21,7 +21,7 @@ typedef struct sc_run_facts {
 /* Reads run.json into empty settings and an empty schema. */
 scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
                          sc_run_facts *facts);
-/* The run's model.safetensors, or while it has none, its checkpoint. */
+/* The run's model.safetensors, or while it has none, its best or newest checkpoint. */
 sc_path sc_weights_of_run(const char *folder);
 /* For the commands that use a trained run, which the setting "model" names: sets the session's
  * spec, schema and unset settings from it. *weights is the path of its weights. */
@@ -53,6 +53,10 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
 /* In place of a last save, where the checkpoint is the model's already: model.safetensors may be
  * missing, or be of a later save that was cut short. */
 scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s);
+/* With --keep-best, after the save of a step: keeps its weights, if they are the best. */
+scull_status sc_run_folder_keep_best(sc_run_folder *run, sc_session *s, sc_position position);
+/* With --keep-best, last of all: gives those to the model, and to model.safetensors. */
+scull_status sc_run_folder_end_with_best(sc_run_folder *run, sc_session *s, sc_position position);
 void sc_run_folder_close(sc_run_folder *run);
 
 #endif

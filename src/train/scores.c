@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "train/class_loss.h"
 #include "train/imported.h"
 #include "train/memory.h"
 #include "train/replicas.h"
@@ -112,7 +113,11 @@ static scull_status add_batch(void *user, const sc_batch *batch, const double *o
                               const scull_result *result) {
     tally *t = user;
     const sc_session *s = t->session;
-    t->loss += result->loss * (double)result->counted;
+    double loss = result->loss * (double)result->counted;
+    if (scull_find(s->model, SCULL_OUTPUT, SC_PLAIN_LOSS) >= 0)
+        SC_TRY(scull_read(s->model, SCULL_OUTPUT, SC_PLAIN_LOSS,
+                          &(scull_tensor){&loss, .dtype = SCULL_F64}));
+    t->loss += loss;
     t->counted += result->counted;
     if (s->schema.has_tokenizer) { /* the model has compared, where its logits are */
         for (int64_t i = 0; i < batch->items; i++) t->correct += output[i];
@@ -220,11 +225,14 @@ static scull_status join_tallies(tally *t) {
     return status;
 }
 
+bool sc_has_auc(const sc_schema *schema) {
+    return sc_elements(&schema->target.item) == 1 &&
+           (schema->loss == SC_LOSS_BCE || schema->classes.count == 2);
+}
+
 static scull_status score(sc_session *s, sc_split split, sc_scores *scores, class_tally *by_class) {
-    const sc_schema *schema = &s->schema;
     tally t = {.session = s, .by_class = by_class};
-    if (sc_elements(&schema->target.item) == 1 &&
-        (schema->loss == SC_LOSS_BCE || schema->classes.count == 2)) {
+    if (sc_has_auc(&s->schema)) {
         t.ranks = sc_alloc_raw(s->host, (size_t)sc_split_items(split), sizeof *t.ranks);
         if (!t.ranks) return SCULL_ERR_MEMORY;
     }

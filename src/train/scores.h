@@ -10,6 +10,8 @@ typedef struct sc_scores {
     double value[4];
 } sc_scores;
 
+/* Whether the target is one choice between two classes. */
+bool sc_has_auc(const sc_schema *schema);
 scull_status sc_score(sc_session *s, sc_split split, sc_scores *scores);
 /* Such as "test loss 0.3301, accuracy 88.52%". */
 typedef struct sc_scores_text {

@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "train/adapters.h"
+#include "train/class_loss.h"
 #include "train/decoder.h"
 #include "train/image_model.h"
 #include "train/imported.h"
@@ -262,8 +263,10 @@ static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) 
     scull_output(g, SC_OUTPUT, output);
 
     if (use == SC_TO_GENERATE) return SCULL_OK;
+    scull_value *losses = use == SC_TO_PREDICT ? NULL : losses_of(s, g, output);
+    if (use == SC_TO_TRAIN) SC_TRY(sc_shape_class_loss(s, g, output, &losses));
     if (use != SC_TO_PREDICT)
-        scull_minimize(g, losses_of(s, g, output), NULL);
+        scull_minimize(g, losses, NULL);
     else if (schema->loss == SC_LOSS_CROSS_ENTROPY)
         scull_output(g, SC_PROBABILITIES, scull_softmax(g, output, s->class_axis + 1));
     else if (schema->loss == SC_LOSS_BCE)

@@ -72,6 +72,9 @@ static bool with_decay(const sc_settings *s) { return sc_setting_real(s, SC_SET_
 static bool with_f16(const sc_settings *s) { return is(s, SC_SET_PRECISION, "f16"); }
 static bool with_scale(const sc_settings *s) { return with_f16(s) || s->text[SC_SET_LOSS_SCALE]; }
 static bool with_lora(const sc_settings *s) { return s->text[SC_SET_LORA]; }
+static bool with_best(const sc_settings *s) {
+    return s->text[SC_SET_KEEP_BEST] || s->text[SC_SET_PATIENCE];
+}
 static bool without_epochs(const sc_settings *s) { return !s->text[SC_SET_EPOCHS]; }
 static bool without_test(const sc_settings *s) { return !s->text[SC_SET_TEST]; }
 
@@ -137,6 +140,13 @@ static const row table[SC_SETTING_COUNT] = {
                         TRAIN, .applies = without_test, .needs = "no --test"},
     [SC_SET_EVAL_EVERY] = {SHOWN("eval-every", "N", "evaluate every N steps instead"), COUNT, TRAIN,
                            FREE},
+    [SC_SET_KEEP_BEST] = {SHOWN("keep-best", NULL, "keep the weights of the best evaluation"),
+                          SWITCH, TRAIN},
+    [SC_SET_PATIENCE] = {SHOWN("patience", "N", "stop after N evaluations with none better"), COUNT,
+                         TRAIN, FREE},
+    [SC_SET_BEST_BY] = {SHOWN("best-by", "loss|accuracy|auc",
+                              "what those two go by; the loss by default"),
+                        CHOICE, TRAIN, .applies = with_best, .needs = "--keep-best or --patience"},
     [SC_SET_EPOCHS] = {SHOWN("epochs", "N", "how long to train, in passes over the data"), COUNT,
                        TRAIN, FREE},
     [SC_SET_STEPS] = {SHOWN("steps", "N", "or in batches"), COUNT, TRAIN, FREE,
@@ -150,6 +160,12 @@ static const row table[SC_SETTING_COUNT] = {
                      PLANS},
     [SC_SET_CLASS_AXIS] = {SHOWN("class-axis", "AXIS", "of the output; the last by default"), AXIS,
                            PLANS},
+    [SC_SET_LABEL_SMOOTHING] = {SHOWN("label-smoothing", "FRACTION",
+                                      "of each label, to spread over all classes"),
+                                FRACTION, PLANS},
+    [SC_SET_CLASS_WEIGHTS] = {SHOWN("class-weights", "WEIGHTS",
+                                    "balanced, or CLASS=WEIGHT,... or one for each class"),
+                              LIST, PLANS},
     [SC_SET_REDUCE] = {SHOWN("reduce", "items|replicas|sum", "how replicas weigh"), CHOICE, PLANS,
                        .fallback = "items"},
     [SC_SET_OPTIMIZER] = {SHOWN("optimizer", "sgd|adamw|adagrad",

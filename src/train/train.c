@@ -5,6 +5,7 @@
 #include "formats/quote.h"
 #include "plan/transit.h"
 #include "train/adapters.h"
+#include "train/best.h"
 #include "train/head.h"
 #include "train/kept_files.h"
 #include "train/language.h"
@@ -101,7 +102,7 @@ static scull_status open_data(trainer *t) {
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--eval-every applies only with test data; add --test or --holdout");
     }
-    return SCULL_OK;
+    return sc_check_best_options(s, t->test.data != NULL);
 }
 
 static scull_status choose_length(trainer *t) {
@@ -203,6 +204,10 @@ static scull_status load_initial_weights(sc_session *s) {
     return sc_load_initial_weights(s->host, s->model, weights.chars, head);
 }
 
+static void heed_patience(trainer *t) {
+    if (sc_has_lost_patience(t->session, &t->position)) t->last_step = t->position.step;
+}
+
 static scull_status prepare(trainer *t) {
     sc_session *s = t->session;
     SC_TRY(open_run(t));
@@ -218,6 +223,7 @@ static scull_status prepare(trainer *t) {
     t->facts.items_at_a_time = sc_min(sc_items_at_a_time(s), sc_largest_share(s, batch));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->saved = t->position;
+    heed_patience(t);
     SC_TRY(sc_compare_replicas(s, t->position.step));
     SC_TRY(t->position.step ? describe_resume(t) : load_initial_weights(s));
     return sc_compare_weights(s, "at the start; give every replica the same --init and --out");
@@ -278,6 +284,7 @@ static bool evaluation_is_due(const trainer *t, int64_t step) {
 
 static bool save_is_due(const trainer *t, int64_t step) {
     int64_t every = setting(t, SC_SET_SAVE_EVERY);
+    if (step == t->position.step && sc_is_best_to_keep(t->session, &t->position)) return true;
     return every ? step % every == 0 : sc_seconds() - t->saved_at > SECONDS_BETWEEN_SAVES;
 }
 
@@ -337,12 +344,14 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
 static scull_status evaluate(trainer *t) {
     SC_TRY(sc_score(t->session, t->test, &t->scores));
     t->position.evaluated = t->position.step;
+    sc_judge(t->session, &t->scores, &t->position);
+    heed_patience(t);
     metrics_line line = start_line(t);
     for (int i = 0; i < t->scores.count; i++)
         add_number(&line, t->scores.name[i], t->scores.value[i]);
     /* Little data gives hundreds of epochs, which only the metrics need have. */
     int64_t step = t->position.step, total = t->facts.total_steps;
-    if (step >= t->next_shown || step == total || setting(t, SC_SET_EVAL_EVERY)) {
+    if (step >= t->next_shown || step == t->last_step || setting(t, SC_SET_EVAL_EVERY)) {
         t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
         sc_notice(t->session->host, "epoch %" PRId64 ", step %" PRId64 ": %s", epoch_of(t, step),
                   step, sc_text_of_scores(&t->scores).chars);
@@ -362,7 +371,7 @@ static scull_status save(trainer *t, bool is_last) {
     t->saved = t->position;
     t->saved_at = sc_seconds();
     t->run.is_behind = false;
-    return SCULL_OK;
+    return sc_run_folder_keep_best(&t->run, t->session, t->position);
 }
 
 static scull_status take_steps(trainer *t, sc_loader *loader) {
@@ -383,6 +392,7 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
 
 static scull_status train(trainer *t) {
     sc_session *s = t->session;
+    SC_TRY(sc_run_folder_keep_best(&t->run, s, t->position)); /* a kill may have come before it */
     if (t->position.step >= t->last_step && !evaluation_is_due(t, t->position.step) &&
         !t->run.is_behind)
         return save(t, true);
@@ -412,17 +422,19 @@ static scull_status train(trainer *t) {
 static void report_results(trainer *t, int64_t first_step, double seconds) {
     sc_session *s = t->session;
     int64_t step = t->position.step, total = t->facts.total_steps;
+    bool is_finished = step == total || sc_has_lost_patience(s, &t->position);
     sc_add_result(s, "step", json_integer(step));
     sc_add_result(s, "total_steps", json_integer(total));
-    sc_add_result(s, "finished", json_boolean(step == total));
+    sc_add_result(s, "finished", json_boolean(is_finished));
     sc_add_result(s, "seconds", sc_json_of_real(seconds));
     if (step > first_step) sc_add_result(s, "loss", sc_json_of_real(t->loss));
     if (t->skipped)
         sc_notice(s->host, "%" PRId64 " of %" PRId64 " steps made no update", t->skipped,
                   step - first_step);
     sc_text_add(s->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n", t->run.path,
-                step == total ? "finished" : "saved", step, total,
-                step == total ? "" : "; --resume goes on");
+                is_finished ? "finished" : "saved", step, total,
+                is_finished ? "" : "; --resume goes on");
+    sc_report_best(s, &t->position, &t->scores);
     if (t->scores.count) sc_report_scores(s, &t->scores);
 }
 
@@ -433,6 +445,10 @@ scull_status sc_run_train(sc_session *s) {
     int64_t first_step = t.position.step;
     if (!status) status = train(&t);
     if (!status && t.test.data && !t.scores.count) status = sc_score(s, t.test, &t.scores);
+    if (!status || status == SCULL_ERR_CANCELLED) {
+        scull_status ended = sc_run_folder_end_with_best(&t.run, s, t.position);
+        if (ended) status = ended;
+    }
     if (!status || status == SCULL_ERR_CANCELLED)
         report_results(&t, first_step, sc_seconds() - start);
     sc_tracer_close(&t.tracer);

@@ -1,6 +1,7 @@
 #include "train/weights.h"
 
 #include "base/dtype.h"
+#include "base/list.h"
 #include "base/number.h"
 #include "base/os.h"
 #include "formats/array_files.h"
@@ -229,6 +230,13 @@ scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
 /* Metadata holds only strings. */
 static json_t *json_digits(int64_t number) { return json_sprintf("%" PRId64, number); }
 
+static json_t *json_of_best(const sc_best *best) {
+    const double *x = best->scores;
+    return json_sprintf("%" PRId64 ",%" PRId64 ",%s,%s,%s,%s", best->step, best->evaluations_since,
+                        sc_exact_text(x[0]).chars, sc_exact_text(x[1]).chars,
+                        sc_exact_text(x[2]).chars, sc_exact_text(x[3]).chars);
+}
+
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous) {
     saving out = {host, model, checkpoint_parts, .part_count = SC_COUNT(checkpoint_parts)};
@@ -237,7 +245,11 @@ scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_p
         json_digits(SC_RUN_VERSION), "step", json_digits(position.step), "evaluated",
         json_digits(position.evaluated), "metrics_bytes", json_digits(position.metrics_bytes),
         "run", json_digits(position.run), "frozen", json_digits(position.frozen));
-    scull_status status = out.metadata ? save(&out, path, previous) : sc_json_out_of_memory(host);
+    bool has_best = position.best.step || position.best.evaluations_since;
+    bool is_whole =
+        out.metadata &&
+        !(has_best && json_object_set_new(out.metadata, "best", json_of_best(&position.best)));
+    scull_status status = is_whole ? save(&out, path, previous) : sc_json_out_of_memory(host);
     json_decref(out.metadata);
     return status;
 }
@@ -356,6 +368,20 @@ static bool get_number(const json_t *metadata, const char *key, int64_t *number)
 }
 
 /* Damage can make a header wrong in any way, so the checksum speaks first. */
+static sc_best best_in(const json_t *metadata) {
+    const char *list = json_string_value(json_object_get(metadata, "best"));
+    sc_best best = {0};
+    sc_entry entry;
+    if (!sc_next_entry(&list, ',', &entry) || !sc_parse_integer(entry.chars, &best.step) ||
+        !sc_next_entry(&list, ',', &entry) ||
+        !sc_parse_integer(entry.chars, &best.evaluations_since))
+        return (sc_best){0};
+    for (int i = 0; i < SC_COUNT(best.scores); i++)
+        if (!sc_next_entry(&list, ',', &entry) || !sc_parse_real(entry.chars, &best.scores[i]))
+            best.scores[i] = NAN;
+    return best;
+}
+
 static scull_status verify(const loading *in, sc_blob file, const json_t *metadata,
                            sc_position *found) {
     int64_t version = 0;
@@ -374,6 +400,7 @@ static scull_status verify(const loading *in, sc_blob file, const json_t *metada
         return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is damaged: %s", in->path,
                        metadata ? "its checksum is wrong" : "its header is cut short or wrong");
     if (!get_number(metadata, "frozen", &found->frozen)) found->frozen = 0;
+    found->best = best_in(metadata);
     return SCULL_OK;
 }
 

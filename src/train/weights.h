@@ -20,6 +20,12 @@ scull_status sc_load_weights(const scull_host *host, scull_model *model, const c
 scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path,
                                      const char *const *skipped);
 
+typedef struct sc_best {
+    int64_t step; /* of the best evaluation; 0 if there is none */
+    int64_t evaluations_since;
+    double scores[4]; /* as sc_scores has them */
+} sc_best;
+
 /* What a checkpoint holds besides the model's tensors. */
 typedef struct sc_position {
     int64_t step;
@@ -27,6 +33,7 @@ typedef struct sc_position {
     int64_t metrics_bytes; /* the length of that file */
     int64_t run;           /* from the data and the settings: tells this run's from another's */
     int64_t frozen;        /* from the bytes of SC_FROZEN_FILE; 0 if there is none */
+    sc_best best;
 } sc_position;
 
 bool sc_has_frozen_weights(scull_model *model);

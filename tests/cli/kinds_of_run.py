@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from image_files import network, photos
 from onnx_files import model, node, tensor, value
 from run_files import TINY, blobs, save_safetensors
 
@@ -67,7 +68,19 @@ def imported():
     )
 
 
-KINDS = {kind.__name__: kind for kind in (arrays, table, text, imported)}
+def images():
+    photos("photos", each=2)
+    Path("photos/red/stray.txt").write_text("")
+    Path("config.json").write_text('{"mean": [0.5, 0.4, 0.3], "interpolation": "bicubic"}')
+    Path("net.onnx").write_bytes(network())
+    return Kind(
+        "train --model net.onnx --data photos --new-head --augment crop,flip --batch 2 "
+        "--holdout 0.34 --keep-best --class-weights balanced --label-smoothing 0.1",
+        ["predict run --data photos/red --out OUT.npz", "export run --out OUT.onnx"],
+    )
+
+
+KINDS = {kind.__name__: kind for kind in (images, arrays, table, text, imported)}
 
 
 def files_of(run):
