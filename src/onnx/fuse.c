@@ -14,6 +14,13 @@ static sc_node *bare(sc_node *x) {
     return x;
 }
 
+static sc_node *unconverted(sc_node *x) {
+    while ((x->op == &sc_op_widen || x->op == &sc_op_cast) && sc_is_float(x->type.dtype) &&
+           sc_is_float(x->in[0]->type.dtype))
+        x = x->in[0];
+    return x;
+}
+
 static bool is_number(const sc_node *x) {
     return x->op == &sc_op_fill && sc_elements(&x->type) == 1;
 }
@@ -286,21 +293,67 @@ static sc_node *summed_wide(scull_graph *g, sc_node *x, int depth) {
     return scull_add(g, first, summed_wide(g, x->in[1], depth - 1));
 }
 
-static sc_node *found_in(scull_graph *g, sc_onnx_call *c, sc_node *y) {
-    if (is(y, "broadcast_matmul")) return attention(g, c, y);
-    if (is(y, "add")) return rotary(g, y);
-    if (is(y, "div")) return norm(g, y->in[0], y->in[1]);
-    if (!is(y, "mul")) return NULL;
-    sc_node *fused = silu(g, y);
-    if (!fused) fused = gelu(g, y);
-    return fused ? fused : norm_by_inverse(g, y);
+/* x - log(sum(exp(x))), where x has had its maximum taken off. As it is spelt, a result near 0
+ * loses all its digits. */
+static sc_node *log_softmax(scull_graph *g, sc_node *y) {
+    static const char *const steps[] = {"log", "sum", "exp"};
+    sc_node *shifted = y->in[0], *x = y->in[1];
+    int64_t axes = 0;
+    for (int i = 0; i < SC_COUNT(steps); i++, x = x->in[0]) {
+        if (!is(x = unconverted(x), steps[i])) return NULL;
+        axes |= x->attrs.ints[0];
+    }
+    if (x != shifted || !is(x, "sub")) return NULL;
+    sc_node *top = unconverted(x->in[1]);
+    if (!is(top, "max") || top->attrs.ints[0] != axes ||
+        unconverted(top->in[0]) != unconverted(x->in[0]))
+        return NULL;
+    for (int32_t axis = 0; axis < y->type.rank; axis++)
+        if (axes == 1 << axis) return scull_log_softmax(g, x->in[0], axis);
+    return NULL;
+}
+
+/* A 16-bit softmax in f32, also behind the zeros of rows that see no key; else NULL. */
+static sc_node *unrounded(scull_graph *g, sc_node *x) {
+    if (is(x, "softmax")) return scull_softmax(g, sc_widen(g, x->in[0]), (int32_t)x->attrs.ints[0]);
+    if (!is(x, "where") || !is(x->in[2], "softmax")) return NULL;
+    return scull_where(g, x->in[0], sc_widen(g, x->in[1]), unrounded(g, x->in[2]));
+}
+
+/* Attention does not round its weights to 16 bits, and in evaluation nor does its spelling. */
+static sc_node *weighted_wide(scull_graph *g, sc_node *y) {
+    sc_node *weights = unrounded(g, y->in[0]);
+    if (!weights) return y;
+    return scull_cast(g, scull_matmul(g, weights, sc_widen(g, y->in[1])), y->type.dtype);
+}
+
+static sc_node *found_in(scull_graph *g, sc_onnx_call *c, sc_node *y, const char **name) {
+    if (is(y, "broadcast_matmul")) return *name = "attention", attention(g, c, y);
+    if (is(y, "add")) return *name = "rotary embedding", rotary(g, y);
+    sc_node *fused = is(y, "div") ? norm(g, y->in[0], y->in[1]) : NULL;
+    if (is(y, "mul")) {
+        if ((fused = silu(g, y))) return *name = "SiLU", fused;
+        if ((fused = gelu(g, y))) return *name = "GELU", fused;
+        fused = norm_by_inverse(g, y);
+    }
+    *name = fused && fused->attrs.ints[0] ? "layer norm" : "RMS norm";
+    return fused;
 }
 
 sc_node *sc_onnx_fused(sc_onnx_call *c, sc_node *y) {
-    scull_graph *g = c->translation->evaluator.g;
-    if (!y || sc_failed(g) || y->type.dtype != SCULL_F32 || !sc_elements(&y->type)) return y;
-    if (is(y, "softmax") && y->type.rank > 2 && is(y->in[0], "add"))
+    const sc_onnx_translation *t = c->translation;
+    scull_graph *g = t->evaluator.g;
+    const char *name = "log softmax";
+    if (!y || sc_failed(g) || !sc_is_float(y->type.dtype) || !sc_elements(&y->type)) return y;
+    if (is(y, "broadcast_matmul") && sc_is_half(y->type.dtype) && !t->training)
+        return weighted_wide(g, y);
+    bool is_f32 = y->type.dtype == SCULL_F32;
+    if (is_f32 && is(y, "softmax") && y->type.rank > 2 && is(y->in[0], "add"))
         return scull_softmax(g, summed_wide(g, y->in[0], 2), (int32_t)y->attrs.ints[0]);
-    sc_node *fused = c->translation->onnx->fuses ? found_in(g, c, y) : NULL;
-    return fused && sc_same_shape(&fused->type, &y->type) ? fused : y;
+    sc_node *fused = is(y, "sub")               ? log_softmax(g, y)
+                     : is_f32 && t->onnx->fuses ? found_in(g, c, y, &name)
+                                                : NULL;
+    if (fused && !sc_same_shape(&fused->type, &y->type)) fused = NULL;
+    if (t->training && c->node->out[0]) c->node->out[0]->fusion = fused ? name : NULL;
+    return fused ? fused : y;
 }

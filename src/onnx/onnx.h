@@ -34,6 +34,9 @@ typedef struct sc_onnx_value {
     const char *module_name;              /* a second name, for one that the exporter made up */
     const struct sc_onnx_value *original; /* that it was split from, or is tied to; or NULL */
     scull_operand stored_type;            /* where the file repeats it; else its rank is 0 */
+    const char *fusion; /* what the last plan for training fused its spelling into, or NULL */
+    char *const *texts; /* of a tensor of strings, which is unsupported but for naming classes */
+    int64_t text_count;
 } sc_onnx_value;
 
 /* One of the three lists, or the tensor, is set. A single number or text is a list of one. */

@@ -45,6 +45,14 @@ static void check_attribute(survey *s, const char *place, const sc_onnx_op *op,
     }
 }
 
+/* Before opset 11, most ops mean the same, or have attributes that are refused. These do not. */
+static int oldest_opset(const sc_onnx_node *node) {
+    if (sc_index_in("Resize|OneHot|ConvTranspose|Slice|Pad", node->op) >= 0) return SC_OLDEST_OPSET;
+    return sc_index_in("BatchNormalization|Dropout|PRelu|Selu|Tile|Split|LSTM|GRU", node->op) < 0
+               ? 1
+               : 7;
+}
+
 static void check_node(survey *s, const sc_onnx_node *node) {
     sc_value_text where = sc_onnx_describe(node);
     const char *place = where.chars;
@@ -54,9 +62,9 @@ static void check_node(survey *s, const sc_onnx_node *node) {
              *node->domain ? ":" : "", sc_printable_of(node->op).chars);
         return;
     }
-    if (!*node->domain && (node->version < SC_OLDEST_OPSET || node->version > SC_NEWEST_OPSET))
+    if (!*node->domain && (node->version < oldest_opset(node) || node->version > SC_NEWEST_OPSET))
         note(s, place, "opset %" PRId64 ", which is not from %d to %d", node->version,
-             SC_OLDEST_OPSET, SC_NEWEST_OPSET);
+             oldest_opset(node), SC_NEWEST_OPSET);
     for (int64_t i = 0; i < node->attribute_count; i++)
         check_attribute(s, place, op, &node->attributes[i]);
     int64_t needed = op->most_inputs == SC_MANY ? node->input_count : 0;

@@ -80,10 +80,35 @@ static void list_tensors(sc_session *s) {
                     x->module_name ? "; also called " : "",
                     sc_printable_of(x->module_name ? x->module_name : "").chars);
     }
-    for (int64_t i = 0; i < s->onnx->notes.count; i++)
+    for (int64_t i = 0; i < s->onnx->notes.count; i++) {
         s->results_failed |= json_array_append_new(notes, json_string(s->onnx->notes.items[i]));
+        sc_text_add(s->text, "%s  %s\n", i ? "" : "\nthe model as a whole:\n",
+                    s->onnx->notes.items[i]);
+    }
     sc_add_result(s, "tensors", list);
     sc_add_result(s, "notes", notes);
+}
+
+/* Known once the step is planned. Text has the first place of each kind, and JSON has all. */
+static void list_fusions(sc_session *s) {
+    const scull_onnx *onnx = s->onnx;
+    json_t *all = json_object(), *places;
+    const char *name;
+    for (int64_t i = 0; i < onnx->values.count; i++) {
+        if (!(name = onnx->values.items[i]->fusion)) continue;
+        if (!json_object_get(all, name))
+            s->results_failed |= json_object_set_new(all, name, json_array());
+        s->results_failed |= json_array_append_new(json_object_get(all, name),
+                                                   json_string(onnx->values.items[i]->name));
+    }
+    sc_text_add(s->text, "\nspelt out in the file, and fused again; --keep spelling overrules:%s\n",
+                json_object_size(all) ? "" : " nothing");
+    json_object_foreach(all, name, places) {
+        const char *first = json_string_value(json_array_get(places, 0));
+        sc_text_add(s->text, "  %-36s %zu, the first giving '%s'\n", name, json_array_size(places),
+                    sc_printable_of(first ? first : "").chars);
+    }
+    sc_add_result(s, "fusions", all);
 }
 
 static scull_status show_plan(sc_session *s) {
@@ -91,6 +116,7 @@ static scull_status show_plan(sc_session *s) {
     scull_plan_info plan;
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, batch));
     SC_TRY(sc_plan_batch(s, SC_TO_TRAIN, batch, &plan));
+    if (s->onnx) list_fusions(s);
     int64_t items = sc_items_at_a_time(s);
     bool is_split = items < batch;
     double peak = sc_mebibytes(plan.arena_bytes + plan.tensor_bytes);

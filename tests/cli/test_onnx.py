@@ -43,6 +43,13 @@ def test_functions_and_branches(scull):
     assert np.array_equal(predict(scull, data), -X)
 
 
+def test_a_spelt_out_log_softmax_keeps_small_results(scull):
+    nodes = [node("m = ReduceMax x", axes=[1]), node("s = Sub x m"), node("e = Exp s")]
+    nodes += [node("t = ReduceSum e", axes=[1]), node("l = Log t"), node("y = Sub s l")]
+    y = predict(scull, model(nodes, opset=11), x=np.array([[0, -20, -20, -20]], "f4"))
+    assert y[0, 0] == pytest.approx(-3 * np.exp(-20), rel=1e-5, abs=0)
+
+
 def test_one_list_of_all_that_is_unsupported(scull):
     nodes = [node("a = LRN x"), node("b = Pad a a", mode="odd"), node("c = Relu b", size=1)]
     nodes += [node("y = Add c q"), node("unused = ZipMap y")]
@@ -50,7 +57,7 @@ def test_one_list_of_all_that_is_unsupported(scull):
     parts = "the op LRN, at LRN giving 'a'", "Pad with mode=odd", "attribute 'size'", "int8, at 'q'"
     refuses(scull, data, *parts)
     assert "ZipMap" not in scull(PREDICT, status=1).stderr
-    refuses(scull, model([node("y = Relu x")], opset=10), "opset 10")
+    refuses(scull, model([node("y = Resize x x")], opset=10), "opset 10")
 
 
 def test_cut_files(scull):

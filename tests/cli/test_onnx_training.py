@@ -41,6 +41,12 @@ def test_each_decision_can_be_overruled(scull):
     scull.refuses("inspect net.onnx --keep nothing", "merged|copies", status=2)
 
 
+def test_fusions_are_listed(scull):
+    write_export()
+    assert inspect(scull)["fusions"] == {"SiLU": ["e"]}
+    assert inspect(scull, "--keep spelling")["fusions"] == {}
+
+
 def test_the_export_has_the_trained_weights(scull):
     write_export()
     scull(TRAIN)

@@ -1,4 +1,4 @@
-"""Exports an MLPClassifier through skl2onnx, with what scikit-learn makes of training it further.
+"""Exports two MLPClassifiers through skl2onnx, with what scikit-learn makes of training them on.
 
 Usage: from_sklearn.py FOLDER
 """
@@ -16,13 +16,13 @@ def weights_of(model):
     return [w.copy() for w in (*model.coefs_, *model.intercepts_)]
 
 
-def make(folder):
+def make(folder, classes):
     random = np.random.default_rng(0)
     features = random.standard_normal((STEPS * BATCH, 6)).astype(np.float32)
-    targets = random.integers(3, size=STEPS * BATCH)
+    targets = random.integers(classes, size=STEPS * BATCH)
     plain_sgd = {"solver": "sgd", "learning_rate_init": RATE, "momentum": 0, "alpha": 0}
     model = MLPClassifier((10, 8), shuffle=False, random_state=0, **plain_sgd)
-    model.partial_fit(features.astype(float), targets, classes=range(3))
+    model.partial_fit(features.astype(float), targets, classes=range(classes))
     (folder / "model.onnx").write_bytes(to_onnx(model, features[:1]).SerializeToString())
 
     losses, gradients = [], {}
@@ -35,5 +35,7 @@ def make(folder):
     save_case(folder, {"X": features}, targets, losses, gradients)
 
 
-if __name__ == "__main__" and not is_made(Path(sys.argv[1]) / "sklearn"):
-    make(Path(sys.argv[1]) / "sklearn")
+if __name__ == "__main__":
+    for name, count in ("sklearn", 3), ("sklearn-binary", 2):
+        if not is_made(Path(sys.argv[1]) / name):
+            make(Path(sys.argv[1]) / name, count)

@@ -1,8 +1,9 @@
 """Exported models train as in their own frameworks, and come back as sound ONNX files.
 
-SCULL_EXPORTS is the folder that the from_*.py scripts have filled.
+SCULL_EXPORTS is the folder that the from_*.py scripts have filled. tests/onnx must be on the path.
 """
 
+import ctypes
 import json
 import os
 import subprocess
@@ -12,12 +13,14 @@ import numpy as np
 import onnxruntime
 import pytest
 from cases import BATCH, RATE, STEPS, TORCH_EXPORTS, TORCH_MODELS
+from running import Library, run_checked
 from safetensors.numpy import load_file
 
 import onnx
 
 FOLDER = Path(os.environ["SCULL_EXPORTS"])
-CASES = [f"{m}-{way}" for m in TORCH_MODELS for way in TORCH_EXPORTS] + ["paddle", "sklearn"]
+CASES = [f"{m}-{way}" for m in TORCH_MODELS for way in TORCH_EXPORTS]
+CASES += ["paddle", "sklearn", "sklearn-binary"]
 PLAIN_SGD = ("--optimizer", "sgd", "--batch", BATCH, "--no-shuffle")
 
 
@@ -90,11 +93,38 @@ def test_export_gives_the_runs_outputs(case, tmp_path):
     theirs = session.run(None, {x.name: np.load(data)[x.name][:2] for x in session.get_inputs()})[
         -1
     ]
-    if case == "sklearn":
-        theirs = [list(row.values()) for row in theirs]
+    if case.startswith("sklearn"):  # of two classes, Scull gives the second's alone
+        theirs = [list(row.values())[case.endswith("binary") :] for row in theirs]
     ends_in_probabilities = case.split("-")[0] in ("mlp", "embedding", "sklearn")
     ours = np.load(tmp_path / "ours.npz")["probabilities" if ends_in_probabilities else "output"]
     np.testing.assert_allclose(ours[:2].ravel(), np.ravel(theirs), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("sklearn")])
+def test_a_graph_around_a_model_exports(case, tmp_path):
+    """The file has the model's nodes written anew, with its batch freed and its weights apart."""
+    old, new = FOLDER / case / "model.onnx", tmp_path / "new.onnx"
+    c, imported, net = Library(), ctypes.c_void_p(), ctypes.c_void_p()
+    name = onnx.load(old).graph.output[0].name
+    c.onnx_open(c.context, bytes(old), None, ctypes.byref(imported))
+    g = c.graph_new(c.context)
+    y = c.onnx_value(g, imported, name.encode())
+    c.output(g, b"square", c.mul(g, y, y))
+    c.model_new(g, None, ctypes.byref(net))
+    c.onnx_export(net, bytes(new), None)
+    c.model_free(net)
+    c.graph_free(g)
+    c.onnx_free(imported)
+
+    data = dict(np.load(FOLDER / case / "data.npz"))
+    theirs = run_checked(new, {k: x[:3] for k, x in data.items() if k != "target"})["square"]
+    np.savez(tmp_path / "two.npz", **{k: x[:2] for k, x in data.items()})
+    scull("predict", old, "--data", tmp_path / "two.npz", "--out", tmp_path / "ours.npz")
+    ours = np.load(tmp_path / "ours.npz")[name] ** 2
+    np.testing.assert_allclose(theirs[:2], ours, rtol=1e-3, atol=1e-4)
+    before, after = inspect(case), scull("inspect", new, "--data", FOLDER / case / "data.npz")
+    assert after["trained_parameters"] == before["trained_parameters"]
+    assert after["fusions"].keys() == before["fusions"].keys()
 
 
 @pytest.mark.parametrize("way", TORCH_EXPORTS)

@@ -1,7 +1,10 @@
 """One seeded generator for each family of ops. Each gives (op, opset, inputs, attributes), where
-an input of None is left out, and the attribute `outputs` is how many there are."""
+an input of None is left out, and the attribute `outputs` is how many there are. With `inputs`, the
+node takes only that many. `then` is an op that follows, and its second input."""
 
 import numpy as np
+from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
+from onnx.numpy_helper import from_array
 
 MICROSOFT = "com.microsoft:"
 
@@ -34,6 +37,10 @@ def i64(*values):
     return np.array(values, "i8")
 
 
+def branch(op):
+    return make_graph([make_node(op, ["x1"], [op])], op, [], [make_empty_tensor_value_info(op)])
+
+
 def plumbing(d):
     x = d.real(*d.shape(2), dtype=d.word("f4 f8 i4 i8"))
     rank, opset = x.ndim, d.pick(11, 13, 19, 21)
@@ -53,6 +60,23 @@ def plumbing(d):
     yield "Trilu", 14, [x, np.array(d.int(-2, 2))], {"upper": d.int(0, 1)}
     yield "Where", 16, [x > 0, x, x[0] + 1], {}
     yield "Cast", opset, [x], {"to": d.pick(1, 6, 7, 9, 10, 11)}
+    yield "CastLike", 15, [x, d.real(1, dtype=d.word("f4 f8 i4 i8"))], {}
+    yield "Pad", 19, [x, i64(d.int(0, 2), d.int(0, 2)), None, i64(axis)], {"mode": "wrap"}
+    yield "Pad", opset, [x, i64(*d.ints(-1, 1, 2 * rank)), x.ravel()[0]], {}
+    yield "Identity", opset, [x], {}
+    yield "Shape", 15, [x], d.pick({}, {"start": d.int(-5, 5), "end": d.int(-5, 5)})
+    yield "Size", opset, [x], {}
+    forms = {"value": from_array(x), "value_int": 3, "value_floats": [0.5], "value_ints": [1, 2]}
+    yield "Constant", 13, [], dict([d.pick(*forms.items())])
+    one = d.pick({}, {"value": from_array(x.ravel()[:1])})
+    yield "ConstantOfShape", opset, [i64(*d.ints(0, 3, d.int(0, 3)))], one
+    ends = [d.int(-5, 5), d.int(-5, 5), d.pick(-2, -1, 1, 3)]
+    yield "Range", 11, [np.array(end, x.dtype) for end in ends], {}
+    sizes = d.pick(None, np.array(2), i64(1, x.shape[axis] - 1))
+    more = {"axis": axis, "keepdims": d.int(0, 1) if sizes is None else 1}
+    yield "SplitToSequence", opset, [x, sizes], {**more, "then": ("SequenceAt", d.int(-1, 0))}
+    branches = {"then_branch": branch("Neg"), "else_branch": branch("Abs")}
+    yield "If", opset, [np.array(d.pick(True, False)), x], {**branches, "inputs": 1}
 
 
 def indexing(d):
@@ -113,8 +137,11 @@ def arithmetic(d):
         yield op, 13, [x], {}
     for op in ["Sqrt", "Reciprocal", "Log"]:
         yield op, 13, [abs(x) + 0.1], {}
-    yield d.word("Sum Mean"), 13, [x, x[0], 2 * x], {}
-    yield d.word("And Or Xor"), 13, [x > 0, x[0] < 1], {}
+    for op in ("Sum", "Mean"):
+        yield op, 13, [x, x[0], 2 * x], {}
+    for op in ("And", "Or", "Xor"):
+        yield op, 13, [x > 0, x[0] < 1], {}
+    yield "Not", 13, [x > 0], {}
     for op in ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]:
         axes, keep = [d.int(-x.ndim, x.ndim - 1)], {"keepdims": d.int(0, 1)}
         y = abs(x) + 0.1 if op == "LogSum" else x
@@ -129,6 +156,8 @@ def activations(d):
     for op in ["LeakyRelu", "Elu", "Selu", "HardSigmoid", "ThresholdedRelu"]:
         yield op, 16, [x], d.pick({}, {"alpha": 0.3})
     yield "Gelu", 20, [x], {"approximate": d.word("none tanh")}
+    yield "Swish", 24, [x], d.pick({}, {"alpha": 0.3})
+    yield "Dropout", 13, [x, np.float32(0.3)], {"outputs": d.int(1, 2)}
     yield "PRelu", 16, [x, x[0] / 2], {}
     for op in ("Softmax", "LogSoftmax"):
         yield op, d.pick(11, 13), [x], {"axis": d.int(-2, 1)}
@@ -158,8 +187,10 @@ def windows(d):
     yield "ConvTranspose", 11, [x, d.real(4, 3, *kernel)], slide
     pool = {"kernel_shape": kernel, "ceil_mode": d.int(0, 1) * ("pads" in slide), **slide}
     yield "MaxPool", 12, [x], {**pool, "storage_order": d.int(0, 1), "outputs": d.int(1, 2)}
-    yield "AveragePool", 19, [x], {**pool, "count_include_pad": d.int(0, 1)}
-    yield d.word("GlobalAveragePool GlobalMaxPool"), 13, [x], {}
+    is_disputed = pool["ceil_mode"] and max(dilations) > 1
+    yield "AveragePool", 19, [x], {**pool, "count_include_pad": d.int(0, not is_disputed)}
+    for op in ("GlobalAveragePool", "GlobalMaxPool"):
+        yield op, 13, [x], {}
     mapping = d.word("half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric")
     more = {"mode": d.word("nearest linear"), "coordinate_transformation_mode": mapping}
     more["nearest_mode"] = d.word("floor ceil round_prefer_floor round_prefer_ceil")

@@ -1,7 +1,9 @@
-"""Runs `scull predict` on a model and arrays, and compares what it gives."""
+"""Runs a model with the command, the library or ONNX Runtime, and compares what it gives."""
 
+import ctypes as c
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -49,3 +51,28 @@ def run_checked(path, inputs):
     session = onnxruntime.InferenceSession(path, options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+class Library:
+    """scull.NAME(...) is the C function: a builder gives a value, and others must succeed."""
+
+    BUILDERS = ("graph_new", "onnx_value", "lookup", "mul", "normal", "cast")
+    SILENT = ("output", "minimize", "want_gradient", "graph_free", "model_free", "onnx_free")
+
+    def __init__(self):
+        self.c = c.CDLL(str(Path(os.environ["SCULL"]).resolve().with_name("libscull.so")))
+        self.c.scull_error.restype = c.c_char_p
+        self.context = c.c_void_p()
+        self.open(None, c.byref(self.context))
+
+    def __getattr__(self, name):
+        function = getattr(self.c, f"scull_{name}")
+        if name in self.BUILDERS:
+            function.restype = c.c_void_p
+            return lambda *arguments: c.c_void_p(function(*arguments))
+
+        def call(*arguments):
+            status = function(*arguments)
+            assert name in self.SILENT or not status, self.c.scull_error(self.context)
+
+        return call

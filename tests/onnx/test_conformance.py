@@ -1,28 +1,15 @@
-"""The onnx package's own node cases, each at its own tolerance."""
+"""The onnx package's own cases of nodes and small models, each at its own tolerance."""
 
 import re
 import warnings
 
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import model, node
 from running import Refused, assert_close, predict
 
 import onnx
 
 # A refusal for nothing but these reasons is of a case beyond Scull's ops and types.
-BEYOND = re.compile(
-    r"the op |(Cast with )?(the type |a quantized type)|an input that is a seq|opset \d+, which"
-)
-
-
-# Cases that Scull answers otherwise. They count against the 98%.
-DISPUTED = re.compile(
-    # Spelt out as log(sum(exp(x))), which rounds to 0 in its type, and compared with atol=0.
-    r"test_logsoftmax_small_log_probability_.*_expanded"
-    # Its divisor counts what ceil_mode adds beyond the pads.
-    r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    # One f16 step off, where a fused chain rounds once.
-    r"|test_attention_4d_causal_fp16_expanded"
-)
+BEYOND = re.compile(r"the op |(Cast with )?(the type |a quantized type)|an input that is a seq")
 
 
 def is_beyond(message):
@@ -54,14 +41,15 @@ def judge(folder, case):
     return "passed", ""
 
 
-def test_node_cases(tmp_path):
+def test_cases(tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
+        cases = node.collect_testcases(None) + model.collect_testcases()
     verdicts = {"passed": [], "refused": [], "wrong": [], "beyond": []}
+    cases = [case for case in cases if case.model]  # the others are downloads
     for case in cases:
         verdict, why = judge(tmp_path, case)
         verdicts[verdict].append(f"{case.name}: {why}")
     print(*verdicts["refused"], {name: len(all) for name, all in verdicts.items()}, sep="\n")
-    assert not [case for case in verdicts["wrong"] if not DISPUTED.match(case)]
+    assert not verdicts["wrong"]
     assert len(verdicts["passed"]) >= 0.98 * (len(cases) - len(verdicts["beyond"])) > 1000

@@ -2,13 +2,14 @@
 
 import ctypes as c
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 from cases import FAMILIES, Draw
-from running import assert_close, predict
+from running import Library, Refused, assert_close, predict
 
 from onnx import helper
 
@@ -27,39 +28,114 @@ def model_of(op, opset, inputs, attributes):
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
-    node = helper.make_node(op, names, outputs, domain=domain, **attributes)
+    names, (then, operand) = (
+        names[: attributes.pop("inputs", None)],
+        attributes.pop("then", (None, None)),
+    )
+    nodes = [helper.make_node(op, names, outputs, domain=domain, **attributes)]
+    if then:
+        nodes[0].output[0] = "inner"
+        constant = helper.make_tensor("operand", 7, [], [operand])
+        nodes.append(helper.make_node("Constant", [], ["operand"], value=constant))
+        nodes.append(helper.make_node(then, ["inner", "operand"], outputs))
     results = [helper.make_empty_tensor_value_info(name) for name in outputs]
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    graph = helper.make_graph([node], op, declared, results)
+    graph = helper.make_graph(nodes, op, declared, results)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
-def check_each(family, check):
+def check_each(family, check, seeds=SEEDS):
     faults = []
-    for seed in range(SEEDS):
+    for seed in range(seeds):
         for op, opset, inputs, attributes in family(Draw(seed)):
             try:
                 check(op, *model_of(op, opset, inputs, attributes))
             except Exception as fault:
-                faults.append(
-                    f"{op}, seed {seed}, {attributes}: {' '.join(str(fault).split())[:300]}"
-                )
+                given = [x if x is None else f"{x.dtype}{x.shape}" for x in inputs]
+                why = " ".join(str(fault).split())[:300]
+                faults.append(f"{op} {opset}, seed {seed}, {given}, {attributes}: {why}")
     assert not faults, "\n".join(faults)
+
+
+def in_runtime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def compare(ours, theirs, half=3e-3):
+    for i, y in enumerate(theirs):
+        tolerance = half if y.dtype == "f2" else 3e-5
+        assert_close(ours[f"y{i}"], y, tolerance, tolerance)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ops_match_onnx_runtime(family, tmp_path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-
     def check(_, model, feeds):
-        theirs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
-        ours = predict(tmp_path, model, feeds)
-        for i, y in enumerate(theirs):
-            tolerance = 3e-3 if y.dtype == "f2" else 3e-5
-            assert_close(ours[f"y{i}"], y, tolerance, tolerance)
+        compare(predict(tmp_path, model, feeds), in_runtime(model, feeds))
 
     check_each(family, check)
+
+
+def test_each_op_has_a_case():
+    tables = "".join(
+        path.read_text() for path in Path(__file__).parents[2].glob("src/onnx/ops/*.c")
+    )
+    ops = set(re.findall(r'^    (?:\{|[A-Z_]+\()"([\w.:]+)"', tables, re.MULTILINE))
+    cases = [case for family in FAMILIES for case in family(Draw(0))]
+    tried = {op for op, *_ in cases} | {more["then"][0] for *_, more in cases if "then" in more}
+    assert ops - tried == {"Log1p"}  # PaddlePaddle's, which ONNX Runtime lacks
+
+
+def retyped(dtype):
+    def change(opset, inputs):
+        first = inputs[0].dtype
+        if first == "i8" or first == dtype:  # it could not be told from indices
+            return None
+        scale = 5 if first.kind == "f" and dtype[0] in "iu" else 1
+        return opset, [
+            (abs(x * scale) if dtype == "u1" else x * scale).astype(dtype)
+            if x is not None and x.dtype == first
+            else x
+            for x in inputs
+        ]
+
+    return change
+
+
+def emptied(opset, inputs):
+    rank = inputs[0].ndim
+    return opset, [x[:0] if x is not None and x.ndim == rank > 1 else x for x in inputs]
+
+
+CHANGES = {dtype: retyped(dtype) for dtype in ("f2", "f8", "i4", "u1", "?")} | {"empty": emptied}
+CHANGES |= {f"opset {n}": lambda _, inputs, n=n: (n, inputs) for n in (7, 10, 12, 17, 24)}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_other_types_sizes_and_opsets(name, tmp_path):
+    """Wherever ONNX Runtime takes the changed case, Scull agrees. Before opset 11 it may refuse."""
+    compared = []
+
+    def changed(d):
+        for op, opset, inputs, attributes in (case for family in FAMILIES for case in family(d)):
+            if inputs and (new := CHANGES[name](opset, inputs)):
+                yield op, *new, attributes
+
+    def check(op, model, feeds):
+        try:
+            theirs = in_runtime(model, feeds)
+        except Exception:
+            return
+        try:
+            compare(predict(tmp_path, model, feeds), theirs, half=2e-2)
+            compared.append(op)
+        except Refused:
+            if model.opset_import[0].version >= 11:
+                raise
+
+    check_each(changed, check, max(SEEDS // 6, 1))
+    assert len(compared) > 10
 
 
 class Tensor(c.Structure):
@@ -82,31 +158,6 @@ def tensor_of(x):
     tensor = Tensor(x.ctypes.data, 0, x.ndim, DTYPES[x.dtype.char], shape)
     tensor.kept = (x, x.ndim and x_shape)
     return c.byref(tensor)
-
-
-class Library:
-    """scull.NAME(...) is the C function: a builder gives a value, and others must succeed."""
-
-    BUILDERS = ("graph_new", "onnx_value", "lookup", "mul", "normal", "cast")
-    SILENT = ("minimize", "want_gradient", "graph_free", "model_free", "onnx_free")
-
-    def __init__(self):
-        self.c = c.CDLL(str(Path(os.environ["SCULL"]).resolve().with_name("libscull.so")))
-        self.c.scull_error.restype = c.c_char_p
-        self.context = c.c_void_p()
-        self.open(None, c.byref(self.context))
-
-    def __getattr__(self, name):
-        function = getattr(self.c, f"scull_{name}")
-        if name in self.BUILDERS:
-            function.restype = c.c_void_p
-            return lambda *arguments: c.c_void_p(function(*arguments))
-
-        def call(*arguments):
-            status = function(*arguments)
-            assert name in self.SILENT or not status, self.c.scull_error(self.context)
-
-        return call
 
 
 def check_gradient(scull, model, feeds, names):
@@ -151,7 +202,11 @@ def test_gradients_match_finite_differences(family):
         if op == "Resize":  # its scales decide shapes, so they become a tensor of the model
             scales = feeds.pop(names.pop())
             model.graph.initializer.append(helper.make_tensor("x2", 1, [4], scales))
-        if names and op != "Cast" and all(x.dtype != "f2" for x in feeds.values()):
+        if (
+            names
+            and op not in ("Cast", "CastLike", "Range")
+            and all(x.dtype != "f2" for x in feeds.values())
+        ):
             deciding = {k: x for k, x in feeds.items() if x.dtype == "i8" or not x.ndim}
             for name in deciding.keys() - set(names):
                 x = feeds.pop(name)

@@ -103,7 +103,11 @@ static sc_node *modulo(scull_graph *g, sc_onnx_call *c) {
     if (sc_onnx_int(c, "fmod", 0)) return rest;
     sc_node *below = is_negative(g, rest), *opposes = differs(g, below, is_negative(g, b));
     opposes = scull_minimum(g, opposes, scull_cast(g, rest, SCULL_BOOL));
-    return scull_where(g, opposes, scull_add(g, rest, b), rest);
+    rest = scull_where(g, opposes, scull_add(g, rest, b), rest);
+    if (!sc_is_float(a->type.dtype)) return rest;
+    sc_node *size = scull_abs(g, rest), *negated = scull_neg(g, size); /* a zero has b's sign too */
+    return scull_where(g, scull_cast(g, rest, SCULL_BOOL), rest,
+                       scull_where(g, is_negative(g, b), negated, size));
 }
 
 /* At a bound the gradient goes to x, as in PyTorch. */

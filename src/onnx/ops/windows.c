@@ -266,6 +266,9 @@ static sc_node *average_pool(scull_graph *g, sc_onnx_call *c) {
     }
     for (int32_t i = 0; i < w.count; i++) {
         const slide *s = &w.axes[i];
+        sc_onnx_need(c, !s->overhang || !counts_padding || s->dilation == 1,
+                     "ONNX and its runtime disagree on the divisor where a dilated window passes "
+                     "the padding; export it without ceil_mode or count_include_pad");
         if (!s->overhang && (counts_padding || !(s->before + s->after))) continue;
         sc_node *share = sc_as(g, counted_share(g, s, counts_padding), sc_wide(dtype));
         x = scull_div(g, x, sc_along(g, share, 2 + i, 2 + w.count));

@@ -99,9 +99,9 @@ static void note_losses(sc_revision *r) {
     if (is_folded || (has_biased_conv && !has_norm))
         sc_onnx_note(r, sc_onnx_format(r,
                                        "%s folded into the convolutions, which then train without "
-                                       "it and may need a lower rate; " WHOLE_EXPORT
-                                       ", or with optimize=False",
-                                       is_folded ? "batch norm was" : "any batch norm was", "it"));
+                                       "it and may need a lower rate; torch.onnx.export keeps it "
+                                       "with optimize=False",
+                                       is_folded ? "batch norm was" : "any batch norm was"));
     if (r->is_from_torch && !has_dropout)
         sc_onnx_note(r, sc_onnx_format(r, "it has no dropout%s; " WHOLE_EXPORT,
                                        r->has_scopes ? ", and the export may have dropped biases "

@@ -1,6 +1,7 @@
 /* ops.c: each op of a user's graph in ONNX's ops, for any opset from 11. What ONNX has only in its
  * later opsets is spelt out as PyTorch spells it, which runtimes and fuse.c know. */
 #include "graph/ops/ops.h"
+#include "base/list.h"
 #include "base/math.h"
 #include "onnx/write/draft.h"
 
@@ -476,8 +477,12 @@ const char *sc_write_node(sc_stage *s, const sc_node *n, const char *const *in) 
     /* clang-format on */
     if (n->type.dtype == SCULL_BF16 && s->d->opset < 13) return needs_opset(s->d, "bf16", 13);
     for (int i = 0; i < SC_COUNT(rules); i++)
-        if (!strcmp(rules[i].name, n->op->name))
+        if (!strcmp(rules[i].name, n->op->name)) {
+            /* What scales a run's pixels suits older files too. */
+            int least = sc_index_in("sub|div|mul|add|fill", n->op->name) < 0 ? 11 : 8;
+            if (s->d->opset < least) return needs_opset(s->d, n->op->name, least);
             return rules[i].rule(s->d, &(call){s, n, in, rules[i].op});
+        }
     return sc_draft_refuse(s->d, SCULL_ERR_UNSUPPORTED, "ONNX has nothing for %s, which gives %s",
                            n->op->name, sc_describe(n).chars);
 }

@@ -90,7 +90,6 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
     sc_inlining inlining = sc_inlining_of(d, onnx);
     size_t inputs = 0;
     d->file->n_functions = graph->n_value_info = graph->n_sparse_initializer = 0;
-    d->file->ir_version = sc_max(d->file->ir_version, 4);
     sc_stage_mark(before);
     sc_stage_add(before);
     for (size_t i = 0; i < graph->n_input; i++) {
@@ -114,6 +113,7 @@ static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *ex
     ProtobufCBinaryData bytes = {(size_t)onnx->bytes.size, (uint8_t *)onnx->bytes.data};
     SC_TRY(sc_onnx_unpack(onnx, &pb__model__descriptor, bytes, &graphs, &d->file));
     SC_TRY(sc_onnx_unpack(onnx, &pb__graph__descriptor, graphs.items[0], &initializers, &d->graph));
+    d->file->ir_version = sc_max(d->file->ir_version, 4); /* before it, each tensor is an input */
     sc_draft_add_metadata(d, extras->options.metadata);
     sc_stage before = sc_stage_of(d, extras->before, NULL);
     if (!before.output_count && !has_inner_weights(onnx) && !onnx->has_new_head)
