@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -42,6 +43,7 @@ static scull_status build(scull_context *context, scull_model **model) {
     scull_value *x = scull_lookup(g, "x");
     if (!scull_graph_status(g))
         assert_int_equal(scull_extent_of(g, head, 0), scull_extent_of(g, x, 0));
+    scull_output(g, "head", head);
     scull_onnx_outputs(g, onnx);
     scull_onnx_free(onnx);
     status = scull_model_new(g, &(scull_model_options){sizeof(scull_model_options), .rate = 1e-3},
@@ -80,6 +82,8 @@ static scull_status use(scull_model *model) {
 
 static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
     (void)state;
+    char path[] = "/tmp/scull-onnx-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
     for (int64_t allowed = 0;; allowed++) {
         ration r = {allowed, 0};
         scull_context *context;
@@ -89,6 +93,7 @@ static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
         scull_status status = scull_open(&options, &context);
         if (!status) status = build(context, &model);
         if (!status) status = use(model);
+        if (!status) status = scull_onnx_export(model, path, NULL);
         scull_model_free(model);
         scull_close(context);
         assert_int_equal(r.held, 0);
@@ -96,6 +101,7 @@ static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
             assert_int_equal(status, r.left < 0 ? SCULL_ERR_MEMORY : SCULL_OK);
         if (r.left >= 0) break;
     }
+    assert_int_equal(unlink(path), 0);
 }
 
 int main(void) {

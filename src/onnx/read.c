@@ -182,6 +182,7 @@ static void take_data(sc_onnx_value *value, const sc_onnx_value *tensor) {
     value->type = tensor->type;
     value->data = tensor->data;
     value->unsupported = tensor->unsupported;
+    value->texts = tensor->texts, value->text_count = tensor->text_count;
 }
 
 static void make_constant(const sc_onnx_node *node) {

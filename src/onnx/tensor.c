@@ -123,6 +123,7 @@ scull_status sc_onnx_read_tensor(scull_onnx *onnx, ProtobufCBinaryData bytes,
     *value = (sc_onnx_value){.name = t->name, .kind = SC_ONNX_CONSTANT, .type.rank = -1};
     scull_dtype dtype = sc_onnx_dtype(t->data_type);
     if (!dtype || t->n_dims > SCULL_MAX_RANK) {
+        value->texts = t->string_data, value->text_count = (int64_t)t->n_string_data;
         value->unsupported = dtype ? "more than 8 axes" : sc_onnx_type_name(t->data_type);
         return SCULL_OK;
     }

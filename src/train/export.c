@@ -55,6 +55,15 @@ static json_t *normalise_images(sc_session *s, scull_graph *before) {
     return json;
 }
 
+/* Without the target. NULL when there is no memory. */
+static json_t *column_names(const sc_columns *columns) {
+    json_t *names = json_array();
+    for (int64_t i = 0; i < columns->count - 1; i++)
+        if (json_array_append_new(names, json_string(columns->items[i].name)))
+            return json_decref(names), NULL;
+    return names;
+}
+
 /* Arithmetic goes into the graphs, and the rest into the metadata. False if there was no memory. */
 static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after,
                           json_t *metadata) {
@@ -78,6 +87,8 @@ static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after
                     "it takes each column by its name; the metadata lists the categories\n");
         failed |= json_object_set_new(metadata, SC_TABLE_KEY, sc_schema_to_json(schema));
     }
+    if (schema->columns.count && s->onnx && !sc_inner_output(s))
+        failed |= json_object_set_new(metadata, "scull.columns", column_names(&schema->columns));
     return !failed;
 }
 

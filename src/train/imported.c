@@ -128,21 +128,6 @@ static scull_status suit_fixed_batch(sc_session *s) {
     return sc_set(&s->settings, SC_SET_MICRO_BATCH, sc_exact_text((double)fixed).chars);
 }
 
-/* scikit-learn ends by looking its label up in a list. */
-static scull_status check_labels(sc_session *s) {
-    const sc_onnx_value *labels = s->onnx->ending.labels;
-    if (!labels) return SCULL_OK;
-    bool are_numbered = labels->data && sc_is_integer(labels->type.dtype);
-    for (int64_t i = 0; are_numbered && i < sc_elements(&labels->type); i++)
-        are_numbered =
-            i == sc_load_integer(labels->type.dtype, (const char *)labels->data +
-                                                         i * sc_dtype_bytes(labels->type.dtype));
-    if (are_numbered) return SCULL_OK;
-    return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
-                   "%s: its classes are not 0, 1, 2, ...; fit the model on such labels",
-                   s->onnx->path);
-}
-
 static void tell_decisions(sc_session *s) {
     const scull_onnx *onnx = s->onnx;
     for (int64_t i = 0; i < onnx->notes.count; i++)
@@ -156,7 +141,6 @@ static void tell_decisions(sc_session *s) {
 scull_status sc_feed_imported(sc_session *s, scull_graph *g) {
     SC_TRY(sc_open_imported(s));
     SC_TRY(suit_fixed_batch(s));
-    SC_TRY(check_labels(s));
     SC_TRY(sc_fit_new_head(s));
     if (!s->stored_folder) tell_decisions(s);
     feed_inputs(s, g);

@@ -14,7 +14,9 @@ static const sc_onnx_value *joint_of(const sc_session *s, const char *name) {
     return sc_onnx_find(s->onnx, joint.chars);
 }
 
-bool sc_has_own_classes(const sc_session *s) { return sc_onnx_metadata(s->onnx, SC_CLASSES_KEY); }
+bool sc_has_own_classes(const sc_session *s) {
+    return s->onnx->ending.labels || sc_onnx_metadata(s->onnx, SC_CLASSES_KEY);
+}
 
 bool sc_prepares_data(const sc_session *s) {
     return joint_of(s, SC_INPUT_NAME) ||
@@ -50,6 +52,27 @@ static scull_status read_metadata(sc_session *s, const char *key) {
     if (status != SCULL_ERR_DATA) return status;
     return sc_fail(s->host, status, "%s: its metadata '%s' is damaged; export the model again",
                    s->onnx->path, key);
+}
+
+/* scikit-learn ends by looking its label up in a list. */
+static scull_status read_labels(sc_session *s, const sc_onnx_value *labels) {
+    scull_dtype dtype = labels->type.dtype;
+    bool are_numbers = labels->data && sc_is_integer(dtype);
+    int64_t count = are_numbers ? sc_elements(&labels->type) : labels->text_count, index;
+    for (int64_t i = 0; i < count; i++) {
+        char number[24];
+        if (are_numbers)
+            snprintf(
+                number, sizeof number, "%" PRId64,
+                sc_load_integer(dtype, (const char *)labels->data + i * sc_dtype_bytes(dtype)));
+        const char *label = are_numbers ? number : labels->texts[i];
+        if (sc_is_utf8(label)) SC_TRY(sc_names_add(&s->schema.classes, label, &index));
+    }
+    if (count && count == s->schema.classes.count) return SCULL_OK;
+    return sc_fail(
+        s->host, SCULL_ERR_UNSUPPORTED,
+        "%s: its classes are not distinct integers or words; fit the model on such labels",
+        s->onnx->path);
 }
 
 /* Of the first output, or of its logits, for the inputs that the file declares. */
@@ -106,7 +129,9 @@ scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
     SC_TRY(declared_output(s, &y));
     if (is_table && reads_bytes(s, &y)) return request_text(s, &y, request), SCULL_OK;
     s->schema.classes.ignores_case |= is_table;
-    if (request->has_class_names) SC_TRY(read_metadata(s, SC_CLASSES_KEY));
+    const sc_onnx_value *labels = s->onnx->ending.labels;
+    if (request->has_class_names)
+        SC_TRY(labels ? read_labels(s, labels) : read_metadata(s, SC_CLASSES_KEY));
     suit_head(s, &y, request);
     return SCULL_OK;
 }

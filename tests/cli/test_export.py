@@ -62,6 +62,14 @@ def test_class_names_go_along(scull):
     assert np.allclose(first["output"], second["output"], atol=1e-5)
 
 
+@pytest.mark.parametrize("precision", ["f32", "f64"])
+def test_ids_and_an_amount(scull, precision):
+    inputs = {"input": RNG.normal(size=(8, 2)).astype("f4"), "ids": RNG.integers(9, size=(8, 3))}
+    np.savez("ids.npz", **inputs, target=RNG.normal(size=8))
+    train = f"--model ctr:hidden=8,width=2 --precision {precision}"
+    check_export(scull, train, "ids.npz", inputs, {"output": "output"})
+
+
 def test_pixels_are_scaled_in_the_graph(scull):
     pixels = RNG.integers(256, size=(6, 8, 8))
     save_idx("idx", "train", {"input": pixels, "target": np.arange(6) % 3})
@@ -84,6 +92,7 @@ def test_a_language_model_trains_again_on_text(scull):
     Path("text.txt").write_bytes(text)
     inputs = {"input": np.array([*text[:-1]]).reshape(4, 16)}
     check_export(scull, TINY_GPT, "text.txt", inputs, {"output": "output"})
+    assert scull.json("inspect again")["fusions"].keys() == {"attention", "layer norm", "GELU"}
 
 
 @pytest.mark.parametrize("target", ["late", "price"])
@@ -123,6 +132,8 @@ def test_an_imported_model_takes_a_table_as_it_is(scull):
     scull.refuses(f"{train} --drop b", "gives it 3 of its columns")
     scull.refuses(f"{train} --categorical b", "'b' is not numbers")
     scull(train)
+    scull("export run --out new.onnx")
+    assert metadata("scull.columns") == ["z", "b", "y", "a"]
     Path("gap.csv").write_text("a,b,y,z\n1,,2,3")
     scull.refuses("predict run --data gap.csv --out y.csv", "line 2", "'b' has no value")
 

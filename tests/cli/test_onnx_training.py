@@ -41,6 +41,16 @@ def test_each_decision_can_be_overruled(scull):
     scull.refuses("inspect net.onnx --keep nothing", "merged|copies", status=2)
 
 
+def test_a_list_of_labels_names_the_classes(scull):
+    """As scikit-learn's classifiers end."""
+    arrays = {"w": np.eye(4, 3, dtype="f4") * 9, "labels": np.array([7, 1, 2])}
+    nodes = [node("h = MatMul x w"), node("i = ArgMax h", axis=1)]
+    nodes.append(node("y = ArrayFeatureExtractor labels i"))
+    Path("net.onnx").write_bytes(model(nodes, tensors=[tensor(*pair) for pair in arrays.items()]))
+    np.savez("data.npz", x=np.eye(3, 4), target=arrays["labels"])
+    assert scull.json("eval net.onnx --data data.npz")["test_accuracy"] == 1
+
+
 def test_fusions_are_listed(scull):
     write_export()
     assert inspect(scull)["fusions"] == {"SiLU": ["e"]}

@@ -19,10 +19,10 @@ def weights_of(model):
 def make(folder, classes):
     random = np.random.default_rng(0)
     features = random.standard_normal((STEPS * BATCH, 6)).astype(np.float32)
-    targets = random.integers(classes, size=STEPS * BATCH)
+    targets = random.choice(classes, size=STEPS * BATCH)
     plain_sgd = {"solver": "sgd", "learning_rate_init": RATE, "momentum": 0, "alpha": 0}
     model = MLPClassifier((10, 8), shuffle=False, random_state=0, **plain_sgd)
-    model.partial_fit(features.astype(float), targets, classes=range(classes))
+    model.partial_fit(features.astype(float), targets, classes=classes)
     (folder / "model.onnx").write_bytes(to_onnx(model, features[:1]).SerializeToString())
 
     losses, gradients = [], {}
@@ -36,6 +36,6 @@ def make(folder, classes):
 
 
 if __name__ == "__main__":
-    for name, count in ("sklearn", 3), ("sklearn-binary", 2):
+    for name, classes in ("sklearn", [0, 1, 2]), ("sklearn-binary", ["no", "yes"]):
         if not is_made(Path(sys.argv[1]) / name):
-            make(Path(sys.argv[1]) / name, count)
+            make(Path(sys.argv[1]) / name, classes)
