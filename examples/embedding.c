@@ -101,7 +101,7 @@ int main(int argc, char **argv) {
     describe(g, encoder);
     if (!status) status = scull_model_new(g, &options, &model); /* reports any error in the graph */
     if (!status) status = train(model, tokenizer, pairs);
-    if (!status) status = scull_onnx_save(encoder, model, argv[4]);
+    if (!status) status = scull_onnx_export(model, argv[4], NULL);
     if (status) fprintf(stderr, "%s\n", scull_error(context));
     scull_model_free(model);
     scull_graph_free(g);
