@@ -16,6 +16,9 @@ json_t *sc_json_of_real(double value);
 /* For a failure of Jansson's own allocator. */
 #define sc_json_out_of_memory(host) sc_fail(host, SCULL_ERR_MEMORY, "out of memory for JSON")
 
+enum { SC_MOST_JSON_VALUES = 1 << 22 };
+#define SC_JSON_ANY_SIZE ((size_t)1 << 30) /* a flag beside Jansson's, which lifts that limit */
+
 /* As json_loadb: *json is NULL, and `error` is set unless it is NULL, for text that is not JSON.
  * The status is an error only where memory ran out, which Jansson would take for such text. */
 scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,

@@ -63,15 +63,17 @@ scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob f
     if (file.size >= LENGTH_BYTES) memcpy(&length, file.data, LENGTH_BYTES);
     bool fits = length <= LONGEST_HEADER && (int64_t)length <= file.size - LENGTH_BYTES;
     json_t *header = NULL;
+    json_error_t error = {.text = "it is longer than the file, or than 100 MiB"};
     if (fits)
         SC_TRY(sc_json_load(arrays->region.host, file.data + LENGTH_BYTES, (int64_t)length,
-                            JSON_REJECT_DUPLICATES, NULL, &header));
+                            JSON_REJECT_DUPLICATES, &error, &header));
     if (metadata) *metadata = json_incref(json_object_get(header, METADATA));
     if (!json_is_object(header)) {
         json_decref(header);
-        return sc_fail(arrays->region.host, SCULL_ERR_DATA,
-                       "%s: its safetensors header is cut short or damaged; copy or save it again",
-                       path);
+        return sc_fail(
+            arrays->region.host, SCULL_ERR_DATA,
+            "%s: its safetensors header is cut short or damaged (%s); copy or save it again", path,
+            header ? "it is no object" : error.text);
     }
     int64_t start = LENGTH_BYTES + (int64_t)length;
     sc_blob data = {file.data + start, file.size - start, false};

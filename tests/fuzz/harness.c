@@ -9,9 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TARGET_NAMES "idx|npy|safetensors|table|checkpoint|tokenizer|onnx"
+#define TARGET_NAMES "idx|npy|safetensors|table|chats|checkpoint|tokenizer|onnx"
 static scull_status (*const targets[])(const fuzz_case *) = {
-    fuzz_idx, fuzz_npy, fuzz_safetensors, fuzz_table, fuzz_checkpoint, fuzz_tokenizer, fuzz_onnx};
+    fuzz_idx,   fuzz_npy,        fuzz_safetensors, fuzz_table,
+    fuzz_chats, fuzz_checkpoint, fuzz_tokenizer,   fuzz_onnx};
 
 enum { LARGEST_ALLOCATION = 32 << 20, ALL_ALLOCATIONS = 256 << 20 };
 

@@ -57,7 +57,9 @@ static scull_status use(const fuzz_case *c, scull_graph *g, scull_onnx *onnx, sc
     if (trains) scull_minimize(g, y, NULL);
     SC_TRY(scull_model_new(g, NULL, model));
     SC_TRY(plan_and_run(*model, trains));
-    return scull_onnx_save(onnx, *model, sc_path_join(c->folder, "again.onnx").chars);
+    sc_path again = sc_path_join(c->folder, "again.onnx");
+    checked(c, scull_onnx_export(*model, again.chars, NULL));
+    return scull_onnx_save(onnx, *model, again.chars);
 }
 
 scull_status fuzz_onnx(const fuzz_case *c) {

@@ -234,10 +234,9 @@ scull_status sc_tokenizer_read(scull_tokenizer *t, sc_span file) {
     if (file.size >= 3 && !memcmp(file.at, "\xef\xbb\xbf", 3))
         file = sc_part_of(file, 3, file.size);
     /* Lengths past 2^63 stand for "no limit" in some files. */
-    json_t *root = json_loadb(file.size ? file.at : "", (size_t)file.size,
-                              JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
-    if (!root && json_error_code(&error) == json_error_out_of_memory)
-        return sc_json_out_of_memory(t->host);
+    json_t *root;
+    SC_TRY(sc_json_load(t->host, file.at, file.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
+                        &error, &root));
     if (!root)
         return sc_tokenizer_fail(t, SCULL_ERR_DATA, "line %d: %s; a tokenizer.json was wanted",
                                  error.line, sc_printable_of(error.text).chars);
