@@ -3,6 +3,7 @@
 #include "support/networks.h"
 
 #include <fenv.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #ifdef __x86_64__
@@ -10,8 +11,8 @@
 #endif
 
 typedef struct allocator {
-    atomic_long calls, live;
-    long failing; /* this call fails, counting from 1 */
+    atomic_long calls, live; /* the second in bytes */
+    long failing;            /* this call fails, counting from 1 */
     bool for_good;
 } allocator;
 
@@ -21,12 +22,12 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
     void *memory;
     if (call == a->failing || (a->for_good && call > a->failing)) return NULL;
     if (posix_memalign(&memory, alignment, bytes) != 0) return NULL;
-    a->live++;
+    a->live += (long)malloc_usable_size(memory);
     return memset(memory, 0xff, bytes); /* so that a read of unwritten floats gives NaN */
 }
 
 static void release(void *user, void *memory) {
-    ((allocator *)user)->live -= memory != NULL;
+    ((allocator *)user)->live -= (long)malloc_usable_size(memory);
     free(memory);
 }
 
@@ -68,19 +69,20 @@ static void a_second_step_allocates_nothing(void **state) {
     }
 }
 
+/* The shapes shrink, since buffers follow the largest batch so far. */
 static void memory_is_flat_over_many_shapes(void **state) {
     allocator a = {0};
-    static const double x[600];
+    static const double x[1000];
     assert_int_equal(open_with(&a, *state, &context), SCULL_OK);
     item_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
-    long midway = 0;
-    for (int n = 1; n <= COUNT(x); n++) {
+    long early = 0;
+    for (int n = COUNT(x); n; n--) {
         put(SCULL_INPUT, "x", SHAPE(n), n, x);
         OK(scull_step(model, NULL));
-        if (n == COUNT(x) / 2) midway = a.live;
+        if (n > COUNT(x) - 50 && a.live > early) early = a.live;
+        assert_in_range(a.live, 1, early + early / 100);
     }
-    assert_in_range(a.live, 1, midway + midway / 10);
     fixture_teardown(state);
 }
 
@@ -148,7 +150,7 @@ static double live(allocator *a, const char *device) {
     scull_model_free(m);
     scull_graph_free(graph);
     scull_close(opened);
-    if (a->live) fail_msg("failing allocation %ld leaked %ld blocks", a->failing, (long)a->live);
+    if (a->live) fail_msg("failing allocation %ld leaked %ld bytes", a->failing, (long)a->live);
     return status ? NAN : last.loss;
 }
 

@@ -80,6 +80,42 @@ static scull_status use(scull_model *model) {
     return status;
 }
 
+/* A second model gets the weights as bytes, and then shares them. */
+static scull_status pass_weights_on(scull_context *context, scull_model *model) {
+    char bytes[1024];
+    size_t size;
+    scull_model *second = NULL;
+    scull_status status = build(context, &second);
+    if (!status) status = scull_save_weights_bytes(model, bytes, sizeof bytes, &size);
+    if (!status) status = scull_load_weights_bytes(second, bytes, size);
+    if (!status) status = scull_share_weights(second, model, NULL);
+    scull_model_free(second);
+    return status;
+}
+
+static void test_memory_is_flat_over_many_shapes(void **state) {
+    (void)state;
+    static float x[1000][2];
+    ration r = {INT64_MAX, 0};
+    scull_context *context;
+    scull_model *model;
+    scull_options options = {sizeof options, "ref", .allocate = allocate, .release = release,
+                             .user = &r};
+    assert_true(!scull_open(&options, &context) && !build(context, &model));
+    int64_t early = 0;
+    for (int64_t n = 1000; n; n--) {
+        scull_tensor rows = {x, .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){n, 2}};
+        scull_tensor s = {(int64_t[]){2, n}, .rank = 1, .dtype = SCULL_I64,
+                          .shape = (int64_t[]){2}};
+        assert_true(!scull_write(model, SCULL_INPUT, "x", &rows) &&
+                    !scull_write(model, SCULL_INPUT, "s", &s) && !scull_forward(model));
+        if (n > 950 && r.held > early) early = r.held;
+        assert_in_range(r.held, 1, early);
+    }
+    scull_model_free(model);
+    scull_close(context);
+}
+
 static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
     (void)state;
     char path[] = "/tmp/scull-onnx-XXXXXX";
@@ -94,6 +130,7 @@ static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
         if (!status) status = build(context, &model);
         if (!status) status = use(model);
         if (!status) status = scull_onnx_export(model, path, NULL);
+        if (!status) status = pass_weights_on(context, model);
         scull_model_free(model);
         scull_close(context);
         assert_int_equal(r.held, 0);
@@ -106,6 +143,7 @@ static void test_a_head_trains_and_any_allocation_may_fail(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_head_trains_and_any_allocation_may_fail)};
+        cmocka_unit_test(test_a_head_trains_and_any_allocation_may_fail),
+        cmocka_unit_test(test_memory_is_flat_over_many_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

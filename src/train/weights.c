@@ -367,7 +367,6 @@ static bool get_number(const json_t *metadata, const char *key, int64_t *number)
     return text && sc_parse_integer(text, number) && *number >= 0;
 }
 
-/* Damage can make a header wrong in any way, so the checksum speaks first. */
 static sc_best best_in(const json_t *metadata) {
     const char *list = json_string_value(json_object_get(metadata, "best"));
     sc_best best = {0};
@@ -382,6 +381,7 @@ static sc_best best_in(const json_t *metadata) {
     return best;
 }
 
+/* Damage can make a header wrong in any way, so the checksum speaks first. */
 static scull_status verify(const loading *in, sc_blob file, const json_t *metadata,
                            sc_position *found) {
     int64_t version = 0;

@@ -1,11 +1,14 @@
 """A tiny run of each kind, for the tests that must hold of them all."""
 
+import json
 import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from image_files import network, photos
+from language_files import write_decoder, write_tokenizer
 from onnx_files import model, node, tensor, value
 from run_files import TINY, blobs, save_safetensors
 
@@ -80,7 +83,25 @@ def images():
     )
 
 
-KINDS = {kind.__name__: kind for kind in (images, arrays, table, text, imported)}
+def adapters():
+    write_decoder()
+    write_tokenizer()
+    chats = [
+        {"prompt": "Is it? " * (i % 3), "completion": "yes" if i % 2 else "né"} for i in range(5)
+    ]
+    Path("chats.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+    return Kind(
+        "train --model lm.onnx --tokenizer tokenizer.json --data chats.jsonl --lora 2 --batch 2 "
+        "--lora-target *q_proj* --template none --end-token !",
+        [
+            "generate run --prompt Is --tokens 2",
+            "export run --out OUT.onnx",
+            "export run --adapter OUT.peft",
+        ],
+    )
+
+
+KINDS = {kind.__name__: kind for kind in (images, arrays, table, text, imported, adapters)}
 
 
 def files_of(run):
@@ -92,3 +113,13 @@ def files_of(run):
 
 def tool(scull, name):
     return Path(scull.path).with_name("tests") / "faults" / name
+
+
+def host(scull, words, **variables):
+    """Runs tests/faults/host.c."""
+    command = [tool(scull, "host"), *words.split()]
+    done = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, errors="replace"
+    )
+    assert done.returncode == 0 and not done.stderr, f"{words}\n{done.stderr}"
+    return done.stdout

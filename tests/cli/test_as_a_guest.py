@@ -2,21 +2,11 @@
 allocation fail in turn; without it, one in many does."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from kinds_of_run import KINDS, LONG, files_of, tool
-
-
-def host(scull, words, **variables):
-    command = [tool(scull, "host"), *words.split()]
-    done = subprocess.run(
-        command, env=os.environ | variables, capture_output=True, errors="replace"
-    )
-    assert done.returncode == 0 and not done.stderr, f"{words}\n{done.stderr}"
-    return done.stdout
+from kinds_of_run import KINDS, LONG, files_of, host
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +34,8 @@ def test_jobs_on_several_threads_in_an_odd_locale_and_mode(scull, turkish, name)
     for i in range(count):
         assert files_of(f"run{i}") == files_of("run")
         for path in Path().glob("run.*"):
-            assert path.with_stem(f"run{i}").read_bytes() == path.read_bytes()
+            read = files_of if path.is_dir() else Path.read_bytes
+            assert read(path.with_stem(f"run{i}")) == read(path)
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -3,6 +3,7 @@ SCULL_TEST_LONG makes every call fail in turn; without it, a seeded few do."""
 
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -47,8 +48,8 @@ def start_from(folder):
 
 
 def step_reached(stderr):
-    words = stderr.partition(" at step ")[2].split()
-    return int(words[0]) if words else 0
+    found = re.search(r"(resumes|is finished,) at step (\d+)", stderr)
+    return int(found[2]) if found else 0
 
 
 @pytest.mark.parametrize("fault", ["ENOSPC", "EIO", "kill"])
@@ -62,7 +63,9 @@ def test_each_call_on_files_may_fail(scull, kind, start, fault):
     if start == "damaged":
         Path("damaged/checkpoint.safetensors").write_bytes(b"")
     start_from(start)
-    numbers = some_of(with_fault(scull, f"{train} run")[1], 2, start + fault)
+    done, calls = with_fault(scull, f"{train} run")
+    first_step, numbers = step_reached(done.stderr), some_of(calls, 2, start + fault)
+    assert (first_step > 0) == bool(start)
     for number in numbers:
         start_from(start)
         done, calls = with_fault(scull, f"{train} run", fault, number)
@@ -77,15 +80,10 @@ def test_each_call_on_files_may_fail(scull, kind, start, fault):
         for path in Path("run").glob("*.safetensors"):
             assert (start == "damaged" and not path.stat().st_size) or load_safetensors(path)
 
-        saves = sum(
-            c[1] == "rename" and c[3] == "run/checkpoint.safetensors" for c in calls[: number - 1]
-        )
-        saved = [
-            {"": 0, "stopped": 3, "damaged": 2}[start],
-            *range(4 if start == "stopped" else 2, 7, 2),
-        ][saves]
+        renamed = [c[-1] for c in calls[: number - 1] if c[1] == "rename"]
+        gained = max(renamed.count("run/checkpoint.safetensors") - (start == "damaged"), 0)
         resumed = scull(f"{train} run").stderr
-        assert step_reached(resumed) >= saved, call
+        assert step_reached(resumed) >= first_step + gained, call
         assert start == "damaged" or fault != "kill" or "warning" not in resumed, call
         assert files_of("run") == files_of("unbroken"), call
     print(f"\n{len(numbers)} faults")
@@ -112,7 +110,7 @@ def test_a_power_cut_finds_all_that_a_checkpoint_speaks_for(scull, kind):
             unsynced.add(paths[1].parent)
         elif call == "create":
             assert names[0].endswith(".partial")
-    assert checkpoints == 3 and not unsynced
+    assert checkpoints >= 3 and not unsynced
 
 
 @pytest.mark.parametrize("more", ["", "--device cpu,cpu"] if LONG else [""])

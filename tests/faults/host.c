@@ -5,16 +5,20 @@
  *                               It prints how many there are
  *   host crowd COUNT JOB...     runs it on that many threads at once, in the environment's locale
  *                               and an odd floating-point mode. A '#' is the thread's number
- *   host cancel 0 JOB...        cancels it at each call of its callback in turn */
+ *   host cancel 0 JOB...        cancels it at each call of its callback in turn
+ *   host measure 0 JOB...       prints its CPU seconds, the most bytes that it had allocated, and
+ *                               the most that were resident */
 #include <fenv.h>
 #include <ftw.h>
 #include <locale.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <scull/scull.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -23,7 +27,7 @@ typedef struct guest {
     char **words;
     char number;
     pthread_t thread;
-    atomic_long calls, live; /* of the allocator */
+    atomic_long calls, live, peak; /* of the allocator; the last two in bytes */
     long failing;
     bool for_good;
     long callbacks_left;
@@ -45,12 +49,13 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
     if (call == g->failing || (g->for_good && call > g->failing) ||
         posix_memalign(&memory, alignment, bytes))
         return NULL;
-    g->live++;
+    long live = g->live += (long)malloc_usable_size(memory);
+    if (live > g->peak) g->peak = live;
     return memory;
 }
 
 static void release(void *user, void *memory) {
-    ((guest *)user)->live--;
+    ((guest *)user)->live -= (long)malloc_usable_size(memory);
     free(memory);
 }
 
@@ -175,11 +180,23 @@ static void cancel(char **words) {
     }
 }
 
+static void measure(char **words) {
+    guest g = {.words = words};
+    char line[256] = "";
+    demand(!run(&g, 1, false), &g, "it failed");
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status) && strncmp(line, "VmHWM:", 6) != 0) continue;
+    fclose(status);
+    printf("%g %ld %ld\n", (double)clock() / CLOCKS_PER_SEC, (long)g.peak,
+           1024 * strtol(line + 6, NULL, 10));
+}
+
 int main(int count, char **words) {
     if (count < 4) return 2;
     long number = strtol(words[2], NULL, 10);
     if (!strcmp(words[1], "starve")) starve(words + 3, number);
     if (!strcmp(words[1], "crowd")) crowd(words + 3, number);
     if (!strcmp(words[1], "cancel")) cancel(words + 3);
+    if (!strcmp(words[1], "measure")) measure(words + 3);
     return 0;
 }
