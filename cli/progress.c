@@ -32,8 +32,11 @@ void erase_progress(progress_bar *bar) {
 void print_message(progress_bar *bar, const char *prefix, const char *text) {
     char line[2048];
     snprintf(line, sizeof line, "%s%s", prefix, text);
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\177') *at = '?';
+    /* The library escapes its own messages. The command's may quote an argument. */
+    for (unsigned char *at = (unsigned char *)line; *at; at++) {
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?'; /* a C1 control */
+        if (*at < ' ' || *at == 0x7f) *at = '?';
+    }
     erase_progress(bar);
     fprintf(stderr, "%s\n", line);
 }

@@ -10,8 +10,10 @@ typedef struct sc_csv_writer {
     bool is_in_row;
 } sc_csv_writer;
 
-/* One cell: `prefix`, which must need no quoting, then `text`. */
+/* One cell: `prefix`, then `text`. */
 void sc_csv_put(sc_csv_writer *csv, const char *prefix, const char *text);
+/* One cell, as it is: a number that Scull has spelt, which may be "-inf". */
+void sc_csv_put_number(sc_csv_writer *csv, const char *number);
 void sc_csv_end_row(sc_csv_writer *csv);
 
 #endif

@@ -51,6 +51,12 @@ static scull_status unpack(sc_arrays *arrays, zip_file_t *member, const char *pa
 static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t index, const char *path,
                                 sizes *total) {
     const char *file = zip_get_name(zip, index, 0);
+    if (file && sc_path_ends_with(file, "/data.pkl"))
+        return sc_fail(
+            arrays->region.host, SCULL_ERR_DATA,
+            "%s: it is a pickle of PyTorch's, which can run code, so Scull never reads one; "
+            "save the tensors as safetensors",
+            path);
     if (!file || !sc_path_ends_with(file, ".npy")) return SCULL_OK;
     sc_region *region = &arrays->region;
     sc_array array = {.name = sc_region_format(region, "%.*s", (int)strlen(file) - 4, file)};

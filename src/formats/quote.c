@@ -10,6 +10,12 @@ sc_printable sc_printable_of(const char *text) {
     return out;
 }
 
+sc_path sc_printable_path(const char *path) {
+    sc_path out;
+    sc_escape(out.chars, sizeof out.chars, path);
+    return out;
+}
+
 bool sc_is_utf8(const char *text) {
     utf8proc_int32_t code;
     for (utf8proc_ssize_t length; *text; text += length) {

@@ -43,6 +43,10 @@ static scull_status add_tensor(sc_arrays *arrays, const char *path, const char *
         return sc_fail(host, SCULL_ERR_UNSUPPORTED,
                        "%s: tensor '%s' has the type %s, which Scull does not read; save it as F32",
                        path, sc_printable_of(name).chars, sc_printable_of(type).chars);
+    if (json_array_size(json_object_get(entry, "shape")) > SCULL_MAX_RANK)
+        return sc_fail(host, SCULL_ERR_UNSUPPORTED,
+                       "%s: tensor '%s' has more than %d axes; reshape it", path,
+                       sc_printable_of(name).chars, SCULL_MAX_RANK);
     if (!is_whole || begin < 0 || end < begin || end - begin != sc_array_bytes(&array))
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: the type, shape and offsets of tensor '%s' do not agree; the file is "

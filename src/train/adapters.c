@@ -130,7 +130,8 @@ scull_status sc_export_adapters(sc_session *s, const char *folder) {
     if (!status) status = write_config(s, modules, folder);
     if (!status) {
         sc_add_result(s, "adapters", json_integer(arrays.count / 2));
-        sc_text_add(s->text, "%s: %" PRId64 " adapters, for PEFT\n", folder, arrays.count / 2);
+        sc_text_add(s->text, "%s: %" PRId64 " adapters, for PEFT\n",
+                    sc_printable_path(folder).chars, arrays.count / 2);
     }
     json_decref(modules);
     sc_arrays_free(&arrays);

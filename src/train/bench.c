@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "base/random.h"
 #include "formats/json.h"
+#include "formats/quote.h"
 #include "plan/transit.h"
 #include "train/bench_kernels.h"
 #include "train/memory.h"
@@ -205,7 +206,7 @@ static scull_status measure(bench *b) {
 
     double ms = 1e3 * sc_median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
     double peak_mib = sc_mebibytes(sc_peak_resident_bytes());
-    sc_add_result(s, "workload", json_string(name));
+    sc_add_result(s, "workload", json_string(sc_printable_path(name).chars));
     sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
     sc_add_result(s, "first_step_s", sc_json_of_real(round(first_step * 1e4) / 1e4));
     sc_add_result(s, "peak_mib", sc_json_of_real(round(peak_mib * 10) / 10));
@@ -213,8 +214,9 @@ static scull_status measure(bench *b) {
     if (s->replicas > 1) sc_add_result(s, "replicas", json_integer(s->replicas));
     sc_add_result(s, "precision", json_string(s->settings.text[SC_SET_PRECISION]));
     sc_add_result(s, "device", json_string(scull_device_description(s->context)));
-    sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %.0f MiB (%s)\n", name,
-                sc_rounded_text(ms, 4).chars, sc_rounded_text(first_step, 2).chars, peak_mib,
+    sc_text_add(s->text, "%s: %s ms a step, the first after %s s, peak %.0f MiB (%s)\n",
+                sc_printable_path(name).chars, sc_rounded_text(ms, 4).chars,
+                sc_rounded_text(first_step, 2).chars, peak_mib,
                 scull_device_description(s->context));
 
     scull_result result = {.size = sizeof result};

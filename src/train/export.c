@@ -1,5 +1,6 @@
 /* export.c: a run's model as an ONNX file, with what the run did to its data. */
 #include "formats/json.h"
+#include "formats/quote.h"
 #include "train/adapters.h"
 #include "train/export_table.h"
 #include "train/imported.h"
@@ -115,7 +116,7 @@ static scull_status export_to(sc_session *s, const char *path) {
     sc_region region = {.host = s->host};
     sc_onnx_extras extras = {before, after,
                              .options.outputs = s->spec.model->context ? SC_OUTPUT : NULL};
-    sc_text_add(s->text, "%s: the model with its trained weights\n", path);
+    sc_text_add(s->text, "%s: the model with its trained weights\n", sc_printable_path(path).chars);
     scull_status status = metadata && describe_data(s, before, after, metadata)
                               ? scull_graph_status(before)
                               : sc_json_out_of_memory(s->host);

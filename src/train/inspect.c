@@ -153,9 +153,9 @@ scull_status sc_run_inspect(sc_session *s) {
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, INT32_MAX));
     sc_schema_notice(&s->schema);
     sc_settings_notice(&s->settings);
-    sc_add_result(s, "model", json_string(s->settings.text[SC_SET_MODEL]));
+    sc_add_result(s, "model", json_string(sc_printable_path(s->settings.text[SC_SET_MODEL]).chars));
     sc_add_result(s, "settings", sc_settings_to_json(&s->settings));
-    sc_text_add(s->text, "%s\n", s->settings.text[SC_SET_MODEL]);
+    sc_text_add(s->text, "%s\n", sc_printable_path(s->settings.text[SC_SET_MODEL]).chars);
     SC_TRY(list_weights(s));
     if (s->onnx) list_tensors(s);
     return show_plan(s);

@@ -5,6 +5,7 @@
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "formats/quote.h"
 #include "train/image_model.h"
 #include "train/imported.h"
 #include "train/memory.h"
@@ -83,8 +84,8 @@ static void put_csv_number(predictor *p, double value) {
     enum { F32_DIGITS = 9 };
     bool is_wide = p->real == SCULL_F64;
     if (isnan(value)) value = NAN; /* never "-nan" */
-    sc_csv_put(&p->csv, (is_wide ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars,
-               "");
+    sc_csv_put_number(&p->csv,
+                      (is_wide ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars);
 }
 
 static void put_csv_probabilities(predictor *p, const double *probabilities) {
@@ -285,6 +286,7 @@ scull_status sc_run_predict(sc_session *s) {
                   " (from 0); look for extreme inputs, or give a wider --precision",
                   path, p.failed, p.first_failed);
     sc_add_result(s, "items", json_integer(s->data.rows));
-    sc_text_add(s->text, "%s: predictions for %" PRId64 " items\n", path, s->data.rows);
+    sc_text_add(s->text, "%s: predictions for %" PRId64 " items\n", sc_printable_path(path).chars,
+                s->data.rows);
     return SCULL_OK;
 }

@@ -176,6 +176,7 @@ scull_status sc_predict_with_onnx(sc_session *s, const char *path) {
     for (int64_t i = 0; i < count; i++) SC_TRY(read_output(s, i, &outputs[i]));
     SC_TRY((sc_path_ends_with(path, ".csv") ? write_csv : write_npz)(s, path, outputs, count));
     sc_add_result(s, "outputs", json_integer(count));
-    sc_text_add(s->text, "%s: %" PRId64 " output%s\n", path, count, count == 1 ? "" : "s");
+    sc_text_add(s->text, "%s: %" PRId64 " output%s\n", sc_printable_path(path).chars, count,
+                count == 1 ? "" : "s");
     return SCULL_OK;
 }

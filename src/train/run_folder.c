@@ -54,7 +54,7 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
     sc_blob file;
     SC_TRY(sc_map_file(host, path.chars, &file));
     json_t *json;
-    scull_status status = sc_json_load(host, file.data, file.size, 0, NULL, &json);
+    scull_status status = sc_json_load(host, file.data, file.size, SC_JSON_ANY_SIZE, NULL, &json);
     if (!status) status = parse_run(path.chars, json, settings, schema, facts);
     if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);

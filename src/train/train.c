@@ -431,9 +431,9 @@ static void report_results(trainer *t, int64_t first_step, double seconds) {
     if (t->skipped)
         sc_notice(s->host, "%" PRId64 " of %" PRId64 " steps made no update", t->skipped,
                   step - first_step);
-    sc_text_add(s->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n", t->run.path,
-                is_finished ? "finished" : "saved", step, total,
-                is_finished ? "" : "; --resume goes on");
+    sc_text_add(s->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n",
+                sc_printable_path(t->run.path).chars, is_finished ? "finished" : "saved", step,
+                total, is_finished ? "" : "; --resume goes on");
     sc_report_best(s, &t->position, &t->scores);
     if (t->scores.count) sc_report_scores(s, &t->scores);
 }

@@ -16,7 +16,9 @@ class Peer:
         files = "config.json", "model.safetensors", "tokenizer.json"
         folder = fetch("sentence-transformers/all-MiniLM-L6-v2", *files)
         self.model = BertModel.from_pretrained(folder, add_pooling_layer=False).eval()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), 2e-5, weight_decay=0, fused=True)
+        self.optimizer = torch.optim.AdamW(
+            self.model.parameters(), 2e-5, weight_decay=0, fused=True
+        )
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.enable_padding(pad_to_multiple_of=8)
         self.tokenizer.enable_truncation(128)

@@ -85,7 +85,9 @@ def table():
 
 
 def chats():
-    turns = [{"Role": role, "content": "ab é<|im_end|>"} for role in ("system", "user", "Assistant")]
+    turns = [
+        {"Role": role, "content": "ab é<|im_end|>"} for role in ("system", "user", "Assistant")
+    ]
     records = [{"prompt": "a" * 30, "completion": 12, "system": turns[:1]}, {"messages": turns}]
     records += [{"prompt": "a", "completion": "b " * 30}, {"text": "ab " * 30, "more": [{}, None]}]
     lines = "\r\n".join(json.dumps(record, ensure_ascii=False) for record in records)
@@ -189,7 +191,9 @@ def onnx():
     yield model([node("y = If c", **branches)], None, [tensor("c", np.array(True))], [body])
 
 
-TARGETS = {f.__name__: f for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx)}
+TARGETS = {
+    f.__name__: f for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx)
+}
 
 
 def write(target, folder):
