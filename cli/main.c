@@ -80,6 +80,7 @@ static int exit_status(invocation *call, const scull_context *context, scull_sta
     const char *reason = call->complaint.status          ? call->complaint.text
                          : status == SCULL_ERR_CANCELLED ? "interrupted"
                                                          : scull_error(context);
+    if (!*reason && status == SCULL_ERR_MEMORY) reason = scull_error(NULL);
     if (!*reason) reason = "a call of the device failed, and gave no reason";
     if (!call->is_silent) print_message(&call->bar, "scull: ", reason);
     return status == SCULL_ERR_USAGE ? WRONG_USAGE : FAILED;

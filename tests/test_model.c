@@ -212,6 +212,39 @@ TEST(a_load_that_fails_changes_nothing) {
     free(saved.bytes);
 }
 
+/* As docs/library.md gives them. Every later Scull must load these bytes. */
+TEST(version_1_loads_and_a_newer_one_is_refused) {
+    static const struct {
+        const char *name;
+        scull_dtype dtype;
+        double value;
+    } tensors[] = {{"w", SCULL_F64, 0.25},       {"step", SCULL_I64, 7},
+                   {"updates", SCULL_I64, 6},    {"loss_scale", SCULL_F64, 1},
+                   {"good_steps", SCULL_I64, 0}, {"bad_steps", SCULL_I64, 0}};
+    char bytes[1024] = "SCULLMEM", *at = bytes + 8;
+    at = mempcpy(at, (int64_t[]){1, COUNT(tensors)}, 16);
+    for (int i = 0; i < COUNT(tensors); i++) {
+        size_t length = strlen(tensors[i].name);
+        int64_t record[12] = {i ? SCULL_STATE : SCULL_WEIGHT,
+                              tensors[i].dtype, [11] = (int64_t)length};
+        int64_t whole = (int64_t)tensors[i].value;
+        at = mempcpy(mempcpy(at, record, sizeof record), tensors[i].name, length);
+        at = mempcpy(at, tensors[i].dtype == SCULL_I64 ? (const void *)&whole : &tensors[i].value,
+                     8);
+    }
+    uint64_t hash = 14695981039346656037u;
+    for (const char *c = bytes; c < at; c++) hash = (hash ^ (uint8_t)*c) * 1099511628211u;
+    at = mempcpy(at, &hash, sizeof hash);
+
+    item_graph(SCULL_F64, 1);
+    NEW_MODEL(.rate = 1);
+    OK(scull_load(model, bytes, (size_t)(at - bytes)));
+    STEP_ON(2);
+    assert_true(result.step == 8 && result.updates == 7 && result.loss == 0.5);
+    bytes[8] = 2;
+    REFUSED(scull_load(model, bytes, (size_t)(at - bytes)), SCULL_ERR_UNSUPPORTED, "version is 2");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH(tensors_are_listed_by_role),
@@ -224,6 +257,7 @@ int main(void) {
         ON_DEVICE(optimizing_saves_kernels_and_memory, "cpu"),
         ON_BOTH(a_resumed_run_has_the_same_bits),
         ON_BOTH(a_load_that_fails_changes_nothing),
+        ON_DEVICE(version_1_loads_and_a_newer_one_is_refused, "cpu"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "data/records.h"
 #include "data/utf8_file.h"
+#include "formats/json.h"
 
 #include <limits.h>
 #include <string.h>
@@ -63,24 +64,30 @@ static const char *past(const char *at, const char *end, const char *characters)
 /* Values may lie on lines of their own, over several, or in one list. */
 static const char *next_value(const char *at, const char *end) { return past(at, end, " \t\n,[]"); }
 
-static json_t *parse(const char *at, const char *end, json_error_t *error) {
-    return json_loadb(at, (size_t)sc_min(end - at, INT_MAX), JSON_DISABLE_EOF_CHECK, error);
+static scull_status parse(const reading *r, const char *at, const char *end, json_error_t *error,
+                          json_t **json) {
+    return sc_json_load(r->host, at, sc_min(end - at, INT_MAX), JSON_DISABLE_EOF_CHECK, error,
+                        json);
 }
 
-static bool is_json(const char *path, const char *at, const char *end, bool *begins_with_chat) {
+static scull_status sniff(const reading *r, const char *at, const char *end, bool *is_json,
+                          bool *begins_with_chat) {
+    const char *path = r->request->path;
+    json_t *first;
     at = past(at, end, " \t\n[");
-    json_t *first = parse(at, end, NULL);
-    bool is_object = json_is_object(first);
+    SC_TRY(parse(r, at, end, NULL, &first));
+    *is_json = json_is_object(first) || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
+               sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
     *begins_with_chat = sc_is_chat(first);
     json_decref(first);
-    return is_object || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
-           sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
+    return SCULL_OK;
 }
 
 static scull_status read_records(reading *r, const char *start, const char *end) {
     for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
         json_error_t error;
-        json_t *record = parse(at, end, &error);
+        json_t *record;
+        SC_TRY(parse(r, at, end, &error, &record));
         scull_status status =
             record ? sc_add_record(&r->dialogue, record)
                    : sc_fail(r->host, SCULL_ERR_DATA, "it is not JSON: %s", error.text);
@@ -135,7 +142,8 @@ static scull_status choose_buckets(reading *r) {
 static scull_status read_items(reading *r, sc_blob text) {
     const char *path = r->request->path, *end = text.data + text.size;
     put_start(r);
-    bool begins_with_chat, has_records = is_json(path, text.data, end, &begins_with_chat);
+    bool begins_with_chat, has_records;
+    SC_TRY(sniff(r, text.data, end, &has_records, &begins_with_chat));
     if (r->request->settle_chat)
         SC_TRY(r->request->settle_chat(r->request->user, begins_with_chat));
     if (has_records) {

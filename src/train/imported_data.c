@@ -41,10 +41,9 @@ const sc_onnx_value *sc_inner_output(const sc_session *s) {
 /* ---- The request ---- */
 
 static scull_status read_metadata(sc_session *s, const char *key) {
-    json_error_t error;
-    json_t *json = json_loads(sc_onnx_metadata(s->onnx, key), 0, &error);
-    if (!json && json_error_code(&error) == json_error_out_of_memory)
-        return sc_json_out_of_memory(s->host);
+    const char *text = sc_onnx_metadata(s->onnx, key);
+    json_t *json;
+    SC_TRY(sc_json_load(s->host, text, (int64_t)strlen(text), SC_JSON_ANY_SIZE, NULL, &json));
     scull_status status = !json                       ? SCULL_ERR_DATA
                           : strcmp(key, SC_TABLE_KEY) ? sc_names_from_json(&s->schema.classes, json)
                                                       : sc_schema_from_json(&s->schema, json);

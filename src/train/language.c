@@ -96,10 +96,10 @@ scull_status sc_settle_chat(void *session, bool may_chat) {
     sc_blob file = {.data = "", .is_mapped = true};
     if (!settings->text[SC_SET_TEMPLATE] || !settings->text[SC_SET_END_TOKEN])
         SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
-    json_t *config = json_loadb(file.data, (size_t)file.size, 0, NULL);
+    json_t *config;
+    scull_status status = sc_json_load(s->host, file.data, file.size, 0, NULL, &config);
     sc_blob_free(s->host, &file);
-    scull_status status =
-        settings->text[SC_SET_TEMPLATE] ? SCULL_OK : choose_template(s, config, may_chat);
+    if (!status && !settings->text[SC_SET_TEMPLATE]) status = choose_template(s, config, may_chat);
     if (!status)
         status = sc_chat_set_template(&s->chat, &settings->region, settings->text[SC_SET_TEMPLATE]);
     if (!status) status = choose_end(s, config);

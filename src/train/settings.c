@@ -480,6 +480,7 @@ uint64_t sc_settings_checksum(const sc_settings *settings, uint64_t sum) {
     for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
         const char *text = settings->text[id], *name = sc_setting_name(id);
         if (!text || table[id].kept != FIXED || table[id].kind == PATH) continue;
+        if (id == SC_SET_MODEL && sc_path_ends_with(text, ".onnx")) continue; /* a path too */
         sum += XXH3_64bits_withSeed(text, strlen(text), XXH3_64bits(name, strlen(name)));
     }
     return sum;

@@ -163,12 +163,16 @@ def test_other_libraries_may_run_out_of_memory(scull, kind):
     scull(f"{train} stopped --stop-after 2")
     start_from("stopped")
     numbers = some_of(with_fault(scull, f"{train} run", "malloc")[1], 8, kind)
+    wrong = {}
     for number in numbers:
         start_from("stopped")
         done, _ = with_fault(scull, f"{train} run", "malloc", number)
-        assert done.returncode in (0, 1) and "damaged" not in done.stderr, (number, done.stderr)
+        message = done.stderr.strip().rpartition("\n")[2]
+        is_told = done.returncode == 1 and "memory" in message.lower()
+        if "damaged" in done.stderr or (done.returncode and not is_told):
+            wrong[number] = done.returncode, message
         if done.returncode:
-            assert "memory" in done.stderr.splitlines()[-1], (number, done.stderr)
-            assert "warning" not in scull(f"{train} run").stderr
+            assert "warning" not in scull(f"{train} run").stderr, number
         assert files_of("run") == files_of("unbroken"), number
+    assert not wrong, "\n".join(map(str, wrong.items()))
     print(f"\n{len(numbers)} faults")
