@@ -1,6 +1,7 @@
 #include "train/language.h"
 
 #include "base/number.h"
+#include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
 #include "train/imported.h"
