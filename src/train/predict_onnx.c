@@ -125,11 +125,10 @@ static void put_cells(sc_csv_writer *csv, const sc_array *output, int64_t row) {
         const char *at = row < 0 ? NULL : sc_array_element(output, row * width + i);
         if (at && sc_element_is_real(output->element)) {
             double value = sc_element_real(output->element, at);
-            sc_csv_put(csv,
-                       isnan(value)
-                           ? "nan"
-                           : sc_rounded_text(value, output->element.bytes > 4 ? 17 : 9).chars,
-                       "");
+            sc_csv_put_number(
+                csv, isnan(value)
+                         ? "nan"
+                         : sc_rounded_text(value, output->element.bytes > 4 ? 17 : 9).chars);
             continue;
         }
         snprintf(text, sizeof text, "%s%" PRId64, at ? "" : "_",
