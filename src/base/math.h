@@ -177,20 +177,29 @@ SC_MATH double sc_pow_f64(double a, double b) {
 
 /* ---- f32 ----------------------------------------------------------------------------------- */
 
-/* For x from -104 to 104. */
-SC_MATH float sc_bounded_exp_f32(float x) {
+/* e^x = 2^n e^r. Gives e^r, and n in the low bits of *n_bits. */
+SC_MATH float sc_reduced_exp_f32(float x, uint32_t *n_bits) {
     static const float c[] = {0.500000008f, 0.166665152f, 0.0416662611f, 0.00836924006f,
                               0.00139465885f};
-
     float rounded = fmaf(x, 0x1.715476p+0f, SC_ROUNDER_F32), n = rounded - SC_ROUNDER_F32;
     float r = fmaf(n, -SC_LN2_LOW_F32, fmaf(n, -SC_LN2_HIGH_F32, x));
-    float y = 1 + fmaf(r * r, SC_POLYNOMIAL_F32(c, r), r);
-    uint32_t biased = sc_f32_bits(rounded) - sc_f32_bits(SC_ROUNDER_F32) + 254, half = biased / 2;
-    return y * sc_f32_from_bits(half << 23) * sc_f32_from_bits((biased - half) << 23);
+    *n_bits = sc_f32_bits(rounded);
+    return 1 + fmaf(r * r, SC_POLYNOMIAL_F32(c, r), r);
 }
 
 SC_MATH float sc_exp_f32(float x) {
-    return sc_bounded_exp_f32(fabsf(x) > 104 ? copysignf(104, x) : x);
+    uint32_t n_bits;
+    float y = sc_reduced_exp_f32(fabsf(x) > 104 ? copysignf(104, x) : x, &n_bits);
+    uint32_t biased = n_bits - sc_f32_bits(SC_ROUNDER_F32) + 254, half = biased / 2;
+    return y * sc_f32_from_bits(half << 23) * sc_f32_from_bits((biased - half) << 23);
+}
+
+/* The same bits in half the time, for |x| below this. */
+#define SC_MODERATE_F32 87
+SC_MATH float sc_moderate_exp_f32(float x) {
+    uint32_t n_bits;
+    float y = sc_reduced_exp_f32(x, &n_bits);
+    return sc_f32_from_bits(sc_f32_bits(y) + (n_bits << 23));
 }
 
 /* For x = 2^e (1 + f), with f near 0. */
@@ -214,23 +223,37 @@ SC_MATH float sc_log1p_f32(float x) {
     return copysignf(sc_log_f32(sum) + (lost == lost ? lost : 0), x);
 }
 
-SC_MATH float sc_tanh_f32(float x) {
+/* These two are each finish(x, exp(exponent(x))). A core overlaps more of three short loops than of
+ * one long one. */
+SC_MATH float sc_tanh_exponent_f32(float x) { return fabsf(x) < 10 ? 2 * fabsf(x) : 20; }
+
+SC_MATH float sc_finish_tanh_f32(float x, float power) {
     static const float c[] = {-0.333332813f, 0.133314318f, -0.0537391565f, 0.0206378615f,
                               -0.00570404252f};
-    float a = fabsf(x) > 10 ? 10 : fabsf(x), z = a * a;
-    float near = fmaf(a * z, SC_POLYNOMIAL_F32(c, z), a), far = 1 - 2 / (sc_exp_f32(2 * a) + 1);
-    return copysignf(a < 0.625f ? near : far, x);
+    float a = fabsf(x), z = a * a;
+    float near = fmaf(a * z, SC_POLYNOMIAL_F32(c, z), a), far = 1 - 2 / (power + 1);
+    return copysignf(a >= 0.625f ? far : near, x);
+}
+
+SC_MATH float sc_erf_exponent_f32(float x) {
+    static const float log_erfc[] = {-1.84960561f,   -2.63895871f,   -0.843224846f,
+                                     -0.0410336494f, 0.00903638132f, -0.0011548763f};
+    return SC_POLYNOMIAL_F32(log_erfc, (fabsf(x) < 4 ? fabsf(x) : 4) - 1);
+}
+
+SC_MATH float sc_finish_erf_f32(float x, float power) {
+    static const float c[] = {0.128379166f,   -0.376126269f,    0.112835975f,   -0.0268543288f,
+                              0.00518931194f, -0.000801885499f, 7.88249711e-05f};
+    float a = fabsf(x), near = fmaf(a, SC_POLYNOMIAL_F32(c, a * a), a);
+    return copysignf(a >= 1 ? 1 - power : near, x);
+}
+
+SC_MATH float sc_tanh_f32(float x) {
+    return sc_finish_tanh_f32(x, sc_moderate_exp_f32(sc_tanh_exponent_f32(x)));
 }
 
 SC_MATH float sc_erf_f32(float x) {
-    static const float c[] = {0.128379166f,   -0.376126269f,    0.112835975f,   -0.0268543288f,
-                              0.00518931194f, -0.000801885499f, 7.88249711e-05f};
-    static const float log_erfc[] = {-1.84960561f,   -2.63895871f,   -0.843224846f,
-                                     -0.0410336494f, 0.00903638132f, -0.0011548763f};
-    float a = fabsf(x) > 4 ? 4 : fabsf(x);
-    float near = fmaf(a, SC_POLYNOMIAL_F32(c, a * a), a);
-    float far = 1 - sc_bounded_exp_f32(SC_POLYNOMIAL_F32(log_erfc, a - 1));
-    return copysignf(a < 1 ? near : far, x);
+    return sc_finish_erf_f32(x, sc_moderate_exp_f32(sc_erf_exponent_f32(x)));
 }
 
 /* These need more than f32's digits on the way. */

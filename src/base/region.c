@@ -16,7 +16,8 @@ void *sc_region_alloc(sc_region *region, size_t count, size_t size) {
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) bytes = PTRDIFF_MAX;
     bytes = (bytes + GRAIN - 1) / GRAIN * GRAIN;
     if (!region->newest || bytes > region->capacity - region->used) {
-        size_t capacity = region->newest ? LARGEST_SHARED_BLOCK : SMALLEST_BLOCK;
+        size_t capacity = region->newest ? 2 * region->capacity : SMALLEST_BLOCK;
+        if (capacity > LARGEST_SHARED_BLOCK) capacity = LARGEST_SHARED_BLOCK;
         if (capacity < bytes) capacity = bytes;
         sc_region_block *block = sc_alloc_raw(region->host, 1, sizeof *block + capacity);
         if (!block) return NULL;

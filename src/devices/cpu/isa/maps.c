@@ -28,11 +28,14 @@ INLINE double pick_f64(bool first, double a, double b) { return first ? a : b; }
 SAME(neg_f32, float, -a[i])
 SAME(abs_f32, float, fabsf(a[i]))
 SAME(sqrt_f32, float, sqrtf(a[i]))
-SAME(exp_f32, float, sc_exp_f32(a[i]))
+SAME(any_exp_f32, float, sc_exp_f32(a[i]))
+SAME(moderate_exp_f32, float, sc_moderate_exp_f32(a[i]))
 SAME(log_f32, float, sc_log_f32(a[i]))
 SAME(log1p_f32, float, sc_log1p_f32(a[i]))
-SAME(tanh_f32, float, sc_tanh_f32(a[i]))
-SAME(erf_f32, float, sc_erf_f32(a[i]))
+SAME(tanh_exponent_f32, float, sc_tanh_exponent_f32(a[i]))
+SAME(finish_tanh_f32, float, sc_finish_tanh_f32(a[i], b[i]))
+SAME(erf_exponent_f32, float, sc_erf_exponent_f32(a[i]))
+SAME(finish_erf_f32, float, sc_finish_erf_f32(a[i], b[i]))
 SAME(sin_f32, float, sc_sin_f32(a[i]))
 SAME(cos_f32, float, sc_cos_f32(a[i]))
 SAME(floor_f32, float, floorf(a[i]))
@@ -52,6 +55,28 @@ SAME(multiply_add_f32, float, fmaf(a[i], b[i], c[i]))
 SAME(multiply_subtract_f32, float, fmaf(a[i], b[i], -c[i]))
 SAME(subtract_product_f32, float, fmaf(-a[i], b[i], c[i]))
 SAME(if_less_f32, float, pick_f32(a[i] < b[i], c[i], 0))
+
+static void exp_f32(void *out, const void *a, const void *b, const void *c, int64_t count) {
+    uint32_t most = 0; /* a NaN's bits are larger than any number's */
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits = sc_f32_bits(fabsf(((const float *)a)[i]));
+        most = bits > most ? bits : most;
+    }
+    (most < sc_f32_bits(SC_MODERATE_F32) ? moderate_exp_f32 : any_exp_f32)(out, a, b, c, count);
+}
+
+#define THROUGH_EXP(name, exponent, finish)                                                        \
+    static void name(void *out, const void *a, const void *b, const void *c, int64_t count) {      \
+        float powers[512];                                                                         \
+        for (int64_t at = 0, each; at < count; at += each) {                                       \
+            each = sc_min(count - at, SC_COUNT(powers));                                           \
+            exponent(powers, (const float *)a + at, b, c, each);                                   \
+            moderate_exp_f32(powers, powers, b, c, each);                                          \
+            finish((float *)out + at, (const float *)a + at, powers, c, each);                     \
+        }                                                                                          \
+    }
+THROUGH_EXP(tanh_f32, tanh_exponent_f32, finish_tanh_f32)
+THROUGH_EXP(erf_f32, erf_exponent_f32, finish_erf_f32)
 
 SAME(neg_f64, double, -a[i])
 SAME(abs_f64, double, fabs(a[i]))

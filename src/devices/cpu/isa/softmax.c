@@ -17,7 +17,10 @@ static void softmax(float *restrict row, const float *restrict mask, float scale
     UNROLLED for (int half = SC_PANEL / 2; half; half /= 2) for (int i = 0; i < half; i++) tops[i] =
         larger(tops[i], tops[i + half]);
     float top = tops[0] == -INFINITY ? 0 : tops[0];
-    for (int64_t at = 0; at < count; at++) row[at] = sc_exp_f32(row[at] - top);
+    for (int64_t at = 0; at < count; at++) {
+        float x = row[at] - top, power = sc_moderate_exp_f32(x);
+        row[at] = x > -SC_MODERATE_F32 ? power : x == x ? 0 : x;
+    }
     panel_row sums = {0};
     for (int64_t at = 0; at < count; at += SC_PANEL)
         UNROLLED for (int j = 0; j < PARTS; j++) sums.part[j] += ((floats *)(row + at))[j];
