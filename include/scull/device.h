@@ -114,10 +114,19 @@ typedef struct scull_instruction {
     double real;
 } scull_instruction;
 
+/* Padding and ignored labels leave whole rows of a gradient 0. A device may pass over their
+ * products, whatever the other operand holds. */
+typedef enum scull_gradient_operand {
+    SCULL_GRADIENT_IN_NEITHER = 0,
+    SCULL_GRADIENT_IN_A = 1,
+    SCULL_GRADIENT_IN_B = 2
+} scull_gradient_operand;
+
 /* Anchor ops, as inputs -> result. Ids are i64, and floats accumulate in f32 or wider.
  *
  * The primitives. With these and "program", nothing falls back to the CPU:
- *   matmul        a [..., M, K], b [..., K, N] -> [..., M, N]; equal leading extents; floats
+ *   matmul        a [..., M, K], b [..., K, N] -> [..., M, N]; equal leading extents; floats.
+ *                 ints[0] is a scull_gradient_operand
  *   concat        parts... -> joined along ints[0]
  *   cumsum        x -> running sums along ints[0]
  *   gather        x, ids -> x with axis ints[0] replaced by the shape of ids; an id outside the

@@ -113,6 +113,16 @@ static scull_value *linear(const case_call *c) {
 static scull_value *linear_twice(const case_call *c) {
     return scull_linear(c->g, "layer", scull_tanh(c->g, linear(c)), c->row->ints[0], c->row->flag);
 }
+static scull_value *recurrence(const case_call *c) {
+    case_call step = *c;
+    for (int i = 0; i < 5; i++) step.in[0] = scull_tanh(c->g, linear(&step));
+    return step.in[0];
+}
+/* The second input chooses rows. Its layer's weights lie the other way round from the first's. */
+static scull_value *padded_layers(const case_call *c) {
+    scull_value *y = scull_matmul(c->g, scull_silu(c->g, linear(c)), c->in[2]);
+    return scull_where(c->g, c->in[1], y, scull_scalar(c->g, scull_dtype_of(c->g, y), 0));
+}
 /* What a device may apply to a tile before it leaves the cache. */
 static scull_value *linear_block(const case_call *c) {
     scull_value *y = scull_dropout(c->g, "drop", scull_tanh(c->g, linear(c)), 0.25, NULL, NULL);
@@ -169,6 +179,13 @@ static scull_value *self_attention(const case_call *c) {
     for (int64_t i = 0; i < 3; i++)
         split.in[i] = scull_slice(c->g, all, 1, i * heads, (i + 1) * heads, 1);
     return scull_flatten(c->g, scull_transpose(c->g, attend(&split, NULL), 1, 2), 2);
+}
+/* A block of a transformer, of which one token is used. */
+static scull_value *one_token(const case_call *c) {
+    scull_value *x = scull_layer_norm(c->g, "norm", self_attention(c), 1e-5);
+    scull_value *y = scull_gelu(c->g, scull_linear(c->g, "up", x, 9, true));
+    y = scull_linear(c->g, "down", y, scull_extent_of(c->g, x, 2), true);
+    return scull_slice(c->g, scull_add(c->g, x, y), 1, 2, 3, 1);
 }
 /* flag: interleaved; real: the base. */
 static scull_value *rotary(const case_call *c) {

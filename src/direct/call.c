@@ -221,7 +221,7 @@ static scull_graph *graph_for(const sc_call *call, const sc_direct *d, const sc_
     scull_graph *g = sc_bound_graph(call->context, target);
     sc_node **tensors = sc_graph_alloc(g, call->count, sizeof(sc_node *));
     if (!tensors) return g;
-    g->optimizes = false; /* two names for one slot keep their own messages */
+    g->optimizes = g->merges = false; /* two names for one slot keep their own messages */
     for (int64_t i = 0; i < call->count; i++) {
         const argument *a = &d->arguments.items[i];
         if (a->slot != ABSENT)

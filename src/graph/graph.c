@@ -203,9 +203,9 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
         draft.type = sc_dense(draft.type.dtype, draft.type.rank, draft.type.shape);
 
     if (is_replaced_by_parts(g, &draft)) return parts_of(g, &draft);
-    if (!g->optimizes) return keep(g, &draft);
-    sc_node *simpler = op->simplify ? op->simplify(g, &draft) : NULL;
+    sc_node *simpler = g->optimizes && op->simplify ? op->simplify(g, &draft) : NULL;
     if (simpler) return simpler;
+    if (!g->merges) return keep(g, &draft);
     if (!make_room_for_twin(g)) return PLACEHOLDER;
     sc_node **place = twin_place(g, &draft);
     if (!*place) *place = keep(g, &draft);

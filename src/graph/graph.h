@@ -65,6 +65,9 @@ typedef struct sc_op {
     /* SC_VIEW: sets the strides, and adds to the offset (elements). False if none will do. */
     bool (*view)(const sc_node *n, const scull_operand *in, int64_t *strides, int64_t *offset);
     sc_range_check (*range)(const sc_node *n);
+    /* Whether a slice of n along that axis is the same op on slices of its inputs. It sets axes[i]
+     * for each input that is sliced; they start as -1. Scalar ops need no rule. */
+    bool (*commutes)(const sc_node *n, int32_t axis, int32_t *axes);
 } sc_op;
 
 struct scull_value {
@@ -136,8 +139,7 @@ typedef struct sc_import_use {
 /* A piece of a user's graph that can be built only when shapes are known: an imported model. One
  * node stands for each of its values, which it tells apart by an id. */
 typedef struct sc_import {
-    void (*mark)(const struct sc_import *self, sc_import_use *use,
-                 int64_t id); /* what that reads */
+    void (*mark)(struct sc_import *self, sc_import_use *use, int64_t id); /* what that reads */
     sc_node *(*build)(const struct sc_import *self, sc_import_use *use, int64_t id);
     void (*release)(struct sc_import *self);
     int64_t index; /* among the graph's imports */
@@ -171,7 +173,8 @@ struct scull_graph {
     int32_t forward_count; /* the nodes that came before any gradient */
 
     /* What sc_add does to a node before keeping it. */
-    bool optimizes; /* simplifies it, or finds its twin */
+    bool optimizes; /* simplifies it */
+    bool merges;    /* finds its twin */
     bool expands_macros;
     bool keeps_dropouts; /* the device has a kernel for them, so their gradients use it too */
     bool repeats;        /* marks it as a repeat: it is part of one */

@@ -49,19 +49,27 @@ static const void *bound_data(const sc_evaluator *e, const sc_node *variable) {
                : NULL;
 }
 
-static void mark(const sc_import *part, sc_import_use *use, int64_t id) {
+/* They are large, and are made again if the user takes another value. */
+static void forget_trials(import *self) {
+    for (int pair = 0; pair < SC_COUNT(trial_extents); pair++)
+        for (int side = 0; side < 2; side++) {
+            scull_graph_free(self->trials[pair][side].translation.evaluator.g);
+            self->trials[pair][side].translation.evaluator.g = NULL;
+        }
+}
+
+static void mark(sc_import *part, sc_import_use *use, int64_t id) {
+    forget_trials((import *)part);
     const import *self = (const import *)part;
     int64_t count = self->onnx->values.count;
     planning *p = use->state;
     if (!p && (p = use->state = sc_graph_alloc(use->g, 1, sizeof *p))) {
         *p = (planning){{self->onnx,
                          {use->g, bound_data, use, NULL, 0, 0},
-                         use->training,
-                         self->given,
-                         use->declarations,
-                         bound_counterpart,
-                         NULL,
-                         NULL},
+                         .training = use->training,
+                         .given = self->given,
+                         .declarations = use->declarations,
+                         .counterpart = bound_counterpart},
                         .use = use};
         p->reached = sc_graph_alloc(use->g, count, sizeof *p->reached);
         p->stack = sc_graph_alloc(use->g, count, sizeof(sc_onnx_value *));
@@ -108,6 +116,7 @@ static const sc_node *try_value(import *self, int pair, int side, const sc_onnx_
     if (is_fresh)
         *t = (trial){{self->onnx,
                       {scull_graph_new(self->g->context), trial_data, self->g, NULL, 0, 0},
+                      .is_trial = true,
                       .given = self->given,
                       .counterpart = trial_counterpart},
                      self,
@@ -165,9 +174,7 @@ static scull_operand type_of(import *self, const sc_onnx_value *value) {
 
 static void release(sc_import *part) {
     import *self = (import *)part;
-    for (int pair = 0; pair < SC_COUNT(trial_extents); pair++)
-        for (int side = 0; side < 2; side++)
-            scull_graph_free(self->trials[pair][side].translation.evaluator.g);
+    forget_trials(self);
     scull_onnx_free(self->onnx);
 }
 

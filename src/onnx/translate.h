@@ -47,6 +47,7 @@ typedef struct sc_onnx_translation {
     sc_node *(*counterpart)(struct sc_onnx_translation *self, const sc_node *given);
     sc_onnx_result *results;     /* [values] */
     const sc_onnx_value **stack; /* [values] */
+    bool is_trial;               /* only types are wanted, so nothing is fused */
 } sc_onnx_translation;
 
 /* Builds what the value needs and earlier calls have not. A failure is the graph's error. */

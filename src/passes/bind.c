@@ -26,13 +26,13 @@ static sc_import_use *use_of(sc_rewriting *self, const sc_import *import) {
     return use;
 }
 
-static const sc_import *import_of(const sc_rewriting *self, const sc_node *old) {
+static sc_import *import_of(const sc_rewriting *self, const sc_node *old) {
     return old->op == &sc_op_imported ? self->from->imports.items[old->attrs.ints[0]] : NULL;
 }
 
 static void mark(sc_rewriting *self, const sc_node *old) {
     const binder *b = self->user;
-    const sc_import *import = import_of(self, old);
+    sc_import *import = import_of(self, old);
     if (import) import->mark(import, use_of(self, import), old->attrs.ints[1]);
     for (int32_t i = 0; i < old->input_count; i++)
         if (old->op != &sc_op_if_training || i == !b->binding->training)

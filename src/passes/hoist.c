@@ -29,5 +29,5 @@ void sc_hoist(scull_graph *g, int32_t first, int32_t end) {
     }
     qsort(order, (size_t)end, sizeof *order, by_time);
     for (int32_t id = 0; id < end; id++) (g->nodes.items[id] = order[id].node)->id = id;
-    g->optimizes = false; /* the table of twins goes by the old ids */
+    g->optimizes = g->merges = false; /* the table of twins goes by the old ids */
 }

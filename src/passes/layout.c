@@ -49,6 +49,14 @@ static sc_node *lay_out_view(sc_rewriting *self, const sc_node *old, sc_request 
     return n;
 }
 
+static bool joins_channels_last(const sc_request *like) {
+    for (int32_t i = 0; like->op == &sc_op_concat && i < SC_MAX_INPUTS && like->in[i]; i++) {
+        const scull_operand *t = &like->in[i]->type;
+        if (t->rank > 2 && t->shape[1] > 1 && t->strides[1] == 1 && !sc_is_dense(t)) return true;
+    }
+    return false;
+}
+
 static sc_node *lay_out_anchor(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_target *target = ((chooser *)self->user)->target;
     const scull_kernel_entry *entry = sc_find_kernel(target, old, old->type.dtype);
@@ -60,7 +68,8 @@ static sc_node *lay_out_anchor(sc_rewriting *self, const sc_node *old, sc_reques
     for (int32_t i = 0; needs_dense && i < old->input_count; i++)
         like->in[i] = densely(self, old->in[i]);
     sc_node *n = sc_add_request(self->to, like);
-    if (entry->layout == SCULL_LAYOUT_CHANNELS_LAST && n->type.rank > 2) {
+    if ((entry->layout == SCULL_LAYOUT_CHANNELS_LAST || joins_channels_last(like)) &&
+        n->type.rank > 2) {
         int32_t order[SCULL_MAX_RANK] = {0, 2, 3, 4, 5, 6, 7};
         order[n->type.rank - 1] = 1;
         sc_lay_out(&n->type, order);
@@ -107,7 +116,7 @@ void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **value
     chooser c = {target, sc_graph_alloc(to, from->nodes.count, sizeof(bool)),
                  sc_graph_alloc(to, from->nodes.count, sizeof(sc_node *))};
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .user = &c};
-    to->optimizes = false; /* twins with other strides must stay apart */
+    to->optimizes = to->merges = false; /* twins with other strides must stay apart */
     sc_mark_needed(&self, values, count);
     sc_rewrite_needed(&self, values, count);
     for (int64_t i = 0; i < count && !sc_failed(to); i += 2)

@@ -1,10 +1,12 @@
 /* passes.c: the order of the passes, and the walk that they share. */
 #include "passes/passes.h"
 
+enum { LIGHTENED_BYTES = 256 << 20 };
+
 scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
     scull_graph *g = scull_graph_new(context);
     if (!g) return NULL;
-    g->optimizes = !(target->flags & SCULL_NO_OPTIMIZATION);
+    g->optimizes = g->merges = !(target->flags & SCULL_NO_OPTIMIZATION);
     g->expands_macros = true;
     for (const scull_kernel_entry *const *row = target->device->kernels; *row; row++)
         if (!strcmp((*row)->op, sc_op_dropout.name)) g->keeps_dropouts = true;
@@ -20,17 +22,27 @@ static scull_graph *successor(const scull_graph *from, const sc_target *target) 
     return to;
 }
 
+/* After a pass that may have found nothing to do. It frees the other. */
+static scull_graph *survivor(scull_graph *from, scull_graph *to, bool has_changed) {
+    scull_graph_free(has_changed ? from : to);
+    return has_changed ? to : from;
+}
+
 scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count,
                         const sc_binding *binding) {
     /* Nothing is simplified yet: a constant folded in f32 would be too coarse for f64. */
     scull_graph *bound = scull_graph_new(from->context);
+    if (bound) bound->merges = !(binding->target->flags & SCULL_NO_OPTIMIZATION);
     if (bound) sc_bind(bound, from, values, count, binding);
     bound = sc_adapt(bound, values, count, binding);
 
     scull_graph *typed = successor(bound, binding->target);
     if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);
     scull_graph_free(bound);
-    return typed;
+    if (sc_failed(typed) || !typed->optimizes) return typed;
+
+    scull_graph *trimmed = successor(typed, binding->target);
+    return survivor(typed, trimmed, !trimmed || sc_trim(trimmed, typed, values, count));
 }
 
 scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
@@ -48,6 +60,15 @@ scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
     scull_graph *lowered = successor(whole, target);
     if (!sc_failed(lowered)) sc_lower(lowered, whole, values, count, target);
     scull_graph_free(repeating);
+
+    /* A GPU would spend a larger share of its time on it. */
+    if (!sc_failed(lowered) && lowered->optimizes && lowered->forward_count &&
+        target->device->host_memory) {
+        scull_graph *light = successor(lowered, target);
+        int64_t least = target->recomputation.lightens ? 0 : LIGHTENED_BYTES;
+        lowered =
+            survivor(lowered, light, !light || sc_lighten(light, lowered, values, count, least));
+    }
 
     scull_graph *laid_out = successor(lowered, target);
     if (!sc_failed(laid_out)) sc_choose_strides(laid_out, lowered, values, count, target);
@@ -85,6 +106,8 @@ sc_request sc_request_like(const sc_rewriting *self, const sc_node *old) {
 
 void sc_rewrite_needed(sc_rewriting *self, sc_node **values, int64_t count) {
     for (int64_t id = 0; id < self->from->nodes.count && !sc_failed(self->to); id++) {
+        if (id == self->from->forward_count)
+            self->to->forward_count = (int32_t)self->to->nodes.count;
         if (!self->needed[id]) continue;
         const sc_node *old = self->from->nodes.items[id];
         sc_request like = sc_request_like(self, old);

@@ -1,8 +1,8 @@
 /* passes.h: from the user's graph to one that the planner can cut into kernels.
  *
- *   sc_prepare: bind shapes, add adapters, choose precisions
+ *   sc_prepare: bind shapes, add adapters, choose precisions, trim
  *   (the caller adds gradients, updates and assignments to that graph)
- *   sc_finish:  recompute if asked, decompose what the device lacks, choose strides
+ *   sc_finish:  recompute if asked, decompose what the device lacks, lighten, choose strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -14,6 +14,7 @@
 /* The forward pass is cut into `segments`, of which the first `repeated` are computed twice. */
 typedef struct sc_recomputation {
     int segments, repeated;
+    bool lightens; /* however little the backward pass keeps; see lighten.c */
 } sc_recomputation;
 
 typedef enum sc_way { SC_NATIVE, SC_DECOMPOSED, SC_FALLS_BACK } sc_way;
@@ -120,10 +121,15 @@ scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
                       const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision);
+/* False, and `values` are as they were, if there is nothing worth trimming. */
+bool sc_trim(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count);
 void sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                   sc_recomputation plan);
 void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
               const sc_target *target);
+/* Likewise false if the backward pass keeps fewer bytes than that. */
+bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                int64_t least_bytes);
 /* values: pairs of a variable and what it is assigned. */
 void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                        const sc_target *target);

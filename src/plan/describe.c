@@ -103,8 +103,7 @@ static int32_t emit_load(describer *d, const sc_node *n) {
 
 static int32_t emit_computed(describer *d, const sc_node *n) {
     if (n == d->group->anchor) return add_instruction(d, instruction_of(SCULL_OP_ANCHOR, n, NONE));
-    if (n->op == &sc_op_copy || n->op == &sc_op_store || n->op->kind == SC_REDUCE)
-        return emit(d, n->in[0]);
+    if (n->op->opcode >= SCULL_OP_STORE) return emit(d, n->in[0]);
     scull_instruction own = instruction_of(n->op->opcode, n, NONE);
     for (int32_t i = 0; i < n->input_count; i++) own.args[i] = emit(d, n->in[i]);
     own.integer = n->attrs.ints[0];
@@ -230,6 +229,11 @@ static void check_overwrite(describer *d, const sc_node *store) {
 
 static void split_group(describer *d, sc_launch *launch) {
     sc_planner *p = d->p;
+    if (d->group->anchor && d->group->reduced_axes) { /* the rest of the epilogue may yet stay */
+        EACH_ROOT(d, n)
+        if (n->op->kind == SC_REDUCE) restrict_flag(d, &p->restrictions[n->id].no_anchor);
+        return;
+    }
     bool merged = p->nodes[d->group->first_root].next_root != NONE, changed = merged;
     EACH_ROOT(d, n) if (merged) restrict_flag(d, &p->restrictions[n->id].no_merging);
     for (int32_t id = 0; !merged && id <= d->group->first_root; id++) {

@@ -21,7 +21,7 @@ enum {
 typedef struct cluster {
     int32_t leader; /* the cluster that it has joined, or itself */
     int32_t size, first_root, last_root;
-    bool only_stores, may_merge, reduces;
+    bool only_stores, may_merge, no_anchor, reduces;
     uint32_t reduced_axes;
     const sc_node *anchor, *model; /* the model has the shape and the order of the space */
     int64_t position;              /* kernels run in the order of this */
@@ -65,7 +65,7 @@ static void note_needs(fuser *f) {
         const sc_node *n = f->nodes[id];
         node_notes *note = &f->notes[id];
         *note = (node_notes){NONE, id, NONE, NONE, 0, is_scalar(n) && !is_store(n), false};
-        note->must_be_stored = p->restrictions[id].no_inlining ||
+        note->must_be_stored = p->restrictions[id].no_inlining || n->op == &sc_op_kept ||
                                (p->target->flags & SCULL_NO_OPTIMIZATION && n->op != &sc_op_fill);
         p->nodes[id] = (sc_node_plan){.group = NONE, .next_root = NONE, .base = n, .block = NONE};
         for (int32_t i = 0; i < n->input_count; i++) {
@@ -107,6 +107,7 @@ static void join(fuser *f, int32_t into, int32_t other) {
     b->leader = into;
     a->size += b->size;
     a->only_stores = a->only_stores && b->only_stores;
+    a->no_anchor = a->no_anchor || b->no_anchor;
     if (b->reduces) a->reduces = true, a->reduced_axes = b->reduced_axes;
     f->p->nodes[a->last_root].next_root = b->first_root;
     a->last_root = b->last_root;
@@ -121,7 +122,7 @@ static bool can_join(const fuser *f, const cluster *a, const cluster *b) {
     return a->may_merge && b->may_merge && !b->anchor && a->size + b->size <= LARGEST_GROUP &&
            sc_same_shape(&a->model->type, &b->model->type) &&
            (!a->reduces || !b->reduces || a->reduced_axes == b->reduced_axes) &&
-           (!a->anchor || entry_of(f, a->anchor, a->model)->takes_program);
+           (!a->anchor || (!b->no_anchor && entry_of(f, a->anchor, a->model)->takes_program));
 }
 
 /* Stores that share a value become one cluster, so that the value needs no memory. Nothing reads a
@@ -152,6 +153,7 @@ static int32_t start_cluster(fuser *f, const sc_node *n) {
                                    .only_stores = is_store(n),
                                    .may_merge = !r->no_merging && !r->deferred &&
                                                 !(f->p->target->flags & SCULL_NO_OPTIMIZATION),
+                                   .no_anchor = r->no_anchor,
                                    .reduces = reduces,
                                    .reduced_axes = reduces ? (uint32_t)n->attrs.ints[0] : 0,
                                    .anchor = n->op->kind == SC_ANCHOR ? n : NULL,
@@ -245,10 +247,11 @@ static void place_cluster(fuser *f, int32_t self) {
 
     /* Moving work earlier makes its result live longer, so there must be a gain. */
     bool small = is_small(c->model) && !c->anchor;
-    bool gains = r.latest != NONE &&
-                 (c->only_stores ? !small
-                                 : small || c->reduces || r.frees_latest ||
-                                       f->large_count - f->clusters[r.latest].large_before <= NEAR);
+    bool gains =
+        r.latest != NONE &&
+        (c->only_stores ? !small
+                        : small || c->reduces || (r.frees_latest && !c->model->is_repeat) ||
+                              f->large_count - f->clusters[r.latest].large_before <= NEAR);
     if (try_joining(f, &r, gains ? r.latest : NONE) || try_joining(f, &r, r.sibling)) return;
     if (c->only_stores && small && try_joining(f, &r, f->last_store)) return;
 

@@ -9,6 +9,7 @@
 #include "plan/plan.h"
 
 typedef struct sc_restrictions {
+    bool no_anchor;   /* a reduction: it is in no anchor's epilogue */
     bool no_merging;  /* its group joins no other */
     bool no_inlining; /* it is stored, even for a single reader */
     bool deferred;    /* a store: it waits until everything else has run */

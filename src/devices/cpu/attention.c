@@ -6,7 +6,9 @@
 #include <math.h>
 
 enum { Q, K, V, MASK, DY };
-enum { MOST_ROWS = 64, SHORT_CONTEXT = 256 };
+enum { MOST_ROWS = 72, SHORT_CONTEXT = 256 };
+#define HIDDEN (-1e30f) /* in a mask, beside one above */
+#define SEEN (-1e20f)
 
 /* A matrix in scratch as the tile's `a` or `c`: element (i, k) is at rows[i] + steps[k]. */
 typedef struct tables {
@@ -137,6 +139,23 @@ static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) 
                                                       .ahead = h->ahead});
 }
 
+/* How many of the keys some row of the block sees. The weights of the others are exactly 0. */
+static int64_t seen_keys(const head *h, const float *mask) {
+    const int64_t *strides = h->a->mask_strides;
+    int64_t most = 1;
+    for (int64_t row = strides[2] ? h->rows - 1 : 0; row >= 0; row--) {
+        const float *own = mask + row * strides[2];
+        int64_t count = h->keys;
+        while (count > most && own[(count - 1) * strides[3]] < HIDDEN) count--;
+        most = count;
+        /* A row that sees nothing else weighs hidden keys too. */
+        if (h->a->causal && h->first + row < count) count = h->first + row + 1;
+        while (count && !(own[(count - 1) * strides[3]] > SEEN)) count--;
+        if (!count) return h->keys;
+    }
+    return most;
+}
+
 static void weigh_block(head *h, int64_t block) {
     const attention *a = h->a;
     const int64_t *strides = a->mask_strides;
@@ -144,6 +163,9 @@ static void weigh_block(head *h, int64_t block) {
     h->first = block * a->block_rows;
     h->rows = sc_min(a->block_rows, a->positions - h->first);
     h->keys = a->causal ? sc_min(h->first + h->rows, a->keys) : a->keys;
+    int64_t start = h->item * strides[0] + h->index * strides[1] + h->first * strides[2];
+    if (mask_type == SCULL_F32 && strides[3])
+        h->keys = seen_keys(h, (const float *)sc_address(h->operands[MASK]) + start);
     load_rows(h, Q);
     times_transposed(h, a->keys_t, a->weights);
     float *mask = room(h, a->mask);
@@ -152,8 +174,7 @@ static void weigh_block(head *h, int64_t block) {
     for (int64_t row = 0; row < h->rows; row++) {
         /* Each row sees no less than the one before, so a mask that rows share only grows. */
         int64_t from = strides[2] ? 0 : seen;
-        int64_t offset = h->item * strides[0] + h->index * strides[1] +
-                         (h->first + row) * strides[2] + from * strides[3];
+        int64_t offset = start + row * strides[2] + from * strides[3];
         seen = a->causal ? sc_min(h->first + row + 1, h->keys) : h->keys;
         if (seen > from)
             a->cpu->isa.moves->loads[sc_stored_as(mask_type)](
@@ -299,7 +320,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     a->cpu = device;
     read_kernel(a, kernel);
     /* Smaller blocks pass over more of what a causal mask hides. */
-    a->block_rows = a->causal && a->keys <= SHORT_CONTEXT ? MOST_ROWS / 2 : MOST_ROWS;
+    bool narrows = (a->causal || a->mask_strides[2]) && a->keys <= SHORT_CONTEXT;
+    a->block_rows = narrows ? 2 * SC_PANEL : sc_even_part(a->positions, MOST_ROWS, SC_TILE_ROWS);
     a->blocks = sc_ceil_div(a->positions, a->block_rows);
     a->key_pitch = panel_pitch(sc_ceil_div(a->keys, SC_PANEL));
     a->width_pitch = sc_round_up(a->width, SC_PANEL);

@@ -2,6 +2,8 @@
  * all rows: each block leaves a row of partial results in the workspace. */
 #include "devices/cpu/program.h"
 
+enum { LONG_ROW = 192 };
+
 static bool reduces(const scull_kernel *kernel) {
     for (int32_t i = 0; i < kernel->instruction_count; i++)
         if (kernel->instructions[i].opcode > SCULL_OP_STORE) return true;
@@ -34,6 +36,7 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
         !sc_link_program(p, region, false))
         return false;
     e->row_blocks = row_blocks;
+
     e->streams = sc_streams_of(p);
     e->plain_pitch = plain_pitch(p);
     e->value_bytes = sc_class_bytes(sc_class_of(kernel->space.dtype));
@@ -83,6 +86,8 @@ void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
     if (sc_is_guarded(p, operands)) return;
     int row = p->rank - 2, column = row + 1;
     int64_t most_rows = sc_min(SC_STRIP / block->columns, block->rows);
+    /* A strip of one row can be used where it lies, with no copy. */
+    if (block->columns < p->shape[column] && block->columns >= LONG_ROW) most_rows = 1;
 
     sc_strips s;
     s.program = p;

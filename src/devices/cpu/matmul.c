@@ -1,6 +1,8 @@
 /* matmul.c: runs a matrix product's tasks. */
 #include "devices/cpu/matmul.h"
 
+enum { FLAGGED_ROWS = 64 }; /* in a task */
+
 typedef struct job {
     const sc_matmul *m;
     const scull_memory *operands;
@@ -59,6 +61,7 @@ static char *partial_sums(const job *j, int64_t slice, const block *at) {
 
 /* One stretch of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
 typedef struct stretch {
+    int64_t first;
     const char *a, *b;
     sc_patch a_patch, b_patch;
 } stretch;
@@ -70,23 +73,72 @@ static stretch stretch_at(const job *j, const block *at, int64_t k) {
     int64_t depth = sc_min(sc_min(m->stretch, m->slice_depth - k), m->depth - first);
     int64_t a_offset = at->row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
     int64_t b_offset = at->column_block * m->block_columns * b_strides[1] + first * b_strides[0];
-    return (stretch){matrix_at(&m->a, j->operands[0], at->item, a_offset),
+    return (stretch){first,
+                     matrix_at(&m->a, j->operands[0], at->item, a_offset),
                      matrix_at(&m->b, j->operands[1], at->item, b_offset),
                      {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
                      {depth, at->columns, b_strides[0], b_strides[1],
                       ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL}};
 }
 
-static const void *present_a(const sc_matmul *m, const stretch *s, char *room) {
+static bool *flags_of(const job *j) { return (bool *)j->workspace + j->m->gradient.flags; }
+
+static bool has_any(const float *x, int64_t count) {
+    for (int64_t at = 0; at < count; at += SC_PANEL) {
+        uint32_t bits = 0;
+        for (int64_t i = at; i < sc_min(at + SC_PANEL, count); i++) bits |= sc_f32_bits(x[i]);
+        if (bits << 1) return true;
+    }
+    return false;
+}
+
+static void flag_rows(void *user, int64_t task, int thread) {
+    (void)thread;
+    const job *j = user;
+    const sc_gradient_rows *rows = &j->m->gradient;
+    const float *x = (const float *)sc_address(j->operands[rows->operand]);
+    for (int64_t i = task * FLAGGED_ROWS; i < sc_min((task + 1) * FLAGGED_ROWS, rows->count); i++)
+        flags_of(j)[i] = has_any(x + i * rows->stride, rows->length);
+}
+
+/* Copies a, and b unless `b_room` is NULL, as the tile needs them. Returns the depth that is left.
+ */
+static int64_t pack_stretch(const job *j, stretch s, char *a_room, char *b_room) {
+    const sc_matmul *m = j->m;
     const sc_moves *moves = m->cpu->isa.moves;
-    sc_patch p = s->a_patch;
-    if (m->a_form == SC_A_IN_PLACE) return s->a;
-    if (m->a_form == SC_A_BY_ROWS) p = sc_flipped_patch(p);
-    if (m->a_form == SC_A_IN_SLIVERS)
-        moves->pack_slivers((float *)room, (const float *)s->a, &p);
-    else
-        moves->loads[sc_stored_as(m->a.dtype)](room, s->a, &p);
-    return room;
+    const bool *counts = m->gradient.are_steps ? flags_of(j) + s.first : NULL;
+    int64_t depth = s.a_patch.rows, packed = 0;
+    for (int64_t k = 0, end = 0; k < depth; k = end) {
+        while (end < depth && (!counts || counts[end] == counts[k])) end = counts ? end + 1 : depth;
+        if (counts && !counts[k]) continue;
+        sc_patch a = s.a_patch, b = s.b_patch;
+        a.rows = b.rows = end - k;
+        if (b_room)
+            moves->pack((float *)b_room + packed * SC_PANEL, (const float *)s.b + k * b.row_stride,
+                        m->b.dtype, &b);
+        if (m->a_form == SC_A_BY_ROWS) a = sc_flipped_patch(a);
+        if (m->a_form == SC_A_IN_SLIVERS)
+            moves->pack_slivers((float *)a_room + packed * SC_TILE_ROWS,
+                                (const float *)s.a + k * a.row_stride, &a);
+        else if (m->a_form != SC_A_IN_PLACE)
+            moves->loads[sc_stored_as(m->a.dtype)](a_room, s.a, &a);
+        packed += end - k;
+    }
+    return packed;
+}
+
+/* Gives the rows that do not count their zeros, and leaves the others in p. */
+static void drop_rows(const job *j, const block *at, sc_product *p,
+                      int64_t tables[2][SC_MOST_BLOCK_ROWS]) {
+    const bool *counts = flags_of(j) + at->row_block * j->m->block_rows;
+    p->rows = 0;
+    for (int64_t i = 0; i < at->rows; i++)
+        if (counts[i])
+            tables[0][p->rows] = p->a_rows[i], tables[1][p->rows++] = p->c_rows[i];
+        else
+            memset((float *)p->c + p->c_rows[i], 0, (size_t)p->panels * SC_PANEL * sizeof(float));
+    p->a_rows = tables[0];
+    p->c_rows = tables[1];
 }
 
 /* The b that will be kept next is fetched a share at a time, by the tasks of the column before. */
@@ -157,9 +209,8 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
         stretch now = stretch_at(j, &at, k);
         char *packed_b =
             scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
-        if (packs_b) m->cpu->isa.moves->pack(packed_b, now.b, m->b.dtype, &now.b_patch);
-        p->depth = now.a_patch.rows;
-        p->a = present_a(m, &now, scratch + m->packed_a);
+        p->depth = pack_stretch(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
+        p->a = m->a_form == SC_A_IN_PLACE ? now.a : scratch + m->packed_a;
         p->b = packed_b;
         p->b_pitch = now.b_patch.pitch;
         sc_start_ahead(p->ahead);
@@ -189,9 +240,11 @@ static void multiply_block(void *user, int64_t task, int thread) {
                     .c_rows = home ? m->result_rows : m->c_rows,
                     .walk = m->a_form < SC_A_BY_STEPS ? SC_STEPS_IN_RUNS : SC_ADJACENT_ROWS,
                     .ahead = &ahead};
+    int64_t tables[2][SC_MOST_BLOCK_ROWS];
+    if (m->gradient.count && !m->gradient.are_steps) drop_rows(j, &at, &p, tables);
     if (m->thin)
         multiply_thin(j, &at, &p);
-    else
+    else if (p.rows)
         multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
     if (finishes) finish_block(j, &result, thread);
 }
@@ -221,6 +274,7 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     const sc_matmul *m = prepared;
     job j = {m, operands, sc_address(workspace)};
     m->cpu->launches++;
+    sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
     sc_pool_run(m->cpu->pool, multiply_block, &j, task_count(m));
     if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, &j, task_count(m) / m->slices);
     sc_epilogue_finish(&m->epilogue, operands, j.workspace);

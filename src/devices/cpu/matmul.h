@@ -13,6 +13,15 @@ enum { SC_MOST_BLOCK_ROWS = 144 };
 /* How the tile gets a: where it lies, or from a copy of the stretch at hand. */
 typedef enum sc_a_form { SC_A_IN_PLACE, SC_A_BY_ROWS, SC_A_BY_STEPS, SC_A_IN_SLIVERS } sc_a_form;
 
+/* The rows in memory of an operand that is a gradient. Those that are all zeros are passed over. */
+typedef struct sc_gradient_rows {
+    int64_t count; /* 0 if it is not worth looking */
+    int64_t length, stride;
+    int operand;
+    bool are_steps; /* of the sum; else they are the result's rows */
+    int64_t flags;  /* offset in the workspace of a bool for each: whether it counts */
+} sc_gradient_rows;
+
 typedef struct sc_matmul {
     sc_region region;
     sc_cpu *cpu;
@@ -28,6 +37,7 @@ typedef struct sc_matmul {
     int64_t storey_blocks, storeys;
     void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
     bool keeps_b;
+    sc_gradient_rows gradient;
     sc_a_form a_form;
     int64_t a_pitch; /* of the copy: between its rows, steps or slivers */
     int64_t a_rows[SC_MOST_BLOCK_ROWS], c_rows[SC_MOST_BLOCK_ROWS];

@@ -56,8 +56,10 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
         const int64_t *size = m->rows > TALL ? many_rows[i] : few_rows[i];
         /* Rows of a that lie side by side are best read several cache lines at a time. */
         cut(m, m->a_row_stride == 1 ? sc_max(size[0], 48) : size[0], size[1]);
-        /* Slices cost a pass over the result each, so they must be long. */
-        m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / 1024), 1);
+        /* Slices cost a pass over the result each, so they must be long. Where a is transposed, as
+         * in a weight's gradient, they also spare each thread some packing. */
+        int64_t shortest = m->a_row_stride == 1 ? 384 : 1024;
+        m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / shortest), 1);
         m->slice_depth = sc_ceil_div(depth, m->slices);
         m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= MOST_KEPT;
         if (!m->keeps_b) cut(m, few_rows[i][0], few_rows[i][1]);
@@ -117,6 +119,20 @@ static int64_t choose_a_form(sc_matmul *m) {
     return groups * m->a_pitch;
 }
 
+static sc_gradient_rows gradient_rows(const sc_matmul *m, int64_t which) {
+    const int64_t *b_strides = m->b.strides + m->b.rank - 2;
+    if (m->a.dtype != SCULL_F32 || m->batch != 1 || m->thin || sc_min(m->rows, m->columns) < 64 ||
+        (double)m->rows * (double)m->columns * (double)m->depth < 8.0 * TASK_WORK)
+        return (sc_gradient_rows){0};
+    if (which == SCULL_GRADIENT_IN_A && m->a_form == SC_A_IN_PLACE)
+        return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride, .operand = 0};
+    if (which == SCULL_GRADIENT_IN_A && m->a_form == SC_A_IN_SLIVERS)
+        return (sc_gradient_rows){m->depth, m->rows, m->a_depth_stride, .are_steps = true};
+    if (which == SCULL_GRADIENT_IN_B && m->a_form == SC_A_IN_SLIVERS && b_strides[1] == 1)
+        return (sc_gradient_rows){m->depth, m->columns, b_strides[0], 1, .are_steps = true};
+    return (sc_gradient_rows){0};
+}
+
 scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
                                int64_t *workspace_bytes) {
     sc_matmul *m = sc_new_prepared(device, sizeof *m);
@@ -138,7 +154,9 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     m->packed_a = sc_take_scratch(&used, a_room * size);
     m->packed_b = sc_take_scratch(
         &used, m->block_columns * ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * size);
-    *workspace_bytes = m->epilogue.workspace_bytes +
-                       (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);
+    m->gradient = gradient_rows(m, kernel->ints[0]);
+    m->gradient.flags = m->epilogue.workspace_bytes +
+                        (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);
+    *workspace_bytes = m->gradient.flags + m->gradient.count;
     return sc_hand_over(device, sc_reserve_scratch(m->cpu, used), m, prepared);
 }

@@ -134,6 +134,7 @@ typedef struct sc_epilogue {
     sc_program program;
     int64_t row_blocks, value_bytes, workspace_bytes;
     uint32_t streams;
+
     int64_t plain_pitch; /* between the rows of a result that is only stored, as it is; else 0 */
 } sc_epilogue;
 

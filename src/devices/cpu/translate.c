@@ -39,6 +39,26 @@ static void add_unit_axis_in_front(sc_program *p) {
     p->rank++;
 }
 
+static void swap_with_next(int64_t *x) {
+    int64_t first = x[0];
+    x[0] = x[1];
+    x[1] = first;
+}
+
+/* A strip has two axes. Where the last two would make it tiny, an earlier one gives its rows. */
+static void lengthen_strips(sc_program *p) {
+    int row = p->rank - 2, longer = row;
+    int64_t columns = p->shape[row + 1];
+    while (longer >= 0 && p->shape[longer] * columns < SC_STRIP / 2) longer--;
+    for (int axis = longer; axis >= 0 && axis < row; axis++) {
+        uint32_t pair = p->reduced_axes >> axis & 3;
+        if (pair == 1 || pair == 2) p->reduced_axes ^= 3u << axis;
+        swap_with_next(p->shape + axis);
+        for (int i = p->first_operand; i < p->operand_count; i++)
+            swap_with_next(p->accesses[i].strides + axis);
+    }
+}
+
 bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
                      const scull_kernel *kernel, int column_axis) {
     *p = (sc_program){.cpu = cpu,
@@ -59,6 +79,7 @@ bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
             add_axis(p, kernel, order[i], true);
     if (column_axis != NONE) add_axis(p, kernel, column_axis, false);
     while (p->rank < 2) add_unit_axis_in_front(p);
+    if (column_axis == NONE) lengthen_strips(p);
     return true;
 }
 

@@ -10,6 +10,24 @@ static sc_node *apply(scull_graph *g, const sc_op *op, sc_node *x) {
 
 static sc_node *one_minus(scull_graph *g, sc_node *x) { return scull_sub(g, sc_like(g, x, 1), x); }
 
+/* Whether x is a product, perhaps with a bias. Its memory then goes to the slope, which the forward
+ * pass has half worked out. Any other x may need no memory, so the slope is computed from it later.
+ */
+static bool keeps_slope(const sc_node *x) {
+    while (x->op->kind == SC_VIEW || x->op == &sc_op_cast || x->op->opcode == SCULL_OP_ADD)
+        x = x->in[x->input_count > 1 && !sc_same_shape(&x->in[0]->type, &x->type)];
+    return x->op->precision == SC_NARROWS;
+}
+
+/* slope_at takes and gives a wide value. */
+static sc_node *times_slope(scull_graph *g, sc_node *n, sc_node *dy,
+                            sc_node *(*slope_at)(scull_graph *, const sc_node *, sc_node *)) {
+    bool keeps = keeps_slope(n->in[0]);
+    sc_node *slope = slope_at(g, n, sc_widen(g, keeps ? n->in[0] : sc_afresh(g, n->in[0])));
+    if (keeps) slope = sc_widen(g, sc_kept(g, scull_cast(g, slope, n->type.dtype)));
+    return scull_cast(g, scull_mul(g, sc_widen(g, dy), slope), n->type.dtype);
+}
+
 /* ---- relu ---- */
 
 static void relu_shape(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
@@ -36,6 +54,7 @@ static sc_node *relu_decompose(scull_graph *g, const sc_node *n) {
 
 const sc_op sc_op_relu = {.name = "relu",
                           .precision = SC_FOLLOWS,
+                          .commutes = sc_elementwise,
                           .shape = relu_shape,
                           .gradient = relu_gradient,
                           .decompose = relu_decompose};
@@ -44,9 +63,9 @@ scull_value *scull_relu(scull_graph *g, scull_value *x) { return apply(g, &sc_op
 
 /* ---- sigmoid ---- */
 
-/* numerator * sigmoid(-minus_x) */
-static sc_node *over_one_plus_exp(scull_graph *g, sc_node *numerator, sc_node *minus_x) {
-    return scull_div(g, numerator, sc_plus(g, scull_exp(g, minus_x), 1));
+static sc_node *sigmoid_of_minus(scull_graph *g, sc_node *x) {
+    sc_node *one = sc_like(g, x, 1);
+    return scull_div(g, one, sc_plus(g, scull_exp(g, x), 1));
 }
 
 static void sigmoid_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
@@ -54,12 +73,12 @@ static void sigmoid_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *d
 }
 
 static sc_node *sigmoid_decompose(scull_graph *g, const sc_node *n) {
-    sc_node *x = sc_widen(g, n->in[0]), *one = sc_like(g, x, 1);
-    return scull_cast(g, over_one_plus_exp(g, one, scull_neg(g, x)), n->type.dtype);
+    return scull_cast(g, sigmoid_of_minus(g, scull_neg(g, sc_widen(g, n->in[0]))), n->type.dtype);
 }
 
 static const sc_op sigmoid_op = {.name = "sigmoid",
                                  .precision = SC_FOLLOWS,
+                                 .commutes = sc_elementwise,
                                  .shape = sc_float_input,
                                  .gradient = sigmoid_gradient,
                                  .decompose = sigmoid_decompose};
@@ -78,29 +97,37 @@ static sc_node *minus_u(scull_graph *g, const sc_node *n, sc_node *x) {
     return scull_mul(g, x, sc_plus(g, sc_times(g, scull_mul(g, x, x), -GELU_CUBIC), -GELU_LINEAR));
 }
 
+static sc_node *gate(scull_graph *g, const sc_node *n, sc_node *x) {
+    return sigmoid_of_minus(g, minus_u(g, n, x));
+}
+
 static sc_node *gated_decompose(scull_graph *g, const sc_node *n) {
     sc_node *x = sc_widen(g, n->in[0]);
-    return scull_cast(g, over_one_plus_exp(g, x, minus_u(g, n, x)), n->type.dtype);
+    return scull_cast(g, scull_mul(g, x, gate(g, n, x)), n->type.dtype);
 }
 
 /* With s the sigmoid: s + x u'(x) s (1 - s). */
-static void gated_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    sc_node *x = sc_widen(g, sc_afresh(g, n->in[0])), *one = sc_like(g, x, 1);
-    sc_node *s = over_one_plus_exp(g, one, minus_u(g, n, x));
-    sc_node *rise = scull_mul(g, x, scull_sub(g, s, scull_mul(g, s, s)));
+static sc_node *gated_slope(scull_graph *g, const sc_node *n, sc_node *x) {
+    sc_node *s = gate(g, n, x), *rise = scull_mul(g, x, scull_sub(g, s, scull_mul(g, s, s)));
     if (n->op != &silu_op)
         rise = scull_mul(g, rise,
                          sc_plus(g, sc_times(g, scull_mul(g, x, x), 3 * GELU_CUBIC), GELU_LINEAR));
-    dx[0] = scull_cast(g, scull_mul(g, sc_widen(g, dy), scull_add(g, rise, s)), n->type.dtype);
+    return scull_add(g, rise, s);
+}
+
+static void gated_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = times_slope(g, n, dy, gated_slope);
 }
 
 static const sc_op silu_op = {.name = "silu",
                               .precision = SC_FOLLOWS,
+                              .commutes = sc_elementwise,
                               .shape = sc_float_input,
                               .gradient = gated_gradient,
                               .decompose = gated_decompose};
 static const sc_op gelu_tanh_op = {.name = "gelu_tanh",
                                    .precision = SC_FOLLOWS,
+                                   .commutes = sc_elementwise,
                                    .shape = sc_float_input,
                                    .gradient = gated_gradient,
                                    .decompose = gated_decompose};
@@ -119,16 +146,20 @@ static sc_node *gelu_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, scull_mul(g, x, normal_cdf(g, x)), n->type.dtype);
 }
 
-static void gelu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    sc_node *x = sc_widen(g, sc_afresh(g, n->in[0]));
+static sc_node *gelu_slope(scull_graph *g, const sc_node *n, sc_node *x) {
+    (void)n;
     sc_node *bell = scull_exp(g, sc_times(g, scull_mul(g, x, x), -0.5));
     sc_node *rise = sc_times(g, scull_mul(g, x, bell), M_2_SQRTPI * M_SQRT1_2 / 2);
-    sc_node *slope = scull_add(g, rise, normal_cdf(g, x));
-    dx[0] = scull_cast(g, scull_mul(g, sc_widen(g, dy), slope), n->type.dtype);
+    return scull_add(g, rise, normal_cdf(g, x));
+}
+
+static void gelu_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = times_slope(g, n, dy, gelu_slope);
 }
 
 static const sc_op gelu_op = {.name = "gelu",
                               .precision = SC_FOLLOWS,
+                              .commutes = sc_elementwise,
                               .shape = sc_float_input,
                               .gradient = gelu_gradient,
                               .decompose = gelu_decompose};

@@ -108,7 +108,15 @@ static void attention_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node 
     dx[MASK] = scull_cast(g, sc_sum_to(g, scores, &n->in[MASK]->type), n->in[MASK]->type.dtype);
 }
 
+static bool attention_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
+    const scull_operand *mask = &n->in[MASK]->type;
+    axes[Q] = 2;
+    if (mask->rank > 1 && mask->shape[mask->rank - 2] > 1) axes[MASK] = mask->rank - 2;
+    return axis == 1 && !n->attrs.ints[0];
+}
+
 static const sc_op attention_op = {.name = "attention",
+                                   .commutes = attention_commutes,
                                    .precision = SC_NARROWS,
                                    .shape = attention_shape,
                                    .gradient = attention_gradient,

@@ -25,6 +25,14 @@ void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x) {
 
 void sc_float_input(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
 
+bool sc_elementwise(const sc_node *n, int32_t axis, int32_t *axes) {
+    for (int32_t i = 0; i < n->input_count; i++) {
+        int32_t own = axis + n->in[i]->type.rank - n->type.rank;
+        if (own >= 0 && n->in[i]->type.shape[own] > 1) axes[i] = own;
+    }
+    return n->input_count && n->op->opcode != SCULL_OP_RANDOM;
+}
+
 void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x) {
     if (x->type.dtype == SCULL_BOOL)
         sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s, but needs numbers; convert it with scull_cast",
@@ -352,6 +360,10 @@ scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype) {
  * than their inputs, and stores: copies in the memory of the variable in slot ints[0]. */
 const sc_op sc_op_copy = SCALAR_OP("copy", SCULL_OP_STORE, .cheap = true);
 const sc_op sc_op_store = SCALAR_OP("store", SCULL_OP_STORE, .cheap = false);
+
+const sc_op sc_op_kept = SCALAR_OP("kept", SCULL_OP_STORE, .cheap = false);
+
+sc_node *sc_kept(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_kept, {x}); }
 
 sc_node *sc_afresh(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_copy, {x}); }
 

@@ -23,13 +23,13 @@ static void concat_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx
         dx[i] = scull_slice(g, dy, axis, start, start + n->in[i]->type.shape[axis], 1);
 }
 
-static const sc_op concat_op = {
+const sc_op sc_op_concat = {
     .name = "concat", .precision = SC_MIXES, .shape = concat_shape, .gradient = concat_gradient};
 
 scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *parts, int32_t axis) {
     if (count < 1 || !parts)
         return sc_refuse(g, SCULL_ERR_USAGE, "concat: it got no parts, but needs one or more");
-    sc_request request = {.op = &concat_op};
+    sc_request request = {.op = &sc_op_concat};
     /* A long list becomes a tree. */
     int64_t each = sc_ceil_div(count, SC_MAX_INPUTS);
     for (int64_t first = 0; first < count; first += each)
@@ -49,7 +49,7 @@ static sc_node *next_part(const sc_node *n, int32_t *at, int64_t *start) {
 
 /* The gradients of the slices of one tensor are such. */
 sc_node *sc_interlock(scull_graph *g, sc_node *a, sc_node *b) {
-    if (a->op != &concat_op || b->op != &concat_op || a->attrs.ints[0] != b->attrs.ints[0])
+    if (a->op != &sc_op_concat || b->op != &sc_op_concat || a->attrs.ints[0] != b->attrs.ints[0])
         return NULL;
     int32_t axis = (int32_t)a->attrs.ints[0], at[2] = {0, 0}, count = 0;
     int64_t starts[2] = {0, 0}, end = 0;

@@ -29,13 +29,27 @@ static sc_node *is_the_label(scull_graph *g, const sc_node *n, sc_node *labels) 
     return scull_equal(g, sc_index_along(g, &n->in[0]->type, class_axis_of(n)), labels);
 }
 
+/* The logit at each label. Among many classes it is picked out, which takes no pass over them. */
+static sc_node *own_logits(scull_graph *g, const sc_node *n, sc_node *labels) {
+    enum { MANY_CLASSES = 256 };
+    sc_node *logits = n->in[0];
+    int32_t axis = class_axis_of(n);
+    int64_t classes = logits->type.shape[axis], rows = sc_elements(&labels->type);
+    if (classes < MANY_CLASSES || axis != logits->type.rank - 1)
+        return sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), sc_widen(g, logits)),
+                           1u << axis);
+    sc_node *starts = scull_mul(g, scull_iota(g, rows), sc_integer(g, classes));
+    sc_node *places = scull_add(g, starts, sc_reshape(g, labels, rows));
+    sc_node *own = sc_gather(g, sc_reshape(g, logits, rows * classes), places, 0);
+    return sc_reshape_as(g, sc_widen(g, own), &labels->type);
+}
+
 static sc_node *cross_entropy_decompose(scull_graph *g, const sc_node *n) {
     uint32_t classes = 1u << class_axis_of(n);
     scull_operand rows = n->in[0]->type;
     rows.shape[class_axis_of(n)] = 1;
     /* This comes first, so that the powers are the logits' last reader, and take their memory. */
-    sc_node *labels = sc_reshape_as(g, n->in[1], &rows), *logits = sc_widen(g, n->in[0]);
-    sc_node *own = sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), logits), classes);
+    sc_node *labels = sc_reshape_as(g, n->in[1], &rows), *own = own_logits(g, n, labels);
     sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], class_axis_of(n));
     sc_node *lead = scull_sub(g, parts.top, own),
             *losses = scull_add(g, scull_log(g, parts.total), lead);

@@ -28,17 +28,24 @@ static sc_node *as_matrix(scull_graph *g, sc_node *x) {
                     : sc_reshape(g, x, sc_extent_product(&x->type, 0, last), x->type.shape[last]);
 }
 
+static sc_node *with_gradient(scull_graph *g, sc_node *a, sc_node *b,
+                              scull_gradient_operand which) {
+    return sc_add(g, &sc_op_matmul, {a, b}, .attrs.ints = {which});
+}
+
 static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *a = n->in[0], *b = n->in[1];
-    dx[0] = sc_sum_to(g, scull_matmul(g, dy, sc_flipped(g, b)), &a->type);
+    dx[0] = sc_sum_to(g, with_gradient(g, dy, sc_flipped(g, b), SCULL_GRADIENT_IN_A), &a->type);
     if (b->type.rank == 2) { /* one long product, not one for each item and a sum */
         a = as_matrix(g, a);
         dy = as_matrix(g, dy);
     }
     /* A weight that is used transposed gets its gradient in its own layout. */
     bool b_is_flipped = b->op == &sc_op_permute && b->type.rank == 2;
-    dx[1] = b_is_flipped ? sc_flipped(g, scull_matmul(g, sc_flipped(g, dy), a))
-                         : sc_sum_to(g, scull_matmul(g, sc_flipped(g, a), dy), &b->type);
+    dx[1] =
+        b_is_flipped
+            ? sc_flipped(g, with_gradient(g, sc_flipped(g, dy), a, SCULL_GRADIENT_IN_A))
+            : sc_sum_to(g, with_gradient(g, sc_flipped(g, a), dy, SCULL_GRADIENT_IN_B), &b->type);
 }
 
 static const sc_op product_op = {.name = "matmul", .shape = matmul_shape};
@@ -53,10 +60,16 @@ static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
             type.shape[type.rank - back] = own->shape[own->rank - back];
         operands[i] = sc_broadcast_to(g, n->in[i], &type);
     }
-    return sc_add(g, &product_op, {operands[0], operands[1]});
+    return sc_add(g, &product_op, {operands[0], operands[1]}, .attrs = n->attrs);
+}
+
+static bool matmul_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
+    axes[0] = n->in[0]->type.rank - 2;
+    return axis == n->type.rank - 2;
 }
 
 const sc_op sc_op_matmul = {.name = "broadcast_matmul",
+                            .commutes = matmul_commutes,
                             .precision = SC_NARROWS,
                             .shape = matmul_shape,
                             .gradient = matmul_gradient,

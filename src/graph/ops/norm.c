@@ -8,16 +8,26 @@ sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon)
     return scull_div(g, sc_like(g, variance, 1), deviation);
 }
 
-/* ---- along the last axis: ints[0] says whether it centres, and `real` is epsilon ---- */
+/* ---- within each item; `real` is epsilon ---- */
 
-static sc_node *row_mean(scull_graph *g, sc_node *x) {
-    return sc_mean_over(g, x, (sc_all_axes(x) + 1) / 2);
+enum { CENTRES, AXES, GROUPS };
+
+/* With groups, neighbouring channels share their mean. Summing over the pixels first suits an image
+ * whose channels are last. */
+static sc_node *own_mean(scull_graph *g, const sc_node *n, sc_node *x) {
+    int64_t groups = n->attrs.ints[GROUPS];
+    uint32_t axes = (uint32_t)n->attrs.ints[AXES];
+    sc_node *mean = sc_mean_over(g, x, groups ? axes & ~2u : axes);
+    if (!groups) return mean;
+    sc_node *grouped = sc_reshape(g, mean, n->type.shape[0], groups, n->type.shape[1] / groups);
+    sc_node *shared = sc_broadcast_to(g, sc_mean_over(g, grouped, 1u << 2), &grouped->type);
+    return sc_reshape_as(g, shared, &mean->type);
 }
 
 static sc_node *normalized(scull_graph *g, const sc_node *n, sc_node **inverse_deviation) {
     sc_node *x = sc_widen(g, n->in[0]);
-    if (n->attrs.ints[0]) x = scull_sub(g, x, row_mean(g, x));
-    *inverse_deviation = sc_inverse_deviation(g, row_mean(g, scull_mul(g, x, x)), n->attrs.real);
+    if (n->attrs.ints[CENTRES]) x = scull_sub(g, x, own_mean(g, n, x));
+    *inverse_deviation = sc_inverse_deviation(g, own_mean(g, n, scull_mul(g, x, x)), n->attrs.real);
     return scull_mul(g, x, *inverse_deviation);
 }
 
@@ -29,17 +39,28 @@ static sc_node *normalize_decompose(scull_graph *g, const sc_node *n) {
 static void normalize_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *inverse_deviation, *y = normalized(g, n, &inverse_deviation),
                                 *rest = dy = sc_widen(g, dy);
-    sc_node *slope = row_mean(g, scull_mul(g, dy, y));
-    if (n->attrs.ints[0]) rest = scull_sub(g, dy, row_mean(g, dy));
+    sc_node *slope = own_mean(g, n, scull_mul(g, dy, y));
+    if (n->attrs.ints[CENTRES]) rest = scull_sub(g, dy, own_mean(g, n, dy));
     rest = scull_sub(g, rest, scull_mul(g, y, slope));
     dx[0] = scull_cast(g, scull_mul(g, rest, inverse_deviation), n->type.dtype);
 }
 
-static const sc_op normalize_op = {
-    .name = "normalize", .gradient = normalize_gradient, .decompose = normalize_decompose};
+static bool normalize_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
+    axes[0] = axis;
+    return !((uint32_t)n->attrs.ints[AXES] >> axis & 1);
+}
+
+static const sc_op normalize_op = {.name = "normalize",
+                                   .commutes = normalize_commutes,
+                                   .gradient = normalize_gradient,
+                                   .decompose = normalize_decompose};
 
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon) {
-    return sc_add(g, &normalize_op, {x}, .attrs = {{centres}, epsilon});
+    return sc_add(g, &normalize_op, {x}, .attrs = {{centres, (sc_all_axes(x) + 1) / 2}, epsilon});
+}
+
+sc_node *sc_normalize_groups(scull_graph *g, sc_node *x, int64_t groups, double epsilon) {
+    return sc_add(g, &normalize_op, {x}, .attrs = {{true, sc_all_axes(x) & ~1u, groups}, epsilon});
 }
 
 /* ---- over a batch ---- */

@@ -45,11 +45,12 @@ sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_n
 sc_node *sc_random_start(scull_graph *g, const scull_operand *t);
 
 /* elementwise.c */
-extern const sc_op sc_op_cast, sc_op_widen, sc_op_copy, sc_op_store, sc_op_if_training;
+extern const sc_op sc_op_cast, sc_op_widen, sc_op_copy, sc_op_kept, sc_op_store, sc_op_if_training;
 /* Broadcasts `into` with `other`. False if they do not fit. */
 bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
 void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
 void sc_float_input(scull_graph *g, sc_node *n); /* a shape rule: the type is the input's */
+bool sc_elementwise(const sc_node *n, int32_t axis, int32_t *axes); /* a `commutes` rule */
 void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x);
 void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
 sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
@@ -58,6 +59,8 @@ sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x);
 sc_node *sc_shrink(scull_graph *g, sc_node *x, double below); /* 0 where |x| < below */
 /* x under another name: what is computed from it is computed again, and not kept from before. */
 sc_node *sc_afresh(scull_graph *g, sc_node *x);
+/* The opposite: x in memory, computed as soon as that frees what it comes from. */
+sc_node *sc_kept(scull_graph *g, sc_node *x);
 /* A 16-bit float as f32, also one that the precision pass makes; any other x as it is. */
 sc_node *sc_widen(scull_graph *g, sc_node *x);
 
@@ -70,7 +73,13 @@ extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
 
 /* view.c */
-extern const sc_op sc_op_permute;
+extern const sc_op sc_op_permute, sc_op_reshape;
+typedef struct sc_slice {
+    int32_t axis; /* -1 for the whole value */
+    int64_t start, count;
+} sc_slice;
+/* What n takes of its input. */
+sc_slice sc_slice_of(const sc_node *n);
 sc_node *sc_reshape_as(scull_graph *g, sc_node *x, const scull_operand *t);
 sc_node *sc_broadcast_to(scull_graph *g, sc_node *x, const scull_operand *t);
 #define sc_reshape(g, x, ...)                                                                      \
@@ -91,6 +100,7 @@ uint32_t sc_checked_axes(scull_graph *g, const char *op, const sc_node *x, int64
                          const int32_t *axes);
 
 /* indexing.c. Here an id outside the axis is passed over, and is no error. */
+extern const sc_op sc_op_concat;
 sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis);
 sc_node *sc_scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
 sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
@@ -141,6 +151,8 @@ sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
 sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon);
 /* Over the last axis: x less its mean if `centres`, over its root mean square. */
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon);
+/* Centred, over each of the equal groups of an item's channels, which are on axis 1. */
+sc_node *sc_normalize_groups(scull_graph *g, sc_node *x, int64_t groups, double epsilon);
 /* All but x have extent 1 on every axis but 1. `mean` and `inverse_deviation` must
  * be x's own over those axes: x's gradient accounts for them. */
 sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inverse_deviation,

@@ -69,16 +69,26 @@ static bool reshape_view(const sc_node *n, const scull_operand *in, int64_t *str
     return true;
 }
 
-static const sc_op reshape_op = {.name = "reshape",
-                                 .kind = SC_VIEW,
-                                 .precision = SC_FOLLOWS,
-                                 .shape = reshape_shape,
-                                 .gradient = reshape_gradient,
-                                 .simplify = reshape_simplify,
-                                 .view = reshape_view};
+static bool reshape_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
+    const scull_operand *from = &n->in[0]->type;
+    for (int32_t i = 0; i < from->rank; i++)
+        if (from->shape[i] == n->type.shape[axis] &&
+            sc_extent_product(from, 0, i) == sc_extent_product(&n->type, 0, axis))
+            axes[0] = i;
+    return axes[0] >= 0;
+}
+
+const sc_op sc_op_reshape = {.name = "reshape",
+                             .commutes = reshape_commutes,
+                             .kind = SC_VIEW,
+                             .precision = SC_FOLLOWS,
+                             .shape = reshape_shape,
+                             .gradient = reshape_gradient,
+                             .simplify = reshape_simplify,
+                             .view = reshape_view};
 
 sc_node *sc_reshape_as(scull_graph *g, sc_node *x, const scull_operand *t) {
-    return sc_same_shape(&x->type, t) ? x : sc_add(g, &reshape_op, {x}, .type = t);
+    return sc_same_shape(&x->type, t) ? x : sc_add(g, &sc_op_reshape, {x}, .type = t);
 }
 
 scull_value *scull_reshape(scull_graph *g, scull_value *x, int32_t rank, const int64_t *shape) {
@@ -145,7 +155,13 @@ static bool permute_view(const sc_node *n, const scull_operand *in, int64_t *str
     return true;
 }
 
+static bool permute_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
+    axes[0] = (int32_t)n->attrs.ints[axis];
+    return true;
+}
+
 const sc_op sc_op_permute = {.name = "permute",
+                             .commutes = permute_commutes,
                              .kind = SC_VIEW,
                              .precision = SC_FOLLOWS,
                              .shape = permute_shape,
@@ -278,6 +294,13 @@ static const sc_op slice_op = {.name = "slice",
                                .gradient = slice_gradient,
                                .simplify = slice_simplify,
                                .view = slice_view};
+
+sc_slice sc_slice_of(const sc_node *n) {
+    if (n->op != &slice_op || n->attrs.ints[SLICE_STEP] != 1 || !sc_elements(&n->type))
+        return (sc_slice){.axis = -1};
+    int32_t axis = (int32_t)n->attrs.ints[SLICE_AXIS];
+    return (sc_slice){axis, slice_bound(n, SLICE_START), n->type.shape[axis]};
+}
 
 scull_value *scull_slice(scull_graph *g, scull_value *x, int32_t axis, int64_t start, int64_t stop,
                          int64_t step) {

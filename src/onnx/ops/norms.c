@@ -64,11 +64,15 @@ static sc_node *skip_norm(scull_graph *g, sc_onnx_call *c) {
 
 /* ---- By channel ---- */
 
-static sc_node *by_channel(scull_graph *g, sc_onnx_call *c, int input, const sc_node *x) {
+/* A vector of `count` elements, each for an equal share of x's channels. */
+static sc_node *by_channels(scull_graph *g, sc_onnx_call *c, int input, const sc_node *x,
+                            int64_t count) {
     sc_node *vector = c->in[input];
-    sc_onnx_need(c, vector->type.rank == 1 && vector->type.shape[0] == x->type.shape[1],
-                 "its input %d is %s, but needs %" PRId64 " elements", input,
-                 sc_describe(vector).chars, x->type.shape[1]);
+    if (sc_onnx_need(c, vector->type.rank == 1 && vector->type.shape[0] == count,
+                     "its input %d is %s, but needs %" PRId64 " elements", input,
+                     sc_describe(vector).chars, count) &&
+        count != x->type.shape[1])
+        vector = sc_repeat(g, vector, 0, x->type.shape[1] / count, true);
     return sc_along(g, sc_as(g, vector, x->type.dtype), 1, x->type.rank);
 }
 
@@ -80,12 +84,16 @@ static sc_node *group_norm(scull_graph *g, sc_onnx_call *c) {
     if (!sc_onnx_need(c, groups > 0 && type->shape[1] % groups == 0,
                       "its num_groups must divide the channels of %s", sc_describe(x).chars))
         return x;
-    sc_node *y =
-        sc_reshape(g, x, type->shape[0], groups, sc_extent_product(type, 1, type->rank) / groups);
-    y = sc_normalize(g, y, true, epsilon_of(c));
-    if (!c->op->variant || c->node->version >= 21) y = sc_reshape_as(g, y, type);
-    sc_node *scale = by_channel(g, c, 1, y);
-    y = affine(g, y, scale, by_channel(g, c, 2, y));
+    /* Exports spell a group norm as an instance norm of reshaped images. Those keep their layout.
+     */
+    sc_node *images = c->in[0]->op == &sc_op_reshape ? c->in[0]->in[0] : x;
+    if (images->type.rank <= type->rank || images->type.shape[0] != type->shape[0] ||
+        !sc_elements(type) || images->type.shape[1] % sc_max(type->shape[1], 1))
+        images = x;
+    sc_node *y = sc_normalize_groups(g, sc_as(g, images, type->dtype), groups, epsilon_of(c));
+    int64_t count = c->op->variant && c->node->version < 21 ? groups : type->shape[1];
+    sc_node *scale = by_channels(g, c, 1, y, count);
+    y = affine(g, y, scale, by_channels(g, c, 2, y, count));
     return sc_as(g, sc_reshape_as(g, y, type), c->in[0]->type.dtype);
 }
 
@@ -107,7 +115,7 @@ static sc_node *batch_norm(scull_graph *g, sc_onnx_call *c) {
     const sc_onnx_node *node = c->node;
     sc_node *x = wide_input(g, c, c->in[X], 1), *in[VARIANCE + 1];
     if (x->type.rank == 1) x = sc_insert_axis(g, x, 1);
-    for (int i = SCALE; i <= VARIANCE; i++) in[i] = by_channel(g, c, i, x);
+    for (int i = SCALE; i <= VARIANCE; i++) in[i] = by_channels(g, c, i, x, x->type.shape[1]);
     bool is_layer = node->in[MEAN]->kind == SC_ONNX_STATISTIC;
     bool says_training =
         sc_onnx_int(c, "training_mode", node->output_count > 3) &&

@@ -144,8 +144,14 @@ static sc_node *resize(scull_graph *g, sc_onnx_call *c) {
         return sc_refuse(g, SCULL_ERR_UNSUPPORTED, "only floats can be interpolated; cast %s first",
                          sc_describe(x).chars);
     if (mode != NEAREST) x = sc_as(g, x, sc_wide(dtype));
+    /* With the channels last, a pixel is a row to gather. */
+    int32_t order[SCULL_MAX_RANK] = {0, 2, 3, 4, 5, 6, 7}, places[SCULL_MAX_RANK] = {0};
+    if (x->type.rank > 1) order[x->type.rank - 1] = 1;
+    for (int32_t i = 0; i < x->type.rank; i++) places[order[i]] = i;
+    x = scull_permute(g, x, order);
     for (int64_t i = read_stretches(c, mapping, all) - 1; i >= 0 && !sc_failed(g); i--) {
-        const stretch *s = &all[i];
+        stretch *s = &all[i];
+        s->axis = places[s->axis];
         if (!s->from || (s->gain == s->loss && s->start == 0 && s->end == 1)) continue;
         sc_node *at = sources(g, s, mapping);
         x = mode == NEAREST ? nearest(g, c, x, s, mapping) : interpolated(g, c, x, s, at, mode);
@@ -156,7 +162,7 @@ static sc_node *resize(scull_graph *g, sc_onnx_call *c) {
     }
     if (is_within)
         x = scull_where(g, is_within, x, sc_like(g, x, sc_onnx_real(c, "extrapolation_value", 0)));
-    return sc_as(g, x, dtype);
+    return sc_as(g, scull_permute(g, x, places), dtype);
 }
 
 const sc_onnx_op sc_onnx_resizing[] = {
