@@ -155,3 +155,13 @@ scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksu
     }
     return SCULL_OK;
 }
+
+int64_t sc_mark_of_kept_files(json_t *checksums) {
+    const char *name;
+    json_t *checksum;
+    uint64_t sum = 0;
+    json_object_foreach(checksums, name, checksum) {
+        sum += XXH3_64bits(json_string_value(checksum), json_string_length(checksum));
+    }
+    return (int64_t)(sum >> 1);
+}

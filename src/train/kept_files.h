@@ -15,6 +15,8 @@ scull_status sc_keep_files(const sc_session *s, const char *run, json_t *checksu
 /* For a resume. Refuses a damaged copy, and a setting that names a file with other content. One
  * that names an equal file is unset, so that the run's takes its place. */
 scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksums);
+/* A number that is not negative, from all of those checksums; 0 with none. */
+int64_t sc_mark_of_kept_files(json_t *checksums);
 
 /* XXH3-64, in little memory. */
 scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, uint64_t *sum);

@@ -1,6 +1,7 @@
 #include "train/run_folder.h"
 
 #include "formats/json.h"
+#include "formats/quote.h"
 #include "train/best.h"
 #include "train/kept_files.h"
 
@@ -15,6 +16,19 @@
 
 static bool has_file(const char *folder, const char *name) {
     return sc_path_exists(sc_path_join(folder, name).chars);
+}
+
+static scull_status need_known_options(const scull_host *host, const char *path, json_t *stored) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(stored, name, value) {
+        sc_setting_id id;
+        if (sc_find_setting(host, SC_TRAIN, name, &id))
+            return sc_fail(host, SCULL_ERR_UNSUPPORTED,
+                           "%s: it has the option --%s, which Scull %s lacks; use a newer Scull",
+                           path, sc_printable_of(name).chars, SCULL_VERSION);
+    }
+    return SCULL_OK;
 }
 
 static scull_status parse_run(const char *path, json_t *json, sc_settings *settings,
@@ -36,6 +50,7 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     snprintf(facts->device_kind, sizeof facts->device_kind, "%s", device_kind);
     snprintf(facts->data_checksum, sizeof facts->data_checksum, "%s", checksum);
     snprintf(facts->device, sizeof facts->device, "%s", device);
+    SC_TRY(need_known_options(schema->region.host, path, stored));
     SC_TRY(sc_settings_from_json(settings, stored));
     if (!settings->text[SC_SET_MODEL] || !settings->text[SC_SET_BATCH]) return SCULL_ERR_DATA;
     return sc_schema_from_json(schema, learnt);
@@ -115,6 +130,7 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
     sc_path previous = sc_path_join(run->path, PREVIOUS_FILE);
     bool has_newest = sc_path_exists(newest.chars), has_previous = sc_path_exists(previous.chars);
     scull_status status = SCULL_OK;
+    position->run ^= sc_mark_of_kept_files(run->kept);
     if (has_newest) {
         status = sc_load_checkpoint(s->host, s->model, position, newest.chars);
         if (status != SCULL_ERR_DATA) return status;
@@ -175,6 +191,7 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
     if (!run->kept) {
         if (!(run->kept = json_object())) return sc_json_out_of_memory(s->host);
         SC_TRY(sc_keep_files(s, run->path, run->kept));
+        position->run ^= sc_mark_of_kept_files(run->kept);
     }
     scull_onnx *unchanged = s->settings.text[SC_SET_INIT] ? NULL : s->onnx;
     if (!position->step)

@@ -62,3 +62,11 @@ def test_a_model_is_known_by_its_content(scull):
     write_net(seed=1)
     shutil.copy("moved/net.data", ".")
     scull.refuses(f"{ONNX} --out run --resume", "--model", "not the file")
+
+
+def test_the_checkpoint_of_a_run_on_another_model_is_refused(scull):
+    for seed, run in enumerate(["run", "second"]):
+        write_net(seed=seed)
+        scull(f"{ONNX} --out {run} --stop-after 2")
+    shutil.copy("second/checkpoint.safetensors", "run")
+    scull.refuses("train --resume --out run", "another run")

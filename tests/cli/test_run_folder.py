@@ -152,6 +152,8 @@ def test_a_newer_version_is_refused(scull):
     record = json.loads(Path("run/run.json").read_text())
     Path("run/run.json").write_text(json.dumps(record | {"version": 7}))
     scull.refuses("eval run --data test.npz", "run.json", "version 7")
+    Path("run/run.json").write_text(json.dumps(record | {"settings": {"warp": "9"}}))
+    scull.refuses("train --resume --out run", "run.json", "--warp", "newer")
     Path("run/run.json").write_text(json.dumps(record | {"schema": {"inputs": 3}}))
     scull.refuses("eval run --data test.npz", "run.json", "damaged")
 
