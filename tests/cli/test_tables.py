@@ -241,6 +241,7 @@ def with_line(number, text):
         (with_line(9, "2024-01-01,Rome,inf,1,yes").replace("\n", "\r\n"), ["line 9", "'inf'"]),
         (with_line(9, "2023-02-29,Rome,1,1,yes"), ["line 9", "'2023-02-29'", "not a date"]),
         ('a,b,late\n"x\ny",1,no\nx,\033[2J,yes\n' + "x,1,no\n" * 9, ["line 4", "\\x1b[2J"]),
+        (b"a,late\n1,no\n2,\xf4\x90\x80\x80\n", ["line 3", "no text in UTF-8"]),
         ("a,late\n1e300,no\n-1e300,yes\n", ["'a'", "too large"]),
         ("a,late\n03/04/2026,no\n05/04/2026,yes\n", ["line 2", "03/04/2026", "--date-order"]),
         ("a;late\n7;no\n1,234;yes\n", ["line 3", "1,234", "--decimal"]),

@@ -1,6 +1,7 @@
 """Language models: text and tokens as data, and generate."""
 
 import gzip
+import json
 import re
 from pathlib import Path
 
@@ -38,6 +39,24 @@ def test_text_trains_as_its_windows_do(scull):
     assert metrics("run-text")[0]["loss"] == pytest.approx(np.log(256), abs=0.1)
     assert len(metrics("run-text", "test_loss")) == 2
     assert scull.json("eval run-text --data text")["items"] == end // 16
+
+
+def test_text_as_windows_and_old_macs_save_it(scull):
+    text = TEXT.decode() * 20  # long enough for a CRLF or a character to lie across two reads
+    forms = {
+        "plain": text.encode(),
+        "marked": text.encode("utf-8-sig"),
+        "crlf": text.replace("\n", "\r\n").encode(),
+        "cr": text.replace("\n", "\r").encode(),
+        "wide --encoding utf-16": text.encode("utf-16"),
+        "old --encoding windows-1252": text.encode("cp1252"),
+    }
+    sums = set()
+    for number, (data, raw) in enumerate(forms.items()):
+        Path(data.split()[0]).write_bytes(raw)
+        scull(f"train {TINY_GPT} --data {data} --steps 1 --out run{number}")
+        sums.add(json.loads(Path(f"run{number}/run.json").read_text())["data_checksum"])
+    assert len(sums) == 1
 
 
 def test_arrays_give_the_vocabulary_and_the_context(scull):
