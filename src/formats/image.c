@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "base/shape.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <libexif/exif-data.h>
 #include <string.h>
@@ -17,10 +18,9 @@ sc_image_format sc_image_format_of(const void *head, int64_t size) {
         uint8_t at;
         uint8_t format;
     } marks[] = {{"\xff\xd8\xff", 0, SC_JPEG},    {"\x89PNG\r\n\x1a\n", 0, SC_PNG},
-                 {"WEBP", 8, SC_OTHER_IMAGE},     {"ftyphei", 4, SC_OTHER_IMAGE},
+                 {"WEBPVP8", 8, SC_OTHER_IMAGE},  {"ftyphei", 4, SC_OTHER_IMAGE},
                  {"ftypmif1", 4, SC_OTHER_IMAGE}, {"ftypavif", 4, SC_OTHER_IMAGE},
-                 {"GIF87a", 0, SC_OTHER_IMAGE},   {"GIF89a", 0, SC_OTHER_IMAGE},
-                 {"II*", 0, SC_OTHER_IMAGE}};
+                 {"GIF87a", 0, SC_OTHER_IMAGE},   {"GIF89a", 0, SC_OTHER_IMAGE}};
     for (int i = 0; i < SC_COUNT(marks); i++) {
         size_t length = strlen(marks[i].mark);
         if (size >= marks[i].at + (int64_t)length &&
@@ -43,13 +43,24 @@ sc_image_format sc_image_format_by_name(const char *path) {
                                                         : SC_NO_IMAGE;
 }
 
-scull_status sc_decode_image(sc_decoding *d) {
+static scull_status decode(sc_decoding *d) {
     sc_image_format format = sc_image_format_of(d->file.data, d->file.size);
     if (!d->take_row) d->facts.orientation = 1;
     if (format == SC_JPEG) return sc_decode_jpeg(d);
     if (format == SC_PNG) return sc_decode_png(d);
     return sc_fail(d->host, SCULL_ERR_DATA, "%s: it is %s", d->path,
                    d->file.size ? "neither a JPEG nor a PNG" : "empty");
+}
+
+/* Without memory, zlib reports damage and libexif finds no orientation. An allocation that succeeds
+ * can set errno too, so a check, which can be repeated, gets a second try. */
+scull_status sc_decode_image(sc_decoding *d) {
+    for (int tries = d->take_row ? 1 : 2; tries; tries--) {
+        errno = 0;
+        scull_status status = decode(d);
+        if (errno != ENOMEM || (d->take_row && !status)) return status;
+    }
+    return sc_fail(d->host, SCULL_ERR_MEMORY, "%s: out of memory", d->path);
 }
 
 scull_status sc_accept_image_size(sc_decoding *d, int64_t width, int64_t height) {

@@ -13,6 +13,9 @@ scull_status sc_prepare_new_head(sc_session *s) {
     if (s->spec.model->context || sc_has_tokenizer(s) || s->schema.columns.count)
         return sc_fail(s->host, SCULL_ERR_USAGE, "--new-head does not apply to %s; leave it out",
                        s->schema.columns.count ? "a run on a table" : "a language model");
+    if (s->spec.model != &sc_model_imported && s->settings.text[SC_SET_LORA])
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--new-head goes with --lora only on an ONNX file; leave one out");
     sc_names_free(&s->schema.classes);
     s->schema.loss = SC_LOSS_UNKNOWN;
     return SCULL_OK;
@@ -50,7 +53,12 @@ scull_status sc_name_new_head(sc_session *s, const char **names) {
                               &weight));
         names[i] = weight.name;
     }
-    sc_notice(s->host, "head     new; --train '%s%s%s' would freeze all the rest",
+    scull_tensor_info first = {.size = sizeof first};
+    SC_TRY(scull_describe(s->model, SCULL_WEIGHT, scull_find(s->model, SCULL_WEIGHT, names[0]),
+                          &first));
+    if (!first.is_trained)
+        sc_notice(s->host, "warning: the new head is frozen, and so stays random");
+    sc_notice(s->host, "head     new; --train '%s%s%s' trains it alone",
               sc_printable_of(names[0]).chars, names[1] ? "," : "",
               sc_printable_of(names[1] ? names[1] : "").chars);
     return SCULL_OK;

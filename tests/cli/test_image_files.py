@@ -137,7 +137,11 @@ def test_each_file_that_cannot_be_used_is_named(scull):
     broken |= {"page.jpg": b"<html>", "flipped.png": whole[:200] + b"\0\1" + whole[202:]}
     broken["huge.png"] = png(np.zeros((1, 1, 3), "u1"), size=(20000, 20000))
     broken["huge.jpg"] = jpeg[:frame] + b"\xf0\0\xf0\0" + jpeg[frame + 4 :]
-    others = {"phone.HEIC": b"\0\0\0\x18ftypheic", "web.jpg": b"RIFF\0\0\0\0WEBP", "a.bmp": b"BM"}
+    others = {
+        "phone.HEIC": b"\0\0\0\x18ftypheic",
+        "web.jpg": b"RIFF\0\0\0\0WEBPVP8 ",
+        "a.bmp": b"BM",
+    }
     strays = {"Thumbs.db": b"\xd0\xcf", "notes.txt": b"", "._good.jpg": b"\0\5"}
     for name, content in (broken | others | strays | {"\x1b[2J.png": b""}).items():
         Path("in", name).write_bytes(content)

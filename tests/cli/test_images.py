@@ -75,7 +75,7 @@ def test_a_head_is_found_however_it_is_spelt_and_on_arrays(scull, head):
 
 
 def test_the_rest_may_be_frozen_and_a_run_may_get_another_head(tuner):
-    tuner(f"{TUNE} --steps 1 --lr 0 --freeze bn.* --out start")
+    assert "stays random" in tuner(f"{TUNE} --steps 1 --lr 0 --train conv.* --out start").stderr
     tuner(f"{TUNE} --steps 4 --train fc.* --out run")
     for name, x in weights("run").items():
         assert np.array_equal(x, weights("start")[name]) != name.startswith("fc."), name
@@ -185,6 +185,18 @@ def test_what_does_not_go_together_is_refused(tuner):
     tuner.refuses(f"{TUNE} --out run", "a head that can be replaced")
     Path("net.onnx").write_bytes(classifier(4)[0])
     tuner.refuses(f"{TUNE} --out run", "[N,C,H,W]")
+
+
+def test_a_file_that_changes_during_a_run_is_named(tuner):
+    with tuner.start(f"{TUNE} --steps 10000000 --out run") as process:
+        try:
+            next(line for line in process.stderr if line.startswith("head"))
+            save(scene(), "other.png")
+            Path("other.png").replace("photos/red/1.png")
+            assert process.wait(timeout=120) == 1
+        finally:
+            process.kill()
+        assert "photos/red/1.png: it has changed" in process.stderr.read()
 
 
 @pytest.mark.parametrize("start", ["net.onnx --new-head", "mlp:hidden=4 --image-size 6x9"])

@@ -66,7 +66,7 @@ def exports():
 
 
 def photos():
-    """Fashion-MNIST's clothes, tinted and in many sizes: 128 of each class in train/, 60 in val/."""
+    """Fashion-MNIST's clothes, tinted and in many sizes: 128 a class in train/, 60 in val/."""
 
     def read(name, header):
         path = Path(os.environ["FASHION_MNIST"], f"t10k-{name}-ubyte.gz")

@@ -8,13 +8,14 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import resnet
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.utils import fuse_conv_bn_eval
+
+import onnx
 
 STEPS = 20
 
@@ -51,9 +52,9 @@ def fold_norms(model):
                 setattr(owner, norm, torch.nn.Identity())
 
 
-def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32"):
+def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", photos=None):
     """Each one's losses, and its held-out accuracy before and after: Scull's, then PyTorch's."""
-    photos, source = resnet.photos(), resnet.exports() / file
+    photos, source = photos or resnet.photos(), resnet.exports() / file
     train = [
         "train",
         "--model",
@@ -92,9 +93,8 @@ def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32"):
         optimizer.step()
         losses.append(loss.item())
     theirs = np.array(losses), first, accuracy()
-    print(
-        f"\n{file}, frozen={frozen}, {precision}: losses differ by {abs(ours[0] - theirs[0]).max():.2g};"
-    )
+    difference = abs(ours[0] - theirs[0]).max()
+    print(f"\n{file}, frozen={frozen}, {precision}: losses differ by {difference:.2g}")
     print("accuracy {:.3f} to {:.3f}; PyTorch's {:.3f} to {:.3f}".format(*ours[1:], *theirs[1:]))
     return ours, theirs
 
@@ -104,12 +104,12 @@ def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32"):
     [
         ("model.onnx", 1e-2, True, 1e-4),
         ("model.safetensors", 1e-2, True, 1e-4),
-        ("model.onnx", 1e-3, False, 0.05),
-        ("default.onnx", 1e-5, False, 0.05),
+        ("model.onnx", 1e-3, False, 0.15),
+        ("default.onnx", 1e-5, False, 0.005),
     ],
 )
 def test_it_learns_as_in_pytorch_and_its_export_runs(tmp_path, file, rate, frozen, tolerance):
-    """Where all is trained, AdamW magnifies f32's rounding. The next test shows that it is no more."""
+    """Where all is trained, AdamW magnifies f32's rounding; the next test shows that is all."""
     ours, theirs = tune_both(tmp_path, file, 64, 32, rate, frozen)
     assert np.allclose(ours[0][:1], theirs[0][:1], rtol=0, atol=1e-5)
     assert np.allclose(ours[0], theirs[0], rtol=0, atol=tolerance)
@@ -125,15 +125,22 @@ def test_it_learns_as_in_pytorch_and_its_export_runs(tmp_path, file, rate, froze
     rules = json.loads(metadata["scull.image"])
     assert rules["interpolation"] == "bicubic"
     pixels = resnet.load(held, rules["height"])[0].numpy()
-    logits = session.run(None, {session.get_inputs()[0].name: pixels})[0]
+    name, pairs = session.get_inputs()[0].name, np.split(pixels, 150)  # default.onnx takes only two
+    logits = np.concatenate([session.run(None, {name: pair})[0] for pair in pairs])
+    assert session.get_outputs()[0].shape[1] == len(resnet.CLASSES)
     difference = abs(logits - np.load(tmp_path / "p.npz")["output"]).max()
     print(f"ONNX Runtime's logits differ by {difference:.2g}")
     assert difference < 1e-3
 
 
 def test_all_its_losses_are_pytorchs_in_f64(tmp_path):
-    ours, theirs = tune_both(tmp_path, "model.onnx", 40, 8, 1e-3, precision="f64")
-    assert np.allclose(ours[0], theirs[0], rtol=0, atol=1e-5)
+    photos = tmp_path / "photos"
+    shutil.copytree(
+        resnet.photos() / "val", photos / "val", ignore=shutil.ignore_patterns("1[3-9]*")
+    )
+    (photos / "train").symlink_to(resnet.photos() / "train")
+    ours, theirs = tune_both(tmp_path, "model.onnx", 40, 6, 1e-3, precision="f64", photos=photos)
+    assert np.allclose(ours[0], theirs[0], rtol=0, atol=1e-9)
 
 
 def test_the_guides_commands_work(tmp_path, monkeypatch):
