@@ -70,6 +70,26 @@ TEST(a_transformer_with_dropout_fits_in_three_fifths) {
     check_within_three_fifths();
 }
 
+TEST(elementwise_values_are_the_first_to_be_computed_again) {
+    add_transformer(37, 5);
+    snapshot wanted = after_steps(0);
+    int64_t limit = peak_of(SCULL_PLAN_STEP) * 4 / 5;
+    assert_alike(after_steps(limit), wanted, 1e-5);
+    assert_in_range(peak_of(SCULL_PLAN_STEP), 1, limit);
+    assert_true(plan_of(SCULL_PLAN_STEP).recomputed == 0);
+}
+
+TEST(tokens_that_the_loss_does_not_use_take_no_memory) {
+    enum { TOKENS = 512, INNER = 1024 };
+    scull_value *x = scull_input(g, "input", SCULL_F32, SHAPE(2, TOKENS, WIDTH));
+    scull_value *y = scull_linear(g, "up", scull_layer_norm(g, "norm", x, 1e-5), INNER, true);
+    y = scull_add(g, x, scull_linear(g, "down", scull_gelu(g, y), WIDTH, true));
+    scull_minimize(g, scull_slice(g, y, 1, 0, 1, 1), NULL);
+    NEW_MODEL();
+    assert_in_range(plan_of(SCULL_PLAN_STEP).arena_bytes, 1,
+                    (int64_t)sizeof(float) * TOKENS * INNER / 4);
+}
+
 TEST(convolutions_with_batch_norm_fit_in_three_fifths) {
     scull_window window = {.size = sizeof window, .kernel = {3, 3}, .padding = {1, 1, 1, 1}};
     scull_value *x = scull_input(g, "input", SCULL_F32, SHAPE(19, 8, 13, 13));
@@ -142,6 +162,8 @@ TEST(logits_and_their_gradient_are_never_both_held) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(a_transformer_with_dropout_fits_in_three_fifths, "cpu"),
+        ON_DEVICE(elementwise_values_are_the_first_to_be_computed_again, "cpu"),
+        ON_DEVICE(tokens_that_the_loss_does_not_use_take_no_memory, "cpu"),
         ON_DEVICE(convolutions_with_batch_norm_fit_in_three_fifths, "cpu"),
         ON_BOTH(recomputed_dropout_keeps_its_mask),
         ON_DEVICE(logits_and_their_gradient_are_never_both_held, "cpu"),

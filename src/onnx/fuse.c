@@ -350,9 +350,9 @@ sc_node *sc_onnx_fused(sc_onnx_call *c, sc_node *y) {
     bool is_f32 = y->type.dtype == SCULL_F32;
     if (is_f32 && is(y, "softmax") && y->type.rank > 2 && is(y->in[0], "add"))
         return scull_softmax(g, summed_wide(g, y->in[0], 2), (int32_t)y->attrs.ints[0]);
-    sc_node *fused = is(y, "sub")               ? log_softmax(g, y)
-                     : is_f32 && t->onnx->fuses ? found_in(g, c, y, &name)
-                                                : NULL;
+    sc_node *fused = is(y, "sub")                               ? log_softmax(g, y)
+                     : is_f32 && t->onnx->fuses && !t->is_trial ? found_in(g, c, y, &name)
+                                                                : NULL;
     if (fused && !sc_same_shape(&fused->type, &y->type)) fused = NULL;
     if (t->training && c->node->out[0]) c->node->out[0]->fusion = fused ? name : NULL;
     return fused ? fused : y;

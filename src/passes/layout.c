@@ -111,7 +111,7 @@ static void add_store(scull_graph *g, const sc_node *variable, sc_node *value) {
     if (!sc_failed(g)) store->type = variable->type;
 }
 
-void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+bool sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                        const sc_target *target) {
     chooser c = {target, sc_graph_alloc(to, from->nodes.count, sizeof(bool)),
                  sc_graph_alloc(to, from->nodes.count, sizeof(sc_node *))};
@@ -121,4 +121,5 @@ void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **value
     sc_rewrite_needed(&self, values, count);
     for (int64_t i = 0; i < count && !sc_failed(to); i += 2)
         if (values[i] != values[i + 1]) add_store(to, values[i], values[i + 1]);
+    return true;
 }

@@ -3,7 +3,7 @@
  * a third of a transformer's memory, for a few hundredths of its time. */
 #include "passes/passes.h"
 
-enum { LONGEST_CHAIN = 32 }; /* ops */
+enum { LONGEST_CHAIN = 32 /* ops */, MUCH = 256 << 20 /* bytes */ };
 
 typedef struct lightener {
     int32_t forward_count;
@@ -52,7 +52,12 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
 }
 
 bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                int64_t least_bytes) {
+                const sc_target *target) {
+    /* A GPU would spend a larger share of its time on it, so there it is left for a memory limit.
+     */
+    bool is_asked = target->recomputation.lightens;
+    if (!from->forward_count || !to->optimizes || (!is_asked && !target->device->host_memory))
+        return false;
     sc_node *const *nodes = from->nodes.items;
     lightener l = {.forward_count = from->forward_count};
     l.is_wanted = sc_graph_alloc(to, l.forward_count, sizeof *l.is_wanted);
@@ -69,7 +74,7 @@ bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int6
             l.is_wanted[x->id] = true;
             if (x->input_count) bytes += (double)sc_bytes(&x->type);
         }
-    if (bytes < (double)least_bytes) return false;
+    if (!is_asked && bytes < MUCH) return false;
     for (int32_t id = 0; id < l.forward_count; id++) l.chain[id] = chain_of(&l, nodes[id]);
     sc_rewrite_needed(&self, values, count);
     return true;

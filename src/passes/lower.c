@@ -94,11 +94,12 @@ static bool must_decompose(const void *user, const sc_node *n) {
     return decomposes;
 }
 
-void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+bool sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
               const sc_target *target) {
     sc_rewriting self = {.to = to, .from = from, .rule = sc_same_rule};
     to->must_decompose = must_decompose;
     to->must_decompose_user = target;
     sc_mark_needed(&self, values, count);
     sc_rewrite_needed(&self, values, count);
+    return true;
 }

@@ -1,8 +1,6 @@
 /* passes.c: the order of the passes, and the walk that they share. */
 #include "passes/passes.h"
 
-enum { LIGHTENED_BYTES = 256 << 20 };
-
 scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
     scull_graph *g = scull_graph_new(context);
     if (!g) return NULL;
@@ -22,8 +20,12 @@ static scull_graph *successor(const scull_graph *from, const sc_target *target) 
     return to;
 }
 
-/* After a pass that may have found nothing to do. It frees the other. */
-static scull_graph *survivor(scull_graph *from, scull_graph *to, bool has_changed) {
+/* Runs a pass, and frees the graph that it does not give. */
+static scull_graph *after(sc_pass *pass, scull_graph *from, sc_node **values, int64_t count,
+                          const sc_target *target) {
+    if (sc_failed(from)) return from;
+    scull_graph *to = successor(from, target);
+    bool has_changed = !to || pass(to, from, values, count, target);
     scull_graph_free(has_changed ? from : to);
     return has_changed ? to : from;
 }
@@ -39,42 +41,26 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     scull_graph *typed = successor(bound, binding->target);
     if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);
     scull_graph_free(bound);
-    if (sc_failed(typed) || !typed->optimizes) return typed;
-
-    scull_graph *trimmed = successor(typed, binding->target);
-    return survivor(typed, trimmed, !trimmed || sc_trim(trimmed, typed, values, count));
+    return after(sc_trim, typed, values, count, binding->target);
 }
 
 scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
-    int64_t count = from ? 2 * from->assignments.count : 0;
-    sc_node **values = sc_graph_alloc(from, count, sizeof(sc_node *));
+    if (sc_failed(from)) return from;
+    const scull_host *host = from->host;
+    int64_t count = 2 * from->assignments.count;
+    sc_node **values = sc_alloc(host, (size_t)count, sizeof(sc_node *));
+    if (!values) sc_adopt(from, SCULL_ERR_MEMORY);
     for (int64_t i = 0; values && i < count; i += 2) {
         values[i] = from->assignments.items[i / 2].variable;
         values[i + 1] = from->assignments.items[i / 2].value;
     }
-
-    scull_graph *repeating = target->recomputation.repeated ? successor(from, target) : NULL;
-    if (!sc_failed(repeating)) sc_recompute(repeating, from, values, count, target->recomputation);
-
-    const scull_graph *whole = target->recomputation.repeated ? repeating : from;
-    scull_graph *lowered = successor(whole, target);
-    if (!sc_failed(lowered)) sc_lower(lowered, whole, values, count, target);
-    scull_graph_free(repeating);
-
-    /* A GPU would spend a larger share of its time on it. */
-    if (!sc_failed(lowered) && lowered->optimizes && lowered->forward_count &&
-        target->device->host_memory) {
-        scull_graph *light = successor(lowered, target);
-        int64_t least = target->recomputation.lightens ? 0 : LIGHTENED_BYTES;
-        lowered =
-            survivor(lowered, light, !light || sc_lighten(light, lowered, values, count, least));
-    }
-
-    scull_graph *laid_out = successor(lowered, target);
-    if (!sc_failed(laid_out)) sc_choose_strides(laid_out, lowered, values, count, target);
-    scull_graph_free(lowered);
-    scull_graph_free(from);
-    return laid_out;
+    scull_graph *g = after(sc_trim, from, values, count, target);
+    g = after(sc_recompute, g, values, count, target);
+    g = after(sc_lower, g, values, count, target);
+    g = after(sc_lighten, g, values, count, target);
+    g = after(sc_choose_strides, g, values, count, target);
+    sc_free(host, values);
+    return g;
 }
 
 void sc_mark_needed(sc_rewriting *self, sc_node *const *values, int64_t count) {

@@ -2,7 +2,8 @@
  *
  *   sc_prepare: bind shapes, add adapters, choose precisions, trim
  *   (the caller adds gradients, updates and assignments to that graph)
- *   sc_finish:  recompute if asked, decompose what the device lacks, lighten, choose strides
+ *   sc_finish:  trim again, recompute if asked, decompose what the device lacks, lighten, choose
+ * strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -121,17 +122,10 @@ scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
                       const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision);
-/* False, and `values` are as they were, if there is nothing worth trimming. */
-bool sc_trim(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count);
-void sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                  sc_recomputation plan);
-void sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-              const sc_target *target);
-/* Likewise false if the backward pass keeps fewer bytes than that. */
-bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                int64_t least_bytes);
-/* values: pairs of a variable and what it is assigned. */
-void sc_choose_strides(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                       const sc_target *target);
+/* One of these gives false, and leaves `values` as they were, if it has nothing to do. */
+typedef bool sc_pass(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                     const sc_target *target);
+sc_pass sc_trim, sc_recompute, sc_lower, sc_lighten;
+sc_pass sc_choose_strides; /* values: pairs of a variable and what it is assigned */
 
 #endif

@@ -85,14 +85,16 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     return sc_add_request(self->to, like);
 }
 
-void sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                  sc_recomputation plan) {
+bool sc_recompute(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                  const sc_target *target) {
+    if (!target->recomputation.repeated) return false;
     recomputer r = {.forward_count = from->forward_count};
     r.last_use = sc_graph_alloc(to, r.forward_count, sizeof *r.last_use);
     r.is_kept = sc_graph_alloc(to, r.forward_count, sizeof *r.is_kept);
     r.repeats = sc_graph_alloc(to, r.forward_count, sizeof(sc_node *));
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .user = &r};
     sc_mark_needed(&self, values, count);
-    if (r.forward_count) choose_cuts(&r, &self, plan);
+    if (r.forward_count) choose_cuts(&r, &self, target->recomputation);
     sc_rewrite_needed(&self, values, count);
+    return true;
 }

@@ -54,7 +54,9 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     return sc_add_request(self->to, &trimmed);
 }
 
-bool sc_trim(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count) {
+bool sc_trim(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+             const sc_target *target) {
+    if (target->flags & SCULL_NO_OPTIMIZATION) return false;
     trimmer t = {.used = sc_graph_alloc(to, from->nodes.count, sizeof *t.used)};
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .mark = mark, .user = &t};
     for (int64_t id = 0; t.used && id < from->nodes.count; id++) t.used[id] = whole;

@@ -32,7 +32,7 @@ typedef struct node_notes {
     int32_t reader;       /* the cluster that reads it, NONE or MANY */
     int32_t last_use;     /* id */
     int32_t last_reducer; /* the latest cluster that reads it in order to reduce, or NONE */
-    int32_t visited_by;
+    int32_t visited_by, use_count;
     int32_t repeat_cost; /* ops to compute it again from at most one large read; 0: not possible */
     bool reads_nothing;  /* it comes from constants, indexes and random numbers alone */
     bool must_be_stored;
@@ -64,13 +64,14 @@ static void note_needs(fuser *f) {
     for (int32_t id = 0; id < f->count; id++) {
         const sc_node *n = f->nodes[id];
         node_notes *note = &f->notes[id];
-        *note = (node_notes){NONE, id, NONE, NONE, 0, is_scalar(n) && !is_store(n), false};
+        *note = (node_notes){NONE, id, NONE, NONE, 0, 0, is_scalar(n) && !is_store(n), false};
         note->must_be_stored = p->restrictions[id].no_inlining || n->op == &sc_op_kept ||
                                (p->target->flags & SCULL_NO_OPTIMIZATION && n->op != &sc_op_fill);
         p->nodes[id] = (sc_node_plan){.group = NONE, .next_root = NONE, .base = n, .block = NONE};
         for (int32_t i = 0; i < n->input_count; i++) {
             node_notes *input = &f->notes[n->in[i]->id];
             input->last_use = id;
+            input->use_count++;
             if (n->op->opcode != SCULL_OP_RANDOM && !input->reads_nothing)
                 note->reads_nothing = false;
             bool inlines = reads_in_step(n, n->in[i]) || (is_scalar(n) && input->reads_nothing);
@@ -92,6 +93,9 @@ static int32_t repeat_cost(const fuser *f, const sc_node *n) {
         const sc_node *x = n->in[i];
         const node_notes *note = &f->notes[x->id];
         if (x->op == &sc_op_fill || !reads_in_step(n, x) || (i && x == n->in[0])) continue;
+        /* A bias is better added once, in the epilogue. */
+        if (n->op->opcode == SCULL_OP_ADD && x->op->kind == SC_ANCHOR && note->use_count == 1)
+            return 0;
         bool in_memory = !is_scalar(x) || note->must_be_stored;
         if (!in_memory && !note->repeat_cost) return 0;
         if (!in_memory) cost += note->repeat_cost;

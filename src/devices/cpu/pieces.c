@@ -54,11 +54,17 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)workspace;
     const pieces *k = prepared;
+    scull_memory pairs[SCULL_MAX_LIST][2];
+    sc_sweep_job jobs[SCULL_MAX_LIST];
+    int32_t count = 0, together = kernel->input_count > 1 ? SCULL_MAX_LIST : 1; /* taps overlap */
     for (const piece *p = k->items; p < k->items + k->count; p++) {
-        scull_memory pair[] = {operands[kernel->input_count], operands[p->input]};
-        pair[0].offset += p->to_offset;
-        pair[1].offset += p->from_offset;
-        sc_sweep_run(p->sweep, pair, NULL);
+        scull_memory *pair = pairs[count];
+        pair[0] = operands[kernel->input_count], pair[0].offset += p->to_offset;
+        pair[1] = operands[p->input], pair[1].offset += p->from_offset;
+        jobs[count++] = (sc_sweep_job){p->sweep, pair, NULL};
+        if (count < together && p + 1 < k->items + k->count) continue;
+        sc_sweeps_run(k->cpu, jobs, count);
+        count = 0;
     }
     return SCULL_OK;
 }

@@ -127,6 +127,13 @@ typedef struct sc_sweep sc_sweep;
 sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
                        int64_t *workspace_bytes);
 void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace);
+typedef struct sc_sweep_job {
+    const sc_sweep *sweep;
+    const scull_memory *operands;
+    char *workspace;
+} sc_sweep_job;
+/* Up to SCULL_MAX_LIST independent ones, for which the threads meet once. */
+void sc_sweeps_run(const sc_cpu *cpu, sc_sweep_job *jobs, int32_t count);
 
 /* epilogue.c: a program on the blocks of an anchor's result, while each is in cache. The rows are
  * all axes but `column_axis`, flattened; they are cut into `row_blocks` numbered blocks. */

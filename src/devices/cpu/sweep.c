@@ -28,11 +28,7 @@ struct sc_sweep {
     int64_t kept_strides[SC_MOST_AXES], kept_count; /* of one slice's partial results */
 };
 
-typedef struct job {
-    const sc_sweep *sweep;
-    const scull_memory *operands;
-    char *workspace;
-} job;
+typedef sc_sweep_job job;
 
 static void set_position(const sc_sweep *w, const odometer *o, int64_t position, int64_t *index) {
     for (int i = o->axis_count - 1; i >= 0; i--) {
@@ -283,7 +279,7 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
 }
 
 typedef struct job_list {
-    job jobs[SCULL_MAX_LIST];
+    job *jobs;
     int64_t starts[SCULL_MAX_LIST + 1]; /* each job's first task */
 } job_list;
 
@@ -294,22 +290,28 @@ static void run_listed_task(void *user, int64_t task, int thread) {
     run_task(&list->jobs[at], task - list->starts[at], thread);
 }
 
-/* The threads meet once for the whole list. One of only small kernels is not worth waking them. */
-static scull_status launch_list(void *device, int32_t count, const scull_launch *launches) {
-    job_list list = {0};
+/* A list of only small kernels is not worth waking the threads. */
+void sc_sweeps_run(const sc_cpu *cpu, sc_sweep_job *jobs, int32_t count) {
+    job_list list = {.jobs = jobs};
     int64_t strips = 0;
     for (int32_t i = 0; i < count; i++) {
-        const sc_sweep *w = ((prepared_sweep *)launches[i].prepared)->sweep;
-        list.jobs[i] = (job){w, launches[i].operands, sc_address(launches[i].workspace)};
-        list.starts[i + 1] = list.starts[i] + task_count(&list.jobs[i]);
-        strips += w->piles.count * w->depth.count;
+        list.starts[i + 1] = list.starts[i] + task_count(&jobs[i]);
+        strips += jobs[i].sweep->piles.count * jobs[i].sweep->depth.count;
     }
     if (strips > FEWEST_STRIPS)
-        sc_pool_run(((sc_cpu *)device)->pool, run_listed_task, &list, list.starts[count]);
+        sc_pool_run(cpu->pool, run_listed_task, &list, list.starts[count]);
     else
         for (int64_t task = 0; task < list.starts[count]; task++) run_listed_task(&list, task, 0);
     for (int32_t i = 0; i < count; i++)
-        if (list.jobs[i].sweep->slices > 1) fold_slices(&list.jobs[i]);
+        if (jobs[i].sweep->slices > 1) fold_slices(&jobs[i]);
+}
+
+static scull_status launch_list(void *device, int32_t count, const scull_launch *launches) {
+    job jobs[SCULL_MAX_LIST];
+    for (int32_t i = 0; i < count; i++)
+        jobs[i] = (job){((prepared_sweep *)launches[i].prepared)->sweep, launches[i].operands,
+                        sc_address(launches[i].workspace)};
+    sc_sweeps_run(device, jobs, count);
     return SCULL_OK;
 }
 

@@ -10,21 +10,12 @@ static sc_node *apply(scull_graph *g, const sc_op *op, sc_node *x) {
 
 static sc_node *one_minus(scull_graph *g, sc_node *x) { return scull_sub(g, sc_like(g, x, 1), x); }
 
-/* Whether x is a product, perhaps with a bias. Its memory then goes to the slope, which the forward
- * pass has half worked out. Any other x may need no memory, so the slope is computed from it later.
- */
-static bool keeps_slope(const sc_node *x) {
-    while (x->op->kind == SC_VIEW || x->op == &sc_op_cast || x->op->opcode == SCULL_OP_ADD)
-        x = x->in[x->input_count > 1 && !sc_same_shape(&x->in[0]->type, &x->type)];
-    return x->op->precision == SC_NARROWS;
-}
-
-/* slope_at takes and gives a wide value. */
+/* The forward pass has half worked the slope out, so that is kept in place of x. slope_at takes and
+ * gives a wide value. */
 static sc_node *times_slope(scull_graph *g, sc_node *n, sc_node *dy,
                             sc_node *(*slope_at)(scull_graph *, const sc_node *, sc_node *)) {
-    bool keeps = keeps_slope(n->in[0]);
-    sc_node *slope = slope_at(g, n, sc_widen(g, keeps ? n->in[0] : sc_afresh(g, n->in[0])));
-    if (keeps) slope = sc_widen(g, sc_kept(g, scull_cast(g, slope, n->type.dtype)));
+    sc_node *slope = scull_cast(g, slope_at(g, n, sc_widen(g, n->in[0])), n->type.dtype);
+    slope = sc_widen(g, sc_add(g, &sc_op_kept, {slope}));
     return scull_cast(g, scull_mul(g, sc_widen(g, dy), slope), n->type.dtype);
 }
 

@@ -361,11 +361,8 @@ scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype) {
 const sc_op sc_op_copy = SCALAR_OP("copy", SCULL_OP_STORE, .cheap = true);
 const sc_op sc_op_store = SCALAR_OP("store", SCULL_OP_STORE, .cheap = false);
 
+/* A value in memory, computed as soon as that frees what it comes from. */
 const sc_op sc_op_kept = SCALAR_OP("kept", SCULL_OP_STORE, .cheap = false);
-
-sc_node *sc_kept(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_kept, {x}); }
-
-sc_node *sc_afresh(scull_graph *g, sc_node *x) { return sc_add(g, &sc_op_copy, {x}); }
 
 static sc_node *widen_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, n->in[0], n->type.dtype);

@@ -23,8 +23,18 @@ static void concat_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx
         dx[i] = scull_slice(g, dy, axis, start, start + n->in[i]->type.shape[axis], 1);
 }
 
-const sc_op sc_op_concat = {
-    .name = "concat", .precision = SC_MIXES, .shape = concat_shape, .gradient = concat_gradient};
+static sc_node *concat_simplify(scull_graph *g, const sc_node *n) {
+    (void)g;
+    for (int32_t i = 0; i < n->input_count; i++)
+        if (sc_same_shape(&n->in[i]->type, &n->type)) return n->in[i];
+    return NULL;
+}
+
+const sc_op sc_op_concat = {.name = "concat",
+                            .precision = SC_MIXES,
+                            .shape = concat_shape,
+                            .gradient = concat_gradient,
+                            .simplify = concat_simplify};
 
 scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *parts, int32_t axis) {
     if (count < 1 || !parts)

@@ -64,8 +64,9 @@ static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
 }
 
 static bool matmul_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
-    axes[0] = n->in[0]->type.rank - 2;
-    return axis == n->type.rank - 2;
+    int32_t side = axis - (n->type.rank - 2);
+    if (side >= 0) axes[side] = n->in[side]->type.rank - 2 + side;
+    return side >= 0;
 }
 
 const sc_op sc_op_matmul = {.name = "broadcast_matmul",

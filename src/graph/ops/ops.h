@@ -57,10 +57,6 @@ sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
 sc_node *sc_plus(scull_graph *g, sc_node *x, double term);
 sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x);
 sc_node *sc_shrink(scull_graph *g, sc_node *x, double below); /* 0 where |x| < below */
-/* x under another name: what is computed from it is computed again, and not kept from before. */
-sc_node *sc_afresh(scull_graph *g, sc_node *x);
-/* The opposite: x in memory, computed as soon as that frees what it comes from. */
-sc_node *sc_kept(scull_graph *g, sc_node *x);
 /* A 16-bit float as f32, also one that the precision pass makes; any other x as it is. */
 sc_node *sc_widen(scull_graph *g, sc_node *x);
 
