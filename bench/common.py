@@ -20,6 +20,8 @@ class Settings:
     build: Path
     python: str  # with PyTorch, JAX and Optax
     paddle_python: str
+    onnx_python: str  # with PyTorch, Transformers, PEFT and what exporting needs
+    models: Path  # keeps exports
     peers: list[str]
     cores: list[int]
     rounds: int

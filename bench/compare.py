@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import chart
+import imported
 import kernels
 import replicas
 import steps
@@ -22,6 +23,8 @@ CHART = ROOT / "docs" / "speed.svg"
 TABLES = {
     "threads": steps.threads,
     "models": turns.models,
+    "exported": imported.exported,
+    "finetuning": imported.finetuning,
     "matmul": turns.matmul,
     "conv": turns.conv,
     "kernels": kernels.kernels,
@@ -66,6 +69,7 @@ def main() -> None:
     python = os.environ.get("SCULL_PEERS_PYTHON", str(build / "peers" / "bin" / "python"))
     add("--python", default=python, help="a Python with PyTorch, JAX and Optax")
     add("--paddle-python", default=str(build / "paddle" / "bin" / "python"))
+    add("--onnx-python", default=str(build / "exports-venv" / "bin" / "python"))
     o = parser.parse_args()
     if o.rounds < 1 or o.effort < 0 or not 1 <= o.threads <= len(cores):
         parser.error(f"give --rounds from 1, --effort from 0, and --threads from 1 to {len(cores)}")
@@ -74,8 +78,10 @@ def main() -> None:
     if o.write and o.only:
         parser.error("--write replaces whole tables; leave out --only")
 
+    models = Path(os.environ.setdefault("SCULL_MODELS", str(build / "models")))
+    pythons = o.python, o.paddle_python, o.onnx_python
     settings = Settings(
-        o.build, o.python, o.paddle_python, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
+        o.build, *pythons, models, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
     )
     for section in o.sections or SECTIONS:
         run(settings, section, o.write)
