@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 
+#include <errno.h>
 #include <jansson.h>
 
 /* A list of extents. NULL when there is no memory, which Jansson's calls pass on as a failure. */
@@ -23,6 +24,10 @@ enum { SC_MOST_JSON_VALUES = 1 << 22 };
  * The status is an error only where memory ran out, which Jansson would take for such text. */
 scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
                           json_error_t *error, json_t **json);
+
+/* After a document from sc_json_load was not as wanted: whether the cause is that json_unpack had
+ * no memory, which it takes for each object. */
+static inline bool sc_json_ran_out(void) { return errno == ENOMEM; }
 
 /* Text that the caller frees with sc_free; NULL, with the message set, if `json` is NULL or there
  * is no memory. */

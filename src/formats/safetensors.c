@@ -36,6 +36,7 @@ static scull_status add_tensor(sc_arrays *arrays, const char *path, const char *
     bool is_whole = !json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape,
                                  "data_offsets", &begin, &end) &&
                     sc_shape_from_json(shape, SCULL_DTYPE_ANY, &array.layout);
+    if (!is_whole && sc_json_ran_out()) return sc_json_out_of_memory(host);
     for (int i = 0; i < SC_COUNT(types); i++)
         if (!strcmp(type, types[i].name))
             array.element = (sc_element){types[i].kind, types[i].bytes, false};

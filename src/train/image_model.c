@@ -132,6 +132,7 @@ static scull_status take_metadata(sc_session *s, const char *text, sc_image_rule
     bool is_sane = sc_image_rules_from_json(rules, json);
     json_decref(json);
     if (is_sane) return SCULL_OK;
+    if (sc_json_ran_out()) return sc_json_out_of_memory(s->host);
     return sc_fail(s->host, SCULL_ERR_DATA,
                    "%s: its metadata '" SC_IMAGE_KEY "' is damaged; export the model again",
                    s->onnx->path);

@@ -49,6 +49,7 @@ static scull_status read_metadata(sc_session *s, const char *key) {
                                                       : sc_schema_from_json(&s->schema, json);
     json_decref(json);
     if (status != SCULL_ERR_DATA) return status;
+    if (sc_json_ran_out()) return sc_json_out_of_memory(s->host);
     return sc_fail(s->host, status, "%s: its metadata '%s' is damaged; export the model again",
                    s->onnx->path, key);
 }

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "comm/comm.h"
 #include "formats/quote.h"
+#include "model/save.h"
 #include "plan/context.h"
 #include "train/memory.h"
 
@@ -84,15 +85,20 @@ scull_status sc_compare_replicas(sc_session *s, int64_t step) {
 }
 
 static scull_status hash_weight(sc_session *s, int64_t index, uint64_t *hash) {
+    enum { STRETCH = 1 << 17 }; /* elements */
     scull_tensor_info info = {.size = sizeof info};
     SC_TRY(scull_describe(s->model, SCULL_WEIGHT, index, &info));
     scull_operand type = sc_dense(info.dtype, info.rank, info.shape);
-    scull_tensor copy = {sc_alloc_raw(s->host, (size_t)sc_bytes(&type), 1), .rank = info.rank,
-                         .dtype = info.dtype, .shape = info.shape};
-    if (!copy.data) return SCULL_ERR_MEMORY;
-    scull_status status = scull_read(s->model, SCULL_WEIGHT, info.name, &copy);
-    if (!status) *hash = XXH3_64bits(copy.data, (size_t)sc_bytes(&type));
-    sc_free(s->host, copy.data);
+    size_t size = scull_dtype_size(info.dtype);
+    sc_stretch at = {SCULL_WEIGHT, index, .dtype = info.dtype,
+                     .data = sc_alloc_raw(s->host, STRETCH, size)};
+    scull_status status = at.data ? SCULL_OK : SCULL_ERR_MEMORY;
+    for (*hash = 0; !status && at.first < sc_elements(&type); at.first += STRETCH) {
+        at.count = sc_min(STRETCH, sc_elements(&type) - at.first);
+        status = sc_read_stretch(s->model, at);
+        if (!status) *hash = XXH3_64bits_withSeed(at.data, (size_t)at.count * size, *hash);
+    }
+    sc_free(s->host, at.data);
     return status;
 }
 

@@ -71,6 +71,7 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
     json_t *json;
     scull_status status = sc_json_load(host, file.data, file.size, SC_JSON_ANY_SIZE, NULL, &json);
     if (!status) status = parse_run(path.chars, json, settings, schema, facts);
+    if (status == SCULL_ERR_DATA && json && sc_json_ran_out()) status = sc_json_out_of_memory(host);
     if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);
     sc_blob_free(host, &file);

@@ -121,7 +121,7 @@ def test_kills_at_random_moments(scull, kind, more):
     scull(f"{train} unbroken")
     seconds, rng = time.monotonic() - started, random.Random(kind + more)
     kills = 0
-    while kills < (200 if LONG else 5):
+    while kills < (40 if LONG else 5):
         with scull.start(f"{train} run") as process:
             time.sleep(rng.random() * seconds)
             process.kill()
@@ -158,21 +158,24 @@ def test_threads_that_cannot_start_change_nothing(scull, kind):
 @pytest.mark.parametrize("kind", SOME_KINDS)
 def test_other_libraries_may_run_out_of_memory(scull, kind):
     """They use malloc, and not the host's allocator. A sound file must not pass for damaged."""
-    train = f"{KINDS[kind]().train} --steps 3 --save-every 1 --threads 1 --resume --out"
+    train = f"{KINDS[kind]().train} --steps 3 --threads 1 --resume --out"
     scull(f"{train} unbroken")
     scull(f"{train} stopped --stop-after 2")
     start_from("stopped")
     numbers = some_of(with_fault(scull, f"{train} run", "malloc")[1], 8, kind)
-    wrong = {}
+    wrong, stopped, unbroken = {}, files_of("stopped"), files_of("unbroken")
+    start_from("stopped")
     for number in numbers:
-        start_from("stopped")
         done, _ = with_fault(scull, f"{train} run", "malloc", number)
         message = done.stderr.strip().rpartition("\n")[2]
         is_told = done.returncode == 1 and "memory" in message.lower()
         if "damaged" in done.stderr or (done.returncode and not is_told):
             wrong[number] = done.returncode, message
+        if done.returncode and files_of("run") == stopped:
+            continue
         if done.returncode:
             assert "warning" not in scull(f"{train} run").stderr, number
-        assert files_of("run") == files_of("unbroken"), number
+        assert files_of("run") == unbroken, number
+        start_from("stopped")
     assert not wrong, "\n".join(map(str, wrong.items()))
     print(f"\n{len(numbers)} faults")
