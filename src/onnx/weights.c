@@ -3,7 +3,7 @@
 #include "onnx/revise/revise.h"
 
 static bool is_matrix_view(const sc_onnx_node *node) {
-    return sc_onnx_is(node, "Transpose|Identity|Cast") && node->input_count && node->in[0];
+    return node && sc_onnx_is(node, "Transpose|Identity|Cast") && node->input_count && node->in[0];
 }
 
 /* Whether the node's attribute of that name is there, and begins with a number that is not 0. */
@@ -16,10 +16,10 @@ static void note_use(scull_graph *g, const sc_onnx_node *node, int64_t input,
                      sc_node *const *given) {
     const sc_onnx_value *x = node->in[input];
     bool is_flipped = is_set(node, input ? "transB" : "transA"), is_flipped_again;
-    for (; !given[x->id] && is_matrix_view(x->producer); x = x->producer->in[0])
+    for (; x && !given[x->id] && is_matrix_view(x->producer); x = x->producer->in[0])
         is_flipped ^= sc_onnx_is(x->producer, "Transpose") &&
                       (!sc_onnx_attribute_of(x->producer, "perm") || is_set(x->producer, "perm"));
-    int64_t index = given[x->id] ? sc_matrix_behind(given[x->id], &is_flipped_again) : -1;
+    int64_t index = x && given[x->id] ? sc_matrix_behind(given[x->id], &is_flipped_again) : -1;
     if (index >= 0)
         g->declarations.items[index].matrix_uses |=
             input < 2 && sc_onnx_is(node, "MatMul|Gemm")

@@ -6,6 +6,8 @@
 #include "graph/ops/ops.h"
 #include "onnx/head.h"
 
+#include <stdio.h>
+
 #define PEFT_PREFIX "base_model.model."
 
 static double alpha_of(const sc_settings *settings) {
@@ -102,11 +104,27 @@ static scull_status write_tensors(const sc_arrays *arrays, const char *folder) {
     return sc_writer_commit(&file, NULL);
 }
 
-static scull_status write_config(sc_session *s, json_t *modules, const char *folder) {
-    json_t *config = json_pack("{s:s, s:s?, s:I, s:f, s:O}", "peft_type", "LORA", "task_type",
+/* GPT-2 keeps its matrices as [in, out]. Another model's are so only once an export has turned and
+ * renamed them. */
+static bool is_fan_in_fan_out(sc_session *s, const sc_arrays *arrays, const json_t *modules) {
+    for (int64_t i = 0; s->onnx && 2 * i < arrays->count; i++) {
+        sc_entry name;
+        snprintf(name.chars, sizeof name.chars, "%s.weight",
+                 json_string_value(json_array_get(modules, (size_t)i)));
+        const sc_onnx_value *weight = sc_onnx_find(s->onnx, name.chars);
+        int64_t in = arrays->items[2 * i].layout.shape[1];
+        if (weight && !weight->module_name && weight->type.shape[1] != in) return true;
+    }
+    return false;
+}
+
+static scull_status write_config(sc_session *s, const sc_arrays *arrays, json_t *modules,
+                                 const char *folder) {
+    json_t *config = json_pack("{s:s, s:s?, s:I, s:f, s:b, s:O}", "peft_type", "LORA", "task_type",
                                s->schema.has_tokenizer ? "CAUSAL_LM" : NULL, "r",
                                (json_int_t)sc_setting_integer(&s->settings, SC_SET_LORA),
-                               "lora_alpha", alpha_of(&s->settings), "target_modules", modules);
+                               "lora_alpha", alpha_of(&s->settings), "fan_in_fan_out",
+                               is_fan_in_fan_out(s, arrays, modules), "target_modules", modules);
     char *text = sc_json_dump(s->host, config, JSON_INDENT(1));
     json_decref(config);
     if (!text) return SCULL_ERR_MEMORY;
@@ -122,12 +140,15 @@ scull_status sc_export_adapters(sc_session *s, const char *folder) {
     if (!s->settings.text[SC_SET_LORA])
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "the run has no adapters, since it was trained without --lora; give --out");
+    if (s->settings.text[SC_SET_INIT])
+        sc_notice(s->host, "the adapters fit the frozen weights of %s, which the run began from",
+                  s->settings.text[SC_SET_INIT]);
     sc_arrays arrays = {.region.host = s->host};
     json_t *modules = json_array();
     scull_status status = collect(s, &arrays, modules);
     if (!status) status = sc_make_folder(s->host, folder);
     if (!status) status = write_tensors(&arrays, folder);
-    if (!status) status = write_config(s, modules, folder);
+    if (!status) status = write_config(s, &arrays, modules, folder);
     if (!status) {
         sc_add_result(s, "adapters", json_integer(arrays.count / 2));
         sc_text_add(s->text, "%s: %" PRId64 " adapters, for PEFT\n",

@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
+#include "train/class_loss.h"
 #include "train/imported.h"
 #include "train/kept_files.h"
 
@@ -97,8 +98,10 @@ scull_status sc_settle_chat(void *session, bool may_chat) {
     sc_blob file = {.data = "", .is_mapped = true};
     if (!settings->text[SC_SET_TEMPLATE] || !settings->text[SC_SET_END_TOKEN])
         SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
-    json_t *config;
+    json_t *config = NULL;
     scull_status status = sc_json_load(s->host, file.data, file.size, 0, NULL, &config);
+    if (!status && file.size && !config)
+        sc_notice(s->host, "warning: tokenizer_config.json is not JSON, and is passed over");
     sc_blob_free(s->host, &file);
     if (!status && !settings->text[SC_SET_TEMPLATE]) status = choose_template(s, config, may_chat);
     if (!status)
@@ -165,14 +168,20 @@ scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **log
                    s->onnx->path, sc_describe(y).chars, s->schema.id_rows);
 }
 
-scull_status sc_build_language(sc_session *s, scull_graph *g) {
+scull_status sc_build_language(sc_session *s, scull_graph *g, sc_data_use use) {
     sc_node *logits;
+    if (s->settings.text[SC_SET_CLASS_WEIGHTS])
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--class-weights does not apply to a tokenizer's tokens; leave it out");
     SC_TRY(sc_feed_imported(s, g));
     SC_TRY(sc_language_logits(s, g, &logits));
     if (logits->type.dtype != SCULL_F64) logits = scull_cast(g, logits, SCULL_F32);
     const int64_t *shape = scull_lookup(g, SC_TOKEN_IDS)->type.shape;
     sc_node *labels = scull_input(g, SC_TARGET, SCULL_I64, 2, shape);
-    scull_minimize(g, scull_cross_entropy(g, logits, labels, 2), NULL);
+    sc_node *losses = scull_cross_entropy(g, logits, labels, 2);
+    s->class_axis = 1;
+    if (use == SC_TO_TRAIN) SC_TRY(sc_shape_class_loss(s, g, logits, &losses));
+    scull_minimize(g, losses, NULL);
     sc_node *is_right = scull_equal(g, scull_argmax(g, logits, 2), labels);
     sc_node *right = scull_sum(g, scull_cast(g, is_right, SCULL_I64), 1, (int32_t[]){1}, false);
     scull_output(g, SC_OUTPUT, scull_if_training(g, scull_full(g, SCULL_I64, 1, shape, 0), right));
@@ -197,7 +206,9 @@ static scull_status describe_data(sc_session *s, const sc_dataset *data, const c
     for (int i = 0, at = 0; i < facts->bucket_count; i++)
         at += sprintf(lengths + at, "%s%" PRId64, i ? ", " : "", facts->buckets[i]);
     sc_notice(s->host, "lengths  items are padded to %s tokens", lengths);
-    return facts->has_chats ? sc_chat_notice(&s->chat, s->host) : SCULL_OK;
+    if (facts->has_chats) return sc_chat_notice(&s->chat, s->host);
+    sc_notice(s->host, "text     it is plain text, so the loss is on every token");
+    return SCULL_OK;
 }
 
 scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_request *request) {

@@ -22,6 +22,6 @@ scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_requ
 /* The logits, [items, length, vocabulary], once the inputs are fed. */
 scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits);
 /* The loss, and as the output each item's number of tokens that were predicted right. */
-scull_status sc_build_language(sc_session *s, scull_graph *g);
+scull_status sc_build_language(sc_session *s, scull_graph *g, sc_data_use use);
 
 #endif

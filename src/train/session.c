@@ -256,7 +256,7 @@ static scull_status build_builtin(sc_session *s, scull_graph *g, scull_value **b
 static scull_status build_graph(sc_session *s, scull_graph *g, sc_data_use use) {
     const sc_schema *schema = &s->schema;
     if (sc_has_tokenizer(s))
-        return (use == SC_TO_GENERATE ? sc_build_decoder : sc_build_language)(s, g);
+        return use == SC_TO_GENERATE ? sc_build_decoder(s, g) : sc_build_language(s, g, use);
     SC_TRY(shape_output(s));
     scull_value *output;
     SC_TRY((s->spec.model->build ? build_builtin : sc_build_imported)(s, g, &output));

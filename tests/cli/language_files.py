@@ -95,9 +95,10 @@ def write_decoder(path="lm.onnx", form="cached"):
     else:
         inputs += [value("attention_mask", ["items", "seen"], "int64")]
         inputs += [value("position_ids", shape, "int64")]
+        width = "open" if form == "grouped" else WIDTH // HEADS
         for name in "key", "value":
-            inputs += [value(f"past.0.{name}", ["items", HEADS, "past", WIDTH // HEADS])]
-            outputs += [value(f"present.0.{name}", ["items", HEADS, "seen", WIDTH // HEADS])]
+            inputs += [value(f"past.0.{name}", ["items", HEADS, "past", width])]
+            outputs += [value(f"present.0.{name}", ["items", HEADS, "seen", width])]
     if form == "branched":
         inputs += [value("use_cache_branch", [1], "bool")]
     nodes += [

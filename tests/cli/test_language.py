@@ -22,7 +22,8 @@ from language_files import (
     write_decoder,
     write_tokenizer,
 )
-from run_files import contents, load_safetensors, metrics, weights
+from onnx_files import model, node, tensor
+from run_files import TINY, contents, load_safetensors, metrics, weights
 
 FILE = "lm.onnx --tokenizer tokenizer.json"
 TRAIN = f"train --model {FILE} --data chats.jsonl --lora 2 --lr 0.03"
@@ -113,7 +114,7 @@ def test_the_loss_is_on_the_completions(scull, layout):
 def test_plain_text_is_cut_into_windows(scull):
     Path("book.txt").write_bytes("\ufeff{one\r\ntwo".encode())
     done = scull(f"train --model {FILE} --data book.txt --context 5 --steps 1 --out run")
-    assert "--template none" in done.stderr
+    assert "--template none" in done.stderr and "plain text" in done.stderr
     wanted = scores_of(BASE, [("{", "one\nt"), ("t", f"wo{EOT}")])[0]
     assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
     found = scull.json("generate run --prompt one --tokens 7 --temperature 0")
@@ -189,6 +190,16 @@ def test_an_epoch_takes_each_item_once_in_buckets(scull):
     assert losses[:14] != losses[14:]
 
 
+def test_a_batch_takes_items_of_like_length(scull):
+    prompts = ["Is it? " * (1 + i % 2 * 9) + str(i) for i in range(8)]
+    Path("chats.jsonl").write_text(lines({"prompt": p, "completion": p[-1]} for p in prompts))
+    items = [(asked(p), f"{p[-1]}<|im_end|>") for p in prompts]
+    for run, batches in {"a": (items[::2], items[1::2]), "b": (items[:4], items[4:])}.items():
+        scull(f"{TRAIN} --lr 0 --batch 4 --epochs 1 --out {run}", *["--no-shuffle"] * (run == "b"))
+        wanted = sorted(scores_of(BASE, batch)[0] for batch in batches)
+        assert sorted(line["loss"] for line in metrics(run)) == pytest.approx(wanted, rel=1e-5)
+
+
 def test_a_resume_has_the_same_bits(scull):
     train = f"{TRAIN} --batch 3 --steps 12 --holdout 0.2"
     scull(f"{train} --out unbroken")
@@ -232,6 +243,12 @@ def test_adapters_learn_and_leave_the_weights(scull):
         assert np.array_equal(x, tuned[name.removeprefix("base_model.model.")])
 
 
+def test_label_smoothing_leaves_the_test_loss_plain(scull):
+    train = f"{TRAIN} --lr 0 --batch 14 --steps 1 --test chats.jsonl --out run"
+    assert_scores(scull.json(f"{train} --label-smoothing 0.5"), BASE, CHATML)
+    assert metrics("run")[0]["loss"] != pytest.approx(scores_of(BASE, CHATML)[0], rel=1e-3)
+
+
 def test_targets_are_chosen_by_name(scull):
     found = scull.json(f"inspect {FILE} --data chats.jsonl --lora 2 --lora-target q_proj,*.o_*")
     trained = [weight["name"] for weight in found["weights"] if weight["trained"]]
@@ -240,6 +257,17 @@ def test_targets_are_chosen_by_name(scull):
     scull(f"{TRAIN} --train positions.* --steps 1 --out run")
     scull.refuses("export run --adapter peft", "positions.weight", "--out")
     assert not Path("peft").exists()
+
+
+def test_adapters_of_a_built_export_have_the_first_names(scull):
+    names = ["layers.0.attn.q_proj.MatMul.weight", "layers.0.mlp.up_proj.MatMul.weight"]
+    nodes = [node(f"h = MatMul x {names[0]}"), node(f"y = MatMul h {names[1]}")]
+    tensors = [tensor(name, np.eye(4, dtype="f4")) for name in names]
+    Path("built.onnx").write_bytes(model(nodes, tensors=tensors))
+    found = [weight["name"] for weight in scull.json("inspect built.onnx --lora 1")["weights"]]
+    assert found[2::2] == [
+        f"layers.0.{m}.lora_A.weight" for m in ("self_attn.q_proj", "mlp.up_proj")
+    ]
 
 
 @pytest.mark.parametrize("form", ["cached", "grouped", "branched", "plain", "fixed"])
@@ -263,11 +291,34 @@ def test_generation_outgrows_its_cache_and_stops_at_the_last_position(scull):
     assert f"cannot take {POSITIONS + 1} tokens" in done.stderr
 
 
+def test_other_precisions_and_a_memory_limit(scull):
+    wanted = scores_of(BASE, CHATML)[0]
+    for options, error in {"--precision f64": 1e-12, "--precision bf16": 0.02}.items():
+        run = options.split()[1]
+        scull(f"{TRAIN} {options} --batch 14 --steps 1 --out {run}")
+        assert metrics(run)[0]["loss"] == pytest.approx(wanted, rel=error)
+        assert scull.json(f"generate {run} --prompt Hi --tokens 3")["cache"]
+    assert scull.json(f"{TRAIN} --batch 14 --steps 1 --memory 600K --out run")["micro_batch"] < 14
+    assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
+
+
+def test_a_built_in_model_takes_adapters_on_a_run(scull):
+    first = scull.json(f"{TINY} --data data.npz --test test.npz --steps 3 --out first")
+    options = "--data data.npz --test test.npz --init first --lora 2 --lr 0.1 --steps 20"
+    tuned = scull.json(f"train {options} --out run")
+    assert all(np.array_equal(weights("run")[name], x) for name, x in weights("first").items())
+    assert tuned["test_loss"] < first["test_loss"]
+    scull("export run --out tuned.onnx")
+    found = scull.json("eval tuned.onnx --data test.npz")
+    assert found["test_loss"] == pytest.approx(tuned["test_loss"], rel=1e-4)
+
+
 def test_wrong_usage(scull):
     for words, part in {
         f"{TRAIN} --template Q:{{prompt}}": "{completion}",
         f"{TRAIN} --end-token <eos>": "--end-token",
         f"{TRAIN} --loss mse": "--loss",
+        f"{TRAIN} --class-weights balanced": "--class-weights",
         f"{TRAIN} --target x": "--target",
         f"{TRAIN} --model gpt-mini": "--tokenizer",
         "train --model mlp --data data.npz --system Hi": "--tokenizer",

@@ -14,6 +14,27 @@ static sc_onnx_value *filled(sc_revision *r, scull_dtype dtype, double value) {
     return sc_onnx_constant_of(r, sc_dense(dtype, 0, NULL), element);
 }
 
+/* ONNX Runtime's model builder leaves the width of a past's heads open. The queries' weight has it.
+ */
+static void find_head_width(const sc_onnx_node *attention) {
+    enum { PAST = 3, MOST_STEPS = 8 };
+    const sc_onnx_attribute *heads = sc_onnx_attribute_of(attention, "num_heads");
+    if (attention->input_count < PAST + 2 || !heads || !heads->ints || !heads->count) return;
+    const sc_onnx_node *layer = attention;
+    for (int i = 0; i < MOST_STEPS && layer && !sc_onnx_is(layer, "MatMul"); i++)
+        layer = layer->input_count && layer->in[0] ? layer->in[0]->producer : NULL;
+    if (!layer || !sc_onnx_is(layer, "MatMul") || layer->input_count != 2) return;
+    const sc_onnx_value *weight = layer->in[1];
+    for (int i = PAST; i < PAST + 2 && sc_onnx_is_tensor(weight) && weight->type.rank == 2; i++) {
+        sc_onnx_value *past = attention->in[i];
+        if (!past || past->kind != SC_ONNX_INPUT || past->type.shape[3] >= 0) continue;
+        int64_t width = weight->type.shape[1], key_heads = past->type.shape[1];
+        if (heads->ints[0] < 1 || heads->ints[0] > width || key_heads < 1 || key_heads > width)
+            return;
+        past->type.shape[3] = width / (heads->ints[0] + (attention->in[1] ? 0 : 2 * key_heads));
+    }
+}
+
 /* False for an input that is the user's to give. */
 static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
     scull_operand type = input->type;
@@ -56,6 +77,9 @@ void sc_onnx_feed_decoder(sc_revision *r) {
     if (!ids || ids->kind != SC_ONNX_INPUT || ids->type.rank != 2 ||
         r->options.keep & SCULL_ONNX_KEEP_INPUTS)
         return;
+    for (int64_t n = 0; n < onnx->nodes.count; n++)
+        if (sc_onnx_is(onnx->nodes.items[n], "GroupQueryAttention"))
+            find_head_width(onnx->nodes.items[n]);
     int64_t kept = 0, pasts = 0;
     for (int64_t i = 0; i < onnx->inputs.count; i++) {
         sc_onnx_value *input = onnx->inputs.items[i];
