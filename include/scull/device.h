@@ -21,6 +21,7 @@ extern "C" {
 
 #define SCULL_DEVICE_VERSION 1
 #define SCULL_MAX_LIST 64
+#define SCULL_PANEL 16
 #define SCULL_MAX_OPERANDS 32
 #define SCULL_MAX_INSTRUCTIONS 128
 
@@ -156,6 +157,8 @@ typedef enum scull_gradient_operand {
  *   sgd                   p, g, rate, skip -> skip ? p : p - rate * g; the last two are scalars
  *   sparse_sgd            p [H, ...], ids [n], g [n, ...], rate, skip -> the same for the rows
  *                         named, in the ids' order; an id outside the table is passed over
+ *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32. It
+ * stands for a matmul of few rows whose b several others share
  *
  * The result of scatter_add, scatter, sgd and sparse_sgd may have the first input's very memory.
  * No other result overlaps an input. */

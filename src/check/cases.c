@@ -266,7 +266,7 @@ const sc_case sc_cases[] = {
     {"linear, of a sequence", PRECISIONS, {X(-2, -5, 19)}, .build = linear, INTS(1)},
     {"linear, of a vector", PRECISIONS, {X(19)}, .build = linear, INTS(3), .flag = true},
     {"linear, shared", PRECISIONS, {WITHIN(-0.5, 0.5, 5, 7)}, .build = linear_twice, INTS(7), .flag = true},
-    {"linear, at every step", PRECISIONS, {X(2, 9)}, .build = recurrence, INTS(9)},
+    {"linear, at every step", PRECISIONS, {X(2, 16)}, .build = recurrence, INTS(16)},
     {"linear, padded rows", IN_F32, {WITHIN(-0.3, 0.3, 773, 163), MASK(773, 1), WITHIN(-0.1, 0.1, 211, 167)}, .build = padded_layers, INTS(211), LARGE},
     {"linear block", PRECISIONS, {WITHIN(-0.5, 0.5, 13, 19), X(13, 37)}, .build = linear_block, INTS(37), .flag = true},
     {"linear block, large", IN_F32, {WITHIN(-0.1, 0.1, 67, 787), X(67, 131)}, .build = linear_block, INTS(131), .flag = true, LARGE},

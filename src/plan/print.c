@@ -24,7 +24,8 @@ void sc_print_launch(sc_text *text, const sc_launch *launch) {
 static double multiply_adds(const scull_kernel *k) {
     const scull_operand *in = k->operands;
     double results = (double)sc_elements(&k->space);
-    if (!strcmp(k->op, "matmul")) return results * (double)in[0].shape[in[0].rank - 1];
+    if (!strncmp(k->op, "matmul", strlen("matmul")))
+        return results * (double)in[0].shape[in[0].rank - 1];
     if (!strcmp(k->op, "conv")) return results * (double)sc_extent_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_input_gradient"))
         return (double)sc_elements(&in[0]) * (double)sc_extent_product(&in[1], 1, 4);

@@ -85,7 +85,13 @@ typedef struct sc_moves {
 
 /* ---- tile.c ---- */
 
-enum { SC_PANEL = 16, SC_TILE_ROWS = 6, SC_RUN = 8, SC_SPARE_STEPS = 2, SC_MOST_AHEAD = 8 };
+enum {
+    SC_PANEL = SCULL_PANEL,
+    SC_TILE_ROWS = 6,
+    SC_RUN = 8,
+    SC_SPARE_STEPS = 2,
+    SC_MOST_AHEAD = 8
+};
 
 /* What is known of a's tables. Each spares the tile some loads, and changes no result. */
 typedef enum sc_walk {

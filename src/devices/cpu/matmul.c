@@ -204,17 +204,17 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
     block at = block_at(m, task);
     int64_t depth = depth_of(m, &at),
             column = (at.slice * m->batch + at.item) * m->column_blocks + at.column_block;
-    bool packs_b = !m->keeps_b || !sc_is_packed(m->cpu, thread, column);
+    bool packs_b = !m->b_is_packed && (!m->keeps_b || !sc_is_packed(m->cpu, thread, column));
     for (int64_t k = 0; k < depth || !p->continues; k += m->stretch, p->continues = true) {
         stretch now = stretch_at(j, &at, k);
         char *packed_b =
             scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
         p->depth = pack_stretch(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
         p->a = m->a_form == SC_A_IN_PLACE ? now.a : scratch + m->packed_a;
-        p->b = packed_b;
-        p->b_pitch = now.b_patch.pitch;
+        p->b = m->b_is_packed ? now.b : packed_b;
+        p->b_pitch = m->b_is_packed ? m->depth * SC_PANEL : now.b_patch.pitch;
         sc_start_ahead(p->ahead);
-        look_past(j, task, at, k, packs_b, p->ahead);
+        if (!m->b_is_packed) look_past(j, task, at, k, packs_b, p->ahead);
         if (pending && k + m->stretch >= depth)
             sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
         m->cpu->isa.tiles->multiply[m->held](p);
@@ -292,3 +292,10 @@ const scull_kernel_entry sc_cpu_matmul = {.op = "matmul",
                                           .prepare = sc_prepare_matmul,
                                           .launch = launch,
                                           .release = sc_release_prepared};
+const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
+                                                    .layout = SCULL_LAYOUT_DENSE,
+                                                    .takes_program = true,
+                                                    .accepts = accepts,
+                                                    .prepare = sc_prepare_matmul,
+                                                    .launch = launch,
+                                                    .release = sc_release_prepared};

@@ -36,7 +36,7 @@ typedef struct sc_matmul {
      * thread so keeps to the rows that it had in the kernel before, which are in its cache. */
     int64_t storey_blocks, storeys;
     void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
-    bool keeps_b;
+    bool keeps_b, b_is_packed;          /* the last: in memory already */
     sc_gradient_rows gradient;
     sc_a_form a_form;
     int64_t a_pitch; /* of the copy: between its rows, steps or slivers */

@@ -14,6 +14,12 @@ enum {
 static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
     m->a = kernel->operands[0];
     m->b = kernel->operands[1];
+    m->b_is_packed = m->b.rank > m->a.rank;
+    if (m->b_is_packed) /* these strides are right at the start of each panel */
+        m->b = (scull_operand){.dtype = SCULL_F32,
+                               .rank = 2,
+                               .shape = {m->b.shape[1], kernel->space.shape[1]},
+                               .strides = {SC_PANEL, m->b.shape[1]}};
     int32_t last = m->a.rank - 1;
     m->held = sc_class_of(m->a.dtype);
     m->rows = m->a.shape[last - 1];
@@ -81,7 +87,8 @@ static void choose_storeys(sc_matmul *m) {
 static void choose_thin(sc_matmul *m) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->a.dtype != SCULL_F32 || (m->a_depth_stride != 1 && m->depth != 1)) return;
+    if (m->b_is_packed || m->a.dtype != SCULL_F32 || (m->a_depth_stride != 1 && m->depth != 1))
+        return;
     if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
         m->thin = thins->dots;
     else if ((m->rows == 1 || m->depth == 1) && b_strides[1] == 1)

@@ -79,3 +79,12 @@ const sc_op sc_op_matmul = {.name = "broadcast_matmul",
 scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b) {
     return sc_add(g, &sc_op_matmul, {sc_checked(g, "matmul", a), sc_checked(g, "matmul", b)});
 }
+
+static const sc_op panels_op = {.name = "matmul_by_panels"};
+
+sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b) {
+    const int64_t *shape = b->type.shape;
+    scull_operand type = sc_dense(a->type.dtype, 2, (int64_t[]){a->type.shape[0], shape[1]});
+    sc_node *panels = sc_reshape(g, b, shape[0], shape[1] / SCULL_PANEL, SCULL_PANEL);
+    return sc_add(g, &panels_op, {a, scull_transpose(g, panels, 0, 1)}, .type = &type);
+}

@@ -67,6 +67,8 @@ sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x); /* else 0
 /* matmul.c */
 extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
+/* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
+sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b);
 
 /* view.c */
 extern const sc_op sc_op_permute, sc_op_reshape;

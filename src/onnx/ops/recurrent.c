@@ -64,13 +64,14 @@ static void gru_step(scull_graph *g, cell *k, sc_node *x) {
     k->h = scull_add(g, fresh, scull_mul(g, gates[UPDATE], scull_sub(g, k->h, fresh)));
 }
 
-/* Slices a few at a time, whose gradients then join as one concat, with no sum over zeros. */
-static void unstack(scull_graph *g, sc_node *x, sc_node **steps) {
-    enum { FAN = 8 };
-    int64_t count = x->type.shape[0], each = sc_ceil_div(count, FAN);
-    if (count == 1) steps[0] = sc_drop_axes(g, x, 1);
+/* x: [count * items, width]. Its slices are cut as scull_concat would join them. Their gradients
+ * are then one such concat, with no sum over zeros, which the weights' gradient shares. */
+static void unstack(scull_graph *g, sc_node *x, int64_t count, sc_node **steps) {
+    int64_t items = x->type.shape[0] / count, each = sc_ceil_div(count, SC_MAX_INPUTS);
+    if (count == 1) steps[0] = x;
     for (int64_t first = 0; count > 1 && first < count; first += each)
-        unstack(g, sc_part_of(g, x, 0, first, each), steps + first);
+        unstack(g, sc_part_of(g, x, 0, first * items, each * items), sc_min(each, count - first),
+                steps + first);
 }
 
 /* An input's part for one direction, which must have that shape; zeros if it is left out. */
@@ -134,7 +135,7 @@ static sc_node *unrolled(scull_graph *g, cell *k, sc_node *shares, bool goes_bac
     if (!steps) return shares;
     sc_node *lengths =
         c->in[LENGTHS] ? sc_reshape(g, sc_as(g, c->in[LENGTHS], SCULL_I64), items, 1) : NULL;
-    unstack(g, shares, steps);
+    unstack(g, sc_reshape(g, shares, count * items, shares->type.shape[2]), count, steps);
     for (int64_t i = 0; i < count && !sc_failed(g); i++) {
         int64_t t = goes_back ? count - 1 - i : i;
         cell old = *k;
