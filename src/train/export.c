@@ -7,26 +7,20 @@
 #include "train/imported_data.h"
 #include "train/run_folder.h"
 
-/* Whether the run's model is the whole of an imported file. */
-static bool keeps_file(const sc_session *s) { return s->onnx; }
-
-/* The input of the exported file for the data's, and in *joint, the name that the model has for it.
- */
-static scull_value *file_input(const sc_session *s, scull_graph *before, const sc_field *field,
-                               const char **joint) {
+/* The exported file's input for the data's one. */
+static scull_value *file_input(const sc_session *s, scull_graph *before) {
+    const sc_field *field = &s->schema.inputs[0];
     const sc_onnx_value *own = s->onnx ? sc_input_for(s, field) : NULL;
     scull_operand all = sc_with_items(scull_unknown(before, "batch"), &field->item);
-    const char *name = own ? own->name : field->name;
-    *joint = keeps_file(s) ? name : field->name;
-    return scull_input(before, name, own && keeps_file(s) ? own->type.dtype : all.dtype, all.rank,
-                       all.shape);
+    return scull_input(before, own ? own->name : field->name, own ? own->type.dtype : all.dtype,
+                       all.rank, all.shape);
 }
 
 static void scale_pixels(sc_session *s, scull_graph *before) {
-    const char *joint;
     sc_text_add(s->text, "it takes pixels from 0 to 255\n");
-    if (keeps_file(s) && sc_prepares_data(s)) return;
-    scull_value *x = file_input(s, before, &s->schema.inputs[0], &joint);
+    if (s->onnx && sc_prepares_data(s)) return;
+    scull_value *x = file_input(s, before);
+    const char *joint = x->name;
     x = scull_div(before, x, scull_scalar(before, scull_dtype_of(before, x), 255));
     scull_output(before, joint, x);
 }
@@ -35,12 +29,12 @@ static void scale_pixels(sc_session *s, scull_graph *before) {
 static json_t *normalise_images(sc_session *s, scull_graph *before) {
     const sc_image_rules *rules = &s->schema.image;
     sc_text_add(s->text, "it takes pixels from 0 to 255; the metadata says how to resize\n");
-    if (!keeps_file(s) || !sc_prepares_data(s)) {
-        const char *joint;
+    if (!s->onnx || !sc_prepares_data(s)) {
         double mean[3], std[3];
         int64_t shape[] = {rules->channels, 1, 1};
         for (int c = 0; c < 3; c++) mean[c] = 255 * rules->mean[c], std[c] = 255 * rules->std[c];
-        scull_value *x = file_input(s, before, &s->schema.inputs[0], &joint);
+        scull_value *x = file_input(s, before);
+        const char *joint = x->name;
         scull_tensor each = {mean, .rank = rules->has_channels_last ? 1 : 3, .dtype = SCULL_F64,
                              .shape = shape};
         scull_dtype dtype = scull_dtype_of(before, x);
@@ -106,8 +100,8 @@ static scull_status write_file(sc_session *s, const char *path, sc_onnx_extras e
         sc_free(s->host, text);
         if (!*pair++) return SCULL_ERR_MEMORY;
     }
-    return keeps_file(s) ? sc_onnx_save(s->onnx, s->model, path, &extras)
-                         : sc_onnx_export(s->model, path, &extras);
+    return s->onnx ? sc_onnx_save(s->onnx, s->model, path, &extras)
+                   : sc_onnx_export(s->model, path, &extras);
 }
 
 static scull_status export_to(sc_session *s, const char *path) {

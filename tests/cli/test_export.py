@@ -80,11 +80,16 @@ def test_pixels_are_scaled_once_for_an_imported_model(scull):
     pixels = RNG.integers(256, size=(6, 2, 2))
     save_idx("idx", "train", {"input": pixels, "target": np.arange(6) % 3})
     weights = [tensor("w", RNG.normal(size=(4, 3)).astype("f4"))]
-    net = model([node("y = MatMul x w")], tensors=weights, output=value("y", ["n", 3]))
+    weights += [tensor(name, np.full(3, 0.5, "f4")) for name in ("scale", "bias", "mean", "std")]
+    lines = ["h = MatMul x w", "var = Abs std", "y = BatchNormalization h scale bias mean var"]
+    net = model([*map(node, lines)], tensors=weights, output=value("y", ["n", 3]))
     Path("net.onnx").write_bytes(net)
     inputs = {"x": pixels.reshape(6, 4).astype("f4")}
-    first, second = check_export(scull, "--model net.onnx", "idx", inputs, {"y": "output"})
-    assert np.allclose(first["y"], second["y"], atol=1e-5)
+    check_export(scull, "--model net.onnx", "idx", inputs, {"y": "output"})
+    scull("predict again --data idx --out wanted.npz")
+    assert np.allclose(
+        outputs(scull, inputs, "newer.onnx")["y"], np.load("wanted.npz")["output"], atol=1e-5
+    )
 
 
 def test_a_language_model_trains_again_on_text(scull):

@@ -31,7 +31,7 @@ def test_the_case_table(tmp_path):
     for path in files:
         inputs = arrays_in(path.with_suffix(".onnx.txt"), onnx.load(path))
         ours = inputs.pop("y")
-        if ours.dtype.name == "bfloat16":  # ONNX Runtime cannot hand that to NumPy
+        if any(x.dtype.name == "bfloat16" for x in (ours, *inputs.values())):  # NumPy lacks it
             onnx.checker.check_model(path, full_check=True)
             continue
         try:

@@ -122,6 +122,8 @@ static void add_node(sc_inlining *self, const sc_onnx_node *node) {
         if (y && !self->names[y->id]) self->names[y->id] = to->output[i];
         gives_statistics |= i && y && y->is_output;
     }
+    if (node->source && to->n_output > node->source->n_output) /* a batch norm gained some */
+        to->n_output = node->source->n_output;
     if (node->input_count) sc_leave_training(to, node->in[node->input_count - 1], gives_statistics);
     for (size_t i = 0; i < to->n_input; i++) to->input[i] = name_of(self, node->in[i]);
     /* In evaluation, a batch norm's statistics stay as they are. */

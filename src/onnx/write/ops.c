@@ -475,7 +475,9 @@ const char *sc_write_node(sc_stage *s, const sc_node *n, const char *const *in) 
         {"rotary", rotary, NULL}, {"cross_entropy", cross_entropy, NULL},
         {"squared_error", squared_error, NULL}, {"binary_cross_entropy", binary_cross_entropy, NULL}};
     /* clang-format on */
-    if (n->type.dtype == SCULL_BF16 && s->d->opset < 13) return needs_opset(s->d, "bf16", 13);
+    bool has_bf16 = n->type.dtype == SCULL_BF16;
+    for (int32_t i = 0; i < n->input_count; i++) has_bf16 |= n->in[i]->type.dtype == SCULL_BF16;
+    if (has_bf16 && s->d->opset < 13) return needs_opset(s->d, "bf16", 13);
     for (int i = 0; i < SC_COUNT(rules); i++)
         if (!strcmp(rules[i].name, n->op->name)) {
             /* What scales a run's pixels suits older files too. */
