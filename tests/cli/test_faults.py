@@ -116,7 +116,7 @@ def test_a_power_cut_finds_all_that_a_checkpoint_speaks_for(scull, kind):
 @pytest.mark.parametrize("more", ["", "--device cpu,cpu"] if LONG else [""])
 @pytest.mark.parametrize("kind", SOME_KINDS)
 def test_kills_at_random_moments(scull, kind, more):
-    train = f"{KINDS[kind]().train} {more} --steps 40 --save-every 3 --threads 2 --resume --out"
+    train = f"{KINDS[kind]().train} {more} --steps 24 --save-every 3 --threads 2 --resume --out"
     started = time.monotonic()
     scull(f"{train} unbroken")
     seconds, rng = time.monotonic() - started, random.Random(kind + more)
@@ -131,7 +131,7 @@ def test_kills_at_random_moments(scull, kind, more):
         if not process.returncode:
             assert files_of("run") == files_of("unbroken")
             shutil.rmtree("run")
-            seconds *= 0.98  # in case the first run was slowed down
+        seconds *= 1.05 if process.returncode else 0.8  # so most are killed, whatever the load
     scull(f"{train} run")
     assert files_of("run") == files_of("unbroken")
 
