@@ -89,7 +89,7 @@ static scull_status between_added(scull_tokenizer *t, int32_t root, sc_span text
 /* The leftmost token wins, and of those the longest. */
 static scull_status find_added(scull_tokenizer *t, int32_t root, sc_span text,
                                bool skips_specials) {
-    int64_t done = 0;
+    int64_t done = 0, stripped = 0; /* up to there, spaces need no second look */
     for (int64_t at = 0, size; at < text.size; at += size ? size : 1) {
         int32_t id;
         size = sc_trie_longest(t, sc_trie_root(root), sc_part_of(text, at, text.size), &id);
@@ -101,9 +101,9 @@ static scull_status find_added(scull_tokenizer *t, int32_t root, sc_span text,
         if (is_inside_word || (skips_specials && token->is_special)) continue;
         while (token->strips_left && start > done && is_space(character_before(text, start)))
             start -= character_before(text, start).size;
-        if (token->strips_right && end < done) end = done; /* the same spaces, found before */
+        if (token->strips_right && end < stripped) end = stripped;
         while (token->strips_right && is_space(character_at(text, end)))
-            end += character_at(text, end).size;
+            stripped = end += character_at(text, end).size;
         if (start > done)
             SC_TRY(between_added(t, root, sc_part_of(text, done, start), skips_specials));
         SC_TRY(sc_put_id(t, id));
