@@ -14,16 +14,17 @@ from run_files import TINY, TINY_GPT, safetensors_bytes, save_idx
 
 MIB = 2**20
 TRAIN = f"{TINY} --out run --data bad"
+IS_SANITIZED = b"__asan_init" in Path(os.environ["SCULL"]).read_bytes()
+needs_the_cap = pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer reserves terabytes")
 
 
 def refuses_soon(scull, words, *parts):
     def cap():
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
         resource.setrlimit(resource.RLIMIT_FSIZE, (80 * MIB, 80 * MIB))
-        if not is_sanitized:  # AddressSanitizer reserves terabytes
+        if not IS_SANITIZED:
             resource.setrlimit(resource.RLIMIT_DATA, (512 * MIB, 512 * MIB))
 
-    is_sanitized = b"__asan_init" in Path(scull.path).read_bytes()
     scull.refuses(f"{words} --threads 1", *parts, preexec_fn=cap)
 
 
@@ -37,6 +38,7 @@ def save_npz(raw):
         archive.writestr("input.npy", raw)
 
 
+@needs_the_cap
 def test_gzip_that_unpacks_to_gigabytes(scull):
     gigabyte = gzip.compress(b"a" * MIB) * 1024
     Path("bad").write_bytes(gigabyte[: len(gigabyte) // 16 + 4096])
@@ -92,6 +94,7 @@ def test_nothing_is_unpickled(scull):
     assert not Path("unpickled").exists()
 
 
+@needs_the_cap
 def test_json_that_is_deep_or_has_many_values(scull):
     def save(text):
         Path("bad").write_bytes(struct.pack("<Q", len(text)) + text)
@@ -105,6 +108,7 @@ def test_json_that_is_deep_or_has_many_values(scull):
     refuses_soon(scull, TRAIN, "'input'", "more than 8 axes")
 
 
+@needs_the_cap
 def test_a_model_that_asks_for_terabytes(scull):
     np.savez("x.npz", x=np.zeros(1, "f4"))
     shape = tensor("shape", np.array([2**20, 2**20]))

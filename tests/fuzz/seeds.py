@@ -147,19 +147,32 @@ def tokenizer():
     )
 
 
+def setting(name, given):
+    if name.endswith("_branch"):
+        return attribute(name, graph([node(f"z = {given} x1")], output="z"))
+    if name == "value_floats":
+        return field(1, name) + field(7, given) + field(20, 6)
+    return attribute(name, given)
+
+
 def one_op(op, opset, inputs, attributes):
     """Its first input is the model's, and the rest are tensors."""
     domain, _, op = op.rpartition(":")
+    arrays = {f"x{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    outputs = ["y", "y1", "y2"][: attributes.get("outputs", 1)]
-    settings = [attribute(*pair) for pair in attributes.items() if pair[0] != "outputs"]
-    call = (
-        field(1, names) + field(2, outputs) + field(4, op) + field(5, settings) + field(7, domain)
-    )
-    first = value("x0", inputs[0].shape, inputs[0].dtype.name)
-    tensors = [tensor(name, np.asarray(x)) for name, x in zip(names, inputs, strict=True) if name]
-    opsets = field(8, field(1, domain) + field(2, 1)) if domain else b""
-    return model([call], [first], tensors[1:], opset=opset) + opsets
+    attributes, nodes = dict(attributes), []
+    outputs = ["y", "y1", "y2"][: attributes.pop("outputs", 1)]
+    if "then" in attributes:
+        then, operand = attributes.pop("then")
+        outputs, arrays["operand"] = ["inner"], np.array(operand)
+        nodes = [node(f"y = {then} inner operand")]
+    call = field(1, names[: attributes.pop("inputs", None)]) + field(2, outputs) + field(4, op)
+    call += field(5, [setting(*pair) for pair in attributes.items()]) + field(7, domain)
+    fed = "unused" if op in ("ConstantOfShape", "Range", "If") else "x0"  # theirs decide shapes
+    first = arrays.pop(fed, np.float32(0))
+    tensors = [tensor(*pair) for pair in arrays.items()]
+    whole = model([call, *nodes], [value(fed, first.shape, first.dtype.name)], tensors, opset=opset)
+    return whole + (field(8, field(1, domain) + field(2, 1)) if domain else b"")
 
 
 def transformer():

@@ -1,10 +1,9 @@
 """One seeded generator for each family of ops. Each gives (op, opset, inputs, attributes), where
 an input of None is left out, and the attribute `outputs` is how many there are. With `inputs`, the
-node takes only that many. `then` is an op that follows, and its second input."""
+node takes only that many. `then` is an op that follows, and its second input. A branch is one op
+of the second input. They need only NumPy, for they are also the seeds of tests/fuzz."""
 
 import numpy as np
-from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
-from onnx.numpy_helper import from_array
 
 MICROSOFT = "com.microsoft:"
 
@@ -37,10 +36,6 @@ def i64(*values):
     return np.array(values, "i8")
 
 
-def branch(op):
-    return make_graph([make_node(op, ["x1"], [op])], op, [], [make_empty_tensor_value_info(op)])
-
-
 def plumbing(d):
     x = d.real(*d.shape(2), dtype=d.word("f4 f8 i4 i8"))
     rank, opset = x.ndim, d.pick(11, 13, 19, 21)
@@ -66,16 +61,16 @@ def plumbing(d):
     yield "Identity", opset, [x], {}
     yield "Shape", 15, [x], d.pick({}, {"start": d.int(-5, 5), "end": d.int(-5, 5)})
     yield "Size", opset, [x], {}
-    forms = {"value": from_array(x), "value_int": 3, "value_floats": [0.5], "value_ints": [1, 2]}
+    forms = {"value": x, "value_int": 3, "value_floats": [0.5], "value_ints": [1, 2]}
     yield "Constant", 13, [], dict([d.pick(*forms.items())])
-    one = d.pick({}, {"value": from_array(x.ravel()[:1])})
+    one = d.pick({}, {"value": x.ravel()[:1]})
     yield "ConstantOfShape", opset, [i64(*d.ints(0, 3, d.int(0, 3)))], one
     ends = [d.int(-5, 5), d.int(-5, 5), d.pick(-2, -1, 1, 3)]
     yield "Range", 11, [np.array(end, x.dtype) for end in ends], {}
     sizes = d.pick(None, np.array(2), i64(1, x.shape[axis] - 1))
     more = {"axis": axis, "keepdims": d.int(0, 1) if sizes is None else 1}
     yield "SplitToSequence", opset, [x, sizes], {**more, "then": ("SequenceAt", d.int(-1, 0))}
-    branches = {"then_branch": branch("Neg"), "else_branch": branch("Abs")}
+    branches = {"then_branch": "Neg", "else_branch": "Abs"}
     yield "If", opset, [np.array(d.pick(True, False)), x], {**branches, "inputs": 1}
 
 

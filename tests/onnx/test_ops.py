@@ -11,18 +11,25 @@ import pytest
 from cases import FAMILIES, Draw
 from running import Library, Refused, assert_close, predict
 
-from onnx import helper
+from onnx import helper, numpy_helper
 
 SEEDS = int(os.environ.get("SCULL_ONNX_SEEDS", "12"))
 F64, GRADIENT = 0x14002, 3
 DTYPES = {"?": 0x10806, "i": 0x12000, "l": 0x14000, "f": 0x12002, "d": F64}
 
 
+def attribute_of(name, value):
+    if name.endswith("_branch"):
+        node = helper.make_node(value, ["x1"], [value])
+        return helper.make_graph([node], value, [], [helper.make_empty_tensor_value_info(value)])
+    return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+
+
 def model_of(op, opset, inputs, attributes):
     domain, _, op = op.rpartition(":")
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     feeds = {name: np.array(x, order="C") for name, x in zip(names, inputs, strict=False) if name}
-    attributes = dict(attributes)
+    attributes = {name: attribute_of(name, value) for name, value in attributes.items()}
     outputs = [f"y{i}" for i in range(attributes.pop("outputs", 1))]
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
