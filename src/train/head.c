@@ -31,9 +31,15 @@ scull_status sc_fit_new_head(sc_session *s) {
                        s->onnx->path,
                        ending->labels ? "it ends in its own list of labels; export its logits"
                                       : "its output is the loss; give another --loss");
+    bool has_classes = s->schema.loss == SC_LOSS_CROSS_ENTROPY;
+    if (ending->op && has_classes == !strcmp(ending->op, "Sigmoid"))
+        return sc_fail(
+            s->host, SCULL_ERR_UNSUPPORTED,
+            "%s: it ends in a %s, which does not suit a new head for %s; export its logits",
+            s->onnx->path, ending->op, sc_loss_name(s->schema.loss));
     SC_TRY(sc_onnx_find_head(s->onnx, &head));
     int32_t axis = head.weight->type.rank > 2 ? 0 : s->output.rank - 1;
-    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY) axis = s->class_axis;
+    if (has_classes) axis = s->class_axis;
     return sc_onnx_renew_head(s->onnx, head, s->output.shape[axis],
                               (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED));
 }

@@ -181,6 +181,8 @@ def test_what_does_not_go_together_is_refused(tuner):
     Path("photos/red/back").symlink_to("..")
     tuner.refuses(f"{TUNE} --out run", "the link that leads back")
     Path("photos/red/back").unlink()
+    Path("net.onnx").write_bytes(network(ending="Sigmoid"))
+    tuner.refuses(f"{TUNE} --loss cross-entropy --out run", "ends in a Sigmoid")
     Path("net.onnx").write_bytes(mirror(("n", 3, 4, 4)))
     tuner.refuses(f"{TUNE} --out run", "a head that can be replaced")
     Path("net.onnx").write_bytes(classifier(4)[0])
