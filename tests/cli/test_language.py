@@ -230,6 +230,9 @@ def test_adapters_learn_and_leave_the_weights(scull):
     found = scull.json("generate run --temperature 0 --tokens 6 --prompt", PAIRS[1][0])
     assert found["tokens"] == greedy(merged(tuned, 3), CHATML[1][0], 6, IM_END)
 
+    found = scull.json("generate run --temperature 0 --tokens 6")
+    assert found["tokens"] == greedy(merged(tuned, 3), asked(""), 6, IM_END)
+
     scull("export run --out tuned.onnx --adapter peft")
     options = "--tokenizer tokenizer.json --data chats.jsonl"
     assert_scores(scull.json(f"eval tuned.onnx {options}"), merged(tuned, 3), CHATML)
