@@ -14,7 +14,9 @@ def turkish(tmp_path_factory):
     """It has a decimal comma, letters above 127, and an I that is not the capital of i."""
     folder = tmp_path_factory.mktemp("locales")
     subprocess.run(["localedef", "-i", "tr_TR", "-f", "ISO-8859-9", folder / "tr"], check=True)
-    return {"LOCPATH": str(folder), "LC_ALL": "tr"}
+    # libzip calls mktime. With no TZ, that reads the zone anew under a lock of the C library's own,
+    # which ThreadSanitizer cannot see.
+    return {"LOCPATH": str(folder), "LC_ALL": "tr", "TZ": "UTC0"}
 
 
 def without_time(results):

@@ -1,20 +1,24 @@
-"""A run of format version 1, stopped at step 4 of 8. Every later Scull must resume it, so the files
-in version1/ are never made anew. unbroken.jsonl has the metrics of the same run left to finish."""
+"""Runs of format version 1, stopped at step 4 of 8. Every later Scull must resume them, so the
+files in version1/ are never made anew. Each unbroken.jsonl has the metrics of the same run left to
+finish. The models that they began from are gone, and "adapters" has no model.safetensors."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from kinds_of_run import KINDS
 
 
 def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-def test_a_run_of_version_1_resumes(scull):
-    shutil.copytree(Path(__file__).with_name("version1"), ".", dirs_exist_ok=True)
-    assert scull.json("eval run --data sales.csv")["items"] == 24
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_of_version_1_resumes(scull, kind):
+    shutil.copytree(Path(__file__).with_name("version1") / kind, ".", dirs_exist_ok=True)
+    data = json.loads(Path("run/run.json").read_text())["settings"]["data"]
+    assert scull.json(f"eval run --data {data}")["test_loss"] > 0
     assert "resumes at step 4 of 8" in scull("train --out run --resume").stderr
     wanted = [pytest.approx(line, rel=1e-4) for line in lines("unbroken.jsonl")]
     assert lines("run/metrics.jsonl") == wanted

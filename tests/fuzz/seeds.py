@@ -97,7 +97,7 @@ def chats():
 
 
 def checkpoint():
-    stored = TESTS / "cli" / "version1"
+    stored = TESTS / "cli" / "version1" / "table"
     files = "run/run.json", "run/checkpoint.safetensors", "sales.csv"
     yield parts(*((stored / name).read_bytes() for name in files))
     yield b"SCULLMEM" + bytes(1200)
