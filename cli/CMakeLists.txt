@@ -4,4 +4,3 @@ file(RELATIVE_PATH plugins ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIB
 target_compile_definitions(scull_cli PRIVATE PLUGINS_FROM_COMMAND="${plugins}")
 set_target_properties(scull_cli PROPERTIES OUTPUT_NAME scull
                                            RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS scull_cli)

@@ -38,6 +38,9 @@ need() {
     libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev
         libprotobuf-c-dev libpcre2-dev libjpeg-dev libspng-dev libexif-dev)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
+    # Debian's packages are for Debian's Python, which need not be the first on the path.
+    python=python3
+    [[ ! -e /etc/debian_version ]] || python=/usr/bin/python3
 }
 
 # make_in NAME [CMAKE OPTION...] [-- TARGET...]: configures and builds $build/NAME.

@@ -5,7 +5,7 @@ if(SCULL_MINIMAL) # its library lacks the case table
   target_sources(test_support PRIVATE ${check_sources})
 endif()
 target_include_directories(test_support PUBLIC . ../src)
-target_link_libraries(test_support PUBLIC scull_static m)
+target_link_libraries(test_support PUBLIC scull_internals m)
 
 add_executable(print_digests print_digests.c)
 target_link_libraries(print_digests PRIVATE test_support)

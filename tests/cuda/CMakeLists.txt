@@ -32,6 +32,6 @@ if(CUDA_HEADERS AND CUDA_DRIVER)
   add_executable(example_kernels_cuda ../../examples/kernels.c)
   target_compile_definitions(example_kernels_cuda PRIVATE WITH_CUDA)
   target_include_directories(example_kernels_cuda SYSTEM PRIVATE ${CUDA_HEADERS})
-  target_link_libraries(example_kernels_cuda PRIVATE scull_static ${CUDA_DRIVER} m)
+  target_link_libraries(example_kernels_cuda PRIVATE scull_internals ${CUDA_DRIVER} m)
   set_target_properties(example_kernels_cuda PROPERTIES SKIP_BUILD_RPATH ON) # the stub runs nothing
 endif()

@@ -1,5 +1,4 @@
 # A module for each MPI that is installed. Without any, Scull still has threads and NCCL.
-option(SCULL_MPI "Build a module for Open MPI and for MPICH, where pkg-config finds them" ON)
 find_package(PkgConfig QUIET)
 if(NOT SCULL_MPI OR CMAKE_CROSSCOMPILING OR NOT PKG_CONFIG_FOUND)
   return()
@@ -13,6 +12,5 @@ foreach(mpi openmpi mpich)
     target_link_libraries(scull_${mpi} PRIVATE PkgConfig::${mpi})
     set_target_properties(scull_${mpi} PROPERTIES PREFIX "" OUTPUT_NAME scull-mpi-${mpi}
       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/scull-plugins INSTALL_RPATH_USE_LINK_PATH ON)
-    install(TARGETS scull_${mpi} DESTINATION ${CMAKE_INSTALL_LIBDIR}/scull-plugins)
   endif()
 endforeach()

@@ -15,4 +15,3 @@ target_include_directories(scull_opencl PRIVATE ${PROJECT_SOURCE_DIR}/include ${
 target_link_libraries(scull_opencl PRIVATE PkgConfig::OPENCL Threads::Threads m ${CMAKE_DL_LIBS})
 set_target_properties(scull_opencl PROPERTIES PREFIX "" OUTPUT_NAME scull-device-opencl
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/scull-plugins)
-install(TARGETS scull_opencl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/scull-plugins)

@@ -1,0 +1,55 @@
+"""The C library, and the conversions that all calls share. cffi lets other threads run in each."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, cast
+
+from ._ffi import ffi as ffi
+
+lib: Any = ffi.dlopen(str(Path(__file__).with_name("libscull.so")))
+Pointer: TypeAlias = Any
+DType: TypeAlias = Literal["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class Error(Exception):
+    """A call failed. `status` is its scull_status in lower case, such as "shape" or "file"."""
+
+    def __init__(self, message: str, status: str = "usage") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def constant(enum: str, word: str, prefix: str = "SCULL_") -> int:
+    """The enumerator that a word in lower case stands for."""
+    names = ffi.typeof(enum).relements
+    words = {name.removeprefix(prefix).lower(): number for name, number in names.items()}
+    if word not in words:
+        raise Error(f"{word!r} is none of {', '.join(sorted(words))}")
+    return int(words[word])
+
+
+def dtype_number(dtype: DType) -> int:
+    return constant("scull_dtype", dtype)
+
+
+def dtype_name(number: int) -> DType:
+    return cast(DType, decoded(lib.scull_dtype_name(number)))
+
+
+def encoded(text: StrPath | None) -> Pointer:
+    if text is None:
+        return ffi.NULL
+    if "\0" in os.fspath(text):
+        raise Error(f"{text!r} has a zero byte, which a name or a path cannot have")
+    return ffi.new("char[]", os.fsencode(text))
+
+
+def decoded(text: Pointer) -> str:
+    return os.fsdecode(ffi.string(text))
+
+
+def sized(struct: str, **fields: object) -> Pointer:
+    """A struct that begins with its size. The caller keeps alive what its fields point to."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    return ffi.new(f"{struct} *", {"size": ffi.sizeof(struct), **given})

@@ -1,0 +1,30 @@
+"""An ONNX file, for Graph.imported."""
+
+from itertools import count, takewhile
+
+from ._context import Context, default_context
+from ._native import Pointer, StrPath, decoded, encoded, lib, sized
+
+
+class Onnx:
+    """The file is read in place, and must not change while a graph or a model uses it."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        parameters: str | None = None,
+        constants: str | None = None,
+        context: Context | None = None,
+    ) -> None:
+        self.context = c = context or default_context()
+        patterns = {"parameters": encoded(parameters), "constants": encoded(constants)}
+        options = sized("scull_onnx_options", **patterns)
+        self.handle = c.make(self, "onnx", lib.scull_onnx_open, c.handle, encoded(path), options)
+        self.inputs = self.texts(lib.scull_onnx_name, lib.SCULL_INPUT)
+        self.outputs = self.texts(lib.scull_onnx_name, lib.SCULL_OUTPUT)
+        self.notes = self.texts(lib.scull_onnx_note)
+
+    def texts(self, function: Pointer, *arguments: int) -> list[str]:
+        each = (function(self.handle, *arguments, index) for index in count())
+        return [decoded(text) for text in takewhile(bool, each)]

@@ -1,0 +1,91 @@
+"""Checks that the public interface has only grown. Usage: check_interface.py SCULL [--record]
+
+include/interface.txt has a line for each function, field, number and option that programs may rely
+on. A line must stay true for ever. --record adds the new ones, and never takes one away.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pycparser import CParser, c_ast, c_generator
+
+INCLUDE = Path(__file__).resolve().parents[1] / "include"
+STANDARD_TYPES = "bool size_t int32_t uint32_t int64_t uint64_t"
+
+
+def text_of(node: Any, *, keeps_name: bool = False) -> str:
+    """Without the names of parameters, which no program depends on."""
+    inner = node
+    while hasattr(inner, "type") and not isinstance(inner, c_ast.TypeDecl):
+        for parameter in getattr(getattr(inner, "args", None), "params", []):
+            text_of(parameter)
+        inner = inner.type
+    if not keeps_name:
+        inner.declname = None
+    return str(c_generator.CGenerator().visit(node))
+
+
+def facts_of_type(name: str, body: Any) -> Iterator[str]:
+    if isinstance(body, c_ast.Enum):
+        number = -1
+        for item in body.values.enumerators:
+            number = (
+                int(c_generator.CGenerator().visit(item.value), 0) if item.value else number + 1
+            )
+            yield f"enum {name}: {item.name} = {number}"
+        return
+    for place, field in enumerate(body.decls):
+        yield f"struct {name}: {place} is {text_of(field, keeps_name=True)}"
+    if body.decls[0].name != "size":
+        yield f"struct {name}: has no size, so it stays at {len(body.decls)} fields"
+
+
+def facts_of_headers(folder: Path) -> Iterator[str]:
+    text = "".join((folder / name).read_text("utf-8") for name in ("scull.h", "device.h"))
+    text = re.sub(r"/\*.*?\*/|#ifdef .*?#endif", "", text, flags=re.DOTALL)
+    for name, value in re.findall(r"^#define (\w+) +(.*\S)", text, flags=re.MULTILINE):
+        if not name.endswith("_VERSION"):
+            yield f"#define {name} {value}"
+    prelude = "".join(f"typedef int {name};" for name in STANDARD_TYPES.split())
+    code = re.sub(r"^#.*", "", text, flags=re.MULTILINE)
+    for node in CParser().parse(prelude + code).ext[len(STANDARD_TYPES.split()) :]:
+        body = node.type.type if isinstance(node.type, c_ast.TypeDecl) else node.type
+        if getattr(body, "decls", None) or getattr(body, "values", None):
+            yield from facts_of_type(node.name or body.name or "{}", body)
+        else:
+            yield text_of(node, keeps_name=True)
+
+
+def facts_of_command(scull: str) -> Iterator[str]:
+    def listed(pattern: str, *words: str) -> list[str]:
+        help_text = subprocess.check_output([scull, *words, "--help"], text=True)
+        return re.findall(pattern, help_text, flags=re.MULTILINE)
+
+    for command in listed(r"^  ([a-z]+)  "):
+        for option, value in listed(r"^  (--[\w-]+)(?: (\S+))?", command):
+            choices = value.split("|") if value.islower() else [value and "VALUE"]
+            yield from (f"scull {command} {option} {choice}".strip() for choice in choices)
+
+
+def main(scull: str, records: bool) -> None:
+    record = INCLUDE / "interface.txt"
+    promised = record.read_text("utf-8").splitlines()
+    present = [*facts_of_headers(INCLUDE / "scull"), *facts_of_command(scull)]
+    broken = [line for line in promised if line not in present]
+    new = [line for line in present if line not in promised]
+    if broken:
+        sys.exit("\n  ".join(["Programs rely on these, which are gone or have changed:", *broken]))
+    if new and not records:
+        sys.exit("\n  ".join([f"These are new. Promise them with --record, into {record}:", *new]))
+    if new:
+        record.write_text("".join(f"{line}\n" for line in present), "utf-8")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(sys.argv[1], sys.argv[2:] == ["--record"])

@@ -1,0 +1,95 @@
+"""An installed Scull, as users' builds see it."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, PROGRAM, ROOT, assert_learns, build_project, run
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Moved after installing."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "second")
+
+
+@pytest.fixture
+def lib(prefix):
+    return next(prefix.rglob("libscull.so")).parent
+
+
+def test_both_libraries_export_the_headers_functions_alone(lib):
+    header = re.sub(r"/\*.*?\*/", "", (ROOT / "include/scull/scull.h").read_text(), flags=re.S)
+    declared = set(re.findall(r"\b(scull_\w+)\(", header))
+    for options in ["-D", lib / "libscull.so"], ["-g", lib / "libscull.a"]:
+        assert set(run("nm", "--defined-only", "-j", *options).split()) - {"scull.o:"} == declared
+    assert "[libscull.so.0]" in run("readelf", "-d", lib / "libscull.so")
+
+
+def test_the_stripped_library_is_under_three_megabytes(lib):
+    run("strip", lib / "libscull.so", "-o", "stripped")
+    assert Path("stripped").stat().st_size < 3_000_000
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_through_pkg_config(lib, is_static):
+    options = ["--cflags", "--libs", *["--static"] * is_static]
+    flags = run("pkg-config", *options, "scull", PKG_CONFIG_PATH=f"{lib}/pkgconfig").split()
+    flags = ["-l:libscull.a" if is_static and flag == "-lscull" else flag for flag in flags]
+    run("cc", PROGRAM, "-o", "user", *flags)
+    assert_learns("./user", LD_LIBRARY_PATH="" if is_static else str(lib))
+
+
+@pytest.mark.parametrize("target", ["scull::scull", "scull::static"])
+def test_through_find_package(prefix, target):
+    lines = "find_package(scull 0.1 REQUIRED)"
+    assert_learns(build_project(lines, target, f"-DCMAKE_PREFIX_PATH={prefix}"))
+
+
+def test_the_headers_are_cpp_too(prefix, lib):
+    Path("user.cpp").write_text(
+        "#include <scull/device.h>\nint main() { return !scull_version(); }"
+    )
+    warnings = "-std=c++11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"
+    run("c++", *warnings, "user.cpp", f"-I{prefix}/include", f"-L{lib}", "-lscull")
+
+
+def test_the_manual_page_has_each_command(prefix):
+    page = (prefix / "share/man/man1/scull.1").read_text()
+    commands = re.findall(r"^  ([a-z]+)  ", run(prefix / "bin/scull", "--help"), flags=re.M)
+    assert commands and set(commands) <= set(re.findall(r'^\.BI? "?([a-z]+)', page, flags=re.M))
+
+
+def test_missing_packages_are_all_named():
+    command = ["env", "PKG_CONFIG_LIBDIR=/nowhere", "cmake", "-S", ROOT, "-B", "build"]
+    message = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "apt-get install" in message and "libjansson-dev" in message and "libexif-dev" in message
+
+
+def test_the_interface_has_only_grown():
+    run(sys.executable, ROOT / "scripts/check_interface.py", BUILD / "scull")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SCULL_ERR_SHAPE = 2", "SCULL_ERR_SHAPE = 12"),
+        ("    uint64_t byte_offset;", "    uint64_t byte_offset;\n int more;"),
+        ("    uint64_t seed;", "    int more;\n uint64_t seed;"),
+        ("scull_set_rate(scull_model *model, double", "scull_set_rate(scull_model *model, float"),
+        ("#define SCULL_MAX_RANK 8", "#define SCULL_MAX_RANK 9"),
+    ],
+)
+def test_a_break_of_the_interface_cannot_be_recorded(old, new):
+    for folder in "include", "scripts":
+        shutil.copytree(ROOT / folder, folder)
+    header = Path("include/scull/scull.h")
+    header.write_text(header.read_text().replace(old, new))
+    command = [sys.executable, "scripts/check_interface.py", BUILD / "scull", "--record"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "gone or have changed" in done.stderr

@@ -1,0 +1,207 @@
+"""The Python package. PyTorch and PaddlePaddle take part where the Python has them."""
+
+import gc
+import json
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scull
+
+array = np.from_dlpack
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(64, 5)).astype("f4")
+Y = (X[:, 0] * X[:, 1] > 0).astype("i8")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", input=X, target=Y)
+
+
+def classifier(context=None, **options):
+    g = scull.Graph(context)
+    x, y = g.input("x", "f32", ["batch", 5]), g.input("y", "i64", ["batch"])
+    logits = g.linear("head", g.linear("hidden", x, 32).gelu(), 2)
+    g.output("logits", logits)
+    g.minimize(g.cross_entropy(logits, y))
+    return scull.Model(g, rate=0.05, **options)
+
+
+def test_the_guide():
+    guide = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    blocks = re.findall("```python(.*?)```", guide, re.S)
+    assert len(blocks) >= 4
+    subprocess.run([sys.executable, "-c", "".join(blocks)], check=True)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x: (2 - x) / (3 + abs(x)) * -x + 1 / (x**2 + 1), None),
+        (lambda x: x[3:, ::-2] - 2 ** x[:-3, :3], None),
+        (lambda x: x.transpose() @ x, None),
+        (lambda x: x.reshape(8, -1, 5).sum((0, 2)), None),
+        (lambda x: x.max(1) - x.mean() + x.cumsum(0).min(-1), None),
+        (
+            lambda x: (x > 0.5).cast("f32") + (~(x <= 1)).cast("f32"),
+            lambda x: 1.0 * (x > 0.5) + (x > 1),
+        ),
+        (lambda x: x.graph.where(x < 0, x.exp(), 7), lambda x: np.where(x < 0, np.exp(x), 7)),
+        (lambda x: x.graph.concat([x, x.tanh()], 1), lambda x: np.hstack([x, np.tanh(x)])),
+        (lambda x: x.gather(x.graph.iota(2), 1).permute(1, 0), lambda x: x[:, :2].T),
+        (lambda x: x.reshape(1, 1, 64, 5).max_pool((64, 1)).flatten(0), lambda x: x.max(0)),
+    ],
+)
+def test_operators_mean_what_they_do_in_numpy(ours, theirs):
+    g = scull.Graph()
+    g.output("y", ours(g.constant(X)))
+    np.testing.assert_allclose(array(scull.Model(g).forward()["y"]), (theirs or ours)(X), atol=1e-4)
+
+
+def test_every_layer_trains():
+    g = scull.Graph()
+    x = g.embedding("table", g.input("ids", "i64", [2, 4]), 9, 16, padding_id=0).reshape(2, 1, 8, 8)
+    x = g.batch_norm("norm", g.conv("conv", x, 2, 3, padding=1, bias=False)).average_pool(2)
+    x = x.conv(g.parameter("own", g.normal("own", [2, 1, 1, 1])), groups=2).rotary(g.iota(4))
+    x = g.rms_norm("rms", g.layer_norm("layer", g.attention(x, x, x, causal=True)))
+    g.minimize(g.squared_error(g.dropout("drop", x, 0.1, axes=[0, 3]), g.uniform("u", x.shape)))
+    g.set_parameters("rms.*", "trained", 0)
+    model = scull.Model(g)
+    model.backward(ids=np.arange(8).reshape(2, 4))
+    assert len(model.gradients) == 7 and "rms.weight" in model.weights
+    assert all(array(gradient).any() for gradient in model.gradients.values())
+
+
+def test_a_model_learns_and_goes_on_from_its_bytes():
+    model, other = classifier(), classifier(scull.Context(threads=1), seed=1)
+    losses = [model.step(x=X, y=Y).loss for _ in range(100)]
+    assert losses[-1] < losses[0] / 10
+    other.load(model.save())
+    assert other.step({"x": X, "y": Y}) == model.step(x=np.asfortranarray(X), y=Y)
+    other.weights["head.weight"] = np.zeros((2, 32))
+    assert (array(other.forward(x=X[:3])["logits"]) == array(other.weights["head.bias"])).all()
+
+
+def test_an_exported_model_trains_on():
+    model = classifier()
+    model.export("net.onnx")
+    onnx, g = scull.Onnx("net.onnx"), scull.Graph()
+    assert (onnx.inputs, onnx.outputs) == (["x"], ["logits"])
+    g.minimize(g.cross_entropy(g.imported(onnx), g.input("y", "i64", [64])))
+    again = scull.Model(g, rate=0.05)
+    for _ in range(3):
+        assert again.step(x=X, y=Y).loss == pytest.approx(model.step(x=X, y=Y).loss, rel=1e-5)
+    again.export("tuned.onnx", like=onnx)
+    assert scull.evaluate("tuned.onnx", data="data.npz")["test_loss"] == pytest.approx(
+        model.evaluate().loss, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "word"),
+    [
+        (lambda: scull.Context("nothing"), "device", "nothing"),
+        (lambda: scull.Graph().full([2], 0) + scull.Graph().full([2], 0), "usage", "another graph"),
+        (lambda: scull.Graph().full([2, 3], 0).reshape(4), "shape", "reshape"),
+        (lambda: scull.Graph().input("x", "float", []), "usage", "f32"),
+        (lambda: scull.Graph().input("a\0b", "f32", []), "usage", "zero byte"),
+        (lambda: classifier().step(x=X, y=Y + 5), "data", "label"),
+        (lambda: scull.Onnx("none.onnx"), "file", "none.onnx"),
+        (lambda: scull.train("mlp", data="data.npz", out="run", batch=0), "usage", "batch"),
+    ],
+)
+def test_errors_are_exceptions(call, status, word):
+    with pytest.raises(scull.Error, match=word) as caught:
+        call()
+    assert caught.value.status == status
+
+
+def test_the_core_kernels():
+    one, flag = np.ones(1, "f4"), np.ones(1, "i4")
+    scull.loss_gradient(one, 4)
+    wide, row = np.empty((2, 64, 5), "f4"), np.empty(5, "f4")
+    scull.broadcast([*wide], [X, X[0]])
+    scull.broadcast_gradient([row], [wide[1]])
+    np.testing.assert_allclose(row, 64 * X[0], rtol=1e-6)
+    scull.check_and_scale([row], [X[1]], one, flag)
+    assert (row == X[1] / 4).all() and not flag
+    table = np.zeros((3, 5), "f4")
+    scull.sgd(table, X[:2], one, ids=np.array([2, 2]))
+    scull.sgd(table[0], X[0], one)
+    np.testing.assert_allclose(table, [X[0] / -4, 0 * row, (X[0] + X[1]) / -4], atol=1e-7)
+    seed = scull.dropout(wide[0], X, 0.5)
+    scull.dropout(wide[1], X, 0.5, seed=seed, gradient=True)
+    assert (wide[0] == wide[1]).all() and {*(wide[0] / X).flat} == {0, 2}
+    scull.update_loss_scale(one, np.zeros(1, "i4"), flag, every=1, growth=8)
+    assert one == 2
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch", "paddle"])
+def test_tensors_are_shared_without_a_copy(name):
+    library = pytest.importorskip(name)
+    theirs, tensor = library.zeros([5, 64]), scull.Tensor([64, 5])
+    scull.copy(theirs.T, X)
+    assert (np.asarray(theirs) == X.T).all()
+    shared, alive = library.from_dlpack(tensor), weakref.ref(tensor)
+    scull.copy(tensor, X)
+    tensor.__dlpack__()  # which nobody takes
+    del tensor
+    gc.collect()
+    assert alive() and (np.asarray(shared) == X).all()
+    del shared
+    gc.collect()
+    assert not alive()
+
+
+def test_a_read_only_array_is_not_written():
+    with pytest.raises((scull.Error, BufferError), match=r"read ?only"):
+        scull.copy(np.broadcast_to(np.zeros(5), (5,)), X[0])
+
+
+def test_ctrl_c_saves_and_raises(caplog):
+    caplog.set_level(logging.INFO, "scull")
+    settings = {"data": "data.npz", "out": "run", "steps": 30, "no_shuffle": True}
+
+    def interrupt(progress):
+        if progress.done == 7:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        scull.train("mlp:hidden=8", progress=interrupt, **settings)
+    assert "--steps 30" in caplog.text
+    assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"] == 7
+    assert scull.train(out=Path("run"), resume=True)["finished"]
+
+
+def test_a_step_lets_other_threads_run():
+    """With no forced switches, the other thread runs only where the lock is released."""
+    model, steps, seen = classifier(), [0], []
+    model.step(x=X, y=Y)
+    go = threading.Event()
+    other = threading.Thread(target=lambda: go.wait() and seen.append(steps[0]))
+    other.start()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e6)
+    try:
+        go.set()
+        while not seen and steps[0] < 100_000:
+            steps[0] = model.step().step
+        assert seen
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_the_command_is_there():
+    command = [sys.executable, "-m", "scull", "--version"]
+    assert scull.__version__ in subprocess.check_output(command, text=True)
