@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SMALLEST_BLOCK = 1 << 12, LARGEST_SHARED_BLOCK = 1 << 16, GRAIN = alignof(max_align_t) };
+enum { SMALLEST_BLOCK = 1 << 11, LARGEST_SHARED_BLOCK = 1 << 16, GRAIN = alignof(max_align_t) };
 
 typedef struct sc_region_block {
     struct sc_region_block *older;

@@ -39,6 +39,21 @@ bool sc_has_statistics(sc_session *s) {
     return false;
 }
 
+/* A large model's plans take memory themselves. Past SMALL, a fifth of what --memory adds is left
+ * for them and for the program, up to MOST_SPARE. */
+enum { SMALL = 512 << 20, MOST_SPARE = 112 << 20 };
+
+int64_t sc_plan_limit(const sc_session *s) {
+    int64_t given = sc_setting_integer(&s->settings, SC_SET_MEMORY);
+    return given - sc_min(sc_max(given - SMALL, 0) / 5, MOST_SPARE);
+}
+
+/* The least --memory whose limit it is within. */
+static int64_t needed_for(const scull_plan_info *plan) {
+    int64_t bytes = plan->arena_bytes + plan->tensor_bytes;
+    return bytes + sc_min(sc_max(bytes - SMALL - 1, 0) / 4, MOST_SPARE);
+}
+
 typedef struct fitting {
     sc_session *session;
     sc_data_use use;
@@ -52,11 +67,11 @@ static scull_status try_items(fitting *f, int64_t items) {
     scull_plan_info plan;
     s->fitted_items = items;
     SC_TRY(sc_plan_batch(s, f->use, f->batch, &plan));
-    f->bytes = plan.arena_bytes + plan.tensor_bytes;
+    f->bytes = needed_for(&plan);
     f->recomputed = plan.recomputed;
     if (f->use != SC_TO_TRAIN || !(s->data.holdout.held || s->test_data.rows)) return SCULL_OK;
     SC_TRY(sc_plan_batch(s, SC_TO_TEST, f->batch, &plan));
-    f->bytes = sc_max(f->bytes, plan.arena_bytes + plan.tensor_bytes);
+    f->bytes = sc_max(f->bytes, needed_for(&plan));
     return SCULL_OK;
 }
 

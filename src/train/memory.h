@@ -16,4 +16,7 @@ bool sc_has_statistics(sc_session *s);
 
 static inline double sc_mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
 
+/* The share of --memory that a plan may take; 0 for no limit. */
+int64_t sc_plan_limit(const sc_session *s);
+
 #endif

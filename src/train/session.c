@@ -8,6 +8,7 @@
 #include "train/image_model.h"
 #include "train/imported.h"
 #include "train/language.h"
+#include "train/memory.h"
 #include "train/replicas.h"
 
 #include <string.h>
@@ -299,8 +300,7 @@ scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps)
                                    .seed = (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED),
                                    .precision = sc_precision(s),
                                    .total_steps = total_steps};
-    if (use != SC_TO_GENERATE)
-        options.memory_limit = sc_setting_integer(&s->settings, SC_SET_MEMORY);
+    if (use != SC_TO_GENERATE) options.memory_limit = sc_plan_limit(s);
     if (use == SC_TO_TRAIN) set_training(&s->settings, &options, betas);
     scull_graph *g = scull_graph_new(s->context);
     scull_status status = g ? build_graph(s, g, use) : SCULL_ERR_MEMORY;

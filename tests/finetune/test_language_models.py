@@ -144,8 +144,6 @@ def test_lora(name, tmp_path, monkeypatch):
 
 
 def test_256_tokens_fit_in_a_gibibyte(tmp_path):
-    """--memory leaves out the program and its plans. A second copy of the weights, 513 MiB, would
-    show."""
     write_orders(tmp_path / "orders", 40, seed=0)
     (tmp_path / "book.txt").write_text("Orders:\n" + (tmp_path / "orders").read_text())
     options = ["--model", *files_of("smollm2"), "--data", tmp_path / "book.txt", "--lora", 8]
@@ -157,4 +155,4 @@ def test_256_tokens_fit_in_a_gibibyte(tmp_path):
     assert done.returncode == 0, done.stderr
     peak = int(done.stderr.splitlines()[-1]) / 1024
     print(f"\n{peak:.0f} MiB were resident at most")
-    assert "256 tokens" in done.stderr and peak < 1024 + 256
+    assert "256 tokens" in done.stderr and peak < 1024

@@ -39,10 +39,9 @@ typedef struct sc_matmul {
     bool keeps_b, b_is_packed;          /* the last: in memory already */
     sc_gradient_rows gradient;
     sc_a_form a_form;
-    int64_t a_pitch; /* of the copy: between its rows, steps or slivers */
-    int64_t a_rows[SC_MOST_BLOCK_ROWS], c_rows[SC_MOST_BLOCK_ROWS];
-    int64_t
-        result_rows[SC_MOST_BLOCK_ROWS]; /* for c_rows, when the tile writes the result itself */
+    int64_t a_pitch;          /* of the copy: between its rows, steps or slivers */
+    int64_t *a_rows, *c_rows; /* [block_rows], like the next */
+    int64_t *result_rows;     /* for c_rows, when the tile writes the result itself */
     int32_t *a_steps;
     int64_t packed_a, packed_b, sums, registers; /* offsets in scratch */
 } sc_matmul;

@@ -149,6 +149,10 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     choose_blocks(m, kernel->instruction_count);
     choose_storeys(m);
     choose_thin(m);
+    m->a_rows = sc_region_alloc(&m->region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
+    if (!m->a_rows) return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
+    m->c_rows = m->a_rows + m->block_rows;
+    m->result_rows = m->c_rows + m->block_rows;
     int64_t a_room = choose_a_form(m);
     if (!m->a_steps || !sc_epilogue_init(&m->epilogue, &m->region, m->cpu, kernel,
                                          kernel->space.rank - 1, m->batch * m->row_blocks))
