@@ -11,7 +11,7 @@ install(FILES ${PROJECT_BINARY_DIR}/scull-config-version.cmake DESTINATION ${pac
 
 # Its paths are relative, so the installed tree can be moved.
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(TRANSFORM libraries REPLACE "^([^-])" "-l\\1" OUTPUT_VARIABLE private_libraries)
+list(TRANSFORM libraries REPLACE "^([^-].*)" "-l\\1" OUTPUT_VARIABLE private_libraries)
 list(JOIN private_libraries " " private_libraries)
 configure_file(cmake/scull.pc.in scull.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/scull.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
