@@ -3,6 +3,7 @@
 #include "formats/npy.h"
 #include "formats/quote.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <zip.h>
@@ -12,8 +13,11 @@ bool sc_is_zip(const sc_head *head) {
            (!memcmp(head->bytes, "PK\3\4", 4) || !memcmp(head->bytes, "PK\5\6", 4));
 }
 
+/* libzip blames some of its failed allocations on the file. */
 static scull_status unreadable(const scull_host *host, const char *path, zip_error_t *error) {
-    return sc_fail(host, error->zip_err == ZIP_ER_MEMORY ? SCULL_ERR_MEMORY : SCULL_ERR_DATA,
+    if (error->zip_err == ZIP_ER_MEMORY || errno == ENOMEM)
+        return sc_fail(host, SCULL_ERR_MEMORY, "%s: out of memory for unpacking it", path);
+    return sc_fail(host, SCULL_ERR_DATA,
                    "%s: the zip file is cut short or damaged (%s); copy or save it again", path,
                    zip_error_strerror(error));
 }
@@ -74,6 +78,7 @@ static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t inde
 
 static zip_t *open_zip(const char *path, int flags, zip_error_t *error) {
     zip_error_init(error);
+    errno = 0;
     zip_source_t *source = zip_source_file_create(path, 0, -1, error);
     zip_t *zip = source ? zip_open_from_source(source, flags, error) : NULL;
     if (!zip) zip_source_free(source);

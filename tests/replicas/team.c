@@ -121,7 +121,8 @@ void together(scull_status (*call)(replica *)) {
         if (!r->call) r->call = call;
         assert_int_equal(pthread_create(&r->thread, NULL, run_call, r), 0);
     }
-    EACH(r) pthread_join(r->thread, NULL), r->call = NULL;
+    for (replica *r = replicas; r < replicas + count; r++)
+        pthread_join(r->thread, NULL), r->call = NULL;
 }
 
 void succeed_together(scull_status (*call)(replica *)) {
