@@ -173,7 +173,7 @@ scull_status sc_read_stretch(scull_model *model, sc_stretch stretch) {
 scull_status sc_write_stretch(scull_model *model, sc_stretch stretch) {
     int32_t slots[] = {model->roles[stretch.role].slots[stretch.index],
                        master_slot(model, stretch.role, stretch.index)};
-    for (int i = 0; i <= (slots[1] != slots[0]); i++) {
+    for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;
         SC_TRY(move_stretch(model, slots[i], stretch, true));
