@@ -2,7 +2,7 @@
 
 from ._context import Context
 from ._graph import Graph, Value
-from ._jobs import Progress, bench, evaluate, export, generate, inspect, predict, train
+from ._jobs import Progress, bench, evaluate, export, generate, inspect, predict, report, train
 from ._kernels import (
     broadcast,
     broadcast_gradient,
@@ -41,6 +41,7 @@ __all__ = [
     "inspect",
     "loss_gradient",
     "predict",
+    "report",
     "sgd",
     "train",
     "update_loss_scale",

@@ -55,14 +55,14 @@ def command(name: str) -> Command:
     ) -> dict[str, Any]:
         c = context or default_context()
 
-        def report(_: Pointer, p: Pointer) -> bool:
+        def tell(_: Pointer, p: Pointer) -> bool:
             if progress:
                 metrics = json.loads(decoded(p.metrics)) if p.metrics else None
                 progress(Progress(decoded(p.phase), p.done, p.total, p.epoch, p.loss, metrics))
             return not c.raised
 
         callback, made = (
-            c.callback("bool(void *, const scull_progress *)", report),
+            c.callback("bool(void *, const scull_progress *)", tell),
             ffi.new("scull_job **"),
         )
         with c.lock:
@@ -88,4 +88,4 @@ def command(name: str) -> Command:
 
 train, evaluate, predict = command("train"), command("eval"), command("predict")
 generate, export, inspect = command("generate"), command("export"), command("inspect")
-bench = command("bench")
+bench, report = command("bench"), command("report")

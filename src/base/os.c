@@ -31,11 +31,14 @@ void sc_system_release(void *user, void *memory) {
     free(memory);
 }
 
-double sc_seconds(void) {
+static double seconds_on(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+double sc_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+double sc_seconds_since_1970(void) { return seconds_on(CLOCK_REALTIME); }
 
 const char *sc_environment(const char *name) {
     const char *value = getenv(name);

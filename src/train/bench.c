@@ -73,14 +73,7 @@ static scull_status make_batches(bench *b) {
 }
 
 static scull_status load_batches(bench *b) {
-    sc_session *s = b->session;
-    SC_TRY(sc_loader_open(
-        &b->loader, (sc_loader_options){.split = {&s->data},
-                                        .batch = sc_setting_integer(&s->settings, SC_SET_BATCH),
-                                        .end = 1,
-                                        .real = sc_real_type(s),
-                                        .replica = s->replica,
-                                        .replicas = s->replicas}));
+    SC_TRY(sc_load_first_batch(b->session, &b->loader));
     for (int number = 0; number < BATCHES; number++)
         b->batches[number] = *sc_loader_get(&b->loader, 0);
     return SCULL_OK;

@@ -17,9 +17,9 @@ struct scull_job {
 };
 
 static scull_status (*const commands[])(sc_session *) = {
-    [SC_TRAIN] = sc_run_train,     [SC_EVAL] = sc_run_eval,   [SC_PREDICT] = sc_run_predict,
-    [SC_INSPECT] = sc_run_inspect, [SC_BENCH] = sc_run_bench, [SC_GENERATE] = sc_run_generate,
-    [SC_EXPORT] = sc_run_export};
+    [SC_TRAIN] = sc_run_train,     [SC_EVAL] = sc_run_eval,    [SC_PREDICT] = sc_run_predict,
+    [SC_INSPECT] = sc_run_inspect, [SC_BENCH] = sc_run_bench,  [SC_GENERATE] = sc_run_generate,
+    [SC_EXPORT] = sc_run_export,   [SC_REPORT] = sc_run_report};
 
 scull_status scull_job_new(scull_context *context, const char *command, scull_job **job) {
     if (job) *job = NULL;

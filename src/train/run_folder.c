@@ -12,7 +12,6 @@
 #define CHECKPOINT_FILE "checkpoint.safetensors"
 #define PREVIOUS_FILE "checkpoint.previous.safetensors"
 #define BEST_FILE "checkpoint.best.safetensors"
-#define METRICS_FILE "metrics.jsonl"
 
 static bool has_file(const char *folder, const char *name) {
     return sc_path_exists(sc_path_join(folder, name).chars);
@@ -172,7 +171,7 @@ static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_
 }
 
 static scull_status open_metrics(sc_run_folder *run, const scull_host *host, int64_t length) {
-    sc_path path = sc_path_join(run->path, METRICS_FILE);
+    sc_path path = sc_path_join(run->path, SC_METRICS_FILE);
     sc_blob file = {0};
     if (length && sc_path_exists(path.chars)) SC_TRY(sc_map_file(host, path.chars, &file));
     int64_t kept = sc_min(length, file.size);
@@ -198,6 +197,8 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
     if (!position->step)
         SC_TRY(sc_save_frozen_weights(s->host, s->model, unchanged, run->path, position));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
+    sc_start_events(&run->events, s->host, run->path, position->step + 1);
+    SC_TRY(run->events.status);
     return write_run(run, s, facts); /* which also syncs the name of the metrics */
 }
 
@@ -206,6 +207,7 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
                                 bool is_last) {
     if (!run->is_ours) return SCULL_OK;
     SC_TRY(sc_writer_sync(&run->metrics));
+    SC_TRY(sc_writer_sync(&run->events));
     position.metrics_bytes = run->metrics.size;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     if (!s->settings.text[SC_SET_KEEP_BEST] && (is_last || !sc_has_frozen_weights(s->model)))
@@ -249,7 +251,9 @@ void sc_run_folder_close(sc_run_folder *run) {
     json_decref(run->kept);
     /* After a failure, the lines up to it still help. */
     if (run->metrics.host) sc_writer_flush(&run->metrics);
+    if (run->events.host) sc_writer_flush(&run->events);
     sc_writer_close(&run->metrics);
+    sc_writer_close(&run->events);
     if (run->was_made) sc_path_remove(run->path); /* only if it is still empty */
     sc_file_close(run->lock);
 }

@@ -3,10 +3,12 @@
 #ifndef SC_RUN_FOLDER_H
 #define SC_RUN_FOLDER_H
 
+#include "formats/events.h"
 #include "train/session.h"
 #include "train/weights.h"
 
 #define SC_RUN_FILE "run.json"
+#define SC_METRICS_FILE "metrics.jsonl"
 #define SC_MODEL_FILE "model.safetensors"
 
 /* What run.json says besides the settings and the schema. */
@@ -37,7 +39,7 @@ typedef struct sc_run_folder {
     bool has_checkpoint; /* or a trained model: something that must not be lost */
     bool is_behind;      /* the newest checkpoint was unusable */
     json_t *kept;        /* the checksums of kept_files.h; NULL until the files are there */
-    sc_writer metrics;
+    sc_writer metrics, events;
 } sc_run_folder;
 
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);

@@ -136,6 +136,24 @@ scull_status sc_settle_with_schema(sc_session *s) {
     return sc_set_if_unset(settings, SC_SET_LAZY, is_lazy ? SC_EMBEDDING_TABLE ".weight" : NULL);
 }
 
+scull_status sc_open_test_split(sc_session *s, sc_split *test) {
+    sc_setting_id source = s->settings.text[SC_SET_TEST] ? SC_SET_TEST : SC_SET_DATA;
+    *test = (sc_split){s->data.holdout.held ? &s->data : NULL, true};
+    if (test->data || (source == SC_SET_DATA && !s->data.has_test_split)) return SCULL_OK;
+    *test = (sc_split){&s->test_data, false};
+    return sc_open_data(s, &s->test_data, source, SC_TO_TEST);
+}
+
+scull_status sc_load_first_batch(sc_session *s, sc_loader *loader) {
+    return sc_loader_open(
+        loader, (sc_loader_options){.split = {&s->data},
+                                    .batch = sc_setting_integer(&s->settings, SC_SET_BATCH),
+                                    .end = 1,
+                                    .real = sc_real_type(s),
+                                    .replica = s->replica,
+                                    .replicas = s->replicas});
+}
+
 scull_dtype sc_precision(const sc_session *s) {
     static const scull_dtype precisions[] = {SCULL_F32, SCULL_BF16, SCULL_F16, SCULL_F64};
     return precisions[sc_max(sc_setting_choice(&s->settings, SC_SET_PRECISION), 0)];

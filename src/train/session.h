@@ -42,6 +42,7 @@ scull_status sc_run_inspect(sc_session *s);
 scull_status sc_run_bench(sc_session *s);
 scull_status sc_run_generate(sc_session *s);
 scull_status sc_run_export(sc_session *s);
+scull_status sc_run_report(sc_session *s);
 
 /* Adds a result, and takes the value over. NULL stands for a failed allocation. */
 void sc_add_result(sc_session *s, const char *name, json_t *value);
@@ -56,6 +57,10 @@ scull_status sc_complete_settings(sc_session *s);
 /* Opens the data that a setting names. The first data of a session that has no schema fits one. */
 typedef enum sc_data_use { SC_TO_TRAIN, SC_TO_TEST, SC_TO_PREDICT, SC_TO_GENERATE } sc_data_use;
 scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use);
+/* What a run evaluates on, once its training data is open. With nothing, test->data is NULL. */
+scull_status sc_open_test_split(sc_session *s, sc_split *test);
+/* Opens a loader of the training data's batch 0 alone. */
+scull_status sc_load_first_batch(sc_session *s, sc_loader *loader);
 /* Fills in the settings that follow from the schema, and refuses those that do not suit it. */
 scull_status sc_settle_with_schema(sc_session *s);
 /* The part of that which concerns language models. */

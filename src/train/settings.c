@@ -56,6 +56,7 @@ enum {
     BENCH = 1 << SC_BENCH,
     GENERATE = 1 << SC_GENERATE,
     EXPORT = 1 << SC_EXPORT,
+    REPORT = 1 << SC_REPORT,
     PLANS = TRAIN | BENCH | 1 << SC_INSPECT, /* the commands that plan a step from these settings */
     READS = PLANS | EVAL | PREDICT,
     LANGUAGE = PLANS | EVAL | GENERATE,
@@ -91,10 +92,10 @@ typedef struct row {
 #define SHOWN(name, value, help) .shown = {sizeof(scull_setting), name, value, help}
 
 static const row table[SC_SETTING_COUNT] = {
-    [SC_SET_MODEL] = {SHOWN("model", "MODEL", "what to train"), TEXT, ALL | EXPORT},
-    [SC_SET_DATA] = {SHOWN("data", "DATA", "the items"), PATH, READS, FREE},
-    [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH, TRAIN | PREDICT | EXPORT,
-                    PASSING},
+    [SC_SET_MODEL] = {SHOWN("model", "MODEL", "what to train"), TEXT, ALL | EXPORT | REPORT},
+    [SC_SET_DATA] = {SHOWN("data", "DATA", "the items"), PATH, READS | REPORT, FREE},
+    [SC_SET_OUT] = {SHOWN("out", "PATH", "where the results go"), PATH,
+                    TRAIN | PREDICT | EXPORT | REPORT, PASSING},
     [SC_SET_ADAPTER] = {SHOWN("adapter", "FOLDER", "write the adapters of --lora there, for PEFT"),
                         PATH, EXPORT, PASSING},
     [SC_SET_TARGET] = {SHOWN("target", "COLUMN", "the column of a table to predict"), TEXT, READS},
@@ -224,8 +225,9 @@ static const row table[SC_SETTING_COUNT] = {
                            TRAIN, PASSING},
     [SC_SET_RESUME] = {SHOWN("resume", NULL, "go on from the run in --out, if there is one"),
                        SWITCH, TRAIN, PASSING},
-    [SC_SET_SECONDS] = {SHOWN("seconds", "S", "how long to time each workload; 4 by default"),
-                        NOT_NEGATIVE, BENCH, PASSING},
+    [SC_SET_SECONDS] = {SHOWN("seconds", "S",
+                              "how long to time steps; 4 by default, or 1 in a report"),
+                        NOT_NEGATIVE, BENCH | REPORT, PASSING},
     [SC_SET_TRACE] = {SHOWN("trace", "FILE", "write a Chrome trace of five steps"), PATH,
                       TRAIN | BENCH, PASSING},
     [SC_SET_PROFILE] = {SHOWN("profile", NULL, "list each kernel's time and speed"), SWITCH, BENCH,

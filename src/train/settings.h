@@ -16,9 +16,10 @@ typedef enum sc_command {
     SC_INSPECT,
     SC_BENCH,
     SC_GENERATE,
-    SC_EXPORT
+    SC_EXPORT,
+    SC_REPORT
 } sc_command;
-#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate|export"
+#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate|export|report"
 
 #define SC_KEEP_NAMES "merged|copies|spelling|batch|inputs|ending" /* by SCULL_ONNX_KEEP_ bits */
 

@@ -92,16 +92,10 @@ static scull_status open_data(trainer *t) {
                        t->run.path, s->settings.text[SC_SET_DATA]);
 
     t->training = (sc_split){&s->data, false};
-    sc_setting_id source = s->settings.text[SC_SET_TEST] ? SC_SET_TEST : SC_SET_DATA;
-    if (s->data.holdout.held) {
-        t->test = (sc_split){&s->data, true};
-    } else if (source == SC_SET_TEST || s->data.has_test_split) {
-        SC_TRY(sc_open_data(s, &s->test_data, source, SC_TO_TEST));
-        t->test = (sc_split){&s->test_data, false};
-    } else if (setting(t, SC_SET_EVAL_EVERY)) {
+    SC_TRY(sc_open_test_split(s, &t->test));
+    if (!t->test.data && setting(t, SC_SET_EVAL_EVERY))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--eval-every applies only with test data; add --test or --holdout");
-    }
     return sc_check_best_options(s, t->test.data != NULL);
 }
 
@@ -234,10 +228,11 @@ static scull_status prepare(trainer *t) {
 typedef struct metrics_line {
     char chars[512];
     int length;
+    sc_scalars scalars;
 } metrics_line;
 
 static metrics_line start_line(const trainer *t) {
-    metrics_line line;
+    metrics_line line = {.scalars.step = t->position.step};
     line.length = sprintf(line.chars, "{\"step\": %" PRId64, t->position.step);
     return line;
 }
@@ -247,6 +242,8 @@ static void add_text(metrics_line *line, const char *name, const char *text) {
 }
 
 static void add_number(metrics_line *line, const char *name, double value) {
+    line->scalars.names[line->scalars.count] = name;
+    line->scalars.values[line->scalars.count++] = value;
     add_text(line, name, isfinite(value) ? sc_exact_text(value).chars : "null");
 }
 
@@ -260,9 +257,11 @@ static scull_status report(trainer *t, metrics_line *line, int64_t items) {
     if (line && t->run.is_ours) {
         sc_writer_put_text(&t->run.metrics, line->chars);
         sc_writer_put_text(&t->run.metrics, "\n");
+        sc_add_event(&t->run.events, &line->scalars);
     }
     if (t->run.is_ours && sc_seconds() - t->flushed_at > SECONDS_BETWEEN_FLUSHES) {
         SC_TRY(sc_writer_flush(&t->run.metrics));
+        SC_TRY(sc_writer_flush(&t->run.events));
         t->flushed_at = sc_seconds();
     }
     return sc_report_progress(t->session,

@@ -106,8 +106,8 @@ KINDS = {kind.__name__: kind for kind in (images, arrays, table, text, imported,
 
 def files_of(run):
     """All of a run's files, but those that tell how it got there."""
-    passing = "run.json", "checkpoint.previous.safetensors"
-    files = [path for path in Path(run).rglob("*") if path.is_file() and path.name not in passing]
+    passing = "run.json", "checkpoint.previous.safetensors", "events.out.tfevents."
+    files = [p for p in Path(run).rglob("*") if p.is_file() and not p.name.startswith(passing)]
     return {str(path.relative_to(run)): path.read_bytes() for path in files}
 
 

@@ -100,7 +100,7 @@ def test_a_power_cut_finds_all_that_a_checkpoint_speaks_for(scull, kind):
             unsynced.add(paths[0])
         elif call == "sync":
             unsynced.discard(paths[0])
-        elif call == "mkdir" or names[0].endswith("metrics.jsonl"):
+        elif call == "mkdir" or paths[0].name.startswith(("metrics.jsonl", "events.out.")):
             unsynced.add(paths[0].parent)
         elif call == "rename":
             assert paths[0] not in unsynced

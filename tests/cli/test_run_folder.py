@@ -186,6 +186,7 @@ def test_a_failed_save_loses_nothing(scull, unbroken):
         "checkpoint.safetensors: cannot write",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
-    assert sorted(Path("run").iterdir()) == names and CHECKPOINT.read_bytes() == saved
+    names.append(Path("run/events.out.tfevents.000002"))
+    assert set(Path("run").iterdir()) == set(names) and CHECKPOINT.read_bytes() == saved
     scull("train --resume --out run")
     assert contents("run") == unbroken

@@ -338,6 +338,8 @@ static sc_node *cast_simplify(scull_graph *g, const sc_node *n) {
         return sc_add(g, &sc_op_fill, .attrs.ints = {sc_load_integer(to, &element)},
                       .type = &n->type);
     }
+    if (x->op == &sc_op_permute) /* so a weight and its gradient are converted as they lie */
+        return sc_add(g, x->op, {scull_cast(g, x->in[0], n->type.dtype)}, .attrs = x->attrs);
     bool undoes_widening = x->op == &sc_op_cast && x->in[0]->type.dtype == to && sc_is_float(to) &&
                            sc_is_float(from) && sc_dtype_bytes(from) > sc_dtype_bytes(to);
     return undoes_widening ? x->in[0] : NULL;

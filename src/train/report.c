@@ -1,0 +1,197 @@
+/* report.c: one page about a run. The curves are its metrics. The rest is measured now, on a copy
+ * of its model in memory. */
+#include "base/number.h"
+#include "formats/json.h"
+#include "formats/page.h"
+#include "formats/quote.h"
+#include "train/confusion.h"
+#include "train/memory.h"
+#include "train/profile.h"
+#include "train/run_folder.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_BARS = 10 };
+
+/* A chart for each row. */
+static const char *const charted[][2] = {{"loss", "test_loss"},
+                                         {"test_accuracy", "test_auc"},
+                                         {"test_rmse", "test_mae"},
+                                         {"lr"},
+                                         {"grad_norm"},
+                                         {"loss_scale"}};
+
+typedef struct report {
+    sc_session *session;
+    const char *folder;
+    sc_text page;
+    sc_curve curves[SC_COUNT(charted)][2];
+    int64_t last_step, skipped;
+    sc_loader loader;
+} report;
+
+static void take_line(report *r, const json_t *line, bool is_first_pass) {
+    int64_t step = json_integer_value(json_object_get(line, "step"));
+    r->last_step = sc_max(r->last_step, step);
+    if (is_first_pass) return;
+    r->skipped += json_is_true(json_object_get(line, "skipped"));
+    for (int i = 0; i < SC_COUNT(charted); i++)
+        for (int j = 0; j < 2 && (r->curves[i][j].name = charted[i][j]); j++) {
+            const json_t *value = json_object_get(line, charted[i][j]);
+            if (json_is_number(value))
+                sc_extend_curve(&r->curves[i][j], step, r->last_step, json_number_value(value));
+        }
+}
+
+/* A line that is cut, as the last may be while the run goes on, is passed over. */
+static scull_status read_metrics(report *r) {
+    const scull_host *host = r->session->host;
+    sc_blob file;
+    SC_TRY(sc_map_file(host, sc_path_join(r->folder, SC_METRICS_FILE).chars, &file));
+    scull_status status = SCULL_OK;
+    for (int pass = 0; pass < 2; pass++)
+        for (int64_t at = 0, length; at < file.size && !status; at += length + 1) {
+            const char *end = memchr(file.data + at, '\n', (size_t)(file.size - at));
+            json_t *line;
+            length = end ? end - file.data - at : file.size - at;
+            status = sc_json_load(host, file.data + at, length, 0, NULL, &line);
+            take_line(r, line, pass == 0);
+            json_decref(line);
+        }
+    sc_blob_free(host, &file);
+    return status;
+}
+
+static void add_curves(report *r) {
+    sc_text_add(&r->page, "<p>%" PRId64 " steps, of which %" PRId64 " made no update.\n<p><code>",
+                r->last_step, r->skipped);
+    for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
+        if (!r->session->stored.text[id]) continue;
+        sc_text_add(&r->page, " --%s ", sc_setting_name(id));
+        sc_add_page_text(&r->page, r->session->stored.text[id]);
+    }
+    sc_text_add(&r->page, "</code>\n<h2>Curves</h2>\n<div class=charts>\n");
+    for (int i = 0; i < SC_COUNT(charted); i++)
+        sc_add_chart(&r->page, &r->curves[i][0], &r->curves[i][1], r->last_step);
+    sc_text_add(&r->page, "</div>\n");
+}
+
+static scull_status add_memory(report *r, int64_t batch) {
+    sc_session *s = r->session;
+    scull_plan_info plan;
+    SC_TRY(sc_plan_batch(s, SC_TO_TRAIN, batch, &plan));
+    int64_t weight_bytes = 0;
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(s->model, SCULL_WEIGHT, i, &weight));
+        scull_operand layout = sc_dense(weight.dtype, weight.rank, weight.shape);
+        weight_bytes += sc_bytes(&layout);
+    }
+    double peak = sc_mebibytes(plan.arena_bytes + plan.tensor_bytes);
+    sc_text_add(&r->page,
+                "<h2>Memory</h2>\n<p>A step needs %s MiB at its peak.\n<table class=bars>",
+                sc_rounded_text(peak, 4).chars);
+    sc_add_bar(&r->page, "Weights", sc_mebibytes(weight_bytes), "MiB", peak);
+    sc_add_bar(&r->page, "The optimizer's state, and the inputs",
+               sc_mebibytes(sc_max(plan.tensor_bytes - weight_bytes, 0)), "MiB", peak);
+    sc_add_bar(&r->page, "Activations and gradients", sc_mebibytes(plan.arena_bytes), "MiB", peak);
+    sc_text_add(&r->page, "</table>\n");
+    return SCULL_OK;
+}
+
+static double ms_of(const json_t *kernel) {
+    return json_number_value(json_object_get(kernel, "ms"));
+}
+
+static scull_status add_time(report *r, const sc_batch *batch) {
+    sc_session *s = r->session;
+    SC_TRY(sc_update(s, batch, NULL));
+    SC_TRY(sc_profile(s, batch));
+    sc_text_clear(s->text);
+    const json_t *kernels = json_object_get(s->results, "kernels"), *kernel;
+    double all = 0, shown = 0;
+    size_t i;
+    json_array_foreach(kernels, i, kernel) all += ms_of(kernel);
+    sc_text_add(&r->page,
+                "<h2>Time</h2>\n<p>A step of %" PRId64 " items takes %s ms in its kernels (",
+                batch->items, sc_rounded_text(all, 3).chars);
+    sc_add_page_text(&r->page, scull_device_description(s->context));
+    sc_text_add(&r->page, "). These are the slowest.\n<table class=bars>");
+    for (i = 0; i < MOST_BARS && (kernel = json_array_get(kernels, i));
+         i++, shown += ms_of(kernel)) {
+        const char *text = json_string_value(json_object_get(kernel, "kernel"));
+        char op[160]; /* and its operands, without the program */
+        snprintf(op, sizeof op, "%.*s", (int)strcspn(text, ":"), text);
+        sc_add_bar(&r->page, op, ms_of(kernel), "ms", all);
+    }
+    if (i < json_array_size(kernels)) sc_add_bar(&r->page, "All others", all - shown, "ms", all);
+    sc_text_add(&r->page, "</table>\n");
+    return SCULL_OK;
+}
+
+static scull_status add_measures(report *r) {
+    sc_session *s = r->session;
+    sc_split training = {&s->data, false}, test;
+    SC_TRY(sc_choose_model(s));
+    SC_TRY(sc_complete_settings(s));
+    SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
+    SC_TRY(sc_settle_with_schema(s));
+    SC_TRY(sc_open_test_split(s, &test));
+    SC_TRY(sc_build_model(s, SC_TO_TRAIN, INT32_MAX));
+    int64_t batch =
+        sc_min(sc_setting_integer(&s->settings, SC_SET_BATCH), sc_split_items(training));
+    SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, batch));
+    SC_TRY(sc_load_weights(s->host, s->model, sc_weights_of_run(r->folder).chars));
+    if (test.data) SC_TRY(sc_add_confusion(s, test, &r->page));
+    SC_TRY(add_memory(r, batch));
+    SC_TRY(sc_load_first_batch(s, &r->loader));
+    return add_time(r, sc_loader_get(&r->loader, 0));
+}
+
+static scull_status write_page(report *r) {
+    sc_session *s = r->session;
+    sc_run_facts facts;
+    SC_TRY(sc_read_run(r->folder, &s->stored, &s->schema, &facts));
+    s->stored_folder = r->folder;
+    s->settings.text[SC_SET_MODEL] = NULL;
+    sc_settings_inherit(&s->settings, &s->stored);
+    SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "1"));
+    SC_TRY(read_metrics(r));
+    sc_start_page(&r->page, r->folder);
+    add_curves(r);
+    scull_status status = add_measures(r);
+    if (status == SCULL_ERR_FILE) { /* the data has moved, or no weights are saved yet */
+        sc_notice(s->host, "warning: the page has only the curves: %s", scull_error(s->context));
+        sc_text_add(&r->page, "<p>The model could not be measured: ");
+        sc_add_page_text(&r->page, scull_error(s->context));
+    } else if (status) {
+        return status;
+    }
+    if (!sc_text_chars(&r->page)) return SCULL_ERR_MEMORY;
+
+    sc_path usual = sc_path_join(r->folder, "report.html");
+    const char *out = s->settings.text[SC_SET_OUT] ? s->settings.text[SC_SET_OUT] : usual.chars;
+    sc_writer file;
+    sc_writer_replace(&file, s->host, out);
+    sc_writer_put_text(&file, sc_text_chars(&r->page));
+    sc_add_result(s, "out", json_string(sc_printable_path(out).chars));
+    sc_text_add(s->text, "%s\n", sc_printable_path(out).chars);
+    return sc_writer_commit(&file, NULL);
+}
+
+scull_status sc_run_report(sc_session *s) {
+    const char *folder = s->settings.text[SC_SET_MODEL], *out = s->settings.text[SC_SET_OUT];
+    if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
+    if (out && !sc_glob_matches("*.[hH][tT][mM]*", out))
+        return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .html",
+                       sc_printable_of(out).chars);
+    report *r = sc_alloc(s->host, 1, sizeof *r);
+    if (!r) return SCULL_ERR_MEMORY;
+    r->session = s, r->folder = folder, r->page.host = s->host;
+    scull_status status = write_page(r);
+    if (r->loader.options.split.data) sc_loader_close(&r->loader);
+    sc_text_clear(&r->page);
+    sc_free(s->host, r);
+    return status;
+}
