@@ -10,8 +10,10 @@ scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *
                              const char *encoding) {
     *d = (sc_decoder){.encoding = encoding ? encoding : "UTF-8"};
     iconv_t converter = *d->encoding ? iconv_open("UTF-8", d->encoding) : NULL;
+    if ((intptr_t)converter == -1 && errno != EINVAL)
+        return sc_fail(host, SCULL_ERR_MEMORY, "%s: out of memory for decoding it", path);
     if ((intptr_t)converter == -1)
-        return sc_fail(host, errno == EINVAL ? SCULL_ERR_USAGE : SCULL_ERR_MEMORY,
+        return sc_fail(host, SCULL_ERR_USAGE,
                        "--encoding %s cannot be read; 'iconv -l' lists the names", d->encoding);
     d->converter = converter;
     return sc_stream_open(&d->stream, host, path);
