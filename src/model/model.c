@@ -1,6 +1,8 @@
 /* model.c: making and freeing a model, and naming its tensors. */
 #include "model/model.h"
 
+#include "passes/bind.h"
+
 #include <stdlib.h>
 
 /* Checkpoints hold these names, so they never change. */
@@ -109,8 +111,9 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
         !model->outputs)
         return false;
     for (int64_t i = 0; i < g->assignments.count; i++)
-        assigned[sc_slot_of(g->assignments.items[i].variable) - SC_CONTROL_SLOTS] =
-            g->assignments.items[i].value;
+        if (!sc_is_for_frozen(g->assignments.items[i].value, g->declarations.items))
+            assigned[sc_slot_of(g->assignments.items[i].variable) - SC_CONTROL_SLOTS] =
+                g->assignments.items[i].value;
     for (size_t i = 0; i < count; i++) model->held[i] = SC_NO_GRADIENT;
     model->recipe.assigned = assigned;
     model->recipe.count = g->declarations.count;

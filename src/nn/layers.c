@@ -95,10 +95,16 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
     return bias ? scull_add(g, y, by_channel(g, drawn(g, name, "bias", &type, fan_in), y)) : y;
 }
 
+/* For training: the bind pass takes `frozen` if the parameter is. */
+static sc_node *if_trained(scull_graph *g, const sc_node *parameter, sc_node *trained,
+                           sc_node *frozen) {
+    return sc_add(g, &sc_op_if_training, {trained, frozen}, .attrs.ints = {sc_slot_of(parameter)});
+}
+
 /* A layer that is used twice moves its statistics twice. They never take a value that is not
- * finite. */
-static void move_toward(scull_graph *g, sc_node *running, sc_node *seen, double momentum,
-                        sc_node *is_valid) {
+ * finite, and stay as they are while the layer's weight is frozen. */
+static void move_toward(scull_graph *g, const sc_node *weight, sc_node *running, sc_node *seen,
+                        double momentum, sc_node *is_valid) {
     sc_node **assigned = NULL;
     for (int64_t i = 0; !sc_failed(g) && i < g->assignments.count; i++)
         if (g->assignments.items[i].variable == running) assigned = &g->assignments.items[i].value;
@@ -107,6 +113,7 @@ static void move_toward(scull_graph *g, sc_node *running, sc_node *seen, double 
     sc_node *moved = scull_add(g, sc_times(g, old, 1 - momentum), share);
     sc_node *is_finite = scull_not(g, sc_times(g, share, 0));
     moved = scull_where(g, scull_minimum(g, is_valid, is_finite), moved, old);
+    moved = if_trained(g, weight, moved, old);
     if (assigned)
         *assigned = moved;
     else
@@ -126,8 +133,8 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     scull_dtype dtype = sc_wide(x->type.dtype);
     sc_node *ones = scull_full(g, dtype, 1, &channels, 1),
             *zeros = scull_full(g, dtype, 1, &channels, 0);
-    sc_node *scale =
-        by_channel(g, shared(g, scull_parameter, member_name(g, name, "weight"), ones), x);
+    sc_node *weight = shared(g, scull_parameter, member_name(g, name, "weight"), ones);
+    sc_node *scale = by_channel(g, weight, x);
     sc_node *bias =
         by_channel(g, shared(g, scull_parameter, member_name(g, name, "bias"), zeros), x);
     sc_node *running_mean = shared(g, scull_statistic, member_name(g, name, "running_mean"), zeros);
@@ -145,12 +152,18 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
         if (i != 1) count = scull_mul(g, count, scull_extent_value(g, x->type.shape[i]));
     count = scull_cast(g, count, dtype);
     sc_node *unbiased = scull_mul(g, variance, scull_div(g, count, sc_plus(g, count, -1)));
-    move_toward(g, running_mean, mean, momentum, scull_less(g, sc_like(g, count, 0), count));
-    move_toward(g, running_var, unbiased, momentum, scull_less(g, sc_like(g, count, 1), count));
+    move_toward(g, weight, running_mean, mean, momentum,
+                scull_less(g, sc_like(g, count, 0), count));
+    move_toward(g, weight, running_var, unbiased, momentum,
+                scull_less(g, sc_like(g, count, 1), count));
 
     sc_node *fixed = by_channel(g, sc_inverse_deviation(g, running_var, epsilon), x);
-    sc_node *evaluating = sc_batch_norm(g, x, by_channel(g, running_mean, x), fixed, scale, bias);
-    return scull_if_training(g, training, evaluating);
+    sc_node *centre = by_channel(g, running_mean, x);
+    /* The op's gradient holds only for the batch's own statistics. */
+    sc_node *frozen = scull_mul(g, scull_sub(g, wide, centre), scull_mul(g, fixed, scale));
+    frozen = scull_cast(g, scull_add(g, frozen, bias), x->type.dtype);
+    return scull_if_training(g, if_trained(g, weight, training, frozen),
+                             sc_batch_norm(g, x, centre, fixed, scale, bias));
 }
 
 static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_node *x, bool centres,

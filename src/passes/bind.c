@@ -1,5 +1,7 @@
 /* bind.c: gives each unknown extent its number, and chooses between training and evaluation.
  * Every shape rule runs again, so what could not be checked before is checked now. */
+#include "passes/bind.h"
+
 #include "passes/passes.h"
 
 #include <inttypes.h>
@@ -30,12 +32,22 @@ static sc_import *import_of(const sc_rewriting *self, const sc_node *old) {
     return old->op == &sc_op_imported ? self->from->imports.items[old->attrs.ints[0]] : NULL;
 }
 
+bool sc_is_for_frozen(const sc_node *x, const sc_declaration *declarations) {
+    int64_t slot = x->op == &sc_op_if_training ? x->attrs.ints[0] : 0;
+    return slot && !declarations[slot - SC_CONTROL_SLOTS].has_gradient;
+}
+
+/* Which input of an if_training is taken. */
+static int32_t choice(const sc_binding *binding, const sc_node *old) {
+    return !binding->training || sc_is_for_frozen(old, binding->declarations);
+}
+
 static void mark(sc_rewriting *self, const sc_node *old) {
     const binder *b = self->user;
     sc_import *import = import_of(self, old);
     if (import) import->mark(import, use_of(self, import), old->attrs.ints[1]);
     for (int32_t i = 0; i < old->input_count; i++)
-        if (old->op != &sc_op_if_training || i == !b->binding->training)
+        if (old->op != &sc_op_if_training || i == choice(b->binding, old))
             self->needed[old->in[i]->id] = true;
     for (int32_t i = 0; old->type_requested && i < old->type.rank; i++) {
         if (old->type.shape[i] >= 0) continue;
@@ -120,7 +132,7 @@ static int64_t item_axis(sc_rewriting *self, const sc_node *old, const scull_ope
 
 static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_binding *binding = ((binder *)self->user)->binding;
-    if (old->op == &sc_op_if_training) return like->in[!binding->training];
+    if (old->op == &sc_op_if_training) return like->in[choice(binding, old)];
     scull_operand type = old->type;
     for (int32_t i = 0; like->type && i < type.rank; i++)
         type.shape[i] = bound_extent(self, type.shape[i]);

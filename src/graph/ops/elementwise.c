@@ -397,7 +397,8 @@ static void if_training_shape(scull_graph *g, sc_node *n) {
                   sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars);
 }
 
-/* The bind pass makes the choice. */
+/* The bind pass makes the choice. ints[0] is 0, or the slot of a parameter that must be trained
+ * too. */
 const sc_op sc_op_if_training = {.name = "if_training", .shape = if_training_shape};
 
 scull_value *scull_if_training(scull_graph *g, scull_value *training, scull_value *evaluating) {

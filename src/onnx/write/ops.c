@@ -321,12 +321,12 @@ static const sc_node *behind(const sc_node *x, const char *op) {
 /* scull_batch_norm spells 1 / sqrt(variance + epsilon). */
 static const sc_node *padded_variance(const sc_node *norm) { return behind(norm->in[2], "add"); }
 
-/* ONNX's momentum is the share that is kept: scull_batch_norm assigns where(..., old * kept + ...).
- */
+/* ONNX's momentum is the share that is kept. Unless it is frozen, scull_batch_norm assigns
+ * where(..., old * kept + ...). */
 static double kept_share(const scull_graph *g, const sc_node *mean) {
     for (int64_t i = 0; i < g->assignments.count; i++)
         if (g->assignments.items[i].variable == mean)
-            return g->assignments.items[i].value->in[1]->in[0]->in[1]->attrs.real;
+            return g->assignments.items[i].value->in[0]->in[1]->in[0]->in[1]->attrs.real;
     return 1;
 }
 
