@@ -5,6 +5,7 @@
 #include "train/adapters.h"
 #include "train/class_loss.h"
 #include "train/decoder.h"
+#include "train/head.h"
 #include "train/image_model.h"
 #include "train/imported.h"
 #include "train/language.h"
@@ -42,6 +43,7 @@ scull_status sc_choose_model(sc_session *s) {
 }
 
 scull_status sc_complete_settings(sc_session *s) {
+    SC_TRY(sc_suit_rate_to_head(s));
     s->follows_recipe = !s->settings.text[SC_SET_OPTIMIZER];
     return sc_settings_complete(&s->settings, sc_has_tokenizer(s) ? sc_language_recipe(s)
                                                                   : s->spec.model->recipe);

@@ -103,7 +103,38 @@ def test_built_in_models_train_on_folders_and_take_a_new_head(tuner):
     tuner.refuses(f"{small} --init three/model.safetensors --out two", "fc.weight", "--new-head")
     tuner(f"{small} --init three/model.safetensors --new-head --train fc.* --out two")
     assert weights("two")["fc.weight"].shape == (2, 64)
-    assert np.array_equal(weights("two")["conv1.weight"], weights("three")["conv1.weight"])
+    for name in "conv1.weight", "bn1.running_mean", "bn1.running_var":
+        assert np.array_equal(weights("two")[name], weights("three")[name])
+
+
+def test_a_frozen_batch_norm_is_alike_in_a_built_in_model_and_its_export(scull):
+    np.savez("x.npz", input=np.random.default_rng(0).normal(size=(6, 1, 8, 8)), target=[0, 1] * 3)
+    scull("train --model resnet8 --data x.npz --steps 2 --out first")
+    scull("export first --out net.onnx")
+    tune = "--data x.npz --optimizer sgd --lr 0.1 --schedule constant --steps 3 --freeze layer*bn*"
+    scull(f"train --init first {tune} --out own")
+    scull(f"train --model net.onnx {tune} --out file")
+    assert losses("own") == pytest.approx(losses("file"), rel=1e-4)
+    for name, x in weights("own").items():
+        np.testing.assert_allclose(x, weights("file")[name], atol=1e-5)
+        is_frozen = name.startswith("layer") and ".bn" in name
+        assert np.array_equal(x, weights("first")[name]) == is_frozen, name
+
+
+def test_a_large_body_without_batch_norm_is_tuned_at_a_lower_rate(tuner):
+    nodes = [node("h = MatMul x body.weight"), node("y = MatMul h fc.weight")]
+    sizes = {"body.weight": (1000, 1000), "fc.weight": (1000, 2)}
+    tensors = [tensor(name, np.zeros(shape, "f4")) for name, shape in sizes.items()]
+    Path("large.onnx").write_bytes(model(nodes, [value("x", ["n", 1000])], tensors))
+    np.savez("x.npz", x=np.ones((2, 1000)), target=[0, 1])
+    for options, rate in {
+        "large.onnx --data x.npz --new-head": "0.0001",
+        "large.onnx --data x.npz --new-head --train fc.*": "0.001",
+        "large.onnx --data x.npz --new-head --freeze body.*": "0.001",
+        "large.onnx --data x.npz": "0.001",
+        "net.onnx --data photos --new-head": "0.001",
+    }.items():
+        assert tuner.json(f"inspect {options}")["settings"]["lr"] == rate, options
 
 
 def test_a_file_that_keeps_its_head_has_its_own_classes(tuner):

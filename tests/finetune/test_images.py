@@ -52,7 +52,9 @@ def fold_norms(model):
                 setattr(owner, norm, torch.nn.Identity())
 
 
-def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", photos=None):
+def tune_both(
+    folder, file, size, batch, rate, frozen=False, precision="f32", photos=None, optimizer="adamw"
+):
     """Each one's losses, and its held-out accuracy before and after: Scull's, then PyTorch's."""
     photos, source = photos or resnet.photos(), resnet.exports() / file
     train = [
@@ -61,7 +63,7 @@ def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", ph
         *([source] if file.endswith("onnx") else ["resnet18", "--init", source]),
     ]
     train += ["--data", photos, "--new-head", "--image-size", size, "--batch", batch]
-    train += ["--optimizer", "adamw", "--schedule", "constant", "--precision", precision]
+    train += ["--optimizer", optimizer, "--schedule", "constant", "--precision", precision]
     before = scull(*train, "--train", "fc.*", "--lr", 0, "--steps", 1, "--out", folder / "start")
     train += ["--train", "fc.*"] * frozen
     after = scull(*train, "--lr", rate, "--steps", STEPS, "--out", folder / "run")
@@ -83,8 +85,9 @@ def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", ph
         return right.double().mean().item()
 
     first, losses = accuracy(), []
-    model.train(not (frozen and file.endswith("onnx")))  # a frozen norm of a file's is fixed
-    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0)
+    model.train(not frozen)  # a frozen norm keeps its statistics
+    kind = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer]
+    optimizer = kind(model.parameters(), rate, weight_decay=0)
     for rows in sculls_order(folder, len(labels)).split(batch)[:STEPS]:
         optimizer.zero_grad()
         logits = model(resnet.normalised(images[rows].to(dtype)))
