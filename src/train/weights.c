@@ -8,6 +8,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "formats/safetensors.h"
+#include "graph/ops/ops.h"
 #include "model/save.h"
 #include "onnx/onnx.h"
 #include "train/kept_files.h"
@@ -332,7 +333,26 @@ static bool is_skipped(const loading *in, const char *name) {
     return false;
 }
 
+static bool is_adapter(const char *name) {
+    return strstr(name, SC_ADAPTER_DOWN) || strstr(name, SC_ADAPTER_UP);
+}
+
+/* Other arrays are passed over, but these hold all that their run has learnt. */
+static scull_status need_room_for_adapters(const loading *in, const char *prefix) {
+    for (int64_t i = 0; i < in->arrays.count; i++) {
+        const char *name = in->arrays.items[i].name;
+        if (!strncmp(name, prefix, strlen(prefix)) && is_adapter(name) &&
+            scull_find(in->model, SCULL_WEIGHT, name + strlen(prefix)) < 0)
+            return sc_fail(in->host, SCULL_ERR_DATA,
+                           "%s: its adapter '%s' would be lost; give --init the run's folder, or "
+                           "give that run's --lora options",
+                           in->path, sc_printable_of(name).chars);
+    }
+    return SCULL_OK;
+}
+
 static scull_status load_part(loading *in, part p, lacking may_lack) {
+    if (in->must_be_finite) SC_TRY(need_room_for_adapters(in, p.prefix));
     sc_array *items = in->arrays.items;
     size_t count = (size_t)in->arrays.count;
     if (!in->buffer) in->buffer = sc_alloc_raw(in->host, STRETCH_BYTES, 1);
@@ -348,7 +368,7 @@ static scull_status load_part(loading *in, part p, lacking may_lack) {
         lacking needs = is_frozen(&t.info)    ? FROZEN_ONES
                         : t.info.is_parameter ? ANY_PARAMETER
                                               : ANY;
-        if (!array && in->must_be_finite && strstr(t.name, ".lora_")) continue; /* a new adapter */
+        if (!array && in->must_be_finite && is_adapter(t.name)) continue; /* a new one */
         if (array || may_lack < needs) SC_TRY(load_tensor(in, array, &t));
     }
     return SCULL_OK;
