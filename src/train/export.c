@@ -5,6 +5,7 @@
 #include "train/export_table.h"
 #include "train/imported.h"
 #include "train/imported_data.h"
+#include "train/language.h"
 #include "train/run_folder.h"
 
 /* The exported file's input for the data's one. */
@@ -68,11 +69,7 @@ static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after
         failed |= json_object_set_new(metadata, SC_CLASSES_KEY, sc_names_to_json(&schema->classes));
     if (schema->is_text && !schema->has_tokenizer)
         failed |= json_object_set_new(metadata, SC_TOKENS_KEY, json_string("bytes"));
-    static const char *const chat_keys[] = {"scull.template", "scull.system", "scull.end_token"};
-    for (int i = 0; i < SC_COUNT(chat_keys); i++) {
-        const char *text = s->settings.text[SC_SET_TEMPLATE + i];
-        if (text) failed |= json_object_set_new(metadata, chat_keys[i], json_string(text)) != 0;
-    }
+    failed |= !sc_describe_chat(s, metadata);
     if (schema->has_pixels) scale_pixels(s, before);
     if (schema->image.height)
         failed |= json_object_set_new(metadata, SC_IMAGE_KEY, normalise_images(s, before));

@@ -6,6 +6,7 @@
 #include "plan/context.h"
 #include "train/imported.h"
 #include "train/imported_data.h"
+#include "train/published.h"
 
 #include <string.h>
 
@@ -56,28 +57,9 @@ static scull_status apply_options(const sc_session *s, sc_image_rules *rules) {
 
 /* ---- The model's own word ---- */
 
-/* A file in the folder of the weights, or above a folder "onnx", as the Hugging Face hub has it.
- * *json is NULL if there is none. */
 static scull_status read_beside(sc_session *s, const char *name, sc_path *path, json_t **json) {
     const char *weights = s->onnx ? s->onnx->path : s->settings.text[SC_SET_INIT];
-    *json = NULL;
-    if (!weights) return SCULL_OK;
-    sc_path folder = sc_path_beside(weights, "");
-    *path = sc_path_join(folder.chars, name);
-    if (!sc_path_exists(path->chars) && sc_path_ends_with(folder.chars, "/onnx/"))
-        *path = sc_path_beside(folder.chars, name);
-    if (!sc_path_exists(path->chars)) return SCULL_OK;
-    sc_blob file;
-    json_error_t error;
-    SC_TRY(sc_map_file(s->host, path->chars, &file));
-    scull_status status =
-        sc_json_load(s->host, file.data, file.size, JSON_DECODE_INT_AS_REAL, &error, json);
-    sc_blob_free(s->host, &file);
-    SC_TRY(status);
-    if (!*json)
-        sc_notice(s->host, "warning: %s is ignored: line %d: %s", path->chars, error.line,
-                  sc_printable_of(error.text).chars);
-    return SCULL_OK;
+    return sc_read_json_beside(s->host, weights, name, path, json);
 }
 
 static void take_size(sc_image_rules *rules, const json_t *height, const json_t *width) {

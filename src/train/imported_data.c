@@ -96,13 +96,15 @@ static void suit_head(const sc_session *s, const scull_operand *y, sc_data_reque
         request->classes = named ? named : width;
 }
 
-/* A model that scores each token of a sequence takes a text. Without a tokenizer, only one that is
- * known to read bytes does. */
-static bool reads_bytes(const sc_session *s, const scull_operand *y) {
+static bool scores_tokens(const sc_session *s, const scull_operand *y) {
     const scull_operand *x = sc_token_input(s) ? &sc_token_input(s)->type : NULL;
-    return x && x->rank == 2 && sc_is_integer(x->dtype) && y->rank == 3 &&
-           (y->shape[2] == SC_BYTE_VALUES ||
-            sc_index_in("bytes", sc_onnx_metadata(s->onnx, SC_TOKENS_KEY)) >= 0);
+    return x && x->rank == 2 && sc_is_integer(x->dtype) && y->rank == 3;
+}
+
+/* Without a tokenizer, a text goes only to a model that is known to read bytes. */
+static bool reads_bytes(const sc_session *s, const scull_operand *y) {
+    return y->shape[2] == SC_BYTE_VALUES ||
+           sc_index_in("bytes", sc_onnx_metadata(s->onnx, SC_TOKENS_KEY)) >= 0;
 }
 
 static void request_text(const sc_session *s, const scull_operand *y, sc_data_request *request) {
@@ -127,7 +129,15 @@ scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
     if (!is_table && !request->has_class_names) return SCULL_OK;
     scull_operand y;
     SC_TRY(declared_output(s, &y));
-    if (is_table && reads_bytes(s, &y)) return request_text(s, &y, request), SCULL_OK;
+    if (is_table && scores_tokens(s, &y)) {
+        if (reads_bytes(s, &y)) return request_text(s, &y, request), SCULL_OK;
+        if (!s->settings.text[SC_SET_TARGET])
+            return sc_fail(
+                s->host, SCULL_ERR_USAGE,
+                "%s scores tokens that are not bytes, so it needs --tokenizer to read %s; "
+                "give its tokenizer.json",
+                s->onnx->path, request->path);
+    }
     s->schema.classes.ignores_case |= is_table;
     const sc_onnx_value *labels = s->onnx->ending.labels;
     if (request->has_class_names)

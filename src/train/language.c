@@ -7,20 +7,47 @@
 #include "train/class_loss.h"
 #include "train/imported.h"
 #include "train/kept_files.h"
+#include "train/published.h"
 
 #include <stdio.h>
 
 #define RECIPE "optimizer=adamw,clip=1,schedule=cosine,batch=8,lr="
-enum { LONGEST_CONTEXT = 1 << 20 };
+enum { USUAL_CONTEXT = 512, LONGEST_CONTEXT = 1 << 20 };
 
 const char *sc_language_recipe(const sc_session *s) {
     return s->settings.text[SC_SET_LORA] ? RECIPE "0.0005" : RECIPE "0.00005";
 }
 
 scull_status sc_inherit_language(sc_session *s) {
-    sc_setting_id last = s->settings.text[SC_SET_TEMPLATE] ? SC_SET_TOKENIZER : SC_SET_END_TOKEN;
-    for (sc_setting_id id = SC_SET_CONTEXT; id <= last && s->schema.has_tokenizer; id++)
-        SC_TRY(sc_set_if_unset(&s->settings, id, s->stored.text[id]));
+    const char *given = s->settings.text[SC_SET_TEMPLATE], **stored = s->stored.text;
+    if (!s->schema.has_tokenizer) return SCULL_OK;
+    if (given && (!stored[SC_SET_TEMPLATE] || strcmp(given, stored[SC_SET_TEMPLATE]) != 0))
+        stored[SC_SET_SYSTEM] = stored[SC_SET_END_TOKEN] = NULL;
+    for (sc_setting_id id = SC_SET_CONTEXT; id <= SC_SET_END_TOKEN; id++)
+        SC_TRY(sc_set_if_unset(&s->settings, id, stored[id]));
+    return SCULL_OK;
+}
+
+/* The keys of an exported file's metadata, for the settings from the template on. */
+static const char *const chat_keys[] = {"scull.template", "scull.system", "scull.end_token"};
+
+/* An empty value replaces what the first file had. */
+bool sc_describe_chat(const sc_session *s, json_t *metadata) {
+    for (int i = 0; i < SC_COUNT(chat_keys) && s->schema.has_tokenizer; i++) {
+        const char *text = s->settings.text[SC_SET_TEMPLATE + i];
+        if (json_object_set_new(metadata, chat_keys[i], json_string(text ? text : "")))
+            return false;
+    }
+    return true;
+}
+
+static scull_status follow_exported_chat(sc_session *s) {
+    if (s->settings.text[SC_SET_TEMPLATE]) return SCULL_OK;
+    for (int i = 0; i < SC_COUNT(chat_keys); i++) {
+        const char *text = sc_onnx_metadata(s->onnx, chat_keys[i]);
+        if (text && *text)
+            SC_TRY(sc_set_if_unset(&s->settings, (sc_setting_id)(SC_SET_TEMPLATE + i), text));
+    }
     return SCULL_OK;
 }
 
@@ -33,12 +60,6 @@ scull_status sc_refuse_language_settings(sc_session *s) {
 }
 
 /* ---- The template, from the files that are published beside the tokenizer ---- */
-
-static scull_status map_if_there(sc_session *s, const char *name, sc_blob *file) {
-    sc_path path = sc_path_beside(s->settings.text[SC_SET_TOKENIZER], name);
-    *file = (sc_blob){.data = "", .is_mapped = true};
-    return sc_path_exists(path.chars) ? sc_map_file(s->host, path.chars, file) : SCULL_OK;
-}
 
 /* A Jinja template's default system message is the one that it spells out as plain text. */
 static scull_status find_system(sc_session *s, const char *jinja, int64_t size) {
@@ -66,8 +87,10 @@ static scull_status choose_template(sc_session *s, const json_t *config, bool ma
     if (!is_chatml) return SCULL_OK;
     if (json_is_string(jinja))
         return find_system(s, json_string_value(jinja), (int64_t)json_string_length(jinja));
+    sc_path path = sc_path_beside(s->settings.text[SC_SET_TOKENIZER], "chat_template.jinja");
     sc_blob file;
-    SC_TRY(map_if_there(s, "chat_template.jinja", &file));
+    if (!sc_path_exists(path.chars)) return SCULL_OK;
+    SC_TRY(sc_map_file(s->host, path.chars, &file));
     scull_status status = find_system(s, file.data, sc_min(file.size, INT32_MAX));
     sc_blob_free(s->host, &file);
     return status;
@@ -95,15 +118,13 @@ static scull_status choose_end(sc_session *s, const json_t *config) {
 scull_status sc_settle_chat(void *session, bool may_chat) {
     sc_session *s = session;
     sc_settings *settings = &s->settings;
-    sc_blob file = {.data = "", .is_mapped = true};
-    if (!settings->text[SC_SET_TEMPLATE] || !settings->text[SC_SET_END_TOKEN])
-        SC_TRY(map_if_there(s, "tokenizer_config.json", &file));
+    sc_path path;
     json_t *config = NULL;
-    scull_status status = sc_json_load(s->host, file.data, file.size, 0, NULL, &config);
-    if (!status && file.size && !config)
-        sc_notice(s->host, "warning: tokenizer_config.json is not JSON, and is passed over");
-    sc_blob_free(s->host, &file);
-    if (!status && !settings->text[SC_SET_TEMPLATE]) status = choose_template(s, config, may_chat);
+    if (!settings->text[SC_SET_TEMPLATE] || !settings->text[SC_SET_END_TOKEN])
+        SC_TRY(sc_read_json_beside(s->host, settings->text[SC_SET_TOKENIZER],
+                                   "tokenizer_config.json", &path, &config));
+    scull_status status =
+        settings->text[SC_SET_TEMPLATE] ? SCULL_OK : choose_template(s, config, may_chat);
     if (!status)
         status = sc_chat_set_template(&s->chat, &settings->region, settings->text[SC_SET_TEMPLATE]);
     if (!status) status = choose_end(s, config);
@@ -116,6 +137,24 @@ scull_status sc_settle_chat(void *session, bool may_chat) {
 
 /* Where the export has one, the number of tokens that it takes; else 0 or less. */
 static int64_t fixed_length(const sc_session *s) { return sc_token_input(s)->type.shape[1]; }
+
+/* Only config.json tells how many positions a model has. */
+static scull_status suit_positions(sc_session *s) {
+    sc_path path;
+    json_t *config;
+    SC_TRY(sc_read_json_beside(s->host, s->onnx->path, "config.json", &path, &config));
+    double most = json_number_value(json_object_get(config, "n_positions"));
+    if (most < 1) most = json_number_value(json_object_get(config, "max_position_embeddings"));
+    json_decref(config);
+    int64_t positions = most >= 1 && most < LONGEST_CONTEXT ? (int64_t)most : LONGEST_CONTEXT;
+    if (sc_min(sc_setting_integer(&s->settings, SC_SET_CONTEXT), LONGEST_CONTEXT) > positions)
+        sc_notice(s->host,
+                  "warning: %s gives the model %" PRId64 " positions, so a longer item may fail; "
+                  "give --context %" PRId64,
+                  path.chars, positions, positions);
+    return sc_set_if_unset(&s->settings, SC_SET_CONTEXT,
+                           sc_exact_text((double)sc_min(positions, USUAL_CONTEXT)).chars);
+}
 
 static scull_status check_inputs(sc_session *s) {
     const scull_onnx *onnx = s->onnx;
@@ -133,8 +172,9 @@ static scull_status check_inputs(sc_session *s) {
                            "for text generation",
                            onnx->path, sc_printable_of(onnx->inputs.items[i]->name).chars);
     int64_t fixed = fixed_length(s);
-    SC_TRY(sc_set_if_unset(&s->settings, SC_SET_CONTEXT,
-                           fixed > 0 ? sc_exact_text((double)fixed).chars : "512"));
+    SC_TRY(fixed > 0
+               ? sc_set_if_unset(&s->settings, SC_SET_CONTEXT, sc_exact_text((double)fixed).chars)
+               : suit_positions(s));
     int64_t context = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
     if (fixed > 0 ? context == fixed : context <= LONGEST_CONTEXT) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_USAGE,
@@ -152,6 +192,7 @@ scull_status sc_open_language(sc_session *s) {
                        "leave it out");
     SC_TRY(sc_open_imported(s));
     SC_TRY(check_inputs(s));
+    SC_TRY(follow_exported_chat(s));
     return scull_tokenizer_open(s->context, sc_kept_path(s, SC_SET_TOKENIZER).chars,
                                 &s->chat.tokenizer);
 }

@@ -10,8 +10,11 @@ static inline bool sc_has_tokenizer(const sc_session *s) {
 
 /* Its settings, for sc_settings_complete. */
 const char *sc_language_recipe(const sc_session *s);
-/* A run that starts from another takes that one's tokenizer and template by default. */
+/* Takes the stored run's tokenizer and template by default. Its system message and its end token go
+ * only with its own template. */
 scull_status sc_inherit_language(sc_session *s);
+/* Adds those three to an export's metadata. False if there was no memory. */
+bool sc_describe_chat(const sc_session *s, json_t *metadata);
 /* With no tokenizer, refuses the settings that need one. */
 scull_status sc_refuse_language_settings(sc_session *s);
 scull_status sc_open_language(sc_session *s); /* the model and the tokenizer */

@@ -4,6 +4,7 @@
 #include "formats/quote.h"
 #include "train/best.h"
 #include "train/kept_files.h"
+#include "train/language.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -101,6 +102,7 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
     /* These told how to read the training file. The schema has what holds for any other. */
     for (sc_setting_id id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER; id++) s->stored.text[id] = NULL;
+    SC_TRY(sc_inherit_language(s));
     sc_settings_inherit(&s->settings, &s->stored);
     return sc_choose_model(s);
 }

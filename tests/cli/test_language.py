@@ -14,6 +14,7 @@ from language_files import (
     IM_END,
     LINEAR,
     POSITIONS,
+    encode,
     first_weights,
     greedy,
     logits_of,
@@ -246,10 +247,51 @@ def test_adapters_learn_and_leave_the_weights(scull):
         assert np.array_equal(x, tuned[name.removeprefix("base_model.model.")])
 
 
+def test_an_exported_file_is_asked_as_it_was_taught(scull):
+    def loss(words):
+        return scull.json(f"eval {words} --data chats.jsonl")["test_loss"]
+
+    exported = "tuned.onnx --tokenizer tokenizer.json"
+    scull(f"{TRAIN} --template Q:{{prompt}}A:{{completion}} --system Hi --end-token ! --out run")
+    scull("export run --out tuned.onnx")
+    assert loss(exported) == pytest.approx(loss("run"), rel=1e-4)
+    assert loss("run --template Q:{prompt}A:{completion}") == loss("run")
+
+    wanted = pytest.approx(scores_of(merged(weights("run")), CHATML)[0], rel=1e-4)
+    assert loss(f"{exported} --template chatml") == wanted == loss("run --template chatml")
+    scull(f"train --model {exported} --data chats.jsonl --template chatml --lr 0 --steps 1 --out b")
+    scull("export b --out tuned.onnx")
+    assert loss(exported) == wanted
+
+
+def test_a_file_of_weights_does_not_lose_its_adapters(scull):
+    done = scull.json(f"{TRAIN} --steps 2 --test chats.jsonl --out run")
+    train = f"train --model {FILE} --data chats.jsonl --steps 1 --batch 14 --out next --init"
+    for words in (
+        "run/model.safetensors",
+        "run/checkpoint.safetensors --lora 2 --lora-target q_proj",
+    ):
+        scull.refuses(f"{train} {words}", "_proj.lora_A.weight", "would be lost")
+    scull(f"{train} run/model.safetensors --lora 2")
+    assert metrics("next")[0]["loss"] == pytest.approx(done["test_loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize("key", ["n_positions", "max_position_embeddings"])
+def test_the_context_fits_the_models_positions(scull, key):
+    Path("book.txt").write_text("word " * 120)
+    Path("config.json").write_text(json.dumps({key: POSITIONS}))
+    assert scull.json(f"eval {FILE} --data book.txt")["items"] == 600 / POSITIONS
+    failed = scull(f"eval {FILE} --data book.txt --context 400", status=1)
+    assert f"give --context {POSITIONS}" in failed.stderr
+
+
 def test_label_smoothing_leaves_the_test_loss_plain(scull):
     train = f"{TRAIN} --lr 0 --batch 14 --steps 1 --test chats.jsonl --out run"
     assert_scores(scull.json(f"{train} --label-smoothing 0.5"), BASE, CHATML)
-    assert metrics("run")[0]["loss"] != pytest.approx(scores_of(BASE, CHATML)[0], rel=1e-3)
+    rows = [logits_of(BASE, encode(p + c)[:-1])[len(encode(p)) - 1 :] for p, c in CHATML]
+    even = np.mean([np.log(np.exp(row).sum()) - row.mean() for row in np.concatenate(rows)])
+    wanted = (scores_of(BASE, CHATML)[0] + even) / 2
+    assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
 
 
 def test_targets_are_chosen_by_name(scull):
@@ -324,6 +366,7 @@ def test_wrong_usage(scull):
         f"{TRAIN} --class-weights balanced": "--class-weights",
         f"{TRAIN} --target x": "--target",
         f"{TRAIN} --model gpt-mini": "--tokenizer",
+        "train --model lm.onnx --data chats.jsonl --lora 2": "needs --tokenizer",
         "train --model mlp --data data.npz --system Hi": "--tokenizer",
         "train --model mlp --data data.npz --lora-alpha 2": "--lora",
     }.items():

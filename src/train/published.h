@@ -1,0 +1,13 @@
+/* published.h: the JSON files that are published beside a model or its tokenizer. */
+#ifndef SC_PUBLISHED_H
+#define SC_PUBLISHED_H
+
+#include "base/file.h"
+#include "formats/json.h"
+
+/* `name` in the folder of `file`, or above a folder "onnx", as the Hugging Face hub has it. *json
+ * is NULL if there is no `file` or no such name, or with a warning if that is not JSON. */
+scull_status sc_read_json_beside(const scull_host *host, const char *file, const char *name,
+                                 sc_path *path, json_t **json);
+
+#endif
