@@ -177,7 +177,7 @@ static scull_status open_metrics(sc_run_folder *run, const scull_host *host, int
     sc_blob file = {0};
     if (length && sc_path_exists(path.chars)) SC_TRY(sc_map_file(host, path.chars, &file));
     int64_t kept = sc_min(length, file.size);
-    while (kept && file.data[kept - 1] != '\n') kept--;
+    while (file.data && kept && file.data[kept - 1] != '\n') kept--;
     sc_blob_free(host, &file);
     if (kept < length)
         sc_notice(host, "warning: %s has lost some of its earlier lines", path.chars);
