@@ -31,6 +31,7 @@ typedef struct sc_onnx_value {
     const char *reason;                       /* for its kind, as users are told; or NULL */
     bool is_default;                          /* an initializer that is listed as an input too */
     bool is_output;
+    sc_onnx_kind marked_kind;             /* that PyTorch's newer exporter gave a tensor; else 0 */
     const char *module_name;              /* a second name, for one that the exporter made up */
     const struct sc_onnx_value *original; /* that it was split from, or is tied to; or NULL */
     scull_operand stored_type;            /* where the file repeats it; else its rank is 0 */

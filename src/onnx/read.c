@@ -359,11 +359,22 @@ static scull_status read_graph(const scope *s, ProtobufCBinaryData bytes, Pb__Gr
     return read_nodes(s, (*graph)->node, (*graph)->n_node);
 }
 
+static sc_onnx_kind marked_kind(const Pb__ValueInfo *info) {
+    for (size_t i = 0; i < info->n_metadata_props; i++) {
+        const Pb__Pair *pair = info->metadata_props[i];
+        if (strcmp(pair->key, "pkg.torch.export.graph_signature.InputSpec.kind") != 0) continue;
+        if (!strcmp(pair->value, "PARAMETER")) return SC_ONNX_PARAMETER;
+        if (!strcmp(pair->value, "BUFFER")) return SC_ONNX_CONSTANT;
+    }
+    return SC_ONNX_COMPUTED;
+}
+
 static scull_status read_outputs(const scope *s, const Pb__Graph *graph) {
     sc_onnx_value *value;
     for (size_t i = 0; i < graph->n_value_info; i++) {
         value = sc_onnx_find(s->onnx, graph->value_info[i]->name);
         if (value && value->producer) take_type(value, graph->value_info[i]->type);
+        if (value && value->data) value->marked_kind = marked_kind(graph->value_info[i]);
     }
     for (size_t i = 0; i < graph->n_output; i++) {
         SC_TRY(resolve(s, graph->output[i]->name, &value));

@@ -196,6 +196,11 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
     SC_TRY(sc_imported_output_type(s, &output));
     int64_t axis = output.rank - 1, given = sc_setting_integer(&s->settings, SC_SET_CLASS_AXIS);
     while (axis > 0 && !lacks_axis(&target->layout, &output, (int32_t)axis)) axis--;
+    /* Shapes may fit several axes, but a softmax names its own. */
+    int64_t named = s->onnx->ending.axis + (s->onnx->ending.axis < 0 ? output.rank : 0);
+    if (ending && undoes_ending(&s->onnx->ending, SC_LOSS_CROSS_ENTROPY) && named > 0 &&
+        named < output.rank && lacks_axis(&target->layout, &output, (int32_t)named))
+        axis = named;
     if (s->settings.text[SC_SET_CLASS_AXIS]) axis = given < 0 ? given + output.rank : given;
     if (axis < 1 || axis >= output.rank || output.shape[axis] < 2) {
         if (request->loss == SC_LOSS_UNKNOWN) request->loss = SC_LOSS_BCE;

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from onnx_files import model, node, tensor, value
+from onnx_files import field, graph, model, node, tensor, value
 
 TRAIN = "train --model net.onnx --data data.npz --out run --batch 6 --steps 4 --lr 0.1"
 
@@ -72,3 +72,77 @@ def test_a_batch_stays_fixed_where_items_mix(scull):
     assert "stays fixed at 2, since ReduceMean" in inspect(scull)["notes"][0]
     scull.refuses(TRAIN.replace("--batch 6", "--batch 3"), "just 2 items", status=2)
     scull(TRAIN)
+
+
+def in_module(module, text, **attributes):
+    """A node as PyTorch's newer exporter writes it."""
+    scopes = field(1, "pkg.torch.onnx.name_scopes") + field(2, str(["", module, "op"]))
+    return node(text, **attributes) + field(9, scopes)
+
+
+def roles_from_torch(scull, nodes, arrays, marks=(), shape=("n", 4)):
+    """The names of the parameters, and the notes."""
+    key = field(1, "pkg.torch.export.graph_signature.InputSpec.kind")
+    tensors = [tensor(name, x) for name, x in arrays.items()]
+    body = graph(nodes, [value("x", shape)], tensors)
+    body += field(13, [field(1, name) + field(4, key + field(2, kind)) for name, kind in marks])
+    head = field(1, 10) + field(2, "pytorch") + field(8, field(2, 18))
+    Path("net.onnx").write_bytes(head + field(7, body))
+    found = scull.json("inspect net.onnx")
+    return {x["name"] for x in found["tensors"] if x["role"] == "parameter"}, found["notes"]
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("f4")
+
+
+def test_cloned_layers_are_split_and_a_weight_used_twice_is_not(scull):
+    nodes = [in_module("one", "a = MatMul x one.weight"), in_module("one", "b = Mul a one.gain")]
+    nodes += [in_module("one", "c = Mul b one.gain"), in_module("two", "y = MatMul c one.weight")]
+    parameters, _ = roles_from_torch(
+        scull, nodes, {"one.weight": normal(4, 4), "one.gain": normal(4)}
+    )
+    assert parameters == {"one.weight", "one.gain", "two.weight"}
+
+
+def test_pytorchs_marks_overrule_guesses(scull):
+    lines = ["a = Mul x unit", "b = Sub a shift", "y = Mul b heat"]
+    arrays = {"unit": normal(4), "shift": normal(1, 4), "heat": normal(1)}
+    marks = [("unit", "BUFFER"), ("shift", "PARAMETER"), ("heat", "PARAMETER")]
+    parameters, notes = roles_from_torch(scull, [in_module("m", x) for x in lines], arrays, marks)
+    assert parameters == {"shift", "heat"}
+    assert not any("may be a weight" in note for note in notes)
+
+    parameters, notes = roles_from_torch(scull, [*map(node, lines)], arrays)
+    assert parameters == {"unit"}
+    assert "'shift', like 1 more, may be a weight" in notes[-1]
+
+
+def test_position_biases_behind_a_mask_are_trained(scull):
+    """As in T5's decoder and Swin's shifted windows."""
+    arrays = {"table": normal(6, 1), "ids": np.array([0, 3, 1, 5]), "never": np.array(-1e9, "f4")}
+    arrays |= {"seen": np.arange(4) < 3, "mask": np.array([[0, 0, 0, -100]], "f4")}
+    for masking in ("c = Where seen b never", "c = Add b mask"):
+        lines = ["a = Gather table ids", "b = Transpose a", masking, "d = Add x c", "y = Softmax d"]
+        assert roles_from_torch(scull, [*map(node, lines)], arrays)[0] == {"table"}
+
+
+def test_a_first_state_is_trained_unless_it_is_zeros(scull):
+    nodes = [node("s = Transpose x", perm=[1, 0, 2]), node("h = Expand first size")]
+    nodes.append(node("a = GRU s w r b") + field(1, ["", "h"]))
+    nodes += [node("c = Transpose a", perm=[2, 0, 1, 3]), node("y = Flatten c")]
+    arrays = {"w": normal(1, 6, 4), "r": normal(1, 6, 2), "b": normal(1, 12)}
+    arrays["size"] = np.array([1, 2, 2])
+    for first in (normal(1, 1, 2), np.zeros((1, 1, 2), "f4")):
+        parameters, _ = roles_from_torch(scull, nodes, arrays | {"first": first}, shape=(2, 3, 4))
+        assert ("first" in parameters) == first.any()
+
+
+def test_the_last_softmax_tells_which_axis_has_the_classes(scull):
+    """There are as many positions as classes, so the shapes do not."""
+    nodes = [node("h = Mul x gain"), node("y = Softmax h", axis=1)]
+    gain = tensor("gain", np.ones(3, "f4"))
+    Path("net.onnx").write_bytes(model(nodes, [value("x", ["n", 3, 3])], [gain]))
+    x = normal(8, 3, 3)
+    np.savez("data.npz", x=x, target=x.argmax(1))
+    assert scull.json("eval net.onnx --data data.npz")["test_accuracy"] == 1

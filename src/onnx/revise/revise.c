@@ -86,6 +86,30 @@ static void finish_weights(sc_revision *r) {
     }
 }
 
+/* A tensor with a name from PyTorch is a parameter or a buffer, and its use may not tell which. */
+static bool is_doubtful(const sc_revision *r, const sc_onnx_value *value) {
+    if (!r->is_from_torch || value->kind != SC_ONNX_CONSTANT || !sc_onnx_is_tensor(value) ||
+        (value->reason && sc_index_in("a scalar|padding|a first state", value->reason) < 0))
+        return false;
+    if (r->has_scopes) return value->marked_kind == SC_ONNX_PARAMETER;
+    return !strchr("#0123456789", *value->name) && !sc_onnx_is_nameless(r, value);
+}
+
+static void note_doubts(sc_revision *r) {
+    const sc_onnx_value *first = NULL;
+    int64_t count = 0;
+    for (int64_t i = 0; i < r->onnx->values.count; i++)
+        if (is_doubtful(r, r->onnx->values.items[i]) && !count++) first = r->onnx->values.items[i];
+    if (first)
+        sc_onnx_note(
+            r, sc_onnx_format(r,
+                              "'%s'%s may be a weight, but is not trained; 'scull inspect' "
+                              "says why, and --as-parameter overrules",
+                              sc_printable_of(first->name).chars,
+                              count > 1 ? sc_onnx_format(r, ", like %" PRId64 " more,", count - 1)
+                                        : ""));
+}
+
 static void note_losses(sc_revision *r) {
     bool has_norm = false, has_dropout = false, has_biased_conv = false, is_folded = false;
     for (int64_t n = 0; n < r->onnx->nodes.count; n++) {
@@ -134,6 +158,7 @@ scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
     sc_onnx_tie(&r);
     finish_weights(&r);
     note_losses(&r);
+    note_doubts(&r);
     SC_TRY(r.status ? r.status : sc_onnx_sort(onnx));
     sc_onnx_free_batch(&r);
     return r.status ? r.status : sc_onnx_sort(onnx);

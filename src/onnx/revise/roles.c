@@ -17,13 +17,14 @@ typedef struct place {
     const char *ops;
     uint32_t inputs; /* a bit for each */
     const char *reason;
-    enum { LAYER, TABLE, OPERAND, JOINED, RUNNING } sort;
+    enum { LAYER, TABLE, OPERAND, JOINED, STATE, RUNNING } sort;
 } place;
 
 static const place places[] = {{"MatMul|Einsum|Gemm", 03, "a matmul's weight", LAYER},
                                {"Conv|ConvTranspose", 02, "a convolution's weight", LAYER},
                                {"Conv|ConvTranspose|Gemm", 04, "a bias", LAYER},
                                {"LSTM|GRU", 0216, "a recurrent layer's weight", LAYER},
+                               {"LSTM|GRU", 0140, "a recurrent layer's first state", STATE},
                                {"PRelu", 02, "a PRelu's slope", LAYER},
                                {"BatchNormalization", 030, "a batch norm's", RUNNING},
                                {NORMS, 06, "a norm's scale or bias", LAYER},
@@ -90,6 +91,8 @@ static const char *objection(const sc_revision *r, const facts *all, const facts
     if (is_filled && sc_onnx_is_nameless(r, tensor) && sc_onnx_is(layer, NORMS))
         return "it stands in for a weight that the norm lacks";
     if (is_layer) return NULL;
+    if (way->place->sort == STATE && (is_filled || sc_onnx_is_nameless(r, tensor)))
+        return "a first state";
     if (is_filled && way->place->sort == JOINED && !strchr(tensor->name, '.')) return "padding";
     if (sc_onnx_is_sinusoid(r->onnx, tensor)) return "a table of sines or cosines";
     if (tensor->type.rank > 2 && result->is_scores && is_filled) return "a mask";
@@ -104,15 +107,32 @@ static facts way_of(const facts *all, const sc_onnx_node *node, int64_t input, b
         if (node->out[i]) way = all[node->out[i]->id];
     bool is_view = sc_onnx_is(node, input ? "Concat" : VIEWS);
     way.is_angle = sc_onnx_is(node, "Cos") || (way.is_angle && is_view);
-    way.is_scores = sc_onnx_is(node, "Softmax") ||
-                    (way.is_scores && sc_onnx_is(node, "Add|Cast|Where|Identity"));
-    if (is_direct) {
+    bool passes_scores =
+        sc_onnx_is(node, input ? "Add|Where" : "Add|Cast|Identity") || (is_view && !is_direct);
+    way.is_scores = sc_onnx_is(node, "Softmax") || (way.is_scores && passes_scores);
+    /* A table of biases by relative position is a weight, though it is mixed with a mask. */
+    bool is_bias_table = way.is_scores && !input && sc_onnx_is(node, "Gather") &&
+                         sc_onnx_is_tensor(node->in[0]) && node->in[0]->type.rank == 2;
+    if (is_direct || is_bias_table) {
         way.place = place_of(node, input), way.layer = node, way.is_mixed = false;
     } else if (!is_view) {
         way.is_mixed = true;
         if (!sc_onnx_is(node, MIXES) && (input || !sc_onnx_is(node, SHAPES))) way.place = NULL;
     }
     return way;
+}
+
+/* The exporter's mark overrules a guess, unless it may have merged equal tensors. Frozen tables and
+ * masks are parameters to PyTorch too. */
+static void follow_mark(const sc_revision *r, const sc_onnx_value *tensor, int64_t use_count,
+                        sc_onnx_use *use) {
+    if (!tensor->marked_kind || use->kind == tensor->marked_kind ||
+        use->kind == SC_ONNX_STATISTIC || (use_count > 1 && sc_onnx_repeats(tensor, 1)))
+        return;
+    bool is_parameter = tensor->marked_kind == SC_ONNX_PARAMETER;
+    if (is_parameter && (sc_onnx_is_sinusoid(r->onnx, tensor) || sc_onnx_is_mask(tensor))) return;
+    use->kind = tensor->marked_kind;
+    use->reason = is_parameter ? "PyTorch marked it as one" : "PyTorch marked it as a buffer";
 }
 
 static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_use *uses) {
@@ -127,9 +147,11 @@ static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_us
         if (!sc_onnx_is_tensor(node->in[i])) continue;
         sc_onnx_use *use = &uses[--own->first_use];
         *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, NULL, is_direct};
-        if (!way.place || (use->reason = objection(r, all, &way, node->in[i]))) continue;
-        use->kind = way.place->sort == RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
-        use->reason = way.place->reason;
+        if (way.place && !(use->reason = objection(r, all, &way, node->in[i]))) {
+            use->kind = way.place->sort == RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
+            use->reason = way.place->reason;
+        }
+        follow_mark(r, node->in[i], own->use_count, use);
     }
 }
 

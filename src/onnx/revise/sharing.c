@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-enum { LEAST_TIED = 1024 }; /* elements */
+enum { LEAST_TIED = 1024, MOST_MERGED = 1024 }; /* elements */
 
 /* ---- One tensor for several weights ---- */
 
@@ -66,13 +66,20 @@ static bool is_vector(const scull_operand *t) {
 
 /* Whether the use may be of another weight than the owner's, or of none. PyTorch's older exporter
  * marks each merge with an Identity; the newer merges any small equal tensors. */
-static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc_onnx_use *use) {
+static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc_onnx_use *use,
+                     const sc_onnx_use *owner) {
     bool is_filled = sc_onnx_repeats(tensor, 1);
     if (!use->is_direct || !is_outermost(use->node)) return false;
     if (use->kind != tensor->kind) return is_filled;
     if (r->options.keep & SCULL_ONNX_KEEP_MERGED) return use->kind == SC_ONNX_STATISTIC;
-    if (!is_vector(&tensor->type)) return false;
-    return r->has_scopes || (is_filled && !r->is_from_torch);
+    if (!r->has_scopes) return is_vector(&tensor->type) && is_filled && !r->is_from_torch;
+    if (is_filled && is_vector(&tensor->type)) return true;
+    /* Other weights are equal because a module was cloned, so they are used alike in two. */
+    if (!strcmp(sc_onnx_module_of(use->node).chars, sc_onnx_module_of(owner->node).chars))
+        return false;
+    return is_vector(&tensor->type) ||
+           (sc_elements(&tensor->type) <= MOST_MERGED && !sc_onnx_is(use->node, "Gather") &&
+            !strcmp(use->node->op, owner->node->op));
 }
 
 static sc_onnx_value *new_copy(sc_revision *r, const sc_onnx_value *tensor, const char *wanted) {
@@ -126,7 +133,7 @@ void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *us
     }
     int64_t sharers = 0;
     for (const sc_onnx_use *use = uses; use < uses + count; use++) {
-        if (use != owner && is_apart(r, tensor, use)) split_off(r, tensor, use);
+        if (use != owner && is_apart(r, tensor, use, owner)) split_off(r, tensor, use);
         sharers += use->is_direct && use->node->in[use->input] == tensor;
     }
     if (sharers > 1)
