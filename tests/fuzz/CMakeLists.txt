@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "replay\\.c")
+list(FILTER sources EXCLUDE REGEX "(replay|mutator)\\.c")
 add_library(fuzz_targets OBJECT ${sources})
 target_link_libraries(fuzz_targets PUBLIC test_support PkgConfig::FORMATS)
 
@@ -7,7 +7,7 @@ add_executable(fuzz_replay replay.c)
 target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
 
 # It needs clang, and a build with -fsanitize=fuzzer-no-link: see scripts/fuzz.sh.
-add_executable(fuzzer EXCLUDE_FROM_ALL $<TARGET_OBJECTS:fuzz_targets>)
+add_executable(fuzzer EXCLUDE_FROM_ALL mutator.c $<TARGET_OBJECTS:fuzz_targets>)
 target_link_libraries(fuzzer PRIVATE test_support PkgConfig::FORMATS -fsanitize=fuzzer)
 if(CMAKE_C_FLAGS MATCHES fuzzer)
   # The CPU's inner loops keep AddressSanitizer alone. With all three, clang takes minutes for each.

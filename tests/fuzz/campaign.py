@@ -24,7 +24,12 @@ def fuzz(target, options):
     corpus, log = options.folder / target, options.folder / f"{target}.log"
     write(target, corpus)
     command = [options.fuzzer, corpus, f"-artifact_prefix={corpus}-", "-print_final_stats=1"]
-    command += ["-max_len=8192", "-rss_limit_mb=2048", f"-timeout={options.patience}"]
+    command += [
+        "-max_len=8192",
+        "-len_control=100",
+        "-rss_limit_mb=2048",
+        f"-timeout={options.patience}",
+    ]
     env = {"TMPDIR": "/dev/shm", "UBSAN_OPTIONS": "print_stacktrace=1"} | dict(os.environ)
     used = 0
     with (
