@@ -66,7 +66,8 @@ def facts_of_command(scull: str) -> Iterator[str]:
         return re.findall(pattern, help_text, flags=re.MULTILINE)
 
     for command in listed(r"^  ([a-z]+)  "):
-        for option, value in listed(r"^  (--[\w-]+)(?: (\S+))?", command):
+        for line in listed(r"^  (--[\w-]+(?: \S+)?)", command):
+            option, _, value = line.partition(" ")
             choices = value.split("|") if value.islower() else [value and "VALUE"]
             yield from (f"scull {command} {option} {choice}".strip() for choice in choices)
 
