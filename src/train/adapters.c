@@ -108,12 +108,13 @@ static scull_status write_tensors(const sc_arrays *arrays, const char *folder) {
  * renamed them. */
 static bool is_fan_in_fan_out(sc_session *s, const sc_arrays *arrays, const json_t *modules) {
     for (int64_t i = 0; s->onnx && 2 * i < arrays->count; i++) {
-        sc_entry name;
-        snprintf(name.chars, sizeof name.chars, "%s.weight",
-                 json_string_value(json_array_get(modules, (size_t)i)));
+        const char *module = json_string_value(json_array_get(modules, (size_t)i));
+        sc_entry name, merged;
+        snprintf(name.chars, sizeof name.chars, "%s.weight", module);
+        snprintf(merged.chars, sizeof merged.chars, "%s.weight_merged_0", module);
         const sc_onnx_value *weight = sc_onnx_find(s->onnx, name.chars);
-        int64_t in = arrays->items[2 * i].layout.shape[1];
-        if (weight && !weight->module_name && weight->type.shape[1] != in) return true;
+        if (!weight || weight->module_name) weight = sc_onnx_find(s->onnx, merged.chars);
+        if (weight && weight->type.shape[1] != arrays->items[2 * i].layout.shape[1]) return true;
     }
     return false;
 }

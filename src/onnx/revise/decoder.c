@@ -58,12 +58,17 @@ static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
 }
 
 /* ONNX Runtime's model builder gives "model.layers.0.attn.q_proj.MatMul.weight" to what was
- * "model.layers.0.self_attn.q_proj.weight". */
+ * "model.layers.0.self_attn.q_proj.weight". Optimum adds "_merged_0" to each weight of a decoder
+ * with two branches. */
 static void restore_names(sc_revision *r) {
     for (int64_t i = 0; i < r->onnx->values.count; i++) {
         sc_onnx_value *x = r->onnx->values.items[i];
         const char *end = strstr(x->name, ".MatMul.weight"), *attention = strstr(x->name, ".attn.");
-        if (!end || !sc_onnx_is_tensor(x)) continue;
+        const char *merged = strstr(x->name, "_merged_");
+        if (!sc_onnx_is_tensor(x)) continue;
+        if (merged && memchr(x->name, '.', (size_t)(merged - x->name)))
+            x->module_name = sc_onnx_format(r, "%.*s", (int)(merged - x->name), x->name);
+        if (!end) continue;
         const char *rest = attention && attention < end ? attention + 1 : end;
         x->module_name = sc_onnx_format(r, "%.*s%s%.*s.weight", (int)(rest - x->name), x->name,
                                         rest == end ? "" : "self_", (int)(end - rest), rest);
