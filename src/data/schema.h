@@ -7,7 +7,6 @@
 #include "data/image_rules.h"
 
 #define SC_TARGET "target"
-#define SC_TOKEN_IDS "input_ids"
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
 
 typedef enum sc_loss {

@@ -28,6 +28,11 @@ static scull_status fit_text(const sc_data_request *request, sc_schema *schema) 
         return sc_fail(schema->region.host, SCULL_ERR_USAGE,
                        "vocab is %" PRId64 ", but the bytes of a text need %d; leave it out",
                        request->vocabulary, SC_BYTE_VALUES);
+    if (sc_path_ends_with(request->path, ".jsonl"))
+        sc_notice(schema->region.host,
+                  "warning: %s is learnt as bytes, with its keys and quotes; --tokenizer reads its "
+                  "records",
+                  request->path);
     schema->is_text = true;
     return sc_schema_set_tokens(schema, request->context,
                                 sc_max(request->vocabulary, SC_BYTE_VALUES));

@@ -6,6 +6,7 @@
 
 /* The inputs that built-in models look for in the graph. The first axis is the items. */
 #define SC_INPUT_NAME "input"              /* f32; for a language model, i64 [N, T] */
+#define SC_TOKEN_IDS "input_ids"           /* in its place, for tokens from a tokenizer */
 #define SC_IDS "ids"                       /* i64 [N, fields]: rows of one embedding table */
 #define SC_ATTENTION_MASK "attention_mask" /* of an imported model; ones if the data has none */
 #define SC_EMBEDDING_TABLE "table"

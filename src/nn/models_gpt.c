@@ -54,6 +54,7 @@ static scull_value *gpt(const scull_host *host, scull_graph *g, const sc_model_s
                         int64_t vocabulary, int64_t outputs) {
     (void)outputs;
     scull_value *tokens = scull_lookup(g, SC_INPUT_NAME);
+    if (!tokens) tokens = scull_lookup(g, SC_TOKEN_IDS);
     int64_t length = scull_extent_of(g, tokens, -1);
     int64_t context = spec->context ? spec->context : length;
     if (length > context) {

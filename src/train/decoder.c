@@ -81,16 +81,20 @@ static void give_cache(sc_session *s, scull_graph *g, int64_t fresh) {
     scull_output(g, CACHE, scull_concat(g, count, parts, 1));
 }
 
-scull_status sc_build_decoder(sc_session *s, scull_graph *g) {
-    const sc_onnx_value *input = sc_token_input(s);
-    int64_t width = cache_width(s), items = sc_max(s->onnx->fixed_batch, 1);
-    int64_t fresh = input->type.shape[1] > 0 ? input->type.shape[1] : scull_unknown(g, "length");
-    sc_node *ids = row_input(g, SC_TOKEN_IDS, fresh), *logits;
-    feed(s, g, input->name, scull_broadcast(g, ids, 2, (int64_t[]){items, fresh}));
+static void feed_tokens(sc_session *s, scull_graph *g, sc_node *ids, int64_t width) {
+    const int64_t shape[] = {sc_max(s->onnx->fixed_batch, 1), scull_extent_of(g, ids, 1)};
+    feed(s, g, sc_token_input(s)->name, scull_broadcast(g, ids, 2, shape));
     if (width)
-        feed_cache(s, g, fresh, width);
+        feed_cache(s, g, shape[1], width);
     else
-        feed(s, g, SC_ATTENTION_MASK, scull_full(g, SCULL_I64, 2, (int64_t[]){items, fresh}, 1));
+        feed(s, g, SC_ATTENTION_MASK, scull_full(g, SCULL_I64, 2, shape, 1));
+}
+
+scull_status sc_build_decoder(sc_session *s, scull_graph *g) {
+    int64_t width = s->onnx ? cache_width(s) : 0;
+    int64_t fresh = sc_fixed_length(s) > 0 ? sc_fixed_length(s) : scull_unknown(g, "length");
+    sc_node *ids = row_input(g, SC_TOKEN_IDS, fresh), *logits;
+    if (s->onnx) feed_tokens(s, g, ids, width);
     SC_TRY(sc_language_logits(s, g, &logits));
     logits = scull_slice(g, scull_slice(g, logits, 0, 0, 1, 1), 2, 0, s->schema.id_rows, 1);
     logits = scull_gather(g, logits, scull_input(g, LAST, SCULL_I64, 1, (int64_t[]){1}), 1);
@@ -127,7 +131,7 @@ static scull_status forward(sc_decoder *d, const uint32_t *tokens, int64_t count
     SC_TRY(reserve_numbers(d, length));
     for (int64_t i = 0; i < length; i++) d->numbers[i] = tokens[sc_min(i, count - 1)];
     SC_TRY(write_numbers(d, d->session->schema.inputs[0].name, 2, length));
-    if (d->session->onnx) SC_TRY(write_range(d, LAST, 1, count - 1, 1));
+    if (sc_has_tokenizer(d->session)) SC_TRY(write_range(d, LAST, 1, count - 1, 1));
     return scull_forward(d->session->model);
 }
 
@@ -135,8 +139,7 @@ static scull_status run_window(sc_decoder *d, const uint32_t *tokens, int64_t co
     int64_t context = sc_setting_integer(&d->session->settings, SC_SET_CONTEXT);
     int64_t seen = sc_min(count, context), length = LEAST_WINDOW;
     while (length < seen) length *= 2;
-    bool is_fixed = !d->session->onnx || sc_token_input(d->session)->type.shape[1] > 0;
-    if (length > context || is_fixed) length = context;
+    if (length > context || sc_fixed_length(d->session) > 0) length = context;
     return forward(d, tokens + count - seen, seen, length);
 }
 
@@ -190,8 +193,9 @@ scull_status sc_decode_next(sc_decoder *d, const uint32_t *tokens, int64_t count
         d->output = sc_alloc_raw(s->host, (size_t)sc_elements(&s->output), sizeof *d->output);
     if (!d->output) return SCULL_ERR_MEMORY;
     SC_TRY(has_cache(d) ? run_cached(d, tokens, count, wanted) : run_window(d, tokens, count));
-    *logits = d->output; /* a built-in model gives those of every place */
-    if (!s->onnx) *logits += (sc_min(count, sc_decoder_sight(d)) - 1) * s->schema.classes.count;
+    *logits = d->output; /* a model of bytes gives those of every place */
+    if (!sc_has_tokenizer(s))
+        *logits += (sc_min(count, sc_decoder_sight(d)) - 1) * s->schema.classes.count;
     return sc_read_output(s, SC_OUTPUT, 1, &s->output, d->output);
 }
 

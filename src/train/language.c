@@ -15,6 +15,7 @@
 enum { USUAL_CONTEXT = 512, LONGEST_CONTEXT = 1 << 20 };
 
 const char *sc_language_recipe(const sc_session *s) {
+    if (s->spec.model->context) return s->spec.model->recipe;
     return s->settings.text[SC_SET_LORA] ? RECIPE "0.0005" : RECIPE "0.00005";
 }
 
@@ -135,8 +136,9 @@ scull_status sc_settle_chat(void *session, bool may_chat) {
 
 /* ---- The model ---- */
 
-/* Where the export has one, the number of tokens that it takes; else 0 or less. */
-static int64_t fixed_length(const sc_session *s) { return sc_token_input(s)->type.shape[1]; }
+int64_t sc_fixed_length(const sc_session *s) {
+    return s->onnx ? sc_token_input(s)->type.shape[1] : sc_context_of(s);
+}
 
 /* Only config.json tells how many positions a model has. */
 static scull_status suit_positions(sc_session *s) {
@@ -171,7 +173,11 @@ static scull_status check_inputs(sc_session *s) {
                            "%s needs the input '%s', which text does not give; export a decoder, "
                            "for text generation",
                            onnx->path, sc_printable_of(onnx->inputs.items[i]->name).chars);
-    int64_t fixed = fixed_length(s);
+    return follow_exported_chat(s);
+}
+
+static scull_status choose_context(sc_session *s) {
+    int64_t fixed = sc_min(sc_fixed_length(s), LONGEST_CONTEXT);
     SC_TRY(fixed > 0
                ? sc_set_if_unset(&s->settings, SC_SET_CONTEXT, sc_exact_text((double)fixed).chars)
                : suit_positions(s));
@@ -179,43 +185,62 @@ static scull_status check_inputs(sc_session *s) {
     if (fixed > 0 ? context == fixed : context <= LONGEST_CONTEXT) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_USAGE,
                    "--context is %" PRId64 ", but %s takes %s %" PRId64 " tokens; leave it out",
-                   context, onnx->path, fixed > 0 ? "just" : "at most",
-                   fixed > 0 ? fixed : LONGEST_CONTEXT);
+                   context, s->settings.text[SC_SET_MODEL],
+                   s->onnx && fixed > 0 ? "just" : "at most", fixed > 0 ? fixed : LONGEST_CONTEXT);
 }
 
 scull_status sc_open_language(sc_session *s) {
     if (s->chat.tokenizer) return SCULL_OK;
     SC_TRY(sc_require(s, SC_SET_TOKENIZER));
-    if (s->spec.model != &sc_model_imported || (s->schema.is_fitted && !s->schema.has_tokenizer))
+    bool is_file = s->spec.model == &sc_model_imported;
+    if (!(is_file || s->spec.model->context) || (s->schema.is_fitted && !s->schema.has_tokenizer))
         return sc_fail(s->host, SCULL_ERR_USAGE,
-                       "--tokenizer applies only to an ONNX file, or a run that began with one; "
-                       "leave it out");
-    SC_TRY(sc_open_imported(s));
-    SC_TRY(check_inputs(s));
-    SC_TRY(follow_exported_chat(s));
+                       "--tokenizer applies only to a language model, and to no run that began "
+                       "without it; leave it out");
+    if (is_file) SC_TRY(sc_open_imported(s));
+    if (is_file) SC_TRY(check_inputs(s));
+    SC_TRY(choose_context(s));
     return scull_tokenizer_open(s->context, sc_kept_path(s, SC_SET_TOKENIZER).chars,
                                 &s->chat.tokenizer);
 }
 
 scull_status sc_language_logits(sc_session *s, scull_graph *g, scull_value **logits) {
-    sc_node *y = *logits = sc_scored_output(s, g, SC_LOSS_CROSS_ENTROPY);
+    enum { MOST_SPARE_ROWS = 1024 }; /* that a table of tokens is padded with */
+    const char *model = s->settings.text[SC_SET_MODEL];
+    int64_t tokens = s->schema.id_rows;
+    sc_node *y = *logits =
+        s->onnx
+            ? sc_scored_output(s, g, SC_LOSS_CROSS_ENTROPY)
+            : s->spec.model->build(s->host, g, &s->spec, s->spec.vocab ? s->spec.vocab : tokens, 0);
     SC_TRY(scull_graph_status(g));
-    if (sc_is_float(y->type.dtype) && y->type.rank == 3 &&
-        (y->type.shape[2] < 0 || y->type.shape[2] >= s->schema.id_rows))
-        return SCULL_OK;
-    return sc_fail(s->host, SCULL_ERR_SHAPE,
-                   "%s: its first output is %s, but must be logits for the tokenizer's %" PRId64
-                   " tokens; give its own tokenizer, and an export for text generation",
-                   s->onnx->path, sc_describe(y).chars, s->schema.id_rows);
+    if (!y) return SCULL_ERR_SHAPE;
+    int64_t rows = sc_is_float(y->type.dtype) && y->type.rank == 3 ? y->type.shape[2] : 0;
+    if (rows - tokens > MOST_SPARE_ROWS)
+        sc_notice(s->host,
+                  "warning: %s has %" PRId64 " tokens and the tokenizer only %" PRId64
+                  ", so that may be another model's",
+                  model, rows, tokens);
+    if (rows < 0 || rows >= tokens) return SCULL_OK;
+    return sc_fail(
+        s->host, SCULL_ERR_SHAPE,
+        "%s: its first output is %s, but must be logits for the tokenizer's %" PRId64 " tokens; %s",
+        model, sc_describe(y).chars, tokens,
+        s->onnx ? "give its own tokenizer, and an export for text generation" : "leave vocab out");
 }
 
 scull_status sc_build_language(sc_session *s, scull_graph *g, sc_data_use use) {
     sc_node *logits;
+    if (!s->schema.has_tokenizer) return sc_require(s, SC_SET_DATA);
     if (s->settings.text[SC_SET_CLASS_WEIGHTS])
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--class-weights does not apply to a tokenizer's tokens; leave it out");
-    SC_TRY(sc_feed_imported(s, g));
+    if (s->spec.model == &sc_model_imported)
+        SC_TRY(sc_feed_imported(s, g));
+    else
+        scull_input(g, SC_TOKEN_IDS, SCULL_I64, 2,
+                    (int64_t[]){scull_unknown(g, "batch"), sc_fixed_length(s)});
     SC_TRY(sc_language_logits(s, g, &logits));
+    if (use == SC_TO_PREDICT) return scull_output(g, SC_OUTPUT, logits), SCULL_OK; /* to export */
     if (logits->type.dtype != SCULL_F64) logits = scull_cast(g, logits, SCULL_F32);
     const int64_t *shape = scull_lookup(g, SC_TOKEN_IDS)->type.shape;
     sc_node *labels = scull_input(g, SC_TARGET, SCULL_I64, 2, shape);
@@ -261,7 +286,7 @@ scull_status sc_open_language_data(sc_session *s, sc_dataset *data, sc_data_requ
     request->context = sc_setting_integer(&s->settings, SC_SET_CONTEXT);
     request->settle_chat = sc_settle_chat;
     request->user = s;
-    request->has_fixed_length = fixed_length(s) > 0;
+    request->has_fixed_length = sc_fixed_length(s) > 0;
     SC_TRY(sc_dataset_open(data, request, &s->schema));
     /* Memory is planned for the schema's length, which must cover the test data too. */
     sc_schema_set_sequences(&s->schema,

@@ -1,4 +1,4 @@
-/* language.h: an imported language model with a tokenizer: its template, its data and its loss. */
+/* language.h: a language model with a tokenizer: its template, its data and its loss. */
 #ifndef SC_LANGUAGE_H
 #define SC_LANGUAGE_H
 
@@ -18,6 +18,8 @@ bool sc_describe_chat(const sc_session *s, json_t *metadata);
 /* With no tokenizer, refuses the settings that need one. */
 scull_status sc_refuse_language_settings(sc_session *s);
 scull_status sc_open_language(sc_session *s); /* the model and the tokenizer */
+/* The number of tokens that it takes, if it takes no other; else 0 or less. */
+int64_t sc_fixed_length(const sc_session *s);
 /* Completes the session's chat, and sets the settings that it decides. With `may_chat` false, the
  * template is by default none. */
 scull_status sc_settle_chat(void *session, bool may_chat);

@@ -14,6 +14,7 @@ from language_files import (
     IM_END,
     LINEAR,
     POSITIONS,
+    VOCABULARY,
     encode,
     first_weights,
     greedy,
@@ -23,7 +24,7 @@ from language_files import (
     write_decoder,
     write_tokenizer,
 )
-from onnx_files import model, node, tensor
+from onnx_files import model, node, tensor, value
 from run_files import TINY, contents, load_safetensors, metrics, weights
 
 FILE = "lm.onnx --tokenizer tokenizer.json"
@@ -315,6 +316,17 @@ def test_adapters_of_a_built_export_have_the_first_names(scull):
     ]
 
 
+def test_adapters_of_a_merged_export_have_the_first_names(scull):
+    name = "h.0.c_fc.weight_merged_0"
+    tensors = [tensor(name, np.ones((6, 3), "f4"))]
+    nodes = [node("f = Flatten x"), node(f"y = MatMul f {name}")]
+    Path("m.onnx").write_bytes(model(nodes, [value("x", ["n", 2, 3])], tensors))
+    scull("train --model m.onnx --data data.npz --lora 1 --lora-target c_fc --steps 1 --out run")
+    scull("export run --adapter peft")
+    config = json.loads(Path("peft/adapter_config.json").read_text())
+    assert config["target_modules"] == ["h.0.c_fc"] and config["fan_in_fan_out"]
+
+
 @pytest.mark.parametrize("form", ["cached", "grouped", "branched", "plain", "fixed"])
 def test_each_form_of_export_trains_and_generates(scull, form):
     write_decoder(form=form)
@@ -358,6 +370,25 @@ def test_a_built_in_model_takes_adapters_on_a_run(scull):
     assert found["test_loss"] == pytest.approx(tuned["test_loss"], rel=1e-4)
 
 
+def test_a_built_in_model_takes_a_tokenizer(scull):
+    small = "--model gpt-mini:layers=1,width=16,heads=2,dropout=0 --data chats.jsonl --context 56"
+    assert "--tokenizer reads its records" in scull(f"train {small} --steps 1 --out bytes").stderr
+    scull.refuses("eval bytes --data chats.jsonl --tokenizer tokenizer.json", "began", status=2)
+    scull.refuses("inspect gpt-mini --tokenizer tokenizer.json", "--data", status=2)
+    Path("chats.jsonl").write_text(lines({"prompt": c, "completion": c * 2} for c in "abc"))
+    train = f"train {small} --tokenizer tokenizer.json --template none --test chats.jsonl"
+    done = scull.json(f"{train} --lr 0.02 --steps 80 --out run")
+    assert done["test_accuracy"] == 1 and len(weights("run")["tok.weight"]) == VOCABULARY
+    scull("export run --out tuned.onnx")
+    for name in "run", "tuned.onnx --tokenizer tokenizer.json":
+        assert scull(f"generate {name} --prompt b --temperature 0").stdout == "bbb\n"
+        found = scull.json(f"eval {name} --data chats.jsonl")
+        assert found["test_loss"] == pytest.approx(done["test_loss"], rel=1e-3)
+    for size, status, part in (100, 1, "leave vocab out"), (2000, 0, "may be another model's"):
+        words = f"{train} --model gpt-mini:layers=1,width=4,vocab={size} --steps 1 --out {size}"
+        assert part in scull(words, status=status).stderr
+
+
 def test_wrong_usage(scull):
     for words, part in {
         f"{TRAIN} --template Q:{{prompt}}": "{completion}",
@@ -365,7 +396,7 @@ def test_wrong_usage(scull):
         f"{TRAIN} --loss mse": "--loss",
         f"{TRAIN} --class-weights balanced": "--class-weights",
         f"{TRAIN} --target x": "--target",
-        f"{TRAIN} --model gpt-mini": "--tokenizer",
+        f"{TRAIN} --model mlp": "--tokenizer",
         "train --model lm.onnx --data chats.jsonl --lora 2": "needs --tokenizer",
         "train --model mlp --data data.npz --system Hi": "--tokenizer",
         "train --model mlp --data data.npz --lora-alpha 2": "--lora",
