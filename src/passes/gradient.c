@@ -19,7 +19,7 @@ static void add_to(scull_graph *g, sc_node **total, sc_node *term) {
 }
 
 static const sc_node *past_flip(const sc_node *x) {
-    return x->op == &sc_op_permute && x->type.rank == 2 ? x->in[0] : x;
+    return x->op == &sc_op_permute && x->type.rank == 2 && x->attrs.ints[0] ? x->in[0] : x;
 }
 
 static void accumulate(scull_graph *g, sum *s, sc_node *term) {
