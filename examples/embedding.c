@@ -9,7 +9,7 @@
 enum { TEXTS = 32 /* two for each pair */, MOST_TOKENS = 128, GRAIN = 8 };
 
 typedef struct batch {
-    int64_t shape[2]; /* texts, tokens */
+    int64_t steps, shape[2]; /* texts, tokens */
     int64_t ids[TEXTS][MOST_TOKENS], mask[TEXTS][MOST_TOKENS];
 } batch;
 
@@ -63,7 +63,7 @@ static scull_status step(scull_model *model, batch *b) {
     if (!status) status = scull_write(model, SCULL_INPUT, "attention_mask", &mask);
     if (!status) status = scull_step(model, &result);
     if (!status) printf("step %lld: loss %.6f\n", (long long)result.step, result.loss);
-    b->shape[0] = b->shape[1] = 0;
+    b->steps++, b->shape[0] = b->shape[1] = 0;
     return status;
 }
 
@@ -79,7 +79,10 @@ static scull_status train(scull_model *model, scull_tokenizer *tokenizer, FILE *
         if (!status && b.shape[0] == TEXTS) status = step(model, &b);
     }
     free(line);
-    return !status && b.shape[0] > 2 ? step(model, &b) : status;
+    if (!status && b.shape[0] > 2) status = step(model, &b);
+    if (status || b.steps) return status;
+    fprintf(stderr, "two pairs or more are needed\n");
+    return SCULL_ERR_DATA;
 }
 
 int main(int argc, char **argv) {

@@ -40,6 +40,15 @@ def by_onnx_runtime(session, inputs):
     return session.run(["embedding"], {name: x.numpy() for name, x in inputs.items()})[0]
 
 
+def test_a_file_without_pairs_gives_no_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCULL", os.path.abspath(os.environ["SCULL"]))
+    monkeypatch.chdir(tmp_path)
+    Path("pairs.tsv").write_text("query,answer\nwith,commas\n")
+    with pytest.raises(subprocess.CalledProcessError):
+        follow_the_guide()
+    assert Path("embedding").exists() and not Path("tuned.onnx").exists()
+
+
 def test_the_guide_trains_as_pytorch_does(tmp_path, monkeypatch):
     monkeypatch.setenv("SCULL", os.path.abspath(os.environ["SCULL"]))
     monkeypatch.chdir(tmp_path)
