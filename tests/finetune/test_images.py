@@ -52,9 +52,7 @@ def fold_norms(model):
                 setattr(owner, norm, torch.nn.Identity())
 
 
-def tune_both(
-    folder, file, size, batch, rate, frozen=False, precision="f32", photos=None, optimizer="adamw"
-):
+def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", photos=None):
     """Each one's losses, and its held-out accuracy before and after: Scull's, then PyTorch's."""
     photos, source = photos or resnet.photos(), resnet.exports() / file
     train = [
@@ -63,7 +61,7 @@ def tune_both(
         *([source] if file.endswith("onnx") else ["resnet18", "--init", source]),
     ]
     train += ["--data", photos, "--new-head", "--image-size", size, "--batch", batch]
-    train += ["--optimizer", optimizer, "--schedule", "constant", "--precision", precision]
+    train += ["--optimizer", "adamw", "--schedule", "constant", "--precision", precision]
     before = scull(*train, "--train", "fc.*", "--lr", 0, "--steps", 1, "--out", folder / "start")
     train += ["--train", "fc.*"] * frozen
     after = scull(*train, "--lr", rate, "--steps", STEPS, "--out", folder / "run")
@@ -86,8 +84,7 @@ def tune_both(
 
     first, losses = accuracy(), []
     model.train(not frozen)  # a frozen norm keeps its statistics
-    kind = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer]
-    optimizer = kind(model.parameters(), rate, weight_decay=0)
+    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0)
     for rows in sculls_order(folder, len(labels)).split(batch)[:STEPS]:
         optimizer.zero_grad()
         logits = model(resnet.normalised(images[rows].to(dtype)))
@@ -108,11 +105,12 @@ def tune_both(
         ("model.onnx", 1e-2, True, 1e-4),
         ("model.safetensors", 1e-2, True, 1e-4),
         ("model.onnx", 1e-3, False, 0.15),
+        ("model.onnx", 1e-4, False, 0.02),
         ("default.onnx", 1e-5, False, 0.005),
     ],
 )
 def test_it_learns_as_in_pytorch_and_its_export_runs(tmp_path, file, rate, frozen, tolerance):
-    """Where all is trained, AdamW magnifies f32's rounding; the next test shows that is all."""
+    """Where all is trained, f32's rounding is magnified; the next test shows that is all."""
     ours, theirs = tune_both(tmp_path, file, 64, 32, rate, frozen)
     assert np.allclose(ours[0][:1], theirs[0][:1], rtol=0, atol=1e-5)
     assert np.allclose(ours[0], theirs[0], rtol=0, atol=tolerance)
