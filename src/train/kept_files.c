@@ -3,6 +3,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
+#include "train/run_folder.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -74,11 +75,26 @@ static hexadecimal text_of(uint64_t sum) {
     return text;
 }
 
+/* Until it has a run.json, the folder may be the user's, with other files of these names. */
+static scull_status need_room(const scull_host *host, const char *from, const char *run,
+                              const char *to) {
+    uint64_t ours, theirs;
+    if (!sc_path_exists(to) || sc_path_exists(sc_path_join(run, SC_RUN_FILE).chars))
+        return SCULL_OK;
+    SC_TRY(sc_checksum_of_file(host, from, &ours));
+    SC_TRY(sc_checksum_of_file(host, to, &theirs));
+    if (ours == theirs) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_FILE,
+                   "%s: the run's copy of %s would replace it; move it, or give another --out", to,
+                   from);
+}
+
 static scull_status keep(const scull_host *host, const char *from, const char *run,
                          const char *name, json_t *checksums) {
     sc_path to = sc_path_join(run, name);
     sc_writer file;
     uint64_t sum = 0;
+    SC_TRY(need_room(host, from, run, to.chars));
     SC_TRY(sc_make_folder(host, sc_path_beside(to.chars, "").chars));
     sc_writer_replace(&file, host, to.chars);
     scull_status status = file.status ? file.status : read_file(host, from, &file, &sum);

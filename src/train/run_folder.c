@@ -3,6 +3,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "train/best.h"
+#include "train/head.h"
 #include "train/kept_files.h"
 #include "train/language.h"
 
@@ -35,20 +36,21 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
                               sc_schema *schema, sc_run_facts *facts) {
     json_t *stored, *learnt;
     json_int_t version, total_steps, replicas = 0, items_at_a_time = 0;
-    const char *format, *checksum, *device, *device_kind = "";
+    const char *format, *checksum, *device, *device_kind = "", *test_checksum = "";
     if (json_unpack(json, "{s:s, s:I}", "format", &format, "version", &version) ||
         strcmp(format, RUN_FORMAT) != 0)
         return SCULL_ERR_DATA;
     SC_TRY(sc_check_run_version(schema->region.host, path, version));
-    if (json_unpack(json, "{s:o, s:s, s:I, s:s, s?s, s?I, s?I, s:o}", "settings", &stored,
+    if (json_unpack(json, "{s:o, s:s, s:I, s:s, s?s, s?I, s?I, s?s, s:o}", "settings", &stored,
                     "data_checksum", &checksum, "total_steps", &total_steps, "device", &device,
                     "device_kind", &device_kind, "replicas", &replicas, "items_at_a_time",
-                    &items_at_a_time, "schema", &learnt))
+                    &items_at_a_time, "test_checksum", &test_checksum, "schema", &learnt))
         return SCULL_ERR_DATA;
     *facts = (sc_run_facts){
         .total_steps = total_steps, .replicas = replicas, .items_at_a_time = items_at_a_time};
     snprintf(facts->device_kind, sizeof facts->device_kind, "%s", device_kind);
     snprintf(facts->data_checksum, sizeof facts->data_checksum, "%s", checksum);
+    snprintf(facts->test_checksum, sizeof facts->test_checksum, "%s", test_checksum);
     snprintf(facts->device, sizeof facts->device, "%s", device);
     SC_TRY(need_known_options(schema->region.host, path, stored));
     SC_TRY(sc_settings_from_json(settings, stored));
@@ -114,7 +116,7 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const c
     if (run->is_ours) SC_TRY(sc_lock_folder(s->host, path, &run->lock));
     run->was_made = run->is_ours && !existed;
     run->has_checkpoint = has_file(path, CHECKPOINT_FILE) || has_file(path, PREVIOUS_FILE) ||
-                          has_file(path, SC_MODEL_FILE);
+                          has_file(path, SC_MODEL_FILE) || has_file(path, BEST_FILE);
     return SCULL_OK;
 }
 
@@ -127,21 +129,35 @@ scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_fact
     return SCULL_OK;
 }
 
-scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position) {
+scull_status sc_load_init(sc_session *s) {
+    const char *init = s->settings.text[SC_SET_INIT];
+    const char *head[3];
+    SC_TRY(sc_name_new_head(s, head));
+    if (!init) return SCULL_OK;
+    if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init, head);
+    /* A checkpoint leaves out what the run's own model has. */
+    bool has_its_model = sc_is_the_runs(s, SC_SET_MODEL);
+    sc_path weights = has_its_model ? sc_weights_of_run(init) : sc_path_join(init, SC_MODEL_FILE);
+    return sc_load_initial_weights(s->host, s->model, weights.chars, head);
+}
+
+static scull_status load_newest(sc_run_folder *run, sc_session *s, sc_position *position) {
     sc_path newest = sc_path_join(run->path, CHECKPOINT_FILE);
     sc_path previous = sc_path_join(run->path, PREVIOUS_FILE);
     bool has_newest = sc_path_exists(newest.chars), has_previous = sc_path_exists(previous.chars);
     scull_status status = SCULL_OK;
-    position->run ^= sc_mark_of_kept_files(run->kept);
     if (has_newest) {
         status = sc_load_checkpoint(s->host, s->model, position, newest.chars);
         if (status != SCULL_ERR_DATA) return status;
     }
     if (has_previous) {
-        sc_notice(s->host, "warning: %s; using the checkpoint before it",
-                  has_newest ? scull_error(s->context) : CHECKPOINT_FILE " is missing");
+        if (!run->is_behind)
+            sc_notice(s->host, "warning: %s; using the checkpoint before it",
+                      has_newest ? scull_error(s->context) : CHECKPOINT_FILE " is missing");
         status = sc_load_checkpoint(s->host, s->model, position, previous.chars);
-        run->is_behind = true;
+        run->is_behind = run->must_save = true;
+    } else if (!has_newest && run->has_checkpoint) { /* to start again would replace the weights */
+        status = sc_fail(s->host, SCULL_ERR_DATA, "%s: it is missing", newest.chars);
     } else if (!has_newest) {
         sc_notice(s->host, "%s has no checkpoint, so the run starts from its first step",
                   run->path);
@@ -153,13 +169,81 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
         scull_error(s->context), run->path);
 }
 
+static scull_status save_frozen(sc_session *s, const char *folder, sc_position *position) {
+    scull_onnx *unchanged = s->settings.text[SC_SET_INIT] ? NULL : s->onnx;
+    return sc_save_frozen_weights(s->host, s->model, unchanged, folder, position);
+}
+
+/* `loaded`: the outcome of giving the model weights, which the checkpoint knows by their hash. */
+static scull_status load_around_frozen(sc_run_folder *run, sc_session *s, sc_position *position,
+                                       scull_status loaded) {
+    if (loaded == SCULL_ERR_MEMORY) return loaded;
+    SC_TRY(save_frozen(s, NULL, position));
+    return load_newest(run, s, position);
+}
+
+/* From the seed and --init, as at the start, or else from the weights of the last stop. */
+static scull_status remake_frozen(sc_run_folder *run, sc_session *s, sc_position *position) {
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    scull_status status = load_around_frozen(run, s, position, sc_load_init(s));
+    if (status == SCULL_ERR_FILE && s->settings.text[SC_SET_INIT])
+        status =
+            load_around_frozen(run, s, position, sc_load_weights(s->host, s->model, model.chars));
+    if (status || !run->is_ours || !position->frozen) return status;
+    sc_notice(s->host, "warning: %s is missing or damaged; writing it again, with the same weights",
+              sc_path_join(run->path, SC_FROZEN_FILE).chars);
+    return save_frozen(s, run->path, position);
+}
+
+static scull_status save_best(const sc_run_folder *run, sc_session *s, sc_position position) {
+    position.metrics_bytes = 0; /* nothing resumes from it, and equal runs give equal bytes */
+    return sc_save_checkpoint(s->host, s->model, position, sc_path_join(run->path, BEST_FILE).chars,
+                              NULL);
+}
+
+/* Now, since the next save removes model.safetensors, which has the same weights. */
+static scull_status check_best(sc_run_folder *run, sc_session *s, sc_position *position) {
+    sc_path best = sc_path_join(run->path, BEST_FILE);
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    if (!s->settings.text[SC_SET_KEEP_BEST] || !position->best.step ||
+        sc_is_best_to_keep(s, position))
+        return SCULL_OK;
+    scull_status status = SCULL_ERR_DATA;
+    if (sc_path_exists(best.chars))
+        status = sc_load_checkpoint(s->host, NULL, position, best.chars);
+    if (status != SCULL_ERR_DATA) return status;
+    bool has_spare = sc_path_exists(model.chars);
+    sc_notice(s->host, "warning: %s is missing or damaged; %s", best.chars,
+              has_spare ? "writing it again from " SC_MODEL_FILE
+                        : "the best so far is lost, and only later evaluations count");
+    if (!has_spare) {
+        if (run->is_ours) sc_path_remove(best.chars);
+        position->best = (sc_best){0};
+        run->must_save = true;
+    }
+    if (!has_spare || !run->is_ours) return SCULL_OK;
+    SC_TRY(sc_load_weights(s->host, s->model, model.chars));
+    SC_TRY(save_best(run, s, *position));
+    position->frozen = 0; /* so that they are read again too */
+    return load_newest(run, s, position);
+}
+
+scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position) {
+    position->run ^= sc_mark_of_kept_files(run->kept);
+    scull_status status = load_newest(run, s, position);
+    if (status == SCULL_ERR_FILE && sc_has_frozen_weights(s->model))
+        status = remake_frozen(run, s, position);
+    return status ? status : check_best(run, s, position);
+}
+
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
-        "{s:s, s:i, s:o, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT, "version",
-        SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
-        facts->data_checksum, "total_steps", (json_int_t)facts->total_steps, "device",
-        facts->device, "device_kind", facts->device_kind, "replicas", (json_int_t)facts->replicas,
-        "items_at_a_time", (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",
+        "{s:s, s:i, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT,
+        "version", SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
+        facts->data_checksum, "test_checksum", facts->test_checksum, "total_steps",
+        (json_int_t)facts->total_steps, "device", facts->device, "device_kind", facts->device_kind,
+        "replicas", (json_int_t)facts->replicas, "items_at_a_time",
+        (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",
         sc_schema_to_json(&s->schema));
     char *text = sc_json_dump(s->host, json, JSON_INDENT(1));
     json_decref(json);
@@ -195,16 +279,15 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
         SC_TRY(sc_keep_files(s, run->path, run->kept));
         position->run ^= sc_mark_of_kept_files(run->kept);
     }
-    scull_onnx *unchanged = s->settings.text[SC_SET_INIT] ? NULL : s->onnx;
-    if (!position->step)
-        SC_TRY(sc_save_frozen_weights(s->host, s->model, unchanged, run->path, position));
+    if (!position->step) SC_TRY(save_frozen(s, run->path, position));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
     sc_start_events(&run->events, s->host, run->path, position->step + 1);
     SC_TRY(run->events.status);
     return write_run(run, s, facts); /* which also syncs the name of the metrics */
 }
 
-/* The checkpoint comes last: once it is there, the files that it speaks for are too. */
+/* The checkpoint comes after the metrics, which it speaks for, and before the model. So weights
+ * with no checkpoint are never what a kill left, and a full disk costs no progress. */
 scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position,
                                 bool is_last) {
     if (!run->is_ours) return SCULL_OK;
@@ -212,13 +295,14 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
     SC_TRY(sc_writer_sync(&run->events));
     position.metrics_bytes = run->metrics.size;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    if (!s->settings.text[SC_SET_KEEP_BEST] && (is_last || !sc_has_frozen_weights(s->model)))
-        SC_TRY(sc_save_weights(s->host, s->model, model.chars));
-    else /* to write the frozen weights again would cost much, and old weights would mislead */
-        sc_path_remove(model.chars);
-    return sc_save_checkpoint(s->host, s->model, position,
+    /* To write the frozen weights again would cost much, and old weights would mislead. */
+    bool has_model =
+        !s->settings.text[SC_SET_KEEP_BEST] && (is_last || !sc_has_frozen_weights(s->model));
+    if (!has_model) sc_path_remove(model.chars);
+    SC_TRY(sc_save_checkpoint(s->host, s->model, position,
                               sc_path_join(run->path, CHECKPOINT_FILE).chars,
-                              sc_path_join(run->path, PREVIOUS_FILE).chars);
+                              sc_path_join(run->path, PREVIOUS_FILE).chars));
+    return has_model ? sc_save_weights(s->host, s->model, model.chars) : SCULL_OK;
 }
 
 scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s) {
@@ -232,10 +316,8 @@ scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s) {
 }
 
 scull_status sc_run_folder_keep_best(sc_run_folder *run, sc_session *s, sc_position position) {
-    if (!run->is_ours || !sc_is_best_to_keep(s, &position)) return SCULL_OK;
-    position.metrics_bytes = 0; /* nothing resumes from it, and equal runs give equal bytes */
-    return sc_save_checkpoint(s->host, s->model, position, sc_path_join(run->path, BEST_FILE).chars,
-                              NULL);
+    return run->is_ours && sc_is_best_to_keep(s, &position) ? save_best(run, s, position)
+                                                            : SCULL_OK;
 }
 
 scull_status sc_run_folder_end_with_best(sc_run_folder *run, sc_session *s, sc_position position) {

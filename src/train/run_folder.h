@@ -14,6 +14,7 @@
 /* What run.json says besides the settings and the schema. */
 typedef struct sc_run_facts {
     char data_checksum[17]; /* in hexadecimal */
+    char test_checksum[17]; /* or "", where the test data does not choose the weights */
     int64_t total_steps;
     /* With the settings, these decide the bits. A run that does not say has "" and 0. */
     char device_kind[64], device[128];
@@ -38,6 +39,7 @@ typedef struct sc_run_folder {
     bool was_made;       /* by us, just now */
     bool has_checkpoint; /* or a trained model: something that must not be lost */
     bool is_behind;      /* the newest checkpoint was unusable */
+    bool must_save;      /* the checkpoint on disk does not give the position */
     json_t *kept;        /* the checksums of kept_files.h; NULL until the files are there */
     sc_writer metrics, events;
 } sc_run_folder;
@@ -45,7 +47,10 @@ typedef struct sc_run_folder {
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);
 /* Gives the session the run's settings and schema, and refuses settings that contradict them. */
 scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts);
-/* Loads the newest sound checkpoint; with none at all, the position is left alone. */
+/* The weights of --init, if it is given. */
+scull_status sc_load_init(sc_session *s);
+/* Loads the newest sound checkpoint; with none at all, the position is left alone. Makes the frozen
+ * or the best weights again, where their file is lost. */
 scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position);
 /* Writes run.json and what a run writes once, and cuts metrics.jsonl back to the position. */
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
@@ -53,7 +58,7 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
 scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position,
                                 bool is_last);
 /* In place of a last save, where the checkpoint is the model's already: model.safetensors may be
- * missing, or be of a later save that was cut short. */
+ * missing, or be of another save. */
 scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s);
 /* With --keep-best, after the save of a step: keeps its weights, if they are the best. */
 scull_status sc_run_folder_keep_best(sc_run_folder *run, sc_session *s, sc_position position);

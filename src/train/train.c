@@ -78,6 +78,20 @@ static scull_status open_run(trainer *t) {
     return sc_complete_settings(s);
 }
 
+/* Scores on other data cannot be compared with the best so far. */
+static scull_status need_same_test_data(trainer *t) {
+    sc_session *s = t->session;
+    const char *was = t->stored_facts.test_checksum;
+    if (!s->settings.text[SC_SET_KEEP_BEST] || !s->settings.text[SC_SET_TEST]) return SCULL_OK;
+    snprintf(t->facts.test_checksum, sizeof t->facts.test_checksum, "%016" PRIx64,
+             sc_dataset_checksum(t->test.data));
+    if (!t->is_resuming || !*was || !strcmp(was, t->facts.test_checksum)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_DATA,
+                   "%s: --test %s is not the data that --keep-best has gone by; give that data, or "
+                   "start a new run from this one with --init",
+                   t->run.path, s->settings.text[SC_SET_TEST]);
+}
+
 static scull_status open_data(trainer *t) {
     sc_session *s = t->session;
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
@@ -96,7 +110,8 @@ static scull_status open_data(trainer *t) {
     if (!t->test.data && setting(t, SC_SET_EVAL_EVERY))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--eval-every applies only with test data; add --test or --holdout");
-    return sc_check_best_options(s, t->test.data != NULL);
+    SC_TRY(sc_check_best_options(s, t->test.data != NULL));
+    return need_same_test_data(t);
 }
 
 static scull_status choose_length(trainer *t) {
@@ -186,18 +201,6 @@ static scull_status describe_resume(trainer *t) {
     return SCULL_OK;
 }
 
-static scull_status load_initial_weights(sc_session *s) {
-    const char *init = s->settings.text[SC_SET_INIT];
-    const char *head[3];
-    SC_TRY(sc_name_new_head(s, head));
-    if (!init) return SCULL_OK;
-    if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init, head);
-    /* A checkpoint leaves out what the run's own model has. */
-    bool has_its_model = sc_is_the_runs(s, SC_SET_MODEL);
-    sc_path weights = has_its_model ? sc_weights_of_run(init) : sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights(s->host, s->model, weights.chars, head);
-}
-
 static void heed_patience(trainer *t) {
     if (sc_has_lost_patience(t->session, &t->position)) t->last_step = t->position.step;
 }
@@ -219,7 +222,7 @@ static scull_status prepare(trainer *t) {
     t->saved = t->position;
     heed_patience(t);
     SC_TRY(sc_compare_replicas(s, t->position.step));
-    SC_TRY(t->position.step ? describe_resume(t) : load_initial_weights(s));
+    SC_TRY(t->position.step ? describe_resume(t) : sc_load_init(s));
     return sc_compare_weights(s, "at the start; give every replica the same --init and --out");
 }
 
@@ -360,7 +363,7 @@ static scull_status evaluate(trainer *t) {
 
 static bool has_moved(const trainer *t) {
     return t->position.step != t->saved.step || t->position.evaluated != t->saved.evaluated ||
-           t->run.is_behind;
+           t->run.must_save;
 }
 
 static scull_status save(trainer *t, bool is_last) {
@@ -369,7 +372,7 @@ static scull_status save(trainer *t, bool is_last) {
     SC_TRY(sc_run_folder_save(&t->run, t->session, t->position, is_last));
     t->saved = t->position;
     t->saved_at = sc_seconds();
-    t->run.is_behind = false;
+    t->run.must_save = false;
     return sc_run_folder_keep_best(&t->run, t->session, t->position);
 }
 
@@ -393,7 +396,7 @@ static scull_status train(trainer *t) {
     sc_session *s = t->session;
     SC_TRY(sc_run_folder_keep_best(&t->run, s, t->position)); /* a kill may have come before it */
     if (t->position.step >= t->last_step && !evaluation_is_due(t, t->position.step) &&
-        !t->run.is_behind)
+        !t->run.must_save)
         return save(t, true);
     SC_TRY(sc_tracer_open(&t->tracer, s));
     SC_TRY(sc_run_folder_begin(&t->run, s, &t->facts, &t->position));

@@ -223,7 +223,9 @@ scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
     saving out = {host, model, &frozen_weights, .part_count = 1, .imported = imported};
     int64_t count = 0;
     SC_TRY(visit_saved(&out, count_tensor, &count));
-    if (count) SC_TRY(save(&out, sc_path_join(folder, SC_FROZEN_FILE).chars, NULL));
+    if (count)
+        SC_TRY(folder ? save(&out, sc_path_join(folder, SC_FROZEN_FILE).chars, NULL)
+                      : put_all(&out));
     position->frozen = count ? frozen_mark(out.sum) : 0;
     return SCULL_OK;
 }
@@ -432,7 +434,8 @@ static scull_status load_frozen(const loading *checkpoint, int64_t mark) {
     SC_TRY(sc_checksum_of_file(in.host, in.path, &sum));
     if (frozen_mark(sum) != mark)
         return sc_fail(in.host, SCULL_ERR_FILE,
-                       "%s: it is damaged; restore it from a copy, or train anew", in.path);
+                       "%s: it is damaged; restore it or the run's --init file, or train anew",
+                       in.path);
     scull_status status = sc_safetensors_read(&in.arrays, in.path);
     return finish_loading(&in, status ? status : load_part(&in, frozen_weights, ANY));
 }
@@ -450,7 +453,9 @@ static scull_status load_checkpoint(loading *in, sc_position *position) {
     if (position && found.run != position->run)
         return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
                        in->path);
-    if (found.frozen) SC_TRY(load_frozen(in, found.frozen));
+    if (!in->model) return SCULL_OK;
+    if (found.frozen && !(position && position->frozen == found.frozen))
+        SC_TRY(load_frozen(in, found.frozen));
     SC_TRY(load_part(in, checkpoint_parts[0], position ? FROZEN_ONES : ANY_PARAMETER));
     if (!position) return SCULL_OK;
     SC_TRY(load_part(in, checkpoint_parts[1], NONE));

@@ -38,14 +38,16 @@ typedef struct sc_position {
 
 bool sc_has_frozen_weights(scull_model *model);
 /* A checkpoint leaves out the frozen weights. This writes them to `folder`, but for those that
- * `imported` has, which may be NULL, and sets position->frozen. */
+ * `imported` has, which may be NULL, and sets position->frozen. With no folder it only sets that.
+ */
 scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
                                     scull_onnx *imported, const char *folder,
                                     sc_position *position);
 /* The file that was at `path` gets the name `previous`. */
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous);
-/* position->run says which run it must belong to. SCULL_ERR_DATA for a damaged file. */
+/* position->run says which run it must belong to, and position->frozen which frozen weights the
+ * model has already. SCULL_ERR_DATA for a damaged file. With no model it only checks the file. */
 scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
                                 const char *path);
 

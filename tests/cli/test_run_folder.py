@@ -145,6 +145,47 @@ def test_no_sound_checkpoint_is_an_error(scull):
     scull.refuses("train --resume --out run", "checkpoint.safetensors", "another run", "--init")
 
 
+def test_weights_with_no_checkpoint_are_not_trained_over(scull):
+    scull(f"{TRAIN} --steps 10 --out run")
+    before = model_bytes("run"), metrics("run")
+    CHECKPOINT.unlink()
+    scull.refuses("train --resume --out run --stop-after 1", "missing", "--init run")
+    assert (model_bytes("run"), metrics("run")) == before
+
+
+@pytest.mark.parametrize("more", ["", "--precision f16 --freeze fc1.*", "--device cpu,cpu"])
+@pytest.mark.parametrize("has_spare", [True, False])
+def test_a_run_outlives_its_best_checkpoint(scull, has_spare, more):
+    """The test labels are wrong, so the first evaluation is the best."""
+    wrong = blobs(30)
+    np.savez("test.npz", input=wrong["input"], target=(wrong["target"] + 1) % 3)
+    train = f"{TRAIN} --lr 0.1 --steps 16 --keep-best --threads 2 {more} --resume --out"
+    assert scull.json(f"{train} unbroken")["best_step"] == 4
+    scull(f"{train} run --stop-after 9")
+    os.truncate("run/checkpoint.best.safetensors", 99)
+    if not has_spare:
+        Path("run/model.safetensors").unlink()
+    done = scull(f"{train} run --json")
+    result = json.loads(done.stdout)
+    assert "checkpoint.best.safetensors is missing or damaged" in done.stderr
+    assert result["best_step"] == (4 if has_spare else 12)
+    assert (contents("run") == contents("unbroken")) == has_spare
+    assert metrics("run") == metrics("unbroken")
+    found = scull.json("eval run --data test.npz")["test_loss"]
+    assert found == pytest.approx(result["test_loss"], rel=1e-3)
+    assert "warning" not in scull(f"{train} run").stderr
+
+
+def test_the_test_data_may_change_unless_it_chooses_the_weights(scull):
+    scull(f"{TRAIN} --steps 8 --stop-after 5 --out plain")
+    scull(f"{TRAIN} --steps 8 --stop-after 5 --keep-best --out run")
+    Path("test.npz").rename("moved.npz")
+    np.savez("test.npz", **blobs(30, seed=2))
+    scull("train --resume --out plain")
+    scull.refuses("train --resume --out run", "--test", "--keep-best")
+    scull("train --resume --out run --test moved.npz")
+
+
 def test_a_newer_version_is_refused(scull):
     scull(f"{TRAIN} --steps 10 --save-every 1 --stop-after 2 --out run")
     CHECKPOINT.write_bytes(CHECKPOINT.read_bytes().replace(b'"version":"1"', b'"version":"7"'))
