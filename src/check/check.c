@@ -1,4 +1,5 @@
 /* check.c: runs the case table on a device, and finds the kernels to blame for what differs. */
+#include "base/float_mode.h"
 #include "base/list.h"
 #include "base/os.h"
 #include "check/cases.h"
@@ -197,6 +198,7 @@ static scull_status check_table(checker *c) {
 }
 
 scull_status scull_check_device(scull_context *context, const scull_check_options *options) {
+    SC_USE_OUR_FLOAT_MODE();
     SC_TRY(sc_need_device(context));
     const scull_host *host = &context->host;
     checker c = {.audit.note = note, .device = context};

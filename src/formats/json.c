@@ -1,5 +1,6 @@
 #include "formats/json.h"
 
+#include "base/float_mode.h"
 #include "base/shape.h"
 
 #include <errno.h>
@@ -57,6 +58,7 @@ static size_t next_byte(void *buffer, size_t room, void *user) {
 
 scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
                           json_error_t *error, json_t **json) {
+    SC_USE_OUR_FLOAT_MODE();
     /* An allocation that succeeds can set errno too, as the heap grows. That does not repeat. */
     for (int tries = 0; tries < 2; tries++) {
         source s = {text, size ? text + size : text,

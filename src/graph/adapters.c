@@ -1,5 +1,6 @@
 /* adapters.c: which weights get low-rank adapters, and their parameters. passes/adapt.c adds their
  * products to each plan. */
+#include "base/float_mode.h"
 #include "base/os.h"
 #include "graph/ops/ops.h"
 
@@ -73,6 +74,7 @@ static void add_adapter(scull_graph *g, int64_t index, const scull_adapter_optio
 }
 
 void scull_add_adapters(scull_graph *g, const char *pattern, const scull_adapter_options *options) {
+    SC_USE_OUR_FLOAT_MODE();
     scull_adapter_options o;
     if (sc_failed(g) ||
         !sc_adopt(g, sc_read_sized(g->host, "scull_adapter_options", &o, sizeof o, options)))

@@ -1,4 +1,5 @@
 /* declare.c: a graph's edges: its inputs, weights, constants, outputs and loss. */
+#include "base/float_mode.h"
 #include "base/os.h"
 #include "base/random.h"
 #include "graph/ops/ops.h"
@@ -118,6 +119,7 @@ scull_value *scull_statistic(scull_graph *g, const char *name, scull_value *init
 }
 
 scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor) {
+    SC_USE_OUR_FLOAT_MODE();
     scull_operand given = {.dtype = SCULL_F32};
     if (!sc_failed(g) && sc_adopt(g, sc_check_tensor(g->host, "constant", tensor, &given)) &&
         ((!tensor->data && sc_elements(&given)) || tensor->device_type > 1))
@@ -201,6 +203,7 @@ void scull_want_gradient(scull_graph *g, scull_value *input) {
 
 void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
                           double value) {
+    SC_USE_OUR_FLOAT_MODE();
     if (!sc_checked_name(g, "set_parameters", pattern)) return;
     if ((unsigned)setting > SCULL_PARAMETER_LAZY || !(value >= 0) || isinf(value))
         sc_refuse(g, SCULL_ERR_USAGE,

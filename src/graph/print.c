@@ -1,5 +1,6 @@
 /* print.c: graphs and values as text. */
 #include "base/escape.h"
+#include "base/float_mode.h"
 #include "graph/graph.h"
 
 #include <inttypes.h>
@@ -47,6 +48,7 @@ static void print_node(sc_text *text, const sc_node *n) {
 }
 
 const char *scull_graph_text(scull_graph *g) {
+    SC_USE_OUR_FLOAT_MODE();
     if (scull_graph_status(g) != SCULL_OK) return NULL;
     sc_text *text = &g->text;
     sc_text_clear(text);

@@ -1,4 +1,5 @@
 /* compile.c: the plan for each kind of call, cached by the shapes that it was made for. */
+#include "base/float_mode.h"
 #include "base/os.h"
 #include "model/model.h"
 
@@ -270,6 +271,7 @@ scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_pla
 }
 
 scull_status scull_compile(scull_model *model, scull_plan_kind kind, scull_plan_info *info) {
+    SC_USE_OUR_FLOAT_MODE();
     if (!model) return SCULL_ERR_USAGE;
     if ((unsigned)kind > SCULL_PLAN_CONCLUDE)
         return sc_fail(model->host, SCULL_ERR_USAGE, "compile: %d is no scull_plan_kind",

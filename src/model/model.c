@@ -1,6 +1,7 @@
 /* model.c: making and freeing a model, and naming its tensors. */
 #include "model/model.h"
 
+#include "base/float_mode.h"
 #include "passes/bind.h"
 
 #include <stdlib.h>
@@ -150,6 +151,7 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
 
 scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
                              scull_model **model) {
+    SC_USE_OUR_FLOAT_MODE();
     if (!model)
         return g ? sc_fail(g->host, SCULL_ERR_USAGE, "model_new: `model` is NULL")
                  : SCULL_ERR_USAGE;

@@ -1,4 +1,5 @@
 /* run.c: the calls that run a plan, and what they report. */
+#include "base/float_mode.h"
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -309,6 +310,7 @@ scull_status scull_update(scull_model *model, scull_result *result) {
 }
 
 scull_status scull_set_rate(scull_model *model, double rate) {
+    SC_USE_OUR_FLOAT_MODE();
     if (!model) return SCULL_ERR_USAGE;
     SC_TRY(sc_check_rate(model->host, rate));
     return sc_write_controls(model, SC_BASE_RATE, 1, &(sc_control_word){.real = rate});

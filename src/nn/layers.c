@@ -1,4 +1,5 @@
 /* layers.c: ops with their parameters, laid out and drawn as in PyTorch. */
+#include "base/float_mode.h"
 #include "graph/ops/ops.h"
 
 #include <inttypes.h>
@@ -56,6 +57,7 @@ static void need_size(scull_graph *g, const char *op, const char *name, const ch
 
 scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int64_t features,
                           bool bias) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "linear", x);
     int64_t width =
         input_width(g, "linear", name, x, x->type.rank - 1, "a last axis whose extent is known");
@@ -78,6 +80,7 @@ static sc_node *by_channel(scull_graph *g, sc_node *vector, const sc_node *x) {
 
 scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, int64_t channels,
                               const scull_window *window, bool bias) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "conv", x);
     int64_t width = input_width(g, "conv", name, x, x->type.rank == 4 ? 1 : -1,
                                 "[items, channels, height, width] with known channels");
@@ -122,6 +125,7 @@ static void move_toward(scull_graph *g, const sc_node *weight, sc_node *running,
 
 scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, double momentum,
                               double epsilon) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "batch_norm", x);
     int64_t channels =
         input_width(g, "batch_norm", name, x, 1, "[items, channels, ...] with known channels");
@@ -168,6 +172,7 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
 
 static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_node *x, bool centres,
                          double epsilon) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, op, x);
     int64_t width =
         input_width(g, op, name, x, x->type.rank - 1, "a last axis whose extent is known");

@@ -1,5 +1,6 @@
 /* import.c: an ONNX model as a part of a user's graph. Its inputs and tensors are declared there.
  * Each computed value that the user takes is one node, which the bind pass has translated. */
+#include "base/float_mode.h"
 #include "formats/quote.h"
 #include "onnx/translate.h"
 
@@ -293,6 +294,7 @@ static void declare_reached(import *self) {
 }
 
 void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_value *x) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "onnx_feed", x);
     import *self = import_of(g, onnx);
     const sc_onnx_value *value = self ? named(self, name) : NULL;
@@ -306,6 +308,7 @@ void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_v
 }
 
 scull_value *scull_onnx_value(scull_graph *g, scull_onnx *onnx, const char *name) {
+    SC_USE_OUR_FLOAT_MODE();
     import *self = import_of(g, onnx);
     const sc_onnx_value *value = self ? named(self, name) : NULL;
     if (value && !self->reached[value->id]) {
@@ -316,6 +319,7 @@ scull_value *scull_onnx_value(scull_graph *g, scull_onnx *onnx, const char *name
 }
 
 void scull_onnx_outputs(scull_graph *g, scull_onnx *onnx) {
+    SC_USE_OUR_FLOAT_MODE();
     import *self = import_of(g, onnx);
     if (!self) return;
     for (int64_t i = 0; i < onnx->outputs.count; i++)

@@ -1,4 +1,5 @@
 /* model.c: a model's life, its names, and walks over its nodes. */
+#include "base/float_mode.h"
 #include "formats/quote.h"
 #include "onnx/translate.h"
 #include "onnx/wire.h"
@@ -186,6 +187,7 @@ static scull_status fill(scull_context *context, scull_onnx *onnx, const char *p
 
 static scull_status open_model(scull_context *context, const char *path, sc_blob bytes,
                                const scull_onnx_options *options, scull_onnx **opened) {
+    SC_USE_OUR_FLOAT_MODE();
     if (opened) *opened = NULL;
     if (!context) return SCULL_ERR_USAGE;
     const scull_host *host = sc_host_of(context);

@@ -2,10 +2,12 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/file.h"
+#include "base/float_mode.h"
 #include "base/list.h"
 
 static scull_status open_tokenizer(scull_context *context, const char *path, sc_span bytes,
                                    scull_tokenizer **opened) {
+    SC_USE_OUR_FLOAT_MODE();
     if (opened) *opened = NULL;
     if (!context) return SCULL_ERR_USAGE;
     const scull_host *host = sc_host_of(context);

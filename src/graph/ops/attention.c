@@ -1,5 +1,6 @@
 /* attention.c: scaled dot-product attention, and the rotary embedding that often comes before it.
  * device.h defines the two kernels. Their decompositions hold the whole matrix of scores. */
+#include "base/float_mode.h"
 #include "graph/ops/ops.h"
 
 #include <math.h>
@@ -125,6 +126,7 @@ static const sc_op attention_op = {.name = "attention",
 scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *keys,
                              scull_value *values, scull_value *mask,
                              const scull_attention_options *options) {
+    SC_USE_OUR_FLOAT_MODE();
     scull_attention_options o = {0};
     if (!sc_failed(g))
         sc_adopt(g, sc_read_sized(g->host, "scull_attention_options", &o, sizeof o, options));
@@ -205,6 +207,7 @@ static const sc_op rotary_op = {.name = "rotary",
 
 scull_value *scull_rotary(scull_graph *g, scull_value *x, scull_value *positions, double base,
                           bool interleaved) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "rotary", x);
     positions = sc_checked_integers(g, "rotary", "positions", positions);
     if (!(base > 0 && isfinite(base)))

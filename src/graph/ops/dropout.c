@@ -1,4 +1,5 @@
 /* dropout.c: dropout. No mask is stored: the gradient draws the same numbers again. */
+#include "base/float_mode.h"
 #include "base/random.h"
 #include "graph/ops/ops.h"
 
@@ -117,6 +118,7 @@ static void refuse_second_use(scull_graph *g, const char *name, uint32_t stream)
 
 scull_value *scull_dropout(scull_graph *g, const char *name, scull_value *x, double p,
                            scull_value *seed, const scull_dropout_options *options) {
+    SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "dropout", x);
     sc_dropout_rule rule = sc_checked_dropout(g, name, x, p, options);
     seed = seed ? sc_checked_integers(g, "dropout", "seeds", seed)

@@ -1,4 +1,5 @@
 /* source.c: values that come from no other: variables, constants, indexes and random numbers. */
+#include "base/float_mode.h"
 #include "base/random.h"
 #include "graph/ops/ops.h"
 
@@ -55,6 +56,7 @@ bool sc_is_filled_with(const sc_node *x, double value) {
 
 scull_value *scull_full(scull_graph *g, scull_dtype dtype, int32_t rank, const int64_t *shape,
                         double value) {
+    SC_USE_OUR_FLOAT_MODE();
     scull_operand type = sc_checked_type(g, "full", dtype, rank, shape, false);
     return sc_fill(g, &type, value);
 }
@@ -141,6 +143,7 @@ static sc_node *unit_uniform(scull_graph *g, const char *op, const char *name, u
 
 scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
                            const int64_t *shape, double low, double high) {
+    SC_USE_OUR_FLOAT_MODE();
     sc_node *unit = unit_uniform(g, "uniform", name, 0, dtype, rank, shape);
     return scull_cast(g, sc_plus(g, sc_times(g, unit, high - low), low), dtype);
 }

@@ -1,4 +1,5 @@
 /* export.c: a model's graph as a new file. */
+#include "base/float_mode.h"
 #include "base/list.h"
 #include "formats/quote.h"
 #include "model/model.h"
@@ -112,6 +113,7 @@ scull_status sc_onnx_export(scull_model *model, const char *path, const sc_onnx_
 
 scull_status scull_onnx_export(scull_model *model, const char *path,
                                const scull_export_options *options) {
+    SC_USE_OUR_FLOAT_MODE();
     sc_onnx_extras extras = {0};
     scull_export_options *o = &extras.options;
     if (!model) return SCULL_ERR_USAGE;

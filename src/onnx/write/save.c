@@ -1,5 +1,6 @@
 /* save.c: an imported model's own file again, with a model's weights in it. All that Scull does not
  * read passes through as it was. */
+#include "base/float_mode.h"
 #include "formats/quote.h"
 #include "onnx/write/draft.h"
 
@@ -133,6 +134,7 @@ scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path
 }
 
 scull_status scull_onnx_save(scull_onnx *onnx, scull_model *model, const char *path) {
+    SC_USE_OUR_FLOAT_MODE();
     if (!onnx) return SCULL_ERR_USAGE;
     if (!model || !path)
         return sc_fail(onnx->host, SCULL_ERR_USAGE, "onnx_save: the model or the path is NULL");
