@@ -197,6 +197,7 @@ static int days_to_month(int year, int month) {
 }
 
 static bool take_day(const char **text, int reading, int *days) {
+    static const char *const units[] = {"年|년", "月|월", "日|일"};
     date_field fields[3];
     char separator = 0;
     if (take_word(text, "mon|tue|wed|thu|fri|sat|sun|monday|tuesday|wednesday|thursday|friday|"
@@ -205,6 +206,7 @@ static bool take_day(const char **text, int reading, int *days) {
     for (int i = 0; i < 3; i++) {
         if (!take_field(text, &fields[i])) return false;
         if (i == 0) separator = **text;
+        if (fields[0].digits == 4 && skip(text, units[i])) separator = '-';
         if (i < 2) *text += strspn(*text, "-/., ");
     }
     bool has_name = !fields[0].digits || !fields[1].digits, is_year_first = fields[0].digits == 4;
@@ -241,7 +243,10 @@ static bool take_time(const char **text, int *seconds) {
 bool sc_cell_date(const char *text, int reading, double *days) {
     int day, seconds = 0;
     /* Most words are turned away before any list of months is searched. */
-    if (!text[strcspn(text, "-/. ")] || !take_day(&text, reading, &day)) return false;
+    size_t digits = strspn(text, DIGITS);
+    bool may_be_one = text[strcspn(text, "-/. ")] || (digits == 4 && text[4] & 0x80) ||
+                      (digits && digits <= 2 && letters_at(text + digits) == 3);
+    if (!may_be_one || !take_day(&text, reading, &day)) return false;
     if (skip(&text, "T|, | ") && !take_time(&text, &seconds)) return false;
     *days = day + (double)seconds / SECONDS_IN_A_DAY;
     return !*text;

@@ -96,6 +96,9 @@ FORMS = {
     "dots": dates("%d.%m.%Y %H:%M"),
     "month names": dates("%a, %B %d, %Y %H:%M"),
     "short names": dates("%d-%b-%y %H:%M"),
+    "run together": dates("%d%b%Y %H:%M"),
+    "Chinese and Japanese": dates("%Y年%m月%d日 %H:%M"),
+    "Korean": dates("%Y년 %m월 %d일 %H:%M"),
 }
 
 
