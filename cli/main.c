@@ -45,6 +45,9 @@ static bool on_progress(void *user, const scull_progress *progress) {
         struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART};
         sigaction(SIGINT, &action, NULL);
         sigaction(SIGTERM, &action, NULL);
+        struct sigaction hangup; /* nohup has it ignored */
+        if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+            sigaction(SIGHUP, &action, NULL);
     }
     if (!call->is_silent) show_progress(&call->bar, progress);
     return !is_interrupted;

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -199,9 +200,15 @@ def test_a_newer_version_is_refused(scull):
     scull.refuses("eval run --data test.npz", "run.json", "damaged")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def on_hangup(handler):
+    return lambda: signal.signal(signal.SIGHUP, handler)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_stops_and_the_folder_is_not_shared(scull, number):
-    with scull.start(f"{ENDLESS} --out run --json") as process:
+    with scull.start(
+        f"{ENDLESS} --out run --json", preexec_fn=on_hangup(signal.SIG_DFL)
+    ) as process:
         try:
             wait_for("run/metrics.jsonl")
             process.send_signal(signal.SIGSTOP)
@@ -215,6 +222,17 @@ def test_a_signal_saves_and_stops_and_the_folder_is_not_shared(scull, number):
     assert f"resumes at step {step} " in resumed.stderr
     scull(f"{ENDLESS} --stop-after {step + 3} --out unbroken")
     assert contents("run") == contents("unbroken")
+
+
+def test_a_run_under_nohup_goes_on(scull):
+    with scull.start(f"{ENDLESS} --out run", preexec_fn=on_hangup(signal.SIG_IGN)) as process:
+        try:
+            wait_for("run/metrics.jsonl")
+            process.send_signal(signal.SIGHUP)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.3)
+        finally:
+            process.kill()
 
 
 def test_a_failed_save_loses_nothing(scull, unbroken):
