@@ -862,11 +862,12 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
 
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 
-/* One of the commands "train", "eval", "predict", "generate", "inspect", "export" and "bench", with
- * its settings and its results. Jobs work on files, so a minimal build lacks them. What the command
- * line prints as it goes, such as the settings in effect, reaches the context's notice callback, a
- * line at a time. With replicas, "train", "eval" and "bench" share out each batch, the other
- * commands run on the first replica alone, and only that one writes files and gives notices. */
+/* One of the commands "train", "eval", "predict", "generate", "export", "report", "inspect" and
+ * "bench", with its settings and its results. Jobs work on files, so a minimal build lacks them.
+ * What the command line prints as it goes, such as the settings in effect, reaches the context's
+ * notice callback, a line at a time. With replicas, "train", "eval" and "bench" share out each
+ * batch, the other commands run on the first replica alone, and only that one writes files and
+ * gives notices. */
 typedef struct scull_job scull_job;
 
 typedef struct scull_setting {
