@@ -17,7 +17,7 @@
 #define PLAIN_BPE BPE("`pre_tokenizer`:" BYTES)
 #define SPLIT(pattern, behavior)                                                                   \
     BPE(AFTER("{`type`: `Split`, `pattern`: {`Regex`: `" pattern "`}, `behavior`: `" behavior "`"  \
-                                                                                              "}"))
+              "}"))
 #define NORMALIZED(step) BPE("`pre_tokenizer`:" BYTES ", `normalizer`:" step)
 #define WORDPIECE                                                                                  \
     "\xef\xbb\xbf{`model`: {`type`: `WordPiece`, `max_input_chars_per_word`: 6, `vocab`:"          \
