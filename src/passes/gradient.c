@@ -39,11 +39,12 @@ static void accumulate(scull_graph *g, sum *s, sc_node *term) {
 }
 
 static sc_node *total_of(scull_graph *g, sum *s) {
+    if (!s->products) return s->total;
     sc_node **parts =
         s->product_count > 1 ? sc_graph_alloc(g, s->product_count, sizeof(sc_node *)) : NULL;
     sc_node *joined[2];
     if (!parts) {
-        if (s->products) add_to(g, &s->total, s->products->term);
+        add_to(g, &s->total, s->products->term);
         return s->total;
     }
     for (int side = 0; side < 2; side++) {

@@ -118,12 +118,12 @@ static scull_status add_time(report *r, const sc_batch *batch) {
                 batch->items, sc_rounded_text(all, 3).chars);
     sc_add_page_text(&r->page, scull_device_description(s->context));
     sc_text_add(&r->page, "). These are the slowest.\n<table class=bars>");
-    for (i = 0; i < MOST_BARS && (kernel = json_array_get(kernels, i));
-         i++, shown += ms_of(kernel)) {
+    for (i = 0; i < MOST_BARS && (kernel = json_array_get(kernels, i)); i++) {
         const char *text = json_string_value(json_object_get(kernel, "kernel"));
         char op[160]; /* and its operands, without the program */
         snprintf(op, sizeof op, "%.*s", (int)strcspn(text, ":"), text);
         sc_add_bar(&r->page, op, ms_of(kernel), "ms", all);
+        shown += ms_of(kernel);
     }
     if (i < json_array_size(kernels)) sc_add_bar(&r->page, "All others", all - shown, "ms", all);
     sc_text_add(&r->page, "</table>\n");
