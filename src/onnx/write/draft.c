@@ -83,7 +83,7 @@ void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text) {
 }
 
 void sc_draft_add_metadata(sc_draft *d, const char *const *pairs) {
-    for (; pairs && pairs[0] && !d->status; pairs += 2) {
+    for (; pairs && !d->status && pairs[0]; pairs += 2) {
         if (!pairs[1] || !sc_is_utf8(pairs[0]) || !sc_is_utf8(pairs[1]))
             sc_draft_refuse(d, SCULL_ERR_USAGE, "the metadata '%s' needs a value, in UTF-8",
                             sc_printable_of(pairs[0]).chars);
