@@ -7,9 +7,8 @@
  * An open device is called by one thread at a time, though not always by the same. Several may be
  * open at once. A call that fails writes the reason to the host's `message`.
  *
- * Within a version, structs that begin with `size` only grow, scull_kernel_entry grows only along
- * with scull_device, and the others never change. So a plug-in keeps working with newer libraries.
- */
+ * Structs that begin with `size` only grow, and the others never change: what a later Scull adds
+ * goes in scull_device or scull_kernel. So a plug-in keeps working with newer libraries. */
 #ifndef SCULL_DEVICE_H
 #define SCULL_DEVICE_H
 

@@ -32,42 +32,111 @@ bool sc_shape_from_json(const json_t *list, scull_dtype dtype, scull_operand *la
 
 json_t *sc_json_of_real(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
-typedef struct source {
-    const char *at, *end;
-    int64_t values_left; /* each takes up to 250 bytes of memory, for 3 of text */
-    bool ran_out, is_in_string, is_escaped;
-} source;
+typedef struct survey {
+    int64_t values;  /* each takes up to 250 bytes of memory, for 3 of text */
+    int64_t longest; /* no token has more bytes */
+} survey;
 
-static void count_values(source *s, char c) {
-    s->values_left -= !s->is_in_string && (c == ',' || c == '[' || c == '{');
-    s->is_in_string ^= c == '"' && !s->is_escaped;
-    s->is_escaped = c == '\\' && !s->is_escaped;
+static survey survey_of(const char *at, const char *end, bool stops_after_one_value) {
+    survey s = {0};
+    bool is_in_string = false, is_escaped = false;
+    for (int64_t depth = 0, run = 0; at < end; at++) {
+        s.longest = sc_max(s.longest, ++run);
+        is_in_string ^= *at == '"' && !is_escaped;
+        is_escaped = *at == '\\' && !is_escaped;
+        if (is_in_string) continue;
+        bool opens = *at == '[' || *at == '{', closes = *at == ']' || *at == '}';
+        s.values += opens || *at == ',';
+        depth += opens - closes;
+        if (opens || closes || *at == ',') run = 0;
+        if (!depth && stops_after_one_value) break;
+    }
+    return s;
 }
 
-/* A byte at a time, since errno is the one trace of a failed allocation, and Jansson clears it.
- * It would go on with a byte missing from its token. */
-static size_t next_byte(void *buffer, size_t room, void *user) {
+/* Jansson 2.14 goes on when its token buffer cannot grow. If the byte that it drops ends a token,
+ * it overruns the heap or aborts. So we slip in a first member, a string of spaces that is longer
+ * than any other token, and look at errno before that ends. The buffer then never grows again. */
+enum { OPENING, QUOTE, SPACES, MEMBERS_END, REST, PIECES };
+
+typedef struct source {
+    struct {
+        const char *at; /* NULL for spaces */
+        int64_t size;
+    } pieces[PIECES];
+    int next;
+    bool ran_out;
+} source;
+
+static size_t read_piece(void *buffer, size_t room, void *user) {
     source *s = user;
-    (void)room;
-    s->ran_out |= errno == ENOMEM;
-    if (s->ran_out || s->at == s->end || s->values_left < 0) return 0;
-    count_values(s, *s->at);
-    *(char *)buffer = *s->at++;
-    return 1;
+    while (s->next < PIECES && !s->pieces[s->next].size) s->next++;
+    s->ran_out |= s->next == MEMBERS_END && errno == ENOMEM;
+    if (s->ran_out || s->next == PIECES) return 0;
+    size_t size = (size_t)sc_min(s->pieces[s->next].size, (int64_t)room);
+    s->pieces[s->next].size -= (int64_t)size;
+    if (s->next == SPACES) {
+        memset(buffer, ' ', size);
+    } else {
+        memcpy(buffer, s->pieces[s->next].at, size);
+        s->pieces[s->next].at += size;
+    }
+    return size;
+}
+
+static const char *past_blanks(const char *at, const char *end) {
+    while (at < end && *at && strchr(" \t\r\n", *at)) at++;
+    return at;
+}
+
+static source with_long_member(const char *text, const char *opener, const char *end,
+                               int64_t longest) {
+    const char *first = past_blanks(opener + 1, end);
+    const char *ending = *opener == '{' ? "\":0," : "\",";
+    bool needs_no_comma = first == end || *first == '}' || *first == ']';
+    /* 4 for a character read ahead. The buffer grows at powers of two, so the length is odd. */
+    return (source){.pieces = {[OPENING] = {text, opener + 1 - text},
+                               [QUOTE] = {"\"", 1},
+                               [SPACES] = {NULL, (longest + 4) | 1},
+                               [MEMBERS_END] = {ending, (int64_t)strlen(ending) - needs_no_comma},
+                               [REST] = {opener + 1, end - opener - 1}}};
+}
+
+static void remove_first_member(json_t *json) {
+    if (json_is_array(json))
+        json_array_remove(json, 0);
+    else
+        json_object_del(json, json_object_iter_key(json_object_iter(json)));
+}
+
+SC_PRINTF(2, 3) static scull_status refuse(json_error_t *error, const char *format, ...) {
+    if (!error) return SCULL_OK;
+    *error = (json_error_t){.line = 1};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(error->text, sizeof error->text, format, args);
+    va_end(args);
+    return SCULL_OK;
 }
 
 scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
                           json_error_t *error, json_t **json) {
     SC_USE_OUR_FLOAT_MODE();
+    *json = NULL;
+    const char *end = size ? text + size : text, *opener = past_blanks(text, end);
+    if (opener == end || (*opener != '{' && *opener != '['))
+        return refuse(error, "it does not begin with '{' or '['");
+    survey seen = survey_of(opener, end, flags & JSON_DISABLE_EOF_CHECK);
+    if (seen.values > SC_MOST_JSON_VALUES && !(flags & SC_JSON_ANY_SIZE))
+        return refuse(error, "it has more than %d values", SC_MOST_JSON_VALUES);
     /* An allocation that succeeds can set errno too, as the heap grows. That does not repeat. */
     for (int tries = 0; tries < 2; tries++) {
-        source s = {text, size ? text + size : text,
-                    .values_left = flags & SC_JSON_ANY_SIZE ? INT64_MAX : SC_MOST_JSON_VALUES};
+        source s = with_long_member(text, opener, end, seen.longest);
+        int64_t added = s.pieces[QUOTE].size + s.pieces[SPACES].size + s.pieces[MEMBERS_END].size;
         errno = 0;
-        *json = json_load_callback(next_byte, &s, flags & ~SC_JSON_ANY_SIZE, error);
-        if (s.values_left < 0 && error)
-            snprintf(error->text, sizeof error->text, "it has more than %d values",
-                     SC_MOST_JSON_VALUES);
+        *json = json_load_callback(read_piece, &s, flags & ~SC_JSON_ANY_SIZE, error);
+        if (*json) remove_first_member(*json);
+        if (*json && error) error->position = (int)((unsigned)error->position - (unsigned)added);
         if (*json || (!s.ran_out && errno != ENOMEM)) return SCULL_OK;
     }
     return sc_json_out_of_memory(host);
