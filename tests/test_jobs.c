@@ -91,6 +91,9 @@ TEST(weights_go_to_files_and_memory_and_back) {
     NEW_MODEL();
     REFUSED(scull_load_weights_bytes(model, bytes, size - 1), SCULL_ERR_DATA, "cut short");
     REFUSED(scull_load_weights_bytes(model, NULL, size), SCULL_ERR_DATA, "cut short");
+    from_file[size - 1] ^= 1;
+    REFUSED(scull_load_weights_bytes(model, from_file, size), SCULL_ERR_DATA, "checksum");
+    EXACTLY(SCULL_WEIGHT, "w", 0);
     OK(scull_load_weights_bytes(model, bytes, size));
     EXACTLY(SCULL_WEIGHT, "w", 3 - 0x1p-14);
     NEW_MODEL();

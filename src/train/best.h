@@ -3,8 +3,8 @@
 #ifndef SC_BEST_H
 #define SC_BEST_H
 
+#include "train/checkpoint.h"
 #include "train/scores.h"
-#include "train/weights.h"
 
 /* Refuses those options where there is nothing to judge by. */
 scull_status sc_check_best_options(const sc_session *s, bool has_test_data);

@@ -3,14 +3,13 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
+#include "train/checksum.h"
 #include "train/run_folder.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
 #define ONNX_FOLDER "onnx/" /* the model's external data goes there too */
-enum { STRIDE = 4 << 20 };  /* bytes of a mapped file that are in memory at a time */
 
 static const struct {
     sc_setting_id id;
@@ -31,58 +30,14 @@ sc_path sc_kept_path(const sc_session *s, sc_setting_id id) {
     return path;
 }
 
-/* `copy` may be NULL. */
-static scull_status read_through(const scull_host *host, sc_blob blob, sc_writer *copy,
-                                 uint64_t *sum) {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state) return sc_fail(host, SCULL_ERR_MEMORY, "out of memory for a checksum");
-    XXH3_64bits_reset(state);
-    for (int64_t at = 0; at < blob.size; at += STRIDE) {
-        int64_t size = sc_min(STRIDE, blob.size - at);
-        XXH3_64bits_update(state, blob.data + at, (size_t)size);
-        if (copy) sc_writer_put(copy, blob.data + at, size);
-        sc_blob_evict(blob);
-    }
-    *sum = XXH3_64bits_digest(state);
-    XXH3_freeState(state);
-    return SCULL_OK;
-}
-
-scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, uint64_t *sum) {
-    return read_through(host, blob, NULL, sum);
-}
-
-static scull_status read_file(const scull_host *host, const char *path, sc_writer *copy,
-                              uint64_t *sum) {
-    sc_blob file;
-    SC_TRY(sc_map_file(host, path, &file));
-    scull_status status = read_through(host, file, copy, sum);
-    sc_blob_free(host, &file);
-    return status;
-}
-
-scull_status sc_checksum_of_file(const scull_host *host, const char *path, uint64_t *sum) {
-    return read_file(host, path, NULL, sum);
-}
-
-typedef struct hexadecimal {
-    char chars[17];
-} hexadecimal;
-
-static hexadecimal text_of(uint64_t sum) {
-    hexadecimal text;
-    snprintf(text.chars, sizeof text.chars, "%016" PRIx64, sum);
-    return text;
-}
-
 /* Until it has a run.json, the folder may be the user's, with other files of these names. */
 static scull_status need_room(const scull_host *host, const char *from, const char *run,
                               const char *to) {
     uint64_t ours, theirs;
     if (!sc_path_exists(to) || sc_path_exists(sc_path_join(run, SC_RUN_FILE).chars))
         return SCULL_OK;
-    SC_TRY(sc_checksum_of_file(host, from, &ours));
-    SC_TRY(sc_checksum_of_file(host, to, &theirs));
+    SC_TRY(sc_checksum_of_file(host, from, NULL, &ours));
+    SC_TRY(sc_checksum_of_file(host, to, NULL, &theirs));
     if (ours == theirs) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_FILE,
                    "%s: the run's copy of %s would replace it; move it, or give another --out", to,
@@ -97,11 +52,11 @@ static scull_status keep(const scull_host *host, const char *from, const char *r
     SC_TRY(need_room(host, from, run, to.chars));
     SC_TRY(sc_make_folder(host, sc_path_beside(to.chars, "").chars));
     sc_writer_replace(&file, host, to.chars);
-    scull_status status = file.status ? file.status : read_file(host, from, &file, &sum);
+    scull_status status = file.status ? file.status : sc_checksum_of_file(host, from, &file, &sum);
     if (status) file.status = status;
     SC_TRY(sc_writer_commit(&file, NULL));
     if (!sc_is_utf8(name)) return SCULL_OK; /* JSON cannot name it, so it goes unchecked */
-    return json_object_set_new(checksums, name, json_string(text_of(sum).chars))
+    return json_object_set_new(checksums, name, json_string(sc_text_of_checksum(sum).chars))
                ? sc_json_out_of_memory(host)
                : SCULL_OK;
 }
@@ -125,8 +80,8 @@ static scull_status compare(const scull_host *host, const char *path, const json
     const char *wanted = json_string_value(checksum);
     *is_equal = false;
     if (!wanted || !sc_path_exists(path) || sc_path_is_folder(path)) return SCULL_OK;
-    SC_TRY(sc_checksum_of_file(host, path, &sum));
-    *is_equal = !strcmp(text_of(sum).chars, wanted);
+    SC_TRY(sc_checksum_of_file(host, path, NULL, &sum));
+    *is_equal = !strcmp(sc_text_of_checksum(sum).chars, wanted);
     return SCULL_OK;
 }
 

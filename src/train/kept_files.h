@@ -18,8 +18,4 @@ scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksu
 /* A number that is not negative, from all of those checksums; 0 with none. */
 int64_t sc_mark_of_kept_files(json_t *checksums);
 
-/* XXH3-64, in little memory. */
-scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, uint64_t *sum);
-scull_status sc_checksum_of_file(const scull_host *host, const char *path, uint64_t *sum);
-
 #endif

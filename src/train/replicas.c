@@ -3,7 +3,7 @@
 #include "base/os.h"
 #include "comm/comm.h"
 #include "formats/quote.h"
-#include "model/save.h"
+#include "model/access.h"
 #include "plan/context.h"
 #include "train/memory.h"
 

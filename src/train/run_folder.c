@@ -49,8 +49,8 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     *facts = (sc_run_facts){
         .total_steps = total_steps, .replicas = replicas, .items_at_a_time = items_at_a_time};
     snprintf(facts->device_kind, sizeof facts->device_kind, "%s", device_kind);
-    snprintf(facts->data_checksum, sizeof facts->data_checksum, "%s", checksum);
-    snprintf(facts->test_checksum, sizeof facts->test_checksum, "%s", test_checksum);
+    snprintf(facts->data_checksum.chars, sizeof facts->data_checksum.chars, "%s", checksum);
+    snprintf(facts->test_checksum.chars, sizeof facts->test_checksum.chars, "%s", test_checksum);
     snprintf(facts->device, sizeof facts->device, "%s", device);
     SC_TRY(need_known_options(schema->region.host, path, stored));
     SC_TRY(sc_settings_from_json(settings, stored));
@@ -212,7 +212,9 @@ static scull_status check_best(sc_run_folder *run, sc_session *s, sc_position *p
     if (sc_path_exists(best.chars))
         status = sc_load_checkpoint(s->host, NULL, position, best.chars);
     if (status != SCULL_ERR_DATA) return status;
-    bool has_spare = sc_path_exists(model.chars);
+    if (sc_path_exists(model.chars)) status = sc_load_weights(s->host, NULL, model.chars);
+    if (status == SCULL_ERR_MEMORY || status == SCULL_ERR_FILE) return status;
+    bool has_spare = status == SCULL_OK;
     sc_notice(s->host, "warning: %s is missing or damaged; %s", best.chars,
               has_spare ? "writing it again from " SC_MODEL_FILE
                         : "the best so far is lost, and only later evaluations count");
@@ -240,7 +242,7 @@ static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_
     json_t *json = json_pack(
         "{s:s, s:i, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT,
         "version", SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
-        facts->data_checksum, "test_checksum", facts->test_checksum, "total_steps",
+        facts->data_checksum.chars, "test_checksum", facts->test_checksum.chars, "total_steps",
         (json_int_t)facts->total_steps, "device", facts->device, "device_kind", facts->device_kind,
         "replicas", (json_int_t)facts->replicas, "items_at_a_time",
         (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",

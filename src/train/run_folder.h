@@ -4,6 +4,7 @@
 #define SC_RUN_FOLDER_H
 
 #include "formats/events.h"
+#include "train/checkpoint.h"
 #include "train/session.h"
 #include "train/weights.h"
 
@@ -13,8 +14,8 @@
 
 /* What run.json says besides the settings and the schema. */
 typedef struct sc_run_facts {
-    char data_checksum[17]; /* in hexadecimal */
-    char test_checksum[17]; /* or "", where the test data does not choose the weights */
+    sc_checksum_text data_checksum;
+    sc_checksum_text test_checksum; /* or "", where the test data does not choose the weights */
     int64_t total_steps;
     /* With the settings, these decide the bits. A run that does not say has "" and 0. */
     char device_kind[64], device[128];

@@ -81,11 +81,10 @@ static scull_status open_run(trainer *t) {
 /* Scores on other data cannot be compared with the best so far. */
 static scull_status need_same_test_data(trainer *t) {
     sc_session *s = t->session;
-    const char *was = t->stored_facts.test_checksum;
+    const char *was = t->stored_facts.test_checksum.chars;
     if (!s->settings.text[SC_SET_KEEP_BEST] || !s->settings.text[SC_SET_TEST]) return SCULL_OK;
-    snprintf(t->facts.test_checksum, sizeof t->facts.test_checksum, "%016" PRIx64,
-             sc_dataset_checksum(t->test.data));
-    if (!t->is_resuming || !*was || !strcmp(was, t->facts.test_checksum)) return SCULL_OK;
+    t->facts.test_checksum = sc_text_of_checksum(sc_dataset_checksum(t->test.data));
+    if (!t->is_resuming || !*was || !strcmp(was, t->facts.test_checksum.chars)) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
                    "%s: --test %s is not the data that --keep-best has gone by; give that data, or "
                    "start a new run from this one with --init",
@@ -97,9 +96,10 @@ static scull_status open_data(trainer *t) {
     SC_TRY(sc_open_data(s, &s->data, SC_SET_DATA, SC_TO_TRAIN));
     SC_TRY(sc_settle_with_schema(s));
     uint64_t checksum = sc_dataset_checksum(&s->data);
-    snprintf(t->facts.data_checksum, sizeof t->facts.data_checksum, "%016" PRIx64, checksum);
+    t->facts.data_checksum = sc_text_of_checksum(checksum);
     t->position.run = (int64_t)(sc_settings_checksum(&s->settings, checksum) >> 1);
-    if (t->is_resuming && strcmp(t->facts.data_checksum, t->stored_facts.data_checksum) != 0)
+    if (t->is_resuming &&
+        strcmp(t->facts.data_checksum.chars, t->stored_facts.data_checksum.chars) != 0)
         return sc_fail(s->host, SCULL_ERR_DATA,
                        "%s: --data %s is not the data that the run began with; give that data, or "
                        "start a new run from this one with --init",

@@ -1,57 +1,20 @@
-/* weights.h: a model's tensors to and from safetensors files: the weights alone, or a checkpoint.
- * Only a small stretch of one tensor is ever copied in memory. */
+/* weights.h: files of a model's weights alone, such as a run's model.safetensors. Those that Scull
+ * writes have a checksum in their metadata, and a file that has one must match it. */
 #ifndef SC_WEIGHTS_H
 #define SC_WEIGHTS_H
 
 #include "base/host.h"
-
-#define SC_FROZEN_FILE "frozen.safetensors" /* beside the checkpoints */
-enum { SC_RUN_VERSION = 1 };                /* of run.json and the checkpoint */
 
 scull_status sc_save_weights(const scull_host *host, scull_model *model, const char *path);
 /* Whether the file is what sc_save_weights would write now. */
 scull_status sc_weights_are_saved(const scull_host *host, scull_model *model, const char *path,
                                   bool *are_saved);
 /* From any file of arrays. Every weight must be there; other arrays are ignored. A checkpoint will
- * do too, for a model that is made from its run's files. */
+ * do too, for a model that is made from its run's files. With no model it only checks the file. */
 scull_status sc_load_weights(const scull_host *host, scull_model *model, const char *path);
 /* Also refuses a weight that is not finite, from which nothing can be learnt. Those that
  * `skipped` names, up to a NULL, stay as they are. */
 scull_status sc_load_initial_weights(const scull_host *host, scull_model *model, const char *path,
                                      const char *const *skipped);
-
-typedef struct sc_best {
-    int64_t step; /* of the best evaluation; 0 if there is none */
-    int64_t evaluations_since;
-    double scores[4]; /* as sc_scores has them */
-} sc_best;
-
-/* What a checkpoint holds besides the model's tensors. */
-typedef struct sc_position {
-    int64_t step;
-    int64_t evaluated;     /* the step of the last evaluation in metrics.jsonl */
-    int64_t metrics_bytes; /* the length of that file */
-    int64_t run;           /* from the data and the settings: tells this run's from another's */
-    int64_t frozen;        /* from the bytes of SC_FROZEN_FILE; 0 if there is none */
-    sc_best best;
-} sc_position;
-
-bool sc_has_frozen_weights(scull_model *model);
-/* A checkpoint leaves out the frozen weights. This writes them to `folder`, but for those that
- * `imported` has, which may be NULL, and sets position->frozen. With no folder it only sets that.
- */
-scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
-                                    scull_onnx *imported, const char *folder,
-                                    sc_position *position);
-/* The file that was at `path` gets the name `previous`. */
-scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
-                                const char *path, const char *previous);
-/* position->run says which run it must belong to, and position->frozen which frozen weights the
- * model has already. SCULL_ERR_DATA for a damaged file. With no model it only checks the file. */
-scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
-                                const char *path);
-
-/* Refuses a version that this library does not know. */
-scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version);
 
 #endif

@@ -25,8 +25,8 @@ def safetensors_bytes(header, data=b""):
     return struct.pack("<Q", len(text)) + text + data
 
 
-def save_safetensors(path, arrays):
-    header, data = {}, b""
+def save_safetensors(path, arrays, metadata=None):
+    header, data = {"__metadata__": metadata} if metadata else {}, b""
     for name, array in arrays.items():
         kind = next(key for key, code in TYPES.items() if array.dtype == code)
         offsets = [len(data), len(data) + array.nbytes]

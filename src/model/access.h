@@ -1,7 +1,8 @@
-/* save.h: a weight or a piece of state, a stretch of its elements at a time, so that it can go to
- * or from a file with no whole copy. `index` is within the role. */
-#ifndef SC_SAVE_H
-#define SC_SAVE_H
+/* access.h: what the jobs need of a model beyond scull.h. Mostly that is a weight or a piece of
+ * state, a stretch of its elements at a time, so that it can go to or from a file with no whole
+ * copy. `index` is within the role. */
+#ifndef SC_ACCESS_H
+#define SC_ACCESS_H
 
 #include <scull/device.h>
 

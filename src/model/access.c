@@ -1,0 +1,53 @@
+#include "model/access.h"
+
+#include "model/model.h"
+
+const scull_host *sc_host_of_model(const scull_model *model) { return model->host; }
+
+/* The tensor's own slot, where it has no master copy. */
+static int32_t master_slot(const scull_model *model, scull_role role, int64_t index) {
+    scull_operand type;
+    int32_t slot = model->roles[role].slots[index];
+    int64_t declaration = sc_index_at(model, slot);
+    return role == SCULL_WEIGHT && !model->tensors[slot].is_shared &&
+                   sc_facet_type(&model->recipe, SC_MASTER, declaration, &type)
+               ? sc_slot(&model->recipe, SC_MASTER, declaration)
+               : slot;
+}
+
+scull_dtype sc_master_dtype(const scull_model *model, int64_t index) {
+    return model->tensors[master_slot(model, SCULL_WEIGHT, index)].type.dtype;
+}
+
+static scull_status move_stretch(scull_model *model, int32_t slot, sc_stretch s, bool to_device) {
+    scull_operand ours = sc_dense(model->tensors[slot].type.dtype, 1, &s.count);
+    scull_operand theirs = sc_dense(s.dtype, 1, &s.count);
+    scull_memory memory = model->memory[slot];
+    memory.offset += s.first * sc_dtype_bytes(ours.dtype);
+    return to_device ? sc_upload(model->context, &ours, memory, &theirs, s.data)
+                     : sc_download(model->context, &theirs, s.data, &ours, memory);
+}
+
+scull_status sc_read_stretch(scull_model *model, sc_stretch stretch) {
+    scull_role role = stretch.role;
+    int32_t slot = model->roles[role].slots[stretch.index];
+    if (stretch.dtype != model->tensors[slot].type.dtype) {
+        int32_t own = slot;
+        slot = master_slot(model, role, stretch.index);
+        if (slot != own) role = SCULL_STATE;
+    }
+    if (!model->tensors[slot].has_data) /* one plan draws the whole role */
+        SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));
+    return move_stretch(model, slot, stretch, false);
+}
+
+scull_status sc_write_stretch(scull_model *model, sc_stretch stretch) {
+    int32_t slots[] = {model->roles[stretch.role].slots[stretch.index],
+                       master_slot(model, stretch.role, stretch.index)};
+    for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
+        SC_TRY(sc_allocate_slot(model, slots[i]));
+        model->tensors[slots[i]].has_data = true;
+        SC_TRY(move_stretch(model, slots[i], stretch, true));
+    }
+    return SCULL_OK;
+}

@@ -1,0 +1,49 @@
+/* checkpoint.h: the files that a run resumes from: its checkpoints, and beside them the frozen
+ * weights, which they leave out. docs/formats.md describes both. */
+#ifndef SC_CHECKPOINT_H
+#define SC_CHECKPOINT_H
+
+#include "train/tensor_file.h"
+
+#define SC_FROZEN_FILE "frozen.safetensors" /* beside the checkpoints */
+enum { SC_RUN_VERSION = 1 };                /* of run.json and the checkpoint */
+
+typedef struct sc_best {
+    int64_t step; /* of the best evaluation; 0 if there is none */
+    int64_t evaluations_since;
+    double scores[4]; /* as sc_scores has them */
+} sc_best;
+
+/* What a checkpoint holds besides the model's tensors. */
+typedef struct sc_position {
+    int64_t step;
+    int64_t evaluated;     /* the step of the last evaluation in metrics.jsonl */
+    int64_t metrics_bytes; /* the length of that file */
+    int64_t run;           /* from the data and the settings: tells this run's from another's */
+    int64_t frozen;        /* from the bytes of SC_FROZEN_FILE; 0 if there is none */
+    sc_best best;
+} sc_position;
+
+bool sc_has_frozen_weights(scull_model *model);
+/* Writes them to `folder`, but for those that `imported` has, which may be NULL, and sets
+ * position->frozen. With no folder it only sets that. */
+scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
+                                    scull_onnx *imported, const char *folder,
+                                    sc_position *position);
+/* The file that was at `path` gets the name `previous`. */
+scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
+                                const char *path, const char *previous);
+/* position->run says which run it must belong to, and position->frozen which frozen weights the
+ * model has already. SCULL_ERR_DATA for a damaged file. With no model it only checks the file. */
+scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
+                                const char *path);
+
+/* For a file that was given as weights: whether its arrays are a checkpoint's, and if so, loading
+ * the weights alone from it. */
+bool sc_is_checkpoint(const sc_arrays *arrays);
+scull_status sc_load_checkpoints_weights(sc_loading *in);
+
+/* Refuses a version that this library does not know. */
+scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version);
+
+#endif

@@ -1,0 +1,47 @@
+#include "train/checksum.h"
+
+#include "base/shape.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { STRIDE = 4 << 20 }; /* bytes of a mapped file that are in memory at a time */
+
+XXH3_state_t *sc_new_checksum(const scull_host *host) {
+    XXH3_state_t *state = XXH3_createState();
+    if (state)
+        XXH3_64bits_reset(state);
+    else
+        sc_set_message(host, "out of memory for a checksum");
+    return state;
+}
+
+scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, sc_writer *copy,
+                                 uint64_t *sum) {
+    XXH3_state_t *state = sc_new_checksum(host);
+    if (!state) return SCULL_ERR_MEMORY;
+    for (int64_t at = 0; at < blob.size; at += STRIDE) {
+        int64_t size = sc_min(STRIDE, blob.size - at);
+        XXH3_64bits_update(state, blob.data + at, (size_t)size);
+        if (copy) sc_writer_put(copy, blob.data + at, size);
+        sc_blob_evict(blob);
+    }
+    *sum = XXH3_64bits_digest(state);
+    XXH3_freeState(state);
+    return SCULL_OK;
+}
+
+scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_writer *copy,
+                                 uint64_t *sum) {
+    sc_blob file;
+    SC_TRY(sc_map_file(host, path, &file));
+    scull_status status = sc_checksum_of_blob(host, file, copy, sum);
+    sc_blob_free(host, &file);
+    return status;
+}
+
+sc_checksum_text sc_text_of_checksum(uint64_t sum) {
+    sc_checksum_text text;
+    snprintf(text.chars, sizeof text.chars, "%016" PRIx64, sum);
+    return text;
+}
