@@ -601,8 +601,8 @@ scull_status scull_load(scull_model *model, const void *buffer, size_t bytes);
 scull_status scull_save_weights(scull_model *model, const char *path);
 scull_status scull_save_weights_bytes(scull_model *model, void *buffer, size_t capacity,
                                       size_t *bytes);
-/* Types are converted, and other tensors ignored. If a weight is missing or has another shape, none
- * changes. The file may also be an npz. */
+/* Types are converted, and other tensors ignored. If a weight is missing or has another shape, or
+ * the file has a checksum that is wrong, none changes. The file may also be an npz. */
 scull_status scull_load_weights(scull_model *model, const char *path);
 scull_status scull_load_weights_bytes(scull_model *model, const void *buffer, size_t bytes);
 

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { STRIDE = 4 << 20 }; /* bytes of a mapped file that are in memory at a time */
 
@@ -38,6 +39,26 @@ scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_wr
     scull_status status = sc_checksum_of_blob(host, file, copy, sum);
     sc_blob_free(host, &file);
     return status;
+}
+
+uint64_t sc_checksum_of_json(json_t *json, const char *left_out) {
+    if (json_is_string(json)) return XXH3_64bits(json_string_value(json), json_string_length(json));
+    if (json_is_number(json)) {
+        double number = json_number_value(json) + 0; /* -0 + 0 is 0 */
+        return XXH3_64bits(&number, sizeof number);
+    }
+    uint64_t sum = json_is_true(json);
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        uint64_t item = sc_checksum_of_json(json_array_get(json, i), NULL);
+        sum = XXH3_64bits_withSeed(&item, sizeof item, sum);
+    }
+    const char *key;
+    json_t *value;
+    json_object_foreach(json, key, value) {
+        if (!left_out || strcmp(key, left_out) != 0)
+            sum += XXH3_64bits_withSeed(key, strlen(key), sc_checksum_of_json(value, NULL));
+    }
+    return sum;
 }
 
 sc_checksum_text sc_text_of_checksum(uint64_t sum) {

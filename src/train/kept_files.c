@@ -100,19 +100,24 @@ static scull_status compare_given(const sc_session *s, int row, json_t *checksum
     return SCULL_OK;
 }
 
-scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksums) {
+scull_status sc_check_kept_files(const scull_host *host, const char *run, json_t *checksums) {
     const char *name;
     json_t *checksum;
     bool is_equal;
     json_object_foreach(checksums, name, checksum) {
-        SC_TRY(compare(s->host, sc_path_join(run, name).chars, checksum, &is_equal));
+        SC_TRY(compare(host, sc_path_join(run, name).chars, checksum, &is_equal));
         if (!is_equal)
-            return sc_fail(s->host, SCULL_ERR_DATA,
+            return sc_fail(host, SCULL_ERR_DATA,
                            "%s: its %s is missing or damaged; copy the file that the run began "
                            "with there",
                            run, sc_printable_of(name).chars);
     }
+    return SCULL_OK;
+}
+
+scull_status sc_match_kept_files(sc_session *s, const char *run, json_t *checksums) {
     for (int i = 0; i < SC_COUNT(kept); i++) {
+        bool is_equal;
         const char **given = &s->settings.text[kept[i].id];
         if (!*given || !sc_path_exists(*given) || !json_object_get(checksums, kept[i].name))
             continue;

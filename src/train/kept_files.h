@@ -12,9 +12,11 @@ sc_path sc_kept_path(const sc_session *s, sc_setting_id id);
 
 /* Copies the files into the run, and adds each one's checksum to `checksums`, under its name. */
 scull_status sc_keep_files(const sc_session *s, const char *run, json_t *checksums);
-/* For a resume. Refuses a damaged copy, and a setting that names a file with other content. One
- * that names an equal file is unset, so that the run's takes its place. */
-scull_status sc_check_kept_files(sc_session *s, const char *run, json_t *checksums);
+/* Refuses a copy that is missing or damaged. */
+scull_status sc_check_kept_files(const scull_host *host, const char *run, json_t *checksums);
+/* For a resume. Refuses a setting that names a file with other content than the copy. One that
+ * names an equal file is unset, so that the run's takes its place. */
+scull_status sc_match_kept_files(sc_session *s, const char *run, json_t *checksums);
 /* A number that is not negative, from all of those checksums; 0 with none. */
 int64_t sc_mark_of_kept_files(json_t *checksums);
 

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define RUN_FORMAT "scull-run"
+#define CHECKSUM_KEY "checksum"
 #define CHECKPOINT_FILE "checkpoint.safetensors"
 #define PREVIOUS_FILE "checkpoint.previous.safetensors"
 #define BEST_FILE "checkpoint.best.safetensors"
@@ -58,6 +59,15 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     return sc_schema_from_json(schema, learnt);
 }
 
+static sc_checksum_text checksum_of_run(json_t *json) {
+    return sc_text_of_checksum(sc_checksum_of_json(json, CHECKSUM_KEY));
+}
+
+static bool matches_its_checksum(json_t *json) {
+    const char *stated = json_string_value(json_object_get(json, CHECKSUM_KEY));
+    return !stated || !strcmp(stated, checksum_of_run(json).chars);
+}
+
 /* Unless `kept` is NULL, it gets the checksums of the kept files, which the caller releases. */
 static scull_status read_run(const char *folder, sc_settings *settings, sc_schema *schema,
                              sc_run_facts *facts, json_t **kept) {
@@ -74,9 +84,16 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
     scull_status status = sc_json_load(host, file.data, file.size, SC_JSON_ANY_SIZE, NULL, &json);
     if (!status) status = parse_run(path.chars, json, settings, schema, facts);
     if (status == SCULL_ERR_DATA && json && sc_json_ran_out()) status = sc_json_out_of_memory(host);
+    bool has_changed = !status && !matches_its_checksum(json);
     if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);
     sc_blob_free(host, &file);
+    if (has_changed)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it does not match its checksum. If you changed it on purpose, remove "
+                       "its key \"" CHECKSUM_KEY
+                       "\". If not, it is damaged: restore it from a copy",
+                       path.chars);
     if (status != SCULL_ERR_DATA && status != SCULL_ERR_USAGE) return status;
     return sc_fail(host, SCULL_ERR_DATA, "%s: it is damaged; restore it from a copy, or train anew",
                    path.chars);
@@ -97,7 +114,11 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     const char *folder = s->settings.text[SC_SET_MODEL];
     sc_run_facts facts;
     if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
-    SC_TRY(sc_read_run(folder, &s->stored, &s->schema, &facts));
+    json_t *kept = NULL;
+    scull_status status = read_run(folder, &s->stored, &s->schema, &facts, &kept);
+    if (!status) status = sc_check_kept_files(s->host, folder, kept);
+    json_decref(kept);
+    SC_TRY(status);
     s->stored_folder = folder;
     *weights = sc_weights_of_run(folder);
     if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
@@ -122,7 +143,8 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const c
 
 scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts) {
     SC_TRY(read_run(run->path, &s->stored, &s->schema, facts, &run->kept));
-    SC_TRY(sc_check_kept_files(s, run->path, run->kept));
+    SC_TRY(sc_check_kept_files(s->host, run->path, run->kept));
+    SC_TRY(sc_match_kept_files(s, run->path, run->kept));
     SC_TRY(sc_settings_match(&s->settings, &s->stored, run->path));
     sc_settings_inherit(&s->settings, &s->stored);
     s->stored_folder = run->path;
@@ -240,14 +262,17 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
 
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
-        "{s:s, s:i, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT,
-        "version", SC_RUN_VERSION, "settings", sc_settings_to_json(&s->settings), "data_checksum",
-        facts->data_checksum.chars, "test_checksum", facts->test_checksum.chars, "total_steps",
-        (json_int_t)facts->total_steps, "device", facts->device, "device_kind", facts->device_kind,
-        "replicas", (json_int_t)facts->replicas, "items_at_a_time",
+        "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT,
+        "version", SC_RUN_VERSION, CHECKSUM_KEY, "settings", sc_settings_to_json(&s->settings),
+        "data_checksum", facts->data_checksum.chars, "test_checksum", facts->test_checksum.chars,
+        "total_steps", (json_int_t)facts->total_steps, "device", facts->device, "device_kind",
+        facts->device_kind, "replicas", (json_int_t)facts->replicas, "items_at_a_time",
         (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",
         sc_schema_to_json(&s->schema));
-    char *text = sc_json_dump(s->host, json, JSON_INDENT(1));
+    /* It keeps its place, on a line that can be removed whole. */
+    bool is_whole =
+        json && !json_object_set_new(json, CHECKSUM_KEY, json_string(checksum_of_run(json).chars));
+    char *text = sc_json_dump(s->host, is_whole ? json : NULL, JSON_INDENT(1));
     json_decref(json);
     if (!text) return SCULL_ERR_MEMORY;
     sc_writer file;

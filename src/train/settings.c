@@ -465,7 +465,8 @@ void sc_settings_inherit(sc_settings *settings, const sc_settings *stored) {
 scull_status sc_settings_match(const sc_settings *settings, const sc_settings *stored,
                                const char *run) {
     for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
-        if (!settings->text[id] || table[id].kept != FIXED) continue;
+        bool chooses_weights = id == SC_SET_EVAL_EVERY && stored->text[SC_SET_KEEP_BEST];
+        if (!settings->text[id] || (table[id].kept != FIXED && !chooses_weights)) continue;
         sc_path room;
         const char *given = stored_text(settings, id, &room), *was = stored->text[id];
         if (is(stored, id, given) || (table[id].kind == PATH && !sc_is_utf8(given))) continue;

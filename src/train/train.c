@@ -82,13 +82,14 @@ static scull_status open_run(trainer *t) {
 static scull_status need_same_test_data(trainer *t) {
     sc_session *s = t->session;
     const char *was = t->stored_facts.test_checksum.chars;
-    if (!s->settings.text[SC_SET_KEEP_BEST] || !s->settings.text[SC_SET_TEST]) return SCULL_OK;
+    if (!s->settings.text[SC_SET_KEEP_BEST] || t->test.data != &s->test_data) return SCULL_OK;
     t->facts.test_checksum = sc_text_of_checksum(sc_dataset_checksum(t->test.data));
     if (!t->is_resuming || !*was || !strcmp(was, t->facts.test_checksum.chars)) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
-                   "%s: --test %s is not the data that --keep-best has gone by; give that data, or "
-                   "start a new run from this one with --init",
-                   t->run.path, s->settings.text[SC_SET_TEST]);
+                   "%s: %s is not the test data that --keep-best has gone by; give that data with "
+                   "--test, or start a new run from this one with --init",
+                   t->run.path,
+                   s->settings.text[s->settings.text[SC_SET_TEST] ? SC_SET_TEST : SC_SET_DATA]);
 }
 
 static scull_status open_data(trainer *t) {

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kinds_of_run import LONG
-from run_files import TINY, blobs, contents, metrics, model_bytes
+from run_files import TINY, blobs, contents, metrics, model_bytes, save_idx
 
 TRAIN = f"{TINY} --data data.npz --test test.npz --optimizer adamw"
 ENDLESS = f"{TRAIN} --schedule constant --steps 100000000"
@@ -182,9 +182,18 @@ def test_the_test_data_may_change_unless_it_chooses_the_weights(scull):
     scull(f"{TRAIN} --steps 8 --stop-after 5 --keep-best --out run")
     Path("test.npz").rename("moved.npz")
     np.savez("test.npz", **blobs(30, seed=2))
-    scull("train --resume --out plain")
+    scull("train --resume --out plain --eval-every 1")
     scull.refuses("train --resume --out run", "--test", "--keep-best")
+    scull.refuses("train --resume --out run --test moved.npz --eval-every 1", "--eval-every is 1")
     scull("train --resume --out run --test moved.npz")
+
+
+def test_a_test_split_that_chooses_the_weights_may_not_change_either(scull):
+    for split in "train", "t10k":
+        save_idx("idx", split, blobs(30))
+    scull(f"{TINY} --data idx --steps 4 --stop-after 3 --keep-best --out run")
+    scull.refuses("train --resume --out run --test test.npz", "test.npz", "--keep-best")
+    scull("train --resume --out run")
 
 
 def test_a_newer_version_is_refused(scull):

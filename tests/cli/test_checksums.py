@@ -1,17 +1,37 @@
-"""model.safetensors has a checksum in its metadata. Files without one open unchecked."""
+"""model.safetensors and run.json have checksums. Files without one open unchecked."""
 
 import ctypes.util
 import json
 import struct
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pytest
+from kinds_of_run import KINDS
 from run_files import TINY, blobs, model_bytes, save_safetensors, weights
 
 MODEL = Path("run/model.safetensors")
+RECORD = Path("run/run.json")
 TRAIN = f"{TINY} --data data.npz --test test.npz --threads 1"
 EVAL = "eval run --data test.npz"
+
+
+def xxh3(data, seed=0):
+    call = ctypes.CDLL(ctypes.util.find_library("xxhash")).XXH3_64bits_withSeed
+    call.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    call.restype = ctypes.c_uint64
+    return call(data, len(data), seed)
+
+
+def hash_of_json(value):
+    if isinstance(value, dict):
+        return sum(xxh3(key.encode(), hash_of_json(x)) for key, x in value.items()) % 2**64
+    if isinstance(value, list):
+        return reduce(lambda h, x: xxh3(struct.pack("<Q", hash_of_json(x)), h), value, 0)
+    if isinstance(value, bool) or value is None:
+        return int(value is True)
+    return xxh3(value.encode() if isinstance(value, str) else struct.pack("<d", value + 0.0))
 
 
 def metadata():
@@ -28,10 +48,8 @@ def change_a_number():
 def test_it_is_what_the_manual_says(scull):
     """The first weight is longer than the stretches in which files are read and written."""
     scull("train --model mlp:hidden=50000 --data data.npz --batch 1 --steps 1 --out run")
-    xxh3 = ctypes.CDLL(ctypes.util.find_library("xxhash")).XXH3_64bits
-    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
     parts = [name.encode() + b"\0" + x.tobytes() for name, x in weights("run").items()]
-    total = sum(xxh3(part, len(part)) for part in parts) % 2**64
+    total = sum(map(xxh3, parts)) % 2**64
     assert metadata() == {"format": "pt", "scull.checksum": f"{total:016x}"}
     scull(EVAL)
 
@@ -76,3 +94,29 @@ def test_damaged_weights_do_not_stand_in_for_the_best_checkpoint(scull, device):
     change_a_number()
     assert "the best so far is lost" in scull(f"{train} --resume --out run").stderr
     scull(EVAL)
+
+
+def test_a_changed_record_is_refused_unless_its_checksum_goes(scull):
+    scull(f"{KINDS['table']().train} --steps 2 --stop-after 1 --out run")
+    text, words = RECORD.read_text(), "eval run --data table.csv"
+    record, wanted = json.loads(text), scull.json(words)
+    content = {key: value for key, value in record.items() if key != "checksum"}
+    assert record["checksum"] == f"{hash_of_json(content):016x}"
+    respelt = json.dumps(record, sort_keys=True).replace('"target_scale": 1.0', '"target_scale": 1')
+    RECORD.write_text(respelt)
+    assert scull.json(words) == wanted
+
+    changed = text.replace('"mean": ', '"mean": 1', 1)
+    RECORD.write_text(changed)
+    for refused in words, "train --resume --out run", "train --init run --data table.csv --out b":
+        scull.refuses(refused, "run.json", "on purpose", '"checksum"', "damaged")
+    RECORD.write_text("\n".join(x for x in changed.splitlines() if '"checksum"' not in x))
+    assert scull.json(words)["test_loss"] != wanted["test_loss"]
+
+
+def test_a_changed_copy_is_refused(scull):
+    scull(f"{KINDS['imported']().train} --steps 1 --out run")
+    copy = Path("run/onnx/model.onnx")
+    copy.write_bytes(copy.read_bytes().replace(b"Relu", b"Tanh"))
+    for words in EVAL, "export run --out m.onnx":
+        scull.refuses(words, "onnx/model.onnx", "damaged")
