@@ -1,5 +1,4 @@
-/* image_rules.h: how an image becomes an item. A run stores the rules, and an export carries them.
- */
+/* image_rules.h: how an image becomes an item. A run and its export store the rules. */
 #ifndef SC_IMAGE_RULES_H
 #define SC_IMAGE_RULES_H
 

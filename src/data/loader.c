@@ -4,7 +4,6 @@
 #include "data/images.h"
 
 int64_t sc_split_items(sc_split split) {
-
     return split.is_held ? split.data->holdout.held : split.data->rows - split.data->holdout.held;
 }
 

@@ -1,5 +1,4 @@
-/* loader.h: a dataset's batches, by number. A thread prepares the next while the caller uses one.
- */
+/* loader.h: a dataset's batches, by number. A thread prepares the next while one is in use. */
 #ifndef SC_LOADER_H
 #define SC_LOADER_H
 

@@ -1,5 +1,4 @@
-/* names.h: a set of strings, numbered in the order of their arrival: classes, categories, columns.
- */
+/* names.h: a set of strings, numbered as they arrive: classes, categories, columns. */
 #ifndef SC_NAMES_H
 #define SC_NAMES_H
 

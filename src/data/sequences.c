@@ -83,14 +83,18 @@ static scull_status sniff(const reading *r, const char *at, const char *end, boo
     return SCULL_OK;
 }
 
+static scull_status unparsed(const reading *r, const json_error_t *error) {
+    if (json_error_code(error) == json_error_null_character)
+        return sc_fail(r->host, SCULL_ERR_DATA, "it has \\u0000, which no text has; remove that");
+    return sc_fail(r->host, SCULL_ERR_DATA, "it is not JSON: %s", error->text);
+}
+
 static scull_status read_records(reading *r, const char *start, const char *end) {
     for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
         json_error_t error;
         json_t *record;
         SC_TRY(parse(r, at, end, &error, &record));
-        scull_status status =
-            record ? sc_add_record(&r->dialogue, record)
-                   : sc_fail(r->host, SCULL_ERR_DATA, "it is not JSON: %s", error.text);
+        scull_status status = record ? sc_add_record(&r->dialogue, record) : unparsed(r, &error);
         json_decref(record);
         if (status == SCULL_ERR_DATA)
             return sc_fail(r->host, status, "%s: line %" PRId64 ": %s", r->request->path,

@@ -70,8 +70,7 @@ static scull_status find_header(reading *r) {
                : sc_fail(host, SCULL_ERR_DATA, "%s: it is empty; export or copy it again", r->path);
 }
 
-/* Numbers the names in their sorted order, so that the order of a file's columns does not matter.
- */
+/* Numbers the names in sorted order, so that the order of a file's columns does not matter. */
 static scull_status read_names(reading *r, const sc_csv_row *row) {
     for (int64_t place = 0, index; place < row->count; place++) {
         if (!*row->cells[place]) continue;
@@ -162,7 +161,8 @@ static scull_status keep_known_columns(reading *r, const int *choices) {
 }
 
 static int by_place(const void *a, const void *b) {
-    return ((const sc_table_column *)a)->place < ((const sc_table_column *)b)->place ? -1 : a != b;
+    int64_t x = ((const sc_table_column *)a)->place, y = ((const sc_table_column *)b)->place;
+    return (x > y) - (x < y);
 }
 
 static scull_status take_header(reading *r, const sc_csv_row *row) {

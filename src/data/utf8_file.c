@@ -2,6 +2,8 @@
 
 #include "formats/decoder.h"
 
+#include <inttypes.h>
+
 typedef struct conversion {
     sc_decoder decoder;
     sc_writer out;
@@ -32,7 +34,12 @@ static bool put(conversion *c, char *text, const char *end) {
 static scull_status convert(conversion *c) {
     for (sc_decoder *d = &c->decoder; !d->is_over && !c->out.status;) {
         SC_TRY(sc_decoder_next(d));
-        if (!put(c, d->text, d->text + d->size) || d->is_stuck) return sc_decoder_fault(d, c->line);
+        if (!put(c, d->text, d->text + d->size))
+            return sc_fail(c->out.host, SCULL_ERR_DATA,
+                           "%s: line %" PRId64 ": it has a zero byte, which no text has; remove "
+                           "it, or give the file's encoding, as in --encoding utf-16",
+                           d->stream.path, c->line);
+        if (d->is_stuck) return sc_decoder_fault(d, c->line);
     }
     return c->out.status;
 }

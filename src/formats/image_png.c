@@ -1,4 +1,4 @@
-/* image_png.c: libspng. */
+/* image_png.c: PNG through libspng, a row at a time unless the image is interlaced. */
 #include "formats/image.h"
 
 #include <spng.h>

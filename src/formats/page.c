@@ -10,12 +10,12 @@ static const char style[] =
     ":root{color-scheme:light dark;--a:#2f6fd0;--b:#d9631e;--line:#8884}"
     "body{font:15px/1.45 system-ui,sans-serif;max-width:68em;margin:2em auto;padding:0 1em}"
     "h1,p,td{overflow-wrap:anywhere}h2{margin-top:1.8em;border-bottom:1px solid var(--line)}"
-    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(26em,100%),1fr));gap:"
-    "1em 2em}"
+    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(26em,100%),1fr));"
+    "gap:1em 2em}"
     "figure{margin:0}svg{width:100%}svg text{font-size:12px;fill:currentColor}"
     "svg line{stroke:var(--line)}polyline{fill:none;stroke:currentColor;stroke-width:1.6}"
-    "polygon{fill:currentColor;opacity:.18}circle{fill:currentColor}.a{color:var(--a)}.b{color:var("
-    "--b)}"
+    "polygon{fill:currentColor;opacity:.18}circle{fill:currentColor}"
+    ".a{color:var(--a)}.b{color:var(--b)}"
     "table{border-collapse:collapse;font-variant-numeric:tabular-nums}td,th{padding:.15em .6em}"
     ".bars{width:100%}.bars td+td{text-align:right;white-space:nowrap}.bars td+td+td{width:25%}"
     ".bars div{height:.8em;background:var(--a)}.wide{overflow-x:auto}"
@@ -52,18 +52,32 @@ void sc_add_bar(sc_text *page, const char *name, double amount, const char *unit
 /* ---- Charts ---- */
 
 enum { WIDTH = 480, HEIGHT = 230, LEFT = 64, RIGHT = 456, TOP = 10, BOTTOM = 206, FEW_POINTS = 40 };
-#define EACH_POINT(curve, p)                                                                       \
-    for (const struct sc_curve_point *p = (curve)->points; p < (curve)->points + SC_CURVE_POINTS;  \
-         p++)                                                                                      \
-        if (p->count > 0)
 
 void sc_extend_curve(sc_curve *curve, int64_t step, int64_t last_step, double value) {
     if (!isfinite((float)value) || step < 1 || step > last_step) return;
-    struct sc_curve_point *p =
+    sc_curve_point *p =
         &curve->points[(int)((double)(step - 1) / (double)last_step * (SC_CURVE_POINTS - 1))];
     p->least = p->count > 0 ? fmin(p->least, value) : value;
     p->most = p->count > 0 ? fmax(p->most, value) : value;
-    p->count++, p->step_sum += (double)step, p->sum += value;
+    p->count++;
+    p->step_sum += (double)step;
+    p->sum += value;
+}
+
+/* A curve without its empty points. */
+typedef struct line {
+    const char *name;
+    sc_curve_point points[SC_CURVE_POINTS];
+    int count;
+} line;
+
+/* False if it has no points. */
+static bool trace(const sc_curve *curve, line *l) {
+    l->name = curve->name;
+    l->count = 0;
+    for (int i = 0; i < SC_CURVE_POINTS; i++)
+        if (curve->points[i].count > 0) l->points[l->count++] = curve->points[i];
+    return l->count > 0;
 }
 
 typedef struct axes {
@@ -103,23 +117,20 @@ static void add_grid(sc_text *page, const axes *a) {
                     HEIGHT - 6, sc_rounded_text(i * tick, 7).chars);
 }
 
-static void add_point(sc_text *page, const axes *a, const struct sc_curve_point *p, double value) {
+static void add_point(sc_text *page, const axes *a, const sc_curve_point *p, double value) {
     sc_text_add(page, "%s,%s ", x_of(a, p->step_sum / p->count).chars, y_of(a, value).chars);
 }
 
 /* The means, in a band from the least to the most. */
-static void add_curve(sc_text *page, const axes *a, const sc_curve *curve, char colour) {
-    int count = 0;
+static void add_line(sc_text *page, const axes *a, const line *l, char colour) {
+    const sc_curve_point *first = l->points, *end = first + l->count;
     sc_text_add(page, "\n<g class=%c><polygon points='", colour);
-    EACH_POINT(curve, p) add_point(page, a, p, p->most), count++;
-    for (int i = SC_CURVE_POINTS - 1; i >= 0; i--)
-        if (curve->points[i].count > 0)
-            add_point(page, a, &curve->points[i], curve->points[i].least);
+    for (const sc_curve_point *p = first; p < end; p++) add_point(page, a, p, p->most);
+    for (int i = l->count - 1; i >= 0; i--) add_point(page, a, &first[i], first[i].least);
     sc_text_add(page, "'/><polyline points='");
-    EACH_POINT(curve, p) add_point(page, a, p, p->sum / p->count);
+    for (const sc_curve_point *p = first; p < end; p++) add_point(page, a, p, p->sum / p->count);
     sc_text_add(page, "'/>");
-    EACH_POINT(curve, p)
-    if (count <= FEW_POINTS)
+    for (const sc_curve_point *p = first; p < end && l->count <= FEW_POINTS; p++)
         sc_text_add(page, "<circle r=3 cx=%s cy=%s><title>%s at step %s</title></circle>",
                     x_of(a, p->step_sum / p->count).chars, y_of(a, p->sum / p->count).chars,
                     sc_rounded_text(p->sum / p->count, 5).chars,
@@ -127,31 +138,36 @@ static void add_curve(sc_text *page, const axes *a, const sc_curve *curve, char 
     sc_text_add(page, "</g>");
 }
 
-void sc_add_chart(sc_text *page, const sc_curve *first, const sc_curve *second, int64_t last_step) {
-    const sc_curve *given[] = {first, second}, *curves[2];
+/* They are logarithmic where most of the first line would lie flat along the bottom. */
+static axes axes_for(const line *lines, int count, int64_t last_step) {
     axes a = {INFINITY, -INFINITY, (double)last_step, false};
-    int count = 0;
-    for (int i = 0; i < 2 && given[i]; i++) {
-        bool has_points = false;
-        EACH_POINT(given[i], p)
-        has_points = true, a.low = fmin(a.low, p->least), a.high = fmax(a.high, p->most);
-        if (has_points) curves[count++] = given[i];
+    for (const line *l = lines; l < lines + count; l++) {
+        for (int i = 0; i < l->count; i++) {
+            a.low = fmin(a.low, l->points[i].least);
+            a.high = fmax(a.high, l->points[i].most);
+        }
     }
-    if (!count) return;
-    /* Where most of the curve would lie flat along the bottom. */
-    int balance = 0;
-    EACH_POINT(curves[0], p) balance += p->most < a.high / 10 ? 1 : -1;
-    a.is_logarithmic = a.low > 0 && a.high > 100 * a.low && balance > 0;
+    int flat = 0;
+    for (int i = 0; i < lines->count; i++) flat += lines->points[i].most < a.high / 10;
+    a.is_logarithmic = a.low > 0 && a.high > 100 * a.low && 2 * flat > lines->count;
     if (a.is_logarithmic) a.low = log10(a.low), a.high = log10(a.high);
     double margin = fmax((a.high - a.low) / 20, fabs(a.high) / 1000 + 1e-30);
     if (a.high == a.low) margin = a.high == 0 ? 1 : fabs(a.high) / 2;
     a.low -= margin, a.high += margin;
+    return a;
+}
 
+void sc_add_chart(sc_text *page, const sc_curve *first, const sc_curve *second, int64_t last_step) {
+    line lines[2];
+    int count = trace(first, &lines[0]);
+    if (second) count += trace(second, &lines[count]);
+    if (!count) return;
+    axes a = axes_for(lines, count, last_step);
     sc_text_add(page, "<figure><figcaption>");
     for (int i = 0; i < count; i++)
-        sc_text_add(page, "%s<b class=%c>%s</b>", i ? " and " : "", 'a' + i, curves[i]->name);
+        sc_text_add(page, "%s<b class=%c>%s</b>", i ? " and " : "", 'a' + i, lines[i].name);
     sc_text_add(page, " by step</figcaption><svg viewBox='0 0 %d %d' role=img>", WIDTH, HEIGHT);
     add_grid(page, &a);
-    for (int i = 0; i < count; i++) add_curve(page, &a, curves[i], (char)('a' + i));
+    for (int i = 0; i < count; i++) add_line(page, &a, &lines[i], (char)('a' + i));
     sc_text_add(page, "</svg></figure>\n");
 }

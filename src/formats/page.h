@@ -12,12 +12,14 @@ void sc_add_bar(sc_text *page, const char *name, double amount, const char *unit
 
 enum { SC_CURVE_POINTS = 400 };
 
+typedef struct sc_curve_point {
+    double count, step_sum, sum, least, most;
+} sc_curve_point;
+
 /* Each point stands for an equal stretch of the steps. Start with a name and zeros. */
 typedef struct sc_curve {
     const char *name;
-    struct sc_curve_point {
-        double count, step_sum, sum, least, most;
-    } points[SC_CURVE_POINTS];
+    sc_curve_point points[SC_CURVE_POINTS];
 } sc_curve;
 
 /* What is not finite, or is past the last step, is left out. */

@@ -1,5 +1,4 @@
-/* split.c: cuts a text into added tokens and words. Each piece goes straight on to the next step.
- */
+/* split.c: cuts a text into added tokens and words. Each piece goes straight to the next step. */
 #include "formats/tokenizer/tokenizer.h"
 
 static scull_status pass_on(scull_tokenizer *t, sc_text_step *step, sc_span text);

@@ -92,7 +92,7 @@ static scull_status read_normalizer(scull_tokenizer *t, const json_t *part) {
     }
 }
 
-static scull_status add_split(scull_tokenizer *t, const char *pattern, sc_split split) {
+static scull_status add_split(scull_tokenizer *t, const char *pattern, sc_split_rule split) {
     return add_step(t, (sc_text_step){SC_SPLIT, .split = split}, pattern);
 }
 
@@ -101,13 +101,13 @@ static scull_status add_words(scull_tokenizer *t, const char *pattern) {
     return add_step(t, (sc_text_step){SC_SPLIT, .split = SC_REMOVED, .is_inverted = true}, pattern);
 }
 
-static scull_status read_behavior(scull_tokenizer *t, const json_t *part, sc_split *split) {
+static scull_status read_behavior(scull_tokenizer *t, const json_t *part, sc_split_rule *split) {
     static const char names[] = "Removed|Isolated|MergedWithPrevious|MergedWithNext|Contiguous";
     const char *name = "Isolated";
     SC_TRY(sc_read_text_field(t, part, "behavior", &name));
     if (sc_index_in(names, name) < 0)
         return sc_tokenizer_fail(t, SCULL_ERR_DATA, "a 'behavior' must be one of %s", names);
-    *split = (sc_split)sc_index_in(names, name);
+    *split = (sc_split_rule)sc_index_in(names, name);
     return SCULL_OK;
 }
 

@@ -55,14 +55,20 @@ typedef struct sc_token {
 } sc_token;
 
 /* What a split does with each match. In the order of their names in steps.c. */
-typedef enum sc_split { SC_REMOVED, SC_ISOLATED, SC_WITH_LAST, SC_WITH_NEXT, SC_RUNS } sc_split;
+typedef enum sc_split_rule {
+    SC_REMOVED,
+    SC_ISOLATED,
+    SC_WITH_LAST,
+    SC_WITH_NEXT,
+    SC_RUNS
+} sc_split_rule;
 
 typedef struct sc_text_step {
     enum { SC_REPLACE, SC_SURROUND, SC_FORM, SC_LOWER, SC_SPLIT, SC_LEADING_SPACE, SC_BYTES } kind;
     pcre2_code *pattern;
     const char *content;    /* goes in place of each match, or on both sides of it */
     utf8proc_option_t form; /* one of Unicode's normal forms */
-    sc_split split;
+    sc_split_rule split;
     bool is_inverted;
     sc_text result;
 } sc_text_step;
@@ -123,8 +129,7 @@ const sc_pair_entry *sc_pair_find(const sc_pair_table *table, int32_t first, int
 sc_pair_entry *sc_pair_add(const scull_host *host, sc_pair_table *table, int32_t first,
                            int32_t second);
 scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_span text, int32_t id);
-/* Goes on from where an earlier walk ended, or from sc_trie_root. Its link is -1 once it is lost.
- */
+/* Goes on from where an earlier walk ended, or from sc_trie_root. Its link is -1 once lost. */
 sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_span text);
 static inline sc_pair_entry sc_trie_root(int32_t root) { return (sc_pair_entry){0, -1, root}; }
 int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_span text); /* or -1 */
