@@ -12,7 +12,8 @@
 #include <xxhash.h>
 
 #define JUNK_FOLDERS "__MACOSX|@eaDir" /* of archives and file servers */
-#define TEST_FOLDERS "val|valid|validation|test"
+#define TRAIN_FOLDERS "train|training|Train|Training"
+#define TEST_FOLDERS "val|valid|validation|Val|Valid|Validation|test|testing|Test|Testing"
 enum { DEEPEST = 32, MOST_NAMED = 20, MANY_FILES = 5000 };
 
 sc_path sc_image_path(const sc_images *images, const sc_image_file *file) {
@@ -74,17 +75,20 @@ static scull_status add_folder(sc_images *images, sc_region *region, const char 
     return SCULL_OK;
 }
 
-/* A folder that holds "train" and one of TEST_FOLDERS holds splits, not classes. */
+/* The first of the names that is a subfolder. */
+static bool find_subfolder(const char *folder, const char *names, sc_entry *found) {
+    while (sc_next_entry(&names, '|', found))
+        if (sc_path_is_folder(sc_path_join(folder, found->chars).chars)) return true;
+    return false;
+}
+
+/* A folder that holds one of TRAIN_FOLDERS and one of TEST_FOLDERS holds splits, not classes. */
 static sc_entry choose_split(sc_dataset *data, const sc_data_request *request) {
-    const char *list = TEST_FOLDERS;
-    sc_entry test;
-    if (!request->with_target || !sc_path_is_folder(sc_path_join(request->path, "train").chars))
-        return (sc_entry){""};
-    while (!data->has_test_split && sc_next_entry(&list, '|', &test))
-        data->has_test_split = sc_path_is_folder(sc_path_join(request->path, test.chars).chars);
-    return !data->has_test_split ? (sc_entry){""}
-           : request->test_split ? test
-                                 : (sc_entry){"train"};
+    sc_entry train, test;
+    data->has_test_split = request->with_target &&
+                           find_subfolder(request->path, TRAIN_FOLDERS, &train) &&
+                           find_subfolder(request->path, TEST_FOLDERS, &test);
+    return !data->has_test_split ? (sc_entry){""} : request->test_split ? test : train;
 }
 
 static scull_status find_files(sc_dataset *data, const sc_data_request *request) {

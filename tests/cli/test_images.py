@@ -96,6 +96,9 @@ def test_built_in_models_train_on_folders_and_take_a_new_head(tuner):
     )
     assert result["test_accuracy"] == 1 and weights("mlp")["fc1.weight"].shape == (8, 3 * 32 * 32)
     assert tuner.json("eval mlp --data split")["items"] == 6
+    Path("split/train").rename("split/Training")
+    Path("split/val").rename("split/testing")
+    assert tuner.json("eval mlp --data split")["items"] == 6
 
     small = "train --model resnet8 --data photos --image-size 8 --steps 1 --threads 1"
     tuner(f"{small} --out three")
