@@ -113,8 +113,7 @@ static scull_status find_items(sc_dataset *data, const char *path, const char *n
     if (array->layout.shape[0] != data->rows)
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: '%s' has %" PRId64 " items, but the input has %" PRId64
-                       "; the first axis "
-                       "must be the items in both",
+                       "; the first axis must be the items in both",
                        path, name, array->layout.shape[0], data->rows);
     return SCULL_OK;
 }
@@ -129,8 +128,8 @@ static scull_status fit_input(sc_dataset *data, const char *path, sc_schema *sch
 }
 
 static int64_t largest_integer(const sc_array *array) {
-    int64_t largest = 0,
-            count = sc_element_is_text(array->element) ? 0 : sc_elements(&array->layout);
+    int64_t largest = 0;
+    int64_t count = sc_element_is_text(array->element) ? 0 : sc_elements(&array->layout);
     for (int64_t i = 0; i < count; i++)
         largest = sc_max(largest, sc_element_integer(array->element, sc_array_element(array, i)));
     return largest;
@@ -158,7 +157,8 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
                                      sc_schema *schema) {
     for (int64_t i = 0; i < request->input_count; i++) {
         const sc_field *wanted = &request->inputs[i];
-        if (!strcmp(wanted->name, SC_ATTENTION_MASK) && sc_arrays_find(&data->store, "input_ids") &&
+        if (!strcmp(wanted->name, SC_ATTENTION_MASK) &&
+            sc_arrays_find(&data->store, SC_TOKEN_IDS) &&
             !sc_arrays_find(&data->store, wanted->name))
             continue;
         bool is_renamed = request->input_count == 1 &&

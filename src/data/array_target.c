@@ -72,38 +72,55 @@ static int64_t first_beyond_unit(const labels *all, bool ends) {
     return all->count;
 }
 
-static bool all_are_whole(const labels *all) {
-    for (int64_t i = 0; i < all->count; i++) {
-        double value = sc_element_real(all->array->element, sc_array_element(all->array, i));
+bool sc_all_are_whole(const sc_array *array) {
+    int64_t count = sc_element_is_real(array->element) ? sc_elements(&array->layout) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        double value = sc_element_real(array->element, sc_array_element(array, i));
         if (value != floor(value)) return false;
     }
     return true;
 }
 
-static sc_loss suitable_loss(const labels *all) {
+/* Whether whole floats are a few small numbers that recur, as a table's classes are. */
+static bool look_like_classes(const labels *all) {
+    double seen[SC_MOST_NUMBERED_CLASSES];
+    int64_t count = 0, most = sc_most_numbered_classes(all->count);
+    for (int64_t i = 0; i < all->count; i++) {
+        double value = sc_element_real(all->array->element, sc_array_element(all->array, i));
+        int64_t at = 0;
+        while (at < count && seen[at] != value) at++;
+        if (at < count) continue;
+        if (count == most || fabs(value) > INT32_MAX) return false;
+        seen[count++] = value;
+    }
+    return count > 1;
+}
+
+static sc_loss suitable_loss(const labels *all, bool has_fixed_head) {
     sc_element element = all->array->element;
     bool is_single = all->count == all->array->layout.shape[0];
     if (!sc_element_is_real(element) && element.kind != SC_ELEMENT_BOOL && is_single)
         return SC_LOSS_CROSS_ENTROPY;
     if (first_beyond_unit(all, true) == all->count) return SC_LOSS_BCE;
     if (!sc_element_is_real(element)) return SC_LOSS_CROSS_ENTROPY;
-    if (all_are_whole(all))
-        sc_notice(all->host,
-                  "%s: the targets are whole numbers saved as floats, and are taken as amounts; "
-                  "if they are classes, give --loss cross-entropy",
-                  all->path);
-    return SC_LOSS_MSE;
+    if (has_fixed_head || !sc_all_are_whole(all->array)) return SC_LOSS_MSE;
+    bool are_classes = is_single && look_like_classes(all);
+    sc_notice(all->host, "%s: the targets are whole numbers saved as floats, and are taken as %s",
+              all->path,
+              are_classes ? "classes; if they are amounts, give --loss mse"
+                          : "amounts; if they are classes, give --loss cross-entropy");
+    return are_classes ? SC_LOSS_CROSS_ENTROPY : SC_LOSS_MSE;
 }
 
 static scull_status fit_target(labels *all, const sc_data_request *request, sc_schema *schema) {
     const scull_operand *layout = &all->array->layout;
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : request->classes               ? SC_LOSS_CROSS_ENTROPY
-                                                    : suitable_loss(all);
+                                                    : suitable_loss(all, request->has_fixed_head);
     bool is_single = all->count == layout->shape[0];
     sc_schema_set_target(schema, loss, is_single ? 0 : layout->rank - 1, layout->shape + 1);
     if (request->classes) return sc_schema_number_classes(schema, request->classes);
-    bool is_probabilities = loss == SC_LOSS_BCE && (sc_element_is_real(all->array->element) ||
+    bool is_probabilities = loss == SC_LOSS_BCE && (!sc_all_are_whole(all->array) ||
                                                     first_beyond_unit(all, false) == all->count);
     if (loss == SC_LOSS_MSE || is_probabilities) return SCULL_OK;
     for (int64_t i = 0, index; i < all->count && schema->classes.count <= SC_MOST_CLASSES; i++) {

@@ -133,10 +133,16 @@ const char *sc_cell_unit(const char *text) {
 const char *sc_cell_label(const char *text, sc_label_room *room) {
     size_t sign = *text == '-', whole = sign + strspn(text + sign, DIGITS);
     const char *mark = text + whole;
-    /* Not 1,000 or 1.000, which may be a thousand. */
-    bool has_zero_fraction = (*mark == '.' || *mark == ',') && sc_index_in("0|00", mark + 1) >= 0;
-    if (whole == sign || !has_zero_fraction || whole >= sizeof room->chars) return text;
-    snprintf(room->chars, sizeof room->chars, "%.*s", (int)whole, text);
+    if (whole == sign || whole >= sizeof room->chars || (*mark != '.' && *mark != ',')) return text;
+    size_t zeros = strspn(mark + 1, "0");
+    double value;
+    if (zeros && zeros != 3 && !mark[1 + zeros]) /* 1,000 and 1.000 may be a thousand */
+        snprintf(room->chars, sizeof room->chars, "%.*s", (int)whole, text);
+    else if (strpbrk(mark, "eE") && sc_parse_real(text, &value) && fabs(value) <= INT32_MAX &&
+             value == floor(value))
+        snprintf(room->chars, sizeof room->chars, "%d", (int)value);
+    else
+        return text;
     return room->chars;
 }
 

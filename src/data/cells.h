@@ -30,7 +30,7 @@ enum { SC_DATE_PARTS = 3 };
 extern const int sc_date_part_values[SC_DATE_PARTS]; /* how many each can have */
 void sc_date_parts(double days, int parts[SC_DATE_PARTS]);
 
-/* A label, in which 3.0 is 3. The result is `text`, or in `room`. */
+/* A label, in which 3.0 and 3.0e+00 are 3. The result is `text`, or in `room`. */
 typedef struct sc_label_room {
     char chars[32];
 } sc_label_room;

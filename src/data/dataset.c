@@ -9,12 +9,17 @@
 
 static scull_status open_arrays(sc_dataset *data, const sc_data_request *request,
                                 sc_schema *schema) {
-    const char *wanted[SC_MOST_INPUTS + 2] = {SC_INPUT_NAME,
-                                              request->reads_ids ? SC_IDS : SC_INPUT_NAME};
-    int64_t count = schema->is_fitted ? schema->input_count : 2;
-    for (int64_t i = 0; i < schema->input_count; i++) wanted[i] = schema->inputs[i].name;
-    wanted[count] = request->with_target ? SC_TARGET : NULL;
-    data->store.wanted = request->input_count ? NULL : wanted;
+    /* Other arrays are not parsed, so they may be of any kind. A lone npy file is the first. */
+    const char *wanted[SC_MOST_INPUTS + 4] = {NULL}, **next = wanted;
+    if (schema->is_fitted) {
+        for (int64_t i = 0; i < schema->input_count; i++) *next++ = schema->inputs[i].name;
+    } else {
+        *next++ = SC_INPUT_NAME;
+        if (request->reads_ids) *next++ = SC_IDS;
+        for (int64_t i = 0; i < request->input_count; i++) *next++ = request->inputs[i].name;
+    }
+    if (request->with_target) *next = SC_TARGET;
+    data->store.wanted = wanted;
     scull_status status = sc_read_array_files(&data->store, request->path, wanted[0]);
     data->store.wanted = NULL;
     SC_TRY(status);

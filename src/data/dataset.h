@@ -1,5 +1,5 @@
 /* dataset.h: DATA, recognised by its content and checked against a schema. A kind of data is one
- * file with a function that turns it into feeds, and one line in sc_dataset_open. */
+ * file with a function that turns it into feeds, and one line in dataset.c. */
 #ifndef SC_DATASET_H
 #define SC_DATASET_H
 
@@ -48,6 +48,7 @@ struct sc_data_request {
     bool reads_ids;         /* whether an array called "ids" is an input */
     int64_t classes;        /* 0, or how many numbered classes there are */
     bool has_class_names;   /* the schema has those classes already */
+    bool has_fixed_head;    /* the model's outputs do not follow the target */
     int64_t rows_per_field; /* 0, or the embedding table's height for each field of ids */
     int64_t context;        /* for a language model, the tokens in a window of text; else 0 */
     int64_t vocabulary;     /* 0, or how many tokens it has */
@@ -111,6 +112,7 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
                             double input_divisor);
 scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                             const sc_array *target);
+bool sc_all_are_whole(const sc_array *array); /* true of any but floats */
 /* Names the first row with a value that is not finite in f32. */
 scull_status sc_check_finite(const scull_host *host, const char *path, const sc_array *array);
 scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,

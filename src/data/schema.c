@@ -13,6 +13,10 @@ static const char *const loss_names[] = {"cross-entropy", "mse", "bce", "output"
 
 const char *sc_loss_name(sc_loss loss) { return loss_names[loss]; }
 
+int64_t sc_most_numbered_classes(int64_t items) {
+    return sc_max(sc_min(SC_MOST_NUMBERED_CLASSES, items / 2), 2);
+}
+
 scull_operand sc_with_items(int64_t items, const scull_operand *item) {
     int64_t shape[SCULL_MAX_RANK] = {items};
     memcpy(shape + 1, item->shape, (size_t)item->rank * sizeof *shape);

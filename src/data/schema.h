@@ -20,6 +20,10 @@ const char *sc_loss_name(sc_loss loss);
 
 enum { SC_MOST_INPUTS = 64, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
 
+/* Whole numbers that could be amounts are taken as classes where they are few, and recur. */
+enum { SC_MOST_NUMBERED_CLASSES = 20 };
+int64_t sc_most_numbered_classes(int64_t items);
+
 enum { SC_ANY_INTEGERS = INT32_MAX }; /* as id_rows: an imported model's need not be ids */
 
 /* An input of the model. */

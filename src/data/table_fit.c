@@ -6,10 +6,9 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { MOST_NUMBERED_CLASSES = 20, FEWEST_USES_OF_A_CATEGORY = 2 };
+enum { FEWEST_USES_OF_A_CATEGORY = 2 };
 
-/* A few words among numbers are mistakes, to be reported, and do not make the column categorical.
- */
+/* A few words among numbers are mistakes to report, and do not make the column categorical. */
 static sc_column_kind apparent_kind(const sc_table_column *column) {
     if (column->forced_kind >= 0) return (sc_column_kind)column->forced_kind;
     if (5 * column->numbers.readable >= 4 * column->filled) return SC_NUMBER;
@@ -27,7 +26,7 @@ static int64_t settled_classes(const sc_table *table) {
 static scull_status has_numbered_classes(const sc_table *table, sc_table_row row, bool *verdict) {
     sc_names seen = {.region.host = table->host};
     scull_status status = SCULL_OK;
-    int64_t most = sc_max(sc_min(MOST_NUMBERED_CLASSES, table->rows / 2), 2), number;
+    int64_t most = sc_most_numbered_classes(table->rows), number;
     *verdict = true;
     while (*verdict && !status && sc_table_next(table, &row)) {
         sc_label_room room;
@@ -110,8 +109,7 @@ static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t
     return SCULL_OK;
 }
 
-/* Classes come from every row, so that a rare one may be held out. All else is from training rows.
- */
+/* Classes come from every row, since a rare one may be held out. All else is from training rows. */
 static scull_status learn_rows(sc_table *table, sc_table_row row, moments *sums) {
     const sc_data_request *request = table->request;
     sc_holdout holdout = sc_holdout_of(table->rows, request->holdout, request->seed);

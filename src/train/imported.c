@@ -192,7 +192,8 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
     if (s->settings.text[SC_SET_NEW_HEAD] || sc_element_is_text(target->element) ||
         request->loss > SC_LOSS_CROSS_ENTROPY)
         return SCULL_OK;
-    if (request->loss == SC_LOSS_UNKNOWN && sc_element_is_real(target->element)) return SCULL_OK;
+    request->has_fixed_head = true;
+    if (request->loss == SC_LOSS_UNKNOWN && !sc_all_are_whole(target)) return SCULL_OK;
     SC_TRY(sc_imported_output_type(s, &output));
     int64_t axis = output.rank - 1, given = sc_setting_integer(&s->settings, SC_SET_CLASS_AXIS);
     while (axis > 0 && !lacks_axis(&target->layout, &output, (int32_t)axis)) axis--;
@@ -203,7 +204,8 @@ static scull_status suit_target(void *user, const sc_array *target, sc_data_requ
         axis = named;
     if (s->settings.text[SC_SET_CLASS_AXIS]) axis = given < 0 ? given + output.rank : given;
     if (axis < 1 || axis >= output.rank || output.shape[axis] < 2) {
-        if (request->loss == SC_LOSS_UNKNOWN) request->loss = SC_LOSS_BCE;
+        if (request->loss == SC_LOSS_UNKNOWN && !sc_element_is_real(target->element))
+            request->loss = SC_LOSS_BCE;
         return SCULL_OK;
     }
     request->loss = SC_LOSS_CROSS_ENTROPY;

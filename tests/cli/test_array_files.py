@@ -1,11 +1,13 @@
 """Arrays as people save them give one result, and bad ones a message that names the fault."""
 
 import io
+import json
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx_files import model, node, tensor
 from run_files import TINY, blobs, model_bytes, safetensors_bytes, save_idx, save_safetensors
 
 TRAIN = f"{TINY} --steps 5"
@@ -38,6 +40,8 @@ def test_every_way_to_save_gives_the_same_weights(scull):
         "fortran": (np.asfortranarray(X), Y.astype(">i2")),
         "flat": (X.reshape(60, 6), Y.reshape(60, 1)),
         "from_one": (X, Y + 1),
+        "all_f64": (X.astype("f8"), Y.astype("f8")),
+        "floats_from_one": (X, (Y + 1).astype("f2").reshape(60, 1)),
         "beyond_i64": (X, np.array([2**63, 2**63 + 1, 2**64 - 1], "u8")[Y]),
         "by_value": (X, np.array([-1, 9, 10])[Y]),
         "words": (X, np.array(["ant", "bee", "émeu"], ">U5")[Y]),
@@ -55,10 +59,53 @@ def test_every_way_to_save_gives_the_same_weights(scull):
     for name in [*forms, "zip64", "folder", "tensors"]:
         scull(f"{TRAIN} --data {name} --out {name}.run")
         assert model_bytes(f"{name}.run") == model_bytes("run"), name
-    np.savez("floats.npz", input=X, target=Y.astype(float))
-    assert "--loss cross-entropy" in scull(f"{TRAIN} --data floats.npz --lr 0 --out amounts").stderr
-    scull(f"{TRAIN} --data floats.npz --loss cross-entropy --out floats")
-    assert model_bytes("floats") == model_bytes("run")
+
+
+@pytest.mark.parametrize(
+    ("target", "loss", "hint"),
+    [
+        (np.arange(60) % 20, "cross-entropy", "--loss mse"),
+        (np.arange(60) % 21, "mse", "--loss cross-entropy"),
+        (np.stack([Y, Y], 1), "mse", "--loss cross-entropy"),
+        (Y * 0 + 5, "mse", "--loss cross-entropy"),
+        (Y % 2, "bce", ""),
+        (Y / 2, "mse", ""),
+    ],
+)
+def test_the_loss_for_floats(scull, target, loss, hint):
+    np.savez("floats.npz", input=X, target=target.astype("f4"))
+    messages = scull(f"{TRAIN} --data floats.npz --lr 0 --out run").stderr
+    assert json.loads(Path("run/run.json").read_text())["schema"]["loss"] == loss
+    assert (f"give {hint}" in messages) == bool(hint)
+
+
+@pytest.mark.parametrize(
+    ("loss", "labels"),
+    [
+        ("cross-entropy", Y % 2),
+        ("bce", Y % 2),
+        ("bce", Y % 2 + 1),
+        ("bce", Y % 2 * 2 - 1),
+        ("mse", Y),
+    ],
+)
+def test_with_one_loss_floats_and_integers_give_the_same_weights(scull, loss, labels):
+    for kind in "i8", "f4":
+        np.savez(kind, input=X, target=labels.astype(kind))
+        scull(f"{TRAIN} --data {kind}.npz --loss {loss} --out {kind}")
+    assert model_bytes("f4") == model_bytes("i8")
+
+
+@pytest.mark.parametrize(("outputs", "loss"), [(3, "cross-entropy"), (1, "mse")])
+def test_an_imported_head_decides_what_whole_floats_are(scull, outputs, loss):
+    start = tensor("w", np.eye(4, outputs, dtype="f4"))
+    Path("net.onnx").write_bytes(model([node("y = MatMul x w")], tensors=[start]))
+    train, x = "train --model net.onnx --steps 2", X.reshape(60, 6)[:, :4]
+    np.savez("integers", x=x, target=Y)
+    np.savez("floats", x=x, target=Y.astype("f4"), notes=np.array([{}, None]))
+    scull(f"{train} --data integers.npz --loss {loss} --out wanted")
+    scull(f"{train} --data floats.npz --out run")
+    assert model_bytes("run") == model_bytes("wanted")
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])

@@ -194,6 +194,13 @@ def test_defaults_learn_many_classes(scull, model):
     assert columns("s")["kind"]["kind"] == "number"
 
 
+def test_numbered_labels_may_be_spelt_as_floats(scull):
+    for name, spelling in {"run": "d", "fixed": "f", "savetxt": ".18e", "short": ".2E"}.items():
+        save("x,late\n" + "".join(f"{i},{i % 3 * 6 - 1:{spelling}}\n" for i in range(12)))
+        assert "3 classes: -1, 5, 11" in scull(f"{TRAIN} --data table.csv --out {name}").stderr
+        assert model_bytes(name) == model_bytes("run")
+
+
 def test_an_amount_is_predicted_in_its_own_units(scull):
     area = np.random.default_rng(0).uniform(20, 200, 300)
     price = 1e6 + 3000 * area
