@@ -10,7 +10,8 @@
 #define DIGITS "0123456789"
 #define MINUS_SIGN "\xE2\x88\x92"
 #define NARROW_SPACE "\xE2\x80\xAF"
-enum { SECONDS_IN_A_DAY = 86400, LONGEST_WORD = 15 };
+#define FULL_WIDTH "\xEF\xBC" /* what the wide forms of ! to _ begin with */
+enum { SECONDS_IN_A_DAY = 86400, LONGEST_WORD = 15, LONGEST_VALUE = 80 };
 
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool is_letter(char c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
@@ -53,10 +54,25 @@ static bool skip(const char **text, const char *alternatives) {
 
 static void skip_spaces(const char **text) { *text += strspn(*text, " "); }
 
+/* Full-width digits and signs, as East Asian keyboards type them, made plain. The result is `text`
+ * if it has none, or is too long. */
+static const char *narrowed(const char *text, char *room, size_t size) {
+    if (!strchr(text, *FULL_WIDTH)) return text;
+    const char *from = text;
+    char *to = room;
+    for (; *from && to < room + size - 1; from++) {
+        bool is_wide = !strncmp(from, FULL_WIDTH, 2) && (unsigned char)from[2] > 0x80;
+        from += is_wide ? 2 : 0;
+        *to++ = (char)(is_wide ? (unsigned char)*from - 0x80 + ' ' : *from);
+    }
+    *to = 0;
+    return *from ? text : room;
+}
+
 /* ---- Numbers ------------------------------------------------------------------------------- */
 
 typedef struct plain_number {
-    char chars[80];
+    char chars[LONGEST_VALUE];
     size_t length;
 } plain_number;
 
@@ -99,6 +115,8 @@ static bool take_magnitude(const char **text, int reading, double *value) {
 
 bool sc_cell_number(const char *text, const char *unit, int reading, double *value) {
     const char *const minus = "-|" MINUS_SIGN, *const currency = "$|€|£|¥";
+    char room[LONGEST_VALUE] = "";
+    text = narrowed(text, room, sizeof room);
     if (reading == SC_DECIMAL_POINT && sc_parse_real(text, value)) return true;
     if (is_letter(*text)) return false;
     bool in_brackets = skip(&text, "("), has_sign = skip(&text, "+");
@@ -118,6 +136,8 @@ bool sc_cell_number(const char *text, const char *unit, int reading, double *val
     return !*text;
 }
 
+bool sc_cell_may_have_marks(const char *text) { return strpbrk(text, ".," FULL_WIDTH); }
+
 const char *sc_cell_unit(const char *text) {
     enum { LONGEST_UNIT = 8 };
     const char *unit = text + strspn(text, DIGITS "+-.,' ");
@@ -131,18 +151,22 @@ const char *sc_cell_unit(const char *text) {
 }
 
 const char *sc_cell_label(const char *text, sc_label_room *room) {
-    size_t sign = *text == '-', whole = sign + strspn(text + sign, DIGITS);
-    const char *mark = text + whole;
-    if (whole == sign || whole >= sizeof room->chars || (*mark != '.' && *mark != ',')) return text;
-    size_t zeros = strspn(mark + 1, "0");
+    sc_label_room narrow = {""};
+    const char *plain = narrowed(text, narrow.chars, sizeof narrow.chars);
+    size_t sign = *plain == '-', whole = sign + strspn(plain + sign, DIGITS);
+    if (whole == sign || whole >= sizeof room->chars) return text;
+    const char *mark = plain + whole;
+    size_t zeros = *mark == '.' || *mark == ',' ? strspn(mark + 1, "0") : 0;
     double value;
-    if (zeros && zeros != 3 && !mark[1 + zeros]) /* 1,000 and 1.000 may be a thousand */
-        snprintf(room->chars, sizeof room->chars, "%.*s", (int)whole, text);
-    else if (strpbrk(mark, "eE") && sc_parse_real(text, &value) && fabs(value) <= INT32_MAX &&
-             value == floor(value))
-        snprintf(room->chars, sizeof room->chars, "%d", (int)value);
-    else
+    if (!*mark || (zeros && zeros != 3 && !mark[1 + zeros])) { /* 1,000 may be a thousand */
+        memcpy(room->chars, plain, whole);
+        room->chars[whole] = 0;
+        return room->chars;
+    }
+    if (*mark != '.' || !strpbrk(mark, "eE") || !sc_parse_real(plain, &value) ||
+        fabs(value) > INT32_MAX || value != floor(value))
         return text;
+    snprintf(room->chars, sizeof room->chars, "%d", (int)value);
     return room->chars;
 }
 
@@ -248,6 +272,8 @@ static bool take_time(const char **text, int *seconds) {
 
 bool sc_cell_date(const char *text, int reading, double *days) {
     int day, seconds = 0;
+    char room[LONGEST_VALUE] = "";
+    text = narrowed(text, room, sizeof room);
     /* Most words are turned away before any list of months is searched. */
     size_t digits = strspn(text, DIGITS);
     bool may_be_one = text[strcspn(text, "-/. ")] || (digits == 4 && text[4] & 0x80) ||

@@ -18,6 +18,8 @@ bool sc_cell_is_empty_or_none(const char *text);
 
 /* Such as 1.5e3, "1,234.5", (12), 12-, $5 and 5%. `unit`, unless empty, may follow it. */
 bool sc_cell_number(const char *text, const char *unit, int reading, double *value);
+/* If not, its two readings as a number are the same. */
+bool sc_cell_may_have_marks(const char *text);
 /* The end of a text such as "12 kg", or "". */
 const char *sc_cell_unit(const char *text);
 

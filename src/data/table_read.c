@@ -214,7 +214,7 @@ static scull_status observe(sc_table *table, sc_table_column *column, const char
     double value[2] = {0, 0};
     valid[0] = valid[1] = sc_cell_number(text, column->unit, 0, &value[0]);
     value[1] = value[0];
-    if (strpbrk(text, ".,")) valid[1] = sc_cell_number(text, column->unit, 1, &value[1]);
+    if (sc_cell_may_have_marks(text)) valid[1] = sc_cell_number(text, column->unit, 1, &value[1]);
     if (weigh(&column->numbers, valid, value, text, line)) return SCULL_OK;
     for (int i = 0; i < 2; i++) valid[i] = sc_cell_date(text, i, &value[i]);
     weigh(&column->dates, valid, value, text, line);

@@ -129,6 +129,7 @@ def test_files_as_people_save_them(scull):
     loud = text.replace('"prompt"', '"Prompt "').replace('"completion"', '"COMPLETION"')
     forms = {
         "--data bom": ("\ufeff\n" + loud.replace("\n", "\r\n \r\n").rstrip()).encode(),
+        "--data mac": text.replace("\n", "\r").encode(),
         "--data list": json.dumps(RECORDS, indent=2).encode(),
         "--data zipped": gzip.compress(text.encode()),
         "--data wide --encoding utf-16": text.encode("utf-16"),

@@ -44,6 +44,10 @@ def european(value):
     return f"{value:,}".translate(str.maketrans(",.", ".,"))
 
 
+def wide(value):
+    return str(value).translate({code: code + 0xFEE0 for code in range(33, 127)})
+
+
 def each_row(change):
     out = io.StringIO()
     csv.writer(out).writerows(map(change, csv.reader(io.StringIO(spell()))))
@@ -88,6 +92,7 @@ FORMS = {
     "per cent": spell(number=lambda x: f"{round(x * 100)}%"),
     "accounts": spell(number=lambda x: f"(${-x:,})" if x < 0 else f"${x:,}"),
     "minus sign": spell(number=lambda x: str(x).replace("-", "\N{MINUS SIGN}")),
+    "full width": spell(when=lambda day: wide(day), number=lambda x: wide(european(x))),
     "units": spell(number="{} kg".format),
     "ISO": dates("%Y-%m-%dT%H:%M:%S.000Z"),
     "day first": dates("%d/%m/%Y %H:%M"),
@@ -199,6 +204,9 @@ def test_numbered_labels_may_be_spelt_as_floats(scull):
         save("x,late\n" + "".join(f"{i},{i % 3 * 6 - 1:{spelling}}\n" for i in range(12)))
         assert "3 classes: -1, 5, 11" in scull(f"{TRAIN} --data table.csv --out {name}").stderr
         assert model_bytes(name) == model_bytes("run")
+    save("x,late\n" + "".join(f"{i},{wide(i % 3 * 6 - 1)}\n" for i in range(12)))
+    scull(f"{TRAIN} --data table.csv --out wide")
+    assert model_bytes("wide") == model_bytes("run")
 
 
 def test_an_amount_is_predicted_in_its_own_units(scull):
