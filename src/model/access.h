@@ -23,4 +23,9 @@ scull_status sc_write_stretch(scull_model *model, sc_stretch stretch);
 /* The type of the weight's master copy, or with none its own. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
 
+/* Once the inputs have the shapes of SC_PRIME_ITEMS items: whether, in training, one item's loss
+ * depends on the others. *does_mix is left alone where the model cannot take those shapes. */
+enum { SC_PRIME_ITEMS = 211 };
+scull_status sc_find_mixing(const scull_model *model, bool *does_mix);
+
 #endif

@@ -29,6 +29,16 @@ scull_status sc_inherit_language(sc_session *s) {
     return SCULL_OK;
 }
 
+scull_status sc_keep_positions(sc_session *s) {
+    if (!s->schema.has_tokenizer || !s->spec.model->context) return SCULL_OK;
+    if (!s->spec.context) s->spec.context = sc_setting_integer(&s->stored, SC_SET_CONTEXT);
+    if (!s->spec.context || sc_context_of(s) <= s->spec.context) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "--context is %" PRId64 ", but the run's model has %" PRId64
+                   " positions; give at most that many",
+                   sc_context_of(s), s->spec.context);
+}
+
 /* The keys of an exported file's metadata, for the settings from the template on. */
 static const char *const chat_keys[] = {"scull.template", "scull.system", "scull.end_token"};
 

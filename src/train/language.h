@@ -13,7 +13,11 @@ const char *sc_language_recipe(const sc_session *s);
 /* Takes the stored run's tokenizer and template by default. Its system message and its end token go
  * only with its own template. */
 scull_status sc_inherit_language(sc_session *s);
-/* Adds those three to an export's metadata. False if there was no memory. */
+/* For a command that uses a run: a built-in model keeps the table of positions that it was trained
+ * with, so --context may be shorter than that, and no longer. */
+scull_status sc_keep_positions(sc_session *s);
+/* Adds the template, the system message and the end token to an export's metadata. False if there
+ * was no memory. */
 bool sc_describe_chat(const sc_session *s, json_t *metadata);
 /* With no tokenizer, refuses the settings that need one. */
 scull_status sc_refuse_language_settings(sc_session *s);

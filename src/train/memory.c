@@ -1,6 +1,7 @@
 #include "train/memory.h"
 
 #include "base/number.h"
+#include "model/access.h"
 
 #include <math.h>
 
@@ -10,12 +11,16 @@ static scull_status write_shape(sc_session *s, const sc_field *field, int64_t it
     return scull_write(s->model, SCULL_INPUT, field->name, &no_data);
 }
 
-scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_plan_info *plan) {
-    int64_t items = sc_min(sc_items_at_a_time(s), batch);
+static scull_status write_shapes(sc_session *s, int64_t items) {
     for (int64_t i = 0; i < s->schema.input_count; i++)
         SC_TRY(write_shape(s, &s->schema.inputs[i], items));
-    if (scull_find(s->model, SCULL_INPUT, SC_TARGET) >= 0)
-        SC_TRY(write_shape(s, &s->schema.target, items));
+    if (scull_find(s->model, SCULL_INPUT, SC_TARGET) < 0) return SCULL_OK;
+    return write_shape(s, &s->schema.target, items);
+}
+
+scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_plan_info *plan) {
+    int64_t items = sc_min(sc_items_at_a_time(s), batch);
+    SC_TRY(write_shapes(s, items));
     *plan = (scull_plan_info){.size = sizeof *plan};
     scull_plan_info last = *plan; /* of a replica's parts, which holds what it sends too */
     if (use == SC_TO_TRAIN && items < batch)
@@ -31,12 +36,19 @@ scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_
     return SCULL_OK;
 }
 
-bool sc_has_statistics(sc_session *s) {
+static bool has_statistics(sc_session *s) {
     scull_tensor_info weight = {.size = sizeof weight};
     for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++)
         if (!scull_describe(s->model, SCULL_WEIGHT, i, &weight) && !weight.is_parameter)
             return true;
     return false;
+}
+
+scull_status sc_mixes_items(sc_session *s, bool *does_mix) {
+    *does_mix = has_statistics(s);
+    if (!*does_mix && s->schema.loss != SC_LOSS_OUTPUT) return SCULL_OK;
+    SC_TRY(write_shapes(s, SC_PRIME_ITEMS));
+    return sc_find_mixing(s->model, does_mix);
 }
 
 /* A large model's plans take memory themselves. Past SMALL, a fifth of what --memory adds is left
@@ -108,9 +120,12 @@ scull_status sc_fit_memory(sc_session *s, sc_data_use use, int64_t batch) {
     fitting f = {s, use, batch, .limit = sc_setting_integer(&s->settings, SC_SET_MEMORY)};
     if (!f.limit) return SCULL_OK;
     SC_TRY(try_items(&f, sc_min(sc_items_at_a_time(s), batch)));
-    if (f.bytes > f.limit && use == SC_TO_TRAIN && sc_has_statistics(s))
+    bool does_mix = false;
+    if (f.bytes > f.limit && use == SC_TO_TRAIN) SC_TRY(sc_mixes_items(s, &does_mix));
+    if (does_mix)
         return refuse(&f, "the step",
-                      "a smaller --batch: a split would change batch norm's statistics");
+                      "a smaller --batch: the model mixes its items, as batch norm does, so a "
+                      "split would change its result");
     if (f.bytes > f.limit) SC_TRY(split(&f, s->fitted_items));
     sc_notice(s->host,
               "memory   %s MiB, with %" PRId64 " of %" PRId64 " items at a time and %.0f%% of the "

@@ -5,7 +5,6 @@
 #include "formats/quote.h"
 #include "model/access.h"
 #include "plan/context.h"
-#include "train/memory.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -160,7 +159,4 @@ void sc_describe_replicas(sc_session *s) {
                   "mpirun has bound this rank to %d of the machine's %d cores; with "
                   "--bind-to none the ranks share them all",
                   sc_usable_cores(), sc_machine_cores());
-    if (sc_has_statistics(s))
-        sc_notice(s->host, "batch norm takes its statistics from each replica's share, so their "
-                           "number changes this model's result");
 }

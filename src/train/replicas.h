@@ -16,7 +16,7 @@ scull_status sc_compare_weights(sc_session *s, const char *when);
 /* Sets each replica's choice to the first one's. */
 scull_status sc_follow_first_replica(sc_session *s, bool *choice);
 
-/* Tells how many there are and where, and what that changes. */
+/* Tells how many there are and where. */
 void sc_describe_replicas(sc_session *s);
 
 #endif

@@ -127,7 +127,8 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     for (sc_setting_id id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER; id++) s->stored.text[id] = NULL;
     SC_TRY(sc_inherit_language(s));
     sc_settings_inherit(&s->settings, &s->stored);
-    return sc_choose_model(s);
+    SC_TRY(sc_choose_model(s));
+    return sc_keep_positions(s);
 }
 
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path) {

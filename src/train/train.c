@@ -28,7 +28,7 @@ typedef struct trainer {
     sc_run_folder run;
     sc_tracer tracer;
     sc_run_facts facts, stored_facts;
-    bool is_resuming;
+    bool is_resuming, mixes_items;
     sc_split training, test;
     int64_t steps_per_epoch, last_step; /* where this process stops */
     sc_position position, saved;
@@ -153,10 +153,14 @@ static scull_status describe_run(trainer *t) {
     sc_notice(s->host, "device   %s", t->facts.device);
     sc_describe_replicas(s);
     sc_settings_notice(&s->settings);
-    if (sc_has_statistics(s) &&
-        sc_items_at_a_time(s) < sc_largest_share(s, setting(t, SC_SET_BATCH)))
-        sc_notice(s->host, "batch norm takes its statistics from each micro-batch, so "
-                           "--micro-batch changes this model's result");
+    SC_TRY(sc_mixes_items(s, &t->mixes_items));
+    bool has_parts = sc_items_at_a_time(s) < sc_largest_share(s, setting(t, SC_SET_BATCH));
+    if (t->mixes_items && (has_parts || s->replicas > 1))
+        sc_notice(s->host,
+                  "the model mixes its items, as batch norm does, so its result depends on %s",
+                  !has_parts        ? "the number of replicas"
+                  : s->replicas > 1 ? "--micro-batch and the number of replicas"
+                                    : "--micro-batch");
     return SCULL_OK;
 }
 
@@ -169,7 +173,7 @@ static void describe_other_bits(trainer *t) {
         (strcmp(now->device_kind, "cpu") != 0 && strcmp(was->device, now->device) != 0))
         sc_notice(s->host, "the device was %s (%s), so %s", sc_printable_of(was->device_kind).chars,
                   sc_printable_of(was->device).chars, outcome);
-    if (sc_has_statistics(s)) outcome = "batch norm will see other groups of items";
+    if (t->mixes_items) outcome = "the model will mix other groups of items";
     if (was->replicas != now->replicas)
         sc_notice(s->host, "the replicas change from %" PRId64 " to %" PRId64 ", so %s%s",
                   was->replicas, now->replicas, outcome,

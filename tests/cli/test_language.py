@@ -385,6 +385,10 @@ def test_a_built_in_model_takes_a_tokenizer(scull):
         assert scull(f"generate {name} --prompt b --temperature 0").stdout == "bbb\n"
         found = scull.json(f"eval {name} --data chats.jsonl")
         assert found["test_loss"] == pytest.approx(done["test_loss"], rel=1e-3)
+    shorter = scull.json("eval run --data chats.jsonl --context 8")
+    assert shorter["test_loss"] == pytest.approx(done["test_loss"], rel=1e-3)
+    assert scull("generate run --prompt b --temperature 0 --context 8").stdout == "bbb\n"
+    scull.refuses("eval run --data chats.jsonl --context 57", "has 56 positions", status=2)
     for size, status, part in (100, 1, "leave vocab out"), (2000, 0, "may be another model's"):
         words = f"{train} --model gpt-mini:layers=1,width=4,vocab={size} --steps 1 --out {size}"
         assert part in scull(words, status=status).stderr

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from run_files import metrics, weights
+from image_files import network
+from onnx_files import model, node, tensor, value
+from run_files import metrics, model_bytes, weights
 
 GPT = "gpt-mini:layers=4,width=16,heads=2 --context 32 --batch 12 --precision f64"
 TRAIN = f"train --model {GPT} --data text --steps 4"
@@ -55,6 +57,49 @@ def test_batch_norm_is_never_split(scull):
     limit = peak(scull.json("inspect resnet8 --batch 16"))
     scull.refuses(f"inspect resnet8 --memory {limit}", "needs", "batch norm", "--batch")
     assert scull.json(f"inspect resnet8 --memory {limit} --micro-batch 8")["micro_batch"] == 8
+
+
+def write_own_loss(*nodes):
+    """h is an embedding of each item, and y its loss."""
+    w = np.random.default_rng(0).normal(size=(192, 64)).astype("f4") / 20
+    nodes = [node("f = Flatten x"), node("h = MatMul f w"), *nodes]
+    tensors = [tensor("w", w), tensor("first", np.array([0])), tensor("last", np.array([1]))]
+    Path("net.onnx").write_bytes(model(nodes, [value("x", ["n", 3, 8, 8])], tensors))
+
+
+PAIRS = [node("t = Transpose h"), node("e = MatMul h t")]
+CENTRED = [node("m = ReduceMean h first"), node("e = Sub h m")]
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes", "mixes"),
+    [
+        ("resnet8 --train fc.*", None, False),
+        ("resnet8 --train fc.*,layer3.0.bn2.weight", None, True),
+        ("net.onnx --train fc.*", None, False),
+        ("net.onnx --freeze conv.*", None, True),
+        ("net.onnx --loss output", [node("e = Tanh h")], False),
+        ("net.onnx --loss output", PAIRS, True),
+        ("net.onnx --loss output", CENTRED, True),
+    ],
+)
+def test_a_batch_is_split_just_where_that_changes_nothing(scull, options, nodes, mixes):
+    Path("net.onnx").write_bytes(network())
+    if nodes:
+        write_own_loss(*nodes, node("y = ReduceSumSquare e last", keepdims=0))
+    x = np.random.default_rng(0).normal(size=(200, 3, 8, 8)).astype("f4")
+    np.savez("data.npz", x=x, input=x, target=np.arange(200) % 5)
+    words = f"{options} --data data.npz --batch 200 --precision f64 --optimizer sgd"
+    train = f"train --model {words} --steps 1 --out"
+    scull(f"{train} whole")
+    assert ("mixes its items" in scull(f"{train} parts --micro-batch 100").stderr) == mixes
+    whole, parts = (metrics(run)[0]["grad_norm"] for run in ("whole", "parts"))
+    assert (parts != pytest.approx(whole, rel=1e-10)) == mixes
+    limit = f"inspect {words} --memory {x.nbytes * 2 + 5 * len(model_bytes('whole')) // 4}"
+    if mixes:
+        scull.refuses(limit, "mixes its items", "--batch")
+    else:
+        assert scull.json(limit)["micro_batch"] < 200
 
 
 def test_sizes_are_in_powers_of_1024(scull):
