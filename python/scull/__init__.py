@@ -1,5 +1,6 @@
 """Scull trains neural networks. This package is a thin layer over its C library."""
 
+from . import _native
 from ._context import Context
 from ._graph import Graph, Value
 from ._jobs import Progress, bench, evaluate, export, generate, inspect, predict, report, train
@@ -9,18 +10,21 @@ from ._kernels import (
     check_and_scale,
     copy,
     dropout,
+    dropout_gradient,
     loss_gradient,
     sgd,
     update_loss_scale,
 )
-from ._model import Model, Result
-from ._native import Error, decoded, lib
+from ._model import Model, Result, Tensors
+from ._native import DType, Error
 from ._onnx import Onnx
-from ._tensor import Tensor
+from ._tensor import Array, Tensor
 
-__version__ = decoded(lib.scull_version())
+__version__ = _native.decoded(_native.lib.scull_version())
 __all__ = [
+    "Array",
     "Context",
+    "DType",
     "Error",
     "Graph",
     "Model",
@@ -28,6 +32,7 @@ __all__ = [
     "Progress",
     "Result",
     "Tensor",
+    "Tensors",
     "Value",
     "bench",
     "broadcast",
@@ -35,6 +40,7 @@ __all__ = [
     "check_and_scale",
     "copy",
     "dropout",
+    "dropout_gradient",
     "evaluate",
     "export",
     "generate",

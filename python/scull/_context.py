@@ -19,15 +19,15 @@ class Context:
         self,
         device: str = "cpu",
         *,
-        threads: int = 0,
+        threads: int | None = None,
         isa: str | None = None,
         cache_folder: StrPath | None = None,
         fallback: bool = True,
         tf32: bool = False,
     ) -> None:
-        self.lock = threading.RLock()
-        self.raised: list[BaseException] = []  # in callbacks, during the call at hand
-        notice = self.callback("void(void *, const char *)", tell)
+        self._lock = threading.RLock()
+        self._raised: list[BaseException] = []  # in callbacks, during the call at hand
+        notice = self._callback("void(void *, const char *)", tell)
         texts = {"device": device, "isa": isa, "cache_folder": cache_folder}
         kept = {name: encoded(text) for name, text in texts.items()}
         options = sized(
@@ -40,54 +40,58 @@ class Context:
         )
         made = ffi.new("scull_context **")
         status = lib.scull_open(options, made)
-        self.handle: Pointer = made[0]
+        self._handle: Pointer = made[0]
         close = weakref.finalize(
             self, lambda handle, *_: lib.scull_close(handle), made[0], notice, kept
         )
         close.atexit = False
-        self.check(status)
+        self._check(status)
+
+    def __repr__(self) -> str:
+        return f"<scull.Context: {self.description}>"
 
     @property
     def description(self) -> str:
-        return decoded(lib.scull_device_description(self.handle))
+        return decoded(lib.scull_device_description(self._handle))
 
-    def callback(self, signature: str, function: Callable[..., object]) -> Pointer:
-        """If it raises, as it does on Ctrl-C, it returns 0, and `check` raises that again."""
-        raised = self.raised
+    def _callback(self, signature: str, function: Callable[..., object]) -> Pointer:
+        """If it raises, as it does on Ctrl-C, it returns 0, and `_check` raises that again."""
+        raised = self._raised
         return ffi.callback(signature, function, onerror=lambda _, error, __: raised.append(error))
 
-    def check(self, status: int) -> None:
-        if self.raised:
-            error, self.raised[:] = self.raised[0], []
+    def _check(self, status: int) -> None:
+        if self._raised:
+            error, self._raised[:] = self._raised[0], []
             raise error
         if status:
             name = ffi.string(ffi.cast("scull_status", status)).removeprefix("SCULL_ERR_").lower()
-            raise Error(decoded(lib.scull_error(self.handle)), name)
+            raise Error(decoded(lib.scull_error(self._handle)), name)
 
-    def call(self, function: Callable[..., int], *arguments: object) -> None:
-        with self.lock:
-            self.check(function(*arguments))
+    def _call(self, function: Callable[..., int], *arguments: object) -> None:
+        with self._lock:
+            self._check(function(*arguments))
 
-    def make(
+    def _make(
         self, owner: object, kind: str, function: Callable[..., int], *arguments: object
     ) -> Pointer:
         """Calls a function whose last argument receives a handle, which lasts as the owner does."""
         made = ffi.new(f"scull_{kind} **")
-        self.call(function, *arguments, made)
-        handles = (self.handle, made[0]) if kind == "tensor" else (made[0],)
-        self.free_with(owner, getattr(lib, f"scull_{kind}_free"), *handles)
+        self._call(function, *arguments, made)
+        handles = (self._handle, made[0]) if kind == "tensor" else (made[0],)
+        self._free_with(owner, getattr(lib, f"scull_{kind}_free"), *handles)
         return made[0]
 
-    def free_with(self, owner: object, free: Callable[..., Any], *arguments: object) -> None:
+    def _free_with(self, owner: object, free: Callable[..., Any], *arguments: object) -> None:
         def locked() -> None:  # it keeps this context alive
-            with self.lock:
+            with self._lock:
                 free(*arguments)
 
         weakref.finalize(owner, locked).atexit = False  # another thread may still be using it
 
 
 def tell(_: Pointer, text: Pointer) -> None:
-    log.info("%s", decoded(text))
+    line = decoded(text)
+    log.log(logging.WARNING if line.startswith("warning: ") else logging.INFO, "%s", line)
 
 
 @functools.cache

@@ -4,20 +4,23 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
 from ._context import Context, default_context
-from ._native import Pointer, StrPath, decoded, encoded, ffi, lib, sized
+from ._native import Error, Pointer, StrPath, decoded, encoded, ffi, lib, sized
 
 Setting: TypeAlias = StrPath | float | Sequence[str | float] | None  # True turns a switch on
 
 
 @dataclass(frozen=True)
 class Progress:
-    phase: str
+    phase: str  # "train", "eval", "predict" or "bench"
     done: int  # batches
     total: int
+    items: int  # in the batch just done; 0 in the call before the first
     epoch: int
+    epochs: int
     loss: float
     metrics: dict[str, Any] | None  # the line that metrics.jsonl has just gained
 
@@ -42,7 +45,25 @@ def spelt(value: Setting) -> StrPath | None:
         return None
     if isinstance(value, str | os.PathLike):
         return value
-    return ",".join(map(str, value)) if isinstance(value, Sequence) else str(value)
+    if isinstance(value, Sequence):
+        return ",".join(map(str, value))
+    if not isinstance(value, Real):
+        raise TypeError(
+            f"a setting is a text, a path, a number or a list, but got {type(value).__name__}; "
+            "save data to a file, as numpy.savez does"
+        )
+    return str(value)
+
+
+def context_for(given: Context | None, settings: dict[str, Any]) -> Context:
+    """Takes out of the settings those that are a context's."""
+    own = {key: settings.pop(key, None) for key in ("device", "threads", "tf32", "no_fallback")}
+    own = {key: value for key, value in own.items() if value is not None}
+    if not own:
+        return given or default_context()
+    if given:
+        raise Error(f"the context has settled {', '.join(own)}; give it to scull.Context instead")
+    return Context(fallback=not own.pop("no_fallback", False), **own)
 
 
 def command(name: str) -> Command:
@@ -53,30 +74,29 @@ def command(name: str) -> Command:
         progress: Watcher | None = None,
         **settings: Setting,
     ) -> dict[str, Any]:
-        c = context or default_context()
+        c = context_for(context, settings)
 
         def tell(_: Pointer, p: Pointer) -> bool:
             if progress:
                 metrics = json.loads(decoded(p.metrics)) if p.metrics else None
-                progress(Progress(decoded(p.phase), p.done, p.total, p.epoch, p.loss, metrics))
-            return not c.raised
+                counts = p.done, p.total, p.items, p.epoch, p.epochs
+                progress(Progress(decoded(p.phase), *counts, p.loss, metrics))
+            return not c._raised
 
-        callback, made = (
-            c.callback("bool(void *, const scull_progress *)", tell),
-            ffi.new("scull_job **"),
-        )
-        with c.lock:
+        callback = c._callback("bool(void *, const scull_progress *)", tell)
+        made = ffi.new("scull_job **")
+        with c._lock:
             try:
-                c.call(lib.scull_job_new, c.handle, encoded(name), made)
+                c._call(lib.scull_job_new, c._handle, encoded(name), made)
                 for key, value in {"model": model, **settings}.items():
                     if value is not None and value is not False:
-                        c.call(
+                        c._call(
                             lib.scull_job_set,
                             made[0],
                             encoded(key.replace("_", "-")),
                             encoded(spelt(value)),
                         )
-                c.call(lib.scull_job_run, made[0], sized("scull_job_options", progress=callback))
+                c._call(lib.scull_job_run, made[0], sized("scull_job_options", progress=callback))
                 return dict(json.loads(decoded(lib.scull_job_json(made[0]))))
             finally:
                 lib.scull_job_free(made[0])

@@ -6,30 +6,29 @@ Each writes its first argument. On a GPU it does not wait.
 from collections.abc import Sequence
 
 from ._context import Context, default_context
-from ._graph import dropout_options
-from ._native import Pointer, encoded, ffi, lib, sized
-from ._tensor import Shared, Views
+from ._native import DropoutMode, Pointer, dropout_options, encoded, ffi, lib, sized
+from ._tensor import Array, Views
 
 
 def call(context: Context | None, function: Pointer, *arguments: object) -> None:
     context = context or default_context()
-    context.call(function, context.handle, *arguments)
+    context._call(function, context._handle, *arguments)
 
 
-def copy(to: Shared, source: Shared, *, context: Context | None = None) -> None:
+def copy(to: Array, source: Array, *, context: Context | None = None) -> None:
     view = Views()
     call(context, lib.scull_tensor_copy, view(to, written=True), view(source))
 
 
 def loss_gradient(
-    gradient: Shared, count: int, scale: Shared | None = None, *, context: Context | None = None
+    gradient: Array, count: int, scale: Array | None = None, *, context: Context | None = None
 ) -> None:
     view = Views()
     call(context, lib.scull_tensor_loss_gradient, view(gradient, written=True), count, view(scale))
 
 
 def broadcast(
-    outputs: Sequence[Shared], inputs: Sequence[Shared], *, context: Context | None = None
+    outputs: Sequence[Array], inputs: Sequence[Array], *, context: Context | None = None
 ) -> None:
     view = Views()
     call(
@@ -41,7 +40,7 @@ def broadcast(
 
 
 def broadcast_gradient(
-    outputs: Sequence[Shared], inputs: Sequence[Shared], *, context: Context | None = None
+    outputs: Sequence[Array], inputs: Sequence[Array], *, context: Context | None = None
 ) -> None:
     view = Views()
     lists = *view.listed(inputs), *view.listed(outputs, written=True)
@@ -49,10 +48,10 @@ def broadcast_gradient(
 
 
 def check_and_scale(
-    outputs: Sequence[Shared],
-    inputs: Sequence[Shared],
-    scale: Shared,
-    flag: Shared,
+    outputs: Sequence[Array],
+    inputs: Sequence[Array],
+    scale: Array,
+    flag: Array,
     *,
     context: Context | None = None,
 ) -> None:
@@ -63,13 +62,13 @@ def check_and_scale(
 
 
 def update_loss_scale(
-    scale: Shared,
-    good_steps: Shared,
-    flag: Shared,
+    scale: Array,
+    good_steps: Array,
+    flag: Array,
     *,
-    every: int = 0,
-    growth: float = 0,
-    backoff: float = 0,
+    every: int | None = None,
+    growth: float | None = None,
+    backoff: float | None = None,
     context: Context | None = None,
 ) -> None:
     """It writes the good steps too."""
@@ -87,13 +86,13 @@ def update_loss_scale(
 
 
 def sgd(
-    parameter: Shared,
-    gradient: Shared,
-    rate: Shared,
+    parameter: Array,
+    gradient: Array,
+    rate: Array,
     *,
-    master: Shared | None = None,
-    skip: Shared | None = None,
-    ids: Shared | None = None,
+    master: Array | None = None,
+    skip: Array | None = None,
+    ids: Array | None = None,
     context: Context | None = None,
 ) -> None:
     """With `ids`, the gradient is those rows'."""
@@ -113,33 +112,47 @@ def sgd(
 
 
 def dropout(
-    y: Shared,
-    x: Shared,
+    y: Array,
+    x: Array,
     p: float,
     *,
     seed: int | None = None,
     step: int = 0,
     name: str | None = None,
-    mask: Shared | None = None,
-    mode: str | None = None,
+    mask: Array | None = None,
+    mode: DropoutMode | None = None,
     axes: Sequence[int] | None = None,
     evaluating: bool = False,
-    gradient: bool = False,
     context: Context | None = None,
 ) -> int:
-    """Gives the seed. With `gradient` it is the backward pass, from that seed or from the mask."""
+    """It writes the mask too. It gives the seed, which it draws if there is none."""
     view, text, used = Views(), encoded(name), ffi.new("uint64_t *", seed or 0)
     rule, _kept = dropout_options(mode, axes)
-    options = sized(
-        "scull_dropout_call",
-        p=p,
-        evaluating=evaluating,
-        options=rule,
-        name=text,
-        step=step,
-        mask=view(mask, written=not gradient),
-        **{"drawn_seed" if seed is None else "seed": used},
-    )
-    function = lib.scull_tensor_dropout_gradient if gradient else lib.scull_tensor_dropout
-    call(context, function, view(y, written=True), view(x), options)
+    options = sized("scull_dropout_call", p=p, evaluating=evaluating, options=rule, name=text)
+    options.step, options.mask = step, view(mask, written=True)
+    options.seed, options.drawn_seed = (ffi.NULL, used) if seed is None else (used, ffi.NULL)
+    call(context, lib.scull_tensor_dropout, view(y, written=True), view(x), options)
     return int(used[0])
+
+
+def dropout_gradient(
+    dx: Array,
+    dy: Array,
+    p: float,
+    *,
+    seed: int | None = None,
+    step: int = 0,
+    name: str | None = None,
+    mask: Array | None = None,
+    mode: DropoutMode | None = None,
+    axes: Sequence[int] | None = None,
+    evaluating: bool = False,
+    context: Context | None = None,
+) -> None:
+    """It needs the seed that `dropout` gave, or the mask."""
+    view, text = Views(), encoded(name)
+    used = ffi.NULL if seed is None else ffi.new("uint64_t *", seed)
+    rule, _kept = dropout_options(mode, axes)
+    options = sized("scull_dropout_call", p=p, evaluating=evaluating, options=rule, name=text)
+    options.step, options.mask, options.seed = step, view(mask), used
+    call(context, lib.scull_tensor_dropout_gradient, view(dx, written=True), view(dy), options)

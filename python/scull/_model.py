@@ -20,13 +20,15 @@ from ._native import (
     sized,
 )
 from ._onnx import Onnx
-from ._tensor import Shared, Tensor, Views
+from ._tensor import Array, Tensor, Views
 
-Inputs: TypeAlias = Mapping[str, Shared] | None
+Inputs: TypeAlias = Mapping[str, Array] | None
 
 
 @dataclass(frozen=True)
 class Result:
+    """Only `step` and `update` set more than the first two."""
+
     loss: float
     counted: int
     step: int
@@ -41,33 +43,44 @@ class Tensors(Mapping[str, Tensor]):
     """A model's tensors of one role. Reading and writing both copy."""
 
     def __init__(self, model: "Model", role: int) -> None:
-        self.model, self.role = model, role
+        self._model, self._role = model, role
 
-    def describe(self, index: int) -> Pointer:
+    def _describe(self, index: int) -> Pointer:
         info = sized("scull_tensor_info")
-        self.model.call(lib.scull_describe, self.role, index, info)
+        self._model._call(lib.scull_describe, self._role, index, info)
         return info
 
     def __len__(self) -> int:
-        return int(lib.scull_count(self.model.handle, self.role))
+        return int(lib.scull_count(self._model._handle, self._role))
 
     def __iter__(self) -> Iterator[str]:
-        return (decoded(self.describe(index).name) for index in range(len(self)))
+        return (decoded(self._describe(index).name) for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<scull.Tensors {list(self)}>"
+
+    def _find(self, name: str) -> int:
+        return int(lib.scull_find(self._model._handle, self._role, encoded(name)))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._find(name) >= 0
 
     def __getitem__(self, name: str) -> Tensor:
-        with self.model.context.lock:
-            index = lib.scull_find(self.model.handle, self.role, encoded(name))
+        with self._model.context._lock:
+            index = self._find(name)
             if index < 0:
                 raise KeyError(name)
-            info = self.describe(index)
+            info = self._describe(index)
             shape = [max(extent, 0) for extent in info.shape[0 : info.rank]]
-            tensor = Tensor(shape, dtype_name(info.dtype), self.model.context)
-            self.model.call(lib.scull_read, self.role, info.name, tensor.handle)
+            tensor = Tensor(shape, dtype_name(info.dtype), context=self._model.context)
+            self._model._call(lib.scull_read, self._role, info.name, tensor._handle)
         return tensor
 
-    def __setitem__(self, name: str, array: Shared) -> None:
+    def __setitem__(self, name: str, array: Array) -> None:
+        if name not in self:
+            raise Error(f"{name!r} is none of the model's names there, which are {list(self)}")
         view = Views()
-        self.model.call(lib.scull_write, self.role, encoded(name), view(array))
+        self._model._call(lib.scull_write, self._role, encoded(name), view(array))
 
 
 class Model:
@@ -82,17 +95,17 @@ class Model:
         seed: int = 0,
         precision: DType = "f32",
         schedule: Literal["constant", "cosine", "linear"] = "constant",
-        total_steps: int = 0,
+        total_steps: int | None = None,
         warmup_steps: int = 0,
         momentum: float = 0,
         nesterov: bool = False,
         betas: tuple[float, float] | None = None,
-        epsilon: float = 0,
+        epsilon: float | None = None,
         weight_decay: float = 0,
-        clip_norm: float = 0,
-        loss_scale: float = 0,
-        loss_scale_every: int = 0,
-        memory_limit: int = 0,
+        clip_norm: float | None = None,
+        loss_scale: float | None = None,
+        loss_scale_every: int | None = None,
+        memory_limit: int | None = None,
     ) -> None:
         pair = betas and ffi.new("double[2]", betas)
         options = sized(
@@ -115,7 +128,9 @@ class Model:
             memory_limit=memory_limit,
         )
         self.context = graph.context
-        self.handle = self.context.make(self, "model", lib.scull_model_new, graph.handle, options)
+        self._handle = self.context._make(
+            self, "model", lib.scull_model_new, graph._handle, options
+        )
 
     @property
     def outputs(self) -> Tensors:
@@ -129,68 +144,70 @@ class Model:
     def gradients(self) -> Tensors:
         return Tensors(self, lib.SCULL_GRADIENT)
 
-    def call(self, function: Pointer, *arguments: object) -> None:
-        self.context.call(function, self.handle, *arguments)
+    def _call(self, function: Pointer, *arguments: object) -> None:
+        self.context._call(function, self._handle, *arguments)
 
-    def write(self, *groups: Inputs) -> None:
-        for group in groups:
-            for name, array in (group or {}).items():
-                Tensors(self, lib.SCULL_INPUT)[name] = array
+    def _write(self, inputs: Inputs = None, more: Inputs = None) -> None:
+        known = Tensors(self, lib.SCULL_INPUT)
+        if not isinstance(inputs, Mapping | None):
+            raise TypeError(f"inputs are given by name, as keywords or a mapping: {list(known)}")
+        for name, array in {**(inputs or {}), **(more or {})}.items():
+            known[name] = array
 
-    def run(self, function: Pointer, *inputs: Inputs) -> Result:
+    def _run(self, function: Pointer, *inputs: Inputs) -> Result:
         result = sized("scull_result")
-        with self.context.lock:
-            self.write(*inputs)
-            self.call(function, result)
+        with self.context._lock:
+            self._write(*inputs)
+            self._call(function, result)
         return Result(*(getattr(result, field.name) for field in fields(Result)))
 
-    def step(self, inputs: Inputs = None, /, **more: Shared) -> Result:
-        return self.run(lib.scull_step, inputs, more)
+    def step(self, inputs: Inputs = None, /, **more: Array) -> Result:
+        return self._run(lib.scull_step, inputs, more)
 
-    def evaluate(self, inputs: Inputs = None, /, **more: Shared) -> Result:
-        return self.run(lib.scull_evaluate, inputs, more)
+    def evaluate(self, inputs: Inputs = None, /, **more: Array) -> Result:
+        return self._run(lib.scull_evaluate, inputs, more)
 
-    def backward(self, inputs: Inputs = None, /, **more: Shared) -> Result:
-        return self.run(lib.scull_backward, inputs, more)
+    def backward(self, inputs: Inputs = None, /, **more: Array) -> Result:
+        return self._run(lib.scull_backward, inputs, more)
 
-    def accumulate(self, inputs: Inputs = None, /, **more: Shared) -> Result:
-        return self.run(lib.scull_accumulate, inputs, more)
+    def accumulate(self, inputs: Inputs = None, /, **more: Array) -> Result:
+        return self._run(lib.scull_accumulate, inputs, more)
 
     def update(self) -> Result:
-        return self.run(lib.scull_update)
+        return self._run(lib.scull_update)
 
-    def forward(self, inputs: Inputs = None, /, **more: Shared) -> dict[str, Tensor]:
-        with self.context.lock:
-            self.write(inputs, more)
-            self.call(lib.scull_forward)
+    def forward(self, inputs: Inputs = None, /, **more: Array) -> dict[str, Tensor]:
+        with self.context._lock:
+            self._write(inputs, more)
+            self._call(lib.scull_forward)
             return dict(self.outputs)
 
     def set_rate(self, rate: float) -> None:
-        self.call(lib.scull_set_rate, rate)
+        self._call(lib.scull_set_rate, rate)
 
     def save(self) -> bytes:
         """The weights and all the state of training."""
         size = ffi.new("size_t *")
-        with self.context.lock:
-            self.call(lib.scull_save, ffi.NULL, 0, size)
+        with self.context._lock:
+            self._call(lib.scull_save, ffi.NULL, 0, size)
             buffer = ffi.new("char[]", size[0])
-            self.call(lib.scull_save, buffer, len(buffer), size)
+            self._call(lib.scull_save, buffer, len(buffer), size)
         return bytes(ffi.buffer(buffer))
 
     def load(self, saved: bytes) -> None:
-        self.call(lib.scull_load, ffi.from_buffer(saved), len(saved))
+        self._call(lib.scull_load, ffi.from_buffer(saved), len(saved))
 
     def save_weights(self, path: StrPath) -> None:
-        self.call(lib.scull_save_weights, encoded(path))
+        self._call(lib.scull_save_weights, encoded(path))
 
     def load_weights(self, path: StrPath) -> None:
-        self.call(lib.scull_load_weights, encoded(path))
+        self._call(lib.scull_load_weights, encoded(path))
 
     def export(self, path: StrPath, *, like: Onnx | None = None) -> None:
         """As ONNX: the graph's outputs, or else the file `like` again, with these weights."""
         if like is None:
-            self.call(lib.scull_onnx_export, encoded(path), ffi.NULL)
+            self._call(lib.scull_onnx_export, encoded(path), ffi.NULL)
         elif like.context is not self.context:
             raise Error("the ONNX file is of another context")
         else:
-            self.context.call(lib.scull_onnx_save, like.handle, self.handle, encoded(path))
+            self.context._call(lib.scull_onnx_save, like._handle, self._handle, encoded(path))

@@ -1,6 +1,7 @@
 """The C library, and the conversions that all calls share. cffi lets other threads run in each."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, cast
 
@@ -9,11 +10,14 @@ from ._ffi import ffi as ffi
 lib: Any = ffi.dlopen(str(Path(__file__).with_name("libscull.so")))
 Pointer: TypeAlias = Any
 DType: TypeAlias = Literal["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
+DropoutMode: TypeAlias = Literal["upscale_in_train", "downscale_in_infer"]
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
 class Error(Exception):
     """A call failed. `status` is its scull_status in lower case, such as "shape" or "file"."""
+
+    __module__ = "scull"  # as tracebacks name it
 
     def __init__(self, message: str, status: str = "usage") -> None:
         super().__init__(message)
@@ -24,6 +28,7 @@ def constant(enum: str, word: str, prefix: str = "SCULL_") -> int:
     """The enumerator that a word in lower case stands for."""
     names = ffi.typeof(enum).relements
     words = {name.removeprefix(prefix).lower(): number for name, number in names.items()}
+    words.pop("dtype_any", None)
     if word not in words:
         raise Error(f"{word!r} is none of {', '.join(sorted(words))}")
     return int(words[word])
@@ -53,3 +58,12 @@ def sized(struct: str, **fields: object) -> Pointer:
     """A struct that begins with its size. The caller keeps alive what its fields point to."""
     given = {name: value for name, value in fields.items() if value is not None}
     return ffi.new(f"{struct} *", {"size": ffi.sizeof(struct), **given})
+
+
+def dropout_options(mode: DropoutMode | None, axes: Sequence[int] | None) -> tuple[Pointer, object]:
+    """With what they point to."""
+    kept = {
+        "mode": encoded(mode),
+        "axes": None if axes is None else ffi.new("int32_t[]", list(axes)),
+    }
+    return sized("scull_dropout_options", axis_count=len(axes or ()), **kept), kept

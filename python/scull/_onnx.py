@@ -20,11 +20,11 @@ class Onnx:
         self.context = c = context or default_context()
         patterns = {"parameters": encoded(parameters), "constants": encoded(constants)}
         options = sized("scull_onnx_options", **patterns)
-        self.handle = c.make(self, "onnx", lib.scull_onnx_open, c.handle, encoded(path), options)
-        self.inputs = self.texts(lib.scull_onnx_name, lib.SCULL_INPUT)
-        self.outputs = self.texts(lib.scull_onnx_name, lib.SCULL_OUTPUT)
-        self.notes = self.texts(lib.scull_onnx_note)
+        self._handle = c._make(self, "onnx", lib.scull_onnx_open, c._handle, encoded(path), options)
+        self.inputs = self._texts(lib.scull_onnx_name, lib.SCULL_INPUT)
+        self.outputs = self._texts(lib.scull_onnx_name, lib.SCULL_OUTPUT)
+        self.notes = self._texts(lib.scull_onnx_note)
 
-    def texts(self, function: Pointer, *arguments: int) -> list[str]:
-        each = (function(self.handle, *arguments, index) for index in count())
+    def _texts(self, function: Pointer, *arguments: int) -> list[str]:
+        each = (function(self._handle, *arguments, index) for index in count())
         return [decoded(text) for text in takewhile(bool, each)]

@@ -49,7 +49,14 @@ def test_the_guide():
     [
         (lambda x: (2 - x) / (3 + abs(x)) * -x + 1 / (x**2 + 1), None),
         (lambda x: x[3:, ::-2] - 2 ** x[:-3, :3], None),
-        (lambda x: x.transpose() @ x, None),
+        (lambda x: x[-1, None] * x[..., 2, None] + x[3][0], None),
+        (lambda x: X.T @ x + x.transpose() @ x, None),
+        (lambda x: (x > 0) & (x < 1) | (x < -1), None),
+        (
+            lambda x: x.graph.where(X > 0, x.graph.concat([X[:1], x[1:]]), 0),
+            lambda x: np.maximum(x, 0),
+        ),
+        (lambda x: x.cast("i32").div(2), lambda x: np.trunc(x / 2)),
         (lambda x: x.reshape(8, -1, 5).sum((0, 2)), None),
         (lambda x: x.max(1) - x.mean() + x.cumsum(0).min(-1), None),
         (
@@ -57,6 +64,10 @@ def test_the_guide():
             lambda x: 1.0 * (x > 0.5) + (x > 1),
         ),
         (lambda x: x.graph.where(x < 0, x.exp(), 7), lambda x: np.where(x < 0, np.exp(x), 7)),
+        (lambda x: x.graph.where(x.floor() == 0, 1, -1), lambda x: 2 * (np.floor(x) == 0) - 1),
+        (lambda x: x.graph.where(x.floor() != 0, 2, x), lambda x: np.where(x // 1 != 0, 2, x)),
+        (lambda x: np.arange(5.0) * x + np.float32(2) * x - X, None),
+        (lambda x: x.reshape((8, 40)).sum(np.int64(0)), None),
         (lambda x: x.graph.concat([x, x.tanh()], 1), lambda x: np.hstack([x, np.tanh(x)])),
         (lambda x: x.gather(x.graph.iota(2), 1).permute(1, 0), lambda x: x[:, :2].T),
         (lambda x: x.reshape(1, 1, 64, 5).max_pool((64, 1)).flatten(0), lambda x: x.max(0)),
@@ -65,7 +76,21 @@ def test_the_guide():
 def test_operators_mean_what_they_do_in_numpy(ours, theirs):
     g = scull.Graph()
     g.output("y", ours(g.constant(X)))
-    np.testing.assert_allclose(array(scull.Model(g).forward()["y"]), (theirs or ours)(X), atol=1e-4)
+    found = np.asarray(scull.Model(g).forward()["y"], "f8")
+    assert found.shape == (theirs or ours)(X).shape
+    np.testing.assert_allclose(found, (theirs or ours)(X), atol=1e-4)
+
+
+def test_indexes_of_an_unknown_extent_train_an_array():
+    g = scull.Graph()
+    x, w = g.input("x", "f32", ["batch", 5]), g.parameter("w", X[:2])
+    g.minimize(x[-1] * w[1] + x[None, :, 0].sum() / g.extent_value("batch").cast("f32"))
+    model = scull.Model(g)
+    assert model.backward(x=X).loss == pytest.approx((X[-1] * X[1]).mean() + X[:, 0].mean())
+    np.testing.assert_allclose(model.gradients["w"], [0 * X[0], X[-1] / 5], rtol=1e-6)
+    for key in 2, -3, (0, 0, 0), (..., ...):
+        with pytest.raises(IndexError):
+            w[key]
 
 
 def test_every_layer_trains():
@@ -116,6 +141,16 @@ def test_an_exported_model_trains_on():
         (lambda: scull.Graph().input("x", "float", []), "usage", "f32"),
         (lambda: scull.Graph().input("a\0b", "f32", []), "usage", "zero byte"),
         (lambda: classifier().step(x=X, y=Y + 5), "data", "label"),
+        (lambda: scull.Graph().iota(3) * 0.5, "type", "cannot hold 0.5"),
+        (lambda: scull.Graph().iota(5) * X, "type", "array of f32"),
+        (lambda: (scull.Graph().iota(3) > 0) * 2, "type", "cannot hold 2"),
+        (lambda: scull.Graph().iota(3) / 2, "type", "truncate"),
+        (lambda: scull.Graph().iota(3) & 1, "type", "bools"),
+        (lambda: classifier().step(x=X.astype(">f4"), y=Y), "type", ">f4"),
+        (lambda: classifier().step(x=X, y=Y.astype("i2")), "type", "int16"),
+        (lambda: classifier().step(x=X, label=Y), "usage", "'x', 'y'"),
+        (lambda: scull.bench("mlp", context=scull.Context(), threads=1), "usage", "threads"),
+        (lambda: scull.train("mlp", device="nothing"), "device", "nothing"),
         (lambda: scull.Onnx("none.onnx"), "file", "none.onnx"),
         (lambda: scull.train("mlp", data="data.npz", out="run", batch=0), "usage", "batch"),
     ],
@@ -124,6 +159,13 @@ def test_errors_are_exceptions(call, status, word):
     with pytest.raises(scull.Error, match=word) as caught:
         call()
     assert caught.value.status == status
+
+
+def test_an_array_in_the_wrong_place():
+    with pytest.raises(TypeError, match="by name"):
+        classifier().step(X)
+    with pytest.raises(TypeError, match="savez"):
+        scull.train("mlp", data=X, out="run")
 
 
 def test_the_core_kernels():
@@ -140,8 +182,12 @@ def test_the_core_kernels():
     scull.sgd(table[0], X[0], one)
     np.testing.assert_allclose(table, [X[0] / -4, 0 * row, (X[0] + X[1]) / -4], atol=1e-7)
     seed = scull.dropout(wide[0], X, 0.5)
-    scull.dropout(wide[1], X, 0.5, seed=seed, gradient=True)
+    scull.dropout_gradient(wide[1], X, 0.5, seed=seed)
     assert (wide[0] == wide[1]).all() and {*(wide[0] / X).flat} == {0, 2}
+    mask = np.empty(X.shape, bool)
+    assert scull.dropout(wide[1], X, 0.5, seed=seed, mask=mask) == seed
+    scull.dropout_gradient(wide[1], -X, 0.5, mask=mask)
+    assert (wide[0] == -wide[1]).all() and (mask == (wide[0] != 0)).all()
     scull.update_loss_scale(one, np.zeros(1, "i4"), flag, every=1, growth=8)
     assert one == 2
 
@@ -163,9 +209,30 @@ def test_tensors_are_shared_without_a_copy(name):
     assert not alive()
 
 
-def test_a_read_only_array_is_not_written():
-    with pytest.raises((scull.Error, BufferError), match=r"read ?only"):
-        scull.copy(np.broadcast_to(np.zeros(5), (5,)), X[0])
+def test_numpy_takes_a_tensor_as_an_array():
+    tensor = scull.Tensor([64, 5])
+    scull.copy(tensor, X)
+    shared, copied = np.asarray(tensor), np.array(tensor, "f8")
+    scull.copy(tensor, -X)
+    assert (shared == -X).all() and (copied == X).all()
+
+
+def test_a_job_takes_threads_and_warns(caplog):
+    caplog.set_level(logging.INFO, "scull")
+    scull.train("mlp:hidden=8", data="data.npz", out="run", steps=2, stop_after=1, threads=1)
+    assert "1 thread" in caplog.text
+    Path("run/metrics.jsonl").write_text("")
+    scull.train(out="run", resume=True)
+    (warning,) = (r.message for r in caplog.records if r.levelno == logging.WARNING)
+    assert "metrics.jsonl" in warning
+
+
+def test_a_read_only_array_is_read_and_not_written():
+    fixed, to = np.frombuffer(X.tobytes(), "f4").reshape(X.shape), np.empty((5, 32))
+    scull.copy(to, fixed[::-2].T)
+    assert (to == X[::-2].T).all()
+    with pytest.raises(scull.Error, match="read only"):
+        scull.copy(fixed, X)
 
 
 def test_ctrl_c_saves_and_raises(caplog):
