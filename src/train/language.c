@@ -11,7 +11,7 @@
 
 #include <stdio.h>
 
-#define RECIPE "optimizer=adamw,clip=1,schedule=cosine,batch=8,lr="
+#define RECIPE "optimizer=adamw,clip=1,batch=8,lr="
 enum { USUAL_CONTEXT = 512, LONGEST_CONTEXT = 1 << 20 };
 
 const char *sc_language_recipe(const sc_session *s) {

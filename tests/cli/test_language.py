@@ -423,3 +423,8 @@ def test_the_guide(scull):
     assert len(commands) >= 4
     for command in commands:
         assert scull("", *shlex.split(command, comments=True)).stdout
+
+
+def test_the_rate_is_constant_by_default_as_for_any_onnx_file(scull):
+    scull(f"{TRAIN} --steps 3 --out run")
+    assert [line["lr"] for line in metrics("run")] == [0.03] * 3

@@ -106,6 +106,7 @@ def test_lora(name, tmp_path, monkeypatch):
     orders = write_orders(tmp_path / "train.jsonl", STEPS * BATCH, seed=0)
     held = write_orders(tmp_path / "held.jsonl", 8, seed=1)
     train = ["train", "--model", *files, "--data", "train.jsonl", "--batch", BATCH, "--no-shuffle"]
+    train += ["--schedule", "cosine"]
     train += ["--lora", 8, "--lora-alpha", 16, *(["--template", FORMAT] * (name == "distilgpt2"))]
     scull(*train, "--steps", 1, "--lr", 0, "--out", "start")
     scull("export", "start", "--adapter", "first")
