@@ -3,7 +3,6 @@
 #include "model/model.h"
 
 #include <inttypes.h>
-
 #include <stdio.h>
 
 static bool is_input(const scull_model *model, int32_t slot) {

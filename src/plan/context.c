@@ -207,6 +207,8 @@ scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_
             "model",
             what, (double)grown.capacity / 0x1p20, context->device->name);
     if (status) return status;
+    context->buffer_bytes += grown.capacity;
+    context->most_buffer_bytes = sc_max(context->most_buffer_bytes, context->buffer_bytes);
     if (kept) status = copy_start(context, grown.memory, buffer->memory, kept);
     sc_buffer_free(context, status ? &grown : buffer);
     if (!status) *buffer = grown;
@@ -218,6 +220,7 @@ void sc_buffer_free(scull_context *context, sc_buffer *buffer) {
     sc_settle(context);
     context->device->release(context->device_state, buffer->memory);
     context->releases++;
+    context->buffer_bytes -= buffer->capacity;
     *buffer = (sc_buffer){0};
 }
 

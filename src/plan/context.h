@@ -12,6 +12,7 @@ struct scull_context {
     sc_found_device found;    /* holds `device` */
     scull_device_facts facts; /* with `largest_buffer` a multiple of `alignment` */
     int64_t releases;         /* of buffers, after which an address may come again as another's */
+    int64_t buffer_bytes, most_buffer_bytes; /* in all of them: now, and at the peak */
     void *timing_events[2];
     int64_t threads; /* that its work on the host may take */
 

@@ -8,13 +8,13 @@
 #include "plan/transit.h"
 #include "train/bench_kernels.h"
 #include "train/memory.h"
+#include "train/peaks.h"
 #include "train/profile.h"
 #include "train/replicas.h"
 #include "train/trace.h"
 #include "train/workloads.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
 #define KERNEL_SETTINGS "model|batch|precision|seconds"
@@ -136,16 +136,6 @@ static scull_status time_rounds(bench *b, int64_t steps_in_a_round) {
     }
 }
 
-static int by_size(const void *first, const void *second) {
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
-double sc_median(double *values, int64_t count) {
-    qsort(values, (size_t)count, sizeof *values, by_size);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 /* The optimizers of bench/peers/torch_step.py. */
 static const char *recipe_of(const sc_session *s) {
     if (s->spec.model->context) return "optimizer=adamw,lr=0.0003,weight-decay=0.01";
@@ -181,6 +171,7 @@ static scull_status measure(bench *b) {
     const char *name = s->settings.text[SC_SET_MODEL];
     double start = sc_seconds() - s->options.startup_seconds;
     bool has_data = s->settings.text[SC_SET_DATA] != NULL;
+    s->context->most_buffer_bytes = s->context->buffer_bytes;
     SC_TRY(has_data ? settle_data(s) : settle_workload(s));
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "4"));
     SC_TRY(sc_build_model(s, SC_TO_TRAIN, INT32_MAX));
@@ -198,7 +189,8 @@ static scull_status measure(bench *b) {
     SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
 
     double ms = 1e3 * sc_median(b->rounds + 1, b->round_count - 1); /* the first round warms up */
-    double peak_mib = sc_mebibytes(sc_peak_resident_bytes());
+    double peak_mib = sc_mebibytes(s->context->device->host_memory ? sc_peak_resident_bytes()
+                                                                   : s->context->most_buffer_bytes);
     sc_add_result(s, "workload", json_string(sc_printable_path(name).chars));
     sc_add_result(s, "ms", sc_json_of_real(round(ms * 1e4) / 1e4));
     sc_add_result(s, "first_step_s", sc_json_of_real(round(first_step * 1e4) / 1e4));

@@ -7,7 +7,4 @@
 /* sizes: what follows the colon, or "". */
 scull_status sc_bench_kernels(sc_session *s, const char *sizes);
 
-/* Sorts the values. count >= 1. */
-double sc_median(double *values, int64_t count);
-
 #endif

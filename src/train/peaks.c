@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/shape.h"
+#include "plan/context.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -91,11 +92,8 @@ double sc_seconds_to_copy(sc_pool *pool, void *to, const void *from, int64_t byt
     return best;
 }
 
-/* The count is in a description such as "avx2, 2 threads". Other devices end in other numbers. */
 sc_pool *sc_pool_like(scull_context *context) {
-    const char *comma = strrchr(scull_device_description(context), ',');
-    long threads = comma && strstr(comma, " thread") ? strtol(comma + 1, NULL, 10) : 1;
-    return sc_pool_new(sc_host_of(context), (int)sc_max(threads, 1));
+    return sc_pool_new(sc_host_of(context), (int)context->threads);
 }
 
 scull_status sc_measure_peaks(scull_context *context, sc_peaks *peaks) {
@@ -113,4 +111,14 @@ scull_status sc_measure_peaks(scull_context *context, sc_peaks *peaks) {
     sc_free(host, memory);
     sc_pool_free(pool);
     return status;
+}
+
+static int by_size(const void *first, const void *second) {
+    double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+double sc_median(double *values, int64_t count) {
+    qsort(values, (size_t)count, sizeof *values, by_size);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

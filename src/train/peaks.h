@@ -15,4 +15,7 @@ sc_pool *sc_pool_like(scull_context *context);
 /* By memcpy, on all of the pool. */
 double sc_seconds_to_copy(sc_pool *pool, void *to, const void *from, int64_t bytes);
 
+/* Of timings, which it sorts. count >= 1. */
+double sc_median(double *values, int64_t count);
+
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/number.h"
 #include "formats/json.h"
-#include "train/bench_kernels.h"
 #include "train/peaks.h"
 #include "train/replicas.h"
 

@@ -32,7 +32,9 @@ scull_status sc_use_workload(sc_session *s) {
     if (!name) return SCULL_ERR_MEMORY;
     int index = sc_index_in(WORKLOAD_NAMES, name);
     if (index < 0)
-        return sc_fail(s->host, SCULL_ERR_USAGE, "'%s' is none of " WORKLOAD_NAMES "; name one",
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "'%s' is none of " WORKLOAD_NAMES
+                       "; name one, or give another model with --data",
                        sc_printable_of(name).chars);
     const workload *w = &workloads[index];
     settings->text[SC_SET_MODEL] = sc_region_format(&settings->region, "%s%s", w->model,

@@ -205,6 +205,14 @@ def test_a_run_on_streams_is_the_cpus(scull, monkeypatch, temper):
     assert metrics("lazy", "step") == metrics("cpu", "step")
 
 
+def test_bench_gives_the_peak_of_a_device_with_its_own_memory(scull, monkeypatch):
+    monkeypatch.setenv("SCULL_PLUGIN_PATH", str(BUILD / "tests"))
+    options = "--device lazy --batch 4 --threads 1"
+    planned = scull.json(f"inspect mlp:hidden=128 {options}")["peak_mib"]
+    lines = scull(f"bench mlp mlp:hidden=128 {options} --seconds 0 --json").stdout.splitlines()
+    assert json.loads(lines[1])["peak_mib"] == pytest.approx(planned, abs=0.2)
+
+
 def test_an_interrupt_counts_the_step_that_is_under_way(scull, monkeypatch):
     monkeypatch.setenv("SCULL_PLUGIN_PATH", str(BUILD / "tests"))
     words = "train --model mlp:hidden=8 --batch 16 --data data.npz --steps 100000000 --threads 1"

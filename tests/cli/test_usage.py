@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 from run_files import TINY
 
-COMMANDS = ["train", "eval", "predict", "generate", "inspect", "bench", "devices"]
+COMMANDS = [
+    "train",
+    "eval",
+    "predict",
+    "generate",
+    "export",
+    "report",
+    "inspect",
+    "bench",
+    "devices",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
