@@ -168,6 +168,13 @@ static scull_value *padded_attention(const case_call *c) {
     scull_value *key = scull_iota(c->g, scull_extent_of(c->g, c->in[1], 2));
     return attend(c, scull_less(c->g, key, c->in[3]));
 }
+/* The last input is each item's count of hidden keys. The others' scores are far below 0. */
+static scull_value *attention_padded_first(const case_call *c) {
+    scull_value *key = scull_iota(c->g, scull_extent_of(c->g, c->in[1], 2));
+    return attend(c, scull_where(c->g, scull_less(c->g, key, c->in[3]),
+                                 scull_scalar(c->g, SCULL_F32, -1e38),
+                                 scull_scalar(c->g, SCULL_F32, -100)));
+}
 /* As in a transformer: the three are slices of one projection. ints: the heads and their width. */
 static scull_value *self_attention(const case_call *c) {
     int64_t heads = c->row->ints[0], width = c->row->ints[1];

@@ -16,6 +16,7 @@ SLICE = [
     "attention of width 8, grouped heads in bf16",
     "attention of width 8, bool mask and causal in f16",
     "attention of width 8, padded in bf16",
+    "attention of width 8, a tile of padding first in bf16",
     "direct sparse_sgd, master in f16",
 ]
 
@@ -40,6 +41,25 @@ def test_cases_agree_with_ref(run):
 def test_what_has_no_engine_is_decomposed(run):
     done = run("scull devices --check cuda --quick --no-fallback --cases", "conv, uneven* in f32")
     assert "no repeatable engine" in done.stderr and "unfold" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("case", "is_old", "is_fused"),
+    [
+        ("half a tile of keys", False, False),
+        ("padded", False, True),
+        ("padded", True, False),
+        ("causal", True, True),
+    ],
+)
+def test_gradients_avoid_cudnns_faulty_tiles(run, monkeypatch, case, is_old, is_fused):
+    if is_old:
+        monkeypatch.setenv("SIMULATED_CUDNN_IS_OLD", "1")
+    cases = f"attention of width 8, {case} in bf16"
+    report = run("scull devices --check cuda --quick --no-fallback --cases", cases).stdout
+    ways = dict(line.split()[:2] for line in report.splitlines() if line.startswith("attention"))
+    assert ways["attention"] == "native:"
+    assert ways["attention_gradient"] == ("native:" if is_fused else "decomposed:")
 
 
 def test_runs_repeat_resume_and_move(check_repeats_and_moves):

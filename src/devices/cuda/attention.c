@@ -9,6 +9,9 @@ enum { ITEMS, HEADS, POSITIONS, WIDTH, NONE = -1 };
 enum { UNIT = SC_TILE_ALIGNMENT / sizeof(uint16_t), WIDEST = 256 };
 /* The repeatable gradient stores all its scores, so it takes only so many at a time. */
 #define MOST_SCORES ((int64_t)1 << 28)
+/* A mask's value from which a key is hidden. cuDNN gets no lower one, since the difference of two
+ * vast ones is NaN there. */
+#define HIDDEN (-0x1p15)
 
 static const int32_t row_major[] = {0, 1, 2, 3, 4}, heads_inside[] = {0, 2, 1, 3};
 
@@ -62,6 +65,16 @@ static sc_placed place_for_each_head(sc_stages *stages, sc_placed given, int64_t
     return copy;
 }
 
+static void copy_mask(sc_stages *stages, const sc_placed *to, const sc_placed *from) {
+    sc_program p = {.space = to->type};
+    int32_t value = sc_put_access(&p, SCULL_OP_LOAD, from, NONE);
+    value = sc_put_operation(&p, SCULL_OP_CAST, to->type.dtype, value, NONE, NONE);
+    value = sc_put_operation(&p, SCULL_OP_MAXIMUM, to->type.dtype, value,
+                             sc_put_constant(&p, to->type.dtype, HIDDEN), NONE);
+    sc_put_access(&p, SCULL_OP_STORE, to, value);
+    sc_add_program(stages, &p);
+}
+
 /* A copy in the queries' type, with aligned rows. Where one row serves all queries, its stride is
  * 0: with an extent of 1 instead, cuDNN's gradients are wrong, and it says nothing. */
 static sc_placed place_mask(sc_stages *stages, const scull_kernel *kernel) {
@@ -77,7 +90,7 @@ static sc_placed place_mask(sc_stages *stages, const scull_kernel *kernel) {
     sc_placed copy = sc_new_placed(stages, padded, row_major);
     if (keys % UNIT) sc_generate_copy(stages, &copy.type, copy.spot, NULL, (sc_spot){0});
     copy.type.shape[WIDTH] = given.type.shape[WIDTH] = keys;
-    sc_copy_placed(stages, &copy, &given);
+    copy_mask(stages, &copy, &given);
     if (copy.type.shape[POSITIONS] == 1) copy.type.strides[POSITIONS] = 0;
     copy.type.shape[POSITIONS] = q->shape[POSITIONS];
     return copy;
@@ -109,7 +122,7 @@ static sc_placed find_tops(sc_stages *stages, const sc_attention *a) {
         int32_t key = put_coordinate(&p, WIDTH), query = put_coordinate(&p, POSITIONS);
         int32_t is_seen = sc_put_operation(&p, SCULL_OP_LESS_EQUAL, SCULL_BOOL, key, query, NONE);
         value = sc_put_operation(&p, SCULL_OP_SELECT, SCULL_F32, is_seen, value,
-                                 sc_put_constant(&p, SCULL_F32, -INFINITY));
+                                 sc_put_constant(&p, SCULL_F32, HIDDEN));
     }
     sc_put_access(&p, SCULL_OP_STORE_MAX, &tops, value);
     sc_add_program(stages, &p);
@@ -121,7 +134,7 @@ static void clear_blind_rows(sc_stages *stages, const sc_placed *tops, const sc_
     sc_program p = {.space = t->type};
     int32_t top = sc_put_access(&p, SCULL_OP_LOAD, tops, NONE);
     int32_t is_blind = sc_put_operation(&p, SCULL_OP_EQUAL, SCULL_BOOL, top,
-                                        sc_put_constant(&p, SCULL_F32, -INFINITY), NONE);
+                                        sc_put_constant(&p, SCULL_F32, HIDDEN), NONE);
     int32_t zero = sc_put_constant(&p, dtype, 0), old = sc_put_access(&p, SCULL_OP_LOAD, t, NONE);
     sc_put_access(&p, SCULL_OP_STORE, t,
                   sc_put_operation(&p, SCULL_OP_SELECT, dtype, is_blind, zero, old));
@@ -171,6 +184,17 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
     if (is_gradient) write_gradient(job, kernel, &a);
 }
 
+/* cuDNN's gradient may score the empty places of its last tile of keys as 0, unless they are in the
+ * future. That gives NaN for a row whose own scores are all below -88. */
+static bool scores_absent_keys(sc_cuda *cuda, const scull_kernel *kernel) {
+    enum { TILE = 128, LAST_WITH_ANY_REST = 91500 /* later versions, only with half a tile */ };
+    int64_t keys = kernel->operands[K].shape[POSITIONS];
+    if (kernel->input_count <= DY || keys % TILE == 0 ||
+        (kernel->ints[0] && kernel->operands[Q].shape[POSITIONS] <= keys))
+        return false;
+    return keys % TILE == TILE / 2 || sc_dnn_is_up_to(cuda, LAST_WITH_ANY_REST);
+}
+
 /* cuDNN has other kernels for a single query, and may scale a row's maximum, so those cases and a
  * negative scale are left to the decomposition. */
 static bool accepts(void *device, const scull_kernel *kernel) {
@@ -178,7 +202,7 @@ static bool accepts(void *device, const scull_kernel *kernel) {
     return sc_is_half(q->dtype) && q->shape[WIDTH] % UNIT == 0 && q->shape[WIDTH] <= WIDEST &&
            q->shape[POSITIONS] > 1 && kernel->operands[K].shape[POSITIONS] > 1 &&
            kernel->real >= 0 && sc_is_dense(&kernel->operands[kernel->input_count]) &&
-           sc_dnn_accepts(device, kernel, write_job);
+           !scores_absent_keys(device, kernel) && sc_dnn_accepts(device, kernel, write_job);
 }
 
 static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,

@@ -102,6 +102,8 @@ typedef struct sc_dnn_plan {
     int64_t workspace_bytes;
 } sc_dnn_plan;
 
+/* Whether cuDNN's version is that one or an older one. False if it does not load. */
+bool sc_dnn_is_up_to(sc_cuda *cuda, size_t version);
 /* Sets the graph's plan and counts it as a user. SCULL_ERR_UNSUPPORTED if no engine will do. */
 scull_status sc_dnn_find_plan(sc_cuda *cuda, sc_dnn_graph *g);
 

@@ -17,6 +17,11 @@ static scull_status open_cudnn(sc_cuda *cuda) {
     return status == SCULL_ERR_UNSUPPORTED ? SCULL_ERR_DEVICE : status;
 }
 
+bool sc_dnn_is_up_to(sc_cuda *cuda, size_t version) {
+    return !SC_IN_CONTEXT(cuda, cuda->runner.host, open_cudnn(cuda)) &&
+           cuda->cudnn.cudnnGetVersion() <= version;
+}
+
 /* A bit for each of cuDNN's numerical notes that rules an engine out. */
 static uint32_t faults_for(const sc_cuda *cuda, const sc_dnn_graph *g) {
     uint32_t faults = 1u << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC |

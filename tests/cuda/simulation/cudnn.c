@@ -2,6 +2,8 @@
  * is not repeatable and the second uses tensor cores; but uneven padding has none. */
 #include "cudnn.h"
 
+#include <stdlib.h>
+
 enum { FAILURE = 5000, MOST_ATTRIBUTES = 10, WORKSPACE = 256 };
 enum { UNREPEATABLE, TENSOR_CORES, PLAIN, ENGINES };
 
@@ -16,7 +18,7 @@ typedef struct descriptor {
     int64_t engine;
 } descriptor;
 
-size_t cudnnGetVersion(void) { return 1; }
+size_t cudnnGetVersion(void) { return getenv("SIMULATED_CUDNN_IS_OLD") ? 91400 : 91900; }
 const char *cudnnGetErrorString(int code) { return code ? "a simulated failure" : "success"; }
 void cudnnGetLastErrorString(char *message, size_t size) { memset(message, 0, size); }
 int cudnnDestroy(void *handle) { return free_object(handle); }

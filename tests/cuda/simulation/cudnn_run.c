@@ -41,8 +41,10 @@ static double pointwise(const operation *op, const int64_t *index, double a, dou
 static double compute(const graph *g, const operation *op, const int64_t *i) {
     const tensor *a = &g->tensors[op->tensors[0]], *b = &g->tensors[op->tensors[1]];
     if (op->kind == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
-        /* On a card, a mask whose rows have the extent 1 gives wrong gradients. */
+        /* On a card, a mask whose rows have the extent 1 gives wrong gradients, and vast negative
+         * values give NaN. */
         REQUIRE(op->mode != CUDNN_POINTWISE_ADD || b->is_virtual || b->shape[2] == a->shape[2]);
+        REQUIRE(op->mode != CUDNN_POINTWISE_ADD || b->is_virtual || !(get(b, i) < -0x1p16));
         return pointwise(op, i, get(a, i), get(b, i), get(&g->tensors[op->tensors[2]], i));
     }
     if (op->kind == CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR) /* the same memory, read anew */
