@@ -150,6 +150,16 @@ TEST(a_layer_over_a_batch_is_one_product_with_its_bias) {
     if (simulated) assert_int_equal(simulated->products_with_bias, 1);
 }
 
+static scull_value *many_products(scull_graph *graph) {
+    return scull_matmul(graph, input(graph, "a", SHAPE(65537, 2, 3)),
+                        input(graph, "b", SHAPE(65537, 3, 1)));
+}
+
+TEST(a_batch_too_long_for_a_grid_takes_several_calls) {
+    assert_follows_the_cpu((scenario){many_products, SCULL_F32, 0});
+    if (simulated) assert_int_equal(simulated->products, 2);
+}
+
 /* The view is dense, but starts one element into its memory. */
 static scull_value *misaligned_views(scull_graph *graph) {
     scull_value *all = scull_input(graph, "x", SCULL_BF16, SHAPE(1 + 2 * 2 * 6 * 8));
@@ -178,7 +188,7 @@ TEST(a_long_attention_takes_its_items_in_parts) {
 /* ---- A caller's stream ---- */
 
 #define CU(call, ...) assert_int_equal(driver.call(__VA_ARGS__), 0)
-enum { LENGTH = 1000 };
+enum { LENGTH = 1000, GLOBAL_MODE = 0 };
 
 static void read_floats(const scull_tensor *from, float *values) {
     scull_tensor to = {values, .rank = 1, .dtype = SCULL_F32, .shape = from->shape};
@@ -204,7 +214,7 @@ static void make_tensors(scull_context *device, scull_tensor **t) {
 }
 
 TEST(direct_calls_run_on_the_callers_stream_and_in_its_graph) {
-    enum { GLOBAL_MODE = 0, REPLAYS = 3 };
+    enum { REPLAYS = 3 };
     void *primary, *stream, *graph, *executable, *current;
     scull_tensor *ours[3], *theirs[3];
     float got[LENGTH];
@@ -237,6 +247,31 @@ TEST(direct_calls_run_on_the_callers_stream_and_in_its_graph) {
     CU(cuStreamDestroy_v2, stream);
     CU(cuCtxPopCurrent_v2, &current);
     assert_ptr_equal(current, primary);
+    CU(cuDevicePrimaryCtxRelease_v2, 0);
+}
+
+TEST(calls_go_from_the_legacy_stream_into_a_capture) {
+    void *primary, *stream, *graph;
+    scull_tensor *tensors[3];
+    CU(cuDevicePrimaryCtxRetain, &primary, 0);
+    CU(cuCtxPushCurrent_v2, primary);
+    CU(cuStreamCreate, &stream, 0); /* which the legacy stream waits for */
+    OK(scull_use_stream(context, LEGACY_STREAM));
+    assert_follows_the_cpu((scenario){plain_layer, SCULL_F32, 3});
+    make_tensors(context, tensors);
+    call_directly(context, tensors);
+
+    CU(cuStreamBeginCapture_v2, stream, GLOBAL_MODE);
+    REFUSED(scull_wait(context), SCULL_ERR_USAGE, "captured");
+    OK(scull_use_stream(context, stream));
+    call_directly(context, tensors);
+    CU(cuStreamEndCapture, stream, &graph);
+
+    OK(scull_use_stream(context, NULL));
+    for (int i = 0; i < 3; i++) scull_tensor_free(context, tensors[i]);
+    CU(cuGraphDestroy, graph);
+    CU(cuStreamDestroy_v2, stream);
+    CU(cuCtxPopCurrent_v2, &primary);
     CU(cuDevicePrimaryCtxRelease_v2, 0);
 }
 
@@ -343,9 +378,11 @@ int main(int argc, char **argv) {
         CASE(f32_means_f32_unless_tf32_is_asked_for),
         CASE(large_products_of_odd_sizes_are_padded),
         CASE(a_layer_over_a_batch_is_one_product_with_its_bias),
+        CASE(a_batch_too_long_for_a_grid_takes_several_calls),
         CASE(views_may_be_misaligned),
         CASE(a_long_attention_takes_its_items_in_parts),
         CASE(direct_calls_run_on_the_callers_stream_and_in_its_graph),
+        CASE(calls_go_from_the_legacy_stream_into_a_capture),
         CASE(a_step_goes_through_nccl),
         CASE(a_second_context_compiles_nothing),
         CASE(running_out_of_memory_names_the_size_and_can_be_survived),

@@ -6,6 +6,11 @@
 
 enum { A = SC_GEMM_A, B = SC_GEMM_B, RESULT = SC_GEMM_RESULT, BIAS, POINTERS };
 enum { MOST_WORKSPACE = 32 << 20 };
+enum { MOST_BATCH = 65535 }; /* some of its kernels lay the batch along a grid's third axis */
+
+static int64_t items_in_a_call(const sc_gemm *g) {
+    return sc_ceil_div(g->batch, sc_ceil_div(g->batch, MOST_BATCH));
+}
 
 static scull_status check(const sc_cuda *cuda, const char *call, int code) {
     if (!code) return SCULL_OK;
@@ -34,7 +39,7 @@ static scull_status describe_matrix(sc_cuda *cuda, sc_gemm *g, int which) {
                 (uint64_t)(m->is_transposed ? columns : rows), m->pitch));
     if (g->batch == 1) return SCULL_OK;
     SC_TRY(SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
-               CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)g->batch));
+               CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)items_in_a_call(g)));
     return SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, m->batch_stride);
 }
@@ -146,8 +151,18 @@ static scull_status launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, voi
                 cuda->streams[SCULL_STREAM_COMPUTE]);
 }
 
+/* All calls have one size, so the last may compute a few items again. */
 scull_status sc_gemm_launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, void *workspace) {
-    return SC_IN_CONTEXT(cuda, cuda->runner.host, launch(cuda, g, pointers, workspace));
+    for (int64_t done = 0, items = items_in_a_call(g); done < g->batch; done += items) {
+        int64_t first = sc_min(done, g->batch - items);
+        void *moved[POINTERS] = {[BIAS] = pointers[BIAS]};
+        for (int i = A; i <= RESULT; i++) {
+            const sc_gemm_matrix *m = &g->matrices[i];
+            moved[i] = (char *)pointers[i] + first * m->batch_stride * sc_dtype_bytes(m->dtype);
+        }
+        SC_TRY(SC_IN_CONTEXT(cuda, cuda->runner.host, launch(cuda, g, moved, workspace)));
+    }
+    return SCULL_OK;
 }
 
 void sc_gemm_release(const sc_cuda *cuda, sc_gemm *g) {

@@ -225,8 +225,7 @@ static void choose_batch(product *p) {
     int32_t longest = NONE;
     p->gemm.batch = 1;
     for (int32_t axis = 0; axis < calls->rank; axis++)
-        if (calls->shape[axis] > p->gemm.batch && calls->shape[axis] <= INT32_MAX)
-            p->gemm.batch = calls->shape[longest = axis];
+        if (calls->shape[axis] > p->gemm.batch) p->gemm.batch = calls->shape[longest = axis];
     if (longest == NONE) return;
     calls->shape[longest] = 1;
     for (int i = 0; i < MATRICES; i++)

@@ -3,12 +3,18 @@
 
 enum { COMPUTE = SCULL_STREAM_COMPUTE };
 
+/* The legacy stream counts as captured while any stream that it waits for is. */
+static scull_status ask_of_capture(const sc_cuda *cuda, void *stream, bool *answer) {
+    int state = 0, code = cuda->driver.cuStreamIsCapturing(stream, &state);
+    *answer = code || state;
+    if (code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return SCULL_OK;
+    return sc_driver_check(&cuda->driver, cuda->runner.host, "cuStreamIsCapturing", code);
+}
+
 static scull_status is_captured(const sc_cuda *cuda, void *stream, bool *answer) {
-    int state = 0;
-    if (stream != cuda->own_streams[COMPUTE])
-        SC_TRY(SC_DRIVER(cuda, cuStreamIsCapturing, stream, &state));
-    *answer = state != 0;
-    return SCULL_OK;
+    *answer = false;
+    if (stream == cuda->own_streams[COMPUTE]) return SCULL_OK;
+    return SC_IN_CONTEXT(cuda, cuda->runner.host, ask_of_capture(cuda, stream, answer));
 }
 
 scull_status sc_cuda_need_no_capture(const sc_cuda *cuda, const char *action) {

@@ -150,7 +150,8 @@ int cublasLtMatmul(void *handle, void *operation, const void *alpha, const void 
         int64_t size = sc_dtype_bytes(l[i].dtype);
         int64_t batch = l[i].settings.at[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT];
         int64_t span = batch_offset(&l[i], batch - 1) + (l[i].columns - 1) * l[i].pitch + l[i].rows;
-        REQUIRE(batch == l[2].settings.at[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]);
+        REQUIRE(batch <= UINT16_MAX &&
+                batch == l[2].settings.at[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]);
         REQUIRE((uintptr_t)p.memory[i] % algorithm->data[i] == 0);
         REQUIRE(is_on_card(p.memory[i], (size_t)(span * size)));
         is_slow = is_slow || (l[i].rows | l[i].pitch) * size % 16;

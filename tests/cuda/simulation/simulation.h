@@ -10,6 +10,8 @@
 
 #pragma GCC visibility push(default)
 
+#define LEGACY_STREAM ((void *)1) /* NOLINT(performance-no-int-to-ptr) */
+
 /* A test finds this by the symbol `simulated_cuda`. */
 typedef struct simulation {
     long calls, failing_call; /* of those that may fail; counted from 1 */

@@ -17,8 +17,18 @@ typedef struct queue {
     struct queue *next_stream, *captured;
     work *first, *last;
     long given, done;
+    bool blocks; /* the legacy stream */
 } queue;
-static queue *streams;
+static queue legacy, *streams = &legacy;
+
+static queue *queue_of(void *stream) { return stream == LEGACY_STREAM ? &legacy : stream; }
+
+/* The simulation does not order it with the blocking streams, as a card does. */
+static bool is_legacy_in_capture(const queue *q) {
+    for (const queue *other = streams; q == &legacy && other; other = other->next_stream)
+        if (other->blocks && other->captured) return true;
+    return false;
+}
 
 typedef struct event {
     queue *stream;
@@ -35,8 +45,8 @@ static void append(queue *q, void (*run)(void *), const void *argument, size_t s
 }
 
 int enqueue(void *stream, void (*run)(void *), const void *argument, size_t size) {
-    queue *q = stream;
-    REQUIRE(has_context() && q);
+    queue *q = queue_of(stream);
+    REQUIRE(has_context() && q && !is_legacy_in_capture(q));
     append(q->captured ? q->captured : q, run, argument, size);
     return 0;
 }
@@ -65,8 +75,9 @@ static int free_queue(queue *q) {
 
 int cuStreamCreate(void **stream, unsigned flags) {
     MAY_FAIL(FAILURE);
-    REQUIRE(has_context() && flags == CU_STREAM_NON_BLOCKING);
+    REQUIRE(has_context() && flags <= CU_STREAM_NON_BLOCKING);
     queue *q = *stream = new_object(sizeof *q);
+    q->blocks = flags != CU_STREAM_NON_BLOCKING;
     q->next_stream = streams;
     streams = q;
     return 0;
@@ -78,13 +89,13 @@ int cuStreamDestroy_v2(void *stream) {
     finish_all_streams();
     while (*link != stream) link = &(*link)->next_stream;
     *link = (*link)->next_stream;
-    if (((queue *)stream)->captured) free_queue(((queue *)stream)->captured);
+    if (queue_of(stream)->captured) free_queue(queue_of(stream)->captured);
     return free_queue(stream);
 }
 
 int cuStreamSynchronize(void *stream) {
     LOCKED;
-    queue *q = stream;
+    queue *q = queue_of(stream);
     REQUIRE(has_context() && !q->captured);
     simulated_cuda.host_waits++;
     finish_event(&(event){q, q->given});
@@ -102,15 +113,15 @@ int cuEventDestroy_v2(void *e) { return free_object(e); }
 
 int cuEventRecord(void *e, void *stream) {
     MAY_FAIL(FAILURE);
-    queue *q = stream;
-    REQUIRE(has_context() && !q->captured);
+    queue *q = queue_of(stream);
+    REQUIRE(has_context() && !q->captured && !is_legacy_in_capture(q));
     *(event *)e = (event){q, q->given};
     return 0;
 }
 
 int cuStreamWaitEvent(void *stream, void *e, unsigned flags) {
     MAY_FAIL(FAILURE);
-    REQUIRE(!flags && !((queue *)stream)->captured);
+    REQUIRE(!flags && !queue_of(stream)->captured);
     return enqueue(stream, finish_event, e, sizeof(event));
 }
 
@@ -142,14 +153,16 @@ int cuEventElapsedTime_v2(float *ms, void *earlier, void *later) {
 
 int cuStreamIsCapturing(void *stream, int *state) {
     MAY_FAIL(FAILURE);
-    *state = ((queue *)stream)->captured != NULL;
+    if (is_legacy_in_capture(queue_of(stream))) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    *state = queue_of(stream)->captured != NULL;
     return 0;
 }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
     MAY_FAIL(FAILURE);
-    queue *q = stream;
-    REQUIRE(has_context() && !q->captured && mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+    queue *q = queue_of(stream);
+    REQUIRE(has_context() && q != &legacy && !q->captured &&
+            mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
     q->captured = new_object(sizeof *q);
     return 0;
 }
@@ -157,7 +170,7 @@ int cuStreamBeginCapture_v2(void *stream, int mode) {
 /* Even a failure ends the capture. */
 int cuStreamEndCapture(void *stream, void **graph) {
     LOCKED;
-    queue *q = stream;
+    queue *q = queue_of(stream);
     bool fails = ++simulated_cuda.calls == simulated_cuda.failing_call;
     REQUIRE(q->captured);
     *graph = fails ? NULL : q->captured;
@@ -179,9 +192,9 @@ int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long lo
 
 int cuGraphLaunch(void *executable, void *stream) {
     MAY_FAIL(FAILURE);
-    REQUIRE(has_context() && !((queue *)stream)->captured);
+    REQUIRE(has_context() && !queue_of(stream)->captured);
     simulated_cuda.graph_launches++;
-    append_all(stream, executable);
+    append_all(queue_of(stream), executable);
     return 0;
 }
 
