@@ -157,6 +157,9 @@ TEST(logits_and_their_gradient_are_never_both_held) {
     feed(1, CLASSES);
     int64_t logits_bytes = (int64_t)sizeof(float) * TOKENS * CLASSES;
     assert_in_range(plan_of(SCULL_PLAN_STEP).arena_bytes, 1, logits_bytes + logits_bytes / 8);
+    NEW_MODEL(.precision = SCULL_BF16);
+    feed(1, CLASSES);
+    assert_in_range(plan_of(SCULL_PLAN_STEP).arena_bytes, 1, logits_bytes / 2 + logits_bytes / 8);
 }
 
 int main(void) {

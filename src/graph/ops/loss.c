@@ -61,7 +61,11 @@ static void cross_entropy_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_n
     sc_softmax_parts parts = sc_softmax_parts_of(g, n->in[0], class_axis_of(n));
     sc_node *labels = sc_reshape_as(g, n->in[1], &parts.total->type);
     dy = sc_reshape_as(g, dy, &parts.total->type);
-    sc_node *raised = scull_mul(g, parts.powers, scull_div(g, dy, parts.total));
+    /* Kept powers could not take the memory of 16-bit logits, and would need twice as much. */
+    g->repeats = sc_is_half(n->in[0]->type.dtype);
+    sc_node *powers = scull_exp(g, parts.shifted);
+    g->repeats = false;
+    sc_node *raised = scull_mul(g, powers, scull_div(g, dy, parts.total));
     sc_node *all = scull_sub(g, raised, sc_zero_unless(g, is_the_label(g, n, labels), dy));
     dx[0] = scull_cast(g, sc_zero_unless(g, is_counted(g, labels), all), n->in[0]->type.dtype);
 }
