@@ -241,6 +241,9 @@ typedef struct scull_device_facts {
     int32_t tensor_id;      /* and its device_id: the ordinal */
     /* A buffer plus an offset is one address, as in CUDA, and no handle. As `host_memory`. */
     bool has_addresses;
+    /* 0 or more. It tells a machine's cards apart, where a launcher has shown each process only its
+     * own card. The ordinal by default. */
+    int64_t card_identity;
 } scull_device_facts;
 
 typedef struct scull_device {

@@ -170,7 +170,8 @@ scull_status sc_comm_open(const scull_host *host, const scull_replica_options *o
     return greet(made);
 }
 
-scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card) {
+scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card,
+                            int64_t card_identity) {
     if (comm->nccl && !is_cuda(device))
         return sc_fail(comm->host, SCULL_ERR_USAGE,
                        "replicas: NCCL needs the device 'cuda', but it is '%s'", device->name);
@@ -182,6 +183,7 @@ scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *sta
     comm->device = device;
     comm->device_state = state;
     comm->card = card;
+    comm->card_identity = card_identity;
     return SCULL_OK;
 }
 

@@ -66,7 +66,8 @@ struct sc_comm {
     bool may_abort;
     const scull_device *device;
     void *device_state;
-    int32_t card;
+    int32_t card; /* its ordinal */
+    int64_t card_identity;
     int64_t bucket_bytes; /* smaller gradients are better sent together */
 
     sc_courier *courier;    /* NULL with the caller's NCCL communicator */
@@ -92,14 +93,14 @@ struct sc_comm {
 scull_status sc_comm_open(const scull_host *host, const scull_replica_options *options,
                           const char *mpi_module, sc_comm **comm);
 /* Follows the opening of the device. */
-scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card);
+scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card,
+                            int64_t card_identity);
 /* How the opening or a job ended, for the farewell. NULL is ignored. */
 void sc_comm_note_outcome(sc_comm *comm, scull_status status);
 /* Says farewell, with the host's message as the reason. Comes before the device closes. */
 void sc_comm_close(sc_comm *comm);
 
-/* [count][bytes], for sc_comm_gather. It lasts until the next call. NULL when there is no memory.
- */
+/* [count][bytes] for sc_comm_gather, until the next call. NULL when there is no memory. */
 void *sc_comm_room(sc_comm *comm, int64_t bytes);
 /* In the host's memory, and blocking. all: [count][bytes]. No flight may be on its way. */
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes);
@@ -163,7 +164,7 @@ void sc_nccl_close(sc_comm *comm);
 int32_t sc_card_for(const sc_seat *seats, int32_t index, int32_t cards);
 /* Its part of the cores that it may use, shared with the replicas that may use the same. */
 int sc_threads_for(const sc_seat *seats, int32_t count, int32_t index, int cores);
-/* cards: [count]. Whether two replicas have the same card of the same machine. */
-bool sc_is_card_shared(const sc_seat *seats, int32_t count, const int32_t *cards);
+/* cards: [count] identities. Whether two replicas have the same card of the same machine. */
+bool sc_is_card_shared(const sc_seat *seats, int32_t count, const int64_t *cards);
 
 #endif

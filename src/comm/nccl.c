@@ -156,10 +156,11 @@ scull_status sc_nccl_adopt(sc_comm *comm, void *handle) {
 }
 
 /* cards: [count]. */
-static scull_status connect_cards(sc_comm *comm, int32_t *cards, sc_nccl_id *ids) {
+static scull_status connect_cards(sc_comm *comm, int64_t *cards, sc_nccl_id *ids) {
     sc_nccl *nccl = comm->nccl;
     const char *obstacle = load(nccl);
-    SC_TRY(sc_comm_gather(comm, &(int32_t){obstacle ? -1 : comm->card}, cards, sizeof *cards));
+    SC_TRY(sc_comm_gather(comm, &(int64_t){obstacle ? -1 : comm->card_identity}, cards,
+                          sizeof *cards));
     for (int32_t i = 0; i < comm->count && !obstacle; i++)
         if (cards[i] < 0) obstacle = "another replica cannot load it";
     if (!obstacle && sc_is_card_shared(comm->seats, comm->count, cards))
@@ -177,7 +178,7 @@ static scull_status connect_cards(sc_comm *comm, int32_t *cards, sc_nccl_id *ids
 }
 
 scull_status sc_nccl_connect(sc_comm *comm) {
-    int32_t *cards = sc_alloc(comm->host, (size_t)comm->count, sizeof *cards);
+    int64_t *cards = sc_alloc(comm->host, (size_t)comm->count, sizeof *cards);
     sc_nccl_id *ids = sc_alloc(comm->host, (size_t)comm->count, sizeof *ids);
     comm->nccl = sc_alloc(comm->host, 1, sizeof *comm->nccl);
     scull_status status =
@@ -190,7 +191,10 @@ scull_status sc_nccl_connect(sc_comm *comm) {
 
 /* Nothing else frees a stream that waits for a peer, so the caller's communicator goes too. */
 void sc_nccl_abort(sc_comm *comm) {
-    if (comm->nccl->handle) comm->nccl->api.CommAbort(comm->nccl->handle);
+    if (!comm->nccl->handle) return;
+    bool has_entered = comm->device && !enter(comm);
+    (void)comm->nccl->api.CommAbort(comm->nccl->handle);
+    if (has_entered) (void)leave(comm, SC_NCCL_SUCCESS);
     comm->nccl->handle = NULL;
 }
 

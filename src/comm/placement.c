@@ -21,7 +21,7 @@ int sc_threads_for(const sc_seat *seats, int32_t count, int32_t index, int cores
     return cores > sharers ? cores / sharers : 1;
 }
 
-bool sc_is_card_shared(const sc_seat *seats, int32_t count, const int32_t *cards) {
+bool sc_is_card_shared(const sc_seat *seats, int32_t count, const int64_t *cards) {
     for (int32_t a = 0; a < count; a++)
         for (int32_t b = 0; b < a; b++)
             if (cards[a] == cards[b] && are_neighbours(seats, a, b)) return true;

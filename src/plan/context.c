@@ -23,7 +23,8 @@ static scull_status learn_facts(scull_context *context) {
                              .alignment = SC_ALIGNMENT,
                              .tensor_type = device->host_memory ? DLPACK_HOST : DLPACK_EXTENSION,
                              .tensor_id = context->found.ordinal,
-                             .has_addresses = device->host_memory};
+                             .has_addresses = device->host_memory,
+                             .card_identity = context->found.ordinal};
     if (device->get_facts) device->get_facts(context->device_state, facts);
     int64_t alignment = sc_max(facts->alignment, SC_ALIGNMENT);
     if (alignment & (alignment - 1) || facts->largest_buffer < alignment)
@@ -69,8 +70,8 @@ static scull_status open_device(scull_context *context, scull_options *options) 
         device->kernels != sc_ref_device.kernels)
         status = sc_cpu_device.open(host, options, 0, &context->fallback_state);
     if (!status && context->comm)
-        status =
-            sc_comm_attach(context->comm, device, context->device_state, context->found.ordinal);
+        status = sc_comm_attach(context->comm, device, context->device_state,
+                                context->found.ordinal, context->facts.card_identity);
     if (status) close_device(context);
     return status;
 }

@@ -17,7 +17,7 @@ SAME(sizeof(sc_nccl_id), sizeof(ncclUniqueId));
 
 TEST(ranks_take_cards_and_cores_by_their_place_on_their_machine) {
     const sc_seat seats[] = {{"a", 1}, {"b", 1}, {"a", 1}, {"b", 2}, {"a", 1}, {"a", 7}};
-    const int32_t of_three[] = {0, 0, 1, 1, 2, 0}, of_eight[] = {0, 0, 1, 1, 2, 3};
+    const int64_t of_three[] = {0, 0, 1, 1, 2, 0}, of_eight[] = {0, 0, 1, 1, 2, 3};
     const int threads[] = {2, 8, 2, 8, 2, 8};
     for (int32_t i = 0; i < COUNT(seats); i++) {
         assert_int_equal(sc_card_for(seats, i, 1), 0);
@@ -40,6 +40,15 @@ TEST(nccl_is_used_where_each_replica_has_a_card) {
     assert_int_equal(simulated.live, strcmp(device, HANDED_OVER) ? 0 : 2);
 }
 
+/* As under a launcher that shows each rank one card. */
+TEST(nccl_is_used_where_two_cards_have_one_ordinal) {
+    has_private_ordinals = true;
+    mixed_replicas(2);
+    has_private_ordinals = false;
+    succeed_together(step);
+    assert_true(simulated.collectives > 0);
+}
+
 TEST(nccl_is_aborted_when_a_replica_is_silent) {
     timeout = 0.2;
     item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
@@ -55,6 +64,7 @@ int test_cards(void) {
         ON_ONLY(ranks_take_cards_and_cores_by_their_place_on_their_machine, "cpu"),
 #ifndef ON_GPU
         ON_CARDS(nccl_is_used_where_each_replica_has_a_card),
+        ON_ONLY(nccl_is_used_where_two_cards_have_one_ordinal, "cuda:0"),
         ON_ONLY(nccl_is_aborted_when_a_replica_is_silent, HANDED_OVER),
 #endif
     };

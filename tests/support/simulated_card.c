@@ -42,6 +42,7 @@ typedef struct event {
 } event;
 
 simulation simulated;
+bool has_private_ordinals;
 static card cards[2 * SIMULATED_CARDS];
 static communicator communicators[SIMULATED_CARDS];
 
@@ -187,6 +188,10 @@ static scull_status count_cards(const scull_host *host, int32_t *count) {
     return SCULL_OK;
 }
 
+static void get_facts(void *device, scull_device_facts *facts) {
+    if (has_private_ordinals) facts->card_identity = card_of(device) - cards;
+}
+
 static scull_status wait_for_all(void *device) {
     finish(card_of(device), card_of(device)->queued);
     return SCULL_OK;
@@ -256,6 +261,7 @@ const scull_device *simulated_card(void) {
     table.host_memory = false;
     table.open = open_card;
     table.count = count_cards;
+    table.get_facts = get_facts;
     table.wait = wait_for_all;
     table.copy = copy;
     table.start_upload = start_upload;

@@ -14,6 +14,7 @@ typedef struct simulation {
     bool has_silent_rank;                  /* a setting: streams do not wait for it */
 } simulation;
 extern simulation simulated;
+extern bool has_private_ordinals; /* each opening is of another card, whatever its ordinal */
 
 const scull_device *simulated_card(void);
 /* What a program would get from ncclCommInitAll: for card i, the rank i. */

@@ -21,6 +21,7 @@ typedef struct sc_cuda {
     sc_driver_api driver;
     sc_nvrtc_api nvrtc;
     int card, architecture; /* 90 for compute capability 9.0 */
+    int64_t bus_address;
     bool allows_tf32;
     void *context;
     char description[192], identity[256];

@@ -75,6 +75,16 @@ static scull_status describe_card(sc_cuda *cuda, int driver_version) {
     return SCULL_OK;
 }
 
+static scull_status find_bus_address(sc_cuda *cuda) {
+    static const int parts[] = {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+                                CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID};
+    for (int i = 0, part; i < SC_COUNT(parts); i++) {
+        SC_TRY(SC_DRIVER(cuda, cuDeviceGetAttribute, &part, parts[i], cuda->card));
+        cuda->bus_address = cuda->bus_address << 8 | (uint32_t)part;
+    }
+    return SCULL_OK;
+}
+
 static scull_status start(sc_cuda *cuda, int32_t ordinal) {
     const scull_host *host = cuda->runner.host;
     int driver_version;
@@ -85,6 +95,7 @@ static scull_status start(sc_cuda *cuda, int32_t ordinal) {
     SC_TRY(CALL(&cuda->driver, host, cuDevicePrimaryCtxRetain, &made, cuda->card));
     cuda->context = made;
     SC_TRY(describe_card(cuda, driver_version));
+    SC_TRY(find_bus_address(cuda));
     for (int i = 0; i < SC_CUDA_STREAMS; i++) {
         SC_TRY(SC_DRIVER(cuda, cuStreamCreate, &cuda->own_streams[i], CU_STREAM_NON_BLOCKING));
         cuda->streams[i] = cuda->own_streams[i];
@@ -139,7 +150,7 @@ static scull_status open_device(const scull_host *host, const scull_options *opt
 static const char *describe(void *device) { return ((const sc_cuda *)device)->description; }
 
 static void get_facts(void *device, scull_device_facts *facts) {
-    (void)device;
+    facts->card_identity = ((const sc_cuda *)device)->bus_address;
     facts->alignment = SC_CUDA_ALIGNMENT;
     facts->tensor_type = DLPACK_CUDA;
     facts->has_addresses = true;
