@@ -1,8 +1,6 @@
 /* Trains an f16 embedding with a bias and dropout twice: by direct calls, and as a compiled step.
  * One batch overflows. Both must skip it, halve the loss scale, and end with the same weights.
- * Build: cc kernels.c -lscull -lm; with -DWITH_CUDA -lcuda it runs on a GPU, on a stream of its
- * own.
- */
+ * Build: cc kernels.c -lscull -lm. With -DWITH_CUDA -lcuda it runs on a CUDA stream of its own. */
 #include <math.h>
 #include <scull/scull.h>
 #include <stdio.h>

@@ -7,8 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* A deep model's loop needs hundreds of plans: two for each dropout, one for each weight's shape.
- */
+/* A deep model's loop needs hundreds: two for each dropout, and one for each weight's shape. */
 enum { MOST_PLANS = 1024, ABSENT = -1 };
 
 /* All that a plan depends on, for one tensor. It has no padding, so bytes can be compared. */

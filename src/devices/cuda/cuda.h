@@ -47,9 +47,6 @@ static inline CUdeviceptr sc_device_address(scull_memory memory) {
 static inline void *sc_device_pointer(scull_memory memory) {
     return (char *)memory.buffer + memory.offset;
 }
-static inline sc_stages sc_no_stages(sc_cuda *cuda) {
-    return (sc_stages){.host = cuda->runner.host, .target = &cuda->runner.target};
-}
 
 /* ---- device.c */
 

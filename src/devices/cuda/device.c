@@ -2,6 +2,7 @@
 #include "base/os.h"
 #include "devices/cuda/cuda.h"
 #include "devices/devices.h"
+#include "devices/generate/cache.h"
 
 #include <stdio.h>
 
@@ -135,10 +136,8 @@ static scull_status open_device(const scull_host *host, const scull_options *opt
                     .module_size = 1,
                     .identity = cuda->identity};
     cuda->allows_tf32 = options->tf32;
-    cuda->small_upload = sc_no_stages(cuda);
-    if (options->cache_folder && *options->cache_folder)
-        cuda->runner.cache_folder =
-            sc_path_absolute(sc_path_join(options->cache_folder, "cuda").chars);
+    cuda->small_upload = sc_no_stages(&cuda->runner);
+    cuda->runner.cache_folder = sc_cache_folder(options, "cuda");
     scull_status status = start(cuda, ordinal);
     if (status)
         close_device(cuda);

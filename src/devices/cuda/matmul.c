@@ -252,7 +252,7 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
     sc_placed result = {sc_dense(k->operands[A].dtype, k->space.rank, k->space.shape), {0}};
     if (e.result != NONE) result = sc_operand_of(k, e.result);
     sc_placed given[] = {sc_operand_of(k, A), sc_operand_of(k, B), result}, computed = result;
-    *p = (product){.stages = sc_no_stages(cuda)};
+    *p = (product){.stages = sc_no_stages(&cuda->runner)};
 
     if (sc_elements(&given[A].type) && sc_elements(&given[B].type)) {
         fold_batch_into_rows(given);

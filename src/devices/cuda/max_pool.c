@@ -5,25 +5,17 @@
 #include "devices/generate/source.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { X, DY };
 static const int32_t channels_last[] = {0, 2, 3, 1};
 
-static int64_t span_of(const scull_operand *t) {
-    int64_t span = 0;
-    for (int32_t i = 0; i < t->rank; i++) span += t->shape[i] * sc_max(llabs(t->strides[i]), 1);
-    return sc_max(span, sc_elements(t));
-}
-
-/* Starts a stage in which a thread has the element (i0, i1, i2, i3) of `space`. Gives the groups.
- */
+/* Starts a stage with a thread for each element (i0, i1, i2, i3) of `space`. Gives the groups. */
 static int64_t begin(sc_source *s, sc_stages *stages, const scull_kernel *kernel,
                      const scull_operand *space) {
     sc_source_begin(s, stages);
     s->is_general = sc_elements(space) <= stages->target->small_space;
     for (int32_t i = 0; i < kernel->operand_count; i++)
-        s->has_long_index = s->has_long_index || span_of(&kernel->operands[i]) > SC_SHORT_INDEX;
+        s->has_long_index = s->has_long_index || sc_is_long(&kernel->operands[i]);
     sc_line(s, "uindex rest = (uindex)GROUP * %d + THREAD;", s->stage.group_size);
     sc_line(s, "if (rest >= (uindex)%s) return;", sc_number_in(s, sc_elements(space)).chars);
     for (int i = 3; i >= 0; i--) {

@@ -55,7 +55,7 @@ scull_status sc_cuda_copy(void *device, scull_memory to, scull_memory from, int6
 enum { BYTE_COUNT = 1, FIRST_OF_DATA };
 
 static scull_status compile_small_upload(sc_cuda *cuda) {
-    sc_stages stages = sc_no_stages(cuda);
+    sc_stages stages = sc_no_stages(&cuda->runner);
     sc_source s;
     sc_source_begin(&s, &stages);
     s.stage.group_size = SMALL_UPLOAD;

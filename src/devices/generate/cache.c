@@ -19,6 +19,11 @@ uint64_t sc_hash_bytes(const char *bytes, int64_t size) {
     return hash;
 }
 
+sc_path sc_cache_folder(const scull_options *options, const char *device) {
+    if (!options->cache_folder || !*options->cache_folder) return (sc_path){0};
+    return sc_path_absolute(sc_path_join(options->cache_folder, device).chars);
+}
+
 static sc_path path_of(const char *folder, const char *key) {
     char name[32];
     snprintf(name, sizeof name, "%016" PRIx64 ".kernels", sc_hash_bytes(key, (int64_t)strlen(key)));

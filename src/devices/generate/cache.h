@@ -5,6 +5,9 @@
 
 #include "base/file.h"
 
+/* A device's own part of the options' folder; empty if they name none. */
+sc_path sc_cache_folder(const scull_options *options, const char *device);
+
 /* `key` is all that the binary depends on: the compiler, the device, the options and the source.
  * On a hit, the binary lies inside *file, which the caller frees. */
 bool sc_cache_find(const scull_host *host, const char *folder, const char *key, sc_blob *file,

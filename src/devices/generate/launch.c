@@ -130,7 +130,7 @@ scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_gene
     sc_runner *runner = device;
     sc_stages *stages = sc_alloc(runner->host, 1, sizeof *stages);
     if (!stages) return SCULL_ERR_MEMORY;
-    *stages = (sc_stages){.host = runner->host, .target = &runner->target};
+    *stages = sc_no_stages(runner);
     generate(stages, kernel);
     scull_status status = sc_runner_adopt(runner, stages);
     if (status) {

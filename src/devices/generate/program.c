@@ -12,7 +12,8 @@ typedef struct writer {
     sc_walk walk;
     int32_t total_lanes; /* of each reduction: along a row, all lanes add to one total */
     bool varies[SCULL_MAX_INSTRUCTIONS]; /* from lane to lane */
-                                         /* For each operand: */
+
+    /* For each operand: */
     bool is_loaded[SCULL_MAX_OPERANDS], is_stored[SCULL_MAX_OPERANDS], is_total[SCULL_MAX_OPERANDS];
     scull_dtype dtypes[SCULL_MAX_OPERANDS];
     int64_t split_strides[SCULL_MAX_OPERANDS];
@@ -271,7 +272,6 @@ static void write_collecting(writer *w, const char *step, const char *end) {
     sc_source *s = &w->source;
     sc_line(s, "for (u32 other = %s; other < %s; other += %s) EACH_LANE(%d) {", step, end, step,
             w->total_lanes);
-
     EACH_REDUCTION(w, i, in) write_join(w, "", i, part_of(w, i, "thread + other * apart").chars);
     sc_line(s, "}");
 }

@@ -70,6 +70,9 @@ void sc_runner_release_prepared(void *device, void *prepared);
 
 /* For a device's own kernels, which may need stages around a library's call. */
 
+static inline sc_stages sc_no_stages(const sc_runner *runner) {
+    return (sc_stages){.host = runner->host, .target = &runner->target};
+}
 bool sc_runner_accepts(void *device, const scull_kernel *kernel);
 /* Gives each stage its function. Whatever this returns, the stages must be released. */
 scull_status sc_runner_adopt(sc_runner *runner, sc_stages *stages);

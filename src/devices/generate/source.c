@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     WORKSPACE_ALIGNMENT = 256,
@@ -15,6 +16,12 @@ sc_phrase sc_say(const char *format, ...) {
     vsnprintf(phrase.chars, sizeof phrase.chars, format, args);
     va_end(args);
     return phrase;
+}
+
+bool sc_is_long(const scull_operand *t) {
+    int64_t span = 0;
+    for (int32_t i = 0; i < t->rank; i++) span += t->shape[i] * sc_max(llabs(t->strides[i]), 1);
+    return sc_max(span, sc_elements(t)) > SC_SHORT_INDEX;
 }
 
 void sc_stages_free(sc_stages *stages) {

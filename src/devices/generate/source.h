@@ -10,6 +10,7 @@
 enum { SC_FULL_GRID = 1024 };
 /* Up to here indexes have 32 bits. It leaves room for a sum of two. */
 #define SC_SHORT_INDEX ((int64_t)1 << 30)
+bool sc_is_long(const scull_operand *t); /* too long for those */
 
 /* A name or an expression. */
 typedef struct sc_phrase {

@@ -59,12 +59,8 @@ static bool needs_long_index(const sc_walk *w, const scull_kernel *kernel) {
             span += (w->axes[i].extent - 1) * llabs(w->axes[i].strides[form]);
         most = sc_max(most, span);
     }
-    for (const scull_operand *t = kernel->operands; t < kernel->operands + kernel->input_count;
-         t++) {
-        int64_t span = 0;
-        for (int32_t i = 0; i < t->rank; i++) span += t->shape[i] * sc_max(llabs(t->strides[i]), 1);
-        most = sc_max(most, span);
-    }
+    for (int32_t i = 0; i < kernel->input_count; i++)
+        if (sc_is_long(&kernel->operands[i])) return true;
     return most > SC_SHORT_INDEX;
 }
 

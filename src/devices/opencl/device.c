@@ -1,5 +1,6 @@
 /* device.c: the OpenCL plug-in's table: its context, memory, streams and events. Each stream is an
  * in-order queue. Releases have no one to report to, so theirs are the only statuses dropped. */
+#include "devices/generate/cache.h"
 #include "devices/opencl/opencl.h"
 
 enum { DLPACK_OPENCL = 4, MODULE_SIZE = 256 };
@@ -54,9 +55,7 @@ static scull_status open_device(const scull_host *host, const scull_options *opt
         .host = host, .driver = &sc_opencl_driver, .threads = 1, .module_size = MODULE_SIZE};
     cl->ordinal = ordinal;
     cl->description.host = cl->identity.host = host;
-    if (options->cache_folder && *options->cache_folder)
-        cl->runner.cache_folder =
-            sc_path_absolute(sc_path_join(options->cache_folder, "opencl").chars);
+    cl->runner.cache_folder = sc_cache_folder(options, "opencl");
     scull_status status = start(cl);
     if (status)
         close_device(cl);

@@ -113,7 +113,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     const scull_operand *result = &kernel->operands[RESULT];
     product *p = sc_alloc(runner->host, 1, sizeof *p);
     if (!p) return SCULL_ERR_MEMORY;
-    *p = (product){.stages = {.host = runner->host, .target = &runner->target},
+    *p = (product){.stages = sc_no_stages(runner),
                    .dtype = sc_wide(result->dtype),
                    .rows = result->shape[result->rank - 2],
                    .columns = result->shape[result->rank - 1],
