@@ -133,9 +133,7 @@ static sc_node *norm_by_inverse(scull_graph *g, sc_node *y) {
 
 /* ---- Rotary embedding: x * cosines + swapped(x) * sines, on [..., 2, pairs] ---- */
 
-static sc_node *swapped(scull_graph *g, sc_node *x) {
-    return scull_slice(g, x, -2, INT64_MAX, INT64_MIN, -1);
-}
+static sc_node *swapped(scull_graph *g, sc_node *x) { return sc_reversed(g, x, -2); }
 
 static sc_node *turn_decompose(scull_graph *g, const sc_node *n) {
     sc_node *x = sc_widen(g, n->in[0]), *straight = scull_mul(g, x, n->in[1]);

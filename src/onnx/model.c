@@ -22,6 +22,12 @@ scull_dtype sc_onnx_dtype(int64_t code) {
     return code >= 0 && code < SC_COUNT(types) ? types[code].dtype : SCULL_DTYPE_ANY;
 }
 
+int32_t sc_onnx_code(scull_dtype dtype) {
+    int32_t code = SC_COUNT(types) - 1;
+    while (code && types[code].dtype != dtype) code--;
+    return code;
+}
+
 const char *sc_onnx_type_name(int64_t code) {
     if (code >= SC_COUNT(types)) return "a quantized type of 8 bits or fewer";
     return types[sc_max(code, 0)].name;
@@ -68,10 +74,27 @@ scull_status sc_onnx_add_node(scull_onnx *onnx, const char *op, int64_t input_co
     return SC_ONNX_APPEND(onnx, onnx->nodes, *node) ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
+bool sc_onnx_is(const sc_onnx_node *node, const char *ops) {
+    return node && sc_index_in(ops, node->op) >= 0;
+}
+
+sc_onnx_value *sc_onnx_input_of(const sc_onnx_node *node, int64_t input) {
+    return node && input < node->input_count ? node->in[input] : NULL;
+}
+
 const sc_onnx_attribute *sc_onnx_attribute_of(const sc_onnx_node *node, const char *name) {
     for (int64_t i = 0; i < node->attribute_count; i++)
         if (!strcmp(node->attributes[i].name, name)) return &node->attributes[i];
     return NULL;
+}
+
+int64_t sc_onnx_first_int(const sc_onnx_node *node, const char *attribute, int64_t otherwise) {
+    const sc_onnx_attribute *a = sc_onnx_attribute_of(node, attribute);
+    return a && a->ints && a->count ? a->ints[0] : otherwise;
+}
+
+bool sc_onnx_reads(const sc_onnx_node *node, int64_t input) {
+    return node->in[input] && !sc_onnx_is(node, input ? "CastLike" : "Shape|Size");
 }
 
 static const sc_onnx_value *first_result(const sc_onnx_node *node) {

@@ -123,7 +123,13 @@ scull_status sc_onnx_add_alias(scull_onnx *onnx, const char *name, sc_onnx_value
 /* With room for that many inputs and outputs, all NULL. */
 scull_status sc_onnx_add_node(scull_onnx *onnx, const char *op, int64_t input_count,
                               int64_t output_count, sc_onnx_node **node);
+/* These four suit a node that nothing has checked yet. */
+bool sc_onnx_is(const sc_onnx_node *node, const char *ops); /* node may be NULL; ops is "a|b" */
+sc_onnx_value *sc_onnx_input_of(const sc_onnx_node *node, int64_t input); /* either may be NULL */
 const sc_onnx_attribute *sc_onnx_attribute_of(const sc_onnx_node *node, const char *name);
+int64_t sc_onnx_first_int(const sc_onnx_node *node, const char *attribute, int64_t otherwise);
+/* Whether that input's elements, and not just its shape or type, reach the node's results. */
+bool sc_onnx_reads(const sc_onnx_node *node, int64_t input);
 /* Puts each node after those that it reads from. A cycle is an error. */
 scull_status sc_onnx_sort(scull_onnx *onnx);
 /* Sets reached[id] for `value` and all that it is computed from, but looks no further than a value
@@ -134,6 +140,7 @@ void sc_onnx_reach(const sc_onnx_value *value, sc_node *const *given, bool *reac
 sc_value_text sc_onnx_describe(const sc_onnx_node *node);
 /* The type with ONNX's number for it; SCULL_DTYPE_ANY for one that Scull lacks. */
 scull_dtype sc_onnx_dtype(int64_t code);
+int32_t sc_onnx_code(scull_dtype dtype);
 const char *sc_onnx_type_name(int64_t code);
 
 /* read.c: fills in the model from its bytes. */
@@ -145,6 +152,8 @@ const char *sc_onnx_metadata(const scull_onnx *onnx, const char *key); /* or NUL
 /* revise/: makes some constants parameters or statistics, and undoes what the export did. */
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options);
+/* Whether it is, or was, a decoder's input for a layer's keys or values. */
+bool sc_onnx_is_past(const sc_onnx_value *input);
 
 /* weights.c */
 /* Tells g's declarations how the nodes that are reached use them. The lists are [values]. */

@@ -47,10 +47,8 @@ static void check_attribute(survey *s, const char *place, const sc_onnx_op *op,
 
 /* Before opset 11, most ops mean the same, or have attributes that are refused. These do not. */
 static int oldest_opset(const sc_onnx_node *node) {
-    if (sc_index_in("Resize|OneHot|ConvTranspose|Slice|Pad", node->op) >= 0) return SC_OLDEST_OPSET;
-    return sc_index_in("BatchNormalization|Dropout|PRelu|Selu|Tile|Split|LSTM|GRU", node->op) < 0
-               ? 1
-               : 7;
+    if (sc_onnx_is(node, "Resize|OneHot|ConvTranspose|Slice|Pad")) return SC_OLDEST_OPSET;
+    return sc_onnx_is(node, "BatchNormalization|Dropout|PRelu|Selu|Tile|Split|LSTM|GRU") ? 7 : 1;
 }
 
 static void check_node(survey *s, const sc_onnx_node *node) {

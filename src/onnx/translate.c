@@ -38,7 +38,7 @@ static void name_the_node(scull_graph *g, const scull_onnx *onnx, const sc_onnx_
 
 static void gather_inputs(sc_onnx_call *c, int64_t count) {
     const sc_onnx_node *node = c->node;
-    bool takes_sequence = sc_index_in("SequenceAt|Identity", node->op) >= 0;
+    bool takes_sequence = sc_onnx_is(node, "SequenceAt|Identity");
     for (int64_t i = 0; i < count; i++) {
         const sc_onnx_result *input =
             node->in[i] ? &c->translation->results[node->in[i]->id] : NULL;

@@ -1,24 +1,18 @@
 /* weights.c: what a graph must know of an imported model's weights before any plan is made. */
 #include "graph/ops/ops.h"
-#include "onnx/revise/revise.h"
+#include "onnx/onnx.h"
 
 static bool is_matrix_view(const sc_onnx_node *node) {
-    return node && sc_onnx_is(node, "Transpose|Identity|Cast") && node->input_count && node->in[0];
-}
-
-/* Whether the node's attribute of that name is there, and begins with a number that is not 0. */
-static bool is_set(const sc_onnx_node *node, const char *name) {
-    const sc_onnx_attribute *found = sc_onnx_attribute_of(node, name);
-    return found && found->ints && found->count && found->ints[0];
+    return sc_onnx_is(node, "Transpose|Identity|Cast") && sc_onnx_input_of(node, 0);
 }
 
 static void note_use(scull_graph *g, const sc_onnx_node *node, int64_t input,
                      sc_node *const *given) {
     const sc_onnx_value *x = node->in[input];
-    bool is_flipped = is_set(node, input ? "transB" : "transA"), is_flipped_again;
+    bool is_flipped = sc_onnx_first_int(node, input ? "transB" : "transA", 0), is_flipped_again;
     for (; x && !given[x->id] && is_matrix_view(x->producer); x = x->producer->in[0])
-        is_flipped ^= sc_onnx_is(x->producer, "Transpose") &&
-                      (!sc_onnx_attribute_of(x->producer, "perm") || is_set(x->producer, "perm"));
+        is_flipped ^=
+            sc_onnx_is(x->producer, "Transpose") && sc_onnx_first_int(x->producer, "perm", 1);
     int64_t index = x && given[x->id] ? sc_matrix_behind(given[x->id], &is_flipped_again) : -1;
     if (index >= 0)
         g->declarations.items[index].matrix_uses |=

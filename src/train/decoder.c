@@ -4,7 +4,7 @@
 #include "train/decoder.h"
 
 #include "graph/ops/ops.h"
-#include "onnx/revise/revise.h"
+#include "onnx/onnx.h"
 #include "train/imported.h"
 #include "train/language.h"
 

@@ -189,7 +189,7 @@ static sc_node *rotated(scull_graph *g, sc_onnx_call *c, sc_node *x, sc_node *co
     sc_node *is_second = scull_cast(g, sc_index_along(g, &pairs->type, side), SCULL_BOOL);
     sc_node *sines = scull_where(g, is_second, factors[1], scull_neg(g, factors[1]));
     sc_node *y = scull_mul(g, pairs, factors[0]);
-    y = scull_add(g, y, scull_mul(g, scull_slice(g, pairs, side, INT64_MAX, INT64_MIN, -1), sines));
+    y = scull_add(g, y, scull_mul(g, sc_reversed(g, pairs, side), sines));
     y = sc_as(g, sc_reshape(g, y, s[0], s[1], s[2], width), x->type.dtype);
     if (width == s[3]) return y;
     return scull_concat(g, 2, (sc_node *[]){y, sc_part_of(g, x, 3, width, s[3] - width)}, 3);

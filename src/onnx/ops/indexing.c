@@ -87,8 +87,8 @@ enum { NONE, ADD, MUL, MAX, MIN, MEAN };
 /* Each row's last update, or else the row of `rest`. */
 static sc_node *replaced(scull_graph *g, sc_node *rest, sc_node *ids, sc_node *updates) {
     int64_t count = ids->type.shape[0];
-    sc_node *backwards = scull_slice(g, ids, 0, INT64_MAX, INT64_MIN, -1);
-    sc_node *numbers = scull_slice(g, scull_iota(g, count), 0, INT64_MAX, INT64_MIN, -1);
+    sc_node *backwards = sc_reversed(g, ids, 0);
+    sc_node *numbers = sc_reversed(g, scull_iota(g, count), 0);
     sc_node *once = sc_merge_rows(g, (sc_rows){backwards, numbers}).ids;
     sc_node *source = scull_full(g, SCULL_I64, 1, rest->type.shape, -1);
     source = sc_scatter(g, source, once, numbers, 0);

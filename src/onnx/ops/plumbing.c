@@ -15,8 +15,7 @@ static sc_node *identity(scull_graph *g, sc_onnx_call *c) {
 }
 
 static const char *unsupported_target(const sc_onnx_node *node) {
-    const sc_onnx_attribute *to = sc_onnx_attribute_of(node, "to");
-    int64_t code = to && to->ints && to->count ? to->ints[0] : 0;
+    int64_t code = sc_onnx_first_int(node, "to", 0);
     return sc_onnx_dtype(code) ? NULL : sc_onnx_type_name(code);
 }
 

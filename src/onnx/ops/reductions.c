@@ -59,10 +59,6 @@ static sc_node *reduce(scull_graph *g, sc_onnx_call *c) {
     return sc_drop_axes(g, x, sc_onnx_int(c, "keepdims", 1) ? 0 : axes);
 }
 
-static sc_node *reversed(scull_graph *g, sc_node *x, int32_t axis) {
-    return scull_slice(g, x, axis, INT64_MAX, INT64_MIN, -1);
-}
-
 static sc_node *place_of_extreme(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = sc_as(g, c->in[0], sc_wide(c->in[0]->type.dtype));
     int32_t axis = sc_onnx_axis(c, sc_onnx_int(c, "axis", 0), x->type.rank);
@@ -71,7 +67,7 @@ static sc_node *place_of_extreme(scull_graph *g, sc_onnx_call *c) {
     sc_onnx_need(c, extent > 0, "its axis is empty");
     if (c->op->variant == MIN) /* -1 - x, since the lowest integer has no negative */
         x = scull_sub(g, sc_like(g, x, sc_is_float(x->type.dtype) ? 0 : -1), x);
-    sc_node *place = scull_argmax(g, takes_last ? reversed(g, x, axis) : x, axis);
+    sc_node *place = scull_argmax(g, takes_last ? sc_reversed(g, x, axis) : x, axis);
     if (takes_last) place = scull_sub(g, sc_integer(g, extent - 1), place);
     return sc_onnx_int(c, "keepdims", 1) ? sc_insert_axis(g, place, axis) : place;
 }
@@ -80,10 +76,10 @@ static sc_node *running_sum(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = c->in[0];
     int32_t axis = sc_onnx_axis(c, sc_real_to_integer(sc_onnx_element(c, 1, 0)), x->type.rank);
     bool goes_back = sc_onnx_int(c, "reverse", 0);
-    if (goes_back) x = reversed(g, x, axis);
+    if (goes_back) x = sc_reversed(g, x, axis);
     if (sc_onnx_int(c, "exclusive", 0)) x = sc_pad(g, x, axis, 1, -1, sc_like(g, x, 0));
     x = scull_cumsum(g, x, axis);
-    return goes_back ? reversed(g, x, axis) : x;
+    return goes_back ? sc_reversed(g, x, axis) : x;
 }
 
 #define REDUCE(name, kind)                                                                         \

@@ -92,7 +92,7 @@ static scull_window pair_window(const slide *down, const slide *across, int64_t 
 
 static const char *unsupported_rank(const sc_onnx_node *node) {
     const sc_onnx_attribute *kernel = sc_onnx_attribute_of(node, "kernel_shape");
-    const sc_onnx_value *weights = node->input_count > 1 ? node->in[1] : NULL;
+    const sc_onnx_value *weights = sc_onnx_input_of(node, 1);
     bool is_deep = (kernel && kernel->count > 2) || (weights && weights->type.rank > 4);
     return is_deep ? "a kernel of more than 2 axes" : NULL;
 }

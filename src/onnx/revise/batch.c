@@ -31,9 +31,7 @@ static const scull_operand *in_type(const follower *f, int64_t i) {
 
 static const scull_operand *out_type(const follower *f) { return &baked(f, f->node->out[0])->type; }
 
-static bool is_given(const follower *f, int64_t i) {
-    return i < f->node->input_count && f->node->in[i];
-}
+static bool is_given(const follower *f, int64_t i) { return sc_onnx_input_of(f->node, i); }
 
 static bool has_items(const follower *f, int64_t i) {
     return is_given(f, i) && f->places[f->node->in[i]->id].are_here;
@@ -45,13 +43,8 @@ static bool only_first_has_items(const follower *f) {
     return true;
 }
 
-static int64_t attribute(const follower *f, const char *name, int64_t otherwise) {
-    const sc_onnx_attribute *a = sc_onnx_attribute_of(f->node, name);
-    return a && a->ints && a->count ? a->ints[0] : otherwise;
-}
-
 static int32_t axis_attribute(const follower *f, int64_t otherwise) {
-    int64_t axis = attribute(f, "axis", otherwise);
+    int64_t axis = sc_onnx_first_int(f->node, "axis", otherwise);
     return (int32_t)(axis < 0 ? axis + in_type(f, f->lead)->rank : axis);
 }
 
@@ -178,7 +171,7 @@ static bool multiplies(follower *f) {
 }
 
 static bool is_linear(follower *f) {
-    return is_layer(f) && !attribute(f, "transA", 0) &&
+    return is_layer(f) && !sc_onnx_first_int(f->node, "transA", 0) &&
            (!is_given(f, 2) || align(f, 2, in_type(f, 2)->rank - 2, false));
 }
 
@@ -239,9 +232,9 @@ static bool resizes(follower *f) {
 }
 
 static bool recurs(follower *f) {
-    return !f->lead && f->place.axis == 1 && !attribute(f, "layout", 0) && !has_items(f, 1) &&
-           !has_items(f, 2) && !has_items(f, 3) && align(f, 4, 0, true) && align(f, 5, 1, true) &&
-           align(f, 6, 1, true);
+    return !f->lead && f->place.axis == 1 && !sc_onnx_first_int(f->node, "layout", 0) &&
+           !has_items(f, 1) && !has_items(f, 2) && !has_items(f, 3) && align(f, 4, 0, true) &&
+           align(f, 5, 1, true) && align(f, 6, 1, true);
 }
 
 /* Constant indices by which each item takes the same from its own part, as masks are made. */
@@ -251,7 +244,7 @@ static bool picks_own(follower *f) {
     bool is_paired = sc_onnx_is(f->node, "GatherND");
     int64_t batch = f->r->baked_batch, width = is_paired ? 2 : 1;
     if (!is_layer(f) || f->place.outer != 1 || own.rank < width || own.shape[0] != batch ||
-        x->rank == SCULL_MAX_RANK || attribute(f, "batch_dims", 0) ||
+        x->rank == SCULL_MAX_RANK || sc_onnx_first_int(f->node, "batch_dims", 0) ||
         (is_paired && (own.shape[--own.rank] != 2 || x->shape[0] != batch)))
         return false;
     sc_ints ids = ints_of(f, 1, NULL);
@@ -279,7 +272,7 @@ static bool picks_own(follower *f) {
 }
 
 static bool gathers(follower *f) {
-    int64_t axis = attribute(f, "axis", 0);
+    int64_t axis = sc_onnx_first_int(f->node, "axis", 0);
     if (axis < 0) axis += in_type(f, 0)->rank;
     if (f->lead) return f->place.axis += (int32_t)axis, true;
     if (axis == f->place.axis) return picks_own(f);

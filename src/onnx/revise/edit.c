@@ -4,14 +4,6 @@
 
 #include <stdio.h>
 
-bool sc_onnx_is(const sc_onnx_node *node, const char *ops) {
-    return node && sc_index_in(ops, node->op) >= 0;
-}
-
-bool sc_onnx_reads(const sc_onnx_node *node, int64_t input) {
-    return node->in[input] && !sc_onnx_is(node, input ? "CastLike" : "Shape|Size");
-}
-
 bool sc_onnx_is_tensor(const sc_onnx_value *value) {
     return value && value->kind >= SC_ONNX_CONSTANT && sc_is_float(value->type.dtype) &&
            sc_elements(&value->type);

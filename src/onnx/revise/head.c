@@ -15,17 +15,8 @@ static bool is_parameter(const sc_onnx_value *value) {
     return value && value->kind == SC_ONNX_PARAMETER;
 }
 
-static sc_onnx_value *input_of(const sc_onnx_node *node, int64_t input) {
-    return node && input < node->input_count ? node->in[input] : NULL;
-}
-
 static const sc_onnx_node *producer_of(const sc_onnx_value *value) {
     return value ? value->producer : NULL;
-}
-
-static int64_t integer_of(const sc_onnx_node *node, const char *name, int64_t otherwise) {
-    const sc_onnx_attribute *attribute = sc_onnx_attribute_of(node, name);
-    return attribute && attribute->ints && attribute->count ? attribute->ints[0] : otherwise;
 }
 
 static bool is_shared(const scull_onnx *onnx, const sc_onnx_value *value) {
@@ -38,17 +29,17 @@ static bool is_shared(const scull_onnx *onnx, const sc_onnx_value *value) {
 
 static bool take_layer(const sc_onnx_node *layer, sc_onnx_head *head) {
     bool is_conv = sc_onnx_is(layer, "Conv");
-    if (is_conv ? integer_of(layer, "group", 1) != 1 : !sc_onnx_is(layer, "Gemm|MatMul"))
+    if (is_conv ? sc_onnx_first_int(layer, "group", 1) != 1 : !sc_onnx_is(layer, "Gemm|MatMul"))
         return false;
-    head->weight = input_of(layer, 1);
-    head->axis = !is_conv && !integer_of(layer, "transB", 0);
+    head->weight = sc_onnx_input_of(layer, 1);
+    head->axis = !is_conv && !sc_onnx_first_int(layer, "transB", 0);
     const sc_onnx_node *turn = producer_of(head->weight);
     if (!is_conv && sc_onnx_is(turn, "Transpose")) {
-        head->weight = input_of(turn, 0);
-        head->axis ^= integer_of(turn, "perm", 1) == 1;
+        head->weight = sc_onnx_input_of(turn, 0);
+        head->axis ^= sc_onnx_first_int(turn, "perm", 1) == 1;
     }
-    if (input_of(layer, 2) && head->bias) return false;
-    if (input_of(layer, 2)) head->bias = input_of(layer, 2);
+    if (sc_onnx_input_of(layer, 2) && head->bias) return false;
+    if (sc_onnx_input_of(layer, 2)) head->bias = sc_onnx_input_of(layer, 2);
     return is_parameter(head->weight) && (!head->bias || is_parameter(head->bias)) &&
            (is_conv ? head->weight->type.rank > 2 : head->weight->type.rank == 2);
 }
@@ -57,12 +48,12 @@ scull_status sc_onnx_find_head(const scull_onnx *onnx, sc_onnx_head *head) {
     const sc_onnx_node *node =
         (onnx->ending.op ? onnx->ending.logits : onnx->outputs.items[0])->producer;
     *head = (sc_onnx_head){0};
-    while (sc_onnx_is(node, PASSED)) node = producer_of(input_of(node, 0));
+    while (sc_onnx_is(node, PASSED)) node = producer_of(sc_onnx_input_of(node, 0));
     const sc_onnx_node *last = node;
     if (sc_onnx_is(node, "Add")) {
-        bool bias_leads = is_parameter(input_of(node, 0));
-        head->bias = input_of(node, !bias_leads);
-        node = producer_of(input_of(node, bias_leads));
+        bool bias_leads = is_parameter(sc_onnx_input_of(node, 0));
+        head->bias = sc_onnx_input_of(node, !bias_leads);
+        node = producer_of(sc_onnx_input_of(node, bias_leads));
     }
     if (!take_layer(node, head))
         return sc_fail(
@@ -98,8 +89,8 @@ static scull_status draw(scull_onnx *onnx, sc_onnx_value *tensor, int32_t axis, 
 /* The constant may have other readers, and is a term of a sum where the batch was freed. */
 static scull_status correct_reshape(scull_onnx *onnx, sc_onnx_node *node, int64_t old,
                                     int64_t outputs) {
-    if (sc_onnx_is(producer_of(input_of(node, 1)), "Add")) node = node->in[1]->producer;
-    const sc_onnx_value *shape = input_of(node, 1);
+    if (sc_onnx_is(producer_of(sc_onnx_input_of(node, 1)), "Add")) node = node->in[1]->producer;
+    const sc_onnx_value *shape = sc_onnx_input_of(node, 1);
     int64_t extents[SCULL_MAX_RANK], rank = shape && shape->data ? sc_elements(&shape->type) : 0;
     if (!rank || rank > SCULL_MAX_RANK || shape->type.dtype != SCULL_I64) return SCULL_OK;
     memcpy(extents, shape->data, (size_t)rank * sizeof *extents);

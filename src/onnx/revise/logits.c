@@ -3,17 +3,12 @@
 
 static const sc_onnx_value *input_of(const sc_onnx_value *value, const char *ops, int64_t input) {
     const sc_onnx_node *node = value ? value->producer : NULL;
-    return node && sc_onnx_is(node, ops) && input < node->input_count ? node->in[input] : NULL;
+    return sc_onnx_is(node, ops) ? sc_onnx_input_of(node, input) : NULL;
 }
 
 static const sc_onnx_value *before(const sc_onnx_value *value, const char *ops) {
     while (input_of(value, ops, 0)) value = input_of(value, ops, 0);
     return value;
-}
-
-static int64_t axis_of(const sc_onnx_node *node, int64_t otherwise) {
-    const sc_onnx_attribute *axis = sc_onnx_attribute_of(node, "axis");
-    return axis && axis->ints && axis->count == 1 ? axis->ints[0] : otherwise;
 }
 
 /* scikit-learn gives two classes the probabilities [1 - p, p]. */
@@ -35,11 +30,12 @@ void sc_onnx_find_logits(sc_revision *r) {
     }
     if (input_of(label, "ArgMax", 0)) {
         ending->logits = value = input_of(label, "ArgMax", 0);
-        ending->op = "ArgMax", ending->axis = axis_of(label->producer, 0);
+        ending->op = "ArgMax", ending->axis = sc_onnx_first_int(label->producer, "axis", 0);
     }
     value = second_of_two(before(value, "Identity|ZipMap"));
     if (!input_of(value, "Softmax|LogSoftmax|Sigmoid", 0)) return;
     const sc_onnx_node *node = value->producer;
     ending->logits = node->in[0], ending->probabilities = value;
-    ending->op = node->op, ending->axis = axis_of(node, node->version < 13 ? 1 : -1);
+    ending->op = node->op,
+    ending->axis = sc_onnx_first_int(node, "axis", node->version < 13 ? 1 : -1);
 }

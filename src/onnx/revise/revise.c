@@ -116,7 +116,7 @@ static void note_losses(sc_revision *r) {
         const sc_onnx_node *node = r->onnx->nodes.items[n];
         has_norm |= strstr(node->op, "Normalization") != NULL;
         has_dropout |= sc_onnx_is(node, "Dropout");
-        if (!sc_onnx_is(node, "Conv") || node->input_count < 2 || !node->in[1]) continue;
+        if (!sc_onnx_is(node, "Conv") || !sc_onnx_input_of(node, 1)) continue;
         has_biased_conv |= node->input_count > 2 || r->has_scopes;
         is_folded |= !strncmp(node->in[1]->name, "onnx::Conv", strlen("onnx::Conv"));
     }

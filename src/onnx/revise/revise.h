@@ -23,9 +23,6 @@ void sc_onnx_choose_roles(sc_revision *r); /* roles.c */
 void sc_onnx_tie(sc_revision *r);          /* sharing.c */
 void sc_onnx_free_batch(sc_revision *r);   /* batch.c */
 
-/* decoder.c: whether it is, or was, an input for a layer's keys or values. */
-bool sc_onnx_is_past(const sc_onnx_value *input);
-
 /* One input of a node that is a float tensor. */
 typedef struct sc_onnx_use {
     sc_onnx_node *node;
@@ -51,9 +48,6 @@ sc_entry sc_onnx_module_of(const sc_onnx_node *node);
 
 /* ---- edit.c ---- */
 
-bool sc_onnx_is(const sc_onnx_node *node, const char *ops); /* node may be NULL; ops is "a|b" */
-/* Whether that input's elements, and not just its shape or type, reach the node's results. */
-bool sc_onnx_reads(const sc_onnx_node *node, int64_t input);
 bool sc_onnx_is_tensor(const sc_onnx_value *value); /* a float one, with data */
 
 void *sc_onnx_kept(sc_revision *r, int64_t count, size_t size); /* zeroed, as long as the model */

@@ -79,7 +79,9 @@ static const char *objection(const sc_revision *r, const facts *all, const facts
     const facts *result = layer->out[0] ? &all[layer->out[0]->id] : way;
     bool is_filled = sc_onnx_repeats(tensor, 1), is_layer = way->place->sort == LAYER;
     if (way->place->sort == RUNNING)
-        return tensor == layer->in[3] || tensor == layer->in[4] ? NULL : "part of a statistic";
+        return tensor == layer->in[3] || tensor == sc_onnx_input_of(layer, 4)
+                   ? NULL
+                   : "part of a statistic";
     if (!tensor->type.rank ||
         (sc_elements(&tensor->type) == 1 && (way->is_mixed || !(is_layer || follows_layer(layer)))))
         return "a scalar";

@@ -100,12 +100,6 @@ void sc_draft_import_opset(sc_draft *d, const char *domain, int64_t version) {
     sc_draft_extend(d, &d->file->opset_import, &d->file->n_opset_import, opset);
 }
 
-int32_t sc_onnx_code(scull_dtype dtype) {
-    int32_t code = 1;
-    while (sc_onnx_dtype(code) != dtype) code++;
-    return code;
-}
-
 /* ---- Nodes ---- */
 
 Pb__Node *sc_draft_node(sc_draft *d, const char *op, int64_t inputs, int64_t outputs) {

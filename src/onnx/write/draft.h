@@ -50,7 +50,6 @@ const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name);
 void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text);
 void sc_draft_add_metadata(sc_draft *d, const char *const *pairs); /* as in the options */
 void sc_draft_import_opset(sc_draft *d, const char *domain, int64_t version);
-int32_t sc_onnx_code(scull_dtype dtype);
 
 /* With room for that many inputs and outputs. NULL after an error. */
 Pb__Node *sc_draft_node(sc_draft *d, const char *op, int64_t inputs, int64_t outputs);
