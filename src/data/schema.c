@@ -57,6 +57,11 @@ void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const i
     schema->target = (sc_field){SC_TARGET, sc_dense(dtype, rank, shape)};
 }
 
+void sc_schema_forget_target(sc_schema *schema) {
+    sc_names_free(&schema->classes);
+    schema->loss = SC_LOSS_UNKNOWN;
+}
+
 scull_status sc_schema_number_classes(sc_schema *schema, int64_t count) {
     if (count < 2 || count > SC_MOST_CLASSES)
         return sc_fail(schema->region.host, SCULL_ERR_USAGE,

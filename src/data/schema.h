@@ -45,10 +45,10 @@ typedef struct sc_schema {
     bool has_tokenizer; /* or a text's tokens, of up to the input's length; there are no classes */
     sc_image_rules image;
 
-    sc_loss loss;
-    sc_field target;   /* unless the loss is SC_LOSS_OUTPUT */
-    sc_names classes;  /* in the order of their numbers; empty where targets are used as they are */
-    bool has_new_head; /* an imported model's last layer is sized by the target */
+    sc_loss loss;     /* SC_LOSS_UNKNOWN: the next data fills in the target, even if it is fitted */
+    sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
+    sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
+    bool has_new_head;                /* an imported model's last layer is sized by the target */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
     sc_columns columns;
 } sc_schema;
@@ -59,6 +59,7 @@ void sc_schema_free(sc_schema *schema);
 void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item);
 void sc_schema_set_inputs_from_columns(sc_schema *schema);
 void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape);
+void sc_schema_forget_target(sc_schema *schema);
 
 /* Makes the classes "0" to count - 1, but for those that have names already. */
 scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);

@@ -209,8 +209,9 @@ static scull_status encode(encoder *e, sc_dataset *data) {
 }
 
 static scull_status open_table(sc_table *table, encoder *e, sc_dataset *data) {
-    bool is_fitted = table->schema->is_fitted;
     SC_TRY(sc_table_read(table));
+    bool is_fitted = table->schema->loss != SC_LOSS_UNKNOWN;
+    table->settled = table->schema->is_fitted ? table->count - !is_fitted : 0;
     e->row.cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *e->row.cells);
     if (!e->row.cells) return SCULL_ERR_MEMORY;
     if (!is_fitted) SC_TRY(sc_table_choose_kinds(table, e->row));

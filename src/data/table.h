@@ -46,7 +46,8 @@ typedef struct sc_table {
     char separator;
     sc_table_column *columns; /* in the schema's order; with a target, it is last */
     int64_t count, rows;
-    sc_blob cells; /* for each row: its line as an int64_t, then `count` texts */
+    int64_t settled; /* how many of the columns the schema has already. It may lack the target */
+    sc_blob cells;   /* for each row: its line as an int64_t, then `count` texts */
 } sc_table;
 
 scull_status sc_table_read(sc_table *table);

@@ -60,8 +60,11 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     if (table->request->rows_per_field)
         return sc_fail(table->host, SCULL_ERR_USAGE,
                        "the model's rows=N does not apply to a table, whose categories decide it");
-    SC_TRY(sc_columns_reserve(columns, table->count));
-    for (int64_t i = 0; i < table->count; i++) {
+    if (table->settled)
+        sc_names_free(&columns->items[--columns->count].categories); /* the old target goes */
+    else
+        SC_TRY(sc_columns_reserve(columns, table->count));
+    for (int64_t i = table->settled; i < table->count; i++) {
         sc_table_column *column = &table->columns[i];
         sc_column_kind kind = apparent_kind(column);
         if (i == table->count - 1) {
@@ -125,7 +128,7 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, moments *sums)
             held++;
             continue;
         }
-        for (int64_t i = 0; i < table->count - has_classes; i++)
+        for (int64_t i = table->settled; i < table->count - has_classes; i++)
             if (table->columns[i].column) SC_TRY(learn_cell(table, &row, i, &sums[i]));
     }
     return SCULL_OK;
@@ -167,7 +170,7 @@ scull_status sc_table_fit(sc_table *table, sc_table_row row) {
     if (!sums) return SCULL_ERR_MEMORY;
     schema->classes.ignores_case = true;
     SC_TRY(learn_rows(table, row, sums));
-    for (int64_t i = 0; i < table->count; i++)
+    for (int64_t i = table->settled; i < table->count; i++)
         if (table->columns[i].column)
             SC_TRY(settle_column(table, table->columns[i].column, sums[i]));
     sc_schema_set_inputs_from_columns(schema);

@@ -143,11 +143,15 @@ static scull_status choose(reading *r, const char *option, const char *list, int
     return SCULL_OK;
 }
 
-static scull_status keep_known_columns(reading *r, const int *choices) {
+static scull_status keep_known_columns(reading *r, const int *choices, int64_t target) {
     const sc_columns *known = &r->table->schema->columns;
     for (int64_t i = 0, index; i < known->count - 1; i++) {
         sc_column *column = &known->items[i];
         SC_TRY(find_column(r, column->name, &index));
+        if (index == target)
+            return sc_fail(r->table->host, SCULL_ERR_USAGE,
+                           "the column '%s' is one of the model's inputs; give another --target",
+                           sc_printable_of(column->name).chars);
         if (choices[index] != AS_FOUND && choices[index] != (int)column->kind)
             return sc_fail(
                 r->table->host, SCULL_ERR_USAGE,
@@ -156,13 +160,26 @@ static scull_status keep_known_columns(reading *r, const int *choices) {
                 sc_printable_of(column->name).chars);
         SC_TRY(keep_column(r, column->name, column, AS_FOUND));
     }
-    return r->target ? keep_column(r, r->target, &known->items[known->count - 1], AS_FOUND)
-                     : SCULL_OK;
+    return SCULL_OK;
 }
 
 static int by_place(const void *a, const void *b) {
     int64_t x = ((const sc_table_column *)a)->place, y = ((const sc_table_column *)b)->place;
     return (x > y) - (x < y);
+}
+
+static scull_status keep_new_columns(reading *r, const sc_csv_row *row, const int *choices,
+                                     int64_t target) {
+    sc_table *table = r->table;
+    if (row->filled < r->width)
+        sc_notice(table->host, "%s: columns with no name in line %" PRId64 " are left out", r->path,
+                  row->line);
+    for (int64_t i = 0; i < r->header.count; i++)
+        if (i != target && choices[i] != DROPPED)
+            SC_TRY(keep_column(r, r->header.items[i].text, NULL, choices[i]));
+    if (table->request->table.is_raw)
+        qsort(table->columns, (size_t)table->count, sizeof *table->columns, by_place);
+    return SCULL_OK;
 }
 
 static scull_status take_header(reading *r, const sc_csv_row *row) {
@@ -179,16 +196,12 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     SC_TRY(choose(r, "numeric", options->numeric, SC_NUMBER, choices));
     SC_TRY(choose(r, "categorical", options->categorical, SC_CATEGORY, choices));
     SC_TRY(choose(r, "drop", options->drop, DROPPED, choices));
-    if (table->schema->is_fitted) return keep_known_columns(r, choices);
-
-    if (row->filled < r->width)
-        sc_notice(table->host, "%s: columns with no name in line %" PRId64 " are left out", r->path,
-                  row->line);
-    for (int64_t i = 0; i < names; i++)
-        if (i != target && choices[i] != DROPPED)
-            SC_TRY(keep_column(r, r->header.items[i].text, NULL, choices[i]));
-    if (options->is_raw)
-        qsort(table->columns, (size_t)table->count, sizeof *table->columns, by_place);
+    SC_TRY(table->schema->is_fitted ? keep_known_columns(r, choices, target)
+                                    : keep_new_columns(r, row, choices, target));
+    if (!r->target) return SCULL_OK;
+    const sc_columns *known = &table->schema->columns;
+    if (table->schema->loss != SC_LOSS_UNKNOWN)
+        return keep_column(r, r->target, &known->items[known->count - 1], AS_FOUND);
     return keep_column(r, r->target, NULL, choices[target] == DROPPED ? AS_FOUND : choices[target]);
 }
 

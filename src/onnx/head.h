@@ -10,7 +10,7 @@ typedef struct sc_onnx_head {
 } sc_onnx_head;
 
 /* SCULL_ERR_UNSUPPORTED unless the logits come from a layer whose weights are its own. */
-scull_status sc_onnx_find_head(const scull_onnx *onnx, sc_onnx_head *head);
+scull_status sc_onnx_find_head(scull_onnx *onnx, sc_onnx_head *head);
 /* Draws its weights anew, as PyTorch draws a linear layer's, and corrects the declared shapes. */
 scull_status sc_onnx_renew_head(scull_onnx *onnx, sc_onnx_head head, int64_t outputs,
                                 uint64_t seed);

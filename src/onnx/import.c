@@ -22,7 +22,7 @@ typedef struct import {
     int64_t batch; /* the unknown that an input begins with, or 0 */
     /* Each of these is [values]. */
     sc_node **given, **taken;
-    bool *reached;
+    bool *reached, *has_moved; /* the second: of a batch norm's result */
     const sc_onnx_value **stack;
     trial trials[SC_COUNT(trial_extents)][2];
 } import;
@@ -201,6 +201,7 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));
     self->taken = sc_graph_alloc(g, count, sizeof(sc_node *));
     self->reached = sc_graph_alloc(g, count, sizeof *self->reached);
+    self->has_moved = sc_graph_alloc(g, count, sizeof *self->has_moved);
     self->stack = sc_graph_alloc(g, count, sizeof(sc_onnx_value *));
     if (!SC_APPEND(g, g->imports, &self->part)) return NULL;
     onnx->owners++;
@@ -265,14 +266,33 @@ static sc_node *taken(import *self, const sc_onnx_value *value, const scull_oper
                                                 *value->name ? value->name : NULL);
 }
 
-/* A batch norm's second and third outputs are its running statistics after the step. */
-static void assign_statistics(import *self, sc_onnx_node *node) {
-    for (int i = 1; i < 3 && i < node->output_count && node->input_count == 5; i++) {
-        const sc_onnx_value *old = node->in[2 + i], *moved = node->out[i];
-        if (!moved || !old || old->kind != SC_ONNX_STATISTIC || self->taken[old->id]) continue;
-        sc_node *statistic = self->taken[old->id] = self->given[old->id];
-        if (statistic != scull_lookup(self->g, old->name)) continue; /* it was fed */
-        scull_assign(self->g, statistic, taken(self, moved, &statistic->type));
+/* Where the graph keeps the value that the statistic takes after a step; NULL if it has none. */
+static sc_node **assigned_to(const scull_graph *g, const sc_node *statistic) {
+    for (int64_t i = 0; i < g->assignments.count; i++)
+        if (g->assignments.items[i].variable == statistic) return &g->assignments.items[i].value;
+    return NULL;
+}
+
+/* A batch norm's second and third outputs are its running statistics, moved from the stored ones.
+ * A later call moves them on, so it also keeps its share of the earlier calls' moves. One in a
+ * branch does not, since the earlier call may be in the other. */
+static void move_statistics(import *self, const sc_onnx_node *node) {
+    scull_graph *g = self->g;
+    const sc_onnx_attribute *momentum = sc_onnx_attribute_of(node, "momentum");
+    double kept = momentum && momentum->reals && momentum->count ? momentum->reals[0] : SC_MOMENTUM;
+    self->has_moved[node->out[0]->id] = true;
+    for (int i = 1; i < 3; i++) {
+        const sc_onnx_value *stored = node->in[2 + i];
+        sc_node *statistic = self->given[stored->id];
+        if (stored->kind != SC_ONNX_STATISTIC || statistic != scull_lookup(g, stored->name))
+            continue; /* it is none, or was fed */
+        sc_node **earlier = assigned_to(g, statistic);
+        if (earlier && node->branch) continue;
+        sc_node *moved = taken(self, node->out[i], &statistic->type);
+        if (earlier)
+            *earlier = scull_add(g, moved, sc_times(g, scull_sub(g, *earlier, statistic), kept));
+        else
+            scull_assign(g, statistic, moved);
     }
 }
 
@@ -285,11 +305,11 @@ static void declare_reached(import *self) {
             give(self, onnx->values.items[i], declared(self, onnx->values.items[i]));
     sc_onnx_note_matrix_uses(self->g, onnx, self->reached, self->given);
     for (int64_t i = 0; i < onnx->nodes.count && !sc_failed(self->g); i++) {
-        sc_onnx_node *node = onnx->nodes.items[i];
-        const sc_onnx_value *y = node->output_count ? node->out[0] : NULL;
-        if (y && y->producer == node && self->reached[y->id] && !self->given[y->id] &&
-            !strcmp(node->op, "BatchNormalization"))
-            assign_statistics(self, node);
+        const sc_onnx_node *node = onnx->nodes.items[i];
+        const sc_onnx_value *y = node->out[0];
+        if (y && self->reached[y->id] && !self->given[y->id] && !self->has_moved[y->id] &&
+            sc_onnx_is(node, "BatchNormalization"))
+            move_statistics(self, node);
     }
 }
 

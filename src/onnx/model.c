@@ -173,16 +173,17 @@ scull_status sc_onnx_sort(scull_onnx *onnx) {
 static scull_status add_moved_statistics(scull_onnx *onnx) {
     for (int64_t n = 0; n < onnx->nodes.count; n++) {
         sc_onnx_node *node = onnx->nodes.items[n];
-        if (strcmp(node->op, "BatchNormalization") != 0 || node->output_count > 1) continue;
-        sc_onnx_value **out = sc_region_alloc(&onnx->store.region, 3, sizeof(sc_onnx_value *));
+        if (!sc_onnx_is(node, "BatchNormalization")) continue;
+        int64_t count = sc_max(node->output_count, 3);
+        sc_onnx_value **out =
+            sc_region_alloc(&onnx->store.region, (size_t)count, sizeof(sc_onnx_value *));
         if (!out) return SCULL_ERR_MEMORY;
-        out[0] = node->out[0];
+        node->out = memcpy(out, node->out, (size_t)node->output_count * sizeof(sc_onnx_value *));
+        node->output_count = count;
         for (int i = 1; i < 3; i++) {
-            SC_TRY(sc_onnx_add_value(onnx, NULL, &out[i]));
+            if (!out[i]) SC_TRY(sc_onnx_add_value(onnx, NULL, &out[i]));
             out[i]->producer = node;
         }
-        node->out = out;
-        node->output_count = 3;
     }
     return SCULL_OK;
 }

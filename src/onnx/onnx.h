@@ -18,6 +18,16 @@ typedef enum sc_onnx_kind {
     SC_ONNX_STATISTIC
 } sc_onnx_kind;
 
+/* How a weight meets what varies with the inputs. */
+typedef enum sc_onnx_place {
+    SC_ONNX_IN_LAYER,
+    SC_ONNX_GATHERED,
+    SC_ONNX_OPERAND,
+    SC_ONNX_JOINED,
+    SC_ONNX_FIRST_STATE,
+    SC_ONNX_RUNNING
+} sc_onnx_place;
+
 typedef struct sc_onnx_value {
     const char *name; /* within a function or a branch, after a prefix that makes it unique */
     int64_t id;       /* its place in the model's values */
@@ -29,8 +39,9 @@ typedef struct sc_onnx_value {
     const char *unsupported;                  /* what Scull lacks for it, or NULL */
     const void *data;                         /* dense, at any alignment; often in the file */
     const char *reason;                       /* for its kind, as users are told; or NULL */
+    sc_onnx_place place;                      /* of one that its use makes a weight */
     bool is_default;                          /* an initializer that is listed as an input too */
-    bool is_output;
+    bool is_output, is_external;
     sc_onnx_kind marked_kind;             /* that PyTorch's newer exporter gave a tensor; else 0 */
     const char *module_name;              /* a second name, for one that the exporter made up */
     const struct sc_onnx_value *original; /* that it was split from, or is tied to; or NULL */
@@ -74,10 +85,10 @@ typedef struct sc_onnx_rewiring {
     const sc_onnx_value *tensor;
 } sc_onnx_rewiring;
 
-/* Where the first output comes from logits by a Softmax, LogSoftmax, Sigmoid or ArgMax. */
+/* Where an output comes from logits by a Softmax, LogSoftmax, Sigmoid or ArgMax. */
 typedef struct sc_onnx_ending {
     const char *op; /* else NULL */
-    int64_t axis;
+    int64_t axis;   /* of the classes; 0 where a later view hides it */
     const sc_onnx_value *logits;
     const sc_onnx_value *probabilities, *labels; /* each may be NULL */
 } sc_onnx_ending;
@@ -102,8 +113,9 @@ struct scull_onnx {
     /* What was decided for training. */
     SC_LIST(const char *) notes;
     SC_LIST(sc_onnx_rewiring) rewirings;
-    sc_onnx_ending ending;
-    int64_t fixed_batch; /* or 0 */
+    sc_onnx_ending ending; /* of the first output */
+    int64_t baked_batch;   /* the fixed extent that all the file's inputs begin with, or 0 */
+    int64_t fixed_batch;   /* the same, but 0 once it is freed */
     bool fuses;
     bool has_new_head; /* so the file's own nodes and shapes no longer hold */
 };
@@ -152,6 +164,7 @@ const char *sc_onnx_metadata(const scull_onnx *onnx, const char *key); /* or NUL
 /* revise/: makes some constants parameters or statistics, and undoes what the export did. */
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options);
+sc_onnx_ending sc_onnx_ending_of(const sc_onnx_value *output);
 /* Whether it is, or was, a decoder's input for a layer's keys or values. */
 bool sc_onnx_is_past(const sc_onnx_value *input);
 
@@ -179,6 +192,7 @@ typedef struct sc_onnx_extras {
 } sc_onnx_extras;
 #define SC_ONNX_JOINT "scull/"
 #define SC_ONNX_PRODUCER "scull"
+#define SC_CLASSES_KEY "scull.classes" /* in the metadata */
 scull_status sc_onnx_export(scull_model *model, const char *path, const sc_onnx_extras *extras);
 /* The file keeps its inputs and outputs, so `before` has those inputs, and `after` is not used. */
 scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,

@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-enum { DEEPEST = 64, MOST_INLINED = 1 << 18 /* nodes and their operands, beyond the file's own */ };
+/* A unit of work is a node, an operand, or that many bytes of a name or of what is unpacked. */
+enum { DEEPEST = 64, MOST_INLINED = 1 << 18 /* units beyond the file's own */, UNIT_BYTES = 256 };
 
 /* A graph, a branch or a function's body. */
 typedef struct scope {
@@ -47,13 +48,15 @@ static scull_status enter(const scope *s, scope *inner) {
 
 /* ---- Names ---- */
 
-static const char *full_name(const scope *s, const char *name) {
-    return *s->prefix ? sc_region_format(&s->onnx->store.region, "%s%s", s->prefix, name) : name;
+static scull_status full_name(const scope *s, const char *name, const char **full) {
+    SC_TRY(spend(s, strlen(name) / UNIT_BYTES));
+    *full = *s->prefix ? sc_region_format(&s->onnx->store.region, "%s%s", s->prefix, name) : name;
+    return *full ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
 static scull_status define(const scope *s, const char *name, sc_onnx_value **value) {
-    name = full_name(s, name);
-    return name ? sc_onnx_add_value(s->onnx, name, value) : SCULL_ERR_MEMORY;
+    SC_TRY(full_name(s, name, &name));
+    return sc_onnx_add_value(s->onnx, name, value);
 }
 
 /* *value is NULL for an operand that is left out. */
@@ -62,8 +65,8 @@ static scull_status resolve(const scope *s, const char *name, sc_onnx_value **va
     if (!*name) return SCULL_OK;
     for (const scope *at = s; at; at = at->outer) {
         int64_t index;
-        const char *full = full_name(at, name);
-        if (!full) return SCULL_ERR_MEMORY;
+        const char *full;
+        SC_TRY(full_name(at, name, &full));
         SC_TRY(sc_names_find(&s->onnx->names, full, &index));
         if (index < 0) continue;
         *value = s->onnx->named.items[index];
@@ -149,7 +152,7 @@ static scull_status read_attribute(const scope *s, const Pb__Attribute *a, sc_on
     case SC_ONNX_TENSOR: {
         sc_onnx_value *tensor = allocate(s, 1, sizeof *tensor);
         to->tensor = tensor;
-        SC_TRY(spend(s, a->t.len / 256));
+        SC_TRY(spend(s, a->t.len / UNIT_BYTES));
         return tensor ? sc_onnx_read_tensor(s->onnx, a->t, tensor) : SCULL_ERR_MEMORY;
     }
     default: to->count = 0;
@@ -181,6 +184,7 @@ static void take_data(sc_onnx_value *value, const sc_onnx_value *tensor) {
     value->producer = NULL;
     value->type = tensor->type;
     value->data = tensor->data;
+    value->is_external = tensor->is_external;
     value->unsupported = tensor->unsupported;
     value->texts = tensor->texts, value->text_count = tensor->text_count;
 }
@@ -210,7 +214,7 @@ static scull_status read_branch(const scope *s, const Pb__Node *from, const char
     inner.depth = entered.depth;
     inner.outer = home;
     inner.branch = branch;
-    SC_TRY(spend(s, a->g.len / 256));
+    SC_TRY(spend(s, a->g.len / UNIT_BYTES));
     SC_TRY(read_graph(&inner, a->g, &graph));
     if (graph->n_output != from->n_output)
         return sc_onnx_malformed(s->onnx, "an If has %zu outputs, but its %s has %zu",
@@ -243,8 +247,8 @@ static scull_status inline_call(const scope *s, const Pb__Node *call, const Pb__
         return sc_onnx_malformed(s->onnx, "the function '%s' is called with too many operands",
                                  sc_printable_of(f->name).chars);
     for (size_t i = 0; i < f->n_input; i++) {
-        const char *name = full_name(&body, f->input[i]);
-        if (!name) return SCULL_ERR_MEMORY;
+        const char *name;
+        SC_TRY(full_name(&body, f->input[i], &name));
         SC_TRY(resolve(s, i < call->n_input ? call->input[i] : "", &value));
         SC_TRY(sc_onnx_add_alias(s->onnx, name, value));
     }
@@ -397,7 +401,9 @@ scull_status sc_onnx_read(scull_onnx *onnx) {
         return sc_onnx_malformed(onnx, "it is cut short or no ONNX file: it has no %s",
                                  graphs.count == 1 ? "opset" : "single graph");
     onnx->source = model;
-    int64_t allowance = MOST_INLINED + sc_min(onnx->bytes.size, 16 * MOST_INLINED);
+    /* A tensor that is a node in a branch of a branch is unpacked three times. */
+    int64_t allowance = MOST_INLINED + sc_min(onnx->bytes.size, 16 * MOST_INLINED) +
+                        3 * (onnx->bytes.size / UNIT_BYTES);
     scope top = {onnx, &allowance, .opsets = model->opset_import,
                  .opset_count = model->n_opset_import};
     SC_TRY(read_graph(&top, graphs.items[0], &graph));

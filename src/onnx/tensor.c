@@ -70,6 +70,7 @@ static scull_status find_external(scull_onnx *onnx, const Pb__Tensor *t, sc_onnx
                                  sc_printable_of(t->name).chars, sc_text_of(&value->type).chars,
                                  size, length, offset, sc_printable_of(location).chars, file.size);
     value->data = size ? file.data + offset : "";
+    value->is_external = true;
     return SCULL_OK;
 }
 
@@ -107,7 +108,9 @@ static scull_status find_inner(scull_onnx *onnx, const Pb__Tensor *t, const sc_s
 
 /* Kernels count on a bool being 0 or 1. */
 static scull_status tidy_bools(scull_onnx *onnx, sc_onnx_value *value) {
-    size_t count = (size_t)sc_elements(&value->type);
+    size_t count = (size_t)sc_elements(&value->type), tidy = 0;
+    while (tidy < count && ((const uint8_t *)value->data)[tidy] <= 1) tidy++;
+    if (tidy == count) return SCULL_OK;
     uint8_t *copy = sc_region_copy(&onnx->store.region, value->data, count, 1);
     if (!copy) return SCULL_ERR_MEMORY;
     for (size_t i = 0; i < count; i++) copy[i] = copy[i] != 0;

@@ -48,7 +48,8 @@ static void gather_inputs(sc_onnx_call *c, int64_t count) {
     }
 }
 
-static void apply_rule(sc_onnx_call *c) {
+/* An output that the rule does not give is an error only when it is the one that is needed. */
+static void apply_rule(sc_onnx_call *c, const sc_onnx_value *needed) {
     sc_onnx_translation *t = c->translation;
     scull_graph *g = t->evaluator.g;
     const sc_onnx_node *node = c->node;
@@ -58,9 +59,9 @@ static void apply_rule(sc_onnx_call *c) {
     for (int64_t i = 0; i < node->output_count; i++) {
         sc_onnx_result *result = node->out[i] ? &t->results[node->out[i]->id] : NULL;
         if (!result || t->given[node->out[i]->id]) continue;
-        sc_onnx_need(c, c->out[i] || result->items, "it has no output %" PRId64, i);
         result->node = folded(c, c->out[i]);
-        result->is_done = true;
+        result->is_done = result->node || result->items;
+        sc_onnx_need(c, result->is_done || node->out[i] != needed, "it has no output %" PRId64, i);
     }
 }
 
@@ -106,7 +107,7 @@ static const sc_onnx_value *advance(sc_onnx_translation *t, const sc_onnx_value 
     if (is_if)
         missing = choose_branch(&call, value);
     else
-        apply_rule(&call);
+        apply_rule(&call, value);
     if (sc_failed(g)) name_the_node(g, t->onnx, node);
     return missing;
 }

@@ -8,6 +8,7 @@
 #include "onnx/onnx.h"
 
 enum { SC_OLDEST_OPSET = 11, SC_NEWEST_OPSET = 29, SC_MANY = INT32_MAX };
+#define SC_MOMENTUM 0.9f /* the share of its statistics that a batch norm keeps, unless it says */
 
 /* ---- Values that are known before the model runs (evaluate.c) ---- */
 

@@ -8,6 +8,12 @@
 #include "train/language.h"
 #include "train/run_folder.h"
 
+/* Whether the file is made from the run's graph, and not from an imported file. A new head changes
+ * what follows it in a table's file too. */
+static bool is_made_anew(const sc_session *s) {
+    return !s->onnx || (s->schema.has_new_head && sc_inner_output(s));
+}
+
 /* The exported file's input for the data's one. */
 static scull_value *file_input(const sc_session *s, scull_graph *before) {
     const sc_field *field = &s->schema.inputs[0];
@@ -73,14 +79,14 @@ static bool describe_data(sc_session *s, scull_graph *before, scull_graph *after
     if (schema->has_pixels) scale_pixels(s, before);
     if (schema->image.height)
         failed |= json_object_set_new(metadata, SC_IMAGE_KEY, normalise_images(s, before));
-    if (schema->columns.count && !s->onnx) {
+    if (schema->columns.count && is_made_anew(s)) {
         sc_build_table_graphs(schema, before, after);
         sc_text_add(s->text,
                     "it takes each column by its name; the metadata lists the categories\n");
         failed |= json_object_set_new(metadata, SC_TABLE_KEY, sc_schema_to_json(schema));
     }
     if (schema->columns.count && s->onnx && !sc_inner_output(s))
-        failed |= json_object_set_new(metadata, "scull.columns", column_names(&schema->columns));
+        failed |= json_object_set_new(metadata, SC_COLUMNS_KEY, column_names(&schema->columns));
     return !failed;
 }
 
@@ -97,8 +103,8 @@ static scull_status write_file(sc_session *s, const char *path, sc_onnx_extras e
         sc_free(s->host, text);
         if (!*pair++) return SCULL_ERR_MEMORY;
     }
-    return s->onnx ? sc_onnx_save(s->onnx, s->model, path, &extras)
-                   : sc_onnx_export(s->model, path, &extras);
+    return is_made_anew(s) ? sc_onnx_export(s->model, path, &extras)
+                           : sc_onnx_save(s->onnx, s->model, path, &extras);
 }
 
 static scull_status export_to(sc_session *s, const char *path) {
@@ -108,6 +114,9 @@ static scull_status export_to(sc_session *s, const char *path) {
     sc_onnx_extras extras = {before, after,
                              .options.outputs = s->spec.model->context ? SC_OUTPUT : NULL};
     sc_text_add(s->text, "%s: the model with its trained weights\n", sc_printable_path(path).chars);
+    if (!is_made_anew(s) && s->onnx->baked_batch)
+        sc_text_add(s->text, "its batch is fixed at %" PRId64 ", as in the file that was trained\n",
+                    s->onnx->baked_batch);
     scull_status status = metadata && describe_data(s, before, after, metadata)
                               ? scull_graph_status(before)
                               : sc_json_out_of_memory(s->host);

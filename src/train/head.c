@@ -4,6 +4,7 @@
 #include "formats/quote.h"
 #include "onnx/head.h"
 #include "train/imported.h"
+#include "train/imported_data.h"
 #include "train/language.h"
 
 scull_status sc_prepare_new_head(sc_session *s) {
@@ -11,14 +12,13 @@ scull_status sc_prepare_new_head(sc_session *s) {
     if (s->spec.model != &sc_model_imported && !s->settings.text[SC_SET_INIT])
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--new-head applies only to an ONNX file, or with --init; leave it out");
-    if (s->spec.model->context || sc_has_tokenizer(s) || s->schema.columns.count)
-        return sc_fail(s->host, SCULL_ERR_USAGE, "--new-head does not apply to %s; leave it out",
-                       s->schema.columns.count ? "a run on a table" : "a language model");
+    if (s->spec.model->context || sc_has_tokenizer(s))
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--new-head does not apply to a language model; leave it out");
     if (s->spec.model != &sc_model_imported && s->settings.text[SC_SET_LORA])
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--new-head goes with --lora only on an ONNX file; leave one out");
-    sc_names_free(&s->schema.classes);
-    s->schema.loss = SC_LOSS_UNKNOWN;
+    sc_schema_forget_target(&s->schema);
     return SCULL_OK;
 }
 
@@ -52,6 +52,17 @@ scull_status sc_suit_rate_to_head(sc_session *s) {
     return trained < LARGE ? SCULL_OK : sc_set(&s->settings, SC_SET_LR, "0.0001");
 }
 
+/* The op that makes an output of the logits, if it does not suit the loss; else NULL. */
+static const char *unsuited_ending(const sc_session *s) {
+    const scull_onnx *onnx = s->onnx;
+    const char *op = onnx->ending.op;
+    const sc_onnx_value *second = sc_onnx_find(s->onnx, SC_PROBABILITIES);
+    if (sc_inner_output(s)) return NULL; /* a table's outputs are written anew */
+    if (!op && second && second->is_output) op = sc_onnx_ending_of(second).op;
+    bool has_classes = s->schema.loss == SC_LOSS_CROSS_ENTROPY;
+    return op && has_classes == !strcmp(op, "Sigmoid") ? op : NULL;
+}
+
 scull_status sc_fit_new_head(sc_session *s) {
     const sc_onnx_ending *ending = &s->onnx->ending;
     sc_onnx_head head;
@@ -62,15 +73,15 @@ scull_status sc_fit_new_head(sc_session *s) {
                        s->onnx->path,
                        ending->labels ? "it ends in its own list of labels; export its logits"
                                       : "its output is the loss; give another --loss");
-    bool has_classes = s->schema.loss == SC_LOSS_CROSS_ENTROPY;
-    if (ending->op && has_classes == !strcmp(ending->op, "Sigmoid"))
-        return sc_fail(
-            s->host, SCULL_ERR_UNSUPPORTED,
-            "%s: it ends in a %s, which does not suit a new head for %s; export its logits",
-            s->onnx->path, ending->op, sc_loss_name(s->schema.loss));
+    if (unsuited_ending(s))
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                       "%s: it ends in a %s, which does not suit a new head for %s; %s",
+                       s->onnx->path, unsuited_ending(s), sc_loss_name(s->schema.loss),
+                       ending->op ? "export its logits"
+                                  : "start from the run that it came from, with --init");
     SC_TRY(sc_onnx_find_head(s->onnx, &head));
     int32_t axis = head.weight->type.rank > 2 ? 0 : s->output.rank - 1;
-    if (has_classes) axis = s->class_axis;
+    if (s->schema.loss == SC_LOSS_CROSS_ENTROPY) axis = s->class_axis;
     return sc_onnx_renew_head(s->onnx, head, s->output.shape[axis],
                               (uint64_t)sc_setting_integer(&s->settings, SC_SET_SEED));
 }

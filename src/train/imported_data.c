@@ -40,18 +40,27 @@ const sc_onnx_value *sc_inner_output(const sc_session *s) {
 
 /* ---- The request ---- */
 
-static scull_status read_metadata(sc_session *s, const char *key) {
+/* Reads the schema, or with `names` a list of those. */
+static scull_status read_metadata(sc_session *s, const char *key, sc_names *names) {
     const char *text = sc_onnx_metadata(s->onnx, key);
     json_t *json;
     SC_TRY(sc_json_load(s->host, text, (int64_t)strlen(text), SC_JSON_ANY_SIZE, NULL, &json));
-    scull_status status = !json                       ? SCULL_ERR_DATA
-                          : strcmp(key, SC_TABLE_KEY) ? sc_names_from_json(&s->schema.classes, json)
-                                                      : sc_schema_from_json(&s->schema, json);
+    scull_status status = !json   ? SCULL_ERR_DATA
+                          : names ? sc_names_from_json(names, json)
+                                  : sc_schema_from_json(&s->schema, json);
     json_decref(json);
+    if (!status && !names && !s->schema.columns.count) status = SCULL_ERR_DATA;
     if (status != SCULL_ERR_DATA) return status;
     if (sc_json_ran_out()) return sc_json_out_of_memory(s->host);
     return sc_fail(s->host, status, "%s: its metadata '%s' is damaged; export the model again",
                    s->onnx->path, key);
+}
+
+static scull_status follow_own_table(sc_session *s) {
+    SC_TRY(read_metadata(s, SC_TABLE_KEY, NULL));
+    s->schema.has_new_head = false; /* any that its run had is the file's own by now */
+    if (s->settings.text[SC_SET_NEW_HEAD]) sc_schema_forget_target(&s->schema);
+    return SCULL_OK;
 }
 
 /* scikit-learn ends by looking its label up in a list. */
@@ -122,7 +131,7 @@ scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
     bool is_folder = sc_path_is_folder(request->path);
     if (!is_folder) SC_TRY(sc_read_head(s->host, request->path, &head));
     bool is_table = !is_folder && !sc_is_array_file(&head) && !request->context;
-    if (is_table && has_own_table(s)) return read_metadata(s, SC_TABLE_KEY);
+    if (is_table && has_own_table(s)) return follow_own_table(s);
     if (s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
     request->has_class_names =
         sc_has_own_classes(s) && request->loss != SC_LOSS_MSE && request->loss != SC_LOSS_OUTPUT;
@@ -141,7 +150,8 @@ scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
     s->schema.classes.ignores_case |= is_table;
     const sc_onnx_value *labels = s->onnx->ending.labels;
     if (request->has_class_names)
-        SC_TRY(labels ? read_labels(s, labels) : read_metadata(s, SC_CLASSES_KEY));
+        SC_TRY(labels ? read_labels(s, labels)
+                      : read_metadata(s, SC_CLASSES_KEY, &s->schema.classes));
     suit_head(s, &y, request);
     return SCULL_OK;
 }
@@ -186,6 +196,30 @@ static void feed_by_name(sc_session *s, scull_graph *g, sc_node *all) {
     }
 }
 
+static scull_status compare_columns(sc_session *s, sc_names *own) {
+    const sc_columns *columns = &s->schema.columns;
+    SC_TRY(read_metadata(s, SC_COLUMNS_KEY, own));
+    for (int64_t i = 0, place; i < columns->count - 1 && own->count == columns->count - 1; i++) {
+        SC_TRY(sc_names_find(own, columns->items[i].name, &place));
+        if (place >= 0 && place != i)
+            return sc_fail(s->host, SCULL_ERR_DATA,
+                           "%s was trained on the columns %s, but the table has '%s' in another "
+                           "place; put them in that order",
+                           s->onnx->path, sc_text_of_names(own).chars,
+                           sc_printable_of(columns->items[i].name).chars);
+    }
+    return SCULL_OK;
+}
+
+/* A lone input takes the columns by their places, which must be those that the file knows. */
+static scull_status check_order(sc_session *s) {
+    if (!sc_onnx_metadata(s->onnx, SC_COLUMNS_KEY)) return SCULL_OK;
+    sc_names own = {.region.host = s->host, .ignores_case = true};
+    scull_status status = compare_columns(s, &own);
+    sc_names_free(&own);
+    return status;
+}
+
 void sc_feed_table(sc_session *s, scull_graph *g) {
     const sc_field *fields = s->schema.inputs;
     if (has_own_table(s)) {
@@ -195,6 +229,7 @@ void sc_feed_table(sc_session *s, scull_graph *g) {
                             declared(g, &fields[i]));
         }
     } else if (s->onnx->inputs.count == 1) {
+        sc_adopt(g, check_order(s));
         feed_columns(s, g, s->onnx->inputs.items[0], declared(g, fields));
     } else {
         feed_by_name(s, g, declared(g, fields));

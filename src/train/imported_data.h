@@ -6,8 +6,8 @@
 #include "onnx/onnx.h"
 #include "train/session.h"
 
-/* Keys of the metadata. */
-#define SC_CLASSES_KEY "scull.classes"
+/* Keys of the metadata, besides SC_CLASSES_KEY. */
+#define SC_COLUMNS_KEY "scull.columns"
 #define SC_IMAGE_KEY "scull.image" /* how to resize */
 #define SC_TABLE_KEY "scull.table" /* the run's schema */
 #define SC_TOKENS_KEY "scull.tokens"

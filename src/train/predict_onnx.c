@@ -139,14 +139,17 @@ static void put_cells(sc_csv_writer *csv, const sc_array *output, int64_t row) {
 
 static scull_status write_csv(sc_session *s, const char *path, const sc_array *outputs,
                               int64_t count) {
+    enum { MOST_EMPTY = 1 << 20 }; /* rows or columns: with no elements, nothing else bounds them */
     int64_t rows = outputs[0].layout.shape[0];
-    for (int64_t i = 0; i < count; i++)
-        if (!outputs[i].layout.rank || outputs[i].layout.shape[0] != rows)
+    for (int64_t i = 0; i < count; i++) {
+        const scull_operand *t = &outputs[i].layout;
+        if (!t->rank || t->shape[0] != rows ||
+            (!sc_elements(t) && rows + sc_extent_product(t, 1, t->rank) > MOST_EMPTY))
             return sc_fail(s->host, SCULL_ERR_USAGE,
-                           "the output '%s' is %s, but a CSV file needs the same items on the "
-                           "first axis of each; give an --out that ends in .npz",
-                           sc_printable_of(outputs[i].name).chars,
-                           sc_text_of(&outputs[i].layout).chars);
+                           "the output '%s' is %s, but a CSV file needs numbers for the same "
+                           "items on the first axis of each; give an --out that ends in .npz",
+                           sc_printable_of(outputs[i].name).chars, sc_text_of(t).chars);
+    }
     sc_writer file;
     sc_csv_writer csv = {.out = &file};
     sc_writer_replace(&file, s->host, path);

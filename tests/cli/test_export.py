@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx_files import function, graph, model, node, tensor, value
+from onnx_files import field, function, graph, model, node, tensor, value
 from run_files import TINY_GPT, blobs, save_idx
 
 RNG = np.random.default_rng(0)
@@ -123,6 +123,31 @@ def test_a_table_is_prepared_in_the_graph(scull, target):
     assert metadata("scull.table")["columns"][0]["categories"] == ["Oslo", "Rome"]
 
 
+@pytest.mark.parametrize("start", ["--model first.onnx", "--init first"])
+@pytest.mark.parametrize("old, new", [("late", "grade"), ("price", "late"), ("grade", "price")])
+def test_a_table_takes_a_new_head(scull, start, old, new):
+    """The columns are prepared as for the first run, though the second table's differ."""
+    size, city = RNG.normal(5, 2, 12).astype("f4"), np.arange(12) % 2
+    answers = {"late": ["no", "yes"] * 6, "grade": [*"abc"] * 4, "price": 1000.5 + np.arange(12)}
+    for target, sizes in ((old, size), (new, size + 3)):
+        rows = zip(sizes, np.array(["Oslo", "Rome"])[city], answers[target], strict=True)
+        lines = [f"size,city,{target}", *(",".join(map(str, row)) for row in rows)]
+        Path(f"{target}.csv").write_text("\n".join(lines))
+    scull(
+        f"train --model ctr:hidden=8,width=2 --data {old}.csv --target {old} --steps 1 --out first"
+    )
+    scull("export first --out first.onnx")
+    clash = f"train {start} --data {new}.csv --new-head --target city --out run"
+    scull.refuses(clash, "'city' is one of the model's inputs", status=2)
+    inputs = {"size": size[:, None] + 3, "city": city[:, None]}
+    train = f"{start} --new-head --target {new} --lr 0.1"
+    got, _ = check_export(scull, train, f"{new}.csv", inputs, {"output": "output"})
+    assert ("probabilities" in got) == (new != "price")
+    schema = metadata("scull.table")
+    assert schema["classes"] == {"late": ["no", "yes"], "grade": [*"abc"], "price": []}[new]
+    assert schema["columns"][1]["mean"] == pytest.approx(size.mean())
+
+
 def test_an_imported_model_takes_a_table_as_it_is(scull):
     x, w = RNG.normal(50, 9, size=(8, 4)).astype("f4"), RNG.normal(size=(4, 3)).astype("f4") / 50
     Path("net.onnx").write_bytes(model([node("y = MatMul x w")], tensors=[tensor("w", w)]))
@@ -141,6 +166,38 @@ def test_an_imported_model_takes_a_table_as_it_is(scull):
     assert metadata("scull.columns") == ["z", "b", "y", "a"]
     Path("gap.csv").write_text("a,b,y,z\n1,,2,3")
     scull.refuses("predict run --data gap.csv --out y.csv", "line 2", "'b' has no value")
+    assert scull.json("eval new.onnx --data table.csv")["test_loss"] > 0
+    Path("turned.csv").write_text("\n".join(["target,b,z,y,a", *rows]))
+    scull.refuses("eval new.onnx --data turned.csv", "'b'", "order")
+
+
+def test_a_new_head_leaves_nothing_of_the_old_classes(scull):
+    w = RNG.normal(size=(4, 3)).astype("f4")
+    Path("net.onnx").write_bytes(model([node("y = MatMul x w")], tensors=[tensor("w", w)]))
+    x = RNG.normal(size=(6, 4))
+    np.savez("labels.npz", input=x, target=np.arange(6) % 3)
+    np.savez("amounts.npz", input=x, target=x[:, 0])
+    for start, name in (("net.onnx", "plain"), ("mlp:hidden=4", "own")):
+        scull(f"train --model {start} --data labels.npz --steps 1 --out {name}")
+        scull(f"export {name} --out {name}.onnx")
+    anew = "--data amounts.npz --new-head --steps 1 --out run"
+    scull.refuses(f"train --model own.onnx {anew}", "Softmax", "--init")
+    scull(f"train --model plain.onnx {anew}")
+    scull("export run --out new.onnx")
+    assert b"scull.classes" in Path("plain.onnx").read_bytes()
+    assert b"scull.classes" not in Path("new.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("true", [1, 255])
+def test_an_external_mask_goes_along(scull, true):
+    seen, w = np.array([True, False, True]), RNG.normal(size=(4, 3)).astype("f4")
+    Path("seen.bin").write_bytes(bytes([true, 0, true]))
+    tensors = [tensor("w", w), tensor("seen", seen, location="seen.bin")]
+    nodes = [node("h = MatMul x w"), node("n = Neg h"), node("y = Where seen h n")]
+    Path("net.onnx").write_bytes(model(nodes, tensors=tensors, output=value("y", ["n", 3])))
+    x = RNG.normal(size=(6, 4)).astype("f4")
+    np.savez("few.npz", x=x, target=np.arange(6) % 3)
+    check_export(scull, "--model net.onnx", "few.npz", {"x": x}, {"y": "output"})
 
 
 def test_many_inputs_with_negative_integers(scull):
@@ -180,6 +237,36 @@ def test_weights_within_functions_and_branches(scull):
     np.savez("few.npz", x=x, target=np.arange(8) % 4)
     check_export(scull, "--model net.onnx --lr 0.1", "few.npz", {"x": x}, {"y": "output"})
     assert scull.json("inspect new.onnx")["trained_parameters"] == 3 * 16
+
+
+def test_dropout_within_a_function_leaves_training(scull):
+    body = [
+        node("p = Constant", value=np.array(0.5, "f4")),
+        node("on = Constant", value=np.array(True)),
+    ]
+    layer = function("Layer", [*body, node("d = Dropout a p on"), node("b = Neg d")])
+    tensors = [tensor("w", RNG.normal(size=(4, 4)).astype("f4"))]
+    nodes = [node("h = Layer x"), node("y = MatMul h w")]
+    net = model(nodes, tensors=tensors, functions=[layer], output=value("y", ["n", 4]))
+    Path("net.onnx").write_bytes(net)
+    x = RNG.normal(size=(8, 4)).astype("f4")
+    np.savez("few.npz", x=x, target=np.arange(8) % 4)
+    check_export(scull, "--model net.onnx", "few.npz", {"x": x}, {"y": "output"})
+    assert field(1, "on") not in Path("new.onnx").read_bytes()
+
+
+def test_a_branch_may_give_a_weight_as_it_is(scull):
+    """The If has no input in the file by which it could be given a copy."""
+    branches = {"then_branch": graph([], output="b"), "else_branch": graph([], output="x")}
+    nodes = [node("h = Add x b"), node("i = If yes", **branches), node("y = Mul h i")]
+    tensors = [tensor("b", np.ones(4, "f4")), tensor("yes", np.array(True))]
+    Path("net.onnx").write_bytes(model(nodes, tensors=tensors, output=value("y", ["n", 4])))
+    x = RNG.normal(size=(8, 4)).astype("f4")
+    np.savez("few.npz", x=x, target=np.arange(8) % 4)
+    scull("train --model net.onnx --data few.npz --steps 3 --lr 0.1 --out run")
+    scull("export run --out new.onnx")
+    scull("predict run --data few.npz --out wanted.npz")
+    assert np.allclose(outputs(scull, {"x": x})["y"], np.load("wanted.npz")["output"])
 
 
 def test_a_merged_decoder_trains_its_first_branch(scull):

@@ -76,6 +76,9 @@ def test_cycles_and_depth(scull):
         function(f"F{i}", [node(f"t = F{i + 1} a"), node(f"b = F{i + 1} t")]) for i in range(50)
     ]
     refuses(scull, model([node("y = F0 x")], functions=doubling), "too many nodes")
+    long = "t" * 2**16  # each call would have a copy
+    last = function("F12", [node(f"{long} = Neg a"), node(f"b = Neg {long}")])
+    refuses(scull, model([node("y = F0 x")], functions=[*doubling[:12], last]), "too many nodes")
     inner = node("y = Relu x")
     for _ in range(3000):
         inner = node("y = If x", then_branch=graph([inner]))
@@ -91,6 +94,18 @@ def test_a_long_chain_in_any_order(scull):
 @pytest.mark.parametrize("shape", [[5], [3], [-4], [2**40], [2**40, 2**40]])
 def test_sizes_that_lie(scull, shape):
     refuses(scull, model([node("y = Add x w")], tensors=[tensor("w", X[0], shape)]), "tensor 'w'")
+
+
+def test_operands_that_make_no_sense(scull):
+    scales = tensor("scales", np.array([1, -0.0], "f4"))
+    resize = node("y = Resize x scales scales", mode="linear", antialias=1)
+    refuses(scull, model([resize], tensors=[scales]), "shrinks too much")
+    axes = tensor("axes", np.array([1, 2**63 - 1]))
+    refuses(scull, model([node("y = CumSum x axes")], tensors=[axes]), "needs one axis")
+    for shape in ([2**40, 0], [0, 2**40]):
+        empty = model([node("y = ConstantOfShape s")], tensors=[tensor("s", np.array(shape))])
+        Path("net.onnx").write_bytes(empty)
+        scull.refuses("predict net.onnx --data x.npz --out y.csv", "a CSV file needs", status=2)
 
 
 def test_external_data_stays_in_the_folder(scull, tmp_path):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx_files import field, graph, model, node, tensor, value
 
 TRAIN = "train --model net.onnx --data data.npz --out run --batch 6 --steps 4 --lr 0.1"
@@ -60,7 +61,7 @@ def test_fusions_are_listed(scull):
 def test_the_export_has_the_trained_weights(scull):
     write_export()
     scull(TRAIN)
-    scull("export run --out tuned.onnx")
+    assert "its batch is fixed at 2" in scull("export run --out tuned.onnx").stdout
     for source, out in (("run", "ours"), ("tuned.onnx", "new"), ("net.onnx", "old")):
         scull(f"predict {source} --data two.npz --out {out}.npz")
     assert np.allclose(np.load("new.npz")["y"], np.load("ours.npz")["probabilities"], atol=1e-6)
@@ -146,3 +147,93 @@ def test_the_last_softmax_tells_which_axis_has_the_classes(scull):
     x = normal(8, 3, 3)
     np.savez("data.npz", x=x, target=x.argmax(1))
     assert scull.json("eval net.onnx --data data.npz")["test_accuracy"] == 1
+
+
+def write_model(nodes, arrays, shape=("n", 4), **options):
+    tensors = [tensor(name, x) for name, x in arrays.items()]
+    Path("net.onnx").write_bytes(model(nodes, [value("x", shape)], tensors, **options))
+
+
+@pytest.mark.parametrize("items", ["n", 2])
+@pytest.mark.parametrize("ending", ["Sigmoid", "Softmax"])
+def test_the_logits_are_found_behind_a_reshape(scull, ending, items):
+    width = 1 if ending == "Sigmoid" else 3
+    arrays = {"w": normal(4, width), "deep": np.array([-1, width, 1]), "axes": np.array([1])}
+    nodes = [node("h = MatMul x w"), node("d = Reshape h deep")]
+    nodes.append(node("p = Sigmoid d") if width == 1 else node("p = Softmax d", axis=1))
+    nodes += [node("t = Transpose p", perm=[0, 2, 1]), node("y = Squeeze t axes")]
+    write_model(nodes, arrays, (items, 4))
+    x, target = normal(5, 4), np.arange(5) % 2
+    np.savez("data.npz", x=x, target=target)
+    odds = np.exp(x @ arrays["w"])
+    odds = np.hstack([np.ones((5, 1)), odds]) if width == 1 else odds
+    wanted = -np.log(odds[range(5), target] / odds.sum(1)).mean()
+    assert scull.json("eval net.onnx --data data.npz")["test_loss"] == pytest.approx(wanted, 1e-5)
+
+
+def test_alibi_is_not_trained(scull):
+    slopes = (2 ** -(8 * np.arange(1, 5) / 4)).astype("f4").reshape(4, 1, 1)
+    ahead = (np.arange(6) - np.arange(6)[:, None]).astype("f4")
+    causal = np.where(ahead > 0, -np.inf, slopes * ahead).astype("f4")
+    folded = [slopes * ahead[:1], slopes * -abs(ahead), causal]
+    cases = [("Add", x, False) for x in folded] + [("Mul", slopes, False)]
+    for op, x, is_weight in [*cases, ("Add", normal(4, 6, 6), True), ("Mul", slopes + 1, True)]:
+        nodes = [node(f"s = {op} x bias"), node("p = Softmax s"), node("y = MatMul p w")]
+        arrays = {"bias": x, "w": normal(6, 2)}
+        parameters, _ = roles_from_torch(scull, nodes, arrays, shape=("n", 4, 6, 6))
+        assert ("bias" in parameters) == is_weight
+
+
+def norm_weights():
+    return {name: 1 + normal(4, 4)[i] ** 2 for i, name in enumerate(["g", "b", "mean", "var"])}
+
+
+@pytest.mark.parametrize("outputs", [[], ["", ""], ["m", "v", "saved_m", "saved_v"]])
+def test_a_batch_norm_that_is_called_twice_moves_twice(scull, outputs):
+    """Before opset 14, an export for training has two more outputs, which nothing reads."""
+    arrays, x = norm_weights(), normal(6, 4)
+    first = node("h = BatchNormalization x g b mean var", momentum=0.75) + field(2, outputs)
+    second = node("y = BatchNormalization h g b mean var", momentum=0.75)
+    write_model([first, second], arrays, opset=13)
+    np.savez("data.npz", x=x, target=np.arange(6) % 4)
+    scull("train --model net.onnx --data data.npz --out run --batch 6 --steps 1 --lr 0")
+    mean, var, h = arrays["mean"], arrays["var"], x
+    for _ in range(2):
+        mean, var = 0.75 * mean + 0.25 * h.mean(0), 0.75 * var + 0.25 * h.var(0, ddof=1)
+        h = (h - h.mean(0)) / np.sqrt(h.var(0) + 1e-5) * arrays["g"] + arrays["b"]
+    scull("export run --out tuned.onnx")
+    scull("predict tuned.onnx --data data.npz --out y.npz")
+    for _ in range(2):
+        x = (x - mean) / np.sqrt(var + 1e-5) * arrays["g"] + arrays["b"]
+    assert np.allclose(np.load("y.npz")["y"], x, atol=1e-4)
+
+
+def test_a_fixed_batch_warns_of_batch_norm(scull):
+    nodes = [node("h = BatchNormalization x g b mean var"), node("y = Softmax h", axis=0)]
+    write_model(nodes, norm_weights(), (2, 4))
+    assert "batch norm sees just that many" in scull.json("inspect net.onnx")["notes"][0]
+
+
+@pytest.mark.parametrize("op", ["Softsign", "ThresholdedRelu", "Trilu", "Softmax"])
+def test_a_batch_is_freed_past_ops_that_keep_items_apart(scull, op):
+    order, settings = ([1, 0, 2], {"axis": 0}) if op == "Softmax" else ([0, 1, 2], {})
+    nodes = [node("h = MatMul x w"), node("t = Transpose h", perm=order)]
+    nodes += [node(f"a = {op} t", **settings), node("b = Transpose a", perm=order)]
+    write_model([*nodes, node("y = Neg b")], {"w": normal(4, 4)}, (2, 3, 4))
+    assert "any size" in scull.json("inspect net.onnx")["notes"][0]
+
+
+def test_a_batch_stays_fixed_where_a_pools_indices_are_read(scull):
+    """They count the items before them."""
+    nodes = [node("h = Mul x w"), node("p = MaxPool h", kernel_shape=[2]) + field(2, "at")]
+    nodes += [node("real = Cast at", to=1), node("y = Add p real")]
+    write_model(nodes, {"w": normal(4)}, (2, 3, 4))
+    assert "stays fixed at 2, since MaxPool" in scull.json("inspect net.onnx")["notes"][0]
+
+
+def test_naming_a_parameter_leaves_it_tied(scull):
+    table = normal(64, 16)
+    nodes = [node("a = Gather table x"), node("y = Gemm a head", transB=1)]
+    tensors = [tensor("table", table), tensor("head", table)]
+    Path("net.onnx").write_bytes(model(nodes, [value("x", ["n"], "int64")], tensors))
+    assert scull.json("inspect net.onnx --as-parameter table")["parameters"] == table.size

@@ -101,7 +101,7 @@ enum { X, SCALE, BIAS, MEAN, VARIANCE };
 
 /* It never takes a value that is not finite. */
 static sc_node *moved(scull_graph *g, sc_onnx_call *c, int input, sc_node *seen) {
-    double kept = sc_onnx_real(c, "momentum", 0.9f);
+    double kept = sc_onnx_real(c, "momentum", SC_MOMENTUM);
     sc_node *old = sc_as(g, c->in[input], seen->type.dtype);
     sc_node *share = sc_times(g, sc_reshape_as(g, seen, &old->type), 1 - kept);
     sc_node *sum = scull_add(g, sc_times(g, old, kept), share);

@@ -74,7 +74,9 @@ static sc_node *place_of_extreme(scull_graph *g, sc_onnx_call *c) {
 
 static sc_node *running_sum(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = c->in[0];
-    int32_t axis = sc_onnx_axis(c, sc_real_to_integer(sc_onnx_element(c, 1, 0)), x->type.rank);
+    sc_ints axes = sc_onnx_ints(c, 1, NULL);
+    if (!sc_onnx_need(c, axes.count == 1, "it needs one axis")) return x;
+    int32_t axis = sc_onnx_axis(c, axes.items[0], x->type.rank);
     bool goes_back = sc_onnx_int(c, "reverse", 0);
     if (goes_back) x = sc_reversed(g, x, axis);
     if (sc_onnx_int(c, "exclusive", 0)) x = sc_pad(g, x, axis, 1, -1, sc_like(g, x, 0));

@@ -75,7 +75,8 @@ static sc_node *interpolated(scull_graph *g, sc_onnx_call *c, sc_node *x, const 
                              sc_node *at, int mode) {
     double scale = sc_onnx_int(c, "antialias", 0) ? fmin(s->gain / s->loss, 1) : 1;
     double radius = ceil((mode == LINEAR ? 1 : 2) / scale);
-    if (!sc_onnx_need(c, 2 * radius <= MOST_TAPS, "it shrinks too much to antialias")) return x;
+    if (!sc_onnx_need(c, scale > 0 && 2 * radius <= MOST_TAPS, "it shrinks too much to antialias"))
+        return x;
     int64_t taps = 2 * (int64_t)radius;
     sc_node *offsets = sc_plus(g, sc_as(g, scull_iota(g, taps), SCULL_F64), 1 - radius);
     offsets = sc_insert_axis(g, offsets, 1);

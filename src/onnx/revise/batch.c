@@ -14,7 +14,8 @@ typedef struct items {
 typedef struct follower {
     sc_revision *r;
     sc_onnx_translation baked;
-    items *places; /* for each value that the file has */
+    items *places; /* these two: for each value that the file has */
+    bool *reached;
     sc_onnx_node *node;
     int64_t lead; /* its first input with items */
     items place;  /* theirs there; then in its results */
@@ -115,10 +116,20 @@ static bool keeps(follower *f) { return (void)f, true; }
 
 static bool is_layer(follower *f) { return !f->place.axis && only_first_has_items(f); }
 
+/* A maximum's index counts the items before it. */
+static bool pools(follower *f) {
+    const sc_onnx_value *indices = f->node->output_count > 1 ? f->node->out[1] : NULL;
+    return is_layer(f) && !(indices && f->reached[indices->id]);
+}
+
+static bool masks_matrices(follower *f) {
+    return only_first_has_items(f) && f->place.axis < in_type(f, 0)->rank - 2;
+}
+
 static bool reshapes(follower *f) {
     scull_operand to = *out_type(f);
     int64_t before = f->place.outer * sc_extent_product(in_type(f, 0), 0, f->place.axis);
-    int64_t batch = f->r->baked_batch;
+    int64_t batch = f->r->onnx->baked_batch;
     int32_t best = -1, best_merit = 0;
     if (!sc_elements(&to) || !only_first_has_items(f)) return false;
     /* A batch of 1 fits several axes. Its own is best, and the last, of features, worst. */
@@ -184,6 +195,7 @@ static bool attends(follower *f) {
 static bool normalizes(follower *f) {
     bool is_old = f->node->version < 13 && sc_onnx_is(f->node, "Softmax|LogSoftmax");
     int32_t axis = axis_attribute(f, is_old ? 1 : -1);
+    if (!is_old && sc_onnx_is(f->node, "Softmax|LogSoftmax")) return f->place.axis != axis;
     for (int64_t i = 1; i < f->node->input_count; i++)
         if (is_given(f, i) && in_type(f, i)->rank > in_type(f, 0)->rank - axis) return false;
     return only_first_has_items(f) && f->place.axis < axis;
@@ -225,7 +237,7 @@ static bool tiles(follower *f) {
 
 static bool resizes(follower *f) {
     if (!is_layer(f) || !tiles(f) || sc_onnx_attribute_of(f->node, "axes")) return false;
-    if (is_given(f, 3))
+    if (is_given(f, 3) && sc_elements(in_type(f, 3)))
         f->node->in[3] =
             sc_onnx_shape_with(f->r, *out_type(f), 0, sc_onnx_extent(f->r, f->node->in[0], 0));
     return true;
@@ -233,8 +245,8 @@ static bool resizes(follower *f) {
 
 static bool recurs(follower *f) {
     return !f->lead && f->place.axis == 1 && !sc_onnx_first_int(f->node, "layout", 0) &&
-           !has_items(f, 1) && !has_items(f, 2) && !has_items(f, 3) && align(f, 4, 0, true) &&
-           align(f, 5, 1, true) && align(f, 6, 1, true);
+           !has_items(f, 1) && !has_items(f, 2) && !has_items(f, 3) && !has_items(f, 7) &&
+           align(f, 4, 0, true) && align(f, 5, 1, true) && align(f, 6, 1, true);
 }
 
 /* Constant indices by which each item takes the same from its own part, as masks are made. */
@@ -242,7 +254,7 @@ static bool picks_own(follower *f) {
     const scull_operand *x = in_type(f, 0);
     scull_operand own = *in_type(f, 1), parts = *x;
     bool is_paired = sc_onnx_is(f->node, "GatherND");
-    int64_t batch = f->r->baked_batch, width = is_paired ? 2 : 1;
+    int64_t batch = f->r->onnx->baked_batch, width = is_paired ? 2 : 1;
     if (!is_layer(f) || f->place.outer != 1 || own.rank < width || own.shape[0] != batch ||
         x->rank == SCULL_MAX_RANK || sc_onnx_first_int(f->node, "batch_dims", 0) ||
         (is_paired && (own.shape[--own.rank] != 2 || x->shape[0] != batch)))
@@ -292,14 +304,16 @@ static bool (*rule_for(const sc_onnx_node *node))(follower *f) {
          broadcasts},
         {"Identity|Cast|CastLike|Neg|Abs|Sign|Sqrt|Reciprocal|Exp|Log|Sin|Cos|Erf|Floor|Ceil|Round|"
          "Not|IsNaN|IsInf|Relu|LeakyRelu|Elu|Selu|Gelu|Sigmoid|HardSigmoid|HardSwish|Tanh|Softplus|"
-         "Mish|Swish|Dropout|SequenceAt",
+         "Softsign|ThresholdedRelu|Log1p|Mish|Swish|Dropout|SequenceAt",
          keeps},
-        {"Conv|ConvTranspose|MaxPool|AveragePool|GlobalAveragePool|GlobalMaxPool|"
+        {"Conv|ConvTranspose|AveragePool|GlobalAveragePool|GlobalMaxPool|"
          "BatchNormalization|InstanceNormalization|GroupNormalization",
          is_layer},
         {"Softmax|LogSoftmax|LayerNormalization|RMSNormalization", normalizes},
         {"Reshape|Flatten|Squeeze|Unsqueeze", reshapes},
         {"ArgMax|ArgMin|Split|SplitToSequence", has_axis},
+        {"MaxPool", pools},
+        {"Trilu", masks_matrices},
         {"Transpose", transposes},
         {"Expand", expands},
         {"Concat", joins},
@@ -345,9 +359,7 @@ static bool follow(follower *f, sc_onnx_node *node) {
         f->places[node->out[i]->id] = f->place;
         f->places[node->out[i]->id].axis += is_recurrent && !i;
     }
-    /* Indices count the items before them. */
-    return !(sc_onnx_is(node, "MaxPool") && node->output_count > 1 && node->out[1] &&
-             node->out[1]->is_output);
+    return true;
 }
 
 /* ---- The model at its baked size ---- */
@@ -366,7 +378,7 @@ static bool translate(follower *f, scull_graph *g) {
     scull_onnx *onnx = f->r->onnx;
     int64_t count = onnx->values.count;
     sc_node **given = sc_graph_alloc(g, count, sizeof(sc_node *));
-    bool *reached = sc_graph_alloc(g, count, sizeof *reached);
+    bool *reached = f->reached = sc_graph_alloc(g, count, sizeof *reached);
     const sc_onnx_value **stack = sc_graph_alloc(g, count, sizeof(sc_onnx_value *));
     f->places = sc_graph_alloc(g, count, sizeof *f->places);
     f->baked =
@@ -424,9 +436,15 @@ static const char *rewrite(follower *f, scull_graph *g) {
     return obstacle;
 }
 
+static bool has_running_statistics(const scull_onnx *onnx) {
+    for (int64_t i = 0; i < onnx->values.count; i++)
+        if (onnx->values.items[i]->kind == SC_ONNX_STATISTIC) return true;
+    return false;
+}
+
 void sc_onnx_free_batch(sc_revision *r) {
     scull_onnx *onnx = r->onnx;
-    if (!r->baked_batch) return;
+    if (!onnx->baked_batch) return;
     scull_graph *g = scull_graph_new(r->context);
     const char *obstacle = !g || r->options.keep & SCULL_ONNX_KEEP_BATCH
                                ? "that was asked for"
@@ -434,9 +452,12 @@ void sc_onnx_free_batch(sc_revision *r) {
     if (!g || g->status == SCULL_ERR_MEMORY) r->status = SCULL_ERR_MEMORY;
     scull_graph_free(g);
     if (obstacle) {
-        onnx->fixed_batch = r->baked_batch;
-        sc_onnx_note(r, sc_onnx_format(r, "its batch stays fixed at %" PRId64 ", since %s",
-                                       r->baked_batch, obstacle));
+        onnx->fixed_batch = onnx->baked_batch;
+        sc_onnx_note(r, sc_onnx_format(r, "its batch stays fixed at %" PRId64 ", since %s%s",
+                                       onnx->baked_batch, obstacle,
+                                       has_running_statistics(onnx)
+                                           ? "; batch norm sees just that many at a time"
+                                           : ""));
         return;
     }
     for (int64_t i = 0; i < onnx->inputs.count; i++) {
@@ -444,5 +465,5 @@ void sc_onnx_free_batch(sc_revision *r) {
         if (input->type.rank > 0) input->type.shape[0] = -1, input->extent_names[0] = "batch";
     }
     sc_onnx_note(r, sc_onnx_format(r, "its batch was fixed at %" PRId64 ", and may now be any size",
-                                   r->baked_batch));
+                                   onnx->baked_batch));
 }

@@ -8,8 +8,8 @@
 
 /* What may lie between a head and the logits. */
 #define PASSED                                                                                     \
-    "Identity|Cast|Flatten|Reshape|Squeeze|Transpose|Dropout|Relu|GlobalAveragePool|ReduceMean|"   \
-    "Resize"
+    "Identity|Cast|Flatten|Reshape|Squeeze|Unsqueeze|Transpose|Dropout|Relu|GlobalAveragePool|"    \
+    "ReduceMean|Resize"
 
 static bool is_parameter(const sc_onnx_value *value) {
     return value && value->kind == SC_ONNX_PARAMETER;
@@ -44,9 +44,11 @@ static bool take_layer(const sc_onnx_node *layer, sc_onnx_head *head) {
            (is_conv ? head->weight->type.rank > 2 : head->weight->type.rank == 2);
 }
 
-scull_status sc_onnx_find_head(const scull_onnx *onnx, sc_onnx_head *head) {
-    const sc_onnx_node *node =
-        (onnx->ending.op ? onnx->ending.logits : onnx->outputs.items[0])->producer;
+scull_status sc_onnx_find_head(scull_onnx *onnx, sc_onnx_head *head) {
+    /* After this joint, a file that Scull wrote only gives the result its unit. */
+    const sc_onnx_value *y = sc_onnx_find(onnx, SC_ONNX_JOINT "output");
+    if (!y) y = onnx->ending.op ? onnx->ending.logits : onnx->outputs.items[0];
+    const sc_onnx_node *node = y->producer;
     *head = (sc_onnx_head){0};
     while (sc_onnx_is(node, PASSED)) node = producer_of(sc_onnx_input_of(node, 0));
     const sc_onnx_node *last = node;

@@ -46,7 +46,8 @@ static void overrule(sc_revision *r, const char *patterns, sc_onnx_kind kind) {
 static void undo_repeats(sc_revision *r, sc_onnx_value *weight) {
     scull_operand whole = weight->type, part = whole;
     bool is_filled = sc_onnx_repeats(weight, 1);
-    if (!r->baked_batch || whole.rank != 3 || (whole.shape[0] != r->baked_batch)) return;
+    if (!r->onnx->baked_batch || whole.rank != 3 || (whole.shape[0] != r->onnx->baked_batch))
+        return;
     for (int32_t i = 0; i < (is_filled ? 1 : 2); i++) {
         if (!sc_onnx_repeats(weight, sc_extent_product(&whole, i + 1, whole.rank))) break;
         part.shape[i] = 1;
@@ -79,7 +80,8 @@ static void finish_weights(sc_revision *r) {
     for (int64_t i = 0, count = r->onnx->values.count; i < count && !r->status; i++) {
         sc_onnx_value *value = r->onnx->values.items[i];
         if (value->kind < SC_ONNX_PARAMETER) continue;
-        if (strstr(value->reason, "a layer's values")) undo_repeats(r, value);
+        if (value->place == SC_ONNX_OPERAND || value->place == SC_ONNX_JOINED)
+            undo_repeats(r, value);
         if (value->original)
             value->reason = sc_onnx_format(r, "%s, split from '%s'", value->reason,
                                            sc_printable_of(value->original->name).chars);
@@ -89,7 +91,8 @@ static void finish_weights(sc_revision *r) {
 /* A tensor with a name from PyTorch is a parameter or a buffer, and its use may not tell which. */
 static bool is_doubtful(const sc_revision *r, const sc_onnx_value *value) {
     if (!r->is_from_torch || value->kind != SC_ONNX_CONSTANT || !sc_onnx_is_tensor(value) ||
-        (value->reason && sc_index_in("a scalar|padding|a first state", value->reason) < 0))
+        (value->reason &&
+         sc_index_in("a scalar|padding|a first state|ALiBi's biases", value->reason) < 0))
         return false;
     if (r->has_scopes) return value->marked_kind == SC_ONNX_PARAMETER;
     return !strchr("#0123456789", *value->name) && !sc_onnx_is_nameless(r, value);
@@ -138,21 +141,20 @@ scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options) {
     const char *producer = onnx->source->producer_name;
     sc_revision r = {context, onnx, *options,
+                     .is_own = producer && !strcmp(producer, SC_ONNX_PRODUCER),
                      .is_from_torch = producer && !strcmp(producer, "pytorch")};
     for (int64_t n = 0; n < onnx->nodes.count; n++) {
         const sc_onnx_node *node = onnx->nodes.items[n];
         r.has_scopes |= *node->name != '/' && *sc_onnx_module_of(node).chars;
     }
-    bool is_own = producer && !strcmp(producer, SC_ONNX_PRODUCER);
-    if (is_own) r.options.keep |= SCULL_ONNX_KEEP_MERGED | SCULL_ONNX_KEEP_COPIES;
+    if (r.is_own) r.options.keep |= SCULL_ONNX_KEEP_MERGED | SCULL_ONNX_KEEP_COPIES;
     onnx->fuses = !(options->keep & SCULL_ONNX_KEEP_SPELLING);
     sc_onnx_feed_decoder(&r);
-    r.baked_batch = baked_batch(onnx);
+    onnx->baked_batch = baked_batch(onnx);
     SC_TRY(r.status ? r.status : sc_onnx_sort(onnx));
-    sc_onnx_find_logits(&r);
     sc_onnx_split_copies(&r);
     sc_onnx_choose_roles(&r);
-    if (is_own) follow_names(&r);
+    if (r.is_own) follow_names(&r);
     overrule(&r, options->constants, SC_ONNX_CONSTANT);
     overrule(&r, options->parameters, SC_ONNX_PARAMETER);
     sc_onnx_tie(&r);
@@ -161,6 +163,7 @@ scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
     note_doubts(&r);
     SC_TRY(r.status ? r.status : sc_onnx_sort(onnx));
     sc_onnx_free_batch(&r);
+    sc_onnx_find_logits(&r);
     return r.status ? r.status : sc_onnx_sort(onnx);
 }
 

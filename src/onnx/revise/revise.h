@@ -12,16 +12,16 @@ typedef struct sc_revision {
     scull_onnx *onnx;
     scull_onnx_options options;
     scull_status status;
+    bool is_own;                    /* Scull wrote it */
     bool is_from_torch, has_scopes; /* its newer exporter gives nodes their modules as metadata */
-    int64_t baked_batch;            /* the fixed extent that all inputs begin with, or 0 */
 } sc_revision;
 
 void sc_onnx_feed_decoder(sc_revision *r); /* decoder.c */
-void sc_onnx_find_logits(sc_revision *r);  /* logits.c */
 void sc_onnx_split_copies(sc_revision *r); /* sharing.c */
 void sc_onnx_choose_roles(sc_revision *r); /* roles.c */
 void sc_onnx_tie(sc_revision *r);          /* sharing.c */
 void sc_onnx_free_batch(sc_revision *r);   /* batch.c */
+void sc_onnx_find_logits(sc_revision *r);  /* logits.c */
 
 /* One input of a node that is a float tensor. */
 typedef struct sc_onnx_use {
@@ -29,6 +29,7 @@ typedef struct sc_onnx_use {
     int64_t input;
     sc_onnx_kind kind; /* that this use asks for */
     const char *reason;
+    sc_onnx_place place;
     bool is_direct; /* the node also reads what varies with the inputs */
 } sc_onnx_use;
 /* sharing.c: gives the tensor the kind that its uses ask for, or splits it between them. */
@@ -41,6 +42,7 @@ double sc_onnx_at(const sc_onnx_value *tensor, int64_t index);
 bool sc_onnx_repeats(const sc_onnx_value *tensor, int64_t run);
 bool sc_onnx_is_mask(const sc_onnx_value *tensor);
 bool sc_onnx_is_sinusoid(const scull_onnx *onnx, const sc_onnx_value *tensor);
+bool sc_onnx_is_alibi(const sc_onnx_value *tensor);
 /* Whether PyTorch's exporter made its name up. */
 bool sc_onnx_is_nameless(const sc_revision *r, const sc_onnx_value *tensor);
 /* Such as "layers.0.q_proj"; empty if the node does not tell. */

@@ -17,24 +17,26 @@ typedef struct place {
     const char *ops;
     uint32_t inputs; /* a bit for each */
     const char *reason;
-    enum { LAYER, TABLE, OPERAND, JOINED, STATE, RUNNING } sort;
+    sc_onnx_place sort;
 } place;
 
-static const place places[] = {{"MatMul|Einsum|Gemm", 03, "a matmul's weight", LAYER},
-                               {"Conv|ConvTranspose", 02, "a convolution's weight", LAYER},
-                               {"Conv|ConvTranspose|Gemm", 04, "a bias", LAYER},
-                               {"LSTM|GRU", 0216, "a recurrent layer's weight", LAYER},
-                               {"LSTM|GRU", 0140, "a recurrent layer's first state", STATE},
-                               {"PRelu", 02, "a PRelu's slope", LAYER},
-                               {"BatchNormalization", 030, "a batch norm's", RUNNING},
-                               {NORMS, 06, "a norm's scale or bias", LAYER},
-                               {"SkipLayerNormalization|SkipSimplifiedLayerNormalization", 034,
-                                "a norm's scale or bias", LAYER},
-                               {"MultiHeadAttention", 010, "a bias", LAYER},
-                               {"Gather", 01, "a gathered table", TABLE},
-                               {"Add", 03, "it is added to a layer's values", OPERAND},
-                               {"Mul", 03, "it multiplies a layer's values", OPERAND},
-                               {"Concat", UINT32_MAX, "it is joined to a layer's values", JOINED}};
+static const place places[] = {
+    {"MatMul|Einsum|Gemm", 03, "a matmul's weight", SC_ONNX_IN_LAYER},
+    {"Conv|ConvTranspose", 02, "a convolution's weight", SC_ONNX_IN_LAYER},
+    {"Conv|ConvTranspose|Gemm", 04, "a bias", SC_ONNX_IN_LAYER},
+    {"LSTM|GRU", 0216, "a recurrent layer's weight", SC_ONNX_IN_LAYER},
+    {"LSTM|GRU", 0140, "a recurrent layer's first state", SC_ONNX_FIRST_STATE},
+    {"PRelu", 02, "a PRelu's slope", SC_ONNX_IN_LAYER},
+    {"BatchNormalization", 030, "a batch norm's", SC_ONNX_RUNNING},
+    {NORMS, 06, "a norm's scale or bias", SC_ONNX_IN_LAYER},
+    {"SkipLayerNormalization|SkipSimplifiedLayerNormalization", 034, "a norm's scale or bias",
+     SC_ONNX_IN_LAYER},
+    {"MultiHeadAttention", 010, "a bias", SC_ONNX_IN_LAYER},
+    {"Gather", 01, "a gathered table", SC_ONNX_GATHERED},
+    {"Add", 03, "it is added to a layer's values", SC_ONNX_OPERAND},
+    {"Mul", 03, "it multiplies a layer's values", SC_ONNX_OPERAND},
+    {"Concat", UINT32_MAX, "it is joined to a layer's values", SC_ONNX_JOINED},
+};
 
 /* What is known of each value. */
 typedef struct facts {
@@ -77,8 +79,8 @@ static const char *objection(const sc_revision *r, const facts *all, const facts
                              const sc_onnx_value *tensor) {
     const sc_onnx_node *layer = way->layer;
     const facts *result = layer->out[0] ? &all[layer->out[0]->id] : way;
-    bool is_filled = sc_onnx_repeats(tensor, 1), is_layer = way->place->sort == LAYER;
-    if (way->place->sort == RUNNING)
+    bool is_filled = sc_onnx_repeats(tensor, 1), is_layer = way->place->sort == SC_ONNX_IN_LAYER;
+    if (way->place->sort == SC_ONNX_RUNNING)
         return tensor == layer->in[3] || tensor == sc_onnx_input_of(layer, 4)
                    ? NULL
                    : "part of a statistic";
@@ -93,10 +95,12 @@ static const char *objection(const sc_revision *r, const facts *all, const facts
     if (is_filled && sc_onnx_is_nameless(r, tensor) && sc_onnx_is(layer, NORMS))
         return "it stands in for a weight that the norm lacks";
     if (is_layer) return NULL;
-    if (way->place->sort == STATE && (is_filled || sc_onnx_is_nameless(r, tensor)))
+    if (way->place->sort == SC_ONNX_FIRST_STATE && (is_filled || sc_onnx_is_nameless(r, tensor)))
         return "a first state";
-    if (is_filled && way->place->sort == JOINED && !strchr(tensor->name, '.')) return "padding";
+    if (is_filled && way->place->sort == SC_ONNX_JOINED && !strchr(tensor->name, '.'))
+        return "padding";
     if (sc_onnx_is_sinusoid(r->onnx, tensor)) return "a table of sines or cosines";
+    if (way->place->sort == SC_ONNX_OPERAND && sc_onnx_is_alibi(tensor)) return "ALiBi's biases";
     if (tensor->type.rank > 2 && result->is_scores && is_filled) return "a mask";
     if (result->is_scores && way->is_mixed) return "part of a mask";
     return tensor->type.rank > 1 && sc_onnx_is_mask(tensor) ? "a mask" : NULL;
@@ -148,10 +152,10 @@ static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_us
             own->place = way.place, own->layer = way.layer, own->is_mixed = way.is_mixed;
         if (!sc_onnx_is_tensor(node->in[i])) continue;
         sc_onnx_use *use = &uses[--own->first_use];
-        *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, NULL, is_direct};
+        *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, .is_direct = is_direct};
         if (way.place && !(use->reason = objection(r, all, &way, node->in[i]))) {
-            use->kind = way.place->sort == RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
-            use->reason = way.place->reason;
+            use->kind = way.place->sort == SC_ONNX_RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
+            use->reason = way.place->reason, use->place = way.place->sort;
         }
         follow_mark(r, node->in[i], own->use_count, use);
     }

@@ -8,9 +8,10 @@ enum { LEAST_TIED = 1024, MOST_MERGED = 1024 }; /* elements */
 
 /* ---- One tensor for several weights ---- */
 
-/* Within a function or a branch, a node cannot be given another tensor in the exported file. */
+/* In the exported file, a node cannot be given another tensor within a function or a branch, nor
+ * as a branch's result. */
 static bool is_outermost(const sc_onnx_node *node) {
-    return node->source && node->out[0] && *node->out[0]->name != '#';
+    return node->source && !node->first_branch && node->out[0] && *node->out[0]->name != '#';
 }
 
 static void take_elements(sc_onnx_value *copy, const sc_onnx_value *tensor) {
@@ -71,7 +72,8 @@ static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc
     bool is_filled = sc_onnx_repeats(tensor, 1);
     if (!use->is_direct || !is_outermost(use->node)) return false;
     if (use->kind != tensor->kind) return is_filled;
-    if (r->options.keep & SCULL_ONNX_KEEP_MERGED) return use->kind == SC_ONNX_STATISTIC;
+    if (r->options.keep & SCULL_ONNX_KEEP_MERGED)
+        return use->kind == SC_ONNX_STATISTIC && !r->is_own;
     if (!r->has_scopes) return is_vector(&tensor->type) && is_filled && !r->is_from_torch;
     if (is_filled && is_vector(&tensor->type)) return true;
     /* Other weights are equal because a module was cloned, so they are used alike in two. */
@@ -102,7 +104,7 @@ static void split_off(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *
     if (!is_same && !(copy = new_copy(r, tensor, name.chars))) return;
     if (copy == tensor) return;
     copy->kind = use->kind;
-    copy->reason = use->reason;
+    copy->reason = use->reason, copy->place = use->place;
     use->node->in[use->input] = copy;
     sc_onnx_rewiring rewiring = {use->node->out[0]->name, use->input, copy};
     if (!SC_ONNX_APPEND(r->onnx, r->onnx->rewirings, rewiring)) r->status = SCULL_ERR_MEMORY;
@@ -123,7 +125,7 @@ static const sc_onnx_use *owner_among(const sc_onnx_value *tensor, const sc_onnx
 void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count) {
     const sc_onnx_use *owner = owner_among(tensor, uses, count);
     tensor->kind = owner->kind;
-    tensor->reason = owner->reason;
+    tensor->reason = owner->reason, tensor->place = owner->place;
     if (tensor->kind == SC_ONNX_CONSTANT) return;
     sc_entry name = name_for(owner);
     if (*name.chars && (sc_onnx_is_nameless(r, tensor) || !strchr(tensor->name, '.'))) {
@@ -162,7 +164,7 @@ static bool are_transposes(const sc_onnx_value *a, const sc_onnx_value *b) {
     return true;
 }
 
-static bool is_table(const sc_onnx_value *value) { return strstr(value->reason, "table"); }
+static bool is_table(const sc_onnx_value *value) { return value->place == SC_ONNX_GATHERED; }
 
 /* Layers that were cloned are equal too, so an untransposed copy is tied only to a table. */
 static void tie_pair(sc_revision *r, sc_onnx_value *weight, sc_onnx_value *copy) {

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#define MASKED (-1e4) /* a softmax takes this, or less, for "never" */
+
 double sc_onnx_at(const sc_onnx_value *tensor, int64_t index) {
     scull_dtype dtype = tensor->type.dtype;
     return sc_load_real(dtype, (const char *)tensor->data + index * sc_dtype_bytes(dtype));
@@ -16,11 +18,11 @@ bool sc_onnx_repeats(const sc_onnx_value *tensor, int64_t run) {
                    (size_t)sc_bytes(&tensor->type) - bytes);
 }
 
-/* Zeros beside either ones or numbers that a softmax takes for "never". */
+/* Zeros beside either ones or masked scores. */
 bool sc_onnx_is_mask(const sc_onnx_value *tensor) {
     for (int64_t i = 0; i < sc_elements(&tensor->type); i++) {
         double x = sc_onnx_at(tensor, i);
-        if (x != 0 && x != 1 && x > -1e4) return false;
+        if (x != 0 && x != 1 && x > MASKED) return false;
     }
     return !sc_onnx_repeats(tensor, 1);
 }
@@ -50,6 +52,44 @@ bool sc_onnx_is_sinusoid(const scull_onnx *onnx, const sc_onnx_value *tensor) {
             lie_on_circle(tensor, other, 0))
             return true;
     }
+    return false;
+}
+
+/* That of a head, from 0: a geometric series for a power of two of them, and for the rest every
+ * other term of the next such series. */
+static double alibi_slope(int64_t head, int64_t heads) {
+    int64_t even = 1;
+    while (2 * even <= heads) even *= 2;
+    double term = head < even ? (double)head + 1 : (double)(head - even) + 0.5;
+    return exp2(-8 * term / (double)even);
+}
+
+static bool is_near(double a, double b) { return fabs(a - b) <= 2e-2 * fabs(b); /* as bf16 */ }
+
+/* Whether each head's `run` elements are the first's, at its own slope, but for those masked. */
+static bool follows_slopes(const sc_onnx_value *tensor, int64_t heads, int64_t run) {
+    enum { LEAST_EVIDENCE = 4 }; /* fewer numbers may agree by chance */
+    int64_t evidence = 0;
+    for (int64_t i = run; i < sc_elements(&tensor->type); i++) {
+        int64_t head = i / run % heads;
+        double x = sc_onnx_at(tensor, i), first = sc_onnx_at(tensor, i - head * run);
+        if (!head || (x <= MASKED && first <= MASKED)) continue;
+        if (!is_near(x, first * alibi_slope(head, heads) / alibi_slope(0, heads))) return false;
+        evidence += x != 0;
+    }
+    return evidence >= LEAST_EVIDENCE || is_near(sc_onnx_at(tensor, 0), alibi_slope(0, heads));
+}
+
+/* The slopes, or their products with distances. The heads' axis may be merged with the items'. */
+bool sc_onnx_is_alibi(const sc_onnx_value *tensor) {
+    enum { MOST_HEADS = 256 };
+    const scull_operand *t = &tensor->type;
+    if (sc_onnx_repeats(tensor, 1) || sc_onnx_is_mask(tensor)) return false;
+    for (int32_t axis = 0; axis < t->rank; axis++)
+        for (int64_t heads = 2; heads <= sc_min(t->shape[axis], MOST_HEADS); heads++)
+            if (t->shape[axis] % heads == 0 &&
+                follows_slopes(tensor, heads, sc_extent_product(t, axis + 1, t->rank)))
+                return true;
     return false;
 }
 

@@ -48,13 +48,19 @@ void *sc_draft_message(sc_draft *d, const ProtobufCMessageDescriptor *type) {
     return message;
 }
 
-void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item) {
-    void **old, **all = sc_draft_alloc(d, (int64_t)*count + 1, sizeof *all);
+void sc_draft_make_room(sc_draft *d, void *items, size_t count) {
+    void **old, **all = sc_draft_alloc(d, 2 * (int64_t)count + 1, sizeof *all);
     if (!all) return;
     memcpy(&old, items, sizeof old);
-    if (*count) memcpy(all, old, *count * sizeof *all);
-    all[(*count)++] = item;
+    if (count) memcpy(all, old, count * sizeof *all);
     memcpy(items, &all, sizeof all);
+}
+
+void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item) {
+    void **all;
+    if (!(*count & (*count - 1))) sc_draft_make_room(d, items, *count);
+    memcpy(&all, items, sizeof all);
+    if (!d->status) all[(*count)++] = item;
 }
 
 const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name) {
@@ -69,17 +75,21 @@ const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name) {
     return "";
 }
 
-void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text) {
-    Pb__Pair *pair = sc_draft_message(d, &pb__pair__descriptor);
-    if (!pair) return;
+void sc_draft_drop_metadata(sc_draft *d, const char *key) {
     Pb__Model *file = d->file;
     size_t kept = 0;
-    pair->key = (char *)key, pair->value = (char *)text;
     for (size_t i = 0; i < file->n_metadata_props; i++)
         if (strcmp(file->metadata_props[i]->key, key) != 0)
             file->metadata_props[kept++] = file->metadata_props[i];
     file->n_metadata_props = kept;
-    sc_draft_extend(d, &file->metadata_props, &file->n_metadata_props, pair);
+}
+
+void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text) {
+    Pb__Pair *pair = sc_draft_message(d, &pb__pair__descriptor);
+    if (!pair) return;
+    pair->key = (char *)key, pair->value = (char *)text;
+    sc_draft_drop_metadata(d, key);
+    sc_draft_extend(d, &d->file->metadata_props, &d->file->n_metadata_props, pair);
 }
 
 void sc_draft_add_metadata(sc_draft *d, const char *const *pairs) {

@@ -41,11 +41,14 @@ void *sc_draft_message(sc_draft *d, const ProtobufCMessageDescriptor *type);
                                       (list).count + 1, sizeof *(list).items)                      \
                                ? ((list).items[(list).count++] = (item), true)                     \
                                : ((d)->status = SCULL_ERR_MEMORY)))
-/* Appends to a message's list of messages. `items` is the address of that field. */
+/* Appends to a message's list of messages. `items` is the address of that field. A list grows
+ * whenever its length is a power of two, so one that was unpacked must be given room first. */
+void sc_draft_make_room(sc_draft *d, void *items, size_t count);
 void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item);
 
 /* The prefix and the name, with a number after them if that is taken. */
 const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name);
+void sc_draft_drop_metadata(sc_draft *d, const char *key);
 /* In the place of any with its key. */
 void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text);
 void sc_draft_add_metadata(sc_draft *d, const char *const *pairs); /* as in the options */

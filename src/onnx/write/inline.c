@@ -118,17 +118,18 @@ static void add_node(sc_inlining *self, const sc_onnx_node *node) {
     }
     for (int64_t i = 0; i < node->output_count; i++) {
         const sc_onnx_value *y = node->out[i];
-        to->output[i] = (char *)(y ? new_name(d, y) : "");
-        if (y && !self->names[y->id]) self->names[y->id] = to->output[i];
+        bool is_written = y && (!i || *y->name); /* else a batch norm gained it */
+        to->output[i] = (char *)(is_written ? new_name(d, y) : "");
+        if (is_written && !self->names[y->id]) self->names[y->id] = to->output[i];
         gives_statistics |= i && y && y->is_output;
     }
-    if (node->source && to->n_output > node->source->n_output) /* a batch norm gained some */
-        to->n_output = node->source->n_output;
+    if (node->source) to->n_output = node->source->n_output;
     if (node->input_count) sc_leave_training(to, node->in[node->input_count - 1], gives_statistics);
     for (size_t i = 0; i < to->n_input; i++) to->input[i] = name_of(self, node->in[i]);
     /* In evaluation, a batch norm's statistics stay as they are. */
-    for (size_t i = to->n_output; i < 3 && (int64_t)i < node->output_count && to->n_input == 5; i++)
-        if (node->out[i]) self->names[node->out[i]->id] = to->input[2 + i];
+    for (int64_t i = 1; i < sc_min(node->output_count, 3) && to->n_input == 5; i++)
+        if (node->out[i] && ((size_t)i >= to->n_output || !*to->output[i]))
+            self->names[node->out[i]->id] = to->input[2 + i];
 }
 
 static void add_scope(sc_inlining *self, int64_t branch) {

@@ -325,7 +325,8 @@ static const sc_node *padded_variance(const sc_node *norm) { return behind(norm-
  * where(..., old * kept + ...). */
 static double kept_share(const scull_graph *g, const sc_node *mean) {
     for (int64_t i = 0; i < g->assignments.count; i++)
-        if (g->assignments.items[i].variable == mean)
+        if (g->assignments.items[i].variable == mean &&
+            g->assignments.items[i].value->op == &sc_op_if_training)
             return g->assignments.items[i].value->in[0]->in[1]->in[0]->in[1]->attrs.real;
     return 1;
 }

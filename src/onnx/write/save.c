@@ -4,27 +4,18 @@
 #include "formats/quote.h"
 #include "onnx/write/draft.h"
 
-static bool is_external(const scull_onnx *onnx, const sc_onnx_value *value) {
-    for (int64_t i = 0; i < onnx->external_files.count; i++) {
-        sc_blob file = onnx->external_files.items[i].bytes;
-        if ((uintptr_t)value->data - (uintptr_t)file.data < (uintptr_t)file.size) return true;
-    }
-    return false;
-}
-
 static bool is_tied(const sc_onnx_value *value) { return value->original && value->producer; }
 
 /* Whether what defines it in the file gives way to a new tensor, or to a tie. */
-static bool is_replaced(const scull_onnx *onnx, const sc_onnx_value *value) {
-    return value &&
-           (value->kind >= SC_ONNX_PARAMETER || value->original || is_external(onnx, value));
+static bool is_replaced(const sc_onnx_value *value) {
+    return value && (value->kind >= SC_ONNX_PARAMETER || value->original || value->is_external);
 }
 
 /* ---- With the file's own nodes ---- */
 
 static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
     bool gives_statistics = false;
-    if (node->n_output && is_replaced(onnx, sc_onnx_find(onnx, node->output[0]))) return;
+    if (node->n_output && is_replaced(sc_onnx_find(onnx, node->output[0]))) return;
     SC_DRAFT_APPEND(d, d->nodes, node);
     if (!node->n_output || !node->n_input) return;
     for (int64_t i = 0; i < onnx->rewirings.count; i++) {
@@ -44,7 +35,7 @@ static scull_status keep_graph(sc_draft *d, scull_onnx *onnx, const sc_spans *in
         Pb__Tensor *t;
         SC_TRY(sc_onnx_unpack(onnx, &pb__tensor__descriptor, initializers->items[i],
                               &(sc_spans){.field = SC_RAW_DATA_FIELD}, &t));
-        if (is_replaced(onnx, sc_onnx_find(onnx, t->name))) continue;
+        if (is_replaced(sc_onnx_find(onnx, t->name))) continue;
         if (t->data_location)
             sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "%s: cannot write its external tensor '%s'",
                             onnx->path, sc_printable_of(t->name).chars);
@@ -55,7 +46,7 @@ static scull_status keep_graph(sc_draft *d, scull_onnx *onnx, const sc_spans *in
         if (is_tied(value))
             sc_draft_compute(d, value->name, value->producer->op,
                              (const char *[]){value->producer->in[0]->name, NULL});
-        else if (is_replaced(onnx, value))
+        else if (is_replaced(value))
             SC_DRAFT_APPEND(d, d->tensors, sc_tensor_for(value, value->name));
     }
     for (size_t n = 0; n < graph->n_node; n++) keep_node(d, onnx, graph->node[n]);
@@ -68,11 +59,15 @@ static scull_status keep_graph(sc_draft *d, scull_onnx *onnx, const sc_spans *in
 
 /* ---- With its nodes written anew ---- */
 
-/* Each call of a function has its own weights, and a branch has no room for external data. */
-static bool has_inner_weights(const scull_onnx *onnx) {
-    for (int64_t i = 0; i < onnx->values.count; i++)
-        if (*onnx->values.items[i]->name == '#' && is_replaced(onnx, onnx->values.items[i]))
+/* Each call of a function has its own weights, a branch has no room for external data, and layers
+ * within either must leave training too. */
+static bool changes_within(const scull_onnx *onnx) {
+    for (int64_t i = 0; i < onnx->values.count; i++) {
+        const sc_onnx_value *x = onnx->values.items[i];
+        if (*x->name == '#' &&
+            (is_replaced(x) || sc_onnx_is(x->producer, "Dropout|BatchNormalization")))
             return true;
+    }
     return false;
 }
 
@@ -115,9 +110,12 @@ static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *ex
     SC_TRY(sc_onnx_unpack(onnx, &pb__model__descriptor, bytes, &graphs, &d->file));
     SC_TRY(sc_onnx_unpack(onnx, &pb__graph__descriptor, graphs.items[0], &initializers, &d->graph));
     d->file->ir_version = sc_max(d->file->ir_version, 4); /* before it, each tensor is an input */
+    sc_draft_make_room(d, &d->file->metadata_props, d->file->n_metadata_props);
+    sc_draft_make_room(d, &d->file->opset_import, d->file->n_opset_import);
+    if (onnx->has_new_head) sc_draft_drop_metadata(d, SC_CLASSES_KEY);
     sc_draft_add_metadata(d, extras->options.metadata);
     sc_stage before = sc_stage_of(d, extras->before, NULL);
-    if (!before.output_count && !has_inner_weights(onnx) && !onnx->has_new_head)
+    if (!before.output_count && !changes_within(onnx) && !onnx->has_new_head)
         return keep_graph(d, onnx, &initializers);
     d->opset = sc_onnx_opset(onnx);
     inline_graph(d, onnx, &before);
