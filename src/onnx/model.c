@@ -1,5 +1,6 @@
 /* model.c: a model's life, its names, and walks over its nodes. */
 #include "base/float_mode.h"
+#include "base/os.h"
 #include "formats/quote.h"
 #include "onnx/translate.h"
 #include "onnx/wire.h"
@@ -36,6 +37,11 @@ const char *sc_onnx_type_name(int64_t code) {
 sc_onnx_value *sc_onnx_find(scull_onnx *onnx, const char *name) {
     int64_t index;
     return sc_names_find(&onnx->names, name, &index) || index < 0 ? NULL : onnx->named.items[index];
+}
+
+bool sc_onnx_matches(const char *pattern, const sc_onnx_value *value) {
+    return sc_glob_matches(pattern, value->name) ||
+           (value->module_name && sc_glob_matches(pattern, value->module_name));
 }
 
 scull_status sc_onnx_add_alias(scull_onnx *onnx, const char *name, sc_onnx_value *value) {

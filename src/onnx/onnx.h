@@ -142,6 +142,8 @@ const sc_onnx_attribute *sc_onnx_attribute_of(const sc_onnx_node *node, const ch
 int64_t sc_onnx_first_int(const sc_onnx_node *node, const char *attribute, int64_t otherwise);
 /* Whether that input's elements, and not just its shape or type, reach the node's results. */
 bool sc_onnx_reads(const sc_onnx_node *node, int64_t input);
+/* Whether the pattern matches either of its names. */
+bool sc_onnx_matches(const char *pattern, const sc_onnx_value *value);
 /* Puts each node after those that it reads from. A cycle is an error. */
 scull_status sc_onnx_sort(scull_onnx *onnx);
 /* Sets reached[id] for `value` and all that it is computed from, but looks no further than a value

@@ -5,8 +5,9 @@
 
 #include <stdio.h>
 
-/* A unit of work is a node, an operand, or that many bytes of a name or of what is unpacked. */
-enum { DEEPEST = 64, MOST_INLINED = 1 << 18 /* units beyond the file's own */, UNIT_BYTES = 256 };
+/* A unit of work is a node, an operand, or UNIT bytes that are copied or entries that are searched.
+ */
+enum { DEEPEST = 64, MOST_INLINED = 1 << 16 /* units beyond the file's own */, UNIT = 256 };
 
 /* A graph, a branch or a function's body. */
 typedef struct scope {
@@ -49,7 +50,7 @@ static scull_status enter(const scope *s, scope *inner) {
 /* ---- Names ---- */
 
 static scull_status full_name(const scope *s, const char *name, const char **full) {
-    SC_TRY(spend(s, strlen(name) / UNIT_BYTES));
+    SC_TRY(spend(s, strlen(name) / UNIT));
     *full = *s->prefix ? sc_region_format(&s->onnx->store.region, "%s%s", s->prefix, name) : name;
     return *full ? SCULL_OK : SCULL_ERR_MEMORY;
 }
@@ -152,7 +153,7 @@ static scull_status read_attribute(const scope *s, const Pb__Attribute *a, sc_on
     case SC_ONNX_TENSOR: {
         sc_onnx_value *tensor = allocate(s, 1, sizeof *tensor);
         to->tensor = tensor;
-        SC_TRY(spend(s, a->t.len / UNIT_BYTES));
+        SC_TRY(spend(s, a->t.len / UNIT));
         return tensor ? sc_onnx_read_tensor(s->onnx, a->t, tensor) : SCULL_ERR_MEMORY;
     }
     default: to->count = 0;
@@ -214,7 +215,7 @@ static scull_status read_branch(const scope *s, const Pb__Node *from, const char
     inner.depth = entered.depth;
     inner.outer = home;
     inner.branch = branch;
-    SC_TRY(spend(s, a->g.len / UNIT_BYTES));
+    SC_TRY(spend(s, a->g.len / UNIT));
     SC_TRY(read_graph(&inner, a->g, &graph));
     if (graph->n_output != from->n_output)
         return sc_onnx_malformed(s->onnx, "an If has %zu outputs, but its %s has %zu",
@@ -269,6 +270,7 @@ static scull_status inline_call(const scope *s, const Pb__Node *call, const Pb__
 
 static scull_status read_node(const scope *s, const Pb__Node *from) {
     scull_onnx *onnx = s->onnx;
+    SC_TRY(spend(s, (onnx->source->n_functions + s->opset_count) / UNIT));
     const Pb__Function *function = function_for(s, from);
     if (function) return inline_call(s, from, function);
     const char *domain = sc_onnx_plain_domain(from->domain);
@@ -402,8 +404,8 @@ scull_status sc_onnx_read(scull_onnx *onnx) {
                                  graphs.count == 1 ? "opset" : "single graph");
     onnx->source = model;
     /* A tensor that is a node in a branch of a branch is unpacked three times. */
-    int64_t allowance = MOST_INLINED + sc_min(onnx->bytes.size, 16 * MOST_INLINED) +
-                        3 * (onnx->bytes.size / UNIT_BYTES);
+    int64_t allowance =
+        MOST_INLINED + sc_min(onnx->bytes.size, 64 * MOST_INLINED) + 3 * (onnx->bytes.size / UNIT);
     scope top = {onnx, &allowance, .opsets = model->opset_import,
                  .opset_count = model->n_opset_import};
     SC_TRY(read_graph(&top, graphs.items[0], &graph));

@@ -1,6 +1,5 @@
 #include "train/head.h"
 
-#include "base/os.h"
 #include "formats/quote.h"
 #include "onnx/head.h"
 #include "train/imported.h"
@@ -24,9 +23,7 @@ scull_status sc_prepare_new_head(sc_session *s) {
 
 static bool is_named_in(const char *list, const sc_onnx_value *x) {
     for (sc_entry pattern; sc_next_entry(&list, ',', &pattern);)
-        if (sc_glob_matches(pattern.chars, x->name) ||
-            (x->module_name && sc_glob_matches(pattern.chars, x->module_name)))
-            return true;
+        if (sc_onnx_matches(pattern.chars, x)) return true;
     return false;
 }
 

@@ -76,6 +76,8 @@ def test_cycles_and_depth(scull):
         function(f"F{i}", [node(f"t = F{i + 1} a"), node(f"b = F{i + 1} t")]) for i in range(50)
     ]
     refuses(scull, model([node("y = F0 x")], functions=doubling), "too many nodes")
+    unused = [function(f"G{i}", []) for i in range(20000)]  # each node is sought among them
+    refuses(scull, model([node("y = F0 x")], functions=[*unused, *doubling[:13]]), "too many nodes")
     long = "t" * 2**16  # each call would have a copy
     last = function("F12", [node(f"{long} = Neg a"), node(f"b = Neg {long}")])
     refuses(scull, model([node("y = F0 x")], functions=[*doubling[:12], last]), "too many nodes")

@@ -188,13 +188,16 @@ def norm_weights():
     return {name: 1 + normal(4, 4)[i] ** 2 for i, name in enumerate(["g", "b", "mean", "var"])}
 
 
-@pytest.mark.parametrize("outputs", [[], ["", ""], ["m", "v", "saved_m", "saved_v"]])
-def test_a_batch_norm_that_is_called_twice_moves_twice(scull, outputs):
+@pytest.mark.parametrize(
+    "producer, outputs", [("scull", []), ("", ["", ""]), ("", ["m", "v", "saved_m", "saved_v"])]
+)
+def test_a_batch_norm_that_is_called_twice_moves_twice(scull, producer, outputs):
     """Before opset 14, an export for training has two more outputs, which nothing reads."""
     arrays, x = norm_weights(), normal(6, 4)
     first = node("h = BatchNormalization x g b mean var", momentum=0.75) + field(2, outputs)
     second = node("y = BatchNormalization h g b mean var", momentum=0.75)
     write_model([first, second], arrays, opset=13)
+    Path("net.onnx").write_bytes(Path("net.onnx").read_bytes() + field(2, producer))
     np.savez("data.npz", x=x, target=np.arange(6) % 4)
     scull("train --model net.onnx --data data.npz --out run --batch 6 --steps 1 --lr 0")
     mean, var, h = arrays["mean"], arrays["var"], x

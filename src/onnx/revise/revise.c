@@ -1,7 +1,6 @@
 /* revise.c: the order of the steps, the user's own decisions, and what an export has lost. */
 #include "onnx/revise/revise.h"
 
-#include "base/os.h"
 #include "formats/quote.h"
 #include "onnx/wire.h"
 
@@ -26,8 +25,7 @@ static void overrule(sc_revision *r, const char *patterns, sc_onnx_kind kind) {
         for (int64_t i = 0; i < r->onnx->values.count; i++) {
             sc_onnx_value *value = r->onnx->values.items[i];
             if (!sc_onnx_is_tensor(value) || !*value->name ||
-                !(sc_glob_matches(pattern.chars, value->name) ||
-                  (value->module_name && sc_glob_matches(pattern.chars, value->module_name))))
+                !sc_onnx_matches(pattern.chars, value))
                 continue;
             has_matched = true;
             value->kind = kind;
