@@ -166,7 +166,7 @@ const char *sc_onnx_metadata(const scull_onnx *onnx, const char *key); /* or NUL
 /* revise/: makes some constants parameters or statistics, and undoes what the export did. */
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options);
-sc_onnx_ending sc_onnx_ending_of(const sc_onnx_value *output);
+sc_onnx_ending sc_onnx_ending_of(const sc_onnx_value *value);
 /* Whether it is, or was, a decoder's input for a layer's keys or values. */
 bool sc_onnx_is_past(const sc_onnx_value *input);
 

@@ -19,16 +19,18 @@ static sc_onnx_value *filled(sc_revision *r, scull_dtype dtype, double value) {
 static void find_head_width(const sc_onnx_node *attention) {
     enum { PAST = 3, MOST_STEPS = 8 };
     int64_t heads = sc_onnx_first_int(attention, "num_heads", 0);
+    bool is_packed = !sc_onnx_input_of(attention, 1); /* with the keys and the values */
     const sc_onnx_node *layer = attention;
     for (int i = 0; i < MOST_STEPS && layer && !sc_onnx_is(layer, "MatMul"); i++)
         layer = sc_onnx_input_of(layer, 0) ? layer->in[0]->producer : NULL;
-    const sc_onnx_value *weight = sc_onnx_is(layer, "MatMul") ? sc_onnx_input_of(layer, 1) : NULL;
+    if (!sc_onnx_is(layer, "MatMul")) return;
+    const sc_onnx_value *weight = sc_onnx_input_of(layer, 1);
     for (int i = PAST; i < PAST + 2 && sc_onnx_is_tensor(weight) && weight->type.rank == 2; i++) {
         sc_onnx_value *past = sc_onnx_input_of(attention, i);
         if (!past || past->kind != SC_ONNX_INPUT || past->type.shape[3] >= 0) continue;
         int64_t width = weight->type.shape[1], key_heads = past->type.shape[1];
         if (heads < 1 || heads > width || key_heads < 1 || key_heads > width) return;
-        past->type.shape[3] = width / (heads + (attention->in[1] ? 0 : 2 * key_heads));
+        past->type.shape[3] = width / (heads + (is_packed ? 2 * key_heads : 0));
     }
 }
 

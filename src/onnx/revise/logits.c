@@ -67,7 +67,8 @@ void sc_onnx_find_logits(sc_revision *r) {
     scull_onnx *onnx = r->onnx;
     if (r->options.keep & SCULL_ONNX_KEEP_ENDING) return;
     onnx->ending = sc_onnx_ending_of(onnx->outputs.items[0]);
-    if (!input_of(onnx->ending.probabilities, VIEWS, 0)) return;
+    const sc_onnx_value *top = onnx->ending.probabilities;
+    if (!top || !onnx->ending.logits || !sc_onnx_is(top->producer, VIEWS)) return;
     const char *name =
         sc_onnx_format(r, "%s, reshaped", sc_printable_of(onnx->ending.logits->name).chars);
     if (!r->status) r->status = view_logits(onnx, name);
