@@ -18,7 +18,8 @@ from common import PEERS, figure
 from kernels import TORCH_LINE
 
 COMPILED = ("gpt2", "resnet18", "mlp", "resnet8", "gpt-mini")
-WORKLOADS = (*COMPILED, "ctr-large")
+WORKLOADS = (*COMPILED, "ctr", "ctr-large")
+ELEMENTS = 1 << 28  # as in peers/torch_kernels.py
 Figures = dict[str, Any]
 misses: list[str] = []
 
@@ -66,8 +67,6 @@ def steps() -> None:
             words = [name, "--precision", "bf16", "--no-fallback"]
             cold = scull("bench", *words, "--seconds", "0.01", SCULL_CACHE=cache)
             ours[name] = scull("bench", *words, "--seconds", "1", "--profile", SCULL_CACHE=cache)
-            plan = scull("inspect", *words, SCULL_CACHE=cache)
-        ours[name]["peak_mib"] = plan.get("peak_mib", float("inf"))  # on the card
         print(json.dumps(ours[name]), file=sys.stderr)  # with each kernel's time
         print(f"{name}: {ours[name].get('ms')} ms a step")
         for cache, run, most in (("cold", cold, 10), ("warm", ours[name], 3)):
@@ -84,8 +83,14 @@ def steps() -> None:
         aim(f"{name}, memory against compiled", partial(ratio, ours, graph, name, "peak_mib"), 0, 1)
 
 
+def share_of_copy(row: Figures, theirs: dict[str, Figures]) -> float:
+    """Of the faster copy, so that a slow one of ours flatters nothing."""
+    peers_gb_s = 8e-6 * ELEMENTS / theirs["copy"]["ms"]
+    return float(row["gb_s"] / max(row["copy_gb_s"], peers_gb_s))
+
+
 def kernels() -> None:
-    rows = scull("bench", f"kernels:elements={1 << 28}", "--seconds", "2").get("kernels", [])
+    rows = scull("bench", f"kernels:elements={ELEMENTS}", "--seconds", "2").get("kernels", [])
     ours = {row["name"]: row for row in rows}
     lines = output_of(sys.executable, PEERS / "torch_kernels.py", "cuda")
     theirs = {name: {"ms": float(ms)} for name, ms in TORCH_LINE.findall(lines)}
@@ -93,7 +98,7 @@ def kernels() -> None:
         if "sparse" in name:
             aim(f"{name}, speed against PyTorch", partial(ratio, theirs, ours, name, "ms"), 2)
         else:
-            aim(f"{name}, share of a copy", partial(row.__getitem__, "share"), 0.85)
+            aim(f"{name}, share of a copy", partial(share_of_copy, row, theirs), 0.85)
     calls = [
         json.loads(output_of(*command, "cuda") or "{}")
         for command in (

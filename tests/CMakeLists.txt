@@ -38,10 +38,6 @@ set_target_properties(test_replicas PROPERTIES ENABLE_EXPORTS ON)
 add_executable(gpu_replicas EXCLUDE_FROM_ALL ${replica_tests})
 target_compile_definitions(gpu_replicas PRIVATE ON_GPU)
 target_link_libraries(gpu_replicas PRIVATE test_fixture)
-find_path(NCCL_HEADERS nccl.h PATHS /usr/local/cuda/include)
-if(NCCL_HEADERS)
-  target_include_directories(gpu_replicas SYSTEM PRIVATE ${NCCL_HEADERS})
-endif()
 
 add_library(lazy MODULE support/lazy_device.c) # for the command's tests
 target_link_libraries(lazy PRIVATE test_support)

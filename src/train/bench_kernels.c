@@ -9,14 +9,14 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/context.h"
+#include "plan/transit.h"
 #include "train/peaks.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 enum { PIECES = 512, ROW = 64, ELEMENTS_PER_ID = 256, FEWEST_ELEMENTS = 4096 };
-enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 101 };
+enum { FEWEST_ROUNDS = 3, MOST_ROUNDS = 101, QUEUED_CALLS = 10 };
 enum { X, Y, HALVES, IDS, RATE, SCALE, FLAG, TENSORS };
 
 typedef struct bench {
@@ -122,19 +122,27 @@ static scull_status report(bench *b, const kernel *k, double seconds, double cop
     return json_array_append_new(rows, row) ? sc_json_out_of_memory(b->session->host) : SCULL_OK;
 }
 
+/* On a device with streams several follow one another, as the peer's do, so that the host's time to
+ * start one is hidden. */
+static scull_status time_calls(bench *b, const kernel *k, double *seconds) {
+    int calls = sc_has_streams(b->session->context) ? QUEUED_CALLS : 1;
+    double start = sc_seconds();
+    for (int i = 0; i < calls; i++) SC_TRY(k->run(b, k));
+    SC_TRY(scull_wait(b->session->context));
+    *seconds = (sc_seconds() - start) / calls;
+    return SCULL_OK;
+}
+
+static scull_status copy(bench *b, const kernel *k) {
+    (void)k;
+    return scull_tensor_copy(b->session->context, b->tensors[Y], b->tensors[X]);
+}
+
 /* By memcpy, or on a device with memory of its own, by its own copy. */
 static scull_status time_copy(bench *b, double *seconds) {
-    scull_context *context = b->session->context;
     const scull_tensor *x = b->tensors[X], *y = b->tensors[Y];
-    if (sc_is_on_host(x)) {
-        *seconds =
-            sc_seconds_to_copy(b->pool, y->data, x->data, b->elements * (int64_t)sizeof(float));
-        return SCULL_OK;
-    }
-    double start = sc_seconds();
-    SC_TRY(scull_tensor_copy(context, y, x));
-    SC_TRY(scull_wait(context));
-    *seconds = sc_seconds() - start;
+    if (!sc_is_on_host(x)) return time_calls(b, &(kernel){.run = copy}, seconds);
+    *seconds = sc_seconds_to_copy(b->pool, y->data, x->data, b->elements * (int64_t)sizeof(float));
     return SCULL_OK;
 }
 
@@ -153,10 +161,7 @@ static scull_status measure(bench *b, const kernel *k, json_t *rows) {
         SC_TRY(time_copy(b, &copy_times[rounds]));
         SC_TRY(k->run(b, k)); /* so that it follows itself, as the peer's do, not the copy */
         SC_TRY(scull_wait(s->context));
-        double start = sc_seconds();
-        SC_TRY(k->run(b, k));
-        SC_TRY(scull_wait(s->context));
-        times[rounds] = sc_seconds() - start;
+        SC_TRY(time_calls(b, k, &times[rounds]));
     }
     return report(b, k, sc_median(times, rounds), sc_median(copy_times, rounds), rows);
 }

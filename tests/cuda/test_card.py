@@ -8,9 +8,12 @@ import subprocess
 import numpy as np
 import pytest
 
-TYPES = ["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
-TYPES += ["mixed f16", "mixed bf16", "f32 as f64"]
 PRECISIONS = ["f32", "bf16", "f16"]
+OTHER_TYPES = ["bool", "u8", "i32", "i64", "f64", "mixed f16", "mixed bf16", "f32 as f64"]
+# The table has 1,200 kernels in f32 alone, which one process might not compile in time.
+PARTS = {dtype: f"* in {dtype}" for dtype in OTHER_TYPES}
+PARTS |= {f"{dtype}, to d": f"[a-d]* in {dtype}" for dtype in PRECISIONS}
+PARTS |= {f"{dtype}, from e": f"[!a-d]* in {dtype}" for dtype in PRECISIONS}
 ON_CARD = "--device cuda --no-fallback"
 
 
@@ -28,10 +31,10 @@ def show(run, *command):
     assert subprocess.run([run.build / name, *arguments], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-def test_case_table(run, dtype):
+@pytest.mark.parametrize("part", PARTS)
+def test_case_table(run, part):
     check = ["devices", "--check", "cuda", "--quick", "--no-fallback"]
-    show(run, "scull", *check, "--cases", f"* in {dtype}")
+    show(run, "scull", *check, "--cases", PARTS[part])
 
 
 def test_the_device(run):
@@ -50,13 +53,20 @@ def test_replicas_on_threads(run):
     show(run, "tests/gpu_replicas")
 
 
-def test_compute_sanitizer_is_clean(run):
-    tool = shutil.which("compute-sanitizer")
-    if not tool:
-        pytest.skip("compute-sanitizer is not on the path")
-    cases = "direct* in f16|linear block in mixed bf16|conv in bf16|max_pool in f32|"
-    cases += "attention of width 8, bool mask in bf16|embedding, large in f32|layer_norm* in f32"
-    under = [tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_compute_sanitizer_is_clean(run, tool):
+    """Races and barriers are looked at in the generated kernels alone."""
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    program = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:{toolkit}/bin")
+    if not program:
+        pytest.skip(f"compute-sanitizer is neither on the path nor in {toolkit}")
+    under = [program, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    cases = "layer_norm* in f32|sum, large* in f32|cumsum* in f32"
+    if tool == "memcheck":
+        cases += "|direct* in f16|linear block in mixed bf16|conv in bf16|max_pool in f32"
+        cases += "|attention of width 8, bool mask in bf16|embedding, large in f32"
+    else:
+        under += ["--kernel-name", "kne=stage0"]
     run("scull devices --check cuda --quick --cases", cases, under=under)
 
 
@@ -72,7 +82,7 @@ def test_accuracy(trainer, model, least, precision):
 
 
 @pytest.mark.parametrize("model", ["mlp", "resnet8"])
-@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-3), ("bf16", 5e-2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-3), ("bf16", 5e-2), ("f16", 2e-2)])
 def test_runs_repeat_resume_and_move(check_repeats_and_moves, model, precision, tolerance):
     check_repeats_and_moves(f"--model {model} --precision {precision}", tolerance)
 

@@ -1,5 +1,6 @@
 """The device on the simulation, which runs on the CPU. None of this is a run on a GPU."""
 
+import ctypes
 import json
 import os
 
@@ -30,12 +31,35 @@ def test_the_device(run, tmp_path):
     print(run("tests/cuda/test_cuda_device", TMPDIR=str(tmp_path)).stdout)
 
 
-def test_cases_agree_with_ref(run):
-    """SCULL_TEST_CASES chooses others, such as `*`."""
-    cases = os.environ.get("SCULL_TEST_CASES", "|".join(SLICE))
-    done = run("scull devices --check cuda --quick --no-fallback --json --cases", cases)
+def check_cases(run, cases, **environment):
+    check = "scull devices --check cuda --quick --no-fallback --json --cases"
+    done = run(check, cases, **environment)
     assert json.loads(done.stdout)["cases"] and not json.loads(done.stdout)["failed"]
-    assert "SCULL_TEST_CASES" in os.environ or "no repeatable engine" not in done.stderr
+    return done
+
+
+def test_cases_agree_with_ref(run):
+    assert "no repeatable engine" not in check_cases(run, "|".join(SLICE)).stderr
+
+
+@pytest.mark.skipif("SCULL_TEST_CASES" not in os.environ, reason="set SCULL_TEST_CASES, as to *")
+def test_chosen_cases_agree_and_nvrtc_takes_their_kernels(run, tmp_path):
+    """The simulation's binary, which ends an entry of the cache, is the source."""
+    done = check_cases(run, os.environ["SCULL_TEST_CASES"], SCULL_CACHE=str(tmp_path))
+    binaries = (entry.read_bytes().split(b"\0")[-2] for entry in tmp_path.glob("cuda/*"))
+    sources = [binary for binary in binaries if b"KERNEL(" in binary]
+    print(json.loads(done.stdout)["cases"], "cases and", len(sources), "kernels")
+    assert sources
+    try:
+        nvrtc = ctypes.CDLL("libnvrtc.so.13")
+    except OSError as error:
+        pytest.skip(f"the cases agree, but: {error}")
+    options = (ctypes.c_char_p * 2)(b"--gpu-architecture=sm_90", b"--fmad=false")
+    for source in sources:
+        program = ctypes.c_void_p()
+        assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, None, 0, None, None)
+        assert not nvrtc.nvrtcCompileProgram(program, len(options), options), source.decode()
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
 def test_what_has_no_engine_is_decomposed(run):

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import os
 import re
 import subprocess
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-VENDOR = Path(__file__).parents[2] / "src/devices/cuda/vendor.h"
+SOURCES = Path(__file__).parents[2] / "src"
+VENDOR = SOURCES / "devices/cuda/vendor.h"
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 HEADERS = ["cuda.h", "nvrtc.h", "cublasLt.h", "cudnn.h"]
 IS_LONG = "SCULL_TEST_LONG" in os.environ
@@ -35,10 +37,14 @@ def assertions_for(text):
         yield f'_Static_assert(!__builtin_strcmp(SYMBOL({name}), "{symbol}"), "{symbol}");'
 
 
-def compile_against_headers(text):
+def compile_lines(lines):
     command = ["cc", "-xc", "-fsyntax-only", "-Werror=cast-function-type", "-isystem", INCLUDE, "-"]
-    source = "\n".join(assertions_for(text))
+    source = "\n".join(lines)
     return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+
+
+def compile_against_headers(text):
+    return compile_lines(assertions_for(text))
 
 
 def test_declarations_match_the_headers():
@@ -55,6 +61,54 @@ def test_declarations_match_the_headers():
         assert compile_against_headers(text.replace(right, wrong)).returncode
 
 
+def compile_against_nccl(text):
+    numbers = {"SUCCESS": "Success", "SUM": "Sum", "U8": "Uint8", "I64": "Int64"}
+    numbers |= {"F32": "Float32", "F64": "Float64"}
+    return compile_lines(
+        [
+            "#include <nccl.h>",
+            "#define sc_nccl_id our_id",
+            text,
+            '_Static_assert(sizeof(our_id) == sizeof(ncclUniqueId), "id");',
+            "#undef sc_nccl_id\n#define sc_nccl_id ncclUniqueId",
+            "#define CAST(name, result, taken) (result(*) taken) nccl##name,",
+            "void *functions[] = {SC_NCCL_FUNCTIONS(CAST)};",
+            *(
+                f'_Static_assert((int)SC_NCCL_{name} == nccl{numbers[name]}, "{name}");'
+                for name in re.findall(r"SC_NCCL_(\w+) =", text)
+            ),
+        ]
+    )
+
+
+def test_nccls_declarations_match_its_header():
+    if compile_lines(["#include <nccl.h>"]).returncode:
+        pytest.skip(f"nccl.h is not in {INCLUDE}")
+    text = (SOURCES / "comm/nccl.h").read_text()
+    done = compile_against_nccl(text)
+    assert done.returncode == 0, done.stderr
+    for right, wrong in [("F32 = 7", "F32 = 6"), ("size_t count", "int count"), ("128", "64")]:
+        assert compile_against_nccl(text.replace(right, wrong)).returncode
+
+
+@pytest.mark.parametrize(
+    ("library", "prefix"),
+    [
+        ("stubs/libcuda.so", "cu[A-Z]"),
+        ("libnvrtc.so.13", "nvrtc"),
+        ("libcublasLt.so.13", "cublasLt"),
+        ("libcudnn.so.9", "cudnn"),
+    ],
+)
+def test_the_libraries_have_every_function(library, prefix):
+    path = INCLUDE.parent / "lib64" / library
+    if not path.exists():
+        pytest.skip(f"there is no {path}")
+    listed = subprocess.check_output(["nm", "-D", "--defined-only", path], text=True)
+    wanted = re.findall(rf" X\([^,]+, ({prefix}\w+),", VENDOR.read_text())
+    assert wanted and not set(wanted) - set(re.findall(r" (\w+)(?:@.*)?$", listed, re.MULTILINE))
+
+
 @pytest.fixture
 def cardless(run, monkeypatch):
     for library in ("libnvrtc.so.13", "libcudnn_graph.so.9"):
@@ -66,13 +120,19 @@ def cardless(run, monkeypatch):
     monkeypatch.setenv("SIMULATED_CUDA_IS_IDLE", "1")
 
 
+# The peaks of PyTorch 2.11 in bf16 on an H200, compiled and replayed as a CUDA graph.
+PYTORCHS_MIB = {"mlp": 138, "resnet8": 164, "gpt-mini": 214, "resnet18": 3421, "gpt2": 8710}
+
+
 def plan_of(run, workload, precision):
     """Planning compiles every kernel, and builds cuDNN's plans."""
     done = run(
         f"scull inspect {workload} --device cuda --no-fallback --json --precision", precision
     )
     assert "no repeatable engine" not in done.stderr
-    return {line.split()[0] for line in json.loads(done.stdout)["plan"].splitlines()}
+    plan = json.loads(done.stdout)
+    assert plan["peak_mib"] <= PYTORCHS_MIB.get(workload, math.inf)
+    return {line.split()[0] for line in plan["plan"].splitlines()}
 
 
 WORKLOADS = {
@@ -95,3 +155,13 @@ def test_workloads_compile_for_sm_90(run, cardless, workload):
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_convolutions_have_engines_in_other_precisions(run, cardless, precision):
     assert plan_of(run, "resnet8", precision) >= WORKLOADS["resnet8"]
+
+
+@pytest.mark.skipif(not IS_LONG, reason="set SCULL_TEST_LONG")
+def test_the_case_tables_graphs_have_engines(run, cardless):
+    """Nothing runs, so the results are wrong. But no call may fail."""
+    cases = "conv* in f32|conv* in bf16|conv* in f16|attention of width 8* in bf16"
+    done = run("scull devices --check cuda --quick --cases", cases, status=1)
+    assert "no repeatable engine" not in done.stderr and "cuda: " not in done.stdout + done.stderr
+    assert re.search("conv_weight_gradient +native: f16 bf16 f32", done.stdout)
+    assert re.search("attention_gradient +native: bf16", done.stdout)

@@ -2,19 +2,6 @@
 #include "comm/comm.h"
 #include "team.h"
 
-#if defined(ON_GPU) && __has_include(<nccl.h>) && __has_include(<cuda_runtime.h>)
-#include "comm/nccl.h"
-#include <nccl.h>
-#define SAME(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs)
-SAME(SC_NCCL_SUCCESS, ncclSuccess);
-SAME(SC_NCCL_SUM, ncclSum);
-SAME(SC_NCCL_U8, ncclUint8);
-SAME(SC_NCCL_I64, ncclInt64);
-SAME(SC_NCCL_F32, ncclFloat32);
-SAME(SC_NCCL_F64, ncclFloat64);
-SAME(sizeof(sc_nccl_id), sizeof(ncclUniqueId));
-#endif
-
 TEST(ranks_take_cards_and_cores_by_their_place_on_their_machine) {
     const sc_seat seats[] = {{"a", 1}, {"b", 1}, {"a", 1}, {"b", 2}, {"a", 1}, {"a", 7}};
     const int64_t of_three[] = {0, 0, 1, 1, 2, 0}, of_eight[] = {0, 0, 1, 1, 2, 3};
