@@ -255,20 +255,6 @@ def test_dropout_within_a_function_leaves_training(scull):
     assert field(1, "on") not in Path("new.onnx").read_bytes()
 
 
-def test_a_branch_may_give_a_weight_as_it_is(scull):
-    """The If has no input in the file by which it could be given a copy."""
-    branches = {"then_branch": graph([], output="b"), "else_branch": graph([], output="x")}
-    nodes = [node("h = Add x b"), node("i = If yes", **branches), node("y = Mul h i")]
-    tensors = [tensor("b", np.ones(4, "f4")), tensor("yes", np.array(True))]
-    Path("net.onnx").write_bytes(model(nodes, tensors=tensors, output=value("y", ["n", 4])))
-    x = RNG.normal(size=(8, 4)).astype("f4")
-    np.savez("few.npz", x=x, target=np.arange(8) % 4)
-    scull("train --model net.onnx --data few.npz --steps 3 --lr 0.1 --out run")
-    scull("export run --out new.onnx")
-    scull("predict run --data few.npz --out wanted.npz")
-    assert np.allclose(outputs(scull, {"x": x})["y"], np.load("wanted.npz")["output"])
-
-
 def test_a_merged_decoder_trains_its_first_branch(scull):
     """Optimum joins the decoders with and without a past by an If."""
     arrays = {"table": RNG.normal(size=(9, 4)), "head": RNG.normal(size=(4, 9))}

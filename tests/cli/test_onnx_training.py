@@ -240,3 +240,16 @@ def test_naming_a_parameter_leaves_it_tied(scull):
     tensors = [tensor("table", table), tensor("head", table)]
     Path("net.onnx").write_bytes(model(nodes, [value("x", ["n"], "int64")], tensors))
     assert scull.json("inspect net.onnx --as-parameter table")["parameters"] == table.size
+
+
+def test_a_branch_may_give_a_weight_as_it_is(scull):
+    """ONNX's checker refuses that. The If has no input by which it could be given a copy."""
+    branches = {"then_branch": graph([], output="b"), "else_branch": graph([], output="x")}
+    nodes = [node("h = Add x b"), node("i = If yes", **branches), node("y = Mul h i")]
+    write_model(nodes, {"b": np.ones(4, "f4"), "yes": np.array(True)})
+    np.savez("data.npz", x=normal(6, 4), target=np.arange(6) % 4)
+    scull(TRAIN)
+    scull("export run --out tuned.onnx")
+    for source, out in (("run", "ours"), ("tuned.onnx", "new")):
+        scull(f"predict {source} --data data.npz --out {out}.npz")
+    assert np.allclose(np.load("new.npz")["y"], np.load("ours.npz")["output"])
