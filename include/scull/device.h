@@ -156,8 +156,8 @@ typedef enum scull_gradient_operand {
  *   sgd                   p, g, rate, skip -> skip ? p : p - rate * g; the last two are scalars
  *   sparse_sgd            p [H, ...], ids [n], g [n, ...], rate, skip -> the same for the rows
  *                         named, in the ids' order; an id outside the table is passed over
- *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32. It
- * stands for a matmul of few rows whose b several others share
+ *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32: a
+ *                         matmul of few rows whose b several others share
  *
  * The result of scatter_add, scatter, sgd and sparse_sgd may have the first input's very memory.
  * No other result overlaps an input. */

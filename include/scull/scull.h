@@ -95,8 +95,7 @@ typedef struct scull_options {
     void (*notice)(void *user, const char *text); /* something the user should know; no error */
     void *user;
     const char *cache_folder; /* where a device may keep compiled kernels; none by default */
-    /* An absolute path, searched after those in SCULL_PLUGIN_PATH. By default, the installed one.
-     */
+    /* An absolute path, searched after SCULL_PLUGIN_PATH. By default, the installed one. */
     const char *plugin_folder;
     const struct scull_device *own_device; /* one that the program holds, for `device` to name */
     bool no_fallback; /* a kernel that the device lacks is an error, and does not run on the CPU */
@@ -117,8 +116,7 @@ typedef struct scull_device_status {
     const char *description; /* or why it is not available */
     bool is_available;
 } scull_device_status;
-/* Opens each device in turn, with these options, and reports it. A status lasts for the callback.
- */
+/* Opens each device in turn, with these options, and reports it. Texts last for the callback. */
 scull_status scull_list_devices(const scull_options *options,
                                 void (*report)(void *user, const scull_device_status *status),
                                 void *user);
@@ -265,8 +263,7 @@ scull_value *scull_normal(scull_graph *g, const char *name, scull_dtype dtype, i
                           const int64_t *shape, double mean, double deviation);
 
 /* Element by element. Operands have one type, and their shapes broadcast as in NumPy. A cast from a
- * float to an integer truncates and saturates to i64, with 0 for NaN; narrower integers then wrap.
- */
+ * float to an integer truncates and saturates to i64, with 0 for NaN; narrower ones then wrap. */
 scull_value *scull_cast(scull_graph *g, scull_value *x, scull_dtype dtype);
 scull_value *scull_neg(scull_graph *g, scull_value *x);
 scull_value *scull_abs(scull_graph *g, scull_value *x);
@@ -283,8 +280,7 @@ scull_value *scull_relu(scull_graph *g, scull_value *x);
 scull_value *scull_sigmoid(scull_graph *g, scull_value *x);
 scull_value *scull_silu(scull_graph *g, scull_value *x);
 scull_value *scull_gelu(scull_graph *g, scull_value *x);
-scull_value *scull_gelu_tanh(scull_graph *g,
-                             scull_value *x); /* the approximation that GPT-2 uses */
+scull_value *scull_gelu_tanh(scull_graph *g, scull_value *x); /* GPT-2's approximation */
 scull_value *scull_add(scull_graph *g, scull_value *a, scull_value *b);
 scull_value *scull_sub(scull_graph *g, scull_value *a, scull_value *b);
 scull_value *scull_mul(scull_graph *g, scull_value *a, scull_value *b);
@@ -355,8 +351,8 @@ scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *
                              scull_value *values, scull_value *mask,
                              const scull_attention_options *options);
 /* Turns pair i of the last axis by the angle position * base^(-i / pairs). A pair is elements i and
- * i + pairs, or if `interleaved`, 2i and 2i + 1. The integer positions broadcast to the other axes.
- */
+ * i + pairs, or if `interleaved`, 2i and 2i + 1. The integer positions broadcast to the other
+ * axes. */
 scull_value *scull_rotary(scull_graph *g, scull_value *x, scull_value *positions, double base,
                           bool interleaved);
 
@@ -566,8 +562,7 @@ scull_status scull_conclude(scull_model *model, scull_result *result);
  * without this call it gets masks that differ between replicas, and depend on their number. */
 scull_status scull_set_first_item(scull_model *model, int64_t first);
 
-/* Replaces options.rate from the next step on, with no new plan. Like the options, it is not saved.
- */
+/* Replaces options.rate from the next step on, with no new plan. It is not saved. */
 scull_status scull_set_rate(scull_model *model, double rate);
 
 typedef enum scull_plan_kind {
@@ -789,8 +784,7 @@ typedef struct scull_sgd_call {
      * it. */
     const scull_tensor *status;
 } scull_sgd_call;
-/* parameter -= rate * gradient. The dense call needs equal numbers of elements, not equal shapes.
- */
+/* parameter -= rate * gradient. The dense call needs equal sizes, not equal shapes. */
 scull_status scull_tensor_sgd(scull_context *context, const scull_sgd_call *call);
 scull_status scull_tensor_sparse_sgd(scull_context *context, const scull_sgd_call *call);
 
@@ -803,10 +797,10 @@ typedef struct scull_dropout_call {
      * the first item along axis 0, the mask is that model's. */
     const char *name; /* "dropout" by default */
     int64_t step, first_item;
-    const uint64_t *seed; /* in the host's memory, or */
-    const scull_tensor
-        *seed_tensor;     /* an integer scalar. With neither, scull_tensor_dropout draws one */
-    uint64_t *drawn_seed; /* optional: receives that */
+    const uint64_t *seed;            /* in the host's memory, or */
+    const scull_tensor *seed_tensor; /* an integer scalar */
+    uint64_t
+        *drawn_seed; /* optional: with neither, scull_tensor_dropout draws one, and sets this */
     /* Optional: bool or u8, 1 where kept, with extent 1 along axes where it does not vary.
      * scull_tensor_dropout writes it. The gradient reads it, and then needs no seed. */
     const scull_tensor *mask;

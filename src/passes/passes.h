@@ -2,8 +2,8 @@
  *
  *   sc_prepare: bind shapes, add adapters, choose precisions, trim
  *   (the caller adds gradients, updates and assignments to that graph)
- *   sc_finish:  trim again, recompute if asked, decompose what the device lacks, lighten, choose
- * strides
+ *   sc_finish:  trim again, recompute if asked, decompose what the device lacks, lighten,
+ *               choose strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -43,13 +43,16 @@ typedef struct sc_target {
     sc_audit *audit; /* or NULL */
 } sc_target;
 
-/* lower.c */
+/* registry.c */
 /* The row for an anchor, or for NULL a program, with results of that type: a communicator's, the
  * device's, the fallback's, or NULL. */
 const scull_kernel_entry *sc_find_kernel(const sc_target *target, const sc_node *anchor,
                                          scull_dtype dtype);
 const scull_kernel_entry *sc_fallback_kernel(const sc_target *target, const char *op,
                                              scull_dtype dtype);
+bool sc_has_own_kernel(const sc_target *target, const char *op, scull_dtype dtype);
+/* For an op with a decomposition. */
+bool sc_must_decompose(const sc_target *target, const sc_node *n);
 bool sc_falls_back(const sc_target *target, const scull_kernel_entry *entry);
 /* What a row's functions get as their `device`. */
 void *sc_state_for(const sc_target *target, const scull_kernel_entry *entry);
@@ -93,7 +96,7 @@ void sc_differentiate(scull_graph *g, sc_node *y, sc_node *dy, int64_t slot_coun
  * the starts' order allow. It numbers the nodes anew, so it comes after the last has been added. */
 void sc_hoist(scull_graph *g, int32_t first, int32_t end);
 
-/* ---- For the passes themselves ---- */
+/* ---- For the passes themselves; rewrite.c ---- */
 
 typedef struct sc_rewriting {
     scull_graph *to;

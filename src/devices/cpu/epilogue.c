@@ -36,16 +36,10 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
         !sc_link_program(p, region, false))
         return false;
     e->row_blocks = row_blocks;
-
     e->streams = sc_streams_of(p);
     e->plain_pitch = plain_pitch(p);
     e->value_bytes = sc_class_bytes(sc_class_of(kernel->space.dtype));
-    for (sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
-        if (step->opcode == SCULL_OP_STORE) continue;
-        step->partials = e->workspace_bytes;
-        e->workspace_bytes += sc_round_up(
-            row_blocks * p->shape[p->rank - 1] * sc_class_bytes(step->held), SC_ALIGNMENT);
-    }
+    e->workspace_bytes = sc_place_partials(p, row_blocks * p->shape[p->rank - 1]);
     return true;
 }
 

@@ -76,15 +76,19 @@ static inline int64_t sc_offset_at(const sc_program *p, const int64_t *index,
     return offset;
 }
 
-/* translate.c */
+/* axes.c */
 /* Sets the axes. column_axis: the space's axis that must stay apart as the columns, with the
  * others in their own order; -1 follows the space's strides and merges all that it can. */
 bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
                      const scull_kernel *kernel, int column_axis);
+
+/* translate.c */
 /* Sets the steps. varying_axes: a bit for each axis along which one task's strips differ. */
 bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes);
 
+/* Gives each reduction room for `count` partial results, and returns the bytes of workspace. */
+int64_t sc_place_partials(sc_program *p, int64_t count);
 /* A bit for each operand that is read or written anew in every strip. */
 uint32_t sc_streams_of(const sc_program *p);
 
@@ -141,7 +145,6 @@ typedef struct sc_epilogue {
     sc_program program;
     int64_t row_blocks, value_bytes, workspace_bytes;
     uint32_t streams;
-
     int64_t plain_pitch; /* between the rows of a result that is only stored, as it is; else 0 */
 } sc_epilogue;
 

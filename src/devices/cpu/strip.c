@@ -225,8 +225,7 @@ static int64_t lowest_integer(int stored) {
 
 void sc_clear_sums(sc_strips *s, int64_t count) {
     const sc_program *p = s->program;
-    for (const sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
-        if (step->opcode == SCULL_OP_STORE) continue;
+    SC_EACH_REDUCTION(p, step) {
         sc_step start = {0};
         bool is_min = step->opcode == SCULL_OP_STORE_MIN;
         int64_t lowest = lowest_integer(p->accesses[step->operand].stored);

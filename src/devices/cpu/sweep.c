@@ -247,14 +247,7 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
     w->slices = sc_max(depth / sc_max(strips_per_task / p->piles, FEWEST_STRIPS), 1);
     w->slice_depth = sc_ceil_div(depth, w->slices);
     w->slices = sc_ceil_div(depth, w->slice_depth);
-    *workspace_bytes = 0;
-    for (sc_step *step = p->steps + p->first_store;
-         w->slices > 1 && step < p->steps + p->step_count; step++) {
-        if (step->opcode == SCULL_OP_STORE) continue;
-        step->partials = *workspace_bytes;
-        *workspace_bytes +=
-            sc_round_up(w->slices * w->kept_count * sc_class_bytes(step->held), SC_ALIGNMENT);
-    }
+    *workspace_bytes = w->slices > 1 ? sc_place_partials(p, w->slices * w->kept_count) : 0;
     return w;
 }
 

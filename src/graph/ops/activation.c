@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-static sc_node *apply(scull_graph *g, const sc_op *op, sc_node *x) {
-    return sc_add(g, op, {sc_checked(g, op->name, x)});
-}
-
 static sc_node *one_minus(scull_graph *g, sc_node *x) { return scull_sub(g, sc_like(g, x, 1), x); }
 
 /* The forward pass has half worked the slope out, so that is kept in place of x. slope_at takes and
@@ -20,8 +16,6 @@ static sc_node *times_slope(scull_graph *g, sc_node *n, sc_node *dy,
 }
 
 /* ---- relu ---- */
-
-static void relu_shape(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
 
 sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x) {
     return sc_zero_unless(g, scull_less(g, sc_like(g, test, 0), test), x);
@@ -46,11 +40,11 @@ static sc_node *relu_decompose(scull_graph *g, const sc_node *n) {
 const sc_op sc_op_relu = {.name = "relu",
                           .precision = SC_FOLLOWS,
                           .commutes = sc_elementwise,
-                          .shape = relu_shape,
+                          .shape = sc_number_input,
                           .gradient = relu_gradient,
                           .decompose = relu_decompose};
 
-scull_value *scull_relu(scull_graph *g, scull_value *x) { return apply(g, &sc_op_relu, x); }
+scull_value *scull_relu(scull_graph *g, scull_value *x) { return sc_unary(g, &sc_op_relu, x); }
 
 /* ---- sigmoid ---- */
 
@@ -74,7 +68,7 @@ static const sc_op sigmoid_op = {.name = "sigmoid",
                                  .gradient = sigmoid_gradient,
                                  .decompose = sigmoid_decompose};
 
-scull_value *scull_sigmoid(scull_graph *g, scull_value *x) { return apply(g, &sigmoid_op, x); }
+scull_value *scull_sigmoid(scull_graph *g, scull_value *x) { return sc_unary(g, &sigmoid_op, x); }
 
 /* ---- x * sigmoid(u(x)): SiLU, and GELU's tanh form, since (1 + tanh(v)) / 2 = sigmoid(2v) ---- */
 
@@ -123,8 +117,10 @@ static const sc_op gelu_tanh_op = {.name = "gelu_tanh",
                                    .gradient = gated_gradient,
                                    .decompose = gated_decompose};
 
-scull_value *scull_silu(scull_graph *g, scull_value *x) { return apply(g, &silu_op, x); }
-scull_value *scull_gelu_tanh(scull_graph *g, scull_value *x) { return apply(g, &gelu_tanh_op, x); }
+scull_value *scull_silu(scull_graph *g, scull_value *x) { return sc_unary(g, &silu_op, x); }
+scull_value *scull_gelu_tanh(scull_graph *g, scull_value *x) {
+    return sc_unary(g, &gelu_tanh_op, x);
+}
 
 /* ---- GELU ---- */
 
@@ -155,4 +151,4 @@ static const sc_op gelu_op = {.name = "gelu",
                               .gradient = gelu_gradient,
                               .decompose = gelu_decompose};
 
-scull_value *scull_gelu(scull_graph *g, scull_value *x) { return apply(g, &gelu_op, x); }
+scull_value *scull_gelu(scull_graph *g, scull_value *x) { return sc_unary(g, &gelu_op, x); }

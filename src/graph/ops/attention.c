@@ -175,8 +175,7 @@ static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
     sine = scull_where(g, scull_not(g, sc_index_along(g, &paired, side)), minus_sine, sine);
 
     x = sc_reshape_as(g, x, &paired);
-    sc_node *straight = scull_mul(g, x, cosine),
-            *swapped = scull_slice(g, x, side, INT64_MAX, INT64_MIN, -1);
+    sc_node *straight = scull_mul(g, x, cosine), *swapped = sc_reversed(g, x, side);
     sc_node *y = scull_add(g, straight, scull_mul(g, swapped, sine));
     return sc_reshape_as(g, scull_cast(g, y, n->type.dtype), &n->type);
 }
@@ -190,8 +189,7 @@ static void rotary_shape(scull_graph *g, sc_node *n) {
         !sc_broadcast_shapes(&both, &n->in[1]->type) || !sc_shapes_fit(&both, &rows))
         sc_refuse(g, SCULL_ERR_SHAPE,
                   "rotary: it got %s at the positions %s, but needs a rank below %d, an even last "
-                  "extent, "
-                  "and positions that broadcast to the other axes",
+                  "extent, and positions that broadcast to the other axes",
                   sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars, SCULL_MAX_RANK);
 }
 

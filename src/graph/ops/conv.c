@@ -34,7 +34,7 @@ static sc_node *conv_decompose(scull_graph *g, const sc_node *n) {
 /* Both gradients are sums of products, so their parts stay wide. */
 static sc_node *input_gradient_decompose(scull_graph *g, const sc_node *n) {
     const int64_t *out = n->in[0]->type.shape, *kernel = n->in[1]->type.shape + 2;
-    sc_node *w = scull_transpose(g, weight_matrices(g, n, sc_widen(g, n->in[1])), -1, -2);
+    sc_node *w = sc_flipped(g, weight_matrices(g, n, sc_widen(g, n->in[1])));
     sc_node *patches = scull_matmul(g, w, output_matrices(g, n, sc_widen(g, n->in[0])));
     patches =
         sc_reshape(g, patches, out[0], n->type.shape[1], kernel[0], kernel[1], out[2], out[3]);
@@ -42,7 +42,7 @@ static sc_node *input_gradient_decompose(scull_graph *g, const sc_node *n) {
 }
 
 static sc_node *weight_gradient_decompose(scull_graph *g, const sc_node *n) {
-    sc_node *patches = scull_transpose(g, patch_matrices(g, n, sc_widen(g, n->in[0])), -1, -2);
+    sc_node *patches = sc_flipped(g, patch_matrices(g, n, sc_widen(g, n->in[0])));
     sc_node *by_item = scull_matmul(g, output_matrices(g, n, sc_widen(g, n->in[1])), patches);
     return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_item, 1), &n->type), n->type.dtype);
 }

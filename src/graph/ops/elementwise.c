@@ -3,49 +3,6 @@
 
 #include <math.h>
 
-bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other) {
-    scull_operand both = {.dtype = into->dtype, .rank = (int32_t)sc_max(into->rank, other->rank)};
-    for (int32_t back = 1; back <= both.rank; back++) {
-        int64_t a = back <= into->rank ? into->shape[into->rank - back] : 1;
-        int64_t b = back <= other->rank ? other->shape[other->rank - back] : 1;
-        if (a != 1 && b != 1 && !sc_extents_fit(a, b)) return false;
-        /* Of two unknowns, either may turn out to be 1. */
-        both.shape[both.rank - back] = a == b || b == 1 ? a : a == 1 ? b : sc_max(sc_max(a, b), -1);
-    }
-    *into = both;
-    return true;
-}
-
-void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x) {
-    if (!sc_is_float(x->type.dtype))
-        sc_refuse(g, SCULL_ERR_TYPE,
-                  "%s: it got %s, but a float type is needed; convert it with scull_cast",
-                  n->op->name, sc_describe(x).chars);
-}
-
-void sc_float_input(scull_graph *g, sc_node *n) { sc_need_float(g, n, n->in[0]); }
-
-bool sc_elementwise(const sc_node *n, int32_t axis, int32_t *axes) {
-    for (int32_t i = 0; i < n->input_count; i++) {
-        int32_t own = axis + n->in[i]->type.rank - n->type.rank;
-        if (own >= 0 && n->in[i]->type.shape[own] > 1) axes[i] = own;
-    }
-    return n->input_count && n->op->opcode != SCULL_OP_RANDOM;
-}
-
-void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x) {
-    if (x->type.dtype == SCULL_BOOL)
-        sc_refuse(g, SCULL_ERR_TYPE, "%s: it got %s, but needs numbers; convert it with scull_cast",
-                  n->op->name, sc_describe(x).chars);
-}
-
-void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b) {
-    if (a->type.dtype != b->type.dtype)
-        sc_refuse(g, SCULL_ERR_TYPE,
-                  "%s: it got %s and %s, but needs one type; convert one with scull_cast",
-                  n->op->name, sc_describe(a).chars, sc_describe(b).chars);
-}
-
 static void broadcast_inputs(scull_graph *g, sc_node *n) {
     for (int32_t i = 1; i < n->input_count; i++) {
         for (int32_t j = 0; j < i; j++) {
@@ -90,14 +47,6 @@ sc_node *sc_plus(scull_graph *g, sc_node *x, double term) {
 
 sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x) {
     return scull_where(g, condition, x, sc_like(g, x, 0));
-}
-
-static sc_node *unary(scull_graph *g, const sc_op *op, sc_node *x) {
-    return sc_add(g, op, {sc_checked(g, op->name, x)});
-}
-
-static sc_node *binary(scull_graph *g, const sc_op *op, sc_node *a, sc_node *b) {
-    return sc_add(g, op, {sc_checked(g, op->name, a), sc_checked(g, op->name, b)});
 }
 
 /* Gradients have the result's shape here; the reverse walk sums them over broadcast axes. */
@@ -244,50 +193,50 @@ static const sc_op
     less_equal_op = SCALAR_OP("less_equal", SCULL_OP_LESS_EQUAL, CHEAP, .shape = comparison_shape);
 /* clang-format on */
 
-scull_value *scull_neg(scull_graph *g, scull_value *x) { return unary(g, &neg_op, x); }
-scull_value *scull_abs(scull_graph *g, scull_value *x) { return unary(g, &abs_op, x); }
-scull_value *scull_sqrt(scull_graph *g, scull_value *x) { return unary(g, &sqrt_op, x); }
-scull_value *scull_exp(scull_graph *g, scull_value *x) { return unary(g, &exp_op, x); }
-scull_value *scull_log(scull_graph *g, scull_value *x) { return unary(g, &log_op, x); }
-scull_value *scull_log1p(scull_graph *g, scull_value *x) { return unary(g, &log1p_op, x); }
-scull_value *scull_tanh(scull_graph *g, scull_value *x) { return unary(g, &tanh_op, x); }
-scull_value *scull_erf(scull_graph *g, scull_value *x) { return unary(g, &erf_op, x); }
-scull_value *scull_sin(scull_graph *g, scull_value *x) { return unary(g, &sin_op, x); }
-scull_value *scull_cos(scull_graph *g, scull_value *x) { return unary(g, &cos_op, x); }
-scull_value *scull_floor(scull_graph *g, scull_value *x) { return unary(g, &floor_op, x); }
+scull_value *scull_neg(scull_graph *g, scull_value *x) { return sc_unary(g, &neg_op, x); }
+scull_value *scull_abs(scull_graph *g, scull_value *x) { return sc_unary(g, &abs_op, x); }
+scull_value *scull_sqrt(scull_graph *g, scull_value *x) { return sc_unary(g, &sqrt_op, x); }
+scull_value *scull_exp(scull_graph *g, scull_value *x) { return sc_unary(g, &exp_op, x); }
+scull_value *scull_log(scull_graph *g, scull_value *x) { return sc_unary(g, &log_op, x); }
+scull_value *scull_log1p(scull_graph *g, scull_value *x) { return sc_unary(g, &log1p_op, x); }
+scull_value *scull_tanh(scull_graph *g, scull_value *x) { return sc_unary(g, &tanh_op, x); }
+scull_value *scull_erf(scull_graph *g, scull_value *x) { return sc_unary(g, &erf_op, x); }
+scull_value *scull_sin(scull_graph *g, scull_value *x) { return sc_unary(g, &sin_op, x); }
+scull_value *scull_cos(scull_graph *g, scull_value *x) { return sc_unary(g, &cos_op, x); }
+scull_value *scull_floor(scull_graph *g, scull_value *x) { return sc_unary(g, &floor_op, x); }
 scull_value *scull_add(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &add_op, a, b);
+    return sc_binary(g, &add_op, a, b);
 }
 scull_value *scull_sub(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &sub_op, a, b);
+    return sc_binary(g, &sub_op, a, b);
 }
 scull_value *scull_mul(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &mul_op, a, b);
+    return sc_binary(g, &mul_op, a, b);
 }
 scull_value *scull_div(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &div_op, a, b);
+    return sc_binary(g, &div_op, a, b);
 }
 scull_value *scull_pow(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &pow_op, a, b);
+    return sc_binary(g, &pow_op, a, b);
 }
 scull_value *scull_maximum(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &maximum_op, a, b);
+    return sc_binary(g, &maximum_op, a, b);
 }
 scull_value *scull_minimum(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &minimum_op, a, b);
+    return sc_binary(g, &minimum_op, a, b);
 }
 scull_value *scull_equal(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &equal_op, a, b);
+    return sc_binary(g, &equal_op, a, b);
 }
 scull_value *scull_less(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &less_op, a, b);
+    return sc_binary(g, &less_op, a, b);
 }
 scull_value *scull_less_equal(scull_graph *g, scull_value *a, scull_value *b) {
-    return binary(g, &less_equal_op, a, b);
+    return sc_binary(g, &less_equal_op, a, b);
 }
 
 sc_node *sc_shrink(scull_graph *g, sc_node *x, double below) {
-    return binary(g, &shrink_op, x, sc_like(g, x, below));
+    return sc_binary(g, &shrink_op, x, sc_like(g, x, below));
 }
 
 scull_value *scull_not(scull_graph *g, scull_value *x) {
@@ -388,7 +337,7 @@ static sc_node *first_input(scull_graph *g, const sc_node *n) {
 static const sc_op detach_op = {
     .name = "detach", .precision = SC_FOLLOWS, .gradient = no_gradient, .decompose = first_input};
 
-scull_value *scull_detach(scull_graph *g, scull_value *x) { return unary(g, &detach_op, x); }
+scull_value *scull_detach(scull_graph *g, scull_value *x) { return sc_unary(g, &detach_op, x); }
 
 static void if_training_shape(scull_graph *g, sc_node *n) {
     sc_need_equal_types(g, n, n->in[0], n->in[1]);
@@ -402,5 +351,5 @@ static void if_training_shape(scull_graph *g, sc_node *n) {
 const sc_op sc_op_if_training = {.name = "if_training", .shape = if_training_shape};
 
 scull_value *scull_if_training(scull_graph *g, scull_value *training, scull_value *evaluating) {
-    return binary(g, &sc_op_if_training, training, evaluating);
+    return sc_binary(g, &sc_op_if_training, training, evaluating);
 }

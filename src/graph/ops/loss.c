@@ -175,14 +175,10 @@ static const sc_op binary_cross_entropy_op = {.name = "binary_cross_entropy",
                                               .gradient = binary_cross_entropy_gradient,
                                               .decompose = binary_cross_entropy_decompose};
 
-static sc_node *pair(scull_graph *g, const sc_op *op, sc_node *prediction, sc_node *target) {
-    return sc_add(g, op, {sc_checked(g, op->name, prediction), sc_checked(g, op->name, target)});
-}
-
 scull_value *scull_squared_error(scull_graph *g, scull_value *prediction, scull_value *target) {
-    return pair(g, &squared_error_op, prediction, target);
+    return sc_binary(g, &squared_error_op, prediction, target);
 }
 
 scull_value *scull_binary_cross_entropy(scull_graph *g, scull_value *logits, scull_value *target) {
-    return pair(g, &binary_cross_entropy_op, logits, target);
+    return sc_binary(g, &binary_cross_entropy_op, logits, target);
 }

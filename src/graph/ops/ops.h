@@ -23,6 +23,21 @@ static inline int sc_product_use(int64_t side, bool is_flipped) {
     return (side == 1) != is_flipped ? SC_IN_OUT : SC_OUT_IN;
 }
 
+/* rules.c */
+/* Broadcasts `into` with `other`. False if they do not fit. */
+bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
+/* Each refuses n, by its op's name, unless those inputs are so. */
+void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
+void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x);
+void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
+/* Shape rules: the type is the input's. */
+void sc_float_input(scull_graph *g, sc_node *n);
+void sc_number_input(scull_graph *g, sc_node *n);
+bool sc_elementwise(const sc_node *n, int32_t axis, int32_t *axes); /* a `commutes` rule */
+/* The whole of a public builder whose op has no attributes. These two check their arguments. */
+sc_node *sc_unary(scull_graph *g, const sc_op *op, sc_node *x);
+sc_node *sc_binary(scull_graph *g, const sc_op *op, sc_node *a, sc_node *b);
+
 /* source.c */
 extern const sc_op sc_op_fill;
 sc_node *sc_variable(scull_graph *g, int32_t slot, const scull_operand *type, const char *name);
@@ -46,13 +61,6 @@ sc_node *sc_random_start(scull_graph *g, const scull_operand *t);
 
 /* elementwise.c */
 extern const sc_op sc_op_cast, sc_op_widen, sc_op_copy, sc_op_kept, sc_op_store, sc_op_if_training;
-/* Broadcasts `into` with `other`. False if they do not fit. */
-bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other);
-void sc_need_float(scull_graph *g, const sc_node *n, const sc_node *x);
-void sc_float_input(scull_graph *g, sc_node *n); /* a shape rule: the type is the input's */
-bool sc_elementwise(const sc_node *n, int32_t axis, int32_t *axes); /* a `commutes` rule */
-void sc_need_numbers(scull_graph *g, const sc_node *n, const sc_node *x);
-void sc_need_equal_types(scull_graph *g, const sc_node *n, const sc_node *a, const sc_node *b);
 sc_node *sc_times(scull_graph *g, sc_node *x, double factor);
 sc_node *sc_plus(scull_graph *g, sc_node *x, double term);
 sc_node *sc_zero_unless(scull_graph *g, sc_node *condition, sc_node *x);
@@ -78,6 +86,7 @@ typedef struct sc_slice {
 } sc_slice;
 /* What n takes of its input. */
 sc_slice sc_slice_of(const sc_node *n);
+sc_node *sc_reversed(scull_graph *g, sc_node *x, int32_t axis);
 sc_node *sc_reshape_as(scull_graph *g, sc_node *x, const scull_operand *t);
 sc_node *sc_broadcast_to(scull_graph *g, sc_node *x, const scull_operand *t);
 #define sc_reshape(g, x, ...)                                                                      \

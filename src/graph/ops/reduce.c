@@ -38,10 +38,8 @@ static void reduce_shape(scull_graph *g, sc_node *n) {
         if (axes_of(n) >> i & 1) n->type.shape[i] = 1;
 }
 
-static void need_numbers(scull_graph *g, sc_node *n) { sc_need_numbers(g, n, n->in[0]); }
-
 static void sum_shape(scull_graph *g, sc_node *n) {
-    need_numbers(g, n);
+    sc_number_input(g, n);
     reduce_shape(g, n);
 }
 
@@ -158,17 +156,13 @@ scull_value *scull_argmax(scull_graph *g, scull_value *x, int32_t axis) {
     return sc_drop_axes(g, sc_min_over(g, candidates, 1u << axis), 1u << axis);
 }
 
-static sc_node *reversed(scull_graph *g, sc_node *x, int32_t axis) {
-    return scull_slice(g, x, axis, INT64_MAX, INT64_MIN, -1);
-}
-
 static void cumsum_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     int32_t axis = (int32_t)n->attrs.ints[0];
-    dx[0] = reversed(g, scull_cumsum(g, reversed(g, dy, axis), axis), axis);
+    dx[0] = sc_reversed(g, scull_cumsum(g, sc_reversed(g, dy, axis), axis), axis);
 }
 
 static const sc_op cumsum_op = {
-    .name = "cumsum", .shape = need_numbers, .gradient = cumsum_gradient};
+    .name = "cumsum", .shape = sc_number_input, .gradient = cumsum_gradient};
 
 scull_value *scull_cumsum(scull_graph *g, scull_value *x, int32_t axis) {
     x = sc_checked(g, "cumsum", x);

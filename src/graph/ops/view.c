@@ -310,3 +310,7 @@ scull_value *scull_slice(scull_graph *g, scull_value *x, int32_t axis, int64_t s
     step = sc_min(sc_max(step, -SC_MAX_ELEMENTS), SC_MAX_ELEMENTS);
     return sc_add(g, &slice_op, {x}, .attrs.ints = {axis, start, stop, step});
 }
+
+sc_node *sc_reversed(scull_graph *g, sc_node *x, int32_t axis) {
+    return scull_slice(g, x, axis, INT64_MAX, INT64_MIN, -1);
+}

@@ -65,9 +65,10 @@ INLINE void to_fractions(float *restrict out, const uint16_t *bits, int64_t coun
     for (int64_t i = 0; i < count; i++) out[i] = (float)bits[i] * 0x1p-16f;
 }
 
-static void draw(float *out, const sc_random_key *key, uint64_t first, int64_t count){
 #define DRAW(at, bits, n) to_fractions(out + (at), bits, n)
-    WITH_BITS(key, first, count, DRAW)}
+static void draw(float *out, const sc_random_key *key, uint64_t first, int64_t count) {
+    WITH_BITS(key, first, count, DRAW);
+}
 
 /* Drawing takes as long as memory does, so the two should overlap. */
 INLINE void prefetch_ahead(const void *out, const void *x, int64_t bytes) {
