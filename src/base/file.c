@@ -80,15 +80,18 @@ scull_status sc_list_entries(sc_region *region, const char *folder, const char *
     int64_t capacity = 0;
     bool has_memory = true;
     *count = 0;
-    for (struct dirent *entry; has_memory && (entry = readdir(listing));) {
+    for (struct dirent *entry; has_memory && (errno = 0, entry = readdir(listing));) {
         if (entry->d_name[0] == '.') continue;
         has_memory = sc_reserve(region->host, &found, &capacity, *count + 1, sizeof *found) &&
                      (found[(*count)++] = sc_region_format(region, "%s", entry->d_name));
     }
+    scull_status status =
+        has_memory && errno ? fail_with_errno(region->host, "list the folder", folder) : SCULL_OK;
     closedir(listing);
-    *names = has_memory ? sc_region_copy(region, found, (size_t)*count, sizeof *found) : NULL;
+    *names =
+        has_memory && !status ? sc_region_copy(region, found, (size_t)*count, sizeof *found) : NULL;
     sc_free(region->host, found);
-    if (!*names) return SCULL_ERR_MEMORY;
+    if (!*names) return status ? status : SCULL_ERR_MEMORY;
     qsort(*names, (size_t)*count, sizeof **names, by_name);
     return SCULL_OK;
 }
@@ -143,12 +146,19 @@ scull_status sc_lock_folder(const scull_host *host, const char *path, int *descr
                    path);
 }
 
-scull_status sc_file_open(const scull_host *host, const char *path, int *descriptor) {
+static scull_status refuse_irregular(const scull_host *host, const char *path) {
+    return sc_fail(host, SCULL_ERR_FILE, "%s: it is %s, but a regular file is needed", path,
+                   sc_path_is_folder(path) ? "a folder" : "a pipe or a device");
+}
+
+static bool is_irregular(const char *path) {
     mode_t mode = mode_of(path);
+    return mode && !S_ISREG(mode);
+}
+
+scull_status sc_file_open(const scull_host *host, const char *path, int *descriptor) {
     *descriptor = -1;
-    if (mode && !S_ISREG(mode))
-        return sc_fail(host, SCULL_ERR_FILE, "%s: it is %s, but a regular file is needed", path,
-                       S_ISDIR(mode) ? "a folder" : "a pipe or a device");
+    if (is_irregular(path)) return refuse_irregular(host, path);
     *descriptor = open(path, O_RDONLY | O_CLOEXEC);
     return *descriptor < 0 ? fail_with_errno(host, "open it", path) : SCULL_OK;
 }
@@ -206,9 +216,13 @@ static void check(sc_writer *writer, bool succeeded) {
 
 void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *path) {
     start(writer, host, path, FILE_BUFFER);
+    /* The rename would put a file in the place of /dev/null, or of the link /dev/stdout. */
+    if (is_irregular(path) || sc_glob_matches("/dev/std*", path))
+        writer->status = refuse_irregular(host, path);
+    if (writer->status) return;
     writer->partial = path_of(path, ".partial", "");
     writer->descriptor =
-        open(writer->partial.chars, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+        open(writer->partial.chars, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
     check(writer, writer->descriptor >= 0);
 }
 

@@ -1,6 +1,7 @@
 """`scull report`, and TensorBoard's files."""
 
 import json
+import os
 import re
 import shutil
 from collections import Counter
@@ -77,6 +78,17 @@ def test_without_its_data_a_run_still_has_curves(scull):
     assert Page("run/report.html").tags["table"] == 2
     scull.refuses("report run --out run/run.json", ".html", status=2)
     scull.refuses("report nowhere", "not a run")
+
+
+def test_a_pipe_is_not_replaced_and_a_link_is_not_followed(scull):
+    scull(f"{TINY} --data data.npz --steps 1 --out run")
+    os.mkfifo("pipe.html")
+    scull.refuses("report run --seconds 0 --out pipe.html", "pipe.html", "a pipe")
+    assert Path("pipe.html").is_fifo()
+    Path("notes").write_text("mine")
+    Path("page.html.partial").symlink_to("notes")
+    scull.refuses("report run --seconds 0 --out page.html", "page.html")
+    assert Path("notes").read_text() == "mine"
 
 
 def test_tensorboard_has_each_step_once_after_a_resume(scull):
