@@ -72,6 +72,16 @@ def facts_of_command(scull: str) -> Iterator[str]:
             yield from (f"scull {command} {option} {choice}".strip() for choice in choices)
 
 
+def fields_in_padding(promised: list[str], new: list[str]) -> Iterator[str]:
+    """An old program's `size` covers the padding at its struct's end, which may hold anything."""
+    for line in new:
+        field = re.fullmatch(r"(struct \w+): (\d+) is (.*)", line)
+        if field and not re.search(r"\*|\b(u?int64_t|double|size_t)\b", field[3]):
+            before = f"{field[1]}: {int(field[2]) - 1} is "
+            if any(old.startswith(before) for old in promised):
+                yield line
+
+
 def main(scull: str, records: bool) -> None:
     record = INCLUDE / "interface.txt"
     promised = record.read_text("utf-8").splitlines()
@@ -80,6 +90,8 @@ def main(scull: str, records: bool) -> None:
     new = [line for line in present if line not in promised]
     if broken:
         sys.exit("\n  ".join(["Programs rely on these, which are gone or have changed:", *broken]))
+    if hidden := list(fields_in_padding(promised, new)):
+        sys.exit("\n  ".join(["A struct must grow by a field of eight bytes first:", *hidden]))
     if new and not records:
         sys.exit("\n  ".join([f"These are new. Promise them with --record, into {record}:", *new]))
     if new:

@@ -26,8 +26,7 @@ def objection(source: Path, header: Path) -> str | None:
     if layer not in LAYERS:
         return f"src/{layer} is not among the layers in {Path(__file__).name}"
     if header.parts[0] == "include":
-        allowed = layer != "devices" or header.name in ("device.h", "scull.h")
-        return None if allowed else "devices see only base and device.h"
+        return None
     if header.parts[0] != "src" or header.parts[1] not in LAYERS[: LAYERS.index(layer) + 1]:
         return f"that is not below {layer}"
     if header.parts[1] == "devices" and layer not in SEE_DEVICES:

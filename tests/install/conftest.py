@@ -1,5 +1,6 @@
 import gzip
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -17,19 +18,22 @@ def run(*words, **variables):
     return done.stdout
 
 
+def guides_block(start):
+    """The block of docs/install.md that begins so."""
+    return re.search(rf"```\w+\n({start}.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[1]
+
+
 def assert_learns(program, **variables):
     assert float(run(program, **variables)) > 0.8
 
 
-def build_project(lines, target, *options):
+def build_project(lines, *options):
     """A user's CMake project in the working folder."""
-    Path("CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.18)\nproject(user C)\n{lines}\n"
-        f"add_executable(user {PROGRAM})\ntarget_link_libraries(user PRIVATE {target})\n"
-    )
+    start = f"cmake_minimum_required(VERSION 3.18)\nproject(user C)\nadd_executable(app {PROGRAM})"
+    Path("CMakeLists.txt").write_text(f"{start}\n{lines}")
     run("cmake", "-G", "Ninja", "-B", "build", *options)
     run("cmake", "--build", "build")
-    return "build/user"
+    return "build/app"
 
 
 @pytest.fixture(scope="session")

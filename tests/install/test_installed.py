@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, PROGRAM, ROOT, assert_learns, build_project, run
+from conftest import BUILD, PROGRAM, ROOT, assert_learns, build_project, guides_block, run
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +38,18 @@ def test_the_stripped_library_is_under_three_megabytes(lib):
 
 @pytest.mark.parametrize("is_static", [False, True])
 def test_through_pkg_config(lib, is_static):
-    options = ["--cflags", "--libs", *["--static"] * is_static]
-    flags = run("pkg-config", *options, "scull", PKG_CONFIG_PATH=f"{lib}/pkgconfig").split()
-    flags = ["-l:libscull.a" if is_static and flag == "-lscull" else flag for flag in flags]
-    run("cc", PROGRAM, "-o", "user", *flags)
-    assert_learns("./user", LD_LIBRARY_PATH="" if is_static else str(lib))
+    Path("train.c").symlink_to(PROGRAM)
+    line = guides_block("cc ")
+    if is_static:
+        line = line.replace("scull)", "--static scull | sed s/-lscull/-l:libscull.a/)")
+    run("sh", "-c", line, PKG_CONFIG_PATH=f"{lib}/pkgconfig")
+    assert_learns("./a.out", LD_LIBRARY_PATH="" if is_static else str(lib))
 
 
 @pytest.mark.parametrize("target", ["scull::scull", "scull::static"])
 def test_through_find_package(prefix, target):
-    lines = "find_package(scull 0.1 REQUIRED)"
-    assert_learns(build_project(lines, target, f"-DCMAKE_PREFIX_PATH={prefix}"))
+    lines = guides_block("find_package").replace("scull::scull", target)
+    assert_learns(build_project(lines, f"-DCMAKE_PREFIX_PATH={prefix}"))
 
 
 def test_the_headers_are_cpp_too(prefix, lib):
@@ -75,6 +76,15 @@ def test_the_interface_has_only_grown():
     run(sys.executable, ROOT / "scripts/check_interface.py", BUILD / "scull")
 
 
+def record_with(old, new):
+    for folder in "include", "scripts":
+        shutil.copytree(ROOT / folder, folder)
+    header = Path("include/scull/scull.h")
+    header.write_text(header.read_text().replace(old, new))
+    command = [sys.executable, "scripts/check_interface.py", BUILD / "scull", "--record"]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -86,10 +96,11 @@ def test_the_interface_has_only_grown():
     ],
 )
 def test_a_break_of_the_interface_cannot_be_recorded(old, new):
-    for folder in "include", "scripts":
-        shutil.copytree(ROOT / folder, folder)
-    header = Path("include/scull/scull.h")
-    header.write_text(header.read_text().replace(old, new))
-    command = [sys.executable, "scripts/check_interface.py", BUILD / "scull", "--record"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = record_with(old, new)
     assert done.returncode == 1 and "gone or have changed" in done.stderr
+
+
+@pytest.mark.parametrize(("fields", "status"), [("bool b;", 1), ("int64_t n; bool b;", 0)])
+def test_a_struct_may_not_grow_into_its_padding(fields, status):
+    done = record_with("bool may_abort;", f"bool may_abort; {fields}")
+    assert done.returncode == status and ("eight bytes" in done.stderr) == bool(status)

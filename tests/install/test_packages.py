@@ -7,12 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import DATA, ROOT, assert_learns, build_project, run
+from conftest import DATA, ROOT, assert_learns, build_project, guides_block, run
 
 HEAD = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-FETCH = f"""include(FetchContent)
-FetchContent_Declare(scull GIT_REPOSITORY file://{ROOT} GIT_TAG {HEAD})
-FetchContent_MakeAvailable(scull)"""
+FETCH = guides_block("include").replace("URL", f"file://{ROOT}").replace("COMMIT", HEAD)
 TRAIN = ["train", "--model", "mlp", "--epochs", "1", "--data", str(DATA), "--out", "run", "--json"]
 
 
@@ -30,8 +28,8 @@ def assert_package_learns(*requirement):
 
 
 def test_through_fetch_content():
-    assert_learns(build_project(FETCH, "scull::static"))
-    needed = run("readelf", "-d", "build/user")
+    assert_learns(build_project(FETCH))
+    needed = run("readelf", "-d", "build/app")
     assert {
         line.split("[")[1].split(".")[0] for line in needed.splitlines() if "NEEDED" in line
     } == {"libc", "libm"}
@@ -39,7 +37,7 @@ def test_through_fetch_content():
 
 def test_through_fetch_content_for_arm():
     cross = "SYSTEM_NAME=Linux", "SYSTEM_PROCESSOR=aarch64", "C_COMPILER=aarch64-linux-gnu-gcc"
-    program = build_project(FETCH, "scull::static", *(f"-DCMAKE_{option}" for option in cross))
+    program = build_project(FETCH, *(f"-DCMAKE_{option}" for option in cross))
     for path in Path().glob("train-*"):  # qemu is slow
         start = path.read_bytes()[: path.stat().st_size // 10]
         path.unlink()
