@@ -44,7 +44,7 @@ def replace_section(page: Path, section: str, text: str) -> None:
 def run(settings: Settings, section: str, writes: bool) -> None:
     measured = steps.measure(settings) if section == "steps" else None
     text = steps.tables(measured) if measured else TABLES[section](settings)
-    text += f"\nMedians of {settings.rounds} round(s) on {len(settings.cores)} core(s).\n"
+    text += f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"
     print(text, flush=True)
     if writes:
         replace_section(PAGE, section, text)

@@ -1,0 +1,160 @@
+"""The docs' commands and code run, and what the docs name exists.
+
+Files that the reader would bring are small stand-ins. The guides to Python and to embedding models
+run in tests/python and tests/finetune, and the lines for users' builds in tests/install.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from image_files import network, photos
+from language_files import write_decoder, write_tokenizer
+from onnx_files import model, node, tensor, value
+from run_files import blobs, save_idx
+
+ROOT = Path(__file__).resolve().parents[2]
+SCULL = Path(os.environ["SCULL"]).resolve()
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "include/scull/scull.h").read_text(), flags=re.S)
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
+# A synopsis, another device, a launcher, or the published ResNet: only their options are checked.
+NOT_RUN = re.compile(r"\b[A-Z]{3,}\b|\.\.\.|cuda|opencl|example|^mpirun|^srun|--model resnet18 ")
+SHORTENING = {"train": "--steps 2", "bench": "--seconds 0.01", "report": "--seconds 0"}
+ENVIRONMENT = {"CPATH": ROOT / "include", "LIBRARY_PATH": SCULL.parent}
+ENVIRONMENT |= {"LD_LIBRARY_PATH": SCULL.parent}
+
+
+def run(*words):
+    done = subprocess.run(words, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def blocks(page, *languages):
+    return [text for name, text in FENCE.findall(PAGES[page].read_text()) if name in languages]
+
+
+def commands(page):
+    """Each line that calls the command, without its comment, and the words after `scull`."""
+    for line in "".join(blocks(page, "sh", "")).replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True) if re.search(r"(^|[ /])scull \w", line) else []
+        for place, word in enumerate(words):
+            if Path(word).name == "scull":
+                yield " ".join(words), words[place + 1 :]
+
+
+@cache
+def options_of(command):
+    return set(re.findall(r"--[a-z][\w-]*", run(SCULL, command, "--help")))
+
+
+def write_classifier():
+    nodes = [node("/Flatten_output_0 = Flatten x")]
+    nodes += [node("y = Gemm /Flatten_output_0 w", transB=1)]
+    weights = [tensor("w", np.eye(3, 6, dtype="f4"))]
+    Path("net.onnx").write_bytes(model(nodes, [value("x", ["n", 2, 3])], weights))
+    np.savez("data.npz", **blobs(20))
+    np.savez("test.npz", **blobs(9))
+    np.savez("inputs.npz", x=blobs(3)["input"])
+
+
+@pytest.fixture
+def readers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 28, 28))
+    for folder in "fashion-mnist", "data":
+        for split in "train", "t10k":
+            save_idx(folder, split, {"input": pixels, "target": np.arange(20) % 10})
+    rows = [f"{('Oslo', 'Lima')[i % 2]},{i}.5,{i % 3 == 0}\n" for i in range(40)]
+    for name in "flights.csv", "tomorrow.csv":
+        Path(name).write_text("city,price,late\n" + "".join(rows))
+    Path("book.txt").write_text("In the beginning was the word. " * 400)
+    write_classifier()
+    photos("photos")
+    photos("new", each=1)
+    for folder in "resnet18", "smollm2":
+        Path(folder).mkdir()
+    Path("resnet18/model.onnx").write_bytes(network())
+    write_decoder("smollm2/model.onnx")
+    write_tokenizer("smollm2")
+    write_tokenizer()
+    Path("chats.jsonl").write_text(blocks("language-models", "json")[0] * 5)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
+def test_the_commands(page, readers_files):
+    if page == "onnx-export":  # it begins with a run
+        run(SCULL, "train", "--model", "mlp", "--data", "data.npz", "--out", "run")
+    for line, words in commands(page):
+        given = {word for word in words if word.startswith("--")}
+        assert given <= options_of(words[0]), line
+        if NOT_RUN.search(line) or page == "opencl":
+            continue
+        words = [word.removeprefix("/usr/share/datasets/") for word in words]
+        if words[0] == "train" and "--resume" not in words:
+            shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+        run(SCULL, *words, *SHORTENING.get(words[0], "").split())
+
+
+def test_the_c_code(readers_files):
+    program = ROOT / "tests/docs/snippets.c"
+    for page in PAGES.keys() - {"testing"}:
+        for number, text in enumerate(blocks(page, "c")):
+            assert f'"{page}-{number}.inc"' in program.read_text()
+            Path(f"{page}-{number}.inc").write_text(re.sub(r"/\* \.\.\. .*", "TRAINING", text))
+    run("cc", "-std=c11", "-Wall", "-Werror", "-I.", program, "-lscull", "-o", "snippets")
+    assert 0 <= float(run("./snippets")) <= 1  # the job's accuracy
+    assert blocks("testing", "c")[0] in (ROOT / "src/check/cases.c").read_text()
+
+
+def test_the_first_program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    assert float(run("sh", "-c", blocks("library", "sh")[0]).split()[-1]) < 0.1
+
+
+def test_the_exported_table_in_onnx_runtime(readers_files):
+    names = {"onnxruntime": pytest.importorskip("onnxruntime"), "json": json}
+    run(SCULL, *next(words for _, words in commands("README") if "ctr" in words))
+    run(SCULL, "export", "late", "--out", "late.onnx")
+    *lines, last = blocks("onnx-export", "python")[0].splitlines()
+    exec("\n".join(lines), names)
+    assert 0 < eval(last, names)[0].max() < 1
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_paths_and_functions_exist(page):
+    text = PAGES[page].read_text()
+    for link in re.findall(r"\]\((?!https:)(.*?)\)", FENCE.sub("", text)):
+        name, _, anchor = link.partition("#")
+        path = PAGES[page].parent / name if name else PAGES[page]
+        assert path.exists() and (not anchor or anchor in anchors_of(path)), link
+    for path in re.findall(r"`((?:src|tests|bench|scripts|examples|include|cli)/[\w./-]*)", text):
+        assert (ROOT / path).exists(), path
+    declared = HEADER + (ROOT / "include/scull/device.h").read_text()
+    for name in re.findall(r"`(scull_\w+)`", text):
+        assert re.search(rf"\b{name}\b", declared), name
+
+
+def test_the_readme_lists_each_page():
+    listed = set(re.findall(r"\| \[.*?\]\(docs/(.*?)\.md\)", PAGES["README"].read_text()))
+    assert listed == PAGES.keys() - {"README"}
+
+
+def test_the_reference_has_each_function_and_no_other():
+    rows = [line.split("|") for line in PAGES["reference"].read_text().splitlines()]
+    listed = [name for row in rows if row[1:] for name in re.findall(r"`(\w+)`", row[2])]
+    assert sorted(listed) == sorted(re.findall(r"\bscull_(\w+)\(", HEADER))
