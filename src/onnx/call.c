@@ -139,10 +139,6 @@ sc_node *sc_part_of(scull_graph *g, sc_node *x, int32_t axis, int64_t start, int
     return scull_slice(g, x, axis, start, start + count, 1);
 }
 
-sc_node *sc_reversed(scull_graph *g, sc_node *x, int32_t axis) {
-    return scull_slice(g, x, axis, INT64_MAX, INT64_MIN, -1);
-}
-
 sc_node *sc_insert_axis(scull_graph *g, sc_node *x, int32_t axis) {
     int64_t shape[SCULL_MAX_RANK + 1];
     for (int32_t i = 0; i <= x->type.rank; i++)

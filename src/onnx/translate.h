@@ -140,7 +140,6 @@ const void *sc_onnx_constant(sc_onnx_call *c, sc_node *x);
 /* Small builders. Shapes are known, and axes count from the first. */
 sc_node *sc_as(scull_graph *g, sc_node *x, scull_dtype dtype); /* x itself if it has that type */
 sc_node *sc_part_of(scull_graph *g, sc_node *x, int32_t axis, int64_t start, int64_t count);
-sc_node *sc_reversed(scull_graph *g, sc_node *x, int32_t axis);
 sc_node *sc_insert_axis(scull_graph *g, sc_node *x, int32_t axis);
 /* A vector, shaped to broadcast along that one of `rank` axes. */
 sc_node *sc_along(scull_graph *g, sc_node *vector, int32_t axis, int32_t rank);
