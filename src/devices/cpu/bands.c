@@ -4,12 +4,12 @@ static int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 
 /* For a transposed window, output i reads (i + padding - t * dilation) / stride where that is
  * whole. */
-int64_t sc_tap_shift(const sc_band_axis *axis, int64_t tap) {
+static int64_t tap_shift(const sc_band_axis *axis, int64_t tap) {
     return -floor_div(-(axis->first_shift + tap * axis->shift_step), axis->period);
 }
 
 int64_t sc_tap_phase(const sc_band_axis *axis, int64_t tap) {
-    return sc_tap_shift(axis, tap) * axis->period - (axis->first_shift + tap * axis->shift_step);
+    return tap_shift(axis, tap) * axis->period - (axis->first_shift + tap * axis->shift_step);
 }
 
 static sc_band_axis axis_of(const int64_t *window, bool transposed, int64_t extent,
@@ -22,8 +22,8 @@ static sc_band_axis axis_of(const int64_t *window, bool transposed, int64_t exte
                          .advance = transposed ? 1 : stride,
                          .first_shift = -sign * window[SCULL_WINDOW_PAD_BEFORE],
                          .shift_step = sign * window[SCULL_WINDOW_DILATION]};
-    axis.lowest_shift = sc_tap_shift(&axis, transposed ? axis.taps - 1 : 0);
-    axis.highest_shift = sc_tap_shift(&axis, transposed ? 0 : axis.taps - 1);
+    axis.lowest_shift = tap_shift(&axis, transposed ? axis.taps - 1 : 0);
+    axis.highest_shift = tap_shift(&axis, transposed ? 0 : axis.taps - 1);
     return axis;
 }
 
@@ -107,8 +107,8 @@ sc_band sc_band_at(const sc_bands *b, int64_t number) {
 }
 
 int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column) {
-    return (sc_tap_shift(&b->axes[0], tap_row) - b->axes[0].lowest_shift) * b->line_stride +
-           (sc_tap_shift(&b->axes[1], tap_column) - b->axes[1].lowest_shift) * b->pixel_stride;
+    return (tap_shift(&b->axes[0], tap_row) - b->axes[0].lowest_shift) * b->line_stride +
+           (tap_shift(&b->axes[1], tap_column) - b->axes[1].lowest_shift) * b->pixel_stride;
 }
 
 static int64_t top_line(const sc_bands *b, const sc_band *band) {

@@ -19,9 +19,8 @@ typedef struct sc_band_axis {
     int64_t lowest_shift, highest_shift;
 } sc_band_axis;
 
-/* The phase that tap t serves, and its shift there. */
+/* The phase that tap t serves. */
 int64_t sc_tap_phase(const sc_band_axis *axis, int64_t tap);
-int64_t sc_tap_shift(const sc_band_axis *axis, int64_t tap);
 
 typedef struct sc_bands {
     const sc_cpu *cpu;

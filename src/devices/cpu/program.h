@@ -130,7 +130,6 @@ void sc_fold_columns(const sc_program *program, const sc_step *step, void *value
 typedef struct sc_sweep sc_sweep;
 sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kernel,
                        int64_t *workspace_bytes);
-void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace);
 typedef struct sc_sweep_job {
     const sc_sweep *sweep;
     const scull_memory *operands;

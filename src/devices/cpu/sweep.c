@@ -191,12 +191,6 @@ static int64_t task_count(const job *j) {
                : w->slices * sc_ceil_div(w->piles.count, w->piles_per_task);
 }
 
-void sc_sweep_run(const sc_sweep *w, const scull_memory *operands, char *workspace) {
-    job j = {w, operands, workspace};
-    sc_pool_run(w->program.cpu->pool, run_task, &j, task_count(&j));
-    if (w->slices > 1) fold_slices(&j);
-}
-
 /* Returns the axes along which there are several strips. */
 static uint32_t cut_into_strips(sc_sweep *w) {
     const sc_program *p = &w->program;
@@ -267,7 +261,10 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)kernel;
-    sc_sweep_run(((prepared_sweep *)prepared)->sweep, operands, sc_address(workspace));
+    const sc_sweep *w = ((prepared_sweep *)prepared)->sweep;
+    job j = {w, operands, sc_address(workspace)};
+    sc_pool_run(w->program.cpu->pool, run_task, &j, task_count(&j));
+    if (w->slices > 1) fold_slices(&j);
     return SCULL_OK;
 }
 
