@@ -17,7 +17,7 @@
 #include <math.h>
 
 enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
-#define KERNEL_SETTINGS "model|batch|precision|seconds"
+#define WORKLOAD_SETTINGS "model|seconds|batch|precision|context|micro-batch|memory|trace|profile"
 #define SLOW_STEP_SECONDS 0.02 /* from here, a round is one step */
 
 typedef struct bench {
@@ -152,8 +152,7 @@ static scull_status allow_only(sc_session *s, const char *names, const char *con
 }
 
 static scull_status settle_workload(sc_session *s) {
-    SC_TRY(
-        allow_only(s, KERNEL_SETTINGS "|context|micro-batch|memory|trace|profile", "with --data"));
+    SC_TRY(allow_only(s, WORKLOAD_SETTINGS, "with --data"));
     SC_TRY(sc_use_workload(s));
     SC_TRY(sc_settings_complete(&s->settings, recipe_of(s)));
     return sc_settle_context(s);
@@ -217,7 +216,7 @@ scull_status sc_run_bench(sc_session *s) {
     const char *sizes = s->settings.text[SC_SET_MODEL];
     sc_entry name;
     if (sc_next_entry(&sizes, ':', &name) && !strcmp(name.chars, "kernels")) {
-        SC_TRY(allow_only(s, KERNEL_SETTINGS, "to a model's workload"));
+        SC_TRY(allow_only(s, "model|seconds", "to a model's step, and not to kernels"));
         return sc_bench_kernels(s, sizes);
     }
     bench b = {.session = s};

@@ -26,7 +26,10 @@ static const workload workloads[] = {
 
 scull_status sc_use_workload(sc_session *s) {
     sc_settings *settings = &s->settings;
-    const char *text = settings->text[SC_SET_MODEL] ? settings->text[SC_SET_MODEL] : "";
+    const char *text = settings->text[SC_SET_MODEL];
+    if (!text)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "the model is missing; name one of " WORKLOAD_NAMES);
     size_t length = strcspn(text, ":");
     const char *name = sc_region_format(&settings->region, "%.*s", (int)length, text);
     if (!name) return SCULL_ERR_MEMORY;

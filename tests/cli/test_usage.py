@@ -82,7 +82,10 @@ def test_wrong_usage_is_named_and_leaves_nothing(scull, options, named):
         ("predict run --data data.npz --out a.txt", ".npz or .csv"),
         ("predict run --data data.npz --out ./data.npz", "replace"),
         ("bench vgg", "vgg"),
-        ("bench", "mlp"),
+        ("bench", "missing; name one of mlp"),
+        ("inspect", "missing; name one of mlp"),
+        ("bench kernels:elements=4096 --seconds 0 --batch 8", "--batch"),
+        ("bench kernels:elements=4096 --seconds 0 --precision f16", "--precision"),
         ("bench kernels:elements=5", "4096"),
     ],
 )
