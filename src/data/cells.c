@@ -32,8 +32,15 @@ bool sc_cell_is_missing(const char *text) {
                                 text, strlen(text)) >= 0);
 }
 
+/* A spreadsheet names its errors in its own language. Among words, these may be hashtags. */
+static bool is_spreadsheet_error(const char *text) {
+    size_t length = strlen(text);
+    return *text == '#' && (strchr("!?", text[length - 1]) ||
+                            find_word("#nv|#n/d|#n/b|#i/t|#Н/Д", text, length) >= 0);
+}
+
 bool sc_cell_is_empty_or_none(const char *text) {
-    return sc_cell_is_missing(text) ||
+    return sc_cell_is_missing(text) || is_spreadsheet_error(text) ||
            (strchr("-?.Nn\xE2", *text) &&
             find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
 }
@@ -226,7 +233,38 @@ static int days_to_month(int year, int month) {
            DAYS_TO_1970;
 }
 
-static bool take_day(const char **text, int reading, int *days) {
+/* Such as Z, CEST, +01:00, "+0000 UTC" or "GMT+0100 (Central European Time)". */
+static void skip_zone(const char **text) {
+    skip_spaces(text);
+    if (letters_at(*text) <= 4) *text += letters_at(*text);
+    if (skip(text, "+|-")) *text += strspn(*text, DIGITS ":");
+    skip_spaces(text);
+    if (letters_at(*text) <= 4) *text += letters_at(*text);
+    if (**text == '(' && strchr(*text, ')')) *text = strchr(*text, ')') + 1;
+}
+
+static bool take_time(const char **text, int *seconds) {
+    bool is_afternoon = skip(text, "오후 |下午 |下午|午後 |午後");
+    bool has_half = is_afternoon || skip(text, "오전 |上午 |上午|午前 |午前");
+    date_field hour = take_count(text), second = {0, 2};
+    if (!hour.digits || !skip(text, ":")) return false;
+    date_field minute = take_count(text);
+    if (skip(text, ":")) second = take_count(text);
+    if (skip(text, ".|,")) *text += strspn(*text, DIGITS);
+    skip(text, " |" NARROW_SPACE);
+    if (!has_half) {
+        is_afternoon = take_word(text, "pm") >= 0 || skip(text, "p.m.|P.M.|p. m.");
+        has_half = is_afternoon || take_word(text, "am") >= 0 || skip(text, "a.m.|A.M.|a. m.");
+    }
+    if (has_half && hour.value <= 12) hour.value = hour.value % 12 + 12 * is_afternoon;
+    skip_zone(text);
+    *seconds = (hour.value * 60 + minute.value) * 60 + second.value;
+    return hour.value < 24 && minute.digits == 2 && minute.value < 60 && second.digits == 2 &&
+           second.value <= 60;
+}
+
+/* `seconds` is set where the time comes before the year, as `date` prints it. */
+static bool take_day(const char **text, int reading, int *days, int *seconds) {
     static const char *const units[] = {"年|년", "月|월", "日|일"};
     date_field fields[3];
     char separator = 0;
@@ -234,11 +272,13 @@ static bool take_day(const char **text, int reading, int *days) {
                         "saturday|sunday") >= 0)
         *text += strspn(*text, ", ");
     for (int i = 0; i < 3; i++) {
-        if (!take_field(text, &fields[i])) return false;
+        bool has_time = i == 2 && !fields[0].digits && (*text)[strspn(*text, DIGITS)] == ':';
+        if ((has_time && !take_time(text, seconds)) || !take_field(text, &fields[i])) return false;
         if (i == 0) separator = **text;
         if (fields[0].digits == 4 && skip(text, units[i])) separator = '-';
         if (i < 2) *text += strspn(*text, "-/., ");
     }
+    if (separator == '.') skip(text, "."); /* as in Korea, Hungary and Croatia */
     bool has_name = !fields[0].digits || !fields[1].digits, is_year_first = fields[0].digits == 4;
     bool is_month_first =
         has_name ? !fields[0].digits : reading != SC_DAY_FIRST && separator != '.';
@@ -253,23 +293,6 @@ static bool take_day(const char **text, int reading, int *days) {
     return *days < days_to_month(year.value, month.value + 1);
 }
 
-static bool take_time(const char **text, int *seconds) {
-    date_field hour = take_count(text), second = {0, 2};
-    if (!hour.digits || !skip(text, ":")) return false;
-    date_field minute = take_count(text);
-    if (skip(text, ":")) second = take_count(text);
-    if (skip(text, ".|,")) *text += strspn(*text, DIGITS);
-    skip(text, " |" NARROW_SPACE);
-    int half = take_word(text, "am|pm");
-    if (half >= 0 && hour.value <= 12) hour.value = hour.value % 12 + 12 * half;
-    skip_spaces(text);
-    if (letters_at(*text) <= 4) *text += letters_at(*text); /* Z, UTC, CEST */
-    if (skip(text, "+|-")) *text += strspn(*text, DIGITS ":");
-    *seconds = (hour.value * 60 + minute.value) * 60 + second.value;
-    return hour.value < 24 && minute.digits == 2 && minute.value < 60 && second.digits == 2 &&
-           second.value <= 60;
-}
-
 bool sc_cell_date(const char *text, int reading, double *days) {
     int day, seconds = 0;
     char room[LONGEST_VALUE] = "";
@@ -278,8 +301,8 @@ bool sc_cell_date(const char *text, int reading, double *days) {
     size_t digits = strspn(text, DIGITS);
     bool may_be_one = text[strcspn(text, "-/. ")] || (digits == 4 && text[4] & 0x80) ||
                       (digits && digits <= 2 && letters_at(text + digits) == 3);
-    if (!may_be_one || !take_day(&text, reading, &day)) return false;
-    if (skip(&text, "T|, | ") && !take_time(&text, &seconds)) return false;
+    if (!may_be_one || !take_day(&text, reading, &day, &seconds)) return false;
+    if (skip(&text, "T|:|, | at | ") && !take_time(&text, &seconds)) return false;
     *days = day + (double)seconds / SECONDS_IN_A_DAY;
     return !*text;
 }

@@ -274,9 +274,9 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
     while (width > r->width && !*row->cells[width - 1]) width--;
     if (width != r->width)
         return sc_fail(table->host, SCULL_ERR_DATA,
-                       "%s: line %" PRId64 " has %" PRId64 " cells, but the header in line %" PRId64
-                       " has %" PRId64 "; %s",
-                       r->path, row->line, width, r->best.line, r->width,
+                       "%s: line %" PRId64 " has %" PRId64
+                       " cell%s, but the header in line %" PRId64 " has %" PRId64 "; %s",
+                       r->path, row->line, width, width == 1 ? "" : "s", r->best.line, r->width,
                        width < r->width ? "complete the line, or remove it"
                                         : "put a cell that holds the separator in quotes");
     if (r->target && sc_cell_is_missing(row->cells[table->columns[table->count - 1].place])) {

@@ -78,6 +78,9 @@ FORMS = {
     "spaces": spell(text=" {} ".format).replace(",", ", ").replace("New York", "New\xa0York"),
     "bare quote": spell().replace('"55"" wide"', '55" wide'),
     "NA": spell(missing="N/A"),
+    "German NA": spell(missing="#NV"),
+    "Russian NA": spell(missing="#\u041d/\u0414"),
+    "Spanish error": spell(missing="#¡VALOR!"),
     "dash": spell(missing="-"),
     "case": spell(text=str.upper, header=[name.title() for name in HEADER]),
     "decomposed": unicodedata.normalize("NFD", spell()),
@@ -104,6 +107,16 @@ FORMS = {
     "run together": dates("%d%b%Y %H:%M"),
     "Chinese and Japanese": dates("%Y年%m月%d日 %H:%M"),
     "Korean": dates("%Y년 %m월 %d일 %H:%M"),
+    "Korean sheet": dates("%Y. %m. %d. %p %I:%M").replace("AM", "오전").replace("PM", "오후"),
+    "Chinese sheet": dates("%Y/%m/%d %p%I:%M").replace("AM", "上午").replace("PM", "下午"),
+    "last dot": dates("%d.%m.%Y. %H:%M"),
+    "at": dates("%b %d, %Y at %I:%M %p").replace("AM", "a.m.").replace("PM", "p.m."),
+    "ctime": spell(when=datetime.ctime),
+    "the date command": dates("%a %b %d %I:%M:%S %p CET %Y"),
+    "offset before the year": dates("%a %b %d %H:%M:%S +0000 %Y"),
+    "JavaScript": dates("%a %b %d %Y %H:%M:%S GMT+0100 (Central European Time)"),
+    "Go": dates("%Y-%m-%d %H:%M:%S +0000 UTC"),
+    "web log": dates("%d/%b/%Y:%H:%M:%S +0000"),
 }
 
 
