@@ -10,6 +10,7 @@ static const char style[] =
     ":root{color-scheme:light dark;--a:#2f6fd0;--b:#d9631e;--line:#8884}"
     "body{font:15px/1.45 system-ui,sans-serif;max-width:68em;margin:2em auto;padding:0 1em}"
     "h1,p,td{overflow-wrap:anywhere}h2{margin-top:1.8em;border-bottom:1px solid var(--line)}"
+    "code{display:inline-block;margin-right:.4em}"
     ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(26em,100%),1fr));"
     "gap:1em 2em}"
     "figure{margin:0}svg{width:100%}svg text{font-size:12px;fill:currentColor}"
@@ -20,7 +21,8 @@ static const char style[] =
     ".bars{width:100%}.bars td+td{text-align:right;white-space:nowrap}.bars td+td+td{width:25%}"
     ".bars div{height:.8em;background:var(--a)}.wide{overflow-x:auto}"
     ".matrix td,.matrix th{text-align:right;white-space:nowrap}"
-    "thead .long{writing-mode:vertical-rl}thead th{vertical-align:bottom}";
+    "thead .long{writing-mode:vertical-rl}thead th{vertical-align:bottom}"
+    "@media(max-width:36em){table{font-size:12px}td,th{padding:.15em .3em}}";
 
 void sc_add_page_text(sc_text *page, const char *text) {
     while (*text) {

@@ -5,6 +5,7 @@
 #include "train/scores.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum { MOST_CLASSES = 2048, MOST_SHOWN = 30 };
 
@@ -50,6 +51,12 @@ static void choose_shown(confusion *c) {
 static void add_name(const confusion *c, sc_text *page, int64_t label) {
     const sc_names *names = &c->session->schema.classes;
     const char *name = names->count ? names->items[label].text : label ? "1" : "0";
+    char byte[sizeof "space"];
+    if (c->session->schema.is_text) {
+        bool is_visible = label > ' ' && label <= '~';
+        snprintf(byte, sizeof byte, is_visible ? "%c" : "\\x%02x", (unsigned char)label);
+        name = label == ' ' ? "space" : byte;
+    }
     sc_text_add(page, "<th%s>", strlen(name) > 4 ? " class=long" : "");
     sc_add_page_text(page, name);
 }

@@ -28,13 +28,22 @@ typedef struct report {
     sc_text page;
     sc_curve curves[SC_COUNT(charted)][2];
     int64_t last_step, skipped;
+    json_t *evaluation; /* the last one's line */
     sc_loader loader;
 } report;
 
-static void take_line(report *r, const json_t *line, bool is_first_pass) {
-    int64_t step = json_integer_value(json_object_get(line, "step"));
+static int64_t step_of(const json_t *line) {
+    return json_integer_value(json_object_get(line, "step"));
+}
+
+static void take_line(report *r, json_t *line, bool is_first_pass) {
+    int64_t step = step_of(line);
     r->last_step = sc_max(r->last_step, step);
     if (is_first_pass) return;
+    if (json_is_number(json_object_get(line, "test_loss"))) {
+        json_decref(r->evaluation);
+        r->evaluation = json_incref(line);
+    }
     r->skipped += json_is_true(json_object_get(line, "skipped"));
     for (int i = 0; i < SC_COUNT(charted); i++)
         for (int j = 0; j < 2 && (r->curves[i][j].name = charted[i][j]); j++) {
@@ -63,15 +72,35 @@ static scull_status read_metrics(report *r) {
     return status;
 }
 
-static void add_curves(report *r) {
-    sc_text_add(&r->page, "<p>%" PRId64 " steps, of which %" PRId64 " made no update.\n<p><code>",
-                r->last_step, r->skipped);
-    for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
-        if (!r->session->stored.text[id]) continue;
-        sc_text_add(&r->page, " --%s ", sc_setting_name(id));
-        sc_add_page_text(&r->page, r->session->stored.text[id]);
+static void add_summary(report *r) {
+    sc_text_add(&r->page, "<p>%" PRId64 " step%s", r->last_step, r->last_step == 1 ? "" : "s");
+    if (r->skipped) sc_text_add(&r->page, ", of which %" PRId64 " made no update", r->skipped);
+    const char *name, *separator = ":";
+    json_t *value;
+    if (r->evaluation)
+        sc_text_add(&r->page, ". The evaluation at step %" PRId64, step_of(r->evaluation));
+    json_object_foreach(r->evaluation, name, value) {
+        if (!json_is_number(value) || !strcmp(name, "step")) continue;
+        sc_text_add(&r->page, "%s ", separator);
+        sc_add_page_text(&r->page, name);
+        sc_text_add(&r->page, " <b>%s</b>", sc_rounded_text(json_number_value(value), 4).chars);
+        separator = ",";
     }
-    sc_text_add(&r->page, "</code>\n<h2>Curves</h2>\n<div class=charts>\n");
+    sc_text_add(&r->page, ".\n<p>");
+    for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++) {
+        const char *text = r->session->stored.text[id];
+        if (!text) continue;
+        sc_text_add(&r->page, "<code>--%s", sc_setting_name(id));
+        if (!sc_setting_is_switch(id)) {
+            sc_text_add(&r->page, " ");
+            sc_add_page_text(&r->page, text);
+        }
+        sc_text_add(&r->page, "</code>\n");
+    }
+}
+
+static void add_curves(report *r) {
+    sc_text_add(&r->page, "<h2>Curves</h2>\n<div class=charts>\n");
     for (int i = 0; i < SC_COUNT(charted); i++)
         sc_add_chart(&r->page, &r->curves[i][0], &r->curves[i][1], r->last_step);
     sc_text_add(&r->page, "</div>\n");
@@ -159,6 +188,7 @@ static scull_status write_page(report *r) {
     SC_TRY(sc_set_if_unset(&s->settings, SC_SET_SECONDS, "1"));
     SC_TRY(read_metrics(r));
     sc_start_page(&r->page, r->folder);
+    add_summary(r);
     add_curves(r);
     scull_status status = add_measures(r);
     if (status == SCULL_ERR_FILE) { /* the data has moved, or no weights are saved yet */
@@ -191,6 +221,7 @@ scull_status sc_run_report(sc_session *s) {
     r->session = s, r->folder = folder, r->page.host = s->host;
     scull_status status = write_page(r);
     if (r->loader.options.split.data) sc_loader_close(&r->loader);
+    json_decref(r->evaluation);
     sc_text_clear(&r->page);
     sc_free(s->host, r);
     return status;

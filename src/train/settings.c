@@ -207,11 +207,11 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_TRAIN] = {SHOWN("train", "GLOB", "train only these parameters"), LIST, PLANS},
     [SC_SET_FREEZE] = {SHOWN("freeze", "GLOB", "never train these"), LIST, PLANS},
     [SC_SET_LORA] = {SHOWN("lora", "RANK", "train low-rank adapters, and freeze the weights"),
-                     COUNT, PLANS | BENCH},
+                     COUNT, PLANS},
     [SC_SET_LORA_ALPHA] = {SHOWN("lora-alpha", "A", "they count A / RANK times; RANK by default"),
-                           POSITIVE, PLANS | BENCH, .applies = with_lora, .needs = "--lora"},
+                           POSITIVE, PLANS, .applies = with_lora, .needs = "--lora"},
     [SC_SET_LORA_TARGET] = {SHOWN("lora-target", "GLOB", "their layers; by default all but a head"),
-                            LIST, PLANS | BENCH, .applies = with_lora, .needs = "--lora"},
+                            LIST, PLANS, .applies = with_lora, .needs = "--lora"},
     [SC_SET_LAZY] = {SHOWN("lazy", "GLOB", "tables whose rows change only when a batch uses them"),
                      LIST, PLANS},
     [SC_SET_AS_PARAMETER] = {SHOWN("as-parameter", "GLOB",
@@ -249,6 +249,8 @@ const scull_setting *scull_setting_of(const char *command, int64_t index) {
 }
 
 const char *sc_setting_name(sc_setting_id id) { return table[id].shown.name; }
+
+bool sc_setting_is_switch(sc_setting_id id) { return table[id].kind == SWITCH; }
 
 bool sc_setting_may_differ(sc_setting_id id) {
     return table[id].kind == PATH || id == SC_SET_MEMORY;

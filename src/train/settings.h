@@ -109,6 +109,7 @@ typedef struct sc_settings {
 } sc_settings;
 
 const char *sc_setting_name(sc_setting_id id);
+bool sc_setting_is_switch(sc_setting_id id);
 /* Between replicas: a path, whose content is what matters, or what changes no collective. */
 bool sc_setting_may_differ(sc_setting_id id);
 scull_status sc_find_setting(const scull_host *host, sc_command command, const char *name,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kinds_of_run import KINDS
-from run_files import TINY
+from run_files import TINY, model_bytes
 
 
 class Page(HTMLParser):
@@ -49,6 +49,23 @@ def test_the_page_shows_the_run_and_changes_nothing(scull):
     assert [row[:4] for row in page.rows[1:4]] == [
         [str(i), *(str(pairs[i, j]) for j in range(3))] for i in range(3)
     ]
+
+
+def test_the_page_begins_with_the_scores_and_options_that_give_the_run_again(scull):
+    result = scull.json(f"{TINY} --data data.npz --test test.npz --steps 5 --no-shuffle --out run")
+    scull("report run --seconds 0")
+    text = Page("run/report.html").text
+    assert f"5 steps. The evaluation at step 5: test_loss <b>{result['test_loss']:.4g}</b>" in text
+    scull(f"train --out again {' '.join(re.findall('<code>(.*?)</code>', text))}")
+    assert model_bytes("again") == model_bytes("run")
+
+
+def test_a_text_is_confused_in_characters(scull):
+    Path("book.txt").write_text("<a> b\n" * 50)
+    model = "--model gpt-mini:layers=1,width=8 --context 6"
+    scull(f"train {model} --data book.txt --holdout 0.5 --steps 1 --out run")
+    scull("report run --seconds 0")
+    assert {"<", "a", ">", "space", "b", "\\x0a"} <= {*Page("run/report.html").rows[0]}
 
 
 @pytest.mark.parametrize("kind", KINDS)
