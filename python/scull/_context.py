@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._native import Error, Pointer, StrPath, decoded, encoded, ffi, lib, sized
+from ._native import Error, Owner, Pointer, StrPath, decoded, encoded, ffi, in_python, lib, sized
 
 log = logging.getLogger("scull")
 
 
-class Context:
+class Context(Owner):
     """Threads may share one, and then take turns. Notices go to the logger "scull"."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Context:
             raise error
         if status:
             name = ffi.string(ffi.cast("scull_status", status)).removeprefix("SCULL_ERR_").lower()
-            raise Error(decoded(lib.scull_error(self._handle)), name)
+            raise Error(in_python(decoded(lib.scull_error(self._handle))), name)
 
     def _call(self, function: Callable[..., int], *arguments: object) -> None:
         with self._lock:

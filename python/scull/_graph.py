@@ -10,6 +10,7 @@ from ._native import (
     DropoutMode,
     DType,
     Error,
+    Owner,
     Pointer,
     constant,
     decoded,
@@ -19,6 +20,8 @@ from ._native import (
     encoded,
     ffi,
     lib,
+    not_zero,
+    pair,
     sized,
 )
 from ._onnx import Onnx
@@ -44,27 +47,24 @@ def holds_type(dtype: DType, other: DType) -> bool:
     return dtype not in RANGES or (other in RANGES and RANGES[other][1] <= RANGES[dtype][1])
 
 
-def listed(x: int | Sequence[int], repeats: int = 1) -> list[int]:
-    return list(x) if isinstance(x, Sequence) else [x] * repeats
-
-
 def spread(arguments: Sequence[Any]) -> list[Any]:
     """f(2, 3) and f((2, 3)) are alike."""
     return [
-        x for given in arguments for x in (given if isinstance(given, tuple | list) else [given])
+        x
+        for given in arguments
+        for x in (given if isinstance(given, tuple | list | range) else [given])
     ]
 
 
 def window(
     kernel: Pair, stride: Pair, padding: Pair, dilation: Pair = 1, groups: int = 1
 ) -> Pointer:
-    pairs = [listed(x, 2) for x in (kernel, stride, dilation, padding)]
     return sized(
         "scull_window",
-        kernel=pairs[0],
-        stride=pairs[1],
-        dilation=pairs[2],
-        padding=2 * pairs[3],
+        kernel=pair("kernel", kernel),
+        stride=pair("stride", stride),
+        dilation=pair("dilation", dilation),
+        padding=2 * pair("padding", padding),
         groups=groups,
     )
 
@@ -225,7 +225,7 @@ class Value:
     def _reduce(self, name: str, axes: Axes, keep: bool) -> "Value":
         if axes is None:
             return self.graph._apply(name, self, 0, ffi.NULL, keep)
-        chosen = listed(axes)
+        chosen = spread([axes])
         return self.graph._apply(name, self, len(chosen), ffi.new("int32_t[]", chosen), keep)
 
     def sum(self, axes: Axes = None, *, keep: bool = False) -> "Value":
@@ -265,7 +265,7 @@ class Value:
         return self.graph._apply("rotary", self, positions, base, interleaved)
 
 
-class Graph:
+class Graph(Owner):
     """A call that fails raises at once. The graph is then of no more use."""
 
     __iter__ = None
@@ -343,7 +343,8 @@ class Graph:
     def add_adapters(
         self, pattern: str | None = None, *, rank: int = 8, alpha: float | None = None
     ) -> None:
-        self._call("add_adapters", pattern, sized("scull_adapter_options", rank=rank, alpha=alpha))
+        options = sized("scull_adapter_options", **not_zero(rank=rank, alpha=alpha))
+        self._call("add_adapters", pattern, options)
 
     def constant(self, array: Array) -> Value:
         view = Views()
@@ -391,7 +392,7 @@ class Graph:
         causal: bool = False,
         scale: float | None = None,
     ) -> Value:
-        options = sized("scull_attention_options", causal=causal, scale=scale)
+        options = sized("scull_attention_options", causal=causal, **not_zero(scale=scale))
         return self._apply("attention", queries, keys, values, mask, options)
 
     def cross_entropy(self, logits: Value, labels: Value, class_axis: int = -1) -> Value:
@@ -445,7 +446,9 @@ class Graph:
         deviation: float = 1,
     ) -> Value:
         padding = None if padding_id is None else ffi.new("int64_t *", padding_id)
-        options = sized("scull_embedding_options", padding_id=padding, deviation=deviation)
+        options = sized(
+            "scull_embedding_options", padding_id=padding, **not_zero(deviation=deviation)
+        )
         return self._apply("embedding", name, ids, rows, width, options)
 
     def dropout(

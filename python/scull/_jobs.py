@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import count, takewhile
 from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
@@ -33,48 +35,65 @@ class Command(Protocol):
         self,
         model: StrPath | None = None,
         *,
-        context: Context | None = None,
+        device: Context | str | None = None,
         progress: Watcher | None = None,
         **settings: Setting,
     ) -> dict[str, Any]:
         """If `progress` raises, or on Ctrl-C, training saves and stops, and the error goes on."""
 
 
-def spelt(value: Setting) -> StrPath | None:
+def spelt(key: str, value: Setting) -> StrPath | None:
     if value is True:
         return None
     if isinstance(value, str | os.PathLike):
         return value
-    if isinstance(value, Sequence):
+    if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if not isinstance(value, Real):
+        advice = (
+            "give a Context as device="
+            if isinstance(value, Context)
+            else "data goes in a file, as from numpy.savez"
+        )
         raise TypeError(
-            f"a setting is a text, a path, a number or a list, but got {type(value).__name__}; "
-            "save data to a file, as numpy.savez does"
+            f"{key} must be a text, a path, a number or a list, but got {type(value).__name__}; "
+            + advice
         )
     return str(value)
 
 
-def context_for(given: Context | None, settings: dict[str, Any]) -> Context:
+def context_for(device: Context | str | None, settings: dict[str, Any]) -> Context:
     """Takes out of the settings those that are a context's."""
-    own = {key: settings.pop(key, None) for key in ("device", "threads", "tf32", "no_fallback")}
+    own = {key: settings.pop(key, None) for key in ("threads", "tf32", "no_fallback")}
     own = {key: value for key, value in own.items() if value is not None}
-    if not own:
-        return given or default_context()
-    if given:
-        raise Error(f"the context has settled {', '.join(own)}; give it to scull.Context instead")
-    return Context(fallback=not own.pop("no_fallback", False), **own)
+    if isinstance(device, Context):
+        if own:
+            raise Error(f"the context has settled {', '.join(own)}; give it to scull.Context")
+        return device
+    if device is None and not own:
+        return default_context()
+    return Context(device or "cpu", fallback=not own.pop("no_fallback", False), **own)
 
 
-def command(name: str) -> Command:
+def check_keywords(name: str, settings: Iterable[str]) -> None:
+    each = (lib.scull_setting_of(encoded(name), index) for index in count())
+    known = [decoded(setting.name).replace("-", "_") for setting in takewhile(bool, each)]
+    for key in settings:
+        if key.replace("-", "_") not in known:
+            hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(key, known, 1))
+            raise Error(f"{key!r} is no option{hint}; see 'scull {name} --help'")
+
+
+def command(name: str, python_name: str | None = None) -> Command:
     def run(
         model: StrPath | None = None,
         *,
-        context: Context | None = None,
+        device: Context | str | None = None,
         progress: Watcher | None = None,
         **settings: Setting,
     ) -> dict[str, Any]:
-        c = context_for(context, settings)
+        c = context_for(device, settings)
+        check_keywords(name, settings)
 
         def tell(_: Pointer, p: Pointer) -> bool:
             if progress:
@@ -94,18 +113,18 @@ def command(name: str) -> Command:
                             lib.scull_job_set,
                             made[0],
                             encoded(key.replace("_", "-")),
-                            encoded(spelt(value)),
+                            encoded(spelt(key, value)),
                         )
                 c._call(lib.scull_job_run, made[0], sized("scull_job_options", progress=callback))
                 return dict(json.loads(decoded(lib.scull_job_json(made[0]))))
             finally:
                 lib.scull_job_free(made[0])
 
-    run.__name__ = run.__qualname__ = name
+    run.__name__ = run.__qualname__ = python_name or name
     run.__doc__ = f"`scull {name}`, whose --help lists the settings. It gives what --json prints."
     return run
 
 
-train, evaluate, predict = command("train"), command("eval"), command("predict")
+train, evaluate, predict = command("train"), command("eval", "evaluate"), command("predict")
 generate, export, inspect = command("generate"), command("export"), command("inspect")
 bench, report = command("bench"), command("report")

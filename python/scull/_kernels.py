@@ -6,7 +6,17 @@ Each writes its first argument. On a GPU it does not wait.
 from collections.abc import Sequence
 
 from ._context import Context, default_context
-from ._native import DropoutMode, Pointer, dropout_options, encoded, ffi, lib, sized
+from ._native import (
+    DropoutMode,
+    Pointer,
+    dropout_options,
+    encoded,
+    ffi,
+    lib,
+    not_zero,
+    scale_period,
+    sized,
+)
 from ._tensor import Array, Views
 
 
@@ -78,9 +88,8 @@ def update_loss_scale(
         scale=view(scale, written=True),
         good_steps=view(good_steps, written=True),
         flag=view(flag),
-        every=every,
-        growth=growth,
-        backoff=backoff,
+        every=scale_period(every),
+        **not_zero(growth=growth, backoff=backoff),
     )
     call(context, lib.scull_tensor_update_loss_scale, options)
 

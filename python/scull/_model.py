@@ -8,6 +8,7 @@ from ._graph import Graph
 from ._native import (
     DType,
     Error,
+    Owner,
     Pointer,
     StrPath,
     constant,
@@ -17,6 +18,9 @@ from ._native import (
     encoded,
     ffi,
     lib,
+    not_zero,
+    pair,
+    scale_period,
     sized,
 )
 from ._onnx import Onnx
@@ -83,7 +87,7 @@ class Tensors(Mapping[str, Tensor]):
         self._model._call(lib.scull_write, self._role, encoded(name), view(array))
 
 
-class Model:
+class Model(Owner):
     """Inputs are given by name: as keywords, or as a mapping where a name is no identifier."""
 
     def __init__(
@@ -107,7 +111,7 @@ class Model:
         loss_scale_every: int | None = None,
         memory_limit: int | None = None,
     ) -> None:
-        pair = betas and ffi.new("double[2]", betas)
+        kept = None if betas is None else ffi.new("double[2]", pair("betas", betas))
         options = sized(
             "scull_model_options",
             optimizer=constant("scull_optimizer", optimizer),
@@ -119,13 +123,12 @@ class Model:
             warmup_steps=warmup_steps,
             momentum=momentum,
             nesterov=nesterov,
-            betas=pair,
-            epsilon=epsilon,
+            betas=kept,
             weight_decay=weight_decay,
             clip_norm=clip_norm,
-            loss_scale=loss_scale,
-            loss_scale_every=loss_scale_every,
+            loss_scale_every=scale_period(loss_scale_every),
             memory_limit=memory_limit,
+            **not_zero(epsilon=epsilon, loss_scale=loss_scale),
         )
         self.context = graph.context
         self._handle = self.context._make(

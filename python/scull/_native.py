@@ -1,9 +1,10 @@
 """The C library, and the conversions that all calls share. cffi lets other threads run in each."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, cast
 
 from ._ffi import ffi as ffi
 
@@ -12,6 +13,16 @@ Pointer: TypeAlias = Any
 DType: TypeAlias = Literal["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
 DropoutMode: TypeAlias = Literal["upscale_in_train", "downscale_in_infer"]
 StrPath: TypeAlias = str | os.PathLike[str]
+Number = TypeVar("Number", int, float)
+PYTHON_NAMES = {"add": "+", "write": "the call, by its name", "unknown": "a shape, or a name"} | {
+    name: f"{owner}.{name}"
+    for owner, names in {
+        "Value": ("cast", "reshape", "detach"),
+        "Graph": ("input", "statistic", "output", "minimize", "if_training"),
+        "Model": ("forward", "backward", "save"),
+    }.items()
+    for name in names
+}
 
 
 class Error(Exception):
@@ -22,6 +33,46 @@ class Error(Exception):
     def __init__(self, message: str, status: str = "usage") -> None:
         super().__init__(message)
         self.status = status
+
+
+class Owner:
+    """It frees something in the library when it goes, so a copy would be left with freed memory."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a scull.{type(self).__name__} cannot be copied or pickled; "
+            "Model.save and scull.copy give the values"
+        )
+
+
+def in_python(message: str) -> str:
+    """The library's advice names C functions. A user's own names come in quotes, or as paths."""
+    return re.sub(
+        r"(?:(?<=with )|(?<=use )|(?<=call )|(?<=from )|(?<=that ))scull_(\w+)(?=$|[ ,;])",
+        lambda found: PYTHON_NAMES.get(found[1], found[0]),
+        message,
+    )
+
+
+def pair(name: str, x: Number | Sequence[Number]) -> list[Number]:
+    """One number serves for both. cffi would fill a shorter list up with zeros."""
+    both = list(x) if isinstance(x, Sequence) else [x, x]
+    if len(both) != 2:
+        raise Error(f"{name} is {x}, but must be two numbers")
+    return both
+
+
+def not_zero(**options: float | None) -> dict[str, float | None]:
+    """For those of a struct's fields in which C takes 0 for the default."""
+    for name, value in options.items():
+        if value == 0:
+            raise Error(f"{name} cannot be 0; leave it out for the default")
+    return options
+
+
+def scale_period(every: int | None) -> int | None:
+    """0 holds the loss scale fixed, as in a job. C spells that -1."""
+    return -1 if every == 0 else every
 
 
 def constant(enum: str, word: str, prefix: str = "SCULL_") -> int:

@@ -3,10 +3,10 @@
 from itertools import count, takewhile
 
 from ._context import Context, default_context
-from ._native import Pointer, StrPath, decoded, encoded, lib, sized
+from ._native import Owner, Pointer, StrPath, decoded, encoded, lib, sized
 
 
-class Onnx:
+class Onnx(Owner):
     """The file is read in place, and must not change while a graph or a model uses it."""
 
     def __init__(

@@ -5,7 +5,7 @@ from typing import Any, Protocol, get_args
 
 from . import _capsules
 from ._context import Context, default_context
-from ._native import DType, Error, Pointer, dtype_name, dtype_number, ffi, lib
+from ._native import DType, Error, Owner, Pointer, dtype_name, dtype_number, ffi, lib
 
 # As NumPy's array interface spells them. It has no bf16.
 TYPE_CODES: dict[DType, str] = {
@@ -81,7 +81,7 @@ class Views:
         return len(arrays), ffi.new("scull_tensor[]", [self(x, written=written)[0] for x in arrays])
 
 
-class Tensor:
+class Tensor(Owner):
     """Dense memory on a device, not initialised. `numpy.asarray` and `from_dlpack` share it."""
 
     def __init__(

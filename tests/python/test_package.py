@@ -1,5 +1,6 @@
 """The Python package. PyTorch and PaddlePaddle take part where the Python has them."""
 
+import copy
 import gc
 import json
 import logging
@@ -149,9 +150,19 @@ def test_an_exported_model_trains_on():
         (lambda: classifier().step(x=X.astype(">f4"), y=Y), "type", ">f4"),
         (lambda: classifier().step(x=X, y=Y.astype("i2")), "type", "int16"),
         (lambda: classifier().step(x=X, label=Y), "usage", "'x', 'y'"),
-        (lambda: scull.bench("mlp", context=scull.Context(), threads=1), "usage", "threads"),
+        (lambda: scull.bench("mlp", device=scull.Context(), threads=1), "usage", "threads"),
         (lambda: scull.train("mlp", device="nothing"), "device", "nothing"),
         (lambda: scull.Onnx("none.onnx"), "file", "none.onnx"),
+        (lambda: scull.Onnx("from scull_save/a.onnx"), "file", "from scull_save/a.onnx"),
+        (lambda: scull.Graph().iota(3).exp(), "type", "with Value.cast$"),
+        (lambda: classifier().step(x=X), "usage", "'y'.* with the call, by its name$"),
+        (lambda: classifier().update(), "usage", "call Model.backward,"),
+        (lambda: classifier().load(b"text"), "data", "not from Model.save$"),
+        (lambda: classifier(epsilon=0), "usage", "epsilon"),
+        (lambda: (g := scull.Graph()).embedding("e", g.iota(2), 2, 2, deviation=0), "usage", "dev"),
+        (lambda: classifier(betas=(0.9,)), "usage", "betas"),
+        (lambda: scull.Graph().full([1, 1, 4, 4], 0).max_pool(2, 1, (1,)), "usage", "padding"),
+        (lambda: scull.train("mlp", batch_size=8), "usage", "did you mean batch[?]"),
         (lambda: scull.train("mlp", data="data.npz", out="run", batch=0), "usage", "batch"),
     ],
 )
@@ -166,6 +177,26 @@ def test_an_array_in_the_wrong_place():
         classifier().step(X)
     with pytest.raises(TypeError, match="savez"):
         scull.train("mlp", data=X, out="run")
+    with pytest.raises(TypeError, match="bytes"):
+        scull.train("mlp", data=b"data.npz", out="run")
+    with pytest.raises(TypeError, match="device="):
+        scull.bench("mlp", context=scull.Context())
+
+
+def test_a_copy_cannot_outlive_what_it_shares():
+    classifier().export("net.onnx")
+    owners = scull.Context(), scull.Graph(), classifier(), scull.Tensor([1]), scull.Onnx("net.onnx")
+    for owner in owners:
+        with pytest.raises(TypeError, match="cannot be copied"):
+            copy.copy(owner)
+
+
+def test_a_job_takes_a_context_of_tokens_and_one_of_a_device(caplog):
+    caplog.set_level(logging.INFO, "scull")
+    Path("book.txt").write_text("a few words " * 20)
+    model, device = "gpt-mini:layers=1,width=8", scull.Context("ref")
+    scull.train(model, data="book.txt", out="run", steps=1, context=7, device=device)
+    assert "windows of 7 bytes" in caplog.text and device.description in caplog.text
 
 
 def test_the_core_kernels():
@@ -190,6 +221,12 @@ def test_the_core_kernels():
     assert (wide[0] == -wide[1]).all() and (mask == (wide[0] != 0)).all()
     scull.update_loss_scale(one, np.zeros(1, "i4"), flag, every=1, growth=8)
     assert one == 2
+
+
+def test_a_period_of_0_holds_the_loss_scale():
+    scale, model = np.ones(1, "f4"), classifier(loss_scale=4, loss_scale_every=0)
+    scull.update_loss_scale(scale, np.array([1999], "i4"), np.zeros(1, "i4"), every=0)
+    assert scale == 1 and {model.step(x=X[:2], y=Y[:2]).loss_scale for _ in range(2002)} == {4}
 
 
 @pytest.mark.parametrize("name", ["numpy", "torch", "paddle"])
