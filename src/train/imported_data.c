@@ -158,11 +158,6 @@ scull_status sc_follow_metadata(sc_session *s, sc_data_request *request) {
 
 /* ---- Tables ---- */
 
-static sc_node *declared(scull_graph *g, const sc_field *field) {
-    scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
-    return scull_input(g, field->name, all.dtype, all.rank, all.shape);
-}
-
 /* x: [batch, columns]. */
 static void feed_columns(sc_session *s, scull_graph *g, const sc_onnx_value *input, sc_node *x) {
     scull_operand type = input->type.rank > 0 ? input->type : x->type;
@@ -226,12 +221,12 @@ void sc_feed_table(sc_session *s, scull_graph *g) {
         for (int64_t i = 0; i < s->schema.input_count; i++) {
             const sc_onnx_value *joint = joint_of(s, fields[i].name);
             scull_onnx_feed(g, s->onnx, joint ? joint->name : fields[i].name,
-                            declared(g, &fields[i]));
+                            sc_declare_field(g, &fields[i]));
         }
     } else if (s->onnx->inputs.count == 1) {
         sc_adopt(g, check_order(s));
-        feed_columns(s, g, s->onnx->inputs.items[0], declared(g, fields));
+        feed_columns(s, g, s->onnx->inputs.items[0], sc_declare_field(g, fields));
     } else {
-        feed_by_name(s, g, declared(g, fields));
+        feed_by_name(s, g, sc_declare_field(g, fields));
     }
 }

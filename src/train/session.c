@@ -218,14 +218,14 @@ static scull_status shape_output(sc_session *s) {
     return sc_fail(s->host, SCULL_ERR_SHAPE, "the target and its classes are too large");
 }
 
-static scull_value *add_input(scull_graph *g, const sc_field *field) {
+scull_value *sc_declare_field(scull_graph *g, const sc_field *field) {
     scull_operand all = sc_with_items(scull_unknown(g, "batch"), &field->item);
     return scull_input(g, field->name, all.dtype, all.rank, all.shape);
 }
 
 static scull_value *losses_of(const sc_session *s, scull_graph *g, scull_value *output) {
     if (s->schema.loss == SC_LOSS_OUTPUT) return output;
-    scull_value *target = add_input(g, &s->schema.target);
+    scull_value *target = sc_declare_field(g, &s->schema.target);
     if (s->schema.loss == SC_LOSS_MSE) return scull_squared_error(g, output, target);
     if (s->schema.loss == SC_LOSS_BCE) return scull_binary_cross_entropy(g, output, target);
     return scull_cross_entropy(g, output, target, s->class_axis + 1);
@@ -263,7 +263,7 @@ static scull_status choose_parameters(sc_session *s, scull_graph *g) {
 
 static scull_status build_builtin(sc_session *s, scull_graph *g, scull_value **built) {
     const sc_schema *schema = &s->schema;
-    for (int64_t i = 0; i < schema->input_count; i++) add_input(g, &schema->inputs[i]);
+    for (int64_t i = 0; i < schema->input_count; i++) sc_declare_field(g, &schema->inputs[i]);
     scull_value *output =
         s->spec.model->build(s->host, g, &s->spec, schema->id_rows, sc_elements(&s->output));
     SC_TRY(scull_graph_status(g));

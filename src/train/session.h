@@ -66,6 +66,8 @@ scull_status sc_settle_with_schema(sc_session *s);
 /* The part of that which concerns language models. */
 scull_status sc_settle_context(sc_session *s);
 
+/* An input of the graph that holds a batch of the field. */
+scull_value *sc_declare_field(scull_graph *g, const sc_field *field);
 /* Makes the model from the spec, the schema and the settings. */
 scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps);
 /* The tokens in an item of a language model, unless the data or a run decides; else 0. */

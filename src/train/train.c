@@ -142,6 +142,10 @@ static scull_status describe_run(trainer *t) {
         parameters += weight.is_parameter ? sc_elements(&layout) : 0;
         trained += weight.is_trained ? sc_elements(&layout) : 0;
     }
+    if (!parameters)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "the model has no weights to train; scull inspect shows its tensors, and "
+                       "--as-parameter makes one a weight");
     if (!trained)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--train and --freeze leave nothing to train; freeze less");

@@ -30,6 +30,12 @@ def inspect(scull, options=""):
     return json.loads(scull(f"inspect net.onnx --data data.npz --json {options}").stdout)
 
 
+def test_a_model_without_weights_is_told_from_a_frozen_one(scull):
+    write_export()
+    scull.refuses(f"{TRAIN} --as-constant *", "has no weights", status=2)
+    scull.refuses(f"{TRAIN} --freeze *", "leave nothing to train", status=2)
+
+
 def test_each_decision_can_be_overruled(scull):
     write_export()
     table, bias = 64 * 16, 16
