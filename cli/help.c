@@ -42,9 +42,9 @@ static const command commands[] = {
      "  scull export run --out tuned.onnx\n"
      "  scull export run --adapter adapter\n"},
     {"report", "RUN", "write a page about a run: its curves, confusion, memory and time",
-     "The page is RUN/report.html, and needs no other file. All but the curves is measured now, "
-     "on\n"
-     "the run's data; give --data if that has moved.\n\n"
+     "The page is RUN/report.html, and needs no other file. All but the curves and scores is "
+     "measured\n"
+     "now, on the run's data; give --data if that has moved.\n\n"
      "  scull report run --out tuesday.html\n"},
     {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",
      MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"

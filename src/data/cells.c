@@ -121,7 +121,8 @@ static bool take_magnitude(const char **text, int reading, double *value) {
 }
 
 bool sc_cell_number(const char *text, const char *unit, int reading, double *value) {
-    const char *const minus = "-|" MINUS_SIGN, *const currency = "$|€|£|¥";
+    const char *const minus = "-|" MINUS_SIGN,
+                      *const currency = "$|€|£|¥|₹|₩|₽|₺|₴|₪|₫|₱|₦|฿";
     char room[LONGEST_VALUE] = "";
     text = narrowed(text, room, sizeof room);
     if (reading == SC_DECIMAL_POINT && sc_parse_real(text, value)) return true;

@@ -27,6 +27,9 @@ static json_t *member(json_t *object, const char *name) {
 /* Text, or a whole number, which a spreadsheet's export leaves without quotes. */
 static scull_status add_turn(sc_dialogue *d, const char *role, json_t *content, const char *key) {
     char digits[32] = "";
+    /* Chat services keep a text as the one part of a list. */
+    json_t *part = json_array_size(content) == 1 ? json_array_get(content, 0) : NULL;
+    if (member(part, "text")) content = member(part, "text");
     if (json_is_integer(content))
         json_dumpb(content, digits, sizeof digits - 1, JSON_ENCODE_ANY);
     else if (!json_is_string(content))

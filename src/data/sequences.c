@@ -7,7 +7,6 @@
 #include "data/utf8_file.h"
 #include "formats/json.h"
 
-#include <limits.h>
 #include <string.h>
 
 enum { LENGTH_STEP = 8 }; /* between the lengths that a bucket may have */
@@ -61,21 +60,22 @@ static const char *past(const char *at, const char *end, const char *characters)
     return at;
 }
 
-/* Values may lie on lines of their own, over several, or in one list. */
-static const char *next_value(const char *at, const char *end) { return past(at, end, " \t\n,[]"); }
-
-static scull_status parse(const reading *r, const char *at, const char *end, json_error_t *error,
-                          json_t **json) {
-    return sc_json_load(r->host, at, sc_min(end - at, INT_MAX), JSON_DISABLE_EOF_CHECK, error,
-                        json);
+/* Values may lie on lines of their own, over several, or in one list. Files that were joined leave
+ * their byte-order marks between them. */
+static const char *next_value(const char *at, const char *end) {
+    for (;; at += 3) {
+        at = past(at, end, " \t\n,[]");
+        if (end - at < 3 || memcmp(at, "\xEF\xBB\xBF", 3) != 0) return at;
+    }
 }
 
 static scull_status sniff(const reading *r, const char *at, const char *end, bool *is_json,
                           bool *begins_with_chat) {
     const char *path = r->request->path;
+    json_error_t error;
     json_t *first;
     at = past(at, end, " \t\n[");
-    SC_TRY(parse(r, at, end, NULL, &first));
+    SC_TRY(sc_json_load_first(r->host, at, end - at, &error, &first));
     *is_json = json_is_object(first) || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
                sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
     *begins_with_chat = sc_is_chat(first);
@@ -93,7 +93,7 @@ static scull_status read_records(reading *r, const char *start, const char *end)
     for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
         json_error_t error;
         json_t *record;
-        SC_TRY(parse(r, at, end, &error, &record));
+        SC_TRY(sc_json_load_first(r->host, at, end - at, &error, &record));
         scull_status status = record ? sc_add_record(&r->dialogue, record) : unparsed(r, &error);
         json_decref(record);
         if (status == SCULL_ERR_DATA)

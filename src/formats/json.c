@@ -4,6 +4,7 @@
 #include "base/shape.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -140,6 +141,71 @@ scull_status sc_json_load(const scull_host *host, const char *text, int64_t size
         if (*json || (!s.ran_out && errno != ENOMEM)) return SCULL_OK;
     }
     return sc_json_out_of_memory(host);
+}
+
+typedef struct mending {
+    char *to; /* NULL to measure */
+    int64_t read, written;
+    bool has_changed;
+} mending;
+
+static void put_mended(mending *m, const char *text, int64_t size) {
+    if (m->to) memcpy(m->to + m->written, text, (size_t)size);
+    m->written += size;
+}
+
+static bool is_word(const char *text, int64_t size, const char *word) {
+    return (size_t)size == strlen(word) && !memcmp(text, word, (size_t)size);
+}
+
+/* What lies between two marks outside strings, such as a number. */
+static void mend_word(mending *m, const char *word, int64_t size) {
+    enum { SAFE_DIGITS = 18 };
+    int64_t sign = *word == '-', end = sign;
+    while (end < size && word[end] >= '0' && word[end] <= '9') end++;
+    bool is_huge = end == size && size - sign > SAFE_DIGITS;
+    bool is_null = is_word(word, size, "NaN") || is_word(word + sign, size - sign, "Infinity");
+    put_mended(m, "\"", is_huge);
+    put_mended(m, is_null ? "null" : word, is_null ? 4 : size);
+    put_mended(m, "\"", is_huge);
+    m->has_changed |= is_huge || is_null;
+}
+
+/* False if the first value never ends. */
+static bool mend(mending *m, const char *text, int64_t size) {
+    for (int64_t depth = 0; m->read < size;) {
+        const char *at = text + m->read;
+        int64_t length = 0, left = size - m->read;
+        while (length < left && !strchr(" \t\r\n,:[]{}\"", at[length])) length++;
+        if (length) {
+            mend_word(m, at, length);
+        } else {
+            length = 1;
+            while (*at == '"' && length < left && at[length] != '"')
+                length += 1 + (at[length] == '\\');
+            length = sc_min(length + (*at == '"'), left);
+            put_mended(m, at, length);
+        }
+        m->read += length;
+        depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+        if (!depth) return true;
+    }
+    return false;
+}
+
+scull_status sc_json_load_first(const scull_host *host, const char *text, int64_t size,
+                                json_error_t *error, json_t **json) {
+    size = sc_min(size, INT_MAX);
+    SC_TRY(sc_json_load(host, text, size, JSON_DISABLE_EOF_CHECK, error, json));
+    mending m = {0};
+    if (*json || !mend(&m, text, size) || !m.has_changed) return SCULL_OK;
+    m = (mending){.to = sc_alloc_raw(host, (size_t)m.written, 1)};
+    if (!m.to) return SCULL_ERR_MEMORY;
+    mend(&m, text, size);
+    scull_status status = sc_json_load(host, m.to, m.written, 0, error, json);
+    error->position = (int)m.read;
+    sc_free(host, m.to);
+    return status;
 }
 
 /* Jansson leaves DEL and the C1 controls as they are, and a terminal obeys some. With `to` NULL

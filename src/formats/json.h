@@ -25,6 +25,11 @@ enum { SC_MOST_JSON_VALUES = 1 << 22 };
 scull_status sc_json_load(const scull_host *host, const char *text, int64_t size, size_t flags,
                           json_error_t *error, json_t **json);
 
+/* The same for the first value of the text, as Python writes it: NaN and Infinity are null, and an
+ * integer past 64 bits is a string. On success, error->position is the value's length. */
+scull_status sc_json_load_first(const scull_host *host, const char *text, int64_t size,
+                                json_error_t *error, json_t **json);
+
 /* After a document from sc_json_load was not as wanted: whether the cause is that json_unpack had
  * no memory, which it takes for each object. */
 static inline bool sc_json_ran_out(void) { return errno == ENOMEM; }

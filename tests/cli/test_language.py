@@ -127,7 +127,20 @@ def test_plain_text_is_cut_into_windows(scull):
 def test_files_as_people_save_them(scull):
     text = lines(RECORDS)
     loud = text.replace('"prompt"', '"Prompt "').replace('"completion"', '"COMPLETION"')
+    odd = {"a": [float("nan"), -float("inf")], 'NaN\\"': float("inf"), "id": -(2**70), "b": 0.1}
+    parts = [
+        {
+            "messages": [
+                {"role": role, "content": [{"type": "text", "text": record[key]}]}
+                for role, key in (("user", "prompt"), ("assistant", "completion"))
+            ]
+        }
+        for record in RECORDS
+    ]
     forms = {
+        "--data python": lines([odd | r | {"system": float("nan")} for r in RECORDS]).encode(),
+        "--data joined": "".join("\ufeff" + lines([record]) for record in RECORDS).encode(),
+        "--data parts": lines(parts).encode(),
         "--data bom": ("\ufeff\n" + loud.replace("\n", "\r\n \r\n").rstrip()).encode(),
         "--data mac": text.replace("\n", "\r").encode(),
         "--data list": json.dumps(RECORDS, indent=2).encode(),
@@ -146,6 +159,8 @@ def test_files_as_people_save_them(scull):
 def test_a_bad_record_is_named(scull):
     for record, part in {
         '{"prompt": "a", "completion": "b"': "not JSON",
+        '{"prompt": "a", "completion": NaN}': '"completion" is missing',
+        '{"prompt": "a", "b": NaN, "completion": "c': "not JSON",
         '{"prompt": "a"}': '"completion" is missing',
         '{"prompt": {}, "completion": "b"}': '"prompt" is of another kind',
         '{"question": "a"}': "'question'",

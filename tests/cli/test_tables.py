@@ -94,6 +94,7 @@ FORMS = {
     "Swiss": spell(number=lambda x: f"{abs(x):,}".replace(",", "'") + "-" * (x < 0)),
     "per cent": spell(number=lambda x: f"{round(x * 100)}%"),
     "accounts": spell(number=lambda x: f"(${-x:,})" if x < 0 else f"${x:,}"),
+    "rupees": spell(number="₹ {:,}".format),
     "minus sign": spell(number=lambda x: str(x).replace("-", "\N{MINUS SIGN}")),
     "full width": spell(when=lambda day: wide(day), number=lambda x: wide(european(x))),
     "units": spell(number="{} kg".format),
