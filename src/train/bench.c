@@ -18,7 +18,12 @@
 
 enum { BATCHES = 4, FEWEST_ROUNDS = 5, STEPS_IN_A_ROUND = 8 };
 #define WORKLOAD_SETTINGS "model|seconds|batch|precision|context|micro-batch|memory|trace|profile"
-#define SLOW_STEP_SECONDS 0.02 /* from here, a round is one step */
+/* From here, a round is one step. A device with streams stands idle between rounds, and its second
+ * step, which is the one judged, may include a recording. */
+#define SLOW_STEP_SECONDS 0.02
+#define SLOW_QUEUED_STEP_SECONDS 0.5
+/* Larger inputs repeat these: drawing all would take longer than a GPU's first step. */
+enum { MOST_DRAWN = 1 << 20 };
 
 typedef struct bench {
     sc_session *session;
@@ -43,6 +48,25 @@ static double random_value(const sc_session *s, const sc_field *field, int64_t e
     return floor(pow((double)rows, uniform[0])) - 1 + (double)(element % fields * rows);
 }
 
+static scull_status make_values(sc_session *s, sc_batch *batch, uint32_t number, int64_t feed) {
+    const sc_field *field = &s->data.feeds[feed].field;
+    scull_dtype dtype = sc_batch_dtype(batch, feed);
+    int64_t size = sc_dtype_bytes(dtype), per_item = sc_elements(&field->item);
+    char *values = batch->values[feed] =
+        sc_region_alloc(&s->data.store.region, (size_t)batch->items, (size_t)(per_item * size));
+    if (!values) return SCULL_ERR_MEMORY;
+    int64_t count = batch->items * per_item;
+    int64_t drawn = sc_is_float(dtype) ? sc_min(count, MOST_DRAWN) : count;
+    for (int64_t i = 0; i < drawn; i++) {
+        sc_random_words bits =
+            sc_philox(0, (uint64_t)(batch->first * per_item + i), number, (uint32_t)feed);
+        sc_store_real(dtype, values + i * size, random_value(s, field, i, bits));
+    }
+    for (int64_t i = drawn; i < count; i += drawn)
+        memcpy(values + i * size, values, (size_t)(sc_min(drawn, count - i) * size));
+    return SCULL_OK;
+}
+
 static scull_status make_batches(bench *b) {
     sc_session *s = b->session;
     sc_dataset *data = &s->data;
@@ -55,19 +79,8 @@ static scull_status make_batches(bench *b) {
         *batch = (sc_batch){.data = data, .real = sc_real_type(s)};
         sc_choose_share(batch, sc_setting_integer(&s->settings, SC_SET_BATCH), s->replica,
                         s->replicas);
-        for (int64_t feed = 0; feed < data->feed_count; feed++) {
-            const sc_field *field = &data->feeds[feed].field;
-            scull_dtype dtype = sc_batch_dtype(batch, feed);
-            int64_t size = sc_dtype_bytes(dtype), per_item = sc_elements(&field->item);
-            char *values = batch->values[feed] = sc_region_alloc(
-                &data->store.region, (size_t)batch->items, (size_t)(per_item * size));
-            if (!values) return SCULL_ERR_MEMORY;
-            for (int64_t i = 0; i < batch->items * per_item; i++) {
-                sc_random_words bits =
-                    sc_philox(0, (uint64_t)(batch->first * per_item + i), number, (uint32_t)feed);
-                sc_store_real(dtype, values + i * size, random_value(s, field, i, bits));
-            }
-        }
+        for (int64_t feed = 0; feed < data->feed_count; feed++)
+            SC_TRY(make_values(s, batch, number, feed));
     }
     return SCULL_OK;
 }
@@ -183,7 +196,8 @@ static scull_status measure(bench *b) {
     SC_TRY(step(b, 0));
     double first_step = sc_seconds() - start;
     SC_TRY(step(b, 1));
-    bool is_slow = sc_seconds() - start - first_step > SLOW_STEP_SECONDS;
+    bool is_slow = sc_seconds() - start - first_step >
+                   (sc_has_streams(s->context) ? SLOW_QUEUED_STEP_SECONDS : SLOW_STEP_SECONDS);
     SC_TRY(sc_follow_first_replica(s, &is_slow));
     SC_TRY(time_rounds(b, is_slow ? 1 : STEPS_IN_A_ROUND));
 
