@@ -2,6 +2,9 @@
 
 It goes on after a failure, and exits with 1 if any aim is missed. `warm-up` only fills PyTorch's
 cache of compiled code, and may run beside other work. The Python that runs this has PyTorch.
+
+Memory is the peak of each side's own allocations: with workspaces and four batches, and without
+the driver's context or the libraries' code.
 """
 
 import json
@@ -65,7 +68,9 @@ def steps() -> None:
     for name in WORKLOADS:
         with tempfile.TemporaryDirectory() as cache:
             words = [name, "--precision", "bf16", "--no-fallback"]
-            cold = scull("bench", *words, "--seconds", "0.01", SCULL_CACHE=cache)
+            # NVRTC has a cache too, in which the tests have left these kernels.
+            nothing_kept = {"SCULL_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}
+            cold = scull("bench", *words, "--seconds", "0.01", **nothing_kept)
             ours[name] = scull("bench", *words, "--seconds", "1", "--profile", SCULL_CACHE=cache)
         print(json.dumps(ours[name]), file=sys.stderr)  # with each kernel's time
         print(f"{name}: {ours[name].get('ms')} ms a step")
@@ -77,8 +82,10 @@ def steps() -> None:
     for name in WORKLOADS:
         least = 3 if name == "ctr-large" else 1
         aim(f"{name}, speed against eager", partial(ratio, eager, ours, name, "ms"), least)
-    graph = torch_steps("graph", *COMPILED)
     for name in COMPILED:
+        # A process each. In one, PyTorch would compile the later ones anew, for unknown extents,
+        # and their peaks would include what the earlier ones still hold.
+        graph = torch_steps("graph", name)
         aim(f"{name}, speed against compiled", partial(ratio, graph, ours, name, "ms"), 1)
         aim(f"{name}, memory against compiled", partial(ratio, ours, graph, name, "peak_mib"), 0, 1)
 

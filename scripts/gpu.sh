@@ -45,9 +45,14 @@ part_gpu() {
     mkdir -p "$logs"
     truncate -s 0 "$logs/outcomes" "$logs/failures"
     local -x SCULL=$pack/scull SCULL_PLUGIN_PATH=$pack/scull-plugins SCULL_CACHE=$build/cuda-cache \
-        FASHION_MNIST=$pack/fashion-mnist SCULL_TEST_MPI=openmpi PYTHONUNBUFFERED=1 \
+        FASHION_MNIST=$pack/fashion-mnist SCULL_TEST_MPI='' PYTHONUNBUFFERED=1 \
         NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-lo} \
         LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$pack/lib
+    ! command -v mpirun.openmpi >/dev/null || SCULL_TEST_MPI=openmpi
+    # Both sides get the NVRTC, cuDNN, cuBLAS and NCCL that PyTorch brings.
+    LD_LIBRARY_PATH=$("$peers" -c 'import glob, nvidia
+print(*(f"{f}:" for p in nvidia.__path__ for f in glob.glob(p + "/*/lib")), sep="")' 2>/dev/null ||
+        true)$LD_LIBRARY_PATH
     local ranks=(tests/cli/test_replicas.py -k cards)
     if ! "$SCULL" devices | grep '^cuda:0'; then
         "$SCULL" devices | grep '^cuda'
@@ -56,10 +61,6 @@ part_gpu() {
         "$python" -m pytest -q "${ranks[@]}"
         return
     fi
-    # Both sides get the cuDNN, cuBLAS and NCCL that PyTorch brings.
-    LD_LIBRARY_PATH=$("$peers" -c 'import glob, nvidia
-print(*(f for p in nvidia.__path__ for f in glob.glob(p + "/*/lib")), sep=":", end=":")' ||
-        true)$LD_LIBRARY_PATH
 
     say "Testing, for 4 minutes at most; the logs are in $logs"
     local pytest=("$peers" -m pytest -q -s -p no:cacheprovider)

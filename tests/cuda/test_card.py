@@ -21,8 +21,9 @@ ON_CARD = "--device cuda --no-fallback"
 def card(run):
     devices = json.loads(run("scull devices --json").stdout)["devices"]
     cuda = next(device for device in devices if device["name"].startswith("cuda"))
-    if not cuda["available"]:
+    if cuda["name"] == "cuda":  # a card has a number, even if it does not open
         pytest.skip(cuda["description"])
+    assert cuda["available"], cuda["description"]
 
 
 def show(run, *command):
@@ -67,7 +68,12 @@ def test_compute_sanitizer_is_clean(run, tool):
         cases += "|attention of width 8, bool mask in bf16|embedding, large in f32"
     else:
         under += ["--kernel-name", "kne=stage0"]
-    run("scull devices --check cuda --quick --cases", cases, under=under)
+    try:
+        run("scull devices --check cuda --quick --cases", cases, under=under)
+    except AssertionError as failure:
+        if "Device not supported" not in str(failure):
+            raise
+        pytest.skip("compute-sanitizer does not support this card, as in some sandboxes")
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
