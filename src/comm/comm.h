@@ -150,7 +150,6 @@ scull_status sc_join_mpi(const scull_host *host, const char *path, const void *h
                          sc_courier **courier);
 
 /* nccl.c */
-extern const sc_exchanger sc_nccl_exchanger;
 /* Takes the caller's ncclComm_t, and sets the index and the count. */
 scull_status sc_nccl_adopt(sc_comm *comm, void *handle);
 /* Makes a communicator if every replica has NCCL and a card of its own. Else it leaves none. */

@@ -119,7 +119,7 @@ static scull_status settle(sc_comm *comm) {
     }
 }
 
-const sc_exchanger sc_nccl_exchanger = {.start = start, .await = await, .settle = settle};
+static const sc_exchanger exchanger = {.start = start, .await = await, .settle = settle};
 
 scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
     sc_nccl *nccl = comm->nccl;
@@ -149,7 +149,7 @@ scull_status sc_nccl_adopt(sc_comm *comm, void *handle) {
     const char *reason = load(nccl);
     if (reason) return sc_fail(comm->host, SCULL_ERR_UNSUPPORTED, "NCCL does not load: %s", reason);
     nccl->handle = handle;
-    comm->exchanger = &sc_nccl_exchanger;
+    comm->exchanger = &exchanger;
     SC_TRY(checked(comm, nccl->api.CommCuDevice(handle, &comm->card)));
     SC_TRY(checked(comm, nccl->api.CommUserRank(handle, &comm->index)));
     return checked(comm, nccl->api.CommCount(handle, &comm->count));
@@ -183,7 +183,7 @@ scull_status sc_nccl_connect(sc_comm *comm) {
     comm->nccl = sc_alloc(comm->host, 1, sizeof *comm->nccl);
     scull_status status =
         cards && ids && comm->nccl ? connect_cards(comm, cards, ids) : SCULL_ERR_MEMORY;
-    if (!status && comm->nccl->handle) comm->exchanger = &sc_nccl_exchanger;
+    if (!status && comm->nccl->handle) comm->exchanger = &exchanger;
     sc_free(comm->host, cards);
     sc_free(comm->host, ids);
     return status;

@@ -18,6 +18,7 @@ SLICE = [
     "concat in u8",
     "dropout, large in bf16",
     "conv, all at once in f32",
+    "max_pool, dilated in bf16",
     "matmul, batches broadcast in f16",
 ]
 

@@ -2,6 +2,8 @@
  * The gradient's graph needs the result and its rows' sums, so it runs the forward graph first. */
 #include "devices/cuda/attention.h"
 
+#include "devices/generate/own_program.h"
+
 #include <math.h>
 
 enum { Q, K, V, MASK, DY };
@@ -45,7 +47,7 @@ static bool make_usable(scull_operand *t) {
 static sc_placed place_input(sc_stages *stages, sc_placed given) {
     if (make_usable(&given.type)) return given;
     sc_placed copy = sc_new_placed(stages, given.type, heads_inside);
-    sc_copy_placed(stages, &copy, &given);
+    sc_generate_copy(stages, &copy, &given);
     return copy;
 }
 
@@ -59,7 +61,7 @@ static sc_placed place_for_each_head(sc_stages *stages, sc_placed given, int64_t
                        {s[ITEMS], s[HEADS], 0, s[POSITIONS], s[WIDTH]}},
                       given.spot};
     sc_placed copy = sc_new_placed(stages, from.type, row_major);
-    sc_copy_placed(stages, &copy, &from);
+    sc_generate_copy(stages, &copy, &from);
     given.type.shape[HEADS] = heads;
     copy.type = sc_dense(given.type.dtype, 4, given.type.shape);
     return copy;
@@ -72,7 +74,7 @@ static void copy_mask(sc_stages *stages, const sc_placed *to, const sc_placed *f
     value = sc_put_operation(&p, SCULL_OP_MAXIMUM, to->type.dtype, value,
                              sc_put_constant(&p, to->type.dtype, HIDDEN), NONE);
     sc_put_access(&p, SCULL_OP_STORE, to, value);
-    sc_add_program(stages, &p);
+    sc_generate_own_program(stages, &p);
 }
 
 /* A copy in the queries' type, with aligned rows. Where one row serves all queries, its stride is
@@ -88,7 +90,7 @@ static sc_placed place_mask(sc_stages *stages, const scull_kernel *kernel) {
     padded.dtype = q->dtype;
     padded.shape[WIDTH] = sc_round_up(keys, UNIT);
     sc_placed copy = sc_new_placed(stages, padded, row_major);
-    if (keys % UNIT) sc_generate_copy(stages, &copy.type, copy.spot, NULL, (sc_spot){0});
+    if (keys % UNIT) sc_generate_copy(stages, &copy, NULL);
     copy.type.shape[WIDTH] = given.type.shape[WIDTH] = keys;
     copy_mask(stages, &copy, &given);
     if (copy.type.shape[POSITIONS] == 1) copy.type.strides[POSITIONS] = 0;
@@ -125,7 +127,7 @@ static sc_placed find_tops(sc_stages *stages, const sc_attention *a) {
                                  sc_put_constant(&p, SCULL_F32, HIDDEN));
     }
     sc_put_access(&p, SCULL_OP_STORE_MAX, &tops, value);
-    sc_add_program(stages, &p);
+    sc_generate_own_program(stages, &p);
     return tops;
 }
 
@@ -138,7 +140,7 @@ static void clear_blind_rows(sc_stages *stages, const sc_placed *tops, const sc_
     int32_t zero = sc_put_constant(&p, dtype, 0), old = sc_put_access(&p, SCULL_OP_LOAD, t, NONE);
     sc_put_access(&p, SCULL_OP_STORE, t,
                   sc_put_operation(&p, SCULL_OP_SELECT, dtype, is_blind, zero, old));
-    sc_add_program(stages, &p);
+    sc_generate_own_program(stages, &p);
 }
 
 /* ---- The job ---- */

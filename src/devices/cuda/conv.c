@@ -12,7 +12,7 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
         sc_lay_out(&used[i].type, channels_last);
         if (sc_same_layout(&used[i].type, &given[i].type)) continue;
         used[i] = sc_new_placed(&job->stages, given[i].type, channels_last);
-        if (i != RESULT) sc_copy_placed(&job->stages, &used[i], &given[i]);
+        if (i != RESULT) sc_generate_copy(&job->stages, &used[i], &given[i]);
     }
     sc_dnn_graph *g = sc_dnn_begin(job, 1);
     memcpy(g->window, kernel->ints, sizeof g->window);
@@ -23,7 +23,7 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
                    : CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR;
     sc_dnn_add_operation(g, (sc_dnn_operation){kind, .in = {0, 1, -1}, .result = RESULT});
     if (used[RESULT].spot.operand == SC_WORKSPACE)
-        sc_copy_placed(&job->stages, &given[RESULT], &used[RESULT]);
+        sc_generate_copy(&job->stages, &given[RESULT], &used[RESULT]);
 }
 
 static bool accepts(void *device, const scull_kernel *kernel) {

@@ -168,11 +168,8 @@ static void leave(void *device) {
 }
 
 static const scull_kernel_entry *const kernels[] = {
-    SC_GENERATED_ENTRIES,     &sc_cuda_matmul,
-    sc_cuda_convolutions,     sc_cuda_convolutions + 1,
-    sc_cuda_convolutions + 2, sc_cuda_attentions,
-    sc_cuda_attentions + 1,   sc_cuda_max_pools,
-    sc_cuda_max_pools + 1,    NULL};
+    SC_GENERATED_ENTRIES,     &sc_cuda_matmul,    sc_cuda_convolutions,   sc_cuda_convolutions + 1,
+    sc_cuda_convolutions + 2, sc_cuda_attentions, sc_cuda_attentions + 1, NULL};
 
 const scull_device sc_cuda_device = {.size = sizeof sc_cuda_device,
                                      .version = SCULL_DEVICE_VERSION,

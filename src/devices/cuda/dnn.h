@@ -3,7 +3,7 @@
 #ifndef SC_DNN_H
 #define SC_DNN_H
 
-#include "devices/cuda/program.h"
+#include "devices/cuda/cuda.h"
 
 enum { SC_DNN_RANK = 4, SC_DNN_MOST_TENSORS = 40, SC_DNN_MOST_OPERATIONS = 24 };
 
@@ -50,7 +50,6 @@ typedef struct sc_dnn_job {
 
 /* A graph that follows the stages so far. */
 sc_dnn_graph *sc_dnn_begin(sc_dnn_job *job, int64_t parts);
-int sc_dnn_type(scull_dtype dtype);
 /* These give a tensor's index. An operation's is that of its result. */
 int sc_dnn_add_tensor(sc_dnn_graph *g, sc_dnn_tensor tensor);
 int sc_dnn_in_memory(sc_dnn_graph *g, const sc_placed *placed); /* no stride is negative */

@@ -8,7 +8,7 @@ sc_dnn_graph *sc_dnn_begin(sc_dnn_job *job, int64_t parts) {
     return g;
 }
 
-int sc_dnn_type(scull_dtype dtype) {
+static int type_of(scull_dtype dtype) {
     return dtype == SCULL_F32   ? CUDNN_DATA_FLOAT
            : dtype == SCULL_F16 ? CUDNN_DATA_HALF
                                 : CUDNN_DATA_BFLOAT16;
@@ -21,7 +21,7 @@ int sc_dnn_add_tensor(sc_dnn_graph *g, sc_dnn_tensor tensor) {
 
 int sc_dnn_in_memory(sc_dnn_graph *g, const sc_placed *placed) {
     int64_t size = sc_dtype_bytes(placed->type.dtype);
-    sc_dnn_tensor t = {SC_DNN_IN_MEMORY, sc_dnn_type(placed->type.dtype), .spot = placed->spot,
+    sc_dnn_tensor t = {SC_DNN_IN_MEMORY, type_of(placed->type.dtype), .spot = placed->spot,
                        .span = size};
     memcpy(t.shape, placed->type.shape, sizeof t.shape);
     memcpy(t.strides, placed->type.strides, sizeof t.strides);

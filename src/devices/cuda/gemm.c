@@ -4,12 +4,16 @@
 
 #include <inttypes.h>
 
-enum { A = SC_GEMM_A, B = SC_GEMM_B, RESULT = SC_GEMM_RESULT, BIAS, POINTERS };
+enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, BIAS, POINTERS };
 enum { MOST_WORKSPACE = 32 << 20 };
 enum { MOST_BATCH = 65535 }; /* some of its kernels lay the batch along a grid's third axis */
 
+static scull_dtype dtype_of(const sc_gemm *g, int which) {
+    return g->matrices.of[which].placed.type.dtype;
+}
+
 static int64_t items_in_a_call(const sc_gemm *g) {
-    return sc_ceil_div(g->batch, sc_ceil_div(g->batch, MOST_BATCH));
+    return sc_ceil_div(g->matrices.batch, sc_ceil_div(g->matrices.batch, MOST_BATCH));
 }
 
 static scull_status check(const sc_cuda *cuda, const char *call, int code) {
@@ -32,12 +36,12 @@ static int32_t type_of(scull_dtype dtype) {
 }
 
 static scull_status describe_matrix(sc_cuda *cuda, sc_gemm *g, int which) {
-    const sc_gemm_matrix *m = &g->matrices[which];
+    const sc_matrix *m = &g->matrices.of[which];
     int64_t rows = which == B ? g->depth : g->rows, columns = which == A ? g->depth : g->columns;
-    SC_TRY(CALL(cuda, cublasLtMatrixLayoutCreate, &g->layouts[which], type_of(m->dtype),
+    SC_TRY(CALL(cuda, cublasLtMatrixLayoutCreate, &g->layouts[which], type_of(dtype_of(g, which)),
                 (uint64_t)(m->is_transposed ? rows : columns),
                 (uint64_t)(m->is_transposed ? columns : rows), m->pitch));
-    if (g->batch == 1) return SCULL_OK;
+    if (g->matrices.batch == 1) return SCULL_OK;
     SC_TRY(SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
                CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)items_in_a_call(g)));
     return SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
@@ -49,7 +53,7 @@ static scull_status set_option(sc_cuda *cuda, sc_gemm *g, int attribute, int32_t
 }
 
 static scull_status describe(sc_cuda *cuda, sc_gemm *g) {
-    scull_dtype dtype = g->matrices[A].dtype;
+    scull_dtype dtype = dtype_of(g, A);
     int computation = dtype == SCULL_F64                        ? CUBLAS_COMPUTE_64F
                       : dtype == SCULL_F32 && cuda->allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                 : CUBLAS_COMPUTE_32F;
@@ -58,12 +62,11 @@ static scull_status describe(sc_cuda *cuda, sc_gemm *g) {
     for (int i = A; i <= B; i++)
         SC_TRY(set_option(cuda, g,
                           i == B ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB,
-                          g->matrices[i].is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+                          g->matrices.of[i].is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
     for (int i = A; i <= RESULT; i++) SC_TRY(describe_matrix(cuda, g, i));
     if (!g->has_bias) return SCULL_OK;
     SC_TRY(set_option(cuda, g, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-    return set_option(cuda, g, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
-                      type_of(g->matrices[RESULT].dtype));
+    return set_option(cuda, g, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type_of(dtype_of(g, RESULT)));
 }
 
 /* The heuristic does not follow this pointer, but takes the bias's alignment from it. */
@@ -95,7 +98,7 @@ static scull_status ask(sc_cuda *cuda, sc_gemm *g, void *preference, const uint3
     return sc_fail(cuda->runner.host, SCULL_ERR_UNSUPPORTED,
                    "cuda: cuBLASLt has no algorithm for %" PRId64 " x %" PRId64 " by %" PRId64
                    " x %" PRId64 " in %s on this card; use another precision",
-                   g->rows, g->depth, g->depth, g->columns, scull_dtype_name(g->matrices[A].dtype));
+                   g->rows, g->depth, g->depth, g->columns, scull_dtype_name(dtype_of(g, A)));
 }
 
 /* room: the most workspace on entry, and what is needed on return. */
@@ -141,7 +144,7 @@ static scull_status launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, voi
     SC_TRY(point_to_bias(cuda, g, (uintptr_t)pointers[BIAS]));
     if (memcmp(alignments, g->alignments, sizeof alignments) != 0)
         SC_TRY(choose(cuda, g, alignments, &(int64_t){g->workspace_bytes}));
-    bool is_f64 = g->matrices[A].dtype == SCULL_F64;
+    bool is_f64 = dtype_of(g, A) == SCULL_F64;
     const void *zero = is_f64 ? (const void *)doubles : singles;
     const void *one = is_f64 ? (const void *)(doubles + 1) : singles + 1;
     return CALL(cuda, cublasLtMatmul, cuda->cublaslt_handle, g->operation, one, pointers[B],
@@ -153,13 +156,12 @@ static scull_status launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, voi
 
 /* All calls have one size, so the last may compute a few items again. */
 scull_status sc_gemm_launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, void *workspace) {
-    for (int64_t done = 0, items = items_in_a_call(g); done < g->batch; done += items) {
-        int64_t first = sc_min(done, g->batch - items);
+    for (int64_t done = 0, items = items_in_a_call(g); done < g->matrices.batch; done += items) {
+        int64_t first = sc_min(done, g->matrices.batch - items);
         void *moved[POINTERS] = {[BIAS] = pointers[BIAS]};
-        for (int i = A; i <= RESULT; i++) {
-            const sc_gemm_matrix *m = &g->matrices[i];
-            moved[i] = (char *)pointers[i] + first * m->batch_stride * sc_dtype_bytes(m->dtype);
-        }
+        for (int i = A; i <= RESULT; i++)
+            moved[i] = (char *)pointers[i] +
+                       first * g->matrices.of[i].batch_stride * sc_dtype_bytes(dtype_of(g, i));
         SC_TRY(SC_IN_CONTEXT(cuda, cuda->runner.host, launch(cuda, g, moved, workspace)));
     }
     return SCULL_OK;

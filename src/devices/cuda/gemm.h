@@ -3,32 +3,24 @@
 #define SC_GEMM_H
 
 #include "devices/cuda/cuda.h"
-
-enum { SC_GEMM_A, SC_GEMM_B, SC_GEMM_RESULT, SC_GEMM_MATRICES };
-
-typedef struct sc_gemm_matrix {
-    scull_dtype dtype;
-    bool is_transposed;   /* its columns are contiguous; never the result's */
-    int64_t pitch;        /* between its rows, or its columns if it is transposed */
-    int64_t batch_stride; /* 0 or more */
-} sc_gemm_matrix;
+#include "devices/generate/matrices.h"
 
 /* result = a b, with a bias in the result's type added to each row. Fill in the first part, and
  * zero the rest. */
 typedef struct sc_gemm {
-    int64_t batch, rows, columns, depth;
-    sc_gemm_matrix matrices[SC_GEMM_MATRICES];
+    int64_t rows, columns, depth;
+    sc_matrices matrices;
     bool has_bias;
 
     int64_t workspace_bytes;
-    void *operation, *layouts[SC_GEMM_MATRICES];
-    uint32_t alignments[SC_GEMM_MATRICES + 1]; /* that the algorithm was chosen for; the bias's */
+    void *operation, *layouts[SC_MATRICES];
+    uint32_t alignments[SC_MATRICES + 1]; /* that the algorithm was chosen for; the bias's */
     cublasLtMatmulAlgo_t algorithm;
 } sc_gemm;
 
 /* SCULL_ERR_UNSUPPORTED if there is no algorithm. Whatever it returns, release the gemm. */
 scull_status sc_gemm_prepare(sc_cuda *cuda, sc_gemm *gemm);
-/* pointers: [SC_GEMM_MATRICES + 1], with the bias or NULL last. */
+/* pointers: [SC_MATRICES + 1], with the bias or NULL last. */
 scull_status sc_gemm_launch(sc_cuda *cuda, sc_gemm *gemm, void *const *pointers, void *workspace);
 void sc_gemm_release(const sc_cuda *cuda, sc_gemm *gemm);
 

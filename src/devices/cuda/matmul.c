@@ -1,13 +1,12 @@
 /* matmul.c: a product and its program, as calls of a gemm with generated stages around them.
  *
- * A matrix that cuBLASLt cannot read goes through a copy in the workspace. So does one of a large
- * product whose sizes would keep it off the tensor cores: that copy is padded with zeros.
- * cuBLASLt stores the result in f32 or adds a bias, if that is all that the program does. It gets
- * no activation, since nothing promises that its ReLU lets NaN through. */
+ * A large product whose sizes would keep it off the tensor cores gets padded copies of its
+ * matrices. cuBLASLt stores the result in f32 or adds a bias, if that is all that the program does.
+ * It gets no activation, since nothing promises that its ReLU lets NaN through. */
 #include "devices/cuda/gemm.h"
-#include "devices/cuda/program.h"
+#include "devices/generate/own_program.h"
 
-enum { A = SC_GEMM_A, B = SC_GEMM_B, RESULT = SC_GEMM_RESULT, MATRICES, NONE = -1 };
+enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, MATRICES, NONE = -1 };
 enum { ROWS, COLUMNS, DEPTH, DIMENSIONS };
 /* Padding pays from this many multiply-adds, if no matrix is so thin that its copy costs more. */
 enum { LEAST_PADDED_WORK = 1 << 28, LEAST_PADDED_EXTENT = 64 };
@@ -19,9 +18,7 @@ typedef struct product {
     sc_stages stages;
     int64_t stages_before; /* the rest follow the product */
     sc_gemm gemm;
-    sc_placed matrices[MATRICES]; /* as cuBLASLt sees them */
     sc_spot bias, workspace;
-    scull_operand calls; /* the leading axes that the host loops over */
 } product;
 
 /* ---- The program ---- */
@@ -101,7 +98,7 @@ static void add_program(sc_stages *stages, const scull_kernel *k, const sc_place
         if (in.opcode == SCULL_OP_ANCHOR) in.opcode = SCULL_OP_LOAD, in.operand = 0;
         p.instructions[p.instruction_count++] = in;
     }
-    sc_add_program(stages, &p);
+    sc_generate_own_program(stages, &p);
 }
 
 static sc_spot place_bias(sc_stages *stages, sc_placed bias, scull_dtype dtype) {
@@ -111,29 +108,11 @@ static sc_spot place_bias(sc_stages *stages, sc_placed bias, scull_dtype dtype) 
     scull_operand wanted = sc_dense(dtype, 1, bias.type.shape);
     if (bias.type.dtype == dtype && sc_is_dense(&bias.type)) return bias.spot;
     sc_placed copy = sc_new_placed(stages, wanted, (int32_t[]){0});
-    sc_copy_placed(stages, &copy, &bias);
+    sc_generate_copy(stages, &copy, &bias);
     return copy.spot;
 }
 
 /* ---- The matrices ---- */
-
-static bool is_transposed(const scull_operand *t, int which) {
-    int32_t last = t->rank - 1;
-    return which != RESULT && t->strides[last - 1] == 1 && t->shape[last - 1] > 1 &&
-           t->strides[last] != 1;
-}
-
-/* Sets how cuBLASLt is to read it. False if it cannot, or if a stride is no multiple of `unit`. */
-static bool describe(sc_gemm_matrix *m, const scull_operand *t, int which, int64_t unit) {
-    bool turned = is_transposed(t, which);
-    int32_t inner = t->rank - 1 - turned, outer = t->rank - 2 + turned;
-    *m = (sc_gemm_matrix){t->dtype, turned,
-                          .pitch = t->shape[outer] > 1 ? t->strides[outer] : t->shape[inner]};
-    for (int32_t i = 0; i < t->rank - 2; i++)
-        if (t->shape[i] > 1 && (t->strides[i] < 0 || t->strides[i] % unit)) return false;
-    return (t->shape[inner] == 1 || t->strides[inner] == 1) && m->pitch >= t->shape[inner] &&
-           m->pitch <= INT32_MAX && m->pitch % unit == 0;
-}
 
 /* extents: [DIMENSIONS]. Gives the elements that they and the strides should be multiples of. */
 static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *extents) {
@@ -144,51 +123,22 @@ static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *extents
         sc_min(sc_min(extents[ROWS], extents[COLUMNS]), extents[DEPTH]) < LEAST_PADDED_EXTENT)
         return 1;
     for (int i = 0; i < MATRICES; i++) {
-        int64_t *contiguous = &extents[dimensions_of[i][!is_transposed(&given[i].type, i)]];
+        int64_t *contiguous = &extents[dimensions_of[i][!sc_is_transposed(&given[i].type, i)]];
         *contiguous = sc_round_up(*contiguous, unit);
     }
     return unit;
 }
 
-/* Zeroes what lies past the extents of `inside`. */
-static void clear_margins(sc_stages *stages, const sc_placed *whole, const scull_operand *inside) {
-    for (int32_t axis = inside->rank - 2; axis < inside->rank; axis++) {
-        sc_placed margin = *whole;
-        margin.type.shape[axis] -= inside->shape[axis];
-        margin.spot.offset +=
-            inside->shape[axis] * whole->type.strides[axis] * sc_dtype_bytes(whole->type.dtype);
-        if (margin.type.shape[axis])
-            sc_generate_copy(stages, &margin.type, margin.spot, NULL, (sc_spot){0});
-    }
-}
-
 /* Gives where the elements of `given` are for cuBLASLt. */
 static sc_placed place_matrix(product *p, int which, sc_placed given, bool has_memory,
                               const int64_t *extents, int64_t unit) {
-    sc_placed *m = &p->matrices[which];
-    int32_t last = given.type.rank - 1, order[SCULL_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     scull_operand padded = given.type;
-    for (int i = 0; i < 2; i++) padded.shape[last - 1 + i] = extents[dimensions_of[which][i]];
-    *m = given;
+    for (int i = 0; i < 2; i++)
+        padded.shape[padded.rank - 2 + i] = extents[dimensions_of[which][i]];
     if (has_memory && sc_same_shape(&padded, &given.type) &&
-        describe(&p->gemm.matrices[which], &given.type, which, unit))
+        sc_use_matrix(&p->gemm.matrices, which, &given, unit))
         return given;
-
-    /* A matrix that the batch shares is copied once. A transposed one stays so. */
-    for (int32_t i = 0; which != RESULT && i < last - 1; i++)
-        if (!given.type.strides[i]) given.type.shape[i] = padded.shape[i] = 1;
-    if (is_transposed(&given.type, which)) order[last - 1] = last, order[last] = last - 1;
-    *m = sc_new_placed(&p->stages, padded, order);
-    sc_placed inside = *m;
-    memcpy(inside.type.shape, given.type.shape, sizeof inside.type.shape);
-    if (which != RESULT) {
-        sc_copy_placed(&p->stages, &inside, &given);
-        clear_margins(&p->stages, m, &inside.type);
-    }
-    for (int32_t i = 0; i < last - 1; i++)
-        if (padded.shape[i] == 1) m->type.strides[i] = 0;
-    describe(&p->gemm.matrices[which], &m->type, which, 1);
-    return inside;
+    return sc_stage_matrix(&p->stages, &p->gemm.matrices, which, given, padded);
 }
 
 /* A batch that shares b is one taller product, where the rows of its items follow one another. */
@@ -205,31 +155,6 @@ static void fold_batch_into_rows(sc_placed *given) {
         a->shape[rows] = result->shape[rows] = extent * height;
         a->shape[axis] = b->shape[axis] = result->shape[axis] = 1;
     }
-}
-
-/* One call takes the longest of the batch's axes, with all that continue it in every matrix. */
-static void choose_batch(product *p) {
-    scull_operand *calls = &p->calls;
-    *calls = p->matrices[RESULT].type;
-    calls->rank -= 2;
-    int32_t innermost = NONE;
-    for (int32_t axis = calls->rank - 1; axis >= 0; axis--) {
-        bool continues = innermost != NONE;
-        for (int i = 0; continues && i < MATRICES; i++) {
-            const int64_t *strides = p->matrices[i].type.strides;
-            continues = strides[axis] == strides[innermost] * calls->shape[innermost];
-        }
-        if (continues) calls->shape[innermost] *= calls->shape[axis], calls->shape[axis] = 1;
-        if (calls->shape[axis] > 1) innermost = axis;
-    }
-    int32_t longest = NONE;
-    p->gemm.batch = 1;
-    for (int32_t axis = 0; axis < calls->rank; axis++)
-        if (calls->shape[axis] > p->gemm.batch) p->gemm.batch = calls->shape[longest = axis];
-    if (longest == NONE) return;
-    calls->shape[longest] = 1;
-    for (int i = 0; i < MATRICES; i++)
-        p->gemm.matrices[i].batch_stride = p->matrices[i].type.strides[longest];
 }
 
 /* `result` has the shape that folding gave it. This has the kernel's, for the same memory. */
@@ -264,9 +189,10 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
         computed = computed.spot.operand == SC_WORKSPACE ? unfolded(computed, &result) : result;
         p->gemm.rows = extents[ROWS], p->gemm.columns = extents[COLUMNS];
         p->gemm.depth = extents[DEPTH];
-        choose_batch(p);
+        sc_choose_batch(&p->gemm.matrices);
         p->gemm.has_bias = e.bias != NONE;
-        if (p->gemm.has_bias && (p->gemm.batch > 1 || computed.spot.operand == SC_WORKSPACE))
+        if (p->gemm.has_bias &&
+            (p->gemm.matrices.batch > 1 || computed.spot.operand == SC_WORKSPACE))
             return SCULL_ERR_UNSUPPORTED;
         if (p->gemm.has_bias)
             p->bias = place_bias(&p->stages, sc_operand_of(k, e.bias), result.type.dtype);
@@ -275,13 +201,13 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
     } else {
         if (e.result == NONE)
             computed.spot = sc_add_workspace(&p->stages, sc_bytes(&computed.type));
-        sc_generate_copy(&p->stages, &computed.type, computed.spot, NULL, (sc_spot){0});
+        sc_generate_copy(&p->stages, &computed, NULL);
     }
     p->stages_before = p->stages.count;
     if (!e.is_all)
         add_program(&p->stages, k, &computed);
     else if (computed.spot.operand == SC_WORKSPACE)
-        sc_copy_placed(&p->stages, &result, &computed);
+        sc_generate_copy(&p->stages, &result, &computed);
     return sc_runner_adopt(&cuda->runner, &p->stages);
 }
 
@@ -315,14 +241,12 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     product *p = prepared;
     int64_t index[SCULL_MAX_RANK] = {0};
     SC_TRY(sc_runner_launch(device, &p->stages, 0, p->stages_before, operands, workspace));
-    for (bool more = p->gemm.batch > 0; more; more = sc_next_index(&p->calls, index)) {
+    const sc_matrices *m = &p->gemm.matrices;
+    for (bool more = m->batch > 0; more; more = sc_next_index(&m->calls, index)) {
         void *pointers[MATRICES + 1] = {NULL};
-        for (int i = 0; i < MATRICES; i++) {
-            const sc_placed *m = &p->matrices[i];
-            scull_memory memory = sc_memory_at(m->spot, operands, workspace);
-            memory.offset += sc_offset_of(&m->type, index) * sc_dtype_bytes(m->type.dtype);
-            pointers[i] = sc_device_pointer(memory);
-        }
+        for (int i = 0; i < MATRICES; i++)
+            pointers[i] =
+                sc_device_pointer(sc_matrix_memory(&m->of[i], index, operands, workspace));
         if (p->gemm.has_bias)
             pointers[MATRICES] = sc_device_pointer(sc_memory_at(p->bias, operands, workspace));
         SC_TRY(sc_gemm_launch(device, &p->gemm, pointers,

@@ -41,6 +41,16 @@ typedef struct sc_spot {
     int64_t offset;  /* bytes */
 } sc_spot;
 
+/* A strided tensor, in an operand or in the workspace. */
+typedef struct sc_placed {
+    scull_operand type;
+    sc_spot spot;
+} sc_placed;
+
+static inline sc_placed sc_operand_of(const scull_kernel *kernel, int32_t index) {
+    return (sc_placed){kernel->operands[index], {index, 0}};
+}
+
 typedef struct sc_stage {
     sc_text source;               /* it defines the function NAME and its argument's type, TABLE */
     struct sc_compiled *function; /* for the runner */
@@ -67,6 +77,8 @@ typedef struct sc_stages {
 void sc_stages_free(sc_stages *stages);
 /* More room in the workspace, aligned for any load. */
 sc_spot sc_add_workspace(sc_stages *stages, int64_t bytes);
+/* The same for a tensor of that shape. order: its axes, from the outermost to the innermost. */
+sc_placed sc_new_placed(sc_stages *stages, scull_operand type, const int32_t *order);
 
 /* False for f64 on a target that lacks it, and for an opcode from a later version. */
 bool sc_can_generate(const sc_source_target *target, const scull_kernel *kernel);
@@ -74,9 +86,10 @@ bool sc_can_generate(const sc_source_target *target, const scull_kernel *kernel)
 void sc_generate_program(sc_stages *stages, const scull_kernel *kernel);
 /* cumsum, first_places, scatter, scatter_add or sparse_sgd, on dense operands, with no program. */
 void sc_generate_rows(sc_stages *stages, const scull_kernel *kernel);
-/* Between equal shapes, converting as SCULL_OP_CAST does. With no `from_type` it writes zeros. */
-void sc_generate_copy(sc_stages *stages, const scull_operand *to_type, sc_spot to,
-                      const scull_operand *from_type, sc_spot from);
+/* max_pool or max_pool_gradient. Any strides. */
+void sc_generate_max_pool(sc_stages *stages, const scull_kernel *kernel);
+/* Between equal shapes, converting as SCULL_OP_CAST does. With no `from` it writes zeros. */
+void sc_generate_copy(sc_stages *stages, const sc_placed *to, const sc_placed *from);
 
 /* What must come before the stages' sources. It holds all that differs between the dialects. */
 void sc_add_prelude(sc_text *text, const sc_source_target *target);

@@ -78,8 +78,8 @@ scull_status sc_runner_launch(sc_runner *runner, const sc_stages *stages, int64_
     return SCULL_OK;
 }
 
-scull_status sc_runner_launch_prepared(void *device, const scull_kernel *kernel, void *prepared,
-                                       const scull_memory *operands, scull_memory workspace) {
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
     (void)kernel;
     const sc_stages *stages = prepared;
     return sc_runner_launch(device, stages, 0, stages->count, operands, workspace);
@@ -120,21 +120,26 @@ bool sc_runner_accepts(void *device, const scull_kernel *kernel) {
     return sc_can_generate(&((const sc_runner *)device)->target, kernel);
 }
 
-void sc_runner_release_prepared(void *device, void *prepared) {
+static void release(void *device, void *prepared) {
     sc_runner_release(prepared);
     sc_free(((sc_runner *)device)->host, prepared);
 }
 
-scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_generator *generate,
-                               void **prepared, int64_t *workspace_bytes) {
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
     sc_runner *runner = device;
     sc_stages *stages = sc_alloc(runner->host, 1, sizeof *stages);
     if (!stages) return SCULL_ERR_MEMORY;
     *stages = sc_no_stages(runner);
-    generate(stages, kernel);
+    if (kernel->instruction_count)
+        sc_generate_program(stages, kernel);
+    else if (strstr(kernel->op, "max_pool"))
+        sc_generate_max_pool(stages, kernel);
+    else
+        sc_generate_rows(stages, kernel);
     scull_status status = sc_runner_adopt(runner, stages);
     if (status) {
-        sc_runner_release_prepared(device, stages);
+        release(device, stages);
         return status;
     }
     *prepared = stages;
@@ -142,16 +147,10 @@ scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_gene
     return SCULL_OK;
 }
 
-static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
-                            int64_t *workspace_bytes) {
-    sc_generator *generate = kernel->instruction_count ? sc_generate_program : sc_generate_rows;
-    return sc_runner_prepare(device, kernel, generate, prepared, workspace_bytes);
-}
-
 #define ENTRY(name, ...)                                                                           \
     {                                                                                              \
-        .op = (name), .accepts = sc_runner_accepts, .prepare = prepare,                            \
-        .launch = sc_runner_launch_prepared, .release = sc_runner_release_prepared, __VA_ARGS__    \
+        .op = (name), .accepts = sc_runner_accepts, .prepare = prepare, .launch = launch,          \
+        .release = release, __VA_ARGS__                                                            \
     }
 
 const scull_kernel_entry sc_generated_entries[] = {
@@ -164,7 +163,9 @@ const scull_kernel_entry sc_generated_entries[] = {
     ENTRY("first_places", .layout = SCULL_LAYOUT_DENSE),
     ENTRY("scatter", .layout = SCULL_LAYOUT_DENSE),
     ENTRY("scatter_add", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("sparse_sgd", .layout = SCULL_LAYOUT_DENSE)};
+    ENTRY("sparse_sgd", .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("max_pool", .layout = SCULL_LAYOUT_CHANNELS_LAST),
+    ENTRY("max_pool_gradient", .layout = SCULL_LAYOUT_CHANNELS_LAST)};
 
 _Static_assert(SC_COUNT(sc_generated_entries) ==
                    SC_COUNT(((const scull_kernel_entry *[]){SC_GENERATED_ENTRIES})),

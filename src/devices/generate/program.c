@@ -2,6 +2,7 @@
  *
  * In the text, operand n is at pn + on, coordinate n is in, and instruction n gives vn, or sums
  * into totaln. A pack goes through the union xn on its way in, and yn on its way out. */
+#include "devices/generate/own_program.h"
 #include "devices/generate/walk.h"
 
 enum { NONE = -1 };
@@ -341,54 +342,41 @@ static void write_reduction(writer *w) {
     }
 }
 
-/* A program that is made here. */
-typedef struct own_kernel {
-    scull_kernel kernel;
-    scull_operand operands[SCULL_MAX_OPERANDS];
-    scull_instruction instructions[SCULL_MAX_OPERANDS];
-    sc_spot spots[SCULL_MAX_OPERANDS];
-} own_kernel;
-
 /* Sends each reduction's totals to the workspace, and describes the stage that joins the splits. */
-static void plan_second_stage(writer *w, sc_spot *spots, own_kernel *second) {
+static void plan_second_stage(writer *w, sc_spot *spots, sc_program *second) {
     sc_walk *walk = &w->walk;
     scull_operand space = {0};
-    int32_t places[SC_MOST_WALK_AXES], count = 0, k = 0; /* of the kept axes in that space */
+    int32_t places[SC_MOST_WALK_AXES]; /* of the kept axes in that space */
     space.rank = !walk->reduces_rows;
     for (int32_t i = 0; i < walk->rank; i++)
         if (!walk->axes[i].is_reduced) space.shape[places[i] = space.rank++] = walk->axes[i].extent;
     int32_t split_axis = walk->reduces_rows ? space.rank++ : 0;
     space.shape[split_axis] = walk->splits;
-    space = sc_dense(SCULL_F32, space.rank, space.shape);
+    second->space = sc_dense(SCULL_F32, space.rank, space.shape);
+    second->reduced_axes = 1u << split_axis;
 
-    EACH_REDUCTION(w, i, in) count++;
+    sc_placed results[SCULL_MAX_OPERANDS];
     EACH_REDUCTION(w, i, in) {
         int32_t to = in->operand;
-        scull_operand *parts = &second->operands[k], *result = &second->operands[count + k];
-        *parts = *result = space;
-        result->dtype = w->dtypes[to];
-        result->shape[split_axis] = 1;
-        parts->dtype = w->dtypes[to] = sc_held(in->dtype);
+        sc_placed parts = {.type = second->space}, result = {second->space, spots[to]};
+        result.type.dtype = w->dtypes[to];
+        result.type.shape[split_axis] = 1;
+        parts.type.dtype = w->dtypes[to] = sc_held(in->dtype);
         for (int32_t axis = 0; axis < walk->rank; axis++) {
             if (walk->axes[axis].is_reduced) continue;
-            result->strides[places[axis]] = walk->axes[axis].strides[to];
-            walk->axes[axis].strides[to] = parts->strides[places[axis]];
+            result.type.strides[places[axis]] = walk->axes[axis].strides[to];
+            walk->axes[axis].strides[to] = parts.type.strides[places[axis]];
         }
-        w->split_strides[to] = parts->strides[split_axis];
-        second->spots[count + k] = spots[to];
-        second->spots[k] = spots[to] = sc_add_workspace(w->source.stages, sc_bytes(parts));
-        second->instructions[k] =
-            (scull_instruction){SCULL_OP_LOAD, parts->dtype, {NONE, NONE, NONE}, k, 0, 0};
-        second->instructions[count + k] =
-            (scull_instruction){in->opcode, in->dtype, {k, NONE, NONE}, count + k, 0, 0};
-        k++;
+        w->split_strides[to] = parts.type.strides[split_axis];
+        parts.spot = spots[to] = sc_add_workspace(w->source.stages, sc_bytes(&parts.type));
+        results[sc_put_access(second, SCULL_OP_LOAD, &parts, NONE)] = result;
     }
-    second->kernel = (scull_kernel){.space = space,
-                                    .reduced_axes = 1u << split_axis,
-                                    .operand_count = 2 * count,
-                                    .instruction_count = 2 * count,
-                                    .operands = second->operands,
-                                    .instructions = second->instructions};
+    int32_t load = 0;
+    EACH_REDUCTION(w, i, in) {
+        second->instructions[sc_put_access(second, in->opcode, &results[load], load)].dtype =
+            in->dtype;
+        load++;
+    }
 }
 
 static void note_operands(writer *w) {
@@ -401,11 +389,13 @@ static void note_operands(writer *w) {
     }
 }
 
+static void generate_own(sc_stages *stages, const sc_program *p, bool may_split);
+
 /* spots: [operand_count], overwritten. */
 static void generate(sc_stages *stages, const scull_kernel *kernel, sc_spot *spots,
                      bool may_split) {
     writer w = {.kernel = kernel, .walk = sc_plan_walk(stages->target, kernel, may_split)};
-    own_kernel second = {0};
+    sc_program second = {0};
     sc_source *s = &w.source;
     sc_source_begin(s, stages);
     s->stage.group_size = w.walk.group_size;
@@ -420,7 +410,7 @@ static void generate(sc_stages *stages, const scull_kernel *kernel, sc_spot *spo
             sc_pointer(s, sc_say("p%d", i).chars, w.dtypes[i], spots[i]);
     (w.walk.reduces ? write_reduction : write_map)(&w);
     sc_source_end(s, w.walk.blocks * w.walk.splits);
-    if (w.walk.splits > 1) generate(stages, &second.kernel, second.spots, false);
+    if (w.walk.splits > 1) generate_own(stages, &second, false);
 }
 
 void sc_generate_program(sc_stages *stages, const scull_kernel *kernel) {
@@ -429,17 +419,20 @@ void sc_generate_program(sc_stages *stages, const scull_kernel *kernel) {
     generate(stages, kernel, spots, true);
 }
 
-void sc_generate_copy(sc_stages *stages, const scull_operand *to_type, sc_spot to,
-                      const scull_operand *from_type, sc_spot from) {
-    scull_operand operands[] = {*to_type, from_type ? *from_type : *to_type};
-    scull_instruction program[] = {{SCULL_OP_LOAD, operands[1].dtype, {NONE, NONE, NONE}, 1, 0, 0},
-                                   {SCULL_OP_CAST, to_type->dtype, {0, NONE, NONE}, NONE, 0, 0},
-                                   {SCULL_OP_STORE, to_type->dtype, {1, NONE, NONE}, 0, 0, 0}};
-    if (!from_type) program[0].opcode = SCULL_OP_CONSTANT, program[0].operand = NONE;
-    scull_kernel kernel = {.space = *to_type,
-                           .operand_count = SC_COUNT(operands),
-                           .instruction_count = SC_COUNT(program),
-                           .operands = operands,
-                           .instructions = program};
-    generate(stages, &kernel, (sc_spot[]){to, from}, false);
+static void generate_own(sc_stages *stages, const sc_program *p, bool may_split) {
+    scull_operand types[SCULL_MAX_OPERANDS];
+    sc_spot spots[SCULL_MAX_OPERANDS];
+    for (int32_t i = 0; i < p->operand_count; i++)
+        types[i] = p->operands[i].type, spots[i] = p->operands[i].spot;
+    scull_kernel kernel = {.space = p->space,
+                           .reduced_axes = p->reduced_axes,
+                           .operand_count = p->operand_count,
+                           .instruction_count = p->instruction_count,
+                           .operands = types,
+                           .instructions = p->instructions};
+    generate(stages, &kernel, spots, may_split);
+}
+
+void sc_generate_own_program(sc_stages *stages, const sc_program *p) {
+    generate_own(stages, p, true);
 }

@@ -280,7 +280,8 @@ void sc_generate_rows(sc_stages *stages, const scull_kernel *kernel) {
         (finds ? find_first_places : accumulate)(&j);
         return;
     }
-    sc_generate_copy(stages, &x[kernel->input_count], result_spot(&j), x, operand_spot(0));
+    sc_placed result = sc_operand_of(kernel, kernel->input_count), table = sc_operand_of(kernel, 0);
+    sc_generate_copy(stages, &result, &table);
     if (!stages->failed && stages->count) stages->items[stages->count - 1].is_copy = true;
     if (j.id_count) (strcmp(kernel->op, "scatter") ? add_rows : replace_rows)(&j);
 }

@@ -52,21 +52,14 @@ void sc_runner_close(sc_runner *runner);
 /* The device's `compile`. */
 scull_status sc_runner_compile(void *device);
 
-/* Rows for the device's registry: "program", the primitives but for matmul, and sparse_sgd. */
+/* Rows for the device's registry: "program", sparse_sgd, max pooling, and all primitives but
+ * matmul. */
 extern const scull_kernel_entry sc_generated_entries[];
 #define SC_GENERATED_ENTRIES                                                                       \
     sc_generated_entries, sc_generated_entries + 1, sc_generated_entries + 2,                      \
         sc_generated_entries + 3, sc_generated_entries + 4, sc_generated_entries + 5,              \
         sc_generated_entries + 6, sc_generated_entries + 7, sc_generated_entries + 8,              \
-        sc_generated_entries + 9
-
-/* The entries of a device's own row, if its kernels are only stages. */
-typedef void sc_generator(sc_stages *stages, const scull_kernel *kernel);
-scull_status sc_runner_prepare(void *device, const scull_kernel *kernel, sc_generator *generate,
-                               void **prepared, int64_t *workspace_bytes);
-scull_status sc_runner_launch_prepared(void *device, const scull_kernel *kernel, void *prepared,
-                                       const scull_memory *operands, scull_memory workspace);
-void sc_runner_release_prepared(void *device, void *prepared);
+        sc_generated_entries + 9, sc_generated_entries + 10, sc_generated_entries + 11
 
 /* For a device's own kernels, which may need stages around a library's call. */
 

@@ -35,6 +35,11 @@ sc_spot sc_add_workspace(sc_stages *stages, int64_t bytes) {
     return spot;
 }
 
+sc_placed sc_new_placed(sc_stages *stages, scull_operand type, const int32_t *order) {
+    sc_lay_out(&type, order);
+    return (sc_placed){type, sc_add_workspace(stages, sc_bytes(&type))};
+}
+
 bool sc_can_generate(const sc_source_target *target, const scull_kernel *kernel) {
     for (int32_t i = 0; i < kernel->operand_count; i++)
         if (kernel->operands[i].dtype == SCULL_F64 && !target->has_f64) return false;

@@ -1,7 +1,6 @@
 /* max_pool.c: max pooling and its gradient as generated kernels, with neighbouring threads on
  * neighbouring channels. The decomposition would hold every window, and lose that order.
  * The gradient notes each window's winner, and then each pixel collects from those that it won. */
-#include "devices/cuda/program.h"
 #include "devices/generate/source.h"
 
 #include <math.h>
@@ -107,22 +106,9 @@ static void write_gradient(sc_stages *stages, const scull_kernel *kernel) {
     sc_source_end(&s, groups);
 }
 
-static void generate(sc_stages *stages, const scull_kernel *kernel) {
+void sc_generate_max_pool(sc_stages *stages, const scull_kernel *kernel) {
     if (kernel->input_count > DY)
         write_gradient(stages, kernel);
     else
         write_maxima(stages, kernel, sc_operand_of(kernel, X + 1));
 }
-
-static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
-                            int64_t *workspace_bytes) {
-    return sc_runner_prepare(device, kernel, generate, prepared, workspace_bytes);
-}
-
-#define ENTRY(name)                                                                                \
-    {                                                                                              \
-        .op = (name), .layout = SCULL_LAYOUT_CHANNELS_LAST, .prepare = prepare,                    \
-        .launch = sc_runner_launch_prepared, .release = sc_runner_release_prepared                 \
-    }
-
-const scull_kernel_entry sc_cuda_max_pools[] = {ENTRY("max_pool"), ENTRY("max_pool_gradient")};
