@@ -421,7 +421,7 @@ void sc_generate_program(sc_stages *stages, const scull_kernel *kernel) {
 
 static void generate_own(sc_stages *stages, const sc_program *p, bool may_split) {
     scull_operand types[SCULL_MAX_OPERANDS];
-    sc_spot spots[SCULL_MAX_OPERANDS];
+    sc_spot spots[SCULL_MAX_OPERANDS] = {{0}};
     for (int32_t i = 0; i < p->operand_count; i++)
         types[i] = p->operands[i].type, spots[i] = p->operands[i].spot;
     scull_kernel kernel = {.space = p->space,
