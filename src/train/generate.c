@@ -189,7 +189,7 @@ scull_status sc_run_generate(sc_session *s) {
     generator gen = {s,
                      {&s->chat, .pending.host = s->host},
                      .vocabulary = s->chat.tokenizer ? s->schema.id_rows : SC_BYTE_VALUES,
-                     .decoder = {s}};
+                     .decoder = {.session = s}};
     scull_status status = generate(&gen);
     sc_dialogue_clear(&gen.text);
     sc_decoder_free(&gen.decoder);

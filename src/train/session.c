@@ -148,7 +148,7 @@ scull_status sc_open_test_split(sc_session *s, sc_split *test) {
 
 scull_status sc_load_first_batch(sc_session *s, sc_loader *loader) {
     return sc_loader_open(
-        loader, (sc_loader_options){.split = {&s->data},
+        loader, (sc_loader_options){.split = {.data = &s->data},
                                     .batch = sc_setting_integer(&s->settings, SC_SET_BATCH),
                                     .end = 1,
                                     .real = sc_real_type(s),
