@@ -37,11 +37,11 @@ static scull_value *conv(const case_call *c) {
 }
 
 static int64_t draw_conv(sc_rng *rng, sc_case *row) {
-    bool in_squares = sc_rng_one_in(rng, 3), is_depthwise = !in_squares && sc_rng_one_in(rng, 4);
-    int64_t groups = is_depthwise ? PICK(rng, 3, 16, 17, 48, 272) : PICK(rng, 1, 1, 1, 2);
+    bool in_squares = sc_rng_one_in(rng, 3), is_narrow = !in_squares && sc_rng_one_in(rng, 4);
+    int64_t groups = is_narrow ? PICK(rng, 3, 16, 17, 48, 272) : PICK(rng, 1, 1, 1, 2);
     int64_t channels = in_squares ? PICK(rng, 16, 16, 32, 80) : PICK(rng, 1, 3, 8, 14, 16, 40, 150);
     int64_t filters = PICK(rng, in_squares ? 16 : 1, in_squares ? 16 : 7, 16, 19, 32, 65, 272);
-    if (is_depthwise) channels = filters = 1;
+    if (is_narrow) channels = filters = PICK(rng, 1, 1, 2, 4);
     case_input x = {true, 4, .shape = {PICK(rng, 1, 2, 5), groups * channels}};
     case_input w = {true, 4, .shape = {groups * filters, channels}};
     scull_window *window = &row->window;

@@ -229,6 +229,8 @@ const sc_case sc_cases[] = {
     {"conv, kernel beyond the image", FLOATS, {X(3, 4, 1, 2), X(3, 4, 5, 5)}, .build = conv, WINDOW(PAD(2))},
     {"conv, groups", FLOATS, {X(2, 6, 5, 7), X(9, 2, 3, 3)}, .build = conv, WINDOW(.groups = 3, PAD(1))},
     {"conv, depthwise", FLOATS, {X(2, 19, 6, 5), X(19, 1, 3, 3)}, .build = conv, WINDOW(.groups = 19, PAD(1))},
+    {"conv, groups of two", FLOATS, {X(2, 18, 6, 5), X(18, 2, 3, 2)}, .build = conv, WINDOW(.groups = 9, .stride = {2, 1}, PAD(1))},
+    {"conv, groups of four", IN_F32, {X(2, 48, 7, 9), X(48, 4, 3, 3)}, .build = conv, WINDOW(.groups = 12), LARGE},
     {"conv, all at once", FLOATS, {X(2, 4, -13, -11), X(6, 2, 3, 2)}, .build = conv, WINDOW(.stride = {2, 3}, .dilation = {2, 2}, .padding = {1, 0, 2, 3}, .groups = 2)},
     {"conv, no images", IN_F32, {X(0, 3, 5, 5), X(4, 3, 3, 3)}, .build = conv, WINDOW(PAD(1))},
     {"conv, 7x7 stem", BIG_TYPES, {X(2, 3, 23, 21), X(32, 3, 7, 7)}, .build = conv, WINDOW(.stride = {2, 2}, PAD(3)), LARGE},

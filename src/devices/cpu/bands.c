@@ -42,6 +42,7 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
                   const scull_operand *target) {
     const int64_t *w = kernel->ints;
     double elements = (double)sc_max(source->shape[1], target->shape[1]) + SC_PANEL;
+    elements *= (double)sc_max(sc_narrow_width(kernel, source, target), 1);
     for (int i = 0; i < 2; i++)
         elements *= (double)(sc_max(source->shape[2 + i], target->shape[2 + i]) +
                              w[SCULL_WINDOW_PAD_BEFORE + i] + w[SCULL_WINDOW_PAD_AFTER + i] +
@@ -49,11 +50,12 @@ bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
     return elements < 0x1p30 && sc_elements(source) > 0 && sc_elements(target) > 0;
 }
 
-bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
-                     const scull_operand *target) {
-    int64_t groups = kernel->ints[SCULL_WINDOW_GROUPS];
-    return groups > 1 && source->shape[1] == groups && target->shape[1] == groups &&
-           source->dtype != SCULL_F64;
+int64_t sc_narrow_width(const scull_kernel *kernel, const scull_operand *source,
+                        const scull_operand *target) {
+    int64_t groups = kernel->ints[SCULL_WINDOW_GROUPS], width = source->shape[1] / groups;
+    bool is_narrow = groups > 1 && source->shape[1] == target->shape[1] &&
+                     (width == 1 || width == 2 || width == 4) && source->dtype != SCULL_F64;
+    return is_narrow ? width : 0;
 }
 
 static void choose_size(sc_bands *b, int64_t pixels) {
@@ -69,22 +71,27 @@ static void choose_size(sc_bands *b, int64_t pixels) {
     b->count = sc_ceil_div(batch, b->images) * b->per_image;
 }
 
-void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
-                   const scull_operand *source, const scull_operand *target, int64_t channels,
-                   int64_t pixels, int64_t grain) {
-    *b = (sc_bands){.cpu = cpu, .source = *source};
+void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
+                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain) {
+    const scull_operand *source = &kernel->operands[0];
+    int64_t width = sc_narrow_width(kernel, source, target);
+    *b = (sc_bands){.cpu = cpu,
+                    .source = *source,
+                    .planes = sc_max(width, 1),
+                    .plane_stride = width ? channels : 1};
     for (int i = 0; i < 2; i++)
-        b->axes[i] = axis_of(window + i, transposed, target->shape[2 + i], source->shape[2 + i]);
+        b->axes[i] =
+            axis_of(kernel->ints + i, transposed, target->shape[2 + i], source->shape[2 + i]);
     b->axes[0].grain = b->axes[1].grain = grain;
     choose_size(b, pixels);
     bool is_channels_last = (source->strides[1] == 1 || source->shape[1] == 1) &&
                             source->strides[3] == source->shape[1] &&
                             source->strides[2] == source->strides[3] * source->shape[3] &&
                             source->strides[0] == source->strides[2] * source->shape[2];
-    /* A depthwise tile reads whole panels of channels. */
+    /* Across narrow groups, a tile reads whole panels of channels. */
     bool reads_past_pixels = channels % SC_PANEL == 0 && source->shape[1] % SC_PANEL != 0;
-    b->is_staged = reads_past_pixels || !sc_is_native(source->dtype) || !is_channels_last ||
-                   needs_padding(&b->axes[0]) || needs_padding(&b->axes[1]) ||
+    b->is_staged = b->planes > 1 || reads_past_pixels || !sc_is_native(source->dtype) ||
+                   !is_channels_last || needs_padding(&b->axes[0]) || needs_padding(&b->axes[1]) ||
                    b->images * source->strides[0] > INT32_MAX;
     b->image_stride = source->strides[0];
     b->line_stride = source->strides[2];
@@ -92,6 +99,7 @@ void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool t
     if (!b->is_staged) return;
     b->staged_lines = reach(&b->axes[0], b->lines);
     b->staged_width = reach(&b->axes[1], b->axes[1].extent);
+    channels *= b->planes;
     b->pixel_stride = channels % 128 ? channels : channels + SC_PANEL; /* spreads over cache sets */
     b->line_stride = b->staged_width * b->pixel_stride;
     b->image_stride = b->staged_lines * b->line_stride;
@@ -159,6 +167,9 @@ const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
             memset(to, 0, (size_t)(before * pixel_bytes));
             b->cpu->isa.moves->loads[sc_stored_as(b->source.dtype)](to + before * pixel_bytes,
                                                                     source + from * size, &pixels);
+            if (b->planes > 1)
+                b->cpu->isa.moves->spread((float *)(to + before * pixel_bytes), &pixels, b->planes,
+                                          b->plane_stride);
             memset(to + (before + inside) * pixel_bytes, 0,
                    (size_t)((b->staged_width - before - inside) * pixel_bytes));
         }

@@ -33,6 +33,9 @@ typedef struct sc_bands {
     /* Of what sc_stage gives, in elements. Channels are adjacent. */
     int64_t image_stride, line_stride, pixel_stride;
     int64_t staged_bytes;
+    /* A pixel has a plane for each channel of a narrow group. In plane i, every column has its
+     * group's channel i. Other convolutions have one plane. */
+    int64_t planes, plane_stride;
 } sc_bands;
 
 typedef struct sc_band {
@@ -42,18 +45,18 @@ typedef struct sc_band {
 /* Whether the source's offsets fit the tile's tables, and staging it is reasonable. */
 bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
                   const scull_operand *target);
-/* One group for each channel. The tile's columns are then neighbouring groups. */
-bool sc_is_depthwise(const scull_kernel *kernel, const scull_operand *source,
-                     const scull_operand *target);
+/* Groups of 1, 2 or 4 channels, in and out, would leave most of a tile empty. Its columns then run
+ * across the groups instead. Gives that width, or 0 for any other convolution. */
+int64_t sc_narrow_width(const scull_kernel *kernel, const scull_operand *source,
+                        const scull_operand *target);
 static inline bool sc_has_dense_taps(const scull_operand *weights) {
     return (weights->shape[3] == 1 || weights->strides[3] == 1) &&
            (weights->shape[2] == 1 || weights->strides[2] == weights->shape[3]);
 }
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
  * pixels: about how many a band should have for each phase. grain: 1 unless the stride is. */
-void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const int64_t *window, bool transposed,
-                   const scull_operand *source, const scull_operand *target, int64_t channels,
-                   int64_t pixels, int64_t grain);
+void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
+                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain);
 sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
 const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,

@@ -20,8 +20,8 @@ typedef struct conv {
     scull_operand weights;
     sc_class held;
     bool has_dense_taps; /* and takes them in their own order */
-    bool transposed,
-        depthwise; /* depthwise: as one group, with one source channel for each column */
+    bool transposed;
+    bool is_narrow; /* its groups count as one, in which each column has its own channels */
     int64_t groups, channels, columns; /* the last two in one group: of the source, of the result */
     int64_t block_columns, column_blocks;
     int64_t tap_count, phase_count;
@@ -56,23 +56,42 @@ static void pack_by_taps(const conv *c, const float *weights, const sc_patch *p,
     }
 }
 
+/* From one tap. Such columns are evenly spaced only within a group. */
+static void pack_narrow_transposed(const conv *c, const char *weights, int64_t columns,
+                                   float *packed) {
+    const int64_t *strides = c->weights.strides, width = c->channels;
+    for (int64_t column = 0; column < columns; column += SC_PANEL, packed += panel_pitch(c)) {
+        sc_patch groups = {sc_min(SC_PANEL, columns - column) / width, width, width * strides[0],
+                           strides[1], width};
+        memset(packed, 0, (size_t)width * SC_PANEL * sizeof *packed);
+        for (int64_t i = 0; i < width; i++)
+            c->cpu->isa.moves->loads[sc_stored_as(c->weights.dtype)](
+                packed + i * SC_PANEL,
+                weights + (column + i) * strides[0] * sc_dtype_bytes(c->weights.dtype), &groups);
+    }
+}
+
 static void pack_weights(const conv *c, const char *weights, int64_t group, int64_t first_column,
                          int64_t columns, char *packed) {
     const int64_t *strides = c->weights.strides, width = c->weights.shape[3];
     sc_patch patch = {c->channels, columns, strides[!c->transposed], strides[c->transposed],
                       panel_pitch(c)};
-    if (c->depthwise) patch.column_stride = strides[0];
+    if (c->is_narrow) patch.column_stride = strides[0];
     int64_t start =
         group * c->weights.shape[0] / c->groups * strides[0] + first_column * patch.column_stride;
-    if (c->has_dense_taps && c->tap_count > 1 && columns % SC_PANEL == 0) {
+    bool is_uneven = c->transposed && c->bands.planes > 1;
+    if (c->has_dense_taps && c->tap_count > 1 && columns % SC_PANEL == 0 && !is_uneven) {
         pack_by_taps(c, (const float *)weights + start, &patch, (float *)packed);
         return;
     }
     for (int64_t i = 0; i < c->tap_count; i++) {
         int64_t offset = start + c->taps[i] / width * strides[2] + c->taps[i] % width * strides[3];
-        c->cpu->isa.moves->pack(packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held),
-                                weights + offset * sc_dtype_bytes(c->weights.dtype),
-                                c->weights.dtype, &patch);
+        const char *from = weights + offset * sc_dtype_bytes(c->weights.dtype);
+        char *to = packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held);
+        if (is_uneven)
+            pack_narrow_transposed(c, from, columns, (float *)to);
+        else
+            c->cpu->isa.moves->pack(to, from, c->weights.dtype, &patch);
     }
 }
 
@@ -113,7 +132,7 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
         p.depth = c->phase_starts[phase + 1] * c->channels - first;
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
-        (c->depthwise ? tiles->multiply_apart : tiles->multiply[c->held])(&p);
+        (c->is_narrow ? tiles->multiply_apart : tiles->multiply[c->held])(&p);
     }
 }
 
@@ -136,8 +155,8 @@ static void convolve_band(void *user, int64_t task, int thread) {
 
     sc_band band = sc_band_at(b, number);
     int64_t width = b->axes[1].extent,
-            first_channel = c->depthwise ? first_column : group * c->channels,
-            channels = c->depthwise ? columns : c->channels;
+            first_channel = c->is_narrow ? first_column : group * c->channels,
+            channels = c->is_narrow ? columns : c->channels;
     sc_result_block result = {.number = number,
                               .first_row =
                                   (band.first_image * b->axes[0].extent + band.first_line) * width,
@@ -189,7 +208,8 @@ static bool order_taps(conv *c) {
                 if (sc_tap_phase(across, x) != phase % across->period) continue;
                 int64_t offset = sc_tap_offset(&c->bands, y, x);
                 for (int64_t i = 0; i < c->channels; i++)
-                    c->a_steps[count * c->channels + i] = (int32_t)(offset + i);
+                    c->a_steps[count * c->channels + i] =
+                        (int32_t)(offset + i * c->bands.plane_stride);
                 c->taps[count++] = y * across->taps + x;
             }
     return true;
@@ -204,8 +224,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->held = sc_class_of(c->weights.dtype);
     c->transposed = !strcmp(kernel->op, sc_cpu_conv_input_gradient.op);
     c->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &kernel->space);
-    c->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &kernel->space);
-    c->groups = c->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
+    c->is_narrow = sc_narrow_width(kernel, &kernel->operands[0], &kernel->space) > 0;
+    c->groups = c->is_narrow ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
     c->columns = kernel->space.shape[1] / c->groups;
     int64_t taps = c->weights.shape[2] * c->weights.shape[3];
@@ -214,8 +234,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->block_columns =
         sc_even_part(c->columns, sc_max(widest / SC_PANEL * SC_PANEL, FEWEST_COLUMNS), SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
-    sc_bands_init(&c->bands, c->cpu, kernel->ints, c->transposed, &kernel->operands[0],
-                  &kernel->space, c->depthwise ? c->block_columns : c->channels,
+    sc_bands_init(&c->bands, c->cpu, kernel, c->transposed, &kernel->space,
+                  c->is_narrow ? c->block_columns : c->channels,
                   BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS),
                   c->is_winograd ? 2 : 1);
     if (!order_taps(c) ||

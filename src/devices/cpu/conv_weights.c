@@ -23,7 +23,7 @@ typedef struct gradient {
     sc_walk walk;
     scull_operand dy, dw;
     sc_class held;
-    bool depthwise;                               /* as in conv.c */
+    bool is_narrow;                               /* as in conv.c */
     int64_t groups, channels, columns, tap_count; /* channels and columns: in one group */
     int64_t block_channels, channel_blocks, block_columns, column_blocks;
     int64_t slice_bands, slices;
@@ -53,8 +53,8 @@ static block block_at(const gradient *k, int64_t number) {
                 .first_column = number % k->column_blocks * k->block_columns};
     at.channels = sc_min(k->block_channels, k->channels - at.first_channel);
     at.columns = sc_min(k->block_columns, k->columns - at.first_column);
-    at.first_staged = k->depthwise ? at.first_column : at.group * k->channels + at.first_channel;
-    at.staged = k->depthwise ? at.columns : at.channels;
+    at.first_staged = k->is_narrow ? at.first_column : at.group * k->channels + at.first_channel;
+    at.staged = k->is_narrow ? at.columns : at.channels;
     return at;
 }
 
@@ -146,7 +146,7 @@ static void sum_slice(void *user, int64_t task, int thread) {
     for (int64_t tap = 0; tap < k->tap_count && !k->is_winograd; tap++)
         for (int64_t i = 0, offset = sc_tap_offset(&k->bands, tap / width, tap % width);
              i < at.channels; i++) {
-            a_rows[p.rows] = offset + i;
+            a_rows[p.rows] = offset + i * k->bands.plane_stride;
             c_rows[p.rows++] = (i * k->tap_count + tap) * k->block_columns;
         }
     int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
@@ -160,7 +160,7 @@ static void sum_slice(void *user, int64_t task, int thread) {
         if (k->is_winograd)
             sc_winograd_add_band(&k->winograd, scratch, &band, at.channels, &p);
         else
-            (k->depthwise ? k->cpu->isa.tiles->multiply_apart
+            (k->is_narrow ? k->cpu->isa.tiles->multiply_apart
                           : k->cpu->isa.tiles->multiply[k->held])(&p);
     }
     if (k->is_winograd) sc_winograd_finish(&k->winograd, scratch, at.channels, p.c);
@@ -228,8 +228,8 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
         k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
-    sc_bands_init(&k->bands, k->cpu, kernel->ints, false, &kernel->operands[0], &k->dy,
-                  k->depthwise ? k->block_columns : k->block_channels, pixels,
+    sc_bands_init(&k->bands, k->cpu, kernel, false, &k->dy,
+                  k->is_narrow ? k->block_columns : k->block_channels, pixels,
                   k->is_winograd ? 2 : 1);
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
                             k->is_winograd ? SLICE_DEPTH / pixels : FEWEST_BANDS);
@@ -244,8 +244,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->dy = kernel->operands[1];
     k->dw = kernel->operands[2];
     k->held = sc_class_of(k->dw.dtype);
-    k->depthwise = sc_is_depthwise(kernel, &kernel->operands[0], &k->dy);
-    k->groups = k->depthwise ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
+    k->is_narrow = sc_narrow_width(kernel, &kernel->operands[0], &k->dy) > 0;
+    k->groups = k->is_narrow ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     k->channels = k->dw.shape[1];
     k->columns = k->dw.shape[0] / k->groups;
     k->tap_count = k->dw.shape[2] * k->dw.shape[3];

@@ -81,6 +81,9 @@ typedef struct sc_moves {
     /* Likewise as [slivers][row][SC_TILE_ROWS], from adjacent f32 columns, with no zeros. It may
      * write 2 floats past each sliver. */
     void (*pack_slivers)(float *slivers, const float *memory, const sc_patch *patch);
+    /* In each row, row[i * plane_stride + j] = row[j / width * width + i] for all i < width, which
+     * is 2 or 4. It may write up to the end of a panel. */
+    void (*spread)(float *held, const sc_patch *patch, int64_t width, int64_t plane_stride);
 } sc_moves;
 
 /* ---- tile.c ---- */

@@ -176,9 +176,28 @@ static void pack_slivers(float *slivers, const float *from, const sc_patch *patc
     }
 }
 
+INLINE void spread_groups(float *row, const sc_patch p, const int width, int64_t plane_stride) {
+    for (int64_t left = p.rows; left; left--, row += p.pitch)
+        for (int64_t at = 0; at < p.columns; at += LANES) {
+            floats x = *(floats *)(row + at), plane;
+            UNROLLED for (int i = 0; i < width; i++) {
+                UNROLLED for (int j = 0; j < LANES; j++) plane[j] = x[j / width * width + i];
+                *(floats *)(row + i * plane_stride + at) = plane;
+            }
+        }
+}
+
+static void spread(float *held, const sc_patch *patch, int64_t width, int64_t plane_stride) {
+    if (width == 2)
+        spread_groups(held, *patch, 2, plane_stride);
+    else
+        spread_groups(held, *patch, 4, plane_stride);
+}
+
 const sc_moves SC_MOVES = {
     .loads = {load_f32, load_f64, load_i64, load_bool, load_f16, load_bf16, load_i32, load_u8},
     .stores = {store_f32, store_f64, store_i64, store_bool, store_f16, store_bf16, store_i32,
                store_u8},
     .pack = pack,
-    .pack_slivers = pack_slivers};
+    .pack_slivers = pack_slivers,
+    .spread = spread};
