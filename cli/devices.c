@@ -42,8 +42,11 @@ static const char *json_bool(bool value) { return value ? "true" : "false"; }
 
 static void print_device(void *user, const scull_device_status *device) {
     (void)user;
-    printf("%-8s %s%s\n", device->name,
-           device->is_available ? "" : "not available: ", device->description);
+    const char *text = device->description;
+    size_t length = strlen(device->name); /* a device's errors begin with its name */
+    if (!strncmp(text, device->name, length) && !strncmp(text + length, ": ", 2))
+        text += length + 2;
+    printf("%-8s %s%s\n", device->name, device->is_available ? "" : "not available: ", text);
 }
 
 static void print_device_as_json(void *user, const scull_device_status *device) {

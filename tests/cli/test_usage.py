@@ -97,6 +97,7 @@ def test_devices(scull):
     devices = {device["name"]: device for device in scull.json("devices")["devices"]}
     assert devices["cpu"]["available"] and devices["ref"]["available"]
     assert devices["cpu"]["description"] in scull("devices").stdout
+    assert "not available: cuda" not in scull("devices").stdout
 
 
 @pytest.mark.parametrize(
