@@ -118,6 +118,7 @@ def map_tensors(path):
     with open(path, "rb") as file:
         length = struct.unpack("<Q", file.read(8))[0]
         header = json.loads(file.read(length))
+    header.pop("__metadata__")
     return {
         name: np.memmap(path, "f4", "r", 8 + length + at["data_offsets"][0], tuple(at["shape"]))
         for name, at in header.items()
