@@ -273,6 +273,7 @@ def test_a_read_only_array_is_read_and_not_written():
 
 
 def test_ctrl_c_saves_and_raises(caplog):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     caplog.set_level(logging.INFO, "scull")
     settings = {"data": "data.npz", "out": "run", "steps": 30, "no_shuffle": True}
 
