@@ -172,6 +172,8 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
+    if (schema->follows_marks)
+        failed |= json_object_set_new(json, "follows_marks", json_true()) != 0;
     if (failed) json_decref(json);
     return failed ? NULL : json;
 }
@@ -243,6 +245,7 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     json_t *image = json_object_get(json, "image");
     if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
     schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
+    schema->follows_marks = json_is_true(json_object_get(json, "follows_marks"));
     if (tokens && !strcmp(tokens, "tokenizer")) {
         sc_schema_set_sequences(schema, sc_elements(&target), id_rows);
         bool is_alone = !image && !schema->columns.count && !schema->classes.count;

@@ -48,7 +48,8 @@ typedef struct sc_schema {
     sc_loss loss;     /* SC_LOSS_UNKNOWN: the next data fills in the target, even if it is fitted */
     sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
     sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
-    bool has_new_head;                /* an imported model's last layer is sized by the target */
+    bool has_new_head;  /* an imported model's last layer is sized by the target */
+    bool follows_marks; /* an imported model's; else it has only the guesses of the first runs */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
     sc_columns columns;
 } sc_schema;
