@@ -9,7 +9,9 @@
 /* Readings 0 and 1, as the options --decimal and --date-order name them. */
 #define SC_DECIMAL_NAMES "point|comma"
 #define SC_DATE_ORDER_NAMES "dmy|mdy"
-enum { SC_UNDECIDED = -1, SC_DECIMAL_POINT = 0, SC_DAY_FIRST = 0 };
+enum { SC_UNDECIDED = -1 };
+enum { SC_DECIMAL_POINT, SC_DECIMAL_COMMA, SC_DECIMAL_MARKS };
+enum { SC_DAY_FIRST, SC_MONTH_FIRST, SC_DATE_ORDERS };
 
 /* Such as "", "NA" and "null". */
 bool sc_cell_is_missing(const char *text);

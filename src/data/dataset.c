@@ -1,10 +1,13 @@
 #include "data/dataset.h"
 
 #include "data/images.h"
+#include "data/stratify.h"
 #include "formats/array_files.h"
 #include "formats/idx.h"
+#include "formats/quote.h"
 #include "nn/models.h"
 
+#include <inttypes.h>
 #include <xxhash.h>
 
 static scull_status open_arrays(sc_dataset *data, const sc_data_request *request,
@@ -65,15 +68,36 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
     return open_arrays(data, request, schema);
 }
 
+scull_status sc_choose_holdout(sc_dataset *data, const sc_data_request *request,
+                               const sc_schema *schema, const sc_array *target) {
+    const scull_host *host = schema->region.host;
+    const sc_names *names = &schema->classes;
+    data->holdout = sc_holdout_of(data->rows, request->holdout, request->seed);
+    if (request->holdout > 0 && !data->holdout.held)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it has one item, so none can be held out; leave --holdout out",
+                       request->path);
+    int64_t classes = schema->loss == SC_LOSS_BCE ? 2 : names->count;
+    if (!schema->is_stratified || !data->holdout.held || !target || !classes ||
+        schema->target.item.rank)
+        return SCULL_OK;
+    sc_absent_classes absent;
+    SC_TRY(sc_stratify(&data->store.region, target, classes, &data->holdout, &absent));
+    const char *first = names->count ? names->items[absent.first].text : absent.first ? "1" : "0";
+    if (absent.count)
+        sc_notice(host,
+                  "%s: classes too rare to be held out are not tested: %" PRId64 ", the first '%s'",
+                  request->path, absent.count, sc_printable_of(first).chars);
+    return SCULL_OK;
+}
+
 scull_status sc_dataset_open(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
     SC_TRY(open_by_content(data, request, schema));
     schema->is_fitted = true;
-    data->holdout = sc_holdout_of(data->rows, request->holdout, request->seed);
-    if (request->holdout > 0 && !data->holdout.held)
-        return sc_fail(schema->region.host, SCULL_ERR_DATA,
-                       "%s: it has one item, so none can be held out; leave --holdout out",
-                       request->path);
-    return SCULL_OK;
+    if (data->holdout.rows) return SCULL_OK;
+    return sc_choose_holdout(data, request, schema,
+                             request->with_target ? &data->feeds[data->feed_count - 1].array
+                                                  : NULL);
 }
 
 void sc_dataset_add_feed(sc_dataset *data, sc_field field, sc_array array, double divisor) {

@@ -107,6 +107,10 @@ void sc_read_sequence(const sc_dataset *data, int64_t row, int64_t padded, int64
 
 /* `array` has the dataset's rows as its first axis. */
 void sc_dataset_add_feed(sc_dataset *data, sc_field field, sc_array array, double divisor);
+/* Sets the holdout, once the rows and the classes are known. `target` may be NULL. A kind of data
+ * calls this only if it needs the holdout before its feeds are made. */
+scull_status sc_choose_holdout(sc_dataset *data, const sc_data_request *request,
+                               const sc_schema *schema, const sc_array *target);
 /* Turns the arrays in the store into feeds, by their names. */
 scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
                             double input_divisor);

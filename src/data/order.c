@@ -7,7 +7,7 @@ __extension__ typedef __int128 wide;
 
 sc_holdout sc_holdout_of(int64_t rows, double fraction, uint64_t seed) {
     int64_t held = sc_max((int64_t)(fraction * (double)rows + 0.5), fraction > 0);
-    return (sc_holdout){rows, sc_max(sc_min(held, rows - 1), 0), seed};
+    return (sc_holdout){rows, sc_max(sc_min(held, rows - 1), 0), seed, NULL};
 }
 
 static uint64_t random_word(uint64_t seed, uint64_t block, uint32_t step, uint32_t stream) {
@@ -16,14 +16,29 @@ static uint64_t random_word(uint64_t seed, uint64_t block, uint32_t step, uint32
 }
 
 int64_t sc_held_row(const sc_holdout *holdout, int64_t index) {
+    if (holdout->listed) return holdout->listed[index];
     int64_t first = (int64_t)((wide)index * holdout->rows / holdout->held);
     int64_t end = (int64_t)((wide)(index + 1) * holdout->rows / holdout->held);
     uint64_t draw = random_word(holdout->seed, (uint64_t)index, 0, sc_stream_of("holdout"));
     return first + (int64_t)(draw % (uint64_t)(end - first));
 }
 
+/* listed[i] - i rows are kept before the held row i. */
+static int64_t listed_before_kept(const sc_holdout *holdout, int64_t index) {
+    int64_t low = 0, high = holdout->held;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (holdout->listed[middle] - middle <= index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 int64_t sc_kept_row(const sc_holdout *holdout, int64_t index) {
     if (!holdout->held) return index;
+    if (holdout->listed) return index + listed_before_kept(holdout, index);
     /* floor(s * kept / held) rows are kept before stretch s: find the last s with at most index. */
     int64_t kept = holdout->rows - holdout->held;
     int64_t stretch = (int64_t)(((wide)(index + 1) * holdout->held - 1) / kept);

@@ -28,7 +28,7 @@ sc_schema sc_schema_empty(const scull_host *host) {
                        .loss = SC_LOSS_UNKNOWN,
                        .classes.region.host = host,
                        .target_scale = 1,
-                       .columns.region.host = host};
+                       .columns = {.region.host = host, .rules = SC_FIRST_TABLE_RULES}};
 }
 
 void sc_schema_free(sc_schema *schema) {
@@ -160,20 +160,21 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         failed |= json_object_set_new(inputs, input->name, entry) != 0;
     }
     json_t *json = json_pack(
-        "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:o, s:s*}", "inputs", inputs, "id_rows",
+        "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:s*}", "inputs", inputs, "id_rows",
         (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss), "target_shape",
         sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
-        "target_mean", schema->target_mean, "target_scale", schema->target_scale, "columns",
-        sc_columns_to_json(&schema->columns), "tokens",
+        "target_mean", schema->target_mean, "target_scale", schema->target_scale, "tokens",
         schema->has_tokenizer ? "tokenizer"
         : schema->is_text     ? "bytes"
                               : NULL);
+    failed |= !sc_columns_to_json(&schema->columns, json);
     if (schema->has_pixels) failed |= json_object_set_new(json, "pixels", json_true()) != 0;
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
     if (schema->follows_marks)
         failed |= json_object_set_new(json, "follows_marks", json_true()) != 0;
+    if (schema->is_stratified) failed |= json_object_set_new(json, "stratified", json_true()) != 0;
     if (failed) json_decref(json);
     return failed ? NULL : json;
 }
@@ -215,16 +216,15 @@ static bool suits_text(const sc_schema *schema) {
 }
 
 scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
-    json_t *inputs, *target_shape, *classes, *columns;
+    json_t *inputs, *target_shape, *classes;
     json_int_t id_rows;
     int has_pixels = 0;
     const char *loss, *tokens = NULL;
     scull_operand target;
-    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s:o, s?s, s?b}", "inputs", &inputs,
+    if (json_unpack(json, "{s:o, s:I, s:s, s:o, s:o, s:F, s:F, s?s, s?b}", "inputs", &inputs,
                     "id_rows", &id_rows, "loss", &loss, "target_shape", &target_shape, "classes",
                     &classes, "target_mean", &schema->target_mean, "target_scale",
-                    &schema->target_scale, "columns", &columns, "tokens", &tokens, "pixels",
-                    &has_pixels) ||
+                    &schema->target_scale, "tokens", &tokens, "pixels", &has_pixels) ||
         !item_from_json(target_shape, SCULL_F32, &target))
         return SCULL_ERR_DATA;
     for (int i = 0; i < SC_COUNT(loss_names); i++)
@@ -234,7 +234,7 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     schema->has_pixels = has_pixels;
     schema->is_fitted = true;
     SC_TRY(inputs_from_json(schema, inputs));
-    SC_TRY(sc_columns_from_json(&schema->columns, columns));
+    SC_TRY(sc_columns_from_json(&schema->columns, json));
     if (schema->columns.count) {
         const sc_column *last = &schema->columns.items[schema->columns.count - 1];
         if (target.rank || last->has_missing || last->kind == SC_DATE) return SCULL_ERR_DATA;
@@ -246,6 +246,7 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
     schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
     schema->follows_marks = json_is_true(json_object_get(json, "follows_marks"));
+    schema->is_stratified |= json_is_true(json_object_get(json, "stratified"));
     if (tokens && !strcmp(tokens, "tokenizer")) {
         sc_schema_set_sequences(schema, sc_elements(&target), id_rows);
         bool is_alone = !image && !schema->columns.count && !schema->classes.count;

@@ -52,6 +52,7 @@ typedef struct sc_schema {
     bool follows_marks; /* an imported model's; else it has only the guesses of the first runs */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
     sc_columns columns;
+    bool is_stratified; /* a holdout goes by the classes; a stored run may lack that rule */
 } sc_schema;
 
 sc_schema sc_schema_empty(const scull_host *host);

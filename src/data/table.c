@@ -174,50 +174,74 @@ static scull_status encode_row(encoder *e) {
         SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, &table->columns[i], e->row.cells[i])
                                            : encode_amount(e, i, &e->arrays[NUMBERS]));
     }
-    if (!table->request->with_target) return SCULL_OK;
-    return table->schema->classes.count ? encode_label(e, e->row.cells[target])
-                                        : encode_amount(e, target, &e->arrays[TARGETS]);
+    bool has_amount = table->request->with_target && !table->schema->classes.count;
+    return has_amount ? encode_amount(e, target, &e->arrays[TARGETS]) : SCULL_OK;
 }
 
-static scull_status add_feed(sc_dataset *data, sc_writer *array, sc_field field, bool is_real) {
+static scull_status start_array(encoder *e, int array, int64_t width) {
+    sc_writer_spool(&e->arrays[array], e->table->host,
+                    sc_min(e->table->rows * width * 4, SC_TABLE_SPOOL));
+    return e->arrays[array].status;
+}
+
+static scull_status finish_array(sc_dataset *data, sc_writer *spool, sc_field field,
+                                 scull_dtype dtype, sc_array *array) {
     sc_blob blob;
-    SC_TRY(sc_arrays_finish_spool(&data->store, array, &blob));
-    sc_array fed = {field.name, sc_element_of(is_real ? SCULL_F32 : SCULL_I32),
-                    sc_with_items(data->rows, &field.item), blob.data};
-    sc_dataset_add_feed(data, field, fed, 1);
+    SC_TRY(sc_arrays_finish_spool(&data->store, spool, &blob));
+    *array = (sc_array){field.name, sc_element_of(dtype), sc_with_items(data->rows, &field.item),
+                        blob.data};
     return SCULL_OK;
 }
 
-static scull_status encode(encoder *e, sc_dataset *data) {
+static scull_status encode_labels(encoder *e, sc_dataset *data, sc_array *target) {
+    SC_TRY(start_array(e, TARGETS, 1));
+    sc_table_row start = e->row;
+    while (sc_table_next(e->table, &e->row))
+        SC_TRY(encode_label(e, e->row.cells[e->table->count - 1]));
+    e->row = start;
+    return finish_array(data, &e->arrays[TARGETS], e->table->schema->target, SCULL_I32, target);
+}
+
+/* target: the labels; or with no data, and then it is made of the amounts. */
+static scull_status encode(encoder *e, sc_dataset *data, sc_array target) {
     const sc_schema *schema = e->table->schema;
+    bool with_target = e->table->request->with_target, has_amount = with_target && !target.data;
     sc_feature_counts counts = sc_count_features(&schema->columns);
-    int64_t widths[ARRAY_COUNT] = {counts.numbers, counts.ids, 1};
-    data->rows = e->table->rows;
-    for (int i = 0; i < ARRAY_COUNT; i++) {
-        sc_writer_spool(&e->arrays[i], e->table->host,
-                        sc_min(data->rows * widths[i] * 4, SC_TABLE_SPOOL));
-        SC_TRY(e->arrays[i].status);
-    }
+    SC_TRY(start_array(e, NUMBERS, counts.numbers));
+    SC_TRY(start_array(e, IDS, counts.ids));
+    if (has_amount) SC_TRY(start_array(e, TARGETS, 1));
     while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));
     notice_unknown(e->table);
     for (int64_t i = 0; i < schema->input_count; i++) {
         bool is_real = schema->inputs[i].item.dtype == SCULL_F32;
-        SC_TRY(add_feed(data, &e->arrays[is_real ? NUMBERS : IDS], schema->inputs[i], is_real));
+        sc_array input;
+        SC_TRY(finish_array(data, &e->arrays[is_real ? NUMBERS : IDS], schema->inputs[i],
+                            is_real ? SCULL_F32 : SCULL_I32, &input));
+        sc_dataset_add_feed(data, schema->inputs[i], input, 1);
     }
-    if (!e->table->request->with_target) return SCULL_OK;
-    return add_feed(data, &e->arrays[TARGETS], schema->target, !schema->classes.count);
+    if (has_amount)
+        SC_TRY(finish_array(data, &e->arrays[TARGETS], schema->target, SCULL_F32, &target));
+    if (with_target) sc_dataset_add_feed(data, schema->target, target, 1);
+    return SCULL_OK;
 }
 
 static scull_status open_table(sc_table *table, encoder *e, sc_dataset *data) {
+    const sc_schema *schema = table->schema;
     SC_TRY(sc_table_read(table));
-    bool is_fitted = table->schema->loss != SC_LOSS_UNKNOWN;
-    table->settled = table->schema->is_fitted ? table->count - !is_fitted : 0;
+    bool is_fitted = schema->loss != SC_LOSS_UNKNOWN;
+    table->settled = schema->is_fitted ? table->count - !is_fitted : 0;
     e->row.cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *e->row.cells);
     if (!e->row.cells) return SCULL_ERR_MEMORY;
     if (!is_fitted) SC_TRY(sc_table_choose_kinds(table, e->row));
     SC_TRY(choose_readings(table));
-    if (!is_fitted) SC_TRY(sc_table_fit(table, e->row));
-    return encode(e, data);
+    if (!is_fitted) SC_TRY(sc_table_fit_target(table, e->row));
+    sc_array labels = {0};
+    data->rows = table->rows;
+    if (table->request->with_target && schema->classes.count)
+        SC_TRY(encode_labels(e, data, &labels));
+    SC_TRY(sc_choose_holdout(data, table->request, schema, labels.data ? &labels : NULL));
+    if (!is_fitted) SC_TRY(sc_table_fit(table, e->row, &data->holdout));
+    return encode(e, data, labels);
 }
 
 scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {

@@ -60,9 +60,11 @@ typedef struct sc_table_row {
 /* False after the last. */
 bool sc_table_next(const sc_table *table, sc_table_row *row);
 
-/* Gives each column its kind. Then, once they have their readings, their statistics. */
 scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row);
-scull_status sc_table_fit(sc_table *table, sc_table_row row);
+/* The loss, and the classes. They come from every row, since the holdout goes by them. */
+scull_status sc_table_fit_target(sc_table *table, sc_table_row row);
+/* The columns' statistics and categories, from the training rows. */
+scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout);
 
 /* A number or a date, in the column's reading; NaN for a missing one. */
 scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,

@@ -112,19 +112,11 @@ static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t
     return SCULL_OK;
 }
 
-/* Classes come from every row, since a rare one may be held out. All else is from training rows. */
-static scull_status learn_rows(sc_table *table, sc_table_row row, moments *sums) {
-    const sc_data_request *request = table->request;
-    sc_holdout holdout = sc_holdout_of(table->rows, request->holdout, request->seed);
-    int64_t target = table->count - 1, held = 0, index;
-    bool has_classes = table->columns[target].column->kind == SC_CATEGORY;
-    for (int64_t number = 0; sc_table_next(table, &row); number++) {
-        sc_label_room room;
-        if (has_classes && !settled_classes(table) &&
-            table->schema->classes.count <= SC_MOST_CLASSES)
-            SC_TRY(sc_names_add(&table->schema->classes, sc_cell_label(row.cells[target], &room),
-                                &index));
-        if (held < holdout.held && number == sc_held_row(&holdout, held)) {
+static scull_status learn_rows(sc_table *table, sc_table_row row, const sc_holdout *holdout,
+                               moments *sums) {
+    bool has_classes = table->columns[table->count - 1].column->kind == SC_CATEGORY;
+    for (int64_t number = 0, held = 0; sc_table_next(table, &row); number++) {
+        if (held < holdout->held && number == sc_held_row(holdout, held)) {
             held++;
             continue;
         }
@@ -146,17 +138,23 @@ static scull_status settle_column(const sc_table *table, sc_column *column, mome
                    sc_printable_of(column->name).chars);
 }
 
-static scull_status settle_target(sc_table *table) {
+scull_status sc_table_fit_target(sc_table *table, sc_table_row row) {
     const sc_data_request *request = table->request;
     sc_schema *schema = table->schema;
     const sc_column *target = &schema->columns.items[schema->columns.count - 1];
+    schema->classes.ignores_case = true;
+    while (target->kind == SC_CATEGORY && !settled_classes(table) &&
+           schema->classes.count <= SC_MOST_CLASSES && sc_table_next(table, &row)) {
+        sc_label_room room;
+        int64_t index;
+        SC_TRY(sc_names_add(&schema->classes, sc_cell_label(row.cells[table->count - 1], &room),
+                            &index));
+    }
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : target->kind == SC_NUMBER      ? SC_LOSS_MSE
                    : schema->classes.count == 2     ? SC_LOSS_BCE
                                                     : SC_LOSS_CROSS_ENTROPY;
     sc_schema_set_target(schema, loss, 0, NULL);
-    schema->target_mean = target->mean;
-    schema->target_scale = target->scale;
     if (settled_classes(table)) return sc_schema_number_classes(schema, request->classes);
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target '%s'", request->path,
@@ -164,15 +162,17 @@ static scull_status settle_target(sc_table *table) {
     return loss == SC_LOSS_MSE ? SCULL_OK : sc_schema_settle_classes(schema, where, table->rows);
 }
 
-scull_status sc_table_fit(sc_table *table, sc_table_row row) {
+scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout) {
     sc_schema *schema = table->schema;
+    const sc_column *target = &schema->columns.items[schema->columns.count - 1];
     moments *sums = sc_region_alloc(&table->region, (size_t)table->count, sizeof *sums);
     if (!sums) return SCULL_ERR_MEMORY;
-    schema->classes.ignores_case = true;
-    SC_TRY(learn_rows(table, row, sums));
+    SC_TRY(learn_rows(table, row, holdout, sums));
     for (int64_t i = table->settled; i < table->count; i++)
         if (table->columns[i].column)
             SC_TRY(settle_column(table, table->columns[i].column, sums[i]));
     sc_schema_set_inputs_from_columns(schema);
-    return settle_target(table);
+    schema->target_mean = target->mean;
+    schema->target_scale = target->scale;
+    return SCULL_OK;
 }
