@@ -198,7 +198,7 @@ scull_status scull_graph_status(scull_graph *g);
 const char *scull_graph_text(scull_graph *g);
 
 /* An extent that is not known until inputs are written, such as "batch". The result is a negative
- * number that may stand in any shape; the same name gives the same number. */
+ * number that may stand in any shape, but not in arithmetic. One name gives one number. */
 int64_t scull_unknown(scull_graph *g, const char *name);
 #define SCULL_INFER (-1) /* in scull_reshape: whatever is left */
 
@@ -257,6 +257,8 @@ scull_value *scull_full(scull_graph *g, scull_dtype dtype, int32_t rank, const i
                         double value);
 scull_value *scull_iota(scull_graph *g, int64_t extent);         /* i64: 0, 1, 2, ... */
 scull_value *scull_extent_value(scull_graph *g, int64_t extent); /* as an i64 scalar */
+/* Random values. Each needs a name that no other, and no dropout, has. They change with each step,
+ * and with each call of scull_forward or scull_evaluate. */
 scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
                            const int64_t *shape, double low, double high);
 scull_value *scull_normal(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
@@ -451,7 +453,8 @@ typedef struct scull_model_options {
 
     scull_optimizer optimizer;
     scull_schedule schedule;
-    double rate;         /* the learning rate; 0 means 0 */
+    /* The learning rate: by default 0.001 for AdamW, else 0.01. scull_set_rate can make it 0. */
+    double rate;
     int64_t total_steps; /* where a cosine or linear schedule reaches 0 */
     int64_t warmup_steps;
     double momentum;     /* SGD */
@@ -562,7 +565,8 @@ scull_status scull_conclude(scull_model *model, scull_result *result);
  * without this call it gets masks that differ between replicas, and depend on their number. */
 scull_status scull_set_first_item(scull_model *model, int64_t first);
 
-/* Replaces options.rate from the next step on, with no new plan. It is not saved. */
+/* Replaces options.rate from the next step on, with no new plan. Here 0 means 0. It is not saved.
+ */
 scull_status scull_set_rate(scull_model *model, double rate);
 
 typedef enum scull_plan_kind {
@@ -623,6 +627,8 @@ typedef struct scull_onnx scull_onnx;
 #define SCULL_ONNX_KEEP_BATCH 8u    /* a fixed batch size stays */
 #define SCULL_ONNX_KEEP_INPUTS 16u  /* a decoder's pasts and positions stay inputs */
 #define SCULL_ONNX_KEEP_ENDING 32u  /* the first output stands for the logits */
+#define SCULL_ONNX_KEEP_GUESSES 64u /* weights are guessed as at first, to load what was saved so  \
+                                     */
 
 typedef struct scull_onnx_options {
     size_t size;

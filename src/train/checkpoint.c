@@ -164,6 +164,18 @@ scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_p
     return sc_finish_loading(&in, load_checkpoint(&in, position));
 }
 
+scull_status sc_run_of_checkpoint(const scull_host *host, const char *path, int64_t *run) {
+    sc_arrays arrays = {.region.host = host};
+    sc_blob file;
+    json_t *metadata = NULL;
+    scull_status status = sc_arrays_map(&arrays, path, &file);
+    if (!status) status = sc_safetensors_parse(&arrays, path, file, &metadata);
+    if (status || !get_number(metadata, "run", run)) *run = -1;
+    json_decref(metadata);
+    sc_arrays_free(&arrays);
+    return status == SCULL_ERR_MEMORY ? status : SCULL_OK;
+}
+
 bool sc_is_checkpoint(const sc_arrays *arrays) {
     return sc_arrays_find(arrays, SC_SEAL) && sc_arrays_find(arrays, "state/step");
 }

@@ -38,6 +38,9 @@ scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_p
 scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
                                 const char *path);
 
+/* Its position's `run`, unchecked; -1 if that cannot be read. */
+scull_status sc_run_of_checkpoint(const scull_host *host, const char *path, int64_t *run);
+
 /* For a file that was given as weights: whether its arrays are a checkpoint's, and if so, loading
  * the weights alone from it. */
 bool sc_is_checkpoint(const sc_arrays *arrays);

@@ -1,7 +1,9 @@
 #include "train/run_folder.h"
 
+#include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "onnx/onnx.h"
 #include "train/best.h"
 #include "train/head.h"
 #include "train/kept_files.h"
@@ -149,6 +151,27 @@ scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_fact
     SC_TRY(sc_settings_match(&s->settings, &s->stored, run->path));
     sc_settings_inherit(&s->settings, &s->stored);
     s->stored_folder = run->path;
+    return SCULL_OK;
+}
+
+scull_status sc_run_folder_recall_micro_batch(const sc_run_folder *run, sc_session *s,
+                                              uint64_t data_checksum) {
+    enum { MOST_TRIED = 1 << 16 };
+    int64_t fixed = s->onnx ? s->onnx->fixed_batch : 0, marks[2];
+    if (!fixed || sc_setting_integer(&s->stored, SC_SET_MICRO_BATCH) != fixed) return SCULL_OK;
+    const char *names[] = {CHECKPOINT_FILE, PREVIOUS_FILE};
+    for (int i = 0; i < 2; i++)
+        SC_TRY(sc_run_of_checkpoint(s->host, sc_path_join(run->path, names[i]).chars, &marks[i]));
+    sc_settings tried = s->settings;
+    for (int64_t items = 0; items <= MOST_TRIED && (marks[0] >= 0 || marks[1] >= 0); items++) {
+        sc_digits digits = sc_exact_text((double)items);
+        const char *text = tried.text[SC_SET_MICRO_BATCH] = items ? digits.chars : NULL;
+        int64_t mark = (int64_t)(sc_settings_checksum(&tried, data_checksum) >> 1) ^
+                       sc_mark_of_kept_files(run->kept);
+        if (mark != marks[0] && mark != marks[1]) continue;
+        s->settings.text[SC_SET_MICRO_BATCH] = NULL;
+        return sc_set_if_unset(&s->settings, SC_SET_MICRO_BATCH, text);
+    }
     return SCULL_OK;
 }
 

@@ -48,6 +48,10 @@ typedef struct sc_run_folder {
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);
 /* Gives the session the run's settings and schema, and refuses settings that contradict them. */
 scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts);
+/* A run on an ONNX file with a fixed batch may have stored that as its --micro-batch, and hashed
+ * the user's own. This gives the setting the value that its checkpoints were hashed with. */
+scull_status sc_run_folder_recall_micro_batch(const sc_run_folder *run, sc_session *s,
+                                              uint64_t data_checksum);
 /* The weights of --init, if it is given. */
 scull_status sc_load_init(sc_session *s);
 /* Loads the newest sound checkpoint; with none at all, the position is left alone. Makes the frozen

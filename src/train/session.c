@@ -326,6 +326,8 @@ scull_status sc_build_model(sc_session *s, sc_data_use use, int64_t total_steps)
     scull_status status = g ? build_graph(s, g, use) : SCULL_ERR_MEMORY;
     if (!status) status = choose_parameters(s, g);
     if (!status) status = scull_model_new(g, &options, &s->model);
+    /* In the options, a rate of 0 asks for the default. */
+    if (!status && use == SC_TO_TRAIN) status = scull_set_rate(s->model, options.rate);
     scull_graph_free(g);
     return status;
 }

@@ -98,6 +98,7 @@ static scull_status open_data(trainer *t) {
     SC_TRY(sc_settle_with_schema(s));
     uint64_t checksum = sc_dataset_checksum(&s->data);
     t->facts.data_checksum = sc_text_of_checksum(checksum);
+    if (t->is_resuming) SC_TRY(sc_run_folder_recall_micro_batch(&t->run, s, checksum));
     t->position.run = (int64_t)(sc_settings_checksum(&s->settings, checksum) >> 1);
     if (t->is_resuming &&
         strcmp(t->facts.data_checksum.chars, t->stored_facts.data_checksum.chars) != 0)
