@@ -1,6 +1,7 @@
 /* export.c: a model's graph as a new file. */
 #include "base/float_mode.h"
 #include "base/list.h"
+#include "base/unknowns.h"
 #include "formats/quote.h"
 #include "model/model.h"
 #include "onnx/translate.h"
@@ -27,7 +28,7 @@ static Pb__ValueInfo *described(const sc_stage *s, const char *name, const scull
         if (!extent) return NULL;
         extent->has_dim_value = t->shape[i] >= 0, extent->dim_value = t->shape[i];
         if (t->shape[i] < 0)
-            extent->dim_param = (char *)s->g->unknowns.items[-2 - t->shape[i]].name;
+            extent->dim_param = (char *)s->g->unknowns.items[sc_unknown_index(t->shape[i])].name;
         sc_draft_extend(d, &shape->dim, &shape->n_dim, extent);
     }
     return info;

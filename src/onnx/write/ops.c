@@ -3,6 +3,7 @@
 #include "graph/ops/ops.h"
 #include "base/list.h"
 #include "base/math.h"
+#include "base/unknowns.h"
 #include "onnx/write/draft.h"
 
 #include <math.h>
@@ -213,8 +214,9 @@ static const char *reshape(sc_draft *d, const call *c) {
     int unknowns = 0, zeros = 0;
     for (int32_t i = 0; i < t.rank; i++) unknowns += t.shape[i] < 0, zeros += !t.shape[i];
     for (int32_t i = 0; i < t.rank; i++)
-        if (t.shape[i] < 0 && ((unknowns == 1 && !zeros) ||
-                               c->stage->g->unknowns.items[-2 - t.shape[i]].source == c->n))
+        if (t.shape[i] < 0 &&
+            ((unknowns == 1 && !zeros) ||
+             c->stage->g->unknowns.items[sc_unknown_index(t.shape[i])].source == c->n))
             t.shape[i] = SCULL_INFER;
     if (zeros && d->opset < 14) return needs_opset(d, "a reshape to an extent of 0", 14);
     const char *y = OP("Reshape", c->in[0], shape_of(c->stage, &t));

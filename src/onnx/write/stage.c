@@ -1,5 +1,6 @@
 /* stage.c: a user's graph as nodes of a draft. Its unknown extents stay unknown: where an op needs
  * one, the file takes it from the shape of a value that has it. */
+#include "base/unknowns.h"
 #include "formats/quote.h"
 #include "graph/ops/ops.h"
 #include "onnx/write/draft.h"
@@ -66,8 +67,8 @@ static const sc_node *input_with(const sc_stage *s, int64_t extent) {
 
 const char *sc_stage_extent(sc_stage *s, int64_t extent) {
     if (extent >= SCULL_INFER) return sc_draft_vector(s->d, 1, &extent);
-    const sc_unknown *unknown = &s->g->unknowns.items[-2 - extent];
-    const char **known = &s->extents[-2 - extent];
+    const sc_unknown *unknown = &s->g->unknowns.items[sc_unknown_index(extent)];
+    const char **known = &s->extents[sc_unknown_index(extent)];
     const sc_node *x = unknown->source ? unknown->source : input_with(s, extent);
     if (!x)
         return sc_draft_refuse(s->d, SCULL_ERR_SHAPE, "no input's shape has the extent '%s'",
@@ -100,7 +101,8 @@ static void mark(sc_stage *s, const sc_node *n) {
     }
     for (int32_t i = 0; n->type_requested && n->op->kind != SC_VARIABLE && i < n->type.rank; i++) {
         int64_t extent = n->type.shape[i];
-        const sc_node *source = extent < 0 ? s->g->unknowns.items[-2 - extent].source : NULL;
+        const sc_node *source =
+            extent < 0 ? s->g->unknowns.items[sc_unknown_index(extent)].source : NULL;
         if (source) s->needed[source->id] = true;
     }
 }
