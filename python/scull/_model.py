@@ -134,6 +134,8 @@ class Model(Owner):
         self._handle = self.context._make(
             self, "model", lib.scull_model_new, graph._handle, options
         )
+        if rate == 0:  # in the options, 0 asks for the default
+            self.set_rate(0)
 
     @property
     def outputs(self) -> Tensors:
