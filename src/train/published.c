@@ -14,11 +14,10 @@ scull_status sc_read_json_beside(const scull_host *host, const char *file, const
     sc_blob text;
     json_error_t error;
     SC_TRY(sc_map_file(host, path->chars, &text));
-    scull_status status =
-        sc_json_load(host, text.data, text.size, JSON_DECODE_INT_AS_REAL, &error, json);
+    scull_status status = sc_json_load_first(host, text.data, text.size, &error, json);
     sc_blob_free(host, &text);
-    if (!status && !*json)
-        sc_notice(host, "warning: %s is ignored: line %d: %s", path->chars, error.line,
-                  sc_printable_of(error.text).chars);
-    return status;
+    if (status || *json) return status;
+    return sc_fail(host, SCULL_ERR_DATA,
+                   "%s: line %d: it is not JSON (%s); correct it, or download it again",
+                   path->chars, error.line, sc_printable_of(error.text).chars);
 }

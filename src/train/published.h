@@ -6,7 +6,7 @@
 #include "formats/json.h"
 
 /* `name` in the folder of `file`, or above a folder "onnx", as the Hugging Face hub has it. *json
- * is NULL if there is no `file` or no such name, or with a warning if that is not JSON. */
+ * is NULL if there is no `file` or no such name. It may hold NaN, as Python writes it. */
 scull_status sc_read_json_beside(const scull_host *host, const char *file, const char *name,
                                  sc_path *path, json_t **json);
 
