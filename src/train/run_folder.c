@@ -58,7 +58,9 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     SC_TRY(need_known_options(schema->region.host, path, stored));
     SC_TRY(sc_settings_from_json(settings, stored));
     if (!settings->text[SC_SET_MODEL] || !settings->text[SC_SET_BATCH]) return SCULL_ERR_DATA;
-    return sc_schema_from_json(schema, learnt);
+    SC_TRY(sc_schema_from_json(schema, learnt));
+    sc_columns_follow_decimal(&schema->columns, sc_setting_choice(settings, SC_SET_DECIMAL));
+    return SCULL_OK;
 }
 
 static sc_checksum_text checksum_of_run(json_t *json) {

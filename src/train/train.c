@@ -74,6 +74,7 @@ static scull_status open_run(trainer *t) {
         SC_TRY(sc_inherit_language(s));
     }
     SC_TRY(sc_choose_model(s));
+    s->schema.is_stratified |= !t->is_resuming; /* a stored run keeps its own holdout */
     if (!t->is_resuming) SC_TRY(sc_prepare_new_head(s));
     return sc_complete_settings(s);
 }
