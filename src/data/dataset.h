@@ -24,7 +24,8 @@ typedef struct sc_data_request sc_data_request;
 typedef struct sc_image_request {
     unsigned augment; /* for the rows that are not held out */
     bool skips_unreadable;
-    int64_t threads; /* that decode */
+    bool continues_run; /* so its files must be those that the run began with */
+    int64_t threads;    /* that decode */
     /* Gives the schema its image rules and its input, and any classes that the model names. */
     scull_status (*fit)(const sc_data_request *request, bool labels_are_words);
     void *user;
@@ -57,6 +58,9 @@ struct sc_data_request {
     int64_t input_count;
     /* Optional: may set the loss and the classes of a copy, once the schema has its inputs. */
     scull_status (*suit_target)(void *user, const sc_array *target, struct sc_data_request *copy);
+    /* Optional, for labels that are words: makes the schema's classes the names that the model's
+     * config gives its `count` outputs (0: as many as it has), if it does. */
+    scull_status (*name_classes)(void *user, int64_t count, bool *are_named);
     void *user;
 };
 

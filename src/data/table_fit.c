@@ -156,6 +156,12 @@ scull_status sc_table_fit_target(sc_table *table, sc_table_row row) {
                                                     : SC_LOSS_CROSS_ENTROPY;
     sc_schema_set_target(schema, loss, 0, NULL);
     if (settled_classes(table)) return sc_schema_number_classes(schema, request->classes);
+    bool are_named = false;
+    if (request->name_classes && loss != SC_LOSS_MSE &&
+        apparent_kind(&table->columns[table->count - 1]) != SC_NUMBER)
+        SC_TRY(request->name_classes(request->user, loss == SC_LOSS_BCE ? 2 : request->classes,
+                                     &are_named));
+    if (are_named) return SCULL_OK;
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target '%s'", request->path,
              sc_printable_of(target->name).chars);
