@@ -23,9 +23,10 @@ scull_status sc_write_stretch(scull_model *model, sc_stretch stretch);
 /* The type of the weight's master copy, or with none its own. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
 
-/* Once the inputs have the shapes of SC_PRIME_ITEMS items: whether, in training, one item's loss
- * depends on the others. *does_mix is left alone where the model cannot take those shapes. */
-enum { SC_PRIME_ITEMS = 211 };
-scull_status sc_find_mixing(const scull_model *model, bool *does_mix);
+/* Once the inputs have shapes, with the samples on their first axes: whether, in a batch of that
+ * size, one sample's loss may depend on the others. With no loss, the outputs are looked at.
+ * is_fixed: the model takes no other size. */
+scull_status sc_find_mixing(const scull_model *model, bool training, int64_t batch, bool is_fixed,
+                            bool *does_mix);
 
 #endif

@@ -1,69 +1,113 @@
-/* mixing.c: whether an item's loss depends on the other items of its batch, as far as shapes show.
- * With a prime number of items, a value that keeps them apart has that factor once in its size. A
- * mean over the items loses it, and a table of pairs has it twice. */
+/* mixing.c: whether a sample's result depends on the rest of its batch. The model is bound to a
+ * prime number of samples and decomposed into primitives, through which the batch axis is followed.
+ * A second prime tells the batch from an extent that happens to be a multiple of the first, and
+ * shows a constant that is computed from the batch size. */
 #include "base/float_mode.h"
 #include "model/access.h"
+#include "model/batch_axis.h"
 #include "model/model.h"
 
-/* Masks and lengths come from inputs too, but only from their integers. */
-enum { IS_NEEDED = 1, FROM_INPUTS = 2, FROM_FLOATS = 4, IS_ACTIVATION = 7 };
+typedef struct finding {
+    bool mixes;
+    uint64_t formula;
+} finding;
 
-static int origin_of(const scull_model *model, const sc_node *variable) {
+static bool is_input(const scull_model *model, const sc_node *variable) {
     int32_t slot = sc_slot_of(variable);
-    if (sc_facet_at(model, slot) != SC_VALUE) return 0;
-    sc_declared_as kind = model->recipe.declarations[sc_index_at(model, slot)].kind;
-    return (kind == SC_INPUT ? FROM_INPUTS : 0) |
-           (kind != SC_CONSTANT && sc_is_float(variable->type.dtype) ? FROM_FLOATS : 0);
+    return sc_facet_at(model, slot) == SC_VALUE &&
+           model->recipe.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
 }
 
-static bool keeps_items_apart(const sc_node *x) {
-    int64_t size = sc_elements(&x->type);
-    return !size || (size % SC_PRIME_ITEMS == 0 && size / SC_PRIME_ITEMS % SC_PRIME_ITEMS != 0);
-}
-
-/* marks: [g's nodes], zeros. */
-static bool mixes(const scull_model *model, const scull_graph *g, const sc_node *losses,
-                  int *marks) {
-    marks[losses->id] = IS_NEEDED;
-    for (int64_t id = losses->id; id >= 0; id--) {
-        const sc_node *x = g->nodes.items[id];
-        for (int32_t i = 0; i < x->input_count; i++) marks[x->in[i]->id] |= marks[id];
+static finding follow(const scull_model *model, scull_graph *g, sc_node *const *results,
+                      int64_t count, sc_batch_size size) {
+    sc_batch_axis *axes = sc_graph_alloc(g, sc_failed(g) ? 0 : g->nodes.count, sizeof *axes);
+    finding found = {.mixes = !axes};
+    for (int64_t id = 0; axes && id < g->nodes.count; id++) {
+        const sc_node *n = g->nodes.items[id];
+        if (n->op->kind != SC_VARIABLE)
+            axes[id] = sc_follow_batch_axis(n, axes, size);
+        else if (is_input(model, n) && n->type.rank && sc_elements(&n->type))
+            axes[id] = (sc_batch_axis){SC_PER_SAMPLE, .axis = 0, .run = 1};
     }
-    for (int64_t id = 0; id <= losses->id; id++) {
-        const sc_node *x = g->nodes.items[id];
-        if (x->op->kind == SC_VARIABLE) marks[id] |= origin_of(model, x);
-        for (int32_t i = 0; i < x->input_count; i++) marks[id] |= marks[x->in[i]->id] & ~IS_NEEDED;
-        if (marks[id] == IS_ACTIVATION && !keeps_items_apart(x)) return true;
+    for (int64_t i = 0; axes && i < count; i++) {
+        if (!results[i]) continue;
+        sc_batch_axis result = axes[results[i]->id];
+        found.mixes |= result.dependence == SC_MIXED || result.slope;
+        found.formula += result.formula;
     }
-    return false;
+    return found;
 }
 
-scull_status sc_find_mixing(const scull_model *model, bool *does_mix) {
-    SC_USE_OUR_FLOAT_MODE();
+/* Replaces `results` by their counterparts. NULL when there is no memory. */
+static scull_graph *primitives_of(const scull_model *model, sc_region *scratch, bool training,
+                                  int64_t samples, sc_node **results, int64_t count) {
     const sc_recipe *recipe = &model->recipe;
-    sc_region scratch = {.host = model->host};
-    const scull_operand **input_types =
-        sc_region_alloc(&scratch, (size_t)recipe->count, sizeof(scull_operand *));
-    sc_binding binding = {.target = &model->target,
-                          .precision = recipe->options.precision,
-                          .training = true,
+    size_t declarations = (size_t)recipe->count;
+    scull_operand *types = sc_region_alloc(scratch, declarations, sizeof *types);
+    const scull_operand **written = sc_region_alloc(scratch, declarations, sizeof(scull_operand *));
+    bool *consulted = sc_region_alloc(scratch, declarations, sizeof *consulted);
+    if (!types || !written || !consulted) return NULL;
+    for (int64_t i = 0; i < recipe->count; i++) {
+        const sc_tensor *value = &model->tensors[sc_slot(recipe, SC_VALUE, i)];
+        if (!value->has_shape || recipe->declarations[i].kind != SC_INPUT) continue;
+        types[i] = value->type;
+        types[i].shape[0] = samples;
+        written[i] = &types[i];
+    }
+    sc_target target = model->target;
+    target.flags = SCULL_PRIMITIVES_ONLY;
+    sc_binding binding = {.target = &target,
+                          .precision = SCULL_F32,
+                          .training = training,
                           .losses = model->losses,
                           .declaration_count = recipe->count,
-                          .input_types = input_types,
-                          .consulted =
-                              sc_region_alloc(&scratch, (size_t)recipe->count, sizeof(bool)),
+                          .input_types = written,
+                          .consulted = consulted,
                           .declarations = recipe->declarations};
-    for (int64_t i = 0; input_types && i < recipe->count; i++) {
-        const sc_tensor *value = &model->tensors[sc_slot(recipe, SC_VALUE, i)];
-        if (value->has_shape) input_types[i] = &value->type;
-    }
-    sc_node *losses = model->losses;
+    scull_graph *bound = sc_prepare(model->graph, results, count, &binding);
+    if (sc_failed(bound)) return bound;
+    scull_graph *lowered = sc_bound_graph(model->context, &target);
+    if (lowered) sc_lower(lowered, bound, results, count, &target);
+    scull_graph_free(bound);
+    return lowered;
+}
+
+/* A model that cannot take that many samples, such as one that pairs them up, mixes them. */
+static scull_status examine(const scull_model *model, bool training, sc_batch_size size,
+                            finding *found) {
+    sc_region scratch = {.host = model->host};
+    int64_t count = model->losses ? 2 : model->output_count;
+    sc_node **results = sc_region_alloc(&scratch, (size_t)count, sizeof(sc_node *));
+    for (int64_t i = 0; results && i < count; i++)
+        results[i] = !model->losses ? model->outputs[i].value : i ? model->counted : model->losses;
     scull_graph *g =
-        input_types && binding.consulted ? sc_prepare(model->graph, &losses, 1, &binding) : NULL;
-    int *marks = sc_failed(g) ? NULL : sc_graph_alloc(g, g->nodes.count, sizeof *marks);
-    if (marks) *does_mix = mixes(model, g, losses, marks);
+        results ? primitives_of(model, &scratch, training, size.samples, results, count) : NULL;
+    *found = follow(model, g, results, count, size);
     scull_status status = !g || g->status == SCULL_ERR_MEMORY ? SCULL_ERR_MEMORY : SCULL_OK;
     scull_graph_free(g);
     sc_region_free(&scratch);
     return status;
+}
+
+static int64_t prime_after(int64_t number) {
+    for (number++;; number++) {
+        int64_t divisor = 2;
+        while (divisor * divisor <= number && number % divisor) divisor++;
+        if (divisor * divisor > number) return number;
+    }
+}
+
+scull_status sc_find_mixing(const scull_model *model, bool training, int64_t batch, bool is_fixed,
+                            bool *does_mix) {
+    SC_USE_OUR_FLOAT_MODE();
+    /* Few extents have a factor above the least. Past the most, a size could overflow. */
+    enum { LEAST_SAMPLES = 200, MOST_SAMPLES = 1 << 20 };
+    int64_t prime = prime_after(sc_min(sc_max(batch, LEAST_SAMPLES), MOST_SAMPLES));
+    finding first, second;
+    SC_TRY(examine(model, training, (sc_batch_size){is_fixed ? batch : prime, !is_fixed}, &first));
+    *does_mix = first.mixes;
+    if (is_fixed) return SCULL_OK;
+    SC_TRY(examine(model, training, (sc_batch_size){prime_after(prime), true}, &second));
+    *does_mix = first.mixes ? second.mixes : !second.mixes && first.formula != second.formula;
+    return SCULL_OK;
 }

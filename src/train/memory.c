@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "model/access.h"
+#include "onnx/onnx.h"
 
 #include <math.h>
 
@@ -44,11 +45,20 @@ static bool has_statistics(sc_session *s) {
     return false;
 }
 
+static scull_status find_mixing(sc_session *s, sc_data_use use, int64_t batch, bool *does_mix) {
+    int64_t fixed = s->onnx ? s->onnx->fixed_batch : 0;
+    /* A built-in model can mix samples only in a batch norm. */
+    *does_mix = fixed != 1 && (s->onnx || (use == SC_TO_TRAIN && has_statistics(s)));
+    if (!*does_mix) return SCULL_OK;
+    SC_TRY(write_shapes(s, sc_max(fixed, 1)));
+    return sc_find_mixing(s->model, use == SC_TO_TRAIN, fixed ? fixed : batch, fixed, does_mix);
+}
+
 scull_status sc_mixes_items(sc_session *s, bool *does_mix) {
-    *does_mix = has_statistics(s);
-    if (!*does_mix && s->schema.loss != SC_LOSS_OUTPUT) return SCULL_OK;
-    SC_TRY(write_shapes(s, SC_PRIME_ITEMS));
-    return sc_find_mixing(s->model, does_mix);
+    int64_t batch = sc_setting_integer(&s->settings, SC_SET_BATCH);
+    *does_mix = false;
+    bool is_never_split = sc_items_at_a_time(s) >= batch && !s->settings.text[SC_SET_RESUME];
+    return is_never_split ? SCULL_OK : find_mixing(s, SC_TO_TRAIN, batch, does_mix);
 }
 
 /* A large model's plans take memory themselves. Past SMALL, a fifth of what --memory adds is left
@@ -118,12 +128,16 @@ static scull_status split(fitting *f, int64_t too_many) {
 
 scull_status sc_fit_memory(sc_session *s, sc_data_use use, int64_t batch) {
     fitting f = {s, use, batch, .limit = sc_setting_integer(&s->settings, SC_SET_MEMORY)};
+    bool does_mix = false;
+    if (use != SC_TO_TRAIN && s->replicas > 1) SC_TRY(find_mixing(s, use, batch, &does_mix));
+    if (does_mix)
+        sc_notice(s->host, "the model mixes its items, so its result depends on the number of "
+                           "replicas");
     if (!f.limit) return SCULL_OK;
     SC_TRY(try_items(&f, sc_min(sc_items_at_a_time(s), batch)));
-    bool does_mix = false;
-    if (f.bytes > f.limit && use == SC_TO_TRAIN) SC_TRY(sc_mixes_items(s, &does_mix));
-    if (does_mix)
-        return refuse(&f, "the step",
+    if (f.bytes > f.limit) SC_TRY(find_mixing(s, use, batch, &does_mix));
+    if (f.bytes > f.limit && does_mix)
+        return refuse(&f, use == SC_TO_TRAIN ? "the step" : "a batch",
                       "a smaller --batch: the model mixes its items, as batch norm does, so a "
                       "split would change its result");
     if (f.bytes > f.limit) SC_TRY(split(&f, s->fitted_items));

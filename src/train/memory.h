@@ -11,8 +11,8 @@ scull_status sc_plan_batch(sc_session *s, sc_data_use use, int64_t batch, scull_
  * sc_items_at_a_time. It says what was chosen, or fails with what would be needed. */
 scull_status sc_fit_memory(sc_session *s, sc_data_use use, int64_t batch);
 
-/* Whether a split of the batch changes the model's training: it has a batch norm that is not
- * frozen, or a loss of its own that compares items. */
+/* Whether the batch is split, or may have been before a resume, in a model whose training that
+ * changes: one with a batch norm that is not frozen, or any other op across samples. */
 scull_status sc_mixes_items(sc_session *s, bool *does_mix);
 
 static inline double sc_mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
