@@ -78,6 +78,7 @@ TEST(bad_rates_modes_and_names_are_refused) {
 
 TEST(the_mask_is_the_documented_philox_stream) {
     drop(scull_full(g, SCULL_F32, SHAPE(3, 7), 1), 0.5, NULL);
+    OK(scull_set_rate(model, 0));
     for (uint32_t step = 0; step < 3; step++) {
         double wanted[21];
         for (uint64_t i = 0; i < 21; i++)

@@ -238,6 +238,7 @@ TEST(batch_norm_layer) {
     differentiate_sum(scull_batch_norm(g, "norm", GIVEN("a", SHAPE(2, 1), VALUES(1, 3)), 0.25, 3));
     ABOUT(SCULL_OUTPUT, "y", -0.5, 0.5);
     EXACTLY(SCULL_WEIGHT, "norm.running_mean", 0);
+    OK(scull_set_rate(model, 0));
     OK(scull_update(model, NULL));
     ABOUT(SCULL_WEIGHT, "norm.running_mean", 0.5);
     ABOUT(SCULL_WEIGHT, "norm.running_var", 1.25);

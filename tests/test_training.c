@@ -14,6 +14,20 @@ TEST(sgd) {
     EXACTLY(SCULL_WEIGHT, "w", -2.5);
 }
 
+TEST(a_rate_that_is_left_out_is_the_optimizers_default) {
+    static const double rates[] = {
+        [SCULL_SGD] = 0.01, [SCULL_ADAMW] = 0.001, [SCULL_ADAGRAD] = 0.01};
+    item_graph(SCULL_F32, 1);
+    for (scull_optimizer optimizer = SCULL_SGD; optimizer <= SCULL_ADAGRAD; optimizer++) {
+        NEW_MODEL(.optimizer = optimizer);
+        STEP_ON(1);
+        ABOUT(SCULL_WEIGHT, "w", 1 - rates[optimizer]);
+        OK(scull_set_rate(model, 0));
+        STEP_ON(1);
+        ABOUT(SCULL_WEIGHT, "w", 1 - rates[optimizer]);
+    }
+}
+
 /* Two steps from w = 1, with the gradients 2 and -4. */
 static void step_twice(scull_model_options options) {
     item_graph(SCULL_F32, 1);
@@ -218,6 +232,7 @@ TEST(a_network_learns_its_batch) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH(sgd),
+        ON_BOTH(a_rate_that_is_left_out_is_the_optimizers_default),
         ON_BOTH(momentum),
         ON_BOTH(sgd_adds_decay_to_the_gradient),
         ON_BOTH(adamw),

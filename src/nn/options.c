@@ -66,6 +66,7 @@ static scull_status resolve_optimizer(const scull_host *host, sc_recipe *recipe)
     recipe->betas[1] = o->betas ? o->betas[1] : 0.999;
     o->betas = NULL;
     set_default(&o->epsilon, o->optimizer == SCULL_ADAGRAD ? 1e-10 : 1e-8);
+    set_default(&o->rate, o->optimizer == SCULL_ADAMW ? 1e-3 : 1e-2);
     SC_TRY(sc_check_rate(host, o->rate));
     SC_TRY(need_size(host, "momentum", o->momentum));
     SC_TRY(need_fraction(host, "betas[0]", recipe->betas[0]));
