@@ -31,6 +31,26 @@ TEST(wrong_shapes) {
     BAD(X(1 << 30, 1 << 30, 1 << 30), SHAPE, "elements");
 }
 
+TEST(arithmetic_on_an_unknown_is_never_taken_for_another) {
+    for (int i = 0; i < 5; i++) {
+        int64_t batch = scull_unknown(g, "batch"), h = scull_unknown(g, "h");
+        for (char name[] = "a"; *name <= 'z'; ++*name) scull_unknown(g, name);
+        scull_value *x = scull_input(g, "x", SCULL_F32, SHAPE(batch, h, 2));
+        int64_t computed[] = {2 * h, h + 1, h - 1, h / 2, h + batch};
+        BAD(scull_reshape(g, x, SHAPE(batch, computed[i])), SHAPE, "reshape", "axis 1",
+            i ? "unknown until" : "the extent 'h'", "SCULL_INFER");
+    }
+    BAD(scull_linear(g, "fc", X(2, 3), 2 * scull_unknown(g, "h"), true), SHAPE, "'fc'",
+        "features depends on an unknown");
+}
+
+TEST(a_message_names_the_layers_that_values_come_from) {
+    scull_value *x = scull_input(g, "x", SCULL_F32, SHAPE(scull_unknown(g, "batch"), 4));
+    scull_value *wide = scull_relu(g, scull_linear(g, "fc1", x, 16, true));
+    scull_value *narrow = scull_tanh(g, scull_linear(g, "fc2", wide, 8, false));
+    BAD(scull_add(g, wide, narrow), SHAPE, "f32[batch,16] from 'fc1'", "f32[batch,8] from 'fc2'");
+}
+
 TEST(wrong_types) {
     BAD(scull_add(g, X(2), TYPED(SCULL_I32, 2)), TYPE, "add", "f32", "i32", "scull_cast");
     BAD(scull_exp(g, TYPED(SCULL_I64, 2)), TYPE, "exp", "i64");
@@ -191,6 +211,8 @@ TEST(a_bad_label_is_named_and_changes_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(wrong_shapes, "ref"),
+        ON_DEVICE(arithmetic_on_an_unknown_is_never_taken_for_another, "ref"),
+        ON_DEVICE(a_message_names_the_layers_that_values_come_from, "ref"),
         ON_DEVICE(wrong_types, "ref"),
         ON_DEVICE(wrong_arguments, "ref"),
         ON_DEVICE(a_graph_keeps_its_first_error, "ref"),

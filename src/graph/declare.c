@@ -2,6 +2,7 @@
 #include "base/float_mode.h"
 #include "base/os.h"
 #include "base/random.h"
+#include "base/unknowns.h"
 #include "graph/ops/ops.h"
 
 #include <math.h>
@@ -27,9 +28,11 @@ static const char *kept_name(scull_graph *g, const char *name) {
 int64_t scull_unknown(scull_graph *g, const char *name) {
     if (!sc_checked_name(g, "unknown", name)) return SCULL_INFER;
     for (int64_t i = 0; i < g->unknowns.count; i++)
-        if (g->unknowns.items[i].name && !strcmp(g->unknowns.items[i].name, name)) return -2 - i;
+        if (g->unknowns.items[i].name && !strcmp(g->unknowns.items[i].name, name))
+            return sc_unknown_extent(i);
     sc_unknown unknown = {.name = kept_name(g, name)};
-    return SC_APPEND(g, g->unknowns, unknown) ? -1 - g->unknowns.count : SCULL_INFER;
+    return SC_APPEND(g, g->unknowns, unknown) ? sc_unknown_extent(g->unknowns.count - 1)
+                                              : SCULL_INFER;
 }
 
 /* Where the variable of that name is in the table, or else where it belongs. */

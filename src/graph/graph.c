@@ -2,6 +2,7 @@
 #include "graph/graph.h"
 
 #include "base/random.h"
+#include "base/unknowns.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -93,6 +94,27 @@ int32_t sc_checked_axis(scull_graph *g, const char *op, const sc_node *x, int32_
     return 0;
 }
 
+/* The name of the unknown that `extent` is a multiple of, or NULL. */
+static const char *unknown_factor(const scull_graph *g, int64_t extent) {
+    for (int64_t i = 0; i < g->unknowns.count; i++)
+        if (extent % sc_unknown_extent(i) == 0) return g->unknowns.items[i].name;
+    return NULL;
+}
+
+static void refuse_extent(scull_graph *g, const char *op, int32_t axis, int64_t extent) {
+    const char *name = unknown_factor(g, extent);
+    if (g->unknowns.count && extent != SCULL_INFER)
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "%s: axis %d is negative, as if computed from %s%.100s%s, which is unknown until "
+                  "inputs are written; give an unknown as it is, or let scull_reshape find the "
+                  "extent with SCULL_INFER (-1)",
+                  op, axis, name ? "the extent '" : "an extent", name ? name : "", name ? "'" : "");
+    sc_refuse(g, SCULL_ERR_SHAPE,
+              "%s: axis %d has extent %" PRId64
+              "; give 0 or more, or an unknown from scull_unknown",
+              op, axis, extent);
+}
+
 scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype, int32_t rank,
                               const int64_t *shape, bool may_infer) {
     if (!scull_dtype_name(dtype))
@@ -103,11 +125,9 @@ scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype,
                          op, rank, shape ? "" : " and the shape NULL", SCULL_MAX_RANK)
             ->type;
     for (int32_t i = 0; i < rank && !sc_failed(g); i++)
-        if (shape[i] < -1 - g->unknowns.count || (shape[i] == SCULL_INFER && !may_infer))
-            sc_refuse(g, SCULL_ERR_SHAPE,
-                      "%s: axis %d has extent %" PRId64
-                      "; give 0 or more, or an unknown from scull_unknown",
-                      op, i, shape[i]);
+        if (shape[i] < 0 && !sc_is_unknown(shape[i], g->unknowns.count) &&
+            !(shape[i] == SCULL_INFER && may_infer))
+            refuse_extent(g, op, i, shape[i]);
     return sc_failed(g) ? placeholder.type : sc_dense(dtype, rank, shape);
 }
 
@@ -164,7 +184,7 @@ static sc_node *keep(scull_graph *g, const sc_node *draft) {
     for (int32_t i = 0; i < n->input_count && !n->source; i++) n->source = n->in[i]->source;
     for (int32_t i = 0; i < n->type.rank; i++)
         if (n->type.shape[i] == SCULL_INFER && SC_APPEND(g, g->unknowns, (sc_unknown){.source = n}))
-            n->type.shape[i] = -1 - g->unknowns.count;
+            n->type.shape[i] = sc_unknown_extent(g->unknowns.count - 1);
     return SC_APPEND(g, g->nodes, n) ? n : PLACEHOLDER;
 }
 

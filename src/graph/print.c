@@ -1,6 +1,7 @@
 /* print.c: graphs and values as text. */
 #include "base/escape.h"
 #include "base/float_mode.h"
+#include "base/unknowns.h"
 #include "graph/graph.h"
 
 #include <inttypes.h>
@@ -12,7 +13,8 @@ static sc_type_text type_text(const sc_node *x) {
     char *at = text.chars + sprintf(text.chars, "%s[", scull_dtype_name(x->type.dtype));
     for (int32_t i = 0; i < x->type.rank; i++) {
         int64_t extent = x->type.shape[i];
-        const char *name = extent < -1 ? x->graph->unknowns.items[-2 - extent].name : NULL;
+        const char *name =
+            extent < -1 ? x->graph->unknowns.items[sc_unknown_index(extent)].name : NULL;
         if (i) *at++ = ',';
         if (extent < 0) sc_escape(at, 21, name ? name : "?");
         at += extent < 0 ? (int)strlen(at) : sprintf(at, "%" PRId64, extent);
@@ -21,10 +23,32 @@ static sc_type_text type_text(const sc_node *x) {
     return text;
 }
 
+/* The input, weight or dropout that was the last to go into x, or NULL. */
+static const char *latest_name(const sc_node *x) {
+    while (x && !x->name) {
+        const sc_node *latest = NULL;
+        for (int32_t i = 0; i < x->input_count; i++)
+            if (x->in[i]->source && (!latest || x->in[i]->id > latest->id)) latest = x->in[i];
+        x = latest;
+    }
+    return x ? x->name : NULL;
+}
+
+/* Of "fc1.weight" or "fc1.bias", that of "fc1". */
+static int layer_length(const char *name) {
+    const char *dot = strrchr(name, '.');
+    bool is_member = dot && dot > name && (!strcmp(dot, ".weight") || !strcmp(dot, ".bias"));
+    return (int)sc_min(is_member ? dot - name : (int64_t)strlen(name), 160);
+}
+
 sc_value_text sc_describe(const sc_node *x) {
     sc_value_text text;
+    const char *origin = latest_name(x);
     if (x->name)
         snprintf(text.chars, sizeof text.chars, "'%.160s' (%s)", x->name, type_text(x).chars);
+    else if (origin)
+        snprintf(text.chars, sizeof text.chars, "%s from '%.*s'", type_text(x).chars,
+                 layer_length(origin), origin);
     else
         snprintf(text.chars, sizeof text.chars, "%s", type_text(x).chars);
     return text;

@@ -73,6 +73,7 @@ struct scull_model {
     sc_batch_state batch;
     int64_t batch_items;        /* in its parts so far */
     int64_t first_item;         /* what SC_FIRST_ITEM holds */
+    int64_t evaluations;        /* that drew random values, since the last update */
     bool has_written_gradients; /* since the last update */
     int64_t *held;              /* [declarations]: how each gradient is held now */
 

@@ -1,5 +1,6 @@
 /* run.c: the calls that run a plan, and what they report. */
 #include "base/float_mode.h"
+#include "base/random.h"
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -165,6 +166,29 @@ static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t ea
     return provide_slots(model, entry);
 }
 
+static bool reads_seed(const sc_plan *plan) {
+    for (int64_t i = 0; i < plan->slot_count; i++)
+        if (plan->slots[i].slot == SC_SEED) return true;
+    return false;
+}
+
+static scull_status write_seed(scull_model *model, uint64_t seed) {
+    return sc_write_controls(model, SC_SEED, 1, &(sc_control_word){(int64_t)seed});
+}
+
+/* The step does not move between evaluations, so each later one, and each replica, draws from a
+ * seed of its own. The count starts again at an update, so a resumed run draws what it would have.
+ */
+static scull_status run_evaluation(scull_model *model, const sc_plan *plan, const char *call) {
+    uint64_t seed = model->recipe.options.seed;
+    uint64_t turn = (uint64_t)(model->evaluations++ * scull_replica_count(model->context) +
+                               scull_replica_index(model->context));
+    if (turn) SC_TRY(write_seed(model, sc_hash_mix(sc_hash_mix(0, seed), turn)));
+    scull_status status = sc_plan_run(plan, call, model->memory, &model->arena);
+    scull_status restored = turn ? write_seed(model, seed) : SCULL_OK;
+    return status ? status : restored;
+}
+
 static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts_batch,
                            sc_cached_plan **launched) {
     sc_cached_plan *entry;
@@ -181,6 +205,9 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
     static const char *const calls[] = {"step",     "forward", "evaluate",
                                         "backward", "update",  "conclude"};
     *launched = entry;
+    if (sc_updates(kind)) model->evaluations = 0;
+    if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) && reads_seed(entry->plan))
+        return run_evaluation(model, entry->plan, calls[kind]);
     return sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena);
 }
 

@@ -1,5 +1,6 @@
 /* layers.c: ops with their parameters, laid out and drawn as in PyTorch. */
 #include "base/float_mode.h"
+#include "base/unknowns.h"
 #include "graph/ops/ops.h"
 
 #include <inttypes.h>
@@ -30,7 +31,10 @@ static sc_node *drawn(scull_graph *g, const char *layer, const char *member,
                       const scull_operand *type, int64_t fan_in) {
     const char *name = member_name(g, layer, member);
     double bound = fan_in > 0 ? 1 / sqrt((double)fan_in) : 0;
-    sc_node *initial = scull_uniform(g, name, type->dtype, type->rank, type->shape, -bound, bound);
+    sc_node *initial = /* a name is drawn once, and a second use needs just the type */
+        scull_lookup(g, name)
+            ? sc_fill(g, type, 0)
+            : scull_uniform(g, name, type->dtype, type->rank, type->shape, -bound, bound);
     return shared(g, scull_parameter, name, initial);
 }
 
@@ -50,6 +54,10 @@ static int64_t input_width(scull_graph *g, const char *op, const char *name, sc_
 
 static void need_size(scull_graph *g, const char *op, const char *name, const char *what,
                       int64_t size) {
+    if (size < 0 && g && g->unknowns.count && size <= sc_unknown_extent(0) / 2)
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "%s '%s': %s depends on an unknown extent, but weights need a size that is known",
+                  op, name, what);
     if (size < 0)
         sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': %s is %" PRId64 ", but must be 0 or more", op, name,
                   what, size);
@@ -210,8 +218,10 @@ scull_value *scull_embedding(scull_graph *g, const char *name, scull_value *ids,
                          ", but must be from 0 to %" PRId64,
                          name, padding_id, rows - 1);
     name = member_name(g, name, "weight");
-    sc_node *initial = scull_normal(g, name, SCULL_F32, 2, (int64_t[]){rows, width}, 0,
-                                    o.deviation != 0 ? o.deviation : 1);
+    int64_t shape[] = {rows, width};
+    sc_node *initial = scull_lookup(g, name) ? scull_full(g, SCULL_F32, 2, shape, 0)
+                                             : scull_normal(g, name, SCULL_F32, 2, shape, 0,
+                                                            o.deviation != 0 ? o.deviation : 1);
     if (o.padding_id) {
         sc_node *row = sc_index_along(g, &initial->type, 0);
         initial = sc_zero_unless(g, scull_not(g, scull_equal(g, row, sc_integer(g, padding_id))),

@@ -2,6 +2,7 @@
  * Every shape rule runs again, so what could not be checked before is checked now. */
 #include "passes/bind.h"
 
+#include "base/unknowns.h"
 #include "passes/passes.h"
 
 #include <inttypes.h>
@@ -13,8 +14,6 @@ typedef struct binder {
     int64_t batch;           /* the extent, perhaps an unknown, that counts the items; 0 for none */
     sc_import_use *uses;     /* for each import */
 } binder;
-
-static int64_t unknown_index(int64_t extent) { return -2 - extent; }
 
 static sc_import_use *use_of(sc_rewriting *self, const sc_import *import) {
     const binder *b = self->user;
@@ -52,7 +51,7 @@ static void mark(sc_rewriting *self, const sc_node *old) {
     for (int32_t i = 0; old->type_requested && i < old->type.rank; i++) {
         if (old->type.shape[i] >= 0) continue;
         const sc_node *source =
-            self->from->unknowns.items[unknown_index(old->type.shape[i])].source;
+            self->from->unknowns.items[sc_unknown_index(old->type.shape[i])].source;
         if (source) self->needed[source->id] = true;
     }
 }
@@ -70,7 +69,7 @@ static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
 
     for (int32_t axis = 0; axis < input->type.rank; axis++) {
         if (input->type.shape[axis] >= 0) continue;
-        int64_t unknown = unknown_index(input->type.shape[axis]);
+        int64_t unknown = sc_unknown_index(input->type.shape[axis]);
         const char *name = self->from->unknowns.items[unknown].name;
         if (b->extents[unknown] < 0) {
             b->extents[unknown] = written->shape[axis];
@@ -88,7 +87,7 @@ static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
 static int64_t bound_extent(sc_rewriting *self, int64_t extent) {
     const binder *b = self->user;
     if (extent >= 0) return extent;
-    int64_t unknown = unknown_index(extent);
+    int64_t unknown = sc_unknown_index(extent);
     const char *name = self->from->unknowns.items[unknown].name;
     if (b->sources[unknown])
         b->binding->consulted[sc_slot_of(b->sources[unknown]) - SC_CONTROL_SLOTS] = true;
@@ -163,8 +162,8 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_import *import = import_of(self, old);
     sc_node *n = import ? built(self, import, old) : rebuilt(self, old, like);
     for (int32_t i = 0; i < old->type.rank; i++)
-        if (old->type.shape[i] < 0 && b->extents[unknown_index(old->type.shape[i])] < 0)
-            b->extents[unknown_index(old->type.shape[i])] = n->type.shape[i];
+        if (old->type.shape[i] < 0 && b->extents[sc_unknown_index(old->type.shape[i])] < 0)
+            b->extents[sc_unknown_index(old->type.shape[i])] = n->type.shape[i];
     return n;
 }
 

@@ -127,6 +127,17 @@ static sc_node *uniform_decompose(scull_graph *g, const sc_node *n) {
 static const sc_op uniform_op = {
     .name = "uniform", .is_per_item = true, .kind = SC_MACRO, .decompose = uniform_decompose};
 
+static void refuse_second_use(scull_graph *g, const char *op, const char *name, uint32_t stream) {
+    for (int64_t i = 0; !sc_failed(g) && i < g->dropouts.count; i++) {
+        const sc_node *earlier = g->dropouts.items[i];
+        if (earlier->attrs.ints[0] == stream && earlier->name && !strcmp(earlier->name, name))
+            sc_refuse(g, SCULL_ERR_USAGE,
+                      "%s '%s': it would draw the same numbers as the earlier value of that name; "
+                      "give it another name, or use that value again",
+                      op, name);
+    }
+}
+
 /* In the wide form of `dtype`. Each `draw` of one name is independent of the others. */
 static sc_node *unit_uniform(scull_graph *g, const char *op, const char *name, uint32_t draw,
                              scull_dtype dtype, int32_t rank, const int64_t *shape) {
@@ -138,7 +149,11 @@ static sc_node *unit_uniform(scull_graph *g, const char *op, const char *name, u
     type.dtype = sc_wide(type.dtype);
     sc_node *seed = sc_scalar_variable(g, SC_SLOT_SEED, SCULL_I64);
     sc_node *step = sc_scalar_variable(g, SC_SLOT_STEP, SCULL_I64);
-    return sc_add(g, &uniform_op, {seed, step}, .attrs.ints = {stream}, .type = &type);
+    if (!draw) refuse_second_use(g, op, name, stream);
+    sc_node *unit =
+        sc_add(g, &uniform_op, {seed, step}, .attrs.ints = {stream}, .type = &type, .name = name);
+    if (!draw && !sc_failed(g)) (void)SC_APPEND(g, g->dropouts, unit);
+    return unit;
 }
 
 scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
