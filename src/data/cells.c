@@ -1,5 +1,6 @@
 #include "data/cells.h"
 
+#include "base/host.h"
 #include "base/list.h"
 #include "base/number.h"
 
@@ -10,6 +11,7 @@
 #define DIGITS "0123456789"
 #define MINUS_SIGN "\xE2\x88\x92"
 #define NARROW_SPACE "\xE2\x80\xAF"
+#define CURRENCIES "$|€|£|¥|₹|₩|₽|₺|₴|₪|₫|₱|₦|฿"
 #define FULL_WIDTH "\xEF\xBC" /* what the wide forms of ! to _ begin with */
 enum { SECONDS_IN_A_DAY = 86400, LONGEST_WORD = 15, LONGEST_VALUE = 80 };
 
@@ -32,6 +34,10 @@ bool sc_cell_is_missing(const char *text) {
                                 text, strlen(text)) >= 0);
 }
 
+bool sc_cell_is_missing_or_word(const char *text) {
+    return is_letter(*text) && sc_cell_is_missing(text);
+}
+
 /* A spreadsheet names its errors in its own language. Among words, these may be hashtags. */
 static bool is_spreadsheet_error(const char *text) {
     size_t length = strlen(text);
@@ -43,6 +49,12 @@ bool sc_cell_is_empty_or_none(const char *text) {
     return sc_cell_is_missing(text) || is_spreadsheet_error(text) ||
            (strchr("-?.Nn\xE2", *text) &&
             find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
+}
+
+bool sc_cell_is_total(const char *text) {
+    size_t length = strlen(text);
+    return find_word("total|totals|grand total|sum|summe|gesamt|totale|totaal|Итого|合計|合计|총계",
+                     text, length - (length && text[length - 1] == ':')) >= 0;
 }
 
 /* Moves past the first of the alternatives, as in "a|b", that the text starts with. */
@@ -121,15 +133,14 @@ static bool take_magnitude(const char **text, int reading, double *value) {
 }
 
 bool sc_cell_number(const char *text, const char *unit, int reading, double *value) {
-    const char *const minus = "-|" MINUS_SIGN,
-                      *const currency = "$|€|£|¥|₹|₩|₽|₺|₴|₪|₫|₱|₦|฿";
+    const char *const minus = "-|" MINUS_SIGN;
     char room[LONGEST_VALUE] = "";
     text = narrowed(text, room, sizeof room);
     if (reading == SC_DECIMAL_POINT && sc_parse_real(text, value)) return true;
     if (is_letter(*text)) return false;
     bool in_brackets = skip(&text, "("), has_sign = skip(&text, "+");
     bool is_negative = !has_sign && skip(&text, minus);
-    if (skip(&text, currency)) skip_spaces(&text);
+    if (skip(&text, CURRENCIES)) skip_spaces(&text);
     is_negative = is_negative || (!has_sign && skip(&text, minus));
     if (!take_magnitude(&text, reading, value)) return false;
     skip_spaces(&text);
@@ -138,7 +149,7 @@ bool sc_cell_number(const char *text, const char *unit, int reading, double *val
     else if (skip(&text, "%"))
         *value /= 100;
     else
-        skip(&text, currency);
+        skip(&text, CURRENCIES);
     if (in_brackets && (is_negative || !skip(&text, ")"))) return false;
     if (in_brackets || is_negative || skip(&text, minus)) *value = -*value;
     return !*text;
@@ -156,6 +167,36 @@ const char *sc_cell_unit(const char *text) {
             sc_cell_number(text, unit, reading, &value))
             return unit;
     return "";
+}
+
+sc_symbol sc_cell_symbol(const char *text, const char *unit) {
+    char room[LONGEST_VALUE] = "";
+    sc_symbol symbol = {""};
+    if (!text[strspn(text, DIGITS "+-.,")]) return symbol;
+    text = narrowed(text, room, sizeof room);
+    for (const char *at = text; *at && !*symbol.chars; at++) {
+        const char *end = at;
+        if (skip(&end, "%|" CURRENCIES)) memcpy(symbol.chars, at, (size_t)(end - at));
+    }
+    /* Not the e of an exponent. */
+    const char *last = *unit ? strstr(text, unit) : NULL;
+    if (last && !strpbrk(last, DIGITS)) snprintf(symbol.chars, sizeof symbol.chars, "%s", unit);
+    return symbol;
+}
+
+bool sc_symbol_is_factor(const char *symbol) {
+    return find_word("%|‰|k|m|b|mn|bn|mio|million|万", symbol, strlen(symbol)) >= 0;
+}
+
+bool sc_cell_is_measure(const char *text) {
+    double value;
+    bool has_currency = skip(&text, CURRENCIES "|US$|R$|A$|C$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD");
+    skip_spaces(&text);
+    if (!is_digit(*text)) return false;
+    const char *unit = sc_cell_unit(text);
+    if (*unit) return !strchr(unit, ' ') && (unit[-1] == ' ' || sc_symbol_is_factor(unit));
+    return has_currency && (sc_cell_number(text, "", SC_DECIMAL_POINT, &value) ||
+                            sc_cell_number(text, "", SC_DECIMAL_COMMA, &value));
 }
 
 const char *sc_cell_label(const char *text, sc_label_room *room) {
@@ -176,10 +217,6 @@ const char *sc_cell_label(const char *text, sc_label_room *room) {
         return text;
     snprintf(room->chars, sizeof room->chars, "%d", (int)value);
     return room->chars;
-}
-
-const char *sc_cell_category(const char *text, sc_label_room *room) {
-    return sc_cell_is_missing(text) ? "" : sc_cell_label(text, room);
 }
 
 /* ---- Dates --------------------------------------------------------------------------------- */
@@ -280,9 +317,13 @@ static bool take_day(const char **text, int reading, int *days, int *seconds) {
         if (i < 2) *text += strspn(*text, "-/., ");
     }
     if (separator == '.') skip(text, "."); /* as in Korea, Hungary and Croatia */
-    bool has_name = !fields[0].digits || !fields[1].digits, is_year_first = fields[0].digits == 4;
-    bool is_month_first =
-        has_name ? !fields[0].digits : reading != SC_DAY_FIRST && separator != '.';
+    bool has_name = !fields[0].digits || !fields[1].digits;
+    bool is_year_first = fields[0].digits == 4 || (reading == SC_YEAR_FIRST &&
+                                                   fields[0].digits == 2 && fields[2].digits <= 2);
+    if (reading == SC_YEAR_FIRST && !is_year_first && !has_name && separator != '.') return false;
+    bool is_month_first = has_name ? !fields[0].digits
+                                   : reading == SC_MONTH_FIRST_WITH_DOTS ||
+                                         (reading == SC_MONTH_FIRST && separator != '.');
     date_field year = fields[is_year_first ? 0 : 2];
     date_field month = fields[!is_year_first && is_month_first ? 0 : 1];
     date_field day = fields[is_year_first ? 2 : is_month_first ? 1 : 0];
@@ -306,6 +347,23 @@ bool sc_cell_date(const char *text, int reading, double *days) {
     if (skip(&text, "T|:|, | at | ") && !take_time(&text, &seconds)) return false;
     *days = day + (double)seconds / SECONDS_IN_A_DAY;
     return !*text;
+}
+
+sc_cell_fields sc_cell_fields_of(const char *text) {
+    char room[LONGEST_VALUE] = "";
+    sc_cell_fields fields = {0};
+    text = narrowed(text, room, sizeof room);
+    while (fields.count < SC_COUNT(fields.value) && is_digit(*text)) {
+        fields.is_padded |= *text == '0' && is_digit(text[1]);
+        date_field field = take_count(&text);
+        fields.value[fields.count] = field.value;
+        fields.digits[fields.count++] = field.digits;
+        fields.has_time = strchr(text, ':') != NULL;
+        if (!*text || (fields.has_time && strchr("T, ", *text))) return fields;
+        if (fields.count == 1) fields.mark = *text;
+        if (*text++ != fields.mark || !strchr("-/.", fields.mark)) break;
+    }
+    return (sc_cell_fields){0};
 }
 
 void sc_date_parts(double days, int parts[SC_DATE_PARTS]) {

@@ -3,6 +3,7 @@
 #include "data/images.h"
 #include "data/stratify.h"
 #include "formats/array_files.h"
+#include "formats/foreign.h"
 #include "formats/idx.h"
 #include "formats/quote.h"
 #include "nn/models.h"
@@ -41,6 +42,7 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
     bool is_folder = sc_path_is_folder(path), is_idx = false, is_images;
     sc_head head = {0};
     if (!is_folder) SC_TRY(sc_read_head(host, path, &head));
+    if (!is_folder) SC_TRY(sc_refuse_foreign_file(host, path, &head));
     if (request->chat && (is_folder || sc_is_array_file(&head)))
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it is no text file, but a tokenizer needs text or JSON Lines", path);
@@ -64,8 +66,9 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
                                          : "no CSV or TSV file, but the model is for a table");
     if (is_plain && (schema->is_fitted ? schema->is_text : request->context > 0))
         return sc_open_text(data, request, schema, head.is_gzipped);
-    if (is_plain) return sc_open_table(data, request, schema);
-    return open_arrays(data, request, schema);
+    if (!is_plain) return open_arrays(data, request, schema);
+    SC_TRY(sc_refuse_structured_text(host, path, &head));
+    return sc_open_table(data, request, schema);
 }
 
 scull_status sc_choose_holdout(sc_dataset *data, const sc_data_request *request,

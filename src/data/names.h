@@ -11,8 +11,15 @@ typedef struct sc_name {
     const char *key;  /* what is compared */
     uint64_t hash;
     int64_t uses; /* how often it was added */
-    bool respelt; /* it was also added in another spelling */
+    /* Where several names have one key, as a and A may: the text in NFC, which tells them apart.
+     * Else NULL. The first of them is found by the key, and the others by this. */
+    const char *spelling;
+    bool is_later_twin;
 } sc_name;
+
+/* A longer text, or one with more combining marks in a row, is not normalized, and only its ASCII
+ * letters lose their case. Normalizing takes 24 times its size, and the square of such a run. */
+enum { SC_LONGEST_NORMALIZED = 4096 /* bytes */, SC_MOST_MARKS_IN_A_ROW = 30 };
 
 /* Start as {.region.host = host}. */
 typedef struct sc_names {
@@ -28,6 +35,11 @@ typedef struct sc_names {
 /* *index is the name's number, which sc_names_find sets to -1 for an absent one. */
 scull_status sc_names_add(sc_names *names, const char *text, int64_t *index);
 scull_status sc_names_find(sc_names *names, const char *text, int64_t *index);
+/* Adds a name of its own, even if it differs from one that is there only in what is ignored. Each
+ * of the two is then found only by its own spelling. */
+scull_status sc_names_add_apart(sc_names *names, const char *text, int64_t *index);
+/* *composed is the text in NFC, until the next call on the set. */
+scull_status sc_names_compose(sc_names *names, const char *text, const char **composed);
 /* Drops those with fewer uses, and renumbers the rest in order: numbers by value, then words. */
 scull_status sc_names_sort(sc_names *names, int64_t least_uses);
 void sc_names_free(sc_names *names);

@@ -110,10 +110,6 @@ scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int6
                        "--loss or target, or the model's classes=N",
                        where, classes->count, sc_text_of_names(classes).chars,
                        sc_loss_name(schema->loss), most == 2 ? "two" : "from two to 2^20");
-    for (int64_t i = 0; i < classes->count; i++)
-        if (classes->items[i].respelt)
-            sc_notice(host, "%s: labels that differ from '%s' only in letter case are that class",
-                      where, sc_printable_of(classes->items[i].text).chars);
     if (classes->count > 20 && classes->count > labels / 2)
         sc_notice(host, "%s: most labels occur once; if they are amounts, give --loss mse", where);
     else if (has_gaps(classes))

@@ -1,4 +1,4 @@
-/* table.c: chooses how each column is read, and turns the cells into the model's inputs. */
+/* table.c: turns a table's cells into the model's inputs. */
 #include "data/table.h"
 
 #include <float.h>
@@ -7,73 +7,20 @@
 
 enum { NUMBERS, IDS, TARGETS, ARRAY_COUNT };
 
-/* ---- Readings ------------------------------------------------------------------------------ */
-
-static const sc_evidence *evidence_of(const sc_table_column *column) {
-    return column->column->kind == SC_DATE ? &column->dates : &column->numbers;
-}
-
-static int favoured(int64_t first, int64_t second) {
-    return first == second ? SC_UNDECIDED : first < second;
-}
-
-/* The reading that the columns of a kind show, if those that show one agree. */
-static int reading_of_file(const sc_table *table, sc_column_kind kind) {
-    bool shown[2] = {false, false};
-    for (int64_t i = 0; i < table->count; i++) {
-        const sc_table_column *column = &table->columns[i];
-        if (!column->column || column->column->kind != kind) continue;
-        int reading = favoured(evidence_of(column)->valid[0], evidence_of(column)->valid[1]);
-        if (reading != SC_UNDECIDED) shown[reading] = true;
-    }
-    return favoured(shown[0], shown[1]);
-}
-
-/* The first that decides: an option, the column, the file's other columns, then for dates the
- * training file and for numbers the separator. */
-static scull_status choose_reading(sc_table *table, sc_table_column *column, int of_file) {
-    const sc_table_options *options = &table->request->table;
-    const sc_evidence *evidence = evidence_of(column);
-    const sc_sample *ambiguous = &evidence->ambiguous;
-    bool is_date = column->column->kind == SC_DATE;
-    bool is_usual =
-        table->separator == ',' || (table->separator != ';' && !strchr(ambiguous->text.chars, ','));
-    int sources[] = {is_date ? options->date_order : options->decimal,
-                     favoured(evidence->valid[0], evidence->valid[1]), of_file,
-                     is_date    ? column->column->date_order
-                     : is_usual ? SC_DECIMAL_POINT
-                                : SC_UNDECIDED};
-    int reading = SC_UNDECIDED;
-    for (int i = 0; i < SC_COUNT(sources) && reading == SC_UNDECIDED; i++) reading = sources[i];
-    if (is_date && !table->schema->is_fitted) column->column->date_order = reading;
-    column->reading = reading == 1;
-    if (reading != SC_UNDECIDED || !ambiguous->line) return SCULL_OK;
-    return sc_fail(table->host, SCULL_ERR_DATA,
-                   "%s: line %" PRId64 ": '%s' in the column '%s' can be read in two ways, and no "
-                   "other value shows which; give %s",
-                   table->request->path, ambiguous->line, ambiguous->text.chars,
-                   sc_printable_of(column->name).chars,
-                   is_date ? "--date-order " SC_DATE_ORDER_NAMES : "--decimal " SC_DECIMAL_NAMES);
-}
-
-static scull_status choose_readings(sc_table *table) {
-    int decimal = reading_of_file(table, SC_NUMBER), date_order = reading_of_file(table, SC_DATE);
-    for (sc_table_column *column = table->columns; column < table->columns + table->count; column++)
-        if (column->column && column->column->kind != SC_CATEGORY)
-            SC_TRY(choose_reading(table, column,
-                                  column->column->kind == SC_DATE ? date_order : decimal));
-    return SCULL_OK;
-}
-
 static scull_status bad_cell(const sc_table *table, const sc_table_row *row, int64_t index,
                              const char *fault) {
     return sc_fail(table->host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": '%s' in the column '%s' is %s; correct it or leave it "
                    "empty%s",
-                   table->request->path, row->line, sc_printable_of(row->cells[index]).chars,
+                   table->request->path, row->head.line, sc_printable_of(row->cells[index]).chars,
                    sc_printable_of(table->columns[index].name).chars, fault,
                    table->schema->is_fitted ? ""
                                             : ", or name the column in --categorical or --drop");
+}
+
+bool sc_table_parse(const sc_table_column *column, const char *text, double *value) {
+    if (column->column->kind == SC_DATE) return sc_cell_date(text, column->reading, value);
+    return sc_cell_number(text, column->column->unit, column->reading, value);
 }
 
 scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
@@ -82,21 +29,17 @@ scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int6
     const char *text = row->cells[column];
     bool is_date = read->column->kind == SC_DATE;
     bool is_target = table->request->with_target && column == table->count - 1;
-    if (is_date ? sc_cell_date(text, read->reading, value)
-                : sc_cell_number(text, read->column->unit, read->reading, value))
-        return SCULL_OK;
+    if (sc_table_parse(read, text, value)) return SCULL_OK;
     *value = NAN;
     if (sc_cell_is_empty_or_none(text) && table->request->table.is_raw && !is_target)
         return sc_fail(table->host, SCULL_ERR_DATA,
                        "%s: line %" PRId64 ": the column '%s' has no value, but an imported model "
                        "takes the numbers as they are; fill it in, or drop the row",
-                       table->request->path, row->line, sc_printable_of(read->name).chars);
+                       table->request->path, row->head.line, sc_printable_of(read->name).chars);
     if (sc_cell_is_empty_or_none(text) && !is_target) return SCULL_OK;
     return bad_cell(table, row, column,
                     is_date ? "not a date like the others" : "not a number like the others");
 }
-
-/* ---- Arrays -------------------------------------------------------------------------------- */
 
 typedef struct encoder {
     const sc_table *table;
@@ -122,7 +65,10 @@ static scull_status encode_amount(encoder *e, int64_t index, sc_writer *array) {
     double standard = isnan(value) ? 0 : (value - column->mean) / column->scale;
     if (fabs(standard) > FLT_MAX) return bad_cell(e->table, &e->row, index, "too large for f32");
     put_real(array, standard);
-    if (column->has_missing) put_real(array, isnan(value) ? 1 : 0);
+    if (column->has_missing)
+        put_real(array, isnan(value) ? 1 : 0);
+    else if (isnan(value))
+        sc_tally_add(&e->table->columns[index].unknown, e->row.head.line, e->row.cells[index]);
     if (column->kind != SC_DATE) return SCULL_OK;
     int parts[SC_DATE_PARTS] = {-1, -1, -1};
     if (!isnan(value)) sc_date_parts(value, parts);
@@ -130,25 +76,49 @@ static scull_status encode_amount(encoder *e, int64_t index, sc_writer *array) {
     return SCULL_OK;
 }
 
-static scull_status encode_category(encoder *e, sc_table_column *read, const char *text) {
+static scull_status encode_category(encoder *e, int64_t column) {
+    sc_table_column *read = &e->table->columns[column];
     sc_names *categories = &read->column->categories;
+    sc_label_room room;
+    bool is_missing;
     int64_t index;
-    SC_TRY(sc_names_find(categories, sc_cell_category(text, &(sc_label_room){{0}}), &index));
-    if (index < 0 && !read->unknown++)
-        read->first_unknown = (sc_sample){e->row.line, sc_printable_of(text)};
+    SC_TRY(sc_table_is_missing(e->table, &e->row, column, categories, &is_missing));
+    const char *text = e->row.cells[column], *label = is_missing ? "" : sc_cell_label(text, &room);
+    SC_TRY(sc_names_find(categories, label, &index));
+    if (index < 0)
+        sc_tally_add(&read->unknown, e->row.head.line, text);
+    else if (strcmp(label, categories->items[index].text) != 0)
+        sc_tally_add(&read->respelt, e->row.head.line, text);
     put_id(e, index, categories->count);
     return SCULL_OK;
 }
 
-/* So that a misspelt category does not pass in silence. */
-static void notice_unknown(const sc_table *table) {
-    for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++)
-        if (c->unknown)
-            sc_notice(table->host,
-                      "%s: in '%s', values that training met once or never count as one: %" PRId64
-                      " of %" PRId64 ", the first '%s' in line %" PRId64,
-                      table->request->path, sc_printable_of(c->name).chars, c->unknown, table->rows,
-                      c->first_unknown.text.chars, c->first_unknown.line);
+static void notice_cells(const sc_table *table, const sc_table_column *column, sc_tally cells,
+                         const char *what) {
+    if (cells.count)
+        sc_notice(table->host,
+                  "%s: in '%s', %s: %" PRId64 " of %" PRId64 ", the first '%s' in line %" PRId64,
+                  table->request->path, sc_printable_of(column->name).chars, what, cells.count,
+                  table->rows, cells.first.text.chars, cells.first.line);
+}
+
+/* So that a misspelt category, or a gap that the model has no input for, does not pass in silence.
+ */
+static scull_status review_columns(const sc_table *table) {
+    for (int64_t i = 0; i < table->count; i++) {
+        const sc_table_column *c = &table->columns[i];
+        if (!c->column) continue;
+        bool is_category = c->column->kind == SC_CATEGORY;
+        if (is_category && i >= table->settled)
+            SC_TRY(sc_check_categories(table, c, c->unknown.count));
+        notice_cells(table, c, c->unknown,
+                     is_category ? "values that training met once or never count as one"
+                                 : "missing values, which training never met, count as the mean");
+        if (i < table->settled)
+            notice_cells(table, c, c->respelt,
+                         "values are taken for training's of another letter case or Unicode form");
+    }
+    return SCULL_OK;
 }
 
 static scull_status encode_label(encoder *e, const char *text) {
@@ -158,7 +128,7 @@ static scull_status encode_label(encoder *e, const char *text) {
     SC_TRY(sc_names_find(classes, sc_cell_label(text, &(sc_label_room){{0}}), &index));
     if (index < 0)
         return sc_fail(table->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": " SC_UNKNOWN_LABEL,
-                       table->request->path, e->row.line, sc_printable_of(text).chars,
+                       table->request->path, e->row.head.line, sc_printable_of(text).chars,
                        sc_text_of_names(classes).chars);
     sc_writer_put(&e->arrays[TARGETS], &(int32_t){(int32_t)index}, sizeof(int32_t));
     return SCULL_OK;
@@ -171,7 +141,7 @@ static scull_status encode_row(encoder *e) {
     for (int64_t i = 0; i < target; i++) {
         const sc_column *column = table->columns[i].column;
         if (!column) continue;
-        SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, &table->columns[i], e->row.cells[i])
+        SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, i)
                                            : encode_amount(e, i, &e->arrays[NUMBERS]));
     }
     bool has_amount = table->request->with_target && !table->schema->classes.count;
@@ -211,7 +181,7 @@ static scull_status encode(encoder *e, sc_dataset *data, sc_array target) {
     SC_TRY(start_array(e, IDS, counts.ids));
     if (has_amount) SC_TRY(start_array(e, TARGETS, 1));
     while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));
-    notice_unknown(e->table);
+    SC_TRY(review_columns(e->table));
     for (int64_t i = 0; i < schema->input_count; i++) {
         bool is_real = schema->inputs[i].item.dtype == SCULL_F32;
         sc_array input;
@@ -226,15 +196,19 @@ static scull_status encode(encoder *e, sc_dataset *data, sc_array target) {
 }
 
 static scull_status open_table(sc_table *table, encoder *e, sc_dataset *data) {
-    const sc_schema *schema = table->schema;
+    sc_schema *schema = table->schema;
+    if (!schema->is_fitted) schema->columns.rules = SC_TABLE_RULES;
     SC_TRY(sc_table_read(table));
+    if (!schema->is_fitted) schema->columns.separator = table->separator;
     bool is_fitted = schema->loss != SC_LOSS_UNKNOWN;
     table->settled = schema->is_fitted ? table->count - !is_fitted : 0;
     e->row.cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *e->row.cells);
     if (!e->row.cells) return SCULL_ERR_MEMORY;
+    SC_TRY(sc_table_survey(table, e->row));
     if (!is_fitted) SC_TRY(sc_table_choose_kinds(table, e->row));
-    SC_TRY(choose_readings(table));
+    SC_TRY(sc_table_choose_readings(table));
     if (!is_fitted) SC_TRY(sc_table_fit_target(table, e->row));
+    SC_TRY(sc_check_short_rows(table, e->row));
     sc_array labels = {0};
     data->rows = table->rows;
     if (table->request->with_target && schema->classes.count)
@@ -250,6 +224,7 @@ scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_
     encoder e = {.table = &table};
     scull_status status = open_table(&table, &e, data);
     for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&e.arrays[i]);
+    for (int64_t i = 0; i < table.count; i++) sc_names_free(&table.columns[i].spellings);
     sc_blob_free(host, &table.cells);
     sc_region_free(&table.region);
     return status;

@@ -1,14 +1,21 @@
 /* table.h: a CSV or TSV file as a dataset.
  *
- * table_read.c parses the file once, into a spool of the cells that are needed, and notes what
- * each column looks like. table_fit.c decides what the columns are, and learns their statistics.
- * table.c turns the cells into arrays. Spools and arrays go to temporary files when they are large,
- * so memory holds only the categories. */
+ *   table_read.c      finds the header, and the columns that are needed
+ *   table_rows.c      spools their cells, in one pass over the file
+ *   table_survey.c    leaves out rows with no target, and notes what each column looks like
+ *   table_kinds.c     decides what the columns are, with table_ids.c for row numbers
+ *   table_readings.c  decides how their numbers and dates are written
+ *   table_fit.c       learns the classes, the categories and the statistics
+ *   table.c           turns the cells into arrays
+ *
+ * Spools and arrays go to temporary files when they are large, so memory holds little but the
+ * categories. */
 #ifndef SC_TABLE_H
 #define SC_TABLE_H
 
 #include "data/cells.h"
 #include "data/dataset.h"
+#include "formats/csv_reader.h"
 #include "formats/quote.h"
 
 enum { SC_TABLE_SPOOL = 8 << 20 }; /* bytes of the cells, or of an array, that stay in memory */
@@ -19,23 +26,57 @@ typedef struct sc_sample {
     sc_printable text;
 } sc_sample;
 
-/* How well a column's cells read as numbers, or as dates. */
-typedef struct sc_evidence {
-    int64_t valid[2];    /* in each reading */
-    int64_t readable;    /* in either */
-    sc_sample ambiguous; /* the first that means another thing in each reading */
-} sc_evidence;
+/* Cells or rows of one kind, for a message. */
+typedef struct sc_tally {
+    int64_t count;
+    sc_sample first;
+} sc_tally;
+
+static inline void sc_tally_add(sc_tally *tally, int64_t line, const char *text) {
+    if (!tally->count++) tally->first = (sc_sample){line, sc_printable_of(text)};
+}
+
+/* How well a column's cells read as numbers. */
+typedef struct sc_number_evidence {
+    int64_t valid[SC_DECIMAL_MARKS];               /* in each reading */
+    int64_t readable;                              /* in either */
+    sc_tally ambiguous;                            /* such as 1.234 */
+    bool shows_groups;                             /* as 1.234,5 and 1,234,567 do */
+    sc_symbol symbol;                              /* the first that is met */
+    sc_tally with_symbol, with_other_symbol, bare; /* a bare 0 is the same in any unit */
+    double largest;                                /* of those with the symbol, without its sign */
+    int64_t measures; /* cells that are not readable only because of their unit */
+} sc_number_evidence;
+
+/* The same for dates. */
+typedef struct sc_date_evidence {
+    int64_t valid[SC_DATE_ORDERS];
+    int64_t readable;
+    sc_tally ambiguous; /* such as 03/04/2026 */
+    bool has_dots;
+    /* Such as 24/01/31, with the year at either end; and what those two ends range over. */
+    sc_tally reversible;
+    int least[2], most[2];
+    int64_t at_month_ends;                /* of them, if the year is first */
+    sc_tally versions;                    /* such as 1.2.10 and 10.11.12 */
+    bool has_terse_version, has_late_day; /* one has a field of one digit; one begins above 12 */
+    int64_t terse;                        /* such as 12-3-4, a date only with the year first */
+} sc_date_evidence;
 
 typedef struct sc_table_column {
     const char *name, *unit;
     int64_t place;  /* in the file's rows */
     int64_t filled; /* cells that are not missing */
-    sc_evidence numbers, dates;
-    int forced_kind;   /* by an option, or -1 */
-    sc_column *column; /* what it is in the schema; NULL if it is left out */
+    sc_number_evidence numbers;
+    sc_date_evidence dates;
+    int64_t quoted, codes; /* of the filled cells; a code is two capitals, as EU */
+    sc_tally first_word;   /* the first that is no number or date, and how often it comes */
+    bool quotes_missing;   /* it has such a cell as "NA" */
+    int forced_kind;       /* by an option, or -1 */
+    sc_column *column;     /* what it is in the schema; NULL if it is left out */
     int reading;
-    int64_t unknown; /* cells with none of the categories */
-    sc_sample first_unknown;
+    sc_names spellings;        /* while categories are learnt */
+    sc_tally unknown, respelt; /* cells such as training did not meet, or met in another case */
 } sc_table_column;
 
 typedef struct sc_table {
@@ -44,30 +85,84 @@ typedef struct sc_table {
     sc_schema *schema;
     sc_region region;
     char separator;
-    sc_table_column *columns; /* in the schema's order; with a target, it is last */
+    int64_t header_line, width; /* up to the header's last cell that has a name */
+    sc_table_column *columns;   /* in the schema's order; with a target, it is last */
     int64_t count, rows;
     int64_t settled; /* how many of the columns the schema has already. It may lack the target */
-    sc_blob cells;   /* for each row: its line as an int64_t, then `count` texts */
+    sc_blob cells;   /* for each row: an sc_row_head, then `count` times a bool and a text */
+    uint8_t *unlabelled; /* a bit for each of those rows; or NULL */
+    sc_tally short_rows;
 } sc_table;
+
+static inline bool sc_has_first_rules(const sc_table *table) {
+    return table->schema->columns.rules == SC_FIRST_TABLE_RULES;
+}
 
 scull_status sc_table_read(sc_table *table);
 
+/* ---- Rows ---- */
+
+/* Start as {.table = table}, with a spool as `cells`. */
+typedef struct sc_row_spooler {
+    sc_table *table;
+    sc_writer cells;
+    sc_tally empty, blank, headers, totals;
+    bool ends_in_total;
+} sc_row_spooler;
+/* For each row below the header, and then once. */
+scull_status sc_spool_row(sc_row_spooler *spooler, const sc_csv_row *row);
+scull_status sc_finish_rows(sc_row_spooler *spooler);
+void sc_notice_rows(const sc_table *table, sc_tally rows, const char *what);
+
+typedef struct sc_row_head {
+    int64_t line, width; /* the cells that it has in the file; the rest are empty */
+} sc_row_head;
+
 typedef struct sc_table_row {
-    int64_t offset; /* of the next row in the cells; start at 0 */
-    int64_t line;
+    int64_t offset, number; /* of the next row in the spool; start at 0 */
+    sc_row_head head;
     const char **cells; /* [count] */
 } sc_table_row;
-/* False after the last. */
+static inline bool sc_is_quoted(const sc_table_row *row, int64_t column) {
+    return row->cells[column][-1];
+}
+/* False after the last. The first passes over the rows with no target. */
 bool sc_table_next(const sc_table *table, sc_table_row *row);
+bool sc_table_next_of_all(const sc_table *table, sc_table_row *row);
+/* Refuses a short row that is a note, or lacks other cells than its last. The columns must have
+ * their readings, and the target its classes. */
+scull_status sc_check_short_rows(const sc_table *table, sc_table_row row);
 
+/* ---- Columns ---- */
+
+scull_status sc_table_survey(sc_table *table, sc_table_row row);
+/* Whether a cell of a column of words is missing. It is not where it is one of the `known` values,
+ * such as NA, and is written as one. With NULL for those, how the file writes it decides alone. */
+scull_status sc_table_is_missing(const sc_table *table, const sc_table_row *row, int64_t column,
+                                 sc_names *known, bool *is_missing);
+
+sc_column_kind sc_apparent_kind(const sc_table *table, const sc_table_column *column);
+/* For a column of categories of which `rare` cells do not recur: refuses one that is really numbers
+ * or dates, but for its units or a word such as "unknown". */
+scull_status sc_check_categories(const sc_table *table, const sc_table_column *column,
+                                 int64_t rare);
 scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row);
+/* Whether a column of numbers only tells the rows apart. */
+scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t column,
+                              bool has_classes, bool *verdict);
+scull_status sc_table_choose_readings(sc_table *table);
+
+/* Whether the text is a number or a date in the column's reading. */
+bool sc_table_parse(const sc_table_column *column, const char *text, double *value);
+/* That value; NaN for a missing one. */
+scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
+                            double *value);
+
+/* How many classes there are whatever the labels, or 0. */
+int64_t sc_settled_classes(const sc_table *table);
 /* The loss, and the classes. They come from every row, since the holdout goes by them. */
 scull_status sc_table_fit_target(sc_table *table, sc_table_row row);
 /* The columns' statistics and categories, from the training rows. */
 scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout);
-
-/* A number or a date, in the column's reading; NaN for a missing one. */
-scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
-                            double *value);
 
 #endif

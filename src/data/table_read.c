@@ -1,9 +1,8 @@
-/* table_read.c: finds a table's separator and header, and spools the cells that are needed. */
+/* table_read.c: finds a table's separator and header, and the columns that are needed. */
 #include "data/table.h"
 
 #include "base/list.h"
 #include "base/os.h"
-#include "formats/csv_reader.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,11 +15,6 @@ typedef struct candidate {
     int64_t line, known, filled; /* `known` cells are names that we look for */
 } candidate;
 
-/* Rows of one kind, for a notice. */
-typedef struct noted_rows {
-    int64_t count, first_line;
-} noted_rows;
-
 typedef struct reading {
     sc_table *table;
     const char *path, *target; /* the target is NULL for predictions */
@@ -28,12 +22,13 @@ typedef struct reading {
     candidate best, trial;
     sc_names header;
     int64_t *places; /* in a row, of each name in the header */
-    int64_t width;   /* up to the last cell of the header that has a name */
-    sc_writer cells;
-    noted_rows unlabelled, empty, blank;
+    sc_row_spooler rows;
 } reading;
 
-/* ---- The header ---------------------------------------------------------------------------- */
+static sc_csv_source source_of(const reading *r, char separator, int64_t last_line) {
+    return (sc_csv_source){r->path, r->table->request->table.encoding, separator, last_line,
+                           sc_has_first_rules(r->table)};
+}
 
 /* The header is the first row with the most known names. So a title or a "sep=" line above it is
  * passed over, and only the true separator finds it. With no known name, the fullest row serves for
@@ -50,20 +45,37 @@ static scull_status try_as_header(void *user, const sc_csv_row *row) {
     return SCULL_OK;
 }
 
+/* Only to say why there is no header. */
+static scull_status refuse_spaces(reading *r) {
+    const scull_host *host = r->table->host;
+    r->trial = (candidate){.separator = ' '};
+    sc_csv_source source = source_of(r, ' ', r->best.line);
+    source.has_greedy_quotes = true;
+    scull_status status = sc_csv_read(host, source, try_as_header, r);
+    if (status && status != SCULL_ERR_DATA) return status;
+    if (!r->trial.known || r->trial.filled < 2 || r->trial.line != r->best.line) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64
+                   ": its cells are separated by spaces, as R's write.table saves "
+                   "them; save it with commas or tabs, and without row names",
+                   r->path, r->trial.line);
+}
+
 static scull_status find_header(reading *r) {
     const scull_host *host = r->table->host;
-    sc_csv_source source = {r->path, r->table->request->table.encoding, 0, LAST_HEADER_LINE};
     scull_status fault = SCULL_OK;
     for (const char *separator = ",;\t|"; *separator; separator++) {
-        r->trial = (candidate){.separator = source.separator = *separator};
+        r->trial = (candidate){.separator = *separator};
         /* Under a wrong separator quotes may seem broken. A real fault is met again later. */
-        scull_status status = sc_csv_read(host, source, try_as_header, r);
+        scull_status status =
+            sc_csv_read(host, source_of(r, *separator, LAST_HEADER_LINE), try_as_header, r);
         if (status && status != SCULL_ERR_DATA) return status;
         if (status) fault = status;
         if (r->trial.known > r->best.known ||
             (r->trial.known == r->best.known && r->trial.filled > r->best.filled))
             r->best = r->trial;
     }
+    if (!r->best.known && r->best.filled == 1) SC_TRY(refuse_spaces(r));
     if (r->best.line) return SCULL_OK;
     return fault
                ? fault
@@ -75,12 +87,12 @@ static scull_status read_names(reading *r, const sc_csv_row *row) {
     for (int64_t place = 0, index; place < row->count; place++) {
         if (!*row->cells[place]) continue;
         SC_TRY(sc_names_add(&r->header, row->cells[place], &index));
-        r->width = place + 1;
+        r->table->width = place + 1;
     }
     SC_TRY(sc_names_sort(&r->header, 0));
     r->places = sc_region_alloc(&r->table->region, (size_t)r->header.count, sizeof *r->places);
     if (!r->places) return SCULL_ERR_MEMORY;
-    for (int64_t place = 0, index; place < r->width; place++) {
+    for (int64_t place = 0, index; place < r->table->width; place++) {
         SC_TRY(sc_names_find(&r->header, row->cells[place], &index));
         if (index >= 0) r->places[index] = place;
     }
@@ -117,7 +129,8 @@ static scull_status keep_column(reading *r, const char *name, sc_column *known, 
                                                        .unit = known ? known->unit : NULL,
                                                        .place = r->places[index],
                                                        .forced_kind = forced_kind,
-                                                       .column = known};
+                                                       .column = known,
+                                                       .spellings.region.host = table->host};
     return name ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
@@ -171,7 +184,7 @@ static int by_place(const void *a, const void *b) {
 static scull_status keep_new_columns(reading *r, const sc_csv_row *row, const int *choices,
                                      int64_t target) {
     sc_table *table = r->table;
-    if (row->filled < r->width)
+    if (row->filled < r->table->width)
         sc_notice(table->host, "%s: columns with no name in line %" PRId64 " are left out", r->path,
                   row->line);
     for (int64_t i = 0; i < r->header.count; i++)
@@ -205,85 +218,10 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     return keep_column(r, r->target, NULL, choices[target] == DROPPED ? AS_FOUND : choices[target]);
 }
 
-/* ---- The rows ------------------------------------------------------------------------------ */
-
-static bool weigh(sc_evidence *evidence, const bool valid[2], const double value[2],
-                  const char *text, int64_t line) {
-    evidence->valid[0] += valid[0];
-    evidence->valid[1] += valid[1];
-    evidence->readable += valid[0] || valid[1];
-    if (valid[0] && valid[1] && value[0] != value[1] && !evidence->ambiguous.line)
-        evidence->ambiguous = (sc_sample){line, sc_printable_of(text)};
-    return valid[0] || valid[1];
-}
-
-static scull_status observe(sc_table *table, sc_table_column *column, const char *text,
-                            int64_t line) {
-    if (sc_cell_is_empty_or_none(text)) return SCULL_OK;
-    column->filled++;
-    if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
-    if (!column->unit) return SCULL_ERR_MEMORY;
-    bool valid[2];
-    double value[2] = {0, 0};
-    valid[0] = valid[1] = sc_cell_number(text, column->unit, 0, &value[0]);
-    value[1] = value[0];
-    if (sc_cell_may_have_marks(text)) valid[1] = sc_cell_number(text, column->unit, 1, &value[1]);
-    if (weigh(&column->numbers, valid, value, text, line)) return SCULL_OK;
-    for (int i = 0; i < 2; i++) valid[i] = sc_cell_date(text, i, &value[i]);
-    weigh(&column->dates, valid, value, text, line);
-    return SCULL_OK;
-}
-
-static void note(noted_rows *rows, const sc_csv_row *row) {
-    if (!rows->count++) rows->first_line = row->line;
-}
-
-static void notice_rows(const reading *r, noted_rows rows, const char *what) {
-    if (rows.count)
-        sc_notice(r->table->host, "%s: %s: %" PRId64 ", the first in line %" PRId64, r->path, what,
-                  rows.count, rows.first_line);
-}
-
-static scull_status keep_row(reading *r, const sc_csv_row *row) {
-    sc_table *table = r->table;
-    table->rows++;
-    sc_writer_put(&r->cells, &row->line, sizeof row->line);
-    for (sc_table_column *column = table->columns; column < table->columns + table->count;
-         column++) {
-        const char *text = row->filled ? row->cells[column->place] : "";
-        sc_writer_put(&r->cells, text, (int64_t)strlen(text) + 1);
-        SC_TRY(observe(table, column, text, row->line));
-    }
-    return r->cells.status;
-}
-
-/* Predictions must line up with the file's rows. One column has no separator to mark a row by. */
-static scull_status take_empty_row(reading *r, const sc_csv_row *row) {
-    if (r->target) return SCULL_OK;
-    bool is_row = row->count > 1 || r->width == 1;
-    note(is_row ? &r->empty : &r->blank, row);
-    return is_row ? keep_row(r, row) : SCULL_OK;
-}
-
 static scull_status take_row(void *user, const sc_csv_row *row) {
     reading *r = user;
-    sc_table *table = r->table;
-    if (row->line <= r->best.line) return row->line < r->best.line ? SCULL_OK : take_header(r, row);
-    if (!row->filled) return take_empty_row(r, row);
-    int64_t width = row->count;
-    while (width > r->width && !*row->cells[width - 1]) width--;
-    if (width != r->width)
-        return sc_fail(table->host, SCULL_ERR_DATA,
-                       "%s: line %" PRId64 " has %" PRId64
-                       " cell%s, but the header in line %" PRId64 " has %" PRId64 "; %s",
-                       r->path, row->line, width, width == 1 ? "" : "s", r->best.line, r->width,
-                       width < r->width ? "complete the line, or remove it"
-                                        : "put a cell that holds the separator in quotes");
-    if (r->target && sc_cell_is_missing(row->cells[table->columns[table->count - 1].place])) {
-        note(&r->unlabelled, row);
-        return SCULL_OK;
-    }
-    return keep_row(r, row);
+    if (row->line > r->best.line) return sc_spool_row(&r->rows, row);
+    return row->line < r->best.line ? SCULL_OK : take_header(r, row);
 }
 
 static scull_status read_table(reading *r) {
@@ -299,42 +237,19 @@ static scull_status read_table(reading *r) {
         SC_TRY(sc_names_add(&r->known, known->items[i].name, &index));
     SC_TRY(find_header(r));
     table->separator = r->best.separator;
-
-    sc_csv_source source = {r->path, table->request->table.encoding, table->separator, 0};
-    sc_writer_spool(&r->cells, table->host, SC_TABLE_SPOOL);
-    SC_TRY(r->cells.status);
-    SC_TRY(sc_csv_read(table->host, source, take_row, r));
-    if (!table->rows)
-        return sc_fail(table->host, SCULL_ERR_DATA,
-                       "%s: no row below the header in line %" PRId64
-                       " has %s; export the table again",
-                       r->path, r->best.line, r->unlabelled.count ? "a target" : "any data");
-    if (r->unlabelled.count)
-        sc_notice(table->host,
-                  "%s: rows with no '%s' are left out: %" PRId64 ", the first in line %" PRId64,
-                  r->path, sc_printable_of(r->target).chars, r->unlabelled.count,
-                  r->unlabelled.first_line);
-    notice_rows(r, r->empty, "empty rows are predicted with every value missing");
-    notice_rows(r, r->blank, "blank lines get no prediction");
-    return sc_writer_finish_spool(&r->cells, &table->cells);
+    table->header_line = r->best.line;
+    sc_writer_spool(&r->rows.cells, table->host, SC_TABLE_SPOOL);
+    SC_TRY(r->rows.cells.status);
+    SC_TRY(sc_csv_read(table->host, source_of(r, table->separator, 0), take_row, r));
+    return sc_finish_rows(&r->rows);
 }
 
 scull_status sc_table_read(sc_table *table) {
     sc_names none = {.region.host = table->host, .ignores_case = true};
-    reading r = {table, table->request->path, .known = none, .header = none};
+    reading r = {table, table->request->path, .known = none, .header = none, .rows.table = table};
     scull_status status = read_table(&r);
-    sc_writer_close(&r.cells);
+    sc_writer_close(&r.rows.cells);
     sc_names_free(&r.known);
     sc_names_free(&r.header);
     return status;
-}
-
-bool sc_table_next(const sc_table *table, sc_table_row *row) {
-    if (row->offset == table->cells.size) return false;
-    const char *at = table->cells.data + row->offset;
-    memcpy(&row->line, at, sizeof row->line);
-    at += sizeof row->line;
-    for (int64_t i = 0; i < table->count; i++, at += strlen(at) + 1) row->cells[i] = at;
-    row->offset = at - table->cells.data;
-    return true;
 }

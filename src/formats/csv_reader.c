@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xC2\xA0"
-enum { LONGEST_ROW = 16 << 20 /* bytes */ };
+enum { LONGEST_ROW = 16 << 20 /* bytes */, NO_QUOTE = 0xFF /* which UTF-8 never has */ };
 
 typedef struct reader {
     const scull_host *host;
@@ -24,11 +24,15 @@ typedef struct reader {
     char *text;        /* the row's cells so far, each ended by a zero */
     int64_t text_size, text_capacity;
     const char **cells;
-    int64_t cell_capacity;
+    bool *quoted;
+    int64_t cell_capacity, quoted_capacity;
+    bool is_in_cell, is_in_quotes;
+    char *pending; /* the start of a line whose end has not come */
+    int64_t pending_size, pending_capacity;
 } reader;
 
 static bool is_over(const reader *r) {
-    return r->status || (r->source.last_line && r->line > r->source.last_line && !r->row_bytes);
+    return r->source.last_line && r->line > r->source.last_line && !r->row_bytes;
 }
 
 /* Drops zero bytes and the spaces around the text, and makes no-break spaces plain. */
@@ -49,9 +53,13 @@ static void end_cell(void *bytes, size_t size, void *user) {
     reader *r = user;
     csv_set_opts(&r->parser, CSV_REPALL_NL);
     if (!r->status &&
-        !sc_reserve(r->host, &r->text, &r->text_capacity, r->text_size + (int64_t)size + 1, 1))
+        !(sc_reserve(r->host, &r->text, &r->text_capacity, r->text_size + (int64_t)size + 1, 1) &&
+          sc_reserve(r->host, &r->quoted, &r->quoted_capacity, r->row.count + 1,
+                     sizeof *r->quoted)))
         r->status = SCULL_ERR_MEMORY;
     if (r->status) return;
+    r->quoted[r->row.count] = r->is_in_quotes;
+    r->is_in_cell = r->is_in_quotes = false;
     int64_t length = copy_tidied(r->text + r->text_size, size ? bytes : "", size);
     r->text_size += length + 1;
     r->row.count++;
@@ -65,6 +73,7 @@ static scull_status deliver(reader *r) {
     const char *cell = r->text;
     for (int64_t i = 0; i < r->row.count; i++, cell += strlen(cell) + 1) r->cells[i] = cell;
     r->row.cells = r->cells;
+    r->row.is_quoted = r->quoted;
     return r->take(r->user, &r->row);
 }
 
@@ -74,6 +83,7 @@ static void end_row(int terminator, void *user) {
     if (!r->status && !is_rest_of_crlf) r->status = deliver(r);
     r->row = (sc_csv_row){0};
     r->row_bytes = r->text_size = 0;
+    r->is_in_cell = false;
 }
 
 static scull_status unclosed_quote(const reader *r) {
@@ -83,47 +93,112 @@ static scull_status unclosed_quote(const reader *r) {
                    r->source.path, r->row.line);
 }
 
-/* bytes: a line with its end, or part of one. libcsv is lenient, so that it reads 55" wide, until a
- * quoted cell runs past a line's end. From there it is strict, so that an unclosed quote cannot
- * swallow later rows. */
-static void parse_line(reader *r, const char *bytes, size_t size) {
-    if (!r->row_bytes) r->row.line = r->line;
-    r->row_bytes += (int64_t)size;
-    bool is_parsed = csv_parse(&r->parser, bytes, size, end_cell, end_row, r) == size;
-    char last = bytes[size - 1];
-    bool is_ended = last == '\r' || last == '\n';
-    r->line += is_ended && !(size == 1 && last == '\n' && r->previous == '\r');
-    r->previous = last;
-    if (r->status) return;
-    if (!is_parsed && csv_error(&r->parser) != CSV_EPARSE)
-        r->status = sc_fail(r->host, SCULL_ERR_MEMORY, "%s: out of memory", r->source.path);
-    else if (!is_parsed || (r->row_bytes > LONGEST_ROW && r->line > r->row.line))
-        r->status = unclosed_quote(r);
-    else if (r->row_bytes > LONGEST_ROW)
-        r->status = sc_fail(r->host, SCULL_ERR_DATA,
-                            "%s: line %" PRId64 " is longer than %d MiB, so this is no table",
-                            r->source.path, r->line, LONGEST_ROW >> 20);
-    else if (is_ended && r->row_bytes)
-        csv_set_opts(&r->parser, CSV_REPALL_NL | CSV_STRICT);
+static scull_status long_row(const reader *r) {
+    if (r->row_bytes && r->line > r->row.line) return unclosed_quote(r);
+    return sc_fail(r->host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64 " is longer than %d MiB, so this is no table",
+                   r->source.path, r->line, LONGEST_ROW >> 20);
 }
 
-static void parse(reader *r, const char *text, const char *end) {
-    while (text < end && !is_over(r)) {
-        const char *last = text;
-        while (last + 1 < end && *last != '\n' && *last != '\r') last++;
-        parse_line(r, text, (size_t)(last + 1 - text));
-        text = last + 1;
+static bool is_line_end(char c) { return c == '\n' || c == '\r'; }
+
+/* Each of these two is given a line with its end. */
+static const char *after_spaces(const char *text) {
+    while (*text == ' ') text++;
+    return text;
+}
+
+/* Whether the quote at `at` encloses its cell, as in "a, b", "55" wide" and "say "hi" twice", or is
+ * only its first letter, as in "Big" Jim. libcsv cannot tell, since it does not look ahead. */
+static bool encloses_cell(const char *at, char separator) {
+    const char *stray = NULL; /* the first that is neither doubled nor last */
+    bool is_paired = false, has_separator = false;
+    for (at++; !is_line_end(*at); at++) {
+        if (stray && *at == separator && *after_spaces(at + 1) == '"') return false;
+        has_separator |= stray && *at == separator;
+        if (*at != '"') continue;
+        if (at[1] == '"') {
+            at++;
+            continue;
+        }
+        is_paired = !is_paired;
+        char next = *after_spaces(at + 1);
+        if (next == separator || is_line_end(next))
+            return !stray || (stray[-1] == ' ' ? is_paired : !is_paired && !has_separator);
+        if (!stray) stray = at;
     }
+    return !stray;
+}
+
+static bool parse_bytes(reader *r, const char *bytes, const char *end) {
+    size_t size = (size_t)(end - bytes);
+    return csv_parse(&r->parser, bytes, size, end_cell, end_row, r) == size;
+}
+
+/* A line with quotes goes to libcsv a cell at a time, to see how each begins. */
+static bool parse_cells(reader *r, const char *bytes, const char *end) {
+    char separator = r->source.separator;
+    if (!r->is_in_cell && !memchr(bytes, '"', (size_t)(end - bytes)))
+        return parse_bytes(r, bytes, end);
+    while (bytes < end && !r->status) {
+        if (!r->is_in_cell) {
+            const char *first = after_spaces(bytes);
+            r->is_in_cell = true;
+            r->is_in_quotes =
+                *first == '"' && (r->source.has_greedy_quotes || encloses_cell(first, separator));
+            csv_set_quote(&r->parser, r->is_in_quotes ? '"' : NO_QUOTE);
+        }
+        const char *next = memchr(bytes, separator, (size_t)(end - bytes));
+        next = next ? next + 1 : end;
+        if (!parse_bytes(r, bytes, next)) return false;
+        bytes = next;
+    }
+    return true;
+}
+
+/* bytes: a line with its end. libcsv is lenient, so that it reads 55" wide, until a quoted cell
+ * runs past a line's end. From there it is strict, so that an unclosed quote cannot swallow later
+ * rows. */
+static scull_status parse_line(reader *r, const char *bytes, int64_t size) {
+    if (r->row_bytes + size > LONGEST_ROW) return long_row(r);
+    if (!r->row_bytes) r->row.line = r->line;
+    r->row_bytes += size;
+    bool is_parsed = parse_cells(r, bytes, bytes + size);
+    r->line += !(size == 1 && *bytes == '\n' && r->previous == '\r');
+    r->previous = bytes[size - 1];
+    SC_TRY(r->status);
+    if (!is_parsed && csv_error(&r->parser) != CSV_EPARSE)
+        return sc_fail(r->host, SCULL_ERR_MEMORY, "%s: out of memory", r->source.path);
+    if (r->row_bytes) csv_set_opts(&r->parser, CSV_REPALL_NL | CSV_STRICT);
+    return is_parsed ? SCULL_OK : unclosed_quote(r);
+}
+
+/* bytes: a line with its end, or a part of one. */
+static scull_status take_part(reader *r, const char *bytes, int64_t size) {
+    bool is_ended = is_line_end(bytes[size - 1]);
+    if (is_ended && !r->pending_size) return parse_line(r, bytes, size);
+    if (r->pending_size + size > LONGEST_ROW) return long_row(r);
+    if (!sc_reserve(r->host, &r->pending, &r->pending_capacity, r->pending_size + size, 1))
+        return SCULL_ERR_MEMORY;
+    memcpy(r->pending + r->pending_size, bytes, (size_t)size);
+    size += r->pending_size;
+    r->pending_size = is_ended ? 0 : size;
+    return is_ended ? parse_line(r, r->pending, size) : SCULL_OK;
 }
 
 static scull_status decode(reader *r, sc_decoder *decoder) {
     while (!decoder->is_over && !is_over(r)) {
         SC_TRY(sc_decoder_next(decoder));
-        parse(r, decoder->text, decoder->text + decoder->size);
+        const char *text = decoder->text, *end = text + decoder->size;
+        for (const char *last = text; text < end && !is_over(r); text = ++last) {
+            while (last + 1 < end && !is_line_end(*last)) last++;
+            SC_TRY(take_part(r, text, last + 1 - text));
+        }
         if (decoder->is_stuck && !is_over(r)) return sc_decoder_fault(decoder, r->line);
     }
-    if (!is_over(r) && r->row_bytes) parse_line(r, "\n", 1);
-    return !r->status && r->row_bytes ? unclosed_quote(r) : r->status;
+    r->row.lacks_line_end = true;
+    if (r->pending_size) SC_TRY(take_part(r, "\n", 1));
+    return r->row_bytes ? unclosed_quote(r) : SCULL_OK;
 }
 
 static int is_space(unsigned char c) { return c == ' '; }
@@ -142,5 +217,7 @@ scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
     csv_free(&r.parser);
     sc_free(host, r.text);
     sc_free(host, r.cells);
+    sc_free(host, r.quoted);
+    sc_free(host, r.pending);
     return status;
 }

@@ -9,6 +9,8 @@ typedef struct sc_csv_row {
     int64_t line;             /* on which it starts, from 1 */
     int64_t count, filled;    /* of cells, and of those that are not empty */
     const char *const *cells; /* without the spaces around them */
+    const bool *is_quoted;    /* [count] */
+    bool lacks_line_end;      /* the file ends in it */
 } sc_csv_row;
 
 typedef struct sc_csv_source {
@@ -16,6 +18,8 @@ typedef struct sc_csv_source {
     const char *encoding; /* as iconv names it; NULL for UTF-8 */
     char separator;
     int64_t last_line; /* no later row is read; 0 for no limit */
+    /* A quote that begins a cell always opens it, even in "Big" Jim, and it runs on to another. */
+    bool has_greedy_quotes;
 } sc_csv_source;
 
 /* Calls `take` for each row, until it fails. A blank line is a row of no cells. */

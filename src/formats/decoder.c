@@ -1,10 +1,43 @@
 #include "formats/decoder.h"
 
+#include "base/list.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+/* Python, R and Excel have names of their own for some encodings. */
+static scull_status unknown_encoding(const scull_host *host, const char *encoding) {
+    static const struct {
+        const char *others, *name;
+    } names[] = {
+        {"latin1|iso88591", "latin1 (ISO-8859-1)"},
+        {"utf8|utf8sig|utf8bom|cp65001|65001", "utf-8 (UTF-8), which may have a byte-order mark"},
+        {"utf16|utf16bom|unicodetext", "UTF-16"},
+        {"utf16le", "UTF-16LE"},
+        {"utf16be", "UTF-16BE"},
+        {"ansi|1252|win1252|windows1252", "windows-1252, or your own code page"},
+        {"macroman", "MACINTOSH"},
+        {"shiftjis", "SHIFT_JIS"},
+        {"eucjp", "EUC-JP"},
+        {"euckr", "EUC-KR"},
+        {"koi8r", "KOI8-R"}};
+    sc_entry plain = {""};
+    char *to = plain.chars;
+    for (const char *at = encoding; *at && to < plain.chars + sizeof plain.chars - 1; at++)
+        if (!strchr("-_ ", *at)) *to++ = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    const char *name = NULL;
+    for (int i = 0; i < SC_COUNT(names); i++)
+        if (sc_index_in(names[i].others, plain.chars) >= 0) name = names[i].name;
+    if (!name && *plain.chars) {
+        iconv_t converter = iconv_open("UTF-8", plain.chars);
+        if ((intptr_t)converter != -1) name = plain.chars, iconv_close(converter);
+    }
+    return sc_fail(host, SCULL_ERR_USAGE, "--encoding %s is no name of iconv's; %s%s", encoding,
+                   name ? "give --encoding " : "'iconv -l' lists them", name ? name : "");
+}
 
 scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *path,
                              const char *encoding) {
@@ -12,9 +45,7 @@ scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *
     iconv_t converter = *d->encoding ? iconv_open("UTF-8", d->encoding) : NULL;
     if ((intptr_t)converter == -1 && errno != EINVAL)
         return sc_fail(host, SCULL_ERR_MEMORY, "%s: out of memory for decoding it", path);
-    if ((intptr_t)converter == -1)
-        return sc_fail(host, SCULL_ERR_USAGE,
-                       "--encoding %s cannot be read; 'iconv -l' lists the names", d->encoding);
+    if ((intptr_t)converter == -1) return unknown_encoding(host, d->encoding);
     d->converter = converter;
     return sc_stream_open(&d->stream, host, path);
 }

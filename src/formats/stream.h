@@ -23,7 +23,7 @@ void sc_stream_close(sc_stream *stream);
 
 /* The first bytes of a file, to tell its format by. */
 typedef struct sc_head {
-    unsigned char bytes[16];
+    unsigned char bytes[272]; /* tar has its mark at 257 */
     int size;
     bool is_gzipped;
 } sc_head;

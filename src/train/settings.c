@@ -108,7 +108,7 @@ static const row table[SC_SETTING_COUNT] = {
     [SC_SET_DECIMAL] = {SHOWN("decimal", SC_DECIMAL_NAMES, "where a table leaves 1,234 in doubt"),
                         CHOICE, READS, FREE},
     [SC_SET_DATE_ORDER] = {SHOWN("date-order", SC_DATE_ORDER_NAMES,
-                                 "where it leaves 03/04/2026 in doubt"),
+                                 "where it leaves 03/04/26 in doubt"),
                            CHOICE, READS, FREE},
     [SC_SET_CONTEXT] = {SHOWN("context", "N", "tokens in an item, for a language model"), COUNT,
                         LANGUAGE},

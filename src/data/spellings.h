@@ -1,0 +1,16 @@
+/* spellings.h: decides whether values that differ only in letter case are one name or several.
+ * A stray Yes among yes is a slip of the hand, but a and A that are both frequent are two codes. */
+#ifndef SC_SPELLINGS_H
+#define SC_SPELLINGS_H
+
+#include "data/names.h"
+
+/* Counts `text` in `names`, which ignores case, and also in `others`, which does not, if it is not
+ * the spelling that was met first. */
+scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text);
+
+/* Then parts the names that have several frequent spellings, and gives each of the rest its
+ * commonest. A notice for each outcome begins with `where`. */
+scull_status sc_part_spellings(sc_names *names, const sc_names *others, const char *where);
+
+#endif

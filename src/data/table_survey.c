@@ -1,0 +1,218 @@
+/* table_survey.c: what a table's cells look like, and which of them are missing. */
+#include "data/table.h"
+
+#include "base/list.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* ---- Numbers ------------------------------------------------------------------------------- */
+
+/* Such as 1.20.300 and 192.168.100.200, which a decimal comma would make numbers. */
+static bool is_dotted_code(const char *text) {
+    sc_cell_fields f = sc_cell_fields_of(text);
+    bool has_thousands = true, is_address = f.count == 4 && !f.is_padded;
+    for (int i = 0; i < f.count; i++) {
+        has_thousands &= !i || f.digits[i] == 3;
+        is_address &= f.value[i] <= UINT8_MAX && f.digits[0] > 1;
+    }
+    return f.count > 2 && (!has_thousands || is_address);
+}
+
+static void observe_symbol(sc_number_evidence *e, const char *text, const char *unit, double value,
+                           int64_t line) {
+    sc_symbol symbol = sc_cell_symbol(text, unit);
+    if (!*symbol.chars) {
+        if (value != 0) sc_tally_add(&e->bare, line, text);
+        return;
+    }
+    if (!e->with_symbol.count) e->symbol = symbol;
+    sc_tally_add(strcmp(symbol.chars, e->symbol.chars) ? &e->with_other_symbol : &e->with_symbol,
+                 line, text);
+    e->largest = fmax(e->largest, fabs(value));
+}
+
+static bool observe_number(const sc_table *table, sc_table_column *column, const char *text,
+                           int64_t line) {
+    sc_number_evidence *e = &column->numbers;
+    double point = 0, comma;
+    bool has_point = sc_cell_number(text, column->unit, SC_DECIMAL_POINT, &point),
+         has_comma = has_point;
+    comma = point;
+    if (sc_cell_may_have_marks(text))
+        has_comma = sc_cell_number(text, column->unit, SC_DECIMAL_COMMA, &comma);
+    if (has_comma && !has_point && !sc_has_first_rules(table) && is_dotted_code(text))
+        has_comma = false;
+    if (!has_point && !has_comma) return false;
+    e->valid[SC_DECIMAL_POINT] += has_point;
+    e->valid[SC_DECIMAL_COMMA] += has_comma;
+    e->readable++;
+    if (has_point && has_comma && point != comma) sc_tally_add(&e->ambiguous, line, text);
+    if (has_point != has_comma)
+        e->shows_groups |= strchr(text, has_point ? ',' : '.') != NULL ||
+                           strstr(text, has_point ? "，" : "．") != NULL;
+    observe_symbol(e, text, column->unit, has_point ? point : comma, line);
+    return true;
+}
+
+/* ---- Dates --------------------------------------------------------------------------------- */
+
+static void observe_reversible(sc_date_evidence *e, const sc_cell_fields *f) {
+    for (int end = 0; end < 2; end++) {
+        int value = f->value[2 * end];
+        if (e->reversible.count == 1 || value < e->least[end]) e->least[end] = value;
+        if (value > e->most[end]) e->most[end] = value;
+    }
+    e->at_month_ends += f->value[2] == 1 || f->value[2] >= 28;
+}
+
+static bool observe_date(sc_date_evidence *e, const char *text, int64_t line) {
+    bool valid[SC_DATE_ORDERS], is_any = false;
+    double days[SC_DATE_ORDERS] = {0};
+    /* Only a date that begins with one or two digits has several readings. */
+    sc_cell_fields f = sc_cell_fields_of(text);
+    bool has_one_reading = strspn(text, "0123456789") > 2 || !strpbrk(text, "0123456789\xEF");
+    for (int i = 0; i < SC_DATE_ORDERS; i++) {
+        days[i] = days[0];
+        valid[i] = i && has_one_reading ? valid[0] : sc_cell_date(text, i, &days[i]);
+        e->valid[i] += valid[i];
+        is_any |= valid[i];
+    }
+    if (!is_any) return false;
+    e->readable++;
+    if (valid[SC_DAY_FIRST] && valid[SC_MONTH_FIRST] && days[SC_DAY_FIRST] != days[SC_MONTH_FIRST])
+        sc_tally_add(&e->ambiguous, line, text);
+    if (f.count != 3 || f.digits[0] > 2) return true;
+    e->has_dots |= f.mark == '.';
+    e->terse += f.digits[2] == 1 && !f.has_time;
+    if (valid[SC_DAY_FIRST] && valid[SC_YEAR_FIRST] && days[SC_DAY_FIRST] != days[SC_YEAR_FIRST]) {
+        sc_tally_add(&e->reversible, line, text);
+        observe_reversible(e, &f);
+    }
+    if (f.mark == '.' && f.digits[2] <= 2 && !f.is_padded && !f.has_time) {
+        sc_tally_add(&e->versions, line, text);
+        e->has_terse_version |= f.digits[0] == 1 || f.digits[1] == 1 || f.digits[2] == 1;
+        e->has_late_day |= f.value[0] > 12;
+    }
+    return true;
+}
+
+/* ---- Words --------------------------------------------------------------------------------- */
+
+static bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
+
+static scull_status observe(sc_table *table, const sc_table_row *row, int64_t index) {
+    sc_table_column *column = &table->columns[index];
+    const char *text = row->cells[index];
+    if (sc_cell_is_empty_or_none(text)) {
+        column->quotes_missing |= sc_is_quoted(row, index) && sc_cell_is_missing_or_word(text);
+        return SCULL_OK;
+    }
+    column->filled++;
+    column->quoted += sc_is_quoted(row, index);
+    column->codes += is_capital(text[0]) && is_capital(text[1]) && !text[2];
+    if (column->column && column->column->kind == SC_CATEGORY) return SCULL_OK;
+    if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
+    if (!column->unit) return SCULL_ERR_MEMORY;
+    if (observe_number(table, column, text, row->head.line) ||
+        observe_date(&column->dates, text, row->head.line))
+        return SCULL_OK;
+    column->numbers.measures += sc_cell_is_measure(text);
+    if (!column->first_word.count || !strcmp(text, column->first_word.first.text.chars))
+        sc_tally_add(&column->first_word, row->head.line, text);
+    return SCULL_OK;
+}
+
+/* As R does, so that a bare NA can only be a missing value. */
+static bool quotes_words(const sc_table_column *column) {
+    return column->quotes_missing || (column->filled && column->quoted == column->filled);
+}
+
+/* As continents, countries and states have. NA may then be one of them. */
+static bool has_codes(const sc_table_column *column) {
+    return column->filled && column->codes == column->filled;
+}
+
+scull_status sc_table_is_missing(const sc_table *table, const sc_table_row *row, int64_t column,
+                                 sc_names *known, bool *is_missing) {
+    const sc_table_column *read = &table->columns[column];
+    const char *text = row->cells[column];
+    bool is_quoted = sc_is_quoted(row, column);
+    *is_missing = sc_cell_is_missing(text);
+    if (!*is_missing || sc_has_first_rules(table) || !sc_cell_is_missing_or_word(text) ||
+        (!is_quoted && quotes_words(read)))
+        return SCULL_OK;
+    if (!known) { /* sodium and two names, as no program spells a missing value */
+        *is_missing = !is_quoted && sc_index_in("Na|Nan|Nat", text) < 0 &&
+                      !(has_codes(read) && !strcmp(text, "NA"));
+        return SCULL_OK;
+    }
+    int64_t index;
+    SC_TRY(sc_names_find(known, text, &index));
+    *is_missing = index < 0 || (!is_quoted && strcmp(known->items[index].text, text) != 0);
+    return SCULL_OK;
+}
+
+/* ---- The target ---------------------------------------------------------------------------- */
+
+/* kept: tallies the labels that might have been missing. */
+static scull_status lacks_label(const sc_table *table, const sc_table_row *row, sc_tally *kept,
+                                bool *lacks) {
+    int64_t target = table->count - 1;
+    const sc_table_column *read = &table->columns[target];
+    const char *text = row->cells[target];
+    *lacks = sc_cell_is_missing(text);
+    if (!*lacks) return SCULL_OK;
+    if (table->schema->loss != SC_LOSS_UNKNOWN || sc_settled_classes(table))
+        return sc_table_is_missing(table, row, target, &table->schema->classes, lacks);
+    if (!read->filled || 5 * read->numbers.readable >= 4 * read->filled) return SCULL_OK;
+    SC_TRY(sc_table_is_missing(table, row, target, NULL, lacks));
+    if (*lacks) return SCULL_OK;
+    sc_tally_add(kept, row->head.line, text);
+    if (sc_is_quoted(row, target) || strcmp(text, "NA") != 0) return SCULL_OK;
+    return sc_fail(
+        table->host, SCULL_ERR_DATA,
+        "%s: line %" PRId64 ": NA in the column '%s' may be a code like the others, or a "
+        "missing value; write a code as \"NA\", in quotes, and leave a missing one empty",
+        table->request->path, row->head.line, sc_printable_of(read->name).chars);
+}
+
+static scull_status leave_out_unlabelled(sc_table *table, sc_table_row row) {
+    sc_printable name = sc_printable_of(table->columns[table->count - 1].name);
+    sc_tally unlabelled = {0}, kept = {0};
+    uint8_t *bits = sc_region_alloc(&table->region, (size_t)table->rows / 8 + 1, 1);
+    if (!bits) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; sc_table_next(table, &row); i++) {
+        bool lacks;
+        SC_TRY(lacks_label(table, &row, &kept, &lacks));
+        if (lacks) sc_tally_add(&unlabelled, row.head.line, "");
+        bits[i / 8] |= (uint8_t)(lacks << i % 8);
+    }
+    table->unlabelled = bits;
+    table->rows -= unlabelled.count;
+    if (!table->rows)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: no row below the header in line %" PRId64
+                       " has a target; export the table again",
+                       table->request->path, table->header_line);
+    char what[SC_MESSAGE_SIZE];
+    snprintf(what, sizeof what, "rows with no '%s' are left out", name.chars);
+    sc_notice_rows(table, unlabelled, what);
+    snprintf(what, sizeof what, "rows whose '%s' is a word such as '%s' have that class",
+             name.chars, kept.first.text.chars);
+    sc_notice_rows(table, kept, what);
+    return SCULL_OK;
+}
+
+scull_status sc_table_survey(sc_table *table, sc_table_row row) {
+    int64_t inputs = table->count - table->request->with_target;
+    if (table->request->with_target) {
+        for (sc_table_row each = row; sc_table_next(table, &each);)
+            SC_TRY(observe(table, &each, inputs));
+        SC_TRY(leave_out_unlabelled(table, row));
+    }
+    while (sc_table_next(table, &row))
+        for (int64_t i = 0; i < inputs; i++) SC_TRY(observe(table, &row, i));
+    return SCULL_OK;
+}
