@@ -320,7 +320,7 @@ static bool take_day(const char **text, int reading, int *days, int *seconds) {
     bool has_name = !fields[0].digits || !fields[1].digits;
     bool is_year_first = fields[0].digits == 4 || (reading == SC_YEAR_FIRST &&
                                                    fields[0].digits == 2 && fields[2].digits <= 2);
-    if (reading == SC_YEAR_FIRST && !is_year_first && !has_name && separator != '.') return false;
+    if (reading == SC_YEAR_FIRST && !is_year_first && !has_name) return false;
     bool is_month_first = has_name ? !fields[0].digits
                                    : reading == SC_MONTH_FIRST_WITH_DOTS ||
                                          (reading == SC_MONTH_FIRST && separator != '.');

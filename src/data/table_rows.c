@@ -44,11 +44,13 @@ static bool repeats_header(const sc_table *table, const sc_csv_row *row) {
 }
 
 /* Whether each line of a quoted cell is just what a row would have there, as when one row begins
- * with a quote and a later one ends in 55". Prose has commas, but not with bare numbers between. */
+ * with a quote and a later one ends in 55". Prose has spaces after its marks, and no bare numbers
+ * between its commas; and whoever doubled a quote knew the format. */
 static bool holds_rows(const sc_table *table, const char *text, int64_t place) {
     const char ends[] = {table->separator, '\r', '\n', 0};
     bool has_number = table->separator != ',';
     int64_t at = place;
+    if (strchr(text, '"') || strstr(text, (char[]){table->separator, ' ', 0})) return false;
     for (;;) {
         char piece[32] = "";
         double value;

@@ -17,6 +17,14 @@ static void read_feeds(const sc_dataset *data, const sc_schema *schema) {
         }
     }
     sc_dataset_checksum(data);
+    const sc_holdout *holdout = &data->holdout;
+    for (int64_t row = 0, held = 0; row < data->rows && holdout->held; row++)
+        if (held < holdout->held && sc_held_row(holdout, held) == row)
+            held++;
+        else
+            require(row - held < data->rows - holdout->held &&
+                        sc_kept_row(holdout, row - held) == row,
+                    "a row is not in just one part of the data");
 }
 
 static scull_status open_and_read(sc_data_request request, sc_schema *schema) {
@@ -42,6 +50,10 @@ static scull_status train_then_predict(const fuzz_case *c, const char *trained, 
         require(status != SCULL_ERR_DATA, "a stored schema cannot be read");
         json_decref(json);
     }
+    request.holdout = 0.3; /* as on resuming; data of one row is refused */
+    stored.is_stratified = true;
+    if (!status) checked(c, open_and_read(request, &stored));
+    request.holdout = 0;
     request.path = later;
     request.test_split = true;
     if (!status) checked(c, open_and_read(request, &stored));
