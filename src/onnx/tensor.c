@@ -63,6 +63,7 @@ static scull_status find_external(scull_onnx *onnx, const Pb__Tensor *t, sc_onnx
     }
     sc_blob file;
     SC_TRY(map_external(onnx, location, &file));
+    if (!length) length = size; /* as ONNX's own reader takes it: not given */
     if (!is_sound || length != size || offset < 0 || offset > file.size - size)
         return sc_onnx_malformed(onnx,
                                  "the tensor '%s' is %s, of %" PRId64 " bytes, but claims %" PRId64

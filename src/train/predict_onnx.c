@@ -48,13 +48,27 @@ static scull_status add_input(sc_session *s, scull_graph *g, const sc_onnx_value
     return scull_graph_status(g);
 }
 
+static bool may_be_given(const sc_onnx_value *value) {
+    return (value->kind == SC_ONNX_INPUT || value->is_default) && !value->unsupported;
+}
+
+/* Other arrays are not parsed, so they may be of any kind. */
+static scull_status read_inputs(sc_session *s) {
+    sc_arrays *store = &s->data.store;
+    const char *first = scull_onnx_name(s->onnx, SCULL_INPUT, 0);
+    const char **next =
+        sc_region_alloc(&store->region, (size_t)s->onnx->values.count + 1, sizeof *next);
+    if (!(store->wanted = next)) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; i < s->onnx->values.count; i++)
+        if (may_be_given(s->onnx->values.items[i])) *next++ = s->onnx->values.items[i]->name;
+    return sc_read_array_files(store, s->settings.text[SC_SET_DATA], first ? first : SC_INPUT_NAME);
+}
+
 static scull_status add_inputs(sc_session *s, scull_graph *g) {
-    const char *path = s->settings.text[SC_SET_DATA],
-               *first = scull_onnx_name(s->onnx, SCULL_INPUT, 0);
-    SC_TRY(sc_read_array_files(&s->data.store, path, first ? first : SC_INPUT_NAME));
+    SC_TRY(read_inputs(s));
     for (int64_t i = 0; i < s->onnx->values.count; i++) {
         const sc_onnx_value *input = s->onnx->values.items[i];
-        if ((input->kind != SC_ONNX_INPUT && !input->is_default) || input->unsupported) continue;
+        if (!may_be_given(input)) continue;
         const sc_array *array = sc_arrays_find(&s->data.store, input->name);
         if (array) SC_TRY(add_input(s, g, input, array));
     }

@@ -97,13 +97,28 @@ static scull_status parse(sc_loading *in, sc_blob file) {
     return status;
 }
 
+/* Other arrays are not parsed, so they may be of any kind. */
+static scull_status read_numpy_weights(sc_loading *in) {
+    int64_t count = in->model ? scull_count(in->model, SCULL_WEIGHT) : 0;
+    const char **names = sc_region_alloc(&in->arrays.region, (size_t)count + 1, sizeof *names);
+    if (!names) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; i < count; i++) {
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(in->model, SCULL_WEIGHT, i, &weight));
+        names[i] = weight.name;
+    }
+    in->arrays.wanted = names;
+    scull_status status = sc_read_array_files(&in->arrays, in->path, "");
+    in->arrays.wanted = NULL;
+    return status;
+}
+
 static scull_status read_arrays(sc_loading *in) {
     sc_head head;
     sc_blob file;
     bool is_folder = sc_path_is_folder(in->path);
     if (!is_folder) SC_TRY(sc_read_head(in->host, in->path, &head));
-    if (is_folder || !sc_is_safetensors(&head))
-        return sc_read_array_files(&in->arrays, in->path, "");
+    if (is_folder || !sc_is_safetensors(&head)) return read_numpy_weights(in);
     SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
     return parse(in, file);
 }
