@@ -196,7 +196,8 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
     int64_t count = onnx->values.count;
     import *self = sc_graph_alloc(g, 1, sizeof *self);
     if (!self) return NULL;
-    self->part = (sc_import){mark, build, release, g->imports.count};
+    self->part =
+        (sc_import){.mark = mark, .build = build, .release = release, .index = g->imports.count};
     self->g = g, self->onnx = onnx;
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));
     self->taken = sc_graph_alloc(g, count, sizeof(sc_node *));
@@ -254,7 +255,10 @@ static sc_node *declared(import *self, const sc_onnx_value *value) {
         sc_onnx_file_of(self->onnx, value->data);
     if (value->kind == SC_ONNX_CONSTANT) return x;
     x = (value->kind == SC_ONNX_PARAMETER ? scull_parameter : scull_statistic)(g, value->name, x);
-    if (!sc_failed(g)) g->declarations.items[g->declarations.count - 1].alias = value->module_name;
+    if (sc_failed(g)) return x;
+    sc_declaration *weight = &g->declarations.items[g->declarations.count - 1];
+    weight->alias = value->module_name;
+    weight->has_gradient &= !value->is_frozen;
     return x;
 }
 
@@ -287,7 +291,7 @@ static void move_statistics(import *self, const sc_onnx_node *node) {
         if (stored->kind != SC_ONNX_STATISTIC || statistic != scull_lookup(g, stored->name))
             continue; /* it is none, or was fed */
         sc_node **earlier = assigned_to(g, statistic);
-        if (earlier && node->branch) continue;
+        if (earlier && node->branch > 0) continue;
         sc_node *moved = taken(self, node->out[i], &statistic->type);
         if (earlier)
             *earlier = scull_add(g, moved, sc_times(g, scull_sub(g, *earlier, statistic), kept));
@@ -296,9 +300,34 @@ static void move_statistics(import *self, const sc_onnx_node *node) {
     }
 }
 
+/* A statistic's next value may read further statistics. */
+static void reach_updates(import *self) {
+    for (bool has_grown = true; has_grown;) {
+        has_grown = false;
+        for (int64_t i = 0; i < self->onnx->values.count; i++) {
+            const sc_onnx_value *next = self->onnx->values.items[i]->next;
+            if (!next || !self->reached[i] || self->given[i] || self->reached[next->id]) continue;
+            sc_onnx_reach(next, self->given, self->reached, self->stack);
+            has_grown = true;
+        }
+    }
+}
+
+static void update_statistics(import *self) {
+    for (int64_t i = 0; i < self->onnx->values.count && !sc_failed(self->g); i++) {
+        const sc_onnx_value *stored = self->onnx->values.items[i];
+        sc_node *statistic = self->given[i];
+        if (stored->next && stored->kind == SC_ONNX_STATISTIC && statistic &&
+            self->reached[stored->next->id] && statistic == scull_lookup(self->g, stored->name) &&
+            !assigned_to(self->g, statistic))
+            scull_assign(self->g, statistic, taken(self, stored->next, &statistic->type));
+    }
+}
+
 /* Declares all that the values reached so far need. */
 static void declare_reached(import *self) {
     const scull_onnx *onnx = self->onnx;
+    reach_updates(self);
     if (!sc_adopt(self->g, sc_onnx_check_support(onnx, self->reached, self->given))) return;
     for (int64_t i = 0; i < onnx->values.count && !sc_failed(self->g); i++)
         if (self->reached[i] && !self->given[i] && !onnx->values.items[i]->producer)
@@ -308,9 +337,10 @@ static void declare_reached(import *self) {
         const sc_onnx_node *node = onnx->nodes.items[i];
         const sc_onnx_value *y = node->out[0];
         if (y && self->reached[y->id] && !self->given[y->id] && !self->has_moved[y->id] &&
-            sc_onnx_is(node, "BatchNormalization"))
+            !y->is_for_evaluation && sc_onnx_is(node, "BatchNormalization"))
             move_statistics(self, node);
     }
+    update_statistics(self);
 }
 
 void scull_onnx_feed(scull_graph *g, scull_onnx *onnx, const char *name, scull_value *x) {

@@ -99,8 +99,16 @@ int64_t sc_onnx_first_int(const sc_onnx_node *node, const char *attribute, int64
     return a && a->ints && a->count ? a->ints[0] : otherwise;
 }
 
+const char *sc_onnx_node_metadata(const sc_onnx_node *node, const char *key) {
+    for (size_t i = 0; node && node->source && i < node->source->n_metadata_props; i++)
+        if (!strcmp(node->source->metadata_props[i]->key, key))
+            return node->source->metadata_props[i]->value;
+    return NULL;
+}
+
 bool sc_onnx_reads(const sc_onnx_node *node, int64_t input) {
-    return node->in[input] && !sc_onnx_is(node, input ? "CastLike" : "Shape|Size");
+    return node->in[input] &&
+           !sc_onnx_is(node, input ? "CastLike" : "Shape|Size|RandomNormalLike|RandomUniformLike");
 }
 
 static const sc_onnx_value *first_result(const sc_onnx_node *node) {

@@ -28,6 +28,19 @@ typedef enum sc_onnx_place {
     SC_ONNX_RUNNING
 } sc_onnx_place;
 
+/* A parameter or a buffer of the module that was exported. */
+typedef struct sc_module_tensor {
+    const char *name;  /* as in its state_dict; empty if the file does not say */
+    sc_onnx_kind kind; /* a parameter or a constant */
+    bool is_traced;    /* a tensor or a call in the file names it; else it is folded, or unused */
+} sc_module_tensor;
+
+/* What an input of a node was in that module. */
+typedef struct sc_onnx_origin {
+    const sc_module_tensor *tensor; /* or NULL */
+    bool is_detached, may_be_detached;
+} sc_onnx_origin;
+
 typedef struct sc_onnx_value {
     const char *name; /* within a function or a branch, after a prefix that makes it unique */
     int64_t id;       /* its place in the model's values */
@@ -42,6 +55,14 @@ typedef struct sc_onnx_value {
     sc_onnx_place place;                      /* of one that its use makes a weight */
     bool is_default;                          /* an initializer that is listed as an input too */
     bool is_output, is_external;
+    bool is_overruled;      /* the user gave its kind */
+    bool is_frozen;         /* a parameter that its source does not train */
+    bool is_for_evaluation; /* training computes another value in its place */
+    bool is_attribute;      /* PyTorch's newer exporter marked it as neither parameter nor buffer */
+    const char *doubt;      /* why a parameter cannot be trained unless the user says; or NULL */
+    const struct sc_onnx_value *next;     /* what a statistic becomes in a step; or NULL */
+    struct sc_onnx_node *layer;           /* the first that uses a weight as one; or NULL */
+    const sc_module_tensor *origin;       /* that it is there; or NULL */
     sc_onnx_kind marked_kind;             /* that PyTorch's newer exporter gave a tensor; else 0 */
     const char *module_name;              /* a second name, for one that the exporter made up */
     const struct sc_onnx_value *original; /* that it was split from, or is tied to; or NULL */
@@ -69,9 +90,16 @@ typedef struct sc_onnx_node {
     sc_onnx_value **in, **out; /* NULL for one that is left out */
     sc_onnx_attribute *attributes;
     const struct Pb__Node *source; /* in the file, or NULL */
-    int64_t branch;                /* that it lies in; 0 for none */
+    int64_t branch;                /* that it lies in; 0 for none, or SC_TRAINING_BRANCH */
     int64_t first_branch;          /* an If's "then"; its "else" is the next number */
+    sc_onnx_origin *origins;       /* for each input, while the model is revised; or NULL */
+    bool detaches;                 /* an Identity that lets no gradient through */
+    bool follows_mode;             /* an Identity that gives a second input in training */
+    bool has_padding_row;          /* a Gather that gives that row no gradient */
+    int64_t padding_row;
 } sc_onnx_node;
+
+enum { SC_TRAINING_BRANCH = -1 }; /* of the nodes that a marked file has for training alone */
 
 typedef struct sc_onnx_file {
     const char *location; /* relative to the model's folder */
@@ -101,6 +129,7 @@ struct scull_onnx {
     bool has_folder;  /* it came from that path, so it may have external data */
     sc_blob bytes;
     const struct Pb__Model *source; /* without its graph */
+    const struct Pb__Graph *graph;  /* without its initializers */
     SC_LIST(sc_onnx_file) external_files;
 
     sc_names names;
@@ -117,7 +146,8 @@ struct scull_onnx {
     int64_t baked_batch;   /* the fixed extent that all the file's inputs begin with, or 0 */
     int64_t fixed_batch;   /* the same, but 0 once it is freed */
     bool fuses;
-    bool has_new_head; /* so the file's own nodes and shapes no longer hold */
+    bool ignores_doubts; /* it is only inspected or timed */
+    bool has_new_head;   /* so the file's own nodes and shapes no longer hold */
 };
 
 /* Appends an item to one of the model's lists. False when there was no memory. */
@@ -135,11 +165,12 @@ scull_status sc_onnx_add_alias(scull_onnx *onnx, const char *name, sc_onnx_value
 /* With room for that many inputs and outputs, all NULL. */
 scull_status sc_onnx_add_node(scull_onnx *onnx, const char *op, int64_t input_count,
                               int64_t output_count, sc_onnx_node **node);
-/* These four suit a node that nothing has checked yet. */
+/* These suit a node that nothing has checked yet. */
 bool sc_onnx_is(const sc_onnx_node *node, const char *ops); /* node may be NULL; ops is "a|b" */
 sc_onnx_value *sc_onnx_input_of(const sc_onnx_node *node, int64_t input); /* either may be NULL */
 const sc_onnx_attribute *sc_onnx_attribute_of(const sc_onnx_node *node, const char *name);
 int64_t sc_onnx_first_int(const sc_onnx_node *node, const char *attribute, int64_t otherwise);
+const char *sc_onnx_node_metadata(const sc_onnx_node *node, const char *key); /* each may be NULL */
 /* Whether that input's elements, and not just its shape or type, reach the node's results. */
 bool sc_onnx_reads(const sc_onnx_node *node, int64_t input);
 /* Whether the pattern matches either of its names. */
@@ -194,7 +225,9 @@ typedef struct sc_onnx_extras {
 } sc_onnx_extras;
 #define SC_ONNX_JOINT "scull/"
 #define SC_ONNX_PRODUCER "scull"
-#define SC_CLASSES_KEY "scull.classes" /* in the metadata */
+#define SC_CLASSES_KEY "scull.classes" /* these two: in the metadata */
+#define SC_ROLES_KEY "scull.roles"
+#define SC_EXACT_ROUTE "scull.from_torch, in Python,"
 scull_status sc_onnx_export(scull_model *model, const char *path, const sc_onnx_extras *extras);
 /* The file keeps its inputs and outputs, so `before` has those inputs, and `after` is not used. */
 scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,

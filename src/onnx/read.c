@@ -365,14 +365,14 @@ static scull_status read_graph(const scope *s, ProtobufCBinaryData bytes, Pb__Gr
     return read_nodes(s, (*graph)->node, (*graph)->n_node);
 }
 
-static sc_onnx_kind marked_kind(const Pb__ValueInfo *info) {
+static void take_mark(sc_onnx_value *value, const Pb__ValueInfo *info) {
     for (size_t i = 0; i < info->n_metadata_props; i++) {
         const Pb__Pair *pair = info->metadata_props[i];
         if (strcmp(pair->key, "pkg.torch.export.graph_signature.InputSpec.kind") != 0) continue;
-        if (!strcmp(pair->value, "PARAMETER")) return SC_ONNX_PARAMETER;
-        if (!strcmp(pair->value, "BUFFER")) return SC_ONNX_CONSTANT;
+        if (!strcmp(pair->value, "PARAMETER")) value->marked_kind = SC_ONNX_PARAMETER;
+        if (!strcmp(pair->value, "BUFFER")) value->marked_kind = SC_ONNX_CONSTANT;
+        value->is_attribute = !strcmp(pair->value, "CONSTANT_TENSOR");
     }
-    return SC_ONNX_COMPUTED;
 }
 
 static scull_status read_outputs(const scope *s, const Pb__Graph *graph) {
@@ -380,7 +380,7 @@ static scull_status read_outputs(const scope *s, const Pb__Graph *graph) {
     for (size_t i = 0; i < graph->n_value_info; i++) {
         value = sc_onnx_find(s->onnx, graph->value_info[i]->name);
         if (value && value->producer) take_type(value, graph->value_info[i]->type);
-        if (value && value->data) value->marked_kind = marked_kind(graph->value_info[i]);
+        if (value && value->data) take_mark(value, graph->value_info[i]);
     }
     for (size_t i = 0; i < graph->n_output; i++) {
         SC_TRY(resolve(s, graph->output[i]->name, &value));
@@ -391,6 +391,16 @@ static scull_status read_outputs(const scope *s, const Pb__Graph *graph) {
         if (!SC_ONNX_APPEND(s->onnx, s->onnx->outputs, value)) return SCULL_ERR_MEMORY;
     }
     return graph->n_output ? SCULL_OK : sc_onnx_malformed(s->onnx, "its graph has no outputs");
+}
+
+/* Its nodes go on from the main graph's, with the same names. Another writer's is a whole step. */
+static scull_status read_training_graph(scope s) {
+    const Pb__Model *model = s.onnx->source;
+    Pb__Graph *graph;
+    if (!model->n_training_info || !sc_onnx_metadata(s.onnx, SC_ROLES_KEY)) return SCULL_OK;
+    s.branch = SC_TRAINING_BRANCH;
+    s.depth = 1; /* so it can add no input */
+    return read_graph(&s, model->training_info[0]->algorithm, &graph);
 }
 
 scull_status sc_onnx_read(scull_onnx *onnx) {
@@ -409,6 +419,8 @@ scull_status sc_onnx_read(scull_onnx *onnx) {
     scope top = {onnx, &allowance, .opsets = model->opset_import,
                  .opset_count = model->n_opset_import};
     SC_TRY(read_graph(&top, graphs.items[0], &graph));
+    onnx->graph = graph;
     SC_TRY(read_outputs(&top, graph));
+    SC_TRY(read_training_graph(top));
     return sc_onnx_sort(onnx);
 }

@@ -104,7 +104,7 @@ scull_status sc_onnx_check_support(const scull_onnx *onnx, const bool *reached,
             const sc_onnx_value *out = node->out[i];
             is_used |= out && out->producer == node && reached[out->id] && !given[out->id];
         }
-        if (is_used) check_node(&s, node);
+        if (is_used && !node->follows_mode) check_node(&s, node);
     }
     for (int64_t i = 0; i < onnx->values.count; i++) {
         const sc_onnx_value *value = onnx->values.items[i];

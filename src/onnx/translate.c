@@ -10,7 +10,8 @@ const sc_onnx_op *sc_onnx_op_of(const sc_onnx_node *node) {
     static const sc_onnx_op *const families[] = {
         sc_onnx_plumbing,    sc_onnx_arithmetic, sc_onnx_indexing,  sc_onnx_reductions,
         sc_onnx_activations, sc_onnx_products,   sc_onnx_windows,   sc_onnx_resizing,
-        sc_onnx_norms,       sc_onnx_attention,  sc_onnx_recurrent, sc_onnx_losses};
+        sc_onnx_norms,       sc_onnx_attention,  sc_onnx_recurrent, sc_onnx_losses,
+        sc_onnx_random};
     char name[128];
     snprintf(name, sizeof name, "%s%s%s", node->domain, *node->domain ? ":" : "", node->op);
     for (int i = 0; i < SC_COUNT(families); i++)
@@ -88,15 +89,37 @@ static const sc_onnx_value *choose_branch(sc_onnx_call *c, const sc_onnx_value *
     return results[chosen->id].is_done ? NULL : chosen;
 }
 
+static const sc_onnx_value *choose_by_mode(sc_onnx_translation *t, const sc_onnx_value *value) {
+    const sc_onnx_value *chosen = value->producer->in[t->training];
+    t->results[value->id] = t->results[chosen->id];
+    return t->results[chosen->id].is_done ? NULL : chosen;
+}
+
+static void refuse_doubt(const sc_onnx_translation *t, const sc_onnx_value *weight) {
+    const sc_node *given = t->given[weight->id];
+    if (!t->training || t->onnx->ignores_doubts || weight->kind != SC_ONNX_PARAMETER ||
+        given->op->kind != SC_VARIABLE ||
+        !t->declarations[sc_slot_of(given) - SC_CONTROL_SLOTS].has_gradient)
+        return;
+    sc_refuse(t->evaluator.g, SCULL_ERR_DATA,
+              "%s: '%s' might not train as in PyTorch: %s. " SC_EXACT_ROUTE " writes a file that "
+              "does. Or name it in --as-parameter to train it as it stands, or in --freeze",
+              t->onnx->path,
+              sc_printable_of(weight->module_name ? weight->module_name : weight->name).chars,
+              weight->doubt);
+}
+
 /* Builds the value, or gives one that must come first. */
 static const sc_onnx_value *advance(sc_onnx_translation *t, const sc_onnx_value *value) {
     scull_graph *g = t->evaluator.g;
     const sc_onnx_node *node = value->producer;
     if (t->given[value->id]) {
+        if (value->doubt) refuse_doubt(t, value);
         t->results[value->id] =
             (sc_onnx_result){t->counterpart(t, t->given[value->id]), .is_done = true};
         return NULL;
     }
+    if (node->follows_mode) return choose_by_mode(t, value);
     bool is_if = !strcmp(node->op, "If");
     const sc_onnx_value *missing = first_missing(t, node->in, is_if ? 1 : node->input_count);
     if (missing) return missing;

@@ -82,7 +82,8 @@ typedef struct sc_onnx_op {
 /* Each ends with a row of zeros. */
 extern const sc_onnx_op sc_onnx_plumbing[], sc_onnx_indexing[], sc_onnx_arithmetic[],
     sc_onnx_reductions[], sc_onnx_activations[], sc_onnx_products[], sc_onnx_windows[],
-    sc_onnx_resizing[], sc_onnx_norms[], sc_onnx_attention[], sc_onnx_recurrent[], sc_onnx_losses[];
+    sc_onnx_resizing[], sc_onnx_norms[], sc_onnx_attention[], sc_onnx_recurrent[], sc_onnx_losses[],
+    sc_onnx_random[];
 const sc_onnx_op *sc_onnx_op_of(const sc_onnx_node *node); /* or NULL */
 
 /* The activations that recurrent ops can name. Settings are alpha and beta. */
@@ -112,7 +113,7 @@ static inline bool sc_onnx_is_sound(const sc_onnx_call *c, bool condition) {
 bool sc_onnx_need_rank(sc_onnx_call *c, const sc_node *x, int32_t least, int32_t most);
 sc_node *sc_onnx_failed(sc_onnx_call *c); /* the placeholder, once there is an error */
 bool sc_onnx_wants(const sc_onnx_call *c, int64_t output);
-/* Whether that input is a parameter that the user does not train. */
+/* Whether that input is a parameter that the user, and not its file, has frozen. */
 bool sc_onnx_is_frozen(const sc_onnx_call *c, int64_t input);
 
 int64_t sc_onnx_int(sc_onnx_call *c, const char *name, int64_t otherwise);

@@ -21,34 +21,6 @@ scull_status sc_prepare_new_head(sc_session *s) {
     return SCULL_OK;
 }
 
-static bool is_named_in(const char *list, const sc_onnx_value *x) {
-    for (sc_entry pattern; sc_next_entry(&list, ',', &pattern);)
-        if (sc_onnx_matches(pattern.chars, x)) return true;
-    return false;
-}
-
-/* The usual rate undoes what a large model has learnt, unless batch norm keeps its scales. */
-scull_status sc_suit_rate_to_head(sc_session *s) {
-    enum { LARGE = 1000000 }; /* trained numbers below the head */
-    const char *const *text = s->settings.text, *optimizer = text[SC_SET_OPTIMIZER];
-    if (s->spec.model != &sc_model_imported || !(text[SC_SET_NEW_HEAD] || s->schema.has_new_head) ||
-        text[SC_SET_LR] || text[SC_SET_LORA] || (optimizer && strcmp(optimizer, "adamw") != 0))
-        return SCULL_OK;
-    sc_onnx_head head = {0};
-    int64_t trained = 0;
-    SC_TRY(sc_open_imported(s));
-    if (sc_onnx_find_head(s->onnx, &head)) return SCULL_OK; /* that is refused later */
-    for (int64_t i = 0; i < s->onnx->values.count; i++) {
-        const sc_onnx_value *x = s->onnx->values.items[i];
-        if (x->kind == SC_ONNX_STATISTIC) return SCULL_OK;
-        if (x->kind == SC_ONNX_PARAMETER && x != head.weight &&
-            (!text[SC_SET_TRAIN] || is_named_in(text[SC_SET_TRAIN], x)) &&
-            !is_named_in(text[SC_SET_FREEZE], x))
-            trained += sc_elements(&x->type);
-    }
-    return trained < LARGE ? SCULL_OK : sc_set(&s->settings, SC_SET_LR, "0.0001");
-}
-
 /* The op that makes an output of the logits, if it does not suit the loss; else NULL. */
 static const char *unsuited_ending(const sc_session *s) {
     const scull_onnx *onnx = s->onnx;

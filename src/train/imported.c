@@ -18,6 +18,12 @@ const sc_builtin sc_model_imported = {.name = "onnx",
                                       .epochs = 3,
                                       .least_steps = 100};
 
+/* A run's weights are those that were found when it began, so it keeps the rules of that time. */
+static bool keeps_guesses(const sc_session *s) {
+    return s->stored_folder && sc_is_onnx_path(s->stored.text[SC_SET_MODEL]) &&
+           !s->schema.follows_marks;
+}
+
 scull_status sc_open_imported(sc_session *s) {
     if (s->onnx) return SCULL_OK;
     scull_onnx_options options = {sizeof options,
@@ -31,7 +37,10 @@ scull_status sc_open_imported(sc_session *s) {
                            sc_printable_of(word.chars).chars);
         options.keep |= 1u << bit;
     }
-    return scull_onnx_open(s->context, sc_kept_path(s, SC_SET_MODEL).chars, &options, &s->onnx);
+    if (keeps_guesses(s)) options.keep |= SCULL_ONNX_KEEP_GUESSES;
+    SC_TRY(scull_onnx_open(s->context, sc_kept_path(s, SC_SET_MODEL).chars, &options, &s->onnx));
+    s->onnx->ignores_doubts = !s->settings.text[SC_SET_OUT];
+    return SCULL_OK;
 }
 
 /* ---- The graph ---- */
@@ -125,7 +134,8 @@ static scull_status suit_fixed_batch(sc_session *s) {
                        " items at a time, so --batch and the data's items must "
                        "be multiples of that; or export it with a dynamic batch",
                        s->onnx->path, fixed);
-    return sc_set(&s->settings, SC_SET_MICRO_BATCH, sc_exact_text((double)fixed).chars);
+    s->fitted_items = fixed;
+    return SCULL_OK;
 }
 
 static void tell_decisions(sc_session *s) {
@@ -140,6 +150,7 @@ static void tell_decisions(sc_session *s) {
 
 scull_status sc_feed_imported(sc_session *s, scull_graph *g) {
     SC_TRY(sc_open_imported(s));
+    s->schema.follows_marks = !keeps_guesses(s);
     SC_TRY(suit_fixed_batch(s));
     SC_TRY(sc_fit_new_head(s));
     if (!s->stored_folder) tell_decisions(s);

@@ -11,6 +11,8 @@ static inline bool sc_is_onnx_path(const char *model) {
 extern const sc_builtin sc_model_imported; /* its recipe; it has no `build` */
 
 scull_status sc_open_imported(sc_session *s); /* unless it is open already */
+/* imported_rate.c. Before the settings are completed: may lower the default rate. */
+scull_status sc_suit_rate_to_imported(sc_session *s);
 /* Its input for a language model's tokens; or NULL. */
 const struct sc_onnx_value *sc_token_input(const sc_session *s);
 /* Opens the model, and tells the request what it reads. */

@@ -27,7 +27,9 @@ static const char *reason_for(const sc_session *s, const scull_tensor_info *weig
     if (is_chosen_by(s, SC_SET_FREEZE, weight->name)) return "frozen: matches --freeze";
     if (s->settings.text[SC_SET_LORA] && !is_chosen_by(s, SC_SET_TRAIN, weight->name))
         return weight->is_trained ? "trained" : "frozen by --lora";
-    if (!weight->is_trained) return "frozen: does not match --train";
+    if (!weight->is_trained)
+        return s->settings.text[SC_SET_TRAIN] ? "frozen: does not match --train"
+                                              : "frozen by the file";
     return s->settings.text[SC_SET_TRAIN] ? "trained: matches --train" : "trained";
 }
 
@@ -71,13 +73,14 @@ static void list_tensors(sc_session *s) {
         if (x->kind < SC_ONNX_CONSTANT || !sc_is_float(x->type.dtype) || !*x->name) continue;
         const char *role = roles[x->kind - SC_ONNX_CONSTANT];
         const char *reason = x->reason ? x->reason : "it is in no weight's place";
+        const char *doubt = x->kind == SC_ONNX_PARAMETER ? x->doubt : NULL;
         s->results_failed |= json_array_append_new(
-            list, json_pack("{s:s, s:s?, s:s, s:s}", "name", x->name, "module_name", x->module_name,
-                            "role", role, "reason", reason));
+            list, json_pack("{s:s, s:s?, s:s, s:s, s:s*}", "name", x->name, "module_name",
+                            x->module_name, "role", role, "reason", reason, "doubt", doubt));
         if (x->kind == SC_ONNX_CONSTANT && !x->type.rank) continue;
-        sc_text_add(s->text, "  %-36s %-20s %s: %s%s%s\n", sc_printable_of(x->name).chars,
-                    sc_text_of(&x->type).chars, role, reason,
-                    x->module_name ? "; also called " : "",
+        sc_text_add(s->text, "  %-36s %-20s %s: %s%s%s%s%s\n", sc_printable_of(x->name).chars,
+                    sc_text_of(&x->type).chars, role, reason, doubt ? ", but " : "",
+                    doubt ? doubt : "", x->module_name ? "; also called " : "",
                     sc_printable_of(x->module_name ? x->module_name : "").chars);
     }
     for (int64_t i = 0; i < s->onnx->notes.count; i++) {

@@ -5,6 +5,8 @@ static sc_node *gather(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = c->in[0], *ids = c->in[1];
     int32_t axis = sc_onnx_axis(c, sc_onnx_int(c, "axis", 0), x->type.rank);
     int64_t extent = x->type.shape[axis], id = ids->attrs.ints[0];
+    if (c->node->has_padding_row && !axis && c->node->padding_row < extent)
+        return sc_look_up_rows(g, x, sc_from_start(g, ids, extent), c->node->padding_row);
     if (ids->op == &sc_op_fill && sc_is_integer(ids->type.dtype) && !ids->type.rank &&
         id >= -extent && id < extent)
         return sc_drop_axes(g, sc_part_of(g, x, axis, id < 0 ? id + extent : id, 1), 1u << axis);

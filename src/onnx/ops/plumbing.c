@@ -8,7 +8,9 @@ static sc_onnx_result *result_of(const sc_onnx_call *c, const sc_onnx_value *val
 }
 
 static sc_node *identity(scull_graph *g, sc_onnx_call *c) {
-    (void)g;
+    if (c->node->detaches && c->in[0] && c->translation->training &&
+        sc_is_float(c->in[0]->type.dtype) && c->in[0]->source)
+        return scull_detach(g, c->in[0]);
     if (!c->in[0] && c->node->out[0])
         *result_of(c, c->node->out[0]) = *result_of(c, c->node->in[0]);
     return c->in[0];

@@ -304,7 +304,8 @@ static bool (*rule_for(const sc_onnx_node *node))(follower *f) {
          broadcasts},
         {"Identity|Cast|CastLike|Neg|Abs|Sign|Sqrt|Reciprocal|Exp|Log|Sin|Cos|Erf|Floor|Ceil|Round|"
          "Not|IsNaN|IsInf|Relu|LeakyRelu|Elu|Selu|Gelu|Sigmoid|HardSigmoid|HardSwish|Tanh|Softplus|"
-         "Softsign|ThresholdedRelu|Log1p|Mish|Swish|Dropout|SequenceAt",
+         "Softsign|ThresholdedRelu|Log1p|Mish|Swish|Dropout|SequenceAt|RandomNormalLike|"
+         "RandomUniformLike|Bernoulli",
          keeps},
         {"Conv|ConvTranspose|AveragePool|GlobalAveragePool|GlobalMaxPool|"
          "BatchNormalization|InstanceNormalization|GroupNormalization",
@@ -340,7 +341,9 @@ static bool follow(follower *f, sc_onnx_node *node) {
         is_used |= node->out[i] && baked(f, node->out[i]);
     for (f->node = node, f->lead = 0; f->lead < node->input_count && !has_items(f, f->lead);)
         f->lead++;
-    if (!is_used || f->lead == node->input_count) return true;
+    if (!is_used) return true;
+    if (f->lead == node->input_count) /* noise of the baked shape would be the same for each item */
+        return !sc_onnx_is(node, SC_ONNX_RANDOM_OPS);
     if (sc_onnx_is(node, "CastLike") && f->lead) return true;
     if (sc_onnx_is(node, "Shape|Size")) { /* what follows from it stays as it was baked */
         const void *data = sc_evaluate(&f->baked.evaluator, baked(f, node->out[0]));
@@ -370,6 +373,7 @@ static sc_node *itself(sc_onnx_translation *t, const sc_node *given) {
 
 static const void *data_of(const sc_evaluator *e, const sc_node *variable) {
     const scull_onnx *onnx = e->user;
+    if (sc_slot_of(variable) < SC_CONTROL_SLOTS) return NULL; /* such as the seed */
     const sc_onnx_value *value = onnx->values.items[sc_slot_of(variable) - SC_CONTROL_SLOTS];
     return value->kind == SC_ONNX_CONSTANT ? value->data : NULL;
 }
@@ -414,6 +418,7 @@ static const char *rewrite(follower *f, scull_graph *g) {
     sc_revision *r = f->r;
     scull_onnx *onnx = r->onnx;
     int64_t count = onnx->nodes.count, done = 0;
+    if (r->is_marked) return "PyTorch could not trace it for any other";
     if (!translate(f, g)) return "its other extents are not fixed, or it cannot be run as a whole";
     sc_onnx_node *saved = sc_graph_alloc(g, count, sizeof *saved);
     const char *obstacle = saved ? NULL : "";

@@ -62,6 +62,13 @@ sc_onnx_value *sc_onnx_make(sc_revision *r, const char *op, sc_onnx_value *a, sc
     return r->status ? NULL : value;
 }
 
+void sc_onnx_replace_uses(sc_revision *r, int64_t count, const sc_onnx_value *old,
+                          sc_onnx_value *new) {
+    for (int64_t n = 0; n < count && !r->status; n++)
+        for (int64_t i = 0; i < r->onnx->nodes.items[n]->input_count; i++)
+            if (r->onnx->nodes.items[n]->in[i] == old) r->onnx->nodes.items[n]->in[i] = new;
+}
+
 void sc_onnx_set_axis(sc_revision *r, sc_onnx_value *result, int64_t axis) {
     struct {
         sc_onnx_attribute attribute;

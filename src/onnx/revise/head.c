@@ -85,6 +85,7 @@ static scull_status draw(scull_onnx *onnx, sc_onnx_value *tensor, int32_t axis, 
         sc_store_real(type.dtype, data + i * bytes, unit * bound);
     }
     tensor->type = type, tensor->data = data, tensor->reason = "the new head's";
+    tensor->is_frozen = false, tensor->doubt = NULL;
     return SCULL_OK;
 }
 

@@ -1,12 +1,8 @@
-/* revise.c: the order of the steps, the user's own decisions, and what an export has lost. */
+/* revise.c: the order of the steps, and the user's own decisions. */
 #include "onnx/revise/revise.h"
 
 #include "formats/quote.h"
 #include "onnx/wire.h"
-
-#define WHOLE_EXPORT                                                                               \
-    "torch.onnx.export keeps %s with dynamo=False, training=TrainingMode.TRAINING and "            \
-    "do_constant_folding=False"
 
 static int64_t baked_batch(const scull_onnx *onnx) {
     int64_t batch = 0;
@@ -30,6 +26,7 @@ static void overrule(sc_revision *r, const char *patterns, sc_onnx_kind kind) {
             has_matched = true;
             value->kind = kind;
             value->reason = "as asked";
+            value->is_overruled = true, value->is_frozen = false, value->doubt = NULL;
         }
         if (!has_matched)
             r->status = sc_fail(r->onnx->host, SCULL_ERR_USAGE,
@@ -53,10 +50,7 @@ static void undo_repeats(sc_revision *r, sc_onnx_value *weight) {
     if (sc_same_shape(&part, &whole)) return;
     int64_t count = r->onnx->nodes.count;
     sc_onnx_value *all = sc_onnx_make(r, "Expand", weight, sc_onnx_vector(r, 3, whole.shape));
-    if (!all) return;
-    for (int64_t n = 0; n < count; n++)
-        for (int64_t i = 0; i < r->onnx->nodes.items[n]->input_count; i++)
-            if (r->onnx->nodes.items[n]->in[i] == weight) r->onnx->nodes.items[n]->in[i] = all;
+    sc_onnx_replace_uses(r, count, weight, all);
     weight->type = sc_dense(part.dtype, part.rank, part.shape);
     weight->stored_type = whole;
     weight->reason =
@@ -86,83 +80,65 @@ static void finish_weights(sc_revision *r) {
     }
 }
 
-/* A tensor with a name from PyTorch is a parameter or a buffer, and its use may not tell which. */
-static bool is_doubtful(const sc_revision *r, const sc_onnx_value *value) {
-    if (!r->is_from_torch || value->kind != SC_ONNX_CONSTANT || !sc_onnx_is_tensor(value) ||
-        (value->reason &&
-         sc_index_in("a scalar|padding|a first state|ALiBi's biases", value->reason) < 0))
-        return false;
-    if (r->has_scopes) return value->marked_kind == SC_ONNX_PARAMETER;
-    return !strchr("#0123456789", *value->name) && !sc_onnx_is_nameless(r, value);
+/* For a file that does not say which tensors are weights. */
+static void find_weights(sc_revision *r) {
+    for (int64_t i = 0; i < r->onnx->values.count && !r->only_guesses; i++)
+        if (r->onnx->values.items[i]->is_attribute)
+            r->onnx->values.items[i]->marked_kind = SC_ONNX_CONSTANT;
+    if (!r->only_guesses) sc_onnx_read_calls(r);
+    sc_onnx_split_copies(r);
+    sc_onnx_choose_roles(r);
+    if (r->is_own) follow_names(r);
 }
 
-static void note_doubts(sc_revision *r) {
-    const sc_onnx_value *first = NULL;
-    int64_t count = 0;
-    for (int64_t i = 0; i < r->onnx->values.count; i++)
-        if (is_doubtful(r, r->onnx->values.items[i]) && !count++) first = r->onnx->values.items[i];
-    if (first)
-        sc_onnx_note(
-            r, sc_onnx_format(r,
-                              "'%s'%s may be a weight, but is not trained; 'scull inspect' "
-                              "says why, and --as-parameter overrules",
-                              sc_printable_of(first->name).chars,
-                              count > 1 ? sc_onnx_format(r, ", like %" PRId64 " more,", count - 1)
-                                        : ""));
+static void sort(sc_revision *r) {
+    if (!r->status) r->status = sc_onnx_sort(r->onnx);
 }
 
-static void note_losses(sc_revision *r) {
-    bool has_norm = false, has_dropout = false, has_biased_conv = false, is_folded = false;
-    for (int64_t n = 0; n < r->onnx->nodes.count; n++) {
-        const sc_onnx_node *node = r->onnx->nodes.items[n];
-        has_norm |= strstr(node->op, "Normalization") != NULL;
-        has_dropout |= sc_onnx_is(node, "Dropout");
-        if (!sc_onnx_is(node, "Conv") || !sc_onnx_input_of(node, 1)) continue;
-        has_biased_conv |= node->input_count > 2 || r->has_scopes;
-        is_folded |= !strncmp(node->in[1]->name, "onnx::Conv", strlen("onnx::Conv"));
+static void take_steps(sc_revision *r) {
+    sc_onnx_feed_decoder(r);
+    r->onnx->baked_batch = baked_batch(r->onnx);
+    sort(r);
+    (r->is_marked ? sc_onnx_follow_marks : find_weights)(r);
+    overrule(r, r->options.constants, SC_ONNX_CONSTANT);
+    overrule(r, r->options.parameters, SC_ONNX_PARAMETER);
+    if (!r->is_marked) {
+        sc_onnx_tie(r);
+        sc_onnx_add_notes(r);
     }
-    if (is_folded || (has_biased_conv && !has_norm))
-        sc_onnx_note(r, sc_onnx_format(r,
-                                       "%s folded into the convolutions, which then train without "
-                                       "it and may need a lower rate; torch.onnx.export keeps it "
-                                       "with optimize=False",
-                                       is_folded ? "batch norm was" : "any batch norm was"));
-    if (r->is_from_torch && !has_dropout)
-        sc_onnx_note(r, sc_onnx_format(r, "it has no dropout%s; " WHOLE_EXPORT,
-                                       r->has_scopes ? ", and the export may have dropped biases "
-                                                       "that were zero"
-                                                     : "",
-                                       r->has_scopes ? "both" : "any"));
+    sort(r);
+    if (!r->only_guesses) sc_onnx_stop_gradients(r);
+    if (!r->is_marked) {
+        sc_onnx_find_folded_buffers(r);
+        finish_weights(r);
+    }
+    sort(r);
+    if (!r->status) sc_onnx_free_batch(r);
+    if (!r->status) sc_onnx_find_logits(r);
+    sort(r);
 }
 
 scull_status sc_onnx_revise(scull_context *context, scull_onnx *onnx,
                             const scull_onnx_options *options) {
     const char *producer = onnx->source->producer_name;
-    sc_revision r = {context, onnx, *options,
+    sc_revision r = {context,
+                     onnx,
+                     *options,
                      .is_own = producer && !strcmp(producer, SC_ONNX_PRODUCER),
-                     .is_from_torch = producer && !strcmp(producer, "pytorch")};
+                     .is_from_torch = producer && !strcmp(producer, "pytorch"),
+                     .is_marked = sc_onnx_metadata(onnx, SC_ROLES_KEY),
+                     .placeholders.region.host = onnx->host};
+    r.only_guesses = options->keep & SCULL_ONNX_KEEP_GUESSES && !r.is_marked;
     for (int64_t n = 0; n < onnx->nodes.count; n++) {
         const sc_onnx_node *node = onnx->nodes.items[n];
         r.has_scopes |= *node->name != '/' && *sc_onnx_module_of(node).chars;
     }
     if (r.is_own) r.options.keep |= SCULL_ONNX_KEEP_MERGED | SCULL_ONNX_KEEP_COPIES;
     onnx->fuses = !(options->keep & SCULL_ONNX_KEEP_SPELLING);
-    sc_onnx_feed_decoder(&r);
-    onnx->baked_batch = baked_batch(onnx);
-    SC_TRY(r.status ? r.status : sc_onnx_sort(onnx));
-    sc_onnx_split_copies(&r);
-    sc_onnx_choose_roles(&r);
-    if (r.is_own) follow_names(&r);
-    overrule(&r, options->constants, SC_ONNX_CONSTANT);
-    overrule(&r, options->parameters, SC_ONNX_PARAMETER);
-    sc_onnx_tie(&r);
-    finish_weights(&r);
-    note_losses(&r);
-    note_doubts(&r);
-    SC_TRY(r.status ? r.status : sc_onnx_sort(onnx));
-    sc_onnx_free_batch(&r);
-    sc_onnx_find_logits(&r);
-    return r.status ? r.status : sc_onnx_sort(onnx);
+    take_steps(&r);
+    sc_names_free(&r.placeholders);
+    sc_free(onnx->host, r.module_tensors.items);
+    return r.status;
 }
 
 const char *scull_onnx_note(const scull_onnx *onnx, int64_t index) {

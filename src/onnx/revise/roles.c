@@ -40,7 +40,7 @@ static const place places[] = {
 
 /* What is known of each value. */
 typedef struct facts {
-    bool varies;                  /* with the inputs' elements */
+    bool varies;                  /* with the inputs' elements, or by chance */
     bool is_scores, is_angle;     /* it goes on to a softmax, or to a cosine */
     const place *place;           /* that it is in, or is on its way to */
     const sc_onnx_node *layer;    /* whose place that is */
@@ -49,6 +49,7 @@ typedef struct facts {
 } facts;
 
 static bool varies(const facts *all, const sc_onnx_node *node) {
+    if (sc_onnx_is(node, SC_ONNX_RANDOM_OPS)) return true;
     for (int64_t i = 0; i < node->input_count; i++)
         if (sc_onnx_reads(node, i) && all[node->in[i]->id].varies) return true;
     return false;
@@ -132,12 +133,13 @@ static facts way_of(const facts *all, const sc_onnx_node *node, int64_t input, b
  * masks are parameters to PyTorch too. */
 static void follow_mark(const sc_revision *r, const sc_onnx_value *tensor, int64_t use_count,
                         sc_onnx_use *use) {
-    if (!tensor->marked_kind || use->kind == tensor->marked_kind ||
-        use->kind == SC_ONNX_STATISTIC || (use_count > 1 && sc_onnx_repeats(tensor, 1)))
+    sc_onnx_kind marked = use->origin ? use->origin->kind : tensor->marked_kind;
+    if (!marked || use->kind == marked || use->kind == SC_ONNX_STATISTIC ||
+        (!use->origin && use_count > 1 && sc_onnx_repeats(tensor, 1)))
         return;
-    bool is_parameter = tensor->marked_kind == SC_ONNX_PARAMETER;
+    bool is_parameter = marked == SC_ONNX_PARAMETER;
     if (is_parameter && (sc_onnx_is_sinusoid(r->onnx, tensor) || sc_onnx_is_mask(tensor))) return;
-    use->kind = tensor->marked_kind;
+    use->kind = marked;
     use->reason = is_parameter ? "PyTorch marked it as one" : "PyTorch marked it as a buffer";
 }
 
@@ -152,12 +154,14 @@ static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_us
             own->place = way.place, own->layer = way.layer, own->is_mixed = way.is_mixed;
         if (!sc_onnx_is_tensor(node->in[i])) continue;
         sc_onnx_use *use = &uses[--own->first_use];
-        *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, .is_direct = is_direct};
+        *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, .is_direct = is_direct,
+                             .origin = sc_onnx_origin_of(node, i).tensor};
         if (way.place && !(use->reason = objection(r, all, &way, node->in[i]))) {
             use->kind = way.place->sort == SC_ONNX_RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
             use->reason = way.place->reason, use->place = way.place->sort;
         }
         follow_mark(r, node->in[i], own->use_count, use);
+        sc_onnx_tell_buffer(r, node->in[i], use, way.is_mixed);
     }
 }
 

@@ -1,12 +1,10 @@
-/* sharing.c: an export stores equal weights once, and one weight twice. This undoes both. */
+/* sharing.c: an export stores equal weights once. This splits them again. */
 #include "formats/quote.h"
 #include "onnx/revise/revise.h"
 
 #include <stdio.h>
 
-enum { LEAST_TIED = 1024, MOST_MERGED = 1024 }; /* elements */
-
-/* ---- One tensor for several weights ---- */
+enum { MOST_MERGED = 1024 }; /* elements */
 
 /* In the exported file, a node cannot be given another tensor within a function or a branch, nor
  * as a branch's result. */
@@ -40,6 +38,10 @@ void sc_onnx_split_copies(sc_revision *r) {
 static sc_entry name_for(const sc_onnx_use *use) {
     sc_entry module = sc_onnx_module_of(use->node), name = {""};
     const char *part = "weight";
+    if (use->origin && *use->origin->name) {
+        snprintf(name.chars, sizeof name.chars, "%s", use->origin->name);
+        return name;
+    }
     if (sc_onnx_is(use->node, "Add") || use->input == 2) part = "bias";
     if (use->kind == SC_ONNX_STATISTIC) part = use->input == 3 ? "running_mean" : "running_var";
     if (sc_onnx_is(use->node, "LSTM|GRU") && use->input)
@@ -70,12 +72,17 @@ static bool is_vector(const scull_operand *t) {
 static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc_onnx_use *use,
                      const sc_onnx_use *owner) {
     bool is_filled = sc_onnx_repeats(tensor, 1);
-    if (!use->is_direct || !is_outermost(use->node)) return false;
+    if (!is_outermost(use->node)) return false;
+    if (use->origin && owner->origin &&
+        (use->kind != tensor->kind || !(r->options.keep & SCULL_ONNX_KEEP_MERGED)))
+        return use->origin != owner->origin;
+    if (!use->is_direct) return false;
     if (use->kind != tensor->kind) return is_filled;
     if (r->options.keep & SCULL_ONNX_KEEP_MERGED)
         return use->kind == SC_ONNX_STATISTIC && !r->is_own;
     if (!r->has_scopes) return is_vector(&tensor->type) && is_filled && !r->is_from_torch;
     if (is_filled && is_vector(&tensor->type)) return true;
+    if (sc_onnx_has_every_parameter(r)) return false;
     /* Other weights are equal because a module was cloned, so they are used alike in two. */
     if (!strcmp(sc_onnx_module_of(use->node).chars, sc_onnx_module_of(owner->node).chars))
         return false;
@@ -100,11 +107,14 @@ static void split_off(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *
     sc_onnx_value *copy = *name.chars ? sc_onnx_find(r->onnx, name.chars) : NULL;
     /* A module that is called twice has one weight. One with others in it may have several. */
     bool is_same = copy && (copy == tensor || copy->original == tensor) &&
-                   !(sc_onnx_is(use->node, "Add|Mul") && has_modules_within(r->onnx, use->node));
+                   (use->origin && copy->origin ? use->origin == copy->origin
+                                                : !(sc_onnx_is(use->node, "Add|Mul") &&
+                                                    has_modules_within(r->onnx, use->node)));
     if (!is_same && !(copy = new_copy(r, tensor, name.chars))) return;
     if (copy == tensor) return;
     copy->kind = use->kind;
     copy->reason = use->reason, copy->place = use->place;
+    copy->layer = use->node, copy->origin = use->origin;
     use->node->in[use->input] = copy;
     sc_onnx_rewiring rewiring = {use->node->out[0]->name, use->input, copy};
     if (!SC_ONNX_APPEND(r->onnx, r->onnx->rewirings, rewiring)) r->status = SCULL_ERR_MEMORY;
@@ -126,9 +136,11 @@ void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *us
     const sc_onnx_use *owner = owner_among(tensor, uses, count);
     tensor->kind = owner->kind;
     tensor->reason = owner->reason, tensor->place = owner->place;
+    tensor->layer = owner->node, tensor->origin = owner->origin;
     if (tensor->kind == SC_ONNX_CONSTANT) return;
     sc_entry name = name_for(owner);
-    if (*name.chars && (sc_onnx_is_nameless(r, tensor) || !strchr(tensor->name, '.'))) {
+    if (*name.chars && strcmp(name.chars, tensor->name) != 0 &&
+        (sc_onnx_is_nameless(r, tensor) || !strchr(tensor->name, '.'))) {
         tensor->module_name = sc_onnx_format(r, "%s", name.chars);
         if (!r->status && !sc_onnx_find(r->onnx, name.chars))
             r->status = sc_onnx_add_alias(r->onnx, tensor->module_name, tensor);
@@ -141,50 +153,4 @@ void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *us
     if (sharers > 1)
         tensor->reason =
             sc_onnx_format(r, "%s, shared by %" PRId64 " nodes", owner->reason, sharers);
-}
-
-/* ---- Several tensors for one weight ---- */
-
-static bool is_large_matrix(const sc_onnx_value *value) {
-    return value->kind == SC_ONNX_PARAMETER && value->type.rank == 2 &&
-           sc_elements(&value->type) >= LEAST_TIED && !sc_onnx_repeats(value, 1);
-}
-
-static bool are_equal(const sc_onnx_value *a, const sc_onnx_value *b) {
-    return sc_same_shape(&a->type, &b->type) &&
-           (a->data == b->data || !memcmp(a->data, b->data, (size_t)sc_bytes(&a->type)));
-}
-
-static bool are_transposes(const sc_onnx_value *a, const sc_onnx_value *b) {
-    int64_t rows = a->type.shape[0], columns = a->type.shape[1];
-    if (b->type.shape[0] != columns || b->type.shape[1] != rows) return false;
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = 0; j < columns; j++)
-            if (sc_onnx_at(a, i * columns + j) != sc_onnx_at(b, j * rows + i)) return false;
-    return true;
-}
-
-static bool is_table(const sc_onnx_value *value) { return value->place == SC_ONNX_GATHERED; }
-
-/* Layers that were cloned are equal too, so an untransposed copy is tied only to a table. */
-static void tie_pair(sc_revision *r, sc_onnx_value *weight, sc_onnx_value *copy) {
-    if (weight->type.dtype != copy->type.dtype || *copy->name == '#') return;
-    bool is_equal = are_equal(weight, copy);
-    if (is_equal ? !is_table(weight) || is_table(copy) : !are_transposes(weight, copy)) return;
-    sc_onnx_compute(r, copy, is_equal ? "Identity" : "Transpose", weight, NULL);
-    copy->original = weight;
-    weight->reason =
-        sc_onnx_format(r, "%s, tied to its %scopy '%s'", weight->reason,
-                       is_equal ? "" : "transposed ", sc_printable_of(copy->name).chars);
-}
-
-void sc_onnx_tie(sc_revision *r) {
-    sc_onnx_value **all = r->onnx->values.items;
-    if (r->options.keep & SCULL_ONNX_KEEP_COPIES) return;
-    for (int64_t i = 0; i < r->onnx->values.count; i++)
-        for (int64_t j = 0; j < i && is_large_matrix(all[i]) && !r->status; j++) {
-            if (!is_large_matrix(all[j])) continue;
-            bool leads = is_table(all[i]) && !is_table(all[j]);
-            tie_pair(r, all[leads ? i : j], all[leads ? j : i]);
-        }
 }

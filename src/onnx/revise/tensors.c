@@ -1,6 +1,5 @@
 /* tensors.c: what a tensor's elements and its name tell of its purpose. */
 #include "onnx/revise/revise.h"
-#include "onnx/wire.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -93,14 +92,15 @@ bool sc_onnx_is_alibi(const sc_onnx_value *tensor) {
     return false;
 }
 
-static bool starts_with(const char *text, const char *start) {
+bool sc_onnx_starts_with(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
 
 bool sc_onnx_is_nameless(const sc_revision *r, const sc_onnx_value *tensor) {
     const char *name = tensor->name;
-    return r->is_from_torch && (*name == '/' || starts_with(name, "onnx::") ||
-                                starts_with(name, "val_") || starts_with(name, "_v_"));
+    return r->is_from_torch &&
+           (*name == '/' || sc_onnx_starts_with(name, "onnx::") ||
+            sc_onnx_starts_with(name, "val_") || sc_onnx_starts_with(name, "_v_"));
 }
 
 /* The last but one of "['', 'net', 'net.fc', 'linear']". */
@@ -128,8 +128,7 @@ static sc_entry from_name(const char *name) {
 }
 
 sc_entry sc_onnx_module_of(const sc_onnx_node *node) {
-    for (size_t i = 0; node->source && i < node->source->n_metadata_props; i++)
-        if (!strcmp(node->source->metadata_props[i]->key, "pkg.torch.onnx.name_scopes"))
-            return from_scopes(node->source->metadata_props[i]->value);
+    const char *scopes = sc_onnx_node_metadata(node, "pkg.torch.onnx.name_scopes");
+    if (scopes) return from_scopes(scopes);
     return *node->name == '/' ? from_name(node->name) : (sc_entry){""};
 }

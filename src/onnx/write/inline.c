@@ -104,7 +104,8 @@ static void add_node(sc_inlining *self, const sc_onnx_node *node) {
     ProtobufCBinaryData branches[2];
     bool is_if = node->first_branch, gives_statistics = false;
     for (int side = 0; side < 2 && is_if; side++) branches[side] = branch_of(self, node, side);
-    Pb__Node *to = sc_draft_node(d, node->op, is_if ? 1 : node->input_count, node->output_count);
+    Pb__Node *to = sc_draft_node(d, node->op, is_if || node->follows_mode ? 1 : node->input_count,
+                                 node->output_count);
     if (!to) return;
     name_node(d, to, node);
     to->domain = (char *)node->domain;

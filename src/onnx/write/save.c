@@ -85,6 +85,7 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
     Pb__Graph *graph = d->graph;
     sc_inlining inlining = sc_inlining_of(d, onnx);
     size_t inputs = 0;
+    d->file->n_training_info = 0; /* it reads values by their old names */
     d->file->n_functions = graph->n_value_info = graph->n_sparse_initializer = 0;
     sc_stage_mark(before);
     sc_stage_add(before);

@@ -1,0 +1,103 @@
+/* buffers.c: a buffer is used as a weight is, but is not trained. This tells them apart where
+ * PyTorch's exporter has not marked them. */
+#include "onnx/revise/revise.h"
+
+#include <stdio.h>
+
+/* ---- The newer exporter folds both, and lists them ---- */
+
+static bool holds_no_parameter(const sc_revision *r, const char *module) {
+    return sc_onnx_has_every_parameter(r) ||
+           (!sc_onnx_has_folded(r, module, SC_ONNX_PARAMETER, "") &&
+            sc_onnx_has_folded(r, module, SC_ONNX_CONSTANT, ""));
+}
+
+/* torch.nn.utils.prune multiplies a weight by a buffer of zeros and ones. */
+static void restore_pruning(sc_revision *r, sc_onnx_value *weight) {
+    int64_t count = r->onnx->nodes.count, bytes = sc_dtype_bytes(weight->type.dtype);
+    sc_onnx_value *mask = sc_onnx_constant_of(r, weight->type, weight->data);
+    for (int64_t i = 0; mask && i < sc_elements(&mask->type); i++)
+        sc_store_real(mask->type.dtype, (char *)mask->data + i * bytes, sc_onnx_at(weight, i) != 0);
+    sc_onnx_replace_uses(r, count, weight, sc_onnx_make(r, "Mul", weight, mask));
+    weight->reason = sc_onnx_format(r, "%s, whose pruned zeros stay", weight->reason);
+}
+
+void sc_onnx_find_folded_buffers(sc_revision *r) {
+    for (int64_t i = 0, count = r->onnx->values.count; i < count && r->has_signature; i++) {
+        sc_onnx_value *x = r->onnx->values.items[i];
+        if (x->kind != SC_ONNX_PARAMETER || x->marked_kind || x->origin || x->original ||
+            x->is_overruled || !x->layer || sc_onnx_holds_norm(x->layer))
+            continue;
+        sc_entry module = sc_onnx_module_of(x->layer);
+        if (holds_no_parameter(r, module.chars))
+            x->kind = SC_ONNX_CONSTANT, x->reason = "it was folded from buffers or constants alone";
+        else if (x->place == SC_ONNX_IN_LAYER && sc_onnx_input_of(x->layer, 1) == x &&
+                 sc_onnx_has_folded(r, module.chars, SC_ONNX_CONSTANT, "weight_mask"))
+            restore_pruning(r, x);
+    }
+}
+
+/* ---- The older one keeps their names, and nothing else ---- */
+
+/* "inv_std" of "net.input.inv_std", in lower case. */
+static sc_entry own_name(const sc_onnx_value *tensor) {
+    const char *dot = strrchr(tensor->name, '.');
+    sc_entry name;
+    snprintf(name.chars, sizeof name.chars, "%s", dot ? dot + 1 : tensor->name);
+    for (char *c = name.chars; *c; c++) *c = *c >= 'A' && *c <= 'Z' ? (char)(*c + 'a' - 'A') : *c;
+    return name;
+}
+
+static bool has_any(const char *name, const char *words) {
+    for (sc_entry word; sc_next_entry(&words, '|', &word);)
+        if (strstr(name, word.chars)) return true;
+    return false;
+}
+
+/* Spectral norm has the buffers u and v; in weight norm, v is a parameter. */
+static bool is_singular_vector(const sc_revision *r, const sc_onnx_value *tensor) {
+    sc_entry u;
+    int length = snprintf(u.chars, sizeof u.chars, "%s", tensor->name);
+    if (sc_index_in("weight_u|weight_v|_u|_v", own_name(tensor).chars) < 0 ||
+        length >= (int)sizeof u.chars)
+        return false;
+    u.chars[length - 1] = 'u';
+    return sc_onnx_find(r->onnx, u.chars);
+}
+
+static bool has_buffers_name(const sc_onnx_value *tensor) {
+    sc_entry name = own_name(tensor);
+    const char *last = strrchr(name.chars, '_') ? strrchr(name.chars, '_') + 1 : name.chars;
+    return sc_index_in("mask|masks|eps|epsilon|buffer|buf", last) >= 0 ||
+           (sc_index_in("mean|means|std|stds|var|variance|avg|ema|freq|freqs|pe", last) >= 0 &&
+            !has_any(name.chars, "log|weight|bias"));
+}
+
+static bool has_parameters_name(const sc_onnx_value *tensor) {
+    sc_entry name = own_name(tensor);
+    for (char *c = name.chars + strlen(name.chars); c > name.chars && strchr("0123456789_", c[-1]);)
+        *--c = 0;
+    return sc_index_in("|w|b|g", name.chars) >= 0 ||
+           has_any(name.chars, "weight|bias|gamma|beta|alpha|lambda|gain|gate|token|cls|emb|pos|"
+                               "quer|latent|table|param|temperature|layer_scale|logit_scale|log") ||
+           (!strcmp(name.chars, "scale") && has_any(tensor->name, "norm|ln"));
+}
+
+static bool starts_as_parameter(const sc_onnx_value *tensor) {
+    return sc_onnx_repeats(tensor, 1) && (sc_onnx_at(tensor, 0) == 0 || sc_onnx_at(tensor, 0) == 1);
+}
+
+void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_use *use,
+                         bool is_mixed) {
+    if (r->only_guesses || use->kind != SC_ONNX_PARAMETER || !sc_onnx_is_from_older_torch(r) ||
+        sc_onnx_is_nameless(r, tensor) || strchr("0123456789", *own_name(tensor).chars))
+        return;
+    if (has_buffers_name(tensor) || is_singular_vector(r, tensor))
+        use->kind = SC_ONNX_CONSTANT, use->reason = SC_NAMED_AS_BUFFER;
+    else if (is_mixed && sc_onnx_is(use->node, "Mul|Cast") && tensor->type.rank > 1 &&
+             sc_onnx_is_mask(tensor))
+        use->kind = SC_ONNX_CONSTANT, use->reason = "a mask";
+    else if (use->place == SC_ONNX_OPERAND && !has_parameters_name(tensor) &&
+             !starts_as_parameter(tensor))
+        tensor->doubt = "the export does not say whether it is a parameter or a buffer";
+}

@@ -1,0 +1,146 @@
+/* ties.c: an export may store one weight several times: once for each call of its layer, or
+ * transposed. Layers that were cloned are equal too, so the evidence of the file comes first. */
+#include "formats/quote.h"
+#include "onnx/revise/revise.h"
+
+enum { LEAST_TIED = 1024 }; /* elements, where the values are all the evidence */
+
+typedef enum verdict { APART, TIED, UNKNOWN } verdict;
+
+/* ---- By their values ---- */
+
+static bool are_equal(const sc_onnx_value *a, const sc_onnx_value *b) {
+    return a->type.dtype == b->type.dtype && sc_same_shape(&a->type, &b->type) &&
+           (a->data == b->data || !memcmp(a->data, b->data, (size_t)sc_bytes(&a->type)));
+}
+
+static bool are_transposes(const sc_onnx_value *a, const sc_onnx_value *b) {
+    int64_t rows = a->type.shape[0], columns = a->type.shape[1];
+    if (a->type.rank != 2 || b->type.rank != 2 || b->type.shape[0] != columns ||
+        b->type.shape[1] != rows)
+        return false;
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < columns; j++)
+            if (sc_onnx_at(a, i * columns + j) != sc_onnx_at(b, j * rows + i)) return false;
+    return true;
+}
+
+static bool is_table(const sc_onnx_value *value) { return value->place == SC_ONNX_GATHERED; }
+
+static bool is_large_matrix(const sc_onnx_value *value) {
+    return value->type.rank == 2 && sc_elements(&value->type) >= LEAST_TIED;
+}
+
+/* ---- By the older exporter's names ---- */
+
+/* Its second call of the module "fc" is "fc_1". */
+static bool is_later_call(const char *first, const char *later) {
+    size_t length = strlen(first);
+    return !strncmp(first, later, length) && later[length] == '_' && later[length + 1] &&
+           !later[length + 1 + strspn(later + length + 1, "0123456789")];
+}
+
+/* Such as "layers.0.fc" and "layers.1.fc": a stack that is made by copying one block. */
+static bool are_in_stack(const char *a, const char *b) {
+    while (*a && *a == *b) a++, b++;
+    a += strspn(a, "0123456789"), b += strspn(b, "0123456789");
+    return *a == '.' && !strcmp(a, b);
+}
+
+/* That of the weight's layer, if it has kept its name; else NULL. */
+static const sc_onnx_value *bias_of(const sc_revision *r, const sc_onnx_value *weight) {
+    const sc_onnx_value *bias = sc_onnx_input_of(weight->layer, 2);
+    for (int64_t n = 0; n < r->onnx->nodes.count && !bias; n++) {
+        const sc_onnx_node *add = r->onnx->nodes.items[n];
+        for (int side = 0; side < 2 && sc_onnx_is(add, "Add") && add->input_count == 2; side++)
+            if (add->in[side] && add->in[side]->producer == weight->layer) bias = add->in[!side];
+    }
+    return sc_onnx_is_tensor(bias) && !sc_onnx_is_nameless(r, bias) ? bias : NULL;
+}
+
+static bool has_cloned_tensor(const sc_revision *r) {
+    for (int64_t i = 0; i < r->onnx->values.count; i++) {
+        const sc_onnx_value *x = r->onnx->values.items[i];
+        if (sc_onnx_is_tensor(x) && x->original && !sc_onnx_is_nameless(r, x) &&
+            !sc_onnx_repeats(x, 1))
+            return true;
+    }
+    return false;
+}
+
+/* Of two equal tensors that it has folded. A clone of a layer has an equal copy of its bias too. */
+static verdict by_modules(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b) {
+    sc_entry one = sc_onnx_module_of(a->layer), other = sc_onnx_module_of(b->layer);
+    const sc_onnx_value *bias = bias_of(r, a), *other_bias = bias_of(r, b);
+    bool is_again = is_later_call(one.chars, other.chars) || is_later_call(other.chars, one.chars);
+    if (sc_onnx_repeats(a, 1)) return is_again && bias == other_bias ? TIED : APART;
+    if (bias && other_bias && bias != other_bias && are_equal(bias, other_bias)) {
+        if (!sc_onnx_repeats(bias, 1)) return APART;
+    } else if (bias || other_bias || is_again || !strcmp(one.chars, other.chars)) {
+        return TIED;
+    }
+    return are_in_stack(one.chars, other.chars) || has_cloned_tensor(r) ? APART : UNKNOWN;
+}
+
+/* ---- A pair ---- */
+
+static bool is_folded(const sc_revision *r, const sc_onnx_value *x) {
+    return r->has_scopes ? !x->marked_kind && !x->original : sc_onnx_is_nameless(r, x);
+}
+
+static verdict by_evidence(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b,
+                           bool is_equal) {
+    if (a->origin && b->origin) return a->origin == b->origin ? TIED : APART;
+    if (is_folded(r, a) != is_folded(r, b)) /* a layer's weight is folded as its transpose */
+        return !is_equal && !sc_onnx_repeats(a, 1) && !sc_onnx_is_mask(a) ? TIED : APART;
+    if (!is_folded(r, a) || !is_equal || !a->layer || !b->layer) return APART;
+    if (!r->has_scopes) return by_modules(r, a, b);
+    sc_entry one = sc_onnx_module_of(a->layer), other = sc_onnx_module_of(b->layer);
+    bool is_one = !strcmp(one.chars, other.chars) || sc_onnx_has_every_parameter(r);
+    return is_one && !sc_onnx_repeats(a, 1) ? TIED : APART;
+}
+
+/* An untransposed copy is tied only to a table. */
+static bool are_tied_by_values(const sc_onnx_value *a, const sc_onnx_value *b, bool is_equal) {
+    return is_large_matrix(a) && !sc_onnx_repeats(a, 1) && !(a->origin && b->origin) &&
+           (!is_equal || (is_table(a) && !is_table(b)));
+}
+
+static void tie_pair(sc_revision *r, sc_onnx_value *weight, sc_onnx_value *copy) {
+    bool has_evidence = r->is_from_torch && !r->only_guesses;
+    if (weight->type.dtype != copy->type.dtype || *copy->name == '#' ||
+        !(has_evidence || is_large_matrix(weight)))
+        return;
+    bool is_equal = are_equal(weight, copy);
+    if (!is_equal && !are_transposes(weight, copy)) return;
+    if (has_evidence && is_folded(r, weight) != is_folded(r, copy) && are_transposes(weight, copy))
+        is_equal = false; /* it is symmetric only as it starts */
+    verdict found = has_evidence ? by_evidence(r, weight, copy, is_equal) : APART;
+    if (found == UNKNOWN && !copy->is_overruled)
+        copy->doubt = sc_onnx_format(
+            r, "it equals '%s', and the export does not say whether they are one weight or two",
+            sc_printable_of(weight->module_name ? weight->module_name : weight->name).chars);
+    if (found != TIED && !are_tied_by_values(weight, copy, is_equal)) return;
+    sc_onnx_compute(r, copy, is_equal ? "Identity" : "Transpose", weight, NULL);
+    copy->original = weight;
+    if (!strstr(weight->reason, ", tied to its "))
+        weight->reason =
+            sc_onnx_format(r, "%s, tied to its %scopy '%s'", weight->reason,
+                           is_equal ? "" : "transposed ", sc_printable_of(copy->name).chars);
+}
+
+static bool leads(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b) {
+    if (is_table(a) != is_table(b)) return is_table(a);
+    return r->is_from_torch && !r->only_guesses && !is_folded(r, a) && is_folded(r, b);
+}
+
+void sc_onnx_tie(sc_revision *r) {
+    sc_onnx_value **all = r->onnx->values.items;
+    if (r->options.keep & SCULL_ONNX_KEEP_COPIES) return;
+    for (int64_t i = 0; i < r->onnx->values.count; i++)
+        for (int64_t j = 0; j < i && all[i]->kind == SC_ONNX_PARAMETER && !r->status; j++) {
+            if (all[j]->kind != SC_ONNX_PARAMETER) continue;
+            bool is_later_first = leads(r, all[i], all[j]);
+            tie_pair(r, all[is_later_first ? i : j], all[is_later_first ? j : i]);
+        }
+}
