@@ -2,6 +2,7 @@
 
 from . import _native
 from ._context import Context
+from ._from_torch import from_torch
 from ._graph import Graph, Value
 from ._jobs import Progress, bench, evaluate, export, generate, inspect, predict, report, train
 from ._kernels import (
@@ -43,6 +44,7 @@ __all__ = [
     "dropout_gradient",
     "evaluate",
     "export",
+    "from_torch",
     "generate",
     "inspect",
     "loss_gradient",
