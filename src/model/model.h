@@ -77,9 +77,11 @@ struct scull_model {
     bool has_written_gradients; /* since the last update */
     int64_t *held;              /* [declarations]: how each gradient is held now */
 
-    sc_comm *comm;       /* NULL unless there are several replicas */
-    int64_t share_start; /* in the whole batch; -1 if the caller has not said */
-    int64_t *capacities; /* [declarations]: the most rows of any replica, at the last census */
+    sc_comm *comm;            /* NULL unless there are several replicas */
+    int64_t share_start;      /* in the whole batch; -1 if the caller has not said */
+    int64_t *capacities;      /* [declarations]: the most rows of any replica, at the last census */
+    uint64_t graph_hashes[3]; /* as likeness.h has them; zeros until the first census */
+    bool has_new_weights;     /* that the replicas have not compared yet */
 
     /* Step n of those that scull_start_step began leaves its controls in late[n % SC_OPEN_STEPS].
      */
