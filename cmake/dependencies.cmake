@@ -1,7 +1,8 @@
 # Finds what the file formats need. All that is missing is named at once, by Debian's packages.
-set(modules jansson zlib libzip libxxhash libutf8proc libprotobuf-c libpcre2-8>=10.40 libjpeg spng libexif)
+set(modules jansson zlib libzip libxxhash libutf8proc libprotobuf-c libpcre2-8>=10.40 libjpeg spng libexif
+            libwebp libwebpdemux libtiff-4>=4.5)
 set(packages libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libutf8proc-dev libprotobuf-c-dev
-             libpcre2-dev libjpeg-dev libspng-dev libexif-dev)
+             libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev libwebp-dev libtiff-dev)
 set(missing "")
 find_package(PkgConfig QUIET)
 find_library(CSV_LIBRARY csv) # libcsv has no pkg-config file
@@ -14,6 +15,7 @@ endforeach()
 set(pkg-config_FOUND ${PKG_CONFIG_FOUND})
 set(libcsv-dev_FOUND ${CSV_LIBRARY})
 set(protobuf-c-compiler_FOUND ${PROTOC_C})
+list(REMOVE_DUPLICATES packages)
 foreach(package pkg-config protobuf-c-compiler libcsv-dev ${packages})
   if(NOT ${package}_FOUND)
     string(APPEND missing " ${package}")

@@ -127,6 +127,10 @@ static scull_status fit_target(labels *all, const sc_data_request *request, sc_s
         SC_TRY(read_label(all, i));
         if (!all->is_ignored) SC_TRY(sc_names_add(&schema->classes, all->text, &index));
     }
+    bool are_named = false;
+    if (request->name_classes && sc_element_is_text(all->array->element))
+        SC_TRY(request->name_classes(request->user, 0, &are_named));
+    if (are_named) return SCULL_OK;
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target", all->path);
     return sc_schema_settle_classes(schema, where, all->count);

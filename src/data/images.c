@@ -11,9 +11,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#define JUNK_FOLDERS "__MACOSX|@eaDir" /* of archives and file servers */
-#define TRAIN_FOLDERS "train|training|Train|Training"
-#define TEST_FOLDERS "val|valid|validation|Val|Valid|Validation|test|testing|Test|Testing"
 enum { DEEPEST = 32, MOST_NAMED = 20, MANY_FILES = 5000 };
 
 sc_path sc_image_path(const sc_images *images, const sc_image_file *file) {
@@ -29,7 +26,7 @@ scull_status sc_may_be_images(const scull_host *host, const char *path, bool *ma
     if (!sc_path_is_folder(path)) {
         sc_head head;
         SC_TRY(sc_read_head(host, path, &head));
-        *may_be = sc_image_format_of(head.bytes, head.size) || sc_image_format_by_name(path);
+        *may_be = sc_image_format_of(path, head.bytes, head.size) != SC_NO_IMAGE;
         return SCULL_OK;
     }
     sc_region region = {.host = host};
@@ -64,7 +61,7 @@ static scull_status add_folder(sc_images *images, sc_region *region, const char 
     if (!folder) return SCULL_ERR_MEMORY;
     SC_TRY(sc_list_entries(region, folder, &names, &count));
     for (int64_t i = 0; i < count; i++) {
-        if (sc_index_in(JUNK_FOLDERS, names[i]) >= 0) continue;
+        if (sc_index_in(SC_JUNK_FOLDERS, names[i]) >= 0) continue;
         bool is_folder = sc_path_is_folder(sc_path_join(folder, names[i]).chars);
         const char *name =
             sc_region_format(region, "%s%s%s", within, names[i], is_folder ? "/" : "");
@@ -75,29 +72,11 @@ static scull_status add_folder(sc_images *images, sc_region *region, const char 
     return SCULL_OK;
 }
 
-/* The first of the names that is a subfolder. */
-static bool find_subfolder(const char *folder, const char *names, sc_entry *found) {
-    while (sc_next_entry(&names, '|', found))
-        if (sc_path_is_folder(sc_path_join(folder, found->chars).chars)) return true;
-    return false;
-}
-
-/* A folder that holds one of TRAIN_FOLDERS and one of TEST_FOLDERS holds splits, not classes. */
-static sc_entry choose_split(sc_dataset *data, const sc_data_request *request) {
-    sc_entry train, test;
-    data->has_test_split = request->with_target &&
-                           find_subfolder(request->path, TRAIN_FOLDERS, &train) &&
-                           find_subfolder(request->path, TEST_FOLDERS, &test);
-    return !data->has_test_split ? (sc_entry){""} : request->test_split ? test : train;
-}
-
-static scull_status find_files(sc_dataset *data, const sc_data_request *request) {
-    sc_images *images = data->images;
-    if (!sc_path_is_folder(request->path)) return add_file(images, request->path, NULL);
-    images->folder =
-        sc_region_format(&data->store.region, "%s",
-                         sc_path_join(request->path, choose_split(data, request).chars).chars);
-    return images->folder ? add_folder(images, &data->store.region, "", NULL, 0) : SCULL_ERR_MEMORY;
+static scull_status find_files(sc_dataset *data, const sc_data_request *request,
+                               const sc_schema *schema) {
+    if (!sc_path_is_folder(request->path)) return add_file(data->images, request->path, NULL);
+    SC_TRY(sc_find_image_split(data, request, schema, &data->images->folder));
+    return add_folder(data->images, &data->store.region, "", NULL, 0);
 }
 
 /* ---- Checking ---- */
@@ -106,12 +85,17 @@ static scull_status find_files(sc_dataset *data, const sc_data_request *request)
 static scull_status check(const scull_host *host, const sc_images *images, sc_image_file *file) {
     sc_path path = sc_image_path(images, file);
     sc_decoding d = {host, .path = path.chars};
+    sc_head head = {0};
+    file->format = sc_image_format_of(file->name, head.bytes, 0);
+    if (!file->format) { /* it may be a long film, so it is not read whole */
+        scull_status status = sc_read_head(host, path.chars, &head);
+        if (!status && !head.is_gzipped)
+            file->format = sc_image_format_of(file->name, head.bytes, head.size);
+        if (!file->format) return status == SCULL_ERR_MEMORY ? status : SCULL_OK;
+    }
     scull_status status = sc_map_file(host, path.chars, &d.file);
-    file->format = sc_image_format_of(d.file.data, d.file.size);
-    if (!file->format) file->format = sc_image_format_by_name(file->name);
-    if (file->format != SC_JPEG && file->format != SC_PNG) {
-        status = SCULL_OK;
-    } else if (!status) {
+    if (!status) {
+        file->format = sc_image_format_of(file->name, d.file.data, d.file.size);
         status = sc_decode_image(&d);
         file->facts = d.facts;
         file->checksum = XXH3_64bits(d.file.data, (size_t)d.file.size);
@@ -133,13 +117,15 @@ static void check_quietly(void *shared, int64_t index, int thread) {
 static void explain(const sc_images *images, sc_image_file file) {
     if (!check(images->host, images, &file))
         sc_set_message(images->host, "%s: %s", sc_image_path(images, &file).chars,
-                       file.format == SC_OTHER_IMAGE ? "only JPEG and PNG are read; convert it"
-                       : file.status                 ? "it could not be read at first"
-                                                     : "it is in no class's subfolder");
+                       file.status  ? "it could not be read at first"
+                       : file.label ? "the run began without it"
+                                    : "it is in no class's subfolder");
 }
 
 /* Keeps the usable files, and tells of all others. */
-static scull_status sort_out(sc_images *images, const sc_data_request *request) {
+static scull_status sort_out(sc_images *images, const sc_data_request *request,
+                             const sc_schema *schema) {
+    bool has_two_formats = schema->image.is_first_version && request->image.continues_run;
     const scull_host *host = images->host;
     int64_t kept = 0, strays = 0, left_out = 0, broken = 0;
     sc_image_file first_stray = {0}, first_broken = {0};
@@ -148,14 +134,15 @@ static scull_status sort_out(sc_images *images, const sc_data_request *request) 
         if (file.status == SCULL_ERR_MEMORY)
             return sc_fail(host, file.status, "%s: out of memory for %s", request->path,
                            sc_printable_of(file.name).chars);
+        if (file.status == SCULL_ERR_USAGE) return explain(images, file), file.status;
+        bool is_excluded = has_two_formats && file.format != SC_JPEG && file.format != SC_PNG;
         if (!file.format) {
             if (!strays++) first_stray = file;
-        } else if (file.status && !request->image.skips_unreadable) {
+        } else if (file.status && !is_excluded && !request->image.skips_unreadable) {
             if (!broken++) first_broken = file;
             explain(images, file);
             if (broken > 1) sc_notice(host, "%s", host->message);
-        } else if (file.status || file.format == SC_OTHER_IMAGE ||
-                   (request->with_target && !file.label)) {
+        } else if (file.status || is_excluded || (request->with_target && !file.label)) {
             if (++left_out > MOST_NAMED && !file.status) continue;
             explain(images, file);
             sc_notice(host, "warning: left out %s", host->message);
@@ -179,15 +166,24 @@ static scull_status sort_out(sc_images *images, const sc_data_request *request) 
         explain(images, first_broken);
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s; unreadable images: %" PRId64
-                       "; replace or remove each, or give --skip-unreadable",
+                       "; convert, replace or remove each, or give --skip-unreadable",
                        host->message, broken);
     }
     if (kept) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_DATA, "%s: it has no image that can be used; give %s",
                    request->path,
-                   request->with_target ? "a folder with a subfolder of JPEG or PNG files for each "
-                                          "class"
-                                        : "JPEG or PNG files");
+                   request->with_target ? "a folder with a subfolder of " SC_IMAGE_FORMATS
+                                          " files for each class"
+                                        : SC_IMAGE_FORMATS " files");
+}
+
+int sc_deep_bits_used(const sc_images *images) {
+    int bits = 1;
+    for (const sc_image_file *file = images->files; file < images->files + images->count; file++) {
+        if (!file->facts.is_deep) return 0;
+        while (file->facts.brightest >> bits) bits++;
+    }
+    return bits;
 }
 
 /* ---- The target ---- */
@@ -267,13 +263,13 @@ scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc
     if (!images) return SCULL_ERR_MEMORY;
     *images = (sc_images){host, .augment = request->image.augment, .seed = request->seed};
     sc_monitor_init(&images->turn);
-    SC_TRY(find_files(data, request));
+    SC_TRY(find_files(data, request, schema));
     images->pool = sc_pool_new(host, (int)sc_max(sc_min(request->image.threads, images->count), 1));
     if (!images->pool) return SCULL_ERR_MEMORY;
     if (images->count >= MANY_FILES)
         sc_notice(host, "%s: checking %" PRId64 " files", request->path, images->count);
     sc_pool_run(images->pool, check_quietly, images, images->count);
-    SC_TRY(sort_out(images, request));
+    SC_TRY(sort_out(images, request, schema));
 
     if (schema->is_fitted && !schema->image.height)
         return sc_fail(host, SCULL_ERR_DATA,

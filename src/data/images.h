@@ -35,6 +35,14 @@ scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc
 void sc_images_free(sc_images *images);
 sc_path sc_image_path(const sc_images *images, const sc_image_file *file);
 
+/* If every image has 16 bits, how many of them the brightest pixel needs; else 0. */
+int sc_deep_bits_used(const sc_images *images);
+
+/* image_splits.c. Gives the folder that holds the classes: the request's, or one of its splits. */
+scull_status sc_find_image_split(sc_dataset *data, const sc_data_request *request,
+                                 const sc_schema *schema, const char **folder);
+#define SC_JUNK_FOLDERS "__MACOSX|@eaDir" /* of archives and file servers */
+
 /* image_items.c. Any thread may call it. */
 typedef struct sc_image_order {
     const int64_t *rows;

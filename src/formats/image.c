@@ -8,26 +8,27 @@
 #include <libexif/exif-data.h>
 #include <string.h>
 
+/* Most raw files begin as a TIFF does, and hold a thumbnail as its first image. */
+#define RAW_ENDINGS ".dng|.cr2|.cr3|.nef|.nrw|.arw|.orf|.raf|.rw2|.pef|.srw"
 #define OTHER_ENDINGS                                                                              \
-    ".heic|.heif|.avif|.webp|.gif|.bmp|.tif|.tiff|.jxl|.jp2|.ppm|.pgm|.tga|.psd|.svg|.dcm|"        \
-    ".dng|.cr2|.cr3|.nef|.arw|.orf|.raf|.rw2"
+    ".heic|.heif|.avif|.gif|.jxl|.jp2|.j2k|.jpx|.ppm|.pgm|.pbm|.pnm|.tga|.pcx|.qoi|.exr|.hdr|"     \
+    ".psd|.svg|.dcm|.dicom|" RAW_ENDINGS
 
-sc_image_format sc_image_format_of(const void *head, int64_t size) {
+static sc_image_format format_by_content(const void *head, int64_t size) {
     static const struct {
         char mark[9];
-        uint8_t at;
-        uint8_t format;
-    } marks[] = {{"\xff\xd8\xff", 0, SC_JPEG},    {"\x89PNG\r\n\x1a\n", 0, SC_PNG},
-                 {"WEBPVP8", 8, SC_OTHER_IMAGE},  {"ftyphei", 4, SC_OTHER_IMAGE},
-                 {"ftypmif1", 4, SC_OTHER_IMAGE}, {"ftypavif", 4, SC_OTHER_IMAGE},
-                 {"GIF87a", 0, SC_OTHER_IMAGE},   {"GIF89a", 0, SC_OTHER_IMAGE}};
-    for (int i = 0; i < SC_COUNT(marks); i++) {
-        size_t length = strlen(marks[i].mark);
-        if (size >= marks[i].at + (int64_t)length &&
-            !memcmp((const char *)head + marks[i].at, marks[i].mark, length))
+        uint8_t at, length, format;
+    } marks[] = {{"\xff\xd8\xff", 0, 3, SC_JPEG},    {"\x89PNG\r\n\x1a\n", 0, 8, SC_PNG},
+                 {"WEBPVP8", 8, 7, SC_WEBP},         {"II*\0", 0, 4, SC_TIFF},
+                 {"MM\0*", 0, 4, SC_TIFF},           {"II+\0", 0, 4, SC_TIFF},
+                 {"MM\0+", 0, 4, SC_TIFF},           {"ftyphei", 4, 7, SC_OTHER_IMAGE},
+                 {"ftypmif1", 4, 8, SC_OTHER_IMAGE}, {"ftypavif", 4, 8, SC_OTHER_IMAGE},
+                 {"GIF87a", 0, 6, SC_OTHER_IMAGE},   {"GIF89a", 0, 6, SC_OTHER_IMAGE}};
+    for (int i = 0; i < SC_COUNT(marks); i++)
+        if (size >= marks[i].at + marks[i].length &&
+            !memcmp((const char *)head + marks[i].at, marks[i].mark, marks[i].length))
             return (sc_image_format)marks[i].format;
-    }
-    return SC_NO_IMAGE;
+    return sc_is_bmp(head, size) ? SC_BMP : SC_NO_IMAGE;
 }
 
 static bool ends_with_any(const char *path, const char *endings) {
@@ -36,20 +37,35 @@ static bool ends_with_any(const char *path, const char *endings) {
     return false;
 }
 
-sc_image_format sc_image_format_by_name(const char *path) {
-    return ends_with_any(path, ".jpg|.jpeg|.jpe|.jfif") ? SC_JPEG
-           : ends_with_any(path, ".png")                ? SC_PNG
-           : ends_with_any(path, OTHER_ENDINGS)         ? SC_OTHER_IMAGE
-                                                        : SC_NO_IMAGE;
+sc_image_format sc_image_format_of(const char *path, const void *head, int64_t size) {
+    static const char *const endings[] = {[SC_JPEG] = ".jpg|.jpeg|.jpe|.jfif",
+                                          [SC_PNG] = ".png",
+                                          [SC_WEBP] = ".webp",
+                                          [SC_TIFF] = ".tif|.tiff",
+                                          [SC_BMP] = ".bmp",
+                                          [SC_OTHER_IMAGE] = OTHER_ENDINGS};
+    sc_image_format format = format_by_content(head, size);
+    if (format == SC_TIFF && ends_with_any(path, RAW_ENDINGS)) return SC_OTHER_IMAGE;
+    for (int i = SC_JPEG; !format && i <= SC_OTHER_IMAGE; i++)
+        if (ends_with_any(path, endings[i])) format = (sc_image_format)i;
+    return format;
 }
 
 static scull_status decode(sc_decoding *d) {
-    sc_image_format format = sc_image_format_of(d->file.data, d->file.size);
-    if (!d->take_row) d->facts.orientation = 1;
-    if (format == SC_JPEG) return sc_decode_jpeg(d);
-    if (format == SC_PNG) return sc_decode_png(d);
-    return sc_fail(d->host, SCULL_ERR_DATA, "%s: it is %s", d->path,
-                   d->file.size ? "neither a JPEG nor a PNG" : "empty");
+    static scull_status (*const decoders[])(sc_decoding *) = {[SC_JPEG] = sc_decode_jpeg,
+                                                              [SC_PNG] = sc_decode_png,
+                                                              [SC_WEBP] = sc_decode_webp,
+                                                              [SC_TIFF] = sc_decode_tiff,
+                                                              [SC_BMP] = sc_decode_bmp};
+    sc_image_format format = format_by_content(d->file.data, d->file.size);
+    if (!d->file.size) return sc_fail(d->host, SCULL_ERR_DATA, "%s: it is empty", d->path);
+    if (!format || sc_image_format_of(d->path, d->file.data, d->file.size) == SC_OTHER_IMAGE)
+        return sc_fail(d->host, SCULL_ERR_DATA, "%s: it is no " SC_IMAGE_FORMATS " file", d->path);
+    if (d->take_row) return decoders[format](d);
+    d->facts = (sc_image_facts){.orientation = 1};
+    SC_TRY(decoders[format](d));
+    d->facts.is_white_ink = d->has_seen_ground && d->has_seen_ink && !d->has_seen_colour;
+    return SCULL_OK;
 }
 
 /* Without memory, zlib reports damage and libexif finds no orientation. An allocation that succeeds
@@ -95,4 +111,45 @@ scull_status sc_read_orientation(sc_decoding *d, const void *tiff, size_t size) 
     }
     sc_free(d->host, block);
     return exif ? SCULL_OK : sc_fail(d->host, SCULL_ERR_MEMORY, "%s: out of memory", d->path);
+}
+
+/* ---- Transparency ---- */
+
+static uint32_t channel_at(const sc_decoding *d, const void *row, int64_t index) {
+    return d->facts.is_deep ? ((const uint16_t *)row)[index] : ((const uint8_t *)row)[index];
+}
+
+static void survey_row(sc_decoding *d, const void *rgba, uint32_t top, bool is_premultiplied) {
+    for (int64_t x = 0; x < d->facts.width; x++) {
+        uint32_t alpha = channel_at(d, rgba, 4 * x + 3), white = is_premultiplied ? alpha : top;
+        d->has_seen_ground |= alpha < top;
+        d->has_seen_ink |= alpha > 0;
+        if (alpha < top) d->facts.brightest = (uint16_t)top;
+        for (int c = 0; c < 3; c++) {
+            uint32_t level = channel_at(d, rgba, 4 * x + c);
+            d->has_seen_colour |= alpha && level < white;
+            if (level > d->facts.brightest) d->facts.brightest = (uint16_t)level;
+        }
+    }
+}
+
+void sc_give_rgba_row(sc_decoding *d, int64_t y, void *rgba, bool is_premultiplied) {
+    uint32_t top = d->facts.is_deep ? UINT16_MAX : UINT8_MAX;
+    if (!d->take_row) {
+        survey_row(d, rgba, top, is_premultiplied);
+        return;
+    }
+    for (int64_t x = 0; x < d->facts.width; x++) {
+        uint32_t alpha = channel_at(d, rgba, 4 * x + 3);
+        for (int c = 0; c < 3; c++) {
+            uint32_t level = channel_at(d, rgba, 4 * x + c);
+            if (alpha < top && !is_premultiplied) level = (level * alpha + top / 2) / top;
+            if (!d->facts.is_white_ink) level = (uint32_t)sc_min(level + top - alpha, top);
+            if (d->facts.is_deep)
+                ((uint16_t *)rgba)[3 * x + c] = (uint16_t)level;
+            else
+                ((uint8_t *)rgba)[3 * x + c] = (uint8_t)level;
+        }
+    }
+    d->take_row(d->user, y, rgba);
 }

@@ -10,21 +10,41 @@ static scull_status checked(const sc_decoding *d, int error) {
                    error == SPNG_IO_EOF ? "it is cut short" : spng_strerror(error));
 }
 
+static void give_row(sc_decoding *d, int format, int64_t y, uint8_t *row) {
+    if (format != SPNG_FMT_RGB8)
+        sc_give_rgba_row(d, y, row, false);
+    else if (d->take_row)
+        d->take_row(d->user, y, row);
+}
+
+static int format_for(sc_decoding *d, spng_ctx *png, const struct spng_ihdr *header) {
+    struct spng_trns transparent;
+    if (d->drops_alpha) return SPNG_FMT_RGB8;
+    d->facts.is_deep = header->bit_depth == 16;
+    if (d->facts.is_deep) return SPNG_FMT_RGBA16;
+    bool has_alpha = header->color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA ||
+                     header->color_type == SPNG_COLOR_TYPE_TRUECOLOR_ALPHA ||
+                     !spng_get_trns(png, &transparent);
+    return has_alpha ? SPNG_FMT_RGBA8 : SPNG_FMT_RGB8;
+}
+
 static scull_status read_rows(sc_decoding *d, spng_ctx *png, const struct spng_ihdr *header) {
-    size_t bytes = (size_t)header->width * 3;
+    int format = format_for(d, png, header);
+    bool is_plain = format == SPNG_FMT_RGB8;
+    size_t bytes = (size_t)header->width * (is_plain ? 3 : format == SPNG_FMT_RGBA8 ? 4 : 8);
     /* Each pass over an interlaced image adds to all parts of it. */
-    size_t held = header->interlace_method && d->take_row ? header->height : 1;
+    bool is_held = header->interlace_method && (d->take_row || !is_plain);
+    size_t held = is_held ? header->height : 1;
     uint8_t *rows = sc_alloc_raw(d->host, held, bytes);
     if (!rows) return SCULL_ERR_MEMORY;
-    int error = spng_decode_image(png, NULL, 0, SPNG_FMT_RGB8, SPNG_DECODE_PROGRESSIVE);
+    int error = spng_decode_image(png, NULL, 0, format,
+                                  SPNG_DECODE_PROGRESSIVE | (is_plain ? 0 : SPNG_DECODE_TRNS));
     for (struct spng_row_info at; !error && !(error = spng_get_row_info(png, &at));) {
         error = spng_decode_row(png, rows + at.row_num % held * bytes, bytes);
-        if (d->take_row && !header->interlace_method && (!error || error == SPNG_EOI))
-            d->take_row(d->user, at.row_num, rows);
+        if (!is_held && (!error || error == SPNG_EOI)) give_row(d, format, at.row_num, rows);
     }
-    for (size_t y = 0; d->take_row && header->interlace_method && error == SPNG_EOI && y < held;
-         y++)
-        d->take_row(d->user, (int64_t)y, rows + y * bytes);
+    for (size_t y = 0; is_held && error == SPNG_EOI && y < held; y++)
+        give_row(d, format, (int64_t)y, rows + y * bytes);
     sc_free(d->host, rows);
     return checked(d, error);
 }

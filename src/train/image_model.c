@@ -1,12 +1,14 @@
 #include "train/image_model.h"
 
 #include "base/number.h"
+#include "data/images.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "plan/context.h"
+#include "train/image_config.h"
 #include "train/imported.h"
 #include "train/imported_data.h"
-#include "train/published.h"
+#include "train/label_names.h"
 
 #include <string.h>
 
@@ -38,75 +40,27 @@ static scull_status apply_options(const sc_session *s, sc_image_rules *rules) {
     if (!parse_numbers(text[SC_SET_IMAGE_SIZE], 'x', 2, size) || !is_size(size[0]) ||
         !is_size(size[1]))
         return refuse(s, SC_SET_IMAGE_SIZE, "N or HEIGHTxWIDTH, from 1 to 8192");
-    rules->height = (int64_t)size[0], rules->width = (int64_t)size[1];
+    sc_set_image_size(rules, (int64_t)size[0], (int64_t)size[1]);
     if (text[SC_SET_INTERPOLATION])
         rules->filter = (sc_filter)sc_setting_choice(&s->settings, SC_SET_INTERPOLATION);
-    if (text[SC_SET_CENTER_CROP])
-        rules->center_crop = sc_setting_real(&s->settings, SC_SET_CENTER_CROP);
-    if (!sc_image_rules_are_sane(rules)) return refuse(s, SC_SET_CENTER_CROP, "from 0.01 to 1");
+    double share = sc_setting_real(&s->settings, SC_SET_CENTER_CROP);
+    if (text[SC_SET_CENTER_CROP] && (share < 0.01 || share > 1))
+        return refuse(s, SC_SET_CENTER_CROP, "from 0.01 to 1");
+    if (text[SC_SET_CENTER_CROP]) sc_set_center_crop(rules, SC_SHORTEST_EDGE, share);
     for (sc_setting_id id = SC_SET_MEAN; id <= SC_SET_STD; id++)
-        if (!parse_numbers(text[id], ',', (int)rules->channels,
-                           id == SC_SET_MEAN ? rules->mean : rules->std) ||
-            !sc_image_rules_are_sane(rules))
+        if (text[id] && (!parse_numbers(text[id], ',', (int)rules->channels,
+                                        id == SC_SET_MEAN ? rules->mean : rules->std) ||
+                         !sc_image_rules_are_sane(rules)))
             return refuse(s, id,
                           id == SC_SET_MEAN
                               ? "one number, or one for each channel, for pixels from 0 to 1"
                               : "one number above 0, or one for each channel");
-    return SCULL_OK;
+    if (sc_image_rules_are_sane(rules)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "images would be resized to far more than is kept of them; give --center-crop");
 }
 
 /* ---- The model's own word ---- */
-
-static scull_status read_beside(sc_session *s, const char *name, sc_path *path, json_t **json) {
-    const char *weights = s->onnx ? s->onnx->path : s->settings.text[SC_SET_INIT];
-    return sc_read_json_beside(s->host, weights, name, path, json);
-}
-
-static void take_size(sc_image_rules *rules, const json_t *height, const json_t *width) {
-    if (!is_size(json_number_value(height)) || !is_size(json_number_value(width))) return;
-    rules->height = (int64_t)json_number_value(height);
-    rules->width = (int64_t)json_number_value(width);
-}
-
-/* timm's config.json. */
-static bool take_timms(sc_image_rules *rules, const json_t *json) {
-    const json_t *own = json_object_get(json, "pretrained_cfg");
-    if (own) json = own;
-    const json_t *size = json_object_get(json, "input_size");
-    const char *filter = json_string_value(json_object_get(json, "interpolation"));
-    take_size(rules, json_array_get(size, 1), json_array_get(size, 2));
-    if (filter) rules->filter = strcmp(filter, "bilinear") ? SC_BICUBIC : SC_BILINEAR;
-    bool has_mean = sc_channels_from_json(json_object_get(json, "mean"), rules->mean);
-    return sc_channels_from_json(json_object_get(json, "std"), rules->std) || has_mean || size;
-}
-
-/* Transformers' preprocessor_config.json. */
-static bool take_transformers(sc_image_rules *rules, const json_t *json) {
-    enum { PILLOWS_BILINEAR = 2 };
-    static const char *const keys[] = {"size", "crop_size"};
-    for (int i = 0; i < 2 - json_is_false(json_object_get(json, "do_center_crop")); i++) {
-        const json_t *size = json_object_get(json, keys[i]);
-        take_size(rules, size, size);
-        take_size(rules, json_object_get(size, "shortest_edge"),
-                  json_object_get(size, "shortest_edge"));
-        take_size(rules, json_object_get(size, "height"), json_object_get(size, "width"));
-    }
-    const json_t *filter = json_object_get(json, "resample");
-    if (filter)
-        rules->filter = json_number_value(filter) == PILLOWS_BILINEAR ? SC_BILINEAR : SC_BICUBIC;
-    sc_channels_from_json(json_object_get(json, "image_mean"), rules->mean);
-    sc_channels_from_json(json_object_get(json, "image_std"), rules->std);
-    const json_t *factor = json_object_get(json, "rescale_factor");
-    double top = json_is_false(json_object_get(json, "do_rescale")) ? 255
-                 : factor ? json_number_value(factor) * 255
-                          : 1;
-    for (int c = 0; c < 3; c++) {
-        if (json_is_false(json_object_get(json, "do_normalize")))
-            rules->mean[c] = 0, rules->std[c] = 1;
-        rules->mean[c] /= top, rules->std[c] /= top;
-    }
-    return json_is_object(json);
-}
 
 static scull_status take_metadata(sc_session *s, const char *text, sc_image_rules *rules) {
     json_t *json;
@@ -121,21 +75,19 @@ static scull_status take_metadata(sc_session *s, const char *text, sc_image_rule
 }
 
 static scull_status take_configuration(sc_session *s, sc_image_rules *rules) {
-    static const char *const names[] = {"preprocessor_config.json", "config.json"};
+    const char *const *text = s->settings.text;
     const char *metadata = s->onnx ? sc_onnx_metadata(s->onnx, SC_IMAGE_KEY) : NULL;
     if (metadata) return take_metadata(s, metadata, rules);
-    bool is_taken = false;
-    for (int i = 0; i < SC_COUNT(names) && !is_taken; i++) {
-        sc_path path;
-        json_t *json;
-        SC_TRY(read_beside(s, names[i], &path, &json));
-        is_taken = json && (i ? take_timms : take_transformers)(rules, json);
-        json_decref(json);
-        if (!sc_image_rules_are_sane(rules))
-            return sc_fail(s->host, SCULL_ERR_DATA,
-                           "%s: its mean or deviation makes no sense; correct it", path.chars);
-        if (is_taken) sc_notice(s->host, "images   as %s says, but for options", path.chars);
-    }
+    sc_image_rules published = *rules;
+    scull_status status =
+        sc_read_image_config(s->host, s->onnx ? s->onnx->path : text[SC_SET_INIT], &published);
+    if (!status) *rules = published;
+    if (status != SCULL_ERR_UNSUPPORTED) return status;
+    if (!text[SC_SET_IMAGE_SIZE] || !text[SC_SET_MEAN] || !text[SC_SET_STD])
+        return sc_fail(s->host, status,
+                       "%s; to prepare the images otherwise, give --image-size, --mean and --std",
+                       s->host->message);
+    sc_notice(s->host, "images   as the options say, and not %s", s->host->message);
     return SCULL_OK;
 }
 
@@ -154,33 +106,22 @@ static scull_status take_input(const sc_session *s, sc_image_rules *rules, int64
     rules->has_channels_last = is_last;
     rules->channels = shape[is_last ? 3 : 1] == 1 ? 1 : 3;
     for (int i = 0; i < 2; i++) sides[i] = shape[2 - is_last + i];
-    if (is_size((double)sides[0])) rules->height = sides[0];
-    if (is_size((double)sides[1])) rules->width = sides[1];
+    sc_set_image_size(rules, is_size((double)sides[0]) ? sides[0] : rules->height,
+                      is_size((double)sides[1]) ? sides[1] : rules->width);
     return SCULL_OK;
 }
 
 /* ---- A file's own classes ---- */
 
-/* timm's label_names or Transformers' id2label. A list that does not name each output differently
- * is not used. */
-static scull_status name_classes(sc_session *s, int64_t count) {
-    json_t *json;
-    sc_path path;
-    if (s->schema.classes.count) return SCULL_OK; /* from the file's metadata */
-    SC_TRY(read_beside(s, "config.json", &path, &json));
-    const json_t *list = json_object_get(json, "label_names");
-    const json_t *by_number = json_object_get(json, "id2label");
+/* Folders that are numbered name the outputs by their places, unless the names are numbers too. */
+static scull_status name_classes(sc_session *s, int64_t count, bool are_numbered) {
     sc_names *classes = &s->schema.classes;
-    scull_status status = SCULL_OK;
-    for (int64_t i = 0, index; i == classes->count && !status; i++) {
-        const char *name =
-            json_string_value(list ? json_array_get(list, (size_t)i)
-                                   : json_object_get(by_number, sc_exact_text((double)i).chars));
-        if (name) status = sc_names_add(classes, name, &index);
-    }
-    json_decref(json);
-    if (classes->count != count) sc_names_free(classes);
-    return status;
+    bool are_named;
+    if (classes->count) return SCULL_OK; /* from the file's metadata */
+    SC_TRY(sc_name_classes(s, count, &are_named));
+    for (int64_t i = 0, number; are_numbered && i < classes->count; i++)
+        if (!sc_parse_integer(classes->items[i].text, &number)) sc_names_free(classes);
+    return SCULL_OK;
 }
 
 /* For a file that keeps its head. Where it names no classes, the labels decide, if there are any.
@@ -198,20 +139,49 @@ static scull_status take_classes(sc_session *s, const sc_data_request *request, 
     bool is_binary = output.shape[1] == 1;
     sc_loss loss = is_binary ? SC_LOSS_BCE : SC_LOSS_CROSS_ENTROPY;
     if (request->loss != SC_LOSS_UNKNOWN && request->loss != loss) return SCULL_OK;
-    if (are_words || !request->with_target) SC_TRY(name_classes(s, output.shape[1] + is_binary));
+    SC_TRY(name_classes(s, output.shape[1] + is_binary, request->with_target && !are_words));
     if (!s->schema.classes.count && !request->with_target)
         SC_TRY(sc_schema_number_classes(&s->schema, output.shape[1] + is_binary));
     if (s->schema.classes.count) sc_schema_set_target(&s->schema, loss, 0, NULL);
     return SCULL_OK;
 }
 
+/* The weights of --init keep their head too. */
+static scull_status take_initial_classes(sc_session *s, const sc_data_request *request) {
+    if (request->loss > SC_LOSS_CROSS_ENTROPY) return SCULL_OK;
+    SC_TRY(name_classes(s, SC_ANY_CLASSES, false));
+    if (s->schema.classes.count) sc_schema_set_target(&s->schema, SC_LOSS_CROSS_ENTROPY, 0, NULL);
+    return SCULL_OK;
+}
+
 /* ---- The request ---- */
+
+/* Cameras and scanners store 10 or 12 bits in 16, which would all be nearly black. */
+static void suit_bits_used(sc_session *s, sc_image_rules *rules, bool may_change) {
+    enum { MOST_SHORT = 14 };
+    int bits = sc_deep_bits_used(s->data.images), white = (1 << sc_max(bits, 8)) - 1;
+    if (!bits || bits > MOST_SHORT || s->settings.text[SC_SET_MEAN] || s->settings.text[SC_SET_STD])
+        return;
+    sc_image_rules scaled = *rules;
+    for (int c = 0; c < 3; c++)
+        scaled.mean[c] *= white / (double)UINT16_MAX, scaled.std[c] *= white / (double)UINT16_MAX;
+    may_change &= sc_image_rules_are_sane(&scaled);
+    if (may_change) *rules = scaled;
+    sc_notice(s->host, "images   have 16 bits, but no level above %d, %s", white,
+              may_change ? "so the mean and the deviation take that as white"
+                         : "so they are dark; --mean and --std are shares of 65535");
+}
 
 static scull_status fit(const sc_data_request *request, bool has_words) {
     sc_session *s = request->image.user;
     int64_t size = s->onnx || s->spec.model == &sc_model_resnet18 ? IMAGENET_SIZE : SMALL_SIZE;
     int64_t fixed[] = {-1, -1};
-    sc_image_rules rules = {size, size, 3, .mean = {0.485, 0.456, 0.406},
+    sc_image_rules rules = {size,
+                            size,
+                            3,
+                            .resize_height = size,
+                            .resize_width = size,
+                            .mean = {0.485, 0.456, 0.406},
                             .std = {0.229, 0.224, 0.225}};
     if (s->spec.model->context)
         return sc_fail(s->host, SCULL_ERR_DATA, "%s: it holds images, but %s is a language model",
@@ -232,18 +202,26 @@ static scull_status fit(const sc_data_request *request, bool has_words) {
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "%s takes only %s; leave --image-size out, or export it with a dynamic size",
                        s->onnx->path, sc_text_of(&s->onnx->inputs.items[0]->type).chars);
+    bool is_training = !request->test_split;
+    if (is_training) rules.is_first_version = false;
+    if (!s->onnx || !sc_prepares_data(s)) suit_bits_used(s, &rules, is_training);
     s->schema.image = rules;
     sc_schema_add_input(&s->schema, s->onnx ? s->onnx->inputs.items[0]->name : SC_INPUT_NAME,
                         sc_image_item(&rules));
-    if (!s->onnx || s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
-    return take_classes(s, request, has_words);
+    if (s->settings.text[SC_SET_NEW_HEAD]) return SCULL_OK;
+    if (s->onnx) return take_classes(s, request, has_words);
+    return has_words ? take_initial_classes(s, request) : SCULL_OK;
 }
 
 scull_status sc_request_images(sc_session *s, sc_data_use use, sc_image_request *request) {
-    *request = (sc_image_request){.skips_unreadable = s->settings.text[SC_SET_SKIP_UNREADABLE],
-                                  .threads = s->context->threads,
-                                  .fit = fit,
-                                  .user = s};
+    const char *init = s->settings.text[SC_SET_INIT];
+    if (init && s->stored_folder == init) s->schema.image.is_first_version = false; /* a new run */
+    *request =
+        (sc_image_request){.continues_run = use == SC_TO_TRAIN || s->settings.text[SC_SET_RESUME],
+                           .skips_unreadable = s->settings.text[SC_SET_SKIP_UNREADABLE],
+                           .threads = s->context->threads,
+                           .fit = fit,
+                           .user = s};
     sc_entry word;
     for (const char *list = s->settings.text[SC_SET_AUGMENT]; sc_next_entry(&list, ',', &word);) {
         int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);

@@ -52,6 +52,60 @@ def png(pixels, interlaced=False, after=b"", size=None):
     return b"\x89PNG\r\n\x1a\n" + body
 
 
+def tiff(pixels, tile=None, planar=False, tags=()):
+    """What Pillow cannot write: 16-bit colour, tiles and planes. The byte order is the array's."""
+    order = ">" if pixels.dtype.byteorder == ">" else "<"
+    height, width, channels = pixels.shape
+    down, across = tile or (5, width)
+    if tile:
+        pixels = np.pad(pixels, ((0, -height % down), (0, -width % across), (0, 0)))
+    planes = np.split(pixels, channels, 2) if planar else [pixels]
+    corners = [(y, x) for y in range(0, height, down) for x in range(0, width, across)]
+    blocks = [p[y : y + down, x : x + across].tobytes() for p in planes for y, x in corners]
+    sizes = [len(block) for block in blocks]
+    starts = list(8 + np.cumsum([0, *sizes[:-1]]))
+    fields = {256: [width], 257: [height], 258: [8 * pixels.itemsize] * channels, 259: [1]}
+    fields |= {262: [1 + (channels > 2)], 277: [channels], 284: [1 + planar]}
+    if tile:
+        fields |= {322: [across], 323: [down], 324: starts, 325: sizes}
+    else:
+        fields |= {273: starts, 278: [down], 279: sizes}
+    body, entries = b"".join(blocks), b""
+    for tag, values in sorted((fields | dict(tags)).items()):
+        data = struct.pack(f"{order}{len(values)}I", *values)
+        if len(values) > 1:
+            body, data = body + data, struct.pack(f"{order}I", 8 + len(body))
+        entries += struct.pack(f"{order}HHI", tag, 4, len(values)) + data
+    head = (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HI", 42, 8 + len(body))
+    return head + body + struct.pack(f"{order}H", len(entries) // 12) + entries + bytes(4)
+
+
+def bmp(data, width, height, bits, compression=0, masks=(), palette=b""):
+    """What Pillow cannot write: runs, bit fields, and rows from the top, with a negative height."""
+    more = struct.pack(f"<{len(masks)}I", *masks) + bytes(52 * (len(masks) == 4))
+    fields = (width, height, 1, bits, compression, len(data), 0, 0, len(palette) // 4, 0)
+    head = struct.pack("<IiiHHIIiiII", 108 if len(masks) == 4 else 40, *fields) + more + palette
+    return b"BM" + struct.pack("<III", 14 + len(head) + len(data), 0, 14 + len(head)) + head + data
+
+
+def bitmaps():
+    """Six by three pixels each."""
+    rng = np.random.default_rng(0)
+    palette, noise = rng.bytes(64), rng.bytes(72)
+    bytes_in_runs = b"\3\1\0\3\2\4\5\0\0\0" + b"\2\7\0\2\1\1" + b"\3\x08\0\0\0\1"
+    plain = "0101010204050000 0707000000000000 0000000808080000"
+    halves_in_runs = b"\2\x12\0\4\x34\x56\0\0" + b"\6\xab\0\0" * 2 + b"\0\1"
+    return {
+        "runs of 8": bmp(bytes_in_runs, 6, 3, 8, 1, palette=palette),
+        "plain 8": bmp(bytes.fromhex(plain), 6, 3, 8, palette=palette),
+        "runs of 4": bmp(halves_in_runs, 6, 3, 4, 2, palette=palette),
+        "nibbles": bmp(noise[:12], 6, 3, 4, palette=palette),
+        "555": bmp(noise[:36], 6, 3, 16),
+        "565": bmp(noise[:36], 6, -3, 16, 3, (0xF800, 0x7E0, 0x1F)),
+        "alpha": bmp(noise, 6, -3, 32, 3, (0xFF0000, 0xFF00, 0xFF, 0xFF000000)),
+    }
+
+
 def mirror(shape=("n", 3, "h", "w")):
     """Its output is its input, flattened."""
     return model([node("y = Flatten x")], [value("x", shape)])

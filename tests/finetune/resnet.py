@@ -87,13 +87,20 @@ def photos():
     return made("clothes", make)
 
 
+def cropped(image, size):
+    """As its config says: to a shorter side of size / 0.95, and then the middle."""
+    width, height = (int(size / 0.95) * side // min(image.size) for side in image.size)
+    # The width first. Pillow's versions differ in that order, and so in their rounding.
+    image = image.resize((width, image.height), Image.BICUBIC)
+    image = image.resize((width, height), Image.BICUBIC)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    return image.crop((left, top, left + size, top + size))
+
+
 def load(folder, size):
     """Pixels from 0 to 255 as [N,3,size,size], and labels, in the order of the files' names."""
     paths = sorted(folder.glob("*/*"))
-    images = [Image.open(path).convert("RGB") for path in paths]
-    # The width first. Pillow's versions differ in that order, and so in their rounding.
-    images = [image.resize((size, image.height), Image.BICUBIC) for image in images]
-    images = [image.resize((size, size), Image.BICUBIC) for image in images]
+    images = [cropped(Image.open(path).convert("RGB"), size) for path in paths]
     labels = [sorted(CLASSES.values()).index(path.parent.name) for path in paths]
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float(), torch.tensor(labels)
 

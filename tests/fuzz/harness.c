@@ -9,10 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TARGET_NAMES "idx|npy|safetensors|table|chats|checkpoint|tokenizer|onnx"
+#define TARGET_NAMES "idx|npy|safetensors|table|chats|checkpoint|tokenizer|onnx|image"
 static scull_status (*const targets[])(const fuzz_case *) = {
-    fuzz_idx,   fuzz_npy,        fuzz_safetensors, fuzz_table,
-    fuzz_chats, fuzz_checkpoint, fuzz_tokenizer,   fuzz_onnx};
+    fuzz_idx,        fuzz_npy,       fuzz_safetensors, fuzz_table, fuzz_chats,
+    fuzz_checkpoint, fuzz_tokenizer, fuzz_onnx,        fuzz_image};
 
 enum { LARGEST_ALLOCATION = 32 << 20, ALL_ALLOCATIONS = 256 << 20 };
 

@@ -17,6 +17,7 @@ TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
 
 from cases import FAMILIES, Draw  # noqa: E402
+from image_files import bitmaps, png, scene, tiff  # noqa: E402
 from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
 from run_files import blobs, safetensors_bytes  # noqa: E402
 
@@ -204,8 +205,20 @@ def onnx():
     yield model([node("y = If c", **branches)], None, [tensor("c", np.array(True))], [body])
 
 
+def image():
+    yield from bitmaps().values()
+    pixels = np.random.default_rng(0).integers(0, 65536, (7, 5, 4))
+    for stored in pixels.astype(">u2"), pixels[..., :2].astype("u1"):
+        yield png(stored, interlaced=True)
+        yield tiff(stored, tags={338: [2]})
+        yield tiff(stored, (16, 16), planar=True, tags={338: [1]})
+    for mode, form in ("P", "TIFF"), ("RGBA", "WEBP"), ("RGB", "JPEG"), ("1", "BMP"):
+        scene(9, 6).convert(mode).save(file := io.BytesIO(), form)
+        yield file.getvalue()
+
+
 TARGETS = {
-    f.__name__: f for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx)
+    f.__name__: f for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx, image)
 }
 
 
