@@ -33,6 +33,9 @@ typedef struct scull_host {
     void *user;
     char *message; /* [message_size]: a call that fails writes the reason here */
     size_t message_size;
+    /* The rest is the library's own, and a device leaves it alone. */
+    struct sc_guard *guard;
+    bool maps_files;
 } scull_host;
 
 typedef struct scull_memory {

@@ -106,7 +106,7 @@ typedef struct sc_declaration {
     double adapter_scale;
 } sc_declaration;
 
-/* The unknown with index i is the extent -2 - i. */
+/* base/unknowns.h gives the extent that stands for each. */
 typedef struct sc_unknown {
     const char *name; /* or NULL: it is an extent of `source` */
     sc_node *source;
@@ -142,7 +142,8 @@ typedef struct sc_import {
     void (*mark)(struct sc_import *self, sc_import_use *use, int64_t id); /* what that reads */
     sc_node *(*build)(const struct sc_import *self, sc_import_use *use, int64_t id);
     void (*release)(struct sc_import *self);
-    int64_t index; /* among the graph's imports */
+    int64_t index;                                      /* among the graph's imports */
+    uint64_t (*checksum)(const struct sc_import *self); /* of its content */
 } sc_import;
 
 #define SC_LIST(type)                                                                              \
@@ -166,7 +167,7 @@ struct scull_graph {
     SC_LIST(sc_declaration) declarations;
     SC_LIST(sc_node *) named; /* an open hash table of the declared variables */
     SC_LIST(sc_unknown) unknowns;
-    SC_LIST(sc_node *) dropouts; /* to keep their streams apart */
+    SC_LIST(sc_node *) dropouts; /* and random values, to keep their streams apart */
     SC_LIST(sc_import *) imports;
     sc_node *losses, *counted;
     int64_t items;         /* in the batch, once shapes are bound */
