@@ -53,7 +53,8 @@ bool sc_cell_is_empty_or_none(const char *text) {
 
 bool sc_cell_is_total(const char *text) {
     size_t length = strlen(text);
-    return find_word("total|totals|grand total|sum|summe|gesamt|totale|totaal|Итого|合計|合计|총계",
+    return !is_digit(*text) &&
+           find_word("total|totals|grand total|sum|summe|gesamt|totale|totaal|Итого|合計|合计|총계",
                      text, length - (length && text[length - 1] == ':')) >= 0;
 }
 

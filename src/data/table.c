@@ -23,13 +23,24 @@ bool sc_table_parse(const sc_table_column *column, const char *text, double *val
     return sc_cell_number(text, column->column->unit, column->reading, value);
 }
 
+/* A short year that is taken for 2050 to 2068 is as likely a year of birth. */
+static bool lacks_century(const char *text, double days) {
+    enum { TO_2050 = 29220, TO_2069 = 36160 };
+    return days >= TO_2050 && days < TO_2069 && !strstr(text, "205") && !strstr(text, "206") &&
+           !strstr(text, "２０");
+}
+
 scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
                             double *value) {
     const sc_table_column *read = &table->columns[column];
     const char *text = row->cells[column];
     bool is_date = read->column->kind == SC_DATE;
     bool is_target = table->request->with_target && column == table->count - 1;
-    if (sc_table_parse(read, text, value)) return SCULL_OK;
+    if (sc_table_parse(read, text, value))
+        return is_date && !sc_has_first_rules(table) && lacks_century(text, *value)
+                   ? bad_cell(table, row, column,
+                              "of either century, and needs a year of four digits")
+                   : SCULL_OK;
     *value = NAN;
     if (sc_cell_is_empty_or_none(text) && table->request->table.is_raw && !is_target)
         return sc_fail(table->host, SCULL_ERR_DATA,

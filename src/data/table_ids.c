@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/number.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,13 +43,21 @@ typedef struct integers {
     int64_t least, most;
 } integers;
 
+/* A spreadsheet may have given it a separator of thousands. */
 static bool integer_in(const char *text, int64_t *value) {
-    return sc_parse_integer(sc_cell_label(text, &(sc_label_room){{0}}), value);
+    if (sc_parse_integer(sc_cell_label(text, &(sc_label_room){{0}}), value)) return true;
+    double real;
+    int mark = strchr(text, '.') ? SC_DECIMAL_COMMA : SC_DECIMAL_POINT;
+    bool is_whole =
+        sc_cell_number(text, "", mark, &real) && real == floor(real) && fabs(real) < 0x1p53;
+    *value = is_whole ? (int64_t)real : 0;
+    return is_whole && !*sc_cell_symbol(text, "").chars;
 }
 
 static integers scan(const sc_table *table, sc_table_row row, int64_t column, bool must_rise) {
     integers found = {true, true, INT64_MAX, INT64_MIN};
     for (int64_t value; sc_table_next(table, &row);) {
+        if (sc_cell_is_empty_or_none(row.cells[column])) continue;
         if (!integer_in(row.cells[column], &value)) return (integers){0};
         found.rise &= value > found.most;
         if (must_rise && !found.rise) return (integers){0};
@@ -63,7 +72,7 @@ static int by_value(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-/* A few may recur, as where a row was entered twice. */
+/* A few may recur, as where a row was entered twice, or be missing. */
 static scull_status are_distinct(const sc_table *table, sc_table_row row, int64_t column,
                                  bool *verdict) {
     int64_t *values = sc_alloc(table->host, (size_t)table->rows, sizeof *values), repeats = 0;
@@ -96,12 +105,13 @@ static bool is_sorted_by_amount(const sc_table *table, sc_table_row row) {
     const sc_table_column *column = &table->columns[target];
     int mark = column->numbers.valid[SC_DECIMAL_COMMA] > column->numbers.valid[SC_DECIMAL_POINT];
     bool rises = false, falls = false;
-    double value, previous = 0;
-    for (bool is_first = true; sc_table_next(table, &row); is_first = false, previous = value) {
+    double value, previous = NAN;
+    while (sc_table_next(table, &row)) {
         if (!sc_cell_number(row.cells[target], column->unit ? column->unit : "", mark, &value))
             return false;
-        rises |= !is_first && value > previous;
-        falls |= !is_first && value < previous;
+        rises |= !isnan(previous) && value > previous;
+        falls |= !isnan(previous) && value < previous;
+        previous = value;
     }
     return rises != falls;
 }
@@ -111,7 +121,8 @@ scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t c
     enum { FEWEST_ROWS = 4, FIRST_YEAR = 1800, LAST_YEAR = 2100 };
     name_kind name = kind_of_name(table->columns[column].name);
     *verdict = false;
-    if (table->rows < FEWEST_ROWS) return SCULL_OK;
+    if (table->rows < FEWEST_ROWS || 10 * table->columns[column].filled < 9 * table->rows)
+        return SCULL_OK;
     integers found = scan(table, row, column, name == ANY_NAME);
     bool is_dense = (uint64_t)found.most - (uint64_t)found.least < 2 * (uint64_t)table->rows;
     if (!found.are_all || (name != ID_NAME && !is_dense)) return SCULL_OK;

@@ -16,22 +16,26 @@ static scull_status wrong_width(const sc_table *table, sc_row_head head, const c
 
 static scull_status keep_row(sc_row_spooler *s, const sc_csv_row *row, sc_row_head head) {
     sc_table *table = s->table;
+    bool is_empty = !table->request->with_target;
     table->rows++;
     sc_writer_put(&s->cells, &head, sizeof head);
     for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++) {
         const char *text = c->place < row->count ? row->cells[c->place] : "";
         sc_writer_put(&s->cells, &(char){(char)(*text && row->is_quoted[c->place])}, 1);
         sc_writer_put(&s->cells, text, (int64_t)strlen(text) + 1);
+        is_empty &= !*text;
     }
+    if (is_empty) sc_tally_add(&s->empty, row->line, "");
     return s->cells.status;
 }
 
 /* Predictions must line up with the file's rows. One column has no separator to mark a row by. */
 static scull_status take_empty_row(sc_row_spooler *s, const sc_csv_row *row) {
     if (s->table->request->with_target) return SCULL_OK;
-    bool is_row = row->count > 1 || s->table->width == 1;
-    sc_tally_add(is_row ? &s->empty : &s->blank, row->line, "");
-    return is_row ? keep_row(s, row, (sc_row_head){row->line, s->table->width}) : SCULL_OK;
+    if (row->count > 1 || s->table->width == 1)
+        return keep_row(s, row, (sc_row_head){row->line, s->table->width});
+    sc_tally_add(&s->blank, row->line, "");
+    return SCULL_OK;
 }
 
 /* As where files were joined, each perhaps with its byte-order mark. */

@@ -67,15 +67,24 @@ static void observe_reversible(sc_date_evidence *e, const sc_cell_fields *f) {
     e->at_month_ends += f->value[2] == 1 || f->value[2] >= 28;
 }
 
+/* The earlier order that must give the same as `order`, which saves parsing again; or -1. */
+static int same_order(const char *text, int order) {
+    if (order == SC_DAY_FIRST) return -1;
+    if (strspn(text, "0123456789") > 2) return SC_DAY_FIRST;
+    return order == SC_MONTH_FIRST_WITH_DOTS && !strpbrk(text, ".\xEF") ? SC_MONTH_FIRST : -1;
+}
+
 static bool observe_date(sc_date_evidence *e, const char *text, int64_t line) {
-    bool valid[SC_DATE_ORDERS], is_any = false;
+    bool valid[SC_DATE_ORDERS] = {false}, is_any = false;
     double days[SC_DATE_ORDERS] = {0};
-    /* Only a date that begins with one or two digits has several readings. */
+    if (!strpbrk(text, "0123456789\xEF")) return false; /* full-width digits begin with that byte */
     sc_cell_fields f = sc_cell_fields_of(text);
-    bool has_one_reading = strspn(text, "0123456789") > 2 || !strpbrk(text, "0123456789\xEF");
     for (int i = 0; i < SC_DATE_ORDERS; i++) {
-        days[i] = days[0];
-        valid[i] = i && has_one_reading ? valid[0] : sc_cell_date(text, i, &days[i]);
+        int same = same_order(text, i);
+        if (same >= 0)
+            valid[i] = valid[same], days[i] = days[same];
+        else if (i != SC_YEAR_FIRST || f.digits[2] != 4)
+            valid[i] = sc_cell_date(text, i, &days[i]);
         e->valid[i] += valid[i];
         is_any |= valid[i];
     }

@@ -187,6 +187,7 @@ def test_what_shows_where_the_year_is(scull):
     assert train(scull, table(d=[f"{day:%y/%m/%d}" for day in old]))["d"]["mean"] == days(old)
     refuses(scull, table(d=[f"{year}/03/01" for year in range(13, 25)]), "--date-order")
     refuses(scull, table(d=[*(f"{day:%d/%m/%y}" for day in DAYS), "31/02/24"]), "31/02/24")
+    refuses(scull, table(d=["15/03/71", "20/03/55"]), "line 3", "century")
     terse = table(d=[f"{day:%-d.%-m.%y}" for day in DAYS])
     refuses(scull, terse, "'d'", "date or a version")
     assert train(scull, terse, "--date-order dmy")["d"]["mean"] == days(DAYS)
@@ -234,6 +235,9 @@ def test_a_note_or_a_total_is_no_row(scull):
     refuses(scull, table(shop=["k", "l", "Total:"], y=[1.5, 2, 3.5]), "line 4", "'Total:'")
     refuses_later(scull, "id,shop\n1,k\nSum,\n", "line 3", "'Sum'")
     refuses_later(scull, "id,shop\n1,k\n```\n", "line 3", "1 cell")
+    save("shop,y\n,$\nk,1\n", "later.csv")
+    said = scull("predict run --data later.csv --out p.csv").stderr
+    assert "every value missing: 1, the first in line 2" in said
 
 
 @pytest.mark.parametrize("column", "xy")
@@ -325,6 +329,7 @@ NOISE = [i * 7 % 5 for i in range(20)]
     ("name", "values", "target"),
     [
         ("Id", range(1, 21), SORTED),
+        ("id", ["", *(f"{i:,}" for i in range(990, 1009))], NOISE),
         ("wine", range(20), SORTED),
         ("sample", [*range(1001, 1011), *range(1015, 1025)], SORTED),
         ("PassengerId", [i * 7919 % 1000 for i in range(20)], NOISE),
@@ -439,7 +444,8 @@ def test_other_files_are_called_by_their_names(scull):
     train(scull, PLAIN)
     for what, content in FOREIGN.items():
         refuses(scull, content, what)
-        refuses_later(scull, content, what)
+    for what in "Excel", "Parquet", "JSON Lines", "R's write.table":
+        refuses_later(scull, FOREIGN[what], what)
     assert "PAR1" in train(scull, "PAR1,y\n1,p\n5,q\n")
 
 

@@ -83,7 +83,7 @@ static scull_status one_file(const fuzz_case *c, int64_t place, char mark) {
 scull_status fuzz_npy(const fuzz_case *c) {
     static const char *const names[] = {"input.npy", "target.npy", "ids.npy"};
     if (c->part_count == 1) return one_file(c, 0, 'P');
-    for (int i = 0; i < c->part_count; i++) file_of_part(c, i, names[i]);
+    for (int i = 0; i < c->part_count && i < SC_COUNT(names); i++) file_of_part(c, i, names[i]);
     return train_then_predict(c, c->folder, c->folder);
 }
 
