@@ -76,12 +76,18 @@ def table():
     yield parts(
         '\ufeffsep=;\r\nTitle\r\nDay;Cost;"Näme";Target;\r\n'
         '31.01.2024;1.234,5 €;"a ""b""\nc";1,5;\r\n'
-        '\r\n01.02.24 9:30 PM;(12);55" wide;2 000;\r\n;5%;#N/A;-7;\r\n'
+        '\r\n01.02.24 9:30 PM;(12);55" wide;2 000;\r\n;5 €;#N/A;-7;\r\n'
     )
     yield parts(
         "at|mass|target\n2024-01-31T09:30:00.5+01:00|12 kg|1.0\n"
         '"Wed, January 3rd, 2024"|1\'000 kg|2\n'
-        "3-Feb-24|-|1\n12/13/2024|$4|2\n"
+        "3-Feb-24|-|1\n12/13/2024|4|2\n"
+    )
+    yield parts(
+        "target,Id,code,version,day,share,name\n"
+        + '"NA",1,a,1.2.10,98/01/31,5%,"Big" Jim\n"EU",2,A,1.3.11,99/12/01,0,"a\nb,c"\n' * 2
+        + 'EU,3,A\nNA,4,É,,,,55"\ntarget,Id,code,version,day,share,name\n',
+        'Id;code;version;day;share;name\n1;a;;01/02/03;1.25%;"x "y" z"\n2\n',
     )
 
 
