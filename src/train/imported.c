@@ -7,6 +7,7 @@
 #include "train/head.h"
 #include "train/imported_data.h"
 #include "train/kept_files.h"
+#include "train/label_names.h"
 
 #include <stdio.h>
 
@@ -116,11 +117,15 @@ scull_status sc_imported_output_type(sc_session *s, scull_operand *type) {
     return status;
 }
 
+/* Numbers out of order are no labels of the data's, but the names that the model's config gives. */
 static bool has_gaps(const sc_names *classes) {
-    int64_t number;
-    for (int64_t i = 0; i < classes->count; i++)
-        if (sc_parse_integer(classes->items[i].text, &number) && number != i) return true;
-    return false;
+    bool is_misplaced = false;
+    for (int64_t i = 0, number, last = INT64_MIN; i < classes->count; i++) {
+        if (!sc_parse_integer(classes->items[i].text, &number)) continue;
+        if (number < last) return false;
+        is_misplaced |= number != i, last = number;
+    }
+    return is_misplaced;
 }
 
 /* A model that takes one number of items at a time accumulates a batch from such parts. */
@@ -243,6 +248,7 @@ scull_status sc_request_for_imported(sc_session *s, sc_data_request *request) {
         request->inputs[request->input_count++] = (sc_field){input->name, item};
     }
     request->suit_target = suit_target;
+    request->name_classes = sc_name_classes;
     request->user = s;
     return SCULL_OK;
 }
