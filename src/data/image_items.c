@@ -126,7 +126,7 @@ static void read_pixel(const job *j, const sc_resizer *resized, int64_t y, int64
     for (int c = 0; c < (rules->channels == 1 ? 1 : 3); c++) {
         uint32_t level = rgb[rules->is_bgr ? 2 - c : c];
         values[c] = !is_inside         ? j->levels[c][rules->padding[c]]
-                    : resized->is_deep ? normalised(rules, c, level / (double)UINT16_MAX)
+                    : resized->is_deep ? normalised(rules, c, level / (double)rules->deep_white)
                                        : j->levels[c][level];
     }
 }

@@ -47,7 +47,7 @@ bool sc_image_rules_are_sane(const sc_image_rules *rules) {
            sc_max(rules->height, rules->width) <= SC_LARGEST_IMAGE_SIZE &&
            sc_min(rules->resize_height, rules->resize_width) > 0 &&
            sc_max(rules->resize_height, rules->resize_width) <= LARGEST_RESIZE &&
-           (rules->channels == 1 || rules->channels == 3) &&
+           (rules->channels == 1 || rules->channels == 3) && rules->deep_white > 0 &&
            (rules->center_crop == 0 || (rules->center_crop >= 0.01 && rules->center_crop <= 2));
 }
 
@@ -76,7 +76,9 @@ sc_image_rules_text sc_text_of_image_rules(const sc_image_rules *rules) {
     else if (!is_option && !is_only_stretched(rules))
         at += sprintf(at, ", from the middle of the image %s %" PRId64 "x%" PRId64,
                       ways[rules->resize], rules->resize_height, rules->resize_width);
-    if (rules->is_bgr) sprintf(at, ", as BGR");
+    if (rules->is_bgr) at += sprintf(at, ", as BGR");
+    if (rules->deep_white != UINT16_MAX)
+        sprintf(at, ", with white at %" PRId32 " of 16 bits", rules->deep_white);
     return text;
 }
 
@@ -110,11 +112,12 @@ json_t *sc_image_rules_to_json(const sc_image_rules *rules) {
         json_of_channels(rules, rules->std));
     if (!json || rules->is_first_version) return json;
     json_t *more =
-        json_pack("{s:s, s:I, s:I, s:s, s:b, s:[iii]}", "resize",
+        json_pack("{s:s, s:I, s:I, s:s, s:b, s:[iii], s:i}", "resize",
                   name_in(SC_RESIZE_NAMES, rules->resize).chars, "resize_height",
                   (json_int_t)rules->resize_height, "resize_width", (json_int_t)rules->resize_width,
                   "crop_rounding", rules->center_crop > 0 ? "even" : "down", "bgr", rules->is_bgr,
-                  "padding", rules->padding[0], rules->padding[1], rules->padding[2]);
+                  "padding", rules->padding[0], rules->padding[1], rules->padding[2],
+                  "white_of_16_bits", rules->deep_white);
     if (!json_object_update_new(json, more)) return json;
     json_decref(json);
     return NULL;
@@ -131,9 +134,10 @@ static bool resize_from_json(sc_image_rules *rules, json_t *json, double crop) {
             sc_set_center_crop(rules, SC_SHORTEST_EDGE, crop);
         return true;
     }
-    if (json_unpack(json, "{s:s, s:I, s:I, s:s, s:b, s:[iii]}", "resize", &mode, "resize_height",
-                    &height, "resize_width", &width, "crop_rounding", &rounding, "bgr", &is_bgr,
-                    "padding", &padding[0], &padding[1], &padding[2]) ||
+    if (json_unpack(json, "{s:s, s:I, s:I, s:s, s:b, s:[iii], s:i}", "resize", &mode,
+                    "resize_height", &height, "resize_width", &width, "crop_rounding", &rounding,
+                    "bgr", &is_bgr, "padding", &padding[0], &padding[1], &padding[2],
+                    "white_of_16_bits", &rules->deep_white) ||
         sc_index_in(SC_RESIZE_NAMES, mode) < 0 || sc_index_in("even|down", rounding) < 0)
         return false;
     rules->resize = (sc_resize_mode)sc_index_in(SC_RESIZE_NAMES, mode);
@@ -161,7 +165,8 @@ bool sc_image_rules_from_json(sc_image_rules *rules, json_t *json) {
                               is_last,
                               .filter = (sc_filter)sc_index_in(SC_FILTER_NAMES, filter),
                               .resize_height = height,
-                              .resize_width = width};
+                              .resize_width = width,
+                              .deep_white = UINT16_MAX};
     sc_leave_pixels_raw(rules);
     return resize_from_json(rules, json, crop) &&
            (!mean || sc_channels_from_json(mean, rules->mean)) &&

@@ -32,6 +32,7 @@ typedef struct sc_image_rules {
      * then placed as by torchvision. With 0, it is placed as by Transformers. */
     double center_crop;
     uint8_t padding[3];
+    int32_t deep_white;     /* the level of a 16-bit image that stands for 1 */
     double mean[3], std[3]; /* of each of the item's channels, with pixels from 0 to 1 */
     /* As runs were first stored: a PNG loses its alpha and all but 8 bits, a large JPEG is decoded
      * smaller sooner, and the run's own data is its JPEG and PNG files alone. */

@@ -162,14 +162,13 @@ static void suit_bits_used(sc_session *s, sc_image_rules *rules, bool may_change
     int bits = sc_deep_bits_used(s->data.images), white = (1 << sc_max(bits, 8)) - 1;
     if (!bits || bits > MOST_SHORT || s->settings.text[SC_SET_MEAN] || s->settings.text[SC_SET_STD])
         return;
-    sc_image_rules scaled = *rules;
-    for (int c = 0; c < 3; c++)
-        scaled.mean[c] *= white / (double)UINT16_MAX, scaled.std[c] *= white / (double)UINT16_MAX;
-    may_change &= sc_image_rules_are_sane(&scaled);
-    if (may_change) *rules = scaled;
-    sc_notice(s->host, "images   have 16 bits, but no level above %d, %s", white,
-              may_change ? "so the mean and the deviation take that as white"
-                         : "so they are dark; --mean and --std are shares of 65535");
+    if (may_change)
+        rules->deep_white = white;
+    else
+        sc_notice(s->host,
+                  "images   have 16 bits, but no level above %d; if that is white, scale --mean "
+                  "and --std by %d/65535",
+                  white, white);
 }
 
 static scull_status fit(const sc_data_request *request, bool has_words) {
@@ -181,6 +180,7 @@ static scull_status fit(const sc_data_request *request, bool has_words) {
                             3,
                             .resize_height = size,
                             .resize_width = size,
+                            .deep_white = UINT16_MAX,
                             .mean = {0.485, 0.456, 0.406},
                             .std = {0.229, 0.224, 0.225}};
     if (s->spec.model->context)

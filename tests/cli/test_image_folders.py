@@ -91,6 +91,18 @@ def test_shapes_in_alpha_or_in_low_bits_are_learnt(scull, kind):
     assert scull.json(f"{TRAIN} --holdout 0.25 --steps 60 --lr 0.01")["test_accuracy"] == 1
 
 
+def test_the_white_of_10_bits_is_kept_and_leaves_8_bits_alone(scull):
+    for level in 85, 255:
+        Path(f"d/{level}").mkdir(parents=True)
+        Path(f"d/{level}/a.png").write_bytes(png(np.full((2, 2, 1), level * 1023 // 255, ">u2")))
+        save(Image.new("L", (2, 2), level), f"bytes/{level}.png")
+    assert "white at 1023" in scull(f"{TRAIN} --steps 1").stderr
+    scull("export run --out m.onnx")
+    scull("predict m.onnx --data d --out deep.npz")
+    scull("predict run --data bytes --out bytes.npz")
+    assert np.allclose(np.load("deep.npz")["output"], np.load("bytes.npz")["output"], atol=1e-5)
+
+
 def test_a_run_of_version_1_keeps_its_rules_and_its_files(scull):
     """Its classes are TEST and TRAIN, it drops alpha and low bytes, and it left a WebP out."""
     shutil.copytree(Path(__file__).with_name("version1") / "old_images", ".", dirs_exist_ok=True)

@@ -105,7 +105,7 @@ def tune_both(folder, file, size, batch, rate, frozen=False, precision="f32", ph
         ("model.onnx", 1e-2, True, 1e-4),
         ("model.safetensors", 1e-2, True, 1e-4),
         ("model.onnx", 1e-3, False, 0.15),
-        ("model.onnx", 1e-4, False, 0.02),
+        ("model.onnx", 1.5e-4, False, 0.02),
         ("default.onnx", 1e-5, False, 0.005),
     ],
 )
