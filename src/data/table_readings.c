@@ -180,12 +180,12 @@ static int order_of_column(const sc_table *table, const sc_table_column *column)
     return favoured(e->valid[SC_DAY_FIRST], e->valid[SC_MONTH_FIRST]);
 }
 
-/* The order that the columns show, if those that show one agree. */
-static int order_of_file(const sc_table *table) {
+/* As mark_of_file. */
+static int order_of_file(const sc_table *table, bool changes) {
     int order = SC_UNDECIDED;
     for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++) {
         int own = is_of_kind(c, SC_DATE) ? order_of_column(table, c) : SC_UNDECIDED;
-        if (own == SC_UNDECIDED) continue;
+        if (own == SC_UNDECIDED || (changes && own == c->column->date_order)) continue;
         if (order != SC_UNDECIDED && order != own) return SC_UNDECIDED;
         order = own;
     }
@@ -201,9 +201,10 @@ static int given_order(const sc_table *table, const sc_date_evidence *e) {
     return with_dots ? SC_MONTH_FIRST_WITH_DOTS : order;
 }
 
-static scull_status read_dates(const sc_table *table, sc_table_column *column, int of_file) {
+static scull_status read_dates(const sc_table *table, sc_table_column *column, const int *of_file) {
     const sc_date_evidence *e = &column->dates;
-    int order = given_order(table, e), elsewhere[] = {of_file, column->column->date_order};
+    int order = given_order(table, e), trained = column->column->date_order;
+    int elsewhere[] = {of_file[trained != SC_UNDECIDED && !sc_has_first_rules(table)], trained};
     if (order == SC_UNDECIDED) order = order_of_column(table, column);
     for (int i = 0; i < SC_COUNT(elsewhere) && order == SC_UNDECIDED; i++)
         if (elsewhere[i] != SC_UNDECIDED && e->valid[elsewhere[i]] >= valid_with_year_last(e))
@@ -221,9 +222,9 @@ static scull_status read_dates(const sc_table *table, sc_table_column *column, i
 
 scull_status sc_table_choose_readings(sc_table *table) {
     shown_mark marks[] = {mark_of_file(table, false), mark_of_file(table, true)};
-    int order = order_of_file(table);
+    int orders[] = {order_of_file(table, false), order_of_file(table, true)};
     for (sc_table_column *c = table->columns; c < table->columns + table->count; c++) {
-        if (is_of_kind(c, SC_DATE)) SC_TRY(read_dates(table, c, order));
+        if (is_of_kind(c, SC_DATE)) SC_TRY(read_dates(table, c, orders));
         if (!is_of_kind(c, SC_NUMBER)) continue;
         SC_TRY(read_numbers(table, c, marks));
         if (!sc_has_first_rules(table)) SC_TRY(check_unit(table, c));

@@ -180,6 +180,12 @@ def test_a_short_year_may_come_first(scull, pattern):
     )
 
 
+def test_a_column_keeps_its_order_beside_one_with_another(scull):
+    text = table(d=[f"{day:%y/%m/%d}" for day in DAYS], e=[f"{day:%d/%m/%Y}" for day in DAYS])
+    train(scull, text, "--date-order ymd")
+    assert predict(scull, text) == predict(scull, table(d=DAYS, e=DAYS))
+
+
 def test_what_shows_where_the_year_is(scull):
     for pattern in "%d/%m/%y", "%d.%m.%y", "%m/%d/%y", "%m.%d.%Y", "%y/%-m/%-d":
         assert train(scull, table(d=[d.strftime(pattern) for d in DAYS]))["d"]["mean"] == days(DAYS)
