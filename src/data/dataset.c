@@ -60,7 +60,7 @@ static scull_status open_by_content(sc_dataset *data, const sc_data_request *req
     bool is_plain = !is_folder && !sc_is_array_file(&head);
     if (schema->is_fitted && is_plain != (schema->columns.count || schema->is_text))
         return sc_fail(host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind", path,
-                       schema->image.height ? "no JPEG or PNG file, but the model is for images"
+                       schema->image.height ? "no image, but the model is for images"
                        : is_plain ? "no npz, npy or safetensors file, but the model is for arrays"
                        : schema->is_text ? "no text file, but the model is for text"
                                          : "no CSV or TSV file, but the model is for a table");
