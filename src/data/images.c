@@ -135,14 +135,15 @@ static scull_status sort_out(sc_images *images, const sc_data_request *request,
             return sc_fail(host, file.status, "%s: out of memory for %s", request->path,
                            sc_printable_of(file.name).chars);
         if (file.status == SCULL_ERR_USAGE) return explain(images, file), file.status;
-        bool is_excluded = has_two_formats && file.format != SC_JPEG && file.format != SC_PNG;
+        bool is_excluded = (request->with_target && !file.label) ||
+                           (has_two_formats && file.format != SC_JPEG && file.format != SC_PNG);
         if (!file.format) {
             if (!strays++) first_stray = file;
         } else if (file.status && !is_excluded && !request->image.skips_unreadable) {
             if (!broken++) first_broken = file;
             explain(images, file);
             if (broken > 1) sc_notice(host, "%s", host->message);
-        } else if (file.status || is_excluded || (request->with_target && !file.label)) {
+        } else if (file.status || is_excluded) {
             if (++left_out > MOST_NAMED && !file.status) continue;
             explain(images, file);
             sc_notice(host, "warning: left out %s", host->message);

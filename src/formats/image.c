@@ -11,7 +11,7 @@
 /* Most raw files begin as a TIFF does, and hold a thumbnail as its first image. */
 #define RAW_ENDINGS ".dng|.cr2|.cr3|.nef|.nrw|.arw|.orf|.raf|.rw2|.pef|.srw"
 #define OTHER_ENDINGS                                                                              \
-    ".heic|.heif|.avif|.gif|.jxl|.jp2|.j2k|.jpx|.ppm|.pgm|.pbm|.pnm|.tga|.pcx|.qoi|.exr|.hdr|"     \
+    ".heic|.heif|.avif|.gif|.jxl|.jp2|.j2k|.jpx|.ppm|.pgm|.pbm|.pnm|.tga|.pcx|.qoi|.exr|"          \
     ".psd|.svg|.dcm|.dicom|" RAW_ENDINGS
 
 static sc_image_format format_by_content(const void *head, int64_t size) {
@@ -43,7 +43,7 @@ sc_image_format sc_image_format_of(const char *path, const void *head, int64_t s
                                           [SC_WEBP] = ".webp",
                                           [SC_TIFF] = ".tif|.tiff",
                                           [SC_BMP] = ".bmp",
-                                          [SC_OTHER_IMAGE] = OTHER_ENDINGS};
+                                          [SC_OTHER_IMAGE] = (OTHER_ENDINGS)};
     sc_image_format format = format_by_content(head, size);
     if (format == SC_TIFF && ends_with_any(path, RAW_ENDINGS)) return SC_OTHER_IMAGE;
     for (int i = SC_JPEG; !format && i <= SC_OTHER_IMAGE; i++)

@@ -158,6 +158,16 @@ static void spread_row(const reader *r, const uint8_t *stored, uint8_t *rgba) {
     }
 }
 
+/* A band after the colours may be padding, or alpha or infrared that nothing marks as such. */
+static bool has_unknown_band(const reader *r, const uint8_t *stored, int64_t pixels) {
+    int64_t bytes = r->bits / 8, colours = r->photometric == PHOTOMETRIC_RGB ? 3 : 1;
+    if (r->channels == colours || r->extra != EXTRASAMPLE_UNSPECIFIED) return false;
+    const uint8_t *first = stored + colours * bytes;
+    for (int64_t i = 1; i < pixels; i++)
+        if (memcmp(first + i * r->channels * bytes, first, (size_t)bytes) != 0) return true;
+    return false;
+}
+
 static scull_status read_as_stored(reader *r) {
     sc_decoding *d = r->d;
     int64_t width = d->facts.width, height = d->facts.height;
@@ -179,6 +189,9 @@ static scull_status read_as_stored(reader *r) {
     for (int64_t top = 0; !status && top < height; top += b.height) {
         int64_t rows = sc_min(b.height, height - top);
         status = read_band(r, &b, (uint32_t)top, rows);
+        if (!status && has_unknown_band(r, b.band, rows * width))
+            status = refuse(r, "its last band is neither a colour nor marked as alpha; drop it, or "
+                               "save the image as a PNG or an array");
         for (int64_t y = 0; !status && y < rows; y++) {
             spread_row(r, b.band + y * row_bytes, rgba);
             sc_give_rgba_row(d, top + y, rgba, r->extra == EXTRASAMPLE_ASSOCALPHA);

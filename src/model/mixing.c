@@ -20,7 +20,7 @@ static bool is_input(const scull_model *model, const sc_node *variable) {
 
 static finding follow(const scull_model *model, scull_graph *g, sc_node *const *results,
                       int64_t count, sc_batch_size size) {
-    sc_batch_axis *axes = sc_graph_alloc(g, sc_failed(g) ? 0 : g->nodes.count, sizeof *axes);
+    sc_batch_axis *axes = sc_failed(g) ? NULL : sc_graph_alloc(g, g->nodes.count, sizeof *axes);
     finding found = {.mixes = !axes};
     for (int64_t id = 0; axes && id < g->nodes.count; id++) {
         const sc_node *n = g->nodes.items[id];

@@ -73,6 +73,7 @@ def test_webp_tiff_and_bmp_give_pillows_pixels(scull):
         save(image, f"in/{how}.tiff", compression=how)
     save(image.convert("1"), "in/fax.tif", compression="group4")
     save(image.convert("CMYK"), "in/inks.tif")
+    save(image.convert("RGBX"), "in/padded.tif")
     Path("in/tiles.tif").write_bytes(tiff(np.asarray(image), tile=(16, 32)))
     Path("in/planes.tif").write_bytes(tiff(np.asarray(image), planar=True))
     Path("in/negative.tif").write_bytes(tiff(np.asarray(image)[..., :1], tags={262: [0]}))
@@ -236,6 +237,7 @@ def test_each_file_that_cannot_be_used_is_named(scull):
             broken[f"two.{ending}"] = Path(f"two.{ending}").read_bytes()
     broken["raw.NEF"], broken["huge.bmp"] = Path("whole.tif").read_bytes(), bmp(b"0", 1, 2**20, 24)
     broken["floats.tif"] = tiff(np.zeros((2, 2, 1), "f4"), tags={339: [3]})
+    broken["infrared.tif"] = tiff(np.arange(16, dtype="u1").reshape(2, 2, 4))
     broken["bands.tif"] = tiff(np.zeros((2, 2, 5), "u2"))
     strays = {"Thumbs.db": b"\xd0\xcf", "notes.txt": b"", "._good.jpg": b"\0\5"}
     for name, content in (broken | strays | {"\x1b[2J.png": b""}).items():

@@ -66,8 +66,10 @@ def test_classes_are_never_taken_for_splits(scull, folders):
 def test_no_class_is_lost_to_its_format(scull):
     for ending in "bmp", "png", "tif", "webp":
         save(scene(), f"d/{ending}/a.{ending}")
-    scull(f"{TRAIN} --steps 1")
+    save(scene(), "d/cover.gif")
+    assert "left out d/cover.gif" in scull(f"{TRAIN} --steps 1").stderr
     assert classes() == ["bmp", "png", "tif", "webp"]
+    Path("d/cover.gif").unlink()
     assert scull.json("predict run --data d --out p.csv")["items"] == 4
     save(scene(), "d/gif/a.gif")
     for command in f"{TRAIN}2", "predict run --data d --out p.csv":
