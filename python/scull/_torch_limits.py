@@ -1,4 +1,4 @@
-"""What a module may do to its gradients that no graph of its forward pass holds. It is refused."""
+"""What a module may do in training that no graph of its forward pass holds. It is refused."""
 
 import re
 from collections.abc import Iterable
@@ -29,10 +29,13 @@ def refuse_custom_gradients(results: Iterable[Any]) -> None:
         waiting += [earlier for earlier, _ in step.next_functions]
 
 
-def refuse_hooked_parameters(module: Any) -> None:
+def refuse_unsuited_parts(module: Any) -> None:
     for name, parameter in module.named_parameters():
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
             raise refusal(f"'{name}' has a hook on its gradient", "remove it")
+    for name, part in module.named_modules():
+        if getattr(part, "track_running_stats", False) and getattr(part, "momentum", 0) is None:
+            raise refusal(f"'{name}' has momentum=None", "give it a momentum")
 
 
 class CheckedCalls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

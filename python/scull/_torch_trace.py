@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import onnx
 
 from ._native import Error
-from ._torch_limits import CheckedCalls, refuse_custom_gradients, refuse_hooked_parameters
+from ._torch_limits import CheckedCalls, refusal, refuse_custom_gradients, refuse_unsuited_parts
 
 OPSET = 20
 aten = torch.ops.aten
@@ -37,7 +38,7 @@ class Trace:
 def example_call(module: Any, example: Any, dynamic_shapes: Any) -> Call:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"from_torch needs a torch.nn.Module, but got {type(module).__name__}")
-    refuse_hooked_parameters(module)
+    refuse_unsuited_parts(module)
     is_keywords = isinstance(example, Mapping)
     given = () if is_keywords else example if isinstance(example, tuple | list) else (example,)
     args = tuple(map(traceable, given))
@@ -112,15 +113,13 @@ def exported_with_state(module: Any, call: Call) -> tuple[Any, list[str]]:
 
 def detach_blocks_without_gradient(program: Any) -> None:
     """A block of torch.no_grad is a call of a graph of its own, which translation inlines."""
+    buffers = program.graph_signature.inputs_to_buffers
+    set_grad_enabled = torch.ops.higher_order.wrap_with_set_grad_enabled
     for part in program.graph_module.modules():
-        for block in list(part.graph.nodes):
-            if (
-                block.target is not torch.ops.higher_order.wrap_with_set_grad_enabled
-                or block.args[0]
-            ):
-                continue
-            for x in block.all_input_nodes:
-                if torch.is_tensor(x.meta.get("val")) and x.meta["val"].is_floating_point():
+        for block in part.graph.find_nodes(op="call_function", target=set_grad_enabled):
+            for x in () if block.args[0] else block.all_input_nodes:
+                value = x.meta.get("val")
+                if torch.is_tensor(value) and value.is_floating_point() and x.name not in buffers:
                     with part.graph.inserting_before(block):
                         detached = part.graph.call_function(aten.detach.default, (x,))
                     detached.meta = dict(x.meta)
@@ -131,14 +130,15 @@ def detach_blocks_without_gradient(program: Any) -> None:
 def keep_batch_norms_whole(program: Any) -> set[str]:
     """Scull's own layer takes the batch's statistics and moves the running ones, whose names this
     gives. In the program it then evaluates, so that it is translated as one node."""
-    buffers = program.graph_signature.inputs_to_buffers
+    buffers = program.graph_signature.inputs_to_buffers  # a block's inputs keep their names
     statistics = set()
-    for node in program.graph.find_nodes(op="call_function", target=aten.batch_norm.default):
-        mean, variance, is_training = node.args[3:6]
-        if is_training and mean and variance and {mean.name, variance.name} <= buffers.keys():
-            statistics |= {buffers[mean.name], buffers[variance.name]}
-            node.update_arg(5, False)
-    program.graph_module.recompile()
+    for part in program.graph_module.modules():
+        for node in part.graph.find_nodes(op="call_function", target=aten.batch_norm.default):
+            mean, variance, is_training = node.args[3:6]
+            if is_training and mean and variance and {mean.name, variance.name} <= buffers.keys():
+                statistics |= {buffers[mean.name], buffers[variance.name]}
+                node.update_arg(5, False)
+        part.recompile()
     return statistics
 
 
@@ -200,22 +200,19 @@ def roles_of(module: Any, statistics: set[str]) -> dict[str, str]:
     roles = dict.fromkeys(statistics, "statistic")
     for name, parameter in module.named_parameters():
         if name in statistics and parameter.requires_grad:
-            raise Error(
-                f"from_torch: the module changes its parameter '{name}' as it runs, which Scull "
-                "cannot do to one that is trained; make it a buffer, or leave that change out",
-                "unsupported",
-            )
+            raise refusal(f"the module changes '{name}', which is trained too", "make it a buffer")
         if parameter.is_floating_point():
             roles.setdefault(name, "parameter" if parameter.requires_grad else "frozen")
     return roles
 
 
 def trace(module: Any, call: Call) -> Trace:
-    with warnings.catch_warnings():
+    # Tracing and translation must agree on how attention lays out its result.
+    with warnings.catch_warnings(), sdpa_kernel(SDPBackend.MATH):
         warnings.simplefilter("ignore", FutureWarning)
         program, output_names = exported_with_state(module, call)
         detach_blocks_without_gradient(program)
-        norm_statistics = keep_batch_norms_whole(program)
+        norm_statistics = keep_batch_norms_whole(program) if module.training else set()
         translated = torch.onnx.export(
             program,
             input_names=call.input_names,
@@ -240,7 +237,10 @@ def trace(module: Any, call: Call) -> Trace:
     results = list(graph.output)
     final_values = [value.name for value in results[len(output_names) :]]
     updates = updates_in(graph, dict(zip(state, final_values, strict=True)))
-    statistics = {names[name] for name in norm_statistics} | updates.keys()
+    statistics = {names[name] for name in norm_statistics}
+    for name in statistics & updates.keys():
+        raise refusal(f"both a batch norm and other code change '{name}'", "leave one change out")
+    statistics |= updates.keys()
     return Trace(
         model,
         {names.get(name, name): x for name, x in tensors.items()},

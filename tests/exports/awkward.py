@@ -152,6 +152,26 @@ def distilled(p):
     return Distilled(p), features(), None
 
 
+class Contrast(nn.Module):
+    """Its batch norm runs with and without a gradient, and its buffer is replaced in each step."""
+
+    def __init__(self, p):
+        super().__init__()
+        self.tower = nn.Sequential(nn.Linear(8, 6), nn.BatchNorm1d(6), nn.Dropout(p))
+        self.register_buffer("centre", torch.zeros(6))
+
+    def forward(self, x):
+        with torch.no_grad():
+            wanted = self.tower(x.flip(1)) - self.centre
+        if self.training:
+            self.centre = 0.5 * self.centre + wanted.tanh().abs().mean(0)
+        return ((self.tower(x) - wanted) ** 2).mean(1)
+
+
+def contrast(p):
+    return Contrast(p), features(), None
+
+
 class Stack(nn.Module):
     """Its layers are clones, which are equal but apart; its head is tied to a small table."""
 
@@ -239,5 +259,5 @@ def gpt2(p):
 
 MODELS = (
     albert, vq_vae, averaged_codes, pruned, siamese, frozen_backbone, distilled, cloned_layers,
-    recurrent, normalised, vae, gpt2,
+    contrast, recurrent, normalised, vae, gpt2,
 )  # fmt: skip

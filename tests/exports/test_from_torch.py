@@ -42,6 +42,8 @@ def written(build, p):
     scull.from_torch(model, {name: x[:3] for name, x in inputs.items()}, "net.onnx")
     assert modes == [part.training for part in model.modules()]
     assert all(torch.equal(x, state[name]) for name, x in model.state_dict().items())
+    plain = (x for part in model.modules() for x in vars(part).values() if torch.is_tensor(x))
+    assert all(type(x) is torch.Tensor for x in plain)
     onnx.checker.check_model("net.onnx", full_check=True)
     return (model if model.training else model.train()).double(), inputs, labels
 
@@ -129,7 +131,7 @@ def rounded_in_place(x):
     return x
 
 
-def test_a_gradient_that_no_file_holds_is_refused():
+def test_what_no_file_holds_is_refused():
     masked, clipped = Calling(torch.relu), Calling(torch.relu)
     masked.layer.weight.register_hook(torch.tril)
     clipped.layer.register_full_backward_hook(lambda _, given, __: given)
@@ -140,6 +142,7 @@ def test_a_gradient_that_no_file_holds_is_refused():
         (Calling(rounded_in_place), x, "unseen by autograd"),
         (masked, x, "'layer.weight'"),
         (clipped, x, "BackwardHook"),
+        (nn.BatchNorm1d(4, momentum=None), x, "momentum=None"),
         (nn.Embedding(3, 4, max_norm=1), ids, "max_norm"),
         (nn.Embedding(3, 4, scale_grad_by_freq=True), ids, "scale_grad_by_freq"),
     ]:
