@@ -146,6 +146,7 @@ struct scull_onnx {
     int64_t baked_batch;   /* the fixed extent that all the file's inputs begin with, or 0 */
     int64_t fixed_batch;   /* the same, but 0 once it is freed */
     bool fuses;
+    bool splits_unasked; /* a fixed batch takes the place of the larger one that was asked for */
     bool ignores_doubts; /* it is only inspected or timed */
     bool has_new_head;   /* so the file's own nodes and shapes no longer hold */
 };

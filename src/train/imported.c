@@ -140,6 +140,9 @@ static scull_status suit_fixed_batch(sc_session *s) {
                        "be multiples of that; or export it with a dynamic batch",
                        s->onnx->path, fixed);
     s->fitted_items = fixed;
+    s->onnx->splits_unasked = !s->onnx->ignores_doubts && !keeps_guesses(s) &&
+                              !s->settings.text[SC_SET_MICRO_BATCH] &&
+                              sc_setting_integer(&s->settings, SC_SET_BATCH) > fixed;
     return SCULL_OK;
 }
 

@@ -170,6 +170,14 @@ def test_a_factor_that_may_be_a_buffer_is_refused(scull):
     assert after_a_step(scull, "--as-parameter spread").keys() == {"gamma", "spread"}
 
 
+def test_a_scalar_or_a_divisor_with_a_name_may_be_a_parameter(scull):
+    lines = ["a = Sub x centre", "b = MatMul a weight", "c = Mul b alpha", "y = Div c tau"]
+    arrays = {"centre": X[0], "weight": X[:4], "alpha": np.array(0.5, "f4"), "tau": X[1] + 5}
+    write([*map(node, lines)], arrays)
+    scull.refuses(TRAIN, "'tau' might not train")
+    assert after_a_step(scull, "--as-constant tau").keys() == {"weight", "alpha"}
+
+
 def test_what_was_folded_from_buffers_stays(scull):
     nodes = [called("mul = Mul x sqrt", "mul", "%x, %sqrt")]
     nodes.append(called("y = MatMul mul mul_1", "linear", "%mul, %mul_1", "fc"))
@@ -312,6 +320,14 @@ def test_the_default_rate_suits_a_pretrained_transformer(scull):
     assert default_rate(scull, attention, 1) == 1e-3  # its norm shows that it is new
     assert default_rate(scull, attention, 0.9, "--train scale") == 1e-3
     assert default_rate(scull, ["y = Relu h"], 0.9) == 1e-3
+
+
+def test_a_fixed_batch_does_not_split_a_batch_norms_unasked(scull):
+    nodes = [node("h = BatchNormalization x g b mean var"), node("y = Softmax h", axis=0)]
+    write(nodes, {name: X[i] ** 2 for i, name in enumerate(["g", "b", "mean", "var"])}, (2, 4))
+    scull.refuses(TRAIN, "takes 2 items at a time", "dynamic batch")
+    for options in ("--batch 2", "--micro-batch 2", "--freeze g"):
+        after_a_step(scull, options)
 
 
 @pytest.mark.parametrize("options", ["", "--micro-batch 4"])

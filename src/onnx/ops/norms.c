@@ -126,6 +126,11 @@ static sc_node *batch_norm(scull_graph *g, sc_onnx_call *c) {
             scull_mul(g, sc_inverse_deviation(g, in[VARIANCE], epsilon_of(c)), in[SCALE]);
         x = affine(g, scull_sub(g, x, in[MEAN]), gain, in[BIAS]);
     } else {
+        const scull_onnx *onnx = c->translation->onnx;
+        sc_onnx_need(c, !is_layer || !onnx->splits_unasked,
+                     "the file takes %" PRId64 " items at a time, so this would see only those; "
+                     "export it with a dynamic batch, or accept that with --micro-batch %" PRId64,
+                     onnx->fixed_batch, onnx->fixed_batch);
         uint32_t axes = sc_all_axes(x) & ~2u;
         double count = (double)sc_count_over(&x->type, axes);
         moments m = moments_of(g, x, axes, true);

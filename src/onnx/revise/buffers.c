@@ -87,17 +87,44 @@ static bool starts_as_parameter(const sc_onnx_value *tensor) {
     return sc_onnx_repeats(tensor, 1) && (sc_onnx_at(tensor, 0) == 0 || sc_onnx_at(tensor, 0) == 1);
 }
 
+/* Whether the node works on the model's input before any layer has. */
+static bool prepares_input(const sc_onnx_node *node) {
+    while (sc_onnx_is(node, "Add|Sub|Mul|Div|Cast|Clip|Reshape|Flatten|Transpose|Unsqueeze")) {
+        const sc_onnx_value *x = sc_onnx_input_of(node, 0);
+        if (sc_onnx_is_tensor(x)) x = sc_onnx_input_of(node, 1);
+        if (!x || !x->producer) return x && x->kind == SC_ONNX_INPUT;
+        node = x->producer;
+    }
+    return false;
+}
+
+/* By its use alone, a scalar, or a tensor that is subtracted or divided by, is no weight. */
+static bool is_passed_over(const sc_onnx_value *tensor, const sc_onnx_use *use) {
+    if (use->kind != SC_ONNX_CONSTANT || sc_onnx_at(tensor, 0) <= SC_ONNX_MASKED) return false;
+    return use->reason ? !strcmp(use->reason, "a scalar")
+                       : use->is_direct && sc_onnx_is(use->node, "Sub|Div|Pow");
+}
+
 void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_use *use,
                          bool is_mixed) {
-    if (r->only_guesses || use->kind != SC_ONNX_PARAMETER || !sc_onnx_is_from_older_torch(r) ||
-        sc_onnx_is_nameless(r, tensor) || strchr("0123456789", *own_name(tensor).chars))
+    static const char doubt[] = "the export does not say whether it is a parameter or a buffer";
+    bool is_weight = use->kind == SC_ONNX_PARAMETER;
+    if (r->only_guesses || !sc_onnx_is_from_older_torch(r) || sc_onnx_is_nameless(r, tensor) ||
+        strchr("#0123456789", *own_name(tensor).chars) ||
+        !(is_weight || is_passed_over(tensor, use)))
         return;
-    if (has_buffers_name(tensor) || is_singular_vector(r, tensor))
+    if (has_buffers_name(tensor) || is_singular_vector(r, tensor)) {
         use->kind = SC_ONNX_CONSTANT, use->reason = SC_NAMED_AS_BUFFER;
-    else if (is_mixed && sc_onnx_is(use->node, "Mul|Cast") && tensor->type.rank > 1 &&
-             sc_onnx_is_mask(tensor))
+    } else if (!is_weight) {
+        if (!has_parameters_name(tensor) && prepares_input(use->node)) return;
+        if (!has_parameters_name(tensor)) tensor->doubt = doubt;
+        use->kind = SC_ONNX_PARAMETER, use->place = SC_ONNX_OPERAND;
+        use->reason = "it has a name from PyTorch";
+    } else if (is_mixed && sc_onnx_is(use->node, "Mul|Cast") && tensor->type.rank > 1 &&
+               sc_onnx_is_mask(tensor)) {
         use->kind = SC_ONNX_CONSTANT, use->reason = "a mask";
-    else if (use->place == SC_ONNX_OPERAND && !has_parameters_name(tensor) &&
-             !starts_as_parameter(tensor))
-        tensor->doubt = "the export does not say whether it is a parameter or a buffer";
+    } else if (use->place == SC_ONNX_OPERAND && !has_parameters_name(tensor) &&
+               !starts_as_parameter(tensor)) {
+        tensor->doubt = doubt;
+    }
 }

@@ -55,7 +55,7 @@ void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *us
 /* ---- buffers.c ---- */
 
 #define SC_NAMED_AS_BUFFER "it is named as a buffer"
-/* Objects to a use as a parameter, or doubts it. `is_mixed`: it is first combined with others. */
+/* Corrects or doubts a use by the name.  `is_mixed`: it is first combined with others. */
 void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_use *use,
                          bool is_mixed);
 void sc_onnx_find_folded_buffers(sc_revision *r);
@@ -73,6 +73,8 @@ bool sc_onnx_has_folded(const sc_revision *r, const char *module, sc_onnx_kind k
 bool sc_onnx_has_every_parameter(const sc_revision *r); /* so no other tensor stands for one */
 
 /* ---- tensors.c: what a tensor's elements and name say ---- */
+
+#define SC_ONNX_MASKED (-1e4) /* a softmax takes this, or less, for "never" */
 
 double sc_onnx_at(const sc_onnx_value *tensor, int64_t index);
 /* Whether it is one run of that many elements, again and again. */

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#define MASKED (-1e4) /* a softmax takes this, or less, for "never" */
-
 double sc_onnx_at(const sc_onnx_value *tensor, int64_t index) {
     scull_dtype dtype = tensor->type.dtype;
     return sc_load_real(dtype, (const char *)tensor->data + index * sc_dtype_bytes(dtype));
@@ -21,7 +19,7 @@ bool sc_onnx_repeats(const sc_onnx_value *tensor, int64_t run) {
 bool sc_onnx_is_mask(const sc_onnx_value *tensor) {
     for (int64_t i = 0; i < sc_elements(&tensor->type); i++) {
         double x = sc_onnx_at(tensor, i);
-        if (x != 0 && x != 1 && x > MASKED) return false;
+        if (x != 0 && x != 1 && x > SC_ONNX_MASKED) return false;
     }
     return !sc_onnx_repeats(tensor, 1);
 }
@@ -72,7 +70,7 @@ static bool follows_slopes(const sc_onnx_value *tensor, int64_t heads, int64_t r
     for (int64_t i = run; i < sc_elements(&tensor->type); i++) {
         int64_t head = i / run % heads;
         double x = sc_onnx_at(tensor, i), first = sc_onnx_at(tensor, i - head * run);
-        if (!head || (x <= MASKED && first <= MASKED)) continue;
+        if (!head || (x <= SC_ONNX_MASKED && first <= SC_ONNX_MASKED)) continue;
         if (!is_near(x, first * alibi_slope(head, heads) / alibi_slope(0, heads))) return false;
         evidence += x != 0;
     }
