@@ -15,11 +15,13 @@ class Onnx(Owner):
         *,
         parameters: str | None = None,
         constants: str | None = None,
+        keep_guesses: bool = False,
         context: Context | None = None,
     ) -> None:
         self.context = c = context or default_context()
         patterns = {"parameters": encoded(parameters), "constants": encoded(constants)}
-        options = sized("scull_onnx_options", **patterns)
+        keep = lib.SCULL_ONNX_KEEP_GUESSES if keep_guesses else 0
+        options = sized("scull_onnx_options", keep=keep, **patterns)
         self._handle = c._make(self, "onnx", lib.scull_onnx_open, c._handle, encoded(path), options)
         self.inputs = self._texts(lib.scull_onnx_name, lib.SCULL_INPUT)
         self.outputs = self._texts(lib.scull_onnx_name, lib.SCULL_OUTPUT)

@@ -76,7 +76,10 @@ class Merger:
         self.first_constants: dict[str, str] = {}  # of the main graph, for those that repeat one
         self.switches: dict[tuple[str, str], str] = {}
         # What each value of training is called in the model, unless it just gains the prefix.
-        self.names = {"": "", **{x.name: x.name for x in training.model.graph.input}}
+        self.names: dict[str, str] = {
+            "": "",
+            **{x.name: x.name for x in training.model.graph.input},
+        }
         for name, tensor in training.tensors.items():
             twin = self.tensors.get(name, tensor)
             is_same = name in training.roles or (

@@ -155,7 +155,7 @@ def mark_nodes(graph: Any, program: Any) -> None:
         target = call and call.target
         if target is aten.detach.default and node.op_type == "Identity":
             marks["scull.detach"] = "true"
-        if target is aten.embedding.default and node.op_type == "Gather":
+        if call and target is aten.embedding.default and node.op_type == "Gather":
             marks["scull.padding_row"] = str(call.args[2]) if len(call.args) > 2 else ""
         del node.metadata_props[:]
         for key, value in marks.items():

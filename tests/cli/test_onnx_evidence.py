@@ -8,7 +8,17 @@ import pytest
 from language_files import write_decoder, write_tokenizer
 from onnx_files import classifier, model, node, tensor, value
 from run_files import metrics, softmax, weights
-from torch_files import called, marked, marks, normal, traced, write, write_lossy_export
+from torch_files import (
+    called,
+    marked,
+    marks,
+    normal,
+    older_pair,
+    traced,
+    two_modes,
+    write,
+    write_lossy_export,
+)
 
 TRAIN = "train --model net.onnx --data data.npz --out run --optimizer sgd --lr 1 --steps 1"
 X, TARGET = normal(6, 4), np.arange(6) % 4
@@ -56,25 +66,6 @@ def test_the_calls_tell_one_weight_from_two_equal_ones(scull, stored, second, co
     assert len(trained(scull)) == count
 
 
-def write_older_pair(second, biases=()):
-    """Two layers, whose folded weights are equal."""
-    nodes = [node("onnx::MatMul_2 = Identity onnx::MatMul_1")]
-    nodes += [
-        traced("a", "g = MatMul x onnx::MatMul_1"),
-        traced(second, "i = MatMul h onnx::MatMul_2"),
-    ]
-    arrays = {"onnx::MatMul_1": normal(4, 4)}
-    for result, x, module, bias in zip("hy", "gi", ("a", second), biases, strict=False):
-        nodes.append(traced(module, f"{result} = Add {module}.bias {x}"))
-        arrays[f"{module}.bias"] = bias
-    if not biases:
-        nodes += [node("h = Relu g"), node("y = Neg i")]
-    if biases and biases[0] is biases[1]:
-        del arrays[f"{second}.bias"]
-        nodes.append(node(f"{second}.bias = Identity a.bias"))
-    write(nodes, arrays)
-
-
 def test_the_older_exporters_names_and_biases_tell_the_same(scull):
     bias = normal(4)
     for second, biases, count in [
@@ -82,9 +73,9 @@ def test_the_older_exporters_names_and_biases_tell_the_same(scull):
         ("b", (bias, bias + 1), 3),
         ("b", (bias, bias), 4),
     ]:
-        write_older_pair(second, biases)
+        Path("net.onnx").write_bytes(older_pair(second, biases))
         assert len(trained(scull)) == count
-    write_older_pair("b")
+    Path("net.onnx").write_bytes(older_pair("b"))
     scull.refuses(TRAIN, "'b.weight' might not train", "one weight or two", "scull.from_torch")
     assert len(after_a_step(scull, "--as-parameter b.weight")) == 2
 
@@ -218,16 +209,8 @@ def test_marks_leave_nothing_to_guess(scull):
     )
 
 
-def write_two_modes(in_training="doubled", role="statistic"):
-    nodes = [node("a = Mul x gain"), marked("b = Identity a", in_training=in_training)]
-    training = [node("doubled = Add a a"), node("next = Add count gain")]
-    arrays = {"gain": np.ones(4, "f4"), "count": np.zeros(4, "f4")}
-    rest = marks({"gain": "parameter", "count": role}, training, count="next")
-    write([*nodes, node("y = Add b count")], arrays, rest=rest)
-
-
 def test_training_has_its_own_nodes_and_updates(scull):
-    write_two_modes()
+    Path("net.onnx").write_bytes(two_modes())
     scull(TRAIN.replace("--lr 1 --steps 1", "--lr 0 --steps 3"))
     assert metrics("run")[0]["loss"] == pytest.approx(
         -np.log(softmax(2 * X))[range(6), TARGET].mean(), 1e-5
@@ -245,7 +228,7 @@ def test_marks_that_do_not_fit_are_refused(scull):
         ({"role": "other"}, "does not suit 'count'"),
         ({"role": "frozen"}, "update of 'count'"),
     ]:
-        write_two_modes(**options)
+        Path("net.onnx").write_bytes(two_modes(**options))
         scull.refuses(TRAIN, cause)
 
 

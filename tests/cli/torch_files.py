@@ -33,8 +33,8 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("f4")
 
 
-def write(nodes, arrays, shape=("n", 4), dtype="float32", *, kinds=None, rest=b""):
-    """net.onnx. `kinds` are those of the module's tensors, which the newer exporter lists."""
+def exported(nodes, arrays, shape=("n", 4), dtype="float32", *, kinds=None, rest=b""):
+    """`kinds` are those of the module's tensors, which the newer exporter lists."""
     body = graph(nodes, [value("x", shape, dtype)], [tensor(*pair) for pair in arrays.items()])
     lines = []
     for name, kind in (kinds or {}).items():
@@ -44,7 +44,11 @@ def write(nodes, arrays, shape=("n", 4), dtype="float32", *, kinds=None, rest=b"
     if lines:
         body += pairs(16, **{"pkg.torch.export.ExportedProgram.graph_signature": "\n".join(lines)})
     head = field(1, 10) + field(2, "pytorch") + field(8, field(2, 18))
-    Path("net.onnx").write_bytes(head + field(7, body) + rest)
+    return head + field(7, body) + rest
+
+
+def write(*arguments, **options):
+    Path("net.onnx").write_bytes(exported(*arguments, **options))
 
 
 def marks(roles, training_nodes=(), **updates):
@@ -53,7 +57,7 @@ def marks(roles, training_nodes=(), **updates):
     return pairs(14, **{"scull.roles": json.dumps(roles)}) + field(20, training)
 
 
-def write_lossy_export(batch="n"):
+def lossy_export(batch="n"):
     """From the newer exporter: a padding row, one weight in two layers, and a detach."""
     nodes = [called("embedding = Gather table.weight x", "embedding", "%p_table_weight, %x, 0")]
     nodes.append(
@@ -63,5 +67,36 @@ def write_lossy_export(batch="n"):
     nodes.append(called("y = Add linear_1 embedding", "add", "%linear_1, %detach"))
     arrays = {"table.weight": normal(6, 5), "val_0": normal(5, 5) / 2}
     kinds = dict.fromkeys(("table.weight", "a.weight"), "PARAMETER")
-    write(nodes, arrays | {"val_1": arrays["val_0"]}, (batch,), "int64", kinds=kinds)
+    return exported(nodes, arrays | {"val_1": arrays["val_0"]}, (batch,), "int64", kinds=kinds)
+
+
+def write_lossy_export(batch="n"):
+    Path("net.onnx").write_bytes(lossy_export(batch))
     np.savez("ids.npz", x=np.arange(8) % 6, target=np.arange(8) % 5)
+
+
+def older_pair(second, biases=()):
+    """Two layers, whose folded weights are equal."""
+    nodes = [node("onnx::MatMul_2 = Identity onnx::MatMul_1")]
+    nodes += [
+        traced("a", "g = MatMul x onnx::MatMul_1"),
+        traced(second, "i = MatMul h onnx::MatMul_2"),
+    ]
+    arrays = {"onnx::MatMul_1": normal(4, 4)}
+    for result, x, module, bias in zip("hy", "gi", ("a", second), biases, strict=False):
+        nodes.append(traced(module, f"{result} = Add {module}.bias {x}"))
+        arrays[f"{module}.bias"] = bias
+    if not biases:
+        nodes += [node("h = Relu g"), node("y = Neg i")]
+    if biases and biases[0] is biases[1]:
+        del arrays[f"{second}.bias"]
+        nodes.append(node(f"{second}.bias = Identity a.bias"))
+    return exported(nodes, arrays)
+
+
+def two_modes(in_training="doubled", role="statistic"):
+    nodes = [node("a = Mul x gain"), marked("b = Identity a", in_training=in_training)]
+    training = [node("doubled = Add a a"), node("next = Add count gain")]
+    arrays = {"gain": np.ones(4, "f4"), "count": np.zeros(4, "f4")}
+    rest = marks({"gain": "parameter", "count": role}, training, count="next")
+    return exported([*nodes, node("y = Add b count")], arrays, rest=rest)

@@ -1,6 +1,7 @@
 """A file from scull.from_torch trains as its module does. The package must be on the path."""
 
 import logging
+import re
 from pathlib import Path
 
 import awkward
@@ -169,6 +170,16 @@ def test_options_apply_to_a_marked_file():
     succeeds("export", run, "--out", "tuned.onnx")
     onnx.checker.check_model("tuned.onnx", full_check=True)
     assert succeeds("inspect", "tuned.onnx")["trained_parameters"] == 3 * 17
+
+
+def test_the_guide():
+    guide = (Path(__file__).parents[2] / "docs/onnx-training.md").read_text()
+    (example,) = re.findall("```python(.*?)```", guide, re.S)
+    x = torch.randn(64, 8)
+    np.savez("data.npz", input=x, target=(x[:, 0] > 0).long())
+    exec(example, {})
+    assert scull.inspect("run")["trained_parameters"] == 32 * 2 + 32 * 2 + 2
+    assert scull.predict("tuned.onnx", data="data.npz", out="y.npz")["outputs"] == 1
 
 
 def test_large_tensors_go_beside_the_file(monkeypatch):

@@ -19,6 +19,11 @@ def is_beyond(message):
     )
 
 
+def is_noise(case):
+    """It holds one draw of NumPy's. test_ops.py compares the distributions."""
+    return any(re.match("Random|Bernoulli", x.op_type) for x in case.model.graph.node)
+
+
 def array_of(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
 
@@ -47,6 +52,7 @@ def test_cases(tmp_path):
         cases = node.collect_testcases(None) + model.collect_testcases()
     verdicts = {"passed": [], "refused": [], "wrong": [], "beyond": []}
     cases = [case for case in cases if case.model]  # the others are downloads
+    cases = [case for case in cases if not is_noise(case)]
     for case in cases:
         verdict, why = judge(tmp_path, case)
         verdicts[verdict].append(f"{case.name}: {why}")

@@ -91,7 +91,30 @@ def test_each_op_has_a_case():
     ops = set(re.findall(r'^    (?:\{|[A-Z_]+\()"([\w.:]+)"', tables, re.MULTILINE))
     cases = [case for family in FAMILIES for case in family(Draw(0))]
     tried = {op for op, *_ in cases} | {more["then"][0] for *_, more in cases if "then" in more}
-    assert ops - tried == {"Log1p"}  # PaddlePaddle's, which ONNX Runtime lacks
+    assert ops - tried - NOISE.keys() == {"Log1p"}  # PaddlePaddle's, which ONNX Runtime lacks
+
+
+NOISE = {
+    "RandomNormal": {"mean": 2.0, "scale": 3.0, "shape": [200, 100]},
+    "RandomNormalLike": {"scale": 0.5, "dtype": 11},
+    "RandomUniform": {"low": -1.0, "high": 3.0, "shape": [200, 100]},
+    "RandomUniformLike": {},
+    "Bernoulli": {"dtype": 7},
+}
+
+
+@pytest.mark.parametrize("op", NOISE)
+def test_noise_is_spread_as_onnx_runtimes(op, tmp_path):
+    feeds = {} if "shape" in NOISE[op] else {"x": np.full((200, 100), 0.3, "f4")}
+    inputs = [helper.make_tensor_value_info(name, 1, [200, 100]) for name in feeds]
+    nodes = [helper.make_node(op, list(feeds), ["y"], seed=1.0, **NOISE[op])]
+    graph = helper.make_graph(nodes, op, inputs, [helper.make_empty_tensor_value_info("y")])
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
+    ours = predict(tmp_path, model, feeds)["y"]
+    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    for measure in np.mean, np.std, lambda x: np.quantile(x, 0.9):
+        assert abs(measure(ours) - measure(theirs)) < 0.06 * theirs.std()
 
 
 def retyped(dtype):

@@ -38,6 +38,25 @@ def classifier(context=None, **options):
     return scull.Model(g, rate=0.05, **options)
 
 
+def test_pytorch_is_imported_only_to_write_a_module():
+    script = "import sys, scull; assert 'torch' not in sys.modules; sys.modules['torch'] = None\n"
+    script += "scull.from_torch(None, None, 'net.onnx')"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "pip install torch onnx onnxscript" in done.stderr.splitlines()[-1]
+
+
+def test_an_export_opens_with_the_weights_that_were_guessed_for_it():
+    run = Path(__file__).parents[1] / "cli/version1/fixed_batch/run"
+    for keep_guesses, count in (False, 2), (True, 3):
+        g = scull.Graph()
+        g.output(
+            "y", g.imported(scull.Onnx(run / "onnx/model.onnx", keep_guesses=keep_guesses), "y")
+        )
+        model = scull.Model(g)
+        assert len(model.weights) == count
+    model.load_weights(run / "model.safetensors")
+
+
 def test_the_guide():
     guide = (Path(__file__).parents[2] / "docs/python.md").read_text()
     blocks = re.findall("```python(.*?)```", guide, re.S)
