@@ -1,4 +1,5 @@
 /* main.c: the scull command. It turns arguments into a job's settings, and prints what happens. */
+#include "bus_error.h"
 #include "devices.h"
 #include "help.h"
 #include "progress.h"
@@ -257,7 +258,9 @@ static int run(invocation *call, char **words) {
 int main(int count, char **words) {
     /* The processor time so far went on loading the program. */
     invocation call = {.started_at = seconds_now() - (double)clock() / CLOCKS_PER_SEC};
-    call.options = (scull_options){.size = sizeof call.options, .notice = on_notice, .user = &call};
+    call.options = (scull_options){
+        .size = sizeof call.options, .notice = on_notice, .user = &call, .flags = SCULL_MAP_FILES};
+    explain_bus_errors();
     folders chosen;
     choose_folders(&chosen, &call.options);
     call.arguments = calloc((size_t)count + 1, sizeof *call.arguments);

@@ -229,7 +229,7 @@ static void harm_entries(const char *folder, harm how) {
         if (how <= FLIP_KEY) fputc(0x7f, file);
         if (how >= CUT) assert_int_equal(ftruncate(fileno(file), how == CUT ? ftell(file) : 0), 0);
         fclose(file);
-        if (how == REMOVE) sc_path_remove(path.chars);
+        if (how == REMOVE) assert_int_equal(remove(path.chars), 0);
     }
     sc_region_free(&region);
 }

@@ -81,6 +81,10 @@ size_t scull_dtype_size(scull_dtype dtype);
 /* A device, its threads, an allocator and the last error. */
 typedef struct scull_context scull_context;
 
+/* Large files of weights and data are mapped, and not copied first. That saves time and memory, but
+ * the process gets SIGBUS if another cuts such a file short while it is being read. */
+#define SCULL_MAP_FILES 1u
+
 typedef struct scull_options {
     size_t size;
     /* "cpu" by default, "cuda", "ref", a plug-in's name, or with a slash in it a plug-in's path.
@@ -101,6 +105,7 @@ typedef struct scull_options {
     bool no_fallback; /* a kernel that the device lacks is an error, and does not run on the CPU */
     bool tf32; /* a GPU may multiply f32 matrices with 10 bits of each fraction, which is faster */
     const struct scull_replica_options *replicas; /* NULL for a context that works alone */
+    uint64_t flags;
 } scull_options;
 
 /* On failure *context still holds the message and must be closed. It is NULL only when there was
@@ -145,11 +150,12 @@ void scull_trace(scull_context *context,
  *   stand for one another.
  * - Where a call fails on one replica alone, close its context. The others' calls then give
  *   SCULL_ERR_REPLICA, with its name and its last error; after that they can only be closed.
- * - Under MPI, scull_open and scull_close are collective too. */
+ * - Under MPI, scull_open and scull_close are collective too. Below MPI_THREAD_SERIALIZED, only the
+ *   thread that started MPI may make collective calls. */
 typedef enum scull_link {
     SCULL_LINK_LAUNCHER = 0, /* MPI's world if mpirun or srun started several ranks; else alone */
     SCULL_LINK_THREADS = 1,
-    SCULL_LINK_MPI = 2, /* MPI is started, and finalized at the close, unless it runs already */
+    SCULL_LINK_MPI = 2, /* unless MPI runs already, it is started, and finalized at exit */
     SCULL_LINK_NCCL = 3
 } scull_link;
 
@@ -627,8 +633,8 @@ typedef struct scull_onnx scull_onnx;
 #define SCULL_ONNX_KEEP_BATCH 8u    /* a fixed batch size stays */
 #define SCULL_ONNX_KEEP_INPUTS 16u  /* a decoder's pasts and positions stay inputs */
 #define SCULL_ONNX_KEEP_ENDING 32u  /* the first output stands for the logits */
-#define SCULL_ONNX_KEEP_GUESSES 64u /* weights are guessed as at first, to load what was saved so  \
-                                     */
+/* Weights are guessed from their uses and values alone. Weights that were saved so then load. */
+#define SCULL_ONNX_KEEP_GUESSES 64u
 
 typedef struct scull_onnx_options {
     size_t size;
@@ -638,8 +644,8 @@ typedef struct scull_onnx_options {
     const char *parameters, *constants;
 } scull_onnx_options;
 
-/* The file, and external data in its folder, are read in place, and must not change while the model
- * or a graph that uses it lives. Bytes are copied, and can have no external data. */
+/* The file, and external data in its folder, are copied. With SCULL_MAP_FILES they must not change
+ * while the model or a graph that uses it lives. Bytes can have no external data. */
 scull_status scull_onnx_open(scull_context *context, const char *path,
                              const scull_onnx_options *options, scull_onnx **onnx);
 scull_status scull_onnx_open_bytes(scull_context *context, const void *bytes, size_t size,

@@ -5,11 +5,14 @@
 #include "base/region.h"
 
 enum { SC_PATH_SIZE = 4096 };
+/* What is read or decompressed is kept in memory up to this size, and more in a temporary file. */
+#define SC_LARGEST_IN_MEMORY ((int64_t)256 << 20)
 
 /* "folder/name". One that is too long for the system stays so, and fails when it is used. */
 typedef struct sc_path {
     char chars[SC_PATH_SIZE + 1];
 } sc_path;
+sc_path sc_path_format(const char *format, ...) SC_PRINTF(1, 2);
 sc_path sc_path_join(const char *folder, const char *name);
 sc_path sc_path_beside(const char *path, const char *name); /* in the same folder */
 sc_path sc_path_absolute(const char *path);
@@ -19,8 +22,15 @@ bool sc_path_ends_with(const char *path, const char *ending);
 bool sc_path_exists(const char *path);
 bool sc_path_is_folder(const char *path);
 int64_t sc_size_of_file(const char *path); /* 0 if it cannot be told */
-/* Removes a file or an empty folder, if it can. */
-void sc_path_remove(const char *path);
+
+/* The same for every name of one file. */
+typedef struct sc_file_id {
+    uint64_t device, inode;
+} sc_file_id;
+
+/* Calls that take a host start from the folders that its guard holds open, as guard.h says. */
+bool sc_file_exists(const scull_host *host, const char *path);
+void sc_file_remove(const scull_host *host, const char *path); /* if it can */
 
 /* The regular files in a folder, sorted by name, without the hidden ones. */
 scull_status sc_list_files(sc_region *region, const char *folder, const char ***names,
@@ -31,9 +41,6 @@ scull_status sc_list_entries(sc_region *region, const char *folder, const char *
 
 /* With its parents. It may exist already. */
 scull_status sc_make_folder(const scull_host *host, const char *path);
-/* Makes the folder, and holds it against other processes and threads until
- * sc_file_close(*descriptor) or the end of this process. */
-scull_status sc_lock_folder(const scull_host *host, const char *path, int *descriptor);
 
 /* Opens a regular file for reading. */
 scull_status sc_file_open(const scull_host *host, const char *path, int *descriptor);
@@ -45,6 +52,7 @@ typedef struct sc_blob {
     int64_t size;
     bool is_mapped;
 } sc_blob;
+/* A whole file, for a short while. Only one beyond SC_LARGEST_IN_MEMORY is ever mapped. */
 scull_status sc_map_file(const scull_host *host, const char *path, sc_blob *blob);
 void sc_blob_free(const scull_host *host, sc_blob *blob);
 /* Takes what has been read of a mapped blob out of this process's memory. It stays readable. */
@@ -55,18 +63,22 @@ void sc_blob_evict(sc_blob blob);
 typedef struct sc_writer {
     const scull_host *host;
     scull_status status;
-    int descriptor;
+    int64_t process; /* in a forked child, it writes and removes nothing */
+    int descriptor, folder;
     sc_path path;
-    sc_path partial; /* the file that is to replace `path`, or empty */
+    char partial[256]; /* the file in `folder` that is to replace `path`, or empty */
     char *buffer;
     int64_t buffered, capacity;
     int64_t size; /* of the whole output so far */
 } sc_writer;
 
-/* Output that replaces `path`, all at once, in sc_writer_commit. */
+/* Output that replaces `path`, all at once, in sc_writer_commit, if guard.h allows it. Of
+ * several writers, the last to commit wins. */
 void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *path);
-/* The same where others may be replacing it too. The last wins, and only its owner may read it. */
+/* The same for a file of a cache, which only its owner may read. */
 void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path);
+/* Removes what killed writers have left beside `path`. No other may be writing it. */
+void sc_remove_partial_files(const scull_host *host, const char *path);
 /* Output that follows the first `keep` bytes of `path`, or all of them if it has fewer. */
 void sc_writer_append(sc_writer *writer, const scull_host *host, const char *path, int64_t keep);
 /* Output for sc_writer_finish_spool. It stays in memory up to `capacity` bytes; beyond that all of
@@ -75,11 +87,13 @@ void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity
 
 void sc_writer_put(sc_writer *writer, const void *bytes, int64_t size);
 void sc_writer_put_text(sc_writer *writer, const char *text);
+/* After sc_writer_replace: later output goes there, and `size` is that offset. */
+void sc_writer_seek(sc_writer *writer, int64_t offset);
 scull_status sc_writer_flush(sc_writer *writer);
 /* Returns once the output is on the disk. */
 scull_status sc_writer_sync(sc_writer *writer);
 
-/* These three close the writer. `previous`, unless NULL, becomes the name of the replaced file. */
+/* These three close the writer. The replaced file moves to `previous` beside it, unless NULL. */
 scull_status sc_writer_commit(sc_writer *writer, const char *previous);
 scull_status sc_writer_finish_spool(sc_writer *writer, sc_blob *blob);
 void sc_writer_close(sc_writer *writer); /* drops what is not flushed or committed */

@@ -14,7 +14,8 @@ scull_host sc_host_from(const scull_options *options, char *message) {
                         .notice = options->notice,
                         .user = options->user,
                         .message = message,
-                        .message_size = SC_MESSAGE_SIZE};
+                        .message_size = SC_MESSAGE_SIZE,
+                        .maps_files = options->flags & SCULL_MAP_FILES};
 }
 
 /* Every context begins with its host. */

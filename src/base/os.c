@@ -52,6 +52,8 @@ uint64_t sc_entropy(void) {
     return getentropy(&bits, sizeof bits) ? (uint64_t)(sc_seconds() * 1e9) : bits;
 }
 
+int64_t sc_process_id(void) { return getpid(); }
+
 /* Reads up to two numbers that follow `label` at the start of a line. Missing ones are 0. */
 static void read_numbers(const char *path, const char *label, int64_t numbers[2]) {
     numbers[0] = numbers[1] = 0;
@@ -173,14 +175,20 @@ bool sc_thread_start(sc_thread *thread, void (*run)(void *), void *argument) {
     sigset_t all, callers;
     thread->run = run;
     thread->argument = argument;
+    thread->process = sc_process_id();
     sigfillset(&all);
+    /* A blocked fault would end the process without the host's handler. */
+    const int faults[] = {SIGBUS, SIGSEGV, SIGFPE, SIGILL};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
     bool started = !pthread_create(&thread->id, NULL, thread_main, thread);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     return started;
 }
 
-void sc_thread_join(sc_thread *thread) { pthread_join(thread->id, NULL); }
+void sc_thread_join(sc_thread *thread) {
+    if (thread->process == sc_process_id()) pthread_join(thread->id, NULL);
+}
 
 void sc_thread_yield(void) { sched_yield(); }
 
@@ -193,10 +201,15 @@ void sc_spin(void) {
 }
 
 void sc_monitor_init(sc_monitor *monitor) {
-    *monitor = (sc_monitor){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    *monitor = (sc_monitor){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, sc_process_id()};
+}
+
+bool sc_monitor_is_inherited(const sc_monitor *monitor) {
+    return monitor->process != sc_process_id();
 }
 
 void sc_monitor_destroy(sc_monitor *monitor) {
+    if (sc_monitor_is_inherited(monitor)) return;
     pthread_cond_destroy(&monitor->condition);
     pthread_mutex_destroy(&monitor->mutex);
 }

@@ -15,6 +15,8 @@ double sc_seconds_since_1970(void);
 const char *sc_environment(const char *name); /* NULL if it is unset or empty */
 bool sc_glob_matches(const char *pattern, const char *name);
 uint64_t sc_entropy(void);
+/* A forked child has another, and none of its parent's threads. */
+int64_t sc_process_id(void);
 /* The most memory that this process has had resident; 0 if the system does not say. */
 int64_t sc_peak_resident_bytes(void);
 
@@ -36,25 +38,29 @@ bool sc_cpu_has(const char *isa);
 uint64_t sc_float_mode_enter(void);
 void sc_float_mode_leave(uint64_t saved);
 
-/* The thread has all signals blocked and the float mode above. False if it could not start. */
+/* The thread has the float mode above, and all signals blocked but those of its own faults. False
+ * if it could not start. */
 typedef struct sc_thread {
     pthread_t id;
+    int64_t process;
     void (*run)(void *argument);
     void *argument;
 } sc_thread;
 bool sc_thread_start(sc_thread *thread, void (*run)(void *), void *argument);
-void sc_thread_join(sc_thread *thread);
+void sc_thread_join(sc_thread *thread); /* returns at once in a forked child */
 void sc_thread_yield(void);
 /* One turn of a busy wait. */
 void sc_spin(void);
 
-/* A lock and its condition. */
+/* A lock and its condition. A forked child may destroy it, but to use it might block for ever. */
 typedef struct sc_monitor {
     pthread_mutex_t mutex;
     pthread_cond_t condition;
+    int64_t process;
 } sc_monitor;
 void sc_monitor_init(sc_monitor *monitor);
 void sc_monitor_destroy(sc_monitor *monitor);
+bool sc_monitor_is_inherited(const sc_monitor *monitor); /* through a fork */
 void sc_monitor_lock(sc_monitor *monitor);
 void sc_monitor_unlock(sc_monitor *monitor);
 void sc_monitor_wait(sc_monitor *monitor);

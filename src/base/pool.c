@@ -74,7 +74,8 @@ static void worker_main(void *argument) {
 
 static void post(sc_pool *pool) {
     atomic_fetch_add(&pool->jobs_posted, 1);
-    if (!atomic_load(&pool->sleepers)) return;
+    /* In a forked child there are no workers, and the caller runs every task. */
+    if (!atomic_load(&pool->sleepers) || sc_monitor_is_inherited(&pool->monitor)) return;
     sc_monitor_lock(&pool->monitor);
     sc_monitor_wake_all(&pool->monitor);
     sc_monitor_unlock(&pool->monitor);

@@ -51,14 +51,62 @@ scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t f
     return SCULL_OK;
 }
 
-static void read_row(const sc_feed *feed, int64_t row, scull_dtype dtype, void *out) {
-    int64_t count = sc_elements(&feed->field.item);
-    double divisor = feed->divisor;
-    sc_array_read(&feed->array, row * count, count, dtype, out);
+scull_status sc_prepare_for_loader(sc_dataset *data) {
+    const scull_host *host = data->store.region.host;
+    for (int64_t i = 0; i < data->feed_count; i++) {
+        sc_array *array = &data->feeds[i].array;
+        const sc_source *file = sc_arrays_source_at(&data->store, array->data);
+        if (!file || sc_is_dense(&array->layout)) continue;
+        sc_blob copy;
+        sc_blob_evict(file->blob);
+        SC_TRY(sc_source_copy(host, file, array->data - file->blob.data, sc_array_bytes(array),
+                              &copy));
+        SC_TRY(sc_arrays_own(&data->store, copy));
+        array->data = copy.data;
+    }
+    return sc_arrays_check(&data->store, host);
+}
+
+static int64_t stored_row_bytes(const sc_feed *feed) {
+    return sc_elements(&feed->field.item) * feed->array.element.bytes;
+}
+
+static void divide(scull_dtype dtype, void *values, int64_t count, double divisor) {
     if (divisor != 1 && dtype == SCULL_F32)
-        for (int64_t i = 0; i < count; i++) ((float *)out)[i] /= (float)divisor;
+        for (int64_t i = 0; i < count; i++) ((float *)values)[i] /= (float)divisor;
     else if (divisor != 1)
-        for (int64_t i = 0; i < count; i++) ((double *)out)[i] /= divisor;
+        for (int64_t i = 0; i < count; i++) ((double *)values)[i] /= divisor;
+}
+
+static scull_status read_feed(sc_loader *loader, const scull_host *host, sc_batch *batch,
+                              int64_t index) {
+    const sc_feed *feed = &batch->data->feeds[index];
+    const sc_source *file = sc_arrays_source_at(&batch->data->store, feed->array.data);
+    scull_dtype dtype = sc_batch_dtype(batch, index);
+    int64_t count = sc_elements(&feed->field.item), stored = stored_row_bytes(feed);
+    sc_array row = {
+        .element = feed->array.element, .layout = sc_dense(dtype, 1, &count), .data = loader->row};
+    for (int64_t i = 0, bytes = item_bytes(batch, index); i < batch->items; i++) {
+        char *out = batch->values[index] + i * bytes;
+        if (file)
+            SC_TRY(sc_source_read(host, file,
+                                  feed->array.data - file->blob.data + batch->rows[i] * stored,
+                                  stored, loader->row));
+        sc_array_read(file ? &row : &feed->array, file ? 0 : batch->rows[i] * count, count, dtype,
+                      out);
+        divide(dtype, out, count, feed->divisor);
+    }
+    return SCULL_OK;
+}
+
+/* The check comes last, so that no byte of a changed file reaches the model. */
+static scull_status read_feeds(sc_loader *loader, sc_batch *batch) {
+    const sc_dataset *data = batch->data;
+    scull_host host = *data->store.region.host;
+    host.message = batch->message;
+    for (int64_t feed = data->images != NULL; feed < data->feed_count; feed++)
+        SC_TRY(read_feed(loader, &host, batch, feed));
+    return sc_arrays_check(&data->store, &host);
 }
 
 static int64_t split_row(sc_split split, int64_t index) {
@@ -119,11 +167,8 @@ static void prepare(sc_loader *loader, int64_t number) {
         read_sequences(batch);
         return;
     }
-    for (int64_t feed = data->images != NULL; feed < data->feed_count; feed++)
-        for (int64_t i = 0, bytes = item_bytes(batch, feed); i < batch->items; i++)
-            read_row(&data->feeds[feed], batch->rows[i], sc_batch_dtype(batch, feed),
-                     batch->values[feed] + i * bytes);
-    if (data->images)
+    batch->status = read_feeds(loader, batch);
+    if (!batch->status && data->images)
         batch->status = sc_read_images(
             data->images,
             (sc_image_order){batch->rows, batch->items, options->split.is_held ? -1 : epoch,
@@ -167,6 +212,12 @@ scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
             if (!batch->values[feed]) return SCULL_ERR_MEMORY;
         }
     }
+    int64_t row_bytes = 0;
+    for (const sc_feed *feed = data->feeds; feed < data->feeds + data->feed_count; feed++)
+        if (sc_arrays_source_at(&data->store, feed->array.data))
+            row_bytes = sc_max(row_bytes, stored_row_bytes(feed));
+    if (row_bytes && !(loader->row = sc_alloc_raw(data->store.region.host, (size_t)row_bytes, 1)))
+        return SCULL_ERR_MEMORY;
     if (data->sequences.bucket_count > 1 && (options.shuffle || options.groups))
         SC_TRY(group_rows(loader));
     /* Without the thread, the caller prepares each batch itself. */
@@ -188,14 +239,17 @@ const sc_batch *sc_loader_get(sc_loader *loader, int64_t number) {
 }
 
 void sc_loader_close(sc_loader *loader) {
-    sc_monitor_lock(&loader->monitor);
-    loader->is_closing = true;
-    sc_monitor_wake_all(&loader->monitor);
-    sc_monitor_unlock(&loader->monitor);
-    if (loader->has_thread) sc_thread_join(&loader->thread);
+    if (loader->has_thread && !sc_monitor_is_inherited(&loader->monitor)) {
+        sc_monitor_lock(&loader->monitor);
+        loader->is_closing = true;
+        sc_monitor_wake_all(&loader->monitor);
+        sc_monitor_unlock(&loader->monitor);
+        sc_thread_join(&loader->thread);
+    }
     sc_monitor_destroy(&loader->monitor);
     const sc_dataset *data = loader->options.split.data;
     sc_free(data->store.region.host, loader->grouped);
+    sc_free(data->store.region.host, loader->row);
     for (int i = 0; i < 2; i++) {
         sc_free(data->store.region.host, loader->batches[i].rows);
         for (int64_t feed = 0; feed < data->feed_count; feed++)

@@ -21,7 +21,7 @@ typedef struct sc_batch {
     char *values[SC_MOST_INPUTS + 1];                  /* for each feed: [items, ...] */
     const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
     int64_t *rows;                                     /* [items], of the dataset */
-    scull_status status; /* of reading its images; sc_batch_write gives it, and the message */
+    scull_status status; /* of reading it; sc_batch_write gives it, and the message */
     char message[SC_MESSAGE_SIZE];
 } sc_batch;
 scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
@@ -50,12 +50,18 @@ typedef struct sc_loader {
     sc_batch batches[2]; /* batch n is made in batches[n % 2] */
     int64_t *grouped;    /* the split's rows, bucket after bucket; or NULL */
     int64_t bucket_starts[SC_MOST_BUCKETS + 1];
+    char *row; /* room for any feed's row as its file has it, if one is mapped */
     sc_thread thread;
     bool has_thread;
     sc_monitor monitor; /* guards the rest */
     int64_t wanted, ready;
     bool is_closing;
 } sc_loader;
+
+/* A loader reads the rows of a mapped file through its descriptor, so that a file which is cut
+ * short gives an error. This first copies the arrays whose rows are scattered, as in Fortran order.
+ */
+scull_status sc_prepare_for_loader(sc_dataset *data);
 
 /* The loader must not move, and must be closed even if this fails. */
 scull_status sc_loader_open(sc_loader *loader, sc_loader_options options);

@@ -133,8 +133,39 @@ scull_status sc_arrays_own(sc_arrays *arrays, sc_blob blob) {
 }
 
 scull_status sc_arrays_map(sc_arrays *arrays, const char *path, sc_blob *blob) {
-    SC_TRY(sc_map_file(arrays->region.host, path, blob));
-    return sc_arrays_own(arrays, *blob);
+    const scull_host *host = arrays->region.host;
+    *blob = (sc_blob){0};
+    if (!(path = sc_region_format(&arrays->region, "%s", path)) ||
+        !sc_reserve(host, &arrays->sources, &arrays->source_capacity, arrays->source_count + 1,
+                    sizeof *arrays->sources))
+        return SCULL_ERR_MEMORY;
+    sc_source *source = &arrays->sources[arrays->source_count];
+    SC_TRY(sc_source_open(host, path, source));
+    scull_status status = (arrays->is_data ? sc_source_load : sc_source_load_weights)(host, source);
+    if (!status) status = sc_arrays_own(arrays, source->blob);
+    if (!status) status = sc_source_check(host, source);
+    if (!status) *blob = source->blob;
+    if (!status && (arrays->is_data || source->is_in_place))
+        arrays->source_count++;
+    else
+        sc_source_close(source);
+    return status;
+}
+
+scull_status sc_arrays_check(const sc_arrays *arrays, const scull_host *host) {
+    for (int64_t i = 0; i < arrays->source_count; i++)
+        SC_TRY(sc_source_check(host, &arrays->sources[i]));
+    return SCULL_OK;
+}
+
+const sc_source *sc_arrays_source_at(const sc_arrays *arrays, const char *address) {
+    for (int64_t i = 0; i < arrays->source_count; i++) {
+        const sc_source *source = &arrays->sources[i];
+        if (source->is_in_place &&
+            (uintptr_t)address - (uintptr_t)source->blob.data < (uintptr_t)source->size)
+            return source;
+    }
+    return NULL;
 }
 
 scull_status sc_arrays_finish_spool(sc_arrays *arrays, sc_writer *spool, sc_blob *blob) {
@@ -151,10 +182,12 @@ const sc_array *sc_arrays_find(const sc_arrays *arrays, const char *name) {
 void sc_arrays_free(sc_arrays *arrays) {
     const scull_host *host = arrays->region.host;
     for (int64_t i = 0; i < arrays->blob_count; i++) sc_blob_free(host, &arrays->blobs[i]);
+    for (int64_t i = 0; i < arrays->source_count; i++) sc_source_close(&arrays->sources[i]);
+    sc_free(host, arrays->sources);
     sc_free(host, arrays->blobs);
     sc_free(host, arrays->items);
     sc_region_free(&arrays->region);
-    *arrays = (sc_arrays){.region.host = host};
+    *arrays = (sc_arrays){.region.host = host, .is_data = arrays->is_data};
 }
 
 scull_status sc_check_data_size(const scull_host *host, const char *path, const sc_array *array,

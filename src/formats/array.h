@@ -3,13 +3,10 @@
 #ifndef SC_ARRAY_H
 #define SC_ARRAY_H
 
-#include "base/file.h"
 #include "base/shape.h"
+#include "base/source.h"
 
 #include <inttypes.h>
-
-/* Decompressed data up to this size is kept in memory, and more in a temporary file. */
-#define SC_LARGEST_IN_MEMORY ((int64_t)256 << 20)
 
 typedef enum sc_element_kind {
     SC_ELEMENT_BOOL,
@@ -62,6 +59,9 @@ typedef struct sc_arrays {
     int64_t count, capacity;
     sc_blob *blobs;
     int64_t blob_count, blob_capacity;
+    bool is_data;       /* and not weights: it is read again for each batch */
+    sc_source *sources; /* the files of data, and those of weights that are mapped */
+    int64_t source_count, source_capacity;
 } sc_arrays;
 
 bool sc_arrays_want(const sc_arrays *arrays, const char *name);
@@ -72,6 +72,10 @@ scull_status sc_arrays_own(sc_arrays *arrays, sc_blob blob);
 /* Each gives a blob that `arrays` owns. */
 scull_status sc_arrays_map(sc_arrays *arrays, const char *path, sc_blob *blob);
 scull_status sc_arrays_finish_spool(sc_arrays *arrays, sc_writer *spool, sc_blob *blob);
+/* An error if one of the sources has changed. */
+scull_status sc_arrays_check(const sc_arrays *arrays, const scull_host *host);
+/* The source that is mapped at that address, or NULL. */
+const sc_source *sc_arrays_source_at(const sc_arrays *arrays, const char *address);
 const sc_array *sc_arrays_find(const sc_arrays *arrays, const char *name); /* or NULL */
 void sc_arrays_free(sc_arrays *arrays);
 

@@ -1,6 +1,7 @@
 #include "formats/events.h"
 
 #include "base/os.h"
+#include "base/run_files.h"
 #include "events.pb-c.h"
 
 #include <assert.h>
@@ -37,8 +38,8 @@ void sc_start_events(sc_writer *file, const scull_host *host, const char *folder
                      int64_t first_step) {
     char name[48];
     int number = 0;
-    do snprintf(name, sizeof name, "events.out.tfevents.%06d", ++number);
-    while (sc_path_exists(sc_path_join(folder, name).chars));
+    do snprintf(name, sizeof name, SC_EVENTS_PREFIX "%06d", ++number);
+    while (sc_file_exists(host, sc_path_join(folder, name).chars));
     sc_writer_append(file, host, sc_path_join(folder, name).chars, 0);
 
     Tb__Event version = TB__EVENT__INIT, start = TB__EVENT__INIT;

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+static const char opening[] = "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+                              "<meta name=viewport content='width=device-width'><title>";
 static const char style[] =
     ":root{color-scheme:light dark;--a:#2f6fd0;--b:#d9631e;--line:#8884}"
     "body{font:15px/1.45 system-ui,sans-serif;max-width:68em;margin:2em auto;padding:0 1em}"
@@ -34,9 +36,12 @@ void sc_add_page_text(sc_text *page, const char *text) {
     }
 }
 
+bool sc_is_page(const char *bytes, int64_t size) {
+    return size >= (int64_t)strlen(opening) && !memcmp(bytes, opening, strlen(opening));
+}
+
 void sc_start_page(sc_text *page, const char *title) {
-    sc_text_add(page, "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
-                      "<meta name=viewport content='width=device-width'><title>");
+    sc_text_add(page, "%s", opening);
     sc_add_page_text(page, title);
     sc_text_add(page, "</title>\n<style>%s</style>\n<h1>", style);
     sc_add_page_text(page, title);

@@ -5,6 +5,8 @@
 #include "base/text.h"
 
 void sc_start_page(sc_text *page, const char *title);
+/* Whether a file begins as that begins a page. */
+bool sc_is_page(const char *bytes, int64_t size);
 /* Anyone's text, harmless in an element or a quoted attribute. */
 void sc_add_page_text(sc_text *page, const char *text);
 /* A table's row: a name, an amount and its unit, and a bar for its share of the whole. */

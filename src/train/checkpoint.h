@@ -3,10 +3,10 @@
 #ifndef SC_CHECKPOINT_H
 #define SC_CHECKPOINT_H
 
+#include "base/run_files.h"
 #include "train/tensor_file.h"
 
-#define SC_FROZEN_FILE "frozen.safetensors" /* beside the checkpoints */
-enum { SC_RUN_VERSION = 1 };                /* of run.json and the checkpoint */
+enum { SC_RUN_VERSION = 1 }; /* of run.json and the checkpoint */
 
 typedef struct sc_best {
     int64_t step; /* of the best evaluation; 0 if there is none */

@@ -133,14 +133,8 @@ scull_status sc_run_export(sc_session *s) {
     sc_path weights;
     const char *path = s->settings.text[SC_SET_OUT], *adapter = s->settings.text[SC_SET_ADAPTER];
     if (!adapter) SC_TRY(sc_require(s, SC_SET_OUT));
-    if (path && !sc_path_ends_with(path, ".onnx"))
-        return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .onnx", path);
     SC_TRY(sc_use_run(s, &weights));
     SC_TRY(sc_build_model(s, SC_TO_PREDICT, 0));
-    if (path && s->onnx &&
-        !strcmp(sc_path_absolute(path).chars, sc_path_absolute(s->onnx->path).chars))
-        return sc_fail(s->host, SCULL_ERR_USAGE,
-                       "--out would replace the run's own copy; name another file");
     SC_TRY(sc_load_weights(s->host, s->model, weights.chars));
     if (adapter) SC_TRY(sc_export_adapters(s, adapter));
     if (!path) return SCULL_OK;

@@ -1,8 +1,10 @@
 /* job.c: the public face of the commands. */
+#include "base/os.h"
 #include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "plan/context.h"
+#include "train/outputs.h"
 #include "train/session.h"
 
 #include <math.h>
@@ -65,10 +67,15 @@ void sc_add_result(sc_session *s, const char *name, json_t *value) {
     s->results_failed |= json_object_set_new(s->results, name, value) != 0;
 }
 
+bool sc_is_forked(const sc_session *s) { return s->process != sc_process_id(); }
+
 scull_status sc_report_progress(sc_session *s, scull_progress progress) {
     progress.size = sizeof progress;
-    if (!s->options.progress || s->options.progress(s->options.user, &progress)) return SCULL_OK;
-    return sc_fail(s->host, SCULL_ERR_CANCELLED, "stopped, as asked");
+    bool goes_on = !s->options.progress || s->options.progress(s->options.user, &progress);
+    if (sc_is_forked(s))
+        return sc_fail(s->host, SCULL_ERR_USAGE, "a job goes on only in the process that began it");
+    return goes_on ? sc_check_model_files(s)
+                   : sc_fail(s->host, SCULL_ERR_CANCELLED, "stopped, as asked");
 }
 
 static void close_session(sc_session *s) {
@@ -90,21 +97,32 @@ static scull_status run_command(sc_command command, sc_session *s) {
     if (s->replica && !is_shared) return SCULL_OK;
     scull_host host = context->host;
     if (s->replica) context->host.notice = NULL;
-    scull_status status = commands[command](s);
+    sc_guard_open(s->guard);
+    context->host.guard = s->guard;
+    scull_status status = sc_guard_outputs(s->guard, s->host, command, &s->settings);
+    if (!status) status = commands[command](s);
+    /* Training has looked before each step, and needs the files no more. */
+    if (!status && command != SC_TRAIN) status = sc_check_model_files(s);
+    if (!status && command != SC_TRAIN) status = sc_arrays_check(&s->data.store, s->host);
+    context->host.guard = host.guard;
     context->host.notice = host.notice;
+    sc_guard_close(s->guard);
     return status;
 }
 
 static scull_status run_session(scull_job *job, scull_job_options options) {
     const scull_host *host = sc_host_of(job->context);
+    sc_guard guard;
     sc_session s = {.context = job->context,
                     .host = host,
+                    .guard = &guard,
+                    .process = sc_process_id(),
                     .options = options,
                     .settings = job->given,
                     .stored.region.host = host,
                     .schema = sc_schema_empty(host),
-                    .data.store.region.host = host,
-                    .test_data.store.region.host = host,
+                    .data.store = {.region.host = host, .is_data = true},
+                    .test_data.store = {.region.host = host, .is_data = true},
                     .text = &job->text};
     s.settings.region = (sc_region){.host = host};
     s.results = job->results = json_object();

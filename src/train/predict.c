@@ -4,7 +4,7 @@
 #include "data/images.h"
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
-#include "formats/npz.h"
+#include "formats/npz_writer.h"
 #include "formats/quote.h"
 #include "train/image_model.h"
 #include "train/imported.h"
@@ -205,7 +205,7 @@ static scull_status finish_arrays(predictor *p, const char *path) {
         names[count] = names[i];
         SC_TRY(sc_arrays_finish_spool(&s->data.store, &p->files[i], &files[count++]));
     }
-    return sc_npz_write(s->host, path, count, names, files);
+    return sc_write_npz(s->host, path, count, names, files);
 }
 
 /* ---- The command --------------------------------------------------------------------------- */
@@ -253,12 +253,6 @@ scull_status sc_run_predict(sc_session *s) {
     SC_TRY(sc_require(s, SC_SET_DATA));
     SC_TRY(sc_require(s, SC_SET_OUT));
     const char *path = s->settings.text[SC_SET_OUT];
-    if (!sc_path_ends_with(path, ".csv") && !sc_path_ends_with(path, ".npz"))
-        return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .npz or .csv",
-                       path);
-    if (!strcmp(sc_path_absolute(path).chars,
-                sc_path_absolute(s->settings.text[SC_SET_DATA]).chars))
-        return sc_fail(s->host, SCULL_ERR_USAGE, "--out would replace the data; name another file");
     bool is_file = sc_is_onnx_path(s->settings.text[SC_SET_MODEL]), has_images = false;
     if (is_file) SC_TRY(sc_may_be_images(s->host, s->settings.text[SC_SET_DATA], &has_images));
     if (is_file && !has_images) {

@@ -6,6 +6,7 @@
 #include "formats/quote.h"
 #include "train/confusion.h"
 #include "train/memory.h"
+#include "train/outputs.h"
 #include "train/profile.h"
 #include "train/run_folder.h"
 
@@ -171,7 +172,7 @@ static scull_status add_measures(report *r) {
     int64_t batch =
         sc_min(sc_setting_integer(&s->settings, SC_SET_BATCH), sc_split_items(training));
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, batch));
-    SC_TRY(sc_load_weights(s->host, s->model, sc_weights_of_run(r->folder).chars));
+    SC_TRY(sc_load_weights(s->host, s->model, sc_weights_of_run(s->host, r->folder).chars));
     if (test.data) SC_TRY(sc_add_confusion(s, test, &r->page));
     SC_TRY(add_memory(r, batch));
     SC_TRY(sc_load_first_batch(s, &r->loader));
@@ -200,7 +201,7 @@ static scull_status write_page(report *r) {
     }
     if (!sc_text_chars(&r->page)) return SCULL_ERR_MEMORY;
 
-    sc_path usual = sc_path_join(r->folder, "report.html");
+    sc_path usual = sc_path_join(r->folder, SC_REPORT_FILE);
     const char *out = s->settings.text[SC_SET_OUT] ? s->settings.text[SC_SET_OUT] : usual.chars;
     sc_writer file;
     sc_writer_replace(&file, s->host, out);
@@ -210,12 +211,26 @@ static scull_status write_page(report *r) {
     return sc_writer_commit(&file, NULL);
 }
 
+/* A run may share its folder with the user's files, and nobody has named this one. */
+static scull_status need_own_page(const scull_host *host, const char *folder) {
+    sc_path path = sc_path_join(folder, SC_REPORT_FILE);
+    scull_host unguarded = *host; /* for this look does not make it an input */
+    sc_blob file;
+    if (!sc_file_exists(host, path.chars)) return SCULL_OK;
+    unguarded.guard = NULL;
+    SC_TRY(sc_map_file(&unguarded, path.chars, &file));
+    bool is_own = sc_is_page(file.data, file.size);
+    sc_blob_free(host, &file);
+    if (is_own) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_FILE,
+                   "%s: it is no report of Scull's, but would be replaced; move it, or give --out",
+                   path.chars);
+}
+
 scull_status sc_run_report(sc_session *s) {
     const char *folder = s->settings.text[SC_SET_MODEL], *out = s->settings.text[SC_SET_OUT];
     if (!folder) return sc_fail(s->host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
-    if (out && !sc_glob_matches("*.[hH][tT][mM]*", out))
-        return sc_fail(s->host, SCULL_ERR_USAGE, "--out is '%s', but must end in .html",
-                       sc_printable_of(out).chars);
+    if (!out) SC_TRY(need_own_page(s->host, folder));
     report *r = sc_alloc(s->host, 1, sizeof *r);
     if (!r) return SCULL_ERR_MEMORY;
     r->session = s, r->folder = folder, r->page.host = s->host;

@@ -8,18 +8,15 @@
 #include "train/head.h"
 #include "train/kept_files.h"
 #include "train/language.h"
+#include "train/outputs.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#define RUN_FORMAT "scull-run"
 #define CHECKSUM_KEY "checksum"
-#define CHECKPOINT_FILE "checkpoint.safetensors"
-#define PREVIOUS_FILE "checkpoint.previous.safetensors"
-#define BEST_FILE "checkpoint.best.safetensors"
 
-static bool has_file(const char *folder, const char *name) {
-    return sc_path_exists(sc_path_join(folder, name).chars);
+static bool has_file(const scull_host *host, const char *folder, const char *name) {
+    return sc_file_exists(host, sc_path_join(folder, name).chars);
 }
 
 static scull_status need_known_options(const scull_host *host, const char *path, json_t *stored) {
@@ -41,7 +38,7 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     json_int_t version, total_steps, replicas = 0, items_at_a_time = 0;
     const char *format, *checksum, *device, *device_kind = "", *test_checksum = "";
     if (json_unpack(json, "{s:s, s:I}", "format", &format, "version", &version) ||
-        strcmp(format, RUN_FORMAT) != 0)
+        strcmp(format, SC_RUN_FORMAT) != 0)
         return SCULL_ERR_DATA;
     SC_TRY(sc_check_run_version(schema->region.host, path, version));
     if (json_unpack(json, "{s:o, s:s, s:I, s:s, s?s, s?I, s?I, s?s, s:o}", "settings", &stored,
@@ -76,11 +73,11 @@ static bool matches_its_checksum(json_t *json) {
 static scull_status read_run(const char *folder, sc_settings *settings, sc_schema *schema,
                              sc_run_facts *facts, json_t **kept) {
     const scull_host *host = schema->region.host;
-    if (!has_file(folder, SC_RUN_FILE))
-        return sc_fail(host, SCULL_ERR_FILE,
-                       "%s: it is not a run, for %s; give the --out folder of 'scull train'",
-                       folder,
-                       sc_path_exists(folder) ? "it has no " SC_RUN_FILE : "it does not exist");
+    if (!has_file(host, folder, SC_RUN_FILE))
+        return sc_fail(
+            host, SCULL_ERR_FILE,
+            "%s: it is not a run, for %s; give the --out folder of 'scull train'", folder,
+            sc_file_exists(host, folder) ? "it has no " SC_RUN_FILE : "it does not exist");
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob file;
     SC_TRY(sc_map_file(host, path.chars, &file));
@@ -89,6 +86,8 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
     if (!status) status = parse_run(path.chars, json, settings, schema, facts);
     if (status == SCULL_ERR_DATA && json && sc_json_ran_out()) status = sc_json_out_of_memory(host);
     bool has_changed = !status && !matches_its_checksum(json);
+    scull_status spared =
+        status ? SCULL_OK : sc_spare_inputs_of_run(host, settings, json_object_get(json, "files"));
     if (kept) *kept = json_incref(json_object_get(json, "files"));
     json_decref(json);
     sc_blob_free(host, &file);
@@ -98,7 +97,7 @@ static scull_status read_run(const char *folder, sc_settings *settings, sc_schem
                        "its key \"" CHECKSUM_KEY
                        "\". If not, it is damaged: restore it from a copy",
                        path.chars);
-    if (status != SCULL_ERR_DATA && status != SCULL_ERR_USAGE) return status;
+    if (status != SCULL_ERR_DATA && status != SCULL_ERR_USAGE) return status ? status : spared;
     return sc_fail(host, SCULL_ERR_DATA, "%s: it is damaged; restore it from a copy, or train anew",
                    path.chars);
 }
@@ -108,10 +107,12 @@ scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *s
     return read_run(folder, settings, schema, facts, NULL);
 }
 
-sc_path sc_weights_of_run(const char *folder) {
-    bool is_between_saves = !has_file(folder, SC_MODEL_FILE) && has_file(folder, CHECKPOINT_FILE);
-    if (is_between_saves && has_file(folder, BEST_FILE)) return sc_path_join(folder, BEST_FILE);
-    return sc_path_join(folder, is_between_saves ? CHECKPOINT_FILE : SC_MODEL_FILE);
+sc_path sc_weights_of_run(const scull_host *host, const char *folder) {
+    bool is_between_saves =
+        !has_file(host, folder, SC_MODEL_FILE) && has_file(host, folder, SC_CHECKPOINT_FILE);
+    if (is_between_saves && has_file(host, folder, SC_BEST_FILE))
+        return sc_path_join(folder, SC_BEST_FILE);
+    return sc_path_join(folder, is_between_saves ? SC_CHECKPOINT_FILE : SC_MODEL_FILE);
 }
 
 scull_status sc_use_run(sc_session *s, sc_path *weights) {
@@ -124,7 +125,7 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     json_decref(kept);
     SC_TRY(status);
     s->stored_folder = folder;
-    *weights = sc_weights_of_run(folder);
+    *weights = sc_weights_of_run(s->host, folder);
     if (s->settings.text[SC_SET_BATCH]) s->stored.text[SC_SET_MICRO_BATCH] = NULL;
     s->settings.text[SC_SET_MODEL] = s->stored.text[SC_SET_DATA] = NULL;
     /* These told how to read the training file. The schema has what holds for any other. */
@@ -135,14 +136,47 @@ scull_status sc_use_run(sc_session *s, sc_path *weights) {
     return sc_keep_positions(s);
 }
 
+static const char *const weights_files[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE, SC_BEST_FILE,
+                                            SC_MODEL_FILE};
+static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE};
+
+static scull_status need_absent(const scull_host *host, const char *folder, const char *name) {
+    if (!has_file(host, folder, name)) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_FILE,
+                   "%s: it belongs to no run of Scull's, but would be replaced; move it, or give "
+                   "another --out",
+                   sc_path_join(folder, name).chars);
+}
+
+/* A run writes run.json before any other of these, so without it they are the user's. */
+static scull_status need_room(const sc_run_folder *run, const scull_host *host) {
+    bool is_run;
+    SC_TRY(sc_is_run(host, run->path, NULL, &is_run));
+    /* Where there is a checkpoint, run.json is damaged, and no new run will start. */
+    if (is_run || has_file(host, run->path, SC_CHECKPOINT_FILE)) return SCULL_OK;
+    for (int i = 0; i < SC_COUNT(other_files); i++)
+        SC_TRY(need_absent(host, run->path, other_files[i]));
+    return need_absent(host, run->path, SC_MODEL_FILE);
+}
+
+static void remove_partial_files(const scull_host *host, const char *folder) {
+    for (int i = 0; i < SC_COUNT(weights_files); i++)
+        sc_remove_partial_files(host, sc_path_join(folder, weights_files[i]).chars);
+    for (int i = 0; i < SC_COUNT(other_files); i++)
+        sc_remove_partial_files(host, sc_path_join(folder, other_files[i]).chars);
+}
+
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path) {
-    bool existed = sc_path_exists(path);
+    bool existed = sc_file_exists(s->host, path);
     run->path = path;
     run->is_ours = !s->replica;
-    if (run->is_ours) SC_TRY(sc_lock_folder(s->host, path, &run->lock));
+    if (run->is_ours) SC_TRY(sc_guard_lock_run(s->guard, s->host, path));
     run->was_made = run->is_ours && !existed;
-    run->has_checkpoint = has_file(path, CHECKPOINT_FILE) || has_file(path, PREVIOUS_FILE) ||
-                          has_file(path, SC_MODEL_FILE) || has_file(path, BEST_FILE);
+    for (int i = 0; i < SC_COUNT(weights_files); i++)
+        run->has_checkpoint |= has_file(s->host, path, weights_files[i]);
+    if (!run->is_ours) return SCULL_OK;
+    SC_TRY(need_room(run, s->host));
+    remove_partial_files(s->host, path);
     return SCULL_OK;
 }
 
@@ -161,7 +195,7 @@ scull_status sc_run_folder_recall_micro_batch(const sc_run_folder *run, sc_sessi
     enum { MOST_TRIED = 1 << 16 };
     int64_t fixed = s->onnx ? s->onnx->fixed_batch : 0, marks[2];
     if (!fixed || sc_setting_integer(&s->stored, SC_SET_MICRO_BATCH) != fixed) return SCULL_OK;
-    const char *names[] = {CHECKPOINT_FILE, PREVIOUS_FILE};
+    const char *names[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE};
     for (int i = 0; i < 2; i++)
         SC_TRY(sc_run_of_checkpoint(s->host, sc_path_join(run->path, names[i]).chars, &marks[i]));
     sc_settings tried = s->settings;
@@ -185,14 +219,16 @@ scull_status sc_load_init(sc_session *s) {
     if (!sc_path_is_folder(init)) return sc_load_initial_weights(s->host, s->model, init, head);
     /* A checkpoint leaves out what the run's own model has. */
     bool has_its_model = sc_is_the_runs(s, SC_SET_MODEL);
-    sc_path weights = has_its_model ? sc_weights_of_run(init) : sc_path_join(init, SC_MODEL_FILE);
+    sc_path weights =
+        has_its_model ? sc_weights_of_run(s->host, init) : sc_path_join(init, SC_MODEL_FILE);
     return sc_load_initial_weights(s->host, s->model, weights.chars, head);
 }
 
 static scull_status load_newest(sc_run_folder *run, sc_session *s, sc_position *position) {
-    sc_path newest = sc_path_join(run->path, CHECKPOINT_FILE);
-    sc_path previous = sc_path_join(run->path, PREVIOUS_FILE);
-    bool has_newest = sc_path_exists(newest.chars), has_previous = sc_path_exists(previous.chars);
+    sc_path newest = sc_path_join(run->path, SC_CHECKPOINT_FILE);
+    sc_path previous = sc_path_join(run->path, SC_PREVIOUS_FILE);
+    bool has_newest = sc_file_exists(s->host, newest.chars),
+         has_previous = sc_file_exists(s->host, previous.chars);
     scull_status status = SCULL_OK;
     if (has_newest) {
         status = sc_load_checkpoint(s->host, s->model, position, newest.chars);
@@ -201,7 +237,7 @@ static scull_status load_newest(sc_run_folder *run, sc_session *s, sc_position *
     if (has_previous) {
         if (!run->is_behind)
             sc_notice(s->host, "warning: %s; using the checkpoint before it",
-                      has_newest ? scull_error(s->context) : CHECKPOINT_FILE " is missing");
+                      has_newest ? scull_error(s->context) : SC_CHECKPOINT_FILE " is missing");
         status = sc_load_checkpoint(s->host, s->model, position, previous.chars);
         run->is_behind = run->must_save = true;
     } else if (!has_newest && run->has_checkpoint) { /* to start again would replace the weights */
@@ -245,29 +281,29 @@ static scull_status remake_frozen(sc_run_folder *run, sc_session *s, sc_position
 
 static scull_status save_best(const sc_run_folder *run, sc_session *s, sc_position position) {
     position.metrics_bytes = 0; /* nothing resumes from it, and equal runs give equal bytes */
-    return sc_save_checkpoint(s->host, s->model, position, sc_path_join(run->path, BEST_FILE).chars,
-                              NULL);
+    return sc_save_checkpoint(s->host, s->model, position,
+                              sc_path_join(run->path, SC_BEST_FILE).chars, NULL);
 }
 
 /* Now, since the next save removes model.safetensors, which has the same weights. */
 static scull_status check_best(sc_run_folder *run, sc_session *s, sc_position *position) {
-    sc_path best = sc_path_join(run->path, BEST_FILE);
+    sc_path best = sc_path_join(run->path, SC_BEST_FILE);
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     if (!s->settings.text[SC_SET_KEEP_BEST] || !position->best.step ||
         sc_is_best_to_keep(s, position))
         return SCULL_OK;
     scull_status status = SCULL_ERR_DATA;
-    if (sc_path_exists(best.chars))
+    if (sc_file_exists(s->host, best.chars))
         status = sc_load_checkpoint(s->host, NULL, position, best.chars);
     if (status != SCULL_ERR_DATA) return status;
-    if (sc_path_exists(model.chars)) status = sc_load_weights(s->host, NULL, model.chars);
+    if (sc_file_exists(s->host, model.chars)) status = sc_load_weights(s->host, NULL, model.chars);
     if (status == SCULL_ERR_MEMORY || status == SCULL_ERR_FILE) return status;
     bool has_spare = status == SCULL_OK;
     sc_notice(s->host, "warning: %s is missing or damaged; %s", best.chars,
               has_spare ? "writing it again from " SC_MODEL_FILE
                         : "the best so far is lost, and only later evaluations count");
     if (!has_spare) {
-        if (run->is_ours) sc_path_remove(best.chars);
+        if (run->is_ours) sc_file_remove(s->host, best.chars);
         position->best = (sc_best){0};
         run->must_save = true;
     }
@@ -288,13 +324,13 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
 
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
-        "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format", RUN_FORMAT,
-        "version", SC_RUN_VERSION, CHECKSUM_KEY, "settings", sc_settings_to_json(&s->settings),
-        "data_checksum", facts->data_checksum.chars, "test_checksum", facts->test_checksum.chars,
-        "total_steps", (json_int_t)facts->total_steps, "device", facts->device, "device_kind",
-        facts->device_kind, "replicas", (json_int_t)facts->replicas, "items_at_a_time",
-        (json_int_t)facts->items_at_a_time, "files", run->kept, "schema",
-        sc_schema_to_json(&s->schema));
+        "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format",
+        SC_RUN_FORMAT, "version", SC_RUN_VERSION, CHECKSUM_KEY, "settings",
+        sc_settings_to_json(&s->settings), "data_checksum", facts->data_checksum.chars,
+        "test_checksum", facts->test_checksum.chars, "total_steps", (json_int_t)facts->total_steps,
+        "device", facts->device, "device_kind", facts->device_kind, "replicas",
+        (json_int_t)facts->replicas, "items_at_a_time", (json_int_t)facts->items_at_a_time, "files",
+        run->kept, "schema", sc_schema_to_json(&s->schema));
     /* It keeps its place, on a line that can be removed whole. */
     bool is_whole =
         json && !json_object_set_new(json, CHECKSUM_KEY, json_string(checksum_of_run(json).chars));
@@ -309,13 +345,22 @@ static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_
     return sc_writer_commit(&file, NULL);
 }
 
+/* Moves *end back to just after a line's end, or to 0. */
+static scull_status find_line_end(const scull_host *host, const char *path, int64_t *end) {
+    sc_source file;
+    SC_TRY(sc_source_open(host, path, &file));
+    scull_status status = SCULL_OK;
+    char last = 0;
+    for (*end = sc_min(*end, file.size); *end; --*end)
+        if ((status = sc_source_read(host, &file, *end - 1, 1, &last)) || last == '\n') break;
+    sc_source_close(&file);
+    return status;
+}
+
 static scull_status open_metrics(sc_run_folder *run, const scull_host *host, int64_t length) {
     sc_path path = sc_path_join(run->path, SC_METRICS_FILE);
-    sc_blob file = {0};
-    if (length && sc_path_exists(path.chars)) SC_TRY(sc_map_file(host, path.chars, &file));
-    int64_t kept = sc_min(length, file.size);
-    while (file.data && kept && file.data[kept - 1] != '\n') kept--;
-    sc_blob_free(host, &file);
+    int64_t kept = sc_file_exists(host, path.chars) ? length : 0;
+    if (kept) SC_TRY(find_line_end(host, path.chars, &kept));
     if (kept < length)
         sc_notice(host, "warning: %s has lost some of its earlier lines", path.chars);
     sc_writer_append(&run->metrics, host, path.chars, kept);
@@ -326,17 +371,17 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
                                  sc_position *position) {
     if (!run->is_ours) return SCULL_OK;
     /* Otherwise the next save would keep the damaged one, and drop the sound one. */
-    if (run->is_behind) sc_path_remove(sc_path_join(run->path, CHECKPOINT_FILE).chars);
+    if (run->is_behind) sc_file_remove(s->host, sc_path_join(run->path, SC_CHECKPOINT_FILE).chars);
     if (!run->kept) {
         if (!(run->kept = json_object())) return sc_json_out_of_memory(s->host);
         SC_TRY(sc_keep_files(s, run->path, run->kept));
         position->run ^= sc_mark_of_kept_files(run->kept);
     }
+    SC_TRY(write_run(run, s, facts));
     if (!position->step) SC_TRY(save_frozen(s, run->path, position));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
     sc_start_events(&run->events, s->host, run->path, position->step + 1);
-    SC_TRY(run->events.status);
-    return write_run(run, s, facts); /* which also syncs the name of the metrics */
+    return run->events.status;
 }
 
 /* The checkpoint comes after the metrics, which it speaks for, and before the model. So weights
@@ -351,18 +396,24 @@ scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position p
     /* To write the frozen weights again would cost much, and old weights would mislead. */
     bool has_model =
         !s->settings.text[SC_SET_KEEP_BEST] && (is_last || !sc_has_frozen_weights(s->model));
-    if (!has_model) sc_path_remove(model.chars);
+    if (!has_model) sc_file_remove(s->host, model.chars);
     SC_TRY(sc_save_checkpoint(s->host, s->model, position,
-                              sc_path_join(run->path, CHECKPOINT_FILE).chars,
-                              sc_path_join(run->path, PREVIOUS_FILE).chars));
+                              sc_path_join(run->path, SC_CHECKPOINT_FILE).chars,
+                              sc_path_join(run->path, SC_PREVIOUS_FILE).chars));
     return has_model ? sc_save_weights(s->host, s->model, model.chars) : SCULL_OK;
+}
+
+static scull_status is_model_saved(sc_session *s, const char *path, bool *is_saved) {
+    *is_saved = false;
+    if (!sc_file_exists(s->host, path)) return SCULL_OK;
+    return sc_weights_are_saved(s->host, s->model, path, is_saved);
 }
 
 scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s) {
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     bool is_saved = true;
     if (run->is_ours && !s->settings.text[SC_SET_KEEP_BEST])
-        SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
+        SC_TRY(is_model_saved(s, model.chars, &is_saved));
     if (is_saved) return SCULL_OK;
     sc_notice(s->host, "writing %s from the checkpoint", model.chars);
     return sc_save_weights(s->host, s->model, model.chars);
@@ -379,18 +430,17 @@ scull_status sc_run_folder_end_with_best(sc_run_folder *run, sc_session *s, sc_p
     bool is_saved;
     if (position.best.step)
         SC_TRY(sc_load_checkpoint(s->host, s->model, &position,
-                                  sc_path_join(run->path, BEST_FILE).chars));
-    SC_TRY(sc_weights_are_saved(s->host, s->model, model.chars, &is_saved));
+                                  sc_path_join(run->path, SC_BEST_FILE).chars));
+    SC_TRY(is_model_saved(s, model.chars, &is_saved));
     return is_saved ? SCULL_OK : sc_save_weights(s->host, s->model, model.chars);
 }
 
-void sc_run_folder_close(sc_run_folder *run) {
+void sc_run_folder_close(sc_run_folder *run, const sc_session *s) {
     json_decref(run->kept);
     /* After a failure, the lines up to it still help. */
     if (run->metrics.host) sc_writer_flush(&run->metrics);
     if (run->events.host) sc_writer_flush(&run->events);
     sc_writer_close(&run->metrics);
     sc_writer_close(&run->events);
-    if (run->was_made) sc_path_remove(run->path); /* only if it is still empty */
-    sc_file_close(run->lock);
+    if (run->was_made) sc_guard_remove_run(s->guard);
 }

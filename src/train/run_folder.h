@@ -8,10 +8,6 @@
 #include "train/session.h"
 #include "train/weights.h"
 
-#define SC_RUN_FILE "run.json"
-#define SC_METRICS_FILE "metrics.jsonl"
-#define SC_MODEL_FILE "model.safetensors"
-
 /* What run.json says besides the settings and the schema. */
 typedef struct sc_run_facts {
     sc_checksum_text data_checksum;
@@ -26,16 +22,15 @@ typedef struct sc_run_facts {
 scull_status sc_read_run(const char *folder, sc_settings *settings, sc_schema *schema,
                          sc_run_facts *facts);
 /* The run's model.safetensors, or while it has none, its best or newest checkpoint. */
-sc_path sc_weights_of_run(const char *folder);
+sc_path sc_weights_of_run(const scull_host *host, const char *folder);
 /* For the commands that use a trained run, which the setting "model" names: sets the session's
  * spec, schema and unset settings from it. *weights is the path of its weights. */
 scull_status sc_use_run(sc_session *s, sc_path *weights);
 
-/* A folder that is being trained in. Start as {.lock = -1}. All replicas read it, before the first
+/* A folder that is being trained in. Start as {0}. All replicas read it, before the first
  * of them writes anything. */
 typedef struct sc_run_folder {
     const char *path;
-    int lock;
     bool is_ours;        /* to write */
     bool was_made;       /* by us, just now */
     bool has_checkpoint; /* or a trained model: something that must not be lost */
@@ -45,6 +40,7 @@ typedef struct sc_run_folder {
     sc_writer metrics, events;
 } sc_run_folder;
 
+/* Has the job's guard lock it, and refuses one in which a run would replace the user's files. */
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path);
 /* Gives the session the run's settings and schema, and refuses settings that contradict them. */
 scull_status sc_run_folder_resume(sc_run_folder *run, sc_session *s, sc_run_facts *facts);
@@ -69,6 +65,6 @@ scull_status sc_run_folder_settle(sc_run_folder *run, sc_session *s);
 scull_status sc_run_folder_keep_best(sc_run_folder *run, sc_session *s, sc_position position);
 /* With --keep-best, last of all: gives those to the model, and to model.safetensors. */
 scull_status sc_run_folder_end_with_best(sc_run_folder *run, sc_session *s, sc_position position);
-void sc_run_folder_close(sc_run_folder *run);
+void sc_run_folder_close(sc_run_folder *run, const sc_session *s);
 
 #endif

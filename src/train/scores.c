@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "train/baseline.h"
 #include "train/class_loss.h"
 #include "train/imported.h"
 #include "train/memory.h"
@@ -89,6 +90,7 @@ typedef struct tally {
     int64_t compared;
     ranked *ranks;         /* [compared], for one choice between two classes; else NULL */
     class_tally *by_class; /* [classes], or NULL */
+    sc_baseline baseline;
 } tally;
 
 static void compare(tally *t, const double *output, int64_t place, double target) {
@@ -99,6 +101,7 @@ static void compare(tally *t, const double *output, int64_t place, double target
         t->absolute_error += fabs(output[place] - target) * schema->target_scale;
     if (schema->loss == SC_LOSS_BCE) target = target > 0.5;
     t->correct += predicted == target;
+    sc_baseline_add(&t->baseline, place, target);
     if (t->by_class) {
         t->by_class[(int64_t)target].items++;
         t->by_class[(int64_t)target].correct += predicted == target;
@@ -160,7 +163,7 @@ static void add_score(sc_scores *scores, const char *name, double value) {
 }
 
 static sc_scores scores_of(const tally *t) {
-    sc_scores scores = {0};
+    sc_scores scores = {.baseline = sc_baseline_score(&t->baseline)};
     sc_loss loss = t->session->schema.loss;
     double mean = sc_loss_in_own_units(t->session, t->loss / (double)sc_max(t->counted, 1));
     add_score(&scores, "test_loss", mean);
@@ -204,13 +207,26 @@ static scull_status join_classes(tally *t) {
     return status;
 }
 
+static scull_status join_baselines(tally *t) {
+    sc_session *s = t->session;
+    int64_t count = t->baseline.count;
+    double *sums = t->baseline.sums;
+    double *all = sc_alloc(s->host, (size_t)(s->replicas * count), sizeof *all);
+    if (!all) return SCULL_ERR_MEMORY;
+    scull_status status = scull_gather_bytes(s->context, sums, all, (size_t)count * sizeof *all);
+    memset(sums, 0, (size_t)count * sizeof *all);
+    for (int64_t i = 0; i < s->replicas * count; i++) sums[i % count] += all[i];
+    sc_free(s->host, all);
+    return status;
+}
+
 static scull_status join_tallies(tally *t) {
     sc_session *s = t->session;
     tally *tallies = sc_alloc(s->host, (size_t)s->replicas, sizeof *tallies);
     if (!tallies) return SCULL_ERR_MEMORY;
     scull_status status = scull_gather_bytes(s->context, t, tallies, sizeof *t);
     int64_t most = 0;
-    *t = (tally){s, .ranks = t->ranks, .by_class = t->by_class};
+    *t = (tally){s, .ranks = t->ranks, .by_class = t->by_class, .baseline = t->baseline};
     for (const tally *other = tallies; other < tallies + s->replicas; other++) {
         t->loss += other->loss;
         t->counted += other->counted;
@@ -221,6 +237,7 @@ static scull_status join_tallies(tally *t) {
     }
     if (!status && t->ranks) status = join_ranks(t, tallies, most);
     if (!status && t->by_class) status = join_classes(t);
+    if (!status && t->baseline.count) status = join_baselines(t);
     sc_free(s->host, tallies);
     return status;
 }
@@ -236,10 +253,12 @@ static scull_status score(sc_session *s, sc_split split, sc_scores *scores, clas
         t.ranks = sc_alloc_raw(s->host, (size_t)sc_split_items(split), sizeof *t.ranks);
         if (!t.ranks) return SCULL_ERR_MEMORY;
     }
-    scull_status status = sc_visit_outputs(s, split, SC_TO_TEST, add_batch, &t);
+    scull_status status = sc_baseline_start(&t.baseline, &s->schema);
+    if (!status) status = sc_visit_outputs(s, split, SC_TO_TEST, add_batch, &t);
     if (!status && s->replicas > 1) status = join_tallies(&t);
     if (!status) *scores = scores_of(&t);
     sc_free(s->host, t.ranks);
+    sc_free(s->host, t.baseline.sums);
     return status;
 }
 
@@ -260,10 +279,20 @@ sc_scores_text sc_text_of_scores(const sc_scores *scores) {
     return text;
 }
 
+static void report_baseline(sc_session *s, const sc_scores *scores) {
+    double guess = scores->baseline, own = scores->value[1];
+    bool is_error = s->schema.loss == SC_LOSS_MSE;
+    sc_add_result(s, is_error ? "baseline_rmse" : "baseline_accuracy", sc_json_of_real(guess));
+    sc_text_add(s->text, "a constant guess has %s %s%s%s\n", is_error ? "rmse" : "accuracy",
+                sc_rounded_text(guess * (is_error ? 1 : 100), 4).chars, is_error ? "" : "%",
+                (is_error ? own < guess : own > guess) ? "" : ", and the model does no better");
+}
+
 void sc_report_scores(sc_session *s, const sc_scores *scores) {
     for (int i = 0; i < scores->count; i++)
         sc_add_result(s, scores->name[i], sc_json_of_real(scores->value[i]));
     sc_text_add(s->text, "%s\n", sc_text_of_scores(scores).chars);
+    if (!isnan(scores->baseline)) report_baseline(s, scores);
 }
 
 /* Leaves out the classes that the data lacks. */

@@ -8,6 +8,7 @@ typedef struct sc_scores {
     int count;
     const char *name[4]; /* "test_loss", then those that apply */
     double value[4];
+    double baseline; /* what a constant guess gets for value[1]; or NaN */
 } sc_scores;
 
 /* Whether the target is one choice between two classes. */

@@ -2,6 +2,7 @@
 #include "train/session.h"
 
 #include "base/number.h"
+#include "onnx/onnx.h"
 #include "train/adapters.h"
 #include "train/class_loss.h"
 #include "train/decoder.h"
@@ -43,7 +44,7 @@ scull_status sc_choose_model(sc_session *s) {
 }
 
 scull_status sc_complete_settings(sc_session *s) {
-    SC_TRY(sc_suit_rate_to_head(s));
+    SC_TRY(sc_suit_rate_to_imported(s));
     s->follows_recipe = !s->settings.text[SC_SET_OPTIMIZER];
     return sc_settings_complete(&s->settings, sc_has_tokenizer(s) ? sc_language_recipe(s)
                                                                   : s->spec.model->recipe);
@@ -86,6 +87,7 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
         SC_TRY(sc_request_images(s, use, &request.image));
         SC_TRY(sc_dataset_open(data, &request, &s->schema));
     }
+    SC_TRY(sc_prepare_for_loader(data));
     SC_TRY(sc_check_image_options(s, data, use));
     for (id = SC_SET_TARGET; id <= SC_SET_DATE_ORDER && !s->schema.columns.count; id++)
         if (settings->text[id] &&
@@ -94,6 +96,10 @@ scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_
                            "--%s applies only to a CSV or TSV table; leave it out",
                            sc_setting_name(id));
     return SCULL_OK;
+}
+
+scull_status sc_check_model_files(const sc_session *s) {
+    return s->onnx ? sc_arrays_check(&s->onnx->store, s->host) : SCULL_OK;
 }
 
 scull_status sc_settle_context(sc_session *s) {

@@ -3,6 +3,7 @@
 #ifndef SC_SESSION_H
 #define SC_SESSION_H
 
+#include "base/guard.h"
 #include "base/text.h"
 #include "data/loader.h"
 #include "nn/models.h"
@@ -14,6 +15,8 @@
 typedef struct sc_session {
     scull_context *context;
     const scull_host *host;
+    sc_guard *guard; /* the host's */
+    int64_t process; /* that began the job */
     scull_job_options options;
     int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_settings settings;
@@ -46,7 +49,9 @@ scull_status sc_run_report(sc_session *s);
 
 /* Adds a result, and takes the value over. NULL stands for a failed allocation. */
 void sc_add_result(sc_session *s, const char *name, json_t *value);
-/* Calls the host. SCULL_ERR_CANCELLED if it asks to stop. */
+/* Whether this is a child that the host has forked from a callback. It must write nothing. */
+bool sc_is_forked(const sc_session *s);
+/* Calls the host. SCULL_ERR_CANCELLED if it asks to stop. Also does sc_check_model_files. */
 scull_status sc_report_progress(sc_session *s, scull_progress progress);
 
 scull_status sc_require(sc_session *s, sc_setting_id id);
@@ -57,6 +62,8 @@ scull_status sc_complete_settings(sc_session *s);
 /* Opens the data that a setting names. The first data of a session that has no schema fits one. */
 typedef enum sc_data_use { SC_TO_TRAIN, SC_TO_TEST, SC_TO_PREDICT, SC_TO_GENERATE } sc_data_use;
 scull_status sc_open_data(sc_session *s, sc_dataset *data, sc_setting_id id, sc_data_use use);
+/* An error if a mapped file of the ONNX model has changed. */
+scull_status sc_check_model_files(const sc_session *s);
 /* What a run evaluates on, once its training data is open. With nothing, test->data is NULL. */
 scull_status sc_open_test_split(sc_session *s, sc_split *test);
 /* Opens a loader of the training data's batch 0 alone. */

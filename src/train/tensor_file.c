@@ -156,6 +156,7 @@ scull_status sc_checksum_to_save(sc_saving *out, uint64_t *sum) {
 /* ---- Loading ------------------------------------------------------------------------------- */
 
 scull_status sc_finish_loading(sc_loading *in, scull_status status) {
+    if (!status) status = sc_arrays_check(&in->arrays, in->host);
     sc_arrays_free(&in->arrays);
     sc_free(in->host, in->buffer);
     return status;

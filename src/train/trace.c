@@ -2,17 +2,12 @@
 
 #include "formats/json.h"
 
-#include <string.h>
-
 enum { TRACED_STEPS = 5 };
 
 scull_status sc_tracer_open(sc_tracer *tracer, sc_session *s) {
-    const char *path = s->settings.text[SC_SET_TRACE], *data = s->settings.text[SC_SET_DATA];
+    const char *path = s->settings.text[SC_SET_TRACE];
     *tracer = (sc_tracer){.session = s, .origin = sc_seconds()};
     if (!path || s->replica) return SCULL_OK;
-    if (data && !strcmp(sc_path_absolute(path).chars, sc_path_absolute(data).chars))
-        return sc_fail(s->host, SCULL_ERR_USAGE,
-                       "--trace would replace the data; name another file");
     tracer->steps_left = TRACED_STEPS;
     sc_writer_replace(&tracer->file, s->host, path);
     sc_writer_put_text(&tracer->file, "{\"displayTimeUnit\": \"ms\", \"traceEvents\": [");

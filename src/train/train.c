@@ -6,6 +6,7 @@
 #include "plan/transit.h"
 #include "train/adapters.h"
 #include "train/best.h"
+#include "train/divergence.h"
 #include "train/head.h"
 #include "train/kept_files.h"
 #include "train/language.h"
@@ -36,6 +37,8 @@ typedef struct trainer {
     sc_scores scores;            /* at this step, if their count is not 0 */
     double loss;
     int64_t skipped, next_shown;
+    bool lacks_updates;  /* every step of the run has been skipped */
+    bool is_saving;      /* so a failure is the save's own */
     int64_t items_ahead; /* in the step after `position`, if that has started; else 0 */
 } trainer;
 
@@ -298,6 +301,7 @@ static bool evaluation_is_due(const trainer *t, int64_t step) {
 static bool save_is_due(const trainer *t, int64_t step) {
     int64_t every = setting(t, SC_SET_SAVE_EVERY);
     if (step == t->position.step && sc_is_best_to_keep(t->session, &t->position)) return true;
+    if (!isfinite(t->loss)) return false; /* the last save may be the last sound one */
     return every ? step % every == 0 : sc_seconds() - t->saved_at > SECONDS_BETWEEN_SAVES;
 }
 
@@ -308,8 +312,7 @@ static bool takes_results_late(const trainer *t) {
            sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training)) <= sc_items_at_a_time(s);
 }
 
-static scull_status start_step(trainer *t, sc_loader *loader, int64_t number) {
-    const sc_batch *batch = sc_loader_get(loader, number);
+static scull_status start_step(trainer *t, const sc_batch *batch) {
     SC_TRY(sc_batch_write(batch, t->session->model, 0, batch->items));
     t->items_ahead = batch->items;
     return scull_start_step(t->session->model);
@@ -324,11 +327,13 @@ static scull_status update(trainer *t, sc_loader *loader, scull_result *result, 
         *items = batch->whole;
         return sc_traced_update(&t->tracer, batch, result);
     }
-    if (!t->items_ahead) SC_TRY(start_step(t, loader, t->position.step));
+    if (!t->items_ahead) SC_TRY(start_step(t, sc_loader_get(loader, t->position.step)));
     *items = t->items_ahead;
     t->items_ahead = 0;
-    if (next < t->last_step && !evaluation_is_due(t, next) && !save_is_due(t, next))
-        SC_TRY(start_step(t, loader, next));
+    if (next < t->last_step && !evaluation_is_due(t, next) && !save_is_due(t, next)) {
+        const sc_batch *batch = sc_loader_get(loader, next);
+        if (!batch->status) SC_TRY(start_step(t, batch)); /* else it fails in its own turn */
+    }
     return scull_finish_step(t->session->model, result);
 }
 
@@ -345,6 +350,7 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
     t->scores.count = 0;
     t->loss = sc_loss_in_own_units(s, result.loss);
     t->skipped += result.skipped;
+    t->lacks_updates = !result.updates;
     metrics_line line = start_line(t);
     add_number(&line, "loss", t->loss);
     add_number(&line, "lr", result.rate);
@@ -380,11 +386,66 @@ static bool has_moved(const trainer *t) {
 static scull_status save(trainer *t, bool is_last) {
     if (!has_moved(t))
         return is_last && t->position.step ? sc_run_folder_settle(&t->run, t->session) : SCULL_OK;
+    t->is_saving = true;
     SC_TRY(sc_run_folder_save(&t->run, t->session, t->position, is_last));
     t->saved = t->position;
     t->saved_at = sc_seconds();
     t->run.must_save = false;
-    return sc_run_folder_keep_best(&t->run, t->session, t->position);
+    SC_TRY(sc_run_folder_keep_best(&t->run, t->session, t->position));
+    t->is_saving = false;
+    return SCULL_OK;
+}
+
+/* Not so after a failure in the middle of a step, or of its report. */
+static bool is_between_steps(const trainer *t) {
+    int64_t step;
+    scull_tensor into = {&step, .dtype = SCULL_I64};
+    return !scull_read(t->session->model, SCULL_STATE, "step", &into) && step == t->position.step;
+}
+
+/* A bad batch, a changed file or a lost replica need not cost the steps since the last save. */
+static scull_status save_after_failure(trainer *t, scull_status failure) {
+    sc_session *s = t->session;
+    if (failure == SCULL_ERR_DIVERGED || failure == SCULL_ERR_DEVICE || !isfinite(t->loss) ||
+        !t->run.is_ours || t->is_saving || !has_moved(t) || sc_is_forked(s))
+        return failure;
+    char cause[SC_MESSAGE_SIZE];
+    snprintf(cause, sizeof cause, "%s", scull_error(s->context));
+    if (!is_between_steps(t) || save(t, true) ||
+        sc_run_folder_end_with_best(&t->run, s, t->position))
+        return sc_fail(s->host, failure, "%s", cause);
+    return sc_fail(s->host, failure, "%s. The run is saved at step %" PRId64 ", for --resume",
+                   cause, t->position.step);
+}
+
+static bool is_finished(const trainer *t) {
+    return t->position.step == t->facts.total_steps ||
+           sc_has_lost_patience(t->session, &t->position);
+}
+
+static bool has_best(const trainer *t) {
+    return t->session->settings.text[SC_SET_KEEP_BEST] && t->position.best.step;
+}
+
+static scull_status need_sound_model(trainer *t) {
+    sc_session *s = t->session;
+    bool has_diverged;
+    /* With a loss scale, the first steps are skipped while it settles. */
+    if (t->lacks_updates && is_finished(t) && !s->settings.text[SC_SET_LOSS_SCALE])
+        return sc_fail(s->host, SCULL_ERR_DIVERGED,
+                       "no step made an update, since its gradient was not finite or no label "
+                       "counted; look for NaN, huge values and ignored labels in the data");
+    if (has_best(t) || (t->scores.count && isfinite(t->scores.value[0]))) return SCULL_OK;
+    SC_TRY(sc_has_diverged(s, t->training, &has_diverged));
+    if (has_diverged)
+        return sc_fail(s->host, SCULL_ERR_DIVERGED,
+                       "the loss is not finite after step %" PRId64 "; train anew with a lower "
+                       "--lr, or look for huge values in the data",
+                       t->position.step);
+    if (!t->scores.count || !is_finished(t)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_DATA,
+                   "the test loss is not finite, though the training loss is; look for huge values "
+                   "in the test data, or give a wider --precision");
 }
 
 static scull_status take_steps(trainer *t, sc_loader *loader) {
@@ -394,8 +455,10 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
         if (evaluation_is_due(t, t->position.step)) SC_TRY(evaluate(t));
         if (t->position.step >= t->last_step) return SCULL_OK;
         if (!t->items_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t, false));
+        int64_t before = t->position.step;
         scull_status status = take_step(t, loader);
-        if (status == SCULL_ERR_CANCELLED && t->items_ahead) { /* that step counts too */
+        bool is_ahead = t->items_ahead && t->position.step > before && !sc_is_forked(t->session);
+        if (status && is_ahead) { /* that step counts too */
             t->last_step = t->position.step + 1;
             SC_TRY(take_step(t, loader));
         }
@@ -423,7 +486,9 @@ static scull_status train(trainer *t) {
                                                     .replicas = s->replicas});
     if (!status) status = take_steps(t, &loader);
     sc_loader_close(&loader);
-    if (status != SCULL_OK && status != SCULL_ERR_CANCELLED) return status;
+    /* Weights that give no finite loss must not take the place of the last save. */
+    if (!status && !isfinite(t->loss)) status = need_sound_model(t);
+    if (status != SCULL_OK && status != SCULL_ERR_CANCELLED) return save_after_failure(t, status);
     SC_TRY(save(t, true));
     SC_TRY(sc_tracer_finish(&t->tracer));
     /* This also keeps the others until the first has saved. */
@@ -435,24 +500,26 @@ static scull_status train(trainer *t) {
 static void report_results(trainer *t, int64_t first_step, double seconds) {
     sc_session *s = t->session;
     int64_t step = t->position.step, total = t->facts.total_steps;
-    bool is_finished = step == total || sc_has_lost_patience(s, &t->position);
+    bool has_ended = is_finished(t);
     sc_add_result(s, "step", json_integer(step));
     sc_add_result(s, "total_steps", json_integer(total));
-    sc_add_result(s, "finished", json_boolean(is_finished));
+    sc_add_result(s, "finished", json_boolean(has_ended));
     sc_add_result(s, "seconds", sc_json_of_real(seconds));
     if (step > first_step) sc_add_result(s, "loss", sc_json_of_real(t->loss));
     if (t->skipped)
         sc_notice(s->host, "%" PRId64 " of %" PRId64 " steps made no update", t->skipped,
                   step - first_step);
     sc_text_add(s->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n",
-                sc_printable_path(t->run.path).chars, is_finished ? "finished" : "saved", step,
-                total, is_finished ? "" : "; --resume goes on");
+                sc_printable_path(t->run.path).chars, has_ended ? "finished" : "saved", step, total,
+                has_ended ? "" : "; --resume goes on");
+    if (t->run.is_ours && !sc_run_is_in_place(s->guard))
+        sc_text_add(s->text, "its folder was moved meanwhile, and the run has gone with it\n");
     sc_report_best(s, &t->position, &t->scores);
     if (t->scores.count) sc_report_scores(s, &t->scores);
 }
 
 scull_status sc_run_train(sc_session *s) {
-    trainer t = {.session = s, .run.lock = -1};
+    trainer t = {.session = s};
     double start = sc_seconds();
     scull_status status = prepare(&t);
     int64_t first_step = t.position.step;
@@ -462,9 +529,10 @@ scull_status sc_run_train(sc_session *s) {
         scull_status ended = sc_run_folder_end_with_best(&t.run, s, t.position);
         if (ended) status = ended;
     }
+    if (!status && is_finished(&t) && isfinite(t.loss)) status = need_sound_model(&t);
     if (!status || status == SCULL_ERR_CANCELLED)
         report_results(&t, first_step, sc_seconds() - start);
     sc_tracer_close(&t.tracer);
-    sc_run_folder_close(&t.run);
+    sc_run_folder_close(&t.run, s);
     return status;
 }

@@ -277,8 +277,8 @@ def test_an_exported_file_is_asked_as_it_was_taught(scull):
     wanted = pytest.approx(scores_of(merged(weights("run")), CHATML)[0], rel=1e-4)
     assert loss(f"{exported} --template chatml") == wanted == loss("run --template chatml")
     scull(f"train --model {exported} --data chats.jsonl --template chatml --lr 0 --steps 1 --out b")
-    scull("export b --out tuned.onnx")
-    assert loss(exported) == wanted
+    scull("export b --out again.onnx")
+    assert loss("again.onnx --tokenizer tokenizer.json") == wanted
 
 
 def test_a_file_of_weights_does_not_lose_its_adapters(scull):

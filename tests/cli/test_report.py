@@ -104,7 +104,8 @@ def test_a_pipe_is_not_replaced_and_a_link_is_not_followed(scull):
     assert Path("pipe.html").is_fifo()
     Path("notes").write_text("mine")
     Path("page.html.partial").symlink_to("notes")
-    scull.refuses("report run --seconds 0 --out page.html", "page.html")
+    scull("report run --seconds 0 --out page.html")
+    assert Path("page.html.partial").is_symlink() and not Path("page.html").is_symlink()
     assert Path("notes").read_text() == "mine"
 
 

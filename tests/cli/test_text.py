@@ -118,7 +118,7 @@ def test_generated_text_is_harmless_on_a_terminal(scull):
         (b"x" * 16, "--context"),
         (SENTENCE.encode("utf-16"), "--encoding utf-16"),
         (b"one\r\ntwo\0" + TEXT, "line 2: it has a zero byte"),
-        (gzip.compress(TEXT)[:-9], "bad"),
+        (gzip.compress(TEXT, mtime=0)[:-9], "bad"),
     ],
 )
 def test_what_is_no_text_is_refused(scull, content, named):

@@ -52,15 +52,25 @@ __attribute__((destructor)) static void finish(void) {
 /* ---- Files ---- */
 
 typedef struct path {
-    char chars[512];
+    char chars[1024];
 } path;
 
-static path path_of(int descriptor) {
-    path link, target = {""};
-    snprintf(link.chars, sizeof link.chars, "/proc/self/fd/%d", descriptor);
-    if (readlink(link.chars, target.chars, sizeof target.chars - 1) < 0) target.chars[0] = 0;
-    return target;
+/* From the working folder, where it lies within that. `name` may be empty. */
+static path path_at(int descriptor, const char *name) {
+    char link[64], base[sizeof(path) / 2] = "", here[sizeof base] = "";
+    snprintf(link, sizeof link, descriptor == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d",
+             descriptor);
+    if (*name == '/' || readlink(link, base, sizeof base - 1) < 0) base[0] = 0;
+    path whole, within;
+    snprintf(whole.chars, sizeof whole.chars, "%s%s%s", base, *base && *name ? "/" : "", name);
+    size_t length = getcwd(here, sizeof here) ? strlen(here) : 0;
+    if (!length || strncmp(whole.chars, here, length) != 0 || whole.chars[length] != '/')
+        return whole;
+    snprintf(within.chars, sizeof within.chars, "%s", whole.chars + length + 1);
+    return within;
 }
+
+static path path_of(int descriptor) { return path_at(descriptor, ""); }
 
 static bool is_due(const char *call, const char *file, const char *other) {
     if (is("malloc") || is("thread")) return false;
@@ -86,13 +96,15 @@ ssize_t write(int descriptor, const void *bytes, size_t size) {
     return real(descriptor, bytes, size / 2) < 0 ? -1 : fail();
 }
 
-int open(const char *file, int flags, ...) {
-    REAL(open);
+int openat(int folder, const char *file, int flags, ...) {
+    REAL(openat);
     va_list more;
     va_start(more, flags);
     mode_t mode = flags & O_CREAT ? va_arg(more, mode_t) : 0;
     va_end(more);
-    return flags & O_CREAT && is_due("create", file, "") ? fail() : real(file, flags, mode);
+    return flags & O_CREAT && is_due("create", path_at(folder, file).chars, "")
+               ? fail()
+               : real(folder, file, flags, mode);
 }
 
 int fsync(int descriptor) { /* only the order matters here, and a disk is slow */
@@ -104,24 +116,28 @@ int ftruncate(int descriptor, off_t size) {
     return is_due("cut", path_of(descriptor).chars, "") ? fail() : real(descriptor, size);
 }
 
-int rename(const char *from, const char *to) {
-    REAL(rename);
-    return is_due("rename", from, to) ? fail() : real(from, to);
+int renameat(int old_folder, const char *from, int folder, const char *to) {
+    REAL(renameat);
+    return is_due("rename", path_at(old_folder, from).chars, path_at(folder, to).chars)
+               ? fail()
+               : real(old_folder, from, folder, to);
 }
 
-int link(const char *from, const char *to) {
-    REAL(link);
-    return is_due("link", from, to) ? fail() : real(from, to);
+int linkat(int old_folder, const char *from, int folder, const char *to, int flags) {
+    REAL(linkat);
+    return is_due("link", path_at(old_folder, from).chars, path_at(folder, to).chars)
+               ? fail()
+               : real(old_folder, from, folder, to, flags);
 }
 
-int mkdir(const char *folder, mode_t mode) {
-    REAL(mkdir);
-    return is_due("mkdir", folder, "") ? fail() : real(folder, mode);
+int mkdirat(int folder, const char *name, mode_t mode) {
+    REAL(mkdirat);
+    return is_due("mkdir", path_at(folder, name).chars, "") ? fail() : real(folder, name, mode);
 }
 
-int remove(const char *file) {
-    REAL(remove);
-    return is_due("remove", file, "") ? fail() : real(file);
+int unlinkat(int folder, const char *file, int flags) {
+    REAL(unlinkat);
+    return is_due("remove", path_at(folder, file).chars, "") ? fail() : real(folder, file, flags);
 }
 
 /* ---- Memory, threads and time ---- */

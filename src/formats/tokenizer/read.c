@@ -226,11 +226,14 @@ static scull_status read_parts(scull_tokenizer *t, const json_t *root) {
     return is_given(decoder) ? read_decoder(t, decoder) : SCULL_OK;
 }
 
+scull_status sc_tokenizer_check_size(scull_tokenizer *t, int64_t file_size) {
+    if (file_size <= LARGEST_FILE) return SCULL_OK;
+    return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED, "a tokenizer may have at most %d MiB",
+                             LARGEST_FILE >> 20);
+}
+
 scull_status sc_tokenizer_read(scull_tokenizer *t, sc_span file) {
     json_error_t error;
-    if (file.size > LARGEST_FILE)
-        return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED, "a tokenizer may have at most %d MiB",
-                                 LARGEST_FILE >> 20);
     if (file.size >= 3 && !memcmp(file.at, "\xef\xbb\xbf", 3))
         file = sc_part_of(file, 3, file.size);
     /* Lengths past 2^63 stand for "no limit" in some files. */

@@ -19,9 +19,10 @@ static scull_status open_tokenizer(scull_context *context, const char *path, sc_
     t->host = t->region.host = t->text.host = host;
     t->path = sc_region_format(&t->region, "%s", path ? path : "the tokenizer");
     sc_blob file = {0};
-    scull_status status = !t->path ? SCULL_ERR_MEMORY
-                          : path   ? sc_map_file(host, path, &file)
-                                   : SCULL_OK;
+    scull_status status =
+        t->path ? sc_tokenizer_check_size(t, path ? sc_size_of_file(path) : bytes.size)
+                : SCULL_ERR_MEMORY;
+    if (!status && path) status = sc_map_file(host, path, &file);
     if (!status) status = sc_tokenizer_read(t, path ? (sc_span){file.data, file.size} : bytes);
     sc_blob_free(host, &file);
     if (status)

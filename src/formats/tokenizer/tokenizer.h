@@ -152,6 +152,7 @@ typedef struct sc_search {
 scull_status sc_next_match(scull_tokenizer *t, sc_search *search);
 
 /* read.c and steps.c. A field that is absent or null leaves the value as it was. */
+scull_status sc_tokenizer_check_size(scull_tokenizer *t, int64_t file_size);
 scull_status sc_tokenizer_read(scull_tokenizer *t, sc_span file);
 scull_status sc_tokenizer_read_steps(scull_tokenizer *t, const json_t *root);
 scull_status sc_read_text_field(scull_tokenizer *t, const json_t *object, const char *key,

@@ -1,0 +1,213 @@
+/* writer.c: output that is buffered, and that replaces a file all at once. */
+#include "base/guard.h"
+#include "base/os.h"
+#include "base/place.h"
+#include "base/shape.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { FILE_BUFFER = 1 << 16 };
+
+static void start(sc_writer *writer, const scull_host *host, const char *path, int64_t capacity) {
+    *writer = (sc_writer){.host = host,
+                          .process = sc_process_id(),
+                          .descriptor = -1,
+                          .folder = -1,
+                          .path = sc_path_format("%s", path),
+                          .buffer = sc_alloc_raw(host, (size_t)capacity, 1),
+                          .capacity = capacity};
+    if (!writer->buffer) writer->status = SCULL_ERR_MEMORY;
+}
+
+static bool is_deleted(int folder) {
+    struct stat about;
+    return folder >= 0 && !fstat(folder, &about) && !about.st_nlink;
+}
+
+static void check(sc_writer *writer, bool succeeded) {
+    if (succeeded || writer->status) return;
+    const char *path = writer->path.chars;
+    writer->status = errno == ENOENT && is_deleted(writer->folder)
+                         ? sc_fail(writer->host, SCULL_ERR_FILE,
+                                   "%s: cannot write: its folder was deleted", path)
+                         : sc_fail_with_errno(writer->host, "write", path);
+}
+
+static const char *last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static int open_folder_of(const scull_host *host, const char *path, int flags) {
+    sc_place place = sc_place_of(host, path);
+    return openat(place.folder, sc_path_beside(place.name, ".").chars,
+                  flags | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* The partial file's name is this writer's alone, so that several may replace one path at once. */
+static void open_partial(sc_writer *writer, mode_t mode) {
+    enum { MOST_TRIES = 16 };
+    if (writer->status) return;
+    writer->folder = open_folder_of(writer->host, writer->path.chars, O_PATH);
+    for (int tries = 0; writer->folder >= 0 && tries < MOST_TRIES; tries++) {
+        snprintf(writer->partial, sizeof writer->partial, "%.200s.%08" PRIx32 ".partial",
+                 last_part(writer->path.chars), (uint32_t)sc_entropy());
+        writer->descriptor =
+            openat(writer->folder, writer->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        if (writer->descriptor >= 0 || errno != EEXIST) break;
+    }
+    if (writer->descriptor < 0) writer->partial[0] = 0;
+    check(writer, writer->descriptor >= 0);
+}
+
+void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *path) {
+    start(writer, host, path, FILE_BUFFER);
+    if (!writer->status) writer->status = sc_check_output(host, path);
+    mode_t replaced = sc_stat(host, path).st_mode; /* a private file stays private */
+    open_partial(writer, replaced ? (replaced & 0666) | 0600 : 0666);
+}
+
+void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path) {
+    start(writer, host, path, FILE_BUFFER);
+    open_partial(writer, 0600);
+}
+
+void sc_remove_partial_files(const scull_host *host, const char *path) {
+    int folder = open_folder_of(host, path, O_RDONLY);
+    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
+    if (!listing) {
+        sc_file_close(folder);
+        return;
+    }
+    const char *name = last_part(path);
+    size_t length = strlen(name);
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (!strncmp(entry->d_name, name, length) && entry->d_name[length] == '.' &&
+            strspn(entry->d_name + length + 1, "0123456789abcdef") == 8 &&
+            !strcmp(entry->d_name + length + 9, ".partial"))
+            (void)unlinkat(folder, entry->d_name, 0);
+    closedir(listing);
+}
+
+void sc_writer_append(sc_writer *writer, const scull_host *host, const char *path, int64_t keep) {
+    start(writer, host, path, FILE_BUFFER);
+    if (!writer->status) writer->status = sc_check_output(host, path);
+    if (writer->status) return;
+    sc_place place = sc_place_of(host, path);
+    writer->descriptor =
+        openat(place.folder, place.name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int64_t size = writer->descriptor < 0 ? -1 : lseek(writer->descriptor, 0, SEEK_END);
+    check(writer, size >= 0 && (size <= keep || !ftruncate(writer->descriptor, keep)));
+    sc_path folder = sc_path_beside(place.name, ".");
+    if (!writer->status) check(writer, sc_sync_folder((sc_place){place.folder, folder.chars}));
+    writer->size = sc_min(size, keep);
+}
+
+void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity) {
+    /* Not /tmp, which is often memory. */
+    const char *folder = sc_environment("TMPDIR");
+    start(writer, host, folder ? folder : access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp", capacity);
+}
+
+static void open_temporary(sc_writer *writer) {
+    sc_path name = sc_path_join(writer->path.chars, "scull-XXXXXX");
+    writer->path = sc_path_format("a temporary file in %s (TMPDIR moves it)", writer->path.chars);
+    writer->descriptor = mkostemp(name.chars, O_CLOEXEC);
+    check(writer, writer->descriptor >= 0 && !unlink(name.chars));
+}
+
+static void write_all(sc_writer *writer, const char *bytes, int64_t size) {
+    if (!writer->status && writer->descriptor < 0) open_temporary(writer);
+    while (size > 0 && !writer->status) {
+        ssize_t written = write(writer->descriptor, bytes, (size_t)size);
+        check(writer, written >= 0 || errno == EINTR);
+        bytes += sc_max(written, 0);
+        size -= sc_max(written, 0);
+    }
+}
+
+scull_status sc_writer_flush(sc_writer *writer) {
+    if (writer->process == sc_process_id()) write_all(writer, writer->buffer, writer->buffered);
+    writer->buffered = 0;
+    return writer->status;
+}
+
+void sc_writer_put(sc_writer *writer, const void *bytes, int64_t size) {
+    if (size > writer->capacity - writer->buffered) sc_writer_flush(writer);
+    if (writer->status || size == 0) return;
+    writer->size += size;
+    if (size > writer->capacity) {
+        write_all(writer, bytes, size);
+        return;
+    }
+    memcpy(writer->buffer + writer->buffered, bytes, (size_t)size);
+    writer->buffered += size;
+}
+
+void sc_writer_put_text(sc_writer *writer, const char *text) {
+    sc_writer_put(writer, text, (int64_t)strlen(text));
+}
+
+void sc_writer_seek(sc_writer *writer, int64_t offset) {
+    if (!sc_writer_flush(writer)) check(writer, lseek(writer->descriptor, offset, SEEK_SET) >= 0);
+    writer->size = offset;
+}
+
+scull_status sc_writer_sync(sc_writer *writer) {
+    if (!sc_writer_flush(writer)) check(writer, !fsync(writer->descriptor));
+    return writer->status;
+}
+
+/* With a second link the file is never missing. Some file systems have no links. */
+static bool keep_as(int folder, const char *name, const char *previous) {
+    if (faccessat(folder, name, F_OK, 0)) return true;
+    (void)unlinkat(folder, previous, 0);
+    return !linkat(folder, name, folder, previous, 0) || !renameat(folder, name, folder, previous);
+}
+
+scull_status sc_writer_commit(sc_writer *writer, const char *previous) {
+    const char *name = last_part(writer->path.chars);
+    int folder = writer->folder;
+    if (!sc_writer_sync(writer)) {
+        check(writer, !close(writer->descriptor));
+        writer->descriptor = -1;
+    }
+    if (!writer->status && previous) check(writer, keep_as(folder, name, last_part(previous)));
+    if (!writer->status) check(writer, !renameat(folder, writer->partial, folder, name));
+    if (!writer->status) {
+        writer->partial[0] = 0;
+        check(writer, sc_sync_folder((sc_place){folder, "."}));
+    }
+    sc_writer_close(writer);
+    return writer->status;
+}
+
+scull_status sc_writer_finish_spool(sc_writer *writer, sc_blob *blob) {
+    *blob = (sc_blob){0};
+    if (!writer->status && writer->descriptor < 0) {
+        *blob = (sc_blob){writer->buffer, writer->buffered, false};
+        writer->buffer = NULL;
+    } else if (!sc_writer_flush(writer)) {
+        writer->status = sc_map_descriptor(writer->host, writer->path.chars, writer->descriptor,
+                                           writer->size, blob);
+    }
+    sc_writer_close(writer);
+    return writer->status;
+}
+
+void sc_writer_close(sc_writer *writer) {
+    if (!writer->host) return;
+    sc_file_close(writer->descriptor);
+    if (writer->partial[0] && writer->process == sc_process_id())
+        (void)unlinkat(writer->folder, writer->partial, 0);
+    sc_file_close(writer->folder);
+    sc_free(writer->host, writer->buffer);
+    writer->host = NULL;
+}
