@@ -20,7 +20,7 @@ target_link_libraries(test_fixture PUBLIC test_support PkgConfig::CMOCKA)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 if(SCULL_MINIMAL)
-  list(FILTER tests EXCLUDE REGEX "test_float_traps|test_jobs|test_json|test_onnx|test_tokenizer")
+  list(FILTER tests EXCLUDE REGEX "test_files|test_float_traps|test_jobs|test_json|test_onnx|test_tokenizer")
 endif()
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
@@ -60,6 +60,9 @@ foreach(mpi openmpi mpich)
   if(TARGET PkgConfig::${mpi})
     add_executable(example_${mpi} ../examples/mpi.c)
     target_link_libraries(example_${mpi} PRIVATE scull PkgConfig::${mpi})
+    add_executable(host_${mpi} mpi/host.c) # the module finds its stand-ins for MPI's calls
+    target_link_libraries(host_${mpi} PRIVATE scull PkgConfig::${mpi} Threads::Threads)
+    set_target_properties(host_${mpi} PROPERTIES ENABLE_EXPORTS ON)
   endif()
 endforeach()
 

@@ -37,7 +37,16 @@ double sc_wait_a_little(sc_waiting *waiting) {
 
 /* ---- Flights ------------------------------------------------------------------------------- */
 
+static bool is_forked(const sc_comm *comm) { return comm->process != sc_process_id(); }
+
+static bool may_call(sc_courier *courier) {
+    return !courier || !courier->may_call || courier->may_call(courier);
+}
+
 static scull_status need_whole(const sc_comm *comm) {
+    if (is_forked(comm))
+        return sc_fail(comm->host, SCULL_ERR_USAGE, "a forked child is none of the replicas");
+    if (!may_call(comm->courier)) return sc_fail(comm->host, SCULL_ERR_USAGE, SC_WRONG_THREAD);
     return comm->is_broken ? sc_fail(comm->host, comm->status, "%s", comm->reason) : SCULL_OK;
 }
 
@@ -160,13 +169,14 @@ scull_status sc_comm_open(const scull_host *host, const scull_replica_options *o
     if (!made) return SCULL_ERR_MEMORY;
     made->host = host;
     made->count = 1;
+    made->process = sc_process_id();
     made->may_abort = o.may_abort;
     made->timeout = o.timeout > 0 ? o.timeout : USUAL_TIMEOUT;
     if (o.link == SCULL_LINK_NCCL) return sc_nccl_adopt(made, o.handle);
     SC_TRY(o.link == SCULL_LINK_THREADS
                ? sc_join_team(host, o.team, o.index, &made->courier)
                : sc_join_mpi(host, mpi_module, o.link == SCULL_LINK_MPI ? o.handle : NULL,
-                             &made->courier));
+                             made->timeout, &made->courier));
     return greet(made);
 }
 
@@ -197,12 +207,22 @@ static bool has_parted(sc_courier *courier, int32_t peer) {
            courier->check(courier, (sc_route){peer, SC_FAREWELL_LANE, true}) == SC_DELIVERED;
 }
 
+/* Whether a replica has left for a cause that leaves the others sound, so that the first saves. */
+static bool may_be_saving(const sc_comm *comm) {
+    for (int32_t i = 0; i < comm->count; i++) {
+        int32_t status = comm->farewells[i].status;
+        if (status == SCULL_ERR_CANCELLED || status == SCULL_ERR_DATA || status == SCULL_ERR_FILE)
+            return true;
+    }
+    return false;
+}
+
 /* A launcher ends all ranks when one exits with a failure. So each stays for the others: the first
  * may have a reason to print, or a run to save. */
 static sc_parting await_farewells(sc_comm *comm) {
-    double patience = !comm->status                         ? INFINITY
-                      : comm->status == SCULL_ERR_CANCELLED ? comm->timeout
-                                                            : SECONDS_TO_PART;
+    double patience = !comm->status         ? INFINITY
+                      : may_be_saving(comm) ? comm->timeout
+                                            : SECONDS_TO_PART;
     sc_waiting waiting = {0};
     bool all_are_heard = true, all_are_whole = true;
     for (int32_t peer = 0; peer < comm->count; peer++) {
@@ -217,7 +237,8 @@ static sc_parting await_farewells(sc_comm *comm) {
 }
 
 static sc_parting say_farewell(sc_comm *comm) {
-    if (!comm->farewells) return SC_ALONE;
+    if (!may_call(comm->courier)) sc_notice(comm->host, "warning: " SC_WRONG_THREAD);
+    if (!comm->farewells || !may_call(comm->courier)) return SC_ALONE;
     sc_courier *courier = comm->courier;
     sc_farewell *own = &comm->farewells[comm->index];
     if (!comm->is_broken) keep_reason(comm, comm->status);
@@ -232,8 +253,9 @@ static sc_parting say_farewell(sc_comm *comm) {
 void sc_comm_close(sc_comm *comm) {
     if (!comm) return;
     const scull_host *host = comm->host;
-    if (comm->courier) comm->courier->close(comm->courier, say_farewell(comm));
-    if (comm->nccl) sc_nccl_close(comm);
+    /* The connections are the parent's, and a child must say nothing on them. */
+    if (comm->courier && !is_forked(comm)) comm->courier->close(comm->courier, say_farewell(comm));
+    if (comm->nccl && !is_forked(comm)) sc_nccl_close(comm);
     for (int64_t i = 0; i < comm->flight_capacity; i++) sc_free(host, comm->flights[i].staging);
     void *owned[] = {comm->flights, comm->room,      comm->relay.scratch,
                      comm->seats,   comm->farewells, comm};

@@ -64,6 +64,7 @@ struct sc_comm {
     int32_t index, count;
     double timeout; /* seconds */
     bool may_abort;
+    int64_t process; /* a forked child is no replica */
     const scull_device *device;
     void *device_state;
     int32_t card; /* its ordinal */
@@ -147,7 +148,7 @@ void sc_take_turn(const sc_comm *comm, bool begins);
 /* "openmpi" or "mpich"; NULL if these options need no MPI. */
 const char *sc_mpi_wanted(const scull_replica_options *options);
 scull_status sc_join_mpi(const scull_host *host, const char *path, const void *handle,
-                         sc_courier **courier);
+                         double timeout, sc_courier **courier);
 
 /* nccl.c */
 /* Takes the caller's ncclComm_t, and sets the index and the count. */

@@ -6,13 +6,19 @@
 #include <scull/device.h>
 
 /* Of this header, as far as the MPI modules depend on it. */
-#define SC_COURIER_VERSION 1
+#define SC_COURIER_VERSION 2
 
 /* A replica sends each other one farewell, and then nothing more. */
 typedef enum sc_lane { SC_DATA_LANE, SC_FAREWELL_LANE, SC_LANE_COUNT } sc_lane;
 enum { SC_FAREWELL_BYTES = 768 };
 
-typedef enum sc_delivery { SC_ON_ITS_WAY, SC_DELIVERED, SC_WRONG_SIZE, SC_LOST } sc_delivery;
+typedef enum sc_delivery {
+    SC_ON_ITS_WAY,
+    SC_DELIVERED,
+    SC_WRONG_SIZE,
+    SC_LOST,
+    SC_NO_MEMORY
+} sc_delivery;
 
 /* Each route has one message on its way at most. */
 typedef struct sc_route {
@@ -39,13 +45,18 @@ struct sc_courier {
     void (*post)(sc_courier *self, sc_route route, void *data, int64_t bytes);
     /* Moves the route's message on, and never waits. SC_DELIVERED where there is none. */
     sc_delivery (*check)(sc_courier *self, sc_route route);
-    /* Gives up the messages of the data lane. */
+    /* Gives up the messages of the data lane. Their memory is the caller's again at once. */
     void (*withdraw)(sc_courier *self);
     void (*close)(sc_courier *self, sc_parting how);
+    /* Optional. If it is false, the calling thread may only withdraw, and close SC_ALONE. */
+    bool (*may_call)(sc_courier *self);
 };
+#define SC_WRONG_THREAD                                                                            \
+    "this MPI may be called only from the thread that started it; use the context there, or ask "  \
+    "MPI_Init_thread for MPI_THREAD_SERIALIZED"
 
 /* What an MPI module defines, as `scull_join_mpi`. handle: an MPI_Comm's address, or NULL. */
 typedef scull_status sc_mpi_entry(int32_t version, const scull_host *host, const void *handle,
-                                  sc_courier **courier);
+                                  double timeout, sc_courier **courier);
 
 #endif

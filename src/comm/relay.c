@@ -108,6 +108,9 @@ static scull_status check_peer(sc_comm *comm, int32_t peer, bool *is_heard) {
                        "make the same calls, in the same order",
                        sc_name_of_replica(comm, peer).chars,
                        sc_name_of_replica(comm, comm->index).chars);
+    if (in == SC_NO_MEMORY || out == SC_NO_MEMORY)
+        return sc_fail(comm->host, SCULL_ERR_MEMORY,
+                       "out of memory for a message between replicas");
     if (in != SC_LOST && out != SC_LOST) return SCULL_OK;
     return sc_fail(comm->host, SCULL_ERR_REPLICA, "the connection to %s is lost",
                    sc_name_of_replica(comm, peer).chars);

@@ -115,7 +115,7 @@ scull_team *scull_team_new(const scull_options *options, int64_t count) {
     team->count = (int32_t)count;
     for (int32_t i = 0; i < count; i++) {
         member *m = &team->members[i];
-        m->courier = (sc_courier){i, team->count, false, post, check, withdraw, close_member};
+        m->courier = (sc_courier){i, team->count, false, post, check, withdraw, close_member, NULL};
         m->team = team;
         m->boxes = (mailbox *)(team->members + count) + i * count;
     }

@@ -1,6 +1,7 @@
 /* replicas.c: what a model settles with its replicas before each update, in one small message:
  * that they are alike, how many items each has, and how many rows. */
 #include "base/random.h"
+#include "model/likeness.h"
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -30,6 +31,8 @@ typedef struct census {
     uint64_t seed, parameters; /* the second is a hash */
     double facts[SC_COUNT(fact_names)];
     int64_t items;
+    uint64_t graph[SC_GRAPH_HASHES];
+    int64_t has_new_weights;
     int64_t rows[]; /* of each row-sparse gradient */
 } census;
 
@@ -56,7 +59,11 @@ static scull_status fill_in(scull_model *model, const sc_cached_plan *entry, cen
                     {(double)words[SC_STEP].integer, (double)words[SC_UPDATES].integer,
                      words[SC_BASE_RATE].real, words[SC_LOSS_SCALE].real, recipe->betas[0],
                      recipe->betas[1], MODEL_OPTIONS(VALUE_OF)},
-                    entry->items};
+                    entry->items,
+                    .has_new_weights = model->has_new_weights};
+    _Static_assert(sizeof own->graph == sizeof model->graph_hashes, "they are the same hashes");
+    if (!model->graph_hashes[SC_STRUCTURE]) SC_TRY(sc_hash_graph(model, model->graph_hashes));
+    memcpy(own->graph, model->graph_hashes, sizeof own->graph);
     for (int64_t i = 0, table = 0; i < recipe->count; i++)
         if (entry->own[i] >= 0) own->rows[table++] = entry->own[i];
     return SCULL_OK;
@@ -68,12 +75,50 @@ static scull_status need_alike(const scull_model *model, const census *first, co
         return sc_fail(model->host, SCULL_ERR_USAGE,
                        "replica %d has %s than replica 0; give every replica the same model",
                        replica, first->seed != other->seed ? "another seed" : "other parameters");
+    const uint64_t *a = first->graph, *b = other->graph;
+    if (a[SC_STRUCTURE] != b[SC_STRUCTURE] ||
+        (a[SC_INPUT_SHAPES] == b[SC_INPUT_SHAPES] && a[SC_DETAILS] != b[SC_DETAILS]))
+        return sc_fail(
+            model->host, SCULL_ERR_USAGE,
+            "replica %d has another graph than replica 0: %s; give every replica the same model",
+            replica,
+            a[SC_STRUCTURE] != b[SC_STRUCTURE] ? "its ops differ"
+                                               : "a constant or an option of an op differs");
     for (int i = 0; i < SC_COUNT(fact_names); i++)
         if (sc_f64_bits(first->facts[i]) != sc_f64_bits(other->facts[i]))
             return sc_fail(model->host, SCULL_ERR_USAGE,
                            "%s: replica %d has %.15g, but replica 0 has %.15g; give every replica "
                            "the same options and state",
                            fact_names[i], replica, other->facts[i], first->facts[i]);
+    return SCULL_OK;
+}
+
+static scull_status hash_parameters(scull_model *model, uint64_t *sum) {
+    *sum = 0;
+    for (int64_t i = 0; i < model->roles[SCULL_WEIGHT].count; i++) {
+        int64_t index = sc_index_at(model, model->roles[SCULL_WEIGHT].slots[i]);
+        uint64_t hash = 0;
+        if (model->recipe.declarations[index].kind == SC_PARAMETER)
+            SC_TRY(sc_hash_weight(model, i, &hash));
+        *sum = sc_hash_mix(*sum, hash);
+    }
+    return SCULL_OK;
+}
+
+/* Equal updates keep equal weights equal, so they are compared only after something else has set
+ * them. */
+static scull_status need_same_weights(scull_model *model) {
+    sc_comm *comm = model->comm;
+    uint64_t *sums = sc_comm_room(comm, sizeof *sums);
+    SC_TRY(sc_comm_break(comm, sums ? hash_parameters(model, sums) : SCULL_ERR_MEMORY));
+    SC_TRY(sc_comm_gather(comm, sums, sums, sizeof *sums));
+    for (int32_t replica = 1; replica < comm->count; replica++)
+        if (sums[replica] != sums[0])
+            return sc_fail(model->host, SCULL_ERR_USAGE,
+                           "replica %d has other weights than replica 0; write or load the same on "
+                           "every replica",
+                           replica);
+    model->has_new_weights = false;
     return SCULL_OK;
 }
 
@@ -87,15 +132,18 @@ scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t 
     SC_TRY(fill_in(model, *entry, first));
     SC_TRY(sc_comm_gather(comm, first, first, bytes));
 
+    bool has_new_weights = false;
     memcpy(model->capacities, own, (size_t)count * sizeof *own);
     for (int32_t replica = 0; replica < comm->count; replica++) {
         const census *other = (census *)((char *)first + replica * bytes);
         SC_TRY(need_alike(model, first, other, replica));
+        has_new_weights |= other->has_new_weights != 0;
         *earlier_items += replica < comm->index ? other->items : 0;
         for (int64_t i = 0, table = 0; i < count; i++)
             if (own[i] >= 0)
                 model->capacities[i] = sc_max(model->capacities[i], other->rows[table++]);
     }
+    if (has_new_weights) SC_TRY(need_same_weights(model));
     SC_TRY(sc_comm_get_ready(comm));
     /* From here on the others count on this replica. */
     return sc_comm_break(comm, sc_padded_plan_for(model, (*entry)->kind, model->capacities, entry));

@@ -12,6 +12,10 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
         return sc_fail(model->host, SCULL_ERR_USAGE,
                        "the weight '%s' is shared from another model; write or load it there",
                        tensor->name);
+    /* A weight comes here before it is drawn, written or loaded, but not for an update. */
+    model->has_new_weights |=
+        sc_facet_at(model, slot) == SC_VALUE &&
+        model->recipe.declarations[sc_index_at(model, slot)].kind == SC_PARAMETER;
     if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
         return SCULL_OK;
     char what[384];

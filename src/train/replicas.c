@@ -2,9 +2,12 @@
 
 #include "base/os.h"
 #include "comm/comm.h"
+#include "formats/json.h"
 #include "formats/quote.h"
-#include "model/access.h"
+#include "model/likeness.h"
+#include "onnx/onnx.h"
 #include "plan/context.h"
+#include "train/checksum.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -34,10 +37,32 @@ static fact fact_of_data(const sc_dataset *data) {
     return f;
 }
 
-/* The settings come first. */
-enum { VERSION = SC_SETTING_COUNT, DEVICE, DATA, TEST_DATA, STEP, FACT_COUNT };
+/* Its path may differ between machines. */
+static scull_status fact_of_onnx(const scull_onnx *onnx, fact *f) {
+    SC_TRY(sc_checksum_of_blob(onnx->host, onnx->bytes, NULL, &f->hash));
+    for (int64_t i = 0; i < onnx->external_files.count; i++) {
+        uint64_t sum;
+        SC_TRY(sc_checksum_of_blob(onnx->host, onnx->external_files.items[i].bytes, NULL, &sum));
+        f->hash = XXH3_64bits_withSeed(&sum, sizeof sum, f->hash);
+    }
+    snprintf(f->text, sizeof f->text, "a file with the checksum %016" PRIx64, f->hash);
+    return SCULL_OK;
+}
 
-static void list_facts(sc_session *s, int64_t step, fact *facts) {
+/* Files beside the model, such as its config, have a say in it. */
+static scull_status fact_of_schema(const sc_schema *schema, fact *f) {
+    json_t *json = sc_schema_to_json(schema);
+    if (!json) return sc_json_out_of_memory(schema->region.host);
+    f->hash = sc_checksum_of_json(json, NULL);
+    snprintf(f->text, sizeof f->text, "%016" PRIx64, f->hash);
+    json_decref(json);
+    return SCULL_OK;
+}
+
+/* The settings come first. */
+enum { VERSION = SC_SETTING_COUNT, DEVICE, SCHEMA, DATA, TEST_DATA, STEP, FACT_COUNT };
+
+static scull_status list_facts(sc_session *s, int64_t step, fact *facts) {
     char number[24];
     for (sc_setting_id id = 0; id < SC_SETTING_COUNT; id++)
         facts[id] = fact_of(sc_setting_may_differ(id) ? NULL : s->settings.text[id]);
@@ -47,14 +72,17 @@ static void list_facts(sc_session *s, int64_t step, fact *facts) {
     facts[DATA] = fact_of_data(&s->data);
     facts[TEST_DATA] = fact_of_data(&s->test_data);
     facts[STEP] = fact_of(number);
+    if (s->onnx) SC_TRY(fact_of_onnx(s->onnx, &facts[SC_SET_MODEL]));
+    return fact_of_schema(&s->schema, &facts[SCHEMA]);
 }
 
 /* One difference may bring others about, as the data does the default of --epochs, so it names
  * several. */
 static scull_status need_same_facts(sc_session *s, const fact *first, const fact *other,
                                     int32_t replica) {
-    static const char *const names[] = {"Scull's version", "the kind of device", "the data",
-                                        "the test data", "the step to go on from"};
+    static const char *const names[] = {
+        "Scull's version", "the kind of device", "the checksum of how the data is prepared",
+        "the data",        "the test data",      "the step to go on from"};
     char text[SC_MESSAGE_SIZE] = "";
     for (int i = FACT_COUNT - 1, named = 0; i >= 0 && named < MOST_NAMED; i--)
         if (other[i].hash != first[i].hash)
@@ -75,36 +103,18 @@ scull_status sc_compare_replicas(sc_session *s, int64_t step) {
     if (s->replicas == 1) return SCULL_OK;
     fact(*facts)[FACT_COUNT] = sc_alloc(s->host, (size_t)s->replicas, sizeof *facts);
     if (!facts) return SCULL_ERR_MEMORY;
-    list_facts(s, step, *facts);
-    scull_status status = scull_gather_bytes(s->context, facts, facts, sizeof *facts);
+    scull_status status = list_facts(s, step, *facts);
+    if (!status) status = scull_gather_bytes(s->context, facts, facts, sizeof *facts);
     for (int32_t replica = 1; replica < s->replicas && !status; replica++)
         status = need_same_facts(s, facts[0], facts[replica], replica);
     sc_free(s->host, facts);
     return status;
 }
 
-static scull_status hash_weight(sc_session *s, int64_t index, uint64_t *hash) {
-    enum { STRETCH = 1 << 17 }; /* elements */
-    scull_tensor_info info = {.size = sizeof info};
-    SC_TRY(scull_describe(s->model, SCULL_WEIGHT, index, &info));
-    scull_operand type = sc_dense(info.dtype, info.rank, info.shape);
-    size_t size = scull_dtype_size(info.dtype);
-    sc_stretch at = {SCULL_WEIGHT, index, .dtype = info.dtype,
-                     .data = sc_alloc_raw(s->host, STRETCH, size)};
-    scull_status status = at.data ? SCULL_OK : SCULL_ERR_MEMORY;
-    for (*hash = 0; !status && at.first < sc_elements(&type); at.first += STRETCH) {
-        at.count = sc_min(STRETCH, sc_elements(&type) - at.first);
-        status = sc_read_stretch(s->model, at);
-        if (!status) *hash = XXH3_64bits_withSeed(at.data, (size_t)at.count * size, *hash);
-    }
-    sc_free(s->host, at.data);
-    return status;
-}
-
 /* hashes: [replicas][count]. */
 static scull_status compare_hashes(sc_session *s, uint64_t *hashes, int64_t count,
                                    const char *when) {
-    for (int64_t i = 0; i < count; i++) SC_TRY(hash_weight(s, i, &hashes[i]));
+    for (int64_t i = 0; i < count; i++) SC_TRY(sc_hash_weight(s->model, i, &hashes[i]));
     SC_TRY(scull_gather_bytes(s->context, hashes, hashes, (size_t)count * sizeof *hashes));
     for (int64_t i = count; i < s->replicas * count; i++) {
         if (hashes[i] == hashes[i % count]) continue;

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kinds_of_run import write_net
 from launchers import MPIS, Launcher, ranks_of, wait_for_step
 from run_files import TINY, auc, blobs, metrics, mlp_output, model_bytes, weights
 
@@ -173,6 +174,53 @@ def test_a_rank_with_other_weights_or_no_checkpoint_is_named(scull, mpirun):
     ]:
         done = mpirun(1, f"{train} {first} : -n 1 {mpirun.scull} {train} {second}", status=1)
         assert done.stderr.count(message) == 1
+
+
+def test_onnx_files_are_compared_by_their_content(mpirun):
+    for folder in "a", "b", "c":
+        Path(folder).mkdir()
+        write_net(f"{folder}/net.onnx")
+    Path("c/net.onnx").write_bytes(Path("c/net.onnx").read_bytes().replace(b"Relu", b"Tanh"))
+    train = "train --data data.npz --steps 2 --resume --out run --model"
+
+    def beside(first, second, status):
+        second = f"{mpirun.scull} {train} {second}"
+        return mpirun(1, f"{train} {first} : -n 1 {second}", status).stderr
+
+    assert "--model is a file with the checksum" in beside("a/net.onnx", "c/net.onnx", 1)
+    beside("a/net.onnx", "b/net.onnx", 0)
+
+
+def demanding_program(mpirun, case):
+    """See tests/mpi/host.c."""
+    program = Path(mpirun.scull).parent / "tests" / f"host_{mpirun.name}"
+    command = [*mpirun.command(2), program, case]
+    return subprocess.run(command, env=mpirun.environment, capture_output=True, timeout=60)
+
+
+@pytest.mark.parametrize("case", ["reopen", "threads", "funneled", "fork", "failure"])
+def test_a_demanding_program(mpirun, case):
+    done = demanding_program(mpirun, case)
+    assert (done.returncode, done.stdout.count(b"done")) == (0, 2), done.stderr
+
+
+def test_a_rank_does_not_wait_for_ever_for_one_that_has_ended(mpirun):
+    done = demanding_program(mpirun, "alone")
+    assert done.returncode and b"has not opened its context in time" in done.stderr
+
+
+def test_a_bad_file_on_one_rank_costs_no_steps(mpirun):
+    for folder in "a", "b":
+        Path(folder).mkdir()
+        for name, array in blobs(60).items():
+            np.save(f"{folder}/{name}.npy", array)
+    train = f"{TINY} --steps 100000000 --out run --data"
+    with mpirun.running(2, f"{train} a : -n 1 {mpirun.scull} {train} b") as job:
+        wait_for_step("run", 2)
+        os.truncate("b/input.npy", 0)
+        err = job.communicate(timeout=60)[1]
+    assert job.returncode == 1 and "b/input.npy: it was cut short" in err
+    assert f"saved at step {len(metrics('run'))}," in err
 
 
 def test_a_stalled_rank_ends_the_job_in_time(scull, mpirun):

@@ -28,6 +28,48 @@ TEST(a_difference_is_named) {
     EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "replica 2 has another seed");
 }
 
+/* The loss is w * x * factor, or its square, with that many samples. */
+static void remake(replica *r, int64_t samples, double factor, bool squares) {
+    use(r);
+    scull_model_free(r->model);
+    scull_graph *own = scull_graph_new(r->context);
+    scull_value *x = scull_input(own, "x", SCULL_F32, 1, &samples);
+    scull_value *w = scull_parameter(own, "w", scull_scalar(own, SCULL_F32, 0));
+    scull_value *y = scull_mul(own, scull_mul(own, w, x), scull_scalar(own, SCULL_F32, factor));
+    if (r == replicas) scull_output(own, "only here", scull_exp(own, y));
+    scull_minimize(own, squares ? scull_mul(own, y, y) : y, NULL);
+    OK(scull_model_new(own, &OPTIONS(.rate = 1), &r->model));
+    scull_graph_free(own);
+    use(r);
+    put(SCULL_INPUT, "x", 1, &samples, (int)samples, (double[]){1, 1});
+}
+
+TEST(graphs_are_compared_by_what_they_compute) {
+    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    remake(&replicas[0], 1, 2, false);
+    remake(&replicas[1], 1, 2, true);
+    together(step);
+    EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "replica 1 has another graph", "ops");
+    remake(&replicas[1], 1, 3, false);
+    together(step);
+    EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "replica 1 has another graph", "a constant");
+    remake(&replicas[1], 2, 2, false);
+    succeed_together(step);
+    ALL_HAVE("w", -2);
+}
+
+TEST(weights_are_compared_whenever_they_are_set) {
+    item_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
+    EACH(r) ITEMS(1);
+    succeed_together(step);
+    ON(2, put(SCULL_WEIGHT, "w", NOTHING, VALUES(5)));
+    together(step);
+    EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "replica 2 has other weights");
+    EACH(r) put(SCULL_WEIGHT, "w", NOTHING, VALUES(5));
+    succeed_together(step);
+    ALL_HAVE("w", 4);
+}
+
 static scull_status gather_a_byte(replica *r) {
     return scull_gather_bytes(r->context, "", (char[MOST]){0}, 1);
 }
@@ -109,6 +151,8 @@ int test_failures(void) {
     const struct CMUnitTest tests[] = {
         ON_ALL(a_bad_label_stops_every_replica_and_changes_nothing),
         ON_ALL(a_difference_is_named),
+        ON_ONLY(graphs_are_compared_by_what_they_compute, "cpu"),
+        ON_ALL(weights_are_compared_whenever_they_are_set),
         ON_ONLY(another_call_is_named, "cpu"),
         ON_ONLY(a_silent_replica_is_named_in_time, "cpu"),
         ON_ONLY(a_replica_that_leaves_tells_why, "cpu"),

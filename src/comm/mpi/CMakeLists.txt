@@ -9,7 +9,7 @@ foreach(mpi openmpi mpich)
   if(${mpi}_FOUND)
     add_library(scull_${mpi} MODULE module.c)
     target_include_directories(scull_${mpi} PRIVATE ../../../include ../..)
-    target_link_libraries(scull_${mpi} PRIVATE PkgConfig::${mpi})
+    target_link_libraries(scull_${mpi} PRIVATE PkgConfig::${mpi} Threads::Threads)
     set_target_properties(scull_${mpi} PROPERTIES PREFIX "" OUTPUT_NAME scull-mpi-${mpi}
       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/scull-plugins INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
