@@ -205,10 +205,12 @@ static bool is_a_class(const sc_names *classes, const subfolder *split) {
 static scull_status choose(sc_region *region, const sc_data_request *request,
                            const sc_schema *schema, const char **folder, bool *has_test_split) {
     const scull_host *host = region->host;
-    bool is_first_version = schema->image.is_first_version && request->image.continues_run;
+    bool continues_first_version = schema->image.is_first_version && request->image.continues_run;
     survey s;
-    SC_TRY(look_at(region, request->path, is_first_version, &s));
-    if (s.train && !is_first_version && is_a_class(&schema->classes, s.train) &&
+    SC_TRY(look_at(region, request->path, schema->image.is_first_version, &s));
+    if (schema->image.is_first_version && !s.train && !continues_first_version)
+        find_pair(&s, false);
+    if (s.train && !continues_first_version && is_a_class(&schema->classes, s.train) &&
         is_a_class(&schema->classes, s.test))
         s = (survey){0};
     *has_test_split = s.train != NULL;
@@ -223,7 +225,8 @@ static scull_status choose(sc_region *region, const sc_data_request *request,
         int64_t subfolders;
         sc_notice(host, "%s: the %s split is '%s'", request->path,
                   request->test_split ? "test" : "training", sc_printable_of(split->name).chars);
-        if (!is_first_version) return enter(region, request->path, split, folder, &subfolders);
+        if (!continues_first_version)
+            return enter(region, request->path, split, folder, &subfolders);
         return (*folder = joined(region, request->path, split->name)) ? SCULL_OK : SCULL_ERR_MEMORY;
     }
     if (schema->is_fitted && schema->loss != SC_LOSS_UNKNOWN) return SCULL_OK;

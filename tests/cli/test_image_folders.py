@@ -119,6 +119,11 @@ def test_a_run_of_version_1_keeps_its_rules_and_its_files(scull):
     assert "resumes at step 4 of 8" in scull("train --out run --resume --data d").stderr
     assert Path("run/metrics.jsonl").read_text() == Path("unbroken.jsonl").read_text()
 
+    shutil.copytree("d", "splits/train")
+    shutil.copytree("d", "splits/test")
+    shutil.copytree("d/TEST", "splits/dev/TEST")
+    assert scull.json("eval run --data splits")["items"] == 9
+
     save(Image.new("RGB", (4, 4)), "d/TEST/more.bmp")
     assert "10 items to train on" in scull("train --init run --data d --steps 1 --out new").stderr
     assert "resize" in json.loads(Path("new/run.json").read_text())["schema"]["image"]
