@@ -8,9 +8,9 @@
     "sizes:\n"                                                                                     \
     "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a CSV or TSV table; text or JSON Lines; a folder of JPEG and PNG files, with a\n"     \
-    "subfolder for each class; a folder of IDX files; or an npz or safetensors file, or a\n"       \
-    "folder of npy files, with the arrays 'input' and 'target'.\n"
+    "DATA is a CSV or TSV table; text or JSON Lines; a folder of images, with a subfolder\n"       \
+    "for each class; a folder of IDX files; or an npz or safetensors file, or a folder of\n"       \
+    "npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
     {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",

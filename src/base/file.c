@@ -78,6 +78,18 @@ bool sc_file_exists(const scull_host *host, const char *path) {
     return sc_stat(host, path).st_mode != 0;
 }
 
+bool sc_is_newer(const scull_host *host, const char *path, const char *other) {
+    struct timespec a = sc_stat(host, path).st_mtim, b = sc_stat(host, other).st_mtim;
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+scull_status sc_file_rename(const scull_host *host, const char *from, const char *to) {
+    sc_place old = sc_place_of(host, from), place = sc_place_of(host, to);
+    return renameat(old.folder, old.name, place.folder, place.name)
+               ? sc_fail_with_errno(host, "rename it", from)
+               : SCULL_OK;
+}
+
 void sc_file_remove(const scull_host *host, const char *path) {
     sc_place place = sc_place_of(host, path);
     (void)unlinkat(place.folder, place.name, 0);

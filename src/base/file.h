@@ -30,6 +30,8 @@ typedef struct sc_file_id {
 
 /* Calls that take a host start from the folders that its guard holds open, as guard.h says. */
 bool sc_file_exists(const scull_host *host, const char *path);
+bool sc_is_newer(const scull_host *host, const char *path, const char *other);
+scull_status sc_file_rename(const scull_host *host, const char *from, const char *to);
 void sc_file_remove(const scull_host *host, const char *path); /* if it can */
 
 /* The regular files in a folder, sorted by name, without the hidden ones. */

@@ -116,7 +116,7 @@ static scull_status check_name_in(const scull_host *host, const char *folder, co
     const sc_guard *guard = host->guard;
     bool is_copy = !strcmp(name, SC_TOKENIZER_FILE) || sc_glob_matches(SC_ONNX_FOLDER "*", name);
     if (!is_copy && !is_written_by_training(name)) return SCULL_OK;
-    /* A program may save a run's weights again, and the checkpoint still has the earlier ones. */
+    /* A program may save a run's weights again, which a resume then keeps under another name. */
     if (!guard && !strcmp(name, SC_MODEL_FILE)) return SCULL_OK;
     bool is_own =
         guard && guard->run && is_same(id_at(guard->run_folder, "."), id_of(host, folder));

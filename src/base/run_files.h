@@ -2,7 +2,8 @@
 #ifndef SC_RUN_FILES_H
 #define SC_RUN_FILES_H
 
-#define SC_RUN_FORMAT "scull-run" /* the "format" of SC_RUN_FILE */
+#define SC_RUN_FORMAT "scull-run"                /* the "format" of SC_RUN_FILE */
+#define SC_WEIGHTS_CHECKSUM_KEY "scull.checksum" /* in the metadata of SC_MODEL_FILE */
 
 #define SC_RUN_FILE "run.json"
 #define SC_METRICS_FILE "metrics.jsonl"

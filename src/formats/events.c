@@ -5,7 +5,6 @@
 #include "events.pb-c.h"
 
 #include <assert.h>
-#include <stdio.h>
 
 enum { LARGEST_EVENT = 512, SESSION_START = 1 };
 
@@ -34,13 +33,17 @@ static void put_event(sc_writer *file, Tb__Event *event) {
     put_checked(file, bytes, count);
 }
 
+sc_path sc_next_events_path(const scull_host *host, const char *folder) {
+    sc_path path;
+    int number = 0;
+    do path = sc_path_join(folder, sc_path_format(SC_EVENTS_PREFIX "%06d", ++number).chars);
+    while (sc_file_exists(host, path.chars));
+    return path;
+}
+
 void sc_start_events(sc_writer *file, const scull_host *host, const char *folder,
                      int64_t first_step) {
-    char name[48];
-    int number = 0;
-    do snprintf(name, sizeof name, SC_EVENTS_PREFIX "%06d", ++number);
-    while (sc_file_exists(host, sc_path_join(folder, name).chars));
-    sc_writer_append(file, host, sc_path_join(folder, name).chars, 0);
+    sc_writer_append(file, host, sc_next_events_path(host, folder).chars, 0);
 
     Tb__Event version = TB__EVENT__INIT, start = TB__EVENT__INIT;
     Tb__SessionLog log = TB__SESSION_LOG__INIT;

@@ -5,6 +5,7 @@
 #include "formats/quote.h"
 #include "onnx/onnx.h"
 #include "train/best.h"
+#include "train/changed_weights.h"
 #include "train/head.h"
 #include "train/kept_files.h"
 #include "train/language.h"
@@ -322,6 +323,13 @@ scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *
     return status ? status : check_best(run, s, position);
 }
 
+scull_status sc_run_folder_keep_changes(sc_run_folder *run, sc_session *s) {
+    bool has_the_weights = !run->is_behind && !s->settings.text[SC_SET_KEEP_BEST];
+    return run->is_ours
+               ? sc_keep_changed_weights(s->host, run->path, has_the_weights ? s->model : NULL)
+               : SCULL_OK;
+}
+
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
         "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format",
@@ -381,6 +389,7 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
     if (!position->step) SC_TRY(save_frozen(s, run->path, position));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
     sc_start_events(&run->events, s->host, run->path, position->step + 1);
+    run->next_events = sc_next_events_path(s->host, run->path);
     return run->events.status;
 }
 
@@ -389,6 +398,11 @@ scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run
 scull_status sc_run_folder_save(sc_run_folder *run, sc_session *s, sc_position position,
                                 bool is_last) {
     if (!run->is_ours) return SCULL_OK;
+    if (sc_file_exists(s->host, run->next_events.chars))
+        return sc_fail(s->host, SCULL_ERR_FILE,
+                       "%s: another process has begun to train here, which this file system's "
+                       "locks did not prevent, so this one stops",
+                       run->path);
     SC_TRY(sc_writer_sync(&run->metrics));
     SC_TRY(sc_writer_sync(&run->events));
     position.metrics_bytes = run->metrics.size;

@@ -11,7 +11,7 @@
 /* What run.json says besides the settings and the schema. */
 typedef struct sc_run_facts {
     sc_checksum_text data_checksum;
-    sc_checksum_text test_checksum; /* or "", where the test data does not choose the weights */
+    sc_checksum_text test_checksum; /* or "", where no evaluation is compared with another */
     int64_t total_steps;
     /* With the settings, these decide the bits. A run that does not say has "" and 0. */
     char device_kind[64], device[128];
@@ -38,6 +38,7 @@ typedef struct sc_run_folder {
     bool must_save;      /* the checkpoint on disk does not give the position */
     json_t *kept;        /* the checksums of kept_files.h; NULL until the files are there */
     sc_writer metrics, events;
+    sc_path next_events; /* appears if another process starts training here */
 } sc_run_folder;
 
 /* Has the job's guard lock it, and refuses one in which a run would replace the user's files. */
@@ -53,6 +54,8 @@ scull_status sc_load_init(sc_session *s);
 /* Loads the newest sound checkpoint; with none at all, the position is left alone. Makes the frozen
  * or the best weights again, where their file is lost. */
 scull_status sc_run_folder_load(sc_run_folder *run, sc_session *s, sc_position *position);
+/* After that load, and before anything replaces model.safetensors. */
+scull_status sc_run_folder_keep_changes(sc_run_folder *run, sc_session *s);
 /* Writes run.json and what a run writes once, and cuts metrics.jsonl back to the position. */
 scull_status sc_run_folder_begin(sc_run_folder *run, sc_session *s, const sc_run_facts *facts,
                                  sc_position *position);

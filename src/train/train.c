@@ -29,7 +29,7 @@ typedef struct trainer {
     sc_run_folder run;
     sc_tracer tracer;
     sc_run_facts facts, stored_facts;
-    bool is_resuming, mixes_items;
+    bool is_resuming, mixes_items, has_new_test_data;
     sc_split training, test;
     int64_t steps_per_epoch, last_step; /* where this process stops */
     sc_position position, saved;
@@ -86,9 +86,13 @@ static scull_status open_run(trainer *t) {
 static scull_status need_same_test_data(trainer *t) {
     sc_session *s = t->session;
     const char *was = t->stored_facts.test_checksum.chars;
-    if (!s->settings.text[SC_SET_KEEP_BEST] || t->test.data != &s->test_data) return SCULL_OK;
+    bool keeps_best = s->settings.text[SC_SET_KEEP_BEST] != NULL;
+    if ((!keeps_best && !s->settings.text[SC_SET_PATIENCE]) || t->test.data != &s->test_data)
+        return SCULL_OK;
     t->facts.test_checksum = sc_text_of_checksum(sc_dataset_checksum(t->test.data));
     if (!t->is_resuming || !*was || !strcmp(was, t->facts.test_checksum.chars)) return SCULL_OK;
+    t->has_new_test_data = true;
+    if (!keeps_best) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
                    "%s: %s is not the test data that --keep-best has gone by; give that data with "
                    "--test, or start a new run from this one with --init",
@@ -233,6 +237,11 @@ static scull_status prepare(trainer *t) {
     t->facts.replicas = s->replicas;
     t->facts.items_at_a_time = sc_min(sc_items_at_a_time(s), sc_largest_share(s, batch));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
+    if (t->has_new_test_data) {
+        sc_notice(s->host, "the test data has changed, so --patience starts to count again");
+        t->position.best = (sc_best){0};
+        t->run.must_save = true;
+    }
     t->saved = t->position;
     heed_patience(t);
     SC_TRY(sc_compare_replicas(s, t->position.step));
@@ -468,6 +477,7 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
 
 static scull_status train(trainer *t) {
     sc_session *s = t->session;
+    SC_TRY(sc_run_folder_keep_changes(&t->run, s));
     SC_TRY(sc_run_folder_keep_best(&t->run, s, t->position)); /* a kill may have come before it */
     if (t->position.step >= t->last_step && !evaluation_is_due(t, t->position.step) &&
         !t->run.must_save)

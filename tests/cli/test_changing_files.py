@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from image_files import photos
-from kinds_of_run import files_of
+from kinds_of_run import files_of, tool
 from launchers import wait_for_step
 from onnx_files import model, node, tensor, value
 from run_files import TINY, TINY_GPT, blobs, contents, metrics, save_idx, save_safetensors
@@ -73,6 +73,16 @@ def test_a_run_whose_folder_is_deleted_leaves_the_next_alone(scull):
         second = files_of("run")
     assert files_of("run") == second
     assert first.status == 1 and "its folder was deleted" in first.message
+
+
+def test_without_locks_the_earlier_process_gives_way(scull):
+    train = f"{TINY} --data data.npz"
+    no_locks = {"FAULT": "flock", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    no_locks["LD_PRELOAD"] = str(tool(scull, "libfaulty_system.so"))
+    with paused(scull, train, interrupts=True) as first:
+        scull(f"{train} --steps 5 --seed 1 --out run", env=os.environ | no_locks)
+        second = contents("run")[:2]
+    assert contents("run")[:2] == second and "another process has begun" in first.message
 
 
 def arrays():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from image_files import network, photos
 from kinds_of_run import adapters, table, write_net
-from run_files import TINY, blobs
+from run_files import TINY, blobs, model_bytes, save_safetensors, weights
 
 TRAIN = f"{TINY} --data data.npz --steps 2"
 IMPORTED = "train --model net.onnx --data data.npz --test test.npz --init other --steps 2"
@@ -125,6 +125,26 @@ def test_a_run_shares_a_folder_with_other_files(scull):
     scull(f"{TRAIN} --out proj")
     is_harmless(scull, "report proj --seconds 0", "report.html", "--out", status=1)
     assert all(Path("proj", name).read_text() == "mine" for name in names)
+
+
+@pytest.mark.parametrize("more", ["", "--steps 4", "--steps 4 --keep-best --freeze fc1.*"])
+def test_a_resume_keeps_weights_that_the_user_changed(scull, more):
+    train = f"{TRAIN} --test test.npz {more} --resume --out"
+    scull(f"{train} unbroken")
+    scull(f"{train} run --stop-after 2")
+    save_safetensors("run/model.safetensors", {n: w + 1 for n, w in weights("run").items()})
+    changed = model_bytes("run")
+    assert "model.changed.1.safetensors" in scull(f"{train} run").stderr
+    assert Path("run/model.changed.1.safetensors").read_bytes() == changed
+    assert model_bytes("run") == model_bytes("unbroken")
+
+
+def test_a_resume_keeps_weights_that_a_program_saved_there(scull):
+    scull(f"{TRAIN} --out run")
+    scull(f"{TRAIN} --seed 1 --out other")
+    shutil.copy("other/model.safetensors", "run")
+    scull("train --resume --out run")
+    assert Path("run/model.changed.1.safetensors").read_bytes() == model_bytes("other")
 
 
 @pytest.mark.parametrize("name", ["said.csv", "said.npz"])

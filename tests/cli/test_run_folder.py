@@ -188,6 +188,15 @@ def test_the_test_data_may_change_unless_it_chooses_the_weights(scull):
     scull("train --resume --out run --test moved.npz")
 
 
+def test_patience_compares_no_scores_on_other_test_data(scull):
+    """The new data has wrong labels, so its losses are worse than all before."""
+    scull(f"{TRAIN} --lr 0.1 --steps 99 --stop-after 4 --patience 1 --out run")
+    wrong = blobs(30)
+    np.savez("wrong.npz", input=wrong["input"], target=(wrong["target"] + 1) % 3)
+    results = scull.json("train --resume --out run --test wrong.npz")
+    assert (results["best_step"], results["step"]) == (8, 12)
+
+
 def test_a_test_split_that_chooses_the_weights_may_not_change_either(scull):
     for split in "train", "t10k":
         save_idx("idx", split, blobs(30))

@@ -4,6 +4,7 @@
  *   ENOSPC   that call on files fails, and every later one that needs room
  *   EIO      that call on files fails
  *   kill     the process dies in it. A write, here and above, gets half way first
+ *   flock    no folder can be locked, as on some network file systems
  *   malloc   that allocation fails, whichever library asks for it
  *   thread   that thread cannot be started, nor any later one
  *
@@ -21,6 +22,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -138,6 +140,11 @@ int mkdirat(int folder, const char *name, mode_t mode) {
 int unlinkat(int folder, const char *file, int flags) {
     REAL(unlinkat);
     return is_due("remove", path_at(folder, file).chars, "") ? fail() : real(folder, file, flags);
+}
+
+int flock(int descriptor, int how) {
+    REAL(flock);
+    return is("flock") ? (errno = ENOLCK, -1) : real(descriptor, how);
 }
 
 /* ---- Memory, threads and time ---- */
