@@ -24,6 +24,7 @@ class Context(Owner):
         cache_folder: StrPath | None = None,
         fallback: bool = True,
         tf32: bool = False,
+        map_files: bool = False,
     ) -> None:
         self._lock = threading.RLock()
         self._raised: list[BaseException] = []  # in callbacks, during the call at hand
@@ -35,6 +36,7 @@ class Context(Owner):
             threads=threads,
             no_fallback=not fallback,
             tf32=tf32,
+            flags=lib.SCULL_MAP_FILES if map_files else 0,
             notice=notice,
             **kept,
         )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import getLogger
+from pathlib import Path
 from typing import Any
 
 from ._native import Error, StrPath
@@ -23,8 +24,7 @@ def from_torch(module: Any, example: Any, path: StrPath, *, dynamic_shapes: Any 
             f"from_torch needs {missing.name}; run: pip install torch onnx onnxscript",
             name=missing.name,
         ) from missing
-    if not os.fspath(path).lower().endswith(".onnx"):
-        raise Error(f"from_torch: the path is {os.fspath(path)!r}, but must end in .onnx")
+    check_path(os.fspath(path))
     call = _torch_trace.example_call(module, example, dynamic_shapes)
     with modes_kept(module):
         if not module.training:
@@ -35,6 +35,14 @@ def from_torch(module: Any, example: Any, path: StrPath, *, dynamic_shapes: Any 
         module.eval()
         evaluation = _torch_trace.trace(module, call)
     _torch_file.write(_torch_merge.merge(evaluation, training), os.fspath(path))
+
+
+def check_path(path: str) -> None:
+    folder = Path(path).resolve().parent
+    if not path.lower().endswith(".onnx"):
+        raise Error(f"from_torch: the path is {path!r}, but must end in .onnx")
+    if folder.name == "onnx" and folder.with_name("run.json").exists():
+        raise Error(f"from_torch: {path!r} is among a run's own files; give another path")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from ._native import Owner, Pointer, StrPath, decoded, encoded, lib, sized
 
 
 class Onnx(Owner):
-    """The file is read in place, and must not change while a graph or a model uses it."""
+    """The file is copied. With a context that has map_files, it must not change while in use."""
 
     def __init__(
         self,

@@ -4,7 +4,6 @@
 #include "formats/quote.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <zip.h>
 
@@ -76,11 +75,11 @@ static scull_status read_member(sc_arrays *arrays, zip_t *zip, zip_uint64_t inde
     return sc_arrays_add(arrays, array);
 }
 
-static zip_t *open_zip(const char *path, int flags, zip_error_t *error) {
+static zip_t *open_zip(const char *path, zip_error_t *error) {
     zip_error_init(error);
     errno = 0;
     zip_source_t *source = zip_source_file_create(path, 0, -1, error);
-    zip_t *zip = source ? zip_open_from_source(source, flags, error) : NULL;
+    zip_t *zip = source ? zip_open_from_source(source, ZIP_RDONLY, error) : NULL;
     if (!zip) zip_source_free(source);
     return zip;
 }
@@ -88,38 +87,11 @@ static zip_t *open_zip(const char *path, int flags, zip_error_t *error) {
 scull_status sc_npz_read(sc_arrays *arrays, const char *path) {
     zip_error_t error;
     sizes total = {sc_size_of_file(path), 0};
-    zip_t *zip = open_zip(path, ZIP_RDONLY, &error);
+    zip_t *zip = open_zip(path, &error);
     scull_status status = zip ? SCULL_OK : unreadable(arrays->region.host, path, &error);
     for (zip_int64_t i = 0; !status && i < zip_get_num_entries(zip, 0); i++)
         status = read_member(arrays, zip, (zip_uint64_t)i, path, &total);
     if (zip) zip_discard(zip);
     zip_error_fini(&error);
     return status;
-}
-
-static bool add_member(zip_t *zip, const char *name, sc_blob file) {
-    enum { FIRST_OF_1980 = 1 << 5 | 1 }; /* as a DOS date */
-    char member[SC_PATH_SIZE];
-    snprintf(member, sizeof member, "%s.npy", name);
-    zip_source_t *source = zip_source_buffer(zip, file.data, (zip_uint64_t)file.size, 0);
-    zip_int64_t index = source ? zip_file_add(zip, member, source, ZIP_FL_ENC_UTF_8) : -1;
-    if (index < 0) zip_source_free(source);
-    return index >= 0 && !zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) &&
-           !zip_file_set_dostime(zip, (zip_uint64_t)index, 0, FIRST_OF_1980, 0);
-}
-
-scull_status sc_npz_write(const scull_host *host, const char *path, int64_t count,
-                          const char *const *names, const sc_blob *files) {
-    zip_error_t error;
-    zip_t *zip = open_zip(path, ZIP_CREATE | ZIP_TRUNCATE, &error);
-    bool written = zip != NULL;
-    for (int64_t i = 0; written && i < count; i++) written = add_member(zip, names[i], files[i]);
-    written = written && !zip_close(zip); /* libzip writes a new file, then renames it */
-    if (!written) {
-        sc_set_message(host, "%s: cannot write: %s", path,
-                       zip_error_strerror(zip ? zip_get_error(zip) : &error));
-        if (zip) zip_discard(zip);
-    }
-    zip_error_fini(&error);
-    return written ? SCULL_OK : SCULL_ERR_FILE;
 }

@@ -4,6 +4,8 @@
 #include "formats/quote.h"
 #include "onnx/translate.h"
 
+#include <xxhash.h>
+
 /* A value's type is found by translating it twice, with other numbers for the unknown extents of
  * the inputs: 2 and 3 for the items, and one of these pairs for the rest. */
 static const int64_t trial_extents[][2] = {{32, 64}, {6, 8}, {224, 448}};
@@ -179,6 +181,13 @@ static void release(sc_import *part) {
     scull_onnx_free(self->onnx);
 }
 
+static uint64_t checksum(const sc_import *part) {
+    const scull_onnx *onnx = ((const import *)part)->onnx;
+    uint64_t sum = XXH3_64bits(onnx->bytes.data, (size_t)onnx->bytes.size);
+    sc_blob_evict(onnx->bytes);
+    return sum;
+}
+
 sc_onnx_part sc_onnx_part_of(const sc_import *part) {
     const import *self = (const import *)part;
     return (sc_onnx_part){self->onnx, self->given};
@@ -196,8 +205,11 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
     int64_t count = onnx->values.count;
     import *self = sc_graph_alloc(g, 1, sizeof *self);
     if (!self) return NULL;
-    self->part =
-        (sc_import){.mark = mark, .build = build, .release = release, .index = g->imports.count};
+    self->part = (sc_import){.mark = mark,
+                             .build = build,
+                             .release = release,
+                             .checksum = checksum,
+                             .index = g->imports.count};
     self->g = g, self->onnx = onnx;
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));
     self->taken = sc_graph_alloc(g, count, sizeof(sc_node *));

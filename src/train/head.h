@@ -7,7 +7,6 @@
 
 /* Before the data is opened: forgets the target of the run that this one starts from. */
 scull_status sc_prepare_new_head(sc_session *s);
-#define sc_suit_rate_to_head sc_suit_rate_to_imported
 /* Before an imported model joins a graph. Does nothing unless the schema has a new head. */
 scull_status sc_fit_new_head(sc_session *s);
 /* names: [3]. With --new-head, those of the built model's head, then NULL; else NULL alone. */

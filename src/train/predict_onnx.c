@@ -3,7 +3,7 @@
 #include "formats/array_files.h"
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
-#include "formats/npz.h"
+#include "formats/npz_writer.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
 #include "train/imported.h"
@@ -128,7 +128,7 @@ static scull_status write_npz(sc_session *s, const char *path, const sc_array *o
         sc_writer_put(&file, outputs[i].data, size);
         SC_TRY(sc_arrays_finish_spool(&s->data.store, &file, &files[i]));
     }
-    return sc_npz_write(s->host, path, count, names, files);
+    return sc_write_npz(s->host, path, count, names, files);
 }
 
 /* Row -1 is the header. */

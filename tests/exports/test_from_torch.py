@@ -180,6 +180,8 @@ def test_the_guide():
     exec(example, {})
     assert scull.inspect("run")["trained_parameters"] == 32 * 2 + 32 * 2 + 2
     assert scull.predict("tuned.onnx", data="data.npz", out="y.npz")["outputs"] == 1
+    with pytest.raises(scull.Error, match="a run's own files"):
+        scull.from_torch(nn.Linear(8, 2), x, "run/onnx/model.onnx")
 
 
 def test_large_tensors_go_beside_the_file(monkeypatch):

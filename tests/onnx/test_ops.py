@@ -112,6 +112,9 @@ def test_noise_is_spread_as_onnx_runtimes(op, tmp_path):
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
     ours = predict(tmp_path, model, feeds)["y"]
     (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    if op == "Bernoulli":  # against the specification's text, it gives 0 with that probability
+        assert abs(ours.mean() - 0.3) < 0.02
+        theirs = 1 - theirs
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     for measure in np.mean, np.std, lambda x: np.quantile(x, 0.9):
         assert abs(measure(ours) - measure(theirs)) < 0.06 * theirs.std()

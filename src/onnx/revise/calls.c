@@ -46,7 +46,8 @@ static sc_module_tensor *add_tensor(sc_revision *r, const char *placeholder, sc_
 /* Its lines are such as "p_fc_weight: PARAMETER target='fc.weight'". */
 static void read_signature(sc_revision *r, const char *lines) {
     r->has_signature = true;
-    for (sc_entry line; sc_next_entry(&lines, '\n', &line) && strcmp(line.chars, "# outputs");) {
+    for (sc_entry line;
+         sc_next_entry(&lines, '\n', &line) && strcmp(line.chars, "# outputs") != 0;) {
         char *kind = strstr(line.chars, ": "), *name = kind ? strchr(kind, '\'') : NULL;
         if (!name || !sc_is_utf8(line.chars)) continue;
         *kind = name[1 + strcspn(name + 1, "'")] = 0;
@@ -158,7 +159,7 @@ static void list_operands(sc_revision *r, call *c, sc_onnx_node *const *nodes, i
         node->origins = sc_onnx_kept(r, node->input_count, sizeof *node->origins);
         for (int64_t i = 0; i < node->input_count && !r->status; i++) {
             const char *other = node->in[i] ? sc_onnx_call_of(node->in[i]->producer) : NULL;
-            if (sc_onnx_reads(node, i) && !(other && !strcmp(other, text)) &&
+            if (node->in[i] && sc_onnx_reads(node, i) && !(other && !strcmp(other, text)) &&
                 !is_literal(node->in[i], c))
                 c->operands[c->operand_count++] = (operand){node, i, NULL};
         }
