@@ -29,54 +29,91 @@ part_gpu-pack() {
     cp -rL "$fashion_mnist" "$pack/fashion-mnist"
 }
 
-# attempt NAME SECONDS COMMAND...: leaves NAME.log in $logs, and a line in $logs/outcomes.
+# attempt NAME COMMAND...: leaves NAME.log in $logs, and a line in $logs/outcomes.
 attempt() {
     local log=$logs/${1//[^a-zA-Z0-9_.]/-}.log outcome=passed started=$SECONDS
-    timeout -k 5 "${@:2}" >"$log" 2>&1 </dev/null || outcome="FAILED($?)"
+    if ((SECONDS >= deadline)); then
+        echo "UNSTARTED $1" >>"$logs/outcomes"
+        return
+    fi
+    timeout -k 5 $((deadline - SECONDS)) "${@:2}" >"$log" 2>&1 </dev/null || outcome="FAILED($?)"
     [[ $outcome != passed ]] || ! tail -n 1 "$log" | grep -q '^[0-9]* skipped' || outcome=skipped
     echo "$outcome $1, $((SECONDS - started)) s" >>"$logs/outcomes"
     [[ $outcome != FAILED* ]] || { echo "---- $1" && tail -n 40 "$log"; } >>"$logs/failures"
 }
 
+# The same in the background, once fewer than $jobs others run.
+attempt_beside() {
+    while (($(jobs -pr | wc -l) >= jobs)); do wait -n; done
+    attempt "$@" &
+}
+
+# attempt_tests PYTEST ARGUMENT...: each test in a process of its own.
+attempt_tests() {
+    local pytest=("$peers" -m pytest -q -p no:cacheprovider) tests test
+    tests=$("${pytest[@]}" --collect-only "$@" | grep ::) || echo "FAILED to find $*" >>"$logs/outcomes"
+    while read -r test; do
+        [[ -z $test ]] || attempt_beside "${test#*::}" "${pytest[@]}" -s "$test"
+    done <<<"$tests"
+}
+
+gpu_smoke() { attempt_tests tests/cuda/card/test_smoke.py; }
+gpu_kernels() { attempt_tests tests/cuda/card/test_kernels.py; }
+gpu_training() { attempt_tests tests/cuda/card/test_training.py; }
+
+gpu_replicas() {
+    attempt_tests tests/cuda/card/test_shared_card.py tests/cli/test_replicas.py -k "card"
+}
+
+# Timing waits until all else has ended.
+gpu_speed() {
+    wait
+    attempt speed "$peers" bench/gpu.py "$pack"
+    grep -v '^{' "$logs/speed.log" || true
+}
+
 part_gpu() {
+    local parts=${SCULL_GPU:-smoke kernels training replicas speed} part
+    for part in $parts; do
+        declare -F "gpu_$part" >/dev/null && continue
+        say "SCULL_GPU names '$part', which is none of smoke, kernels, training, replicas and speed"
+        exit 2
+    done
     [[ -n ${SCULL_GPU_PACK:-} ]] || part_gpu-pack
-    local pack logs=${SCULL_GPU_LOGS:-$build/gpu-logs} peers=${SCULL_PEERS_PYTHON:-python3} test
+    local pack logs=$build/gpu-logs archive=${SCULL_GPU_LOGS:-$build/gpu-logs.tar.gz}
+    local peers=${SCULL_PEERS_PYTHON:-python3} deadline=$((SECONDS + ${SCULL_GPU_SECONDS:-1800}))
     pack=$(realpath "${SCULL_GPU_PACK:-$build/gpu}")
-    mkdir -p "$logs"
-    truncate -s 0 "$logs/outcomes" "$logs/failures"
+    rm -rf "$logs"
+    mkdir "$logs"
+    touch "$logs/outcomes" "$logs/failures"
     local -x SCULL=$pack/scull SCULL_PLUGIN_PATH=$pack/scull-plugins SCULL_CACHE=$build/cuda-cache \
         FASHION_MNIST=$pack/fashion-mnist SCULL_TEST_MPI='' PYTHONUNBUFFERED=1 \
-        NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-lo} \
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-lo} \
         LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$pack/lib
     ! command -v mpirun.openmpi >/dev/null || SCULL_TEST_MPI=openmpi
     # Both sides get the NVRTC, cuDNN, cuBLAS and NCCL that PyTorch brings.
     LD_LIBRARY_PATH=$("$peers" -c 'import glob, nvidia
 print(*(f"{f}:" for p in nvidia.__path__ for f in glob.glob(p + "/*/lib")), sep="")' 2>/dev/null ||
         true)$LD_LIBRARY_PATH
-    local ranks=(tests/cli/test_replicas.py -k cards)
     if ! "$SCULL" devices | grep '^cuda:0'; then
         "$SCULL" devices | grep '^cuda'
         say "There is no card, so nothing is tested or timed"
-        "$python" -m pytest -q tests/cuda/test_card.py
-        "$python" -m pytest -q "${ranks[@]}"
+        "$python" -m pytest -q tests/cuda/card tests/cli/test_replicas.py -k card
         return
     fi
 
-    say "Testing, for 4 minutes at most; the logs are in $logs"
-    local pytest=("$peers" -m pytest -q -s -p no:cacheprovider)
-    attempt "PyTorch's compilation" 240 "$peers" bench/gpu.py "$pack" warm-up &
-    attempt "ranks on cards" 240 "${pytest[@]}" "${ranks[@]}" &
-    while read -r test; do
-        attempt "${test#*::}" 240 "${pytest[@]}" "$test" &
-    done < <("$peers" -m pytest -q --collect-only tests/cuda/test_card.py | grep ::)
+    [[ $parts != *smoke* ]] || gpu_smoke
     wait
+    # If the smoke test fails, the rest would only fail at length.
+    if ! grep -q ^FAILED "$logs/outcomes"; then
+        [[ $parts != *speed* ]] ||
+            attempt_beside "PyTorch's compilation" "$peers" bench/gpu.py "$pack" warm-up
+        for part in ${parts/smoke/}; do "gpu_$part"; done
+        wait
+    fi
+    tar -czf "$archive" -C "$logs" .
     cat "$logs/failures"
-    sort "$logs/outcomes"
-    grep -q test_case_table "$logs/outcomes" || echo "FAILED to find the tests" >>"$logs/outcomes"
-
-    say "Timing, for 3.5 minutes at most"
-    attempt benchmark 210 "$peers" bench/gpu.py "$pack"
-    grep -v '^{' "$logs/benchmark.log" || true
     cut -d ' ' -f 1 "$logs/outcomes" | sort | uniq -c
-    ! grep ^FAILED "$logs/outcomes"
+    say "The logs are in $archive"
+    ! grep -E '^(FAILED|UNSTARTED)' "$logs/outcomes"
 }

@@ -1,0 +1,5 @@
+"""Replicas that share a card."""
+
+
+def test_replicas_on_threads(show):
+    show("tests/gpu_replicas")
