@@ -1,7 +1,9 @@
 add_executable(scull_worker scull_worker.c scull_models.c)
 target_link_libraries(scull_worker PRIVATE scull_static m)
-add_executable(small_calls small_calls.c)
-target_link_libraries(small_calls PRIVATE scull_static)
+foreach(program small_calls lora_step)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE scull_static)
+endforeach()
 
 set(SCULL_ONEDNN "" CACHE PATH "Where oneDNN 3 is installed, to time it beside Scull")
 if(SCULL_ONEDNN)

@@ -1,7 +1,8 @@
-"""Scull and PyTorch on one card, against the project's aims. Usage: gpu.py BUILD [warm-up]
+"""Scull and PyTorch on one card, against the project's aims. Usage: gpu.py BUILD [SECTION...]
 
-It goes on after a failure, and exits with 1 if any aim is missed. `warm-up` only fills PyTorch's
-cache of compiled code, and may run beside other work. The Python that runs this has PyTorch.
+The sections are steps, lora and kernels; all by default. It goes on after a failure, and exits with
+1 if any aim is missed. The section `warm-up` only fills PyTorch's cache of compiled code, and may
+run beside other work. The Python that runs this has PyTorch, Transformers and PEFT.
 
 Memory is the peak of each side's own allocations: with workspaces and four batches, and without
 the driver's context or the libraries' code.
@@ -80,14 +81,35 @@ def steps() -> None:
             )
     eager = torch_steps("eager", *WORKLOADS)
     for name in WORKLOADS:
+        print(f"{name}: {eager.get(name, {}).get('ms')} ms a step in PyTorch eager")
         least = 3 if name == "ctr-large" else 1
         aim(f"{name}, speed against eager", partial(ratio, eager, ours, name, "ms"), least)
     for name in COMPILED:
         # A process each. In one, PyTorch would compile the later ones anew, for unknown extents,
         # and their peaks would include what the earlier ones still hold.
         graph = torch_steps("graph", name)
-        aim(f"{name}, speed against compiled", partial(ratio, graph, ours, name, "ms"), 1)
+        print(f"{name}: {graph.get(name, {}).get('ms')} ms a step in compiled PyTorch")
+        least_gain = 1.1 if name == "resnet18" else 1
+        aim(f"{name}, speed against compiled", partial(ratio, graph, ours, name, "ms"), least_gain)
         aim(f"{name}, memory against compiled", partial(ratio, ours, graph, name, "peak_mib"), 0, 1)
+
+
+def lora() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        nothing_kept = {"SCULL_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}
+        ours = output_of(f"{sys.argv[1]}/bench/lora_step", "cuda", 1, **nothing_kept)
+    theirs = output_of(sys.executable, PEERS / "torch_lora.py", BENCH_SECONDS="1")
+    print(f"Scull: {ours}PyTorch eager: {theirs}", end="")
+    runs = [{"lora": json.loads(text or "{}")} for text in (theirs, ours)]
+    aim(
+        "LoRA on a 1B shape, speed against eager", partial(ratio, runs[0], runs[1], "lora", "ms"), 2
+    )
+    aim(
+        "LoRA on a 1B shape, first step, s",
+        partial(runs[1]["lora"].__getitem__, "first_step_s"),
+        0,
+        10,
+    )
 
 
 def share_of_copy(row: Figures, theirs: dict[str, Figures]) -> float:
@@ -122,11 +144,13 @@ def kernels() -> None:
         )
 
 
+def warm_up() -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(partial(torch_steps, "graph", seconds=0.01), COMPILED))
+
+
 if __name__ == "__main__":
-    if sys.argv[2:] == ["warm-up"]:
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(partial(torch_steps, "graph", seconds=0.01), COMPILED))
-    else:
-        kernels()
-        steps()
+    sections = {"steps": steps, "lora": lora, "kernels": kernels, "warm-up": warm_up}
+    for section in sys.argv[2:] or ("steps", "lora", "kernels"):
+        sections[section]()
     sys.exit(f"{len(misses)} missed or failed" if misses else 0)

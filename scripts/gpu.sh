@@ -11,12 +11,23 @@ part_cuda() {
     return $status
 }
 
+# NVRTC and cuDNN, for CUDA 12 and 13, take the workloads for each generation of cards.
+part_cuda-cards() {
+    need python3-venv
+    build_native
+    [[ -x $build/cuda-12/bin/pip ]] || "$python" -m venv "$build/cuda-12"
+    "$build/cuda-12/bin/pip" install -q --disable-pip-version-check --no-deps \
+        nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cudnn-cu12==9.10.2.21
+    SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache SCULL_TEST_CUDA_12=$build/cuda-12 \
+        "$python" -m pytest -q -rs tests/cuda/test_toolkit.py -k other_cards
+}
+
 # Gathers all that --gpu runs, for a machine that cannot install or build.
 part_gpu-pack() {
     need "${mpis[@]}" dataset-fashion-mnist
     build_native
     make_in test -- gpu_replicas
-    local pack=$build/gpu programs=(scull tests/gpu_replicas bench/small_calls
+    local pack=$build/gpu programs=(scull tests/gpu_replicas bench/{small_calls,lora_step}
         tests/cuda/test_cuda_device tests/cuda/test_cuda_kernels)
     local example=tests/cuda/example_kernels_cuda
     [[ ! -e $build/test/$example ]] || programs+=("$example")

@@ -23,6 +23,7 @@ extern "C" {
 #define SCULL_PANEL 16
 #define SCULL_MAX_OPERANDS 32
 #define SCULL_MAX_INSTRUCTIONS 128
+#define SCULL_MAX_ROW 8192
 
 /* What the library lends a device. It outlives the device. */
 typedef struct scull_host {
@@ -105,7 +106,15 @@ typedef enum scull_opcode {
      * give 0, the lowest value (minus infinity) and the highest. No sum is of bools. */
     SCULL_OP_STORE_SUM = 30,
     SCULL_OP_STORE_MAX = 31,
-    SCULL_OP_STORE_MIN = 32
+    SCULL_OP_STORE_MIN = 32,
+
+    /* Only for a device that `reduces_rows`. Each gives every element of a row, which lies along
+     * the space's last axis, the same reduction of a over that row. In a program that has one, a
+     * STORE's operand may have extent 1 along that axis, and `reduced_axes` are all the others or
+     * none. Its rows have 2 elements or more, and with reduced axes at most SCULL_MAX_ROW. */
+    SCULL_OP_ROW_SUM = 33,
+    SCULL_OP_ROW_MAX = 34,
+    SCULL_OP_ROW_MIN = 35
 } scull_opcode;
 
 typedef struct scull_instruction {
@@ -158,9 +167,23 @@ typedef enum scull_gradient_operand {
  *                         over the axes whose bits are set in ints[2]. It is its own gradient
  *   sgd                   p, g, rate, skip -> skip ? p : p - rate * g; the last two are scalars
  *   sparse_sgd            p [H, ...], ids [n], g [n, ...], rate, skip -> the same for the rows
- *                         named, in the ids' order; an id outside the table is passed over
+ *                         named, in the ids' order; an id outside the table is passed over.
+ *                         ints[0] is 1 if no id inside it comes twice
  *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32: a
  *                         matmul of few rows whose b several others share
+ *
+ * A device may have this pair in place of attention and its gradient:
+ *   attention_with_sums   the same inputs -> a vector: y's elements, and from the next multiple of
+ *                         16 bytes, 8 bytes for each of its rows, to fill as the device likes
+ *   attention_gradient_from_sums
+ *                         q, k, v, mask, dy, that vector -> as attention_gradient, but where S is T
+ *                         the three parts are joined along the heads: [N, T, 3 H, D]
+ *
+ * With this pair, a step sorts a table's ids once:
+ *   sort_ids              ids [n] -> [2, n]: the ids in rising order, and where each came from.
+ *                         Equal ones keep their order
+ *   sum_runs              those, values [n, ...] -> [n, ...], in f32 or f64: where a run of an id
+ *                         other than -1 starts, the sum of its values; elsewhere zeros
  *
  * The result of scatter_add, scatter, sgd and sparse_sgd may have the first input's very memory.
  * No other result overlaps an input. */
@@ -247,6 +270,10 @@ typedef struct scull_device_facts {
     /* 0 or more. It tells a machine's cards apart, where a launcher has shown each process only its
      * own card. The ordinal by default. */
     int64_t card_identity;
+    /* Its programs take SCULL_OP_ROW_SUM and the like, so a norm or a softmax is one kernel. */
+    bool reduces_rows;
+    /* It computes an elementwise value again sooner than it stores and loads it, as a GPU does. */
+    bool is_bound_by_memory;
 } scull_device_facts;
 
 typedef struct scull_device {
@@ -331,6 +358,10 @@ typedef struct scull_device {
      * makes it this one, and the second restores the one before. */
     scull_status (*enter)(void *device);
     void (*leave)(void *device);
+
+    /* During a recording, begins its next part; they are numbered from 0. The part's launches need
+     * wait only for those earlier parts, and for what those wait for. */
+    scull_status (*begin_part)(void *device, int64_t count, const int64_t *earlier);
 } scull_device;
 
 /* A plug-in is a shared library, scull-device-NAME.so, that defines this. It links to nothing of

@@ -95,6 +95,11 @@ static scull_value *conv(const case_call *c) {
 static scull_value *max_pool(const case_call *c) {
     return scull_max_pool(c->g, c->in[0], &c->row->window);
 }
+/* Of [items, height, width, channels]. */
+static scull_value *max_pool_by_pixel(const case_call *c) {
+    scull_value *x = scull_permute(c->g, c->in[0], (int32_t[]){0, 3, 1, 2});
+    return scull_max_pool(c->g, x, &c->row->window);
+}
 static scull_value *average_pool(const case_call *c) {
     return scull_average_pool(c->g, c->in[0], &c->row->window);
 }

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/os.h"
 #include "comm/comm.h"
+#include "devices/cuda/libraries.h"
 
 #include <string.h>
 
@@ -24,7 +25,7 @@ static const char *load(sc_nccl *nccl) {
     nccl->library = sc_library_open(NULL, &reason);
     if (nccl->library && !sc_library_function(nccl->library, "ncclAllReduce")) {
         sc_library_close(nccl->library);
-        nccl->library = sc_library_open("libnccl.so.2", &reason);
+        nccl->library = sc_open_nvidia_library("libnccl.so.2", &reason);
     }
     if (!nccl->library) return reason;
 #define LOAD(name, result, parameters)                                                             \

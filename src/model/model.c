@@ -142,7 +142,9 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     model->target = (sc_target){.device = context->device,
                                 .state = context->device_state,
                                 .flags = model->recipe.options.flags};
-    model->comm = scull_replica_count(context) > 1 ? context->comm : NULL;
+    /* The caller's NCCL is used even for one rank, so that one card can try it. */
+    bool exchanges = scull_replica_count(context) > 1 || (context->comm && context->comm->nccl);
+    model->comm = exchanges ? context->comm : NULL;
     model->share_start = -1;
     if (!copy_lists(model, model->graph) || !list_tensors(model) || !sort_names(model))
         return SCULL_ERR_MEMORY;

@@ -23,7 +23,7 @@ static verdict unscale_and_check(scull_graph *g, const sc_recipe *recipe, const 
         sc_gradient *gradient = &update->gradients[i];
         sc_node **values = values_of(gradient);
         if (!*values) continue;
-        if (gradient->rows.ids) gradient->rows = sc_merge_rows(g, gradient->rows);
+        if (gradient->rows.ids) gradient->rows = sc_merge_rows_anyhow(g, gradient->rows);
         sc_scaled scaled = sc_scale_and_check(
             g, *values, gradient->rows.ids ? update->rows_factor : update->factor,
             sc_wide((*values)->type.dtype));

@@ -13,24 +13,33 @@ static bool suits_panels(const sc_node *n) {
            n->type.shape[1] % SCULL_PANEL == 0 && sc_elements(&n->in[1]->type);
 }
 
-/* user: for each old node, the products that could share its panels. */
+typedef struct lowering {
+    int32_t *sharers; /* for each old node, the products that could share its panels; or NULL */
+    bool keeps_sums;
+} lowering;
+
 static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     enum { SEVERAL = 4 };
-    const int32_t *sharers = self->user;
-    if (sharers && suits_panels(old) && sharers[old->in[1]->id] >= SEVERAL)
+    const lowering *l = self->user;
+    if (l->sharers && suits_panels(old) && l->sharers[old->in[1]->id] >= SEVERAL)
         return sc_matmul_by_panels(self->to, like->in[0], like->in[1]);
-    return sc_add_request(self->to, like);
+    sc_node *attention = l->keeps_sums ? sc_attention_by_sums(self->to, old, like) : NULL;
+    return attention ? attention : sc_add_request(self->to, like);
 }
 
 bool sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
               const sc_target *target) {
-    sc_rewriting self = {.to = to, .from = from, .rule = rule};
+    lowering l = {.keeps_sums = sc_has_own_kernel(target, SC_ATTENTION_WITH_SUMS, SCULL_F32)};
+    sc_rewriting self = {.to = to, .from = from, .rule = rule, .user = &l};
     to->must_decompose = must_decompose;
     to->must_decompose_user = target;
+    to->sorts_ids = !(target->flags & SCULL_PRIMITIVES_ONLY) &&
+                    sc_has_own_kernel(target, "sort_ids", SCULL_I64) &&
+                    sc_has_own_kernel(target, "sum_runs", SCULL_F32);
     sc_mark_needed(&self, values, count);
     bool has_panels = to->optimizes && !(target->flags & SCULL_PRIMITIVES_ONLY) &&
                       sc_has_own_kernel(target, "matmul_by_panels", SCULL_F32);
-    int32_t *sharers = self.user =
+    int32_t *sharers = l.sharers =
         has_panels ? sc_graph_alloc(to, from->nodes.count, sizeof *sharers) : NULL;
     for (int64_t id = 0; sharers && id < from->nodes.count; id++)
         if (self.needed[id] && suits_panels(from->nodes.items[id]))

@@ -38,9 +38,10 @@ typedef struct sc_target {
      * They come before the device's own, and their operands are in the device's memory. */
     const scull_kernel_entry *const *collectives;
     void *collectives_state;
-    const scull_device *fallback; /* sc_plan_new sets these three. The CPU, or NULL */
+    const scull_device *fallback; /* sc_plan_new sets the rest. The CPU, or NULL */
     void *fallback_state;
     sc_audit *audit; /* or NULL */
+    scull_device_facts facts;
 } sc_target;
 
 /* registry.c */

@@ -44,7 +44,6 @@ static const scull_kernel_entry *const entries[] = {&all_reduce, &all_gather, &a
 void sc_add_collectives(scull_context *context, sc_target *target) {
     target->collectives = entries;
     target->collectives_state = context;
-    target->forbids_recording = true;
 }
 
 scull_status sc_join_replicas(scull_context *context, const scull_options *options) {

@@ -101,7 +101,15 @@ static int32_t emit_load(describer *d, const sc_node *n) {
     return add_instruction(d, load);
 }
 
+static bool is_row_reduction(const describer *d, const sc_node *n) {
+    return d->group->is_by_rows && sc_reduces_last_axis(n);
+}
+
 static int32_t emit_computed(describer *d, const sc_node *n) {
+    if (is_row_reduction(d, n)) {
+        scull_opcode opcode = SCULL_OP_ROW_SUM + (n->op->opcode - SCULL_OP_STORE_SUM);
+        return add_instruction(d, instruction_of(opcode, n, emit(d, n->in[0])));
+    }
     if (n == d->group->anchor) return add_instruction(d, instruction_of(SCULL_OP_ANCHOR, n, NONE));
     if (n->op->opcode >= SCULL_OP_STORE) return emit(d, n->in[0]);
     scull_instruction own = instruction_of(n->op->opcode, n, NONE);
@@ -119,6 +127,7 @@ static int32_t emit_computed(describer *d, const sc_node *n) {
 /* A value must be the same whether it is read from a register or from memory: narrow integers
  * always wrap, and a 16-bit float or a product rounds if it is stored. */
 static bool needs_rounding(const describer *d, const sc_node *n) {
+    if (is_row_reduction(d, n)) return sc_wide(n->type.dtype) != n->type.dtype;
     if (n->op == &sc_op_cast || n->op->opcode >= SCULL_OP_STORE) return false;
     if (sc_is_half(n->type.dtype) || (sc_is_float(n->type.dtype) && n->op->opcode == SCULL_OP_MUL))
         return plan_of(d, n)->is_read && n->op != &sc_op_fill;
@@ -168,7 +177,7 @@ static bool is_stored(const describer *d, const sc_node *n) {
 }
 
 static void add_store(describer *d, const sc_node *n) {
-    bool reduces = n->op->kind == SC_REDUCE;
+    bool reduces = n->op->kind == SC_REDUCE && !is_row_reduction(d, n);
     scull_instruction store =
         instruction_of(reduces ? n->op->opcode : SCULL_OP_STORE, n, d->results[n->id]);
     source to = source_of(d, n);
@@ -229,6 +238,10 @@ static void check_overwrite(describer *d, const sc_node *store) {
 
 static void split_group(describer *d, sc_launch *launch) {
     sc_planner *p = d->p;
+    if (d->group->is_by_rows) {
+        EACH_ROOT(d, n) restrict_flag(d, &p->restrictions[n->id].no_rows);
+        return;
+    }
     if (d->group->anchor && d->group->reduced_axes) { /* the rest of the epilogue may yet stay */
         EACH_ROOT(d, n)
         if (n->op->kind == SC_REDUCE) restrict_flag(d, &p->restrictions[n->id].no_anchor);

@@ -7,8 +7,7 @@ enum { LARGEST_NEW_BLOCK = 1 << 12 }; /* bytes: a list keeps all its results ali
 uint32_t sc_written_operands(const scull_kernel *kernel) {
     uint32_t written = kernel->instruction_count ? 0 : 1u << kernel->input_count;
     for (int32_t i = 0; i < kernel->instruction_count; i++)
-        if (kernel->instructions[i].opcode >= SCULL_OP_STORE)
-            written |= 1u << kernel->instructions[i].operand;
+        if (sc_is_store(&kernel->instructions[i])) written |= 1u << kernel->instructions[i].operand;
     return written;
 }
 

@@ -24,8 +24,7 @@ static void find_kernels(sc_planner *p, sc_plan *plan) {
 static bool has_work(const scull_kernel *kernel) {
     for (int32_t i = 0; i < kernel->instruction_count; i++) {
         const scull_instruction *store = &kernel->instructions[i];
-        if (store->opcode >= SCULL_OP_STORE && sc_elements(&kernel->operands[store->operand]))
-            return true;
+        if (sc_is_store(store) && sc_elements(&kernel->operands[store->operand])) return true;
     }
     return sc_elements(&kernel->space) > 0;
 }
@@ -96,9 +95,12 @@ static void plan_runs(sc_planner *p, sc_plan *plan) {
     if (!sc_failed(p->g)) cut_arena(plan);
     if (falls_back || !may_record) return;
     plan->recording = sc_planner_alloc(p, &plan->region, 1, sizeof *plan->recording);
-    if (plan->recording)
-        plan->recording->slots =
-            sc_planner_alloc(p, &plan->region, plan->slot_count, sizeof(scull_memory));
+    if (!plan->recording) return;
+    int64_t stretches = 1;
+    for (int64_t i = 0; i < plan->launch_count; i++) stretches += sc_is_collective(plan, i);
+    plan->recording->handles = sc_planner_alloc(p, &plan->region, stretches, sizeof(void *));
+    plan->recording->slots =
+        sc_planner_alloc(p, &plan->region, plan->slot_count, sizeof(scull_memory));
 }
 
 static void list_slots(sc_planner *p, sc_plan *plan) {
@@ -123,6 +125,7 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *asked, sc_plan **resul
     if (!g) return SCULL_ERR_MEMORY;
     sc_target whole = *asked, *target = &whole;
     whole.audit = g->context->audit;
+    whole.facts = g->context->facts;
     whole.fallback_state = g->context->fallback_state;
     whole.fallback = whole.fallback_state ? &sc_cpu_device : NULL;
     g = sc_finish(g, target);

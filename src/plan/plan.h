@@ -2,6 +2,7 @@
 #ifndef SC_PLAN_H
 #define SC_PLAN_H
 
+#include "base/instruction.h"
 #include "passes/passes.h"
 #include "plan/context.h"
 
@@ -43,10 +44,13 @@ typedef struct sc_slot_use {
     scull_operand type;
 } sc_slot_use;
 
-/* The device's recording of a plan, and the memory of the plan's last run. */
+/* The device's recordings of a plan, and the memory of the plan's last run. There is one for each
+ * stretch between collectives, which stay outside: NCCL would need all ranks to record at once. */
 typedef struct sc_recording {
     bool exists;
-    void *handle;
+    int failures;
+    void **handles; /* in order */
+    int64_t handle_count;
     scull_memory *slots; /* [the plan's slot_count] */
     const struct sc_arena *arena;
     int64_t releases;
@@ -80,6 +84,11 @@ void sc_plan_free(sc_plan *plan);
 
 static inline int64_t sc_plan_bytes(const sc_plan *plan) {
     return plan->arena_bytes + plan->slot_bytes;
+}
+
+static inline bool sc_is_collective(const sc_plan *plan, int64_t launch) {
+    return plan->target.collectives &&
+           plan->launches[launch].state == plan->target.collectives_state;
 }
 
 /* replay.c */

@@ -10,6 +10,7 @@
 
 typedef struct sc_restrictions {
     bool no_anchor;   /* a reduction: it is in no anchor's epilogue */
+    bool no_rows;     /* it is in no program that reads a reduction of its own rows */
     bool no_merging;  /* its group joins no other */
     bool no_inlining; /* it is stored, even for a single reader */
     bool deferred;    /* a store: it waits until everything else has run */
@@ -34,6 +35,7 @@ typedef struct sc_group {
     scull_operand space;
     uint32_t reduced_axes;
     int32_t first_root;
+    bool is_by_rows; /* its reductions along the last axis are SCULL_OP_ROW_SUM and the like */
 } sc_group;
 
 /* A stretch of the arena, in use from one launch to another. */
@@ -59,6 +61,8 @@ typedef struct sc_planner {
 /* Zeroed memory from `region`. NULL, and an error in the graph, when there is none. */
 void *sc_planner_alloc(sc_planner *p, sc_region *region, int64_t count, size_t size);
 
+/* Whether n reduces its input's last axis, and no other. */
+bool sc_reduces_last_axis(const sc_node *n);
 void sc_fuse(sc_planner *p);
 /* Fills plan->launches, one for each group, with offsets still counted from each block. */
 void sc_describe_kernels(sc_planner *p, sc_plan *plan);

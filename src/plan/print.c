@@ -2,11 +2,12 @@
 #include "plan/plan.h"
 
 static const char *const opcode_names[] = {
-    "load",       "constant", "index", "random", "anchor", "cast",    "neg",     "abs",   "sqrt",
-    "exp",        "log",      "log1p", "tanh",   "erf",    "sin",     "cos",     "floor", "add",
-    "sub",        "mul",      "div",   "pow",    "shrink", "maximum", "minimum", "equal", "less",
-    "less_equal", "select",   "store", "sum",    "max",    "min"};
-_Static_assert(SC_COUNT(opcode_names) == SCULL_OP_STORE_MIN + 1, "an opcode has no name");
+    "load",    "constant", "index",   "random",     "anchor", "cast",  "neg",    "abs",
+    "sqrt",    "exp",      "log",     "log1p",      "tanh",   "erf",   "sin",    "cos",
+    "floor",   "add",      "sub",     "mul",        "div",    "pow",   "shrink", "maximum",
+    "minimum", "equal",    "less",    "less_equal", "select", "store", "sum",    "max",
+    "min",     "row_sum",  "row_max", "row_min"};
+_Static_assert(SC_COUNT(opcode_names) == SCULL_OP_ROW_MIN + 1, "an opcode has no name");
 
 void sc_print_launch(sc_text *text, const sc_launch *launch) {
     const scull_kernel *kernel = &launch->kernel;
@@ -59,6 +60,6 @@ void sc_measure_launch(const sc_launch *launch, scull_kernel_event *event) {
         event->bytes += distinct_bytes(&k->operands[i]);
     for (const scull_instruction *in = k->instructions; in < k->instructions + k->instruction_count;
          in++)
-        if (in->opcode == SCULL_OP_LOAD || in->opcode >= SCULL_OP_STORE)
+        if (in->opcode == SCULL_OP_LOAD || sc_is_store(in))
             event->bytes += distinct_bytes(&k->operands[in->operand]);
 }

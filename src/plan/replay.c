@@ -1,6 +1,9 @@
 /* replay.c: running a plan: kernel by kernel, or as the device's recording of them. */
 #include "base/os.h"
 #include "plan/collectives.h"
+#include "plan/hazards.h"
+
+enum { MOST_FAILED_RECORDINGS = 3 };
 
 /* The memory of one run. */
 typedef struct run {
@@ -8,6 +11,7 @@ typedef struct run {
     scull_context *context;
     const scull_memory *slots;
     const sc_arena *arena;
+    sc_hazards *hazards; /* while the device records */
 } run;
 
 static scull_memory memory_at(const run *r, sc_place place) {
@@ -59,12 +63,23 @@ static scull_launch resolved(const run *r, const sc_launch *launch) {
                           memory_at(r, launch->workspace)};
 }
 
+/* MPI moves messages only inside its own calls. */
+static scull_status move_messages(const run *r) {
+    return r->plan->target.collectives ? sc_comm_poll(r->context->comm) : SCULL_OK;
+}
+
 static scull_status launch_kernels(const run *r, int64_t first, int64_t last) {
     const sc_launch *launch = &r->plan->launches[first];
     if (!launch->is_prepared) return SCULL_OK; /* it has no elements */
     scull_launch list[SCULL_MAX_LIST];
     list[0] = resolved(r, launch);
     for (int64_t i = 1; i <= last - first; i++) list[i] = resolved(r, launch + i);
+    if (r->hazards && r->context->device->begin_part) {
+        sc_hazards *h = r->hazards;
+        SC_TRY(sc_add_part_of(h, last - first + 1, launch, list, r->context->facts.has_addresses));
+        SC_TRY(
+            r->context->device->begin_part(r->context->device_state, h->earlier_count, h->earlier));
+    }
     if (r->plan->mirror_bytes)
         SC_TRY(cross(r, first, last, false));
     else if (launch->falls_back) /* on the device's own memory */
@@ -75,12 +90,11 @@ static scull_status launch_kernels(const run *r, int64_t first, int64_t last) {
                                              list->operands, list->workspace);
     SC_TRY(sc_with_reason(&r->context->host, status, "launch", launch->kernel.op));
     if (r->plan->mirror_bytes) SC_TRY(cross(r, first, last, true));
-    /* MPI moves messages only inside its own calls. */
-    return r->plan->target.collectives ? sc_comm_poll(r->context->comm) : SCULL_OK;
+    return r->hazards ? SCULL_OK : move_messages(r);
 }
 
-static scull_status launch_all(const run *r) {
-    for (int64_t i = 0; i < r->plan->launch_count; i = r->plan->launches[i].list_last + 1)
+static scull_status launch_range(const run *r, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i = r->plan->launches[i].list_last + 1)
         SC_TRY(launch_kernels(r, i, r->plan->launches[i].list_last));
     return SCULL_OK;
 }
@@ -119,9 +133,11 @@ static scull_status launch_traced(const run *r, const char *call) {
 
 void sc_drop_recording(const sc_plan *plan) {
     sc_recording *recording = plan->recording;
-    if (!recording || !recording->exists) return;
-    sc_settle(plan->context);
-    plan->context->device->release_recording(plan->context->device_state, recording->handle);
+    if (!recording) return;
+    if (recording->handle_count) sc_settle(plan->context);
+    while (recording->handle_count)
+        plan->context->device->release_recording(plan->context->device_state,
+                                                 recording->handles[--recording->handle_count]);
     recording->exists = false;
 }
 
@@ -139,24 +155,59 @@ static bool has_same_addresses(const run *r) {
     return same;
 }
 
-/* Recording costs more than launching, so it waits for a second run on the same addresses. */
-static scull_status launch_recorded(const run *r) {
-    const scull_device *device = r->context->device;
-    void *state = r->context->device_state;
+/* Of the stretch from `first`. It is empty at a collective. */
+static int64_t end_of_stretch(const sc_plan *plan, int64_t first) {
+    while (first < plan->launch_count && !sc_is_collective(plan, first)) first++;
+    return first;
+}
+
+static scull_status record_stretch(run r, int64_t first, int64_t end) {
+    const scull_device *device = r.context->device;
+    sc_recording *recording = r.plan->recording;
+    SC_TRY(device->begin_recording(r.context->device_state));
+    r.hazards = &(sc_hazards){.host = &r.context->host};
+    scull_status launched = launch_range(&r, first, end);
+    sc_hazards_free(r.hazards);
+    SC_TRY(device->end_recording(r.context->device_state,
+                                 &recording->handles[recording->handle_count]));
+    recording->handle_count++;
+    return launched;
+}
+
+static void record(const run *r) {
     sc_recording *recording = r->plan->recording;
-    if (!has_same_addresses(r)) {
+    scull_status status = SCULL_OK;
+    for (int64_t first = 0, end; first < r->plan->launch_count && !status; first = end + 1) {
+        end = end_of_stretch(r->plan, first);
+        if (end > first) status = record_stretch(*r, first, end);
+    }
+    recording->exists = !status;
+    if (status && ++recording->failures == MOST_FAILED_RECORDINGS)
+        sc_notice(&r->context->host, "kernels are launched one by one, which is slower: %s",
+                  r->context->message);
+    if (status) sc_drop_recording(r->plan);
+}
+
+static scull_status replay(const run *r) {
+    void *const *handle = r->plan->recording->handles;
+    for (int64_t first = 0, end; first < r->plan->launch_count; first = end + 1) {
+        end = end_of_stretch(r->plan, first);
+        if (end > first) SC_TRY(r->context->device->replay(r->context->device_state, *handle++));
+        if (end < r->plan->launch_count) SC_TRY(launch_kernels(r, end, end));
+    }
+    return SCULL_OK;
+}
+
+/* Recording costs more than launching, so it waits for a second run on the same addresses. It can
+ * fail by no fault of ours, as when another thread waits for the whole card meanwhile. Nothing has
+ * run then, and plain launches show whether anything else is wrong. */
+static scull_status launch_recorded(const run *r) {
+    sc_recording *recording = r->plan->recording;
+    if (!has_same_addresses(r))
         sc_drop_recording(r->plan);
-        return launch_all(r);
-    }
-    if (!recording->exists) {
-        SC_TRY(device->begin_recording(state));
-        scull_status launched = launch_all(r);
-        scull_status ended = device->end_recording(state, &recording->handle);
-        recording->exists = !ended;
-        if (launched) sc_drop_recording(r->plan);
-        SC_TRY(launched ? launched : ended);
-    }
-    return device->replay(state, recording->handle);
+    else if (!recording->exists && recording->failures < MOST_FAILED_RECORDINGS)
+        record(r);
+    return recording->exists ? replay(r) : launch_range(r, 0, r->plan->launch_count);
 }
 
 static scull_status reserve_arena(const sc_plan *plan, sc_arena *arena) {
@@ -187,13 +238,13 @@ void sc_arena_free(scull_context *context, sc_arena *arena) {
 
 scull_status sc_plan_run(const sc_plan *plan, const char *call, const scull_memory *slots,
                          sc_arena *arena) {
-    run r = {plan, plan->context, slots, arena};
+    run r = {plan, plan->context, slots, arena, NULL};
     uint64_t mode = sc_float_mode_enter();
     scull_status status = reserve_arena(plan, arena);
     if (!status)
         status = plan->context->tracer ? launch_traced(&r, call)
                  : plan->recording     ? launch_recorded(&r)
-                                       : launch_all(&r);
+                                       : launch_range(&r, 0, plan->launch_count);
     if (plan->target.collectives) status = sc_comm_finish(plan->context->comm, status);
     sc_float_mode_leave(mode);
     return status;

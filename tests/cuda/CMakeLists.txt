@@ -8,7 +8,8 @@ add_library(simulated_cuda MODULE ${sources})
 target_compile_definitions(simulated_cuda PRIVATE KERNEL_FOLDER="${here}/kernels"
                            KERNEL_HEADER="${CMAKE_CURRENT_SOURCE_DIR}/simulation/kernel.h")
 foreach(link simulated/libcuda.so.1 simulated/libnvrtc.so.13 simulated/libcublasLt.so.13
-        simulated/libcudnn.so.9 cardless/libcuda.so.1 cardless/libcublasLt.so.13)
+        simulated/libcudnn.so.9 cardless/libcuda.so.1 cardless/libcublasLt.so.13
+        cardless/libcublasLt.so.12)
   file(CREATE_LINK ../libsimulated_cuda.so ${here}/${link} SYMBOLIC)
 endforeach()
 target_link_libraries(simulated_cuda PRIVATE test_support ${CMAKE_DL_LIBS})

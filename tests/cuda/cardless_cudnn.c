@@ -23,7 +23,8 @@ static void *card;
 int cudnnCreate(void **handle) {
     void *library = dlopen("libcudnn_graph.so.9", RTLD_NOW | RTLD_DEEPBIND);
     char text[4096] = "";
-    FILE *file = fopen(CUDNN_CARD, "r");
+    FILE *file =
+        fopen(getenv("CARDLESS_CUDNN_CARD") ? getenv("CARDLESS_CUDNN_CARD") : CUDNN_CARD, "r");
     if (!library || !file || !fread(text, 1, sizeof text - 1, file) || fclose(file)) abort();
 #define LOAD(result, symbol, ...)                                                                  \
     memcpy(&real.symbol, &(void *){dlsym(library, #symbol)}, sizeof real.symbol);

@@ -6,6 +6,7 @@
 #include "support/fixture.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -115,7 +116,7 @@ TEST(a_step_is_one_graph_launch_and_repeats_its_bits) {
     scenario s = {each_library, SCULL_BF16, 6};
     assert_follows_the_cpu(s);
     if (simulated) assert_int_equal(simulated->graph_launches, s.steps - 1);
-    if (simulated) assert_true(simulated->dnn_calls);
+    if (simulated) assert_true(simulated->dnn_calls && simulated->branches);
     assert_alike(play(s, context), play(s, context), 0);
 }
 
@@ -160,6 +161,76 @@ TEST(a_batch_too_long_for_a_grid_takes_several_calls) {
     if (simulated) assert_int_equal(simulated->products, 2);
 }
 
+static void ignore_event(void *user, const scull_kernel_event *event) { (void)user, (void)event; }
+
+/* The steps of a recurrence, whose kernels span several stretches of hazards. */
+static scull_value *long_chain(scull_graph *graph) {
+    scull_value *x = input(graph, "x", SHAPE(2, 4));
+    for (int i = 0; i < 400; i++)
+        x = scull_tanh(graph, scull_add(graph, x, scull_linear(graph, "cell", x, 4, true)));
+    return x;
+}
+
+TEST(a_graph_of_many_kernels_keeps_their_order) {
+    scenario s = {long_chain, SCULL_F32, 3};
+    snapshot in_a_graph = play(s, context);
+    scull_trace(context, ignore_event, NULL); /* which launches them one by one */
+    assert_alike(play(s, context), in_a_graph, 0);
+}
+
+static int64_t row_count, row_length;
+
+static scull_value *norms_of_rows(scull_graph *graph) {
+    scull_value *x = input(graph, "x", SHAPE(row_count, row_length));
+    x = scull_add(graph, x, scull_layer_norm(graph, "first", x, 1e-5));
+    return scull_log_softmax(graph, scull_layer_norm(graph, "second", scull_gelu(graph, x), 1e-5),
+                             -1);
+}
+
+/* Rows within a warp, of several, and too long for registers; and more rows than run at once. */
+TEST(programs_by_rows_take_any_length) {
+    static const int64_t shapes[][2] = {{37, 3},  {530, 24},   {5, 768},     {2, 8191},
+                                        {1, 100}, {4100, 768}, {1031, 4096}, {65, 8200}};
+    for (int i = 0; i < COUNT(shapes); i++) {
+        row_count = shapes[i][0], row_length = shapes[i][1];
+        if (simulated && row_count * row_length > 1 << 14) continue;
+        assert_follows_the_cpu((scenario){norms_of_rows, SCULL_F32, 2});
+    }
+}
+
+static const char *step_of(scull_value *(*build)(scull_graph *), scull_dtype precision,
+                           scull_model **made) {
+    scull_graph *graph = scull_graph_new(context);
+    scull_minimize(graph, build(graph), NULL);
+    OK(scull_model_new(graph, &OPTIONS(.precision = precision, .rate = 0.1), made));
+    scull_graph_free(graph);
+    scull_plan_info plan = {.size = sizeof plan};
+    OK(scull_compile(*made, SCULL_PLAN_STEP, &plan));
+    return plan.text;
+}
+
+static int count_of(const char *text, const char *word) {
+    int count = 0;
+    for (; (text = strstr(text, word)); text++) count++;
+    return count;
+}
+
+static scull_value *classifier(scull_graph *graph) {
+    scull_value *x = scull_linear(graph, "hidden", input(graph, "x", SHAPE(300, 8)), 264, true);
+    x = scull_linear(graph, "head", scull_layer_norm(graph, "norm", x, 1e-5), 1000, false);
+    return scull_cross_entropy(graph, x, scull_input(graph, "label", SCULL_I64, SHAPE(300)), -1);
+}
+
+TEST(a_norm_and_a_loss_need_no_kernel_beside_their_products) {
+    scull_model *made;
+    const char *plan = step_of(classifier, SCULL_BF16, &made);
+    assert_int_equal(count_of(plan, "matmul bf16[300,264]"), 2);
+    assert_int_equal(
+        count_of(plan, "program f32[300,264]") + count_of(plan, "program bf16[300,264]"), 0);
+    assert_int_equal(count_of(plan, "[300,1000]:"), 0);
+    scull_model_free(made);
+}
+
 /* The view is dense, but starts one element into its memory. */
 static scull_value *misaligned_views(scull_graph *graph) {
     scull_value *all = scull_input(graph, "x", SCULL_BF16, SHAPE(1 + 2 * 2 * 6 * 8));
@@ -172,6 +243,16 @@ static scull_value *misaligned_views(scull_graph *graph) {
 TEST(views_may_be_misaligned) {
     assert_follows_the_cpu((scenario){misaligned_views, SCULL_BF16, 0});
     if (simulated) assert_int_equal(simulated->dnn_calls, 1);
+}
+
+static scull_value *misaligned_packs(scull_graph *graph) {
+    scull_value *x =
+        scull_slice(graph, input(graph, "x", SHAPE(1 + 130 * 128)), 0, 1, INT64_MAX, 1);
+    return scull_layer_norm(graph, "norm", scull_reshape(graph, x, SHAPE(130, 128)), 1e-5);
+}
+
+TEST(a_kernel_that_meets_a_misaligned_view_is_compiled_again) {
+    assert_follows_the_cpu((scenario){misaligned_packs, SCULL_F32, 3});
 }
 
 /* So many scores that the gradient takes the items in two parts. */
@@ -275,6 +356,10 @@ TEST(calls_go_from_the_legacy_stream_into_a_capture) {
     CU(cuDevicePrimaryCtxRelease_v2, 0);
 }
 
+static void count_all_reduces(void *count, const scull_kernel_event *event) {
+    *(int *)count += !strcmp(event->call, "exchange") && !strcmp(event->op, "all_reduce");
+}
+
 /* One rank is all that one card allows. It still puts NCCL's calls on the exchange stream. */
 TEST(a_step_goes_through_nccl) {
     const char *reason;
@@ -290,7 +375,11 @@ TEST(a_step_goes_through_nccl) {
     assert_int_equal(start(&communicator, 1, NULL), 0);
     scull_replica_options replicas = {sizeof replicas, SCULL_LINK_NCCL, .handle = communicator};
     OK(open_card((scull_options){.replicas = &replicas}));
-    assert_follows_the_cpu((scenario){each_library, SCULL_F32, 3});
+    assert_follows_the_cpu((scenario){each_library, SCULL_F32, 5});
+    int all_reduces = 0;
+    scull_trace(context, count_all_reduces, &all_reduces);
+    assert_follows_the_cpu((scenario){each_library, SCULL_F32, 2});
+    assert_true(all_reduces >= 2);
     OK(open_card((scull_options){0}));
     assert_int_equal(destroy(communicator), 0);
     CU(cuCtxPopCurrent_v2, &primary);
@@ -298,6 +387,53 @@ TEST(a_step_goes_through_nccl) {
 }
 
 /* ---- Caches and failures ---- */
+
+static void count_notices(void *count, const char *text) {
+    *(int *)count += strstr(text, "one by one") != NULL;
+}
+
+TEST(a_step_whose_capture_fails_is_launched_plainly) {
+    if (!simulated) skip();
+    scenario s = {each_library, SCULL_BF16, 6};
+    snapshot wanted = play(s, context);
+    int notices = 0;
+    OK(open_card((scull_options){.notice = count_notices, .user = &notices}));
+    simulated->spoils_captures = true, simulated->graph_launches = 0;
+    assert_alike(play(s, context), wanted, 0);
+    assert_int_equal(simulated->graph_launches, 0);
+    assert_int_equal(notices, 1);
+}
+
+static atomic_bool keeps_waiting;
+
+static void *wait_for_the_card(void *primary) {
+    const char *reason;
+    void *library = sc_library_open("libcuda.so.1", &reason);
+    int (*synchronize)(void) = (int (*)(void))sc_library_function(library, "cuCtxSynchronize");
+    if (driver.cuCtxPushCurrent_v2(primary)) return NULL;
+    while (keeps_waiting) (void)synchronize();
+    (void)driver.cuCtxPopCurrent_v2(&(void *){NULL});
+    return primary;
+}
+
+TEST(another_thread_may_wait_for_the_card_during_a_capture) {
+    if (simulated) skip();
+    scenario s = {each_library, SCULL_BF16, 6};
+    snapshot wanted = play(s, context);
+    void *primary, *returned;
+    pthread_t thread;
+    CU(cuDevicePrimaryCtxRetain, &primary, 0);
+    keeps_waiting = true;
+    assert_int_equal(pthread_create(&thread, NULL, wait_for_the_card, primary), 0);
+    report r = {0};
+    snapshot got = try_playing(s, context, &r);
+    keeps_waiting = false;
+    assert_int_equal(pthread_join(thread, &returned), 0);
+    CU(cuDevicePrimaryCtxRelease_v2, 0);
+    assert_non_null(returned);
+    assert_passed(&r);
+    assert_alike(got, wanted, 0);
+}
 
 TEST(a_second_context_compiles_nothing) {
     scenario s = {each_library, SCULL_BF16, 1};
@@ -379,13 +515,19 @@ int main(int argc, char **argv) {
         CASE(large_products_of_odd_sizes_are_padded),
         CASE(a_layer_over_a_batch_is_one_product_with_its_bias),
         CASE(a_batch_too_long_for_a_grid_takes_several_calls),
+        CASE(a_graph_of_many_kernels_keeps_their_order),
+        CASE(programs_by_rows_take_any_length),
+        CASE(a_norm_and_a_loss_need_no_kernel_beside_their_products),
         CASE(views_may_be_misaligned),
+        CASE(a_kernel_that_meets_a_misaligned_view_is_compiled_again),
         CASE(a_long_attention_takes_its_items_in_parts),
         CASE(direct_calls_run_on_the_callers_stream_and_in_its_graph),
         CASE(calls_go_from_the_legacy_stream_into_a_capture),
         CASE(a_step_goes_through_nccl),
+        CASE(a_step_whose_capture_fails_is_launched_plainly),
         CASE(a_second_context_compiles_nothing),
         CASE(running_out_of_memory_names_the_size_and_can_be_survived),
+        CASE(another_thread_may_wait_for_the_card_during_a_capture),
         CASE(each_call_to_a_library_may_fail),
         CASE(each_allocation_may_fail)};
     char message[SC_MESSAGE_SIZE];

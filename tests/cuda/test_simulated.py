@@ -1,8 +1,10 @@
 """The device on the simulation, which runs on the CPU. None of this is a run on a GPU."""
 
 import ctypes
+import ctypes.util
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -12,12 +14,18 @@ SLICE = [
     "linear block in mixed bf16",
     "conv, groups in bf16",
     "conv, dilated in f32",
+    "conv, stem of even width in bf16",
+    "max_pool, channels last in bf16",
     "max_pool, dilated in bf16",
     "max_pool, special in f32",
     "attention of width 8, grouped heads in bf16",
     "attention of width 8, bool mask and causal in f16",
     "attention of width 8, padded in bf16",
     "attention of width 8, a tile of padding first in bf16",
+    "attention, bool mask and causal in f32",
+    "attention of width 8, of one projection in mixed bf16",
+    "cross_entropy, ignored labels in bf16",
+    "embedding in mixed bf16",
     "direct sparse_sgd, master in f16",
 ]
 
@@ -68,22 +76,81 @@ def test_what_has_no_engine_is_decomposed(run):
 
 
 @pytest.mark.parametrize(
-    ("case", "is_old", "is_fused"),
+    ("case", "machine", "graphs"),
     [
-        ("half a tile of keys", False, False),
-        ("padded", False, True),
-        ("padded", True, False),
-        ("causal", True, True),
+        ("half a tile of keys", {}, {"forward"}),
+        ("padded", {}, {"forward", "gradient"}),
+        ("padded", {"SIMULATED_CUDNN_VERSION": "91500"}, {"forward"}),
+        ("causal", {"SIMULATED_CUDNN_VERSION": "91500"}, {"forward", "gradient"}),
+        ("causal", {"SIMULATED_CUDNN_VERSION": "91001"}, set()),
+        ("causal", {"SIMULATED_CUDA_ARCHITECTURE": "75"}, set()),
     ],
 )
-def test_gradients_avoid_cudnns_faulty_tiles(run, monkeypatch, case, is_old, is_fused):
-    if is_old:
-        monkeypatch.setenv("SIMULATED_CUDNN_IS_OLD", "1")
-    cases = f"attention of width 8, {case} in bf16"
-    report = run("scull devices --check cuda --quick --no-fallback --cases", cases).stdout
+def test_attention_avoids_cudnns_faults_and_holds_no_scores(run, tmp_path, case, machine, graphs):
+    """cuDNN's plans are kept under the text of their graphs. Only the forward one takes a log."""
+    cases = f"attention of width 8, {case} in f16"
+    check = "scull devices --check cuda --quick --no-fallback --cases"
+    report = run(check, cases, SCULL_CACHE=str(tmp_path), **machine).stdout
     ways = dict(line.split()[:2] for line in report.splitlines() if line.startswith("attention"))
-    assert ways["attention"] == "native:"
-    assert ways["attention_gradient"] == ("native:" if is_fused else "decomposed:")
+    assert ways == {"attention_with_sums": "native:", "attention_gradient_from_sums": "native:"}
+    entries = [entry.read_bytes() for entry in tmp_path.glob("cuda/*")]
+    plans = [entry for entry in entries if b"\noperation " in entry]
+    assert {"forward" if b"operation 13 15 " in plan else "gradient" for plan in plans} == graphs
+
+
+def planned_mib(run, options, **machine):
+    done = run(
+        f"scull inspect {options} --device cuda --json", SIMULATED_CUDA_IS_IDLE="1", **machine
+    )
+    return json.loads(done.stdout)["peak_mib"]
+
+
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_memory_on_a_t4_grows_with_the_sequence_length_and_not_its_square(run, precision):
+    short, long = (
+        planned_mib(
+            run,
+            f"gpt-mini:layers=1 --context {length} --precision {precision}",
+            SIMULATED_CUDA_ARCHITECTURE="75",
+        )
+        for length in (1024, 4096)
+    )
+    assert long < 4 * short
+
+
+@pytest.mark.parametrize(
+    ("options", "machine", "words"),
+    [
+        ("mlp", {"SIMULATED_CUDA_ARCHITECTURE": "60"}, "7.5 or later is needed"),
+        ("mlp", {"SIMULATED_CUDA_ARCHITECTURE": "120"}, "(sm_120); install a newer one"),
+        ("mlp", {"SIMULATED_CUDA_VERSION": "11080"}, "CUDA 11.8, but 12 is needed"),
+        ("mlp --precision bf16", {"SIMULATED_CUDA_ARCHITECTURE": "75"}, "use the precision f16"),
+        (
+            "resnet8 --precision bf16",
+            {"SIMULATED_CUDA_ARCHITECTURE": "75"},
+            "use the precision f16",
+        ),
+    ],
+)
+def test_what_a_card_lacks_is_named(run, options, machine, words):
+    assert words in run(f"scull inspect {options} --device cuda", status=1, **machine).stderr
+
+
+def test_pips_libraries_for_cuda_12_are_found(run, tmp_path):
+    """Only the driver is on the library path. It cannot run CUDA 13, wherever that is."""
+    simulation = run.build / "tests/cuda/libsimulated_cuda.so"
+    (tmp_path / "libcuda.so.1").symlink_to(simulation)
+    environment = tmp_path / "an [odd] name"
+    machine = {"LD_LIBRARY_PATH": str(tmp_path), "SIMULATED_CUDA_VERSION": "12040"}
+    machine |= {"VIRTUAL_ENV": str(environment), "SIMULATED_CUDA_IS_IDLE": "1"}
+    for package, library in (("cuda_nvrtc", "libnvrtc.so.12"), ("cublas", "libcublasLt.so.12")):
+        folder = environment / "lib/python3.11/site-packages/nvidia" / package / "lib"
+        if ctypes.util.find_library(library[3:].split(".")[0]) != library:
+            refused = run("scull inspect mlp --device cuda", status=1, **machine).stderr
+            assert f"pip install nvidia-{package.replace('_', '-')}-cu12" in refused
+        folder.mkdir(parents=True)
+        (folder / library).symlink_to(simulation)
+    run("scull inspect mlp --device cuda", **machine)
 
 
 def test_runs_repeat_resume_and_move(check_repeats_and_moves):
@@ -118,9 +185,9 @@ def test_a_missing_card_is_named(run):
         ("libcudnn.so.9", "cuDNN"),
     ],
 )
-def test_a_missing_library_is_named(run, monkeypatch, tmp_path, library, name):
-    """An empty file hides the real one. A model without convolutions needs no cuDNN."""
-    (tmp_path / library).touch()
+def test_an_unfit_library_is_named(run, monkeypatch, tmp_path, library, name):
+    """An empty library hides the real one. A model without convolutions needs no cuDNN."""
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", tmp_path / library], check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("SIMULATED_CUDA_IS_IDLE", "1")
     assert name in run("scull inspect resnet8 --device cuda", status=1).stderr.splitlines()[-1]

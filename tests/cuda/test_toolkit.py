@@ -14,6 +14,11 @@ SOURCES = Path(__file__).parents[2] / "src"
 VENDOR = SOURCES / "devices/cuda/vendor.h"
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 HEADERS = ["cuda.h", "nvrtc.h", "cublasLt.h", "cudnn.h"]
+KEPT_FOR_CUDA_12 = {
+    "cuEventElapsedTime",
+    "cuStreamGetCaptureInfo_v2",
+    "cuStreamUpdateCaptureDependencies",
+}
 IS_LONG = "SCULL_TEST_LONG" in os.environ
 
 
@@ -30,11 +35,22 @@ def assertions_for(text):
             ours, theirs = f"offsetof(struct our_{name}, {field})", f"offsetof({name}, {field})"
             yield f'_Static_assert({ours} == {theirs}, "{field}");'
     yield "#define QUOTE(name) #name\n#define SYMBOL(name) QUOTE(name)"
-    for result, symbol, parameters in re.findall(r" X\(([^,]+), (\w+), ([^)]+)\)", text):
-        yield f"{result} (*our_{symbol})({parameters}) = ({result} (*)({parameters})){symbol};"
+    for result, symbol, parameters in re.findall(r" X\(([^,]+), (\w+),\s+([^)]+)\)", text):
+        old = old_declaration_of(symbol)
+        theirs = f"old_{symbol}" if old else symbol
+        yield old.replace(symbol, theirs)
+        yield f"{result} (*our_{symbol})({parameters}) = ({result} (*)({parameters})){theirs};"
         # The header renames a call whose old version is still there, under the plain name.
         name = re.sub(r"_v\d$", "", symbol)
-        yield f'_Static_assert(!__builtin_strcmp(SYMBOL({name}), "{symbol}"), "{symbol}");'
+        if not old:
+            yield f'_Static_assert(!__builtin_strcmp(SYMBOL({name}), "{symbol}"), "{symbol}");'
+
+
+def old_declaration_of(symbol):
+    """The header declares CUDA 12's versions last, for the driver's own build."""
+    if symbol not in KEPT_FOR_CUDA_12:
+        return ""
+    return re.findall(rf"CUresult CUDAAPI {symbol}\([^;]*;", (INCLUDE / "cuda.h").read_text())[-1]
 
 
 def compile_lines(lines):
@@ -124,31 +140,76 @@ def cardless(run, monkeypatch):
 PYTORCHS_MIB = {"mlp": 138, "resnet8": 164, "gpt-mini": 214, "resnet18": 3421, "gpt2": 8710}
 
 
-def plan_of(run, workload, precision):
-    """Planning compiles every kernel, and builds cuDNN's plans."""
+def kernels_of(run, workload, precision):
+    """Planning compiles every kernel, and builds cuDNN's plans. This gives the peak in MiB too."""
     done = run(
         f"scull inspect {workload} --device cuda --no-fallback --json --precision", precision
     )
     assert "no repeatable engine" not in done.stderr
     plan = json.loads(done.stdout)
-    assert plan["peak_mib"] <= PYTORCHS_MIB.get(workload, math.inf)
-    return {line.split()[0] for line in plan["plan"].splitlines()}
+    return {line.split()[0] for line in plan["plan"].splitlines()}, plan["peak_mib"]
 
 
+def plan_of(run, workload, precision):
+    kernels, peak_mib = kernels_of(run, workload, precision)
+    assert peak_mib <= PYTORCHS_MIB.get(workload, math.inf)
+    return kernels
+
+
+def card(processors, shared_kib, threads):
+    limits = {"maxSharedMemoryPerBlockOptin": 1024 * shared_kib, "maxThreadsPerSM": threads}
+    return {"multiProcessorCount": processors, **limits}
+
+
+# A T4, an A100, an RTX 3090, an RTX 4090, an H200 and an RTX 5090.
+CARDS = {75: card(40, 64, 1024), 80: card(108, 163, 2048), 86: card(82, 99, 1536)}
+CARDS |= {89: card(128, 99, 1536), 90: card(132, 227, 2048), 120: card(170, 99, 1536)}
+ATTENTION = {"attention_with_sums", "attention_gradient_from_sums"}
 WORKLOADS = {
     "mlp": {"matmul"},
     "resnet8": {"conv", "conv_input_gradient", "conv_weight_gradient"},
     "resnet18": {"conv", "conv_input_gradient", "conv_weight_gradient"},
-    "gpt-mini": {"attention", "attention_gradient"},
-    "gpt2": {"attention", "attention_gradient"},
-    "ctr": {"matmul", "gather"},
-    "ctr-large": {"matmul", "gather"},
+    "gpt-mini": ATTENTION,
+    "gpt2": ATTENTION,
+    "ctr": {"matmul", "gather", "sum_runs"},
+    "ctr-large": {"matmul", "gather", "sum_runs"},
 }
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_workloads_compile_for_sm_90(run, cardless, workload):
     assert plan_of(run, workload, "bf16") >= WORKLOADS[workload]
+
+
+@pytest.mark.skipif("SCULL_TEST_CUDA_12" not in os.environ, reason="see scripts/test --cuda-cards")
+@pytest.mark.parametrize("workload", [*WORKLOADS, "lora"])
+@pytest.mark.parametrize("architecture", CARDS)
+@pytest.mark.parametrize("version", [12, 13])
+def test_workloads_compile_for_other_cards(
+    run, cardless, monkeypatch, tmp_path, version, architecture, workload
+):
+    """With CUDA 12, the libraries are those that pip has put in a virtual environment."""
+    card = json.loads(Path(__file__).with_name("sm90.json").read_text()) | CARDS[architecture]
+    card |= {"deviceVer": 10 * architecture, "driverVer": 1000 * version + 90 * (version == 12)}
+    (tmp_path / "card.json").write_text(json.dumps(card))
+    monkeypatch.setenv("CARDLESS_CUDNN_CARD", str(tmp_path / "card.json"))
+    monkeypatch.setenv("SIMULATED_CUDA_ARCHITECTURE", str(architecture))
+    monkeypatch.setenv("SIMULATED_CUDA_VERSION", str(card["driverVer"]))
+    if version == 12:
+        environment = Path(os.environ["SCULL_TEST_CUDA_12"])
+        (cudnn,) = environment.glob("lib/*/site-packages/nvidia/cudnn/lib")
+        monkeypatch.setenv("VIRTUAL_ENV", str(environment))
+        monkeypatch.setenv("LD_LIBRARY_PATH", f"{os.environ['LD_LIBRARY_PATH']}:{cudnn}")
+    if workload != "lora":
+        assert (
+            kernels_of(run, workload, "bf16" if architecture >= 80 else "f16")[0]
+            >= WORKLOADS[workload]
+        )
+    elif architecture >= 80:
+        done = run("bench/lora_step cuda 0 2")
+        assert {line.split()[0] for line in done.stdout.splitlines()} >= ATTENTION
+    else:
+        assert "use the precision f16" in run("bench/lora_step cuda 0 2", status=1).stderr
 
 
 @pytest.mark.skipif(not IS_LONG, reason="set SCULL_TEST_LONG")
@@ -164,4 +225,4 @@ def test_the_case_tables_graphs_have_engines(run, cardless):
     done = run("scull devices --check cuda --quick --cases", cases, status=1)
     assert "no repeatable engine" not in done.stderr and "cuda: " not in done.stdout + done.stderr
     assert re.search("conv_weight_gradient +native: f16 bf16 f32", done.stdout)
-    assert re.search("attention_gradient +native: bf16", done.stdout)
+    assert re.search("attention_gradient_from_sums +native: bf16", done.stdout)

@@ -224,13 +224,19 @@ TEST(large_products_heed_offsets) {
 /* ---- Random graphs, in f64 so that no kink tells the devices apart ---- */
 
 TEST(random_graphs_train_alike) {
-    for (uint64_t seed = 0; seed < 4; seed++) {
+    uint64_t first = number_in_environment("SCULL_TEST_SEED", 0);
+    for (uint64_t seed = first; seed < first + number_in_environment("SCULL_TEST_GRAPHS", 4);
+         seed++) {
         random_run run = {.graph_seed = seed, .data_seed = seed, .precision = SCULL_F64};
         report r = {0};
         snapshot got = random_graph_train(context, &run, &r);
         report_during(&r, "graph %" PRIu64, seed);
         assert_passed(&r);
-        assert_alike(got, random_graph_train(cpu, &run, &r), 1e-10);
+        snapshot wanted = random_graph_train(cpu, &run, &r);
+        snapshot_compare(&got, &wanted, 1e-10, &r);
+        snapshot_free(&got), snapshot_free(&wanted);
+        report_during(&r, "graph %" PRIu64, seed);
+        assert_passed(&r);
     }
 }
 

@@ -1,14 +1,14 @@
-/* attention.c: 16-bit attention and its gradient, by cuDNN. This lays out their tensors.
- * The gradient's graph needs the result and its rows' sums, so it runs the forward graph first. */
+/* attention.c: attention and its gradient, by cuDNN where it can, and else by generated kernels.
+ * This lays out their tensors. */
 #include "devices/cuda/attention.h"
 
 #include "devices/generate/own_program.h"
 
 #include <math.h>
 
-enum { Q, K, V, MASK, DY };
+enum { Q, K, V, MASK, DY, SUMS };
 enum { ITEMS, HEADS, POSITIONS, WIDTH, NONE = -1 };
-enum { UNIT = SC_TILE_ALIGNMENT / sizeof(uint16_t), WIDEST = 256 };
+enum { UNIT = SC_TILE_ALIGNMENT / sizeof(uint16_t) };
 /* The repeatable gradient stores all its scores, so it takes only so many at a time. */
 #define MOST_SCORES ((int64_t)1 << 28)
 /* A mask's value from which a key is hidden. cuDNN gets no lower one, since the difference of two
@@ -21,15 +21,63 @@ static double scale_of(const scull_kernel *kernel) {
     return kernel->real != 0 ? kernel->real : 1 / sqrt((double)kernel->operands[Q].shape[WIDTH]);
 }
 
+static bool is_gradient(const scull_kernel *kernel) { return kernel->input_count > DY; }
+
 /* dy and the results have their positions before their heads. */
-static sc_placed heads_first(const scull_kernel *kernel, int32_t operand) {
-    sc_placed t = sc_operand_of(kernel, operand);
+static sc_placed heads_first(sc_placed given) {
+    sc_placed t = given;
     for (int i = HEADS; i <= POSITIONS; i++) {
-        t.type.shape[i] = kernel->operands[operand].shape[heads_inside[i]];
-        t.type.strides[i] = kernel->operands[operand].strides[heads_inside[i]];
+        t.type.shape[i] = given.type.shape[heads_inside[i]];
+        t.type.strides[i] = given.type.strides[heads_inside[i]];
     }
     return t;
 }
+
+/* An f32 for each row of `of`. */
+static scull_operand by_row(const scull_operand *of) {
+    return sc_dense(SCULL_F32, 4, (int64_t[]){of->shape[0], of->shape[1], of->shape[2], 1});
+}
+
+/* With four axes, of extent 1 where it does not vary. */
+static sc_placed mask_of(const scull_kernel *kernel) {
+    const scull_operand *mask = &kernel->operands[MASK];
+    sc_placed given = {{mask->dtype, 4, {1, 1, 1, 1}, {0}}, {MASK, 0}};
+    for (int32_t i = 0, axis = 4 - mask->rank; i < mask->rank; i++, axis++)
+        if (mask->shape[i] > 1 && mask->strides[i])
+            given.type.shape[axis] = mask->shape[i], given.type.strides[axis] = mask->strides[i];
+    return given;
+}
+
+static void place_result(sc_attention *a, sc_spot spot) {
+    a->y = (sc_placed){a->q.type, spot};
+    sc_lay_out(&a->y.type, heads_inside);
+    spot.offset += sc_round_up(sc_bytes(&a->y.type), SC_TILE_ALIGNMENT);
+    a->sums = (sc_placed){by_row(&a->q.type), spot};
+}
+
+/* The kernel's own operands. */
+static sc_attention tensors_of(sc_stages *stages, const scull_kernel *kernel) {
+    sc_attention a = {sc_operand_of(kernel, Q),        sc_operand_of(kernel, K),
+                      sc_operand_of(kernel, V),        .mask = mask_of(kernel),
+                      .is_causal = kernel->ints[0],    .has_mask = kernel->ints[1],
+                      .scale = (float)scale_of(kernel)};
+    place_result(&a, (sc_spot){is_gradient(kernel) ? SUMS : MASK + 1, 0});
+    if (!is_gradient(kernel)) return a;
+    a.dy = heads_first(sc_operand_of(kernel, DY));
+    a.dots = sc_new_placed(stages, a.sums.type, row_major);
+    sc_placed rest = heads_first(sc_operand_of(kernel, SUMS + 1)), *parts[] = {&a.dq, &a.dk, &a.dv};
+    int along = rest.type.shape[HEADS] == a.q.type.shape[HEADS] ? POSITIONS : HEADS;
+    rest.type.shape[HEADS] = a.q.type.shape[HEADS];
+    for (int i = Q; i <= V; i++) {
+        rest.type.shape[POSITIONS] = kernel->operands[i].shape[POSITIONS];
+        *parts[i] = rest;
+        rest.spot.offset +=
+            rest.type.shape[along] * rest.type.strides[along] * sc_dtype_bytes(rest.type.dtype);
+    }
+    return a;
+}
+
+/* ---- Tensors for cuDNN ---- */
 
 /* Whether cuDNN can take it where it is. It looks even at the strides of extents of 1. */
 static bool make_usable(scull_operand *t) {
@@ -79,13 +127,10 @@ static void copy_mask(sc_stages *stages, const sc_placed *to, const sc_placed *f
 
 /* A copy in the queries' type, with aligned rows. Where one row serves all queries, its stride is
  * 0: with an extent of 1 instead, cuDNN's gradients are wrong, and it says nothing. */
-static sc_placed place_mask(sc_stages *stages, const scull_kernel *kernel) {
-    const scull_operand *q = &kernel->operands[Q], *mask = &kernel->operands[MASK];
-    int64_t keys = kernel->operands[K].shape[POSITIONS];
-    sc_placed given = {{mask->dtype, 4, {1, 1, 1, 1}, {0}}, {MASK, 0}};
-    for (int32_t i = 0, axis = 4 - mask->rank; i < mask->rank; i++, axis++)
-        if (mask->shape[i] > 1 && mask->strides[i])
-            given.type.shape[axis] = mask->shape[i], given.type.strides[axis] = mask->strides[i];
+static sc_placed place_mask(sc_stages *stages, const sc_attention *a) {
+    const scull_operand *q = &a->q.type;
+    int64_t keys = a->k.type.shape[POSITIONS];
+    sc_placed given = a->mask;
     scull_operand padded = given.type;
     padded.dtype = q->dtype;
     padded.shape[WIDTH] = sc_round_up(keys, UNIT);
@@ -96,13 +141,6 @@ static sc_placed place_mask(sc_stages *stages, const scull_kernel *kernel) {
     if (copy.type.shape[POSITIONS] == 1) copy.type.strides[POSITIONS] = 0;
     copy.type.shape[POSITIONS] = q->shape[POSITIONS];
     return copy;
-}
-
-/* An f32 for each row of `of`. */
-static sc_placed place_by_row(sc_stages *stages, const scull_operand *of) {
-    return sc_new_placed(
-        stages, (scull_operand){SCULL_F32, 4, {of->shape[0], of->shape[1], of->shape[2], 1}, {0}},
-        row_major);
 }
 
 /* ---- Rows that see no key, of which cuDNN promises nothing ---- */
@@ -116,7 +154,7 @@ static int32_t put_coordinate(sc_program *p, int axis) {
 
 /* For each row, the mask's highest value among the keys that are not in the future. */
 static sc_placed find_tops(sc_stages *stages, const sc_attention *a) {
-    sc_placed tops = place_by_row(stages, &a->mask.type);
+    sc_placed tops = sc_new_placed(stages, by_row(&a->mask.type), row_major);
     sc_program p = {sc_dense(SCULL_F32, 4, a->mask.type.shape), .reduced_axes = 1u << WIDTH};
     int32_t value = sc_put_access(&p, SCULL_OP_LOAD, &a->mask, NONE);
     value = sc_put_operation(&p, SCULL_OP_CAST, SCULL_F32, value, NONE, NONE);
@@ -143,47 +181,48 @@ static void clear_blind_rows(sc_stages *stages, const sc_placed *tops, const sc_
     sc_generate_own_program(stages, &p);
 }
 
-/* ---- The job ---- */
+/* ---- The jobs ---- */
 
-static void write_gradient(sc_dnn_job *job, const scull_kernel *kernel, sc_attention *a) {
-    const int64_t *shape = a->q.type.shape, keys = a->k.type.shape[POSITIONS];
-    sc_placed rest = heads_first(kernel, DY + 1), *parts[] = {&a->dq, &a->dk, &a->dv};
-    for (int i = Q; i <= V; i++) {
-        rest.type.shape[POSITIONS] = i == Q ? shape[POSITIONS] : keys;
-        *parts[i] = rest;
-        rest.spot.offset += rest.type.shape[POSITIONS] * rest.type.strides[POSITIONS] *
-                            sc_dtype_bytes(rest.type.dtype);
-    }
-    a->dy = place_input(&job->stages, heads_first(kernel, DY));
-    a->dots = place_by_row(&job->stages, &a->q.type);
-    int64_t at_once = MOST_SCORES / shape[HEADS] / shape[POSITIONS] / keys;
+static int64_t parts_of_gradient(const sc_attention *a) {
+    const int64_t *shape = a->q.type.shape;
+    int64_t at_once = MOST_SCORES / shape[HEADS] / shape[POSITIONS] / a->k.type.shape[POSITIONS];
     at_once = sc_min(sc_max(at_once, 1), shape[ITEMS]);
     while (shape[ITEMS] % at_once) at_once--;
-    sc_write_attention_gradient(sc_dnn_begin(job, shape[ITEMS] / at_once), a);
+    return shape[ITEMS] / at_once;
 }
 
-static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
+static void write_for_cudnn(sc_dnn_job *job, const scull_kernel *kernel) {
     sc_stages *stages = &job->stages;
-    bool is_gradient = kernel->input_count > DY;
-    int64_t heads = kernel->operands[is_gradient ? Q : K].shape[HEADS];
-    sc_attention a = {.is_causal = kernel->ints[0],
-                      .has_mask = kernel->ints[1],
-                      .scale = (float)scale_of(kernel)};
-    a.q = place_input(stages, sc_operand_of(kernel, Q));
-    a.k = place_for_each_head(stages, sc_operand_of(kernel, K), heads);
-    a.v = place_for_each_head(stages, sc_operand_of(kernel, V), heads);
-    if (a.has_mask) a.mask = place_mask(stages, kernel);
-    a.y =
-        is_gradient ? sc_new_placed(stages, a.q.type, heads_inside) : heads_first(kernel, MASK + 1);
-    a.log_sums = place_by_row(stages, &a.q.type);
-    sc_write_attention(sc_dnn_begin(job, 1), &a);
-    if (a.has_mask) {
-        sc_placed tops = find_tops(stages, &a);
-        clear_blind_rows(stages, &tops, &a.y);
-        if (is_gradient)
-            clear_blind_rows(stages, &tops, &a.log_sums); /* their weights are then 0 */
+    sc_attention a = tensors_of(stages, kernel);
+    int64_t heads = kernel->operands[is_gradient(kernel) ? Q : K].shape[HEADS];
+    a.q = place_input(stages, a.q);
+    a.k = place_for_each_head(stages, a.k, heads);
+    a.v = place_for_each_head(stages, a.v, heads);
+    if (a.has_mask) a.mask = place_mask(stages, &a);
+    if (is_gradient(kernel)) {
+        a.dy = place_input(stages, a.dy);
+        sc_write_attention_gradient(sc_dnn_begin(job, parts_of_gradient(&a)), &a);
+        return;
     }
-    if (is_gradient) write_gradient(job, kernel, &a);
+    sc_write_attention(sc_dnn_begin(job, 1), &a);
+    if (!a.has_mask) return;
+    sc_placed tops = find_tops(stages, &a);
+    clear_blind_rows(stages, &tops, &a.y);
+    clear_blind_rows(stages, &tops, &a.sums); /* their weights in the gradient are then 0 */
+}
+
+static void write_generated(sc_dnn_job *job, const scull_kernel *kernel) {
+    sc_attention a = tensors_of(&job->stages, kernel);
+    (is_gradient(kernel) ? sc_generate_attention_gradient : sc_generate_attention)(&job->stages,
+                                                                                   &a);
+}
+
+/* The gradient, where the sums may be cuDNN's. */
+static void write_generated_with_own_sums(sc_dnn_job *job, const scull_kernel *kernel) {
+    sc_attention a = tensors_of(&job->stages, kernel);
+    place_result(&a, sc_add_workspace(&job->stages, sc_bytes(&kernel->operands[SUMS])));
+    sc_generate_attention(&job->stages, &a);
+    sc_generate_attention_gradient(&job->stages, &a);
 }
 
 /* cuDNN's gradient may score the empty places of its last tile of keys as 0, unless they are in the
@@ -191,25 +230,53 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
 static bool scores_absent_keys(sc_cuda *cuda, const scull_kernel *kernel) {
     enum { TILE = 128, LAST_WITH_ANY_REST = 91500 /* later versions, only with half a tile */ };
     int64_t keys = kernel->operands[K].shape[POSITIONS];
-    if (kernel->input_count <= DY || keys % TILE == 0 ||
+    if (!is_gradient(kernel) || keys % TILE == 0 ||
         (kernel->ints[0] && kernel->operands[Q].shape[POSITIONS] <= keys))
         return false;
     return keys % TILE == TILE / 2 || sc_dnn_is_up_to(cuda, LAST_WITH_ANY_REST);
 }
 
 /* cuDNN has other kernels for a single query, and may scale a row's maximum, so those cases and a
- * negative scale are left to the decomposition. */
-static bool accepts(void *device, const scull_kernel *kernel) {
+ * negative scale are not for it. */
+static bool suits_cudnn(sc_cuda *cuda, const scull_kernel *kernel) {
+    enum { FIRST_FAULTY = 91000, LAST_FAULTY = 91001 }; /* as NVIDIA's own front end has it */
     const scull_operand *q = &kernel->operands[Q];
-    return sc_is_half(q->dtype) && q->shape[WIDTH] % UNIT == 0 && q->shape[WIDTH] <= WIDEST &&
+    return cuda->architecture >= SC_AMPERE && sc_is_half(q->dtype) && q->shape[WIDTH] % UNIT == 0 &&
            q->shape[POSITIONS] > 1 && kernel->operands[K].shape[POSITIONS] > 1 &&
-           kernel->real >= 0 && sc_is_dense(&kernel->operands[kernel->input_count]) &&
-           !scores_absent_keys(device, kernel) && sc_dnn_accepts(device, kernel, write_job);
+           kernel->real >= 0 &&
+           (sc_dnn_is_up_to(cuda, FIRST_FAULTY - 1) || !sc_dnn_is_up_to(cuda, LAST_FAULTY));
+}
+
+static bool accepts(void *device, const scull_kernel *kernel) {
+    (void)device;
+    const scull_operand *q = &kernel->operands[Q];
+    return q->dtype != SCULL_F64 && q->shape[WIDTH] <= SC_WIDEST_HEAD && sc_elements(q) &&
+           sc_elements(&kernel->operands[K]) && sc_is_dense(&kernel->operands[kernel->input_count]);
+}
+
+/* The forward kernel that the gradient belongs to. operands: [SUMS], overwritten. */
+static scull_kernel forward_of(const scull_kernel *gradient, scull_operand *operands) {
+    scull_kernel forward = *gradient;
+    memcpy(operands, gradient->operands, DY * sizeof *operands);
+    operands[DY] = gradient->operands[SUMS];
+    forward.operands = operands, forward.input_count = DY, forward.operand_count = DY + 1;
+    return forward;
+}
+
+/* cuDNN's gradient needs cuDNN's sums. */
+static sc_dnn_writer *writer_for(sc_cuda *cuda, const scull_kernel *kernel) {
+    scull_operand operands[SUMS];
+    scull_kernel forward = is_gradient(kernel) ? forward_of(kernel, operands) : *kernel;
+    if (!suits_cudnn(cuda, &forward) || !sc_dnn_accepts(cuda, &forward, write_for_cudnn))
+        return write_generated;
+    return !scores_absent_keys(cuda, kernel) && sc_dnn_accepts(cuda, kernel, write_for_cudnn)
+               ? write_for_cudnn
+               : write_generated_with_own_sums;
 }
 
 static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
                             int64_t *workspace_bytes) {
-    return sc_dnn_prepare(device, kernel, write_job, prepared, workspace_bytes);
+    return sc_dnn_prepare(device, kernel, writer_for(device, kernel), prepared, workspace_bytes);
 }
 
 #define ENTRY(name)                                                                                \
@@ -218,4 +285,5 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
         .release = sc_dnn_release                                                                  \
     }
 
-const scull_kernel_entry sc_cuda_attentions[] = {ENTRY("attention"), ENTRY("attention_gradient")};
+const scull_kernel_entry sc_cuda_attentions[] = {ENTRY("attention_with_sums"),
+                                                 ENTRY("attention_gradient_from_sums")};

@@ -93,7 +93,7 @@ void sc_write_attention(sc_dnn_graph *g, const sc_attention *a) {
     int powers = apply(g, CUDNN_POINTWISE_EXP, apply(g, CUDNN_POINTWISE_SUB, scores, top), NONE);
     int sum = reduce_rows(g, CUDNN_REDUCE_TENSOR_ADD, powers);
     int log_sum = apply(g, CUDNN_POINTWISE_LOG, sum, NONE);
-    apply_into(g, CUDNN_POINTWISE_ADD, top, log_sum, sc_dnn_in_memory(g, &a->log_sums));
+    apply_into(g, CUDNN_POINTWISE_ADD, top, log_sum, sc_dnn_in_memory(g, &a->sums));
     int weights = temporary(g, g->tensors[q].type, scores, NONE);
     multiply_into(g, apply_into(g, CUDNN_POINTWISE_DIV, powers, sum, weights), v, y);
 }
@@ -110,7 +110,7 @@ void sc_write_attention_gradient(sc_dnn_graph *g, const sc_attention *a) {
     dots = apply_into(g, CUDNN_POINTWISE_MUL, dots, one, sc_dnn_in_memory(g, &a->dots));
 
     int scores = scores_of(g, a, q, k_t, scale);
-    scores = apply(g, CUDNN_POINTWISE_SUB, scores, sc_dnn_in_memory(g, &a->log_sums));
+    scores = apply(g, CUDNN_POINTWISE_SUB, scores, sc_dnn_in_memory(g, &a->sums));
     int weights = apply(g, CUDNN_POINTWISE_EXP, hide_future(g, a, scores), NONE);
     int dv = sc_dnn_in_memory(g, &a->dv);
     multiply_into(g, transposed(g, weights, narrow), dy, dv);

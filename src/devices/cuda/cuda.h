@@ -16,11 +16,21 @@ enum {
     SC_TILE_ALIGNMENT = 16   /* bytes: what tensor cores need of addresses and strides */
 };
 
+enum { SC_TURING = 75, SC_AMPERE = 80, SC_HOPPER = 90 };
+
+/* The nodes that end each part of a recording. Part i's lie between ends[i] and ends[i + 1]. */
+typedef struct sc_graph_parts {
+    void **nodes;
+    int64_t *ends;
+    int64_t count, node_capacity, end_capacity;
+} sc_graph_parts;
+
 typedef struct sc_cuda {
     sc_runner runner;
     sc_driver_api driver;
     sc_nvrtc_api nvrtc;
     int card, architecture; /* 90 for compute capability 9.0 */
+    int driver_version;     /* 12040 for CUDA 12.4 */
     int64_t bus_address;
     bool allows_tf32;
     void *context;
@@ -31,6 +41,7 @@ typedef struct sc_cuda {
     void *set_aside;                /* the compute stream, during a recording */
     void *handover;                 /* an event, for a change of the compute stream */
     sc_stages small_upload;
+    sc_graph_parts parts; /* during a recording */
 
     /* Each handle is made when a kernel first needs it. */
     sc_cublaslt_api cublaslt;
@@ -54,6 +65,9 @@ static inline void *sc_device_pointer(scull_memory memory) {
 scull_status sc_driver_check(const sc_driver_api *driver, const scull_host *host, const char *call,
                              int code);
 
+/* An error if the card's tensor cores cannot multiply that type. */
+scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype);
+
 /* Makes the context current. `sc_cuda_leave` restores the one before, and passes `status` on. */
 scull_status sc_cuda_enter(const sc_cuda *cuda, const scull_host *host);
 scull_status sc_cuda_leave(const sc_cuda *cuda, const scull_host *host, scull_status status);
@@ -75,7 +89,7 @@ scull_status sc_cuda_leave(const sc_cuda *cuda, const scull_host *host, scull_st
         (void)(cuda)->driver.cuCtxPopCurrent_v2(&(void *){NULL});                                  \
     } while (0)
 
-/* ---- The entries of scull_device, in memory.c and streams.c */
+/* ---- The entries of scull_device, in memory.c, streams.c and recordings.c */
 
 scull_status sc_cuda_allocate(void *device, int64_t bytes, void **buffer);
 void sc_cuda_release(void *device, void *buffer);
@@ -97,11 +111,13 @@ scull_status sc_cuda_stream_wait(void *device, scull_stream stream, void *event)
 scull_status sc_cuda_host_wait(void *device, void *event);
 scull_status sc_cuda_has_finished(void *device, void *event, bool *finished);
 scull_status sc_cuda_seconds_between(void *device, void *earlier, void *later, double *seconds);
+scull_status sc_cuda_use_stream(void *device, void *stream);
+
 scull_status sc_cuda_begin_recording(void *device);
+scull_status sc_cuda_begin_part(void *device, int64_t count, const int64_t *earlier);
 scull_status sc_cuda_end_recording(void *device, void **recording);
 scull_status sc_cuda_replay(void *device, void *recording);
 void sc_cuda_release_recording(void *device, void *recording);
-scull_status sc_cuda_use_stream(void *device, void *stream);
 
 /* An error if the caller is capturing the compute stream, since `action` would spoil its graph. */
 scull_status sc_cuda_need_no_capture(const sc_cuda *cuda, const char *action);

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { DLPACK_CUDA = 2, OLDEST_DRIVER = 13000, GROUP_SIZE = 256 };
+enum { DLPACK_CUDA = 2, OLDEST_DRIVER = 12000, GROUP_SIZE = 256 };
 
 scull_status sc_driver_check(const sc_driver_api *driver, const scull_host *host, const char *call,
                              int code) {
@@ -44,7 +44,7 @@ static scull_status start_driver(const scull_host *host, sc_driver_api *driver, 
     SC_TRY(CALL(driver, host, cuDriverGetVersion, version));
     if (*version >= OLDEST_DRIVER) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_DEVICE,
-                   "cuda: the driver is for CUDA %d.%d, but 13 is needed; install version 580 or "
+                   "cuda: the driver is for CUDA %d.%d, but 12 is needed; install version 525 or "
                    "later",
                    *version / 1000, *version % 1000 / 10);
 }
@@ -55,7 +55,34 @@ static scull_status count_cards(const scull_host *host, int32_t *count) {
     return CALL(&driver, host, cuDeviceGetCount, count);
 }
 
-static scull_status describe_card(sc_cuda *cuda, int driver_version) {
+static scull_status check_architecture(const sc_cuda *cuda, const char *name, int major,
+                                       int minor) {
+    const scull_host *host = cuda->runner.host;
+    int known[256], count = 0;
+    if (cuda->architecture < SC_TURING)
+        return sc_fail(host, SCULL_ERR_DEVICE,
+                       "cuda: %s is of compute capability %d.%d, but 7.5 or later is needed, as in "
+                       "a T4 or an RTX 2060; use the device 'cpu'",
+                       name, cuda->architecture / 10, cuda->architecture % 10);
+    if (cuda->nvrtc.nvrtcGetNumSupportedArchs(&count) || count > SC_COUNT(known) ||
+        cuda->nvrtc.nvrtcGetSupportedArchs(known))
+        return sc_fail(host, SCULL_ERR_DEVICE, "cuda: nvrtcGetSupportedArchs failed");
+    for (int i = 0; i < count; i++)
+        if (known[i] == cuda->architecture) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_DEVICE,
+                   "cuda: NVRTC %d.%d cannot compile for %s (sm_%d); install a newer one", major,
+                   minor, name, cuda->architecture);
+}
+
+scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype) {
+    if (dtype != SCULL_BF16 || cuda->architecture >= SC_AMPERE) return SCULL_OK;
+    return sc_fail(cuda->runner.host, SCULL_ERR_DEVICE,
+                   "cuda: this card (%s) cannot multiply in bf16, which needs sm_80; use the "
+                   "precision f16",
+                   cuda->description);
+}
+
+static scull_status describe_card(sc_cuda *cuda) {
     const scull_host *host = cuda->runner.host;
     char name[96];
     int major, minor;
@@ -72,8 +99,8 @@ static scull_status describe_card(sc_cuda *cuda, int driver_version) {
     snprintf(cuda->description, sizeof cuda->description, "%s, sm_%d, %zu MiB%s", name,
              cuda->architecture, total >> 20, cuda->allows_tf32 ? ", with TF32" : "");
     snprintf(cuda->identity, sizeof cuda->identity, "%s, sm_%d, driver %d, NVRTC %d.%d", name,
-             cuda->architecture, driver_version, major, minor);
-    return SCULL_OK;
+             cuda->architecture, cuda->driver_version, major, minor);
+    return check_architecture(cuda, name, major, minor);
 }
 
 static scull_status find_bus_address(sc_cuda *cuda) {
@@ -88,14 +115,13 @@ static scull_status find_bus_address(sc_cuda *cuda) {
 
 static scull_status start(sc_cuda *cuda, int32_t ordinal) {
     const scull_host *host = cuda->runner.host;
-    int driver_version;
     void *made;
-    SC_TRY(start_driver(host, &cuda->driver, &driver_version));
-    SC_TRY(sc_load_nvrtc(host, &cuda->nvrtc)); /* no plan does without it */
+    SC_TRY(start_driver(host, &cuda->driver, &cuda->driver_version));
+    SC_TRY(sc_load_nvrtc(host, cuda->driver_version, &cuda->nvrtc)); /* no plan does without it */
     SC_TRY(CALL(&cuda->driver, host, cuDeviceGet, &cuda->card, ordinal));
     SC_TRY(CALL(&cuda->driver, host, cuDevicePrimaryCtxRetain, &made, cuda->card));
     cuda->context = made;
-    SC_TRY(describe_card(cuda, driver_version));
+    SC_TRY(describe_card(cuda));
     SC_TRY(find_bus_address(cuda));
     for (int i = 0; i < SC_CUDA_STREAMS; i++) {
         SC_TRY(SC_DRIVER(cuda, cuStreamCreate, &cuda->own_streams[i], CU_STREAM_NON_BLOCKING));
@@ -152,7 +178,7 @@ static void get_facts(void *device, scull_device_facts *facts) {
     facts->card_identity = ((const sc_cuda *)device)->bus_address;
     facts->alignment = SC_CUDA_ALIGNMENT;
     facts->tensor_type = DLPACK_CUDA;
-    facts->has_addresses = true;
+    facts->has_addresses = facts->reduces_rows = facts->is_bound_by_memory = true;
 }
 
 static void *native_stream(void *device, scull_stream stream) {
@@ -205,4 +231,5 @@ const scull_device sc_cuda_device = {.size = sizeof sc_cuda_device,
                                      .native_stream = native_stream,
                                      .use_stream = sc_cuda_use_stream,
                                      .enter = enter,
-                                     .leave = leave};
+                                     .leave = leave,
+                                     .begin_part = sc_cuda_begin_part};

@@ -119,9 +119,10 @@ static scull_status choose(sc_cuda *cuda, sc_gemm *g, const uint32_t *alignments
 static scull_status prepare(sc_cuda *cuda, sc_gemm *g) {
     uint32_t alignments[POINTERS];
     for (int i = 0; i < POINTERS; i++) alignments[i] = SC_CUDA_ALIGNMENT;
+    SC_TRY(sc_cuda_need_type(cuda, dtype_of(g, A)));
     if (!cuda->cublaslt_handle) {
         void *handle;
-        SC_TRY(sc_load_cublaslt(cuda->runner.host, &cuda->cublaslt));
+        SC_TRY(sc_load_cublaslt(cuda->runner.host, cuda->driver_version, &cuda->cublaslt));
         SC_TRY(CALL(cuda, cublasLtCreate, &handle));
         cuda->cublaslt_handle = handle;
     }

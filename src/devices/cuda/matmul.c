@@ -3,6 +3,7 @@
  * A large product whose sizes would keep it off the tensor cores gets padded copies of its
  * matrices. cuBLASLt stores the result in f32 or adds a bias, if that is all that the program does.
  * It gets no activation, since nothing promises that its ReLU lets NaN through. */
+#include "base/instruction.h"
 #include "devices/cuda/gemm.h"
 #include "devices/generate/own_program.h"
 
@@ -61,6 +62,7 @@ static int32_t find_resting_place(const scull_kernel *k) {
         const scull_instruction *in = &k->instructions[i];
         if (in->opcode == SCULL_OP_STORE && !is_loaded(k, in->operand) &&
             k->operands[in->operand].dtype == k->operands[A].dtype &&
+            sc_same_shape(&k->operands[in->operand], &k->space) &&
             (found == NONE || uncast(k, in->args[0], in->dtype)->opcode == SCULL_OP_ANCHOR))
             found = in->operand;
     }
@@ -71,7 +73,7 @@ static epilogue find_epilogue(const scull_kernel *k, bool may_add_bias) {
     const scull_instruction *store = &k->instructions[k->instruction_count - 1];
     scull_dtype dtype = k->operands[A].dtype, stored = k->operands[store->operand].dtype;
     epilogue none = {find_resting_place(k), NONE, false};
-    if (store->opcode != SCULL_OP_STORE || store[-1].opcode >= SCULL_OP_STORE ||
+    if (store->opcode != SCULL_OP_STORE || sc_is_store(store - 1) ||
         (stored != dtype && stored != sc_wide(dtype)))
         return none;
     const scull_instruction *value = uncast(k, store->args[0], stored);

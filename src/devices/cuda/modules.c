@@ -71,12 +71,24 @@ static scull_status find(void *device, void *module, const char *name, int32_t g
     return SC_DRIVER(device, cuModuleGetFunction, function, module, name);
 }
 
+/* From Hopper on a kernel may start while the one before it ends, since its source waits. */
 static scull_status launch(void *device, const sc_grid *grid) {
+    enum { FIRST_TO_CAPTURE_IT = 12030 };
     const sc_cuda *cuda = device;
     void *table = (void *)grid->table;
-    return SC_DRIVER(cuda, cuLaunchKernel, grid->function, (unsigned)grid->groups,
-                     (unsigned)grid->members, 1, (unsigned)grid->group_size, 1, 1, 0,
-                     cuda->streams[SCULL_STREAM_COMPUTE], &table, NULL);
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    bool starts_early =
+        cuda->architecture >= SC_HOPPER && cuda->driver_version >= FIRST_TO_CAPTURE_IT;
+    CUlaunchConfig config = {(unsigned)grid->groups,
+                             (unsigned)grid->members,
+                             1,
+                             (unsigned)grid->group_size,
+                             1,
+                             1,
+                             .hStream = cuda->streams[SCULL_STREAM_COMPUTE],
+                             .attrs = &early,
+                             .numAttrs = starts_early};
+    return SC_DRIVER(cuda, cuLaunchKernelEx, &config, grid->function, &table, NULL);
 }
 
 /* It goes with its module. */

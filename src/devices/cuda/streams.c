@@ -1,4 +1,4 @@
-/* streams.c: streams, events, and recordings, which are CUDA graphs. */
+/* streams.c: streams and events. */
 #include "devices/cuda/cuda.h"
 
 enum { COMPUTE = SCULL_STREAM_COMPUTE };
@@ -89,40 +89,7 @@ scull_status sc_cuda_has_finished(void *device, void *event, bool *finished) {
 
 scull_status sc_cuda_seconds_between(void *device, void *earlier, void *later, double *seconds) {
     float ms = 0;
-    SC_TRY(SC_DRIVER(device, cuEventElapsedTime_v2, &ms, earlier, later));
+    SC_TRY(SC_DRIVER(device, cuEventElapsedTime, &ms, earlier, later));
     *seconds = 1e-3 * ms;
     return SCULL_OK;
-}
-
-/* ---- Recordings ---- */
-
-/* On our own stream, since a caller's may be the legacy one, which cannot be captured. In the
- * relaxed mode no other thread's calls can spoil it. */
-scull_status sc_cuda_begin_recording(void *device) {
-    sc_cuda *cuda = device;
-    SC_TRY(SC_DRIVER(cuda, cuStreamBeginCapture_v2, cuda->own_streams[COMPUTE],
-                     CU_STREAM_CAPTURE_MODE_RELAXED));
-    cuda->set_aside = cuda->streams[COMPUTE];
-    cuda->streams[COMPUTE] = cuda->own_streams[COMPUTE];
-    return SCULL_OK;
-}
-
-scull_status sc_cuda_end_recording(void *device, void **recording) {
-    sc_cuda *cuda = device;
-    void *graph = NULL;
-    cuda->streams[COMPUTE] = cuda->set_aside;
-    scull_status status = SC_DRIVER(cuda, cuStreamEndCapture, cuda->own_streams[COMPUTE], &graph);
-    if (!status) status = SC_DRIVER(cuda, cuGraphInstantiateWithFlags, recording, graph, 0);
-    if (graph) SC_RELEASE(cuda, cuda->driver.cuGraphDestroy(graph));
-    return status;
-}
-
-scull_status sc_cuda_replay(void *device, void *recording) {
-    const sc_cuda *cuda = device;
-    return SC_DRIVER(cuda, cuGraphLaunch, recording, cuda->streams[COMPUTE]);
-}
-
-void sc_cuda_release_recording(void *device, void *recording) {
-    const sc_cuda *cuda = device;
-    SC_RELEASE(cuda, cuda->driver.cuGraphExecDestroy(recording));
 }

@@ -24,9 +24,30 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_STREAM_NON_BLOCKING = 1,
-    CU_STREAM_CAPTURE_MODE_RELAXED = 2
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
+    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 };
 
+typedef struct {
+    int id;
+    int64_t value[8];
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned gridDimX;
+    unsigned gridDimY;
+    unsigned gridDimZ;
+    unsigned blockDimX;
+    unsigned blockDimY;
+    unsigned blockDimZ;
+    unsigned sharedMemBytes;
+    void *hStream;
+    CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+} CUlaunchConfig;
+
+/* Each is in the version that CUDA 12.0 has, which later drivers keep. */
 #define SC_DRIVER_FUNCTIONS(X)                                                                     \
     X(int, cuInit, unsigned)                                                                       \
     X(int, cuDriverGetVersion, int *)                                                              \
@@ -53,13 +74,16 @@ enum {
     X(int, cuStreamWaitEvent, void *, void *, unsigned)                                            \
     X(int, cuStreamIsCapturing, void *, int *)                                                     \
     X(int, cuStreamBeginCapture_v2, void *, int)                                                   \
+    X(int, cuStreamGetCaptureInfo_v2, void *, int *, uint64_t *, void **, void *const **,          \
+      size_t *)                                                                                    \
+    X(int, cuStreamUpdateCaptureDependencies, void *, void **, size_t, unsigned)                   \
     X(int, cuStreamEndCapture, void *, void **)                                                    \
     X(int, cuEventCreate, void **, unsigned)                                                       \
     X(int, cuEventDestroy_v2, void *)                                                              \
     X(int, cuEventRecord, void *, void *)                                                          \
     X(int, cuEventQuery, void *)                                                                   \
     X(int, cuEventSynchronize, void *)                                                             \
-    X(int, cuEventElapsedTime_v2, float *, void *, void *)                                         \
+    X(int, cuEventElapsedTime, float *, void *, void *)                                            \
     X(int, cuGraphInstantiateWithFlags, void **, void *, unsigned long long)                       \
     X(int, cuGraphLaunch, void *, void *)                                                          \
     X(int, cuGraphDestroy, void *)                                                                 \
@@ -67,8 +91,7 @@ enum {
     X(int, cuModuleLoadData, void **, const void *)                                                \
     X(int, cuModuleUnload, void *)                                                                 \
     X(int, cuModuleGetFunction, void **, void *, const char *)                                     \
-    X(int, cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
-      unsigned, void *, void **, void **)
+    X(int, cuLaunchKernelEx, const CUlaunchConfig *, void *, void **, void **)
 
 /* ---- NVRTC ---- */
 
@@ -76,6 +99,8 @@ enum { NVRTC_ERROR_OUT_OF_MEMORY = 1 };
 
 #define SC_NVRTC_FUNCTIONS(X)                                                                      \
     X(int, nvrtcVersion, int *, int *)                                                             \
+    X(int, nvrtcGetNumSupportedArchs, int *)                                                       \
+    X(int, nvrtcGetSupportedArchs, int *)                                                          \
     X(const char *, nvrtcGetErrorString, int)                                                      \
     X(int, nvrtcCreateProgram, void **, const char *, const char *, int, const char *const *,      \
       const char *const *)                                                                         \

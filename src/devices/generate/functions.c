@@ -58,6 +58,10 @@ static void drop_unused(sc_runner *runner) {
     int64_t kept = 0;
     for (int64_t i = 0; i < runner->function_count; i++) {
         sc_compiled *function = runner->functions[i];
+        if (!function->users && function->misaligned) function->misaligned->users--;
+    }
+    for (int64_t i = 0; i < runner->function_count; i++) {
+        sc_compiled *function = runner->functions[i];
         if (function->users) {
             runner->functions[kept++] = function;
             continue;
@@ -172,4 +176,16 @@ scull_status sc_runner_compile(void *device) {
     scull_status status = count ? compile_all(runner, wanted, count) : SCULL_OK;
     sc_free(runner->host, wanted);
     return status;
+}
+
+scull_status sc_compile_misaligned(sc_runner *runner, sc_compiled *function) {
+    if (!function->misaligned) {
+        sc_stage stage = {.source.host = runner->host, .group_size = function->group_size};
+        sc_text_add(&stage.source, "%s%s", SC_MISALIGNED, function->source.chars);
+        function->misaligned = stage.source.failed ? NULL : function_for(runner, &stage);
+        sc_text_clear(&stage.source);
+        if (!function->misaligned) return SCULL_ERR_MEMORY;
+        function->misaligned->users++;
+    }
+    return function->misaligned->module ? SCULL_OK : compile_all(runner, &function->misaligned, 1);
 }

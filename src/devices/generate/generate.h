@@ -51,6 +51,8 @@ static inline sc_placed sc_operand_of(const scull_kernel *kernel, int32_t index)
     return (sc_placed){kernel->operands[index], {index, 0}};
 }
 
+#define SC_MISALIGNED "#undef IS_ALIGNED\n#define IS_ALIGNED false\n"
+
 typedef struct sc_stage {
     sc_text source;               /* it defines the function NAME and its argument's type, TABLE */
     struct sc_compiled *function; /* for the runner */
@@ -62,6 +64,9 @@ typedef struct sc_stage {
     int32_t spot_count, word_count;
     sc_spot spots[SCULL_MAX_OPERANDS];
     int32_t spot_words[SCULL_MAX_OPERANDS];
+    /* In CUDA C, the function takes the addresses with a bit here to be multiples of 16, as nearly
+     * all are. For the others the runner compiles it again, with SC_MISALIGNED before it. */
+    uint32_t aligned_spots;
     int64_t words[SC_MOST_WORDS];
 } sc_stage;
 
@@ -82,12 +87,14 @@ sc_placed sc_new_placed(sc_stages *stages, scull_operand type, const int32_t *or
 
 /* False for f64 on a target that lacks it, and for an opcode from a later version. */
 bool sc_can_generate(const sc_source_target *target, const scull_kernel *kernel);
+typedef void sc_generator(sc_stages *stages, const scull_kernel *kernel);
 /* A program, by itself or after concat, gather, unfold or fold. Any strides. */
-void sc_generate_program(sc_stages *stages, const scull_kernel *kernel);
-/* cumsum, first_places, scatter, scatter_add or sparse_sgd, on dense operands, with no program. */
-void sc_generate_rows(sc_stages *stages, const scull_kernel *kernel);
-/* max_pool or max_pool_gradient. Any strides. */
-void sc_generate_max_pool(sc_stages *stages, const scull_kernel *kernel);
+sc_generator sc_generate_program;
+/* On dense operands, with no program. */
+sc_generator sc_generate_cumsum, sc_generate_first_places, sc_generate_sort_ids,
+    sc_generate_sum_runs, sc_generate_scatter, sc_generate_scatter_add, sc_generate_sparse_sgd;
+/* Any strides. */
+sc_generator sc_generate_max_pool, sc_generate_max_pool_gradient;
 /* Between equal shapes, converting as SCULL_OP_CAST does. With no `from` it writes zeros. */
 void sc_generate_copy(sc_stages *stages, const sc_placed *to, const sc_placed *from);
 

@@ -1,6 +1,7 @@
 /* launch.c: the runner's rows of the registry, and the launches behind them. */
 #include "base/shape.h"
 #include "devices/generate/runner.h"
+#include "devices/generate/source.h"
 
 #include <string.h>
 
@@ -10,6 +11,7 @@ enum { IDLE_GROUPS = 4096 }; /* that cost about as much as another launch */
 typedef struct gathering {
     const sc_stage *first;
     int32_t members;
+    bool is_misaligned;
     int64_t most_groups, all_groups;
     int64_t table[SC_MOST_TABLE_WORDS];
     void *buffers[SC_MOST_TABLE_WORDS];
@@ -25,6 +27,7 @@ static bool has_work(const sc_stage *stage, const scull_memory *operands, scull_
 static void start_gathering(gathering *g, const sc_stage *stage) {
     g->first = stage;
     g->members = 0;
+    g->is_misaligned = false;
     g->most_groups = g->all_groups = 0;
 }
 
@@ -43,6 +46,8 @@ static void join(const sc_runner *runner, gathering *g, const sc_stage *stage,
         scull_memory memory = sc_memory_at(stage->spots[i], operands, workspace);
         if (runner->target.dialect == SC_CUDA_C) memory.offset += (intptr_t)memory.buffer;
         words[stage->spot_words[i]] = memory.offset;
+        if (stage->aligned_spots >> i & 1 && memory.offset % SC_WIDEST_LOAD)
+            g->is_misaligned = true;
         g->buffers[g->members * stage->spot_count + i] = memory.buffer;
     }
     g->members++;
@@ -56,7 +61,9 @@ static scull_status launch_gathering(sc_runner *runner, gathering *g) {
     int32_t buffers = stage->most_members * stage->spot_count;
     for (int32_t i = g->members * stage->word_count; i < words; i++) g->table[i] = 0;
     for (int32_t i = g->members * stage->spot_count; i < buffers; i++) g->buffers[i] = NULL;
-    return runner->driver->launch(runner, &(sc_grid){.function = stage->function->handle,
+    if (g->is_misaligned) SC_TRY(sc_compile_misaligned(runner, stage->function));
+    const sc_compiled *function = g->is_misaligned ? stage->function->misaligned : stage->function;
+    return runner->driver->launch(runner, &(sc_grid){.function = function->handle,
                                                      .groups = g->most_groups,
                                                      .members = g->members,
                                                      .group_size = stage->group_size,
@@ -125,18 +132,13 @@ static void release(void *device, void *prepared) {
     sc_free(((sc_runner *)device)->host, prepared);
 }
 
-static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
-                            int64_t *workspace_bytes) {
+static scull_status prepare(sc_generator *generate, void *device, const scull_kernel *kernel,
+                            void **prepared, int64_t *workspace_bytes) {
     sc_runner *runner = device;
     sc_stages *stages = sc_alloc(runner->host, 1, sizeof *stages);
     if (!stages) return SCULL_ERR_MEMORY;
     *stages = sc_no_stages(runner);
-    if (kernel->instruction_count)
-        sc_generate_program(stages, kernel);
-    else if (strstr(kernel->op, "max_pool"))
-        sc_generate_max_pool(stages, kernel);
-    else
-        sc_generate_rows(stages, kernel);
+    generate(stages, kernel);
     scull_status status = sc_runner_adopt(runner, stages);
     if (status) {
         release(device, stages);
@@ -147,25 +149,44 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     return SCULL_OK;
 }
 
-#define ENTRY(name, ...)                                                                           \
+#define PREPARER(generator)                                                                        \
+    static scull_status by_##generator(void *device, const scull_kernel *kernel, void **prepared,  \
+                                       int64_t *bytes) {                                           \
+        return prepare(generator, device, kernel, prepared, bytes);                                \
+    }
+PREPARER(sc_generate_program)
+PREPARER(sc_generate_cumsum)
+PREPARER(sc_generate_first_places)
+PREPARER(sc_generate_sort_ids)
+PREPARER(sc_generate_sum_runs)
+PREPARER(sc_generate_scatter)
+PREPARER(sc_generate_scatter_add)
+PREPARER(sc_generate_sparse_sgd)
+PREPARER(sc_generate_max_pool)
+PREPARER(sc_generate_max_pool_gradient)
+
+#define ENTRY(name, generator, ...)                                                                \
     {                                                                                              \
-        .op = (name), .accepts = sc_runner_accepts, .prepare = prepare, .launch = launch,          \
+        .op = (name), .accepts = sc_runner_accepts, .prepare = by_##generator, .launch = launch,   \
         .release = release, __VA_ARGS__                                                            \
     }
 
 const scull_kernel_entry sc_generated_entries[] = {
-    ENTRY("program", .takes_program = true, .launch_list = launch_list),
-    ENTRY("concat", .takes_program = true),
-    ENTRY("gather", .takes_program = true),
-    ENTRY("unfold", .takes_program = true),
-    ENTRY("fold", .takes_program = true),
-    ENTRY("cumsum", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("first_places", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("scatter", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("scatter_add", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("sparse_sgd", .layout = SCULL_LAYOUT_DENSE),
-    ENTRY("max_pool", .layout = SCULL_LAYOUT_CHANNELS_LAST),
-    ENTRY("max_pool_gradient", .layout = SCULL_LAYOUT_CHANNELS_LAST)};
+    ENTRY("program", sc_generate_program, .takes_program = true, .launch_list = launch_list),
+    ENTRY("concat", sc_generate_program, .takes_program = true),
+    ENTRY("gather", sc_generate_program, .takes_program = true),
+    ENTRY("unfold", sc_generate_program, .takes_program = true),
+    ENTRY("fold", sc_generate_program, .takes_program = true),
+    ENTRY("cumsum", sc_generate_cumsum, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("first_places", sc_generate_first_places, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("sort_ids", sc_generate_sort_ids, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("sum_runs", sc_generate_sum_runs, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("scatter", sc_generate_scatter, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("scatter_add", sc_generate_scatter_add, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("sparse_sgd", sc_generate_sparse_sgd, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("max_pool", sc_generate_max_pool, .layout = SCULL_LAYOUT_CHANNELS_LAST),
+    ENTRY("max_pool_gradient", sc_generate_max_pool_gradient,
+          .layout = SCULL_LAYOUT_CHANNELS_LAST)};
 
 _Static_assert(SC_COUNT(sc_generated_entries) ==
                    SC_COUNT(((const scull_kernel_entry *[]){SC_GENERATED_ENTRIES})),

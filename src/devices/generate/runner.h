@@ -52,14 +52,15 @@ void sc_runner_close(sc_runner *runner);
 /* The device's `compile`. */
 scull_status sc_runner_compile(void *device);
 
-/* Rows for the device's registry: "program", sparse_sgd, max pooling, and all primitives but
- * matmul. */
+/* Rows for the device's registry: "program", max pooling, the ops on a table's rows, and all
+ * primitives but matmul. */
 extern const scull_kernel_entry sc_generated_entries[];
 #define SC_GENERATED_ENTRIES                                                                       \
     sc_generated_entries, sc_generated_entries + 1, sc_generated_entries + 2,                      \
         sc_generated_entries + 3, sc_generated_entries + 4, sc_generated_entries + 5,              \
         sc_generated_entries + 6, sc_generated_entries + 7, sc_generated_entries + 8,              \
-        sc_generated_entries + 9, sc_generated_entries + 10, sc_generated_entries + 11
+        sc_generated_entries + 9, sc_generated_entries + 10, sc_generated_entries + 11,            \
+        sc_generated_entries + 12, sc_generated_entries + 13
 
 /* For a device's own kernels, which may need stages around a library's call. */
 
@@ -89,6 +90,10 @@ typedef struct sc_compiled {
     int64_t users;
     struct sc_module *module; /* NULL until it is compiled */
     void *handle;
+    struct sc_compiled *misaligned; /* its twin, once a launch has needed that; it is a user */
 } sc_compiled;
+
+/* Sets function->misaligned, and compiles it. */
+scull_status sc_compile_misaligned(sc_runner *runner, sc_compiled *function);
 
 #endif

@@ -41,12 +41,13 @@ sc_placed sc_new_placed(sc_stages *stages, scull_operand type, const int32_t *or
 }
 
 bool sc_can_generate(const sc_source_target *target, const scull_kernel *kernel) {
+    /* OpenCL 1.2 has no shuffles. */
+    scull_opcode last = target->dialect == SC_CUDA_C ? SCULL_OP_ROW_MIN : SCULL_OP_STORE_MIN;
     for (int32_t i = 0; i < kernel->operand_count; i++)
         if (kernel->operands[i].dtype == SCULL_F64 && !target->has_f64) return false;
     for (int32_t i = 0; i < kernel->instruction_count; i++) {
         const scull_instruction *in = &kernel->instructions[i];
-        if (in->opcode > SCULL_OP_STORE_MIN || (in->dtype == SCULL_F64 && !target->has_f64))
-            return false;
+        if (in->opcode > last || (in->dtype == SCULL_F64 && !target->has_f64)) return false;
     }
     return true;
 }
@@ -71,7 +72,7 @@ void sc_line(sc_source *s, const char *format, ...) {
     s->depth += line[strlen(line) - 1] == '{';
 }
 
-void sc_pointer(sc_source *s, const char *name, scull_dtype dtype, sc_spot spot) {
+int32_t sc_pointer(sc_source *s, const char *name, scull_dtype dtype, sc_spot spot) {
     sc_stage *stage = &s->stage;
     int32_t i = stage->spot_count++, word = stage->word_count++;
     stage->spots[i] = spot;
@@ -82,6 +83,14 @@ void sc_pointer(sc_source *s, const char *name, scull_dtype dtype, sc_spot spot)
                             : sc_say("(buffer%d + WORD(%d))", i, word);
     sc_text_add(&s->head, "    GLOBAL %s *const %s = (GLOBAL %s *)%s;\n", sc_c_type(dtype), name,
                 sc_c_type(dtype), address.chars);
+    return i;
+}
+
+sc_phrase sc_is_aligned(sc_source *s, int32_t spot, const char *address, int bytes,
+                        bool is_regular) {
+    if (is_regular && s->stages->target->dialect == SC_CUDA_C) s->stage.aligned_spots |= 1u << spot;
+    return sc_say("(%s(size_t)(%s) %% %d == 0)", is_regular ? "IS_ALIGNED || " : "", address,
+                  bytes);
 }
 
 sc_phrase sc_word(sc_source *s, int64_t value) {
@@ -117,6 +126,7 @@ static void add_signature(sc_source *s) {
                 s->has_long_index ? "i64" : "int", s->has_long_index ? "u64" : "u32");
     sc_text_add(text, "    const int member = %s, first_word = member * %d;\n",
                 stage->most_members > 1 ? "(int)MEMBER" : "0", stage->word_count);
+    if (s->stages->target->dialect == SC_CUDA_C) sc_text_add(text, "    AWAIT_EARLIER_KERNELS;\n");
     for (int32_t i = 0; i < buffers; i++) {
         sc_text_add(text, "    GLOBAL char *const buffer%d = ", i);
         for (int32_t member = 1; member < stage->most_members; member++)

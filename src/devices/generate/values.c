@@ -45,12 +45,14 @@ sc_phrase sc_literal(scull_dtype dtype, double real, int64_t integer) {
 }
 
 sc_phrase sc_identity(scull_opcode reduction, scull_dtype dtype) {
-    if (reduction == SCULL_OP_STORE_SUM) return sc_literal(dtype, 0, 0);
+    if (reduction == SCULL_OP_STORE_SUM || reduction == SCULL_OP_ROW_SUM)
+        return sc_literal(dtype, 0, 0);
     int64_t highest = dtype == SCULL_BOOL  ? 1
                       : dtype == SCULL_U8  ? UINT8_MAX
                       : dtype == SCULL_I32 ? INT32_MAX
                                            : INT64_MAX;
-    if (reduction == SCULL_OP_STORE_MIN) return sc_literal(dtype, INFINITY, highest);
+    if (reduction == SCULL_OP_STORE_MIN || reduction == SCULL_OP_ROW_MIN)
+        return sc_literal(dtype, INFINITY, highest);
     return sc_literal(dtype, -INFINITY, sc_dtype_bytes(dtype) == 1 ? 0 : -highest - 1);
 }
 
@@ -79,6 +81,7 @@ sc_phrase sc_operation(scull_opcode opcode, scull_dtype dtype, const char *a, co
     case SCULL_OP_NEG: return minus_a;
     case SCULL_OP_ABS:
         return is_float ? sc_say("fabs(%s)", a) : sc_say("%s < 0 ? %s : %s", a, minus_a.chars, a);
+    case SCULL_OP_ROW_SUM:
     case SCULL_OP_STORE_SUM:
     case SCULL_OP_ADD: return arithmetic(dtype, a, '+', b);
     case SCULL_OP_SUB: return arithmetic(dtype, a, '-', b);
@@ -88,8 +91,10 @@ sc_phrase sc_operation(scull_opcode opcode, scull_dtype dtype, const char *a, co
         return sc_say("%s == 0 ? 0 : %s == -1 ? %s : %s / %s", b, b, minus_a.chars, a, b);
     case SCULL_OP_POW: return sc_say("pow(%s, %s)", a, b);
     case SCULL_OP_SHRINK: return sc_say("fabs(%s) < %s ? 0 : %s", a, b, a);
+    case SCULL_OP_ROW_MAX:
     case SCULL_OP_STORE_MAX:
     case SCULL_OP_MAXIMUM: return extreme(dtype, a, '>', b);
+    case SCULL_OP_ROW_MIN:
     case SCULL_OP_STORE_MIN:
     case SCULL_OP_MINIMUM: return extreme(dtype, a, '<', b);
     case SCULL_OP_EQUAL: return sc_say("%s == %s", a, b);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { Q, K, V, MASK, DY };
+enum { Q, K, V, MASK, DY, SUMS };
 
 static void attention_shape(scull_graph *g, sc_node *n) {
     const scull_operand *q = &n->in[Q]->type, *k = &n->in[K]->type, *v = &n->in[V]->type;
@@ -123,6 +123,58 @@ static const sc_op attention_op = {.name = "attention",
                                    .gradient = attention_gradient,
                                    .decompose = attention_decompose};
 
+/* ---- For a device that keeps each row's sum for the gradient ---- */
+
+static const sc_op with_sums_op = {.name = SC_ATTENTION_WITH_SUMS},
+                   from_sums_op = {.name = "attention_gradient_from_sums"};
+
+/* NULL if the device declines it. */
+static sc_node *add_if_taken(scull_graph *g, sc_request *request, int32_t input_count) {
+    sc_node draft = {.op = request->op,
+                     .input_count = input_count,
+                     .in = request->in,
+                     .type = *request->type,
+                     .attrs = request->attrs};
+    return g->must_decompose(g->must_decompose_user, &draft) ? NULL : sc_add_request(g, request);
+}
+
+/* The gradient's is the twin of the forward pass's, or of its repeat. */
+static sc_node *with_sums(scull_graph *g, const sc_request *like) {
+    const scull_operand *q = &like->in[Q]->type;
+    int64_t bytes = sc_round_up(sc_bytes(q), 16) + 8 * sc_extent_product(q, 0, 3);
+    scull_operand type = sc_dense(q->dtype, 1, &(int64_t){bytes / sc_dtype_bytes(q->dtype)});
+    sc_request request = {&with_sums_op, .attrs = like->attrs, &type,
+                          .is_repeat = like->in[Q]->is_repeat};
+    memcpy(request.in, like->in, DY * sizeof(sc_node *));
+    return add_if_taken(g, &request, DY);
+}
+
+static sc_node *from_sums(scull_graph *g, const sc_node *old, const sc_request *like) {
+    scull_operand type = old->type;
+    sc_request request = *like;
+    if (old->in[K]->type.shape[2] == old->in[Q]->type.shape[2])
+        type.shape[1] /= 3, type.shape[2] *= 3;
+    type = sc_dense(type.dtype, type.rank, type.shape);
+    request.op = &from_sums_op, request.type = &type;
+    request.in[SUMS] = with_sums(g, like);
+    return request.in[SUMS] ? add_if_taken(g, &request, SUMS + 1) : NULL;
+}
+
+sc_node *sc_attention_by_sums(scull_graph *g, const sc_node *old, const sc_request *like) {
+    if (old->op == &gradient_op) return from_sums(g, old, like);
+    if (old->op == &attention_op) {
+        sc_node *all = with_sums(g, like);
+        if (!all) return NULL;
+        return sc_reshape_as(g, scull_slice(g, all, 0, 0, sc_elements(&old->type), 1), &old->type);
+    }
+    /* Only slices read the gradient. */
+    if (!old->input_count || like->in[0]->op != &from_sums_op ||
+        sc_same_shape(&like->in[0]->type, &old->in[0]->type))
+        return NULL;
+    int64_t heads = old->type.shape[2], part = sc_slice_of(old).start / old->type.shape[1];
+    return scull_slice(g, like->in[0], 2, part * heads, (part + 1) * heads, 1);
+}
+
 scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *keys,
                              scull_value *values, scull_value *mask,
                              const scull_attention_options *options) {
@@ -152,7 +204,8 @@ scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *
 
 /* The width is seen as [2, pairs], or as [pairs, 2]; swapping a pair is then a view. */
 static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
-    sc_node *x = sc_widen(g, n->in[0]);
+    sc_node *x = n->in[0];
+    scull_dtype wide = sc_wide(x->type.dtype);
     int32_t last = x->type.rank - 1, side = last + (int32_t)n->attrs.ints[0],
             pair = 2 * last + 1 - side;
     scull_operand paired = x->type, places = n->in[1]->type;
@@ -169,13 +222,13 @@ static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
                               sc_times(g, index, -1 / (double)sc_max(pairs, 1)));
     sc_node *angle =
         scull_mul(g, scull_cast(g, sc_reshape_as(g, n->in[1], &places), SCULL_F64), rate);
-    sc_node *cosine = scull_cast(g, scull_cos(g, angle), x->type.dtype);
-    sc_node *sine = scull_cast(g, scull_sin(g, angle), x->type.dtype),
-            *minus_sine = scull_neg(g, sine);
+    sc_node *cosine = scull_cast(g, scull_cos(g, angle), wide);
+    sc_node *sine = scull_cast(g, scull_sin(g, angle), wide), *minus_sine = scull_neg(g, sine);
     sine = scull_where(g, scull_not(g, sc_index_along(g, &paired, side)), minus_sine, sine);
 
     x = sc_reshape_as(g, x, &paired);
-    sc_node *straight = scull_mul(g, x, cosine), *swapped = sc_reversed(g, x, side);
+    sc_node *straight = scull_mul(g, sc_widen(g, x), cosine);
+    sc_node *swapped = sc_widen(g, sc_reversed(g, x, side));
     sc_node *y = scull_add(g, straight, scull_mul(g, swapped, sine));
     return sc_reshape_as(g, scull_cast(g, y, n->type.dtype), &n->type);
 }

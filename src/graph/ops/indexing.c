@@ -23,11 +23,28 @@ static void concat_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx
         dx[i] = scull_slice(g, dy, axis, start, start + n->in[i]->type.shape[axis], 1);
 }
 
+/* The value that the parts are slices of, in order, each perhaps reshaped; or NULL. */
+static sc_node *cut_from(const sc_node *n) {
+    int64_t outer = sc_extent_product(&n->type, 0, (int32_t)n->attrs.ints[0]), end = 0;
+    sc_node *whole = NULL;
+    for (int32_t i = 0, axis = 0; i < n->input_count; i++) {
+        const sc_node *part = n->in[i]->op == &sc_op_reshape ? n->in[i]->in[0] : n->in[i];
+        sc_slice slice = sc_slice_of(part);
+        if (slice.axis < 0) return NULL;
+        if (!i) whole = part->in[0], axis = slice.axis;
+        if (part->in[0] != whole || slice.axis != axis || slice.start != end ||
+            sc_extent_product(&whole->type, 0, axis) != outer)
+            return NULL;
+        end += slice.count;
+    }
+    return whole && sc_elements(&whole->type) == sc_elements(&n->type) ? whole : NULL;
+}
+
 static sc_node *concat_simplify(scull_graph *g, const sc_node *n) {
-    (void)g;
     for (int32_t i = 0; i < n->input_count; i++)
         if (sc_same_shape(&n->in[i]->type, &n->type)) return n->in[i];
-    return NULL;
+    sc_node *whole = cut_from(n);
+    return whole ? sc_reshape_as(g, whole, &n->type) : NULL;
 }
 
 const sc_op sc_op_concat = {.name = "concat",

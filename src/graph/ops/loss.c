@@ -35,7 +35,7 @@ static sc_node *own_logits(scull_graph *g, const sc_node *n, sc_node *labels) {
     sc_node *logits = n->in[0];
     int32_t axis = class_axis_of(n);
     int64_t classes = logits->type.shape[axis], rows = sc_elements(&labels->type);
-    if (classes < MANY_CLASSES || axis != logits->type.rank - 1)
+    if (classes < MANY_CLASSES || g->reduces_rows || axis != logits->type.rank - 1)
         return sc_sum_over(g, sc_zero_unless(g, is_the_label(g, n, labels), sc_widen(g, logits)),
                            1u << axis);
     sc_node *starts = scull_mul(g, scull_iota(g, rows), sc_integer(g, classes));

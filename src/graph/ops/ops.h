@@ -130,6 +130,9 @@ sc_rows sc_rows_of(scull_graph *g, sc_node *x);
 sc_node *sc_add_keeping_rows(scull_graph *g, sc_node *a, sc_node *b);
 /* Adds repeats into the first of them. Other places, and ids of -1, get the id -1 and zeros. */
 sc_rows sc_merge_rows(scull_graph *g, sc_rows rows);
+/* The same, but a device may put the rows in another order. */
+sc_rows sc_merge_rows_anyhow(scull_graph *g, sc_rows rows);
+bool sc_are_merged(sc_rows rows); /* by that */
 
 /* unfold.c. `window` is laid out as device.h says. */
 sc_attributes sc_checked_window(scull_graph *g, const char *op, const scull_window *window,
@@ -143,6 +146,11 @@ sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
 /* conv.c. The gradient of a convolution's input, which has the shape of `image`, given `y`. */
 sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
                            const sc_attributes *window, const scull_operand *image);
+
+/* attention.c. For the pass that lowers, on a device that has this kernel: what stands for `old`,
+ * whose inputs are now as in `like`. NULL for other ops, and where the device declines. */
+#define SC_ATTENTION_WITH_SUMS "attention_with_sums"
+sc_node *sc_attention_by_sums(scull_graph *g, const sc_node *old, const sc_request *like);
 
 /* softmax.c */
 typedef struct sc_softmax_parts {

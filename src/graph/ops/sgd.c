@@ -34,5 +34,6 @@ static const sc_op sparse_sgd_op = {
     .name = "sparse_sgd", .in_place = true, .decompose = sparse_sgd_decompose};
 
 sc_node *sc_sparse_sgd(scull_graph *g, sc_node *p, sc_rows gradient, sc_node *rate, sc_node *skip) {
-    return sc_add(g, &sparse_sgd_op, {p, gradient.ids, gradient.values, rate, skip});
+    return sc_add(g, &sparse_sgd_op, {p, gradient.ids, gradient.values, rate, skip},
+                  .attrs.ints = {sc_are_merged(gradient)});
 }

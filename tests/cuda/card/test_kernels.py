@@ -27,6 +27,13 @@ def test_large_kernels_and_dropout_masks(show):
     show("tests/cuda/test_cuda_kernels", "*")
 
 
+@pytest.mark.parametrize("first", range(0, 100, 25))
+def test_random_graphs(show, monkeypatch, first):
+    monkeypatch.setenv("SCULL_TEST_SEED", str(first))
+    monkeypatch.setenv("SCULL_TEST_GRAPHS", "25")
+    show("tests/cuda/test_cuda_kernels", "*random_graphs*")
+
+
 def test_the_example_runs_on_its_own_stream(check_example):
     check_example()
 

@@ -18,7 +18,7 @@ typedef struct descriptor {
     int64_t engine;
 } descriptor;
 
-size_t cudnnGetVersion(void) { return getenv("SIMULATED_CUDNN_IS_OLD") ? 91400 : 91900; }
+size_t cudnnGetVersion(void) { return (size_t)number_in("SIMULATED_CUDNN_VERSION", 91900); }
 const char *cudnnGetErrorString(int code) { return code ? "a simulated failure" : "success"; }
 void cudnnGetLastErrorString(char *message, size_t size) { memset(message, 0, size); }
 int cudnnDestroy(void *handle) { return free_object(handle); }

@@ -51,12 +51,21 @@ static int answer(int *to, int value) {
     return 0;
 }
 
-int cuDriverGetVersion(int *version) { return answer(version, 13000); }
+int number_in(const char *variable, int otherwise) {
+    return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : otherwise;
+}
+
+int cuDriverGetVersion(int *version) {
+    return answer(version, number_in("SIMULATED_CUDA_VERSION", 13000));
+}
 int cuDeviceGetCount(int *count) { return answer(count, 1); }
 int cuDeviceGet(int *card, int ordinal) { return answer(card, ordinal); }
 int cuDeviceGetAttribute(int *value, int attribute, int card) {
     REQUIRE(card == 0);
-    return answer(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+    return answer(value,
+                  attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? ARCHITECTURE / 10
+                  : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? ARCHITECTURE % 10
+                                                                              : 0);
 }
 
 int cuGetErrorString(int code, const char **text) {

@@ -11,10 +11,10 @@
 #define __launch_bounds__(threads)
 #define __shared__ static
 
-typedef struct {
+typedef struct __attribute__((aligned(8))) {
     unsigned x, y;
 } uint2;
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     unsigned x, y, z, w;
 } uint4;
 static uint2 threadIdx, blockIdx;
@@ -41,6 +41,8 @@ static uint2 threadIdx, blockIdx;
 #define cos(x) MATH(cos, x)
 #define floor(x) MATH(floor, x)
 #define fabs(x) MATH(fabs, x)
+#define fmaf(a, b, c) ((float)((double)(a) * (b) + (c)))
+#define fmaxf __builtin_fmaxf
 #define pow(x, y) __builtin_pow(x, y)
 
 /* In place of the two PTX conversions of f16, which have locals called x and h. */
@@ -50,7 +52,7 @@ static uint2 threadIdx, blockIdx;
     else                                                                                           \
         h = REINTERPRET(_Float16, unsigned short, (_Float16)x)
 
-enum { MOST_THREADS = 256, STACK = 1 << 15 };
+enum { MOST_THREADS = 1024, STACK = 1 << 15 };
 static void *scheduler[5], *threads[MOST_THREADS][5];
 static bool is_waiting[MOST_THREADS];
 static const void *argument;
@@ -62,6 +64,17 @@ static void __syncthreads(void) {
     is_waiting[threadIdx.x] = true;
     if (!__builtin_setjmp(threads[threadIdx.x])) jump(scheduler);
 }
+
+/* A whole group takes part in each, so barriers can stand for a warp's own steps. */
+#define __shfl_xor_sync(mask, value, step)                                                         \
+    ({                                                                                             \
+        static __typeof__((value) + 0) offered[MOST_THREADS];                                      \
+        offered[threadIdx.x] = (value);                                                            \
+        __syncthreads();                                                                           \
+        const __typeof__((value) + 0) taken = offered[threadIdx.x ^ (step)];                       \
+        __syncthreads();                                                                           \
+        taken;                                                                                     \
+    })
 
 /* Once started, a coroutine serves every later group too. */
 static void serve(void) {

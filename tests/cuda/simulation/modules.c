@@ -19,6 +19,10 @@ int nvrtcVersion(int *major, int *minor) {
     return 0;
 }
 
+static const int architectures[] = {60, 75, 80, 90};
+int nvrtcGetNumSupportedArchs(int *count) { return *count = SC_COUNT(architectures), 0; }
+int nvrtcGetSupportedArchs(int *all) { return memcpy(all, architectures, sizeof architectures), 0; }
+
 const char *nvrtcGetErrorString(int code) { return code ? "a simulated failure" : "success"; }
 
 int nvrtcCreateProgram(void **program, const char *source, const char *name, int header_count,
@@ -33,7 +37,7 @@ int nvrtcDestroyProgram(void **program) { return free_object(*program); }
 
 int nvrtcCompileProgram(void *program, int count, const char *const *options) {
     MAY_FAIL(FAILURE);
-    REQUIRE(program && count == 2 && !strcmp(options[0], "--gpu-architecture=sm_90"));
+    REQUIRE(program && count == 2 && strtol(strchr(options[0], '_') + 1, NULL, 10) == ARCHITECTURE);
     simulated_cuda.compilations++;
     return 0;
 }
@@ -66,9 +70,10 @@ static void compile(const char *source, const char *path) {
     char command[8192], draft[4096];
     snprintf(draft, sizeof draft, "%s.%d", path, (int)gettid());
     snprintf(command, sizeof command,
-             "cc -x c -w -shared -fPIC -pipe -ffp-contract=off -DHAS_BARRIERS=%d -include '%s' - "
+             "cc -x c -w -shared -fPIC -pipe -ffp-contract=off -fsanitize=alignment "
+             "-fsanitize-undefined-trap-on-error -DHAS_BARRIERS=%d -include '%s' - "
              "-o '%s'",
-             strstr(source, "BARRIER;") != NULL, KERNEL_HEADER, draft);
+             strstr(source, "BARRIER;") || strstr(source, "= SHUFFLE("), KERNEL_HEADER, draft);
     FILE *compiler = popen(command, "w"); /* NOLINT(cert-env33-c) */
     REQUIRE(compiler && at);
     fprintf(compiler,
@@ -124,16 +129,15 @@ static void run_launch(void *argument) {
     l->function.run_grid(l->table, l->groups, l->members, l->group_size);
 }
 
-int cuLaunchKernel(void *function, unsigned groups, unsigned members, unsigned layers,
-                   unsigned group_size, unsigned height, unsigned depth, unsigned shared_bytes,
-                   void *stream, void **arguments, void **extra) {
+int cuLaunchKernelEx(const CUlaunchConfig *c, void *function, void **arguments, void **extra) {
     MAY_FAIL(FAILURE);
-    launch l = {*(module *)function, groups, members, group_size, {0}};
-    REQUIRE(groups && groups <= INT32_MAX && members && members <= UINT16_MAX && group_size);
-    REQUIRE(layers * height * depth == 1 && !shared_bytes && !extra);
+    launch l = {*(module *)function, c->gridDimX, c->gridDimY, c->blockDimX, {0}};
+    REQUIRE(l.groups && l.groups <= INT32_MAX && l.members && l.members <= UINT16_MAX);
+    REQUIRE(l.group_size && l.group_size <= 1024 && c->numAttrs <= (ARCHITECTURE >= 90));
+    REQUIRE(c->gridDimZ * c->blockDimY * c->blockDimZ == 1 && !c->sharedMemBytes && !extra);
     simulated_cuda.kernels++;
     if (!l.function.run_grid) return 0;
     REQUIRE(*l.function.table_bytes <= sizeof l.table);
     memcpy(l.table, *arguments, *l.function.table_bytes);
-    return enqueue(stream, run_launch, &l, offsetof(launch, table) + *l.function.table_bytes);
+    return enqueue(c->hStream, run_launch, &l, offsetof(launch, table) + *l.function.table_bytes);
 }

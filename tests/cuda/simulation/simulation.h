@@ -18,6 +18,8 @@ typedef struct simulation {
     long objects;             /* made and not yet destroyed */
     size_t memory;            /* that is free */
     long kernels, graph_launches, host_waits, compilations, plans_built, plans_loaded;
+    bool spoils_captures;
+    long branches; /* nodes of graphs that ran before one that was captured earlier */
     long products, products_with_bias, slow_products, tf32_calls, dnn_calls;
 } simulation;
 extern simulation simulated_cuda;
@@ -41,6 +43,9 @@ void unlock(const bool *held);
 #define MAY_FAIL(code)                                                                             \
     LOCKED;                                                                                        \
     if (++simulated_cuda.calls == simulated_cuda.failing_call) return code
+
+int number_in(const char *variable, int otherwise); /* of the environment */
+#define ARCHITECTURE number_in("SIMULATED_CUDA_ARCHITECTURE", 90)
 
 bool has_context(void);
 void *new_object(size_t size); /* zeroed */

@@ -3,12 +3,20 @@
 
 #include <stdlib.h>
 
-enum { FAILURE = 999 };
+enum { FAILURE = 999, MOST_EDGES = 256 };
+
+/* The nodes of a graph that some work follows. */
+typedef struct edges {
+    size_t count;
+    void *nodes[MOST_EDGES];
+} edges;
 
 typedef struct work {
     struct work *next;
     void (*run)(void *argument);
     size_t size;
+    edges *after; /* in a graph */
+    bool is_placed;
     max_align_t argument[];
 } work;
 
@@ -18,6 +26,7 @@ typedef struct queue {
     work *first, *last;
     long given, done;
     bool blocks; /* the legacy stream */
+    edges ends;  /* of a graph in capture: what its next work will follow */
 } queue;
 static queue legacy, *streams = &legacy;
 
@@ -48,6 +57,10 @@ int enqueue(void *stream, void (*run)(void *), const void *argument, size_t size
     queue *q = queue_of(stream);
     REQUIRE(has_context() && q && !is_legacy_in_capture(q));
     append(q->captured ? q->captured : q, run, argument, size);
+    if (!q->captured) return 0;
+    work *node = q->captured->last;
+    *(node->after = new_object(sizeof(edges))) = q->captured->ends;
+    q->captured->ends = (edges){1, {node}};
     return 0;
 }
 
@@ -69,7 +82,11 @@ void finish_all_streams(void) {
 }
 
 static int free_queue(queue *q) {
-    for (work *w = q->first, *next; w; w = next) next = w->next, free_object(w);
+    for (work *w = q->first, *next; w; w = next) {
+        next = w->next;
+        if (w->after) free_object(w->after);
+        free_object(w);
+    }
     return free_object(q);
 }
 
@@ -142,7 +159,7 @@ int cuEventQuery(void *e) {
 }
 
 /* Each piece of work takes a millisecond. */
-int cuEventElapsedTime_v2(float *ms, void *earlier, void *later) {
+int cuEventElapsedTime(float *ms, void *earlier, void *later) {
     MAY_FAIL(FAILURE);
     REQUIRE(has_happened(earlier) && has_happened(later));
     *ms = (float)(((event *)later)->place - ((event *)earlier)->place);
@@ -167,11 +184,33 @@ int cuStreamBeginCapture_v2(void *stream, int mode) {
     return 0;
 }
 
+int cuStreamGetCaptureInfo_v2(void *stream, int *state, uint64_t *id, void **graph,
+                              void *const **nodes, size_t *count) {
+    MAY_FAIL(FAILURE);
+    const queue *captured = queue_of(stream)->captured;
+    REQUIRE(has_context() && captured && !id && !graph);
+    *state = 1, *nodes = captured->ends.nodes, *count = captured->ends.count;
+    return 0;
+}
+
+int cuStreamUpdateCaptureDependencies(void *stream, void **nodes, size_t count, unsigned flags) {
+    MAY_FAIL(FAILURE);
+    queue *captured = queue_of(stream)->captured;
+    REQUIRE(captured && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES && count <= MOST_EDGES);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < i; j++) REQUIRE(nodes[i] != nodes[j]);
+        captured->ends.nodes[i] = nodes[i];
+    }
+    captured->ends.count = count;
+    return 0;
+}
+
 /* Even a failure ends the capture. */
 int cuStreamEndCapture(void *stream, void **graph) {
     LOCKED;
     queue *q = queue_of(stream);
-    bool fails = ++simulated_cuda.calls == simulated_cuda.failing_call;
+    bool fails =
+        ++simulated_cuda.calls == simulated_cuda.failing_call || simulated_cuda.spoils_captures;
     REQUIRE(q->captured);
     *graph = fails ? NULL : q->captured;
     if (fails) free_queue(q->captured);
@@ -183,10 +222,30 @@ static void append_all(queue *to, const queue *from) {
     for (const work *w = from->first; w; w = w->next) append(to, w->run, w->argument, w->size);
 }
 
+static bool is_ready(const work *w) {
+    for (size_t i = 0; i < w->after->count; i++)
+        if (!((const work *)w->after->nodes[i])->is_placed) return false;
+    return !w->is_placed;
+}
+
+/* Of the nodes that are ready, the last captured always goes first. So a missing edge shows. */
+static void append_against_order(queue *to, queue *graph) {
+    for (long left = graph->given; left; left--) {
+        work *chosen = NULL;
+        long ready = 0;
+        for (work *w = graph->first; w; w = w->next)
+            if (is_ready(w)) chosen = w, ready++;
+        REQUIRE(chosen);
+        simulated_cuda.branches += ready > 1;
+        chosen->is_placed = true;
+        append(to, chosen->run, chosen->argument, chosen->size);
+    }
+}
+
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {
     MAY_FAIL(FAILURE);
     REQUIRE(has_context() && !flags);
-    append_all(*executable = new_object(sizeof(queue)), graph);
+    append_against_order(*executable = new_object(sizeof(queue)), graph);
     return 0;
 }
 
