@@ -35,7 +35,7 @@ part_gpu-pack() {
     mkdir -p "$pack/lib" "$pack/scull-plugins"
     (cd "$build/test" && cp --parents "${programs[@]}" scull-plugins/*mpi* "$pack")
     (cd "$build/test" && ldd "${programs[@]}") |
-        awk '$3 ~ /^\// && $1 !~ /^lib(c|cuda|m|z|crypto|zstd|lzma)\.so/ { print $3 }' | sort -u |
+        awk '$3 ~ /^\// && $1 !~ /^lib(c|cuda|m|z|crypto|zstd|lzma|gcc_s|stdc\+\+)\.so/ { print $3 }' | sort -u |
         xargs cp -L -t "$pack/lib"
     cp -rL "$fashion_mnist" "$pack/fashion-mnist"
 }
