@@ -20,7 +20,7 @@ target_link_libraries(test_fixture PUBLIC test_support PkgConfig::CMOCKA)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 if(SCULL_MINIMAL)
-  list(FILTER tests EXCLUDE REGEX "test_files|test_float_traps|test_jobs|test_json|test_onnx|test_tokenizer")
+  list(FILTER tests EXCLUDE REGEX "test_files|test_float_traps|test_imported|test_jobs|test_json|test_onnx|test_tokenizer")
 endif()
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)

@@ -78,6 +78,22 @@ TEST(a_job_keeps_the_working_folder_that_it_began_in) {
     assert_int_equal(rmdir("elsewhere"), 0);
 }
 
+static void leave_at_a_notice(void *user, const char *text) {
+    (void)user;
+    if (!strncmp(text, "settings", strlen("settings"))) assert_int_equal(chdir("/"), 0);
+}
+
+TEST(a_run_knows_its_data_after_an_early_change_of_folder) {
+    scull_context *usual = context;
+    OK(scull_open(&(scull_options){sizeof(scull_options), .notice = leave_at_a_notice}, &context));
+    scull_status status = RUN(NULL, NULL, TRAIN("early"), "stop-after", "2");
+    scull_close(context);
+    context = usual;
+    assert_int_equal(chdir(folder), 0);
+    assert_int_equal(status, SCULL_OK);
+    OK(RUN(NULL, NULL, "train", "resume", "on", "out", "early"));
+}
+
 static bool cut_book(void *user, const scull_progress *progress) {
     (void)user;
     if (is_step(progress, 2)) assert_int_equal(truncate("book.txt", 0), 0);
@@ -257,6 +273,7 @@ TEST(a_child_that_returns_into_the_job_writes_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(a_job_keeps_the_working_folder_that_it_began_in, "cpu"),
+        ON_DEVICE(a_run_knows_its_data_after_an_early_change_of_folder, "cpu"),
         ON_DEVICE(data_that_is_cut_short_is_an_error_after_a_save, "cpu"),
         ON_DEVICE(an_onnx_file_is_not_needed_once_it_is_open, "cpu"),
         ON_DEVICE(threads_may_save_to_one_path, "cpu"),

@@ -91,21 +91,22 @@ static bool has_string(sc_blob json, const char *string) {
 }
 
 /* The file is searched, and not parsed, so that a damaged run is still one. */
-scull_status sc_is_run(const scull_host *host, const char *folder, const char *copy, bool *is_run) {
+scull_status sc_is_run(const scull_host *host, const char *folder, const char *string,
+                       bool *is_run) {
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob json;
     *is_run = false;
     if (!S_ISREG(sc_stat(host, path.chars).st_mode)) return SCULL_OK;
     SC_TRY(sc_map_file(host, path.chars, &json));
-    *is_run = has_string(json, SC_RUN_FORMAT) && (!copy || has_string(json, copy));
+    *is_run = has_string(json, SC_RUN_FORMAT) && (!string || has_string(json, string));
     sc_blob_free(host, &json);
     return SCULL_OK;
 }
 
 static bool is_written_by_training(const char *name) {
-    static const char *const patterns[] = {SC_RUN_FILE,      SC_METRICS_FILE, SC_EVENTS_PREFIX "*",
-                                           SC_MODEL_FILE,    SC_FROZEN_FILE,  SC_CHECKPOINT_FILE,
-                                           SC_PREVIOUS_FILE, SC_BEST_FILE};
+    static const char *const patterns[] = {
+        SC_RUN_FILE,    SC_METRICS_FILE,    (SC_EVENTS_PREFIX "*"), SC_MODEL_FILE,
+        SC_FROZEN_FILE, SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE,       SC_BEST_FILE};
     for (int i = 0; i < SC_COUNT(patterns); i++)
         if (sc_glob_matches(patterns[i], name)) return true;
     return false;

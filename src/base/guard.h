@@ -47,8 +47,9 @@ scull_status sc_guard_add_output(sc_guard *guard, const scull_host *host, const 
 scull_status sc_spare_opened(const scull_host *host, const char *path, sc_file_id id);
 scull_status sc_spare(const scull_host *host, const char *path, const char *what);
 
-/* Whether the folder's run.json is Scull's. With `copy`, whether it also lists that name. */
-scull_status sc_is_run(const scull_host *host, const char *folder, const char *copy, bool *is_run);
+/* Whether the folder's run.json is Scull's. With `string`, whether it has that in it too. */
+scull_status sc_is_run(const scull_host *host, const char *folder, const char *string,
+                       bool *is_run);
 
 /* Makes the folder, and holds it against other processes and threads until sc_guard_close. */
 scull_status sc_guard_lock_run(sc_guard *guard, const scull_host *host, const char *path);

@@ -47,10 +47,11 @@ static scull_status need_room(const sc_session *s, const original *from, const c
                               const char *name) {
     sc_path to = sc_path_join(run, name);
     uint64_t ours, theirs;
-    bool is_earlier_copy;
+    bool is_earlier_copy, is_its_original;
     if (!sc_file_exists(s->host, to.chars)) return SCULL_OK;
     SC_TRY(sc_is_run(s->host, run, name, &is_earlier_copy));
-    if (is_earlier_copy) return SCULL_OK;
+    SC_TRY(sc_is_run(s->host, run, sc_path_absolute(to.chars).chars, &is_its_original));
+    if (is_earlier_copy && !is_its_original) return SCULL_OK;
     SC_TRY(checksum_of(s, from, NULL, &ours));
     SC_TRY(sc_checksum_of_file(s->host, to.chars, NULL, &theirs));
     if (ours == theirs) return SCULL_OK;

@@ -170,6 +170,7 @@ static void remove_partial_files(const scull_host *host, const char *folder) {
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_session *s, const char *path) {
     bool existed = sc_file_exists(s->host, path);
     run->path = path;
+    run->working_folder = sc_path_absolute(".");
     run->is_ours = !s->replica;
     if (run->is_ours) SC_TRY(sc_guard_lock_run(s->guard, s->host, path));
     run->was_made = run->is_ours && !existed;
@@ -330,11 +331,24 @@ scull_status sc_run_folder_keep_changes(sc_run_folder *run, sc_session *s) {
                : SCULL_OK;
 }
 
+/* The host may have changed its working folder since the job began. */
+static json_t *json_of_settings(const sc_run_folder *run, sc_settings settings) {
+    static const sc_setting_id ids[] = {SC_SET_DATA, SC_SET_TEST, SC_SET_INIT, SC_SET_TOKENIZER};
+    sc_path paths[SC_COUNT(ids)];
+    for (int i = 0; i < SC_COUNT(ids); i++) {
+        const char **text = &settings.text[ids[i]];
+        if (!*text || **text == '/') continue;
+        paths[i] = sc_path_join(run->working_folder.chars, *text);
+        *text = paths[i].chars;
+    }
+    return sc_settings_to_json(&settings);
+}
+
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
         "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format",
         SC_RUN_FORMAT, "version", SC_RUN_VERSION, CHECKSUM_KEY, "settings",
-        sc_settings_to_json(&s->settings), "data_checksum", facts->data_checksum.chars,
+        json_of_settings(run, s->settings), "data_checksum", facts->data_checksum.chars,
         "test_checksum", facts->test_checksum.chars, "total_steps", (json_int_t)facts->total_steps,
         "device", facts->device, "device_kind", facts->device_kind, "replicas",
         (json_int_t)facts->replicas, "items_at_a_time", (json_int_t)facts->items_at_a_time, "files",

@@ -31,12 +31,13 @@ scull_status sc_use_run(sc_session *s, sc_path *weights);
  * of them writes anything. */
 typedef struct sc_run_folder {
     const char *path;
-    bool is_ours;        /* to write */
-    bool was_made;       /* by us, just now */
-    bool has_checkpoint; /* or a trained model: something that must not be lost */
-    bool is_behind;      /* the newest checkpoint was unusable */
-    bool must_save;      /* the checkpoint on disk does not give the position */
-    json_t *kept;        /* the checksums of kept_files.h; NULL until the files are there */
+    sc_path working_folder; /* at the start, for the paths in run.json */
+    bool is_ours;           /* to write */
+    bool was_made;          /* by us, just now */
+    bool has_checkpoint;    /* or a trained model: something that must not be lost */
+    bool is_behind;         /* the newest checkpoint was unusable */
+    bool must_save;         /* the checkpoint on disk does not give the position */
+    json_t *kept;           /* the checksums of kept_files.h; NULL until the files are there */
     sc_writer metrics, events;
     sc_path next_events; /* appears if another process starts training here */
 } sc_run_folder;

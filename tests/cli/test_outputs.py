@@ -117,6 +117,18 @@ def test_a_run_replaces_nothing_of_the_users_in_its_folder(scull, name, more):
     is_harmless(scull, words, f"proj/{name}", "no run of Scull's", status=1)
 
 
+def test_a_failed_runs_copy_may_be_replaced_unless_it_is_the_original(scull):
+    Path("proj/onnx").mkdir(parents=True)
+    write_net("proj/onnx/model.onnx")
+    write_net(seed=1)
+    Path("proj/onnx/net.data").write_bytes(Path("net.data").read_bytes())
+    train = "train --data data.npz --steps 8 --model"
+    for folder in "proj", "run":
+        scull(f"{train} proj/onnx/model.onnx --lr 1e30 --out {folder}", status=1)
+    is_harmless(scull, f"{train} net.onnx --out proj", "proj/onnx/model.onnx", status=1)
+    scull(f"{train} net.onnx --out run")
+
+
 def test_a_run_shares_a_folder_with_other_files(scull):
     names = ["notes.txt", "run.json.partial", "report.html", "events.out.tfevents.000001"]
     Path("proj").mkdir()
