@@ -55,7 +55,7 @@ scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_p
     sc_saving out = {host, model, groups, SC_COUNT(groups), .is_sealed = true};
     out.metadata = json_pack(
         "{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
-        json_digits(SC_RUN_VERSION), "step", json_digits(position.step), "evaluated",
+        json_digits(SC_CHECKPOINT_VERSION), "step", json_digits(position.step), "evaluated",
         json_digits(position.evaluated), "metrics_bytes", json_digits(position.metrics_bytes),
         "run", json_digits(position.run), "frozen", json_digits(position.frozen));
     bool has_best = position.best.step || position.best.evaluations_since;
@@ -70,12 +70,13 @@ scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_p
 
 /* ---- Loading ------------------------------------------------------------------------------- */
 
-scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version) {
-    if (version <= SC_RUN_VERSION) return SCULL_OK;
+scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version,
+                                  int newest) {
+    if (version <= newest) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_UNSUPPORTED,
                    "%s: its format is version %" PRId64 ", but Scull %s reads up to version %d; "
                    "use a newer Scull",
-                   path, version, SCULL_VERSION, SC_RUN_VERSION);
+                   path, version, SCULL_VERSION, newest);
 }
 
 static bool get_number(const json_t *metadata, const char *key, int64_t *number) {
@@ -103,7 +104,7 @@ static scull_status verify(const sc_loading *in, sc_blob file, const json_t *met
     int64_t version = 0;
     uint64_t stated = 0, sum = 0;
     if (get_number(metadata, "version", &version))
-        SC_TRY(sc_check_run_version(in->host, in->path, version));
+        SC_TRY(sc_check_run_version(in->host, in->path, version, SC_CHECKPOINT_VERSION));
     if (metadata) {
         file.size -= (int64_t)sizeof stated;
         memcpy(&stated, file.data + file.size, sizeof stated);

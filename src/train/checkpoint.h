@@ -6,7 +6,7 @@
 #include "base/run_files.h"
 #include "train/tensor_file.h"
 
-enum { SC_RUN_VERSION = 1 }; /* of run.json and the checkpoint */
+enum { SC_CHECKPOINT_VERSION = 1 };
 
 typedef struct sc_best {
     int64_t step; /* of the best evaluation; 0 if there is none */
@@ -46,7 +46,8 @@ scull_status sc_run_of_checkpoint(const scull_host *host, const char *path, int6
 bool sc_is_checkpoint(const sc_arrays *arrays);
 scull_status sc_load_checkpoints_weights(sc_loading *in);
 
-/* Refuses a version that this library does not know. */
-scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version);
+/* Refuses a version beyond the newest that this library knows. */
+scull_status sc_check_run_version(const scull_host *host, const char *path, int64_t version,
+                                  int newest);
 
 #endif

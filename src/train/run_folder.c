@@ -41,14 +41,16 @@ static scull_status parse_run(const char *path, json_t *json, sc_settings *setti
     if (json_unpack(json, "{s:s, s:I}", "format", &format, "version", &version) ||
         strcmp(format, SC_RUN_FORMAT) != 0)
         return SCULL_ERR_DATA;
-    SC_TRY(sc_check_run_version(schema->region.host, path, version));
+    SC_TRY(sc_check_run_version(schema->region.host, path, version, SC_RUN_VERSION));
     if (json_unpack(json, "{s:o, s:s, s:I, s:s, s?s, s?I, s?I, s?s, s:o}", "settings", &stored,
                     "data_checksum", &checksum, "total_steps", &total_steps, "device", &device,
                     "device_kind", &device_kind, "replicas", &replicas, "items_at_a_time",
                     &items_at_a_time, "test_checksum", &test_checksum, "schema", &learnt))
         return SCULL_ERR_DATA;
-    *facts = (sc_run_facts){
-        .total_steps = total_steps, .replicas = replicas, .items_at_a_time = items_at_a_time};
+    *facts = (sc_run_facts){.version = version,
+                            .total_steps = total_steps,
+                            .replicas = replicas,
+                            .items_at_a_time = items_at_a_time};
     snprintf(facts->device_kind, sizeof facts->device_kind, "%s", device_kind);
     snprintf(facts->data_checksum.chars, sizeof facts->data_checksum.chars, "%s", checksum);
     snprintf(facts->test_checksum.chars, sizeof facts->test_checksum.chars, "%s", test_checksum);
@@ -346,8 +348,8 @@ static json_t *json_of_settings(const sc_run_folder *run, sc_settings settings) 
 
 static scull_status write_run(const sc_run_folder *run, sc_session *s, const sc_run_facts *facts) {
     json_t *json = json_pack(
-        "{s:s, s:i, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format",
-        SC_RUN_FORMAT, "version", SC_RUN_VERSION, CHECKSUM_KEY, "settings",
+        "{s:s, s:I, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:o}", "format",
+        SC_RUN_FORMAT, "version", (json_int_t)facts->version, CHECKSUM_KEY, "settings",
         json_of_settings(run, s->settings), "data_checksum", facts->data_checksum.chars,
         "test_checksum", facts->test_checksum.chars, "total_steps", (json_int_t)facts->total_steps,
         "device", facts->device, "device_kind", facts->device_kind, "replicas",

@@ -8,8 +8,13 @@
 #include "train/session.h"
 #include "train/weights.h"
 
+/* Of run.json. Version 2 has rules for the data and the model that a reader of 1 would pass over.
+ */
+enum { SC_RUN_VERSION = 2 };
+
 /* What run.json says besides the settings and the schema. */
 typedef struct sc_run_facts {
+    int64_t version; /* a resume keeps it, as it keeps the run's rules */
     sc_checksum_text data_checksum;
     sc_checksum_text test_checksum; /* or "", where no evaluation is compared with another */
     int64_t total_steps;

@@ -234,6 +234,7 @@ static scull_status prepare(trainer *t) {
     int64_t batch = sc_min(setting(t, SC_SET_BATCH), sc_split_items(t->training));
     SC_TRY(sc_fit_memory(s, SC_TO_TRAIN, sc_largest_share(s, batch)));
     snprintf(t->facts.device_kind, sizeof t->facts.device_kind, "%s", s->context->device->name);
+    t->facts.version = t->is_resuming ? t->stored_facts.version : SC_RUN_VERSION;
     t->facts.replicas = s->replicas;
     t->facts.items_at_a_time = sc_min(sc_items_at_a_time(s), sc_largest_share(s, batch));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));

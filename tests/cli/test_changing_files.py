@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from image_files import photos
-from kinds_of_run import files_of, tool
+from kinds_of_run import LONG, files_of, tool
 from launchers import wait_for_step
 from onnx_files import model, node, tensor, value
 from run_files import TINY, TINY_GPT, blobs, contents, metrics, save_idx, save_safetensors
@@ -124,7 +124,7 @@ def test_data_that_changes_stops_the_run_after_a_save(scull, kind, change):
     assert_saved(scull, train, outcome, name)
 
 
-@pytest.mark.parametrize("is_fortran", [False, True])
+@pytest.mark.parametrize("is_fortran", [False, True] if LONG else [False])
 def test_data_too_large_to_copy_may_be_cut_short_too(scull, is_fortran):
     """Its rows are read in place, and must be those that a copy of the labelled ones gives."""
     width, small = 1024, blobs(60)

@@ -102,7 +102,9 @@ def test_outputs_may_replace_earlier_ones_even_in_the_runs_folder(scull):
         scull(f"{IMPORTED} --steps {steps} --keep-best --resume --out run --trace run/trace.json")
         scull("predict run --data test.npz --out run/said.npz")
         scull("export run --out run/onnx/tuned.onnx")
-        scull("report run --seconds 0")
+    Path("data.npz").unlink()  # so that a report times nothing
+    for _ in range(2):
+        scull("report run")
     assert len(np.load("run/said.npz")["prediction"]) == 30
 
 

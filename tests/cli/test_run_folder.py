@@ -205,6 +205,17 @@ def test_a_test_split_that_chooses_the_weights_may_not_change_either(scull):
     scull("train --resume --out run")
 
 
+def test_a_new_run_is_version_2_and_an_old_one_stays_version_1(scull):
+    def version(run):
+        return json.loads(Path(run, "run.json").read_text())["version"]
+
+    shutil.copytree(Path(__file__).with_name("version1") / "arrays", "old")
+    data = "--data old/packed.npz --test old/test.npz"
+    scull(f"train --resume --out old/run {data}")
+    scull(f"train --init old/run {data} --steps 1 --out run")
+    assert (version("old/run"), version("run")) == (1, 2)
+
+
 def test_a_newer_version_is_refused(scull):
     scull(f"{TRAIN} --steps 10 --save-every 1 --stop-after 2 --out run")
     CHECKPOINT.write_bytes(CHECKPOINT.read_bytes().replace(b'"version":"1"', b'"version":"7"'))
