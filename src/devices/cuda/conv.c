@@ -37,6 +37,10 @@ static void write_graph(sc_dnn_job *job, int kind, const int64_t *window, const 
     sc_dnn_graph *g = sc_dnn_begin(job, 1);
     memcpy(g->window, window, sizeof g->window);
     for (int i = 0; i < TENSORS; i++) sc_dnn_in_memory(g, &used[i]);
+    /* In 16 bits, an engine that wants more transposes its tensors first. cuDNN puts one ahead for
+     * a 1x1 convolution at stride 2, where it takes eight times as long as the best. */
+    if (sc_is_half(used->type.dtype))
+        g->most_workspace = sc_max(32 << 20, sc_bytes(&used->type) / 2);
     sc_dnn_add_operation(g, (sc_dnn_operation){kind, .in = {0, 1, -1}, .result = RESULT});
 }
 

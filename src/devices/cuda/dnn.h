@@ -33,6 +33,7 @@ typedef struct sc_dnn_graph {
     sc_dnn_tensor tensors[SC_DNN_MOST_TENSORS];
     sc_dnn_operation operations[SC_DNN_MOST_OPERATIONS];
     int64_t window[SCULL_WINDOW_GROUPS]; /* of a convolution */
+    int64_t most_workspace;              /* bytes: an engine within them is preferred. Or 0 */
 
     int64_t parts;         /* it runs once for each of so many equal parts of the items */
     int64_t stages_before; /* of its job */

@@ -37,8 +37,8 @@ static void write_integers(sc_text *key, const int64_t *values, int count) {
 }
 
 static void write_key(sc_text *key, const sc_cuda *cuda, const sc_dnn_graph *g) {
-    sc_text_add(key, "%s, cuDNN %zu, without %x; window", cuda->identity,
-                cuda->cudnn.cudnnGetVersion(), faults_for(cuda, g));
+    sc_text_add(key, "%s, cuDNN %zu, without %x, within %" PRId64 "; window", cuda->identity,
+                cuda->cudnn.cudnnGetVersion(), faults_for(cuda, g), g->most_workspace);
     write_integers(key, g->window, SC_COUNT(g->window));
     for (const sc_dnn_tensor *t = g->tensors; t < g->tensors + g->tensor_count; t++) {
         sc_text_add(key, "\ntensor %d %d", t->storage, t->type);
@@ -52,7 +52,8 @@ static void write_key(sc_text *key, const sc_cuda *cuda, const sc_dnn_graph *g) 
 
 /* From an engine's configuration, or from saved text. If that fails for anything but memory, the
  * builder is as it was, and the plan has no handle. */
-static void try_plan(sc_dnn_plan *plan, int attribute, int type, int64_t count, const void *from) {
+static void try_plan(sc_dnn_plan *plan, int attribute, int type, int64_t count, const void *from,
+                     int64_t most_workspace) {
     sc_dnn_builder *b = &plan->builder;
     int64_t before = b->count;
     if (b->status) return;
@@ -62,6 +63,7 @@ static void try_plan(sc_dnn_plan *plan, int attribute, int type, int64_t count, 
     sc_dnn_set(b, d, attribute, type, count, from);
     sc_dnn_get(b, sc_dnn_finalize(b, d), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64,
                1, &plan->workspace_bytes);
+    if (!b->status && plan->workspace_bytes > most_workspace) b->status = SCULL_ERR_UNSUPPORTED;
     if (!b->status) plan->handle = d;
     if (!b->status || b->status == SCULL_ERR_MEMORY) return;
     sc_dnn_destroy(b, before);
@@ -80,7 +82,8 @@ static bool is_ruled_out(sc_dnn_builder *b, void *configuration, uint32_t faults
     return false;
 }
 
-static void try_engines(sc_dnn_plan *plan, void *graph, int mode, uint32_t faults) {
+static void try_engines(sc_dnn_plan *plan, void *graph, int mode, uint32_t faults,
+                        int64_t most_workspace) {
     sc_dnn_builder *b = &plan->builder;
     void *configurations[MOST_ENGINES];
     if (b->status || plan->handle) return;
@@ -95,7 +98,7 @@ static void try_engines(sc_dnn_plan *plan, void *graph, int mode, uint32_t fault
     for (int64_t i = 0; i < sc_min(count, MOST_ENGINES) && !plan->handle; i++)
         if (!is_ruled_out(b, configurations[i], faults))
             try_plan(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                     1, &configurations[i]);
+                     1, &configurations[i], most_workspace);
     if (b->status == SCULL_ERR_UNSUPPORTED) b->status = SCULL_OK;
 }
 
@@ -105,7 +108,7 @@ static void load(sc_dnn_plan *plan, const sc_runner *runner) {
     if (!sc_cache_find(runner->host, runner->cache_folder.chars, plan->key.chars, &file, &json))
         return;
     try_plan(plan, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json.size,
-             json.data);
+             json.data, INT64_MAX);
     sc_blob_free(runner->host, &file);
 }
 
@@ -127,8 +130,10 @@ static scull_status build(sc_cuda *cuda, sc_dnn_plan *plan, const sc_dnn_graph *
     if (plan->handle) return SCULL_OK;
     sc_set_message(cuda->runner.host, "it offers none");
     void *graph = sc_dnn_describe(b, g);
-    try_engines(plan, graph, CUDNN_HEUR_MODE_A, faults_for(cuda, g));
-    try_engines(plan, graph, CUDNN_HEUR_MODE_FALLBACK, faults_for(cuda, g));
+    uint32_t faults = faults_for(cuda, g);
+    if (g->most_workspace) try_engines(plan, graph, CUDNN_HEUR_MODE_A, faults, g->most_workspace);
+    try_engines(plan, graph, CUDNN_HEUR_MODE_A, faults, INT64_MAX);
+    try_engines(plan, graph, CUDNN_HEUR_MODE_FALLBACK, faults, INT64_MAX);
     if (plan->handle && has_cache) save(plan, &cuda->runner);
     if (!plan->handle) sc_dnn_destroy(b, 0);
     if (b->status && b->status != SCULL_ERR_UNSUPPORTED) return b->status;
