@@ -130,6 +130,9 @@ static void clear_row(const bitmap *b, uint8_t *rgba) {
 /* Pairs of a count and a value; or of 0 and an escape, of which 3 and above count plain pixels. */
 static scull_status read_runs(const bitmap *b, uint8_t *rgba) {
     enum { END_OF_ROW, END_OF_IMAGE, MOVE };
+    /* Two bytes give at most 255 pixels. Escapes could pass over millions, each of which is work.
+     */
+    if (b->width * b->height > 1024 * b->size) return refuse(b, "its runs leave most of it out");
     clear_row(b, rgba);
     for (int64_t at = 0, x = 0, y = 0; y < b->height;) {
         if (at + 2 > b->size) return refuse(b, "it is cut short");

@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "formats/image.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <tiffio.h>
@@ -231,17 +232,31 @@ static scull_status decode(reader *r) {
     return r->d->take_row ? SCULL_OK : refuse_more_pages(r);
 }
 
+/* libtiff leaves a tag NULL where it had no memory for it, and later reads through that. An
+ * allocation that succeeds can set errno too, hence the second try. */
+static scull_status open_tiff(reader *r, TIFFOpenOptions *options) {
+    for (int tries = 2; options && tries; tries--) {
+        errno = 0, r->position = 0;
+        r->tiff = TIFFClientOpenExt("the file", "r", r, on_read, on_write, on_seek, on_close,
+                                    on_size, NULL, NULL, options);
+        if (errno != ENOMEM) return r->tiff ? SCULL_OK : refuse(r, r->reason);
+        if (r->tiff) TIFFClose(r->tiff);
+        r->tiff = NULL;
+    }
+    return sc_fail(r->d->host, SCULL_ERR_MEMORY, "%s: out of memory", r->d->path);
+}
+
 scull_status sc_decode_tiff(sc_decoding *d) {
     reader r = {d, .scratch.host = d->host};
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
-    if (!options) return sc_fail(d->host, SCULL_ERR_MEMORY, "%s: out of memory", d->path);
-    TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, &r);
-    TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, NULL);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options, (tmsize_t)SC_MOST_PIXELS * 8);
-    r.tiff = TIFFClientOpenExt("the file", "r", &r, on_read, on_write, on_seek, on_close, on_size,
-                               NULL, NULL, options);
+    if (options) {
+        TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, &r);
+        TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, NULL);
+        TIFFOpenOptionsSetMaxSingleMemAlloc(options, (tmsize_t)SC_MOST_PIXELS * 8);
+    }
+    scull_status status = open_tiff(&r, options);
     TIFFOpenOptionsFree(options);
-    scull_status status = r.tiff ? decode(&r) : refuse(&r, r.reason);
+    if (!status) status = decode(&r);
     if (r.tiff) TIFFClose(r.tiff);
     sc_region_free(&r.scratch);
     return status;

@@ -236,6 +236,7 @@ def test_each_file_that_cannot_be_used_is_named(scull):
             save(scene(), f"two.{ending}", save_all=True, append_images=[scene(seed=1)])
             broken[f"two.{ending}"] = Path(f"two.{ending}").read_bytes()
     broken["raw.NEF"], broken["huge.bmp"] = Path("whole.tif").read_bytes(), bmp(b"0", 1, 2**20, 24)
+    broken["bare.bmp"] = bmp(b"\0\1", 16000, 16000, 8, 1)
     broken["floats.tif"] = tiff(np.zeros((2, 2, 1), "f4"), tags={339: [3]})
     broken["infrared.tif"] = tiff(np.arange(16, dtype="u1").reshape(2, 2, 4))
     broken["bands.tif"] = tiff(np.zeros((2, 2, 5), "u2"))
