@@ -20,6 +20,7 @@ from cases import FAMILIES, Draw  # noqa: E402
 from image_files import bitmaps, png, scene, tiff  # noqa: E402
 from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
 from run_files import blobs, safetensors_bytes  # noqa: E402
+from torch_files import lossy_export, older_pair, two_modes  # noqa: E402
 
 X, Y = blobs(6)["input"], blobs(6)["target"]
 
@@ -209,6 +210,7 @@ def onnx():
     branches = {f"{side}_branch": graph([node("y = F x", k=1)]) for side in ("then", "else")}
     body = function("F", [node("b = Softmax a", axis="@k")]) + field(6, "k")
     yield model([node("y = If c", **branches)], None, [tensor("c", np.array(True))], [body])
+    yield from (lossy_export(2), older_pair("a_1"), two_modes())
 
 
 def image():
