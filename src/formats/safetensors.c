@@ -110,7 +110,8 @@ scull_status sc_safetensors_header(const sc_arrays *arrays, json_t *metadata, sc
     json_t *entries = json_object();
     bool failed = metadata && json_object_set(entries, METADATA, metadata);
     json_int_t offset = 0;
-    for (const sc_array *array = arrays->items; array != arrays->items + arrays->count; array++) {
+    for (int64_t i = 0; i < arrays->count; i++) {
+        const sc_array *array = &arrays->items[i];
         json_int_t end = offset + sc_array_bytes(array);
         json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", type_name(array->element), "shape",
                                   sc_json_of_shape(&array->layout), "data_offsets", offset, end);
