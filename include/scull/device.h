@@ -108,10 +108,11 @@ typedef enum scull_opcode {
     SCULL_OP_STORE_MAX = 31,
     SCULL_OP_STORE_MIN = 32,
 
-    /* Only for a device that `reduces_rows`. Each gives every element of a row, which lies along
-     * the space's last axis, the same reduction of a over that row. In a program that has one, a
-     * STORE's operand may have extent 1 along that axis, and `reduced_axes` are all the others or
-     * none. Its rows have 2 elements or more, and with reduced axes at most SCULL_MAX_ROW. */
+    /* Only for a device with SCULL_REDUCES_ROWS. Each gives every element of a row, which lies
+     * along the space's last axis, the same reduction of a over that row. In a program that has
+     * one, a STORE's operand may have extent 1 along that axis, and `reduced_axes` are all the
+     * others or none. Its rows have 2 elements or more, and with reduced axes at most
+     * SCULL_MAX_ROW. */
     SCULL_OP_ROW_SUM = 33,
     SCULL_OP_ROW_MAX = 34,
     SCULL_OP_ROW_MIN = 35
@@ -258,6 +259,11 @@ typedef enum scull_stream {
     SCULL_STREAM_EXCHANGE = 2  /* replicas' collectives */
 } scull_stream;
 
+/* Its programs take SCULL_OP_ROW_SUM and the like, so a norm or a softmax is one kernel. */
+#define SCULL_REDUCES_ROWS 1u
+/* It computes an elementwise value again sooner than it stores and loads it, as a GPU does. */
+#define SCULL_BOUND_BY_MEMORY 2u
+
 /* It comes to the device with the defaults filled in. */
 typedef struct scull_device_facts {
     size_t size;
@@ -270,10 +276,7 @@ typedef struct scull_device_facts {
     /* 0 or more. It tells a machine's cards apart, where a launcher has shown each process only its
      * own card. The ordinal by default. */
     int64_t card_identity;
-    /* Its programs take SCULL_OP_ROW_SUM and the like, so a norm or a softmax is one kernel. */
-    bool reduces_rows;
-    /* It computes an elementwise value again sooner than it stores and loads it, as a GPU does. */
-    bool is_bound_by_memory;
+    uint64_t traits; /* those above; none by default */
 } scull_device_facts;
 
 typedef struct scull_device {

@@ -3,9 +3,9 @@
 #include "comm/nccl.h"
 
 #include "base/dtype.h"
+#include "base/nvidia.h"
 #include "base/os.h"
 #include "comm/comm.h"
-#include "devices/cuda/libraries.h"
 
 #include <string.h>
 

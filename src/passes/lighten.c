@@ -144,7 +144,7 @@ bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int6
                 const sc_target *target) {
     bool is_asked = target->recomputation.lightens;
     lightener l = {.forward_count = from->forward_count,
-                   .saves_traffic = !is_asked && target->facts.is_bound_by_memory};
+                   .saves_traffic = !is_asked && target->traits & SCULL_BOUND_BY_MEMORY};
     if (!l.forward_count || !to->optimizes ||
         !(is_asked || l.saves_traffic || target->device->host_memory))
         return false;

@@ -6,7 +6,7 @@ scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
     if (!g) return NULL;
     g->optimizes = g->merges = !(target->flags & SCULL_NO_OPTIMIZATION);
     g->expands_macros = true;
-    g->reduces_rows = target->facts.reduces_rows;
+    g->reduces_rows = target->traits & SCULL_REDUCES_ROWS;
     for (const scull_kernel_entry *const *row = target->device->kernels; *row; row++)
         if (!strcmp((*row)->op, sc_op_dropout.name)) g->keeps_dropouts = true;
     return g;

@@ -41,7 +41,7 @@ typedef struct sc_target {
     const scull_device *fallback; /* sc_plan_new sets the rest. The CPU, or NULL */
     void *fallback_state;
     sc_audit *audit; /* or NULL */
-    scull_device_facts facts;
+    uint64_t traits; /* as in scull_device_facts */
 } sc_target;
 
 /* registry.c */

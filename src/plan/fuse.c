@@ -49,7 +49,7 @@ typedef struct node_notes {
 
 typedef struct fuser {
     sc_planner *p;
-    const scull_device_facts *facts;
+    bool reduces_rows, is_bound_by_memory; /* the device */
     sc_node **nodes;
     int32_t count, large_count, last_large, last_store;
     cluster *clusters;
@@ -62,7 +62,7 @@ static bool is_scalar(const sc_node *n) { return n->op->kind == SC_SCALAR; }
 /* On a GPU it takes in a batch's values for each token, so that what the gradient of a loss needs
  * of them is there before the logits are. */
 static bool is_small(const fuser *f, const cluster *c) {
-    bool is_on_gpu = f->facts->is_bound_by_memory && !c->only_stores;
+    bool is_on_gpu = f->is_bound_by_memory && !c->only_stores;
     return !c->anchor &&
            sc_elements(&c->model->type) <= (is_on_gpu ? SMALL_SPACE_ON_GPU : SMALL_SPACE);
 }
@@ -84,7 +84,7 @@ bool sc_reduces_last_axis(const sc_node *n) {
 }
 
 static bool is_row_reduction(const fuser *f, const sc_node *n) {
-    return f->facts->reduces_rows && sc_reduces_last_axis(n) &&
+    return f->reduces_rows && sc_reduces_last_axis(n) &&
            n->in[0]->type.strides[n->type.rank - 1] == 1 && sc_elements(&n->type) &&
            (row_length(n->in[0]) <= SCULL_MAX_ROW || sc_elements(&n->type) >= FEWEST_LONG_ROWS);
 }
@@ -215,7 +215,7 @@ static void note_reader(fuser *f, const sc_node *x, int32_t reader) {
 /* The CPU has no programs by rows. */
 static bool is_left_to_cpu(const fuser *f, const sc_node *n) {
     const sc_node *anchor = n->op->kind == SC_ANCHOR ? n : NULL;
-    return f->facts->reduces_rows && sc_falls_back(f->p->target, entry_of(f, anchor, n));
+    return f->reduces_rows && sc_falls_back(f->p->target, entry_of(f, anchor, n));
 }
 
 static int32_t start_cluster(fuser *f, const sc_node *n) {
@@ -349,7 +349,7 @@ static void place_cluster(fuser *f, int32_t self) {
                         : small || has_reduction(c) || (r.frees_latest && !c->model->is_repeat) ||
                               f->large_count - f->clusters[r.latest].large_before <= NEAR);
     if (try_joining(f, &r, gains ? r.latest : NONE) || try_joining(f, &r, r.sibling)) return;
-    if (c->model->is_repeat && f->facts->is_bound_by_memory && try_joining_a_recent(f, &r)) return;
+    if (c->model->is_repeat && f->is_bound_by_memory && try_joining_a_recent(f, &r)) return;
     if (c->only_stores && small && try_joining(f, &r, f->last_store)) return;
 
     /* The high half is that of the last large kernel at or before it. */
@@ -389,7 +389,8 @@ static void list_groups(fuser *f, cluster **ordered) {
 void sc_fuse(sc_planner *p) {
     int32_t count = (int32_t)p->g->nodes.count;
     fuser f = {.p = p,
-               .facts = &p->target->facts,
+               .reduces_rows = p->target->traits & SCULL_REDUCES_ROWS,
+               .is_bound_by_memory = p->target->traits & SCULL_BOUND_BY_MEMORY,
                .nodes = p->g->nodes.items,
                .count = count,
                .last_large = NONE,

@@ -178,7 +178,8 @@ static void get_facts(void *device, scull_device_facts *facts) {
     facts->card_identity = ((const sc_cuda *)device)->bus_address;
     facts->alignment = SC_CUDA_ALIGNMENT;
     facts->tensor_type = DLPACK_CUDA;
-    facts->has_addresses = facts->reduces_rows = facts->is_bound_by_memory = true;
+    facts->has_addresses = true;
+    facts->traits = SCULL_REDUCES_ROWS | SCULL_BOUND_BY_MEMORY;
 }
 
 static void *native_stream(void *device, scull_stream stream) {

@@ -1,7 +1,7 @@
 #include "devices/cuda/libraries.h"
 
+#include "base/nvidia.h"
 #include "base/os.h"
-#include "base/packages.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,20 +9,6 @@
 #define SYMBOL(result, symbol, ...) #symbol,
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
-
-void *sc_open_nvidia_library(const char *file, const char **reason) {
-    void *library = sc_library_open(file, reason);
-    if (library) return library;
-    sc_path path = sc_find_in_packages(sc_path_join("nvidia/*/lib", file).chars);
-    if (!*path.chars) path = sc_first_match(sc_path_join("/usr/local/cuda/lib64", file).chars);
-    /* The first call's reason would not outlast a search. */
-    library = sc_library_open(*path.chars ? path.chars : file, reason);
-    if (!library || !strstr(file, "nvrtc")) return library;
-    /* NVRTC opens this by its bare name, which works once it is loaded. */
-    path = sc_first_match(sc_path_beside(path.chars, "libnvrtc-builtins.so.*").chars);
-    if (*path.chars) sc_library_close(sc_library_open(path.chars, &(const char *){NULL}));
-    return library;
-}
 
 /* table: a function pointer for each of the symbols, which end with NULL. It closes the library. */
 static scull_status fill(const scull_host *host, void *library, const char *name,

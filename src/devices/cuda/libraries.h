@@ -23,9 +23,6 @@ typedef struct sc_cudnn_api {
     SC_CUDNN_FUNCTIONS(SC_MEMBER)
 } sc_cudnn_api;
 
-/* As sc_library_open, but it also looks where pip and the toolkit put NVIDIA's libraries. */
-void *sc_open_nvidia_library(const char *file, const char **reason);
-
 /* Each fills in its table, or says what is missing. A library stays loaded for good. Where there
  * are several versions, it is the newest that the driver can run. */
 scull_status sc_load_driver(const scull_host *host, sc_driver_api *api);

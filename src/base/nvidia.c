@@ -1,5 +1,6 @@
-#include "base/packages.h"
+#include "base/nvidia.h"
 
+#include "base/file.h"
 #include "base/os.h"
 
 #include <glob.h>
@@ -7,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-sc_path sc_first_match(const char *pattern) {
+/* The first path that matches the shell pattern, or an empty one. */
+static sc_path first_match(const char *pattern) {
     sc_path path = {0};
     glob_t found;
     if (!glob(pattern, 0, NULL, &found))
@@ -23,10 +25,10 @@ static sc_path match_under(const char *folder, const char *between, const char *
     for (char *to = escaped.chars; *folder && to < escaped.chars + SC_PATH_SIZE - 1;
          *to++ = *folder++)
         if (strchr("*?[\\", *folder)) *to++ = '\\';
-    return sc_first_match(sc_path_join(sc_path_join(escaped.chars, between).chars, pattern).chars);
+    return first_match(sc_path_join(sc_path_join(escaped.chars, between).chars, pattern).chars);
 }
 
-sc_path sc_find_in_packages(const char *pattern) {
+static sc_path find_in_packages(const char *pattern) {
     static const char packages[] = "lib/python3*/site-packages";
     sc_path program = {0};
     const char *own = sc_library_path(packages);
@@ -41,4 +43,18 @@ sc_path sc_find_in_packages(const char *pattern) {
     for (int i = 0; i < SC_COUNT(places) && !*found.chars; i++)
         found = match_under(places[i][0], places[i][1], pattern);
     return found;
+}
+
+void *sc_open_nvidia_library(const char *file, const char **reason) {
+    void *library = sc_library_open(file, reason);
+    if (library) return library;
+    sc_path path = find_in_packages(sc_path_join("nvidia/*/lib", file).chars);
+    if (!*path.chars) path = first_match(sc_path_join("/usr/local/cuda/lib64", file).chars);
+    /* The first call's reason would not outlast a search. */
+    library = sc_library_open(*path.chars ? path.chars : file, reason);
+    if (!library || !strstr(file, "nvrtc")) return library;
+    /* NVRTC opens this by its bare name, which works once it is loaded. */
+    path = first_match(sc_path_beside(path.chars, "libnvrtc-builtins.so.*").chars);
+    if (*path.chars) sc_library_close(sc_library_open(path.chars, &(const char *){NULL}));
+    return library;
 }
