@@ -34,11 +34,8 @@ static void rank(group *g, spelling next) {
     g->commonest = next;
 }
 
-/* Slips grow more slowly than a file: 1 beside 2 is one, as are 5 beside 50 and 70 beside 10,000.
- */
 static bool has_codes(const sc_name *name, const group *g) {
-    double second = (double)g->second.uses;
-    return 2 * second * second > (double)g->commonest.uses &&
+    return sc_is_frequent_spelling(g->second.uses, g->commonest.uses) &&
            sc_index_in("yes|no|true|false", name->key) < 0;
 }
 

@@ -5,6 +5,12 @@
 
 #include "data/names.h"
 
+/* Whether a second spelling is too frequent to be a slip. Slips grow more slowly than a file: 1
+ * beside 2 is one, as are 5 beside 50 and 70 beside 10,000. */
+static inline bool sc_is_frequent_spelling(int64_t uses, int64_t commonest_uses) {
+    return 2 * (double)uses * (double)uses > (double)commonest_uses;
+}
+
 /* Counts `text` in `names`, which ignores case, and also in `others`, which does not, if it is not
  * the spelling that was met first. */
 scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text);

@@ -94,8 +94,8 @@ static scull_status encode_category(encoder *e, int64_t column) {
     bool is_missing;
     int64_t index;
     SC_TRY(sc_table_is_missing(e->table, &e->row, column, categories, &is_missing));
-    const char *text = e->row.cells[column], *label = is_missing ? "" : sc_cell_label(text, &room);
-    SC_TRY(sc_names_find(categories, label, &index));
+    const char *text = e->row.cells[column], *label = is_missing ? "" : text;
+    SC_TRY(sc_find_label(categories, &label, &room, &index));
     if (index < 0)
         sc_tally_add(&read->unknown, e->row.head.line, text);
     else if (strcmp(label, categories->items[index].text) != 0)
@@ -136,7 +136,7 @@ static scull_status encode_label(encoder *e, const char *text) {
     const sc_table *table = e->table;
     sc_names *classes = &table->schema->classes;
     int64_t index;
-    SC_TRY(sc_names_find(classes, sc_cell_label(text, &(sc_label_room){{0}}), &index));
+    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_room){{0}}, &index));
     if (index < 0)
         return sc_fail(table->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": " SC_UNKNOWN_LABEL,
                        table->request->path, e->row.head.line, sc_printable_of(text).chars,

@@ -4,6 +4,7 @@
  *   table_rows.c      spools their cells, in one pass over the file
  *   table_survey.c    leaves out rows with no target, and notes what each column looks like
  *   table_kinds.c     decides what the columns are, with table_ids.c for row numbers
+ *   table_codes.c     finds codes that are equal only as numbers
  *   table_readings.c  decides how their numbers and dates are written
  *   table_fit.c       learns the classes, the categories and the statistics
  *   table.c           turns the cells into arrays
@@ -63,12 +64,21 @@ typedef struct sc_date_evidence {
     int64_t terse;                        /* such as 12-3-4, a date only with the year first */
 } sc_date_evidence;
 
+/* How a column's unsigned numbers are written. */
+typedef struct sc_padding_evidence {
+    int64_t whole, whole_with_point; /* such as 3 and 3.0; and the second alone */
+    int64_t padded;                  /* such as 01 and 1.10 */
+    bool has_hundredths;             /* such as 1.05 and 2.00 */
+} sc_padding_evidence;
+
 typedef struct sc_table_column {
     const char *name, *unit;
     int64_t place;  /* in the file's rows */
     int64_t filled; /* cells that are not missing */
     sc_number_evidence numbers;
     sc_date_evidence dates;
+    sc_padding_evidence padding;
+    bool keeps_zeros;      /* 250 and 250.0 are two of its categories */
     int64_t quoted, codes; /* of the filled cells; a code is two capitals, as EU */
     sc_tally first_word;   /* the first that is no number or date, and how often it comes */
     bool quotes_missing;   /* it has such a cell as "NA" */
@@ -108,6 +118,8 @@ typedef struct sc_row_spooler {
     sc_writer cells;
     sc_tally empty, blank, headers, totals;
     bool ends_in_total;
+    sc_tally swallowed; /* quoted cells that look like whole rows */
+    bool knows_quotes;  /* the file uses them elsewhere as only a writer of CSV does */
 } sc_row_spooler;
 /* For each row below the header, and then once. */
 scull_status sc_spool_row(sc_row_spooler *spooler, const sc_csv_row *row);
@@ -151,6 +163,14 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row);
 scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t column,
                               bool has_classes, bool *verdict);
 scull_status sc_table_choose_readings(sc_table *table);
+
+void sc_observe_padding(sc_padding_evidence *evidence, const char *text);
+/* Where two frequent values are equal only as numbers, refuses a column that would be numeric, and
+ * keeps them apart in one of categories. */
+scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc_column_kind kind);
+const char *sc_label_to_learn(const sc_table_column *column, const char *text, sc_label_room *room);
+/* Looks for *text as it is written, and then as its sc_cell_label, which it becomes. */
+scull_status sc_find_label(sc_names *known, const char **text, sc_label_room *room, int64_t *index);
 
 /* Whether the text is a number or a date in the column's reading. */
 bool sc_table_parse(const sc_table_column *column, const char *text, double *value);

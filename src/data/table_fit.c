@@ -22,14 +22,16 @@ typedef struct moments {
 
 static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t index,
                                moments *m) {
-    sc_column *column = table->columns[index].column;
+    sc_table_column *read = &table->columns[index];
+    sc_column *column = read->column;
     if (column->kind == SC_CATEGORY) {
         sc_label_room room;
         bool is_missing;
         SC_TRY(sc_table_is_missing(table, row, index, NULL, &is_missing));
         column->has_missing |= is_missing;
-        return sc_count_spelling(&column->categories, &table->columns[index].spellings,
-                                 is_missing ? "" : sc_cell_label(row->cells[index], &room));
+        return sc_count_spelling(&column->categories, &read->spellings,
+                                 is_missing ? ""
+                                            : sc_label_to_learn(read, row->cells[index], &room));
     }
     double value;
     SC_TRY(sc_table_value(table, row, index, &value));
@@ -72,18 +74,17 @@ static scull_status settle_column(const sc_table *table, sc_table_column *read, 
 }
 
 static scull_status learn_classes(sc_table *table, sc_table_row row, const char *where) {
-    sc_names *classes = &table->schema->classes,
-             *spellings = &table->columns[table->count - 1].spellings;
+    sc_table_column *target = &table->columns[table->count - 1];
+    sc_names *classes = &table->schema->classes, *spellings = &target->spellings;
     for (sc_label_room room; classes->count <= SC_MOST_CLASSES && sc_table_next(table, &row);)
         SC_TRY(sc_count_spelling(classes, spellings,
-                                 sc_cell_label(row.cells[table->count - 1], &room)));
+                                 sc_label_to_learn(target, row.cells[table->count - 1], &room)));
     SC_TRY(sc_part_spellings(classes, spellings, where));
     sc_names_free(spellings);
     int64_t rare = 0;
     for (int64_t i = 0; i < classes->count; i++) rare += classes->items[i].uses == 1;
     bool is_chosen = table->request->loss != SC_LOSS_UNKNOWN;
-    return is_chosen ? SCULL_OK
-                     : sc_check_categories(table, &table->columns[table->count - 1], rare);
+    return is_chosen ? SCULL_OK : sc_check_categories(table, target, rare);
 }
 
 scull_status sc_table_fit_target(sc_table *table, sc_table_row row) {

@@ -135,6 +135,7 @@ static scull_status choose_input(sc_table *table, sc_table_row row, int64_t inde
         return SCULL_OK;
     }
     SC_TRY(check_versions(table, column));
+    SC_TRY(sc_check_codes(table, row, index, kind));
     bool is_row_number = false;
     if (kind == SC_NUMBER && column->forced_kind < 0 && has_others)
         SC_TRY(sc_is_row_number(table, row, index, has_classes, &is_row_number));
@@ -157,6 +158,8 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
         SC_TRY(sc_columns_reserve(columns, table->count));
     sc_column_kind kind;
     SC_TRY(target_kind(table, row, &kind));
+    if (kind == SC_CATEGORY || table->request->loss == SC_LOSS_UNKNOWN)
+        SC_TRY(sc_check_codes(table, row, target, kind));
     while (last_filled > 0 && !table->columns[last_filled].filled) last_filled--;
     for (int64_t i = table->settled; i < target; i++)
         SC_TRY(choose_input(table, row, i, kind == SC_CATEGORY, columns->count || i < last_filled));

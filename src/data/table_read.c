@@ -199,6 +199,7 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     sc_table *table = r->table;
     const sc_table_options *options = &table->request->table;
     SC_TRY(read_names(r, row));
+    for (int64_t i = 0; i < row->count; i++) r->rows.knows_quotes |= row->is_quoted[i];
     int64_t target = -1, names = r->header.count;
     if (r->target) SC_TRY(find_column(r, r->target, &target));
     int *choices = sc_region_alloc(&table->region, (size_t)names, sizeof *choices);

@@ -69,16 +69,18 @@ static bool holds_rows(const sc_table *table, const char *text, int64_t place) {
     }
 }
 
-static scull_status refuse_swallowed_rows(const sc_table *table, const sc_csv_row *row) {
-    for (int64_t i = 0; i < row->count && table->width > 1; i++)
-        if (row->is_quoted[i] && strpbrk(row->cells[i], "\r\n") &&
-            holds_rows(table, row->cells[i], i))
-            return sc_fail(table->host, SCULL_ERR_DATA,
-                           "%s: line %" PRId64
-                           ": a quote opens a cell that takes in whole rows; if "
-                           "it is part of the text, write the cell in quotes with that one doubled",
-                           table->request->path, row->line);
-    return SCULL_OK;
+/* Whoever quoted another cell for its separator or its line end knew the format. */
+static void look_at_quotes(sc_row_spooler *s, const sc_csv_row *row) {
+    const sc_table *table = s->table;
+    for (int64_t i = 0; i < row->count && table->width > 1 && !s->knows_quotes; i++) {
+        const char *text = row->cells[i];
+        if (!row->is_quoted[i]) continue;
+        bool has_lines = strpbrk(text, "\r\n") != NULL;
+        if (has_lines && holds_rows(table, text, i))
+            sc_tally_add(&s->swallowed, row->line, "");
+        else
+            s->knows_quotes = has_lines || strchr(text, table->separator);
+    }
 }
 
 /* Whether a line of one cell is a row's first value, rather than a note or a ruled line. */
@@ -127,7 +129,7 @@ scull_status sc_spool_row(sc_row_spooler *s, const sc_csv_row *row) {
     if (!row->filled) return take_empty_row(s, row);
     if (!sc_has_first_rules(table)) {
         if (repeats_header(table, row)) return sc_tally_add(&s->headers, row->line, ""), SCULL_OK;
-        SC_TRY(refuse_swallowed_rows(table, row));
+        look_at_quotes(s, row);
         look_for_total(s, row);
     }
     sc_row_head head = {row->line, row->count};
@@ -154,6 +156,12 @@ scull_status sc_finish_rows(sc_row_spooler *s) {
                        "%s: no row below the header in line %" PRId64
                        " has any data; export the table again",
                        table->request->path, table->header_line);
+    if (s->swallowed.count && !s->knows_quotes)
+        return sc_fail(table->host, SCULL_ERR_DATA,
+                       "%s: line %" PRId64 ": a quote opens a cell that takes in whole rows; if it "
+                       "is part of the text, write the cell in quotes with that one doubled; if "
+                       "the lines are one cell, put a name of the header in quotes",
+                       table->request->path, s->swallowed.first.line);
     if (s->ends_in_total && s->totals.count == 1)
         return sc_fail(
             table->host, SCULL_ERR_DATA,
@@ -190,7 +198,7 @@ static scull_status check_lone_cell(const sc_table *table, const sc_table_row *r
     sc_names *classes = &table->schema->classes;
     int64_t index;
     double value;
-    SC_TRY(sc_names_find(classes, sc_cell_label(text, &(sc_label_room){{0}}), &index));
+    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_room){{0}}, &index));
     if (sc_cell_is_missing(text) || sc_table_parse(target, text, &value) ||
         (index >= 0 && (table->settled == table->count || classes->items[index].uses > 1)))
         return SCULL_OK;

@@ -122,6 +122,7 @@ static scull_status observe(sc_table *table, const sc_table_row *row, int64_t in
     column->quoted += sc_is_quoted(row, index);
     column->codes += is_capital(text[0]) && is_capital(text[1]) && !text[2];
     if (column->column && column->column->kind == SC_CATEGORY) return SCULL_OK;
+    if (!column->column) sc_observe_padding(&column->padding, text);
     if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
     if (!column->unit) return SCULL_ERR_MEMORY;
     if (observe_number(table, column, text, row->head.line) ||

@@ -313,6 +313,44 @@ def test_a_stray_spelling_merges(scull):
     assert predict(scull, "a\nRED\n") == predict(scull, "a\nred\n")
 
 
+@pytest.mark.parametrize("codes", [["01", "1", "2"], ["1.1", "1.10", "1.2"]])
+def test_codes_that_are_equal_as_numbers_are_asked_about(scull, codes):
+    text = table(code=codes * 6)
+    refuses(scull, text, "'code'", f"both {codes[0]} and {codes[1]}", "--categorical")
+    assert train(scull, text, "--categorical code")["code"]["categories"] == codes
+    assert train(scull, text, "--numeric code")["code"]["kind"] == "number"
+
+
+def test_a_target_of_versions_is_not_taken_for_amounts(scull):
+    text = table(x=range(5, 23), y=["1.1", "1.10", "1.2"] * 6)
+    refuses(scull, text, "'y'", "both 1.1 and 1.10")
+    assert train(scull, text, "--categorical y")["classes"] == ["1.1", "1.10", "1.2"]
+    assert train(scull, text, "--loss mse")["classes"] == []
+
+
+@pytest.mark.parametrize(
+    "amounts", [["1.5", "1.50", "2.05"], ["01", "02", "10"], ["3", "3.0", "1.50"]]
+)
+def test_padded_amounts_are_numbers(scull, amounts):
+    assert train(scull, table(x=amounts * 6))["x"]["kind"] == "number"
+
+
+def test_codes_keep_their_zeros_after_a_point(scull):
+    codes = ["250", "250.0", "250.00", "V10"]
+    found = train(scull, table(code=codes * 9, y=codes * 9), "--steps 60 --lr 0.3")
+    assert found["classes"] == found["code"]["categories"] == codes
+    assert [row["prediction"] for row in predict(scull, table(code=codes))] == codes
+    floats = ["0", "0.0", "1", "1.0"] * 9
+    assert train(scull, table(code=codes * 9, y=floats))["classes"] == ["0", "1"]
+
+
+def test_a_cell_whose_lines_look_like_rows_is_read_where_the_file_knows_quotes(scull):
+    rows = '"1,2,p\nb",3,q\nc,5,p\n'
+    refuses(scull, f"a,x,y\n{rows}", "line 2", "whole rows", "header in quotes")
+    assert train(scull, f'"a",x,y\n{rows}')["x"]["mean"] == 4
+    assert train(scull, f'a,x,y\n{rows}"d, e",7,q\n')["x"]["mean"] == 5
+
+
 @pytest.mark.parametrize(
     "cell",
     ["a" + "\u0301\u0316" * 20_000, "a" + "\u0f73\u0316" * 20_000, "é" * 5 * 10**6],
