@@ -70,7 +70,7 @@ attempt_tests() {
 
 gpu_smoke() { attempt_tests tests/cuda/card/test_smoke.py; }
 gpu_kernels() { attempt_tests tests/cuda/card/test_kernels.py; }
-gpu_training() { attempt_tests tests/cuda/card/test_training.py; }
+gpu_training() { attempt_tests tests/cuda/card/test_training.py tests/cli/test_card.py; }
 
 gpu_replicas() {
     attempt_tests tests/cuda/card/test_shared_card.py tests/cli/test_replicas.py -k "card"
@@ -109,7 +109,7 @@ print(*(f"{f}:" for p in nvidia.__path__ for f in glob.glob(p + "/*/lib")), sep=
     if ! "$SCULL" devices | grep '^cuda:0'; then
         "$SCULL" devices | grep '^cuda'
         say "There is no card, so nothing is tested or timed"
-        "$python" -m pytest -q tests/cuda/card tests/cli/test_replicas.py -k card
+        "$python" -m pytest -q tests/cuda/card tests/cli/test_{card,replicas}.py -k card
         return
     fi
 
