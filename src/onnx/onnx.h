@@ -55,6 +55,7 @@ typedef struct sc_onnx_value {
     sc_onnx_place place;                      /* of one that its use makes a weight */
     bool is_default;                          /* an initializer that is listed as an input too */
     bool is_output, is_external;
+    bool is_restored;       /* a bias of zeros that the file lacks */
     bool is_overruled;      /* the user gave its kind */
     bool is_frozen;         /* a parameter that its source does not train */
     bool is_for_evaluation; /* training computes another value in its place */

@@ -66,6 +66,38 @@ def test_the_calls_tell_one_weight_from_two_equal_ones(scull, stored, second, co
     assert len(trained(scull)) == count
 
 
+@pytest.mark.parametrize("options", ["", "--freeze a.bias", "--as-constant a.bias"])
+def test_a_dropped_bias_of_zeros_is_trained_and_exported(scull, options):
+    layer = called("y = Gemm x a.weight", "linear", "%x, %p_a_weight, %p_a_bias", "a", transB=1)
+    weight = normal(4, 4)
+    write([layer], {"a.weight": weight}, kinds=dict.fromkeys(("a.weight", "a.bias"), "PARAMETER"))
+    step = gradient_of_logits(X @ weight.T)
+    after_a_step(scull, options)
+    scull("export run --out tuned.onnx")
+    scull("predict tuned.onnx --data data.npz --out p.npz")
+    wanted = X @ (weight - step.T @ X).T - (0 if options else step.sum(0))
+    np.testing.assert_allclose(np.load("p.npz")["y"], wanted, atol=1e-5)
+
+
+def test_the_older_exporters_straight_through_estimator_passes_its_gradient(scull):
+    nodes = [traced("a", "h = MatMul x a.weight"), node("q = Round h"), node("d = Sub q h")]
+    weight = normal(4, 4)
+    write([*nodes, node("y = Add h d")], {"a.weight": weight})
+    wanted = weight - X.T @ gradient_of_logits((X @ weight).round())
+    np.testing.assert_allclose(after_a_step(scull)["a.weight"], wanted, atol=1e-5)
+
+
+def test_a_mask_that_the_older_exporter_folded_is_kept_or_asked_about(scull):
+    pruned = np.triu(normal(4, 4))
+    write([traced("a", "y = Gemm x onnx::Gemm_1")], {"onnx::Gemm_1": pruned})
+    after = after_a_step(scull)["onnx::Gemm_1"]
+    np.testing.assert_array_equal(after == pruned, pruned == 0)
+    write([traced("a", "y = MatMul x onnx::MatMul_1")], {"onnx::MatMul_1": pruned})
+    shutil.rmtree("run")
+    scull.refuses(TRAIN, "zeros were pruned")
+    assert after_a_step(scull, "--as-parameter a.weight")["onnx::MatMul_1"].all()
+
+
 def test_the_older_exporters_names_and_biases_tell_the_same(scull):
     bias = normal(4)
     for second, biases, count in [

@@ -82,10 +82,6 @@ def clones():
 
 def albert():
     net, inputs, targets = awkward.albert(0.0)
-    with torch.no_grad():
-        for parameter in net.parameters():
-            if not parameter.any():  # an export may drop zeros
-                parameter += 0.01
     return Published(net), inputs, targets
 
 
@@ -104,6 +100,37 @@ def straight_through():
         return h + (h.round() - h).detach()
 
     return case(body, (8,), a=nn.Linear(8, 8))
+
+
+def nearest_code():
+    def body(m, x):
+        h = m.a(x)
+        code = m.codes((h @ m.codes.weight.T).argmax(1))
+        return h + (code - h).detach() + code
+
+    return case(body, (8,), a=nn.Linear(8, 8), codes=nn.Embedding(5, 8))
+
+
+def plain_difference():
+    return case(lambda m, x: (h := m.a(x)) + (h.tanh() - h), (8,), a=nn.Linear(8, 8))
+
+
+def biases_of_zeros():
+    def body(m, x):
+        return m.b(m.a(m.a(m.up(m.down(x)).tanh().mean(1)).tanh()))
+
+    parts = {"down": nn.Conv1d(2, 4, 3), "up": nn.ConvTranspose1d(4, 2, 3, groups=2)}
+    parts |= {"a": nn.Linear(8, 8), "b": nn.Linear(8, 8)}
+    for layer in parts.values():
+        nn.init.zeros_(layer.bias)
+    return case(body, (2, 8), **parts)
+
+
+def class_token_of_zeros():
+    def body(m, x):
+        return m.a(torch.cat([m.class_token.expand(x.shape[0], -1, -1), x], 1)).tanh()
+
+    return case(body, (3, 8), a=nn.Linear(8, 8), class_token=nn.Parameter(torch.zeros(1, 1, 8)))
 
 
 def detached_backbone(shape=(8,)):
@@ -198,11 +225,14 @@ SHARING += (one_small_weight_in_two_layers, one_weight_on_two_ranks, small_tied_
 @each(
     [
         (TORCH_EXPORTS, (*SHARING, padding_row)),
-        (TORCH_EXPORTS, (albert,)),
-        (NEWER, (straight_through, detached_backbone, detached_sequence, detached_side)),
+        (
+            TORCH_EXPORTS,
+            (albert, biases_of_zeros, straight_through, nearest_code, plain_difference),
+        ),
+        (NEWER, (detached_backbone, detached_sequence, detached_side)),
         (NEWER, (one_weight_and_no_bias, unnamed_buffer, folded_buffers, buffer_equal_to_a_weight)),
-        (NEWER, (detached_side_of_a_sequence,)),
-        (("legacy-whole", *NEWER), (pruned,)),
+        (NEWER, (detached_side_of_a_sequence, class_token_of_zeros)),
+        (TORCH_EXPORTS, (pruned,)),
         (("dynamo-whole",), (commitment,)),
     ]
 )

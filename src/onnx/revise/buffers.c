@@ -22,7 +22,30 @@ static void restore_pruning(sc_revision *r, sc_onnx_value *weight) {
     weight->reason = sc_onnx_format(r, "%s, whose pruned zeros stay", weight->reason);
 }
 
+static bool is_sparse(const sc_onnx_value *weight) {
+    int64_t zeros = 0, count = sc_elements(&weight->type);
+    for (int64_t i = 0; i < count; i++) zeros += sc_onnx_at(weight, i) == 0;
+    return 20 * zeros >= count && zeros < count;
+}
+
+/* The older exporter folds the mask in. That shows where the weight would else have kept its name,
+ * which it never does in a MatMul, nor after a batch norm is folded into it and its bias. */
+static void find_folded_mask(sc_revision *r, sc_onnx_value *x) {
+    const sc_onnx_value *bias = sc_onnx_input_of(x->layer, 2);
+    if (x->kind != SC_ONNX_PARAMETER || x->is_overruled || sc_onnx_input_of(x->layer, 1) != x ||
+        !sc_onnx_is(x->layer, "Gemm|MatMul|Conv|ConvTranspose") || !sc_onnx_is_nameless(r, x) ||
+        (bias && sc_onnx_is_nameless(r, bias)) || !is_sparse(x))
+        return;
+    if (sc_onnx_is(x->layer, "MatMul"))
+        x->doubt = "the export does not say whether its zeros were pruned";
+    else
+        restore_pruning(r, x);
+}
+
 void sc_onnx_find_folded_buffers(sc_revision *r) {
+    if (sc_onnx_is_from_older_torch(r) && !r->only_guesses)
+        for (int64_t i = 0, count = r->onnx->values.count; i < count; i++)
+            find_folded_mask(r, r->onnx->values.items[i]);
     for (int64_t i = 0, count = r->onnx->values.count; i < count && r->has_signature; i++) {
         sc_onnx_value *x = r->onnx->values.items[i];
         if (x->kind != SC_ONNX_PARAMETER || x->marked_kind || x->origin || x->original ||

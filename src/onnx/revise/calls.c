@@ -226,9 +226,26 @@ static bool stands_for_twin(const sc_onnx_value *value, const argument *a) {
     return false;
 }
 
+static void find_dropped_bias(sc_revision *r, const call *c, sc_onnx_node *const *nodes,
+                              int64_t count) {
+    bool bias_leads = sc_onnx_arguments_to(nodes[0], "addmm.");
+    if (c->argument_count != 3 || !(bias_leads || sc_onnx_arguments_to(nodes[0], "linear.") ||
+                                    sc_onnx_arguments_to(nodes[0], "conv")))
+        return;
+    const sc_module_tensor *bias = c->arguments[bias_leads ? 0 : 2].tensor;
+    sc_onnx_node *layer = NULL;
+    for (int64_t n = 0; n < count; n++) {
+        if (sc_onnx_is(nodes[n], "Add")) return;
+        if (sc_onnx_is(nodes[n], "Gemm|Conv|ConvTranspose")) layer = nodes[n];
+    }
+    if (layer && bias && bias->kind == SC_ONNX_PARAMETER && *bias->name)
+        sc_onnx_restore_bias(r, layer, bias->name);
+}
+
 static void read_call(sc_revision *r, sc_onnx_node *const *nodes, int64_t count) {
     call c = {0};
     list_arguments(r, &c, sc_onnx_call_of(nodes[0]));
+    if (!r->status) find_dropped_bias(r, &c, nodes, count);
     list_operands(r, &c, nodes, count);
     if (r->status || !c.operand_count) return;
     if (sc_onnx_holds_norm(nodes[0])) return; /* its operands are not that call's */

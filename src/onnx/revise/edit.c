@@ -9,6 +9,10 @@ bool sc_onnx_is_tensor(const sc_onnx_value *value) {
            sc_elements(&value->type);
 }
 
+bool sc_onnx_is_outermost(const sc_onnx_node *node) {
+    return node->source && !node->first_branch && node->out[0] && *node->out[0]->name != '#';
+}
+
 void *sc_onnx_kept(sc_revision *r, int64_t count, size_t size) {
     if (r->status) return NULL;
     void *memory = sc_region_alloc(&r->onnx->store.region, (size_t)count, size);

@@ -6,6 +6,14 @@
 
 #include <stdlib.h>
 
+static void detach_input(sc_revision *r, sc_onnx_node *node, int64_t input) {
+    sc_onnx_value *detached = sc_onnx_make(r, "Identity", node->in[input], NULL);
+    if (!detached) return;
+    detached->producer->detaches = true;
+    detached->producer->branch = node->branch;
+    node->in[input] = detached;
+}
+
 /* ---- Padding rows ---- */
 
 /* The one row that is all zeros, as a padding row starts; else -1. */
@@ -53,6 +61,32 @@ static void mark_node(sc_revision *r, sc_onnx_node *node) {
     if (!sc_onnx_is(node, "Gather")) return;
     node->padding_row = padding_row_of(r, node);
     node->has_padding_row = node->padding_row >= 0;
+}
+
+/* ---- Straight-through estimators, of whose detach the older exporter leaves no word ---- */
+
+/* Whether x comes, within that many steps and not by way of h, from an op with no gradient. */
+static bool is_quantized(const sc_onnx_value *x, const sc_onnx_value *h, int steps) {
+    const sc_onnx_node *node = x && x != h && steps ? x->producer : NULL;
+    if (sc_onnx_is(node, "Round|Floor|Ceil|Sign|ArgMax|ArgMin|Less|LessOrEqual|Greater|"
+                         "GreaterOrEqual|Bernoulli"))
+        return true;
+    return node && (is_quantized(sc_onnx_input_of(node, 0), h, steps - 1) ||
+                    (sc_onnx_is(node, "Add|Sub|Mul|MatMul|Gather|ScatterElements") &&
+                     is_quantized(sc_onnx_input_of(node, 1), h, steps - 1)));
+}
+
+/* h + (q - h) is just q, unless the difference was detached. */
+static bool restore_estimator(sc_revision *r, sc_onnx_node *node) {
+    enum { MOST_STEPS = 8 };
+    for (int i = 0; i < 2 && sc_onnx_is(node, "Add") && node->input_count == 2; i++) {
+        const sc_onnx_value *h = node->in[!i];
+        const sc_onnx_node *difference = node->in[i] ? node->in[i]->producer : NULL;
+        if (sc_onnx_is(difference, "Sub") && sc_onnx_input_of(difference, 1) == h &&
+            is_quantized(sc_onnx_input_of(difference, 0), h, MOST_STEPS))
+            return detach_input(r, node, i), true;
+    }
+    return false;
 }
 
 /* ---- Which weights the gradient reaches ---- */
@@ -122,14 +156,8 @@ static void freeze_unreached(sc_revision *r) {
 }
 
 static void restore_detaches(sc_revision *r, sc_onnx_node *node) {
-    for (int64_t i = 0; i < node->input_count && !node->first_branch; i++) {
-        if (!sc_onnx_origin_of(node, i).is_detached) continue;
-        sc_onnx_value *detached = sc_onnx_make(r, "Identity", node->in[i], NULL);
-        if (!detached) return;
-        detached->producer->detaches = true;
-        detached->producer->branch = node->branch;
-        node->in[i] = detached;
-    }
+    for (int64_t i = 0; i < node->input_count && !node->first_branch; i++)
+        if (sc_onnx_origin_of(node, i).is_detached) detach_input(r, node, i);
 }
 
 void sc_onnx_stop_gradients(sc_revision *r) {
@@ -138,4 +166,10 @@ void sc_onnx_stop_gradients(sc_revision *r) {
     for (int64_t n = 0; n < count && !r->status; n++) mark_node(r, onnx->nodes.items[n]);
     if (r->is_marked || r->has_scopes) freeze_unreached(r);
     for (int64_t n = 0; n < count; n++) restore_detaches(r, onnx->nodes.items[n]);
+    bool has_estimator = false;
+    for (int64_t n = 0; n < count && sc_onnx_is_from_older_torch(r); n++)
+        has_estimator |= restore_estimator(r, onnx->nodes.items[n]);
+    if (has_estimator)
+        sc_onnx_note(r, "h + (q - h), where q is quantized, is taken for a straight-through "
+                        "estimator, and its difference is detached");
 }

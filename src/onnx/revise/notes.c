@@ -60,13 +60,13 @@ static void note_losses(sc_revision *r) {
     for (int64_t n = 0; n < r->onnx->nodes.count; n++)
         has_dropout |= sc_onnx_is(r->onnx->nodes.items[n], "Dropout");
     if (r->is_from_torch)
-        sc_onnx_note(r, sc_onnx_format(r,
-                                       "torch.onnx.export %sdoes not say what is frozen, and may "
-                                       "have lost %s; " SC_EXACT_ROUTE " keeps them all",
-                                       has_dropout ? "" : "has left no dropout, ",
-                                       r->has_scopes
-                                           ? "a detach, biases that were zero, or small weights"
-                                           : "each detach, and which tensors are buffers"));
+        sc_onnx_note(r,
+                     sc_onnx_format(r,
+                                    "torch.onnx.export %sdoes not say what is frozen, and may "
+                                    "have lost %s; " SC_EXACT_ROUTE " keeps them all",
+                                    has_dropout ? "" : "has left no dropout, ",
+                                    r->has_scopes ? "a detach, or small weights"
+                                                  : "each detach, and which tensors are buffers"));
 }
 
 void sc_onnx_add_notes(sc_revision *r) {

@@ -52,6 +52,9 @@ typedef struct sc_onnx_use {
 /* sharing.c: gives the tensor the kind that its uses ask for, or splits it between them. */
 void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count);
 
+/* biases.c: gives a Gemm or a convolution that has no bias one of zeros, with that name. */
+void sc_onnx_restore_bias(sc_revision *r, sc_onnx_node *layer, const char *name);
+
 /* ---- buffers.c ---- */
 
 #define SC_NAMED_AS_BUFFER "it is named as a buffer"
@@ -91,6 +94,9 @@ sc_entry sc_onnx_module_of(const sc_onnx_node *node);
 /* ---- edit.c ---- */
 
 bool sc_onnx_is_tensor(const sc_onnx_value *value); /* a float one, with data */
+/* In the exported file, a node cannot be given another tensor within a function or a branch, nor
+ * as a branch's result. */
+bool sc_onnx_is_outermost(const sc_onnx_node *node);
 
 void *sc_onnx_kept(sc_revision *r, int64_t count, size_t size); /* zeroed, as long as the model */
 const char *sc_onnx_format(sc_revision *r, const char *format, ...) SC_PRINTF(2, 3); /* or "" */

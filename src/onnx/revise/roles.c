@@ -75,6 +75,13 @@ static bool spells_group_norm(const sc_onnx_node *node) {
            sc_onnx_is(node->in[0]->producer, "Reshape");
 }
 
+/* One that starts as zeros looks like padding, once the newer exporter has repeated it. */
+static bool is_class_token(const sc_revision *r, const sc_onnx_node *layer,
+                           const sc_onnx_value *tensor) {
+    return tensor->type.rank == 3 && tensor->type.shape[1] == 1 &&
+           sc_onnx_has_folded(r, sc_onnx_module_of(layer).chars, SC_ONNX_PARAMETER, "token");
+}
+
 /* Why a tensor in a weight's place is none; NULL if it is one. */
 static const char *objection(const sc_revision *r, const facts *all, const facts *way,
                              const sc_onnx_value *tensor) {
@@ -98,7 +105,8 @@ static const char *objection(const sc_revision *r, const facts *all, const facts
     if (is_layer) return NULL;
     if (way->place->sort == SC_ONNX_FIRST_STATE && (is_filled || sc_onnx_is_nameless(r, tensor)))
         return "a first state";
-    if (is_filled && way->place->sort == SC_ONNX_JOINED && !strchr(tensor->name, '.'))
+    if (is_filled && way->place->sort == SC_ONNX_JOINED && !strchr(tensor->name, '.') &&
+        !is_class_token(r, layer, tensor))
         return "padding";
     if (sc_onnx_is_sinusoid(r->onnx, tensor)) return "a table of sines or cosines";
     if (way->place->sort == SC_ONNX_OPERAND && sc_onnx_is_alibi(tensor)) return "ALiBi's biases";

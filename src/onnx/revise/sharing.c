@@ -6,12 +6,6 @@
 
 enum { MOST_MERGED = 1024 }; /* elements */
 
-/* In the exported file, a node cannot be given another tensor within a function or a branch, nor
- * as a branch's result. */
-static bool is_outermost(const sc_onnx_node *node) {
-    return node->source && !node->first_branch && node->out[0] && *node->out[0]->name != '#';
-}
-
 static void take_elements(sc_onnx_value *copy, const sc_onnx_value *tensor) {
     copy->kind = SC_ONNX_CONSTANT;
     copy->producer = NULL;
@@ -25,7 +19,7 @@ void sc_onnx_split_copies(sc_revision *r) {
     int64_t kept = 0;
     for (int64_t n = 0; n < r->onnx->nodes.count; n++) {
         sc_onnx_node *node = r->onnx->nodes.items[n];
-        if (sc_onnx_is(node, "Identity") && node->input_count == 1 && is_outermost(node) &&
+        if (sc_onnx_is(node, "Identity") && node->input_count == 1 && sc_onnx_is_outermost(node) &&
             sc_onnx_is_tensor(node->in[0]) && node->output_count == 1)
             take_elements(node->out[0], node->in[0]);
         else
@@ -72,7 +66,7 @@ static bool is_vector(const scull_operand *t) {
 static bool is_apart(const sc_revision *r, const sc_onnx_value *tensor, const sc_onnx_use *use,
                      const sc_onnx_use *owner) {
     bool is_filled = sc_onnx_repeats(tensor, 1);
-    if (!is_outermost(use->node)) return false;
+    if (!sc_onnx_is_outermost(use->node)) return false;
     if (use->origin && owner->origin &&
         (use->kind != tensor->kind || !(r->options.keep & SCULL_ONNX_KEEP_MERGED)))
         return use->origin != owner->origin;

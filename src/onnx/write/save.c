@@ -8,7 +8,8 @@ static bool is_tied(const sc_onnx_value *value) { return value->original && valu
 
 /* Whether what defines it in the file gives way to a new tensor, or to a tie. */
 static bool is_replaced(const sc_onnx_value *value) {
-    return value && (value->kind >= SC_ONNX_PARAMETER || value->original || value->is_external);
+    return value && (value->kind >= SC_ONNX_PARAMETER || value->original || value->is_external ||
+                     value->is_restored);
 }
 
 /* ---- With the file's own nodes ---- */
@@ -20,8 +21,13 @@ static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
     if (!node->n_output || !node->n_input) return;
     for (int64_t i = 0; i < onnx->rewirings.count; i++) {
         const sc_onnx_rewiring *change = &onnx->rewirings.items[i];
-        if (!strcmp(change->result, node->output[0]))
-            node->input[change->input] = (char *)change->tensor->name;
+        if (strcmp(change->result, node->output[0]) != 0) continue;
+        if ((size_t)change->input == node->n_input) { /* a bias that the export dropped */
+            sc_draft_make_room(d, &node->input, node->n_input);
+            if (d->status) return;
+            node->n_input++;
+        }
+        node->input[change->input] = (char *)change->tensor->name;
     }
     for (size_t i = 1; i < node->n_output; i++)
         gives_statistics |= *node->output[i] && sc_onnx_find(onnx, node->output[i])->is_output;
