@@ -225,9 +225,15 @@ static scull_status choose(sc_region *region, const sc_data_request *request,
         int64_t subfolders;
         sc_notice(host, "%s: the %s split is '%s'", request->path,
                   request->test_split ? "test" : "training", sc_printable_of(split->name).chars);
-        if (!continues_first_version)
-            return enter(region, request->path, split, folder, &subfolders);
-        return (*folder = joined(region, request->path, split->name)) ? SCULL_OK : SCULL_ERR_MEMORY;
+        if (continues_first_version)
+            return (*folder = joined(region, request->path, split->name)) ? SCULL_OK
+                                                                          : SCULL_ERR_MEMORY;
+        SC_TRY(enter(region, request->path, split, folder, &subfolders));
+        if (subfolders || split == s.train) return SCULL_OK;
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it has no subfolder for each class, so it cannot be tested on; give "
+                       "the folder '%s' as --data, and this one to 'scull predict'",
+                       *folder, sc_printable_of(s.train->name).chars);
     }
     if (schema->is_fitted && schema->loss != SC_LOSS_UNKNOWN) return SCULL_OK;
     SC_TRY(refuse_lone_split(host, request->path, &s));

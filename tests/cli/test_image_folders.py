@@ -45,6 +45,7 @@ def test_splits_are_found_however_they_are_spelt(scull, folders):
         ("TRAIN TEST", "a subfolder of"),
         ("cat/train cat/test dog/train dog/test", "SPLIT/CLASS/IMAGE"),
         ("train/cat train/dog unlabelled", "'train' looks like a split"),
+        ("train/cat train/dog test", "give the folder 'train' as --data"),
         ("val/cat val/dog test/cat test/dog", "looks like a split"),
         ("train_cats train_dogs test_cats test_dogs", "both 'train_cats' and 'train_dogs'"),
     ],
