@@ -42,6 +42,8 @@ TEST(arithmetic_on_an_unknown_is_never_taken_for_another) {
     }
     BAD(scull_linear(g, "fc", X(2, 3), 2 * scull_unknown(g, "h"), true), SHAPE, "'fc'",
         "features depends on an unknown");
+    BAD(scull_slice(g, X(9, 3), 0, 0, scull_unknown(g, "length"), 1), SHAPE, "slice",
+        "the stop is an unknown", "scull_iota");
 }
 
 TEST(a_message_names_the_layers_that_values_come_from) {

@@ -1,4 +1,5 @@
 /* view.c: ops that move no data where strides can express them. */
+#include "base/unknowns.h"
 #include "graph/ops/ops.h"
 
 #include <inttypes.h>
@@ -307,6 +308,13 @@ scull_value *scull_slice(scull_graph *g, scull_value *x, int32_t axis, int64_t s
     x = sc_checked(g, "slice", x);
     axis = sc_checked_axis(g, "slice", x, axis);
     if (!step) sc_refuse(g, SCULL_ERR_USAGE, "slice: the step is 0; use 1 for every element");
+    for (int i = 0; i < 2 && !sc_failed(g); i++)
+        if (sc_is_unknown(i ? stop : start, g->unknowns.count))
+            sc_refuse(
+                g, SCULL_ERR_SHAPE,
+                "slice: the %s is an unknown extent, but must be a number; for that many rows, "
+                "use scull_gather with scull_iota. If you do mean %" PRId64 ", cut in two steps",
+                i ? "stop" : "start", i ? stop : start);
     step = sc_min(sc_max(step, -SC_MAX_ELEMENTS), SC_MAX_ELEMENTS);
     return sc_add(g, &slice_op, {x}, .attrs.ints = {axis, start, stop, step});
 }
