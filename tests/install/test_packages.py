@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -67,6 +68,28 @@ def test_the_wheel_needs_none_of_the_systems_libraries(made):
             if "=> /" in line and "scull_train.libs" not in line
         }
         assert outside <= {"libc", "libm", "libz"}
+
+
+def save_tiff(path, compression):
+    """One grey pixel. The tags give its size, bits, compression, colour, place and length."""
+    tags = {256: 1, 257: 1, 258: 8, 259: compression, 262: 1, 273: 8, 279: 2}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(struct.pack("<2sHIHH", b"II", 42, 10, 128, len(tags)) + entries + bytes(4))
+
+
+def test_the_wheel_reads_tiff_without_the_codecs_that_it_leaves_out(made):
+    plain, jbig, lerc = 1, 34661, 34887
+    run(sys.executable, "-m", "venv", "user")
+    run("user/bin/pip", "install", *made.glob("*.whl"))
+    train = "user/bin/scull train --model mlp --data images --steps 1 --out".split()
+    for number in range(8):
+        save_tiff(Path(f"images/{'ab'[number % 2]}/{number}.tif"), plain)
+    run(*train, "run")
+    for compression in jbig, lerc:
+        save_tiff(Path("images/a/0.tif"), compression)
+        done = subprocess.run([*train, str(compression)], capture_output=True, text=True)
+        assert done.returncode == 1 and "JBIG or LERC" in done.stderr
 
 
 @pytest.fixture
