@@ -82,7 +82,7 @@ def test_the_wheel_reads_tiff_without_the_codecs_that_it_leaves_out(made):
     plain, jbig, lerc = 1, 34661, 34887
     run(sys.executable, "-m", "venv", "user")
     run("user/bin/pip", "install", *made.glob("*.whl"))
-    train = "user/bin/scull train --model mlp --data images --steps 1 --out".split()
+    train = "user/bin/scull", "train", "--model", "mlp", "--data", "images", "--steps", "1", "--out"
     for number in range(8):
         save_tiff(Path(f"images/{'ab'[number % 2]}/{number}.tif"), plain)
     run(*train, "run")
