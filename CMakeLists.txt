@@ -30,11 +30,12 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
 
 find_package(Threads REQUIRED)
 set(folders base devices devices/ref devices/cpu devices/generate devices/cuda comm graph graph/ops
-            passes plan nn direct model)
+            passes runtime plan nn step step/optim direct model)
 set(libraries ${CMAKE_THREAD_LIBS_INIT} m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   include(cmake/dependencies.cmake)
-  list(APPEND folders check formats formats/tokenizer data onnx onnx/ops onnx/revise onnx/write train)
+  list(APPEND folders check formats text text/* data onnx onnx/* weights config arch sources sources/*
+                      tasks tasks/metrics run bench jobs train)
   list(PREPEND libraries ${FORMATS_LDFLAGS} csv)
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")
@@ -55,7 +56,7 @@ if(NOT SCULL_MINIMAL)
   target_link_libraries(scull_objects PRIVATE PkgConfig::FORMATS)
 endif()
 target_include_directories(scull_objects PRIVATE include src)
-set_property(SOURCE src/plan/plugins.c PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE src/runtime/plugins.c PROPERTY COMPILE_DEFINITIONS
              SC_PLUGIN_FOLDER="${CMAKE_INSTALL_FULL_LIBDIR}/scull-plugins")
 set(objects $<TARGET_OBJECTS:scull_objects>)
 

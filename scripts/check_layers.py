@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = (
-    "base", "devices", "comm", "graph", "passes", "plan", "nn", "direct", "model", "check",
-    "formats", "data", "onnx", "train",
+    "base", "devices", "comm", "graph", "passes", "runtime", "plan", "nn", "step", "direct",
+    "model", "check", "formats", "text", "data", "onnx", "weights", "config", "arch", "sources",
+    "tasks", "run", "bench", "jobs", "train",
 )  # fmt: skip
-SEE_DEVICES = ("devices", "plan", "model")
+SEE_DEVICES = ("devices", "runtime", "plan", "model")
 PUBLIC_USERS = ("include", "cli", "examples")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
@@ -30,7 +31,7 @@ def objection(source: Path, header: Path) -> str | None:
     if header.parts[0] != "src" or header.parts[1] not in LAYERS[: LAYERS.index(layer) + 1]:
         return f"that is not below {layer}"
     if header.parts[1] == "devices" and layer not in SEE_DEVICES:
-        return "only plan and model see the devices"
+        return "only runtime, plan and model see the devices"
     return None
 
 

@@ -4,7 +4,6 @@
 
 #include "base/number.h"
 #include "formats/quote.h"
-#include "nn/models.h"
 
 #include <math.h>
 #include <string.h>

@@ -6,7 +6,6 @@
 #include "formats/foreign.h"
 #include "formats/idx.h"
 #include "formats/quote.h"
-#include "nn/models.h"
 
 #include <inttypes.h>
 #include <xxhash.h>

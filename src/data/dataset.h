@@ -3,10 +3,10 @@
 #ifndef SC_DATASET_H
 #define SC_DATASET_H
 
-#include "data/chat.h"
 #include "data/order.h"
 #include "data/schema.h"
 #include "formats/array.h"
+#include "text/chat.h"
 
 /* The options of those names. Each is NULL, or -1, unless given. */
 typedef struct sc_table_options {

@@ -4,7 +4,6 @@
 
 #include "formats/idx.h"
 #include "formats/quote.h"
-#include "nn/models.h"
 
 #include <string.h>
 

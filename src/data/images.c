@@ -5,7 +5,6 @@
 #include "base/number.h"
 #include "formats/quote.h"
 #include "formats/stream.h"
-#include "nn/models.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef SC_RECORDS_H
 #define SC_RECORDS_H
 
-#include "data/chat.h"
+#include "text/chat.h"
 
 #include <jansson.h>
 

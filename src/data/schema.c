@@ -4,7 +4,6 @@
 #include "base/shape.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "nn/models.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -6,7 +6,13 @@
 #include "data/columns.h"
 #include "data/image_rules.h"
 
+/* The inputs that built-in models look for in the graph. The first axis is the items. */
+#define SC_INPUT_NAME "input"              /* f32; for a language model, i64 [N, T] */
+#define SC_TOKEN_IDS "input_ids"           /* in its place, for tokens from a tokenizer */
+#define SC_IDS "ids"                       /* i64 [N, fields]: rows of one embedding table */
+#define SC_ATTENTION_MASK "attention_mask" /* of an imported model; ones if the data has none */
 #define SC_TARGET "target"
+
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
 
 typedef enum sc_loss {

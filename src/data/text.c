@@ -4,7 +4,6 @@
 
 #include "data/utf8_file.h"
 #include "formats/decoder.h"
-#include "nn/models.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #ifndef SC_CALL_H
 #define SC_CALL_H
 
-#include "nn/step.h"
 #include "plan/plan.h"
+#include "step/step.h"
 
 typedef struct sc_call sc_call;
 

@@ -2,9 +2,9 @@
 #ifndef SC_MODEL_H
 #define SC_MODEL_H
 
-#include "nn/step.h"
 #include "plan/collectives.h"
-#include "plan/transit.h"
+#include "runtime/transit.h"
+#include "step/step.h"
 
 enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 };
 

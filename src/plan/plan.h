@@ -4,7 +4,7 @@
 
 #include "base/instruction.h"
 #include "passes/passes.h"
-#include "plan/context.h"
+#include "runtime/context.h"
 
 /* In a finished plan, piece i of the arena is SC_IN_ARENA - i. */
 enum { SC_NOWHERE = -1, SC_IN_MIRROR = -2, SC_IN_ARENA = -3 };

@@ -5,7 +5,7 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/transit.h"
+#include "runtime/transit.h"
 #include "train/bench_kernels.h"
 #include "train/memory.h"
 #include "train/peaks.h"

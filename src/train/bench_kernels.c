@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/transit.h"
+#include "runtime/transit.h"
 #include "train/peaks.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "data/images.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/context.h"
+#include "runtime/context.h"
 #include "train/image_config.h"
 #include "train/imported.h"
 #include "train/imported_data.h"

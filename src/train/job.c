@@ -3,7 +3,7 @@
 #include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/context.h"
+#include "runtime/context.h"
 #include "train/outputs.h"
 #include "train/session.h"
 

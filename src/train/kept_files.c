@@ -3,8 +3,8 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/onnx.h"
-#include "train/checksum.h"
 #include "train/run_folder.h"
+#include "weights/checksum.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "base/os.h"
 #include "base/shape.h"
-#include "plan/context.h"
+#include "runtime/context.h"
 
 #include <math.h>
 #include <stdlib.h>

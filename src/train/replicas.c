@@ -6,8 +6,8 @@
 #include "formats/quote.h"
 #include "model/likeness.h"
 #include "onnx/onnx.h"
-#include "plan/context.h"
-#include "train/checksum.h"
+#include "runtime/context.h"
+#include "weights/checksum.h"
 
 #include <stdio.h>
 #include <string.h>

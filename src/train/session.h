@@ -3,10 +3,10 @@
 #ifndef SC_SESSION_H
 #define SC_SESSION_H
 
+#include "arch/builtin.h"
 #include "base/guard.h"
 #include "base/text.h"
 #include "data/loader.h"
-#include "nn/models.h"
 #include "train/settings.h"
 
 #define SC_OUTPUT "output"

@@ -4,7 +4,7 @@
 #define SC_TENSOR_FILE_H
 
 #include "formats/array.h"
-#include "train/checksum.h"
+#include "weights/checksum.h"
 
 #include <jansson.h>
 

@@ -3,7 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "plan/transit.h"
+#include "runtime/transit.h"
 #include "train/adapters.h"
 #include "train/best.h"
 #include "train/divergence.h"

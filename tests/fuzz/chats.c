@@ -1,8 +1,8 @@
 /* chats.c: JSON Lines or plain text, through a tokenizer; then perhaps a template in place of
  * ChatML. */
-#include "data/chat.h"
 #include "data/dataset.h"
 #include "fuzz/fuzz.h"
+#include "text/chat.h"
 
 enum { CONTEXT = 20, END = 5 };
 

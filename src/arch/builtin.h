@@ -1,0 +1,48 @@
+/* builtin.h: the built-in models, and the text that names one, such as "mlp:hidden=256x64". */
+#ifndef SC_BUILTIN_H
+#define SC_BUILTIN_H
+
+#include "base/text.h"
+#include "data/schema.h"
+
+#define SC_EMBEDDING_TABLE "table"
+
+enum { SC_MOST_HIDDEN_LAYERS = 64 };
+
+typedef struct sc_model_spec sc_model_spec;
+
+typedef struct sc_builtin {
+    const char *name;
+    const char *sizes; /* those that it takes, with their defaults; 0 means "from the data" */
+    bool reads_ids;    /* from a file of arrays; a table's categories reach any dense model */
+    int64_t context;   /* the usual tokens in an item; 0 unless it is a language model */
+    /* Gives N items of `outputs` elements, or NULL with the message set if the inputs do not suit
+     * it. */
+    scull_value *(*build)(const scull_host *host, scull_graph *g, const sc_model_spec *spec,
+                          int64_t id_rows, int64_t outputs);
+    const char *recipe;  /* settings that train it well, as "name=value,..." */
+    bool has_lazy_table; /* in that recipe */
+    int64_t epochs,
+        least_steps; /* the usual length; on little data, more epochs give those steps */
+} sc_builtin;
+
+struct sc_model_spec {
+    const sc_builtin *model;
+    int64_t hidden[SC_MOST_HIDDEN_LAYERS], hidden_count;
+    double dropout;
+    int64_t width;   /* of an embedding, or of a transformer */
+    int64_t rows;    /* of the embedding table, for each field */
+    int64_t classes; /* labels are then 0 to classes - 1, and are not renumbered */
+    int64_t layers, heads;
+    int64_t context; /* the most tokens in an item */
+    int64_t vocab;
+};
+
+scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_spec *spec);
+/* The same text for equal specs, with every size that is set. */
+void sc_describe_model(const sc_model_spec *spec, sc_text *text);
+
+extern const sc_builtin sc_model_mlp, sc_model_ctr, sc_model_resnet8, sc_model_resnet18,
+    sc_model_gpt_mini, sc_model_gpt2;
+
+#endif

@@ -1,0 +1,115 @@
+/* words.c: the ids of one word, by WordPiece or by byte-pair encoding. */
+#include "text/tokenizer/tokenizer.h"
+
+scull_status sc_put_id(scull_tokenizer *t, int64_t id) {
+    SC_TRY(SC_MAKE_ROOM(t, t->ids, t->ids.count + 1));
+    t->ids.items[t->ids.count++] = id;
+    return SCULL_OK;
+}
+
+/* The longest piece each time. If there is none, the whole word is unknown. */
+static scull_status wordpiece(scull_tokenizer *t, sc_span word, sc_pair_entry later) {
+    int64_t characters = 0, first = t->ids.count, at = 0;
+    for (int64_t i = 0; i < word.size; i++) characters += (word.at[i] & 0xc0) != 0x80;
+    for (int64_t size; characters <= t->longest_word; at += size) {
+        int32_t id;
+        if (at == word.size) return SCULL_OK;
+        size = sc_trie_longest(t, at ? later : sc_trie_root(SC_VOCABULARY),
+                               sc_part_of(word, at, word.size), &id);
+        if (!size) break;
+        SC_TRY(sc_put_id(t, id));
+    }
+    t->ids.count = first;
+    return sc_put_id(t, t->unknown);
+}
+
+/* A part of a word, in a list. -1 is no neighbour, or the id of one that was merged away. */
+typedef struct sc_symbol {
+    int32_t id, last, next;
+} sc_symbol;
+
+static scull_status start_symbols(scull_tokenizer *t, sc_span word, sc_pair_entry later) {
+    int32_t count = 0;
+    bool follows_unknown = false;
+    SC_TRY(SC_MAKE_ROOM(t, t->symbols, word.size));
+    for (int64_t at = 0, end; at < word.size; at = end) {
+        int32_t code;
+        end = at + sc_code_at(word, at, &code);
+        sc_pair_entry found =
+            sc_trie_walk(t, at ? later : sc_trie_root(SC_VOCABULARY), sc_part_of(word, at, end));
+        if (end == word.size) found = sc_trie_walk(t, found, sc_span_of(t->suffix));
+        if (found.id >= 0 || (t->unknown >= 0 && !(follows_unknown && t->fuses_unknown))) {
+            t->symbols.items[count] =
+                (sc_symbol){found.id >= 0 ? found.id : t->unknown, count - 1, count + 1};
+            count++;
+        }
+        follows_unknown = found.id < 0;
+    }
+    if (count) t->symbols.items[count - 1].next = -1;
+    t->symbols.count = count;
+    return SCULL_OK;
+}
+
+/* Of the symbol at that place with the next. */
+static const sc_pair_entry *merge_at(const scull_tokenizer *t, int32_t place) {
+    const sc_symbol *symbols = t->symbols.items;
+    if (place < 0 || symbols[place].id < 0 || symbols[place].next < 0) return NULL;
+    return sc_pair_find(&t->merges, symbols[place].id, symbols[symbols[place].next].id);
+}
+
+/* t->keys is a heap of merges to try, by rank and then by place. So a word of n symbols takes
+ * n log n steps, where looking for the best pair each time would take n^2. */
+static scull_status offer(scull_tokenizer *t, int32_t place) {
+    const sc_pair_entry *merge = merge_at(t, place);
+    if (!merge) return SCULL_OK;
+    SC_TRY(SC_MAKE_ROOM(t, t->keys, t->keys.count + 1));
+    uint64_t *heap = t->keys.items, key = (uint64_t)merge->link << 32 | (uint32_t)place;
+    int64_t at = t->keys.count++;
+    for (; at && heap[(at - 1) / 2] > key; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+    heap[at] = key;
+    return SCULL_OK;
+}
+
+static uint64_t take_best(scull_tokenizer *t) {
+    int64_t count = --t->keys.count, at = 0;
+    uint64_t *heap = t->keys.items, best = heap[0], moved = heap[count];
+    for (int64_t child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && heap[child + 1] < heap[child];
+        if (heap[child] >= moved) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+    return best;
+}
+
+static scull_status merge_pairs(scull_tokenizer *t) {
+    sc_symbol *symbols = t->symbols.items;
+    t->keys.count = 0;
+    for (int32_t i = 0; i < t->symbols.count; i++) SC_TRY(offer(t, i));
+    while (t->keys.count) {
+        uint64_t key = take_best(t);
+        int32_t place = (int32_t)(key & INT32_MAX);
+        const sc_pair_entry *merge = merge_at(t, place);
+        if (!merge || (uint64_t)merge->link != key >> 32) continue; /* a side has changed since */
+        sc_symbol *left = &symbols[place], *right = &symbols[left->next];
+        *left = (sc_symbol){merge->id, left->last, right->next};
+        right->id = -1;
+        if (left->next >= 0) symbols[left->next].last = place;
+        SC_TRY(offer(t, left->last));
+        SC_TRY(offer(t, place));
+    }
+    for (int64_t i = 0; i < t->symbols.count; i++)
+        if (symbols[i].id >= 0) SC_TRY(sc_put_id(t, symbols[i].id));
+    return SCULL_OK;
+}
+
+scull_status sc_encode_word(scull_tokenizer *t, sc_span word) {
+    sc_pair_entry later = sc_trie_walk(t, sc_trie_root(SC_VOCABULARY), sc_span_of(t->prefix));
+    if (t->is_wordpiece) return wordpiece(t, word, later);
+    int32_t whole = t->tries_whole_words ? sc_vocabulary_id(t, word) : -1;
+    if (whole >= 0) return sc_put_id(t, whole);
+    if (word.size >= INT32_MAX)
+        return sc_fail(t->host, SCULL_ERR_UNSUPPORTED, "encode: a word is longer than 2 GiB");
+    SC_TRY(start_symbols(t, word, later));
+    return merge_pairs(t);
+}
