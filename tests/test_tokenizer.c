@@ -1,6 +1,7 @@
-/* test_tokenizer.c: small tokenizers through the public header. tests/finetune compares published
+/* test_tokenizer.c: small tokenizers that are written here. tests/finetune compares published
  * ones, and every kind of part, with Hugging Face's library. */
 #include "support/fixture.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
@@ -94,6 +95,38 @@ TEST(added_tokens_come_first) {
     assert_string_equal(ids_of("ba 1ba baé"), "15 2 8 1 0 2 1 0 6 7");
     how.specials_are_text = true;
     assert_string_equal(ids_of("a<end>"), "0"); /* this vocabulary lacks those bytes */
+}
+
+/* As "id:start-end ...". */
+static const char *spans_of(const char *text, sc_span plain) {
+    static char list[256];
+    sc_encoding out;
+    OK(sc_encode_spans(tokenizer, text, (int64_t)strlen(text), &plain, 1, &out));
+    *list = 0;
+    for (int64_t i = 0; i < out.count; i++)
+        sprintf(list + strlen(list), &" %d:%d-%d"[!i], (int)out.ids[i], (int)out.spans[i].start,
+                (int)out.spans[i].end);
+    return list;
+}
+
+TEST(spans_are_of_the_original_text) {
+    OK(OPEN(PLAIN_BPE));
+    assert_string_equal(spans_of("é ab<end>", (sc_span){0}), "6:0-2 7:0-2 5:2-5 13:5-10");
+    OK(OPEN(WORDPIECE));
+    assert_string_equal(spans_of(" É\u200bAB中[SEP]", (sc_span){0}), "3:1-3 5:6-8 7:8-11 2:11-16");
+}
+
+TEST(plain_text_spells_no_special_token) {
+    OK(OPEN(PLAIN_BPE));
+    assert_true(sc_token_is_special(tokenizer, 13) && !sc_token_is_special(tokenizer, 14));
+    assert_string_equal(spans_of("<end><end><end>", (sc_span){5, 10}), "13:0-5 13:10-15");
+    assert_string_equal(spans_of("<end><end><end>", (sc_span){4, 6}), "13:10-15");
+    assert_string_equal(spans_of("<end>", (sc_span){2, 2}), "13:0-5");
+    OK(OPEN(
+        "{`model`: {`vocab`: {`a`: 0, `b`: 1, `ab`: 2}, `merges`: [`a b`], `ignore_merges`: true},"
+        "`added_tokens`: [{`id`: 2, `content`: `ab`, `special`: true}], `pre_tokenizer`:" BYTES
+        "}"));
+    assert_string_equal(spans_of("abab", (sc_span){0, 2}), "0:0-1 1:1-2 2:2-4");
 }
 
 TEST(splits_keep_their_matches_as_told) {
@@ -220,6 +253,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_TOKENIZER(merges_go_by_rank_then_from_the_left),
         WITH_TOKENIZER(added_tokens_come_first),
+        WITH_TOKENIZER(spans_are_of_the_original_text),
+        WITH_TOKENIZER(plain_text_spells_no_special_token),
         WITH_TOKENIZER(splits_keep_their_matches_as_told),
         WITH_TOKENIZER(wordpiece_takes_the_longest_piece),
         WITH_TOKENIZER(long_words_and_runs_of_marks),

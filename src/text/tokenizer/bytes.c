@@ -2,7 +2,7 @@
  * character of Latin-1 stands for itself, and the other 68 take the codes from 256 on, in order. */
 #include "text/tokenizer/tokenizer.h"
 
-scull_status sc_put_span(sc_text *to, sc_span text) {
+scull_status sc_put_string(sc_text *to, sc_string text) {
     if (!sc_reserve(to->host, &to->chars, &to->capacity, to->length + text.size + 1, 1))
         return SCULL_ERR_MEMORY;
     memcpy(to->chars + to->length, text.at, (size_t)text.size);
@@ -14,7 +14,7 @@ scull_status sc_put_span(sc_text *to, sc_span text) {
 scull_status sc_put_code(sc_text *to, int32_t code) {
     utf8proc_uint8_t bytes[4];
     int64_t size = utf8proc_encode_char(code, bytes);
-    return sc_put_span(to, (sc_span){(const char *)bytes, size});
+    return sc_put_string(to, (sc_string){(const char *)bytes, size});
 }
 
 enum { AFTER_SPACE = 256 + 0x21, SOFT_HYPHEN = AFTER_SPACE + 0xa1 - 0x7f };
@@ -33,22 +33,22 @@ static int32_t byte_of(int32_t code) {
     return code == SOFT_HYPHEN ? 0xad : -1;
 }
 
-scull_status sc_spell_bytes(sc_text *to, sc_span bytes) {
+scull_status sc_spell_bytes(sc_text *to, sc_string bytes) {
     for (int64_t i = 0; i < bytes.size; i++)
         SC_TRY(sc_put_code(to, code_of((unsigned char)bytes.at[i])));
     return SCULL_OK;
 }
 
-scull_status sc_unspell_bytes(sc_text *to, sc_span token) {
+scull_status sc_unspell_bytes(sc_text *to, sc_string token) {
     int64_t start = to->length;
     for (int64_t i = 0; i < token.size;) {
         int32_t code;
         i += sc_code_at(token, i, &code);
         if (byte_of(code) < 0) {
             to->length = start;
-            return sc_put_span(to, token);
+            return sc_put_string(to, token);
         }
-        SC_TRY(sc_put_span(to, (sc_span){&(char){(char)byte_of(code)}, 1}));
+        SC_TRY(sc_put_string(to, (sc_string){&(char){(char)byte_of(code)}, 1}));
     }
     return SCULL_OK;
 }

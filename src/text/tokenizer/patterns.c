@@ -15,7 +15,7 @@ scull_status sc_patterns_start(scull_tokenizer *t) {
     t->match = pcre2_match_data_create(1, t->allocator);
     if (!t->limits || !t->match) return SCULL_ERR_MEMORY;
     pcre2_set_heap_limit(t->limits, MOST_KIB);
-    return sc_pattern_compile(t, sc_span_of("[" SC_WORD "]"), false, &t->word_character);
+    return sc_pattern_compile(t, sc_string_of("[" SC_WORD "]"), false, &t->word_character);
 }
 
 /* PCRE2's own \s also matches U+180E, and its \w no marks. NULL where the two agree. */
@@ -30,14 +30,14 @@ static const char *respelt_escape(char letter, bool is_in_class) {
 }
 
 /* Classes do not nest in PCRE2, so inner brackets are dropped. */
-static scull_status respell(scull_tokenizer *t, sc_span source, sc_text *to) {
+static scull_status respell(scull_tokenizer *t, sc_string source, sc_text *to) {
     int64_t depth = 0, class_start = -1;
     for (int64_t i = 0; i < source.size; i++) {
         char c = source.at[i], next = i + 1 < source.size ? source.at[i + 1] : 0;
-        sc_span part = sc_part_of(source, i, i + 1);
+        sc_string part = sc_part_of(source, i, i + 1);
         if (c == '\\' && next) {
             const char *escape = respelt_escape(next, depth > 0);
-            part = escape ? sc_span_of(escape) : sc_part_of(source, i, i + 2);
+            part = escape ? sc_string_of(escape) : sc_part_of(source, i, i + 2);
             i++;
         } else if (depth &&
                    ((c == '[' && (next == '^' || next == ':')) || (c == '&' && next == c))) {
@@ -50,7 +50,7 @@ static scull_status respell(scull_tokenizer *t, sc_span source, sc_text *to) {
         } else if (c == ']' && depth && i != class_start && --depth) {
             continue;
         }
-        SC_TRY(sc_put_span(to, part));
+        SC_TRY(sc_put_string(to, part));
     }
     return SCULL_OK;
 }
@@ -62,11 +62,11 @@ static scull_status pcre_failure(scull_tokenizer *t, const char *what, int error
     return sc_tokenizer_fail(t, SCULL_ERR_DATA, "a pattern %s: %s", what, (const char *)cause);
 }
 
-scull_status sc_pattern_compile(scull_tokenizer *t, sc_span source, bool is_literal,
+scull_status sc_pattern_compile(scull_tokenizer *t, sc_string source, bool is_literal,
                                 pcre2_code **pattern) {
     const uint32_t syntax = PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     t->text.length = 0;
-    SC_TRY(sc_put_span(&t->text, is_literal ? source : sc_span_of("")));
+    SC_TRY(sc_put_string(&t->text, is_literal ? source : sc_string_of("")));
     if (!is_literal) SC_TRY(respell(t, source, &t->text));
     pcre2_compile_context *context = pcre2_compile_context_create(t->allocator);
     if (!context) return SCULL_ERR_MEMORY;
@@ -80,7 +80,7 @@ scull_status sc_pattern_compile(scull_tokenizer *t, sc_span source, bool is_lite
 }
 
 scull_status sc_next_match(scull_tokenizer *t, sc_search *search) {
-    sc_span text = search->text;
+    sc_string text = search->text;
     int32_t code;
     /* Enough to back out of the whole text a few times, and too few for exponential time. */
     pcre2_set_match_limit(t->limits, (uint32_t)sc_min(10000 + 16 * text.size, UINT32_MAX));

@@ -53,16 +53,16 @@ static int32_t id_of(const json_t *value, int64_t limit) {
 
 static scull_status add_token(scull_tokenizer *t, int32_t root, const char *text,
                               const json_t *number, int64_t limit, int32_t *id) {
-    sc_span span = sc_span_of(text);
+    sc_string string = sc_string_of(text);
     *id = id_of(number, limit);
-    if (*id < 0 || span.size > SC_LONGEST_TOKEN)
+    if (*id < 0 || string.size > SC_LONGEST_TOKEN)
         return sc_tokenizer_fail(
             t, SCULL_ERR_DATA, "the token '%s' needs an id from 0 to %lld, and at most %d bytes",
             sc_printable_of(text).chars, (long long)limit - 1, SC_LONGEST_TOKEN);
     SC_TRY(SC_MAKE_ROOM(t, t->tokens, *id + 1));
     if (*id >= t->tokens.count) t->tokens.count = *id + 1;
-    t->tokens.items[*id].text = sc_region_copy(&t->region, text, (size_t)span.size + 1, 1);
-    return t->tokens.items[*id].text ? sc_trie_add(t, root, span, *id) : SCULL_ERR_MEMORY;
+    t->tokens.items[*id].text = sc_region_copy(&t->region, text, (size_t)string.size + 1, 1);
+    return t->tokens.items[*id].text ? sc_trie_add(t, root, string, *id) : SCULL_ERR_MEMORY;
 }
 
 /* A merge is "left right", or in newer files ["left", "right"]. */
@@ -73,10 +73,10 @@ static scull_status read_merge(scull_tokenizer *t, const json_t *merge, int32_t 
     if (space && !strncmp(first, "#version", strlen("#version"))) return SCULL_OK;
     if (!first || !second || strlen(second) < strlen(t->prefix))
         return sc_tokenizer_fail(t, SCULL_ERR_DATA, "merge %d is not a pair of tokens", rank + 1);
-    sc_span left = space ? (sc_span){first, space - first} : sc_span_of(first);
+    sc_string left = space ? (sc_string){first, space - first} : sc_string_of(first);
     sc_pair_entry after_left = sc_trie_walk(t, sc_trie_root(SC_VOCABULARY), left);
-    int32_t right = sc_vocabulary_id(t, sc_span_of(second));
-    int32_t merged = sc_trie_walk(t, after_left, sc_span_of(second + strlen(t->prefix))).id;
+    int32_t right = sc_vocabulary_id(t, sc_string_of(second));
+    int32_t merged = sc_trie_walk(t, after_left, sc_string_of(second + strlen(t->prefix))).id;
     if (after_left.id < 0 || right < 0 || merged < 0)
         return sc_tokenizer_fail(
             t, SCULL_ERR_DATA, "merge %d takes or makes a token that is not in 'vocab'", rank + 1);
@@ -120,7 +120,7 @@ static scull_status read_model(scull_tokenizer *t, const json_t *model, int64_t 
     SC_TRY(sc_read_text_field(t, model, "continuing_subword_prefix", &t->prefix));
     SC_TRY(sc_read_text_field(t, model, "end_of_word_suffix", &t->suffix));
     SC_TRY(sc_read_text_field(t, model, "unk_token", &unknown));
-    t->unknown = unknown ? sc_vocabulary_id(t, sc_span_of(unknown)) : -1;
+    t->unknown = unknown ? sc_vocabulary_id(t, sc_string_of(unknown)) : -1;
     if (t->is_wordpiece && t->unknown < 0) return wanted(t, "unk_token", "a token of 'vocab'");
     t->fuses_unknown = sc_read_flag(model, "fuse_unk", false);
     t->tries_whole_words = sc_read_flag(model, "ignore_merges", false);
@@ -142,7 +142,7 @@ static scull_status read_added_token(scull_tokenizer *t, const json_t *added, in
     token->is_whole_word = sc_read_flag(added, "single_word", false);
     token->strips_left = sc_read_flag(added, "lstrip", false);
     token->strips_right = sc_read_flag(added, "rstrip", false);
-    sc_span sought = sc_span_of(text);
+    sc_string sought = sc_string_of(text);
     if (!sc_read_flag(added, "normalized", !token->is_special))
         return sc_trie_add(t, SC_ADDED_RAW, sought, id);
     SC_TRY(sc_normalize_text(t, sought, &sought));
@@ -232,7 +232,7 @@ scull_status sc_tokenizer_check_size(scull_tokenizer *t, int64_t file_size) {
                              LARGEST_FILE >> 20);
 }
 
-scull_status sc_tokenizer_read(scull_tokenizer *t, sc_span file) {
+scull_status sc_tokenizer_read(scull_tokenizer *t, sc_string file) {
     json_error_t error;
     if (file.size >= 3 && !memcmp(file.at, "\xef\xbb\xbf", 3))
         file = sc_part_of(file, 3, file.size);

@@ -19,7 +19,8 @@ static scull_status add_step(scull_tokenizer *t, sc_text_step step, const char *
     sc_text_step *added = &t->steps[t->step_count++];
     *added = step;
     added->result.host = t->host;
-    return pattern ? sc_pattern_compile(t, sc_span_of(pattern), false, &added->pattern) : SCULL_OK;
+    return pattern ? sc_pattern_compile(t, sc_string_of(pattern), false, &added->pattern)
+                   : SCULL_OK;
 }
 
 /* With the part's own pattern. */
@@ -32,7 +33,7 @@ static scull_status add_given(scull_tokenizer *t, sc_text_step step, const json_
                                  "a 'pattern' needs a String or a Regex of at most %d bytes",
                                  SC_LONGEST_TOKEN);
     SC_TRY(add_step(t, step, NULL));
-    sc_span text = {json_string_value(source), (int64_t)json_string_length(source)};
+    sc_string text = {json_string_value(source), (int64_t)json_string_length(source)};
     return sc_pattern_compile(t, text, literal, &t->steps[t->step_count - 1].pattern);
 }
 
@@ -80,7 +81,7 @@ static scull_status read_normalizer(scull_tokenizer *t, const json_t *part) {
         return SCULL_OK;
     case PREPEND:
         SC_TRY(sc_read_text_field(t, part, "prepend", &content));
-        return add_replace(t, "\\A", content);
+        return add_step(t, (sc_text_step){SC_PREPEND, .content = content}, NULL);
     case REPLACE:
         SC_TRY(sc_read_text_field(t, part, "content", &content));
         return add_given(t, (sc_text_step){SC_REPLACE, .content = content}, part);
@@ -121,7 +122,7 @@ static scull_status add_byte_level(scull_tokenizer *t, const json_t *part) {
     if (is_byte_level(t))
         return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED, "it has %s twice", "ByteLevel");
     if (sc_read_flag(part, "add_prefix_space", true))
-        SC_TRY(add_step(t, (sc_text_step){.kind = SC_LEADING_SPACE}, NULL));
+        SC_TRY(add_step(t, (sc_text_step){SC_LEAD, .content = " "}, NULL));
     if (sc_read_flag(part, "use_regex", true)) SC_TRY(add_split(t, GPT2_WORDS, SC_ISOLATED));
     return add_step(t, (sc_text_step){.kind = SC_BYTES}, NULL);
 }

@@ -38,7 +38,7 @@ sc_pair_entry *sc_pair_add(const scull_host *host, sc_pair_table *table, int32_t
     return slot;
 }
 
-scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_span text, int32_t id) {
+scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_string text, int32_t id) {
     int32_t node = root;
     for (int64_t i = 0; i < text.size; i++) {
         sc_pair_entry *edge = sc_pair_add(t->host, &t->trie, node, (unsigned char)text.at[i]);
@@ -49,7 +49,7 @@ scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_span text, int32_t
     return SCULL_OK;
 }
 
-sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_span text) {
+sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_string text) {
     for (int64_t i = 0; i < text.size && from.link >= 0; i++) {
         const sc_pair_entry *edge = sc_pair_find(&t->trie, from.link, (unsigned char)text.at[i]);
         from = edge ? *edge : sc_trie_root(-1);
@@ -57,11 +57,11 @@ sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_span
     return from;
 }
 
-int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_span text) {
+int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_string text) {
     return sc_trie_walk(t, sc_trie_root(SC_VOCABULARY), text).id;
 }
 
-int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_span text, int32_t *id) {
+int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_string text, int32_t *id) {
     int64_t longest = 0;
     for (int64_t i = 0; i < text.size && from.link >= 0; i++) {
         from = sc_trie_walk(t, from, sc_part_of(text, i, i + 1));

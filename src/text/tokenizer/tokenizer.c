@@ -5,7 +5,7 @@
 #include "base/float_mode.h"
 #include "base/list.h"
 
-static scull_status open_tokenizer(scull_context *context, const char *path, sc_span bytes,
+static scull_status open_tokenizer(scull_context *context, const char *path, sc_string bytes,
                                    scull_tokenizer **opened) {
     SC_USE_OUR_FLOAT_MODE();
     if (opened) *opened = NULL;
@@ -23,7 +23,7 @@ static scull_status open_tokenizer(scull_context *context, const char *path, sc_
         t->path ? sc_tokenizer_check_size(t, path ? sc_size_of_file(path) : bytes.size)
                 : SCULL_ERR_MEMORY;
     if (!status && path) status = sc_map_file(host, path, &file);
-    if (!status) status = sc_tokenizer_read(t, path ? (sc_span){file.data, file.size} : bytes);
+    if (!status) status = sc_tokenizer_read(t, path ? (sc_string){file.data, file.size} : bytes);
     sc_blob_free(host, &file);
     if (status)
         scull_tokenizer_free(t);
@@ -34,12 +34,12 @@ static scull_status open_tokenizer(scull_context *context, const char *path, sc_
 
 scull_status scull_tokenizer_open(scull_context *context, const char *path,
                                   scull_tokenizer **tokenizer) {
-    return open_tokenizer(context, path, (sc_span){0}, tokenizer);
+    return open_tokenizer(context, path, (sc_string){0}, tokenizer);
 }
 
 scull_status scull_tokenizer_open_bytes(scull_context *context, const void *bytes, size_t size,
                                         scull_tokenizer **tokenizer) {
-    return open_tokenizer(context, NULL, (sc_span){bytes, (int64_t)size}, tokenizer);
+    return open_tokenizer(context, NULL, (sc_string){bytes, (int64_t)size}, tokenizer);
 }
 
 void scull_tokenizer_free(scull_tokenizer *tokenizer) {
@@ -48,13 +48,15 @@ void scull_tokenizer_free(scull_tokenizer *tokenizer) {
     for (int i = 0; i < t->step_count; i++) {
         pcre2_code_free(t->steps[i].pattern);
         sc_text_clear(&t->steps[i].result);
+        sc_free(t->host, t->steps[i].origins.items);
     }
     pcre2_code_free(t->word_character);
     pcre2_match_data_free(t->match);
     pcre2_match_context_free(t->limits);
     pcre2_general_context_free(t->allocator);
-    void *arrays[] = {t->trie.slots, t->merges.slots, t->tokens.items, t->ids.items,
-                      t->text.chars, t->codes.items,  t->keys.items,   t->symbols.items};
+    void *arrays[] = {t->trie.slots,  t->merges.slots, t->tokens.items,
+                      t->ids.items,   t->text.chars,   t->edits.items,
+                      t->spans.items, t->keys.items,   t->symbols.items};
     for (int i = 0; i < SC_COUNT(arrays); i++) sc_free(t->host, arrays[i]);
     sc_region_free(&t->region);
     sc_free(t->host, t);
@@ -66,8 +68,8 @@ int64_t scull_tokenizer_size(const scull_tokenizer *tokenizer) {
 
 int64_t scull_token_id(const scull_tokenizer *tokenizer, const char *token) {
     if (!tokenizer || !token) return -1;
-    int32_t id = sc_trie_walk(tokenizer, sc_trie_root(SC_ADDED_NAMES), sc_span_of(token)).id;
-    return id >= 0 ? id : sc_vocabulary_id(tokenizer, sc_span_of(token));
+    int32_t id = sc_trie_walk(tokenizer, sc_trie_root(SC_ADDED_NAMES), sc_string_of(token)).id;
+    return id >= 0 ? id : sc_vocabulary_id(tokenizer, sc_string_of(token));
 }
 
 const char *scull_token_name(const scull_tokenizer *tokenizer, int64_t id) {
@@ -75,7 +77,11 @@ const char *scull_token_name(const scull_tokenizer *tokenizer, int64_t id) {
                                                            : NULL;
 }
 
-static scull_status check_utf8(const scull_host *host, sc_span text) {
+bool sc_token_is_special(const scull_tokenizer *t, int64_t id) {
+    return scull_token_name(t, id) && t->tokens.items[id].is_special;
+}
+
+static scull_status check_utf8(const scull_host *host, sc_string text) {
     int32_t code;
     for (int64_t at = 0, size; at < text.size; at += size)
         if ((size = sc_code_at(text, at, &code)) < 0)
@@ -84,8 +90,30 @@ static scull_status check_utf8(const scull_host *host, sc_span text) {
     return SCULL_OK;
 }
 
+static scull_status start_encoding(scull_tokenizer *t, sc_string text, bool wants_spans) {
+    t->source = text.at ? text : sc_string_of("");
+    t->wants_spans = wants_spans;
+    t->tracked_steps = wants_spans ? t->step_count : 0;
+    t->is_all_plain = false;
+    t->ids.count = t->plain_count = 0;
+    SC_TRY(check_utf8(t->host, text));
+    SC_TRY(SC_MAKE_ROOM(t, t->spans, 1));
+    return SC_MAKE_ROOM(t, t->ids, 1);
+}
+
+scull_status sc_encode_spans(scull_tokenizer *t, const char *text, int64_t bytes,
+                             const sc_span *plain, int64_t plain_count, sc_encoding *out) {
+    *out = (sc_encoding){0};
+    SC_TRY(start_encoding(t, (sc_string){text, bytes}, true));
+    t->plain = plain;
+    t->plain_count = plain_count;
+    SC_TRY(sc_encode_source(t));
+    *out = (sc_encoding){t->ids.items, t->spans.items, t->ids.count};
+    return SCULL_OK;
+}
+
 static scull_status put_ids(scull_tokenizer *t, const sc_id_list *list) {
-    for (int64_t i = 0; i < list->count; i++) SC_TRY(sc_put_id(t, list->ids[i]));
+    for (int64_t i = 0; i < list->count; i++) SC_TRY(sc_put_id(t, list->ids[i], t->source));
     return SCULL_OK;
 }
 
@@ -106,12 +134,10 @@ scull_status scull_encode(scull_tokenizer *tokenizer, const char *text, size_t b
         return sc_fail(t->host, SCULL_ERR_USAGE,
                        "encode: most_ids is %lld, but the tokenizer adds %lld to each text",
                        (long long)given.most_ids, (long long)(opening->count + closing->count));
-    sc_span span = {text ? text : "", (int64_t)bytes};
-    SC_TRY(check_utf8(t->host, span));
-    t->ids.count = 0;
-    SC_TRY(SC_MAKE_ROOM(t, t->ids, 1));
+    SC_TRY(start_encoding(t, (sc_string){text, (int64_t)bytes}, false));
+    t->is_all_plain = given.specials_are_text;
     SC_TRY(put_ids(t, opening));
-    SC_TRY(sc_encode_text(t, span, given.specials_are_text));
+    SC_TRY(sc_encode_source(t));
     if (given.most_ids && t->ids.count > given.most_ids - closing->count)
         t->ids.count = given.most_ids - closing->count;
     SC_TRY(put_ids(t, closing));
@@ -133,12 +159,12 @@ static bool clings(const char *token) {
 }
 
 static scull_status put_token(scull_tokenizer *t, const char *token, bool is_first) {
-    if (t->decoder == SC_JOIN_BYTES) return sc_unspell_bytes(&t->text, sc_span_of(token));
+    if (t->decoder == SC_JOIN_BYTES) return sc_unspell_bytes(&t->text, sc_string_of(token));
     if (!is_first && t->decoder == SC_JOIN_WORDPIECES && begins_with(token, t->decoder_prefix))
         token += strlen(t->decoder_prefix);
     else if (!is_first && !(t->tidies && clings(token)))
         SC_TRY(sc_put_code(&t->text, ' '));
-    return sc_put_span(&t->text, sc_span_of(token));
+    return sc_put_string(&t->text, sc_string_of(token));
 }
 
 scull_status scull_decode(scull_tokenizer *tokenizer, const int64_t *ids, int64_t count,
@@ -152,7 +178,7 @@ scull_status scull_decode(scull_tokenizer *tokenizer, const int64_t *ids, int64_
     *text = NULL;
     SC_TRY(sc_read_sized(t->host, "scull_decode_options", &given, sizeof given, options));
     t->text.length = 0;
-    SC_TRY(sc_put_span(&t->text, sc_span_of("")));
+    SC_TRY(sc_put_string(&t->text, sc_string_of("")));
     for (int64_t i = 0, written = 0; i < count; i++) {
         const sc_token *token = scull_token_name(t, ids[i]) ? &t->tokens.items[ids[i]] : NULL;
         if (token && (given.keeps_specials || !token->is_special))

@@ -18,20 +18,68 @@
 
 enum { SC_MOST_STEPS = 32, SC_MOST_WRAPPING_IDS = 32, SC_LONGEST_TOKEN = 4096 /* bytes */ };
 
+/* Bytes of a text, from `start` to before `end`. */
 typedef struct sc_span {
+    int64_t start, end;
+} sc_span;
+
+/* The arrays last until the tokenizer's next encoding. */
+typedef struct sc_encoding {
+    const int64_t *ids;
+    const sc_span *spans; /* of each token, in the original text: whole characters, untrimmed */
+    int64_t count;
+} sc_encoding;
+
+/* Encodes with no post-processor. No special token is made of text that overlaps one of the `plain`
+ * spans, which are in order and do not overlap each other. Only the unknown token can still stand
+ * there, for characters that the vocabulary lacks. */
+scull_status sc_encode_spans(scull_tokenizer *t, const char *text, int64_t bytes,
+                             const sc_span *plain, int64_t plain_count, sc_encoding *out);
+bool sc_token_is_special(const scull_tokenizer *t, int64_t id);
+
+/* The rest is for this folder. */
+
+typedef struct sc_string {
     const char *at;
     int64_t size;
-} sc_span;
-static inline sc_span sc_span_of(const char *text) {
-    return (sc_span){text, (int64_t)strlen(text)};
+} sc_string;
+static inline sc_string sc_string_of(const char *text) {
+    return (sc_string){text, (int64_t)strlen(text)};
 }
-static inline sc_span sc_part_of(sc_span text, int64_t start, int64_t end) {
-    return (sc_span){text.at + start, end - start};
+static inline sc_string sc_part_of(sc_string text, int64_t start, int64_t end) {
+    return (sc_string){text.at + start, end - start};
+}
+static inline bool sc_starts_with(sc_string text, sc_string start) {
+    return text.size >= start.size && !memcmp(text.at, start.at, (size_t)start.size);
 }
 /* The bytes in the character at that offset; negative if they are not UTF-8. */
-static inline int64_t sc_code_at(sc_span text, int64_t offset, int32_t *code) {
+static inline int64_t sc_code_at(sc_string text, int64_t offset, int32_t *code) {
     return utf8proc_iterate((const utf8proc_uint8_t *)text.at + offset, text.size - offset, code);
 }
+
+static inline bool sc_continues(char byte) { return (byte & 0xc0) == 0x80; }
+/* Both are empty at the text's edge. */
+static inline sc_string sc_character_at(sc_string text, int64_t start) {
+    int64_t end = start + (start < text.size);
+    while (end < text.size && sc_continues(text.at[end])) end++;
+    return sc_part_of(text, start, end);
+}
+static inline sc_string sc_character_before(sc_string text, int64_t end) {
+    int64_t start = end - (end > 0);
+    while (start > 0 && sc_continues(text.at[start])) start--;
+    return sc_part_of(text, start, end);
+}
+
+/* An array that grows by SC_MAKE_ROOM. */
+#define SC_GROWING(type)                                                                           \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        int64_t count, capacity;                                                                   \
+    }
+#define SC_MAKE_ROOM(t, array, needed)                                                             \
+    (sc_reserve((t)->host, &(array).items, &(array).capacity, needed, sizeof *(array).items)       \
+         ? SCULL_OK                                                                                \
+         : SCULL_ERR_MEMORY)
 
 /* A hash table from two numbers to two numbers. */
 typedef struct sc_pair_entry {
@@ -64,29 +112,34 @@ typedef enum sc_split_rule {
 } sc_split_rule;
 
 typedef struct sc_text_step {
-    enum { SC_REPLACE, SC_SURROUND, SC_FORM, SC_LOWER, SC_SPLIT, SC_LEADING_SPACE, SC_BYTES } kind;
+    enum {
+        SC_REPLACE,
+        SC_SURROUND,
+        SC_FORM,
+        SC_LOWER,
+        SC_PREPEND,
+        SC_SPLIT,
+        SC_LEAD,
+        SC_BYTES
+    } kind;
     pcre2_code *pattern;
-    const char *content;    /* goes in place of each match, or on both sides of it */
+    const char *content;    /* goes in place of each match, on both sides of it, or first */
     utf8proc_option_t form; /* one of Unicode's normal forms */
     sc_split_rule split;
     bool is_inverted;
     sc_text result;
+    SC_GROWING(sc_span) origins; /* of each byte of the result, while the step is tracked */
 } sc_text_step;
+
+/* A character of a rewritten text. It takes the place of the next `replaced` characters of the old
+ * text, and has the origin of the first of them; or with none, that of the character before. */
+typedef struct sc_edit {
+    int32_t code, replaced;
+} sc_edit;
 
 typedef struct sc_id_list {
     int64_t ids[SC_MOST_WRAPPING_IDS], count;
 } sc_id_list;
-
-/* An array that grows by SC_MAKE_ROOM. */
-#define SC_GROWING(type)                                                                           \
-    struct {                                                                                       \
-        type *items;                                                                               \
-        int64_t count, capacity;                                                                   \
-    }
-#define SC_MAKE_ROOM(t, array, needed)                                                             \
-    (sc_reserve((t)->host, &(array).items, &(array).capacity, needed, sizeof *(array).items)       \
-         ? SCULL_OK                                                                                \
-         : SCULL_ERR_MEMORY)
 
 struct scull_tokenizer {
     const scull_host *host;
@@ -114,9 +167,16 @@ struct scull_tokenizer {
     pcre2_match_data *match;
     pcre2_code *word_character;
 
+    sc_string source; /* the text that is being encoded */
+    const sc_span *plain;
+    int64_t plain_count;
+    bool is_all_plain, wants_spans;
+    int tracked_steps; /* so many of the first steps keep their origins */
+
     SC_GROWING(int64_t) ids; /* the results */
+    SC_GROWING(sc_span) spans;
     sc_text text;
-    SC_GROWING(int32_t) codes; /* scratch */
+    SC_GROWING(sc_edit) edits; /* scratch */
     SC_GROWING(uint64_t) keys;
     SC_GROWING(struct sc_symbol) symbols;
 };
@@ -128,24 +188,24 @@ struct scull_tokenizer {
 const sc_pair_entry *sc_pair_find(const sc_pair_table *table, int32_t first, int32_t second);
 sc_pair_entry *sc_pair_add(const scull_host *host, sc_pair_table *table, int32_t first,
                            int32_t second);
-scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_span text, int32_t id);
+scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_string text, int32_t id);
 /* Goes on from where an earlier walk ended, or from sc_trie_root. Its link is -1 once lost. */
-sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_span text);
+sc_pair_entry sc_trie_walk(const scull_tokenizer *t, sc_pair_entry from, sc_string text);
 static inline sc_pair_entry sc_trie_root(int32_t root) { return (sc_pair_entry){0, -1, root}; }
-int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_span text); /* or -1 */
+int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_string text); /* or -1 */
 /* The size of the longest token that the text begins with, or 0. */
-int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_span text, int32_t *id);
+int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_string text, int32_t *id);
 
 /* patterns.c */
 #define SC_WORD "\\w\\x{200c}\\x{200d}" /* outside the file's own patterns, joiners count too */
 scull_status sc_patterns_start(scull_tokenizer *t);
 /* A pattern is in Oniguruma's syntax. */
-scull_status sc_pattern_compile(scull_tokenizer *t, sc_span source, bool is_literal,
+scull_status sc_pattern_compile(scull_tokenizer *t, sc_string source, bool is_literal,
                                 pcre2_code **pattern);
 /* Start as {pattern, text, .end = -1}. */
 typedef struct sc_search {
     const pcre2_code *pattern;
-    sc_span text;
+    sc_string text;
     int64_t start, end; /* of the match */
     bool is_over;
 } sc_search;
@@ -153,7 +213,7 @@ scull_status sc_next_match(scull_tokenizer *t, sc_search *search);
 
 /* read.c and steps.c. A field that is absent or null leaves the value as it was. */
 scull_status sc_tokenizer_check_size(scull_tokenizer *t, int64_t file_size);
-scull_status sc_tokenizer_read(scull_tokenizer *t, sc_span file);
+scull_status sc_tokenizer_read(scull_tokenizer *t, sc_string file);
 scull_status sc_tokenizer_read_steps(scull_tokenizer *t, const json_t *root);
 scull_status sc_read_text_field(scull_tokenizer *t, const json_t *object, const char *key,
                                 const char **text);
@@ -162,19 +222,35 @@ bool sc_read_flag(const json_t *object, const char *key, bool otherwise);
 scull_status sc_read_kind(scull_tokenizer *t, const json_t *part, const char *role,
                           const char *kinds, int *kind);
 
-/* normalize.c. The result lasts until the next call. */
-scull_status sc_normalize_text(scull_tokenizer *t, sc_span text, sc_span *normal);
+/* normalize.c. A result lasts until the next call. `most` bounds its bytes. */
+scull_status sc_rewrite(scull_tokenizer *t, sc_text_step *step, int64_t most, sc_string *text);
+scull_status sc_normalize_text(scull_tokenizer *t, sc_string text, sc_string *normal);
+
+/* origins.c. A part is some bytes of the source, or of a step's result. */
+sc_span sc_origin_of(const scull_tokenizer *t, sc_string part);
+bool sc_is_plain(const scull_tokenizer *t, sc_string part);
+/* Whether that part may not become that token. */
+static inline bool sc_is_barred(const scull_tokenizer *t, int32_t id, sc_string part) {
+    return (t->is_all_plain || t->plain_count) && t->tokens.items[id].is_special &&
+           sc_is_plain(t, part);
+}
+scull_status sc_put_id(scull_tokenizer *t, int64_t id, sc_string part);
+/* These append to the step's result. An empty source stands for the place before a character. */
+scull_status sc_write(scull_tokenizer *t, sc_text_step *step, sc_string text, sc_string source);
+scull_status sc_write_copy(scull_tokenizer *t, sc_text_step *step, sc_string text);
+scull_status sc_write_edits(scull_tokenizer *t, sc_text_step *step, sc_string old_text);
+/* For the result's bytes from that offset on, which were appended in another way. */
+scull_status sc_note_origin(scull_tokenizer *t, sc_text_step *step, int64_t from, sc_string source);
 
 /* split.c and words.c add to t->ids. */
-scull_status sc_encode_text(scull_tokenizer *t, sc_span text, bool specials_are_text);
-scull_status sc_encode_word(scull_tokenizer *t, sc_span word);
-scull_status sc_put_id(scull_tokenizer *t, int64_t id);
+scull_status sc_encode_source(scull_tokenizer *t);
+scull_status sc_encode_word(scull_tokenizer *t, sc_string word);
 
 /* bytes.c. Byte-level tokens spell each byte as one visible character. */
-scull_status sc_put_span(sc_text *to, sc_span text);
+scull_status sc_put_string(sc_text *to, sc_string text);
 scull_status sc_put_code(sc_text *to, int32_t code);
-scull_status sc_spell_bytes(sc_text *to, sc_span bytes);
+scull_status sc_spell_bytes(sc_text *to, sc_string bytes);
 /* A token with any other character stands for itself. */
-scull_status sc_unspell_bytes(sc_text *to, sc_span token);
+scull_status sc_unspell_bytes(sc_text *to, sc_string token);
 
 #endif

@@ -1,52 +1,54 @@
 /* words.c: the ids of one word, by WordPiece or by byte-pair encoding. */
 #include "text/tokenizer/tokenizer.h"
 
-scull_status sc_put_id(scull_tokenizer *t, int64_t id) {
-    SC_TRY(SC_MAKE_ROOM(t, t->ids, t->ids.count + 1));
-    t->ids.items[t->ids.count++] = id;
-    return SCULL_OK;
-}
-
 /* The longest piece each time. If there is none, the whole word is unknown. */
-static scull_status wordpiece(scull_tokenizer *t, sc_span word, sc_pair_entry later) {
+static scull_status wordpiece(scull_tokenizer *t, sc_string word, sc_pair_entry later) {
     int64_t characters = 0, first = t->ids.count, at = 0;
-    for (int64_t i = 0; i < word.size; i++) characters += (word.at[i] & 0xc0) != 0x80;
+    for (int64_t i = 0; i < word.size; i++) characters += !sc_continues(word.at[i]);
     for (int64_t size; characters <= t->longest_word; at += size) {
         int32_t id;
         if (at == word.size) return SCULL_OK;
-        size = sc_trie_longest(t, at ? later : sc_trie_root(SC_VOCABULARY),
-                               sc_part_of(word, at, word.size), &id);
+        sc_pair_entry from = at ? later : sc_trie_root(SC_VOCABULARY);
+        size = sc_trie_longest(t, from, sc_part_of(word, at, word.size), &id);
+        while (size && sc_is_barred(t, id, sc_part_of(word, at, at + size)))
+            size = sc_trie_longest(t, from, sc_part_of(word, at, at + size - 1), &id);
         if (!size) break;
-        SC_TRY(sc_put_id(t, id));
+        SC_TRY(sc_put_id(t, id, sc_part_of(word, at, at + size)));
     }
     t->ids.count = first;
-    return sc_put_id(t, t->unknown);
+    return sc_put_id(t, t->unknown, word);
 }
 
 /* A part of a word, in a list. -1 is no neighbour, or the id of one that was merged away. */
 typedef struct sc_symbol {
     int32_t id, last, next;
+    int32_t start, end; /* bytes of the word */
 } sc_symbol;
 
-static scull_status start_symbols(scull_tokenizer *t, sc_span word, sc_pair_entry later) {
-    int32_t count = 0;
+static void add_symbol(scull_tokenizer *t, int32_t id, int64_t start, int64_t end) {
+    int32_t place = (int32_t)t->symbols.count++;
+    t->symbols.items[place] = (sc_symbol){id, place - 1, place + 1, (int32_t)start, (int32_t)end};
+}
+
+static scull_status start_symbols(scull_tokenizer *t, sc_string word, sc_pair_entry later) {
     bool follows_unknown = false;
+    t->symbols.count = 0;
     SC_TRY(SC_MAKE_ROOM(t, t->symbols, word.size));
     for (int64_t at = 0, end; at < word.size; at = end) {
-        int32_t code;
-        end = at + sc_code_at(word, at, &code);
-        sc_pair_entry found =
-            sc_trie_walk(t, at ? later : sc_trie_root(SC_VOCABULARY), sc_part_of(word, at, end));
-        if (end == word.size) found = sc_trie_walk(t, found, sc_span_of(t->suffix));
-        if (found.id >= 0 || (t->unknown >= 0 && !(follows_unknown && t->fuses_unknown))) {
-            t->symbols.items[count] =
-                (sc_symbol){found.id >= 0 ? found.id : t->unknown, count - 1, count + 1};
-            count++;
-        }
-        follows_unknown = found.id < 0;
+        sc_string character = sc_character_at(word, at);
+        end = at + character.size;
+        sc_pair_entry found = sc_trie_walk(t, at ? later : sc_trie_root(SC_VOCABULARY), character);
+        if (end == word.size) found = sc_trie_walk(t, found, sc_string_of(t->suffix));
+        bool is_known = found.id >= 0 && !sc_is_barred(t, found.id, character);
+        if (is_known)
+            add_symbol(t, found.id, at, end);
+        else if (t->unknown >= 0 && follows_unknown && t->fuses_unknown)
+            t->symbols.items[t->symbols.count - 1].end = (int32_t)end;
+        else if (t->unknown >= 0)
+            add_symbol(t, t->unknown, at, end);
+        follows_unknown = !is_known;
     }
-    if (count) t->symbols.items[count - 1].next = -1;
-    t->symbols.count = count;
+    if (t->symbols.count) t->symbols.items[t->symbols.count - 1].next = -1;
     return SCULL_OK;
 }
 
@@ -82,7 +84,7 @@ static uint64_t take_best(scull_tokenizer *t) {
     return best;
 }
 
-static scull_status merge_pairs(scull_tokenizer *t) {
+static scull_status merge_pairs(scull_tokenizer *t, sc_string word) {
     sc_symbol *symbols = t->symbols.items;
     t->keys.count = 0;
     for (int32_t i = 0; i < t->symbols.count; i++) SC_TRY(offer(t, i));
@@ -92,24 +94,26 @@ static scull_status merge_pairs(scull_tokenizer *t) {
         const sc_pair_entry *merge = merge_at(t, place);
         if (!merge || (uint64_t)merge->link != key >> 32) continue; /* a side has changed since */
         sc_symbol *left = &symbols[place], *right = &symbols[left->next];
-        *left = (sc_symbol){merge->id, left->last, right->next};
+        if (sc_is_barred(t, merge->id, sc_part_of(word, left->start, right->end))) continue;
+        *left = (sc_symbol){merge->id, left->last, right->next, left->start, right->end};
         right->id = -1;
         if (left->next >= 0) symbols[left->next].last = place;
         SC_TRY(offer(t, left->last));
         SC_TRY(offer(t, place));
     }
     for (int64_t i = 0; i < t->symbols.count; i++)
-        if (symbols[i].id >= 0) SC_TRY(sc_put_id(t, symbols[i].id));
+        if (symbols[i].id >= 0)
+            SC_TRY(sc_put_id(t, symbols[i].id, sc_part_of(word, symbols[i].start, symbols[i].end)));
     return SCULL_OK;
 }
 
-scull_status sc_encode_word(scull_tokenizer *t, sc_span word) {
-    sc_pair_entry later = sc_trie_walk(t, sc_trie_root(SC_VOCABULARY), sc_span_of(t->prefix));
+scull_status sc_encode_word(scull_tokenizer *t, sc_string word) {
+    sc_pair_entry later = sc_trie_walk(t, sc_trie_root(SC_VOCABULARY), sc_string_of(t->prefix));
     if (t->is_wordpiece) return wordpiece(t, word, later);
     int32_t whole = t->tries_whole_words ? sc_vocabulary_id(t, word) : -1;
-    if (whole >= 0) return sc_put_id(t, whole);
+    if (whole >= 0 && !sc_is_barred(t, whole, word)) return sc_put_id(t, whole, word);
     if (word.size >= INT32_MAX)
         return sc_fail(t->host, SCULL_ERR_UNSUPPORTED, "encode: a word is longer than 2 GiB");
     SC_TRY(start_symbols(t, word, later));
-    return merge_pairs(t);
+    return merge_pairs(t, word);
 }
