@@ -99,7 +99,8 @@ static double traced_kernel(void *user) {
 /* Images are channels last, as they are between a model's layers. */
 static void time_conv(worker *w, char *rest) {
     scull_graph *g = w->g;
-    int64_t items = next_number(&rest), channels = next_number(&rest), height = next_number(&rest);
+    int64_t samples = next_number(&rest), channels = next_number(&rest),
+            height = next_number(&rest);
     int64_t width = next_number(&rest), outputs = next_number(&rest), size = next_number(&rest);
     int64_t stride = next_number(&rest), groups = next_number(&rest), pad = size / 2;
     scull_window window = {sizeof window,
@@ -107,11 +108,12 @@ static void time_conv(worker *w, char *rest) {
                            {stride, stride},
                            .padding = {pad, pad, pad, pad},
                            .groups = groups};
-    scull_value *x = scull_input(g, "x", SCULL_F32, 4, (int64_t[]){items, height, width, channels});
+    scull_value *x =
+        scull_input(g, "x", SCULL_F32, 4, (int64_t[]){samples, height, width, channels});
     scull_value *y = scull_conv_layer(g, "conv", scull_permute(g, x, (int32_t[]){0, 3, 1, 2}),
                                       outputs, &window, false);
     y = scull_permute(g, y, (int32_t[]){0, 2, 3, 1});
-    int64_t shape[] = {items, scull_extent_of(g, y, 1), scull_extent_of(g, y, 2), outputs};
+    int64_t shape[] = {samples, scull_extent_of(g, y, 1), scull_extent_of(g, y, 2), outputs};
     scull_value *products = scull_mul(g, y, scull_input(g, "dy", SCULL_F32, 4, shape));
     scull_output(g, "y", y);
     scull_minimize(g, scull_sum(g, products, 0, NULL, false), NULL);

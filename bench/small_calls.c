@@ -5,7 +5,7 @@
 #include <time.h>
 
 enum { ELEMENTS = 1024, CALLS = 10000 };
-enum { X, Y, RATE, TENSORS };
+enum { X, Y, LR, TENSORS };
 
 static scull_context *context;
 static scull_tensor *tensors[TENSORS];
@@ -23,7 +23,7 @@ static scull_status dropout(void) {
 
 static scull_status sgd(void) {
     scull_sgd_call call = {sizeof call, .parameter = tensors[Y], .gradient = tensors[X],
-                           .rate = tensors[RATE]};
+                           .rate = tensors[LR]};
     return scull_tensor_sgd(context, &call);
 }
 
@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
     scull_options options = {sizeof options, .device = argc > 1 ? argv[1] : NULL};
     check(scull_open(&options, &context));
     for (int i = 0; i < TENSORS; i++) {
-        int64_t length = i == RATE ? 1 : ELEMENTS;
+        int64_t length = i == LR ? 1 : ELEMENTS;
         scull_tensor from = {zeros, .rank = 1, .dtype = SCULL_F32, .shape = &length};
         check(scull_tensor_new(context, SCULL_F32, 1, &length, &tensors[i]));
         check(scull_tensor_copy(context, tensors[i], &from));

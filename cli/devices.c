@@ -10,9 +10,9 @@ static bool find_plugins(char *folder, size_t size) {
     ssize_t length = readlink("/proc/self/exe", folder, size - sizeof PLUGINS_FROM_COMMAND);
     char *slash = length > 0 ? memrchr(folder, '/', (size_t)length) : NULL;
     if (!slash) return false;
-    size_t room = size - (size_t)(slash - folder);
-    snprintf(slash, room, "/scull-plugins");
-    if (access(folder, F_OK)) snprintf(slash, room, "/%s", PLUGINS_FROM_COMMAND);
+    size_t capacity = size - (size_t)(slash - folder);
+    snprintf(slash, capacity, "/scull-plugins");
+    if (access(folder, F_OK)) snprintf(slash, capacity, "/%s", PLUGINS_FROM_COMMAND);
     return true;
 }
 

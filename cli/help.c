@@ -29,7 +29,7 @@ static const command commands[] = {
     {"eval", "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
     {"predict", "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
-     "write a prediction for each item",
+     "write a prediction for each sample",
      DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"
           "  scull predict run --data photo.jpg --out prediction.csv\n"},
     {"generate", "RUN|FILE.onnx --prompt TEXT",

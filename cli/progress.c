@@ -51,8 +51,8 @@ static void draw(progress_bar *bar, const char *epoch, double share, const char 
     struct winsize window;
     int columns = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : 80;
     int after = (int)strlen(figures) > FIGURES_WIDTH ? (int)strlen(figures) : FIGURES_WIDTH;
-    int room = columns - after - (int)(strlen(epoch) + sizeof "[] 100%  ");
-    int width = room < WIDEST ? room : WIDEST;
+    int space = columns - after - (int)(strlen(epoch) + sizeof "[] 100%  ");
+    int width = space < WIDEST ? space : WIDEST;
     char cells[WIDEST + sizeof "[] "] = "", line[512];
     if (width >= NARROWEST) {
         sprintf(cells, "[%*s] ", width, "");
@@ -72,7 +72,7 @@ static void show(progress_bar *bar, const scull_progress *progress, double secon
         sprintf(epoch, "epoch %" PRId64 "/%" PRId64 "  ", progress->epoch, progress->epochs);
         end += sprintf(end, "loss %#-6.4g  ", bar->loss_sum / (double)bar->batches);
     }
-    end += sprintf(end, "%.0f items/s  ", (double)bar->items / seconds);
+    end += sprintf(end, "%.0f samples/s  ", (double)bar->samples / seconds);
     if (left >= 3600) end += sprintf(end, "%" PRId64 ":", left / 3600);
     sprintf(end, "%02d:%02d left", (int)(left / 60 % 60), (int)(left % 60));
     if (bar->is_terminal)
@@ -88,7 +88,7 @@ void show_progress(progress_bar *bar, const scull_progress *progress) {
     if (!bar->shown_at) bar->shown_at = now;
     if (!progress->items) return;
     bar->batches++;
-    bar->items += progress->items;
+    bar->samples += progress->items;
     bar->loss_sum += progress->loss;
     double seconds = now - bar->shown_at;
     bool is_last_line = !bar->is_terminal && progress->epochs && progress->done == progress->total;
@@ -97,6 +97,6 @@ void show_progress(progress_bar *bar, const scull_progress *progress) {
         return;
     show(bar, progress, seconds);
     bar->shown_at = now;
-    bar->batches = bar->items = 0;
+    bar->batches = bar->samples = 0;
     bar->loss_sum = 0;
 }

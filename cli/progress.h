@@ -7,8 +7,8 @@
 typedef struct progress_bar {
     const char *phase; /* the one to show; evaluations within training pass in silence */
     bool is_terminal, is_drawn;
-    double shown_at;        /* by seconds_now; 0 before the first batch */
-    int64_t batches, items; /* since then */
+    double shown_at;          /* by seconds_now; 0 before the first batch */
+    int64_t batches, samples; /* since then */
     double loss_sum;
     double seconds_a_batch; /* smoothed */
 } progress_bar;

@@ -71,7 +71,8 @@ static scull_status train(scull_model *model, scull_tokenizer *tokenizer, FILE *
     static batch b;
     scull_status status = SCULL_OK;
     char *line = NULL;
-    for (size_t room = 0, number = 1; !status && getline(&line, &room, pairs) > 0; number++) {
+    for (size_t capacity = 0, number = 1; !status && getline(&line, &capacity, pairs) > 0;
+         number++) {
         const char *tab = strchr(line, '\t');
         if (tab) status = add_text(&b, tokenizer, line, (size_t)(tab - line));
         if (tab && !status) status = add_text(&b, tokenizer, tab + 1, strcspn(tab + 1, "\r\n"));

@@ -15,17 +15,17 @@ static void masks(bool time_major, int parts, bool kept[4][6]) {
     NEW_MODEL(.seed = 3);
     put(SCULL_INPUT, "weights", SHAPE(3), VALUES(1, 1, 1));
     const double zeros[4 * 6] = {0};
-    for (int part = 0, items = 4 / parts; part < parts; part++) {
-        put(SCULL_INPUT, "x", SHAPE(items, 6), items * 6, zeros);
+    for (int part = 0, samples = 4 / parts; part < parts; part++) {
+        put(SCULL_INPUT, "x", SHAPE(samples, 6), samples * 6, zeros);
         OK(scull_accumulate(model, NULL));
         array gradient = get(SCULL_GRADIENT, "x");
-        for (int i = 0; i < items * 6; i++)
-            kept[part * items + i / 6][i % 6] = gradient.values[i] != 0;
+        for (int i = 0; i < samples * 6; i++)
+            kept[part * samples + i / 6][i % 6] = gradient.values[i] != 0;
         free(gradient.values);
     }
 }
 
-TEST(dropout_finds_the_items_on_any_axis) {
+TEST(dropout_finds_the_samples_on_any_axis) {
     bool whole[4][6], split[4][6];
     masks(false, 1, whole);
     assert_memory_not_equal(whole[0], whole[2], 2 * sizeof *whole);
@@ -68,25 +68,25 @@ TEST(only_a_table_that_is_looked_up_can_be_lazy) {
 }
 
 TEST(a_step_and_a_load_drop_the_open_batch) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
     saved_run start = save_run();
-    ITEMS(100);
+    SAMPLES(100);
     OK(scull_backward(model, NULL));
     OK(scull_step(model, NULL));
     REFUSED(scull_update(model, NULL), SCULL_ERR_USAGE, "no gradients");
     OK(scull_accumulate(model, NULL));
     load_run(start);
-    ITEMS(2);
+    SAMPLES(2);
     OK(scull_accumulate(model, NULL));
     OK(scull_update(model, NULL));
     EXACTLY(SCULL_WEIGHT, "w", -1);
 }
 
 TEST(a_refused_backward_keeps_the_gradients) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
-    ITEMS(2);
+    SAMPLES(2);
     OK(scull_backward(model, NULL));
     OK(scull_write(model, SCULL_INPUT, "x",
                    &(scull_tensor){.rank = 1, .dtype = SCULL_F32, .shape = (int64_t[]){3}}));
@@ -95,7 +95,7 @@ TEST(a_refused_backward_keeps_the_gradients) {
 }
 
 TEST(a_huge_gradient_is_clipped) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 0.5, .clip_norm = 1);
     STEP_ON(1e20);
     ABOUT(SCULL_WEIGHT, "w", 0.5);
@@ -165,7 +165,7 @@ TEST(an_empty_part_adds_nothing_and_an_update_is_made_once) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(dropout_finds_the_items_on_any_axis),
+        ON_BOTH(dropout_finds_the_samples_on_any_axis),
         ON_BOTH(a_failed_part_is_never_applied),
         ON_BOTH(an_id_does_not_wrap_into_range),
         ON_BOTH(only_a_table_that_is_looked_up_can_be_lazy),

@@ -171,13 +171,13 @@ TEST(a_late_fault_blocks_the_step_after_it) {
 }
 
 TEST(a_plan_is_recorded_again_when_memory_moves) {
-    static const double items[9] = {1, 2, 3, 4, 5, 6, 7, 8, 9};
+    static const double samples[9] = {1, 2, 3, 4, 5, 6, 7, 8, 9};
     OPEN("lazy", 0);
-    item_graph(SCULL_F32, 0);
+    sample_graph(SCULL_F32, 0);
     NEW_MODEL(.rate = 1);
     for (int i = 0; i < 3; i++) STEP_ON(1, 3);
     assert_int_equal(lazy.recordings, 1);
-    put(SCULL_INPUT, "x", SHAPE(9), 9, items);
+    put(SCULL_INPUT, "x", SHAPE(9), 9, samples);
     OK(scull_step(model, NULL));
     for (int i = 0; i < 3; i++) STEP_ON(10, 30);
     assert_int_equal(lazy.recordings, 2);
@@ -192,7 +192,7 @@ static void add_seconds(void *user, const scull_kernel_event *event) {
 TEST(a_trace_has_the_devices_times) {
     int events = 0;
     OPEN("lazy", 0);
-    item_graph(SCULL_F32, 0);
+    sample_graph(SCULL_F32, 0);
     NEW_MODEL(.rate = 1);
     scull_trace(context, add_seconds, &events);
     STEP_ON(1, 3);
@@ -238,7 +238,7 @@ TEST(tensors_cross_between_the_host_and_the_device) {
     REFUSED(scull_tensor_broadcast(context, 1, &ours, 1, &ours), SCULL_ERR_USAGE, "another device");
 
     /* A model takes an input that is on the device already, and gives outputs there. */
-    item_graph(SCULL_F32, 10);
+    sample_graph(SCULL_F32, 10);
     NEW_MODEL(.rate = 1);
     OK(scull_write(model, SCULL_INPUT, "x", &odd));
     OK(scull_forward(model));
@@ -368,8 +368,8 @@ static void ignore_event(void *user, const scull_kernel_event *event) { (void)us
 
 /* One of each kind of call. Gives the first failure, or else sets the last weight. */
 static scull_status live(const char *device, double *weight) {
-    float items[] = {1, 2, 3};
-    scull_tensor input = {items, .rank = 1, .dtype = SCULL_F32, .shape = (int64_t[]){3}};
+    float samples[] = {1, 2, 3};
+    scull_tensor input = {samples, .rank = 1, .dtype = SCULL_F32, .shape = (int64_t[]){3}};
     scull_tensor output = {weight, .dtype = SCULL_F64}, *kept = NULL;
     scull_options options = options_for(device);
     scull_status status = scull_open(&options, &context);

@@ -76,7 +76,7 @@ TEST(long_gradients_of_the_benchmarks_shapes) {
     }
 }
 
-TEST(an_extent_of_0) {
+TEST(an_dim_of_0) {
     scull_tensor *empty = blank(SCULL_F32, SHAPE(2, 0)), *column = blank(SCULL_F32, SHAPE(2, 1));
     empty = &(scull_tensor){.rank = 2, .dtype = SCULL_F32, .shape = empty->shape}; /* no data */
     check_common_shape(LIST(*empty, *column), SHAPE(2, 0));
@@ -194,7 +194,7 @@ int main(void) {
         DIRECT(lists_of_every_type_broadcast),
         DIRECT(gradients_sum_over_added_and_stretched_axes),
         DIRECT_ON(long_gradients_of_the_benchmarks_shapes, "cpu"),
-        DIRECT(an_extent_of_0),
+        DIRECT(an_dim_of_0),
         DIRECT(sums_are_wider_than_16_bits_and_integers_stay_whole),
         DIRECT(with_nothing_to_sum_the_gradient_is_a_copy),
         DIRECT(outputs_may_be_each_others_inputs),

@@ -16,15 +16,15 @@ static struct {
     scull_tensor *seed, *scale, *inverse, *good_steps, *flag, *rate;
 } t;
 
-static void make_tensors(int64_t items) {
+static void make_tensors(int64_t samples) {
     free_tensors();
     rng = (test_rng){1};
     t.bias = randomized(blank(SCULL_F16, SHAPE(37)), -1, 1);
     t.bias_master = copy_as(SCULL_F32, t.bias);
     t.bias_gradient = blank_like(SCULL_F32, t.bias);
-    t.table = randomized(blank(SCULL_BF16, SHAPE(items, 37)), -1, 1);
+    t.table = randomized(blank(SCULL_BF16, SHAPE(samples, 37)), -1, 1);
     t.table_master = copy_as(SCULL_F32, t.table);
-    t.ids = randomized(blank(SCULL_I64, SHAPE(items)), 0, (double)items / 3);
+    t.ids = randomized(blank(SCULL_I64, SHAPE(samples)), 0, (double)samples / 3);
     t.x = blank_like(SCULL_F16, t.table);
     t.mask = blank_like(SCULL_BOOL, t.table);
     t.wide = randomized(blank_like(SCULL_F32, t.table), -1, 1);

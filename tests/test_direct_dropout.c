@@ -40,10 +40,10 @@ static scull_tensor *mask_for(const scull_tensor *x, int32_t *axes,
     return blank(rng_one_in(&rng, 2) ? SCULL_U8 : SCULL_BOOL, x->rank, shape);
 }
 
-static void check_stream(const scull_dropout_call *call, uint64_t seed, bool varies_by_item) {
+static void check_stream(const scull_dropout_call *call, uint64_t seed, bool varies_by_sample) {
     const scull_tensor *mask = call->mask;
     int64_t count = elements(mask);
-    uint64_t start = count && varies_by_item ? call->first_item * (count / mask->shape[0]) : 0;
+    uint64_t start = count && varies_by_sample ? call->first_item * (count / mask->shape[0]) : 0;
     uint32_t stream = sc_stream_of(call->name ? call->name : "dropout");
     for (int64_t i = 0; i < count; i++) {
         uint16_t bits = sc_random_bits(seed, start + (uint64_t)i, (uint32_t)call->step, stream);
@@ -154,23 +154,23 @@ TEST(with_no_seed_one_is_drawn_and_returned) {
         assert_near(element(dx, i), element(y, i) / element(x, i), 0);
 }
 
-/* Runs `items` more items of the model's batch, and the same by the direct call. */
-static void check_part(scull_dropout_call *call, scull_dtype dtype, int64_t items) {
-    scull_tensor *x = randomized(blank(dtype, SHAPE(items, 3, 7)), 1, 9);
+/* Runs `samples` more samples of the model's batch, and the same by the direct call. */
+static void check_part(scull_dropout_call *call, scull_dtype dtype, int64_t samples) {
+    scull_tensor *x = randomized(blank(dtype, SHAPE(samples, 3, 7)), 1, 9);
     scull_tensor *planned = blank_like(dtype, x);
     OK(scull_write(model, SCULL_INPUT, "x", x));
     OK(scull_accumulate(model, NULL));
     OK(scull_read(model, SCULL_OUTPUT, "y", planned));
     OK(scull_tensor_dropout(context, x, x, call));
     assert_same(x, planned);
-    call->first_item += items;
+    call->first_item += samples;
 }
 
 TEST(the_mask_is_the_models_for_each_step_and_micro_batch) {
     const scull_dropout_options *options[] = {
         NULL, WITH(modes[2]), WITH(NULL, (int32_t[]){0, 2}, 2), WITH(NULL, (int32_t[]){1, 2}, 2)};
     for (int k = 0; k < COUNT(floats); k++, new_graph()) {
-        scull_value *x = scull_input(g, "x", floats[k], SHAPE(scull_unknown(g, "items"), 3, 7));
+        scull_value *x = scull_input(g, "x", floats[k], SHAPE(scull_unknown(g, "samples"), 3, 7));
         scull_value *y = scull_dropout(g, "block.drop", x, 0.3, NULL, options[k]);
         scull_output(g, "y", y);
         scull_minimize(g, scull_mul(g, y, scull_parameter(g, "w", scull_scalar(g, floats[k], 1))),

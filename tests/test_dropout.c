@@ -121,7 +121,7 @@ TEST(a_mask_varies_only_along_its_axes) {
 }
 
 TEST(splitting_a_batch_keeps_its_masks) {
-    int64_t shape[] = {scull_unknown(g, "items"), 37};
+    int64_t shape[] = {scull_unknown(g, "samples"), 37};
     scull_value *w = scull_parameter(g, "w", ones(SCULL_F32, 37));
     scull_value *y = scull_mul(g, scull_input(g, "x", SCULL_F32, 2, shape), w);
     scull_minimize(g, scull_dropout(g, "drop", y, 0.5, NULL, NULL), NULL);
@@ -138,7 +138,7 @@ TEST(splitting_a_batch_keeps_its_masks) {
     check_values(HERE, SCULL_GRADIENT, "w", 1e-6, 37, whole.values);
     free(whole.values);
 
-    /* The next whole batch starts from its own first item again. */
+    /* The next whole batch starts from its own first sample again. */
     OK(scull_update(model, NULL));
     saved_run after_parts = save_run();
     OK(scull_step(model, &result));

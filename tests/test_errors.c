@@ -38,7 +38,7 @@ TEST(arithmetic_on_an_unknown_is_never_taken_for_another) {
         scull_value *x = scull_input(g, "x", SCULL_F32, SHAPE(batch, h, 2));
         int64_t computed[] = {2 * h, h + 1, h - 1, h / 2, h + batch};
         BAD(scull_reshape(g, x, SHAPE(batch, computed[i])), SHAPE, "reshape", "axis 1",
-            i ? "unknown until" : "the extent 'h'", "SCULL_INFER");
+            i ? "unknown until" : "the dimension 'h'", "SCULL_INFER");
     }
     BAD(scull_linear(g, "fc", X(2, 3), 2 * scull_unknown(g, "h"), true), SHAPE, "'fc'",
         "features depends on an unknown");
@@ -100,7 +100,7 @@ TEST(a_null_graph_is_harmless) {
 #define BAD_OPTIONS(named, ...) REFUSED(try_model(OPTIONS(__VA_ARGS__)), SCULL_ERR_USAGE, named)
 
 TEST(wrong_options) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     BAD_OPTIONS("rate", .rate = -1);
     BAD_OPTIONS("rate", .rate = NAN);
     BAD_OPTIONS("momentum", .momentum = -0.5);
@@ -118,7 +118,7 @@ TEST(wrong_options) {
 }
 
 TEST(options_may_be_older_or_newer_than_the_library) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     scull_model_options older = {.size = offsetof(scull_model_options, total_steps),
                                  .rate = 1,
                                  .weight_decay = 100}; /* beyond its size */
@@ -185,10 +185,10 @@ TEST(wrong_tensors) {
 }
 
 TEST(calls_out_of_order) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
     REFUSED(scull_step(model, NULL), SCULL_ERR_USAGE, "'x'");
-    ITEMS(1);
+    SAMPLES(1);
     REFUSED(scull_update(model, NULL), SCULL_ERR_USAGE, "scull_backward");
 
     new_graph();

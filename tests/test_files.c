@@ -193,7 +193,7 @@ TEST(of_two_predictions_to_one_path_the_later_stays_whole) {
 
 TEST(no_call_replaces_what_a_run_resumes_from) {
     OK(RUN(NULL, NULL, TRAIN("kept")));
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     scull_output(g, "one", scull_scalar(g, SCULL_F32, 1));
     NEW_MODEL();
     REFUSED(scull_save_weights(model, "kept/checkpoint.safetensors"), SCULL_ERR_USAGE, "run's own");

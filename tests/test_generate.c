@@ -262,9 +262,9 @@ static const char *refuse(const char *source) { return source ? "no such type" :
 
 TEST(a_failed_build_is_an_error_and_can_be_tried_again) {
     reopen(NULL);
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
-    ITEMS(1, 2);
+    SAMPLES(1, 2);
     seen.compile = refuse;
     REFUSED(scull_step(model, NULL), SCULL_ERR_DEVICE, "no such type");
     seen.compile = NULL;

@@ -74,7 +74,7 @@ static void memory_is_flat_over_many_shapes(void **state) {
     allocator a = {0};
     static const double x[1000];
     assert_int_equal(open_with(&a, *state, &context), SCULL_OK);
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
     long early = 0;
     for (int n = COUNT(x); n; n--) {

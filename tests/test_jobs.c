@@ -75,7 +75,7 @@ TEST(a_callback_cancels_and_the_run_goes_on_later) {
 TEST(weights_go_to_files_and_memory_and_back) {
     char bytes[256], from_file[sizeof bytes];
     size_t size;
-    item_graph(SCULL_F16, 3);
+    sample_graph(SCULL_F16, 3);
     NEW_MODEL(.rate = 1, .optimizer = SCULL_SGD, .momentum = 0.5);
     STEP_ON(0x1p-14); /* which only the master copy can hold */
     OK(scull_save_weights(model, "w.safetensors"));
@@ -87,7 +87,7 @@ TEST(weights_go_to_files_and_memory_and_back) {
     fclose(file);
     assert_memory_equal(bytes, from_file, size);
 
-    item_graph(SCULL_F64, 0);
+    sample_graph(SCULL_F64, 0);
     NEW_MODEL();
     REFUSED(scull_load_weights_bytes(model, bytes, size - 1), SCULL_ERR_DATA, "cut short");
     REFUSED(scull_load_weights_bytes(model, NULL, size), SCULL_ERR_DATA, "cut short");

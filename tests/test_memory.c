@@ -105,9 +105,9 @@ TEST(convolutions_with_batch_norm_fit_in_three_fifths) {
 /* Dropout comes first in a long chain, so it is among what is computed again. The rest keeps each
  * element apart, and so leaves a gradient just where dropout kept one. */
 TEST(recomputed_dropout_keeps_its_mask) {
-    enum { ITEMS = 4099, LINKS = 16 };
+    enum { SAMPLES = 4099, LINKS = 16 };
     scull_value *x =
-        scull_parameter(g, "x", scull_uniform(g, "x", SCULL_F32, SHAPE(ITEMS, 4), 1, 4));
+        scull_parameter(g, "x", scull_uniform(g, "x", SCULL_F32, SHAPE(SAMPLES, 4), 1, 4));
     scull_value *y = scull_dropout(g, "drop", x, 0.5, NULL, NULL);
     scull_value *identity =
         constant(SCULL_F32, SHAPE(4, 4), VALUES(1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1));
@@ -138,7 +138,7 @@ TEST(a_limit_that_nothing_fits_is_named_and_changes_nothing) {
     NEW_MODEL(.rate = 1, .memory_limit = 1 << 10);
     feed(1, VOCABULARY);
     snapshot before = weights_now(true);
-    REFUSED(scull_step(model, &result), SCULL_ERR_MEMORY, "needs", "MiB", "fewer items");
+    REFUSED(scull_step(model, &result), SCULL_ERR_MEMORY, "needs", "MiB", "fewer samples");
     assert_alike(weights_now(true), before, 0);
 
     int64_t least = peak_of(SCULL_PLAN_STEP);

@@ -57,10 +57,10 @@ TEST(reads_and_writes_follow_strides_and_convert) {
 }
 
 TEST(a_program_can_run_its_own_update) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     scull_want_gradient(g, scull_lookup(g, "x"));
     NEW_MODEL(.rate = 0.5);
-    ITEMS(1, 7);
+    SAMPLES(1, 7);
     OK(scull_backward(model, &result));
     EXACTLY(SCULL_OUTPUT, "losses", 3, 21);
     EXACTLY(SCULL_GRADIENT, "w", 4);
@@ -119,7 +119,7 @@ TEST(plans_are_right_for_more_shapes_than_are_cached) {
     enum { LONGEST = 150 };
     double x[LONGEST], w = 0;
     for (int i = 0; i < LONGEST; i++) x[i] = 2 * i + 1; /* the mean of the first n is n */
-    item_graph(SCULL_F64, w);
+    sample_graph(SCULL_F64, w);
     NEW_MODEL(.rate = 1);
     test_rng rng = {1};
     for (int step = 0; step < 400; step++) {
@@ -184,7 +184,7 @@ TEST(a_resumed_run_has_the_same_bits) {
 }
 
 TEST(a_load_that_fails_changes_nothing) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1, .momentum = 0.5);
     STEP_ON(1);
     saved_run saved = save_run();
@@ -236,7 +236,7 @@ TEST(version_1_loads_and_a_newer_one_is_refused) {
     for (const char *c = bytes; c < at; c++) hash = (hash ^ (uint8_t)*c) * 1099511628211u;
     at = mempcpy(at, &hash, sizeof hash);
 
-    item_graph(SCULL_F64, 1);
+    sample_graph(SCULL_F64, 1);
     NEW_MODEL(.rate = 1);
     OK(scull_load(model, bytes, (size_t)(at - bytes)));
     STEP_ON(2);

@@ -9,7 +9,7 @@
 static char scratch[] = "/tmp/scull-export-XXXXXX";
 
 static void put_samples(FILE *file, const char *name, const sc_snapshot *all) {
-    for (const sc_sample *a = all->arrays; a < all->arrays + all->count; a++) {
+    for (const sc_test_tensor *a = all->arrays; a < all->arrays + all->count; a++) {
         fprintf(file, "%s ", name ? name : a->name);
         for (int32_t i = 0; i < a->rank; i++) fprintf(file, "%ld ", (long)a->shape[i]);
         fputc(':', file);

@@ -2,7 +2,7 @@
 #include "support/fixture.h"
 
 TEST(f16_starts_with_a_loss_scale_and_the_others_with_none) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.precision = SCULL_F16, .rate = 1);
     STEP_ON(0.25);
     assert_true(result.loss_scale == 65536 && result.loss == 0.25 && result.grad_norm == 0.25);
@@ -12,16 +12,16 @@ TEST(f16_starts_with_a_loss_scale_and_the_others_with_none) {
     assert_true(result.loss_scale == 1);
 }
 
-static void check_scales(double item, int count, const double *scales) {
+static void check_scales(double sample, int count, const double *scales) {
     for (int k = 0; k < count; k++) {
-        STEP_ON(item);
+        STEP_ON(sample);
         assert_near(result.loss_scale, scales[k], 0);
-        assert_int_equal(result.skipped, !isfinite(item));
+        assert_int_equal(result.skipped, !isfinite(sample));
     }
 }
 
 TEST(the_scale_grows_after_good_steps_in_a_row) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.loss_scale = 8, .loss_scale_every = 3);
     check_scales(1, VALUES(8, 8, 8, 16, 16));
     check_scales(INFINITY, VALUES(16));
@@ -38,14 +38,14 @@ TEST(the_scale_grows_after_good_steps_in_a_row) {
 }
 
 TEST(a_scale_that_only_grows_stops_at_the_cap) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.precision = SCULL_F16, .loss_scale_every = 1);
     for (int k = 0; k < 200; k++) STEP_ON(0);
     assert_true(result.loss_scale == 0x1p24 && result.updates == 200);
 }
 
 TEST(a_scale_that_only_shrinks_ends_in_an_error) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     NEW_MODEL(.rate = 1, .loss_scale = 4);
     check_scales(NAN, VALUES(4, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1));
     REFUSED(scull_step(model, NULL), SCULL_ERR_DIVERGED, "'w'");
@@ -53,7 +53,7 @@ TEST(a_scale_that_only_shrinks_ends_in_an_error) {
 }
 
 TEST(with_no_scale_ten_skips_in_a_row_are_an_error) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     NEW_MODEL(.rate = 1);
     for (int k = 0; k < 9; k++) STEP_ON(INFINITY);
     STEP_ON(0);
@@ -62,7 +62,7 @@ TEST(with_no_scale_ten_skips_in_a_row_are_an_error) {
 }
 
 TEST(an_overflow_by_scaling_is_skipped) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 0x1p-127, .loss_scale = 2);
     STEP_ON(0x1p127);
     assert_true(result.skipped);
@@ -70,7 +70,7 @@ TEST(an_overflow_by_scaling_is_skipped) {
 }
 
 TEST(a_gradient_whose_square_overflows_is_still_finite) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     NEW_MODEL(.rate = 0x1p-80);
     STEP_ON(0x1p80);
     assert_false(result.skipped);
@@ -102,11 +102,11 @@ TEST(a_skipped_step_leaves_weights_statistics_state_and_schedule) {
 }
 
 TEST(an_overflow_in_one_micro_batch_skips_the_batch) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1, .loss_scale = 8);
-    ITEMS(INFINITY);
+    SAMPLES(INFINITY);
     OK(scull_backward(model, NULL));
-    ITEMS(1);
+    SAMPLES(1);
     OK(scull_accumulate(model, NULL));
     OK(scull_update(model, &result));
     assert_true(result.skipped);
@@ -116,7 +116,7 @@ TEST(an_overflow_in_one_micro_batch_skips_the_batch) {
 
 /* The loss is factor * w * x, by way of a matmul. */
 static void product_graph(double w, double factor) {
-    scull_value *x = scull_input(g, "x", SCULL_F32, 1, (int64_t[]){scull_unknown(g, "items")});
+    scull_value *x = scull_input(g, "x", SCULL_F32, 1, (int64_t[]){scull_unknown(g, "samples")});
     scull_value *y =
         scull_matmul(g, scull_reshape(g, x, SHAPE(SCULL_INFER, 1)),
                      scull_parameter(g, "w", scull_full(g, SCULL_F32, SHAPE(1, 1), w)));
@@ -131,7 +131,7 @@ TEST(precision_sets_the_operands_of_a_product) {
     product_graph(1, 1);
     for (int i = 0; i < COUNT(precisions); i++) {
         NEW_MODEL(.precision = precisions[i]);
-        ITEMS(x);
+        SAMPLES(x);
         OK(scull_forward(model));
         EXACTLY(SCULL_OUTPUT, "y", seen[i]);
     }
@@ -140,7 +140,7 @@ TEST(precision_sets_the_operands_of_a_product) {
 TEST(the_scale_keeps_a_gradient_that_f16_would_lose) {
     product_graph(0, 0x1p-26);
     NEW_MODEL(.precision = SCULL_F16, .rate = 1);
-    ITEMS(1, 1, 1, 1);
+    SAMPLES(1, 1, 1, 1);
     OK(scull_backward(model, NULL));
     EXACTLY(SCULL_GRADIENT, "w", 0x1p-26);
     OK(scull_step(model, NULL));
@@ -163,7 +163,7 @@ TEST(small_updates_add_up_in_the_master) {
 }
 
 TEST(a_bf16_parameter_has_a_master_too) {
-    item_graph(SCULL_BF16, 256);
+    sample_graph(SCULL_BF16, 256);
     NEW_MODEL(.rate = 1);
     for (int k = 0; k < 4; k++) STEP_ON(-1);
     EXACTLY(SCULL_WEIGHT, "w", 260);

@@ -13,7 +13,7 @@ static int64_t pick(sc_rng *rng, int count, const int64_t *choices) {
 }
 #define PICK(rng, ...) pick(rng, SHAPE(__VA_ARGS__))
 
-static int64_t extent(sc_rng *rng) {
+static int64_t dim(sc_rng *rng) {
     int64_t edge = PICK(rng, 1, 1, 6, 8, 16, 32, 48, 64, 144, 160, 256, 320, 640, 2048);
     return edge + PICK(rng, 0, 0, 0, 0, -1, 1, 2, 3, 4, 16);
 }
@@ -22,12 +22,12 @@ static int64_t extent(sc_rng *rng) {
 typedef int64_t drawer(sc_rng *rng, sc_case *row);
 
 static int64_t draw_matmul(sc_rng *rng, sc_case *row) {
-    int64_t items = PICK(rng, 1, 1, 2, 3), rows = extent(rng), depth = extent(rng);
-    int64_t columns = extent(rng);
-    row->inputs[0] = (case_input){true, 3, .shape = {items, rows, depth}};
-    row->inputs[1] = (case_input){true, 3, .shape = {PICK(rng, 1, items), depth, columns}};
+    int64_t samples = PICK(rng, 1, 1, 2, 3), rows = dim(rng), depth = dim(rng);
+    int64_t columns = dim(rng);
+    row->inputs[0] = (case_input){true, 3, .shape = {samples, rows, depth}};
+    row->inputs[1] = (case_input){true, 3, .shape = {PICK(rng, 1, samples), depth, columns}};
     row->binary = scull_matmul;
-    return items * (rows + 8) * (depth + 8) * (columns + 8);
+    return samples * (rows + 8) * (depth + 8) * (columns + 8);
 }
 
 /* With the flag, a second kernel takes the result, which the first thus only stores. */

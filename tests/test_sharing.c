@@ -4,14 +4,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-enum { THREADS = 4, ITEMS = 24, WIDTH = 256, CLASSES = 3, ROUNDS = 3 };
+enum { THREADS = 4, SAMPLES = 24, WIDTH = 256, CLASSES = 3, ROUNDS = 3 };
 
 typedef struct user {
     pthread_t thread;
     size_t allocated; /* bytes, in all */
     scull_context *context;
     scull_model *model;
-    float y[ITEMS * CLASSES];
+    float y[SAMPLES * CLASSES];
     scull_status status;
 } user;
 
@@ -32,7 +32,7 @@ static void start(user *u, uint64_t seed, int64_t width, const char *frozen) {
     *u = (user){0};
     assert_int_equal(scull_open(&options, &u->context), SCULL_OK);
     scull_graph *graph = scull_graph_new(u->context);
-    scull_value *x = scull_input(graph, "x", SCULL_F32, SHAPE(ITEMS, 32 * WIDTH));
+    scull_value *x = scull_input(graph, "x", SCULL_F32, SHAPE(SAMPLES, 32 * WIDTH));
     x = scull_relu(graph, scull_linear(graph, "body", x, width, true));
     x = scull_linear(graph, "head", x, CLASSES, true);
     scull_output(graph, "y", x);
@@ -42,7 +42,7 @@ static void start(user *u, uint64_t seed, int64_t width, const char *frozen) {
     scull_graph_free(graph);
     scull_tensor row = {
         (float[]){1, 0, -1, 2, 3, 1, 2, 0, 1, 1, 0, 2, 1, 0, -1, 2, 3, 1, 2, 0, 1, 5, 0, 2},
-        .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){ITEMS, 32 * WIDTH},
+        .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){SAMPLES, 32 * WIDTH},
         .strides = (int64_t[]){1, 0}};
     assert_int_equal(scull_write(u->model, SCULL_INPUT, "x", &row), SCULL_OK);
 }
@@ -54,7 +54,7 @@ static void finish(user *u) {
 
 static void *predict(void *self) {
     user *u = self;
-    scull_tensor y = {u->y, .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){ITEMS, CLASSES}};
+    scull_tensor y = {u->y, .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){SAMPLES, CLASSES}};
     for (int i = 0; i < ROUNDS && !u->status; i++) u->status = scull_forward(u->model);
     if (!u->status) u->status = scull_read(u->model, SCULL_OUTPUT, "y", &y);
     return NULL;
@@ -114,16 +114,16 @@ TEST(threads_train_heads_on_one_frozen_body) {
 }
 
 TEST(a_shared_weight_changes_only_through_its_owner) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     NEW_MODEL(.rate = 1);
     scull_model *owner = model;
     saved_run saved = save_run();
-    item_graph(SCULL_F32, 5);
+    sample_graph(SCULL_F32, 5);
     NEW_MODEL(.rate = 1);
     EXACTLY(SCULL_WEIGHT, "w", 5);
     OK(scull_share_weights(model, owner, NULL));
     OK(scull_share_weights(owner, model, NULL)); /* it keeps its own */
-    ITEMS(2);
+    SAMPLES(2);
     OK(scull_backward(model, &result));
     assert_near(result.loss, 6, 0);
     REFUSED(scull_update(model, NULL), SCULL_ERR_USAGE, "'w'", "shared");
@@ -139,14 +139,14 @@ TEST(a_shared_weight_changes_only_through_its_owner) {
 }
 
 TEST(weights_that_do_not_suit_are_refused) {
-    item_graph(SCULL_F32, 3);
+    sample_graph(SCULL_F32, 3);
     NEW_MODEL();
     scull_model *owner = model;
     NEW_MODEL(.precision = SCULL_F64);
     REFUSED(scull_share_weights(model, owner, NULL), SCULL_ERR_TYPE, "'w' is f64", "f32");
     REFUSED(scull_share_weights(model, owner, "v*"), SCULL_ERR_USAGE, "matches none");
     REFUSED(scull_share_weights(model, NULL, NULL), SCULL_ERR_USAGE, "NULL");
-    item_graph(SCULL_F32, 5);
+    sample_graph(SCULL_F32, 5);
     scull_parameter(g, "z", scull_scalar(g, SCULL_F32, 1));
     NEW_MODEL();
     REFUSED(scull_share_weights(model, owner, NULL), SCULL_ERR_USAGE, "no weight 'z'");

@@ -8,8 +8,8 @@ static scull_value *weight(const char *name, int32_t rank, const int64_t *shape)
 }
 
 /* True below `count`. */
-static scull_value *first_of(int64_t extent, int64_t count) {
-    return scull_less(g, scull_iota(g, extent), scull_scalar(g, SCULL_I64, (double)count));
+static scull_value *first_of(int64_t dim, int64_t count) {
+    return scull_less(g, scull_iota(g, dim), scull_scalar(g, SCULL_I64, (double)count));
 }
 
 static snapshot results_of(scull_dtype precision, uint32_t flags) {

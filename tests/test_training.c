@@ -3,7 +3,7 @@
 #include "support/networks.h"
 
 TEST(sgd) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 0.5);
     STEP_ON(1, 5);
     EXACTLY(SCULL_WEIGHT, "w", -0.5);
@@ -17,7 +17,7 @@ TEST(sgd) {
 TEST(a_rate_that_is_left_out_is_the_optimizers_default) {
     static const double rates[] = {
         [SCULL_SGD] = 0.01, [SCULL_ADAMW] = 0.001, [SCULL_ADAGRAD] = 0.01};
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     for (scull_optimizer optimizer = SCULL_SGD; optimizer <= SCULL_ADAGRAD; optimizer++) {
         NEW_MODEL(.optimizer = optimizer);
         STEP_ON(1);
@@ -30,7 +30,7 @@ TEST(a_rate_that_is_left_out_is_the_optimizers_default) {
 
 /* Two steps from w = 1, with the gradients 2 and -4. */
 static void step_twice(scull_model_options options) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     OK(try_model(options));
     STEP_ON(2);
     STEP_ON(-4);
@@ -67,7 +67,7 @@ TEST(adagrad) {
 }
 
 TEST(the_loss_weight_scales_gradients_alone) {
-    item_graph(SCULL_F32, 1);
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1, .loss_weight = 0.25);
     STEP_ON(8);
     EXACTLY(SCULL_WEIGHT, "w", -1);
@@ -113,7 +113,7 @@ TEST(parameter_groups) {
 }
 
 static void check_rates(scull_model_options options, int count, const double *rates) {
-    item_graph(SCULL_F32, 0);
+    sample_graph(SCULL_F32, 0);
     OK(try_model(options));
     double w = 0;
     for (int k = 0; k < count; k++) {
@@ -135,21 +135,21 @@ TEST(schedules) {
                 VALUES(1, 2, 2, 1.5, 0.5));
 }
 
-TEST(micro_batches_weigh_by_their_items) {
-    item_graph(SCULL_F32, 1);
+TEST(micro_batches_weigh_by_their_samples) {
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
-    ITEMS(4);
+    SAMPLES(4);
     OK(scull_backward(model, &result));
-    ITEMS(0, 0, 0);
+    SAMPLES(0, 0, 0);
     OK(scull_accumulate(model, &result));
     EXACTLY(SCULL_GRADIENT, "w", 1);
     assert_true(result.loss == 1 && result.counted == 4);
 
-    ITEMS(10, IGNORED, IGNORED);
+    SAMPLES(10, IGNORED, IGNORED);
     OK(scull_backward(model, &result));
-    ITEMS(IGNORED);
+    SAMPLES(IGNORED);
     OK(scull_accumulate(model, &result));
-    ITEMS(1, 2, 3);
+    SAMPLES(1, 2, 3);
     OK(scull_accumulate(model, &result));
     ABOUT(SCULL_GRADIENT, "w", 4);
     OK(scull_update(model, &result));
@@ -158,19 +158,19 @@ TEST(micro_batches_weigh_by_their_items) {
 }
 
 TEST(a_short_last_batch_has_its_own_mean) {
-    item_graph(SCULL_F32, 0);
+    sample_graph(SCULL_F32, 0);
     NEW_MODEL(.rate = 1);
     STEP_ON(0, 0, 0, 0);
-    ITEMS(2);
+    SAMPLES(2);
     OK(scull_accumulate(model, NULL)); /* with no batch open, it starts one */
-    ITEMS(6);
+    SAMPLES(6);
     OK(scull_accumulate(model, NULL));
     OK(scull_update(model, NULL));
     EXACTLY(SCULL_WEIGHT, "w", -4);
 }
 
-TEST(ignored_items_do_not_count_in_a_whole_step) {
-    item_graph(SCULL_F32, 1);
+TEST(ignored_samples_do_not_count_in_a_whole_step) {
+    sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1);
     STEP_ON(10, IGNORED, IGNORED, 1, 2, 3);
     ABOUT(SCULL_WEIGHT, "w", -3);
@@ -241,9 +241,9 @@ int main(void) {
         ON_BOTH(clipping_takes_the_norm_of_all_gradients),
         ON_BOTH(parameter_groups),
         ON_BOTH(schedules),
-        ON_BOTH(micro_batches_weigh_by_their_items),
+        ON_BOTH(micro_batches_weigh_by_their_samples),
         ON_BOTH(a_short_last_batch_has_its_own_mean),
-        ON_BOTH(ignored_items_do_not_count_in_a_whole_step),
+        ON_BOTH(ignored_samples_do_not_count_in_a_whole_step),
         ON_BOTH(a_batch_with_every_label_ignored_makes_no_update),
         ON_BOTH(backward_and_update_equal_a_step),
         ON_DEVICE(a_network_learns_its_batch, "cpu"),

@@ -46,7 +46,7 @@ static void set(floats f, int64_t i, float value) {
         ((float *)f.data)[i] = value;
 }
 
-/* The product of the extents from axis `first` on. */
+/* The product of the dimensions from axis `first` on. */
 static int64_t elements(const scull_operand *t, int32_t first) {
     int64_t count = 1;
     for (int32_t axis = first; axis < t->rank; axis++) count *= t->shape[axis];

@@ -47,7 +47,7 @@ typedef struct scull_memory {
 } scull_memory;
 
 /* Element (i, j, ...) lies i * strides[0] + j * strides[1] + ... elements from the operand's
- * memory. A stride may be 0 or negative, and an extent may be 0. */
+ * memory. A stride may be 0 or negative, and a dimension may be 0. */
 typedef struct scull_operand {
     scull_dtype dtype;
     int32_t rank;
@@ -102,7 +102,7 @@ typedef enum scull_opcode {
      * and stored; every load sees the old value. */
     SCULL_OP_STORE = 29,
     /* These overwrite the operand with a reduction over the kernel's `reduced_axes`, along which
-     * the operand has extent 1. Floats reduce in f32 or wider, and NaN wins. Over no elements they
+     * the operand has size 1. Floats reduce in f32 or wider, and NaN wins. Over no elements they
      * give 0, the lowest value (minus infinity) and the highest. No sum is of bools. */
     SCULL_OP_STORE_SUM = 30,
     SCULL_OP_STORE_MAX = 31,
@@ -110,7 +110,7 @@ typedef enum scull_opcode {
 
     /* Only for a device with SCULL_REDUCES_ROWS. Each gives every element of a row, which lies
      * along the space's last axis, the same reduction of a over that row. In a program that has
-     * one, a STORE's operand may have extent 1 along that axis, and `reduced_axes` are all the
+     * one, a STORE's operand may have size 1 along that axis, and `reduced_axes` are all the
      * others or none. Its rows have 2 elements or more, and with reduced axes at most
      * SCULL_MAX_ROW. */
     SCULL_OP_ROW_SUM = 33,
@@ -122,7 +122,7 @@ typedef struct scull_instruction {
     scull_opcode opcode;
     scull_dtype dtype;
     int32_t args[3]; /* a, b, c: indexes of instructions, or -1 */
-    int32_t operand; /* or -1. It has the rank and extents of the index space */
+    int32_t operand; /* or -1. It has the rank and dimensions of the index space */
     int64_t integer;
     double real;
 } scull_instruction;
@@ -138,7 +138,7 @@ typedef enum scull_gradient_operand {
 /* Anchor ops, as inputs -> result. Ids are i64, and floats accumulate in f32 or wider.
  *
  * The primitives. With these and "program", nothing falls back to the CPU:
- *   matmul        a [..., M, K], b [..., K, N] -> [..., M, N]; equal leading extents; floats.
+ *   matmul        a [..., M, K], b [..., K, N] -> [..., M, N]; equal leading dimensions; floats.
  *                 ints[0] is a scull_gradient_operand
  *   concat        parts... -> joined along ints[0]
  *   cumsum        x -> running sums along ints[0]

@@ -29,7 +29,7 @@ extern "C" {
 typedef enum scull_status {
     SCULL_OK = 0,
     SCULL_ERR_USAGE = 1,       /* an argument or option that makes no sense */
-    SCULL_ERR_SHAPE = 2,       /* extents that do not fit */
+    SCULL_ERR_SHAPE = 2,       /* dimensions that do not fit */
     SCULL_ERR_TYPE = 3,        /* an element type that does not fit */
     SCULL_ERR_DATA = 4,        /* a bad label, id or value, or a malformed file */
     SCULL_ERR_FILE = 5,        /* a file could not be read or written */
@@ -144,7 +144,7 @@ void scull_trace(scull_context *context,
 
 /* ---- Replicas ------------------------------------------------------------------------------ */
 
-/* Contexts that train one model together, each on its share of every batch.
+/* Contexts that train one model together, each on its shard of every batch.
  * - scull_step, scull_conclude, scull_update, the calls that say so below, and jobs are collective:
  *   every replica makes them in the same order, and waits for the others. The first three may
  *   stand for one another.
@@ -203,7 +203,7 @@ scull_status scull_graph_status(scull_graph *g);
 /* One line for each value. The text lasts until the next such call on g; NULL on failure. */
 const char *scull_graph_text(scull_graph *g);
 
-/* An extent that is not known until inputs are written, such as "batch". The result is a negative
+/* A dimension that is not known until inputs are written, such as "batch". The result is a negative
  * number that may stand in any shape, but not in arithmetic. One name gives one number. */
 int64_t scull_unknown(scull_graph *g, const char *name);
 #define SCULL_INFER (-1) /* in scull_reshape: whatever is left */
@@ -231,7 +231,7 @@ void scull_output(scull_graph *g, const char *name, scull_value *x);
  * scull_cross_entropy that `losses` comes from element by element. */
 void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted);
 /* Makes scull_backward give this input's gradient too. After scull_accumulate it is that of the
- * mean over the parts so far. */
+ * mean over the micro-batches so far. */
 void scull_want_gradient(scull_graph *g, scull_value *input);
 
 typedef enum scull_parameter_setting {
@@ -261,8 +261,8 @@ scull_value *scull_constant(scull_graph *g, const scull_tensor *tensor); /* copi
 scull_value *scull_scalar(scull_graph *g, scull_dtype dtype, double value);
 scull_value *scull_full(scull_graph *g, scull_dtype dtype, int32_t rank, const int64_t *shape,
                         double value);
-scull_value *scull_iota(scull_graph *g, int64_t extent);         /* i64: 0, 1, 2, ... */
-scull_value *scull_extent_value(scull_graph *g, int64_t extent); /* as an i64 scalar */
+scull_value *scull_iota(scull_graph *g, int64_t dim);         /* i64: 0, 1, 2, ... */
+scull_value *scull_extent_value(scull_graph *g, int64_t dim); /* as an i64 scalar */
 /* Random values. Each needs a name that no other, and no dropout, has. They change with each step,
  * and with each call of scull_forward or scull_evaluate. */
 scull_value *scull_uniform(scull_graph *g, const char *name, scull_dtype dtype, int32_t rank,
@@ -327,7 +327,7 @@ scull_value *scull_gather(scull_graph *g, scull_value *x, scull_value *ids, int3
 scull_value *scull_scatter_add(scull_graph *g, scull_value *x, scull_value *ids,
                                scull_value *values, int32_t axis);
 
-/* Reductions over `count` axes, or over all when `axes` is NULL. `keep` leaves each with extent 1.
+/* Reductions over `count` axes, or over all when `axes` is NULL. `keep` leaves each with size 1.
  * Ties in max and min share the gradient evenly. */
 scull_value *scull_sum(scull_graph *g, scull_value *x, int32_t count, const int32_t *axes,
                        bool keep);
@@ -350,10 +350,10 @@ typedef struct scull_attention_options {
     double scale; /* of the scores; 1 / sqrt(width) by default */
     bool causal;  /* query i sees keys 0 to i */
 } scull_attention_options;
-/* softmax(scale * queries keys^T + mask) values. Queries and the result are [items, heads,
- * positions, width]. Keys and values are [items, key heads, key positions, width], and each of
+/* softmax(scale * queries keys^T + mask) values. Queries and the result are [samples, heads,
+ * positions, width]. Keys and values are [samples, key heads, key positions, width], and each of
  * their heads serves heads / key heads of the queries' in a row. The mask, or NULL, broadcasts to
- * [items, heads, positions, key positions]: a float is added, and a bool is true where a key is
+ * [samples, heads, positions, key positions]: a float is added, and a bool is true where a key is
  * seen. A query that sees no key gives zeros. */
 scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *keys,
                              scull_value *values, scull_value *mask,
@@ -512,7 +512,7 @@ int64_t scull_find(const scull_model *model, scull_role role, const char *name);
 scull_status scull_describe(scull_model *model, scull_role role, int64_t index,
                             scull_tensor_info *info);
 /* Both copy, follow strides, and convert between types; floats are never written into integers.
- * Shapes must be equal. Writing an input gives its unknown extents their values, and with NULL
+ * Shapes must be equal. Writing an input gives its unknown dimensions their values, and with NULL
  * data does only that, for scull_compile. A tensor in the host's memory is done with on return. One
  * in the device's is copied in order with the device's other work. */
 scull_status scull_write(scull_model *model, scull_role role, const char *name,
@@ -529,7 +529,7 @@ typedef struct scull_result {
     /* The rest is set by scull_step and scull_update alone. */
     int64_t step;      /* steps taken, this one included */
     int64_t updates;   /* those that were not skipped */
-    double rate;       /* as scheduled for this step */
+    double rate;       /* the learning rate, as scheduled for this step */
     double grad_norm;  /* before clipping */
     double loss_scale; /* that this step used */
     bool skipped;      /* a gradient was not finite, or nothing counted */
@@ -551,29 +551,29 @@ scull_status scull_finish_step(scull_model *model, scull_result *result);
 scull_status scull_forward(scull_model *model);
 /* The outputs and the loss, in evaluation mode. */
 scull_status scull_evaluate(scull_model *model, scull_result *result);
-/* A step in parts. scull_backward starts a batch: it gives outputs, loss and gradients in training
- * mode. scull_accumulate adds more items to that batch: parameters' gradients and the loss become
- * those of all its items. With no batch open it starts one. scull_update applies the gradients as
- * they then stand, closes the batch, and leaves them readable. After a part with a bad label or id,
- * the batch must be started again. */
+/* A step in micro-batches. scull_backward starts a batch: it gives outputs, loss and gradients in
+ * training mode. scull_accumulate adds more samples to that batch: parameters' gradients and the
+ * loss become those of all its samples. With no batch open it starts one. scull_update applies the
+ * gradients as they then stand, closes the batch, and leaves them readable. After a micro-batch
+ * with a bad label or id, the batch must be started again. */
 scull_status scull_backward(scull_model *model, scull_result *result);
 scull_status scull_accumulate(scull_model *model, scull_result *result);
 scull_status scull_update(scull_model *model, scull_result *result);
 /* scull_accumulate and scull_update in one, after which outputs and gradients cannot be relied on.
- * With replicas, the exchange then runs beside this last part's backward pass. */
+ * With replicas, the exchange then runs beside this last micro-batch's backward pass. */
 scull_status scull_conclude(scull_model *model, scull_result *result);
 
 /* With replicas, the calls that update report on the whole batch. All other results, outputs and
- * gradients are of this replica's items alone; it may have none.
+ * gradients are of this replica's samples alone; it may have none.
  *
- * This says where the replica's share begins in the whole batch, from now on, so that dropout draws
- * what it would for one replica. scull_step finds that out by itself. A batch in parts does not:
- * without this call it gets masks that differ between replicas, and depend on their number. */
+ * This says where the replica's shard begins in the whole batch, from now on, so that dropout draws
+ * what it would for one replica. scull_step finds that out by itself. A step in micro-batches does
+ * not: without this call it gets masks that differ between replicas, and depend on their number. */
 scull_status scull_set_first_item(scull_model *model, int64_t first);
 
 /* Replaces options.rate from the next step on, with no new plan. Here 0 means 0. It is not saved.
  */
-scull_status scull_set_rate(scull_model *model, double rate);
+scull_status scull_set_rate(scull_model *model, double learning_rate);
 
 typedef enum scull_plan_kind {
     SCULL_PLAN_STEP = 0,
@@ -590,7 +590,7 @@ typedef struct scull_plan_info {
     int64_t arena_bytes;  /* all values in between, at their peak */
     int64_t tensor_bytes; /* the inputs, weights and state that the plan uses */
     const char *text;     /* a line for each kernel; lasts until the next call on the model */
-    double recomputed;    /* about what share of the forward pass runs twice, for memory_limit */
+    double recomputed;    /* about what fraction of the forward pass runs twice, for memory_limit */
 } scull_plan_info;
 /* Plans for the inputs' present shapes, and runs nothing. Where no plan fits memory_limit, this is
  * the smallest. */
@@ -676,7 +676,8 @@ typedef struct scull_export_options {
     int64_t opset; /* from 11; by default 19. With an imported model, it must be that model's */
 } scull_export_options;
 /* Writes any model as a new file: its outputs in evaluation mode, with its present weights and the
- * inputs that they need. Unknown extents stay dynamic. Past 2 GB, the weights go to PATH.data. */
+ * inputs that they need. Unknown dimensions stay dynamic. Past 2 GB, the weights go to PATH.data.
+ */
 scull_status scull_onnx_export(scull_model *model, const char *path,
                                const scull_export_options *options);
 
@@ -783,7 +784,7 @@ typedef struct scull_sgd_call {
     const scull_tensor *parameter;
     const scull_tensor *master; /* optional: takes the update, and is rounded into the parameter */
     const scull_tensor *gradient; /* f32 or the parameter's type */
-    const scull_tensor *rate;     /* a scalar: f32 or the parameter's type */
+    const scull_tensor *rate;     /* the learning rate, a scalar: f32 or the parameter's type */
     const scull_tensor *skip;     /* optional: a flag that leaves the weights as they were */
     /* Dense only. Optional: where the new values go instead. */
     const scull_tensor *parameter_out, *master_out;
@@ -806,14 +807,14 @@ typedef struct scull_dropout_call {
     bool evaluating;
     const scull_dropout_options *options;
     /* With a model's seed, a dropout's name, the steps taken before, and the place in the batch of
-     * the first item along axis 0, the mask is that model's. */
+     * the first sample along axis 0, the mask is that model's. */
     const char *name; /* "dropout" by default */
     int64_t step, first_item;
     const uint64_t *seed;            /* in the host's memory, or */
     const scull_tensor *seed_tensor; /* an integer scalar */
     uint64_t
         *drawn_seed; /* optional: with neither, scull_tensor_dropout draws one, and sets this */
-    /* Optional: bool or u8, 1 where kept, with extent 1 along axes where it does not vary.
+    /* Optional: bool or u8, 1 where kept, with size 1 along axes where it does not vary.
      * scull_tensor_dropout writes it. The gradient reads it, and then needs no seed. */
     const scull_tensor *mask;
 } scull_dropout_call;

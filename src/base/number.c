@@ -16,11 +16,12 @@ bool sc_parse_integer(const char *text, int64_t *value) {
     return !*end && !errno;
 }
 
-/* digits * 10^exponent, correctly rounded. digits: [room], of which the first `count` are set. */
-static double scaled(char *digits, int count, size_t room, int64_t exponent) {
+/* digits * 10^exponent, correctly rounded. digits: [capacity], of which the first `count` are set.
+ */
+static double scaled(char *digits, int count, size_t capacity, int64_t exponent) {
     if (count > 15 || llabs(exponent) > 22) {
         /* With no decimal point in it, the text reads alike in every locale. */
-        snprintf(digits + count, room - (size_t)count, "e%lld", (long long)exponent);
+        snprintf(digits + count, capacity - (size_t)count, "e%lld", (long long)exponent);
         return strtod(digits, NULL);
     }
     double whole = 0, power = 1; /* both stay exact */

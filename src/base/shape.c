@@ -30,13 +30,13 @@ bool sc_same_layout(const scull_operand *a, const scull_operand *b) {
     return true;
 }
 
-int64_t sc_extent_product(const scull_operand *t, int32_t first, int32_t end) {
+int64_t sc_dim_product(const scull_operand *t, int32_t first, int32_t end) {
     int64_t product = 1;
     for (int32_t i = first; i < end; i++) product *= t->shape[i];
     return product;
 }
 
-int64_t sc_elements(const scull_operand *t) { return sc_extent_product(t, 0, t->rank); }
+int64_t sc_elements(const scull_operand *t) { return sc_dim_product(t, 0, t->rank); }
 
 int64_t sc_bytes(const scull_operand *t) { return sc_elements(t) * sc_dtype_bytes(t->dtype); }
 
@@ -107,7 +107,7 @@ scull_status sc_check_tensor(const scull_host *host, const char *what, const scu
     for (int32_t i = 0; i < tensor->rank; i++) {
         if (tensor->shape[i] < 0)
             return sc_fail(host, SCULL_ERR_SHAPE,
-                           "%s: axis %d has extent %" PRId64 ", but none may be negative", what, i,
+                           "%s: axis %d has size %" PRId64 ", but none may be negative", what, i,
                            tensor->shape[i]);
         if (tensor->strides) layout->strides[i] = tensor->strides[i];
     }

@@ -1,4 +1,5 @@
-/* shape.h: extents, strides and walks over them. A scull_operand describes any strided tensor. */
+/* shape.h: dimensions, strides and walks over them. A scull_operand describes any strided tensor.
+ */
 #ifndef SC_SHAPE_H
 #define SC_SHAPE_H
 
@@ -18,11 +19,11 @@ bool sc_is_dense(const scull_operand *t);
 bool sc_same_shape(const scull_operand *a, const scull_operand *b);
 /* Equal shapes, and equal strides wherever they matter. */
 bool sc_same_layout(const scull_operand *a, const scull_operand *b);
-/* The product of extents [first, end). */
-int64_t sc_extent_product(const scull_operand *t, int32_t first, int32_t end);
+/* The product of dimensions [first, end). */
+int64_t sc_dim_product(const scull_operand *t, int32_t first, int32_t end);
 int64_t sc_elements(const scull_operand *t);
 int64_t sc_bytes(const scull_operand *t); /* when dense */
-/* False if the known extents other than 0 multiply to more than SC_MAX_ELEMENTS. */
+/* False if the known dimensions other than 0 multiply to more than SC_MAX_ELEMENTS. */
 bool sc_size_is_sane(const scull_operand *t);
 
 /* order: [rank], t's axes from the largest stride to the smallest. */
@@ -34,7 +35,7 @@ void sc_lay_out(scull_operand *t, const int32_t *order);
 bool sc_next_index(const scull_operand *t, int64_t *index);
 int64_t sc_offset_of(const scull_operand *t, const int64_t *index); /* elements */
 
-/* Such as "f32[8,131]", with "?" for a negative extent. */
+/* Such as "f32[8,131]", with "?" for a negative dimension. */
 typedef struct sc_type_text {
     char chars[192];
 } sc_type_text;

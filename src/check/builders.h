@@ -21,9 +21,9 @@ static scull_value *plus_constants(const case_call *c) {
     scull_value *row = scull_cast(c->g, scull_constant(c->g, &tensor), c->dtype);
     return scull_add(c->g, scull_add(c->g, c->in[0], row), scull_scalar(c->g, c->dtype, 5));
 }
-static scull_value *iota_times_extent(const case_call *c) {
-    int64_t extent = scull_extent_of(c->g, c->in[0], 0);
-    scull_value *y = scull_mul(c->g, scull_iota(c->g, extent), scull_extent_value(c->g, extent));
+static scull_value *iota_times_dim(const case_call *c) {
+    int64_t dim = scull_extent_of(c->g, c->in[0], 0);
+    scull_value *y = scull_mul(c->g, scull_iota(c->g, dim), scull_extent_value(c->g, dim));
     return scull_add(c->g, c->in[0], scull_cast(c->g, y, c->dtype));
 }
 
@@ -95,7 +95,7 @@ static scull_value *conv(const case_call *c) {
 static scull_value *max_pool(const case_call *c) {
     return scull_max_pool(c->g, c->in[0], &c->row->window);
 }
-/* Of [items, height, width, channels]. */
+/* Of [samples, height, width, channels]. */
 static scull_value *max_pool_by_pixel(const case_call *c) {
     scull_value *x = scull_permute(c->g, c->in[0], (int32_t[]){0, 3, 1, 2});
     return scull_max_pool(c->g, x, &c->row->window);
@@ -168,12 +168,12 @@ static scull_value *attend(const case_call *c, scull_value *mask) {
     return scull_attention(c->g, c->in[0], c->in[1], c->in[2], mask, &options);
 }
 static scull_value *attention(const case_call *c) { return attend(c, c->in[3]); }
-/* The last input is each item's count of keys. */
+/* The last input is each sample's count of keys. */
 static scull_value *padded_attention(const case_call *c) {
     scull_value *key = scull_iota(c->g, scull_extent_of(c->g, c->in[1], 2));
     return attend(c, scull_less(c->g, key, c->in[3]));
 }
-/* The last input is each item's count of hidden keys. The others' scores are far below 0. */
+/* The last input is each sample's count of hidden keys. The others' scores are far below 0. */
 static scull_value *attention_padded_first(const case_call *c) {
     scull_value *key = scull_iota(c->g, scull_extent_of(c->g, c->in[1], 2));
     return attend(c, scull_where(c->g, scull_less(c->g, key, c->in[3]),

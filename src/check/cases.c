@@ -28,7 +28,7 @@
 #define CAUSAL .flag = true
 #define NUMBER(type, from, to)                                                                     \
     { .present = true, .dtype = (type), .low = (from), .high = (to) }
-#define RATE NUMBER(SCULL_F32, 0.25, 1)
+#define LR NUMBER(SCULL_F32, 0.25, 1)
 #define FLAG(value) NUMBER(SCULL_BOOL, value, (value) + 1)
 #define TWO_COUNTS NUMBER(SCULL_I32, 1, 2), NUMBER(SCULL_I64, 1, 9)
 #define SINGLE(...) TYPED(SCULL_F32, -2, 2, __VA_ARGS__)
@@ -42,7 +42,7 @@ const sc_case sc_cases[] = {
     {"uniform, large", IN_F32, .build = uniform, INTS(301, 331), FORWARD},
     {"normal", FLOATS, .build = normal, INTS(5, 131), FORWARD},
     {"constant and scalar", NUMBERS, {X(5, 3)}, .build = plus_constants},
-    {"iota and extent", IN_I32 | IN_I64 | IN_F32 | IN_F64, {X(-131)}, .build = iota_times_extent},
+    {"iota and extent", IN_I32 | IN_I64 | IN_F32 | IN_F64, {X(-131)}, .build = iota_times_dim},
 
     {"cast from bool", ALL_TYPES, {TYPED(SCULL_BOOL, 0, 2, 3, 131)}, .build = cast_from, FORWARD},
     {"cast from u8", ALL_TYPES, {TYPED(SCULL_U8, 0, 256, 3, 131)}, .build = cast_from, FORWARD},
@@ -345,20 +345,20 @@ const sc_case sc_cases[] = {
     {"direct loss_gradient", FLOATS | IN_I32 | IN_I64, {SCALAR, NUMBER(SCULL_F32, 100, 900)}, .direct = call_loss_gradient, INTS(7)},
     {"direct broadcast", ALL_TYPES, {X(5, 1, 19), X(3, 1), TWICE(5, 3, 19)}, .direct = call_broadcast},
     {"direct broadcast_gradient", NUMBERS, {TWICE(5, 3, 19), X(5, 1, 19), X(3, 1)}, .direct = call_broadcast, .flag = true},
-    {"direct check_and_scale", FLOATS, {X(3, 131), X(19), RATE, FLAG(1), X(19)}, .direct = call_check_and_scale},
-    {"direct check_and_scale, special", FLOATS, {X(3, 131), SPECIAL(67), RATE, FLAG(0), X(67)}, .direct = call_check_and_scale},
+    {"direct check_and_scale", FLOATS, {X(3, 131), X(19), LR, FLAG(1), X(19)}, .direct = call_check_and_scale},
+    {"direct check_and_scale, special", FLOATS, {X(3, 131), SPECIAL(67), LR, FLAG(0), X(67)}, .direct = call_check_and_scale},
     {"direct update_loss_scale, good", IN_F32 | IN_F64, {NUMBER(0, 8, 64), SCALAR, TWO_COUNTS, FLAG(0)}, .direct = call_update_scale, INTS(2)},
     {"direct update_loss_scale, bad", IN_F32 | IN_F64, {NUMBER(0, 8, 64), SCALAR, TWO_COUNTS, FLAG(1)}, .direct = call_update_scale, INTS(2)},
     {"direct sgd", FLOATS, {TWICE(7, 131), NUMBER(0, 0.25, 1)}, .direct = call_sgd},
-    {"direct sgd, f32 gradient", FLOATS, {X(7, 131), SINGLE(7, 131), RATE, FLAG(0), X(7, 131)}, .direct = call_sgd},
-    {"direct sgd, skipped", FLOATS, {X(131), SPECIAL(131), RATE, FLAG(1), X(131)}, .direct = call_sgd},
-    {"direct sgd, master", IN_F16 | IN_BF16, {TWICE(7, 131), RATE, FLAG(0), SINGLE(7, 131)}, .direct = call_sgd, .flag = true},
-    {"direct sgd, large", BIG_TYPES, {TWICE(100003), RATE}, .direct = call_sgd},
+    {"direct sgd, f32 gradient", FLOATS, {X(7, 131), SINGLE(7, 131), LR, FLAG(0), X(7, 131)}, .direct = call_sgd},
+    {"direct sgd, skipped", FLOATS, {X(131), SPECIAL(131), LR, FLAG(1), X(131)}, .direct = call_sgd},
+    {"direct sgd, master", IN_F16 | IN_BF16, {TWICE(7, 131), LR, FLAG(0), SINGLE(7, 131)}, .direct = call_sgd, .flag = true},
+    {"direct sgd, large", BIG_TYPES, {TWICE(100003), LR}, .direct = call_sgd},
     {"direct sparse_sgd", FLOATS, {X(11, 19), X(23, 19), NUMBER(0, 0.25, 1), IDS(11, 23)}, .direct = call_sparse_sgd},
-    {"direct sparse_sgd, f32 rows", FLOATS, {X(37, 3, 5), SINGLE(13, 3, 5), RATE, TYPED(SCULL_I32, 0, 37, 13), FLAG(0)}, .direct = call_sparse_sgd},
-    {"direct sparse_sgd, skipped", FLOATS, {X(11, 19), SPECIAL(5, 19), RATE, IDS(11, 5), FLAG(1)}, .direct = call_sparse_sgd},
-    {"direct sparse_sgd, master", IN_F16 | IN_BF16, {X(11, 19), X(23, 19), RATE, IDS(11, 23), SINGLE(11, 19)}, .direct = call_sparse_sgd, .flag = true},
-    {"direct sparse_sgd, no ids", IN_F32, {X(11, 19), X(0, 19), RATE, IDS(11, 0)}, .direct = call_sparse_sgd},
+    {"direct sparse_sgd, f32 rows", FLOATS, {X(37, 3, 5), SINGLE(13, 3, 5), LR, TYPED(SCULL_I32, 0, 37, 13), FLAG(0)}, .direct = call_sparse_sgd},
+    {"direct sparse_sgd, skipped", FLOATS, {X(11, 19), SPECIAL(5, 19), LR, IDS(11, 5), FLAG(1)}, .direct = call_sparse_sgd},
+    {"direct sparse_sgd, master", IN_F16 | IN_BF16, {X(11, 19), X(23, 19), LR, IDS(11, 23), SINGLE(11, 19)}, .direct = call_sparse_sgd, .flag = true},
+    {"direct sparse_sgd, no ids", IN_F32, {X(11, 19), X(0, 19), LR, IDS(11, 0)}, .direct = call_sparse_sgd},
     {"direct dropout", FLOATS, {TWICE(5, 131)}, .direct = call_dropout, .real = 0.3},
     {"direct dropout, with its mask", FLOATS, {TWICE(5, 11, 7), MASK(5, 1, 7)}, .direct = call_dropout, .real = 0.5, INTS(0, 2)},
     {"direct dropout_gradient", FLOATS, {TWICE(5, 131)}, .direct = call_dropout, .real = 0.3, .flag = true},

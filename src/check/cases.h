@@ -31,7 +31,7 @@ enum { CASE_MAX_INPUTS = 5 };
 typedef struct case_input {
     bool present;
     int32_t rank;
-    int64_t shape[SCULL_MAX_RANK]; /* -n: an unknown extent, which turns out to be n */
+    int64_t shape[SCULL_MAX_RANK]; /* -n: an unknown dimension, which turns out to be n */
     scull_dtype dtype;             /* by default, the type that the row runs in */
     double low, high;              /* by default, a small range that suits the type */
     bool special;                  /* some values are NaN, infinite or zero */

@@ -34,8 +34,8 @@ static scull_status call_update_scale(scull_context *c, const sc_case *row, cons
     return scull_tensor_update_loss_scale(c, &call);
 }
 
-/* The parameter, the gradient, the rate and the skip flag; then with `flag` the master, and else
- * where the result goes. */
+/* The parameter, the gradient, the learning rate and the skip flag; then with `flag` the master,
+ * and else where the result goes. */
 static scull_status call_sgd(scull_context *c, const sc_case *row, const scull_tensor *t) {
     scull_sgd_call call = {sizeof call, t, .gradient = t + 1, .rate = t + 2,
                            .skip = if_present(row, t, 3)};
@@ -43,7 +43,8 @@ static scull_status call_sgd(scull_context *c, const sc_case *row, const scull_t
     return scull_tensor_sgd(c, &call);
 }
 
-/* The table, the rows, the rate and the ids; then the master with `flag`, or the skip flag. */
+/* The table, the rows, the learning rate and the ids; then the master with `flag`, or the skip
+ * flag. */
 static scull_status call_sparse_sgd(scull_context *c, const sc_case *row, const scull_tensor *t) {
     scull_sgd_call call = {sizeof call,          t, .gradient = t + 1, .rate = t + 2, .ids = t + 3,
                            .height = t->shape[0]};

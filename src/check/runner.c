@@ -31,7 +31,7 @@ bool sc_variant_of(const sc_case *row, int number, sc_variant *v) {
     for (int i = 0; number % 2 && i < CASE_MAX_INPUTS; i++) {
         const case_input *input = &row->inputs[i];
         v->views[i] = input->rank ? (case_view)sc_rng_below(&rng, SC_COUNT(view_names)) : DENSE;
-        /* These views need to know an extent, and what is written cannot repeat. */
+        /* These views need to know a dimension, and what is written cannot repeat. */
         if ((v->views[i] == SLICED && input->shape[input->rank - 1] < 0) ||
             (v->views[i] == REPEATED && (input->shape[0] < 0 || row->direct)))
             v->views[i] = TRANSPOSED;
@@ -69,7 +69,7 @@ static case_input stored_input(const sc_variant *v, int i) {
 static void with_unknowns(scull_graph *g, case_input *input) {
     for (int32_t axis = 0; axis < input->rank; axis++) {
         char name[32];
-        snprintf(name, sizeof name, "extent%" PRId64, input->shape[axis]);
+        snprintf(name, sizeof name, "dimension%" PRId64, input->shape[axis]);
         if (input->shape[axis] < 0) input->shape[axis] = scull_unknown(g, name);
     }
 }
@@ -115,7 +115,7 @@ static void minimize_weighted_sum(scull_graph *g, scull_value *y) {
     scull_minimize(g, scull_sum(g, weighted, 0, NULL, false), NULL);
 }
 
-static sc_sample draw_input(const sc_variant *v, int i, sc_rng *rng, sc_report *r) {
+static sc_test_tensor draw_input(const sc_variant *v, int i, sc_rng *rng, sc_report *r) {
     static const double specials[] = {NAN, INFINITY, -INFINITY, 0, -0.0};
     case_input in = stored_input(v, i);
     for (int32_t axis = 0; axis < in.rank; axis++) in.shape[axis] = llabs(in.shape[axis]);
@@ -123,8 +123,8 @@ static sc_sample draw_input(const sc_variant *v, int i, sc_rng *rng, sc_report *
         in.high = sc_is_float(in.dtype) || in.dtype == SCULL_BOOL ? 2 : 12;
         in.low = in.dtype == SCULL_BOOL || in.dtype == SCULL_U8 ? 0 : -in.high;
     }
-    sc_sample a = sc_sample_new(r, input_names[i], in.dtype, in.rank, in.shape);
-    sc_sample_randomize(&a, rng, in.low, in.high);
+    sc_test_tensor a = sc_test_tensor_new(r, input_names[i], in.dtype, in.rank, in.shape);
+    sc_test_tensor_randomize(&a, rng, in.low, in.high);
     for (int64_t k = 0; in.special && k < a.count; k++)
         if (sc_rng_one_in(rng, 5)) a.values[k] = specials[sc_rng_below(rng, SC_COUNT(specials))];
     return a;
@@ -133,10 +133,10 @@ static sc_sample draw_input(const sc_variant *v, int i, sc_rng *rng, sc_report *
 /* Layers start with zeros and ones, which hide faults. */
 static void randomize_weights(sc_trial *t, sc_rng *rng) {
     for (int64_t i = 0; sc_passed(t->report) && i < scull_count(t->model, SCULL_WEIGHT); i++) {
-        sc_sample a = sc_trial_read(t, SCULL_WEIGHT, i);
-        sc_sample_randomize(&a, rng, strstr(a.name, "running_var") ? 0.5 : -1, 1);
+        sc_test_tensor a = sc_trial_read(t, SCULL_WEIGHT, i);
+        sc_test_tensor_randomize(&a, rng, strstr(a.name, "running_var") ? 0.5 : -1, 1);
         sc_trial_write(t, SCULL_WEIGHT, &a);
-        sc_sample_free(&a);
+        sc_test_tensor_free(&a);
     }
 }
 
@@ -164,9 +164,9 @@ bool sc_start_variant(sc_trial *t, const sc_variant *v, uint32_t flags) {
     scull_graph_free(g);
     sc_rng rng = {v->seed};
     for (int i = 0; i < inputs; i++) {
-        sc_sample a = draw_input(v, i, &rng, t->report);
+        sc_test_tensor a = draw_input(v, i, &rng, t->report);
         sc_trial_write(t, SCULL_INPUT, &a);
-        sc_sample_free(&a);
+        sc_test_tensor_free(&a);
     }
     randomize_weights(t, &rng);
     return has_loss;
@@ -196,8 +196,8 @@ static sc_snapshot run_direct(const sc_variant *v, sc_trial *t) {
     scull_tensor *stored[CASE_MAX_INPUTS] = {NULL}, operands[CASE_MAX_INPUTS] = {{0}};
     int64_t strides[CASE_MAX_INPUTS][SCULL_MAX_RANK];
     for (int i = 0; i < CASE_MAX_INPUTS && v->row->inputs[i].present; i++) {
-        sc_sample a = draw_input(v, i, &rng, t->report);
-        scull_tensor values = sc_sample_tensor(&a);
+        sc_test_tensor a = draw_input(v, i, &rng, t->report);
+        scull_tensor values = sc_test_tensor_view(&a);
         if (SC_ATTEMPT(t, scull_tensor_new(t->context, a.dtype, a.rank, a.shape, &stored[i])) &&
             SC_ATTEMPT(t, scull_tensor_copy(t->context, stored[i], &values)))
             operands[i] = view_of(v, i, stored[i], strides[i]);
@@ -205,7 +205,7 @@ static sc_snapshot run_direct(const sc_variant *v, sc_trial *t) {
     }
     (void)SC_ATTEMPT(t, v->row->direct(t->context, v->row, operands));
     for (int i = 0; i < s.count; i++) {
-        scull_tensor values = sc_sample_tensor(&s.arrays[i]);
+        scull_tensor values = sc_test_tensor_view(&s.arrays[i]);
         (void)SC_ATTEMPT(t, scull_tensor_copy(t->context, &values, stored[i]));
     }
     for (int i = 0; i < CASE_MAX_INPUTS; i++) scull_tensor_free(t->context, stored[i]);

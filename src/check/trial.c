@@ -49,9 +49,9 @@ static void release(const scull_host *host, void *memory) {
         sc_system_release(NULL, memory);
 }
 
-sc_sample sc_sample_new(sc_report *r, const char *name, scull_dtype dtype, int32_t rank,
-                        const int64_t *shape) {
-    sc_sample a = {.dtype = dtype, .rank = rank, .count = 1, .host = r->host};
+sc_test_tensor sc_test_tensor_new(sc_report *r, const char *name, scull_dtype dtype, int32_t rank,
+                                  const int64_t *shape) {
+    sc_test_tensor a = {.dtype = dtype, .rank = rank, .count = 1, .host = r->host};
     snprintf(a.name, sizeof a.name, "%s", name);
     for (int32_t i = 0; i < rank; i++) a.count *= a.shape[i] = shape[i];
     a.values = allocate(r, (size_t)a.count, sizeof *a.values);
@@ -59,25 +59,25 @@ sc_sample sc_sample_new(sc_report *r, const char *name, scull_dtype dtype, int32
     return a;
 }
 
-void sc_sample_free(sc_sample *a) {
+void sc_test_tensor_free(sc_test_tensor *a) {
     release(a->host, a->values);
     a->values = NULL;
 }
 
-scull_tensor sc_sample_tensor(const sc_sample *a) {
+scull_tensor sc_test_tensor_view(const sc_test_tensor *a) {
     return (scull_tensor){
         .data = a->values, .rank = a->rank, .dtype = SCULL_F64, .shape = a->shape};
 }
 
-void sc_sample_randomize(sc_sample *a, sc_rng *rng, double low, double high) {
+void sc_test_tensor_randomize(sc_test_tensor *a, sc_rng *rng, double low, double high) {
     for (int64_t i = 0; i < a->count; i++) {
         double x = sc_rng_real(rng, low, high);
         a->values[i] = sc_is_float(a->dtype) ? x : floor(x);
     }
 }
 
-void sc_trial_write(sc_trial *t, scull_role role, const sc_sample *a) {
-    scull_tensor from = sc_sample_tensor(a);
+void sc_trial_write(sc_trial *t, scull_role role, const sc_test_tensor *a) {
+    scull_tensor from = sc_test_tensor_view(a);
     int64_t *integers = NULL;
     if (!sc_is_float(a->dtype)) {
         from.data = integers = allocate(t->report, (size_t)a->count, sizeof *integers);
@@ -88,26 +88,26 @@ void sc_trial_write(sc_trial *t, scull_role role, const sc_sample *a) {
     release(t->report->host, integers);
 }
 
-sc_sample sc_trial_blank(sc_trial *t, scull_role role, int64_t index) {
+sc_test_tensor sc_trial_blank(sc_trial *t, scull_role role, int64_t index) {
     scull_tensor_info info = {.size = sizeof info, .name = ""};
     (void)SC_ATTEMPT(t, scull_describe(t->model, role, index, &info));
     for (int32_t i = 0; i < info.rank; i++)
         if (info.shape[i] < 0) sc_report_failure(t->report, "'%s' has no shape yet", info.name);
-    return sc_sample_new(t->report, info.name, info.dtype, sc_passed(t->report) ? info.rank : 0,
-                         info.shape);
+    return sc_test_tensor_new(t->report, info.name, info.dtype,
+                              sc_passed(t->report) ? info.rank : 0, info.shape);
 }
 
-sc_sample sc_trial_read(sc_trial *t, scull_role role, int64_t index) {
-    sc_sample a = sc_trial_blank(t, role, index);
-    scull_tensor to = sc_sample_tensor(&a);
+sc_test_tensor sc_trial_read(sc_trial *t, scull_role role, int64_t index) {
+    sc_test_tensor a = sc_trial_blank(t, role, index);
+    scull_tensor to = sc_test_tensor_view(&a);
     (void)SC_ATTEMPT(t, scull_read(t->model, role, a.name, &to));
     return a;
 }
 
-void sc_snapshot_add(sc_snapshot *s, sc_sample a, sc_report *r) {
-    sc_sample *longer = allocate(r, (size_t)s->count + 1, sizeof a);
+void sc_snapshot_add(sc_snapshot *s, sc_test_tensor a, sc_report *r) {
+    sc_test_tensor *longer = allocate(r, (size_t)s->count + 1, sizeof a);
     if (!longer) {
-        sc_sample_free(&a);
+        sc_test_tensor_free(&a);
         return;
     }
     if (s->count) memcpy(longer, s->arrays, (size_t)s->count * sizeof a);
@@ -119,14 +119,14 @@ void sc_snapshot_add(sc_snapshot *s, sc_sample a, sc_report *r) {
 void sc_snapshot_take(sc_snapshot *s, sc_trial *t, scull_role role) {
     static const char *const roles[] = {"input", "output", "weight", "gradient", "state"};
     for (int64_t i = 0; sc_passed(t->report) && i < scull_count(t->model, role); i++) {
-        sc_sample a = sc_trial_read(t, role, i), labelled = a;
+        sc_test_tensor a = sc_trial_read(t, role, i), labelled = a;
         snprintf(labelled.name, sizeof a.name, "%s '%.80s'", roles[role], a.name);
         sc_snapshot_add(s, labelled, t->report);
     }
 }
 
-static void compare_sample(const sc_sample *got, const sc_sample *wanted, double tolerance,
-                           sc_report *r) {
+static void compare_sample(const sc_test_tensor *got, const sc_test_tensor *wanted,
+                           double tolerance, sc_report *r) {
     if (got->dtype != wanted->dtype || got->rank != wanted->rank ||
         memcmp(got->shape, wanted->shape, sizeof got->shape) != 0) {
         sc_report_failure(r, "%s differs in type or shape from %s", got->name, wanted->name);
@@ -157,7 +157,7 @@ void sc_snapshot_compare(const sc_snapshot *got, const sc_snapshot *wanted, doub
 }
 
 void sc_snapshot_free(sc_snapshot *s) {
-    for (int i = 0; i < s->count; i++) sc_sample_free(&s->arrays[i]);
+    for (int i = 0; i < s->count; i++) sc_test_tensor_free(&s->arrays[i]);
     if (s->count) release(s->arrays[0].host, s->arrays);
     *s = (sc_snapshot){0};
 }

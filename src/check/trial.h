@@ -31,35 +31,35 @@ typedef struct sc_trial {
 bool sc_trial_note(sc_trial *t, const char *call, scull_status status);
 
 /* A dense tensor of any type, held as doubles. */
-typedef struct sc_sample {
+typedef struct sc_test_tensor {
     char name[96];
     scull_dtype dtype;
     int32_t rank;
     int64_t shape[SCULL_MAX_RANK], count;
     double *values;
     const scull_host *host;
-} sc_sample;
+} sc_test_tensor;
 
 /* Zeroed. With no memory it has a count of 0, and the report has failed. */
-sc_sample sc_sample_new(sc_report *r, const char *name, scull_dtype dtype, int32_t rank,
-                        const int64_t *shape);
-void sc_sample_free(sc_sample *a);
-scull_tensor sc_sample_tensor(const sc_sample *a);
+sc_test_tensor sc_test_tensor_new(sc_report *r, const char *name, scull_dtype dtype, int32_t rank,
+                                  const int64_t *shape);
+void sc_test_tensor_free(sc_test_tensor *a);
+scull_tensor sc_test_tensor_view(const sc_test_tensor *a);
 /* Whole numbers for a type that is no float. */
-void sc_sample_randomize(sc_sample *a, sc_rng *rng, double low, double high);
-void sc_trial_write(sc_trial *t, scull_role role, const sc_sample *a);
+void sc_test_tensor_randomize(sc_test_tensor *a, sc_rng *rng, double low, double high);
+void sc_trial_write(sc_trial *t, scull_role role, const sc_test_tensor *a);
 /* Zeros in the tensor's present shape; a scalar after a failure. */
-sc_sample sc_trial_blank(sc_trial *t, scull_role role, int64_t index);
-sc_sample sc_trial_read(sc_trial *t, scull_role role, int64_t index);
+sc_test_tensor sc_trial_blank(sc_trial *t, scull_role role, int64_t index);
+sc_test_tensor sc_trial_read(sc_trial *t, scull_role role, int64_t index);
 
 /* Start as {0}. */
 typedef struct sc_snapshot {
-    sc_sample *arrays;
+    sc_test_tensor *arrays;
     int count;
 } sc_snapshot;
 
 /* It takes the sample over. */
-void sc_snapshot_add(sc_snapshot *s, sc_sample a, sc_report *r);
+void sc_snapshot_add(sc_snapshot *s, sc_test_tensor a, sc_report *r);
 /* Adds every tensor of the role. */
 void sc_snapshot_take(sc_snapshot *s, sc_trial *t, scull_role role);
 /* Floats may differ by tolerance * (their tensor's largest magnitude + 0.1); others not at all. */

@@ -9,12 +9,13 @@
 #include <string.h>
 
 #define USUAL_TIMEOUT 120.0
-#define SECONDS_TO_PART 3.0   /* for the others' farewells, after a failure */
+#define SHUTDOWN_SECONDS 3.0  /* for the others' shutdown messages, after a failure */
 #define SECONDS_TO_SPIN 0.005 /* before a wait starts to sleep */
 /* Each collective on a card costs a launch or two copies. */
 enum { HOST_BUCKET_BYTES = 1 << 17, CARD_BUCKET_BYTES = 1 << 22 };
 
-_Static_assert(sizeof(sc_farewell) == SC_FAREWELL_BYTES, "a courier has room for just that");
+_Static_assert(sizeof(sc_shutdown_message) == SC_SHUTDOWN_BYTES,
+               "a transport has room for just that");
 
 sc_replica_name sc_name_of_replica(const sc_comm *comm, int32_t index) {
     sc_replica_name name;
@@ -39,14 +40,14 @@ double sc_wait_a_little(sc_waiting *waiting) {
 
 static bool is_forked(const sc_comm *comm) { return comm->process != sc_process_id(); }
 
-static bool may_call(sc_courier *courier) {
-    return !courier || !courier->may_call || courier->may_call(courier);
+static bool may_call(sc_transport *transport) {
+    return !transport || !transport->may_call || transport->may_call(transport);
 }
 
 static scull_status need_whole(const sc_comm *comm) {
     if (is_forked(comm))
         return sc_fail(comm->host, SCULL_ERR_USAGE, "a forked child is none of the replicas");
-    if (!may_call(comm->courier)) return sc_fail(comm->host, SCULL_ERR_USAGE, SC_WRONG_THREAD);
+    if (!may_call(comm->transport)) return sc_fail(comm->host, SCULL_ERR_USAGE, SC_WRONG_THREAD);
     return comm->is_broken ? sc_fail(comm->host, comm->status, "%s", comm->reason) : SCULL_OK;
 }
 
@@ -68,7 +69,7 @@ scull_status sc_comm_break(sc_comm *comm, scull_status status) {
     if (!status || comm->is_broken) return status;
     comm->is_broken = true;
     keep_reason(comm, status);
-    if (comm->courier) comm->courier->withdraw(comm->courier);
+    if (comm->transport) comm->transport->withdraw(comm->transport);
     if (comm->nccl) sc_nccl_abort(comm);
     return status;
 }
@@ -108,19 +109,19 @@ scull_status sc_comm_poll(sc_comm *comm) {
 }
 
 scull_status sc_comm_finish(sc_comm *comm, scull_status status) {
-    if (!status && comm->exchanger->settle) status = comm->exchanger->settle(comm);
+    if (!status && comm->exchanger->wait_for_all) status = comm->exchanger->wait_for_all(comm);
     return sc_comm_break(comm, status);
 }
 
-void *sc_comm_room(sc_comm *comm, int64_t bytes) {
-    return sc_reserve(comm->host, &comm->room, &comm->room_bytes, comm->count * bytes, 1)
-               ? comm->room
+void *sc_comm_buffer(sc_comm *comm, int64_t bytes) {
+    return sc_reserve(comm->host, &comm->buffer, &comm->buffer_bytes, comm->count * bytes, 1)
+               ? comm->buffer
                : NULL;
 }
 
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
     SC_TRY(need_whole(comm));
-    if (!comm->courier) return sc_comm_break(comm, sc_nccl_gather(comm, own, all, bytes));
+    if (!comm->transport) return sc_comm_break(comm, sc_nccl_gather(comm, own, all, bytes));
     sc_flight *flight = new_flight(comm, (sc_collective){true, SCULL_U8, .count = bytes});
     if (!flight) return sc_comm_break(comm, SCULL_ERR_MEMORY);
     flight->data = all;
@@ -143,16 +144,16 @@ scull_status sc_comm_get_ready(sc_comm *comm) {
 /* ---- Joining and leaving ------------------------------------------------------------------- */
 
 static scull_status greet(sc_comm *comm) {
-    sc_courier *courier = comm->courier;
-    comm->index = courier->index;
-    comm->count = courier->count;
-    comm->farewells = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->farewells);
-    if (!comm->farewells) return SCULL_ERR_MEMORY;
+    sc_transport *transport = comm->transport;
+    comm->index = transport->index;
+    comm->count = transport->count;
+    comm->shutdowns = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->shutdowns);
+    if (!comm->shutdowns) return SCULL_ERR_MEMORY;
     for (int32_t peer = 0; peer < comm->count; peer++)
         if (peer != comm->index)
-            courier->post(courier, (sc_route){peer, SC_FAREWELL_LANE, false},
-                          &comm->farewells[peer], sizeof *comm->farewells);
-    if (!courier->spans_processes) return SCULL_OK;
+            transport->post(transport, (sc_route){peer, SC_SHUTDOWN_LANE, false},
+                            &comm->shutdowns[peer], sizeof *comm->shutdowns);
+    if (!transport->spans_processes) return SCULL_OK;
     comm->seats = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->seats);
     sc_seat seat = sc_own_seat();
     return comm->seats ? sc_comm_gather(comm, &seat, comm->seats, sizeof seat) : SCULL_ERR_MEMORY;
@@ -174,9 +175,9 @@ scull_status sc_comm_open(const scull_host *host, const scull_replica_options *o
     made->timeout = o.timeout > 0 ? o.timeout : USUAL_TIMEOUT;
     if (o.link == SCULL_LINK_NCCL) return sc_nccl_adopt(made, o.handle);
     SC_TRY(o.link == SCULL_LINK_THREADS
-               ? sc_join_team(host, o.team, o.index, &made->courier)
+               ? sc_join_team(host, o.team, o.index, &made->transport)
                : sc_join_mpi(host, mpi_module, o.link == SCULL_LINK_MPI ? o.handle : NULL,
-                             made->timeout, &made->courier));
+                             made->timeout, &made->transport));
     return greet(made);
 }
 
@@ -201,16 +202,16 @@ void sc_comm_note_outcome(sc_comm *comm, scull_status status) {
     if (comm && !comm->is_broken) comm->status = status;
 }
 
-/* Whether that peer has our farewell, and we have its. */
-static bool has_parted(sc_courier *courier, int32_t peer) {
-    return courier->check(courier, (sc_route){peer, SC_FAREWELL_LANE, false}) == SC_DELIVERED &&
-           courier->check(courier, (sc_route){peer, SC_FAREWELL_LANE, true}) == SC_DELIVERED;
+/* Whether that peer has our shutdown message, and we have its. */
+static bool has_shut_down(sc_transport *transport, int32_t peer) {
+    return transport->check(transport, (sc_route){peer, SC_SHUTDOWN_LANE, false}) == SC_DELIVERED &&
+           transport->check(transport, (sc_route){peer, SC_SHUTDOWN_LANE, true}) == SC_DELIVERED;
 }
 
 /* Whether a replica has left for a cause that leaves the others sound, so that the first saves. */
 static bool may_be_saving(const sc_comm *comm) {
     for (int32_t i = 0; i < comm->count; i++) {
-        int32_t status = comm->farewells[i].status;
+        int32_t status = comm->shutdowns[i].status;
         if (status == SCULL_ERR_CANCELLED || status == SCULL_ERR_DATA || status == SCULL_ERR_FILE)
             return true;
     }
@@ -219,45 +220,48 @@ static bool may_be_saving(const sc_comm *comm) {
 
 /* A launcher ends all ranks when one exits with a failure. So each stays for the others: the first
  * may have a reason to print, or a run to save. */
-static sc_parting await_farewells(sc_comm *comm) {
+static sc_close_mode await_shutdowns(sc_comm *comm) {
     double patience = !comm->status         ? INFINITY
                       : may_be_saving(comm) ? comm->timeout
-                                            : SECONDS_TO_PART;
+                                            : SHUTDOWN_SECONDS;
     sc_waiting waiting = {0};
     bool all_are_heard = true, all_are_whole = true;
     for (int32_t peer = 0; peer < comm->count; peer++) {
-        while (!has_parted(comm->courier, peer) && sc_wait_a_little(&waiting) < patience) continue;
-        bool is_heard = has_parted(comm->courier, peer);
+        while (!has_shut_down(comm->transport, peer) && sc_wait_a_little(&waiting) < patience)
+            continue;
+        bool is_heard = has_shut_down(comm->transport, peer);
         if (!is_heard && peer == 0) sc_notice(comm->host, "%s", comm->reason);
         all_are_heard = all_are_heard && is_heard;
-        all_are_whole = all_are_whole && !comm->farewells[peer].is_broken;
+        all_are_whole = all_are_whole && !comm->shutdowns[peer].is_broken;
     }
     if (!all_are_heard) return comm->may_abort ? SC_BY_FORCE : SC_ALONE;
     return all_are_whole ? SC_IN_ORDER : SC_ALONE;
 }
 
-static sc_parting say_farewell(sc_comm *comm) {
-    if (!may_call(comm->courier)) sc_notice(comm->host, "warning: " SC_WRONG_THREAD);
-    if (!comm->farewells || !may_call(comm->courier)) return SC_ALONE;
-    sc_courier *courier = comm->courier;
-    sc_farewell *own = &comm->farewells[comm->index];
+static sc_close_mode send_shutdown(sc_comm *comm) {
+    if (!may_call(comm->transport)) sc_notice(comm->host, "warning: " SC_WRONG_THREAD);
+    if (!comm->shutdowns || !may_call(comm->transport)) return SC_ALONE;
+    sc_transport *transport = comm->transport;
+    sc_shutdown_message *own = &comm->shutdowns[comm->index];
     if (!comm->is_broken) keep_reason(comm, comm->status);
-    *own = (sc_farewell){comm->relay.collectives, (int32_t)comm->status, comm->is_broken, ""};
+    *own =
+        (sc_shutdown_message){comm->relay.collectives, (int32_t)comm->status, comm->is_broken, ""};
     snprintf(own->text, sizeof own->text, "%.*s", (int)sizeof own->text - 1, comm->reason);
     for (int32_t peer = 0; peer < comm->count; peer++)
         if (peer != comm->index)
-            courier->post(courier, (sc_route){peer, SC_FAREWELL_LANE, true}, own, sizeof *own);
-    return courier->spans_processes ? await_farewells(comm) : SC_ALONE;
+            transport->post(transport, (sc_route){peer, SC_SHUTDOWN_LANE, true}, own, sizeof *own);
+    return transport->spans_processes ? await_shutdowns(comm) : SC_ALONE;
 }
 
 void sc_comm_close(sc_comm *comm) {
     if (!comm) return;
     const scull_host *host = comm->host;
     /* The connections are the parent's, and a child must say nothing on them. */
-    if (comm->courier && !is_forked(comm)) comm->courier->close(comm->courier, say_farewell(comm));
+    if (comm->transport && !is_forked(comm))
+        comm->transport->close(comm->transport, send_shutdown(comm));
     if (comm->nccl && !is_forked(comm)) sc_nccl_close(comm);
     for (int64_t i = 0; i < comm->flight_capacity; i++) sc_free(host, comm->flights[i].staging);
-    void *owned[] = {comm->flights, comm->room,      comm->relay.scratch,
-                     comm->seats,   comm->farewells, comm};
+    void *owned[] = {comm->flights, comm->buffer,    comm->relay.scratch,
+                     comm->seats,   comm->shutdowns, comm};
     for (int i = 0; i < SC_COUNT(owned); i++) sc_free(host, owned[i]);
 }

@@ -7,7 +7,7 @@
 
 #include "base/host.h"
 #include "base/machine.h"
-#include "comm/courier.h"
+#include "comm/transport.h"
 
 /* `to` becomes the sum of every replica's `from`, or their concatenation by index. */
 typedef struct sc_collective {
@@ -30,7 +30,7 @@ typedef struct sc_flight {
 
 typedef struct sc_comm sc_comm;
 
-/* How collectives on the device's memory are done: by relay.c on a courier, or by nccl.c. */
+/* How collectives on the device's memory are done: by relay.c on a transport, or by nccl.c. */
 typedef struct sc_exchanger {
     /* `from` is free again on return. `to` must be left alone until the flight is awaited. */
     scull_status (*start)(sc_comm *comm, sc_flight *flight);
@@ -39,16 +39,16 @@ typedef struct sc_exchanger {
     /* Optional. Moves flights on, and never waits. */
     scull_status (*poll)(sc_comm *comm);
     /* Optional. Returns when the device has finished what was awaited, or the time is up. */
-    scull_status (*settle)(sc_comm *comm);
+    scull_status (*wait_for_all)(sc_comm *comm);
 } sc_exchanger;
 
 /* A replica's last word. */
-typedef struct sc_farewell {
+typedef struct sc_shutdown_message {
     int64_t collectives; /* that it has seen through */
     int32_t status;      /* why it leaves */
     bool is_broken;
-    char text[SC_FAREWELL_BYTES - 16];
-} sc_farewell;
+    char text[SC_SHUTDOWN_BYTES - 16];
+} sc_shutdown_message;
 
 typedef struct sc_relay {
     int64_t collectives; /* finished */
@@ -71,17 +71,17 @@ struct sc_comm {
     int64_t card_identity;
     int64_t bucket_bytes; /* smaller gradients are better sent together */
 
-    sc_courier *courier;    /* NULL with the caller's NCCL communicator */
-    sc_seat *seats;         /* [count], where the courier spans processes */
-    sc_farewell *farewells; /* [count] */
+    sc_transport *transport;        /* NULL with the caller's NCCL communicator */
+    sc_seat *seats;                 /* [count], where the transport spans processes */
+    sc_shutdown_message *shutdowns; /* [count] */
     sc_relay relay;
     struct sc_nccl *nccl;
     const sc_exchanger *exchanger; /* NULL until the replicas have chosen one */
 
     sc_flight *flights;
     int64_t started, awaited, flight_capacity;
-    char *room;
-    int64_t room_bytes;
+    char *buffer;
+    int64_t buffer_bytes;
 
     bool is_broken;
     scull_status status; /* of the break, or else of the job that ran last */
@@ -96,13 +96,14 @@ scull_status sc_comm_open(const scull_host *host, const scull_replica_options *o
 /* Follows the opening of the device. */
 scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *state, int32_t card,
                             int64_t card_identity);
-/* How the opening or a job ended, for the farewell. NULL is ignored. */
+/* How the opening or a job ended, for the shutdown message. NULL is ignored. */
 void sc_comm_note_outcome(sc_comm *comm, scull_status status);
-/* Says farewell, with the host's message as the reason. Comes before the device closes. */
+/* Sends the shutdown message, with the host's message as the reason. Comes before the device
+ * closes. */
 void sc_comm_close(sc_comm *comm);
 
 /* [count][bytes] for sc_comm_gather, until the next call. NULL when there is no memory. */
-void *sc_comm_room(sc_comm *comm, int64_t bytes);
+void *sc_comm_buffer(sc_comm *comm, int64_t bytes);
 /* In the host's memory, and blocking. all: [count][bytes]. No flight may be on its way. */
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes);
 /* Blocking the first time: chooses the exchanger. It precedes sc_comm_start. */
@@ -137,18 +138,18 @@ extern const sc_exchanger sc_relay_exchanger;
 scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight);
 /* An error if a replica has left with that many of the relay's collectives finished, or fewer.
  * With -1, if one has left after a failed exchange. */
-scull_status sc_hear_farewells(sc_comm *comm, int64_t collectives);
+scull_status sc_check_shutdowns(sc_comm *comm, int64_t collectives);
 
 /* threads.c and mpi.c */
 scull_status sc_join_team(const scull_host *host, scull_team *team, int64_t index,
-                          sc_courier **courier);
+                          sc_transport **transport);
 /* Threads open their devices one at a time: PoCL finds none for a second thread that asks while it
  * starts. For others, and for NULL, this does nothing. */
 void sc_take_turn(const sc_comm *comm, bool begins);
 /* "openmpi" or "mpich"; NULL if these options need no MPI. */
 const char *sc_mpi_wanted(const scull_replica_options *options);
 scull_status sc_join_mpi(const scull_host *host, const char *path, const void *handle,
-                         double timeout, sc_courier **courier);
+                         double timeout, sc_transport **transport);
 
 /* nccl.c */
 /* Takes the caller's ncclComm_t, and sets the index and the count. */

@@ -38,7 +38,7 @@ const char *sc_mpi_wanted(const scull_replica_options *options) {
 }
 
 scull_status sc_join_mpi(const scull_host *host, const char *path, const void *handle,
-                         double timeout, sc_courier **courier) {
+                         double timeout, sc_transport **transport) {
     /* Else Open MPI, and the UCX under MPICH, would install signal handlers in the host. */
     if (!linked_mpi()) {
         sc_default_environment("OMPI_MCA_opal_signal", "");
@@ -51,6 +51,6 @@ scull_status sc_join_mpi(const scull_host *host, const char *path, const void *h
         return sc_fail(host, SCULL_ERR_UNSUPPORTED, "the MPI module does not load: %s", reason);
     sc_mpi_entry *entry = (sc_mpi_entry *)sc_library_function(library, "scull_join_mpi");
     sc_library_close(library); /* its code stays */
-    if (entry) return entry(SC_COURIER_VERSION, host, handle, timeout, courier);
+    if (entry) return entry(SC_TRANSPORT_VERSION, host, handle, timeout, transport);
     return sc_fail(host, SCULL_ERR_UNSUPPORTED, "%s: it is no MPI module of Scull's", path);
 }

@@ -100,7 +100,7 @@ static scull_status await(sc_comm *comm, sc_flight *flight, scull_memory to) {
 }
 
 /* A blocking call on the device would wait for a dead peer for ever. */
-static scull_status settle(sc_comm *comm) {
+static scull_status wait_for_all(sc_comm *comm) {
     sc_nccl *nccl = comm->nccl;
     sc_waiting waiting = {0};
     SC_TRY(mark(comm, SCULL_STREAM_EXCHANGE, &nccl->event));
@@ -111,7 +111,7 @@ static scull_status settle(sc_comm *comm) {
         if (has_finished) return SCULL_OK;
         SC_TRY(checked(comm, nccl->api.CommGetAsyncError(nccl->handle, &result)));
         SC_TRY(checked(comm, result));
-        if (comm->courier) SC_TRY(sc_hear_farewells(comm, -1));
+        if (comm->transport) SC_TRY(sc_check_shutdowns(comm, -1));
         if (sc_wait_a_little(&waiting) > comm->timeout)
             return sc_fail(comm->host, SCULL_ERR_REPLICA,
                            "NCCL on %s got no answer for %g s: a replica is dead, stalled or cut "
@@ -120,7 +120,8 @@ static scull_status settle(sc_comm *comm) {
     }
 }
 
-static const sc_exchanger exchanger = {.start = start, .await = await, .settle = settle};
+static const sc_exchanger exchanger = {
+    .start = start, .await = await, .wait_for_all = wait_for_all};
 
 scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
     sc_nccl *nccl = comm->nccl;
@@ -139,7 +140,7 @@ scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t b
     SC_TRY(device->upload(state, from, own, bytes));
     SC_TRY(sc_comm_start(comm, (sc_collective){true, SCULL_U8, bytes, from, to}));
     SC_TRY(sc_comm_await(comm, to, &flight));
-    SC_TRY(settle(comm));
+    SC_TRY(wait_for_all(comm));
     return device->download(state, all, to, comm->count * bytes);
 }
 

@@ -1,4 +1,4 @@
-/* relay.c: the collectives, as messages of a courier.
+/* relay.c: the collectives, as messages of a transport.
  *
  * For a sum, each replica receives one part of the elements from all the others, adds them up in
  * the order of the replicas, and sends the sums back. That moves as few bytes as a ring does, and
@@ -60,7 +60,7 @@ static char *terms_of(const sc_comm *comm, part own, int32_t replica) {
 }
 
 static void post_round(sc_comm *comm, const sc_flight *flight) {
-    sc_courier *courier = comm->courier;
+    sc_transport *transport = comm->transport;
     part own = part_of(comm, flight, comm->index);
     bool sums = comm->relay.phase == SC_SUMMING;
     /* Each begins with another peer, so that no one gets all messages at once. */
@@ -68,8 +68,8 @@ static void post_round(sc_comm *comm, const sc_flight *flight) {
         int32_t peer = (comm->index + i) % comm->count;
         part theirs = part_of(comm, flight, peer), out = sums ? theirs : own;
         part in = sums ? (part){terms_of(comm, own, peer), own.bytes} : theirs;
-        courier->post(courier, (sc_route){peer, SC_DATA_LANE, false}, in.data, in.bytes);
-        courier->post(courier, (sc_route){peer, SC_DATA_LANE, true}, out.data, out.bytes);
+        transport->post(transport, (sc_route){peer, SC_DATA_LANE, false}, in.data, in.bytes);
+        transport->post(transport, (sc_route){peer, SC_DATA_LANE, true}, out.data, out.bytes);
     }
 }
 
@@ -98,9 +98,9 @@ static scull_status begin_round(sc_comm *comm, const sc_flight *flight) {
 
 /* *is_heard: nothing is on its way from that peer or to it. */
 static scull_status check_peer(sc_comm *comm, int32_t peer, bool *is_heard) {
-    sc_courier *courier = comm->courier;
-    sc_delivery in = courier->check(courier, (sc_route){peer, SC_DATA_LANE, false});
-    sc_delivery out = courier->check(courier, (sc_route){peer, SC_DATA_LANE, true});
+    sc_transport *transport = comm->transport;
+    sc_delivery in = transport->check(transport, (sc_route){peer, SC_DATA_LANE, false});
+    sc_delivery out = transport->check(transport, (sc_route){peer, SC_DATA_LANE, true});
     *is_heard = in == SC_DELIVERED && out == SC_DELIVERED;
     if (in == SC_WRONG_SIZE)
         return sc_fail(comm->host, SCULL_ERR_REPLICA,
@@ -144,17 +144,17 @@ static scull_status poll_flights(sc_comm *comm) {
     return SCULL_OK;
 }
 
-scull_status sc_hear_farewells(sc_comm *comm, int64_t collectives) {
+scull_status sc_check_shutdowns(sc_comm *comm, int64_t collectives) {
     for (int32_t peer = 0; peer < comm->count; peer++) {
-        const sc_farewell *farewell = &comm->farewells[peer];
-        sc_route route = {peer, SC_FAREWELL_LANE, false};
-        if (peer != comm->index && comm->courier->check(comm->courier, route) == SC_DELIVERED &&
-            (collectives < 0 ? farewell->is_broken && farewell->status != SCULL_ERR_CANCELLED
-                             : farewell->collectives <= collectives))
+        const sc_shutdown_message *shutdown = &comm->shutdowns[peer];
+        sc_route route = {peer, SC_SHUTDOWN_LANE, false};
+        if (peer != comm->index && comm->transport->check(comm->transport, route) == SC_DELIVERED &&
+            (collectives < 0 ? shutdown->is_broken && shutdown->status != SCULL_ERR_CANCELLED
+                             : shutdown->collectives <= collectives))
             return sc_fail(comm->host,
-                           farewell->status == SCULL_ERR_CANCELLED ? SCULL_ERR_CANCELLED
+                           shutdown->status == SCULL_ERR_CANCELLED ? SCULL_ERR_CANCELLED
                                                                    : SCULL_ERR_REPLICA,
-                           "%s", farewell->text);
+                           "%s", shutdown->text);
     }
     return SCULL_OK;
 }
@@ -184,7 +184,7 @@ scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight) {
         if (r->landed > flight - comm->flights) return SCULL_OK;
         if (collectives != r->collectives || done != r->done)
             waiting = (sc_waiting){0}, collectives = r->collectives, done = r->done;
-        SC_TRY(sc_hear_farewells(comm, collectives));
+        SC_TRY(sc_check_shutdowns(comm, collectives));
         if (sc_wait_a_little(&waiting) > comm->timeout) SC_TRY(name_the_silent(comm));
     }
 }

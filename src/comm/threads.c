@@ -1,5 +1,5 @@
-/* threads.c: the courier between threads of one process. A sender shows where its data is, and the
- * receiver copies it from there. */
+/* threads.c: the transport between threads of one process. A sender shows where its data is, and
+ * the receiver copies it from there. */
 #include "base/os.h"
 #include "comm/comm.h"
 
@@ -21,11 +21,11 @@ typedef struct mailbox {
 } mailbox;
 
 typedef struct member {
-    sc_courier courier; /* first */
+    sc_transport transport; /* first */
     scull_team *team;
     mailbox *boxes; /* [count] */
     atomic_bool has_joined, has_left;
-    char farewell[SC_FAREWELL_BYTES]; /* kept here, so that a member need not wait to leave */
+    char shutdown[SC_SHUTDOWN_BYTES]; /* kept here, so that a member need not wait to leave */
 } member;
 
 struct scull_team {
@@ -36,8 +36,8 @@ struct scull_team {
     member members[];
 };
 
-static void post(sc_courier *courier, sc_route route, void *data, int64_t bytes) {
-    member *self = (member *)courier;
+static void post(sc_transport *transport, sc_route route, void *data, int64_t bytes) {
+    member *self = (member *)transport;
     mailbox *box = &self->boxes[route.peer];
     if (!route.sends) {
         box->wanted[route.lane] = data;
@@ -48,7 +48,7 @@ static void post(sc_courier *courier, sc_route route, void *data, int64_t bytes)
         box->bytes = bytes;
         atomic_store(&box->state, FILLED);
     } else if (!atomic_load(&self->has_left)) {
-        memcpy(self->farewell, data, (size_t)bytes);
+        memcpy(self->shutdown, data, (size_t)bytes);
         atomic_store(&self->has_left, true);
     }
 }
@@ -65,8 +65,8 @@ static sc_delivery take_data(mailbox *ours, mailbox *theirs) {
     return fits ? SC_DELIVERED : SC_WRONG_SIZE;
 }
 
-static sc_delivery check(sc_courier *courier, sc_route route) {
-    member *self = (member *)courier, *peer = &self->team->members[route.peer];
+static sc_delivery check(sc_transport *transport, sc_route route) {
+    member *self = (member *)transport, *peer = &self->team->members[route.peer];
     mailbox *box = &self->boxes[route.peer];
     if (route.sends)
         return route.lane == SC_DATA_LANE && atomic_load(&box->state) != EMPTY ? SC_ON_ITS_WAY
@@ -74,27 +74,27 @@ static sc_delivery check(sc_courier *courier, sc_route route) {
     if (!box->is_wanted[route.lane]) return SC_DELIVERED;
     sc_delivery state = SC_ON_ITS_WAY;
     if (route.lane == SC_DATA_LANE) {
-        state = take_data(box, &peer->boxes[courier->index]);
+        state = take_data(box, &peer->boxes[transport->index]);
     } else if (atomic_load(&peer->has_left)) {
-        memcpy(box->wanted[route.lane], peer->farewell, (size_t)box->wanted_bytes[route.lane]);
+        memcpy(box->wanted[route.lane], peer->shutdown, (size_t)box->wanted_bytes[route.lane]);
         state = SC_DELIVERED;
     }
     box->is_wanted[route.lane] = state == SC_ON_ITS_WAY;
     return state;
 }
 
-static void withdraw(sc_courier *courier) {
-    mailbox *boxes = ((member *)courier)->boxes;
-    for (int32_t peer = 0; peer < courier->count; peer++)
+static void withdraw(sc_transport *transport) {
+    mailbox *boxes = ((member *)transport)->boxes;
+    for (int32_t peer = 0; peer < transport->count; peer++)
         for (box_state seen = FILLED;
              !atomic_compare_exchange_strong(&boxes[peer].state, &seen, EMPTY) && seen != EMPTY;
              seen = FILLED)
             sc_thread_yield();
 }
 
-static void close_member(sc_courier *courier, sc_parting how) {
+static void close_member(sc_transport *transport, sc_close_mode how) {
     (void)how;
-    scull_team_free(((member *)courier)->team);
+    scull_team_free(((member *)transport)->team);
 }
 
 scull_team *scull_team_new(const scull_options *options, int64_t count) {
@@ -115,7 +115,8 @@ scull_team *scull_team_new(const scull_options *options, int64_t count) {
     team->count = (int32_t)count;
     for (int32_t i = 0; i < count; i++) {
         member *m = &team->members[i];
-        m->courier = (sc_courier){i, team->count, false, post, check, withdraw, close_member, NULL};
+        m->transport =
+            (sc_transport){i, team->count, false, post, check, withdraw, close_member, NULL};
         m->team = team;
         m->boxes = (mailbox *)(team->members + count) + i * count;
     }
@@ -130,12 +131,12 @@ void scull_team_free(scull_team *team) {
 }
 
 void sc_take_turn(const sc_comm *comm, bool begins) {
-    if (!comm || !comm->courier || comm->courier->spans_processes) return;
-    (begins ? sc_monitor_lock : sc_monitor_unlock)(&((member *)comm->courier)->team->opening);
+    if (!comm || !comm->transport || comm->transport->spans_processes) return;
+    (begins ? sc_monitor_lock : sc_monitor_unlock)(&((member *)comm->transport)->team->opening);
 }
 
 scull_status sc_join_team(const scull_host *host, scull_team *team, int64_t index,
-                          sc_courier **courier) {
+                          sc_transport **transport) {
     if (!team)
         return sc_fail(host, SCULL_ERR_USAGE,
                        "replicas: threads need a `team`; make one with scull_team_new");
@@ -149,6 +150,6 @@ scull_status sc_join_team(const scull_host *host, scull_team *team, int64_t inde
                        "one context",
                        index);
     atomic_fetch_add(&team->owners, 1);
-    *courier = &team->members[index].courier;
+    *transport = &team->members[index].transport;
     return SCULL_OK;
 }

@@ -11,7 +11,7 @@
 enum { CHUNK = 1024 };
 
 static int64_t row_size(const sc_array *array) {
-    return sc_extent_product(&array->layout, 1, array->layout.rank);
+    return sc_dim_product(&array->layout, 1, array->layout.rank);
 }
 
 scull_status sc_check_finite(const scull_host *host, const char *path, const sc_array *array) {

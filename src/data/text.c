@@ -3,7 +3,7 @@
 #include "data/dataset.h"
 
 #include "data/utf8_file.h"
-#include "formats/decoder.h"
+#include "formats/text_decoder.h"
 
 #include <string.h>
 

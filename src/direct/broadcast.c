@@ -10,7 +10,7 @@ static scull_status widen_shape(const scull_host *host, scull_operand *shape, in
     if (sc_broadcast_shapes(shape, input)) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_SHAPE,
                    "broadcast: input %" PRId64 " is %s, but those before it need %s; counted from "
-                   "the last axis, extents must be equal or 1",
+                   "the last axis, dimensions must be equal or 1",
                    index, sc_text_of(input).chars, sc_text_of(shape).chars);
 }
 

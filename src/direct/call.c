@@ -265,8 +265,8 @@ static cached_plan *plan_for(sc_call *call, sc_direct *d) {
         if (d->plans.items[i].last_used < d->plans.items[oldest].last_used) oldest = i;
     }
     cached_plan made;
-    bool has_room = RESERVE(host, d->plans, sc_min(d->plans.count + 1, MOST_PLANS));
-    call->status = has_room ? compile(call, d, &made) : SCULL_ERR_MEMORY;
+    bool is_reserved = RESERVE(host, d->plans, sc_min(d->plans.count + 1, MOST_PLANS));
+    call->status = is_reserved ? compile(call, d, &made) : SCULL_ERR_MEMORY;
     if (call->status) return NULL;
     cached_plan *entry = &d->plans.items[d->plans.count < MOST_PLANS ? d->plans.count++ : oldest];
     drop_plan(host, entry);

@@ -21,7 +21,7 @@ static void build(scull_graph *g, const sc_call *call, sc_node **tensors) {
         sc_call_need(g, call, sc_is_integer(seed->type.dtype), SCULL_ERR_TYPE, seed, "an integer");
     if (sc_failed(g)) return;
 
-    g->items = rule.axes & 1 ? x->type.shape[0] : 0;
+    g->samples = rule.axes & 1 ? x->type.shape[0] : 0;
     sc_node *key[3] = {seed ? scull_cast(g, sc_call_scalar(g, call, seed), SCULL_I64)
                             : sc_control_variable(g, SC_SEED)};
     key[1] = sc_control_variable(g, SC_STEP);
@@ -77,7 +77,8 @@ static scull_status run(sc_call call, const scull_tensor *to, const scull_tensor
 
     bool draws = !c.seed && !c.seed_tensor && call.attrs.ints[PURPOSE] == TRAINING;
     uint64_t seed = c.seed ? *c.seed : draws ? sc_entropy() : 0;
-    int64_t key[] = {[SC_SEED] = (int64_t)seed, [SC_STEP] = c.step, [SC_FIRST_ITEM] = c.first_item};
+    int64_t key[] = {
+        [SC_SEED] = (int64_t)seed, [SC_STEP] = c.step, [SC_FIRST_SAMPLE] = c.first_item};
     sc_call_write_controls(&call, SC_SEED, SC_COUNT(key), key);
     SC_TRY(sc_call_run(&call));
     if (draws && c.drawn_seed) *c.drawn_seed = seed;

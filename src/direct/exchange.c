@@ -9,7 +9,7 @@
 /* What each replica says of its call before it runs. */
 typedef struct census {
     uint64_t types; /* a hash of what must be equal */
-    int64_t rows, room;
+    int64_t rows, result_rows;
     int64_t status; /* of its own checks */
 } census;
 
@@ -34,11 +34,11 @@ static int64_t compare(sc_call *call, const census *all, int64_t count) {
         if (all[i].types != all->types)
             sc_call_refuse(call, SCULL_ERR_SHAPE,
                            "replica %" PRId64 " has other types or shapes than replica 0", i);
-        if (all[i].room < total)
+        if (all[i].result_rows < total)
             sc_call_refuse(call, SCULL_ERR_SHAPE,
                            "the replicas have %" PRId64 " rows, but replica %" PRId64
                            " has room for %" PRId64,
-                           total, i, all[i].room);
+                           total, i, all[i].result_rows);
     }
     return total;
 }
@@ -54,7 +54,7 @@ static scull_status run(sc_call *call, census own, int64_t *rows) {
         return sc_call_run(call);
     }
     own.status = call->status;
-    census *all = sc_comm_room(comm, sizeof own);
+    census *all = sc_comm_buffer(comm, sizeof own);
     SC_TRY(all ? sc_comm_gather(comm, &own, all, sizeof own)
                : sc_comm_break(comm, SCULL_ERR_MEMORY));
     *rows = compare(call, all, comm->count);
@@ -100,12 +100,14 @@ scull_status scull_tensor_all_reduce(scull_context *context, int64_t input_count
 
 enum { IDS, VALUES, ALL_IDS, ALL_VALUES };
 
-/* For each of `room` places, where its row is among the padded ones: past each replica whose rows
- * end before it, it skips that one's holes. counts: [replicas]. */
-static sc_node *padded_places(scull_graph *g, sc_node *counts, int64_t capacity, int64_t room) {
-    sc_node *places = scull_iota(g, room), *holes = scull_sub(g, sc_integer(g, capacity), counts);
+/* For each of `result_rows` places, where its row is among the padded ones: past each replica whose
+ * rows end before it, it skips that one's holes. counts: [replicas]. */
+static sc_node *padded_places(scull_graph *g, sc_node *counts, int64_t capacity,
+                              int64_t result_rows) {
+    sc_node *places = scull_iota(g, result_rows),
+            *holes = scull_sub(g, sc_integer(g, capacity), counts);
     sc_node *is_past =
-        scull_less_equal(g, scull_cumsum(g, counts, 0), sc_reshape(g, places, room, 1));
+        scull_less_equal(g, scull_cumsum(g, counts, 0), sc_reshape(g, places, result_rows, 1));
     sc_node *skipped = scull_sum(g, sc_zero_unless(g, is_past, holes), 1, (int32_t[]){1}, false);
     return scull_add(g, places, skipped);
 }
@@ -148,7 +150,8 @@ scull_status scull_tensor_exchange_rows(scull_context *context, const scull_rows
     census own = {0};
     int64_t total = 0;
     if (!ours.status)
-        own = (census){hash_of_type(1, c.values, 1), c.ids->shape[0], .room = c.all_ids->shape[0]};
+        own = (census){hash_of_type(1, c.values, 1), c.ids->shape[0],
+                       .result_rows = c.all_ids->shape[0]};
     SC_TRY(run(&ours, own, &total));
     if (c.count) *c.count = total;
     return SCULL_OK;

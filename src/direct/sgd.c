@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { PARAMETER, MASTER, GRADIENT, RATE, SKIP, PARAMETER_OUT, MASTER_OUT, IDS, STATUS };
+enum { PARAMETER, MASTER, GRADIENT, LR, SKIP, PARAMETER_OUT, MASTER_OUT, IDS, STATUS };
 
 static void need_f32_or_own(scull_graph *g, const sc_call *call, sc_node **tensors, int which) {
     scull_dtype own = tensors[PARAMETER]->type.dtype, given = tensors[which]->type.dtype;
@@ -28,14 +28,15 @@ static sc_node *places_of(scull_graph *g, const sc_node *table, sc_node *ids, sc
 
 /* Row kernels want dense tables, and a copy would cost the table's height. So a strided one is
  * changed element by element. */
-static void descend_strided_rows(scull_graph *g, sc_weights weights, sc_rows rows, sc_node *rate,
-                                 sc_node *skip) {
+static void descend_strided_rows(scull_graph *g, sc_weights weights, sc_rows rows,
+                                 sc_node *learning_rate, sc_node *skip) {
     sc_node *tables[] = {weights.master ? weights.master : weights.parameter, weights.parameter},
             *next = NULL, *span;
     rows = sc_merge_rows(g, (sc_rows){sc_ids_unless(g, skip, rows.ids), rows.values});
     for (int i = 0; i < (weights.master ? 2 : 1); i++) {
         sc_node *places = places_of(g, tables[i], rows.ids, &span);
-        if (!next) next = sc_sgd(g, sc_gather(g, span, places, 0), rows.values, rate, skip);
+        if (!next)
+            next = sc_sgd(g, sc_gather(g, span, places, 0), rows.values, learning_rate, skip);
         sc_assign(g, span, sc_scatter(g, span, places, scull_cast(g, next, span->type.dtype), 0));
     }
 }
@@ -52,21 +53,21 @@ static void descend(scull_graph *g, const sc_call *call, sc_node **tensors, sc_g
         sc_call_need_like(g, call, from.master, &wanted);
         sc_call_need_like(g, call, to.master, &wanted);
     }
-    sc_node *rate = sc_call_scalar(g, call, tensors[RATE]);
+    sc_node *learning_rate = sc_call_scalar(g, call, tensors[LR]);
     if (sc_failed(g)) return;
     bool is_dense =
         sc_is_dense(&from.parameter->type) && (!from.master || sc_is_dense(&from.master->type));
     if (gradient.rows.ids && !is_dense)
-        descend_strided_rows(g, from, gradient.rows, rate, skip);
+        descend_strided_rows(g, from, gradient.rows, learning_rate, skip);
     else
-        sc_descend(g, to, from, gradient, rate, skip);
+        sc_descend(g, to, from, gradient, learning_rate, skip);
 }
 
 static void check_types(scull_graph *g, const sc_call *call, sc_node **tensors) {
     sc_call_need(g, call, sc_is_float(tensors[PARAMETER]->type.dtype), SCULL_ERR_TYPE,
                  tensors[PARAMETER], "of a float type");
     need_f32_or_own(g, call, tensors, GRADIENT);
-    need_f32_or_own(g, call, tensors, RATE);
+    need_f32_or_own(g, call, tensors, LR);
 }
 
 static void build_dense(scull_graph *g, const sc_call *call, sc_node **tensors) {
@@ -122,7 +123,7 @@ static void run(sc_call *call, const scull_sgd_call *c) {
     sc_call_add(call, "the master", -1, c->master,
                 (c->master_out ? SC_READ : SC_WRITTEN) | SC_OPTIONAL);
     sc_call_add(call, "the gradient", -1, c->gradient, SC_READ);
-    sc_call_add(call, "the rate", -1, c->rate, SC_READ);
+    sc_call_add(call, "the learning rate", -1, c->rate, SC_READ);
     sc_call_add(call, "skip", -1, c->skip, SC_OPTIONAL);
     sc_call_add(call, "parameter_out", -1, c->parameter_out, SC_WRITTEN | SC_OPTIONAL);
     sc_call_add(call, "master_out", -1, c->master_out, SC_WRITTEN | SC_OPTIONAL);

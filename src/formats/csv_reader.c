@@ -1,6 +1,6 @@
 #include "formats/csv_reader.h"
 
-#include "formats/decoder.h"
+#include "formats/text_decoder.h"
 
 #include <csv.h>
 #include <inttypes.h>
@@ -186,15 +186,15 @@ static scull_status take_part(reader *r, const char *bytes, int64_t size) {
     return is_ended ? parse_line(r, r->pending, size) : SCULL_OK;
 }
 
-static scull_status decode(reader *r, sc_decoder *decoder) {
+static scull_status decode(reader *r, sc_text_decoder *decoder) {
     while (!decoder->is_over && !is_over(r)) {
-        SC_TRY(sc_decoder_next(decoder));
+        SC_TRY(sc_text_decoder_next(decoder));
         const char *text = decoder->text, *end = text + decoder->size;
         for (const char *last = text; text < end && !is_over(r); text = ++last) {
             while (last + 1 < end && !is_line_end(*last)) last++;
             SC_TRY(take_part(r, text, last + 1 - text));
         }
-        if (decoder->is_stuck && !is_over(r)) return sc_decoder_fault(decoder, r->line);
+        if (decoder->is_stuck && !is_over(r)) return sc_text_decoder_fault(decoder, r->line);
     }
     r->row.lacks_line_end = true;
     if (r->pending_size) SC_TRY(take_part(r, "\n", 1));
@@ -210,10 +210,10 @@ scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
     csv_set_delim(&r.parser, (unsigned char)source.separator);
     csv_set_space_func(&r.parser, is_space);
     csv_set_blk_size(&r.parser, 1 << 16); /* it grows by this much at a time */
-    sc_decoder decoder;
-    scull_status status = sc_decoder_open(&decoder, host, source.path, source.encoding);
+    sc_text_decoder decoder;
+    scull_status status = sc_text_decoder_open(&decoder, host, source.path, source.encoding);
     if (!status) status = decode(&r, &decoder);
-    sc_decoder_close(&decoder);
+    sc_text_decoder_close(&decoder);
     csv_free(&r.parser);
     sc_free(host, r.text);
     sc_free(host, r.cells);

@@ -1,6 +1,6 @@
 #include "formats/idx.h"
 
-enum { MAGIC_BYTES = 4, EXTENT_BYTES = 4 };
+enum { MAGIC_BYTES = 4, DIM_BYTES = 4 };
 
 static sc_element element_of(unsigned char code) {
     switch (code) {
@@ -23,18 +23,17 @@ int sc_idx_rank(const sc_head *head) {
 
 static scull_status read_header(sc_stream *stream, sc_array *array) {
     sc_head head = {0};
-    char extents[SCULL_MAX_RANK][EXTENT_BYTES];
+    char dims[SCULL_MAX_RANK][DIM_BYTES];
     int64_t shape[SCULL_MAX_RANK];
     SC_TRY(sc_stream_read(stream, head.bytes, MAGIC_BYTES, &head.size));
     int rank = sc_idx_rank(&head), got;
-    SC_TRY(sc_stream_read(stream, extents, rank * EXTENT_BYTES, &got));
-    if (!rank || got < rank * EXTENT_BYTES)
+    SC_TRY(sc_stream_read(stream, dims, rank * DIM_BYTES, &got));
+    if (!rank || got < rank * DIM_BYTES)
         return sc_fail(stream->host, SCULL_ERR_DATA,
                        "%s: its IDX header is cut short or damaged; copy the file again",
                        stream->path);
     for (int i = 0; i < rank; i++)
-        shape[i] =
-            sc_element_integer((sc_element){SC_ELEMENT_UNSIGNED, EXTENT_BYTES, true}, extents[i]);
+        shape[i] = sc_element_integer((sc_element){SC_ELEMENT_UNSIGNED, DIM_BYTES, true}, dims[i]);
     array->element = element_of(head.bytes[2]);
     array->layout = sc_dense(SCULL_DTYPE_ANY, rank, shape);
     return SCULL_OK;
@@ -64,7 +63,7 @@ static scull_status read_array(sc_arrays *arrays, sc_stream *stream, sc_array ar
         SC_TRY(decompress(arrays, stream, sc_array_bytes(&array), &blob));
     } else {
         SC_TRY(sc_arrays_map(arrays, stream->path, &blob));
-        skipped = MAGIC_BYTES + array.layout.rank * EXTENT_BYTES;
+        skipped = MAGIC_BYTES + array.layout.rank * DIM_BYTES;
     }
     SC_TRY(sc_check_data_size(stream->host, stream->path, &array, blob.size - skipped));
     array.data = blob.data + skipped;

@@ -1,4 +1,4 @@
-/* idx.h: the format of MNIST, gzipped or not: two zero bytes, a type, a rank, the extents as
+/* idx.h: the format of MNIST, gzipped or not: two zero bytes, a type, a rank, the dimensions as
  * 32-bit numbers, then the elements. All is big-endian. */
 #ifndef SC_IDX_H
 #define SC_IDX_H

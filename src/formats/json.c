@@ -69,12 +69,12 @@ typedef struct source {
     bool ran_out;
 } source;
 
-static size_t read_piece(void *buffer, size_t room, void *user) {
+static size_t read_piece(void *buffer, size_t capacity, void *user) {
     source *s = user;
     while (s->next < PIECES && !s->pieces[s->next].size) s->next++;
     s->ran_out |= s->next == MEMBERS_END && errno == ENOMEM;
     if (s->ran_out || s->next == PIECES) return 0;
-    size_t size = (size_t)sc_min(s->pieces[s->next].size, (int64_t)room);
+    size_t size = (size_t)sc_min(s->pieces[s->next].size, (int64_t)capacity);
     s->pieces[s->next].size -= (int64_t)size;
     if (s->next == SPACES) {
         memset(buffer, ' ', size);

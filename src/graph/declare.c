@@ -29,10 +29,9 @@ int64_t scull_unknown(scull_graph *g, const char *name) {
     if (!sc_checked_name(g, "unknown", name)) return SCULL_INFER;
     for (int64_t i = 0; i < g->unknowns.count; i++)
         if (g->unknowns.items[i].name && !strcmp(g->unknowns.items[i].name, name))
-            return sc_unknown_extent(i);
+            return sc_unknown_dim(i);
     sc_unknown unknown = {.name = kept_name(g, name)};
-    return SC_APPEND(g, g->unknowns, unknown) ? sc_unknown_extent(g->unknowns.count - 1)
-                                              : SCULL_INFER;
+    return SC_APPEND(g, g->unknowns, unknown) ? sc_unknown_dim(g->unknowns.count - 1) : SCULL_INFER;
 }
 
 /* Where the variable of that name is in the table, or else where it belongs. */
@@ -109,7 +108,7 @@ static sc_node *declare_weight(scull_graph *g, const char *op, const char *name,
         sc_refuse(g, SCULL_ERR_TYPE, "parameter '%s': it is %s, but a float type is needed", name,
                   sc_describe(initial).chars);
     sc_declaration declaration = {
-        .kind = kind, .initial = initial, .has_gradient = kind == SC_PARAMETER, .rate_factor = 1};
+        .kind = kind, .initial = initial, .has_gradient = kind == SC_PARAMETER, .lr_factor = 1};
     return declare(g, name, &initial->type, declaration);
 }
 
@@ -225,7 +224,7 @@ void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_s
         matched = true;
         switch (setting) {
         case SCULL_PARAMETER_TRAINED: d->has_gradient = value != 0; break;
-        case SCULL_PARAMETER_RATE_FACTOR: d->rate_factor = value; break;
+        case SCULL_PARAMETER_RATE_FACTOR: d->lr_factor = value; break;
         case SCULL_PARAMETER_DECAY: d->decay = value, d->has_own_decay = true; break;
         case SCULL_PARAMETER_LAZY: d->lazy = value != 0; break;
         }

@@ -69,7 +69,7 @@ void *sc_graph_alloc(scull_graph *g, int64_t count, size_t size) {
 
 bool sc_shapes_fit(const scull_operand *a, const scull_operand *b) {
     for (int32_t i = 0; i < a->rank; i++)
-        if (!sc_extents_fit(a->shape[i], b->shape[i])) return false;
+        if (!sc_dims_fit(a->shape[i], b->shape[i])) return false;
     return a->rank == b->rank;
 }
 
@@ -94,25 +94,25 @@ int32_t sc_checked_axis(scull_graph *g, const char *op, const sc_node *x, int32_
     return 0;
 }
 
-/* The name of the unknown that `extent` is a multiple of, or NULL. */
-static const char *unknown_factor(const scull_graph *g, int64_t extent) {
+/* The name of the unknown that `dim` is a multiple of, or NULL. */
+static const char *unknown_factor(const scull_graph *g, int64_t dim) {
     for (int64_t i = 0; i < g->unknowns.count; i++)
-        if (extent % sc_unknown_extent(i) == 0) return g->unknowns.items[i].name;
+        if (dim % sc_unknown_dim(i) == 0) return g->unknowns.items[i].name;
     return NULL;
 }
 
-static void refuse_extent(scull_graph *g, const char *op, int32_t axis, int64_t extent) {
-    const char *name = unknown_factor(g, extent);
-    if (g->unknowns.count && extent != SCULL_INFER)
+static void refuse_dim(scull_graph *g, const char *op, int32_t axis, int64_t dim) {
+    const char *name = unknown_factor(g, dim);
+    if (g->unknowns.count && dim != SCULL_INFER)
         sc_refuse(g, SCULL_ERR_SHAPE,
                   "%s: axis %d is negative, as if computed from %s%.100s%s, which is unknown until "
                   "inputs are written; give an unknown as it is, or let scull_reshape find the "
-                  "extent with SCULL_INFER (-1)",
-                  op, axis, name ? "the extent '" : "an extent", name ? name : "", name ? "'" : "");
+                  "dimension with SCULL_INFER (-1)",
+                  op, axis, name ? "the dimension '" : "a dimension", name ? name : "",
+                  name ? "'" : "");
     sc_refuse(g, SCULL_ERR_SHAPE,
-              "%s: axis %d has extent %" PRId64
-              "; give 0 or more, or an unknown from scull_unknown",
-              op, axis, extent);
+              "%s: axis %d has size %" PRId64 "; give 0 or more, or an unknown from scull_unknown",
+              op, axis, dim);
 }
 
 scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype, int32_t rank,
@@ -121,13 +121,14 @@ scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype,
         sc_refuse(g, SCULL_ERR_TYPE, "%s: 0x%x is no type; use a scull_dtype such as SCULL_F32", op,
                   (unsigned)dtype);
     if (rank < 0 || rank > SCULL_MAX_RANK || (rank && !shape))
-        return sc_refuse(g, SCULL_ERR_SHAPE, "%s: the rank is %d%s, but 0 to %d extents are needed",
-                         op, rank, shape ? "" : " and the shape NULL", SCULL_MAX_RANK)
+        return sc_refuse(g, SCULL_ERR_SHAPE,
+                         "%s: the rank is %d%s, but 0 to %d dimensions are needed", op, rank,
+                         shape ? "" : " and the shape NULL", SCULL_MAX_RANK)
             ->type;
     for (int32_t i = 0; i < rank && !sc_failed(g); i++)
         if (shape[i] < 0 && !sc_is_unknown(shape[i], g->unknowns.count) &&
             !(shape[i] == SCULL_INFER && may_infer))
-            refuse_extent(g, op, i, shape[i]);
+            refuse_dim(g, op, i, shape[i]);
     return sc_failed(g) ? placeholder.type : sc_dense(dtype, rank, shape);
 }
 
@@ -160,7 +161,7 @@ static sc_node **twin_place(scull_graph *g, const sc_node *n) {
     }
 }
 
-static bool make_room_for_twin(scull_graph *g) {
+static bool reserve_twin(scull_graph *g) {
     if (2 * g->nodes.count < g->twins.capacity) return true;
     if (!sc_graph_reserve(g, &g->twins.items, &g->twins.capacity, 4 * g->nodes.count + 256,
                           sizeof(sc_node *)))
@@ -184,7 +185,7 @@ static sc_node *keep(scull_graph *g, const sc_node *draft) {
     for (int32_t i = 0; i < n->input_count && !n->source; i++) n->source = n->in[i]->source;
     for (int32_t i = 0; i < n->type.rank; i++)
         if (n->type.shape[i] == SCULL_INFER && SC_APPEND(g, g->unknowns, (sc_unknown){.source = n}))
-            n->type.shape[i] = sc_unknown_extent(g->unknowns.count - 1);
+            n->type.shape[i] = sc_unknown_dim(g->unknowns.count - 1);
     return SC_APPEND(g, g->nodes, n) ? n : PLACEHOLDER;
 }
 
@@ -226,7 +227,7 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
     sc_node *simpler = g->optimizes && op->simplify ? op->simplify(g, &draft) : NULL;
     if (simpler) return simpler;
     if (!g->merges) return keep(g, &draft);
-    if (!make_room_for_twin(g)) return PLACEHOLDER;
+    if (!reserve_twin(g)) return PLACEHOLDER;
     sc_node **place = twin_place(g, &draft);
     if (!*place) *place = keep(g, &draft);
     return *place;

@@ -14,7 +14,7 @@
 typedef struct scull_value sc_node;
 
 enum { SC_MAX_INPUTS = 16, SC_MAX_INTS = 12 };
-enum { SC_ITEM_AXIS = SC_MAX_INTS - 1 }; /* holds the axis of the batch's items, or -1 */
+enum { SC_SAMPLE_AXIS = SC_MAX_INTS - 1 }; /* holds the axis of the batch's samples, or -1 */
 
 typedef struct sc_attributes {
     int64_t ints[SC_MAX_INTS];
@@ -27,7 +27,7 @@ typedef enum sc_op_kind {
     SC_VARIABLE, /* memory outside the plan */
     SC_VIEW,     /* its input's memory, with other strides */
     SC_SCALAR,   /* one instruction for each element; inputs broadcast */
-    SC_REDUCE    /* over the axes whose bits are set in ints[0], which keep extent 1 */
+    SC_REDUCE    /* over the axes whose bits are set in ints[0], which keep dimension 1 */
 } sc_op_kind;
 
 /* What the precision pass does with an input that it has made 16-bit. */
@@ -51,11 +51,12 @@ typedef struct sc_op {
     sc_op_kind kind;
     scull_opcode opcode; /* SC_SCALAR and SC_REDUCE */
     sc_precision_rule precision;
-    bool cheap;       /* better computed twice than stored */
-    bool is_per_item; /* it draws numbers for each item: the bind pass sets ints[SC_ITEM_AXIS] */
-    bool in_place;    /* the result may take the first input's memory */
+    bool cheap;         /* better computed twice than stored */
+    bool is_per_sample; /* it draws numbers for each sample: the bind pass sets ints[SC_SAMPLE_AXIS]
+                         */
+    bool in_place;      /* the result may take the first input's memory */
     /* Checks the inputs and sets n->type, which starts as requested or as the first input's.
-     * A negative extent is unknown and fits any; -1 asks for a new unknown. May be NULL. */
+     * A negative dimension is unknown and fits any; -1 asks for a new unknown. May be NULL. */
     void (*shape)(scull_graph *g, sc_node *n);
     /* Sets dx[i] for each input that has a gradient. Shapes are known from here on. */
     void (*gradient)(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]);
@@ -86,7 +87,7 @@ struct scull_value {
 
 /* A variable names a slot of memory, which whoever runs the plan supplies. The first slots are
  * scalars that steer a step, and declarations follow. */
-enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_ITEM, SC_CONTROL_SLOTS = 32 };
+enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_SAMPLE, SC_CONTROL_SLOTS = 32 };
 
 typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT } sc_declared_as;
 
@@ -99,16 +100,16 @@ typedef struct sc_declaration {
     const void *data;  /* a constant's elements, dense; or an example of an input's */
     const char *alias; /* a second name that patterns match, or NULL */
     bool has_gradient, lazy, has_own_decay;
-    double rate_factor, decay;
+    double lr_factor, decay;
     sc_blob file;    /* that `data` lies in, if any */
     int matrix_uses; /* a bit for each that is known so far */
     int64_t adapter; /* the index of its adapter's A, which B follows; or 0 */
     double adapter_scale;
 } sc_declaration;
 
-/* base/unknowns.h gives the extent that stands for each. */
+/* base/unknowns.h gives the dimension that stands for each. */
 typedef struct sc_unknown {
-    const char *name; /* or NULL: it is an extent of `source` */
+    const char *name; /* or NULL: it is a dimension of `source` */
     sc_node *source;
 } sc_unknown;
 
@@ -170,7 +171,7 @@ struct scull_graph {
     SC_LIST(sc_node *) dropouts; /* and random values, to keep their streams apart */
     SC_LIST(sc_import *) imports;
     sc_node *losses, *counted;
-    int64_t items;         /* in the batch, once shapes are bound */
+    int64_t samples;       /* in the batch, once shapes are bound */
     int32_t forward_count; /* the nodes that came before any gradient */
 
     /* What sc_add does to a node before keeping it. */
@@ -205,7 +206,7 @@ bool sc_adopt(scull_graph *g, scull_status status);
 sc_node *sc_checked(scull_graph *g, const char *op, sc_node *x);
 /* A caller's axis, counted from the first; 0 after an error. */
 int32_t sc_checked_axis(scull_graph *g, const char *op, const sc_node *x, int32_t axis);
-/* A caller's type and shape. An extent may be an unknown of g, or -1 if `may_infer`. */
+/* A caller's type and shape. A dimension may be an unknown of g, or -1 if `may_infer`. */
 scull_operand sc_checked_type(scull_graph *g, const char *op, scull_dtype dtype, int32_t rank,
                               const int64_t *shape, bool may_infer);
 bool sc_checked_name(scull_graph *g, const char *op, const char *name);
@@ -228,7 +229,7 @@ typedef struct sc_value_text {
 } sc_value_text;
 sc_value_text sc_describe(const sc_node *x);
 
-static inline bool sc_extents_fit(int64_t a, int64_t b) { return a == b || a < 0 || b < 0; }
+static inline bool sc_dims_fit(int64_t a, int64_t b) { return a == b || a < 0 || b < 0; }
 bool sc_shapes_fit(const scull_operand *a, const scull_operand *b);
 bool sc_shape_is_known(const scull_operand *t);
 static inline int32_t sc_slot_of(const sc_node *variable) {

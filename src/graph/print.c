@@ -12,12 +12,11 @@ static sc_type_text type_text(const sc_node *x) {
     sc_type_text text;
     char *at = text.chars + sprintf(text.chars, "%s[", scull_dtype_name(x->type.dtype));
     for (int32_t i = 0; i < x->type.rank; i++) {
-        int64_t extent = x->type.shape[i];
-        const char *name =
-            extent < -1 ? x->graph->unknowns.items[sc_unknown_index(extent)].name : NULL;
+        int64_t dim = x->type.shape[i];
+        const char *name = dim < -1 ? x->graph->unknowns.items[sc_unknown_index(dim)].name : NULL;
         if (i) *at++ = ',';
-        if (extent < 0) sc_escape(at, 21, name ? name : "?");
-        at += extent < 0 ? (int)strlen(at) : sprintf(at, "%" PRId64, extent);
+        if (dim < 0) sc_escape(at, 21, name ? name : "?");
+        at += dim < 0 ? (int)strlen(at) : sprintf(at, "%" PRId64, dim);
     }
     sprintf(at, "]");
     return text;

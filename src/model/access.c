@@ -10,8 +10,8 @@ static int32_t master_slot(const scull_model *model, scull_role role, int64_t in
     int32_t slot = model->roles[role].slots[index];
     int64_t declaration = sc_index_at(model, slot);
     return role == SCULL_WEIGHT && !model->tensors[slot].is_shared &&
-                   sc_facet_type(&model->recipe, SC_MASTER, declaration, &type)
-               ? sc_slot(&model->recipe, SC_MASTER, declaration)
+                   sc_slot_type(&model->spec, SC_MASTER, declaration, &type)
+               ? sc_slot(&model->spec, SC_MASTER, declaration)
                : slot;
 }
 

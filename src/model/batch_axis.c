@@ -16,8 +16,8 @@ static bool is_op(const sc_node *n, const char *name) { return !strcmp(n->op->na
 
 static sc_batch_axis input(const step *s, int32_t i) { return s->axes[s->n->in[i]->id]; }
 
-static bool spans_batch(const step *s, int64_t extent) {
-    return s->size.is_prime ? extent && extent % s->size.samples == 0 : extent == s->size.samples;
+static bool spans_batch(const step *s, int64_t dim) {
+    return s->size.is_prime ? dim && dim % s->size.samples == 0 : dim == s->size.samples;
 }
 
 /* As an operand of arithmetic, where an index of places would make the result depend on them. */
@@ -51,7 +51,7 @@ static sc_batch_axis follow_index(const step *s) {
         if (!spans_batch(s, type->shape[i])) continue;
         int64_t run = type->shape[i] / s->size.samples;
         return (sc_batch_axis){SC_PER_SAMPLE, i, run,
-                               .slope = run * sc_extent_product(type, i + 1, type->rank)};
+                               .slope = run * sc_dim_product(type, i + 1, type->rank)};
     }
     return shared;
 }
@@ -126,9 +126,9 @@ static const sc_node *part_taken(const step *s) {
     const sc_node *whole = s->n->in[0];
     if (whole->op != &sc_op_concat || whole->attrs.ints[0] != slice.axis) return NULL;
     for (int32_t i = 0; i < whole->input_count; i++) {
-        int64_t extent = whole->in[i]->type.shape[slice.axis];
-        if (slice.start == 0 && slice.count == extent) return whole->in[i];
-        slice.start -= extent;
+        int64_t dim = whole->in[i]->type.shape[slice.axis];
+        if (slice.start == 0 && slice.count == dim) return whole->in[i];
+        slice.start -= dim;
     }
     return NULL;
 }
@@ -160,11 +160,11 @@ static sc_batch_axis follow_concat(const step *s) {
     sc_batch_axis x = shared;
     for (int32_t i = 0; i < n->input_count; i++) x = joined(x, as_data(input(s, i)));
     for (int32_t i = 0; i < n->input_count; i++) {
-        int64_t extent = n->in[i]->type.shape[axis];
-        if (x.dependence == SC_PER_SAMPLE && x.axis == axis && extent % (x.run * s->size.samples))
+        int64_t dim = n->in[i]->type.shape[axis];
+        if (x.dependence == SC_PER_SAMPLE && x.axis == axis && dim % (x.run * s->size.samples))
             return mixed;
         /* Such as a first sample that is masked out. */
-        if (!x.dependence && spans_batch(s, n->type.shape[axis]) && extent % s->size.samples)
+        if (!x.dependence && spans_batch(s, n->type.shape[axis]) && dim % s->size.samples)
             return mixed;
     }
     return x;

@@ -6,7 +6,7 @@
 
 typedef struct sc_batch_size {
     int64_t samples;
-    /* Then an extent that it divides is taken to be the batch, merged with other axes. */
+    /* Then a dimension that it divides is taken to be the batch, merged with other axes. */
     bool is_prime;
 } sc_batch_size;
 

@@ -4,17 +4,17 @@
 #include "model/model.h"
 
 static const sc_tensor *value_tensor(const scull_model *model, int64_t index) {
-    return &model->tensors[sc_slot(&model->recipe, SC_VALUE, index)];
+    return &model->tensors[sc_slot(&model->spec, SC_VALUE, index)];
 }
 
-/* A later part of a batch sees the statistics as the earlier parts have left them. */
-static sc_node *for_part(scull_graph *g, sc_node *variable, const void *user) {
+/* A later micro-batch sees the statistics as the earlier micro-batches have left them. */
+static sc_node *for_micro_batch(scull_graph *g, sc_node *variable, const void *user) {
     const scull_model *model = user;
     int32_t slot = sc_slot_of(variable);
-    if (sc_facet_at(model, slot) != SC_VALUE || !model->recipe.assigned[sc_index_at(model, slot)])
+    if (sc_slot_kind_at(model, slot) != SC_VALUE || !model->spec.assigned[sc_index_at(model, slot)])
         return NULL;
-    sc_node *is_first = scull_not(g, sc_control_variable(g, SC_BATCH_PARTS));
-    slot = sc_slot(&model->recipe, SC_STAGED, sc_index_at(model, slot));
+    sc_node *is_first = scull_not(g, sc_control_variable(g, SC_MICRO_BATCHES));
+    slot = sc_slot(&model->spec, SC_STAGED, sc_index_at(model, slot));
     return scull_where(g, is_first, variable,
                        sc_variable(g, slot, &variable->type, variable->name));
 }
@@ -24,11 +24,11 @@ static sc_node *for_part(scull_graph *g, sc_node *variable, const void *user) {
 static scull_status copy_input(const scull_model *model, int64_t index, char **data) {
     const sc_tensor *input = value_tensor(model, index);
     scull_operand type = input->type;
-    type.dtype = model->recipe.declarations[index].variable->type.dtype;
+    type.dtype = model->spec.declarations[index].variable->type.dtype;
     *data = sc_alloc(model->host, (size_t)sc_bytes(&type) + 1, 1);
     if (!*data) return SCULL_ERR_MEMORY;
     return sc_download(model->context, &type, *data, &input->type,
-                       model->memory[sc_slot(&model->recipe, SC_VALUE, index)]);
+                       model->memory[sc_slot(&model->spec, SC_VALUE, index)]);
 }
 
 typedef struct input_reader {
@@ -48,11 +48,11 @@ static const void *read_input(scull_graph *g, const sc_node *variable, void *use
 /* Whether the inputs whose values decided the plan's shapes still have them. */
 static bool has_same_values(const scull_model *model, const sc_cached_plan *entry) {
     bool is_same = true;
-    for (int64_t i = 0; i < model->recipe.count && is_same; i++) {
+    for (int64_t i = 0; i < model->spec.count && is_same; i++) {
         char *now = NULL;
         if (!entry->deciding[i]) continue;
         scull_operand type = entry->input_types[i];
-        type.dtype = model->recipe.declarations[i].variable->type.dtype;
+        type.dtype = model->spec.declarations[i].variable->type.dtype;
         is_same = value_tensor(model, i)->has_data && !copy_input(model, i, &now) &&
                   !memcmp(now, entry->deciding[i], (size_t)sc_bytes(&type));
         sc_free(model->host, now);
@@ -74,30 +74,30 @@ static bool exchanges(const scull_model *model, scull_plan_kind kind) {
     return model->comm && sc_updates(kind);
 }
 
-static bool is_part(scull_plan_kind kind) {
+static bool is_micro_batch(scull_plan_kind kind) {
     return kind == SCULL_PLAN_BACKWARD || kind == SCULL_PLAN_CONCLUDE;
 }
 
-static bool trains(scull_plan_kind kind) { return kind == SCULL_PLAN_STEP || is_part(kind); }
+static bool trains(scull_plan_kind kind) { return kind == SCULL_PLAN_STEP || is_micro_batch(kind); }
 
 static void add_replica_step(scull_graph *g, const scull_model *model, sc_cached_plan *entry,
                              const sc_forward *forward) {
     sc_replication how = {model->comm->count, model->comm->bucket_bytes,
                           entry->kind == SCULL_PLAN_STEP ? NULL : entry->held, entry->own,
                           entry->capacities};
-    if (g) sc_add_replica_step(g, &model->recipe, forward, &how);
+    if (g) sc_add_replica_step(g, &model->spec, forward, &how);
 }
 
 /* values: room for the losses, what counts, each declaration's new value, and the outputs. */
 static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan *entry,
                                        sc_node **values, const scull_operand **input_types) {
-    const sc_recipe *recipe = &model->recipe;
+    const sc_step_spec *spec = &model->spec;
     scull_plan_kind kind = entry->kind;
     bool training = trains(kind);
-    sc_node **statistics = values + 2, **outputs = statistics + recipe->count;
+    sc_node **statistics = values + 2, **outputs = statistics + spec->count;
     if (kind != SCULL_PLAN_FORWARD) values[0] = model->losses, values[1] = model->counted;
-    for (int64_t i = 0; i < recipe->count; i++) {
-        if (training) statistics[i] = (sc_node *)recipe->assigned[i];
+    for (int64_t i = 0; i < spec->count; i++) {
+        if (training) statistics[i] = (sc_node *)spec->assigned[i];
         entry->input_types[i] = value_tensor(model, i)->type;
         if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
     }
@@ -105,42 +105,42 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
         outputs[i] = model->outputs[i].value;
 
     sc_binding binding = {.target = &model->target,
-                          .precision = recipe->options.precision,
+                          .precision = spec->options.precision,
                           .training = training,
                           .losses = model->losses,
-                          .declaration_count = recipe->count,
+                          .declaration_count = spec->count,
                           .input_types = input_types,
                           .consulted = entry->consulted,
-                          .substitute = is_part(kind) ? for_part : NULL,
+                          .substitute = is_micro_batch(kind) ? for_micro_batch : NULL,
                           .user = model,
-                          .declarations = recipe->declarations,
+                          .declarations = spec->declarations,
                           .read_input = read_input,
                           .reader = &(input_reader){model, entry}};
     scull_graph *g =
-        sc_prepare(model->graph, values, 2 + recipe->count + model->output_count, &binding);
+        sc_prepare(model->graph, values, 2 + spec->count + model->output_count, &binding);
     if (sc_failed(g)) return g;
-    entry->items = g->items;
+    entry->samples = g->samples;
     sc_forward forward = {values[0], values[1], statistics};
     assign_outputs(g, model, outputs);
     if (exchanges(model, kind))
         add_replica_step(g, model, entry, &forward);
     else if (kind == SCULL_PLAN_STEP)
-        sc_add_step(g, recipe, &forward);
+        sc_add_step(g, spec, &forward);
     else if (kind == SCULL_PLAN_BACKWARD)
-        sc_add_backward(g, recipe, &forward, entry->held);
+        sc_add_backward(g, spec, &forward, entry->held);
     else
         sc_add_evaluation(g, &forward);
     return g;
 }
 
 static scull_graph *graph_for(const scull_model *model, sc_cached_plan *entry, sc_region *scratch) {
-    size_t count = (size_t)model->recipe.count;
+    size_t count = (size_t)model->spec.count;
     if (entry->kind == SCULL_PLAN_UPDATE) {
         scull_graph *g = sc_bound_graph(model->context, &model->target);
         if (model->comm)
             add_replica_step(g, model, entry, NULL);
         else
-            sc_add_held_update(g, &model->recipe, entry->held);
+            sc_add_held_update(g, &model->spec, entry->held);
         return g;
     }
     sc_node **values =
@@ -154,7 +154,7 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
     sc_free(model->host, entry->consulted);
     sc_free(model->host, entry->input_types);
     sc_free(model->host, entry->held);
-    for (int64_t i = 0; entry->deciding && i < model->recipe.count; i++)
+    for (int64_t i = 0; entry->deciding && i < model->spec.count; i++)
         sc_free(model->host, entry->deciding[i]);
     sc_free(model->host, entry->deciding);
     *entry = (sc_cached_plan){0};
@@ -170,7 +170,7 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     scull_status status = sc_plan_new(graph_for(model, entry, &scratch), &target, plan);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);
-    /* The optimizer's state stays in memory while the parts of a batch run. */
+    /* The optimizer's state stays in memory while the micro-batches run. */
     for (int64_t i = 0;
          !status && entry->kind == SCULL_PLAN_BACKWARD && i < model->roles[SCULL_STATE].count; i++)
         (*plan)->slot_bytes += sc_bytes(&model->tensors[model->roles[SCULL_STATE].slots[i]].type);
@@ -178,7 +178,7 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
 }
 
 bool sc_is_within_limit(const scull_model *model, const sc_plan *plan) {
-    int64_t limit = model->recipe.options.memory_limit;
+    int64_t limit = model->spec.options.memory_limit;
     return !limit || sc_plan_bytes(plan) <= limit;
 }
 
@@ -217,7 +217,7 @@ static scull_status compile(scull_model *model, scull_plan_kind kind, const int6
     if (kind != SCULL_PLAN_FORWARD && kind != SCULL_PLAN_UPDATE && !model->losses)
         return sc_fail(model->host, SCULL_ERR_USAGE,
                        "the graph has no loss; give it one with scull_minimize");
-    size_t count = (size_t)model->recipe.count;
+    size_t count = (size_t)model->spec.count;
     sc_drop_plan(model, entry);
     entry->kind = kind;
     entry->consulted = sc_alloc(model->host, count, sizeof *entry->consulted);
@@ -242,7 +242,7 @@ static scull_status compile(scull_model *model, scull_plan_kind kind, const int6
 static bool is_for(const scull_model *model, const sc_cached_plan *entry, scull_plan_kind kind,
                    const int64_t *capacities) {
     if (!entry->plan || entry->kind != kind) return false;
-    for (int64_t i = 0; i < model->recipe.count; i++) {
+    for (int64_t i = 0; i < model->spec.count; i++) {
         if (capacities && entry->capacities[i] != capacities[i]) return false;
         if (kind == SCULL_PLAN_CONCLUDE && sc_max(entry->held[i], 0) != sc_max(model->held[i], 0))
             return false;

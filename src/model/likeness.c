@@ -24,7 +24,7 @@ static uint64_t mix_shape(uint64_t hash, const scull_operand *type) {
 
 static const sc_declaration *declaration_of(const scull_model *model, const sc_node *n) {
     int64_t index = n->op->kind == SC_VARIABLE ? sc_slot_of(n) - SC_CONTROL_SLOTS : -1;
-    return index >= 0 ? &model->recipe.declarations[index] : NULL;
+    return index >= 0 ? &model->spec.declarations[index] : NULL;
 }
 
 /* A node's hashes follow from its inputs', so the order of making nodes does not count. */
@@ -53,8 +53,8 @@ static void find_uses(const scull_model *model, use *uses) {
     const sc_node *roots[] = {model->losses, model->counted};
     for (int i = 0; i < SC_COUNT(roots); i++)
         if (roots[i]) uses[roots[i]->id] = ROOT;
-    for (int64_t i = 0; i < model->recipe.count; i++)
-        if (model->recipe.assigned[i]) uses[model->recipe.assigned[i]->id] = ROOT;
+    for (int64_t i = 0; i < model->spec.count; i++)
+        if (model->spec.assigned[i]) uses[model->spec.assigned[i]->id] = ROOT;
     for (int64_t id = model->graph->nodes.count - 1; id >= 0; id--) {
         const sc_node *n = model->graph->nodes.items[id];
         for (int32_t i = 0; uses[id] && i < n->input_count; i++)

@@ -13,7 +13,7 @@ static scull_status read_matrix(scull_model *model, const sc_declaration *d, sc_
 
 static scull_status merge(scull_model *model, const sc_declaration *d, const scull_tensor *to,
                           sc_region *scratch) {
-    const sc_declaration *factors = &model->recipe.declarations[d->adapter];
+    const sc_declaration *factors = &model->spec.declarations[d->adapter];
     const int64_t *shape = d->variable->type.shape, rank = factors->variable->type.shape[0];
     double *w, *a, *b;
     SC_TRY(scull_read(model, SCULL_WEIGHT, d->variable->name, to)); /* which checks `to` */
@@ -39,7 +39,7 @@ scull_status scull_read_merged(scull_model *model, const char *name, const scull
     int64_t index = scull_find(model, SCULL_WEIGHT, name);
     if (index < 0) return scull_read(model, SCULL_WEIGHT, name, to);
     const sc_declaration *d =
-        &model->recipe.declarations[sc_index_at(model, model->roles[SCULL_WEIGHT].slots[index])];
+        &model->spec.declarations[sc_index_at(model, model->roles[SCULL_WEIGHT].slots[index])];
     if (!d->adapter) return scull_read(model, SCULL_WEIGHT, name, to);
     sc_region scratch = {.host = model->host};
     scull_status status = merge(model, d, to, &scratch);

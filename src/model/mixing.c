@@ -1,6 +1,6 @@
 /* mixing.c: whether a sample's result depends on the rest of its batch. The model is bound to a
  * prime number of samples and decomposed into primitives, through which the batch axis is followed.
- * A second prime tells the batch from an extent that happens to be a multiple of the first, and
+ * A second prime tells the batch from a dimension that happens to be a multiple of the first, and
  * shows a constant that is computed from the batch size. */
 #include "base/float_mode.h"
 #include "model/access.h"
@@ -14,8 +14,8 @@ typedef struct finding {
 
 static bool is_input(const scull_model *model, const sc_node *variable) {
     int32_t slot = sc_slot_of(variable);
-    return sc_facet_at(model, slot) == SC_VALUE &&
-           model->recipe.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
+    return sc_slot_kind_at(model, slot) == SC_VALUE &&
+           model->spec.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
 }
 
 static finding follow(const scull_model *model, scull_graph *g, sc_node *const *results,
@@ -41,15 +41,15 @@ static finding follow(const scull_model *model, scull_graph *g, sc_node *const *
 /* Replaces `results` by their counterparts. NULL when there is no memory. */
 static scull_graph *primitives_of(const scull_model *model, sc_region *scratch, bool training,
                                   int64_t samples, sc_node **results, int64_t count) {
-    const sc_recipe *recipe = &model->recipe;
-    size_t declarations = (size_t)recipe->count;
+    const sc_step_spec *spec = &model->spec;
+    size_t declarations = (size_t)spec->count;
     scull_operand *types = sc_region_alloc(scratch, declarations, sizeof *types);
     const scull_operand **written = sc_region_alloc(scratch, declarations, sizeof(scull_operand *));
     bool *consulted = sc_region_alloc(scratch, declarations, sizeof *consulted);
     if (!types || !written || !consulted) return NULL;
-    for (int64_t i = 0; i < recipe->count; i++) {
-        const sc_tensor *value = &model->tensors[sc_slot(recipe, SC_VALUE, i)];
-        if (!value->has_shape || recipe->declarations[i].kind != SC_INPUT) continue;
+    for (int64_t i = 0; i < spec->count; i++) {
+        const sc_tensor *value = &model->tensors[sc_slot(spec, SC_VALUE, i)];
+        if (!value->has_shape || spec->declarations[i].kind != SC_INPUT) continue;
         types[i] = value->type;
         types[i].shape[0] = samples;
         written[i] = &types[i];
@@ -60,10 +60,10 @@ static scull_graph *primitives_of(const scull_model *model, sc_region *scratch, 
                           .precision = SCULL_F32,
                           .training = training,
                           .losses = model->losses,
-                          .declaration_count = recipe->count,
+                          .declaration_count = spec->count,
                           .input_types = written,
                           .consulted = consulted,
-                          .declarations = recipe->declarations};
+                          .declarations = spec->declarations};
     scull_graph *bound = sc_prepare(model->graph, results, count, &binding);
     if (sc_failed(bound)) return bound;
     scull_graph *lowered = sc_bound_graph(model->context, &target);
@@ -100,7 +100,7 @@ static int64_t prime_after(int64_t number) {
 scull_status sc_find_mixing(const scull_model *model, bool training, int64_t batch, bool is_fixed,
                             bool *does_mix) {
     SC_USE_OUR_FLOAT_MODE();
-    /* Few extents have a factor above the least. Past the most, a size could overflow. */
+    /* Few dimensions have a factor above the least. Past the most, a size could overflow. */
     enum { LEAST_SAMPLES = 200, MOST_SAMPLES = 1 << 20 };
     int64_t prime = prime_after(sc_min(sc_max(batch, LEAST_SAMPLES), MOST_SAMPLES));
     finding first, second;

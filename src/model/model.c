@@ -16,9 +16,9 @@ static const struct {
                       {SC_GOOD_STEPS, "good_steps"},
                       {SC_BAD_STEPS, "bad_steps"}};
 
-static const char *state_prefix(scull_optimizer optimizer, sc_facet facet) {
-    if (facet == SC_MASTER) return "master";
-    if (facet == SC_FIRST_MOMENT) return optimizer == SCULL_ADAMW ? "exp_avg" : "momentum";
+static const char *state_prefix(scull_optimizer optimizer, sc_slot_kind slot_kind) {
+    if (slot_kind == SC_MASTER) return "master";
+    if (slot_kind == SC_FIRST_MOMENT) return optimizer == SCULL_ADAMW ? "exp_avg" : "momentum";
     return optimizer == SCULL_ADAMW ? "exp_avg_sq" : "sum_sq";
 }
 
@@ -27,19 +27,19 @@ static void enlist(scull_model *model, scull_role role, int32_t slot, const char
     model->tensors[slot].name = name;
 }
 
-static bool list_facet(scull_model *model, sc_facet facet, int64_t index) {
-    const sc_declaration *d = &model->recipe.declarations[index];
-    int32_t slot = sc_slot(&model->recipe, facet, index);
+static bool list_slot(scull_model *model, sc_slot_kind slot_kind, int64_t index) {
+    const sc_declaration *d = &model->spec.declarations[index];
+    int32_t slot = sc_slot(&model->spec, slot_kind, index);
     sc_tensor *tensor = &model->tensors[slot];
     const char *name = d->variable->name;
-    if (!sc_facet_type(&model->recipe, facet, index, &tensor->type)) return true;
+    if (!sc_slot_type(&model->spec, slot_kind, index, &tensor->type)) return true;
     tensor->has_shape = sc_shape_is_known(&tensor->type);
-    if (facet == SC_VALUE && d->kind != SC_CONSTANT)
+    if (slot_kind == SC_VALUE && d->kind != SC_CONSTANT)
         enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
-    if (facet == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
-    if (facet < SC_MASTER || facet > SC_SECOND_MOMENT) return true;
+    if (slot_kind == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
+    if (slot_kind < SC_MASTER || slot_kind > SC_SECOND_MOMENT) return true;
     name = sc_region_format(&model->region, "%s/%s",
-                            state_prefix(model->recipe.options.optimizer, facet), name);
+                            state_prefix(model->spec.options.optimizer, slot_kind), name);
     enlist(model, SCULL_STATE, slot, name);
     return name != NULL;
 }
@@ -61,13 +61,13 @@ static bool list_tensors(scull_model *model) {
                                               .has_data = true};
     for (int i = 0; i < SC_COUNT(saved_controls); i++)
         enlist(model, SCULL_STATE, (int32_t)saved_controls[i].control, saved_controls[i].name);
-    for (int64_t i = 0; i < model->recipe.count; i++)
-        for (int facet = 0; facet < SC_FACET_COUNT; facet++)
-            if (!list_facet(model, (sc_facet)facet, i)) return false;
+    for (int64_t i = 0; i < model->spec.count; i++)
+        for (int slot_kind = 0; slot_kind < SC_SLOT_KIND_COUNT; slot_kind++)
+            if (!list_slot(model, (sc_slot_kind)slot_kind, i)) return false;
     for (int64_t i = 0; i < model->output_count; i++) {
         scull_operand *type = &model->tensors[sc_output_slot(model, i)].type;
         *type = model->outputs[i].value->type;
-        type->dtype = sc_stored_dtype(&model->recipe, type->dtype);
+        type->dtype = sc_stored_dtype(&model->spec, type->dtype);
         enlist(model, SCULL_OUTPUT, sc_output_slot(model, i), model->outputs[i].name);
     }
     return true;
@@ -104,11 +104,11 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
     const sc_node **assigned = sc_region_alloc(region, count, sizeof(sc_node *));
     model->held = sc_region_alloc(region, count, sizeof *model->held);
     model->capacities = sc_region_alloc(region, count, sizeof *model->capacities);
-    model->recipe.declarations =
+    model->spec.declarations =
         sc_region_copy(region, g->declarations.items, count, sizeof(sc_declaration));
     model->outputs =
         sc_region_copy(region, g->outputs.items, (size_t)g->outputs.count, sizeof(sc_output));
-    if (!assigned || !model->held || !model->capacities || !model->recipe.declarations ||
+    if (!assigned || !model->held || !model->capacities || !model->spec.declarations ||
         !model->outputs)
         return false;
     for (int64_t i = 0; i < g->assignments.count; i++)
@@ -116,8 +116,8 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
             assigned[sc_slot_of(g->assignments.items[i].variable) - SC_CONTROL_SLOTS] =
                 g->assignments.items[i].value;
     for (size_t i = 0; i < count; i++) model->held[i] = SC_NO_GRADIENT;
-    model->recipe.assigned = assigned;
-    model->recipe.count = g->declarations.count;
+    model->spec.assigned = assigned;
+    model->spec.count = g->declarations.count;
     model->output_count = g->outputs.count;
     model->losses = g->losses;
     model->counted = g->counted;
@@ -125,9 +125,9 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
 }
 
 static scull_status start_controls(scull_model *model) {
-    const scull_model_options *options = &model->recipe.options;
+    const scull_model_options *options = &model->spec.options;
     sc_control_word words[SC_CONTROL_COUNT] = {[SC_SEED].integer = (int64_t)options->seed,
-                                               [SC_BASE_RATE].real = options->rate,
+                                               [SC_BASE_LEARNING_RATE].real = options->rate,
                                                [SC_LOSS_SCALE].real = options->loss_scale};
     SC_TRY(
         sc_buffer_reserve(model->context, &model->controls, sizeof words, 0, "the step's state"));
@@ -138,14 +138,14 @@ static scull_status start_controls(scull_model *model) {
 
 static scull_status set_up(scull_model *model, const scull_model_options *options) {
     scull_context *context = model->context;
-    SC_TRY(sc_resolve_options(model->host, options, &model->recipe));
+    SC_TRY(sc_resolve_options(model->host, options, &model->spec));
     model->target = (sc_target){.device = context->device,
                                 .state = context->device_state,
-                                .flags = model->recipe.options.flags};
+                                .flags = model->spec.options.flags};
     /* The caller's NCCL is used even for one rank, so that one card can try it. */
     bool exchanges = scull_replica_count(context) > 1 || (context->comm && context->comm->nccl);
     model->comm = exchanges ? context->comm : NULL;
-    model->share_start = -1;
+    model->shard_start = -1;
     if (!copy_lists(model, model->graph) || !list_tensors(model) || !sort_names(model))
         return SCULL_ERR_MEMORY;
     return start_controls(model);

@@ -33,7 +33,7 @@ typedef struct sc_cached_plan {
     int64_t *held;              /* how it leaves gradients, or for an update, expects them */
     int64_t *own, *capacities;  /* where it exchanges: as in sc_replication */
     char **deciding;            /* where an input's values decided shapes, those; else NULL */
-    int64_t items;
+    int64_t samples;
 } sc_cached_plan;
 
 typedef union sc_control_word {
@@ -52,12 +52,12 @@ struct scull_model {
 
     /* Nodes never change, so sharing them is as good as a copy. The lists are copied. */
     scull_graph *graph;
-    sc_recipe recipe;
+    sc_step_spec spec;
     const sc_output *outputs;
     int64_t output_count;
     sc_node *losses, *counted;
 
-    /* Controls, then each facet of each declaration, then outputs. */
+    /* Controls, then each slot kind of each declaration, then outputs. */
     int32_t slot_count;
     sc_tensor *tensors;
     scull_memory *memory;
@@ -71,14 +71,14 @@ struct scull_model {
     const char *shared_but_trained; /* the name of such a weight, or NULL */
 
     sc_batch_state batch;
-    int64_t batch_items;        /* in its parts so far */
-    int64_t first_item;         /* what SC_FIRST_ITEM holds */
+    int64_t batch_samples;      /* in its micro-batches so far */
+    int64_t first_sample;       /* what SC_FIRST_SAMPLE holds */
     int64_t evaluations;        /* that drew random values, since the last update */
     bool has_written_gradients; /* since the last update */
     int64_t *held;              /* [declarations]: how each gradient is held now */
 
     sc_comm *comm;            /* NULL unless there are several replicas */
-    int64_t share_start;      /* in the whole batch; -1 if the caller has not said */
+    int64_t shard_start;      /* in the whole batch; -1 if the caller has not said */
     int64_t *capacities;      /* [declarations]: the most rows of any replica, at the last census */
     uint64_t graph_hashes[3]; /* as likeness.h has them; zeros until the first census */
     bool has_new_weights;     /* that the replicas have not compared yet */
@@ -93,15 +93,15 @@ struct scull_model {
 };
 
 static inline int32_t sc_output_slot(const scull_model *model, int64_t index) {
-    return sc_slot(&model->recipe, SC_FACET_COUNT, index);
+    return sc_slot(&model->spec, SC_SLOT_KIND_COUNT, index);
 }
-static inline sc_facet sc_facet_at(const scull_model *model, int32_t slot) {
-    int64_t facet = (slot - SC_CONTROL_SLOTS) / sc_max(model->recipe.count, 1);
-    return slot < SC_CONTROL_SLOTS || slot >= sc_output_slot(model, 0) ? SC_FACET_COUNT
-                                                                       : (sc_facet)facet;
+static inline sc_slot_kind sc_slot_kind_at(const scull_model *model, int32_t slot) {
+    int64_t slot_kind = (slot - SC_CONTROL_SLOTS) / sc_max(model->spec.count, 1);
+    return slot < SC_CONTROL_SLOTS || slot >= sc_output_slot(model, 0) ? SC_SLOT_KIND_COUNT
+                                                                       : (sc_slot_kind)slot_kind;
 }
 static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
-    return (slot - SC_CONTROL_SLOTS) % sc_max(model->recipe.count, 1);
+    return (slot - SC_CONTROL_SLOTS) % sc_max(model->spec.count, 1);
 }
 
 static inline bool sc_updates(scull_plan_kind kind) {
@@ -133,8 +133,8 @@ bool sc_is_within_limit(const scull_model *model, const sc_plan *plan);
 void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
 
 /* replicas.c */
-/* Collective. Replaces the plan by one that suits the other replicas' too, and adds the items of
- * those before this one to *earlier_items. */
-scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_items);
+/* Collective. Replaces the plan by one that suits the other replicas' too, and adds the samples of
+ * those before this one to *earlier_samples. */
+scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_samples);
 
 #endif

@@ -7,15 +7,15 @@
 #include <stdio.h>
 
 static bool is_input(const scull_model *model, int32_t slot) {
-    return sc_facet_at(model, slot) != SC_FACET_COUNT &&
-           model->recipe.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
+    return sc_slot_kind_at(model, slot) != SC_SLOT_KIND_COUNT &&
+           model->spec.declarations[sc_index_at(model, slot)].kind == SC_INPUT;
 }
 
 /* Slots whose shapes follow the batch. The plan writes them, or for rows, they are placed apart. */
 static bool follows_batch(const scull_model *model, int32_t slot) {
-    sc_facet facet = sc_facet_at(model, slot);
-    return slot >= sc_output_slot(model, 0) || facet == SC_ROW_IDS || facet == SC_ROW_VALUES ||
-           (facet == SC_GRADIENT && is_input(model, slot));
+    sc_slot_kind slot_kind = sc_slot_kind_at(model, slot);
+    return slot >= sc_output_slot(model, 0) || slot_kind == SC_ROW_IDS ||
+           slot_kind == SC_ROW_VALUES || (slot_kind == SC_GRADIENT && is_input(model, slot));
 }
 
 static scull_status initialize_for(scull_model *model, const sc_plan *plan) {
@@ -30,11 +30,11 @@ static scull_status initialize_for(scull_model *model, const sc_plan *plan) {
     return status;
 }
 
-/* Each part of a batch writes its rows after the earlier parts'; an update reads them all. */
+/* Each micro-batch writes its rows after the earlier micro-batches'; an update reads them all. */
 static scull_status place_rows(scull_model *model, const sc_slot_use *use, bool appends) {
     sc_buffer *buffer = &model->tensors[use->slot].buffer;
     int64_t row_bytes =
-        sc_extent_product(&use->type, 1, use->type.rank) * sc_dtype_bytes(use->type.dtype);
+        sc_dim_product(&use->type, 1, use->type.rank) * sc_dtype_bytes(use->type.dtype);
     int64_t kept = appends ? sc_max(model->held[sc_index_at(model, use->slot)], 0) * row_bytes : 0;
     SC_TRY(sc_buffer_reserve(model->context, buffer, kept + sc_bytes(&use->type), kept,
                              "a gradient's rows"));
@@ -52,17 +52,17 @@ static scull_status check_ready(scull_model *model, const sc_plan *plan) {
     if (sc_is_within_limit(model, plan)) return SCULL_OK;
     return sc_fail(model->host, SCULL_ERR_MEMORY,
                    "this batch needs %.1f MiB of memory at the least, but the limit is %.1f; raise "
-                   "it, or take fewer items at a time",
+                   "it, or take fewer samples at a time",
                    (double)sc_plan_bytes(plan) / 0x1p20,
-                   (double)model->recipe.options.memory_limit / 0x1p20);
+                   (double)model->spec.options.memory_limit / 0x1p20);
 }
 
 static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
     const sc_plan *plan = entry->plan;
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
         sc_tensor *tensor = &model->tensors[use->slot];
-        sc_facet facet = sc_facet_at(model, use->slot);
-        if (facet == SC_ROW_IDS || facet == SC_ROW_VALUES) {
+        sc_slot_kind slot_kind = sc_slot_kind_at(model, use->slot);
+        if (slot_kind == SC_ROW_IDS || slot_kind == SC_ROW_VALUES) {
             SC_TRY(place_rows(model, use, entry->kind == SCULL_PLAN_BACKWARD));
         } else if (follows_batch(model, use->slot)) {
             tensor->type = use->type;
@@ -121,7 +121,7 @@ static scull_status report(scull_model *model, scull_plan_kind kind, const sc_co
     if (sc_updates(kind)) {
         ours.step = words[SC_STEP].integer;
         ours.updates = words[SC_UPDATES].integer;
-        ours.rate = words[SC_LAST_RATE].real;
+        ours.rate = words[SC_LAST_LEARNING_RATE].real;
         ours.grad_norm = words[SC_LAST_NORM].real;
         ours.loss_scale = words[SC_LAST_SCALE].real;
         ours.skipped = words[SC_LAST_SKIPPED].integer != 0;
@@ -131,38 +131,39 @@ static scull_status report(scull_model *model, scull_plan_kind kind, const sc_co
 }
 
 static void note_gradients(scull_model *model, const sc_cached_plan *entry) {
-    for (int64_t i = 0; i < model->recipe.count; i++)
+    for (int64_t i = 0; i < model->spec.count; i++)
         model->held[i] = entry->held[i] + (entry->held[i] >= 0 ? sc_max(model->held[i], 0) : 0);
 }
 
 static void forget_gradients(scull_model *model) {
-    for (int64_t i = 0; i < model->recipe.count; i++) model->held[i] = SC_NO_GRADIENT;
+    for (int64_t i = 0; i < model->spec.count; i++) model->held[i] = SC_NO_GRADIENT;
     model->batch = SC_BATCH_CLOSED;
     model->has_written_gradients = false;
 }
 
 scull_status sc_forget_batch(scull_model *model) {
-    const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_ITEMS + 1] = {{0}};
+    const sc_control_word zeros[SC_BATCH_LOSS - SC_BATCH_SAMPLES + 1] = {{0}};
     forget_gradients(model);
-    model->batch_items = 0;
-    return sc_write_controls(model, SC_BATCH_ITEMS, SC_COUNT(zeros), zeros);
+    model->batch_samples = 0;
+    return sc_write_controls(model, SC_BATCH_SAMPLES, SC_COUNT(zeros), zeros);
 }
 
 /* Where the inputs lie in the whole batch, which decides their dropout. */
-static int64_t first_item_of(const scull_model *model, scull_plan_kind kind,
-                             int64_t earlier_items) {
-    enum { APART = 1 << 24 }; /* items between shares, where nothing says where each begins */
-    int64_t start = model->share_start;
-    if (kind == SCULL_PLAN_STEP) return start >= 0 ? start : earlier_items;
+static int64_t first_sample_of(const scull_model *model, scull_plan_kind kind,
+                               int64_t earlier_samples) {
+    enum { APART = 1 << 24 }; /* samples between shards, where nothing says where each begins */
+    int64_t start = model->shard_start;
+    if (kind == SCULL_PLAN_STEP) return start >= 0 ? start : earlier_samples;
     if (kind != SCULL_PLAN_BACKWARD && kind != SCULL_PLAN_CONCLUDE) return 0;
-    return model->batch_items + (start >= 0 ? start : scull_replica_index(model->context) * APART);
+    return model->batch_samples +
+           (start >= 0 ? start : scull_replica_index(model->context) * APART);
 }
 
-static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t earlier_items) {
-    int64_t first = first_item_of(model, entry->kind, earlier_items);
-    if (first != model->first_item)
-        SC_TRY(sc_write_controls(model, SC_FIRST_ITEM, 1, &(sc_control_word){first}));
-    model->first_item = first;
+static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t earlier_samples) {
+    int64_t first = first_sample_of(model, entry->kind, earlier_samples);
+    if (first != model->first_sample)
+        SC_TRY(sc_write_controls(model, SC_FIRST_SAMPLE, 1, &(sc_control_word){first}));
+    model->first_sample = first;
     return provide_slots(model, entry);
 }
 
@@ -180,7 +181,7 @@ static scull_status write_seed(scull_model *model, uint64_t seed) {
  * seed of its own. The count starts again at an update, so a resumed run draws what it would have.
  */
 static scull_status run_evaluation(scull_model *model, const sc_plan *plan, const char *call) {
-    uint64_t seed = model->recipe.options.seed;
+    uint64_t seed = model->spec.options.seed;
     uint64_t turn = (uint64_t)(model->evaluations++ * scull_replica_count(model->context) +
                                scull_replica_index(model->context));
     if (turn) SC_TRY(write_seed(model, sc_hash_mix(sc_hash_mix(0, seed), turn)));
@@ -198,9 +199,9 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
     if (starts_batch) SC_TRY(sc_forget_batch(model));
     SC_TRY(set_up(model, entry, 0));
     if (model->comm && sc_updates(kind)) {
-        int64_t earlier_items = 0;
-        SC_TRY(sc_take_census(model, &entry, &earlier_items));
-        SC_TRY(sc_comm_break(model->comm, set_up(model, entry, earlier_items)));
+        int64_t earlier_samples = 0;
+        SC_TRY(sc_take_census(model, &entry, &earlier_samples));
+        SC_TRY(sc_comm_break(model->comm, set_up(model, entry, earlier_samples)));
     }
     static const char *const calls[] = {"step",     "forward", "evaluate",
                                         "backward", "update",  "conclude"};
@@ -242,7 +243,7 @@ static scull_status run(scull_model *model, scull_plan_kind kind, bool starts_ba
         model->batch = SC_BATCH_CLOSED, model->has_written_gradients = false;
     if (kind != SCULL_PLAN_BACKWARD) return status;
     note_gradients(model, entry);
-    model->batch_items += entry->items;
+    model->batch_samples += entry->samples;
     model->batch = status ? SC_BATCH_FAILED : SC_BATCH_OPEN;
     return status;
 }
@@ -295,33 +296,36 @@ static scull_status need_sound_batch(scull_model *model, const char *call) {
     if (!model) return SCULL_ERR_USAGE;
     if (model->batch != SC_BATCH_FAILED) return SCULL_OK;
     return sc_fail(model->host, SCULL_ERR_USAGE,
-                   "%s: a part of this batch failed; start it again with scull_backward", call);
+                   "%s: a micro-batch of this batch failed; start it again with scull_backward",
+                   call);
 }
 
-static scull_status run_later_part(scull_model *model, scull_plan_kind kind, scull_result *result) {
+static scull_status run_later_micro_batch(scull_model *model, scull_plan_kind kind,
+                                          scull_result *result) {
     sc_cached_plan *entry;
     SC_TRY(sc_plan_for(model, kind, &entry));
     const int64_t *held = kind == SCULL_PLAN_BACKWARD ? entry->held : entry->own;
-    for (int64_t i = 0; i < model->recipe.count; i++)
-        if (model->recipe.declarations[i].kind == SC_PARAMETER &&
+    for (int64_t i = 0; i < model->spec.count; i++)
+        if (model->spec.declarations[i].kind == SC_PARAMETER &&
             sc_min(held[i], 0) != sc_min(model->held[i], 0))
-            return sc_fail(model->host, SCULL_ERR_USAGE,
-                           "accumulate: the gradient of '%s' was written as a whole, but this part "
-                           "would not give it so; write it after the last part",
-                           model->recipe.declarations[i].variable->name);
+            return sc_fail(
+                model->host, SCULL_ERR_USAGE,
+                "accumulate: the gradient of '%s' was written as a whole, but this micro-batch "
+                "would not give it so; write it after the last micro-batch",
+                model->spec.declarations[i].variable->name);
     return run(model, kind, false, result);
 }
 
 scull_status scull_accumulate(scull_model *model, scull_result *result) {
     SC_TRY(need_sound_batch(model, "accumulate"));
     if (model->batch == SC_BATCH_CLOSED) return scull_backward(model, result);
-    return run_later_part(model, SCULL_PLAN_BACKWARD, result);
+    return run_later_micro_batch(model, SCULL_PLAN_BACKWARD, result);
 }
 
 scull_status scull_conclude(scull_model *model, scull_result *result) {
     SC_TRY(need_sound_batch(model, "conclude"));
     if (model->batch == SC_BATCH_CLOSED) return scull_step(model, result);
-    if (model->comm) return run_later_part(model, SCULL_PLAN_CONCLUDE, result);
+    if (model->comm) return run_later_micro_batch(model, SCULL_PLAN_CONCLUDE, result);
     SC_TRY(scull_accumulate(model, result));
     return scull_update(model, result);
 }
@@ -335,9 +339,10 @@ scull_status scull_update(scull_model *model, scull_result *result) {
                    "scull_backward, or write them");
 }
 
-scull_status scull_set_rate(scull_model *model, double rate) {
+scull_status scull_set_rate(scull_model *model, double learning_rate) {
     SC_USE_OUR_FLOAT_MODE();
     if (!model) return SCULL_ERR_USAGE;
-    SC_TRY(sc_check_rate(model->host, rate));
-    return sc_write_controls(model, SC_BASE_RATE, 1, &(sc_control_word){.real = rate});
+    SC_TRY(sc_check_learning_rate(model->host, learning_rate));
+    return sc_write_controls(model, SC_BASE_LEARNING_RATE, 1,
+                             &(sc_control_word){.real = learning_rate});
 }

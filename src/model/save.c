@@ -1,8 +1,8 @@
 /* save.c: the weights and state as bytes, for programs that have no files.
  *
  * All numbers are 64-bit and little-endian. The header is "SCULLMEM", the version and the number
- * of tensors. Each tensor is its role, type, rank, 8 extents and the length of its name, then the
- * name and the dense elements. A 64-bit FNV-1a hash of all that comes last. */
+ * of tensors. Each tensor is its role, type, rank, 8 dimensions and the length of its name, then
+ * the name and the dense elements. A 64-bit FNV-1a hash of all that comes last. */
 #include "model/model.h"
 
 #include <inttypes.h>

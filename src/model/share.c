@@ -51,7 +51,7 @@ static void point_at(scull_model *model, int32_t slot, scull_memory memory) {
     sc_buffer_free(model->context, &weight->buffer);
     model->memory[slot] = memory;
     weight->has_data = weight->is_shared = true;
-    if (model->recipe.declarations[index].has_gradient || model->recipe.assigned[index])
+    if (model->spec.declarations[index].has_gradient || model->spec.assigned[index])
         model->shared_but_trained = weight->name;
 }
 

@@ -14,8 +14,8 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
                        tensor->name);
     /* A weight comes here before it is drawn, written or loaded, but not for an update. */
     model->has_new_weights |=
-        sc_facet_at(model, slot) == SC_VALUE &&
-        model->recipe.declarations[sc_index_at(model, slot)].kind == SC_PARAMETER;
+        sc_slot_kind_at(model, slot) == SC_VALUE &&
+        model->spec.declarations[sc_index_at(model, slot)].kind == SC_PARAMETER;
     if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
         return SCULL_OK;
     char what[384];
@@ -38,16 +38,17 @@ scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTR
 }
 
 static const sc_declaration *declaration_at(const scull_model *model, int32_t slot) {
-    return &model->recipe.declarations[sc_index_at(model, slot)];
+    return &model->spec.declarations[sc_index_at(model, slot)];
 }
 
 static bool is_constant(const scull_model *model, int32_t slot) {
-    return sc_facet_at(model, slot) == SC_VALUE && declaration_at(model, slot)->kind == SC_CONSTANT;
+    return sc_slot_kind_at(model, slot) == SC_VALUE &&
+           declaration_at(model, slot)->kind == SC_CONSTANT;
 }
 
 /* The constant that a slot holds, or that a weight starts as; or NULL. */
 static const sc_declaration *constant_for(const scull_model *model, int32_t slot) {
-    if (sc_facet_at(model, slot) > SC_MASTER) return NULL;
+    if (sc_slot_kind_at(model, slot) > SC_MASTER) return NULL;
     const sc_node *initial = declaration_at(model, slot)->initial;
     if (initial && initial->op->kind == SC_VARIABLE) slot = sc_slot_of(initial);
     return is_constant(model, slot) ? declaration_at(model, slot) : NULL;
@@ -84,7 +85,7 @@ static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *unus
 /* slots, values: [count]. A weight's value is its initial one in the user's graph; others' NULL. */
 static scull_status plan_first_values(scull_model *model, const int32_t *slots, sc_node **values,
                                       int64_t count, sc_plan **plan) {
-    scull_dtype precision = model->recipe.options.precision;
+    scull_dtype precision = model->spec.options.precision;
     sc_binding binding = {.target = &model->target,
                           .precision = precision == SCULL_F64 ? precision : SCULL_F32,
                           .substitute = at_the_start};
@@ -129,7 +130,7 @@ scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t cou
     sc_node **values = sc_region_alloc(&region, (size_t)missing, sizeof(sc_node *));
     for (int64_t i = 0, at = 0; chosen && values && i < count; i++) {
         if (model->tensors[slots[i]].has_data) continue;
-        if (sc_facet_at(model, slots[i]) <= SC_MASTER)
+        if (sc_slot_kind_at(model, slots[i]) <= SC_MASTER)
             values[at] = declaration_at(model, slots[i])->initial;
         chosen[at++] = slots[i];
     }

@@ -21,11 +21,11 @@ static scull_status need_role(scull_model *model, scull_role role) {
 /* A gradient has the shape that its input or parameter has now. */
 static scull_operand present_type(const scull_model *model, int32_t slot) {
     scull_operand type = model->tensors[slot].type;
-    if (sc_facet_at(model, slot) != SC_GRADIENT ||
+    if (sc_slot_kind_at(model, slot) != SC_GRADIENT ||
         model->held[sc_index_at(model, slot)] == SC_DENSE_GRADIENT)
         return type;
     const sc_tensor *value =
-        &model->tensors[sc_slot(&model->recipe, SC_VALUE, sc_index_at(model, slot))];
+        &model->tensors[sc_slot(&model->spec, SC_VALUE, sc_index_at(model, slot))];
     return sc_dense(type.dtype, value->type.rank, value->type.shape);
 }
 
@@ -42,7 +42,7 @@ scull_status scull_describe(scull_model *model, scull_role role, int64_t index,
         .name = model->tensors[slot].name, .dtype = type.dtype, .rank = type.rank};
     for (int32_t i = 0; i < type.rank; i++) ours.shape[i] = sc_max(type.shape[i], -1);
     if (role == SCULL_WEIGHT || role == SCULL_GRADIENT) {
-        const sc_declaration *d = &model->recipe.declarations[sc_index_at(model, slot)];
+        const sc_declaration *d = &model->spec.declarations[sc_index_at(model, slot)];
         ours.is_parameter = d->kind == SC_PARAMETER;
         ours.is_trained = ours.is_parameter && d->has_gradient;
     }
@@ -161,12 +161,12 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
         return sc_fail(model->host, SCULL_ERR_USAGE, "%s cannot be written, only read", t.what);
     int64_t index = sc_index_at(model, t.slot);
     scull_operand wanted = present_type(model, t.slot), master;
-    if (role == SCULL_INPUT) sc_facet_type(&model->recipe, SC_VALUE, index, &wanted);
+    if (role == SCULL_INPUT) sc_slot_type(&model->spec, SC_VALUE, index, &wanted);
     SC_TRY(need_fit(model, &t, &wanted, t.layout.dtype, wanted.dtype));
     SC_TRY(need_no_wrapping(model, &t, wanted.dtype));
-    if (role == SCULL_WEIGHT && sc_facet_type(&model->recipe, SC_MASTER, index, &master)) {
+    if (role == SCULL_WEIGHT && sc_slot_type(&model->spec, SC_MASTER, index, &master)) {
         SC_TRY(sc_allocate_slot(model, t.slot));
-        SC_TRY(put(model, sc_slot(&model->recipe, SC_MASTER, index), &t, false));
+        SC_TRY(put(model, sc_slot(&model->spec, SC_MASTER, index), &t, false));
     }
     SC_TRY(put(model, t.slot, &t, role == SCULL_INPUT));
     if (role == SCULL_GRADIENT)
@@ -178,15 +178,15 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
 static scull_status add_rows(scull_model *model, int64_t index, const scull_operand *table,
                              double *sums, sc_region *scratch) {
     sc_control_word words[SC_CONTROL_COUNT];
-    int64_t count = model->held[index], width = sc_extent_product(table, 1, table->rank);
+    int64_t count = model->held[index], width = sc_dim_product(table, 1, table->rank);
     scull_operand ids_type = sc_dense(SCULL_I64, 1, &count);
     scull_operand held_type = sc_dense(table->dtype, 2, (int64_t[]){count, width});
     scull_operand wide_type = sc_dense(SCULL_F64, 2, held_type.shape);
     int64_t *ids = sc_region_alloc(scratch, (size_t)count, sizeof *ids);
     double *values = sc_region_alloc(scratch, (size_t)(count * width), sizeof *values);
     if (!ids || !values) return SCULL_ERR_MEMORY;
-    scull_memory held_ids = {model->memory[sc_slot(&model->recipe, SC_ROW_IDS, index)].buffer, 0};
-    scull_memory held_values = {model->memory[sc_slot(&model->recipe, SC_ROW_VALUES, index)].buffer,
+    scull_memory held_ids = {model->memory[sc_slot(&model->spec, SC_ROW_IDS, index)].buffer, 0};
+    scull_memory held_values = {model->memory[sc_slot(&model->spec, SC_ROW_VALUES, index)].buffer,
                                 0};
     SC_TRY(sc_download(model->context, &ids_type, ids, &ids_type, held_ids));
     SC_TRY(sc_download(model->context, &wide_type, values, &held_type, held_values));

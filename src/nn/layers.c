@@ -38,7 +38,7 @@ static sc_node *drawn(scull_graph *g, const char *layer, const char *member,
     return shared(g, scull_parameter, name, initial);
 }
 
-/* The extent of x that sizes a layer's weights. */
+/* The dimension of x that sizes a layer's weights. */
 static int64_t input_width(scull_graph *g, const char *op, const char *name, sc_node *x,
                            int32_t axis, const char *what) {
     if (!sc_checked_name(g, op, name)) return 0;
@@ -54,10 +54,11 @@ static int64_t input_width(scull_graph *g, const char *op, const char *name, sc_
 
 static void need_size(scull_graph *g, const char *op, const char *name, const char *what,
                       int64_t size) {
-    if (size < 0 && g && g->unknowns.count && size <= sc_unknown_extent(0) / 2)
-        sc_refuse(g, SCULL_ERR_SHAPE,
-                  "%s '%s': %s depends on an unknown extent, but weights need a size that is known",
-                  op, name, what);
+    if (size < 0 && g && g->unknowns.count && size <= sc_unknown_dim(0) / 2)
+        sc_refuse(
+            g, SCULL_ERR_SHAPE,
+            "%s '%s': %s depends on an unknown dimension, but weights need a size that is known",
+            op, name, what);
     if (size < 0)
         sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': %s is %" PRId64 ", but must be 0 or more", op, name,
                   what, size);
@@ -68,7 +69,7 @@ scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int6
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "linear", x);
     int64_t width =
-        input_width(g, "linear", name, x, x->type.rank - 1, "a last axis whose extent is known");
+        input_width(g, "linear", name, x, x->type.rank - 1, "a last axis whose dimension is known");
     need_size(g, "linear", name, "features", features);
     scull_operand type = {.dtype = x->type.dtype, .rank = 2, .shape = {features, width}};
     sc_node *weight = scull_transpose(g, drawn(g, name, "weight", &type, width), 0, 1);
@@ -91,7 +92,7 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "conv", x);
     int64_t width = input_width(g, "conv", name, x, x->type.rank == 4 ? 1 : -1,
-                                "[items, channels, height, width] with known channels");
+                                "[samples, channels, height, width] with known channels");
     need_size(g, "conv", name, "channels", channels);
     sc_attributes attrs = sc_checked_window(g, "conv", window, NULL);
     if (sc_failed(g)) return sc_checked(g, "conv", x);
@@ -100,7 +101,7 @@ scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, 
         .dtype = x->type.dtype,
         .rank = 4,
         .shape = {channels, width / attrs.ints[SCULL_WINDOW_GROUPS], kernel[0], kernel[1]}};
-    int64_t fan_in = sc_size_is_sane(&type) ? sc_extent_product(&type, 1, 4) : 0;
+    int64_t fan_in = sc_size_is_sane(&type) ? sc_dim_product(&type, 1, 4) : 0;
     sc_node *y = scull_conv(g, x, drawn(g, name, "weight", &type, fan_in), window);
     type.rank = 1;
     return bias ? scull_add(g, y, by_channel(g, drawn(g, name, "bias", &type, fan_in), y)) : y;
@@ -136,7 +137,7 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "batch_norm", x);
     int64_t channels =
-        input_width(g, "batch_norm", name, x, 1, "[items, channels, ...] with known channels");
+        input_width(g, "batch_norm", name, x, 1, "[samples, channels, ...] with known channels");
     if (!(momentum >= 0 && momentum <= 1 && epsilon >= 0 && isfinite(epsilon)))
         sc_refuse(g, SCULL_ERR_USAGE,
                   "batch_norm '%s': momentum is %g and epsilon %g, but they must be from 0 to 1, "
@@ -183,7 +184,7 @@ static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_no
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, op, x);
     int64_t width =
-        input_width(g, op, name, x, x->type.rank - 1, "a last axis whose extent is known");
+        input_width(g, op, name, x, x->type.rank - 1, "a last axis whose dimension is known");
     if (!(epsilon >= 0 && isfinite(epsilon)))
         sc_refuse(g, SCULL_ERR_USAGE, "%s '%s': epsilon is %g, but must be 0 or more", op, name,
                   epsilon);

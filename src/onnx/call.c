@@ -156,9 +156,9 @@ sc_node *sc_along(scull_graph *g, sc_node *vector, int32_t axis, int32_t rank) {
 
 sc_node *sc_pad(scull_graph *g, sc_node *x, int32_t axis, int64_t before, int64_t after,
                 sc_node *value) {
-    int64_t extent = x->type.shape[axis], count = 0;
+    int64_t dim = x->type.shape[axis], count = 0;
     if (before <= 0 && after <= 0)
-        return before || after ? sc_part_of(g, x, axis, -before, extent + before + after) : x;
+        return before || after ? sc_part_of(g, x, axis, -before, dim + before + after) : x;
     sc_node *parts[3];
     for (int side = 0; side < 2; side++) {
         scull_operand margin = x->type;
@@ -174,8 +174,8 @@ sc_node *sc_repeat(scull_graph *g, sc_node *x, int32_t axis, int64_t times, bool
     if (times == 1 || sc_failed(g)) return x;
     scull_operand type = x->type;
     if (type.rank == SCULL_MAX_RANK) /* no axis is to spare */
-        x = sc_reshape(g, x, sc_extent_product(&type, 0, axis), type.shape[axis],
-                       sc_extent_product(&type, axis + 1, type.rank));
+        x = sc_reshape(g, x, sc_dim_product(&type, 0, axis), type.shape[axis],
+                       sc_dim_product(&type, axis + 1, type.rank));
     int32_t spare = (type.rank == SCULL_MAX_RANK ? 1 : axis) + each_element;
     x = sc_insert_axis(g, x, spare);
     scull_operand copies = x->type;
@@ -200,16 +200,16 @@ sc_node *sc_ceil(scull_graph *g, sc_node *x) {
 sc_node *sc_product_over(scull_graph *g, sc_node *x, uint32_t axes) {
     for (int32_t axis = 0; axis < x->type.rank; axis++)
         while (axes >> axis & 1 && x->type.shape[axis] != 1 && !sc_failed(g)) {
-            int64_t extent = x->type.shape[axis], half = sc_max(sc_ceil_div(extent, 2), 1);
-            x = sc_pad(g, x, axis, 0, 2 * half - extent, sc_like(g, x, 1));
+            int64_t dim = x->type.shape[axis], half = sc_max(sc_ceil_div(dim, 2), 1);
+            x = sc_pad(g, x, axis, 0, 2 * half - dim, sc_like(g, x, 1));
             sc_node *first = sc_part_of(g, x, axis, 0, half);
             x = scull_mul(g, first, sc_part_of(g, x, axis, half, half));
         }
     return x;
 }
 
-sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t extent) {
+sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t dim) {
     ids = sc_checked_integers(g, "indexing", "indices", ids);
-    sc_node *moved = scull_add(g, ids, sc_integer(g, extent));
+    sc_node *moved = scull_add(g, ids, sc_integer(g, dim));
     return scull_where(g, scull_less(g, ids, sc_integer(g, 0)), moved, ids);
 }

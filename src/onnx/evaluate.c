@@ -137,8 +137,8 @@ static bool concat(const sc_node *n, const char *const *in, char *out) {
 static bool gather(const sc_node *n, const char *const *in, char *out) {
     const scull_operand *x = &n->in[0]->type;
     int32_t axis = (int32_t)n->attrs.ints[0];
-    int64_t row = sc_extent_product(x, axis + 1, x->rank) * sc_dtype_bytes(x->dtype);
-    for (int64_t outer = 0; outer < sc_extent_product(x, 0, axis); outer++)
+    int64_t row = sc_dim_product(x, axis + 1, x->rank) * sc_dtype_bytes(x->dtype);
+    for (int64_t outer = 0; outer < sc_dim_product(x, 0, axis); outer++)
         for (int64_t i = 0; i < sc_elements(&n->in[1]->type); i++, out += row) {
             int64_t id = sc_load_integer(SCULL_I64, in[1] + i * sc_dtype_bytes(SCULL_I64));
             if (id < 0 || id >= x->shape[axis]) return false;

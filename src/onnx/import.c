@@ -6,15 +6,15 @@
 
 #include <xxhash.h>
 
-/* A value's type is found by translating it twice, with other numbers for the unknown extents of
- * the inputs: 2 and 3 for the items, and one of these pairs for the rest. */
-static const int64_t trial_extents[][2] = {{32, 64}, {6, 8}, {224, 448}};
-enum { TRIAL_ITEMS = 2 };
+/* A value's type is found by translating it twice, with other numbers for the unknown dimensions of
+ * the inputs: 2 and 3 for the samples, and one of these pairs for the rest. */
+static const int64_t trial_dims[][2] = {{32, 64}, {6, 8}, {224, 448}};
+enum { TRIAL_SAMPLES = 2 };
 
 typedef struct trial {
     sc_onnx_translation translation;
     const struct import *import;
-    int64_t items, extent;
+    int64_t samples, dim;
 } trial;
 
 typedef struct import {
@@ -26,7 +26,7 @@ typedef struct import {
     sc_node **given, **taken;
     bool *reached, *has_moved; /* the second: of a batch norm's result */
     const sc_onnx_value **stack;
-    trial trials[SC_COUNT(trial_extents)][2];
+    trial trials[SC_COUNT(trial_dims)][2];
 } import;
 
 /* ---- In a plan ---- */
@@ -54,7 +54,7 @@ static const void *bound_data(const sc_evaluator *e, const sc_node *variable) {
 
 /* They are large, and are made again if the user takes another value. */
 static void forget_trials(import *self) {
-    for (int pair = 0; pair < SC_COUNT(trial_extents); pair++)
+    for (int pair = 0; pair < SC_COUNT(trial_dims); pair++)
         for (int side = 0; side < 2; side++) {
             scull_graph_free(self->trials[pair][side].translation.evaluator.g);
             self->trials[pair][side].translation.evaluator.g = NULL;
@@ -95,7 +95,7 @@ static sc_node *trial_counterpart(sc_onnx_translation *t, const sc_node *given) 
     scull_operand type = given->type;
     for (int32_t i = 0; i < type.rank; i++)
         if (type.shape[i] < 0)
-            type.shape[i] = !i || type.shape[i] == self->import->batch ? self->items : self->extent;
+            type.shape[i] = !i || type.shape[i] == self->import->batch ? self->samples : self->dim;
     type = sc_dense(type.dtype, type.rank, type.shape);
     if (given->op == &sc_op_fill)
         return sc_add(t->evaluator.g, given->op, .attrs = given->attrs, .type = &type);
@@ -123,8 +123,8 @@ static const sc_node *try_value(import *self, int pair, int side, const sc_onnx_
                       .given = self->given,
                       .counterpart = trial_counterpart},
                      self,
-                     TRIAL_ITEMS + side,
-                     trial_extents[pair][side]};
+                     TRIAL_SAMPLES + side,
+                     trial_dims[pair][side]};
     t->translation.declarations = self->g->declarations.items;
     const sc_node *x = sc_onnx_translate(&t->translation, value);
     const scull_graph *g = t->translation.evaluator.g;
@@ -141,33 +141,33 @@ static bool has_unknown_inputs(const import *self) {
 static scull_operand declared_type(scull_graph *g, const sc_onnx_value *value) {
     scull_operand type = value->type;
     for (int32_t i = 0; i < type.rank && value->kind == SC_ONNX_INPUT; i++)
-        if (type.shape[i] < 0 && value->extent_names[i])
-            type.shape[i] = scull_unknown(g, value->extent_names[i]);
+        if (type.shape[i] < 0 && value->dim_names[i])
+            type.shape[i] = scull_unknown(g, value->dim_names[i]);
     return type;
 }
 
 static scull_operand type_of(import *self, const sc_onnx_value *value) {
     bool varies = has_unknown_inputs(self);
-    for (int pair = 0; pair < (varies ? SC_COUNT(trial_extents) : 1); pair++) {
+    for (int pair = 0; pair < (varies ? SC_COUNT(trial_dims) : 1); pair++) {
         const sc_node *a = try_value(self, pair, 0, value);
         const sc_node *b = a && varies ? try_value(self, pair, 1, value) : a;
         if (!b || a->type.rank != b->type.rank) continue;
         scull_operand type = a->type;
         for (int32_t i = 0; i < type.rank; i++) {
-            bool is_batch = type.shape[i] == TRIAL_ITEMS && b->type.shape[i] == TRIAL_ITEMS + 1;
+            bool is_batch = type.shape[i] == TRIAL_SAMPLES && b->type.shape[i] == TRIAL_SAMPLES + 1;
             if (type.shape[i] != b->type.shape[i])
                 type.shape[i] = is_batch && self->batch ? self->batch : SCULL_INFER;
         }
         return type;
     }
-    /* Other extents, or the inputs' values, may yet suit it. */
+    /* Other dimensions, or the inputs' values, may yet suit it. */
     const scull_graph *first = self->trials[0][0].translation.evaluator.g;
     if (!sc_failed(first)) first = self->trials[0][1].translation.evaluator.g;
-    bool may_suit = varies || (first && first->status == SCULL_ERR_UNSUPPORTED);
-    if (may_suit && value->type.dtype && value->type.rank >= 0) return value->type;
+    bool may_work = varies || (first && first->status == SCULL_ERR_UNSUPPORTED);
+    if (may_work && value->type.dtype && value->type.rank >= 0) return value->type;
     if (first && first->status) sc_refuse(self->g, first->status, "%s", first->message);
     return sc_refuse(self->g, SCULL_ERR_SHAPE,
-                     "%s: the rank of '%s' depends on the inputs' extents; declare the inputs "
+                     "%s: the rank of '%s' depends on the inputs' dimensions; declare the inputs "
                      "first, with scull_input",
                      self->onnx->path, sc_printable_of(value->name).chars)
         ->type;

@@ -46,14 +46,15 @@ typedef struct sc_onnx_value {
     int64_t id;       /* its place in the model's values */
     sc_onnx_kind kind;
     struct sc_onnx_node *producer; /* of a computed one */
-    /* As far as the file says: else the dtype is SCULL_DTYPE_ANY, or the rank or an extent -1. */
+    /* As far as the file says: else the dtype is SCULL_DTYPE_ANY, or the rank or an dimension -1.
+     */
     scull_operand type;
-    const char *extent_names[SCULL_MAX_RANK]; /* NULL where there is none */
-    const char *unsupported;                  /* what Scull lacks for it, or NULL */
-    const void *data;                         /* dense, at any alignment; often in the file */
-    const char *reason;                       /* for its kind, as users are told; or NULL */
-    sc_onnx_place place;                      /* of one that its use makes a weight */
-    bool is_default;                          /* an initializer that is listed as an input too */
+    const char *dim_names[SCULL_MAX_RANK]; /* NULL where there is none */
+    const char *unsupported;               /* what Scull lacks for it, or NULL */
+    const void *data;                      /* dense, at any alignment; often in the file */
+    const char *reason;                    /* for its kind, as users are told; or NULL */
+    sc_onnx_place place;                   /* of one that its use makes a weight */
+    bool is_default;                       /* an initializer that is listed as an input too */
     bool is_output, is_external;
     bool is_restored;       /* a bias of zeros that the file lacks */
     bool is_overruled;      /* the user gave its kind */
@@ -144,7 +145,7 @@ struct scull_onnx {
     SC_LIST(const char *) notes;
     SC_LIST(sc_onnx_rewiring) rewirings;
     sc_onnx_ending ending; /* of the first output */
-    int64_t baked_batch;   /* the fixed extent that all the file's inputs begin with, or 0 */
+    int64_t baked_batch;   /* the fixed dimension that all the file's inputs begin with, or 0 */
     int64_t fixed_batch;   /* the same, but 0 once it is freed */
     bool fuses;
     bool splits_unasked; /* a fixed batch takes the place of the larger one that was asked for */

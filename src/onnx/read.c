@@ -321,9 +321,9 @@ static void take_type(sc_onnx_value *value, const Pb__Type *type) {
     if (!tensor->shape || tensor->shape->n_dim > SCULL_MAX_RANK) return;
     value->type.rank = (int32_t)tensor->shape->n_dim;
     for (int32_t i = 0; i < value->type.rank; i++) {
-        const Pb__Extent *extent = tensor->shape->dim[i];
-        value->type.shape[i] = extent->has_dim_value ? sc_max(extent->dim_value, -1) : -1;
-        value->extent_names[i] = *extent->dim_param ? extent->dim_param : NULL;
+        const Pb__Dimension *dim = tensor->shape->dim[i];
+        value->type.shape[i] = dim->has_dim_value ? sc_max(dim->dim_value, -1) : -1;
+        value->dim_names[i] = *dim->dim_param ? dim->dim_param : NULL;
     }
 }
 

@@ -129,7 +129,7 @@ typedef struct sc_ints {
 /* The input, which must be known before the model runs; without it, the attribute that older opsets
  * have in its place. The index may be -1, or the name NULL. */
 sc_ints sc_onnx_ints(sc_onnx_call *c, int64_t input, const char *attribute);
-/* The same, where each must be an extent, a padding or the like: from `least` to 2^40. */
+/* The same, where each must be a dimension, a padding or the like: from `least` to 2^40. */
 sc_ints sc_onnx_sizes(sc_onnx_call *c, int64_t input, const char *attribute, int64_t least);
 /* A bit for each. One that is named twice is an error. */
 uint32_t sc_onnx_axes(sc_onnx_call *c, sc_ints axes, int32_t rank);
@@ -153,6 +153,6 @@ sc_node *sc_clamp(scull_graph *g, sc_node *x, double low, double high);
 sc_node *sc_ceil(scull_graph *g, sc_node *x);
 sc_node *sc_product_over(scull_graph *g, sc_node *x, uint32_t axes);
 /* As i64, with negative ones counted from the end. */
-sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t extent);
+sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t dim);
 
 #endif

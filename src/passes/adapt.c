@@ -38,7 +38,7 @@ scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
     if (!has_adapters || sc_failed(from)) return from;
     sc_rewriting self = {scull_graph_new(from->context), from, rule, .user = (void *)binding};
     if (self.to) {
-        self.to->items = from->items;
+        self.to->samples = from->samples;
         sc_mark_needed(&self, values, count);
         sc_rewrite_needed(&self, values, count);
     }

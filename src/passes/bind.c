@@ -1,4 +1,4 @@
-/* bind.c: gives each unknown extent its number, and chooses between training and evaluation.
+/* bind.c: gives each unknown dimension its number, and chooses between training and evaluation.
  * Every shape rule runs again, so what could not be checked before is checked now. */
 #include "passes/bind.h"
 
@@ -9,10 +9,10 @@
 
 typedef struct binder {
     const sc_binding *binding;
-    int64_t *extents;        /* for each unknown; -1 until it is bound */
+    int64_t *dims;           /* for each unknown; -1 until it is bound */
     const sc_node **sources; /* for each unknown, the input that bound it */
-    int64_t batch;           /* the extent, perhaps an unknown, that counts the items; 0 for none */
-    sc_import_use *uses;     /* for each import */
+    int64_t batch; /* the dimension, perhaps an unknown, that counts the samples; 0 for none */
+    sc_import_use *uses; /* for each import */
 } binder;
 
 static sc_import_use *use_of(sc_rewriting *self, const sc_import *import) {
@@ -71,37 +71,37 @@ static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
         if (input->type.shape[axis] >= 0) continue;
         int64_t unknown = sc_unknown_index(input->type.shape[axis]);
         const char *name = self->from->unknowns.items[unknown].name;
-        if (b->extents[unknown] < 0) {
-            b->extents[unknown] = written->shape[axis];
+        if (b->dims[unknown] < 0) {
+            b->dims[unknown] = written->shape[axis];
             b->sources[unknown] = input;
-        } else if (is_read && b->extents[unknown] != written->shape[axis]) {
+        } else if (is_read && b->dims[unknown] != written->shape[axis]) {
             sc_refuse(self->to, SCULL_ERR_SHAPE,
-                      "the extent '%s' is %" PRId64 " in the input '%s' and %" PRId64
+                      "the dimension '%s' is %" PRId64 " in the input '%s' and %" PRId64
                       " in '%s'; write both with the same",
-                      name ? name : "?", b->extents[unknown], b->sources[unknown]->name,
+                      name ? name : "?", b->dims[unknown], b->sources[unknown]->name,
                       written->shape[axis], input->name);
         }
     }
 }
 
-static int64_t bound_extent(sc_rewriting *self, int64_t extent) {
+static int64_t bound_dim(sc_rewriting *self, int64_t dim) {
     const binder *b = self->user;
-    if (extent >= 0) return extent;
-    int64_t unknown = sc_unknown_index(extent);
+    if (dim >= 0) return dim;
+    int64_t unknown = sc_unknown_index(dim);
     const char *name = self->from->unknowns.items[unknown].name;
     if (b->sources[unknown])
         b->binding->consulted[sc_slot_of(b->sources[unknown]) - SC_CONTROL_SLOTS] = true;
-    if (name && b->extents[unknown] < 0)
+    if (name && b->dims[unknown] < 0)
         sc_refuse(self->to, SCULL_ERR_SHAPE,
-                  "the extent '%s' has no value; write an input whose shape has it", name);
-    return b->extents[unknown];
+                  "the dimension '%s' has no value; write an input whose shape has it", name);
+    return b->dims[unknown];
 }
 
-static bool leads(const sc_node *x, int64_t extent) {
-    return x && x->type.rank && x->type.shape[0] == extent;
+static bool leads(const sc_node *x, int64_t dim) {
+    return x && x->type.rank && x->type.shape[0] == dim;
 }
 
-/* The items are on the first axis of an input that is read: best one that the losses begin with
+/* The samples are on the first axis of an input that is read: best one that the losses begin with
  * too, then one that is unknown. */
 static void find_batch(sc_rewriting *self) {
     binder *b = self->user;
@@ -113,18 +113,18 @@ static void find_batch(sc_rewriting *self) {
         int merit =
             1 + (input->type.shape[0] < 0) + 2 * leads(b->binding->losses, input->type.shape[0]);
         if (merit > best)
-            best = merit, b->batch = input->type.shape[0], self->to->items = written->shape[0];
+            best = merit, b->batch = input->type.shape[0], self->to->samples = written->shape[0];
     }
 }
 
 /* The axis that is the batch, or else one that other axes, such as time, were merged into. */
-static int64_t item_axis(sc_rewriting *self, const sc_node *old, const scull_operand *bound) {
+static int64_t sample_axis(sc_rewriting *self, const sc_node *old, const scull_operand *bound) {
     const binder *b = self->user;
     for (int32_t i = 0; i < old->type.rank; i++)
         if (old->type.shape[i] == b->batch) return i;
-    for (int32_t i = 0; i < old->type.rank && self->to->items; i++)
+    for (int32_t i = 0; i < old->type.rank && self->to->samples; i++)
         if ((b->batch < 0 ? old->type.shape[i] < 0 : i == 0) &&
-            bound->shape[i] % self->to->items == 0)
+            bound->shape[i] % self->to->samples == 0)
             return i;
     return -1;
 }
@@ -134,13 +134,13 @@ static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like
     if (old->op == &sc_op_if_training) return like->in[choice(binding, old)];
     scull_operand type = old->type;
     for (int32_t i = 0; like->type && i < type.rank; i++)
-        type.shape[i] = bound_extent(self, type.shape[i]);
+        type.shape[i] = bound_dim(self, type.shape[i]);
     type = sc_dense(type.dtype, type.rank, type.shape);
     sc_request bound = *like;
     if (like->type) bound.type = &type;
-    if (old->op->is_per_item)
-        bound.attrs.ints[SC_ITEM_AXIS] =
-            item_axis(self, old, like->type ? &type : &like->in[0]->type);
+    if (old->op->is_per_sample)
+        bound.attrs.ints[SC_SAMPLE_AXIS] =
+            sample_axis(self, old, like->type ? &type : &like->in[0]->type);
     sc_node *n = sc_add_request(self->to, &bound);
     sc_node *other = n->op->kind == SC_VARIABLE && binding->substitute
                          ? binding->substitute(self->to, n, binding->user)
@@ -153,7 +153,7 @@ static sc_node *built(sc_rewriting *self, const sc_import *import, const sc_node
     sc_node *n = import->build(import, use_of(self, import), old->attrs.ints[1]);
     if (n->type.rank == old->type.rank && n->type.dtype == old->type.dtype) return n;
     return sc_refuse(self->to, SCULL_ERR_SHAPE,
-                     "%s is %s for these inputs; declare the inputs with their own extents",
+                     "%s is %s for these inputs; declare the inputs with their own dimensions",
                      sc_describe(old).chars, sc_text_of(&n->type).chars);
 }
 
@@ -162,8 +162,8 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_import *import = import_of(self, old);
     sc_node *n = import ? built(self, import, old) : rebuilt(self, old, like);
     for (int32_t i = 0; i < old->type.rank; i++)
-        if (old->type.shape[i] < 0 && b->extents[sc_unknown_index(old->type.shape[i])] < 0)
-            b->extents[sc_unknown_index(old->type.shape[i])] = n->type.shape[i];
+        if (old->type.shape[i] < 0 && b->dims[sc_unknown_index(old->type.shape[i])] < 0)
+            b->dims[sc_unknown_index(old->type.shape[i])] = n->type.shape[i];
     return n;
 }
 
@@ -175,7 +175,7 @@ void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t
     sc_rewriting self = {.to = to, .from = from, .rule = rule, .mark = mark, .user = &b};
     sc_mark_needed(&self, values, count);
     if (sc_failed(to)) return;
-    for (int64_t i = 0; i < from->unknowns.count; i++) b.extents[i] = -1;
+    for (int64_t i = 0; i < from->unknowns.count; i++) b.dims[i] = -1;
     for (int is_read = 1; is_read >= 0; is_read--)
         for (int64_t i = 0; i < binding->declaration_count; i++) {
             const sc_declaration *d = &from->declarations.items[i];

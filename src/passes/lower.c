@@ -6,7 +6,7 @@ static bool must_decompose(const void *target, const sc_node *n) {
     return sc_must_decompose(target, n);
 }
 
-static bool suits_panels(const sc_node *n) {
+static bool can_use_panels(const sc_node *n) {
     enum { FEW_ROWS = 128 };
     return n->op == &sc_op_matmul && n->type.dtype == SCULL_F32 && n->type.rank == 2 &&
            n->type.shape[0] > 1 && n->type.shape[0] <= FEW_ROWS &&
@@ -21,7 +21,7 @@ typedef struct lowering {
 static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     enum { SEVERAL = 4 };
     const lowering *l = self->user;
-    if (l->sharers && suits_panels(old) && l->sharers[old->in[1]->id] >= SEVERAL)
+    if (l->sharers && can_use_panels(old) && l->sharers[old->in[1]->id] >= SEVERAL)
         return sc_matmul_by_panels(self->to, like->in[0], like->in[1]);
     sc_node *attention = l->keeps_sums ? sc_attention_by_sums(self->to, old, like) : NULL;
     return attention ? attention : sc_add_request(self->to, like);
@@ -42,7 +42,7 @@ bool sc_lower(scull_graph *to, const scull_graph *from, sc_node **values, int64_
     int32_t *sharers = l.sharers =
         has_panels ? sc_graph_alloc(to, from->nodes.count, sizeof *sharers) : NULL;
     for (int64_t id = 0; sharers && id < from->nodes.count; id++)
-        if (self.needed[id] && suits_panels(from->nodes.items[id]))
+        if (self.needed[id] && can_use_panels(from->nodes.items[id]))
             sharers[from->nodes.items[id]->in[1]->id]++;
     sc_rewrite_needed(&self, values, count);
     return true;

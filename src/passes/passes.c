@@ -16,7 +16,7 @@ scull_graph *sc_bound_graph(scull_context *context, const sc_target *target) {
 static scull_graph *successor(const scull_graph *from, const sc_target *target) {
     scull_graph *to = from ? sc_bound_graph(from->context, target) : NULL;
     if (!to) return NULL;
-    to->items = from->items;
+    to->samples = from->samples;
     if (from->status) sc_refuse(to, from->status, "%s", from->message);
     return to;
 }

@@ -65,7 +65,7 @@ typedef struct sc_binding {
     const sc_target *target;
     scull_dtype precision;
     bool training;
-    const sc_node *losses; /* or NULL; they tell which extent is the batch */
+    const sc_node *losses; /* or NULL; they tell which dimension is the batch */
     /* For each of the first `declaration_count` declarations. An input that has not been written
      * has the type NULL. `consulted` is set for each input that the result depends on. */
     int64_t declaration_count;

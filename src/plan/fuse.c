@@ -90,7 +90,7 @@ static bool is_row_reduction(const fuser *f, const sc_node *n) {
 }
 
 /* Whether it reduces in no way that a program by rows cannot: along all other axes, if at all. */
-static bool suits_rows(const cluster *c) {
+static bool can_fuse_rows(const cluster *c) {
     const scull_operand *space = &c->model->type;
     return !c->no_rows &&
            (!c->reduces || (row_length(c->model) > 1 && row_length(c->model) <= SCULL_MAX_ROW &&
@@ -191,7 +191,7 @@ static bool can_join_by_rows(const fuser *f, const cluster *a, const cluster *b)
     return may_share_a_kernel(f, a, b, 2 * LARGEST_GROUP) && (a->reduces_rows || b->reduces_rows) &&
            has_same_rows(a->model, b->model) &&
            (row_length(b->model) == row_length(a->model) || row_length(b->model) == 1) &&
-           suits_rows(a) && suits_rows(b);
+           can_fuse_rows(a) && can_fuse_rows(b);
 }
 
 /* Stores that share a value become one cluster, so that the value needs no memory. Nothing reads a

@@ -84,7 +84,7 @@ static void cut_arena(sc_plan *plan) {
     }
 }
 
-/* Settles how the plan runs: with copies for the CPU's kernels, or as a recording. */
+/* Decides how the plan runs: with copies for the CPU's kernels, or as a recording. */
 static void plan_runs(sc_planner *p, sc_plan *plan) {
     const sc_target *target = &plan->target;
     bool falls_back = false, may_record = target->device->replay && !target->forbids_recording;
@@ -156,7 +156,7 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *asked, sc_plan **resul
 
 void sc_plan_free(sc_plan *plan) {
     if (!plan) return;
-    sc_settle(plan->context);
+    sc_wait_quietly(plan->context);
     sc_drop_recording(plan);
     for (int64_t i = 0; i < plan->launch_count; i++) {
         const sc_launch *launch = &plan->launches[i];

@@ -27,11 +27,11 @@ static double multiply_adds(const scull_kernel *k) {
     double results = (double)sc_elements(&k->space);
     if (!strncmp(k->op, "matmul", strlen("matmul")))
         return results * (double)in[0].shape[in[0].rank - 1];
-    if (!strcmp(k->op, "conv")) return results * (double)sc_extent_product(&in[1], 1, 4);
+    if (!strcmp(k->op, "conv")) return results * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_input_gradient"))
-        return (double)sc_elements(&in[0]) * (double)sc_extent_product(&in[1], 1, 4);
+        return (double)sc_elements(&in[0]) * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_weight_gradient"))
-        return (double)sc_elements(&in[1]) * (double)sc_extent_product(&k->space, 1, 4);
+        return (double)sc_elements(&in[1]) * (double)sc_dim_product(&k->space, 1, 4);
     if (strncmp(k->op, "attention", strlen("attention")) != 0) return 0;
     double products = k->input_count == 4 ? 2 : 5, seen = k->ints[0] ? 0.5 : 1;
     return products * seen * (double)sc_elements(&in[0]) * (double)in[1].shape[2];

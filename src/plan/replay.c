@@ -134,7 +134,7 @@ static scull_status launch_traced(const run *r, const char *call) {
 void sc_drop_recording(const sc_plan *plan) {
     sc_recording *recording = plan->recording;
     if (!recording) return;
-    if (recording->handle_count) sc_settle(plan->context);
+    if (recording->handle_count) sc_wait_quietly(plan->context);
     while (recording->handle_count)
         plan->context->device->release_recording(plan->context->device_state,
                                                  recording->handles[--recording->handle_count]);

@@ -59,7 +59,7 @@ scull_status sc_buffer_reserve(scull_context *context, sc_buffer *buffer, int64_
 
 void sc_buffer_free(scull_context *context, sc_buffer *buffer) {
     if (!buffer->memory) return;
-    sc_settle(context);
+    sc_wait_quietly(context);
     context->device->release(context->device_state, buffer->memory);
     context->releases++;
     context->buffer_bytes -= buffer->capacity;

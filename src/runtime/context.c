@@ -40,7 +40,7 @@ static scull_status learn_facts(scull_context *context) {
 
 static void close_device(scull_context *context) {
     if (!context->device) return;
-    sc_settle(context);
+    sc_wait_quietly(context);
     for (int i = 0; i < SC_COUNT(context->timing_events); i++)
         sc_event_free(context, &context->timing_events[i]);
     if (context->fallback_state) sc_cpu_device.close(context->fallback_state);
@@ -134,7 +134,7 @@ scull_status scull_use_stream(scull_context *context, void *stream) {
                    device->name);
 }
 
-void sc_settle(scull_context *context) {
+void sc_wait_quietly(scull_context *context) {
     if (!context->device->wait) return;
     char message[SC_MESSAGE_SIZE]; /* of the failure that is being cleaned up after */
     memcpy(message, context->message, sizeof message);

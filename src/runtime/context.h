@@ -58,7 +58,7 @@ scull_status sc_download(scull_context *context, const scull_operand *to_type, v
                          const scull_operand *from_type, scull_memory from);
 
 /* Waits before something is released. A failure will show in the next call that can report it. */
-void sc_settle(scull_context *context);
+void sc_wait_quietly(scull_context *context);
 /* For a device with events: makes one, unless *event is one already. */
 scull_status sc_need_event(scull_context *context, void **event);
 void sc_event_free(scull_context *context, void **event);

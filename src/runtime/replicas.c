@@ -29,7 +29,7 @@ void sc_take_share_of_machine(scull_context *context, scull_options *options) {
         options->threads = sc_threads_for(comm->seats, comm->count, comm->index, sc_usable_cores());
     if (context->found.has_ordinal) return;
     context->found.ordinal =
-        comm->courier ? sc_card_for(comm->seats, comm->index, context->found.count) : comm->card;
+        comm->transport ? sc_card_for(comm->seats, comm->index, context->found.count) : comm->card;
 }
 
 int64_t scull_replica_index(const scull_context *context) {

@@ -4,7 +4,7 @@
 #include "base/shape.h"
 
 void sc_pinned_free(scull_context *context, sc_pinned *pinned) {
-    if (pinned->memory) sc_settle(context);
+    if (pinned->memory) sc_wait_quietly(context);
     if (pinned->memory && context->device->release_pinned)
         context->device->release_pinned(context->device_state, pinned->memory);
     else
@@ -50,7 +50,7 @@ static scull_status mark_after(scull_context *context, scull_status started, scu
     scull_status status =
         started ? started : context->device->mark(context->device_state, stream, event);
     *is_marked = !status;
-    if (status) sc_settle(context);
+    if (status) sc_wait_quietly(context);
     return status;
 }
 

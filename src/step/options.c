@@ -17,8 +17,8 @@ static scull_status need_fraction(const scull_host *host, const char *name, doub
     return need_range(host, name, value, 0, 1 - DBL_EPSILON / 2, "0 or more, and below 1");
 }
 
-scull_status sc_check_rate(const scull_host *host, double rate) {
-    return need_range(host, "rate", rate, 0, FLT_MAX, "0 or more, and finite as an f32");
+scull_status sc_check_learning_rate(const scull_host *host, double learning_rate) {
+    return need_range(host, "rate", learning_rate, 0, FLT_MAX, "0 or more, and finite as an f32");
 }
 
 static void set_default(double *option, double value) {
@@ -53,8 +53,8 @@ static scull_status resolve_precision(const scull_host *host, scull_model_option
     return need_range(host, "loss_weight", o->loss_weight, -DBL_MAX, DBL_MAX, "finite");
 }
 
-static scull_status resolve_optimizer(const scull_host *host, sc_recipe *recipe) {
-    scull_model_options *o = &recipe->options;
+static scull_status resolve_optimizer(const scull_host *host, sc_step_spec *spec) {
+    scull_model_options *o = &spec->options;
     const char *fault =
         (unsigned)o->optimizer > SCULL_ADAGRAD          ? "optimizer must be a scull_optimizer"
         : o->momentum != 0 && o->optimizer != SCULL_SGD ? "momentum is for SGD alone; leave it 0"
@@ -62,23 +62,23 @@ static scull_status resolve_optimizer(const scull_host *host, sc_recipe *recipe)
         : o->betas && o->optimizer != SCULL_ADAMW ? "betas are for AdamW alone; leave them NULL"
                                                   : NULL;
     if (fault) return sc_fail(host, SCULL_ERR_USAGE, "%s", fault);
-    recipe->betas[0] = o->betas ? o->betas[0] : 0.9;
-    recipe->betas[1] = o->betas ? o->betas[1] : 0.999;
+    spec->betas[0] = o->betas ? o->betas[0] : 0.9;
+    spec->betas[1] = o->betas ? o->betas[1] : 0.999;
     o->betas = NULL;
     set_default(&o->epsilon, o->optimizer == SCULL_ADAGRAD ? 1e-10 : 1e-8);
     set_default(&o->rate, o->optimizer == SCULL_ADAMW ? 1e-3 : 1e-2);
-    SC_TRY(sc_check_rate(host, o->rate));
+    SC_TRY(sc_check_learning_rate(host, o->rate));
     SC_TRY(need_size(host, "momentum", o->momentum));
-    SC_TRY(need_fraction(host, "betas[0]", recipe->betas[0]));
-    SC_TRY(need_fraction(host, "betas[1]", recipe->betas[1]));
+    SC_TRY(need_fraction(host, "betas[0]", spec->betas[0]));
+    SC_TRY(need_fraction(host, "betas[1]", spec->betas[1]));
     SC_TRY(need_size(host, "epsilon", o->epsilon));
     SC_TRY(need_size(host, "weight_decay", o->weight_decay));
     return need_size(host, "clip_norm", o->clip_norm);
 }
 
 scull_status sc_resolve_options(const scull_host *host, const scull_model_options *given,
-                                sc_recipe *recipe) {
-    scull_model_options *o = &recipe->options;
+                                sc_step_spec *spec) {
+    scull_model_options *o = &spec->options;
     SC_TRY(sc_read_sized(host, "scull_model_options", o, sizeof *o, given));
     const char *fault = o->flags & ~(SCULL_NO_OPTIMIZATION | SCULL_PRIMITIVES_ONLY)
                             ? "flags has an unknown bit set"
@@ -91,6 +91,6 @@ scull_status sc_resolve_options(const scull_host *host, const scull_model_option
     SC_TRY(need_size(host, "total_steps", (double)o->total_steps));
     SC_TRY(need_size(host, "memory_limit", (double)o->memory_limit));
     SC_TRY(need_size(host, "warmup_steps", (double)o->warmup_steps));
-    SC_TRY(resolve_optimizer(host, recipe));
+    SC_TRY(resolve_optimizer(host, spec));
     return resolve_precision(host, o);
 }

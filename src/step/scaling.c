@@ -17,8 +17,8 @@ static sc_node *nearest_half(scull_graph *g, sc_node *x, scull_dtype dtype) {
 
 sc_node *sc_loss_gradient(scull_graph *g, scull_dtype dtype, sc_node *count, sc_node *scale) {
     scale = scull_cast(g, scale, SCULL_F64);
-    sc_node *share = scull_div(g, scale, scull_cast(g, count, SCULL_F64));
-    return scull_cast(g, sc_is_half(dtype) ? nearest_half(g, share, dtype) : share, dtype);
+    sc_node *factor = scull_div(g, scale, scull_cast(g, count, SCULL_F64));
+    return scull_cast(g, sc_is_half(dtype) ? nearest_half(g, factor, dtype) : factor, dtype);
 }
 
 /* x * 0 is NaN for just those x that are not finite, and a sum keeps it. An input that is not

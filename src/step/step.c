@@ -1,4 +1,5 @@
-/* step.c: from per-item losses to their mean and its gradients, for a whole batch or part of one.
+/* step.c: from per-sample losses to their mean and its gradients, for a whole batch or a
+ * micro-batch.
  *
  * The backward pass starts from the loss scale over the number of losses that the shapes give. How
  * many really count is data, and corrects the gradients afterward, in f32 or wider. */
@@ -48,54 +49,55 @@ void sc_add_evaluation(scull_graph *g, const sc_forward *forward) {
     sc_report_loss(g, t.total, t.counted);
 }
 
-static sc_node *loss_scale(scull_graph *g, const sc_recipe *recipe) {
-    bool is_one = recipe->options.loss_scale == 1 && recipe->options.loss_scale_every < 0;
+static sc_node *loss_scale(scull_graph *g, const sc_step_spec *spec) {
+    bool is_one = spec->options.loss_scale == 1 && spec->options.loss_scale_every < 0;
     return is_one ? scull_scalar(g, SCULL_F64, 1) : sc_control_variable(g, SC_LOSS_SCALE);
 }
 
 /* What turns the backward pass's results into gradients of the summed loss. */
-static sc_node *unscaling(scull_graph *g, const sc_recipe *recipe, const tally *t) {
+static sc_node *unscaling(scull_graph *g, const sc_step_spec *spec, const tally *t) {
     sc_node *nominal = scull_scalar(g, SCULL_F64, (double)t->nominal);
-    return scull_div(g, nominal, loss_scale(g, recipe));
+    return scull_div(g, nominal, loss_scale(g, spec));
 }
 
 /* Gives one for each declaration, or NULL after an error. */
-static sc_gradient *backward_pass(scull_graph *g, const sc_recipe *recipe,
+static sc_gradient *backward_pass(scull_graph *g, const sc_step_spec *spec,
                                   const sc_forward *forward, const tally *t, bool with_inputs) {
-    int64_t slot_count = SC_CONTROL_SLOTS + recipe->count;
+    int64_t slot_count = SC_CONTROL_SLOTS + spec->count;
     bool *wanted = sc_graph_alloc(g, slot_count, sizeof *wanted);
     sc_node **found = sc_graph_alloc(g, slot_count, sizeof(sc_node *));
-    sc_gradient *gradients = sc_graph_alloc(g, recipe->count, sizeof *gradients);
+    sc_gradient *gradients = sc_graph_alloc(g, spec->count, sizeof *gradients);
     if (sc_failed(g)) return NULL;
-    for (int64_t i = 0; i < recipe->count; i++)
-        wanted[sc_slot(recipe, SC_VALUE, i)] =
-            recipe->declarations[i].has_gradient &&
-            (with_inputs || recipe->declarations[i].kind == SC_PARAMETER);
+    for (int64_t i = 0; i < spec->count; i++)
+        wanted[sc_slot(spec, SC_VALUE, i)] =
+            spec->declarations[i].has_gradient &&
+            (with_inputs || spec->declarations[i].kind == SC_PARAMETER);
 
     sc_node *losses = forward->losses;
-    sc_node *scale = sc_times(g, loss_scale(g, recipe), recipe->options.loss_weight);
+    sc_node *scale = sc_times(g, loss_scale(g, spec), spec->options.loss_weight);
     sc_node *seed = sc_loss_gradient(g, losses->type.dtype, sc_integer(g, t->nominal), scale);
     if (forward->counted) seed = sc_zero_unless(g, forward->counted, seed);
     sc_differentiate(g, losses, sc_broadcast_to(g, seed, &losses->type), slot_count, wanted, found);
 
-    for (int64_t i = 0; i < recipe->count; i++) {
-        sc_node *gradient = found[sc_slot(recipe, SC_VALUE, i)];
-        if (gradient && sc_may_stay_sparse(recipe, i)) gradients[i].rows = sc_rows_of(g, gradient);
+    for (int64_t i = 0; i < spec->count; i++) {
+        sc_node *gradient = found[sc_slot(spec, SC_VALUE, i)];
+        if (gradient && sc_may_stay_sparse(spec, i)) gradients[i].rows = sc_rows_of(g, gradient);
         if (gradient && !gradients[i].rows.ids) gradients[i].dense = gradient;
-        if (gradients[i].dense && recipe->declarations[i].lazy)
+        if (gradients[i].dense && spec->declarations[i].lazy)
             sc_refuse(g, SCULL_ERR_USAGE,
                       "'%s' cannot be lazy, since the model does more with it than look up rows; "
                       "leave it out of the lazy ones",
-                      recipe->declarations[i].variable->name);
+                      spec->declarations[i].variable->name);
     }
     return sc_failed(g) ? NULL : gradients;
 }
 
-sc_part sc_add_part(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward) {
+sc_micro_batch sc_add_micro_batch(scull_graph *g, const sc_step_spec *spec,
+                                  const sc_forward *forward) {
     tally t = tally_of(g, forward);
-    sc_part part = {t.total, t.counted, .unscaling = unscaling(g, recipe, &t)};
-    part.gradients = backward_pass(g, recipe, forward, &t, false);
-    return part;
+    sc_micro_batch micro_batch = {t.total, t.counted, .unscaling = unscaling(g, spec, &t)};
+    micro_batch.gradients = backward_pass(g, spec, forward, &t, false);
+    return micro_batch;
 }
 
 int64_t sc_how_held(sc_gradient gradient) {
@@ -104,14 +106,14 @@ int64_t sc_how_held(sc_gradient gradient) {
                              : SC_NO_GRADIENT;
 }
 
-void sc_add_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward) {
+void sc_add_step(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward) {
     sc_update update = {.fault = sc_find_faults(g), .statistics = forward->statistics};
     tally t = tally_of(g, forward);
-    update.factor = update.rows_factor = sc_per_count(g, unscaling(g, recipe, &t), t.counted);
+    update.factor = update.rows_factor = sc_per_count(g, unscaling(g, spec, &t), t.counted);
     update.is_empty = scull_not(g, t.counted);
-    update.gradients = backward_pass(g, recipe, forward, &t, false);
+    update.gradients = backward_pass(g, spec, forward, &t, false);
     if (!update.gradients) return;
-    sc_add_update(g, recipe, &update);
+    sc_add_update(g, spec, &update);
     sc_report_loss(g, t.total, t.counted);
 }
 
@@ -120,95 +122,96 @@ sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor) {
     return scull_mul(g, x, scull_cast(g, factor, x->type.dtype));
 }
 
-static sc_node *facet_like(scull_graph *g, const sc_recipe *recipe, sc_facet facet, int64_t index,
-                           const scull_operand *t) {
+static sc_node *slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind,
+                          int64_t index, const scull_operand *t) {
     scull_operand type = sc_dense(t->dtype, t->rank, t->shape);
-    return sc_variable(g, sc_slot(recipe, facet, index), &type,
-                       recipe->declarations[index].variable->name);
+    return sc_variable(g, sc_slot(spec, slot_kind, index), &type,
+                       spec->declarations[index].variable->name);
 }
 
-static void hold(scull_graph *g, const sc_recipe *recipe, sc_facet facet, int64_t index,
+static void hold(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index,
                  sc_node *x) {
-    sc_assign(g, facet_like(g, recipe, facet, index, &x->type), x);
+    sc_assign(g, slot_like(g, spec, slot_kind, index, &x->type), x);
 }
 
-void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward,
+void sc_add_backward(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,
                      int64_t *held) {
     sc_fault_values fault = sc_find_faults(g);
     tally t = tally_of(g, forward);
-    sc_node *parts = sc_control_variable(g, SC_BATCH_PARTS), *is_first = scull_not(g, parts);
+    sc_node *micro_batches = sc_control_variable(g, SC_MICRO_BATCHES),
+            *is_first = scull_not(g, micro_batches);
     sc_node *earlier = sc_control_variable(g, SC_BATCH_COUNTED),
             *counted = scull_add(g, earlier, t.counted);
-    sc_node *to_sum = unscaling(g, recipe, &t), *to_mean = sc_per_count(g, to_sum, counted);
-    sc_node *earlier_share = sc_per_count(g, earlier, counted);
-    sc_gradient *gradients = backward_pass(g, recipe, forward, &t, true);
+    sc_node *to_sum = unscaling(g, spec, &t), *to_mean = sc_per_count(g, to_sum, counted);
+    sc_node *earlier_fraction = sc_per_count(g, earlier, counted);
+    sc_gradient *gradients = backward_pass(g, spec, forward, &t, true);
 
-    for (int64_t i = 0; gradients && i < recipe->count; i++) {
+    for (int64_t i = 0; gradients && i < spec->count; i++) {
         sc_rows rows = gradients[i].rows;
-        sc_node *dense = gradients[i].dense, *staged = sc_facet_variable(g, recipe, SC_STAGED, i);
+        sc_node *dense = gradients[i].dense, *staged = sc_slot_variable(g, spec, SC_STAGED, i);
         held[i] = sc_how_held(gradients[i]);
         if (staged) sc_assign(g, staged, scull_cast(g, forward->statistics[i], staged->type.dtype));
         if (rows.ids) {
-            hold(g, recipe, SC_ROW_IDS, i, rows.ids);
-            hold(g, recipe, SC_ROW_VALUES, i, sc_scaled_by(g, rows.values, to_sum));
+            hold(g, spec, SC_ROW_IDS, i, rows.ids);
+            hold(g, spec, SC_ROW_VALUES, i, sc_scaled_by(g, rows.values, to_sum));
         }
         if (!dense) continue;
         dense = sc_scaled_by(g, dense, to_mean);
-        if (recipe->declarations[i].kind == SC_PARAMETER) {
+        if (spec->declarations[i].kind == SC_PARAMETER) {
             sc_node *so_far =
-                sc_scaled_by(g, sc_facet_variable(g, recipe, SC_GRADIENT, i), earlier_share);
+                sc_scaled_by(g, sc_slot_variable(g, spec, SC_GRADIENT, i), earlier_fraction);
             dense = scull_where(g, is_first, dense, scull_add(g, so_far, dense));
         }
-        hold(g, recipe, SC_GRADIENT, i, dense);
+        hold(g, spec, SC_GRADIENT, i, dense);
     }
 
     sc_node *total = scull_add(g, sc_control_variable(g, SC_BATCH_LOSS), t.total);
-    sc_node *items = sc_control_variable(g, SC_BATCH_ITEMS);
+    sc_node *samples = sc_control_variable(g, SC_BATCH_SAMPLES);
     sc_record_fault(g, fault);
-    sc_set_control(g, SC_BATCH_ITEMS, sc_plus(g, items, g ? (double)g->items : 0));
-    sc_set_control(g, SC_BATCH_PARTS, sc_plus(g, parts, 1));
+    sc_set_control(g, SC_BATCH_SAMPLES, sc_plus(g, samples, g ? (double)g->samples : 0));
+    sc_set_control(g, SC_MICRO_BATCHES, sc_plus(g, micro_batches, 1));
     sc_set_control(g, SC_BATCH_COUNTED, counted);
     sc_set_control(g, SC_BATCH_LOSS, total);
     sc_report_loss(g, total, counted);
 }
 
-sc_rows sc_held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index, int64_t count) {
+sc_rows sc_held_rows(scull_graph *g, const sc_step_spec *spec, int64_t index, int64_t count) {
     scull_operand ids = {.dtype = SCULL_I64, .rank = 1, .shape = {count}}, values;
-    sc_facet_type(recipe, SC_GRADIENT, index, &values);
+    sc_slot_type(spec, SC_GRADIENT, index, &values);
     values.shape[0] = count;
-    sc_rows rows = {facet_like(g, recipe, SC_ROW_IDS, index, &ids), NULL};
-    rows.values = facet_like(g, recipe, SC_ROW_VALUES, index, &values);
+    sc_rows rows = {slot_like(g, spec, SC_ROW_IDS, index, &ids), NULL};
+    rows.values = slot_like(g, spec, SC_ROW_VALUES, index, &values);
     return rows;
 }
 
-sc_node *sc_has_parts(scull_graph *g) {
-    return scull_cast(g, sc_control_variable(g, SC_BATCH_PARTS), SCULL_BOOL);
+sc_node *sc_has_micro_batches(scull_graph *g) {
+    return scull_cast(g, sc_control_variable(g, SC_MICRO_BATCHES), SCULL_BOOL);
 }
 
-sc_node *sc_held_statistic(scull_graph *g, const sc_recipe *recipe, int64_t index) {
-    sc_node *staged = sc_facet_variable(g, recipe, SC_STAGED, index);
+sc_node *sc_held_statistic(scull_graph *g, const sc_step_spec *spec, int64_t index) {
+    sc_node *staged = sc_slot_variable(g, spec, SC_STAGED, index);
     if (!staged) return NULL;
-    sc_node *has_parts = sc_has_parts(g);
-    return scull_where(g, has_parts, staged, sc_facet_variable(g, recipe, SC_VALUE, index));
+    sc_node *has_micro_batches = sc_has_micro_batches(g);
+    return scull_where(g, has_micro_batches, staged, sc_slot_variable(g, spec, SC_VALUE, index));
 }
 
-void sc_add_held_update(scull_graph *g, const sc_recipe *recipe, const int64_t *held) {
+void sc_add_held_update(scull_graph *g, const sc_step_spec *spec, const int64_t *held) {
     sc_node *counted = sc_control_variable(g, SC_BATCH_COUNTED);
-    /* With no parts, the caller has written the gradients. */
-    sc_node *has_parts = sc_has_parts(g);
+    /* With no micro-batches, the caller has written the gradients. */
+    sc_node *has_micro_batches = sc_has_micro_batches(g);
     sc_update update = {.fault = sc_no_fault(g)};
     update.rows_factor = sc_per_count(g, sc_integer(g, 1), counted);
-    update.is_empty = scull_minimum(g, has_parts, scull_not(g, counted));
-    update.gradients = sc_graph_alloc(g, recipe->count, sizeof *update.gradients);
-    update.statistics = sc_graph_alloc(g, recipe->count, sizeof(sc_node *));
+    update.is_empty = scull_minimum(g, has_micro_batches, scull_not(g, counted));
+    update.gradients = sc_graph_alloc(g, spec->count, sizeof *update.gradients);
+    update.statistics = sc_graph_alloc(g, spec->count, sizeof(sc_node *));
     if (sc_failed(g)) return;
-    for (int64_t i = 0; i < recipe->count; i++) {
-        update.statistics[i] = sc_held_statistic(g, recipe, i);
-        if (recipe->declarations[i].kind != SC_PARAMETER) continue;
-        if (held[i] >= 0) update.gradients[i].rows = sc_held_rows(g, recipe, i, held[i]);
+    for (int64_t i = 0; i < spec->count; i++) {
+        update.statistics[i] = sc_held_statistic(g, spec, i);
+        if (spec->declarations[i].kind != SC_PARAMETER) continue;
+        if (held[i] >= 0) update.gradients[i].rows = sc_held_rows(g, spec, i, held[i]);
         if (held[i] == SC_DENSE_GRADIENT)
-            update.gradients[i].dense = sc_facet_variable(g, recipe, SC_GRADIENT, i);
+            update.gradients[i].dense = sc_slot_variable(g, spec, SC_GRADIENT, i);
     }
-    sc_add_update(g, recipe, &update);
+    sc_add_update(g, spec, &update);
     sc_report_loss(g, sc_control_variable(g, SC_BATCH_LOSS), counted);
 }

@@ -9,18 +9,19 @@
 typedef enum sc_control {
     SC_SEED = SC_SLOT_SEED,
     SC_STEP = SC_SLOT_STEP,
-    SC_FIRST_ITEM = SC_SLOT_FIRST_ITEM, /* of the inputs, in the whole batch; the host sets it */
+    SC_FIRST_SAMPLE =
+        SC_SLOT_FIRST_SAMPLE, /* of the inputs, in the whole batch; the host sets it */
     /* The batch that is being accumulated. */
-    SC_BATCH_ITEMS,
-    SC_BATCH_PARTS,
+    SC_BATCH_SAMPLES,
+    SC_MICRO_BATCHES,
     SC_BATCH_COUNTED,
     SC_BATCH_LOSS, /* the first f64 */
     /* Kept from step to step. */
-    SC_BASE_RATE,
+    SC_BASE_LEARNING_RATE,
     SC_LOSS_SCALE,
     /* Of the last call. */
     SC_LAST_LOSS,
-    SC_LAST_RATE,
+    SC_LAST_LEARNING_RATE,
     SC_LAST_NORM,
     SC_LAST_SCALE, /* the last f64 */
     SC_LAST_COUNTED,
@@ -49,46 +50,48 @@ static inline scull_dtype sc_control_dtype(sc_control control) {
 }
 
 /* Each declaration has a slot for each of these, though few are used. */
-typedef enum sc_facet {
+typedef enum sc_slot_kind {
     SC_VALUE,
     SC_MASTER,        /* of a 16-bit parameter */
     SC_FIRST_MOMENT,  /* the momentum, or AdamW's mean */
     SC_SECOND_MOMENT, /* AdamW's and Adagrad's squares */
     SC_GRADIENT,      /* of the batch's mean loss */
-    SC_ROW_IDS,       /* a row-sparse gradient, part after part, */
+    SC_ROW_IDS,       /* a row-sparse gradient, micro-batch after micro-batch, */
     SC_ROW_VALUES,    /* of the batch's summed loss */
-    SC_STAGED,        /* a statistic's value after the parts so far */
-    SC_FACET_COUNT
-} sc_facet;
+    SC_STAGED,        /* a statistic's value after the micro-batches so far */
+    SC_SLOT_KIND_COUNT
+} sc_slot_kind;
 
 /* How a gradient is held: this, or else as that many rows. */
 enum { SC_DENSE_GRADIENT = -1, SC_NO_GRADIENT = -2 };
 
-typedef struct sc_recipe {
+typedef struct sc_step_spec {
     scull_model_options options; /* with every default filled in, and no pointers */
     double betas[2];
     int64_t count;
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
-} sc_recipe;
+} sc_step_spec;
 
-static inline int32_t sc_slot(const sc_recipe *recipe, sc_facet facet, int64_t index) {
-    return (int32_t)(SC_CONTROL_SLOTS + (int64_t)facet * recipe->count + index);
+static inline int32_t sc_slot(const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index) {
+    return (int32_t)(SC_CONTROL_SLOTS + (int64_t)slot_kind * spec->count + index);
 }
 
 /* options.c: checks the options and fills in their defaults. */
 scull_status sc_resolve_options(const scull_host *host, const scull_model_options *given,
-                                sc_recipe *recipe);
+                                sc_step_spec *spec);
 /* The same for the loss scale's alone. */
 scull_status sc_resolve_loss_scale(const scull_host *host, scull_model_options *options);
 
-scull_status sc_check_rate(const scull_host *host, double rate);
+scull_status sc_check_learning_rate(const scull_host *host, double learning_rate);
 
 /* variables.c */
-scull_dtype sc_stored_dtype(const sc_recipe *recipe, scull_dtype declared);
-/* False if the declaration has no such facet. An input's extents may be unknown. */
-bool sc_facet_type(const sc_recipe *recipe, sc_facet facet, int64_t index, scull_operand *type);
-sc_node *sc_facet_variable(scull_graph *g, const sc_recipe *recipe, sc_facet facet, int64_t index);
+scull_dtype sc_stored_dtype(const sc_step_spec *spec, scull_dtype declared);
+/* False if the declaration has no such slot kind. An input's dimensions may be unknown. */
+bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index,
+                  scull_operand *type);
+sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind,
+                          int64_t index);
 sc_node *sc_control_variable(scull_graph *g, sc_control control);
 void sc_set_control(scull_graph *g, sc_control control, sc_node *value); /* converts the value */
 void sc_set_control_unless(scull_graph *g, sc_node *skip, sc_control control, sc_node *value);
@@ -129,17 +132,17 @@ typedef struct sc_gradient {
     sc_rows rows;   /* or neither, for no gradient */
 } sc_gradient;
 /* Whether updating only the rows in the gradient is what the user asked for. */
-bool sc_may_stay_sparse(const sc_recipe *recipe, int64_t index);
-sc_node *sc_scheduled_rate(scull_graph *g, const scull_model_options *options);
+bool sc_may_stay_sparse(const sc_step_spec *spec, int64_t index);
+sc_node *sc_scheduled_learning_rate(scull_graph *g, const scull_model_options *options);
 /* Assigns the parameter and its state. Rows must be merged. */
-void sc_optimize(scull_graph *g, const sc_recipe *recipe, int64_t index, sc_gradient gradient,
-                 sc_node *rate, sc_node *skip);
+void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gradient gradient,
+                 sc_node *learning_rate, sc_node *skip);
 /* Assigns a parameter, through its master if that is not NULL. The outputs may be the inputs. */
 typedef struct sc_weights {
     sc_node *parameter, *master;
 } sc_weights;
 void sc_descend(scull_graph *g, sc_weights to, sc_weights from, sc_gradient direction,
-                sc_node *rate, sc_node *skip);
+                sc_node *learning_rate, sc_node *skip);
 
 /* update.c: checks, clips and applies the gradients of a mean loss. */
 typedef struct sc_update {
@@ -150,7 +153,7 @@ typedef struct sc_update {
     sc_node *is_empty;      /* nothing counted */
     sc_fault_values fault;
 } sc_update;
-void sc_add_update(scull_graph *g, const sc_recipe *recipe, const sc_update *update);
+void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *update);
 
 /* step.c: the rest of each kind of plan, given a graph from sc_prepare. */
 typedef struct sc_forward {
@@ -158,39 +161,41 @@ typedef struct sc_forward {
     sc_node **statistics;      /* [declarations]: new values, or NULL */
 } sc_forward;
 void sc_add_evaluation(scull_graph *g, const sc_forward *forward);
-void sc_add_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward);
-/* held: [declarations], set to how this part's gradients are held. */
-void sc_add_backward(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward,
+void sc_add_step(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward);
+/* held: [declarations], set to how this micro-batch's gradients are held. */
+void sc_add_backward(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,
                      int64_t *held);
 /* held: [declarations], how the whole batch's are. */
-void sc_add_held_update(scull_graph *g, const sc_recipe *recipe, const int64_t *held);
+void sc_add_held_update(scull_graph *g, const sc_step_spec *spec, const int64_t *held);
 
 /* What those are made of, for replica.c. */
-typedef struct sc_part {
+typedef struct sc_micro_batch {
     sc_node *total, *counted; /* f64 and i64: the sum of the losses that count, and their number */
     sc_gradient *gradients;   /* [declarations]; NULL after an error */
     sc_node *unscaling;       /* f64: turns them into gradients of that sum */
-} sc_part;
-sc_part sc_add_part(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward);
+} sc_micro_batch;
+sc_micro_batch sc_add_micro_batch(scull_graph *g, const sc_step_spec *spec,
+                                  const sc_forward *forward);
 int64_t sc_how_held(sc_gradient gradient);
 /* x / count in f64, where a count of 0 divides by 1. */
 sc_node *sc_per_count(scull_graph *g, sc_node *x, sc_node *count);
 sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor); /* in f32 or wider */
 void sc_report_loss(scull_graph *g, sc_node *total, sc_node *counted);
-sc_node *sc_has_parts(scull_graph *g);
-sc_rows sc_held_rows(scull_graph *g, const sc_recipe *recipe, int64_t index, int64_t count);
-/* As the parts so far have left it; NULL for a declaration that is never assigned. */
-sc_node *sc_held_statistic(scull_graph *g, const sc_recipe *recipe, int64_t index);
+sc_node *sc_has_micro_batches(scull_graph *g);
+sc_rows sc_held_rows(scull_graph *g, const sc_step_spec *spec, int64_t index, int64_t count);
+/* As the micro-batches so far have left it; NULL for a declaration that is never assigned. */
+sc_node *sc_held_statistic(scull_graph *g, const sc_step_spec *spec, int64_t index);
 
 /* replica.c. The lists have a place for each declaration. */
 typedef struct sc_replication {
     int64_t replicas, bucket_bytes;
-    const int64_t *held; /* how earlier parts have left the gradients; NULL if there are none */
-    int64_t *own;        /* set to how this replica has them in the end */
+    const int64_t
+        *held;    /* how earlier micro-batches have left the gradients; NULL if there are none */
+    int64_t *own; /* set to how this replica has them in the end */
     int64_t *capacities; /* the most rows that a replica has; raised to this one's own */
 } sc_replication;
-/* With no forward pass, the earlier parts are the whole share. */
-void sc_add_replica_step(scull_graph *g, const sc_recipe *recipe, const sc_forward *forward,
+/* With no forward pass, the earlier micro-batches are the whole shard. */
+void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,
                          const sc_replication *how);
 
 #endif

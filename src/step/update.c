@@ -16,10 +16,11 @@ typedef struct verdict {
 } verdict;
 
 /* Both sums over each gradient join the kernel that makes it. */
-static verdict unscale_and_check(scull_graph *g, const sc_recipe *recipe, const sc_update *update) {
+static verdict unscale_and_check(scull_graph *g, const sc_step_spec *spec,
+                                 const sc_update *update) {
     sc_node *squares = scull_scalar(g, SCULL_F64, 0), *none = sc_integer(g, INT64_MAX),
             *first_bad = none;
-    for (int64_t i = 0; i < recipe->count; i++) {
+    for (int64_t i = 0; i < spec->count; i++) {
         sc_gradient *gradient = &update->gradients[i];
         sc_node **values = values_of(gradient);
         if (!*values) continue;
@@ -29,10 +30,10 @@ static verdict unscale_and_check(scull_graph *g, const sc_recipe *recipe, const 
             sc_wide((*values)->type.dtype));
         *values = scaled.value;
         /* f32 squares overflow from 2e19 on, which is just where clipping must work. */
-        sc_node *x = recipe->options.clip_norm > 0 ? scull_cast(g, *values, SCULL_F64) : *values;
+        sc_node *x = spec->options.clip_norm > 0 ? scull_cast(g, *values, SCULL_F64) : *values;
         sc_node *own = scull_sum(g, scull_mul(g, x, x), 0, NULL, false);
         squares = scull_add(g, squares, scull_cast(g, own, SCULL_F64));
-        sc_node *slot = sc_integer(g, sc_slot(recipe, SC_VALUE, i));
+        sc_node *slot = sc_integer(g, sc_slot(spec, SC_VALUE, i));
         first_bad =
             scull_minimum(g, first_bad, scull_where(g, sc_is_nan(g, scaled.poison), slot, none));
     }
@@ -67,31 +68,31 @@ static sc_node *clip_factor(scull_graph *g, sc_node *norm, double most) {
     return scull_minimum(g, factor, sc_like(g, norm, 1));
 }
 
-void sc_add_update(scull_graph *g, const sc_recipe *recipe, const sc_update *update) {
-    const scull_model_options *options = &recipe->options;
-    verdict v = unscale_and_check(g, recipe, update);
+void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *update) {
+    const scull_model_options *options = &spec->options;
+    verdict v = unscale_and_check(g, spec, update);
     sc_node *is_blocked = sc_is_blocked(g, update->fault);
     sc_node *is_void = either(g, is_blocked, update->is_empty),
             *skip = either(g, is_void, v.is_bad);
-    sc_node *rate = sc_scheduled_rate(g, options);
+    sc_node *learning_rate = sc_scheduled_learning_rate(g, options);
     sc_node *clip = options->clip_norm > 0 ? clip_factor(g, v.norm, options->clip_norm) : NULL;
 
-    for (int64_t i = 0; i < recipe->count; i++) {
+    for (int64_t i = 0; i < spec->count; i++) {
         sc_gradient gradient = update->gradients[i];
         sc_node **values = values_of(&gradient), *statistic = update->statistics[i];
         if (*values && clip)
             *values = scull_mul(g, *values, scull_cast(g, clip, (*values)->type.dtype));
-        if (*values) sc_optimize(g, recipe, i, gradient, rate, skip);
+        if (*values) sc_optimize(g, spec, i, gradient, learning_rate, skip);
         if (!statistic) continue;
-        sc_node *old = sc_facet_variable(g, recipe, SC_VALUE, i);
+        sc_node *old = sc_slot_variable(g, spec, SC_VALUE, i);
         sc_assign(g, old, scull_where(g, skip, old, scull_cast(g, statistic, old->type.dtype)));
     }
 
     sc_record_fault(g, sc_first_fault(g, update->fault, note_outcome(g, options, &v, is_void)));
     sc_set_control_unless(g, is_blocked, SC_STEP, sc_plus(g, sc_control_variable(g, SC_STEP), 1));
     sc_set_control_unless(g, skip, SC_UPDATES, sc_plus(g, sc_control_variable(g, SC_UPDATES), 1));
-    sc_set_control_unless(g, is_blocked, SC_BATCH_PARTS, sc_integer(g, 0));
-    sc_set_control(g, SC_LAST_RATE, rate);
+    sc_set_control_unless(g, is_blocked, SC_MICRO_BATCHES, sc_integer(g, 0));
+    sc_set_control(g, SC_LAST_LEARNING_RATE, learning_rate);
     sc_set_control(g, SC_LAST_NORM, v.norm);
     sc_set_control(g, SC_LAST_SKIPPED, skip);
 }

@@ -172,7 +172,7 @@ scull_status sc_build_imported(sc_session *s, scull_graph *g, scull_value **outp
     SC_TRY(scull_graph_status(g));
     scull_operand wanted = sc_with_items(scull_unknown(g, "batch"), &s->output);
     bool is_single = sc_elements(&s->output) == 1 && y->type.rank &&
-                     sc_extent_product(&y->type, 1, y->type.rank) == 1;
+                     sc_dim_product(&y->type, 1, y->type.rank) == 1;
     if (!sc_is_float(y->type.dtype) || (!is_single && !sc_shapes_fit(&wanted, &y->type)))
         return sc_fail(
             s->host, SCULL_ERR_SHAPE,

@@ -133,7 +133,7 @@ static scull_status write_npz(sc_session *s, const char *path, const sc_array *o
 
 /* Row -1 is the header. */
 static void put_cells(sc_csv_writer *csv, const sc_array *output, int64_t row) {
-    int64_t width = sc_extent_product(&output->layout, 1, output->layout.rank);
+    int64_t width = sc_dim_product(&output->layout, 1, output->layout.rank);
     for (int64_t i = 0; i < width; i++) {
         char text[32];
         const char *at = row < 0 ? NULL : sc_array_element(output, row * width + i);
@@ -158,7 +158,7 @@ static scull_status write_csv(sc_session *s, const char *path, const sc_array *o
     for (int64_t i = 0; i < count; i++) {
         const scull_operand *t = &outputs[i].layout;
         if (!t->rank || t->shape[0] != rows ||
-            (!sc_elements(t) && rows + sc_extent_product(t, 1, t->rank) > MOST_EMPTY))
+            (!sc_elements(t) && rows + sc_dim_product(t, 1, t->rank) > MOST_EMPTY))
             return sc_fail(s->host, SCULL_ERR_USAGE,
                            "the output '%s' is %s, but a CSV file needs numbers for the same "
                            "items on the first axis of each; give an --out that ends in .npz",

@@ -139,7 +139,7 @@ scull_status sc_compare_weights(sc_session *s, const char *when) {
 
 scull_status sc_follow_first_replica(sc_session *s, bool *choice) {
     if (s->replicas == 1) return SCULL_OK;
-    bool *choices = sc_comm_room(s->context->comm, sizeof *choice);
+    bool *choices = sc_comm_buffer(s->context->comm, sizeof *choice);
     if (!choices) return SCULL_ERR_MEMORY;
     SC_TRY(scull_gather_bytes(s->context, choice, choices, sizeof *choice));
     *choice = *choices;
@@ -159,9 +159,9 @@ void sc_describe_replicas(sc_session *s) {
         snprintf(where, sizeof where, " on %d machine%s", machines, machines == 1 ? "" : "s");
     sc_notice(s->host, "replicas %d%s, through %s; a silence of %g s ends the job", comm->count,
               where,
-              !comm->courier ? "NCCL"
-              : comm->seats  ? "MPI"
-                             : "threads",
+              !comm->transport ? "NCCL"
+              : comm->seats    ? "MPI"
+                               : "threads",
               comm->timeout);
     if (comm->device->host_memory && here && sc_environment("OMPI_MCA_orte_bound_at_launch") &&
         here * sc_usable_cores() < sc_machine_cores())

@@ -257,7 +257,7 @@ def test_marks_that_do_not_fit_are_refused(scull):
     for options, cause in [
         ({"in_training": "nothing"}, "cannot give 'nothing'"),
         ({"in_training": "y"}, "cyclic"),
-        ({"role": "other"}, "does not suit 'count'"),
+        ({"role": "other"}, "does not match 'count'"),
         ({"role": "frozen"}, "update of 'count'"),
     ]:
         Path("net.onnx").write_bytes(two_modes(**options))
@@ -340,7 +340,7 @@ def test_the_default_rate_suits_a_pretrained_transformer(scull):
 def test_a_fixed_batch_does_not_split_a_batch_norms_unasked(scull):
     nodes = [node("h = BatchNormalization x g b mean var"), node("y = Softmax h", axis=0)]
     write(nodes, {name: X[i] ** 2 for i, name in enumerate(["g", "b", "mean", "var"])}, (2, 4))
-    scull.refuses(TRAIN, "takes 2 items at a time", "dynamic batch")
+    scull.refuses(TRAIN, "takes 2 samples at a time", "dynamic batch")
     for options in ("--batch 2", "--micro-batch 2", "--freeze g"):
         after_a_step(scull, options)
 

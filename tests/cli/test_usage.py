@@ -146,7 +146,7 @@ def test_bench_times_each_kernel_beside_memcpy(scull):
 
 def test_progress_is_plain_lines_off_a_terminal(scull):
     messages = scull(f"{TINY} --data data.npz --steps 9 --out run").stderr
-    assert re.search(r"^epoch 3/3  step 9/9  loss \S+ +\d+ items/s  00:00 left$", messages, re.M)
+    assert re.search(r"^epoch 3/3  step 9/9  loss \S+ +\d+ samples/s  00:00 left$", messages, re.M)
     assert "--momentum 0.9" in messages and "\r" not in messages and "\033" not in messages
 
 
@@ -155,8 +155,8 @@ def test_progress_is_a_bar_on_a_terminal(scull):
     words, shown = f"{TINY} --data data.npz --steps 1000000 --out run", b""
     with scull.start(words, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(terminal)
-        while b"items/s" not in shown:
+        while b"samples/s" not in shown:
             shown += os.read(screen, 4096)
         process.kill()
     os.close(screen)
-    assert re.search(rb"\repoch \d+/250000 .* \d+%  loss \S+ +\d+ items/s", shown)
+    assert re.search(rb"\repoch \d+/250000 .* \d+%  loss \S+ +\d+ samples/s", shown)

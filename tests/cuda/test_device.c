@@ -255,13 +255,13 @@ TEST(a_kernel_that_meets_a_misaligned_view_is_compiled_again) {
     assert_follows_the_cpu((scenario){misaligned_packs, SCULL_F32, 3});
 }
 
-/* So many scores that the gradient takes the items in two parts. */
+/* So many scores that the gradient takes the samples in two parts. */
 static scull_value *long_attention(scull_graph *graph) {
     scull_value *x = scull_linear(graph, "long", input(graph, "x", SHAPE(4, 2, 8192, 8)), 8, false);
     return scull_attention(graph, x, x, x, NULL, NULL);
 }
 
-TEST(a_long_attention_takes_its_items_in_parts) {
+TEST(a_long_attention_takes_its_samples_in_parts) {
     if (simulated) skip(); /* it would take hours */
     assert_follows_the_cpu((scenario){long_attention, SCULL_BF16, 1});
 }
@@ -520,7 +520,7 @@ int main(int argc, char **argv) {
         CASE(a_norm_and_a_loss_need_no_kernel_beside_their_products),
         CASE(views_may_be_misaligned),
         CASE(a_kernel_that_meets_a_misaligned_view_is_compiled_again),
-        CASE(a_long_attention_takes_its_items_in_parts),
+        CASE(a_long_attention_takes_its_samples_in_parts),
         CASE(direct_calls_run_on_the_callers_stream_and_in_its_graph),
         CASE(calls_go_from_the_legacy_stream_into_a_capture),
         CASE(a_step_goes_through_nccl),

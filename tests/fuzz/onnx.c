@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "fuzz/fuzz.h"
 
-enum { MOST_ELEMENTS = 1 << 12, OPEN_EXTENT = 2 };
+enum { MOST_ELEMENTS = 1 << 12, OPEN_DIM = 2 };
 
 /* *is_small is false, and only shapes are written, where an input is too large to fill. */
 static scull_status write_inputs(scull_model *model, bool *is_small) {
@@ -12,7 +12,7 @@ static scull_status write_inputs(scull_model *model, bool *is_small) {
         SC_TRY(scull_describe(model, SCULL_INPUT, i, &info));
         double elements = 1;
         for (int32_t axis = 0; axis < info.rank; axis++) {
-            if (info.shape[axis] < 0) info.shape[axis] = OPEN_EXTENT;
+            if (info.shape[axis] < 0) info.shape[axis] = OPEN_DIM;
             elements *= (double)info.shape[axis];
         }
         *is_small &= elements <= MOST_ELEMENTS;
@@ -26,12 +26,12 @@ static scull_status write_inputs(scull_model *model, bool *is_small) {
 
 /* A small file may ask for any amount of arithmetic, and that is no fault of its reader's. */
 static bool has_small_kernels(const char *plan) {
-    double elements = 1, extent = 0;
+    double elements = 1, dim = 0;
     for (; *plan && elements <= MOST_ELEMENTS; plan++) {
         bool is_digit = *plan >= '0' && *plan <= '9';
         if (*plan == '[') elements = 1;
-        if ((*plan == ',' || *plan == ']') && extent > 0) elements *= extent;
-        extent = is_digit ? 10 * extent + (*plan - '0') : 0;
+        if ((*plan == ',' || *plan == ']') && dim > 0) elements *= dim;
+        dim = is_digit ? 10 * dim + (*plan - '0') : 0;
     }
     return !*plan;
 }

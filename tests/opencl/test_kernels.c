@@ -63,7 +63,7 @@ TEST(dropout_masks_equal_the_cpus) {
     static uint8_t masks[2][ROWS * COLUMNS];
     static float values[2][ROWS * COLUMNS];
     const int64_t shape[] = {ROWS, COLUMNS};
-    for (int64_t first_item = 0; first_item < 10; first_item++) {
+    for (int64_t first_sample = 0; first_sample < 10; first_sample++) {
         for (int side = 0; side < 2; side++) {
             scull_context *device = side ? context : cpu;
             scull_tensor *room, *mask, host = view_of(values[side], SCULL_F32, shape);
@@ -71,13 +71,13 @@ TEST(dropout_masks_equal_the_cpus) {
             OK(scull_tensor_new(device, SCULL_F32, SHAPE(ROWS + 1, COLUMNS), &room));
             OK(scull_tensor_new(device, SCULL_U8, 2, shape, &mask));
             scull_tensor x = *room;
-            x.shape = shape, x.byte_offset = (uint64_t)first_item * sizeof(float);
+            x.shape = shape, x.byte_offset = (uint64_t)first_sample * sizeof(float);
             for (int i = 0; i < ROWS * COLUMNS; i++) values[side][i] = (float)i;
             scull_dropout_call call = {sizeof call,
                                        0.3,
                                        .step = 7,
                                        .mask = mask,
-                                       .first_item = first_item + (first_item / 8 << 33),
+                                       .first_item = first_sample + (first_sample / 8 << 33),
                                        .seed = &(uint64_t){0x0123456789abcdef}};
             OK(scull_tensor_copy(device, &x, &host));
             OK(scull_tensor_dropout(device, &x, &x, &call));

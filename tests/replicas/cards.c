@@ -38,9 +38,9 @@ TEST(nccl_is_used_where_two_cards_have_one_ordinal) {
 
 TEST(nccl_is_aborted_when_a_replica_is_silent) {
     timeout = 0.2;
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
     simulated.has_silent_rank = true;
-    ON(0, ITEMS(1));
+    ON(0, SAMPLES(1));
     REFUSED(step(replicas), SCULL_ERR_REPLICA, "no answer for 0.2 s");
     assert_int_equal(simulated.aborts, 1);
 }

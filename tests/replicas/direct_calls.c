@@ -10,7 +10,7 @@ static scull_tensor *counting(scull_dtype dtype, int32_t rank, const int64_t *sh
     scull_tensor *t;
     array a = array_new("", SCULL_F64, rank, shape);
     for (int64_t i = 0; i < a.count; i++) a.values[i] = first + step_size * (double)i;
-    scull_tensor from = sc_sample_tensor(&a);
+    scull_tensor from = sc_test_tensor_view(&a);
     OK(scull_tensor_new(context, dtype, rank, shape, &t));
     OK(scull_tensor_copy(context, t, &from));
     free(a.values);
@@ -19,7 +19,7 @@ static scull_tensor *counting(scull_dtype dtype, int32_t rank, const int64_t *sh
 
 static array contents(const scull_tensor *t) {
     array a = array_new("", SCULL_F64, t->rank, t->shape);
-    scull_tensor to = sc_sample_tensor(&a);
+    scull_tensor to = sc_test_tensor_view(&a);
     OK(scull_tensor_copy(context, &to, t));
     return a;
 }

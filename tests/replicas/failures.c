@@ -8,13 +8,13 @@ TEST(a_bad_label_stops_every_replica_and_changes_nothing) {
     together(step);
     EACH(r) REFUSED(r->status, SCULL_ERR_DATA, "step 1, replica 1", "label 7");
     assert_alike(weights_now(true), before, 0);
-    ON(1, write_items(0, 0, 2));
+    ON(1, write_samples(0, 0, 2));
     succeed_together(step);
 }
 
 TEST(a_difference_is_named) {
-    item_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
-    EACH(r) ITEMS(1);
+    sample_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
+    EACH(r) SAMPLES(1);
     OK(scull_set_rate(model, 0.5));
     together(step);
     EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "rate: replica 2 has 0.5, but replica 0 has 1");
@@ -23,7 +23,7 @@ TEST(a_difference_is_named) {
     OK(scull_set_rate(model, 1));
     scull_model_free(model);
     make_model(&replicas[2], OPTIONS(.rate = 1, .seed = 1));
-    ITEMS(1);
+    SAMPLES(1);
     together(step);
     EACH(r) REFUSED(r->status, SCULL_ERR_USAGE, "replica 2 has another seed");
 }
@@ -45,7 +45,7 @@ static void remake(replica *r, int64_t samples, double factor, bool squares) {
 }
 
 TEST(graphs_are_compared_by_what_they_compute) {
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
     remake(&replicas[0], 1, 2, false);
     remake(&replicas[1], 1, 2, true);
     together(step);
@@ -59,8 +59,8 @@ TEST(graphs_are_compared_by_what_they_compute) {
 }
 
 TEST(weights_are_compared_whenever_they_are_set) {
-    item_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
-    EACH(r) ITEMS(1);
+    sample_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
+    EACH(r) SAMPLES(1);
     succeed_together(step);
     ON(2, put(SCULL_WEIGHT, "w", NOTHING, VALUES(5)));
     together(step);
@@ -76,8 +76,8 @@ static scull_status gather_a_byte(replica *r) {
 
 TEST(another_call_is_named) {
     timeout = 0.5;
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
-    ON(0, ITEMS(1));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    ON(0, SAMPLES(1));
     replicas[1].call = gather_a_byte;
     together(step);
     replica *r = &replicas[strstr(scull_error(replicas->context), "another call") ? 0 : 1];
@@ -89,8 +89,8 @@ static scull_status stay_silent(replica *r) { return r->status; }
 
 TEST(a_silent_replica_is_named_in_time) {
     timeout = 0.2;
-    item_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
-    EACH(r) ITEMS(1);
+    sample_replicas(3, SCULL_F32, 0, OPTIONS(.rate = 1));
+    EACH(r) SAMPLES(1);
     replicas[1].call = stay_silent;
     together(step);
     for (int i = 0; i < 4; i++) {
@@ -109,8 +109,8 @@ static scull_status step_or_leave(replica *r) {
 }
 
 TEST(a_replica_that_leaves_tells_why) {
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
-    ON(0, ITEMS(1));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    ON(0, SAMPLES(1));
     together(step_or_leave);
     ON(0, REFUSED(replicas->status, SCULL_ERR_REPLICA, "replica 1 has left", "'x'", "is needed"));
 }
@@ -118,8 +118,8 @@ TEST(a_replica_that_leaves_tells_why) {
 TEST(any_allocation_may_fail) {
     for (long nth = 1;; nth++) {
         failing_allocation = 0;
-        item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
-        EACH(r) ITEMS(1);
+        sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+        EACH(r) SAMPLES(1);
         failing_allocation = allocations + nth;
         together(step_or_leave);
         if (allocations < failing_allocation) break;

@@ -9,9 +9,9 @@ static void note_collective(void *user, const scull_kernel_event *event) {
 }
 
 TEST(ignored_labels_on_one_replica) {
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
-    ON(0, ITEMS(10, IGNORED, IGNORED));
-    ON(1, ITEMS(1, 2, 3));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    ON(0, SAMPLES(10, IGNORED, IGNORED));
+    ON(1, SAMPLES(1, 2, 3));
     succeed_together(step);
     ALL_HAVE("w", -4);
     EACH(r) assert_int_equal(r->result.counted, 4);
@@ -21,14 +21,14 @@ TEST(the_three_ways_to_weigh_replicas) {
     static const double wanted[] = {
         [SCULL_REDUCE_ITEMS] = 4, [SCULL_REDUCE_REPLICAS] = 6, [SCULL_REDUCE_SUM] = 12};
     for (int i = 0; i < 2 * COUNT(wanted); i++) {
-        item_replicas(2, SCULL_F32, 1,
-                      OPTIONS(.rate = 1, .reduce = (scull_reduce)(i / 2), .loss_weight = 0.5));
-        ON(0, ITEMS(10, IGNORED));
-        ON(1, ITEMS(1, 2, 3));
+        sample_replicas(2, SCULL_F32, 1,
+                        OPTIONS(.rate = 1, .reduce = (scull_reduce)(i / 2), .loss_weight = 0.5));
+        ON(0, SAMPLES(10, IGNORED));
+        ON(1, SAMPLES(1, 2, 3));
         if (i % 2) {
-            ITEMS(1);
+            SAMPLES(1);
             OK(scull_backward(model, NULL));
-            ITEMS(2, 3);
+            SAMPLES(2, 3);
         }
         succeed_together(conclude);
         EACH(r) ABOUT(SCULL_WEIGHT, "w", 1 - wanted[i / 2] / 2);
@@ -38,10 +38,10 @@ TEST(the_three_ways_to_weigh_replicas) {
 
 TEST(micro_batches_are_exchanged_once) {
     for (int concludes = 0; concludes < 2; concludes++) {
-        item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+        sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
         EACH(r) {
             scull_trace(context, note_collective, r);
-            ITEMS(1, 1);
+            SAMPLES(1, 1);
             for (int part = concludes; part < 3; part++) OK(scull_accumulate(model, NULL));
         }
         succeed_together(concludes ? conclude : update);
@@ -51,16 +51,16 @@ TEST(micro_batches_are_exchanged_once) {
 }
 
 TEST(a_share_does_not_underflow) {
-    item_replicas(4, SCULL_F16, 0, OPTIONS(.rate = 1, .loss_scale = 1024));
-    EACH(r) ITEMS(0x1p-24);
+    sample_replicas(4, SCULL_F16, 0, OPTIONS(.rate = 1, .loss_scale = 1024));
+    EACH(r) SAMPLES(0x1p-24);
     succeed_together(step);
     EACH(r) EXACTLY(SCULL_STATE, "master/w", -0x1p-24);
 }
 
 TEST(all_skip_when_one_overflows) {
-    item_replicas(2, SCULL_F16, 1, OPTIONS(.rate = 1, .loss_scale = 8));
-    ON(0, ITEMS(60000));
-    ON(1, ITEMS(1));
+    sample_replicas(2, SCULL_F16, 1, OPTIONS(.rate = 1, .loss_scale = 8));
+    ON(0, SAMPLES(60000));
+    ON(1, SAMPLES(1));
     succeed_together(step);
     ALL_HAVE("w", 1);
     EACH(r) EXACTLY(SCULL_STATE, "loss_scale", 4);
@@ -68,26 +68,26 @@ TEST(all_skip_when_one_overflows) {
 }
 
 TEST(replicas_may_reach_an_update_in_different_ways) {
-    item_replicas(4, SCULL_F32, 0, OPTIONS(.rate = 1));
-    ON(0, NO_ITEMS);
-    ON(1, ITEMS(4));
-    ON(2, ITEMS(1, 2));
+    sample_replicas(4, SCULL_F32, 0, OPTIONS(.rate = 1));
+    ON(0, NO_SAMPLES);
+    ON(1, SAMPLES(4));
+    ON(2, SAMPLES(1, 2));
     OK(scull_backward(model, NULL));
-    ITEMS(8);
+    SAMPLES(8);
     replicas[2].call = conclude;
-    ON(3, NO_ITEMS);
+    ON(3, NO_SAMPLES);
     OK(scull_backward(model, NULL));
     replicas[3].call = update;
     succeed_together(step);
     EACH(r) ABOUT(SCULL_WEIGHT, "w", -3.75);
 
-    EACH(r) NO_ITEMS;
+    EACH(r) NO_SAMPLES;
     succeed_together(step);
     EACH(r) assert_true(r->result.skipped && r->result.loss == 0 && r->result.updates == 1);
 }
 
 TEST(written_gradients_are_averaged) {
-    item_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
+    sample_replicas(2, SCULL_F32, 0, OPTIONS(.rate = 1));
     EACH(r) put(SCULL_GRADIENT, "w", NOTHING, VALUES(r == replicas ? 1 : 5));
     succeed_together(update);
     ALL_HAVE("w", -3);
@@ -137,7 +137,7 @@ TEST(running_statistics_are_averaged_by_count) {
 
 /* ---- Whole models -------------------------------------------------------------------------- */
 
-/* Batches of 11, 3 and 7 items. at_a_time: 0 for whole shares. */
+/* Batches of 11, 3 and 7 samples. at_a_time: 0 for whole shares. */
 static snapshot trained(int how_many, int at_a_time, uint32_t flags) {
     open_all(how_many);
     EACH(r)
@@ -145,16 +145,16 @@ static snapshot trained(int how_many, int at_a_time, uint32_t flags) {
                            .precision = SCULL_F64, .flags = flags));
     scull_trace(replicas->context, at_a_time ? NULL : note_collective, replicas);
     for (int batch = 0; batch < 3; batch++) {
-        int items = (int[]){11, 3, 7}[batch];
+        int samples = (int[]){11, 3, 7}[batch];
         EACH(r) {
-            int first = items * (int)(r - replicas) / count;
-            int end = items * (int)(r - replicas + 1) / count;
+            int first = samples * (int)(r - replicas) / count;
+            int end = samples * (int)(r - replicas + 1) / count;
             if (at_a_time) OK(scull_set_first_item(model, first));
             for (; at_a_time && end - first > at_a_time; first += at_a_time) {
-                write_items(batch, first, at_a_time);
+                write_samples(batch, first, at_a_time);
                 OK(scull_accumulate(model, NULL));
             }
-            write_items(batch, first, end - first);
+            write_samples(batch, first, end - first);
         }
         succeed_together(conclude);
     }

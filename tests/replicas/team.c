@@ -100,11 +100,11 @@ void make_model(replica *r, scull_model_options options) {
     use(r);
 }
 
-void item_replicas(int how_many, scull_dtype dtype, double w, scull_model_options options) {
+void sample_replicas(int how_many, scull_dtype dtype, double w, scull_model_options options) {
     open_all(how_many);
     EACH(r) {
         g = r->g;
-        item_graph(dtype, w);
+        sample_graph(dtype, w);
         r->g = g;
         make_model(r, options);
     }
@@ -134,32 +134,32 @@ enum { FIELDS = 2, CLASSES = 3, WIDE = 300 };
 
 void mixed_model(replica *r, scull_model_options options) {
     scull_graph *h = r->g;
-    int64_t items = scull_unknown(h, "items");
-    scull_value *x = scull_input(h, "ids", SCULL_I64, SHAPE(items, FIELDS));
+    int64_t samples = scull_unknown(h, "samples");
+    scull_value *x = scull_input(h, "ids", SCULL_I64, SHAPE(samples, FIELDS));
     x = scull_flatten(h, scull_embedding(h, "table", x, TABLE_HEIGHT, 2, NULL), 1);
     x = scull_dropout(h, "d", scull_tanh(h, scull_linear(h, "a", x, WIDE, true)), 0.3, NULL, NULL);
     x = scull_linear(h, "c", scull_tanh(h, scull_linear(h, "b", x, WIDE / 2, true)), CLASSES, true);
-    scull_value *labels = scull_input(h, "labels", SCULL_I64, SHAPE(items));
+    scull_value *labels = scull_input(h, "labels", SCULL_I64, SHAPE(samples));
     scull_minimize(h, scull_cross_entropy(h, x, labels, 1), NULL);
     make_model(r, options);
 }
 
-void write_items(int batch, int first, int items) {
+void write_samples(int batch, int first, int samples) {
     double ids[64], labels[32];
-    for (int i = 0; i < items; i++) {
+    for (int i = 0; i < samples; i++) {
         int n = 7 * batch + first + i;
         ids[FIELDS * i] = n % 3, ids[FIELDS * i + 1] = TABLE_HEIGHT - 1 - n % 5;
         labels[i] = n % 6 == 5 ? IGNORED : n % CLASSES;
     }
-    put(SCULL_INPUT, "ids", SHAPE(items, FIELDS), FIELDS * items, ids);
-    put(SCULL_INPUT, "labels", SHAPE(items), items, labels);
+    put(SCULL_INPUT, "ids", SHAPE(samples, FIELDS), FIELDS * samples, ids);
+    put(SCULL_INPUT, "labels", SHAPE(samples), samples, labels);
 }
 
 void mixed_replicas(int how_many) {
     open_all(how_many);
     EACH(r) {
         mixed_model(r, OPTIONS(.rate = 0.1));
-        write_items(0, (int)(r - replicas), 1 + (int)(r - replicas));
+        write_samples(0, (int)(r - replicas), 1 + (int)(r - replicas));
     }
 }
 

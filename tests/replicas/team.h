@@ -34,7 +34,7 @@ extern atomic_long allocations, failing_allocation; /* of the first replica */
 #define HANDED_OVER "cuda, handed over"
 
 #define ON(index, statement) (use(&replicas[index]), statement)
-#define NO_ITEMS put(SCULL_INPUT, "x", SHAPE(0), NOTHING)
+#define NO_SAMPLES put(SCULL_INPUT, "x", SHAPE(0), NOTHING)
 #define ALL_HAVE(name, ...) EACH(r) EXACTLY(SCULL_WEIGHT, name, __VA_ARGS__)
 
 /* The fixture's calls then go to this replica. */
@@ -44,12 +44,12 @@ void close_replica(replica *r);
 void close_all(void);
 
 void make_model(replica *r, scull_model_options options);
-/* Replicas of the fixture's item graph, in which each item is its own gradient. */
-void item_replicas(int how_many, scull_dtype dtype, double w, scull_model_options options);
+/* Replicas of the fixture's sample graph, in which each sample is its own gradient. */
+void sample_replicas(int how_many, scull_dtype dtype, double w, scull_model_options options);
 enum { TABLE_HEIGHT = 100000 };
 /* A table, a weight that travels alone, small ones for a bucket, and dropout. */
 void mixed_model(replica *r, scull_model_options options);
-void write_items(int batch, int first, int items);
+void write_samples(int batch, int first, int samples);
 void mixed_replicas(int how_many);
 
 /* Each replica that has no call of its own makes this one. */

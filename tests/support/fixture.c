@@ -58,9 +58,9 @@ scull_value *constant(scull_dtype dtype, int32_t rank, const int64_t *shape, int
     return scull_reshape(g, scull_cast(g, scull_constant(g, &flat), dtype), rank, shape);
 }
 
-void item_graph(scull_dtype dtype, double w) {
+void sample_graph(scull_dtype dtype, double w) {
     new_graph();
-    scull_value *x = scull_input(g, "x", dtype, 1, (int64_t[]){scull_unknown(g, "items")});
+    scull_value *x = scull_input(g, "x", dtype, 1, (int64_t[]){scull_unknown(g, "samples")});
     scull_value *losses = scull_mul(g, scull_parameter(g, "w", scull_scalar(g, dtype, w)), x);
     scull_output(g, "losses", losses);
     scull_minimize(g, losses, scull_not(g, scull_equal(g, x, scull_scalar(g, dtype, IGNORED))));

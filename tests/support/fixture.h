@@ -37,13 +37,13 @@ scull_status try_model(scull_model_options options);
 
 scull_value *constant(scull_dtype dtype, int32_t rank, const int64_t *shape, int count,
                       const double *values);
-/* A new graph with one weight "w" under the losses w * x, so that each item x is its own gradient.
- * An item equal to IGNORED does not count. */
-void item_graph(scull_dtype dtype, double w);
+/* A new graph with one weight "w" under the losses w * x, so that each sample x is its own
+ * gradient. A sample equal to IGNORED does not count. */
+void sample_graph(scull_dtype dtype, double w);
 #define IGNORED SCULL_IGNORED_LABEL
-#define ITEMS(...)                                                                                 \
+#define SAMPLES(...)                                                                               \
     put(SCULL_INPUT, "x", SHAPE(COUNT(((double[]){__VA_ARGS__}))), VALUES(__VA_ARGS__))
-#define STEP_ON(...) (ITEMS(__VA_ARGS__), OK(scull_step(model, &result)))
+#define STEP_ON(...) (SAMPLES(__VA_ARGS__), OK(scull_step(model, &result)))
 
 /* The newest model's weights and state, as scull_save gives them. */
 typedef struct saved_run {

@@ -10,7 +10,7 @@ enum { MAX_VALUES = 256 };
 
 typedef struct shape {
     int32_t rank;
-    int64_t extents[SCULL_MAX_RANK];
+    int64_t dims[SCULL_MAX_RANK];
 } shape;
 
 typedef struct grower {
@@ -45,26 +45,26 @@ static const char *fresh_name(grower *w, const char *kind) {
 
 static shape shape_of(grower *w, scull_value *x) {
     shape s = {scull_rank_of(w->g, x), {0}};
-    for (int32_t i = 0; i < s.rank; i++) s.extents[i] = scull_extent_of(w->g, x, i);
+    for (int32_t i = 0; i < s.rank; i++) s.dims[i] = scull_extent_of(w->g, x, i);
     return s;
 }
 
 static int64_t elements(shape s) {
     int64_t count = 1;
-    for (int32_t i = 0; i < s.rank; i++) count *= s.extents[i];
+    for (int32_t i = 0; i < s.rank; i++) count *= s.dims[i];
     return count;
 }
 
-/* Few different extents, so that values often fit each other. */
-static int64_t random_extent(grower *w) {
-    static const int64_t extents[] = {1, 2, 3, 3, 4, 4, 5, 8, 8, 16, 17, 37};
-    return extents[below(w, COUNT(extents))];
+/* Few different dimensions, so that values often fit each other. */
+static int64_t random_dim(grower *w) {
+    static const int64_t dims[] = {1, 2, 3, 3, 4, 4, 5, 8, 8, 16, 17, 37};
+    return dims[below(w, COUNT(dims))];
 }
 
 static shape random_shape(grower *w, int32_t rank) {
     shape s = {rank, {0}};
     do {
-        for (int32_t i = 0; i < rank; i++) s.extents[i] = random_extent(w);
+        for (int32_t i = 0; i < rank; i++) s.dims[i] = random_dim(w);
     } while (elements(s) > w->most_elements / 2);
     return s;
 }
@@ -75,7 +75,7 @@ static scull_value *remember(grower *w, scull_value *x) {
 }
 
 static scull_value *random_values(grower *w, const char *name, shape s) {
-    return scull_uniform(w->g, name, SCULL_F32, s.rank, s.extents, -1, 1);
+    return scull_uniform(w->g, name, SCULL_F32, s.rank, s.dims, -1, 1);
 }
 
 static scull_value *parameter(grower *w, shape s) {
@@ -86,15 +86,15 @@ static scull_value *parameter(grower *w, shape s) {
 static scull_value *leaf(grower *w, shape s) {
     if (one_in(w, 2)) return remember(w, parameter(w, s));
     if (one_in(w, 8)) return random_values(w, fresh_name(w, "noise"), s);
-    scull_value *x = scull_input(w->g, fresh_name(w, "input"), SCULL_F32, s.rank, s.extents);
+    scull_value *x = scull_input(w->g, fresh_name(w, "input"), SCULL_F32, s.rank, s.dims);
     if (one_in(w, 2)) scull_want_gradient(w->g, x);
     return remember(w, x);
 }
 
 static bool broadcasts_to(shape from, shape to) {
     for (int32_t i = 1; i <= from.rank; i++) {
-        int64_t extent = from.extents[from.rank - i];
-        if (i > to.rank || (extent != 1 && extent != to.extents[to.rank - i])) return false;
+        int64_t dim = from.dims[from.rank - i];
+        if (i > to.rank || (dim != 1 && dim != to.dims[to.rank - i])) return false;
     }
     return true;
 }
@@ -107,15 +107,15 @@ static scull_value *partner(grower *w, shape s, bool exact) {
         bool fits = !exact && broadcasts_to(other, s);
         if (!fits && elements(other) != elements(s)) continue;
         w->used[i] = true;
-        return fits ? w->values[i] : scull_reshape(w->g, w->values[i], s.rank, s.extents);
+        return fits ? w->values[i] : scull_reshape(w->g, w->values[i], s.rank, s.dims);
     }
     for (int32_t i = 0; !exact && i < s.rank; i++)
-        if (one_in(w, 3)) s.extents[i] = 1;
+        if (one_in(w, 3)) s.dims[i] = 1;
     return leaf(w, s);
 }
 
 static scull_value *ids_below(grower *w, shape s, int64_t limit) {
-    scull_value *ids = scull_input(w->g, fresh_name(w, "ids"), SCULL_I64, s.rank, s.extents);
+    scull_value *ids = scull_input(w->g, fresh_name(w, "ids"), SCULL_I64, s.rank, s.dims);
     scull_value *divisor = scull_scalar(w->g, SCULL_I64, (double)limit);
     return scull_sub(w->g, ids, scull_mul(w->g, scull_div(w->g, ids, divisor), divisor));
 }
@@ -162,7 +162,7 @@ static scull_value *triviality(grower *w, scull_value *x, shape s) {
     scull_graph *g = w->g;
     switch (below(w, 9)) {
     case 0: return scaled(w, x, 1);
-    case 1: return scull_add(g, scull_full(g, SCULL_F32, s.rank, s.extents, 0), x);
+    case 1: return scull_add(g, scull_full(g, SCULL_F32, s.rank, s.dims, 0), x);
     case 2: return scull_neg(g, scull_neg(g, x));
     case 3: return scull_cast(g, scull_cast(g, x, SCULL_F64), SCULL_F32);
     case 4: return scull_mul(g, x, scull_detach(g, scull_tanh(g, x)));
@@ -170,7 +170,7 @@ static scull_value *triviality(grower *w, scull_value *x, shape s) {
     case 6: return scull_pow(g, scull_tanh(g, x), number(w, 2));
     case 7: return scull_sub(g, number(w, 0), scull_div(g, x, number(w, 3)));
     default: {
-        scull_value *ramp = scull_cast(g, scull_iota(g, s.extents[s.rank - 1]), SCULL_F32);
+        scull_value *ramp = scull_cast(g, scull_iota(g, s.dims[s.rank - 1]), SCULL_F32);
         return scull_mul(g, x, scull_cos(g, ramp));
     }
     }
@@ -195,9 +195,9 @@ static scull_value *permute(grower *w, scull_value *x, shape s) {
 
 static scull_value *slice(grower *w, scull_value *x, shape s) {
     int32_t axis = below(w, s.rank);
-    int64_t start = below(w, (s.extents[axis] + 1) / 2), step = 1 + one_in(w, 3);
+    int64_t start = below(w, (s.dims[axis] + 1) / 2), step = 1 + one_in(w, 3);
     if (one_in(w, 3)) return scull_slice(w->g, x, axis, -1 - start, INT64_MIN, -step);
-    return scull_slice(w->g, x, axis, start, start + 1 + below(w, 2 * s.extents[axis]), step);
+    return scull_slice(w->g, x, axis, start, start + 1 + below(w, 2 * s.dims[axis]), step);
 }
 
 /* Deals the prime factors out to new axes, in order or not. */
@@ -206,25 +206,25 @@ static scull_value *reshape(grower *w, scull_value *x, shape s) {
     shape to = {1 + below(w, 5), {1, 1, 1, 1, 1}};
     int32_t axis = 0;
     for (int32_t i = 0; i < s.rank; i++)
-        for (int64_t factor = 2, rest = s.extents[i]; rest > 1; factor++)
+        for (int64_t factor = 2, rest = s.dims[i]; rest > 1; factor++)
             for (; rest % factor == 0; rest /= factor) {
-                to.extents[axis] *= factor;
+                to.dims[axis] *= factor;
                 if (one_in(w, 2)) axis = (axis + 1) % to.rank;
             }
-    return scull_reshape(w->g, x, to.rank, to.extents);
+    return scull_reshape(w->g, x, to.rank, to.dims);
 }
 
 static scull_value *broadcast(grower *w, scull_value *x, shape s) {
-    shape to = {s.rank < 5 ? s.rank + 1 : s.rank, {random_extent(w)}};
+    shape to = {s.rank < 5 ? s.rank + 1 : s.rank, {random_dim(w)}};
     for (int32_t i = 0; i < s.rank; i++)
-        to.extents[to.rank - s.rank + i] = s.extents[i] == 1 ? random_extent(w) : s.extents[i];
-    return elements(to) > w->most_elements ? x : scull_broadcast(w->g, x, to.rank, to.extents);
+        to.dims[to.rank - s.rank + i] = s.dims[i] == 1 ? random_dim(w) : s.dims[i];
+    return elements(to) > w->most_elements ? x : scull_broadcast(w->g, x, to.rank, to.dims);
 }
 
 static scull_value *concat(grower *w, scull_value *x, shape s) {
     if (elements(s) > w->most_elements / 3) return x;
     int32_t axis = below(w, s.rank);
-    if (one_in(w, 2)) s.extents[axis] = 1 + below(w, 3);
+    if (one_in(w, 2)) s.dims[axis] = 1 + below(w, 3);
     scull_value *parts[] = {x, partner(w, s, true), x};
     return scull_concat(w->g, 2 + one_in(w, 3), parts, axis);
 }
@@ -235,7 +235,7 @@ static scull_value *reduce(grower *w, scull_value *x, shape s) {
     for (int32_t i = 0; i < s.rank; i++) {
         if (i != certain && !one_in(w, 3)) continue;
         axes[count++] = i;
-        terms *= (double)s.extents[i];
+        terms *= (double)s.dims[i];
     }
     bool keep = one_in(w, 2);
     int kind = below(w, w->smooth ? 2 : 4);
@@ -251,27 +251,27 @@ static scull_value *along_axis(grower *w, scull_value *x, shape s) {
     switch (below(w, 4)) {
     case 0: return scull_softmax(w->g, x, axis);
     case 1: return scaled(w, scull_log_softmax(w->g, x, axis), 0.25);
-    case 2: return scaled(w, scull_cumsum(w->g, x, axis), 1 / (double)s.extents[axis]);
+    case 2: return scaled(w, scull_cumsum(w->g, x, axis), 1 / (double)s.dims[axis]);
     default: {
         shape labels = {0, {0}};
         for (int32_t i = 0; i < s.rank; i++)
-            if (i != axis) labels.extents[labels.rank++] = s.extents[i];
-        scull_value *ids = ids_below(w, labels, s.extents[axis]);
+            if (i != axis) labels.dims[labels.rank++] = s.dims[i];
+        scull_value *ids = ids_below(w, labels, s.dims[axis]);
         return scaled(w, scull_cross_entropy(w->g, x, ids, axis), 0.25);
     }
     }
 }
 
 static scull_value *matmul(grower *w, scull_value *x, shape s) {
-    int64_t depth = s.extents[s.rank - 1], columns = random_extent(w);
+    int64_t depth = s.dims[s.rank - 1], columns = random_dim(w);
     if (s.rank < 2 || elements(s) / depth * columns > w->most_elements) return x;
     if (one_in(w, 3)) return scull_linear(w->g, fresh_name(w, "linear"), x, columns, one_in(w, 2));
-    if (one_in(w, 4) && elements(s) / depth * s.extents[s.rank - 2] <= w->most_elements)
+    if (one_in(w, 4) && elements(s) / depth * s.dims[s.rank - 2] <= w->most_elements)
         return scaled(w, scull_matmul(w->g, x, scull_transpose(w->g, x, -1, -2)),
                       1 / (double)depth);
     shape right = one_in(w, 3) ? s : (shape){2, {0}};
-    right.extents[right.rank - 2] = depth;
-    right.extents[right.rank - 1] = columns;
+    right.dims[right.rank - 2] = depth;
+    right.dims[right.rank - 1] = columns;
     if (elements(right) > w->most_elements) return x;
     scull_value *y = scull_matmul(w->g, x, partner(w, right, true));
     return scull_tanh(w->g, scaled(w, y, 1 / sqrt((double)depth)));
@@ -283,11 +283,11 @@ static scull_window random_window(grower *w, shape image) {
     for (int i = 0; i < 2; i++) {
         int64_t kernel = keeps_size ? 3 : 1 + below(w, 3);
         window.stride[i] = keeps_size ? 1 : 1 + below(w, 2);
-        window.dilation[i] = !keeps_size && image.extents[2 + i] > 4 ? 1 + one_in(w, 3) : 1;
+        window.dilation[i] = !keeps_size && image.dims[2 + i] > 4 ? 1 + one_in(w, 3) : 1;
         window.padding[i] = keeps_size ? 1 : below(w, kernel / 2 + 1);
         window.padding[2 + i] = keeps_size ? 1 : below(w, kernel / 2 + 1);
         window.kernel[i] = kernel;
-        if (!keeps_size && kernel > image.extents[2 + i])
+        if (!keeps_size && kernel > image.dims[2 + i])
             window.kernel[i] = 1, window.padding[i] = window.padding[2 + i] = 0;
     }
     return window;
@@ -302,10 +302,10 @@ static scull_value *window_op(grower *w, scull_value *x, shape s) {
     if (one_in(w, 3))
         return w->smooth || one_in(w, 2) ? scull_average_pool(w->g, x, &window)
                                          : scull_max_pool(w->g, x, &window);
-    int64_t channels = one_in(w, 2) ? s.extents[1] : random_extent(w);
-    if (s.extents[1] > 64 || elements(s) / s.extents[1] * channels > w->most_elements) return x;
+    int64_t channels = one_in(w, 2) ? s.dims[1] : random_dim(w);
+    if (s.dims[1] > 64 || elements(s) / s.dims[1] * channels > w->most_elements) return x;
     if (one_in(w, 4))
-        window.groups = channels == s.extents[1] ? channels : 2 - (channels | s.extents[1]) % 2;
+        window.groups = channels == s.dims[1] ? channels : 2 - (channels | s.dims[1]) % 2;
     return scull_conv_layer(w->g, fresh_name(w, "conv"), x, channels, &window, one_in(w, 2));
 }
 
@@ -317,16 +317,16 @@ static scull_value *batch_norm(grower *w, scull_value *x, shape s) {
 static scull_value *by_ids(grower *w, scull_value *x, shape s) {
     int32_t axis = below(w, s.rank);
     shape rows = s;
-    rows.extents[axis] = random_extent(w);
+    rows.dims[axis] = random_dim(w);
     if (elements(rows) > w->most_elements) return x;
-    scull_value *ids = ids_below(w, (shape){1, {rows.extents[axis]}}, s.extents[axis]);
+    scull_value *ids = ids_below(w, (shape){1, {rows.dims[axis]}}, s.dims[axis]);
     if (one_in(w, 2)) return scull_gather(w->g, x, ids, axis);
     return scull_sin(w->g, scull_scatter_add(w->g, x, ids, partner(w, rows, true), axis));
 }
 
 /* A table that is looked up once or twice, and may be read whole besides. */
 static scull_value *embed(grower *w, scull_value *x, shape s) {
-    int64_t rows = 1 + below(w, 40), width = s.extents[--s.rank], padding = 0;
+    int64_t rows = 1 + below(w, 40), width = s.dims[--s.rank], padding = 0;
     if (rows * width > w->most_elements) return x;
     char name[32], weight[48];
     snprintf(name, sizeof name, "%s", fresh_name(w, "table"));

@@ -11,7 +11,7 @@ void *test_alloc(size_t count, size_t size) {
 }
 
 array array_new(const char *name, scull_dtype dtype, int32_t rank, const int64_t *shape) {
-    array a = sc_sample_new(&(report){0}, name, dtype, rank, shape);
+    array a = sc_test_tensor_new(&(report){0}, name, dtype, rank, shape);
     if (!a.values) abort();
     return a;
 }

@@ -12,14 +12,14 @@
 
 typedef sc_report report;
 typedef sc_trial trial;
-typedef sc_sample array; /* its values are freed with `free` */
+typedef sc_test_tensor array; /* its values are freed with `free` */
 typedef sc_snapshot snapshot;
 #define TRY SC_ATTEMPT
 #define passed sc_passed
 #define report_failure sc_report_failure
 #define report_during sc_report_during
 #define is_float sc_is_float
-#define array_randomize sc_sample_randomize
+#define array_randomize sc_test_tensor_randomize
 #define trial_read sc_trial_read
 #define snapshot_take sc_snapshot_take
 #define snapshot_compare sc_snapshot_compare

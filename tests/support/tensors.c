@@ -44,9 +44,9 @@ void set_element(const scull_tensor *t, int64_t index, double value) {
 int64_t source_of(const scull_tensor *narrow, const scull_tensor *wide, int64_t index) {
     int64_t source = 0, step = 1;
     for (int32_t back = 1; back <= narrow->rank; back++) {
-        int64_t extent = narrow->shape[narrow->rank - back];
-        source += index % extent * step;
-        step *= extent;
+        int64_t dim = narrow->shape[narrow->rank - back];
+        source += index % dim * step;
+        step *= dim;
         index /= wide->shape[wide->rank - back];
     }
     return source;

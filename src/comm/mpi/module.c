@@ -1,9 +1,9 @@
-/* module.c: the courier on MPI. Open MPI and MPICH differ in their binary interface, so this file
+/* module.c: the transport on MPI. Open MPI and MPICH differ in their binary interface, so this file
  * is built once for each, as a module that mpi.c loads. It uses nothing of the library.
  *
  * MPI cannot call a message back once it is under way, and may use its memory for as long as the
  * process lives. So MPI is only ever given copies, which are kept until it has done with them. */
-#include "comm/courier.h"
+#include "comm/transport.h"
 
 #include <math.h>
 #include <mpi.h>
@@ -29,30 +29,30 @@ typedef struct message {
     sc_delivery state;
 } message;
 
-typedef struct mpi_courier {
-    sc_courier courier; /* first */
+typedef struct mpi_transport {
+    sc_transport transport; /* first */
     const scull_host *host;
     MPI_Comm comm;          /* a copy of our own, so that our messages meet nobody else's */
     bool needs_main_thread; /* MPI's thread level lets no other call it */
     message messages[];     /* by route */
-} mpi_courier;
+} mpi_transport;
 
 /* MPI belongs to the process, and can start and end only once, so all contexts share this. */
 static struct {
     pthread_mutex_t turn; /* for every call: MPI_THREAD_SERIALIZED allows one at a time */
     pid_t starter;        /* the process, if we have started MPI and should end it; else 0 */
-    int couriers;         /* that are open */
+    int transports;       /* that are open */
     bool is_exiting;
     buffer *abandoned;
 } shared = {.turn = PTHREAD_MUTEX_INITIALIZER};
 
-static bool may_call(sc_courier *courier) {
+static bool may_call(sc_transport *transport) {
     int is_main = 1;
-    if (((mpi_courier *)courier)->needs_main_thread) MPI_Is_thread_main(&is_main);
+    if (((mpi_transport *)transport)->needs_main_thread) MPI_Is_thread_main(&is_main);
     return is_main;
 }
 
-static bool make_room(message *m) {
+static bool reserve_copy(message *m) {
     if (m->copy && m->copy->capacity >= m->bytes) return true;
     free(m->copy);
     m->copy = malloc(sizeof *m->copy + (size_t)m->bytes);
@@ -60,14 +60,14 @@ static bool make_room(message *m) {
     return m->copy;
 }
 
-static void post(sc_courier *courier, sc_route route, void *data, int64_t bytes) {
-    mpi_courier *self = (mpi_courier *)courier;
+static void post(sc_transport *transport, sc_route route, void *data, int64_t bytes) {
+    mpi_transport *self = (mpi_transport *)transport;
     message *m = &self->messages[sc_route_number(route)];
     int tag = (int)route.lane;
     m->data = data;
     m->bytes = (int)bytes;
     m->state = SC_NO_MEMORY;
-    if (!make_room(m)) return;
+    if (!reserve_copy(m)) return;
     char *copy = m->copy->bytes;
     if (route.sends && bytes) memcpy(copy, data, (size_t)bytes);
     pthread_mutex_lock(&shared.turn);
@@ -90,8 +90,8 @@ static sc_delivery test(message *m, bool sends) {
     return bytes == m->bytes ? SC_DELIVERED : SC_WRONG_SIZE;
 }
 
-static sc_delivery check(sc_courier *courier, sc_route route) {
-    message *m = &((mpi_courier *)courier)->messages[sc_route_number(route)];
+static sc_delivery check(sc_transport *transport, sc_route route) {
+    message *m = &((mpi_transport *)transport)->messages[sc_route_number(route)];
     if (m->state != SC_ON_ITS_WAY) return m->state;
     pthread_mutex_lock(&shared.turn);
     m->state = test(m, route.sends);
@@ -108,14 +108,14 @@ static void abandon(message *m) {
 }
 
 /* Waiting for a message might never end, so its copy is left to MPI. */
-static void give_up(mpi_courier *self, sc_lane lane) {
+static void give_up(mpi_transport *self, sc_lane lane) {
     pthread_mutex_lock(&shared.turn);
-    for (int32_t i = 0; i < 2 * self->courier.count; i++) {
+    for (int32_t i = 0; i < 2 * self->transport.count; i++) {
         sc_route route = {i / 2, lane, i % 2};
         message *m = &self->messages[sc_route_number(route)];
         if (m->state != SC_ON_ITS_WAY) continue;
         m->state = SC_LOST;
-        if (may_call(&self->courier)) {
+        if (may_call(&self->transport)) {
             if (!route.sends) MPI_Cancel(&m->request);
             if (test(m, route.sends) != SC_ON_ITS_WAY) continue;
             MPI_Request_free(&m->request);
@@ -125,12 +125,12 @@ static void give_up(mpi_courier *self, sc_lane lane) {
     pthread_mutex_unlock(&shared.turn);
 }
 
-static void withdraw(sc_courier *courier) { give_up((mpi_courier *)courier, SC_DATA_LANE); }
+static void withdraw(sc_transport *transport) { give_up((mpi_transport *)transport, SC_DATA_LANE); }
 
 /* It waits for all ranks. A process that ends without it makes its launcher end the others. */
 static void finalize_if_due(void) {
     int has_ended;
-    if (!shared.starter || !shared.is_exiting || shared.couriers) return;
+    if (!shared.starter || !shared.is_exiting || shared.transports) return;
     MPI_Finalized(&has_ended);
     if (!has_ended) MPI_Finalize();
 }
@@ -144,20 +144,20 @@ static void at_exit(void) {
     pthread_mutex_unlock(&shared.turn);
 }
 
-static void close_courier(sc_courier *courier, sc_parting how) {
-    mpi_courier *self = (mpi_courier *)courier;
+static void close_transport(sc_transport *transport, sc_close_mode how) {
+    mpi_transport *self = (mpi_transport *)transport;
     give_up(self, SC_DATA_LANE);
-    give_up(self, SC_FAREWELL_LANE);
+    give_up(self, SC_SHUTDOWN_LANE);
     pthread_mutex_lock(&shared.turn);
     if (how == SC_BY_FORCE) MPI_Abort(self->comm, 1);
     if (how == SC_IN_ORDER)
         MPI_Comm_free(&self->comm);
     else
         shared.starter = 0;
-    shared.couriers--;
+    shared.transports--;
     finalize_if_due();
     pthread_mutex_unlock(&shared.turn);
-    for (int64_t i = 0; i < sc_route_number((sc_route){.peer = courier->count}); i++)
+    for (int64_t i = 0; i < sc_route_number((sc_route){.peer = transport->count}); i++)
         free(self->messages[i].copy);
     self->host->release(self->host->user, self);
 }
@@ -192,7 +192,7 @@ static scull_status start_mpi(const scull_host *host, bool has_handle, bool *nee
 static scull_status duplicate(const scull_host *host, MPI_Comm given, double timeout,
                               MPI_Comm *comm) {
     message m = {.bytes = sizeof(MPI_Comm)};
-    if (!make_room(&m)) return refuse(host, SCULL_ERR_MEMORY, "out of memory");
+    if (!reserve_copy(&m)) return refuse(host, SCULL_ERR_MEMORY, "out of memory");
     MPI_Comm *made = (void *)m.copy->bytes;
     bool has_failed = given == MPI_COMM_NULL || MPI_Comm_idup(given, made, &m.request);
     double start = MPI_Wtime();
@@ -217,7 +217,7 @@ static scull_status duplicate(const scull_host *host, MPI_Comm given, double tim
 }
 
 static scull_status join(const scull_host *host, const MPI_Comm *handle, double timeout,
-                         sc_courier **courier) {
+                         sc_transport **transport) {
     bool needs_main_thread;
     MPI_Comm comm = MPI_COMM_NULL;
     int rank, count;
@@ -232,31 +232,31 @@ static scull_status join(const scull_host *host, const MPI_Comm *handle, double 
     MPI_Comm_size(comm, &count);
 
     size_t routes = (size_t)sc_route_number((sc_route){.peer = count});
-    mpi_courier *self =
+    mpi_transport *self =
         host->allocate(host->user, sizeof *self + routes * sizeof(message), _Alignof(max_align_t));
     if (!self) {
         shared.starter = 0; /* the other ranks will not come to the end with this one */
         return refuse(host, SCULL_ERR_MEMORY, "out of memory");
     }
-    *self = (mpi_courier){{rank, count, true, post, check, withdraw, close_courier, may_call},
-                          host,
-                          comm,
-                          needs_main_thread};
+    *self = (mpi_transport){{rank, count, true, post, check, withdraw, close_transport, may_call},
+                            host,
+                            comm,
+                            needs_main_thread};
     for (size_t i = 0; i < routes; i++) self->messages[i] = (message){.state = SC_DELIVERED};
-    shared.couriers++;
-    *courier = &self->courier;
+    shared.transports++;
+    *transport = &self->transport;
     return SCULL_OK;
 }
 
 __attribute__((visibility("default"))) sc_mpi_entry scull_join_mpi;
 
 scull_status scull_join_mpi(int32_t version, const scull_host *host, const void *handle,
-                            double timeout, sc_courier **courier) {
-    if (version != SC_COURIER_VERSION)
+                            double timeout, sc_transport **transport) {
+    if (version != SC_TRANSPORT_VERSION)
         return refuse(host, SCULL_ERR_UNSUPPORTED,
                       "the MPI module is from another version of Scull; install both together");
     pthread_mutex_lock(&shared.turn);
-    scull_status status = join(host, handle, timeout, courier);
+    scull_status status = join(host, handle, timeout, transport);
     pthread_mutex_unlock(&shared.turn);
     return status;
 }

@@ -22,7 +22,7 @@ typedef struct attention {
     const scull_operand *in, *result;
     bool causal, is_gradient;
     float scale;
-    int64_t items, heads, group, positions, keys, width;
+    int64_t samples, heads, group, positions, keys, width;
     int64_t mask_strides[4];
     int64_t block_rows, blocks;
     int64_t key_pitch, width_pitch; /* of rows of scores, and of rows of a head's width */
@@ -43,10 +43,10 @@ typedef struct head {
     const scull_memory *operands;
     char *scratch;
     sc_ahead *ahead;
-    int64_t item, index, first, rows, keys; /* keys: those that the block can see */
+    int64_t sample, index, first, rows, keys; /* keys: those that the block can see */
 } head;
 
-static float *room(const head *h, int64_t offset) { return (float *)(h->scratch + offset); }
+static float *scratch_at(const head *h, int64_t offset) { return (float *)(h->scratch + offset); }
 
 /* Some positions of an operand, for this head. Q, K and V have their heads before their positions.
  */
@@ -57,21 +57,22 @@ static char *locate(const head *h, int which, int64_t first, int64_t count, sc_p
     *patch =
         (sc_patch){count, h->a->width, t->strides[3 - head_axis], t->strides[3], h->a->width_pitch};
     int64_t offset =
-        h->item * t->strides[0] + index * t->strides[head_axis] + first * patch->row_stride;
+        h->sample * t->strides[0] + index * t->strides[head_axis] + first * patch->row_stride;
     return sc_address(h->operands[which]) + offset * sc_dtype_bytes(t->dtype);
 }
 
 static void load_rows(const head *h, int which) {
     sc_patch patch;
     const char *from = locate(h, which, h->first, h->rows, &patch);
-    h->a->cpu->isa.moves->loads[sc_stored_as(h->a->result->dtype)](room(h, h->a->rows), from,
+    h->a->cpu->isa.moves->loads[sc_stored_as(h->a->result->dtype)](scratch_at(h, h->a->rows), from,
                                                                    &patch);
 }
 
 static void store_rows(const head *h, int64_t sums, int64_t first, int64_t count) {
     sc_patch patch;
     char *to = locate(h, (int)(h->a->result - h->a->in), first, count, &patch);
-    h->a->cpu->isa.moves->stores[sc_stored_as(h->a->result->dtype)](to, room(h, sums), &patch);
+    h->a->cpu->isa.moves->stores[sc_stored_as(h->a->result->dtype)](to, scratch_at(h, sums),
+                                                                    &patch);
 }
 
 static int64_t panel_pitch(int64_t depth) { return (depth | 1) * SC_PANEL; }
@@ -82,7 +83,7 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
     const char *from = locate(h, which, first, count, &p);
     if (transposed) p = sc_flipped_patch(p);
     p.pitch = panel_pitch(p.rows);
-    h->a->cpu->isa.moves->pack(room(h, to), from, h->a->result->dtype, &p);
+    h->a->cpu->isa.moves->pack(scratch_at(h, to), from, h->a->result->dtype, &p);
 }
 
 /* The loaded rows, times the visible keys or values, transposed. */
@@ -91,12 +92,12 @@ static void times_transposed(const head *h, int64_t packed, int64_t to) {
     a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
                                                       .panels = sc_ceil_div(h->keys, SC_PANEL),
                                                       .depth = a->width,
-                                                      .a = room(h, a->rows),
+                                                      .a = scratch_at(h, a->rows),
                                                       .a_rows = a->by_width.rows,
                                                       .a_steps = a->by_width.steps,
-                                                      .b = room(h, packed),
+                                                      .b = scratch_at(h, packed),
                                                       .b_pitch = panel_pitch(a->width),
-                                                      .c = room(h, to),
+                                                      .c = scratch_at(h, to),
                                                       .c_rows = a->by_key.rows,
                                                       .walk = SC_STEPS_IN_RUNS,
                                                       .ahead = h->ahead});
@@ -108,12 +109,12 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
                                                       .panels = sc_ceil_div(a->width, SC_PANEL),
                                                       .depth = h->keys,
-                                                      .a = room(h, scores),
+                                                      .a = scratch_at(h, scores),
                                                       .a_rows = a->by_key.rows,
                                                       .a_steps = a->by_key.steps,
-                                                      .b = room(h, packed),
+                                                      .b = scratch_at(h, packed),
                                                       .b_pitch = panel_pitch(a->keys),
-                                                      .c = room(h, a->sums),
+                                                      .c = scratch_at(h, a->sums),
                                                       .c_rows = a->by_width.rows,
                                                       .walk = SC_STEPS_IN_RUNS,
                                                       .ahead = h->ahead});
@@ -127,12 +128,12 @@ static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) 
     a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->keys,
                                                       .panels = sc_ceil_div(a->width, SC_PANEL),
                                                       .depth = h->rows,
-                                                      .a = room(h, scores),
+                                                      .a = scratch_at(h, scores),
                                                       .a_rows = a->by_key_flipped.rows,
                                                       .a_steps = a->by_key_flipped.steps,
-                                                      .b = room(h, a->packed_rows),
+                                                      .b = scratch_at(h, a->packed_rows),
                                                       .b_pitch = panel_pitch(h->rows),
-                                                      .c = room(h, sums),
+                                                      .c = scratch_at(h, sums),
                                                       .c_rows = a->by_width.rows,
                                                       .continues = true,
                                                       .walk = SC_ADJACENT_ROWS,
@@ -163,12 +164,12 @@ static void weigh_block(head *h, int64_t block) {
     h->first = block * a->block_rows;
     h->rows = sc_min(a->block_rows, a->positions - h->first);
     h->keys = a->causal ? sc_min(h->first + h->rows, a->keys) : a->keys;
-    int64_t start = h->item * strides[0] + h->index * strides[1] + h->first * strides[2];
+    int64_t start = h->sample * strides[0] + h->index * strides[1] + h->first * strides[2];
     if (mask_type == SCULL_F32 && strides[3])
         h->keys = seen_keys(h, (const float *)sc_address(h->operands[MASK]) + start);
     load_rows(h, Q);
     times_transposed(h, a->keys_t, a->weights);
-    float *mask = room(h, a->mask);
+    float *mask = scratch_at(h, a->mask);
     int64_t padded = sc_round_up(h->keys, SC_PANEL), seen = 0;
     for (int64_t i = 0; i < padded; i++) mask[i] = -INFINITY;
     for (int64_t row = 0; row < h->rows; row++) {
@@ -180,8 +181,8 @@ static void weigh_block(head *h, int64_t block) {
             a->cpu->isa.moves->loads[sc_stored_as(mask_type)](
                 mask + from, sc_address(h->operands[MASK]) + offset * sc_dtype_bytes(mask_type),
                 &(sc_patch){1, seen - from, 0, strides[3], 0});
-        a->cpu->isa.softmaxes->softmax(room(h, a->weights) + row * a->key_pitch, mask, a->scale,
-                                       padded);
+        a->cpu->isa.softmaxes->softmax(scratch_at(h, a->weights) + row * a->key_pitch, mask,
+                                       a->scale, padded);
     }
 }
 
@@ -190,7 +191,7 @@ static head head_at(const job *j, int64_t number, int thread, sc_ahead *ahead) {
                   .operands = j->operands,
                   .scratch = sc_scratch(j->a->cpu, thread),
                   .ahead = ahead,
-                  .item = number / j->a->heads,
+                  .sample = number / j->a->heads,
                   .index = number % j->a->heads};
 }
 
@@ -208,9 +209,9 @@ static void look_ahead(const head *h, int64_t block) {
     const attention *a = h->a;
     int result = (int)(a->result - a->in);
     head next = *h;
-    if (++next.index == a->heads) next.index = 0, next.item++;
+    if (++next.index == a->heads) next.index = 0, next.sample++;
     sc_start_ahead(h->ahead);
-    if (next.item < a->items) {
+    if (next.sample < a->samples) {
         look_at(&next, Q, 0, a->positions, block);
         if (a->is_gradient) look_at(&next, DY, 0, a->positions, block);
         for (int which = K; which <= V && next.index % a->group == 0; which++)
@@ -242,8 +243,8 @@ static void differentiate(void *user, int64_t task, int thread) {
         pack_rows(&h, K, 0, a->keys, a->keys_packed, false);
         pack_rows(&h, V, 0, a->keys, a->values_t, true);
     }
-    memset(room(&h, a->key_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
-    memset(room(&h, a->value_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
+    memset(scratch_at(&h, a->key_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
+    memset(scratch_at(&h, a->value_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
     for (int64_t block = 0; block < a->blocks; block++) {
         look_ahead(&h, block);
         weigh_block(&h, block);
@@ -251,8 +252,9 @@ static void differentiate(void *user, int64_t task, int thread) {
         load_rows(&h, DY);
         times_transposed(&h, a->values_t, a->scores);
         for (int64_t at = 0; at < h.rows * a->key_pitch; at += a->key_pitch)
-            a->cpu->isa.softmaxes->gradient(room(&h, a->scores) + at, room(&h, a->weights) + at,
-                                            a->scale, sc_round_up(h.keys, SC_PANEL));
+            a->cpu->isa.softmaxes->gradient(scratch_at(&h, a->scores) + at,
+                                            scratch_at(&h, a->weights) + at, a->scale,
+                                            sc_round_up(h.keys, SC_PANEL));
         finish_rows(&h, a->scores, a->keys_packed);
         add_to_keys(&h, a->scores, Q, a->key_sums);
     }
@@ -266,7 +268,7 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     const attention *a = prepared;
     a->cpu->launches++;
     sc_pool_run(a->cpu->pool, a->is_gradient ? differentiate : attend, &(job){a, operands},
-                a->items * a->heads * (a->is_gradient ? 1 : a->blocks));
+                a->samples * a->heads * (a->is_gradient ? 1 : a->blocks));
     return SCULL_OK;
 }
 
@@ -302,7 +304,7 @@ static void read_kernel(attention *a, const scull_kernel *kernel) {
     a->result = &in[kernel->input_count];
     a->is_gradient = kernel->input_count > DY;
     a->causal = kernel->ints[0];
-    a->items = in[Q].shape[0];
+    a->samples = in[Q].shape[0];
     a->heads = in[Q].shape[1];
     a->positions = in[Q].shape[2];
     a->width = in[Q].shape[3];

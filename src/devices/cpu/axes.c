@@ -7,7 +7,8 @@ static int64_t stride_along(const scull_operand *operand, int32_t axis) {
     return operand->shape[axis] == 1 ? 0 : operand->strides[axis];
 }
 
-static bool continues_last_axis(const sc_program *p, const scull_kernel *kernel, int32_t axis) {
+static bool continues_last_axis(const sc_strip_program *p, const scull_kernel *kernel,
+                                int32_t axis) {
     int last = p->rank - 1;
     if ((p->reduced_axes >> last & 1) != (kernel->reduced_axes >> axis & 1)) return false;
     for (int i = p->first_operand; i < p->operand_count; i++)
@@ -17,7 +18,8 @@ static bool continues_last_axis(const sc_program *p, const scull_kernel *kernel,
     return true;
 }
 
-static void add_axis(sc_program *p, const scull_kernel *kernel, int32_t axis, bool may_merge) {
+static void add_axis(sc_strip_program *p, const scull_kernel *kernel, int32_t axis,
+                     bool may_merge) {
     if (may_merge && p->rank && continues_last_axis(p, kernel, axis))
         p->shape[p->rank - 1] *= kernel->space.shape[axis];
     else
@@ -27,7 +29,7 @@ static void add_axis(sc_program *p, const scull_kernel *kernel, int32_t axis, bo
         p->accesses[i].strides[p->rank - 1] = stride_along(&kernel->operands[i], axis);
 }
 
-static void add_unit_axis_in_front(sc_program *p) {
+static void add_unit_axis_in_front(sc_strip_program *p) {
     for (int i = p->first_operand; i < p->operand_count; i++)
         p->accesses[i].strides[1] = p->accesses[i].strides[0], p->accesses[i].strides[0] = 0;
     p->shape[1] = p->shape[0];
@@ -43,7 +45,7 @@ static void swap_with_next(int64_t *x) {
 }
 
 /* A strip has two axes. Where the last two would make it tiny, an earlier one gives its rows. */
-static void lengthen_strips(sc_program *p) {
+static void lengthen_strips(sc_strip_program *p) {
     int row = p->rank - 2, longer = row;
     int64_t columns = p->shape[row + 1];
     while (longer >= 0 && p->shape[longer] * columns < SC_STRIP / 2) longer--;
@@ -56,13 +58,13 @@ static void lengthen_strips(sc_program *p) {
     }
 }
 
-bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
+bool sc_program_axes(sc_strip_program *p, sc_region *region, const sc_cpu *cpu,
                      const scull_kernel *kernel, int column_axis) {
-    *p = (sc_program){.cpu = cpu,
-                      .first_operand = kernel->input_count,
-                      .operand_count = kernel->operand_count,
-                      .guard = NONE,
-                      .piles = 1};
+    *p = (sc_strip_program){.cpu = cpu,
+                            .first_operand = kernel->input_count,
+                            .operand_count = kernel->operand_count,
+                            .guard = NONE,
+                            .piles = 1};
     p->accesses = sc_region_alloc(region, (size_t)p->operand_count, sizeof *p->accesses);
     if (!p->accesses) return false;
     for (int i = 0; i < p->operand_count; i++) {

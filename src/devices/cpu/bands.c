@@ -12,11 +12,11 @@ int64_t sc_tap_phase(const sc_band_axis *axis, int64_t tap) {
     return tap_shift(axis, tap) * axis->period - (axis->first_shift + tap * axis->shift_step);
 }
 
-static sc_band_axis axis_of(const int64_t *window, bool transposed, int64_t extent,
-                            int64_t source_extent) {
+static sc_band_axis axis_of(const int64_t *window, bool transposed, int64_t dim,
+                            int64_t source_dim) {
     int64_t stride = window[SCULL_WINDOW_STRIDE], sign = transposed ? -1 : 1;
-    sc_band_axis axis = {.extent = extent,
-                         .source_extent = source_extent,
+    sc_band_axis axis = {.dim = dim,
+                         .source_dim = source_dim,
                          .taps = window[SCULL_WINDOW_KERNEL],
                          .period = transposed ? stride : 1,
                          .advance = transposed ? 1 : stride,
@@ -34,8 +34,7 @@ static int64_t reach(const sc_band_axis *axis, int64_t count) {
 }
 
 static bool needs_padding(const sc_band_axis *axis) {
-    return axis->lowest_shift < 0 ||
-           axis->lowest_shift + reach(axis, axis->extent) > axis->source_extent;
+    return axis->lowest_shift < 0 || axis->lowest_shift + reach(axis, axis->dim) > axis->source_dim;
 }
 
 bool sc_bands_fit(const scull_kernel *kernel, const scull_operand *source,
@@ -60,13 +59,13 @@ int64_t sc_narrow_width(const scull_kernel *kernel, const scull_operand *source,
 
 static void choose_size(sc_bands *b, int64_t pixels) {
     const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
-    int64_t periods = sc_ceil_div(down->extent, down->period);
-    int64_t wanted = sc_ceil_div(pixels, sc_ceil_div(across->extent, across->period));
+    int64_t periods = sc_ceil_div(down->dim, down->period);
+    int64_t wanted = sc_ceil_div(pixels, sc_ceil_div(across->dim, across->period));
     int64_t batch = b->source.shape[0];
     b->per_image = sc_max((periods + wanted / 2) / wanted, 1);
     b->lines = sc_min(sc_round_up(sc_ceil_div(periods, b->per_image), down->grain) * down->period,
-                      down->extent);
-    b->per_image = sc_ceil_div(down->extent, b->lines);
+                      down->dim);
+    b->per_image = sc_ceil_div(down->dim, b->lines);
     b->images = sc_min(sc_max(wanted / periods, 1), batch);
     b->count = sc_ceil_div(batch, b->images) * b->per_image;
 }
@@ -98,7 +97,7 @@ void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, b
     b->pixel_stride = source->strides[3];
     if (!b->is_staged) return;
     b->staged_lines = reach(&b->axes[0], b->lines);
-    b->staged_width = reach(&b->axes[1], b->axes[1].extent);
+    b->staged_width = reach(&b->axes[1], b->axes[1].dim);
     channels *= b->planes;
     b->pixel_stride = channels % 128 ? channels : channels + SC_PANEL; /* spreads over cache sets */
     b->line_stride = b->staged_width * b->pixel_stride;
@@ -110,7 +109,7 @@ sc_band sc_band_at(const sc_bands *b, int64_t number) {
     sc_band band = {.first_image = number / b->per_image * b->images,
                     .first_line = number % b->per_image * b->lines};
     band.images = sc_min(b->images, b->source.shape[0] - band.first_image);
-    band.lines = sc_min(b->lines, b->axes[0].extent - band.first_line);
+    band.lines = sc_min(b->lines, b->axes[0].dim - band.first_line);
     return band;
 }
 
@@ -141,8 +140,8 @@ void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int6
         size, (sc_patch){lines * shape[3], channels, strides[3], strides[1], 0});
 }
 
-const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
-                     int64_t first_channel, int64_t channels, char *room) {
+const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *source,
+                          int64_t first_channel, int64_t channels, char *buffer) {
     const int64_t *strides = b->source.strides;
     int64_t size = sc_dtype_bytes(b->source.dtype),
             held_size = sc_class_bytes(sc_class_of(b->source.dtype));
@@ -157,7 +156,7 @@ const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
     int64_t lines = reach(&b->axes[0], band->lines);
     for (int64_t image = 0; image < band->images; image++)
         for (int64_t line = 0; line < lines; line++) {
-            char *to = room + (image * b->image_stride + line * b->line_stride) * held_size;
+            char *to = buffer + (image * b->image_stride + line * b->line_stride) * held_size;
             if (top + line < 0 || top + line >= b->source.shape[2] || !inside) {
                 memset(to, 0, (size_t)(b->staged_width * pixel_bytes));
                 continue;
@@ -173,5 +172,5 @@ const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
             memset(to + (before + inside) * pixel_bytes, 0,
                    (size_t)((b->staged_width - before - inside) * pixel_bytes));
         }
-    return room;
+    return buffer;
 }

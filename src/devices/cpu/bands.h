@@ -12,7 +12,7 @@
  * each tap of that phase. A convolution has one phase; its input's gradient has `stride` of them.
  */
 typedef struct sc_band_axis {
-    int64_t extent, source_extent, taps;
+    int64_t dim, source_dim, taps;
     int64_t period, advance;
     int64_t grain; /* positions are computed in groups of this many, also past the end */
     int64_t first_shift, shift_step; /* tap t lies at first_shift + t * shift_step, in periods */
@@ -30,7 +30,7 @@ typedef struct sc_bands {
     int64_t per_image, count;
     bool is_staged;
     int64_t staged_lines, staged_width;
-    /* Of what sc_stage gives, in elements. Channels are adjacent. */
+    /* Of what sc_stage_band gives, in elements. Channels are adjacent. */
     int64_t image_stride, line_stride, pixel_stride;
     int64_t staged_bytes;
     /* A pixel has a plane for each channel of a narrow group. In plane i, every column has its
@@ -58,9 +58,9 @@ static inline bool sc_has_dense_taps(const scull_operand *weights) {
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
                    const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain);
 sc_band sc_band_at(const sc_bands *b, int64_t number);
-/* The source at the band's first position and the lowest shifts: in `room`, or where it lies. */
-const void *sc_stage(const sc_bands *b, const sc_band *band, const char *source,
-                     int64_t first_channel, int64_t channels, char *room);
+/* The source at the band's first position and the lowest shifts: in `buffer`, or where it lies. */
+const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *source,
+                          int64_t first_channel, int64_t channels, char *buffer);
 /* Adds the source of the band with that number, if there is one. */
 void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
                      int64_t channels, sc_ahead *ahead);

@@ -40,7 +40,7 @@ typedef struct job {
 static int64_t panel_pitch(const conv *c) { return (c->tap_count * c->channels | 1) * SC_PANEL; }
 
 static int64_t band_pixels(const conv *c) {
-    return c->bands.images * c->bands.lines * c->bands.axes[1].extent;
+    return c->bands.images * c->bands.lines * c->bands.axes[1].dim;
 }
 
 /* Reads each filter's taps together, since they are neighbours in memory. */
@@ -101,12 +101,12 @@ static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, in
     const sc_bands *b = &c->bands;
     const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
     int64_t count = 0, first_x = phase % across->period,
-            width = sc_ceil_div(across->extent - first_x, across->period);
+            width = sc_ceil_div(across->dim - first_x, across->period);
     int64_t a_step = across->advance * b->pixel_stride, c_step = across->period * pitch;
     for (int64_t image = 0; image < band->images; image++)
         for (int64_t y = phase / across->period, j = 0; y < band->lines; y += down->period, j++) {
             int64_t a = image * b->image_stride + j * down->advance * b->line_stride;
-            int64_t to = ((image * band->lines + y) * across->extent + first_x) * pitch;
+            int64_t to = ((image * band->lines + y) * across->dim + first_x) * pitch;
             for (int64_t i = 0; i < width; i++, count++)
                 a_rows[count] = a + i * a_step, c_rows[count] = to + i * c_step;
         }
@@ -154,12 +154,12 @@ static void convolve_band(void *user, int64_t task, int thread) {
     }
 
     sc_band band = sc_band_at(b, number);
-    int64_t width = b->axes[1].extent,
+    int64_t width = b->axes[1].dim,
             first_channel = c->is_narrow ? first_column : group * c->channels,
             channels = c->is_narrow ? columns : c->channels;
     sc_result_block result = {.number = number,
                               .first_row =
-                                  (band.first_image * b->axes[0].extent + band.first_line) * width,
+                                  (band.first_image * b->axes[0].dim + band.first_line) * width,
                               .rows = band.images * band.lines * width,
                               .first_column = group * c->columns + first_column,
                               .columns = columns,
@@ -171,8 +171,8 @@ static void convolve_band(void *user, int64_t task, int thread) {
     sc_start_ahead(&ahead);
     sc_look_at_band(b, number + 1, sc_address(j->operands[0]), first_channel, channels, &ahead);
     if (!home) sc_epilogue_ahead(&c->epilogue, &result, j->operands, &ahead);
-    const void *staged = sc_stage(b, &band, sc_address(j->operands[0]), first_channel, channels,
-                                  scratch + c->staged);
+    const void *staged = sc_stage_band(b, &band, sc_address(j->operands[0]), first_channel,
+                                       channels, scratch + c->staged);
     if (c->is_winograd)
         sc_winograd_run(&c->winograd, scratch, &band, staged, &result, &ahead);
     else

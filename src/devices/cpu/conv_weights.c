@@ -20,7 +20,7 @@ typedef struct gradient {
     sc_bands bands;
     sc_winograd winograd;
     bool is_winograd;
-    sc_walk walk;
+    sc_step_pattern walk;
     scull_operand dy, dw;
     sc_class held;
     bool is_narrow;                               /* as in conv.c */
@@ -152,8 +152,8 @@ static void sum_slice(void *user, int64_t task, int thread) {
     int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
     for (int64_t i = slice * k->slice_bands; i < end; i++, p.continues = true) {
         sc_band band = sc_band_at(&k->bands, i);
-        p.a = sc_stage(&k->bands, &band, sc_address(j->operands[0]), at.first_staged, at.staged,
-                       scratch + k->staged);
+        p.a = sc_stage_band(&k->bands, &band, sc_address(j->operands[0]), at.first_staged,
+                            at.staged, scratch + k->staged);
         pack_band(j, &band, &at, scratch + k->packed);
         look_at_band(j, i + 1, &at, &ahead);
         p.depth = band.images * band.lines * k->dy.shape[3];
@@ -201,11 +201,11 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
 
 static bool list_pixels(gradient *k) {
     const sc_bands *b = &k->bands;
-    k->band_pixels = b->images * b->lines * b->axes[1].extent;
+    k->band_pixels = b->images * b->lines * b->axes[1].dim;
     int32_t *step = k->a_steps = sc_even_steps(&k->region, k->band_pixels, 0);
     for (int64_t image = 0; step && image < b->images; image++)
         for (int64_t y = 0; y < b->lines; y++)
-            for (int64_t x = 0; x < b->axes[1].extent; x++)
+            for (int64_t x = 0; x < b->axes[1].dim; x++)
                 *step++ =
                     (int32_t)(image * b->image_stride + y * b->axes[0].advance * b->line_stride +
                               x * b->axes[1].advance * b->pixel_stride);

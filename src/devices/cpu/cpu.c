@@ -66,7 +66,7 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
 
 static const char *describe(void *device) { return ((sc_cpu *)device)->description; }
 
-/* Each thread copies the items that it will then work on. */
+/* Each thread copies the samples that it will then work on. */
 static scull_status upload(void *device, scull_memory to, const void *from, int64_t bytes) {
     sc_copy_on_threads(device, sc_address(to), from, bytes);
     return SCULL_OK;

@@ -24,9 +24,9 @@ typedef struct sc_cpu {
     char description[64];
 } sc_cpu;
 
-/* The size of equal parts of `extent`: at most `most`, and a multiple of `grain`. */
-static inline int64_t sc_even_part(int64_t extent, int64_t most, int64_t grain) {
-    return sc_round_up(sc_ceil_div(extent, sc_ceil_div(extent, most)), grain);
+/* The size of equal parts of `dim`: at most `most`, and a multiple of `grain`. */
+static inline int64_t sc_even_part(int64_t dim, int64_t most, int64_t grain) {
+    return sc_round_up(sc_ceil_div(dim, sc_ceil_div(dim, most)), grain);
 }
 
 static inline sc_patch sc_flipped_patch(sc_patch p) {

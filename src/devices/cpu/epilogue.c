@@ -19,7 +19,7 @@ bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis) {
     return sc_elements(&kernel->space) > 0;
 }
 
-static int64_t plain_pitch(const sc_program *p) {
+static int64_t plain_pitch(const sc_strip_program *p) {
     const sc_step *store = &p->steps[1];
     if (p->step_count != 2 || p->rank != 2 || p->guard >= 0 ||
         p->steps[0].opcode != SCULL_OP_ANCHOR || store->opcode != SCULL_OP_STORE)
@@ -30,7 +30,7 @@ static int64_t plain_pitch(const sc_program *p) {
 
 bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
                       const scull_kernel *kernel, int column_axis, int64_t row_blocks) {
-    sc_program *p = &e->program;
+    sc_strip_program *p = &e->program;
     if (!sc_program_axes(p, region, cpu, kernel, column_axis) ||
         !sc_program_steps(p, region, kernel, (1u << (p->rank - 1)) - 1) ||
         !sc_link_program(p, region, false))
@@ -43,7 +43,7 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
     return true;
 }
 
-static void find_start(const sc_program *p, const sc_result_block *block, int64_t *index) {
+static void find_start(const sc_strip_program *p, const sc_result_block *block, int64_t *index) {
     index[p->rank - 1] = block->first_column;
     for (int64_t axis = p->rank - 2, rest = block->first_row; axis >= 0; rest /= p->shape[axis--])
         index[axis] = rest % p->shape[axis];
@@ -58,7 +58,7 @@ void *sc_epilogue_home(const sc_epilogue *e, const sc_result_block *block,
 
 void sc_epilogue_ahead(const sc_epilogue *e, const sc_result_block *block,
                        const scull_memory *operands, sc_ahead *ahead) {
-    const sc_program *p = &e->program;
+    const sc_strip_program *p = &e->program;
     int row = p->rank - 2;
     int64_t index[SC_MOST_AXES];
     find_start(p, block, index);
@@ -76,7 +76,7 @@ void sc_epilogue_ahead(const sc_epilogue *e, const sc_result_block *block,
 
 void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
                      const scull_memory *operands, char *registers, char *workspace) {
-    const sc_program *p = &e->program;
+    const sc_strip_program *p = &e->program;
     if (sc_is_guarded(p, operands)) return;
     int row = p->rank - 2, column = row + 1;
     int64_t most_rows = sc_min(SC_STRIP / block->columns, block->rows);
@@ -106,14 +106,14 @@ void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
     SC_EACH_REDUCTION(p, step) {
         int64_t size = sc_class_bytes(step->held),
                 at = block->number * p->shape[column] + block->first_column;
-        sc_fold_rows(p, step, registers + step->room, most_rows, s.columns);
-        memcpy(workspace + step->partials + at * size, registers + step->room,
+        sc_fold_rows(p, step, registers + step->scratch_offset, most_rows, s.columns);
+        memcpy(workspace + step->partials + at * size, registers + step->scratch_offset,
                (size_t)(s.columns * size));
     }
 }
 
 void sc_epilogue_finish(const sc_epilogue *e, const scull_memory *operands, char *workspace) {
-    const sc_program *p = &e->program;
+    const sc_strip_program *p = &e->program;
     int column = p->rank - 1;
     SC_EACH_REDUCTION(p, step) {
         const sc_access *to = &p->accesses[step->operand];

@@ -97,11 +97,11 @@ enum {
 };
 
 /* What is known of a's tables. Each spares the tile some loads, and changes no result. */
-typedef enum sc_walk {
+typedef enum sc_step_pattern {
     SC_ANY_STEPS,
     SC_STEPS_IN_RUNS, /* within each SC_RUN steps, the elements are adjacent */
     SC_ADJACENT_ROWS  /* within each SC_TILE_ROWS rows, they are; and the steps are even */
-} sc_walk;
+} sc_step_pattern;
 
 /* Memory that will be needed soon. A few lines of it are fetched after each tile, so that the
  * memory works while the multipliers do. */
@@ -128,7 +128,7 @@ typedef struct sc_product {
     void *c;                /* row i: panels * SC_PANEL values from c_rows[i] */
     const int64_t *c_rows;
     bool continues; /* the sums start from c, not from 0 */
-    sc_walk walk;
+    sc_step_pattern walk;
     sc_ahead *ahead; /* may be NULL */
 } sc_product;
 

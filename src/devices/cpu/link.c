@@ -27,7 +27,7 @@ static const int *links_for(const sc_step *s) {
 }
 
 typedef struct linker {
-    sc_program *p;
+    sc_strip_program *p;
     int count;
     int held;                   /* the step whose value is in the registers, or NO */
     bool needed[SC_MOST_STEPS]; /* in memory */
@@ -78,7 +78,7 @@ static void link_step(linker *l, int self, bool prefetches) {
 }
 
 static void link_steps(linker *l, bool prefetches) {
-    sc_program *p = l->p;
+    sc_strip_program *p = l->p;
     sc_step *first = NULL; /* of the chain */
     l->count = 0;
     memset(l->prefetched, 0, sizeof l->prefetched);
@@ -101,7 +101,7 @@ static void link_steps(linker *l, bool prefetches) {
     }
 }
 
-bool sc_link_program(sc_program *program, sc_region *region, bool prefetches) {
+bool sc_link_program(sc_strip_program *program, sc_region *region, bool prefetches) {
     program->links = sc_region_alloc(region, (size_t)program->step_count * MOST_LINKS_IN_A_STEP,
                                      sizeof(sc_link));
     if (!program->links) return false;

@@ -9,36 +9,36 @@ typedef struct job {
     char *workspace;
 } job;
 
-/* A task's block of the result, and its slice of the sum. A storey's last may have no rows. */
+/* A task's block of the result, and its slice of the sum. A row group's last may have no rows. */
 typedef struct block {
-    int64_t slice, item, column_block, row_block, rows, columns;
+    int64_t slice, matrix, column_block, row_block, rows, columns;
 } block;
 
 static int64_t task_count(const sc_matmul *m) {
-    return m->slices * m->batch * m->storeys * m->column_blocks * m->storey_blocks;
+    return m->slices * m->batch * m->row_groups * m->column_blocks * m->group_blocks;
 }
 
 static block block_at(const sc_matmul *m, int64_t task) {
-    int64_t column = task / m->storey_blocks, storey = column / m->column_blocks;
-    block at = {.slice = storey / m->storeys / m->batch,
-                .item = storey / m->storeys % m->batch,
+    int64_t column = task / m->group_blocks, row_group = column / m->column_blocks;
+    block at = {.slice = row_group / m->row_groups / m->batch,
+                .matrix = row_group / m->row_groups % m->batch,
                 .column_block = column % m->column_blocks,
-                .row_block = storey % m->storeys * m->storey_blocks + task % m->storey_blocks};
+                .row_block = row_group % m->row_groups * m->group_blocks + task % m->group_blocks};
     at.rows = sc_min(m->block_rows, m->rows - at.row_block * m->block_rows);
     at.columns = sc_min(m->block_columns, m->columns - at.column_block * m->block_columns);
     return at;
 }
 
-static const char *matrix_at(const scull_operand *t, scull_memory memory, int64_t item,
+static const char *matrix_at(const scull_operand *t, scull_memory memory, int64_t matrix,
                              int64_t offset) {
-    for (int32_t axis = t->rank - 3; axis >= 0; item /= t->shape[axis--])
-        offset += item % t->shape[axis] * t->strides[axis];
+    for (int32_t axis = t->rank - 3; axis >= 0; matrix /= t->shape[axis--])
+        offset += matrix % t->shape[axis] * t->strides[axis];
     return sc_address(memory) + offset * sc_dtype_bytes(t->dtype);
 }
 
 static sc_result_block result_at(const sc_matmul *m, const block *at, const void *sums) {
-    return (sc_result_block){.number = at->item * m->row_blocks + at->row_block,
-                             .first_row = at->item * m->rows + at->row_block * m->block_rows,
+    return (sc_result_block){.number = at->matrix * m->row_blocks + at->row_block,
+                             .first_row = at->matrix * m->rows + at->row_block * m->block_rows,
                              .rows = at->rows,
                              .first_column = at->column_block * m->block_columns,
                              .columns = at->columns,
@@ -54,7 +54,7 @@ static void finish_block(const job *j, const sc_result_block *result, int thread
 static char *partial_sums(const job *j, int64_t slice, const block *at) {
     const sc_matmul *m = j->m;
     int64_t number =
-        (at->item * m->row_blocks + at->row_block) * m->column_blocks + at->column_block;
+        (at->matrix * m->row_blocks + at->row_block) * m->column_blocks + at->column_block;
     return j->workspace + m->epilogue.workspace_bytes +
            (slice * sc_block_count(m) + number) * sc_block_bytes(m);
 }
@@ -74,8 +74,8 @@ static stretch stretch_at(const job *j, const block *at, int64_t k) {
     int64_t a_offset = at->row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
     int64_t b_offset = at->column_block * m->block_columns * b_strides[1] + first * b_strides[0];
     return (stretch){first,
-                     matrix_at(&m->a, j->operands[0], at->item, a_offset),
-                     matrix_at(&m->b, j->operands[1], at->item, b_offset),
+                     matrix_at(&m->a, j->operands[0], at->matrix, a_offset),
+                     matrix_at(&m->b, j->operands[1], at->matrix, b_offset),
                      {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
                      {depth, at->columns, b_strides[0], b_strides[1],
                       ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL}};
@@ -101,9 +101,10 @@ static void flag_rows(void *user, int64_t task, int thread) {
         flags_of(j)[i] = has_any(x + i * rows->stride, rows->length);
 }
 
-/* Copies a, and b unless `b_room` is NULL, as the tile needs them. Returns the depth that is left.
+/* Copies a, and b unless `b_buffer` is NULL, as the tile needs them. Returns the depth that is
+ * left.
  */
-static int64_t pack_stretch(const job *j, stretch s, char *a_room, char *b_room) {
+static int64_t pack_stretch(const job *j, stretch s, char *a_buffer, char *b_buffer) {
     const sc_matmul *m = j->m;
     const sc_moves *moves = m->cpu->isa.moves;
     const bool *counts = m->gradient.are_steps ? flags_of(j) + s.first : NULL;
@@ -113,15 +114,15 @@ static int64_t pack_stretch(const job *j, stretch s, char *a_room, char *b_room)
         if (counts && !counts[k]) continue;
         sc_patch a = s.a_patch, b = s.b_patch;
         a.rows = b.rows = end - k;
-        if (b_room)
-            moves->pack((float *)b_room + packed * SC_PANEL, (const float *)s.b + k * b.row_stride,
-                        m->b.dtype, &b);
+        if (b_buffer)
+            moves->pack((float *)b_buffer + packed * SC_PANEL,
+                        (const float *)s.b + k * b.row_stride, m->b.dtype, &b);
         if (m->a_form == SC_A_BY_ROWS) a = sc_flipped_patch(a);
         if (m->a_form == SC_A_IN_SLIVERS)
-            moves->pack_slivers((float *)a_room + packed * SC_TILE_ROWS,
+            moves->pack_slivers((float *)a_buffer + packed * SC_TILE_ROWS,
                                 (const float *)s.a + k * a.row_stride, &a);
         else if (m->a_form != SC_A_IN_PLACE)
-            moves->loads[sc_stored_as(m->a.dtype)](a_room, s.a, &a);
+            moves->loads[sc_stored_as(m->a.dtype)](a_buffer, s.a, &a);
         packed += end - k;
     }
     return packed;
@@ -144,12 +145,12 @@ static void drop_rows(const job *j, const block *at, sc_product *p,
 /* The b that will be kept next is fetched a share at a time, by the tasks of the column before. */
 static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead *ahead) {
     const sc_matmul *m = j->m;
-    int64_t place = task % m->storey_blocks, next = task - place + m->storey_blocks;
+    int64_t place = task % m->group_blocks, next = task - place + m->group_blocks;
     if (!place || next == task_count(m)) return;
     block at = block_at(m, next);
     stretch later = stretch_at(j, &at, k);
     sc_patch p = later.b_patch.column_stride == 1 ? later.b_patch : sc_flipped_patch(later.b_patch);
-    int64_t size = sc_dtype_bytes(m->b.dtype), share = sc_ceil_div(p.rows, m->storey_blocks - 1),
+    int64_t size = sc_dtype_bytes(m->b.dtype), share = sc_ceil_div(p.rows, m->group_blocks - 1),
             first = sc_min((place - 1) * share, p.rows);
     p.rows = sc_min(share, p.rows - first);
     sc_look_ahead(ahead, later.b + first * p.row_stride * size, size, p);
@@ -203,7 +204,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
     char *scratch = sc_scratch(m->cpu, thread);
     block at = block_at(m, task);
     int64_t depth = depth_of(m, &at),
-            column = (at.slice * m->batch + at.item) * m->column_blocks + at.column_block;
+            column = (at.slice * m->batch + at.matrix) * m->column_blocks + at.column_block;
     bool packs_b = !m->b_is_packed && (!m->keeps_b || !sc_is_packed(m->cpu, thread, column));
     for (int64_t k = 0; k < depth || !p->continues; k += m->stretch, p->continues = true) {
         stretch now = stretch_at(j, &at, k);

@@ -32,9 +32,10 @@ typedef struct sc_matmul {
     int64_t a_row_stride, a_depth_stride;
     int64_t block_rows, block_columns, slice_depth, stretch;
     int64_t row_blocks, column_blocks, slices;
-    /* Tasks go down a storey of row blocks, then along its columns, then on to the next storey. A
-     * thread so keeps to the rows that it had in the kernel before, which are in its cache. */
-    int64_t storey_blocks, storeys;
+    /* Tasks go down a row group, which is several row blocks, then along its columns, then on to
+     * the next row group. A thread so keeps to the rows that it had in the kernel before, which are
+     * in its cache. */
+    int64_t group_blocks, row_groups;
     void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
     bool keeps_b, b_is_packed;          /* the last: in memory already */
     sc_gradient_rows gradient;

@@ -35,7 +35,7 @@ static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
         m->rows *= m->a.shape[axis];
         m->a.shape[axis] = m->b.shape[axis] = 1;
     }
-    m->batch = sc_extent_product(&m->a, 0, last - 1);
+    m->batch = sc_dim_product(&m->a, 0, last - 1);
 }
 
 static void cut(sc_matmul *m, int64_t most_rows, int64_t most_columns) {
@@ -75,13 +75,13 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
     m->stretch = sc_even_part(m->slice_depth, STRETCH, SC_RUN);
 }
 
-/* The order of tasks changes no result, so it may follow the threads. Each storey packs all of b,
- * and in return has a share of a and of the result to itself. */
-static void choose_storeys(sc_matmul *m) {
+/* The order of tasks changes no result, so it may follow the threads. Each row group packs all of
+ * b, and in return has a share of a and of the result to itself. */
+static void choose_row_groups(sc_matmul *m) {
     double worth = (double)m->rows / (double)m->columns + (double)m->rows / (double)m->slice_depth;
     int64_t wanted = sc_min(sc_pool_threads(m->cpu->pool) / (m->slices * m->batch), (int64_t)worth);
-    m->storey_blocks = sc_ceil_div(m->row_blocks, m->keeps_b ? sc_max(wanted, 1) : m->row_blocks);
-    m->storeys = sc_ceil_div(m->row_blocks, m->storey_blocks);
+    m->group_blocks = sc_ceil_div(m->row_blocks, m->keeps_b ? sc_max(wanted, 1) : m->row_blocks);
+    m->row_groups = sc_ceil_div(m->row_blocks, m->group_blocks);
 }
 
 static void choose_thin(sc_matmul *m) {
@@ -147,13 +147,13 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     m->cpu = device;
     read_operands(m, kernel);
     choose_blocks(m, kernel->instruction_count);
-    choose_storeys(m);
+    choose_row_groups(m);
     choose_thin(m);
     m->a_rows = sc_region_alloc(&m->region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
     if (!m->a_rows) return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->c_rows = m->a_rows + m->block_rows;
     m->result_rows = m->c_rows + m->block_rows;
-    int64_t a_room = choose_a_form(m);
+    int64_t a_elements = choose_a_form(m);
     if (!m->a_steps || !sc_epilogue_init(&m->epilogue, &m->region, m->cpu, kernel,
                                          kernel->space.rank - 1, m->batch * m->row_blocks))
         return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
@@ -162,7 +162,7 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     int64_t used = 0, size = sc_class_bytes(m->held);
     m->registers = sc_take_scratch(&used, m->epilogue.program.scratch_bytes);
     m->sums = sc_take_scratch(&used, sc_block_bytes(m));
-    m->packed_a = sc_take_scratch(&used, a_room * size);
+    m->packed_a = sc_take_scratch(&used, a_elements * size);
     m->packed_b = sc_take_scratch(
         &used, m->block_columns * ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * size);
     m->gradient = gradient_rows(m, kernel->ints[0]);

@@ -72,7 +72,7 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     return SCULL_OK;
 }
 
-static int64_t padded_extent(const scull_kernel *kernel, int axis) {
+static int64_t padded_dim(const scull_kernel *kernel, int axis) {
     return kernel->operands[0].shape[2 + axis] + kernel->ints[SCULL_WINDOW_PAD_BEFORE + axis] +
            kernel->ints[SCULL_WINDOW_PAD_AFTER + axis];
 }
@@ -87,8 +87,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     p->x = &kernel->operands[0];
     p->y = &kernel->operands[1];
     p->dx = kernel->input_count == 2 ? &kernel->operands[2] : NULL;
-    p->height = padded_extent(kernel, 0);
-    p->width = padded_extent(kernel, 1);
+    p->height = padded_dim(kernel, 0);
+    p->width = padded_dim(kernel, 1);
     int64_t *taps = sc_region_alloc(&p->region, (size_t)(size[0] * size[1]), sizeof *taps);
     if (!taps) return sc_hand_over(device, SCULL_ERR_MEMORY, p, prepared);
     for (int64_t tap = 0; tap < size[0] * size[1]; tap++)
@@ -108,7 +108,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
 static bool accepts(void *device, const scull_kernel *kernel) {
     (void)device;
     return kernel->space.dtype != SCULL_F64 &&
-           (double)padded_extent(kernel, 0) * (double)padded_extent(kernel, 1) <= 0x1p20;
+           (double)padded_dim(kernel, 0) * (double)padded_dim(kernel, 1) <= 0x1p20;
 }
 
 const scull_kernel_entry sc_cpu_max_pool = {.op = "max_pool",

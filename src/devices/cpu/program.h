@@ -15,7 +15,7 @@ enum {
 
 /* A program's operand over the reduced axes. */
 typedef struct sc_access {
-    int64_t strides[SC_MOST_AXES]; /* elements; 0 along an axis of extent 1 */
+    int64_t strides[SC_MOST_AXES]; /* elements; 0 along an axis of size 1 */
     int64_t size;                  /* bytes in an element */
     int stored;                    /* its sc_stored */
 } sc_access;
@@ -28,10 +28,10 @@ typedef struct sc_step {
     int operand; /* that it loads or stores; for a map, where its result may go directly; or -1 */
     bool may_point; /* a load: it may use the operand's memory as it is */
 
-    int counter;      /* an index, a random number or a drop: the operand that gives its offsets */
-    int stored;       /* a drop and its load: 16-bit if they use such memory as it is; else 0 */
-    int64_t room;     /* offset of its register, or of a reduction's sums */
-    int64_t partials; /* a reduction's offset in the workspace */
+    int counter; /* an index, a random number or a drop: the operand that gives its offsets */
+    int stored;  /* a drop and its load: 16-bit if they use such memory as it is; else 0 */
+    int64_t scratch_offset; /* offset of its register, or of a reduction's sums */
+    int64_t partials;       /* a reduction's offset in the workspace */
     union {
         float f32;
         double f64;
@@ -44,7 +44,7 @@ typedef struct sc_step {
     } chain;
 } sc_step;
 
-typedef struct sc_program {
+typedef struct sc_strip_program {
     const sc_cpu *cpu;
     int rank; /* 2 or more */
     int64_t shape[SC_MOST_AXES];
@@ -62,14 +62,14 @@ typedef struct sc_program {
     int piles; /* each reduction has room for the sums of this many */
     int guard; /* an operand: a flag that, when set, means that nothing changes; or -1 */
     int64_t scratch_bytes;
-} sc_program;
+} sc_strip_program;
 
 #define SC_EACH_REDUCTION(p, step)                                                                 \
     for (const sc_step *step = (p)->steps + (p)->first_store; step < (p)->steps + (p)->step_count; \
          step++)                                                                                   \
         if (step->opcode != SCULL_OP_STORE)
 
-static inline int64_t sc_offset_at(const sc_program *p, const int64_t *index,
+static inline int64_t sc_offset_at(const sc_strip_program *p, const int64_t *index,
                                    const int64_t *strides) {
     int64_t offset = 0;
     for (int axis = 0; axis < p->rank; axis++) offset += index[axis] * strides[axis];
@@ -79,25 +79,25 @@ static inline int64_t sc_offset_at(const sc_program *p, const int64_t *index,
 /* axes.c */
 /* Sets the axes. column_axis: the space's axis that must stay apart as the columns, with the
  * others in their own order; -1 follows the space's strides and merges all that it can. */
-bool sc_program_axes(sc_program *p, sc_region *region, const sc_cpu *cpu,
+bool sc_program_axes(sc_strip_program *p, sc_region *region, const sc_cpu *cpu,
                      const scull_kernel *kernel, int column_axis);
 
 /* translate.c */
 /* Sets the steps. varying_axes: a bit for each axis along which one task's strips differ. */
-bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
+bool sc_program_steps(sc_strip_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes);
 
 /* Gives each reduction room for `count` partial results, and returns the bytes of workspace. */
-int64_t sc_place_partials(sc_program *p, int64_t count);
+int64_t sc_place_partials(sc_strip_program *p, int64_t count);
 /* A bit for each operand that is read or written anew in every strip. */
-uint32_t sc_streams_of(const sc_program *p);
+uint32_t sc_streams_of(const sc_strip_program *p);
 
 /* link.c. prefetches: whether strips follow one another in memory that is not in cache. */
-bool sc_link_program(sc_program *program, sc_region *region, bool prefetches);
+bool sc_link_program(sc_strip_program *program, sc_region *region, bool prefetches);
 
 /* strip.c */
 typedef struct sc_strips {
-    const sc_program *program;
+    const sc_strip_program *program;
     const scull_memory *operands;
     char *registers; /* program->scratch_bytes */
     const void *values[SC_MOST_STEPS];
@@ -109,22 +109,22 @@ typedef struct sc_strips {
     int pile; /* whose sums it adds to */
 } sc_strips;
 
-bool sc_is_guarded(const sc_program *program, const scull_memory *operands);
+bool sc_is_guarded(const sc_strip_program *program, const scull_memory *operands);
 /* Runs the steps that do not vary, for the strip at hand, which must be as large as any to come. */
 void sc_start_strips(sc_strips *s);
 void sc_run_strip(sc_strips *s);
 /* Runs SC_WAYS strips of one size, which are `apart` along an axis. */
 void sc_run_ways(sc_strips *s, int axis, int64_t apart);
 static inline char *sc_sums(const sc_strips *s, const sc_step *step) {
-    return s->registers + step->room + s->pile * SC_STRIP * sc_class_bytes(step->held);
+    return s->registers + step->scratch_offset + s->pile * SC_STRIP * sc_class_bytes(step->held);
 }
 /* Empties the reductions' sums, each of `count` values. */
 void sc_clear_sums(sc_strips *s, int64_t count);
 /* Reduces values[rows][columns] into its first row, by pairs. */
-void sc_fold_rows(const sc_program *program, const sc_step *step, void *values, int64_t rows,
+void sc_fold_rows(const sc_strip_program *program, const sc_step *step, void *values, int64_t rows,
                   int64_t columns);
-void sc_fold_columns(const sc_program *program, const sc_step *step, void *values, int64_t rows,
-                     int64_t columns);
+void sc_fold_columns(const sc_strip_program *program, const sc_step *step, void *values,
+                     int64_t rows, int64_t columns);
 
 /* sweep.c: a program by itself. */
 typedef struct sc_sweep sc_sweep;
@@ -141,7 +141,7 @@ void sc_sweeps_run(const sc_cpu *cpu, sc_sweep_job *jobs, int32_t count);
 /* epilogue.c: a program on the blocks of an anchor's result, while each is in cache. The rows are
  * all axes but `column_axis`, flattened; they are cut into `row_blocks` numbered blocks. */
 typedef struct sc_epilogue {
-    sc_program program;
+    sc_strip_program program;
     int64_t row_blocks, value_bytes, workspace_bytes;
     uint32_t streams;
     int64_t plain_pitch; /* between the rows of a result that is only stored, as it is; else 0 */

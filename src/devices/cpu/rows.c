@@ -24,9 +24,9 @@ static job job_for(void *device, const scull_kernel *kernel, const scull_memory 
     const scull_operand *x = &kernel->operands[0];
     job j = {.cpu = device,
              .dtype = x->dtype,
-             .outer = sc_extent_product(x, 0, axis),
+             .outer = sc_dim_product(x, 0, axis),
              .height = x->shape[axis],
-             .row = sc_extent_product(x, axis + 1, x->rank),
+             .row = sc_dim_product(x, axis + 1, x->rank),
              .from = sc_address(operands[0]),
              .to = sc_address(operands[kernel->input_count])};
     j.row_bytes = j.row * sc_dtype_bytes(x->dtype);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-bool sc_is_guarded(const sc_program *program, const scull_memory *operands) {
+bool sc_is_guarded(const sc_strip_program *program, const scull_memory *operands) {
     return program->guard >= 0 && *sc_address(operands[program->guard]);
 }
 
@@ -85,8 +85,8 @@ static void draw(const sc_strips *s, const sc_step *step, float *out) {
             randoms->draw(out + at, &key, first, p.columns);
 }
 
-/* Gives where the values are: in `room`, or in memory. */
-static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
+/* Gives where the values are: in `buffer`, or in memory. */
+static const void *fetch(const sc_strips *s, const sc_step *step, void *buffer) {
     const sc_cpu *cpu = s->program->cpu;
     if (step->opcode == SCULL_OP_LOAD) {
         int stored = s->program->accesses[step->operand].stored;
@@ -94,21 +94,21 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *room) {
         const char *memory = address_of(s, step->operand);
         if (step->stored || (step->may_point && stored < SC_BOOL && is_contiguous(&patch)))
             return memory;
-        cpu->isa.moves->loads[stored](room, memory, &patch);
+        cpu->isa.moves->loads[stored](buffer, memory, &patch);
     } else if (step->opcode == SCULL_OP_ANCHOR) {
         sc_patch patch = {s->rows, s->columns, s->anchor_pitch, 1, s->columns};
         if (is_contiguous(&patch)) return s->anchor;
-        cpu->isa.moves->loads[step->held](room, s->anchor, &patch);
+        cpu->isa.moves->loads[step->held](buffer, s->anchor, &patch);
     } else if (step->opcode == SCULL_OP_CONSTANT) {
-        repeat(cpu, step->held, room, &step->constant, s->rows * s->columns);
+        repeat(cpu, step->held, buffer, &step->constant, s->rows * s->columns);
     } else if (step->opcode == SCULL_OP_INDEX) {
-        write_indexes(s, step, room);
+        write_indexes(s, step, buffer);
     } else if (step->opcode == SC_ONE_HOT) {
-        mark_labels(s, step, room);
+        mark_labels(s, step, buffer);
     } else {
-        draw(s, step, room);
+        draw(s, step, buffer);
     }
-    return room;
+    return buffer;
 }
 
 /* Where a step puts its values. */
@@ -119,10 +119,10 @@ static inline void *destination(const sc_strips *s, const sc_step *step) {
         sc_patch patch = patch_of(s, step->operand);
         if (is_contiguous(&patch)) return address_of(s, step->operand);
     }
-    return s->registers + step->room;
+    return s->registers + step->scratch_offset;
 }
 
-static sc_map *combiner(const sc_program *program, const sc_step *step) {
+static sc_map *combiner(const sc_strip_program *program, const sc_step *step) {
     static const int opcodes[] = {SCULL_OP_ADD, SCULL_OP_MAXIMUM, SCULL_OP_MINIMUM};
     return program->cpu->isa.maps->maps[step->held][opcodes[step->opcode - SCULL_OP_STORE_SUM]];
 }
@@ -144,7 +144,7 @@ static void map(const sc_strips *s, int self, int64_t done) {
 }
 
 static void run_chain(sc_strips *s, int first) {
-    const sc_program *p = s->program;
+    const sc_strip_program *p = s->program;
     const sc_step *head = &p->steps[first];
     for (int i = first; i < head->chain.end; i++) s->values[i] = destination(s, &p->steps[i]);
     int64_t count = s->rows * s->columns;
@@ -185,7 +185,7 @@ void sc_run_strip(sc_strips *s) { run_steps(s, s->program->first_varying, s->pro
 
 /* True if the strip is one chain from memory to memory. Then it sets where each value is. */
 static bool find_leaps(sc_strips *s, int axis, int64_t apart, int64_t *leaps) {
-    const sc_program *p = s->program;
+    const sc_strip_program *p = s->program;
     int chain_end = 0;
     memset(leaps, 0, (size_t)p->step_count * sizeof *leaps);
     for (int i = p->first_varying; i < p->step_count; i++) {
@@ -208,7 +208,7 @@ static bool find_leaps(sc_strips *s, int axis, int64_t apart, int64_t *leaps) {
 }
 
 void sc_run_ways(sc_strips *s, int axis, int64_t apart) {
-    const sc_program *p = s->program;
+    const sc_strip_program *p = s->program;
     int64_t leaps[SC_MOST_STEPS];
     if (find_leaps(s, axis, apart, leaps)) {
         p->cpu->isa.chains->run_ways(p->links, p->link_count, s->values, leaps,
@@ -224,7 +224,7 @@ static int64_t lowest_integer(int stored) {
 }
 
 void sc_clear_sums(sc_strips *s, int64_t count) {
-    const sc_program *p = s->program;
+    const sc_strip_program *p = s->program;
     SC_EACH_REDUCTION(p, step) {
         sc_step start = {0};
         bool is_min = step->opcode == SCULL_OP_STORE_MIN;
@@ -244,7 +244,7 @@ void sc_clear_sums(sc_strips *s, int64_t count) {
     }
 }
 
-void sc_fold_rows(const sc_program *program, const sc_step *step, void *values, int64_t rows,
+void sc_fold_rows(const sc_strip_program *program, const sc_step *step, void *values, int64_t rows,
                   int64_t columns) {
     sc_map *combine = combiner(program, step);
     for (int64_t pairs; (pairs = rows / 2); rows -= pairs)
@@ -253,8 +253,8 @@ void sc_fold_rows(const sc_program *program, const sc_step *step, void *values, 
                 pairs * columns);
 }
 
-void sc_fold_columns(const sc_program *program, const sc_step *step, void *values, int64_t rows,
-                     int64_t columns) {
+void sc_fold_columns(const sc_strip_program *program, const sc_step *step, void *values,
+                     int64_t rows, int64_t columns) {
     program->cpu->isa.maps->folds[step->held][step->opcode - SCULL_OP_STORE_SUM](values, rows,
                                                                                  columns);
 }

@@ -20,8 +20,8 @@ typedef struct odometer {
 } odometer;
 
 struct sc_sweep {
-    sc_program program;
-    int64_t extents[SC_MOST_AXES]; /* of one strip */
+    sc_strip_program program;
+    int64_t dims[SC_MOST_AXES]; /* of one strip */
     odometer piles, depth;
     bool takes_ways;
     int64_t piles_per_task, slice_depth, slices;
@@ -33,8 +33,8 @@ typedef sc_sweep_job job;
 static void set_position(const sc_sweep *w, const odometer *o, int64_t position, int64_t *index) {
     for (int i = o->axis_count - 1; i >= 0; i--) {
         int axis = o->axes[i];
-        int64_t strips = sc_max(sc_ceil_div(w->program.shape[axis], w->extents[axis]), 1);
-        index[axis] = position % strips * w->extents[axis];
+        int64_t strips = sc_max(sc_ceil_div(w->program.shape[axis], w->dims[axis]), 1);
+        index[axis] = position % strips * w->dims[axis];
         position /= strips;
     }
 }
@@ -42,28 +42,28 @@ static void set_position(const sc_sweep *w, const odometer *o, int64_t position,
 static void advance(const sc_sweep *w, const odometer *o, int64_t *index) {
     for (int i = o->axis_count - 1; i >= 0; i--) {
         int axis = o->axes[i];
-        if ((index[axis] += w->extents[axis]) < w->program.shape[axis]) return;
+        if ((index[axis] += w->dims[axis]) < w->program.shape[axis]) return;
         index[axis] = 0;
     }
 }
 
-static int64_t extent_at(const sc_sweep *w, const int64_t *index, int axis) {
-    return sc_min(w->extents[axis], w->program.shape[axis] - index[axis]);
+static int64_t dim_at(const sc_sweep *w, const int64_t *index, int axis) {
+    return sc_min(w->dims[axis], w->program.shape[axis] - index[axis]);
 }
 
-static bool is_reduced(const sc_program *p, int axis) { return p->reduced_axes >> axis & 1; }
+static bool is_reduced(const sc_strip_program *p, int axis) { return p->reduced_axes >> axis & 1; }
 
 /* A pile's results, as rows and columns. */
 static sc_patch kept_patch(const sc_sweep *w, const int64_t *index, const int64_t *strides) {
     int row = w->program.rank - 2, column = row + 1;
-    int64_t rows = is_reduced(&w->program, row) ? 1 : extent_at(w, index, row);
-    int64_t columns = is_reduced(&w->program, column) ? 1 : extent_at(w, index, column);
+    int64_t rows = is_reduced(&w->program, row) ? 1 : dim_at(w, index, row);
+    int64_t columns = is_reduced(&w->program, column) ? 1 : dim_at(w, index, column);
     return (sc_patch){rows, columns, strides[row], strides[column], columns};
 }
 
 static void store_results(const job *j, const sc_step *step, const int64_t *index,
                           const void *results) {
-    const sc_program *p = &j->sweep->program;
+    const sc_strip_program *p = &j->sweep->program;
     const sc_access *to = &p->accesses[step->operand];
     sc_patch patch = kept_patch(j->sweep, index, to->strides);
     p->cpu->isa.moves->stores[to->stored](sc_address(j->operands[step->operand]) +
@@ -79,13 +79,13 @@ static char *partials_at(const job *j, const sc_step *step, int64_t slice, const
 
 static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
     const sc_sweep *w = j->sweep;
-    const sc_program *p = &w->program;
+    const sc_strip_program *p = &w->program;
     int row = p->rank - 2, column = row + 1;
     sc_patch kept = kept_patch(w, s->index, w->kept_strides);
-    int64_t columns = is_reduced(p, column) ? w->extents[column] : kept.columns;
+    int64_t columns = is_reduced(p, column) ? w->dims[column] : kept.columns;
     SC_EACH_REDUCTION(p, step) {
         char *sums = sc_sums(s, step);
-        if (is_reduced(p, row)) sc_fold_rows(p, step, sums, w->extents[row], columns);
+        if (is_reduced(p, row)) sc_fold_rows(p, step, sums, w->dims[row], columns);
         if (is_reduced(p, column)) sc_fold_columns(p, step, sums, kept.rows, columns);
         if (w->slices == 1)
             store_results(j, step, s->index, sums);
@@ -96,27 +96,25 @@ static void finish_pile(const job *j, sc_strips *s, int64_t slice) {
 }
 
 static void size_strip(const sc_sweep *w, sc_strips *s) {
-    s->rows = extent_at(w, s->index, w->program.rank - 2);
-    s->columns = extent_at(w, s->index, w->program.rank - 1);
+    s->rows = dim_at(w, s->index, w->program.rank - 2);
+    s->columns = dim_at(w, s->index, w->program.rank - 1);
 }
 
 /* Runs `count` strips from the one at hand on. A long stretch is read from several places at once.
  */
 static void run_along(const sc_sweep *w, sc_strips *s, const odometer *o, int64_t count) {
     int axis = o->axis_count ? o->axes[o->axis_count - 1] : 0;
-    for (int64_t extent = w->extents[axis]; count; count--, advance(w, o, s->index)) {
+    for (int64_t dim = w->dims[axis]; count; count--, advance(w, o, s->index)) {
         int64_t each =
-            w->takes_ways
-                ? sc_min(count, (w->program.shape[axis] - s->index[axis]) / extent) / SC_WAYS
-                : 0;
+            w->takes_ways ? sc_min(count, (w->program.shape[axis] - s->index[axis]) / dim) / SC_WAYS
+                          : 0;
         size_strip(w, s);
         if (each < FEWEST_IN_A_WAY) {
             sc_run_strip(s);
             continue;
         }
-        for (int64_t i = 0; i < each; i++, s->index[axis] += extent)
-            sc_run_ways(s, axis, each * extent);
-        s->index[axis] += ((SC_WAYS - 1) * each - 1) * extent;
+        for (int64_t i = 0; i < each; i++, s->index[axis] += dim) sc_run_ways(s, axis, each * dim);
+        s->index[axis] += ((SC_WAYS - 1) * each - 1) * dim;
         count -= SC_WAYS * each - 1;
     }
 }
@@ -129,7 +127,7 @@ static void reduce_piles(const job *j, sc_strips *s, int64_t first, int64_t coun
     set_position(w, &w->piles, first, start);
     if (slice) set_position(w, &w->depth, slice * w->slice_depth, start);
     for (s->pile = 0; s->pile < count; s->pile++)
-        sc_clear_sums(s, w->extents[w->program.rank - 2] * w->extents[w->program.rank - 1]);
+        sc_clear_sums(s, w->dims[w->program.rank - 2] * w->dims[w->program.rank - 1]);
     if (count == 1) {
         s->pile = 0;
         memcpy(s->index, start, sizeof start);
@@ -149,7 +147,7 @@ static void reduce_piles(const job *j, sc_strips *s, int64_t first, int64_t coun
 static void run_task(void *user, int64_t task, int thread) {
     const job *j = user;
     const sc_sweep *w = j->sweep;
-    const sc_program *p = &w->program;
+    const sc_strip_program *p = &w->program;
     int row = p->rank - 2, column = row + 1;
     int64_t groups = sc_ceil_div(w->piles.count, w->piles_per_task), slice = task / groups;
     int64_t first = task % groups * w->piles_per_task,
@@ -162,8 +160,8 @@ static void run_task(void *user, int64_t task, int thread) {
     s.pile = 0;
     s.registers = sc_scratch(p->cpu, thread) + sizeof(sc_scratch_head);
     memset(s.index, 0, sizeof s.index);
-    s.rows = w->extents[row];
-    s.columns = w->extents[column];
+    s.rows = w->dims[row];
+    s.columns = w->dims[column];
     if (depth) sc_start_strips(&s);
     if (p->reduces) {
         for (int64_t pile = first; pile < end; pile += p->piles)
@@ -193,21 +191,21 @@ static int64_t task_count(const job *j) {
 
 /* Returns the axes along which there are several strips. */
 static uint32_t cut_into_strips(sc_sweep *w) {
-    const sc_program *p = &w->program;
+    const sc_strip_program *p = &w->program;
     int row = p->rank - 2, column = row + 1;
-    for (int axis = 0; axis < p->rank; axis++) w->extents[axis] = 1;
+    for (int axis = 0; axis < p->rank; axis++) w->dims[axis] = 1;
     int64_t columns = sc_max(p->shape[column], 1);
     if (columns > SC_STRIP) columns = sc_even_part(columns, SC_STRIP, SC_PANEL);
     int64_t rows = SC_STRIP / columns < SC_PANEL ? SC_STRIP / columns
                                                  : SC_STRIP / columns / SC_PANEL * SC_PANEL;
-    w->extents[column] = columns;
-    w->extents[row] = sc_max(sc_min(rows, p->shape[row]), 1);
+    w->dims[column] = columns;
+    w->dims[row] = sc_max(sc_min(rows, p->shape[row]), 1);
 
     uint32_t varying = 0;
     w->piles.count = w->depth.count = w->kept_count = 1;
     for (int axis = 0; axis < p->rank; axis++) {
         odometer *o = is_reduced(p, axis) ? &w->depth : &w->piles;
-        int64_t strips = sc_ceil_div(p->shape[axis], w->extents[axis]);
+        int64_t strips = sc_ceil_div(p->shape[axis], w->dims[axis]);
         o->count *= strips;
         if (strips > 1) o->axes[o->axis_count++] = axis, varying |= 1u << axis;
     }
@@ -221,7 +219,7 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
                        int64_t *workspace_bytes) {
     sc_sweep *w = sc_region_alloc(region, 1, sizeof *w);
     if (!w || !sc_program_axes(&w->program, region, cpu, kernel, -1)) return NULL;
-    sc_program *p = &w->program;
+    sc_strip_program *p = &w->program;
     uint32_t varying_axes = cut_into_strips(w);
     int64_t depth = sc_max(w->depth.count, 1), strips = w->piles.count * depth;
     bool piles_are_inside =

@@ -7,7 +7,7 @@
 enum { NONE = -1 };
 
 typedef struct translator {
-    sc_program *p;
+    sc_strip_program *p;
     sc_step steps[SC_MOST_STEPS];
     int count;
 } translator;
@@ -128,7 +128,7 @@ static int past_idle_casts(const translator *t, int x) {
     return x;
 }
 
-static bool is_uniform(const sc_program *p, int operand, uint32_t axes) {
+static bool is_uniform(const sc_strip_program *p, int operand, uint32_t axes) {
     for (int axis = 0; axis < p->rank; axis++)
         if (axes >> axis & 1 && p->accesses[operand].strides[axis]) return false;
     return true;
@@ -170,7 +170,7 @@ enum { FIXED, FETCHES, MAPS, REDUCTIONS, STORES };
 
 /* Keeps the steps that the stores need, in those phases, which leaves the maps in long runs. */
 static void order_steps(translator *t, uint32_t varying_axes) {
-    sc_program *p = t->p;
+    sc_strip_program *p = t->p;
     bool needed[SC_MOST_STEPS] = {0};
     int phase[SC_MOST_STEPS], place[SC_MOST_STEPS];
     for (int i = t->count - 1; i >= 0; i--) {
@@ -204,7 +204,7 @@ static void order_steps(translator *t, uint32_t varying_axes) {
 
 /* Loads point into memory, and results go straight to memory, unless a value that is still needed
  * would be overwritten. */
-static void avoid_copies(sc_program *p, const int *last_use) {
+static void avoid_copies(sc_strip_program *p, const int *last_use) {
     for (int i = 0; i < p->first_store; i++)
         p->steps[i].may_point = p->steps[i].opcode == SCULL_OP_LOAD;
     for (const sc_step *store = p->steps + p->first_store; store < p->steps + p->step_count;
@@ -225,7 +225,7 @@ static void avoid_copies(sc_program *p, const int *last_use) {
 }
 
 /* Dropout by itself on contiguous 16-bit values needs no f32 copies of them. */
-static void drop_without_widening(sc_program *p) {
+static void drop_without_widening(sc_strip_program *p) {
     sc_step *load = p->steps + p->first_varying, *drop = load + 1, *store = load + 2;
     if (p->step_count - p->first_varying != 3 || load->opcode != SCULL_OP_LOAD ||
         drop->opcode != SC_DROP || drop->args[3] != p->first_varying ||
@@ -240,29 +240,30 @@ static void drop_without_widening(sc_program *p) {
     drop->operand = store->operand;
 }
 
-static void give_registers(sc_program *p, const int *last_use) {
-    int64_t free_rooms[2][SC_MOST_STEPS]; /* by width */
+static void give_registers(sc_strip_program *p, const int *last_use) {
+    int64_t free_offsets[2][SC_MOST_STEPS]; /* by width */
     int free_count[2] = {0};
     for (int i = 0; i < p->step_count; i++) {
         sc_step *s = &p->steps[i];
         if (s->opcode == SCULL_OP_STORE) continue;
         int is_wide = sc_class_bytes(s->held) == 8;
         if (!is_store(s) && free_count[is_wide]) {
-            s->room = free_rooms[is_wide][--free_count[is_wide]];
+            s->scratch_offset = free_offsets[is_wide][--free_count[is_wide]];
         } else { /* the extra line keeps registers from aliasing at 4 KiB */
-            s->room = p->scratch_bytes;
+            s->scratch_offset = p->scratch_bytes;
             p->scratch_bytes +=
                 (is_store(s) ? p->piles : 1) * SC_STRIP * sc_class_bytes(s->held) + SC_ALIGNMENT;
         }
         for (int x = p->first_varying; x < i && i < p->first_store; x++) {
             is_wide = sc_class_bytes(p->steps[x].held) == 8;
-            if (last_use[x] == i) free_rooms[is_wide][free_count[is_wide]++] = p->steps[x].room;
+            if (last_use[x] == i)
+                free_offsets[is_wide][free_count[is_wide]++] = p->steps[x].scratch_offset;
         }
         p->reduces = p->reduces || is_store(s);
     }
 }
 
-bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kernel,
+bool sc_program_steps(sc_strip_program *p, sc_region *region, const scull_kernel *kernel,
                       uint32_t varying_axes) {
     translator t = {.p = p};
     int results[SCULL_MAX_INSTRUCTIONS] = {0}, last_use[SC_MOST_STEPS] = {0};
@@ -285,7 +286,7 @@ bool sc_program_steps(sc_program *p, sc_region *region, const scull_kernel *kern
     return true;
 }
 
-int64_t sc_place_partials(sc_program *p, int64_t count) {
+int64_t sc_place_partials(sc_strip_program *p, int64_t count) {
     int64_t bytes = 0;
     for (sc_step *step = p->steps + p->first_store; step < p->steps + p->step_count; step++) {
         if (step->opcode == SCULL_OP_STORE) continue;
@@ -295,7 +296,7 @@ int64_t sc_place_partials(sc_program *p, int64_t count) {
     return bytes;
 }
 
-uint32_t sc_streams_of(const sc_program *p) {
+uint32_t sc_streams_of(const sc_strip_program *p) {
     uint32_t operands = 0;
     for (const sc_step *step = p->steps + p->first_varying; step < p->steps + p->step_count; step++)
         if (step->opcode == SCULL_OP_LOAD || step->opcode == SCULL_OP_STORE)

@@ -25,7 +25,7 @@ static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channel
 static int64_t panel_pitch(const sc_winograd *w) { return (PLANES * w->channels + 1) * SC_PANEL; }
 
 static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
-    return images * sc_ceil_div(lines, 2) * sc_ceil_div(b->axes[1].extent, 2);
+    return images * sc_ceil_div(lines, 2) * sc_ceil_div(b->axes[1].dim, 2);
 }
 
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
@@ -64,7 +64,7 @@ typedef struct group {
 /* False after the last. pitch: between the band's pixels. */
 static bool next_group(const sc_winograd *w, const sc_band *band, int64_t pitch, group *g) {
     const sc_bands *b = w->bands;
-    int64_t width = b->axes[1].extent, outside = band->images * band->lines * width;
+    int64_t width = b->axes[1].dim, outside = band->images * band->lines * width;
     int64_t count = 0, image = g->image, y = g->y, x = g->x;
     for (; count < w->squares && image < band->images; count++) {
         int64_t first = (image * band->lines + y) * width + x;

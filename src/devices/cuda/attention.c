@@ -7,7 +7,7 @@
 #include <math.h>
 
 enum { Q, K, V, MASK, DY, SUMS };
-enum { ITEMS, HEADS, POSITIONS, WIDTH, NONE = -1 };
+enum { SAMPLES, HEADS, POSITIONS, WIDTH, NONE = -1 };
 enum { UNIT = SC_TILE_ALIGNMENT / sizeof(uint16_t) };
 /* The repeatable gradient stores all its scores, so it takes only so many at a time. */
 #define MOST_SCORES ((int64_t)1 << 28)
@@ -38,7 +38,7 @@ static scull_operand by_row(const scull_operand *of) {
     return sc_dense(SCULL_F32, 4, (int64_t[]){of->shape[0], of->shape[1], of->shape[2], 1});
 }
 
-/* With four axes, of extent 1 where it does not vary. */
+/* With four axes, of size 1 where it does not vary. */
 static sc_placed mask_of(const scull_kernel *kernel) {
     const scull_operand *mask = &kernel->operands[MASK];
     sc_placed given = {{mask->dtype, 4, {1, 1, 1, 1}, {0}}, {MASK, 0}};
@@ -79,7 +79,7 @@ static sc_attention tensors_of(sc_stages *stages, const scull_kernel *kernel) {
 
 /* ---- Tensors for cuDNN ---- */
 
-/* Whether cuDNN can take it where it is. It looks even at the strides of extents of 1. */
+/* Whether cuDNN can take it where it is. It looks even at the strides of dimensions of 1. */
 static bool make_usable(scull_operand *t) {
     int64_t whole = 0;
     for (int i = 0; i <= WIDTH; i++)
@@ -105,8 +105,8 @@ static sc_placed place_for_each_head(sc_stages *stages, sc_placed given, int64_t
     if (n[HEADS] == heads) return place_input(stages, given);
     sc_placed from = {{given.type.dtype,
                        5,
-                       {n[ITEMS], n[HEADS], heads / n[HEADS], n[POSITIONS], n[WIDTH]},
-                       {s[ITEMS], s[HEADS], 0, s[POSITIONS], s[WIDTH]}},
+                       {n[SAMPLES], n[HEADS], heads / n[HEADS], n[POSITIONS], n[WIDTH]},
+                       {s[SAMPLES], s[HEADS], 0, s[POSITIONS], s[WIDTH]}},
                       given.spot};
     sc_placed copy = sc_new_placed(stages, from.type, row_major);
     sc_generate_copy(stages, &copy, &from);
@@ -126,7 +126,7 @@ static void copy_mask(sc_stages *stages, const sc_placed *to, const sc_placed *f
 }
 
 /* A copy in the queries' type, with aligned rows. Where one row serves all queries, its stride is
- * 0: with an extent of 1 instead, cuDNN's gradients are wrong, and it says nothing. */
+ * 0: with a dimension of 1 instead, cuDNN's gradients are wrong, and it says nothing. */
 static sc_placed place_mask(sc_stages *stages, const sc_attention *a) {
     const scull_operand *q = &a->q.type;
     int64_t keys = a->k.type.shape[POSITIONS];
@@ -186,9 +186,9 @@ static void clear_blind_rows(sc_stages *stages, const sc_placed *tops, const sc_
 static int64_t parts_of_gradient(const sc_attention *a) {
     const int64_t *shape = a->q.type.shape;
     int64_t at_once = MOST_SCORES / shape[HEADS] / shape[POSITIONS] / a->k.type.shape[POSITIONS];
-    at_once = sc_min(sc_max(at_once, 1), shape[ITEMS]);
-    while (shape[ITEMS] % at_once) at_once--;
-    return shape[ITEMS] / at_once;
+    at_once = sc_min(sc_max(at_once, 1), shape[SAMPLES]);
+    while (shape[SAMPLES] % at_once) at_once--;
+    return shape[SAMPLES] / at_once;
 }
 
 static void write_for_cudnn(sc_dnn_job *job, const scull_kernel *kernel) {
@@ -238,7 +238,7 @@ static bool scores_absent_keys(sc_cuda *cuda, const scull_kernel *kernel) {
 
 /* cuDNN has other kernels for a single query, and may scale a row's maximum, so those cases and a
  * negative scale are not for it. */
-static bool suits_cudnn(sc_cuda *cuda, const scull_kernel *kernel) {
+static bool cudnn_supports(sc_cuda *cuda, const scull_kernel *kernel) {
     enum { FIRST_FAULTY = 91000, LAST_FAULTY = 91001 }; /* as NVIDIA's own front end has it */
     const scull_operand *q = &kernel->operands[Q];
     return cuda->architecture >= SC_AMPERE && sc_is_half(q->dtype) && q->shape[WIDTH] % UNIT == 0 &&
@@ -267,7 +267,7 @@ static scull_kernel forward_of(const scull_kernel *gradient, scull_operand *oper
 static sc_dnn_writer *writer_for(sc_cuda *cuda, const scull_kernel *kernel) {
     scull_operand operands[SUMS];
     scull_kernel forward = is_gradient(kernel) ? forward_of(kernel, operands) : *kernel;
-    if (!suits_cudnn(cuda, &forward) || !sc_dnn_accepts(cuda, &forward, write_for_cudnn))
+    if (!cudnn_supports(cuda, &forward) || !sc_dnn_accepts(cuda, &forward, write_for_cudnn))
         return write_generated;
     return !scores_absent_keys(cuda, kernel) && sc_dnn_accepts(cuda, kernel, write_for_cudnn)
                ? write_for_cudnn

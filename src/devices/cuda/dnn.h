@@ -35,7 +35,7 @@ typedef struct sc_dnn_graph {
     int64_t window[SCULL_WINDOW_GROUPS]; /* of a convolution */
     int64_t most_workspace;              /* bytes: an engine within them is preferred. Or 0 */
 
-    int64_t parts;         /* it runs once for each of so many equal parts of the items */
+    int64_t parts;         /* it runs once for each of so many equal parts of the samples */
     int64_t stages_before; /* of its job */
     struct sc_dnn_plan *plan;
     sc_spot workspace;
@@ -84,7 +84,8 @@ void sc_dnn_set(sc_dnn_builder *b, void *d, int attribute, int type, int64_t cou
                 const void *values);
 void sc_dnn_set_child(sc_dnn_builder *b, void *d, int attribute, void *child);
 /* Gives how many values there are. */
-int64_t sc_dnn_get(sc_dnn_builder *b, void *d, int attribute, int type, int64_t room, void *values);
+int64_t sc_dnn_get(sc_dnn_builder *b, void *d, int attribute, int type, int64_t capacity,
+                   void *values);
 void *sc_dnn_finalize(sc_dnn_builder *b, void *d);
 /* Destroys all but the first `kept`. */
 void sc_dnn_destroy(sc_dnn_builder *b, int64_t kept);

@@ -36,10 +36,11 @@ void sc_dnn_set_child(sc_dnn_builder *b, void *d, int attribute, void *child) {
     sc_dnn_set(b, d, attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &child);
 }
 
-int64_t sc_dnn_get(sc_dnn_builder *b, void *d, int attribute, int type, int64_t room,
+int64_t sc_dnn_get(sc_dnn_builder *b, void *d, int attribute, int type, int64_t capacity,
                    void *values) {
     int64_t count = 0;
-    return CALL(b, cudnnBackendGetAttribute, d, attribute, type, room, &count, values) ? 0 : count;
+    return CALL(b, cudnnBackendGetAttribute, d, attribute, type, capacity, &count, values) ? 0
+                                                                                           : count;
 }
 
 void *sc_dnn_finalize(sc_dnn_builder *b, void *d) {

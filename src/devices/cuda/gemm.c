@@ -12,7 +12,7 @@ static scull_dtype dtype_of(const sc_gemm *g, int which) {
     return g->matrices.of[which].placed.type.dtype;
 }
 
-static int64_t items_in_a_call(const sc_gemm *g) {
+static int64_t matrices_in_a_call(const sc_gemm *g) {
     return sc_ceil_div(g->matrices.batch, sc_ceil_div(g->matrices.batch, MOST_BATCH));
 }
 
@@ -43,7 +43,7 @@ static scull_status describe_matrix(sc_cuda *cuda, sc_gemm *g, int which) {
                 (uint64_t)(m->is_transposed ? columns : rows), m->pitch));
     if (g->matrices.batch == 1) return SCULL_OK;
     SC_TRY(SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
-               CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)items_in_a_call(g)));
+               CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)matrices_in_a_call(g)));
     return SET(cuda, cublasLtMatrixLayoutSetAttribute, g->layouts[which],
                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, m->batch_stride);
 }
@@ -77,7 +77,7 @@ static scull_status point_to_bias(sc_cuda *cuda, sc_gemm *g, uintptr_t address) 
 }
 
 static scull_status ask(sc_cuda *cuda, sc_gemm *g, void *preference, const uint32_t *alignments,
-                        int64_t room, cublasLtMatmulHeuristicResult_t *choice) {
+                        int64_t workspace_bytes, cublasLtMatmulHeuristicResult_t *choice) {
     /* Partial sums of a split stay wide, and are added in a fixed order. */
     const uint32_t wishes[][2] = {
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
@@ -89,7 +89,7 @@ static scull_status ask(sc_cuda *cuda, sc_gemm *g, void *preference, const uint3
         SC_TRY(SET(cuda, cublasLtMatmulPreferenceSetAttribute, preference, (int)wishes[i][0],
                    uint32_t, wishes[i][1]));
     SC_TRY(SET(cuda, cublasLtMatmulPreferenceSetAttribute, preference,
-               CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, (uint64_t)room));
+               CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, (uint64_t)workspace_bytes));
     int count = 0;
     SC_TRY(CALL(cuda, cublasLtMatmulAlgoGetHeuristic, cuda->cublaslt_handle, g->operation,
                 g->layouts[B], g->layouts[A], g->layouts[RESULT], g->layouts[RESULT], preference, 1,
@@ -101,17 +101,18 @@ static scull_status ask(sc_cuda *cuda, sc_gemm *g, void *preference, const uint3
                    g->rows, g->depth, g->depth, g->columns, scull_dtype_name(dtype_of(g, A)));
 }
 
-/* room: the most workspace on entry, and what is needed on return. */
-static scull_status choose(sc_cuda *cuda, sc_gemm *g, const uint32_t *alignments, int64_t *room) {
+/* workspace_bytes: the most workspace on entry, and what is needed on return. */
+static scull_status choose(sc_cuda *cuda, sc_gemm *g, const uint32_t *alignments,
+                           int64_t *workspace_bytes) {
     void *preference;
     cublasLtMatmulHeuristicResult_t choice;
     SC_TRY(CALL(cuda, cublasLtMatmulPreferenceCreate, &preference));
-    scull_status status = ask(cuda, g, preference, alignments, *room, &choice);
+    scull_status status = ask(cuda, g, preference, alignments, *workspace_bytes, &choice);
     (void)cuda->cublaslt.cublasLtMatmulPreferenceDestroy(preference);
     if (status) return status;
     memcpy(g->alignments, alignments, sizeof g->alignments);
     g->algorithm = choice.algo;
-    *room = (int64_t)choice.workspaceSize;
+    *workspace_bytes = (int64_t)choice.workspaceSize;
     return SCULL_OK;
 }
 
@@ -155,10 +156,11 @@ static scull_status launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, voi
                 cuda->streams[SCULL_STREAM_COMPUTE]);
 }
 
-/* All calls have one size, so the last may compute a few items again. */
+/* All calls have one size, so the last may compute a few matrices again. */
 scull_status sc_gemm_launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, void *workspace) {
-    for (int64_t done = 0, items = items_in_a_call(g); done < g->matrices.batch; done += items) {
-        int64_t first = sc_min(done, g->matrices.batch - items);
+    for (int64_t done = 0, matrices = matrices_in_a_call(g); done < g->matrices.batch;
+         done += matrices) {
+        int64_t first = sc_min(done, g->matrices.batch - matrices);
         void *moved[POINTERS] = {[BIAS] = pointers[BIAS]};
         for (int i = A; i <= RESULT; i++)
             moved[i] = (char *)pointers[i] +

@@ -10,7 +10,7 @@
 enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, MATRICES, NONE = -1 };
 enum { ROWS, COLUMNS, DEPTH, DIMENSIONS };
 /* Padding pays from this many multiply-adds, if no matrix is so thin that its copy costs more. */
-enum { LEAST_PADDED_WORK = 1 << 28, LEAST_PADDED_EXTENT = 64 };
+enum { LEAST_PADDED_WORK = 1 << 28, LEAST_PADDED_DIM = 64 };
 
 /* Of each matrix's last two axes. */
 static const int dimensions_of[MATRICES][2] = {{ROWS, DEPTH}, {DEPTH, COLUMNS}, {ROWS, COLUMNS}};
@@ -116,16 +116,16 @@ static sc_spot place_bias(sc_stages *stages, sc_placed bias, scull_dtype dtype) 
 
 /* ---- The matrices ---- */
 
-/* extents: [DIMENSIONS]. Gives the elements that they and the strides should be multiples of. */
-static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *extents) {
+/* dimensions: [DIMENSIONS]. Gives the elements that they and the strides should be multiples of. */
+static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *dims) {
     scull_dtype dtype = given[A].type.dtype;
     int64_t unit = SC_TILE_ALIGNMENT / sc_dtype_bytes(dtype);
     if (!(sc_is_half(dtype) || (dtype == SCULL_F32 && cuda->allows_tf32)) ||
-        (double)sc_elements(&given[RESULT].type) * (double)extents[DEPTH] < LEAST_PADDED_WORK ||
-        sc_min(sc_min(extents[ROWS], extents[COLUMNS]), extents[DEPTH]) < LEAST_PADDED_EXTENT)
+        (double)sc_elements(&given[RESULT].type) * (double)dims[DEPTH] < LEAST_PADDED_WORK ||
+        sc_min(sc_min(dims[ROWS], dims[COLUMNS]), dims[DEPTH]) < LEAST_PADDED_DIM)
         return 1;
     for (int i = 0; i < MATRICES; i++) {
-        int64_t *contiguous = &extents[dimensions_of[i][!sc_is_transposed(&given[i].type, i)]];
+        int64_t *contiguous = &dims[dimensions_of[i][!sc_is_transposed(&given[i].type, i)]];
         *contiguous = sc_round_up(*contiguous, unit);
     }
     return unit;
@@ -133,28 +133,28 @@ static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *extents
 
 /* Gives where the elements of `given` are for cuBLASLt. */
 static sc_placed place_matrix(product *p, int which, sc_placed given, bool has_memory,
-                              const int64_t *extents, int64_t unit) {
+                              const int64_t *dims, int64_t unit) {
     scull_operand padded = given.type;
-    for (int i = 0; i < 2; i++)
-        padded.shape[padded.rank - 2 + i] = extents[dimensions_of[which][i]];
+    for (int i = 0; i < 2; i++) padded.shape[padded.rank - 2 + i] = dims[dimensions_of[which][i]];
     if (has_memory && sc_same_shape(&padded, &given.type) &&
         sc_use_matrix(&p->gemm.matrices, which, &given, unit))
         return given;
     return sc_stage_matrix(&p->stages, &p->gemm.matrices, which, given, padded);
 }
 
-/* A batch that shares b is one taller product, where the rows of its items follow one another. */
+/* A batch that shares b is one taller product, where the rows of its matrices follow one another.
+ */
 static void fold_batch_into_rows(sc_placed *given) {
     scull_operand *a = &given[A].type, *b = &given[B].type, *result = &given[RESULT].type;
     int32_t rows = a->rank - 2;
     for (int32_t axis = rows - 1; axis >= 0; axis--) {
-        int64_t extent = result->shape[axis], height = result->shape[rows];
+        int64_t dim = result->shape[axis], height = result->shape[rows];
         bool follows = height == 1 || (a->strides[axis] == height * a->strides[rows] &&
                                        result->strides[axis] == height * result->strides[rows]);
-        if (extent == 1 || b->strides[axis] || !follows || extent * height > INT32_MAX) continue;
+        if (dim == 1 || b->strides[axis] || !follows || dim * height > INT32_MAX) continue;
         if (height == 1)
             a->strides[rows] = a->strides[axis], result->strides[rows] = result->strides[axis];
-        a->shape[rows] = result->shape[rows] = extent * height;
+        a->shape[rows] = result->shape[rows] = dim * height;
         a->shape[axis] = b->shape[axis] = result->shape[axis] = 1;
     }
 }
@@ -183,14 +183,14 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
 
     if (sc_elements(&given[A].type) && sc_elements(&given[B].type)) {
         fold_batch_into_rows(given);
-        int64_t extents[] = {given[A].type.shape[last - 1], k->space.shape[last],
-                             given[A].type.shape[last]};
-        int64_t unit = pad(cuda, given, extents);
+        int64_t dims[] = {given[A].type.shape[last - 1], k->space.shape[last],
+                          given[A].type.shape[last]};
+        int64_t unit = pad(cuda, given, dims);
         for (int i = 0; i < MATRICES; i++)
-            computed = place_matrix(p, i, given[i], i != RESULT || e.result != NONE, extents, unit);
+            computed = place_matrix(p, i, given[i], i != RESULT || e.result != NONE, dims, unit);
         computed = computed.spot.operand == SC_WORKSPACE ? unfolded(computed, &result) : result;
-        p->gemm.rows = extents[ROWS], p->gemm.columns = extents[COLUMNS];
-        p->gemm.depth = extents[DEPTH];
+        p->gemm.rows = dims[ROWS], p->gemm.columns = dims[COLUMNS];
+        p->gemm.depth = dims[DEPTH];
         sc_choose_batch(&p->gemm.matrices);
         p->gemm.has_bias = e.bias != NONE;
         if (p->gemm.has_bias &&

@@ -2,7 +2,7 @@
 
 #include "devices/generate/source.h"
 
-enum { ITEMS, CHANNELS, ROWS, COLUMNS };
+enum { SAMPLES, CHANNELS, ROWS, COLUMNS };
 enum { MOST_CHANNELS = 4, WIDE_CHANNELS = 64, LANES = 8 };
 
 static const int32_t channels_last[] = {0, 2, 3, 1};
@@ -33,13 +33,13 @@ bool sc_plan_stem(sc_stages *stages, sc_stem *stem) {
     scull_operand wide_y = {
         dtype,
         4,
-        {y[ITEMS], y[CHANNELS] * stem->outputs, y[ROWS], y[COLUMNS] / stem->outputs},
+        {y[SAMPLES], y[CHANNELS] * stem->outputs, y[ROWS], y[COLUMNS] / stem->outputs},
         {0}};
     scull_operand wide_w = {dtype, 4, {wide_y.shape[CHANNELS], channels, taps[0], taps[1]}, {0}};
     scull_operand wide_x = {
         dtype,
         4,
-        {y[ITEMS], channels, y[ROWS] + taps[0] - 1, wide_y.shape[COLUMNS] + taps[1] - 1},
+        {y[SAMPLES], channels, y[ROWS] + taps[0] - 1, wide_y.shape[COLUMNS] + taps[1] - 1},
         {0}};
     sc_lay_out(&wide_y, channels_last);
     stem->wide_y = (sc_placed){wide_y, stem->y.spot};
@@ -61,7 +61,7 @@ static int64_t begin(sc_source *s, sc_stages *stages, const sc_placed *to, const
 }
 
 /* Each thread stores a pack of the wide tensor, which is aligned as the workspace is. Its channels
- * are [block row][block column][channel]. `first` is an item or an output channel of the source,
+ * are [block row][block column][channel]. `first` is a sample or an output channel of the source,
  * and the block starts there at (row, column). */
 static void write_widening(sc_source *s, const sc_stem *stem, const sc_placed *to,
                            const sc_placed *from) {

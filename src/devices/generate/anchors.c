@@ -40,14 +40,13 @@ static void write_gather(sc_source *s, const scull_kernel *kernel, const char *r
 
 static void write_concat(sc_source *s, const scull_kernel *kernel, const char *result,
                          const sc_phrase *forms) {
-    sc_line(s, "index along = %s, extent = 0;", forms[SC_ROW_FORM].chars);
+    sc_line(s, "index along = %s, dim = 0;", forms[SC_ROW_FORM].chars);
     for (int32_t i = 0; i < kernel->input_count; i++) {
         const scull_operand *part = &kernel->operands[i];
         sc_phrase element = sc_say("p%d[%s + along * %s]", i, forms[i].chars,
                                    sc_number_in(s, part->strides[kernel->ints[0]]).chars);
-        sc_line(s, "along -= extent, extent = %s;",
-                sc_number_in(s, part->shape[kernel->ints[0]]).chars);
-        sc_line(s, "if ((uindex)along < (uindex)extent) %s = %s;", result,
+        sc_line(s, "along -= dim, dim = %s;", sc_number_in(s, part->shape[kernel->ints[0]]).chars);
+        sc_line(s, "if ((uindex)along < (uindex)dim) %s = %s;", result,
                 sc_loaded(part->dtype, element.chars).chars);
     }
 }

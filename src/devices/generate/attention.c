@@ -12,7 +12,7 @@
 
 #include <math.h>
 
-enum { ITEMS, HEADS, POSITIONS, WIDTH, NONE = -1 };
+enum { SAMPLES, HEADS, POSITIONS, WIDTH, NONE = -1 };
 enum {
     TILE = 64,
     THREADS = 256,
@@ -27,7 +27,7 @@ typedef struct writer {
     int width, held; /* of a head, and of that the elements in each thread's row of a result */
 } writer;
 
-/* Declares NAME, and NAME_at(position, i), for the group's item and head. */
+/* Declares NAME, and NAME_at(position, i), for the group's sample and head. */
 static void declare(writer *w, const char *name, const sc_placed *t) {
     sc_source *s = &w->source;
     sc_phrase strides[WIDTH + 1];
@@ -36,7 +36,7 @@ static void declare(writer *w, const char *name, const sc_placed *t) {
                      : t->type.strides[i] == 1 ? sc_say("1")
                                                : sc_number_in(s, t->type.strides[i]);
     sc_pointer(s, name, t->type.dtype, t->spot);
-    sc_line(s, "const index %s_start = item * %s + head / %s * %s;", name, strides[ITEMS].chars,
+    sc_line(s, "const index %s_start = sample * %s + head / %s * %s;", name, strides[SAMPLES].chars,
             sc_number_in(s, w->a->q.type.shape[HEADS] / t->type.shape[HEADS]).chars,
             strides[HEADS].chars);
     sc_line(s, "#define %s_at(position, i) %s[%s_start + (position) * %s + (i) * %s]", name, name,
@@ -47,7 +47,7 @@ static void declare(writer *w, const char *name, const sc_placed *t) {
 static int64_t begin(writer *w, sc_stages *stages, const sc_attention *a, bool owns_keys) {
     const int64_t *shape = a->q.type.shape, keys = a->k.type.shape[POSITIONS];
     int64_t tiles = sc_ceil_div(owns_keys ? keys : shape[POSITIONS], TILE);
-    int64_t all_heads = shape[ITEMS] * shape[HEADS];
+    int64_t all_heads = shape[SAMPLES] * shape[HEADS];
     const sc_placed *spans[] = {&a->q, &a->k, &a->v, &a->y, &a->mask, &a->dy, &a->dq, &a->dk};
     sc_source *s = &w->source;
     *w = (writer){.a = a, .owns_keys = owns_keys, .width = (int)shape[WIDTH]};
@@ -63,7 +63,7 @@ static int64_t begin(writer *w, sc_stages *stages, const sc_attention *a, bool o
     sc_line(s, "const index all_heads = %s, heads = %s;", sc_number_in(s, all_heads).chars,
             sc_number_in(s, shape[HEADS]).chars);
     sc_line(s,
-            "const index item = GROUP %% all_heads / heads, head = GROUP %% all_heads %% heads;");
+            "const index sample = GROUP %% all_heads / heads, head = GROUP %% all_heads %% heads;");
     sc_line(s, "const index queries = %s, keys = %s;", sc_number_in(s, shape[POSITIONS]).chars,
             sc_number_in(s, keys).chars);
     if (owns_keys)

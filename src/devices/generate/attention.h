@@ -7,11 +7,11 @@
 
 enum { SC_WIDEST_HEAD = 256 };
 
-/* Every tensor is [items, heads, positions, width], whatever its strides. */
+/* Every tensor is [samples, heads, positions, width], whatever its strides. */
 typedef struct sc_attention {
     sc_placed q, k, v, y;
     sc_placed sums; /* f32, of width 1 and dense, with room for a second after it */
-    sc_placed mask; /* [items or 1, heads or 1, positions or 1, key positions or 1] */
+    sc_placed mask; /* [samples or 1, heads or 1, positions or 1, key positions or 1] */
     bool is_causal, has_mask;
     float scale;
     /* For the gradient. dk and dv have as many heads as q. */

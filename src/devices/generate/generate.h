@@ -27,8 +27,8 @@ typedef struct sc_source_target {
     int32_t group_size;     /* threads: a power of two */
     int64_t shared_bytes;   /* that one group may use */
     int64_t argument_bytes; /* that one launch may take: 1,024 or more */
-    /* Up to this many elements, compiling costs more than any launch will. So extents and strides
-     * go into the table, and each thread takes one element. */
+    /* Up to this many elements, compiling costs more than any launch will. So dimensions and
+     * strides go into the table, and each thread takes one element. */
     int64_t small_space;
     /* Launches are cheap there, and teams of threads no gain. So small kernels give up both lists
      * and teams, and far fewer differ. */

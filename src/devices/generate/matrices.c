@@ -23,7 +23,7 @@ bool sc_use_matrix(sc_matrices *m, int which, const sc_placed *given, int64_t un
            pitch <= INT32_MAX && pitch % unit == 0;
 }
 
-/* Zeroes what lies past the extents of `inside`. */
+/* Zeroes what lies past the dimensions of `inside`. */
 static void clear_margins(sc_stages *stages, const sc_placed *whole, const scull_operand *inside) {
     for (int32_t axis = inside->rank - 2; axis < inside->rank; axis++) {
         sc_placed margin = *whole;
@@ -36,19 +36,19 @@ static void clear_margins(sc_stages *stages, const sc_placed *whole, const scull
 
 /* A matrix that the batch shares is copied once. A transposed one stays so. */
 sc_placed sc_stage_matrix(sc_stages *stages, sc_matrices *m, int which, sc_placed given,
-                          scull_operand room) {
+                          scull_operand copy_type) {
     int32_t last = given.type.rank - 1, order[SCULL_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     for (int32_t i = 0; which != RESULT && i < last - 1; i++)
-        if (!given.type.strides[i]) given.type.shape[i] = room.shape[i] = 1;
+        if (!given.type.strides[i]) given.type.shape[i] = copy_type.shape[i] = 1;
     if (sc_is_transposed(&given.type, which)) order[last - 1] = last, order[last] = last - 1;
-    sc_placed whole = sc_new_placed(stages, room, order), inside = whole;
+    sc_placed whole = sc_new_placed(stages, copy_type, order), inside = whole;
     memcpy(inside.type.shape, given.type.shape, sizeof inside.type.shape);
     if (which != RESULT) {
         sc_generate_copy(stages, &inside, &given);
         clear_margins(stages, &whole, &inside.type);
     }
     for (int32_t i = 0; i < last - 1; i++)
-        if (room.shape[i] == 1) whole.type.strides[i] = 0;
+        if (copy_type.shape[i] == 1) whole.type.strides[i] = 0;
     sc_use_matrix(m, which, &whole, 1);
     return inside;
 }

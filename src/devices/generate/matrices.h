@@ -25,14 +25,14 @@ bool sc_is_transposed(const scull_operand *t, int which);
 /* Sets m->of[which] to the tensor itself. False if a BLAS cannot read that, or if a stride is no
  * multiple of `unit`. */
 bool sc_use_matrix(sc_matrices *m, int which, const sc_placed *given, int64_t unit);
-/* Sets it to room in the workspace, with the type and the shape of `room`. An input is copied
+/* Sets it to room in the workspace, with the type and the shape of `copy_type`. An input is copied
  * there, and padded with zeros. Gives the part that stands for `given`. */
 sc_placed sc_stage_matrix(sc_stages *stages, sc_matrices *m, int which, sc_placed given,
-                          scull_operand room);
+                          scull_operand copy_type);
 /* Sets the rest, once all three are placed. */
 void sc_choose_batch(sc_matrices *m);
 
-/* Where a call's first item lies. index: along m->calls. */
+/* Where a call's first matrix lies. index: along m->calls. */
 scull_memory sc_matrix_memory(const sc_matrix *m, const int64_t *index,
                               const scull_memory *operands, scull_memory workspace);
 

@@ -17,7 +17,7 @@ typedef struct sc_program {
 int32_t sc_put_operation(sc_program *p, scull_opcode opcode, scull_dtype dtype, int32_t a,
                          int32_t b, int32_t c);
 int32_t sc_put_constant(sc_program *p, scull_dtype dtype, double real);
-/* A load, an index, a store or a reduction. Extents of 1 broadcast. */
+/* A load, an index, a store or a reduction. Dimensions of 1 broadcast. */
 int32_t sc_put_access(sc_program *p, scull_opcode opcode, const sc_placed *tensor, int32_t a);
 
 /* ---- program.c */

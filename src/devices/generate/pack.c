@@ -30,16 +30,16 @@ void sc_write_coordinates(sc_writer *w, bool reduced, const char *place) {
     for (int32_t i = walk->rank - 1; i >= outermost; i--) {
         if (walk->axes[i].is_reduced != reduced) continue;
         int32_t lanes = i == walk->rank - 1 ? walk->lanes : 1;
-        int64_t extent = walk->axes[i].extent;
+        int64_t dim = walk->axes[i].dim;
         if (i == outermost) {
             sc_line(s, "const index i%d = rest * %d;", i, lanes);
         } else {
-            sc_phrase packs = sc_number_in(s, sc_ceil_div(extent, lanes));
+            sc_phrase packs = sc_number_in(s, sc_ceil_div(dim, lanes));
             sc_line(s, "const index i%d = rest %% (uindex)%s * %d;", i, packs.chars, lanes);
             sc_line(s, "rest /= (uindex)%s;", packs.chars);
         }
-        if (extent % lanes)
-            sc_line(s, "const index lanes = %s - i%d;", sc_number_in(s, extent).chars, i);
+        if (dim % lanes)
+            sc_line(s, "const index lanes = %s - i%d;", sc_number_in(s, dim).chars, i);
         else if (lanes > 1)
             sc_line(s, "const index lanes = %d;", lanes);
     }

@@ -6,17 +6,16 @@ void sc_write_pixel_task(sc_source *s, const scull_operand *space, int lanes) {
     sc_line(s, "if (rest >= (uindex)%s) return;",
             sc_number_in(s, sc_elements(space) / lanes).chars);
     for (int i = 0; i < SC_COUNT(inner_first); i++, lanes = 1) {
-        sc_phrase extent = sc_number_in(s, space->shape[inner_first[i]] / lanes);
-        sc_line(s, "const index i%d = rest %% (uindex)%s * %d;", inner_first[i], extent.chars,
-                lanes);
-        sc_line(s, "rest /= (uindex)%s;", extent.chars);
+        sc_phrase dim = sc_number_in(s, space->shape[inner_first[i]] / lanes);
+        sc_line(s, "const index i%d = rest %% (uindex)%s * %d;", inner_first[i], dim.chars, lanes);
+        sc_line(s, "rest /= (uindex)%s;", dim.chars);
     }
 }
 
-sc_phrase sc_offset_at(sc_source *s, const scull_operand *t, const char *item, const char *channel,
-                       const char *row, const char *column) {
+sc_phrase sc_offset_at(sc_source *s, const scull_operand *t, const char *sample,
+                       const char *channel, const char *row, const char *column) {
     sc_phrase strides[4];
     for (int i = 0; i < 4; i++) strides[i] = sc_number_in(s, t->strides[i]);
-    return sc_say("(%s * %s + %s * %s + %s * %s + %s * %s)", item, strides[0].chars, channel,
+    return sc_say("(%s * %s + %s * %s + %s * %s + %s * %s)", sample, strides[0].chars, channel,
                   strides[1].chars, row, strides[2].chars, column, strides[3].chars);
 }

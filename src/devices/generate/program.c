@@ -19,7 +19,7 @@ static void plan_second_stage(sc_writer *w, sc_spot *spots, sc_program *second) 
     int32_t places[SC_MOST_WALK_AXES]; /* of the kept axes in that space */
     space.rank = !walk->reduces_rows;
     for (int32_t i = 0; i < walk->rank; i++)
-        if (!walk->axes[i].is_reduced) space.shape[places[i] = space.rank++] = walk->axes[i].extent;
+        if (!walk->axes[i].is_reduced) space.shape[places[i] = space.rank++] = walk->axes[i].dim;
     int32_t split_axis = walk->reduces_rows ? space.rank++ : 0;
     space.shape[split_axis] = walk->splits;
     second->space = sc_dense(SCULL_F32, space.rank, space.shape);

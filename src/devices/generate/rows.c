@@ -305,9 +305,9 @@ static job job_for(sc_stages *stages, const scull_kernel *kernel, int32_t table,
     const scull_operand *x = &kernel->operands[table];
     job j = {.stages = stages,
              .kernel = kernel,
-             .outer = sc_extent_product(x, 0, (int32_t)axis),
+             .outer = sc_dim_product(x, 0, (int32_t)axis),
              .height = x->shape[axis],
-             .row = sc_extent_product(x, (int32_t)axis + 1, x->rank),
+             .row = sc_dim_product(x, (int32_t)axis + 1, x->rank),
              .id_count = id_count,
              .values = 2};
     for (int32_t i = 0; i < kernel->operand_count; i++)

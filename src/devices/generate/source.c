@@ -107,10 +107,11 @@ sc_phrase sc_number_in(sc_source *s, int64_t value) {
 
 static int32_t most_members(const sc_source *s) {
     const sc_source_target *target = s->stages->target;
-    int64_t room = sc_min(target->argument_bytes / (int64_t)sizeof(int64_t), SC_MOST_TABLE_WORDS);
+    int64_t capacity =
+        sc_min(target->argument_bytes / (int64_t)sizeof(int64_t), SC_MOST_TABLE_WORDS);
     if (!s->takes_members) return 1;
-    if (target->dialect == SC_CUDA_C) return sc_min(SCULL_MAX_LIST, room / s->stage.word_count);
-    return sc_min(MOST_OPENCL_MEMBERS, room / (s->stage.word_count + s->stage.spot_count));
+    if (target->dialect == SC_CUDA_C) return sc_min(SCULL_MAX_LIST, capacity / s->stage.word_count);
+    return sc_min(MOST_OPENCL_MEMBERS, capacity / (s->stage.word_count + s->stage.spot_count));
 }
 
 static void add_signature(sc_source *s) {

@@ -51,8 +51,8 @@ sc_phrase sc_word(sc_source *s, int64_t value);
 /* Gives each thread `lanes` channels of `space`, from element (i0, i1, i2, i3). The rest return. */
 void sc_write_pixel_task(sc_source *s, const scull_operand *space, int lanes);
 /* Of the element of t at those coordinates, which are names. */
-sc_phrase sc_offset_at(sc_source *s, const scull_operand *t, const char *item, const char *channel,
-                       const char *row, const char *column);
+sc_phrase sc_offset_at(sc_source *s, const scull_operand *t, const char *sample,
+                       const char *channel, const char *row, const char *column);
 
 /* ---- values.c. A value is held as an int, an i64, a float or a double. */
 

@@ -16,7 +16,7 @@ enum {
 
 static bool follows(const sc_walk_axis *outer, const sc_walk_axis *inner) {
     for (int form = 0; form < SC_FORMS; form++)
-        if (outer->strides[form] != inner->strides[form] * inner->extent) return false;
+        if (outer->strides[form] != inner->strides[form] * inner->dim) return false;
     return outer->is_reduced == inner->is_reduced;
 }
 
@@ -29,22 +29,21 @@ static void collapse(sc_walk *w, const scull_kernel *kernel, uint32_t reduced_ax
     if (w->is_by_rows) reduced_axes = (1u << (kernel->space.rank - 1)) - 1;
     for (int32_t i = 0; i < kernel->space.rank; i++) {
         sc_walk_axis *axis = &axes[order[i]];
-        axis->extent = kernel->space.shape[order[i]];
+        axis->dim = kernel->space.shape[order[i]];
         axis->is_reduced = reduced_axes >> order[i] & 1;
-        if (axis->extent == 1) continue;
+        if (axis->dim == 1) continue;
         for (int32_t form = kernel->input_count; form < kernel->operand_count; form++) {
             const scull_operand *t = &kernel->operands[form];
             axis->strides[form] = t->shape[order[i]] > 1 ? t->strides[order[i]] : 0;
         }
-        if (w->rank && follows(&w->axes[w->rank - 1], axis))
-            axis->extent *= w->axes[--w->rank].extent;
+        if (w->rank && follows(&w->axes[w->rank - 1], axis)) axis->dim *= w->axes[--w->rank].dim;
         w->axes[w->rank++] = *axis;
         w->reduces = w->reduces || axis->is_reduced;
         w->reduces_rows = axis->is_reduced;
     }
 }
 
-/* Gives small kernels the same axes, by adding some of extent 1, so that more share their text. */
+/* Gives small kernels the same axes, by adding some of size 1, so that more share their text. */
 static void pad(sc_walk *w) {
     sc_walk given = *w;
     w->rank = 0;
@@ -58,11 +57,11 @@ static void pad(sc_walk *w) {
 
 static bool needs_long_index(const sc_walk *w, const scull_kernel *kernel) {
     int64_t most = 1;
-    for (int32_t i = 0; i < w->rank; i++) most *= sc_max(w->axes[i].extent, 1);
+    for (int32_t i = 0; i < w->rank; i++) most *= sc_max(w->axes[i].dim, 1);
     for (int form = 0; form < SC_FORMS; form++) {
         int64_t span = 0;
         for (int32_t i = 0; i < w->rank; i++)
-            span += (w->axes[i].extent - 1) * llabs(w->axes[i].strides[form]);
+            span += (w->axes[i].dim - 1) * llabs(w->axes[i].strides[form]);
         most = sc_max(most, span);
     }
     for (int32_t i = 0; i < kernel->input_count; i++)
@@ -80,7 +79,7 @@ static int32_t lanes_for(const sc_walk *w, const scull_kernel *kernel) {
             (in->opcode == SCULL_OP_RANDOM || sc_dtype_bytes(in->dtype) <= 2))
             lanes = MOST_LANES;
     }
-    while (last->extent % lanes && last->extent < 8 * lanes) lanes /= 2; /* few lanes stay idle */
+    while (last->dim % lanes && last->dim < 8 * lanes) lanes /= 2; /* few lanes stay idle */
     return lanes;
 }
 
@@ -102,13 +101,13 @@ static void count_packs(sc_walk *w) {
     w->kept = w->reduced = 1;
     for (int32_t i = 0; i < w->rank; i++)
         *(w->axes[i].is_reduced ? &w->reduced : &w->kept) *=
-            sc_ceil_div(w->axes[i].extent, i == w->rank - 1 ? w->lanes : 1);
+            sc_ceil_div(w->axes[i].dim, i == w->rank - 1 ? w->lanes : 1);
 }
 
 /* total_bytes: of the columns' reductions, for each column. */
 static void share_rows(sc_walk *w, const sc_source_target *target, int64_t total_bytes,
                        bool may_split) {
-    int64_t length = w->axes[w->rank - 1].extent;
+    int64_t length = w->axes[w->rank - 1].dim;
     w->reduces = true;
     while (w->lanes < 2 || (w->lanes < MOST_LANES && length > w->lanes * target->group_size))
         w->lanes *= 2;

@@ -16,7 +16,7 @@
 enum { SC_ROW_FORM = SCULL_MAX_OPERANDS, SC_COLUMN_FORM, SC_FORMS };
 
 typedef struct sc_walk_axis {
-    int64_t extent;
+    int64_t dim;
     bool is_reduced;
     int64_t strides[SC_FORMS];
 } sc_walk_axis;

@@ -17,11 +17,12 @@ typedef struct device_list {
 
 static scull_status add_devices(const scull_host *host, cl_platform_id platform,
                                 cl_device_type type, device_list *list) {
-    cl_uint found = 0, room = MOST_DEVICES - list->count;
-    cl_int code = room ? clGetDeviceIDs(platform, type, room, list->ids + list->count, &found) : 0;
+    cl_uint found = 0, capacity = MOST_DEVICES - list->count;
+    cl_int code =
+        capacity ? clGetDeviceIDs(platform, type, capacity, list->ids + list->count, &found) : 0;
     if (code == CL_DEVICE_NOT_FOUND) return SCULL_OK;
     SC_TRY(sc_opencl_check(host, "clGetDeviceIDs", code));
-    list->count += sc_min(found, room);
+    list->count += sc_min(found, capacity);
     return SCULL_OK;
 }
 
@@ -68,7 +69,7 @@ static scull_status read_limits(sc_opencl *cl) {
     cl_uint alignment_bits;
     cl_device_type type;
     cl_device_fp_config f32, f64;
-    size_t largest_group, largest_extents[16], argument_bytes;
+    size_t largest_group, largest_dims[16], argument_bytes;
     ASK(cl, CL_DEVICE_MAX_MEM_ALLOC_SIZE, largest_buffer);
     ASK(cl, CL_DEVICE_TYPE, type);
     ASK(cl, CL_DEVICE_LOCAL_MEM_SIZE, shared_bytes);
@@ -76,7 +77,7 @@ static scull_status read_limits(sc_opencl *cl) {
     ASK(cl, CL_DEVICE_SINGLE_FP_CONFIG, f32);
     ASK(cl, CL_DEVICE_DOUBLE_FP_CONFIG, f64);
     ASK(cl, CL_DEVICE_MAX_WORK_GROUP_SIZE, largest_group);
-    ASK(cl, CL_DEVICE_MAX_WORK_ITEM_SIZES, largest_extents);
+    ASK(cl, CL_DEVICE_MAX_WORK_ITEM_SIZES, largest_dims);
     ASK(cl, CL_DEVICE_MAX_PARAMETER_SIZE, argument_bytes);
     cl->largest_buffer = (int64_t)largest_buffer;
     cl->alignment = sc_max(alignment_bits / 8, SC_ALIGNMENT);
@@ -84,8 +85,7 @@ static scull_status read_limits(sc_opencl *cl) {
                             ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
                             : "-cl-std=CL1.2 -w";
     /* A kernel with many registers may get only a quarter of the largest group, as on a Mali. */
-    int64_t most =
-        (int64_t)(largest_group < largest_extents[0] ? largest_group : largest_extents[0]);
+    int64_t most = (int64_t)(largest_group < largest_dims[0] ? largest_group : largest_dims[0]);
     int64_t group = sc_min(sc_min(most, LARGEST_GROUP), sc_max(most / 4, SMALL_GROUP));
     cl->runner.target =
         (sc_source_target){.dialect = SC_OPENCL_C,

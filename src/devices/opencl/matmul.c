@@ -19,9 +19,9 @@ typedef struct product {
 static void place_matrix(product *p, const scull_kernel *kernel, int32_t which) {
     sc_placed given = sc_operand_of(kernel, which);
     if (given.type.dtype == p->dtype && sc_use_matrix(&p->matrices, which, &given, 1)) return;
-    scull_operand room = given.type;
-    room.dtype = p->dtype;
-    sc_placed copy = sc_stage_matrix(&p->stages, &p->matrices, which, given, room);
+    scull_operand copy_type = given.type;
+    copy_type.dtype = p->dtype;
+    sc_placed copy = sc_stage_matrix(&p->stages, &p->matrices, which, given, copy_type);
     if (which == RESULT) sc_generate_copy(&p->stages, &given, &copy);
 }
 

@@ -13,7 +13,7 @@ typedef struct window {
 /* x: [N, C, H, W]; y: [..., OH, OW]. */
 static window window_of(const scull_kernel *kernel, const scull_operand *x,
                         const scull_operand *y) {
-    const int64_t *extents = kernel->ints + SCULL_WINDOW_KERNEL;
+    const int64_t *dims = kernel->ints + SCULL_WINDOW_KERNEL;
     return (window){.ints = kernel->ints,
                     .images = x->shape[0],
                     .channels = x->shape[1],
@@ -22,7 +22,7 @@ static window window_of(const scull_kernel *kernel, const scull_operand *x,
                     .pixels = x->shape[2] * x->shape[3],
                     .out_width = y->shape[y->rank - 1],
                     .outputs = y->shape[y->rank - 2] * y->shape[y->rank - 1],
-                    .taps = extents[0] * extents[1]};
+                    .taps = dims[0] * dims[1]};
 }
 
 static int64_t coordinate(const window *w, int axis, int64_t output, int64_t tap) {

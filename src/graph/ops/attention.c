@@ -15,22 +15,24 @@ static void attention_shape(scull_graph *g, sc_node *n) {
     bool heads_fit =
         q->shape[1] < 0 || k->shape[1] < 0 || (k->shape[1] && q->shape[1] % k->shape[1] == 0);
     if (q->rank != 4 || k->rank != 4 || !sc_shapes_fit(k, v) ||
-        !sc_extents_fit(q->shape[0], k->shape[0]) || !sc_extents_fit(q->shape[3], k->shape[3]) ||
+        !sc_dims_fit(q->shape[0], k->shape[0]) || !sc_dims_fit(q->shape[3], k->shape[3]) ||
         !heads_fit)
         sc_refuse(
             g, SCULL_ERR_SHAPE,
-            "attention: it got %s, %s and %s, but needs queries [items, heads, positions, width], "
-            "and keys and values [items, key heads, key positions, width], where the key heads "
+            "attention: it got %s, %s and %s, but needs queries [samples, heads, positions, "
+            "width], "
+            "and keys and values [samples, key heads, key positions, width], where the key heads "
             "divide the heads",
             sc_describe(n->in[Q]).chars, sc_describe(n->in[K]).chars, sc_describe(n->in[V]).chars);
     scull_operand scores = {.rank = 4,
                             .shape = {q->shape[0], q->shape[1], q->shape[2], k->shape[2]}},
                   both = scores;
     if (!sc_broadcast_shapes(&both, &n->in[MASK]->type) || !sc_shapes_fit(&both, &scores))
-        sc_refuse(g, SCULL_ERR_SHAPE,
-                  "attention: the mask is %s, but must broadcast to [items, heads, positions, key "
-                  "positions], %s",
-                  sc_describe(n->in[MASK]).chars, strchr(sc_text_of(&scores).chars, '['));
+        sc_refuse(
+            g, SCULL_ERR_SHAPE,
+            "attention: the mask is %s, but must broadcast to [samples, heads, positions, key "
+            "positions], %s",
+            sc_describe(n->in[MASK]).chars, strchr(sc_text_of(&scores).chars, '['));
     n->type.shape[1] = q->shape[2];
     n->type.shape[2] = q->shape[1];
 }
@@ -48,7 +50,7 @@ static double scale_of(const sc_node *n) {
                               : 1 / sqrt((double)sc_max(n->in[Q]->type.shape[3], 1));
 }
 
-/* [items, heads, positions, key positions]; a row that sees no key is zeros. */
+/* [samples, heads, positions, key positions]; a row that sees no key is zeros. */
 static sc_node *weights_of(scull_graph *g, const sc_node *n) {
     sc_node *q = sc_widen(g, n->in[Q]), *never = sc_like(g, q, -INFINITY);
     sc_node *scores =
@@ -71,7 +73,7 @@ static sc_node *attention_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, scull_transpose(g, y, 1, 2), n->type.dtype);
 }
 
-/* dy: wide, [items, heads, positions, width]. */
+/* dy: wide, [samples, heads, positions, width]. */
 static sc_node *scores_gradient(scull_graph *g, const sc_node *n, sc_node *weights, sc_node *dy) {
     sc_node *by_weight = scull_matmul(g, dy, sc_flipped(g, for_each_head(g, n, V)));
     sc_node *dot = sc_sum_over(g, scull_mul(g, weights, by_weight), 1u << 3);
@@ -141,7 +143,7 @@ static sc_node *add_if_taken(scull_graph *g, sc_request *request, int32_t input_
 /* The gradient's is the twin of the forward pass's, or of its repeat. */
 static sc_node *with_sums(scull_graph *g, const sc_request *like) {
     const scull_operand *q = &like->in[Q]->type;
-    int64_t bytes = sc_round_up(sc_bytes(q), 16) + 8 * sc_extent_product(q, 0, 3);
+    int64_t bytes = sc_round_up(sc_bytes(q), 16) + 8 * sc_dim_product(q, 0, 3);
     scull_operand type = sc_dense(q->dtype, 1, &(int64_t){bytes / sc_dtype_bytes(q->dtype)});
     sc_request request = {&with_sums_op, .attrs = like->attrs, &type,
                           .is_repeat = like->in[Q]->is_repeat};
@@ -218,10 +220,10 @@ static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
 
     /* In f64: at position 100,000 an f32 angle would be off by 0.01. */
     sc_node *index = scull_cast(g, sc_index_along(g, &paired, pair), SCULL_F64);
-    sc_node *rate = scull_pow(g, sc_like(g, index, n->attrs.real),
-                              sc_times(g, index, -1 / (double)sc_max(pairs, 1)));
+    sc_node *frequency = scull_pow(g, sc_like(g, index, n->attrs.real),
+                                   sc_times(g, index, -1 / (double)sc_max(pairs, 1)));
     sc_node *angle =
-        scull_mul(g, scull_cast(g, sc_reshape_as(g, n->in[1], &places), SCULL_F64), rate);
+        scull_mul(g, scull_cast(g, sc_reshape_as(g, n->in[1], &places), SCULL_F64), frequency);
     sc_node *cosine = scull_cast(g, scull_cos(g, angle), wide);
     sc_node *sine = scull_cast(g, scull_sin(g, angle), wide), *minus_sine = scull_neg(g, sine);
     sine = scull_where(g, scull_not(g, sc_index_along(g, &paired, side)), minus_sine, sine);
@@ -242,7 +244,7 @@ static void rotary_shape(scull_graph *g, sc_node *n) {
         !sc_broadcast_shapes(&both, &n->in[1]->type) || !sc_shapes_fit(&both, &rows))
         sc_refuse(g, SCULL_ERR_SHAPE,
                   "rotary: it got %s at the positions %s, but needs a rank below %d, an even last "
-                  "extent, and positions that broadcast to the other axes",
+                  "dimension, and positions that broadcast to the other axes",
                   sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars, SCULL_MAX_RANK);
 }
 

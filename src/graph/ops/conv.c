@@ -10,14 +10,14 @@ static int64_t groups_of(const sc_node *n) { return n->attrs.ints[SCULL_WINDOW_G
 static sc_node *patch_matrices(scull_graph *g, const sc_node *n, sc_node *x) {
     sc_node *patches = sc_unfold(g, x, &n->attrs, 0);
     const scull_operand *t = &patches->type;
-    return sc_reshape(g, patches, t->shape[0], groups_of(n),
-                      sc_extent_product(t, 1, 4) / groups_of(n), sc_extent_product(t, 4, 6));
+    return sc_reshape(g, patches, t->shape[0], groups_of(n), sc_dim_product(t, 1, 4) / groups_of(n),
+                      sc_dim_product(t, 4, 6));
 }
 
 /* [groups, O / groups, C / groups * KH * KW] */
 static sc_node *weight_matrices(scull_graph *g, const sc_node *n, sc_node *w) {
     return sc_reshape(g, w, groups_of(n), w->type.shape[0] / groups_of(n),
-                      sc_extent_product(&w->type, 1, 4));
+                      sc_dim_product(&w->type, 1, 4));
 }
 
 /* [N, groups, O / groups, OH * OW] */
@@ -43,8 +43,8 @@ static sc_node *input_gradient_decompose(scull_graph *g, const sc_node *n) {
 
 static sc_node *weight_gradient_decompose(scull_graph *g, const sc_node *n) {
     sc_node *patches = sc_flipped(g, patch_matrices(g, n, sc_widen(g, n->in[0])));
-    sc_node *by_item = scull_matmul(g, output_matrices(g, n, sc_widen(g, n->in[1])), patches);
-    return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_item, 1), &n->type), n->type.dtype);
+    sc_node *by_sample = scull_matmul(g, output_matrices(g, n, sc_widen(g, n->in[1])), patches);
+    return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_sample, 1), &n->type), n->type.dtype);
 }
 
 static const sc_op conv_op;
@@ -90,7 +90,7 @@ static void conv_shape(scull_graph *g, sc_node *n) {
         (channels >= 0 && (channels % groups || channels / groups != w->type.shape[1])))
         sc_refuse(g, SCULL_ERR_SHAPE,
                   "conv: the input is %s and the weights %s, in %" PRId64
-                  " group(s); the groups must divide the weights' first extent, and the input's "
+                  " group(s); the groups must divide the weights' first dimension, and the input's "
                   "channels must be the groups times their second",
                   sc_describe(x).chars, sc_describe(w).chars, groups);
     n->type.shape[1] = w->type.shape[0];

@@ -86,13 +86,13 @@ sc_node *sc_dropout_evaluating(scull_graph *g, sc_node *x, const sc_dropout_rule
     return rule->upscales ? x : sc_times(g, x, 1 - rule->p);
 }
 
-/* In a model, the step and the start come from the model's own counters. The items go first, so
+/* In a model, the step and the start come from the model's own counters. The samples go first, so
  * that an element's number does not depend on how many there are. */
 static sc_node *layer_decompose(scull_graph *g, const sc_node *n) {
     sc_attributes attrs = n->attrs;
-    int32_t axis = (int32_t)attrs.ints[SC_ITEM_AXIS];
+    int32_t axis = (int32_t)attrs.ints[SC_SAMPLE_AXIS];
     if (axis >= 0 && !(attrs.ints[AXES] >> axis & 1)) axis = -1;
-    attrs.ints[SC_ITEM_AXIS] = 0;
+    attrs.ints[SC_SAMPLE_AXIS] = 0;
     if (axis > 0 && !(attrs.ints[AXES] & 1)) attrs.ints[AXES] ^= 1 | 1 << axis;
     sc_node *x = axis > 0 ? scull_transpose(g, n->in[0], 0, axis) : n->in[0];
     scull_operand mask = sc_mask_type(x, (uint32_t)attrs.ints[AXES]);
@@ -103,7 +103,7 @@ static sc_node *layer_decompose(scull_graph *g, const sc_node *n) {
 }
 
 static const sc_op layer_op = {.name = "dropout_layer",
-                               .is_per_item = true,
+                               .is_per_sample = true,
                                .kind = SC_MACRO,
                                .precision = SC_FOLLOWS,
                                .decompose = layer_decompose};

@@ -9,7 +9,7 @@ static void broadcast_inputs(scull_graph *g, sc_node *n) {
             scull_operand pair = n->in[j]->type;
             if (!sc_broadcast_shapes(&pair, &n->in[i]->type))
                 sc_refuse(g, SCULL_ERR_SHAPE,
-                          "%s: %s and %s do not broadcast; counted from the last axis, extents "
+                          "%s: %s and %s do not broadcast; counted from the last axis, dimensions "
                           "must be equal or 1",
                           n->op->name, sc_describe(n->in[j]).chars, sc_describe(n->in[i]).chars);
         }

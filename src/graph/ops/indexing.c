@@ -7,13 +7,13 @@ static void concat_shape(scull_graph *g, sc_node *n) {
     int64_t axis = n->attrs.ints[0], *total = &n->type.shape[axis];
     for (int32_t i = 1; i < n->input_count; i++) {
         scull_operand part = n->in[i]->type;
-        int64_t extent = part.shape[axis];
+        int64_t dim = part.shape[axis];
         part.shape[axis] = *total;
         sc_need_equal_types(g, n, n->in[0], n->in[i]);
         if (!sc_shapes_fit(&n->type, &part))
             sc_refuse(g, SCULL_ERR_SHAPE, "concat: it got %s and %s, but only axis %d may differ",
                       sc_describe(n->in[0]).chars, sc_describe(n->in[i]).chars, (int)axis);
-        *total = *total < 0 || extent < 0 ? SCULL_INFER : *total + extent;
+        *total = *total < 0 || dim < 0 ? SCULL_INFER : *total + dim;
     }
 }
 
@@ -25,7 +25,7 @@ static void concat_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx
 
 /* The value that the parts are slices of, in order, each perhaps reshaped; or NULL. */
 static sc_node *cut_from(const sc_node *n) {
-    int64_t outer = sc_extent_product(&n->type, 0, (int32_t)n->attrs.ints[0]), end = 0;
+    int64_t outer = sc_dim_product(&n->type, 0, (int32_t)n->attrs.ints[0]), end = 0;
     sc_node *whole = NULL;
     for (int32_t i = 0, axis = 0; i < n->input_count; i++) {
         const sc_node *part = n->in[i]->op == &sc_op_reshape ? n->in[i]->in[0] : n->in[i];
@@ -33,7 +33,7 @@ static sc_node *cut_from(const sc_node *n) {
         if (slice.axis < 0) return NULL;
         if (!i) whole = part->in[0], axis = slice.axis;
         if (part->in[0] != whole || slice.axis != axis || slice.start != end ||
-            sc_extent_product(&whole->type, 0, axis) != outer)
+            sc_dim_product(&whole->type, 0, axis) != outer)
             return NULL;
         end += slice.count;
     }

@@ -8,12 +8,12 @@ static void matmul_shape(scull_graph *g, sc_node *n) {
     const char *fault = NULL;
     if (a.rank < 2 || b.rank < 2) {
         fault = "each needs 2 axes or more; use scull_reshape";
-    } else if (!sc_extents_fit(a.shape[a.rank - 1], b.shape[b.rank - 2])) {
-        fault = "the first's last extent must equal the second's last but one";
+    } else if (!sc_dims_fit(a.shape[a.rank - 1], b.shape[b.rank - 2])) {
+        fault = "the first's last dimension must equal the second's last but one";
     } else {
         n->type.shape[a.rank - 1] = 1;
         b.shape[b.rank - 2] = 1;
-        if (!sc_broadcast_shapes(&n->type, &b)) fault = "leading extents must be equal or 1";
+        if (!sc_broadcast_shapes(&n->type, &b)) fault = "leading dimensions must be equal or 1";
     }
     if (fault)
         sc_refuse(g, SCULL_ERR_SHAPE, "matmul: it got %s and %s, but %s",
@@ -24,8 +24,7 @@ sc_node *sc_flipped(scull_graph *g, sc_node *x) { return scull_transpose(g, x, -
 
 static sc_node *as_matrix(scull_graph *g, sc_node *x) {
     int32_t last = x->type.rank - 1;
-    return last < 1 ? x
-                    : sc_reshape(g, x, sc_extent_product(&x->type, 0, last), x->type.shape[last]);
+    return last < 1 ? x : sc_reshape(g, x, sc_dim_product(&x->type, 0, last), x->type.shape[last]);
 }
 
 static sc_node *with_gradient(scull_graph *g, sc_node *a, sc_node *b,
@@ -36,7 +35,7 @@ static sc_node *with_gradient(scull_graph *g, sc_node *a, sc_node *b,
 static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *a = n->in[0], *b = n->in[1];
     dx[0] = sc_sum_to(g, with_gradient(g, dy, sc_flipped(g, b), SCULL_GRADIENT_IN_A), &a->type);
-    if (b->type.rank == 2) { /* one long product, not one for each item and a sum */
+    if (b->type.rank == 2) { /* one long product, not one for each sample and a sum */
         a = as_matrix(g, a);
         dy = as_matrix(g, dy);
     }

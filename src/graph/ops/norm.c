@@ -8,7 +8,7 @@ sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon)
     return scull_div(g, sc_like(g, variance, 1), deviation);
 }
 
-/* ---- within each item; `real` is epsilon ---- */
+/* ---- within each sample; `real` is epsilon ---- */
 
 enum { CENTRES, AXES, GROUPS };
 

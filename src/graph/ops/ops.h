@@ -50,13 +50,13 @@ sc_node *sc_integer(scull_graph *g, int64_t value);
 /* A scalar of x's type. */
 sc_node *sc_like(scull_graph *g, const sc_node *x, double value);
 bool sc_is_filled_with(const sc_node *x, double value);
-/* i64, with t's rank: 0, 1, 2, ... along `axis`, and extent 1 elsewhere. */
+/* i64, with t's rank: 0, 1, 2, ... along `axis`, and dimension 1 elsewhere. */
 sc_node *sc_index_along(scull_graph *g, const scull_operand *t, int32_t axis);
 /* f32 multiples of 2^-16 in [0, 1), as SCULL_OP_RANDOM gives at row-major offsets. */
 sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_node *seed,
                    sc_node *step, sc_node *start);
 /* Where this part of the batch starts among the random numbers for a tensor of t's shape, whose
- * first axis holds the items. */
+ * first axis holds the samples. */
 sc_node *sc_random_start(scull_graph *g, const scull_operand *t);
 
 /* elementwise.c */
@@ -92,7 +92,7 @@ sc_node *sc_broadcast_to(scull_graph *g, sc_node *x, const scull_operand *t);
 #define sc_reshape(g, x, ...)                                                                      \
     scull_reshape(g, x, SC_COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 
-/* reduce.c. `axes` has a bit for each, and they keep extent 1. */
+/* reduce.c. `axes` has a bit for each, and they keep dimension 1. */
 static inline uint32_t sc_all_axes(const sc_node *x) { return (1u << x->type.rank) - 1; }
 sc_node *sc_sum_over(scull_graph *g, sc_node *x, uint32_t axes);
 sc_node *sc_mean_over(scull_graph *g, sc_node *x, uint32_t axes);
@@ -137,7 +137,7 @@ bool sc_are_merged(sc_rows rows); /* by that */
 /* unfold.c. `window` is laid out as device.h says. */
 sc_attributes sc_checked_window(scull_graph *g, const char *op, const scull_window *window,
                                 const int64_t *kernel /* or NULL for the window's own */);
-/* Checks n's first input, and sets the last two extents of n->type to the window's positions. */
+/* Checks n's first input, and sets the last two dimensions of n->type to the window's positions. */
 void sc_window_shape(scull_graph *g, sc_node *n);
 sc_node *sc_unfold(scull_graph *g, sc_node *x, const sc_attributes *window, double padding);
 sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
@@ -166,9 +166,9 @@ sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
 sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon);
 /* Over the last axis: x less its mean if `centres`, over its root mean square. */
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon);
-/* Centred, over each of the equal groups of an item's channels, which are on axis 1. */
+/* Centred, over each of the equal groups of a sample's channels, which are on axis 1. */
 sc_node *sc_normalize_groups(scull_graph *g, sc_node *x, int64_t groups, double epsilon);
-/* All but x have extent 1 on every axis but 1. `mean` and `inverse_deviation` must
+/* All but x have size 1 on every axis but 1. `mean` and `inverse_deviation` must
  * be x's own over those axes: x's gradient accounts for them. */
 sc_node *sc_batch_norm(scull_graph *g, sc_node *x, sc_node *mean, sc_node *inverse_deviation,
                        sc_node *scale, sc_node *bias);
@@ -182,7 +182,7 @@ typedef struct sc_dropout_rule {
 } sc_dropout_rule;
 sc_dropout_rule sc_checked_dropout(scull_graph *g, const char *name, const sc_node *x, double p,
                                    const scull_dropout_options *options);
-/* x's shape, with extent 1 where the mask does not vary. */
+/* x's shape, with size 1 where the mask does not vary. */
 scull_operand sc_mask_type(const sc_node *x, uint32_t axes);
 /* key: the seed, the step and the start. */
 sc_node *sc_dropout(scull_graph *g, sc_node *x, const sc_dropout_rule *rule, sc_node *const key[3]);
@@ -191,9 +191,11 @@ sc_node *sc_dropout_mask(scull_graph *g, sc_node *x, const sc_dropout_rule *rule
 sc_node *sc_dropout_by_mask(scull_graph *g, sc_node *x, const sc_dropout_rule *rule, sc_node *mask);
 sc_node *sc_dropout_evaluating(scull_graph *g, sc_node *x, const sc_dropout_rule *rule);
 
-/* sgd.c. Arithmetic is in p's wide type. rate: a float scalar; skip: a bool scalar. */
-sc_node *sc_sgd(scull_graph *g, sc_node *p, sc_node *gradient, sc_node *rate, sc_node *skip);
-sc_node *sc_sparse_sgd(scull_graph *g, sc_node *p, sc_rows gradient, sc_node *rate, sc_node *skip);
+/* sgd.c. Arithmetic is in p's wide type. learning_rate: a float scalar; skip: a bool scalar. */
+sc_node *sc_sgd(scull_graph *g, sc_node *p, sc_node *gradient, sc_node *learning_rate,
+                sc_node *skip);
+sc_node *sc_sparse_sgd(scull_graph *g, sc_node *p, sc_rows gradient, sc_node *learning_rate,
+                       sc_node *skip);
 /* All -1 when `skip` is set. */
 sc_node *sc_ids_unless(scull_graph *g, sc_node *skip, sc_node *ids);
 

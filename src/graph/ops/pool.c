@@ -15,7 +15,7 @@ static sc_node *max_pool_gradient_decompose(scull_graph *g, const sc_node *n) {
     sc_node *patches = sc_unfold(g, n->in[0], &n->attrs, -INFINITY);
     scull_operand unfolded = patches->type;
     patches =
-        sc_reshape(g, patches, out[0], out[1], sc_extent_product(&unfolded, 2, 4), out[2], out[3]);
+        sc_reshape(g, patches, out[0], out[1], sc_dim_product(&unfolded, 2, 4), out[2], out[3]);
     sc_node *winner = sc_reshape(g, scull_argmax(g, patches, 2), out[0], out[1], 1, out[2], out[3]);
     sc_node *won = scull_equal(g, sc_index_along(g, &patches->type, 2), winner);
     sc_node *routed = sc_zero_unless(g, won, sc_reshape_as(g, n->in[1], &winner->type));

@@ -6,7 +6,7 @@ bool sc_broadcast_shapes(scull_operand *into, const scull_operand *other) {
     for (int32_t back = 1; back <= both.rank; back++) {
         int64_t a = back <= into->rank ? into->shape[into->rank - back] : 1;
         int64_t b = back <= other->rank ? other->shape[other->rank - back] : 1;
-        if (a != 1 && b != 1 && !sc_extents_fit(a, b)) return false;
+        if (a != 1 && b != 1 && !sc_dims_fit(a, b)) return false;
         /* Of two unknowns, either may turn out to be 1. */
         both.shape[both.rank - back] = a == b || b == 1 ? a : a == 1 ? b : sc_max(sc_max(a, b), -1);
     }

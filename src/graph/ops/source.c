@@ -68,8 +68,8 @@ scull_value *scull_scalar(scull_graph *g, scull_dtype dtype, double value) {
 /* Each element's row-major offset. */
 static const sc_op index_op = {.name = "index", .kind = SC_SCALAR, .opcode = SCULL_OP_INDEX};
 
-scull_value *scull_iota(scull_graph *g, int64_t extent) {
-    scull_operand type = sc_checked_type(g, "iota", SCULL_I64, 1, &extent, false);
+scull_value *scull_iota(scull_graph *g, int64_t dim) {
+    scull_operand type = sc_checked_type(g, "iota", SCULL_I64, 1, &dim, false);
     return sc_add(g, &index_op, .type = &type);
 }
 
@@ -79,20 +79,20 @@ sc_node *sc_index_along(scull_graph *g, const scull_operand *t, int32_t axis) {
     return sc_add(g, &index_op, .type = &type);
 }
 
-static void extent_shape(scull_graph *g, sc_node *n) {
+static void dim_shape(scull_graph *g, sc_node *n) {
     (void)g;
     n->type = (scull_operand){.dtype = SCULL_I64};
 }
 
-static sc_node *extent_decompose(scull_graph *g, const sc_node *n) {
+static sc_node *dim_decompose(scull_graph *g, const sc_node *n) {
     return sc_integer(g, n->in[0]->type.shape[0]);
 }
 
-static const sc_op extent_op = {
-    .name = "extent", .kind = SC_MACRO, .shape = extent_shape, .decompose = extent_decompose};
+static const sc_op dim_op = {
+    .name = "extent", .kind = SC_MACRO, .shape = dim_shape, .decompose = dim_decompose};
 
-scull_value *scull_extent_value(scull_graph *g, int64_t extent) {
-    return sc_add(g, &extent_op, {scull_iota(g, extent)});
+scull_value *scull_extent_value(scull_graph *g, int64_t dim) {
+    return sc_add(g, &dim_op, {scull_iota(g, dim)});
 }
 
 /* ints[0] is the stream. */
@@ -105,16 +105,16 @@ sc_node *sc_random(scull_graph *g, const scull_operand *t, uint32_t stream, sc_n
 }
 
 sc_node *sc_random_start(scull_graph *g, const scull_operand *t) {
-    if (sc_failed(g) || !g->items) return sc_integer(g, 0);
-    sc_node *first_item = sc_scalar_variable(g, SC_SLOT_FIRST_ITEM, SCULL_I64);
-    return scull_mul(g, first_item, sc_integer(g, sc_elements(t) / g->items));
+    if (sc_failed(g) || !g->samples) return sc_integer(g, 0);
+    sc_node *first_sample = sc_scalar_variable(g, SC_SLOT_FIRST_SAMPLE, SCULL_I64);
+    return scull_mul(g, first_sample, sc_integer(g, sc_elements(t) / g->samples));
 }
 
 /* 24 random bits as an f32 in [0, 1): 16 from one stream, and 8 from the next. */
 static sc_node *uniform_decompose(scull_graph *g, const sc_node *n) {
     uint32_t stream = (uint32_t)n->attrs.ints[0];
-    int32_t axis = (int32_t)n->attrs.ints[SC_ITEM_AXIS];
-    scull_operand type = n->type; /* with the items first */
+    int32_t axis = (int32_t)n->attrs.ints[SC_SAMPLE_AXIS];
+    scull_operand type = n->type; /* with the samples first */
     if (axis > 0) type.shape[0] = n->type.shape[axis], type.shape[axis] = n->type.shape[0];
     sc_node *start = axis < 0 ? sc_integer(g, 0) : sc_random_start(g, &type);
     sc_node *high = sc_random(g, &type, stream, n->in[0], n->in[1], start);
@@ -125,7 +125,7 @@ static sc_node *uniform_decompose(scull_graph *g, const sc_node *n) {
 }
 
 static const sc_op uniform_op = {
-    .name = "uniform", .is_per_item = true, .kind = SC_MACRO, .decompose = uniform_decompose};
+    .name = "uniform", .is_per_sample = true, .kind = SC_MACRO, .decompose = uniform_decompose};
 
 static void refuse_second_use(scull_graph *g, const char *op, const char *name, uint32_t stream) {
     for (int64_t i = 0; !sc_failed(g) && i < g->dropouts.count; i++) {

@@ -39,20 +39,20 @@ void sc_window_shape(scull_graph *g, sc_node *n) {
     sc_node *x = n->in[0];
     sc_need_float(g, n, x);
     if (x->type.rank != 4)
-        sc_refuse(g, SCULL_ERR_SHAPE, "%s: it got %s, but needs [items, channels, height, width]",
+        sc_refuse(g, SCULL_ERR_SHAPE, "%s: it got %s, but needs [samples, channels, height, width]",
                   n->op->name, sc_describe(x).chars);
     for (int i = 0; i < 2 && !sc_failed(g); i++) {
         const int64_t *ints = n->attrs.ints + i;
-        int64_t extent = x->type.shape[2 + i];
-        int64_t padded = extent + ints[SCULL_WINDOW_PAD_BEFORE] + ints[SCULL_WINDOW_PAD_AFTER];
+        int64_t dim = x->type.shape[2 + i];
+        int64_t padded = dim + ints[SCULL_WINDOW_PAD_BEFORE] + ints[SCULL_WINDOW_PAD_AFTER];
         int64_t reach = (ints[SCULL_WINDOW_KERNEL] - 1) * ints[SCULL_WINDOW_DILATION] + 1;
-        if (extent >= 0 && padded < reach)
+        if (dim >= 0 && padded < reach)
             sc_refuse(g, SCULL_ERR_SHAPE,
                       "%s: the window's %s is %" PRId64 ", but that of %s is %" PRId64
                       " with padding; use a larger input or more padding",
                       n->op->name, i ? "width" : "height", reach, sc_describe(x).chars, padded);
         n->type.shape[n->type.rank - 2 + i] =
-            extent < 0 ? SCULL_INFER : (padded - reach) / ints[SCULL_WINDOW_STRIDE] + 1;
+            dim < 0 ? SCULL_INFER : (padded - reach) / ints[SCULL_WINDOW_STRIDE] + 1;
     }
 }
 

@@ -21,7 +21,7 @@ static void reshape_shape(scull_graph *g, sc_node *n) {
     for (int32_t i = 0; i < rest.rank; i++)
         if (rest.shape[i] == SCULL_INFER) rest.shape[inferred = i] = 1, inferred_count++;
     if (inferred_count > 1)
-        sc_refuse(g, SCULL_ERR_SHAPE, "reshape: %d extents are SCULL_INFER, but only one may be",
+        sc_refuse(g, SCULL_ERR_SHAPE, "reshape: %d dimensions are SCULL_INFER, but only one may be",
                   inferred_count);
 
     /* An unknown on both sides cancels, so that [batch,4,4] to [batch,-1] is known to give 16. */
@@ -54,18 +54,19 @@ static bool reshape_view(const sc_node *n, const scull_operand *in, int64_t *str
                          int64_t *offset) {
     (void)offset;
     int32_t old = in->rank - 1;
-    int64_t left = 1, stride = 1; /* the run's extent that no new axis has taken, and its stride */
+    int64_t left = 1,
+            stride = 1; /* the run's dimension that no new axis has taken, and its stride */
     if (sc_elements(in) == 0) old = -1;
     for (int32_t i = n->type.rank - 1; i >= 0; i--) {
-        int64_t extent = sc_max(n->type.shape[i], 1);
-        for (; left % extent && old >= 0; left *= in->shape[old--]) {
+        int64_t dim = sc_max(n->type.shape[i], 1);
+        for (; left % dim && old >= 0; left *= in->shape[old--]) {
             if (in->shape[old] == 1) continue;
             if (left == 1) stride = in->strides[old];
             if (in->strides[old] != stride * left) return false;
         }
         strides[i] = stride;
-        stride *= extent;
-        left = sc_max(left / extent, 1);
+        stride *= dim;
+        left = sc_max(left / dim, 1);
     }
     return true;
 }
@@ -74,7 +75,7 @@ static bool reshape_commutes(const sc_node *n, int32_t axis, int32_t *axes) {
     const scull_operand *from = &n->in[0]->type;
     for (int32_t i = 0; i < from->rank; i++)
         if (from->shape[i] == n->type.shape[axis] &&
-            sc_extent_product(from, 0, i) == sc_extent_product(&n->type, 0, axis))
+            sc_dim_product(from, 0, i) == sc_dim_product(&n->type, 0, axis))
             axes[0] = i;
     return axes[0] >= 0;
 }
@@ -98,13 +99,14 @@ scull_value *scull_reshape(scull_graph *g, scull_value *x, int32_t rank, const i
     return sc_reshape_as(g, x, &type);
 }
 
-/* An op of its own, since SCULL_INFER is ambiguous beside an extent of 0. ints[0] is the axis. */
+/* An op of its own, since SCULL_INFER is ambiguous beside a dimension of size 0. ints[0] is the
+ * axis. */
 static void flatten_shape(scull_graph *g, sc_node *n) {
     (void)g;
     int32_t axis = (int32_t)n->attrs.ints[0];
     for (; n->type.rank > axis + 1; n->type.rank--) {
-        int64_t *into = &n->type.shape[axis], extent = n->type.shape[n->type.rank - 1];
-        *into = *into < 0 || extent < 0 ? SCULL_INFER : *into * extent;
+        int64_t *into = &n->type.shape[axis], dim = n->type.shape[n->type.rank - 1];
+        *into = *into < 0 || dim < 0 ? SCULL_INFER : *into * dim;
     }
 }
 
@@ -197,7 +199,7 @@ static void broadcast_shape(scull_graph *g, sc_node *n) {
     n->type.dtype = n->in[0]->type.dtype;
     if (!sc_broadcast_shapes(&both, &n->in[0]->type) || !sc_shapes_fit(&both, &n->type))
         sc_refuse(g, SCULL_ERR_SHAPE,
-                  "broadcast: %s cannot become %s; counted from the last axis, each extent must "
+                  "broadcast: %s cannot become %s; counted from the last axis, each dimension must "
                   "be the new one or 1",
                   sc_describe(n->in[0]).chars, sc_describe(n).chars);
 }
@@ -241,20 +243,20 @@ scull_value *scull_broadcast(scull_graph *g, scull_value *x, int32_t rank, const
 enum { SLICE_AXIS, SLICE_START, SLICE_STOP, SLICE_STEP };
 
 static int64_t slice_bound(const sc_node *n, int which) {
-    int64_t extent = n->in[0]->type.shape[n->attrs.ints[SLICE_AXIS]], at = n->attrs.ints[which];
+    int64_t dim = n->in[0]->type.shape[n->attrs.ints[SLICE_AXIS]], at = n->attrs.ints[which];
     int64_t lowest = n->attrs.ints[SLICE_STEP] < 0 ? -1 : 0;
-    return sc_min(sc_max(at < 0 ? at + extent : at, lowest), extent + lowest);
+    return sc_min(sc_max(at < 0 ? at + dim : at, lowest), dim + lowest);
 }
 
 static void slice_shape(scull_graph *g, sc_node *n) {
     (void)g;
-    int64_t *extent = &n->type.shape[n->attrs.ints[SLICE_AXIS]], step = n->attrs.ints[SLICE_STEP];
-    if (*extent < 0) {
-        *extent = SCULL_INFER;
+    int64_t *dim = &n->type.shape[n->attrs.ints[SLICE_AXIS]], step = n->attrs.ints[SLICE_STEP];
+    if (*dim < 0) {
+        *dim = SCULL_INFER;
         return;
     }
     int64_t span = slice_bound(n, SLICE_STOP) - slice_bound(n, SLICE_START);
-    *extent = sc_max(0, step < 0 ? sc_ceil_div(-span, -step) : sc_ceil_div(span, sc_max(step, 1)));
+    *dim = sc_max(0, step < 0 ? sc_ceil_div(-span, -step) : sc_ceil_div(span, sc_max(step, 1)));
 }
 
 static void slice_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
@@ -312,7 +314,7 @@ scull_value *scull_slice(scull_graph *g, scull_value *x, int32_t axis, int64_t s
         if (sc_is_unknown(i ? stop : start, g->unknowns.count))
             sc_refuse(
                 g, SCULL_ERR_SHAPE,
-                "slice: the %s is an unknown extent, but must be a number; for that many rows, "
+                "slice: the %s is an unknown dimension, but must be a number; for that many rows, "
                 "use scull_gather with scull_iota. If you do mean %" PRId64 ", cut in two steps",
                 i ? "stop" : "start", i ? stop : start);
     step = sc_min(sc_max(step, -SC_MAX_ELEMENTS), SC_MAX_ELEMENTS);

@@ -3,12 +3,13 @@
 
 #include <math.h>
 
-/* [items, positions, heads * width] as [items, heads, positions, width]; rank 4 is that already. */
+/* [samples, positions, heads * width] as [samples, heads, positions, width]; rank 4 is that
+ * already. */
 static sc_node *by_head(scull_graph *g, sc_onnx_call *c, sc_node *x, int64_t heads) {
     const int64_t *s = x->type.shape;
     if (!sc_onnx_need_rank(c, x, 3, 4) || x->type.rank == 4) return x;
     if (!sc_onnx_need(c, heads > 0 && s[2] % heads == 0,
-                      "its number of heads must divide the last extent of %s",
+                      "its number of heads must divide the last dimension of %s",
                       sc_describe(x).chars))
         return sc_onnx_failed(c);
     return scull_transpose(g, sc_reshape(g, x, s[0], s[1], heads, s[2] / heads), 1, 2);
@@ -24,15 +25,15 @@ static sc_node *like_original(scull_graph *g, sc_node *y, const sc_node *origina
 /* ---- What all three kinds of attention come to ---- */
 
 typedef struct attention {
-    sc_node *q, *k, *v;  /* by head */
-    sc_node *bias;       /* added to the scores, in q's wide type; or NULL */
-    sc_node *offset;     /* i64, a scalar or [items, 1, 1, 1]: the key at the first query's place */
+    sc_node *q, *k, *v; /* by head */
+    sc_node *bias;      /* added to the scores, in q's wide type; or NULL */
+    sc_node *offset; /* i64, a scalar or [samples, 1, 1, 1]: the key at the first query's place */
     sc_node *key_counts; /* likewise, or NULL: later keys are padding */
     int64_t left, right; /* how far a query sees to each side; -1 for no limit */
     double scale, cap;   /* 0 for the default, and for none */
 } attention;
 
-static sc_node *per_item(scull_graph *g, const attention *a, sc_node *x) {
+static sc_node *per_sample(scull_graph *g, const attention *a, sc_node *x) {
     return sc_reshape(g, sc_as(g, x, SCULL_I64), a->q->type.shape[0], 1, 1, 1);
 }
 
@@ -123,17 +124,17 @@ static sc_node *standard_attention(scull_graph *g, sc_onnx_call *c) {
                         sc_like(g, a.bias, -INFINITY));
     if (c->in[KEY_COUNTS]) {
         sc_onnx_need(c, !c->in[PAST], "it cannot have both a past and nonpad_kv_seqlen");
-        a.key_counts = per_item(g, &a, c->in[KEY_COUNTS]);
+        a.key_counts = per_sample(g, &a, c->in[KEY_COUNTS]);
         a.offset = sc_plus(g, a.key_counts, -(double)a.q->type.shape[2]);
     }
     return attend(g, c, &a, sc_onnx_int(c, "qk_matmul_output_mode", 0));
 }
 
-/* [items], [items, keys] or [items, positions, keys]. What it hides gets a finite penalty. */
+/* [samples], [samples, keys] or [samples, positions, keys]. What it hides gets a finite penalty. */
 static void add_padding_mask(scull_graph *g, sc_onnx_call *c, attention *a, sc_node *mask) {
     if (!sc_onnx_need_rank(c, mask, 1, 3)) return;
     sc_node *keys = scull_iota(g, a->k->type.shape[2]);
-    sc_node *is_seen = mask->type.rank == 1 ? scull_less(g, keys, per_item(g, a, mask))
+    sc_node *is_seen = mask->type.rank == 1 ? scull_less(g, keys, per_sample(g, a, mask))
                                             : scull_less(g, sc_like(g, mask, 0), mask);
     while (is_seen->type.rank < 4 && !sc_failed(g)) is_seen = sc_insert_axis(g, is_seen, 1);
     sc_node *zero = scull_scalar(g, SCULL_F32, 0);
@@ -164,7 +165,7 @@ static sc_node *multi_head_attention(scull_graph *g, sc_onnx_call *c) {
 
 /* ---- Rotary embedding ---- */
 
-/* x: by head. tables: the cosines and the sines, [items, positions, pairs], or with `positions`
+/* x: by head. tables: the cosines and the sines, [samples, positions, pairs], or with `positions`
  * their rows for each. What is beyond `width` stays. */
 static sc_node *rotated(scull_graph *g, sc_onnx_call *c, sc_node *x, sc_node *const tables[2],
                         sc_node *positions, int64_t width, bool interleaved) {
@@ -195,7 +196,7 @@ static sc_node *rotated(scull_graph *g, sc_onnx_call *c, sc_node *x, sc_node *co
     return scull_concat(g, 2, (sc_node *[]){y, sc_part_of(g, x, 3, width, s[3] - width)}, 3);
 }
 
-/* [1 or items, positions], from the first position of each item or of all. */
+/* [1 or samples, positions], from the first position of each sample or of all. */
 static sc_node *counting_from(scull_graph *g, sc_node *first, const sc_node *x) {
     first = sc_reshape(g, sc_as(g, first, SCULL_I64), sc_elements(&first->type), 1);
     return scull_add(g, first, scull_iota(g, x->type.shape[2]));
@@ -217,7 +218,7 @@ static sc_node *rotary(scull_graph *g, sc_onnx_call *c) {
     return like_original(g, x, c->in[0]);
 }
 
-/* ---- Grouped queries, with a cache that each item has filled to a length of its own ---- */
+/* ---- Grouped queries, with a cache that each sample has filled to a length of its own ---- */
 
 /* The past's first `offset` positions, then the new ones, then zeros, up to `length`. */
 static sc_node *cached(scull_graph *g, sc_node *past, sc_node *fresh, sc_node *offset,
@@ -263,7 +264,7 @@ static sc_node *grouped_attention(scull_graph *g, sc_onnx_call *c) {
         return a.q;
     int64_t count = a.q->type.shape[2], total = sc_real_to_integer(sc_onnx_element(c, TOTAL, 0));
     int64_t length = sc_max(total, c->in[PAST] ? c->in[PAST]->type.shape[2] : 0);
-    a.key_counts = sc_plus(g, per_item(g, &a, c->in[LAST_KEYS]), 1);
+    a.key_counts = sc_plus(g, per_sample(g, &a, c->in[LAST_KEYS]), 1);
     a.offset = total == count ? sc_integer(g, 0) : sc_plus(g, a.key_counts, -(double)count);
     for (int i = 0; i < 2 && turns; i++) {
         sc_node **x = i ? &a.k : &a.q;

@@ -4,20 +4,20 @@
 static sc_node *gather(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = c->in[0], *ids = c->in[1];
     int32_t axis = sc_onnx_axis(c, sc_onnx_int(c, "axis", 0), x->type.rank);
-    int64_t extent = x->type.shape[axis], id = ids->attrs.ints[0];
-    if (c->node->has_padding_row && !axis && c->node->padding_row < extent)
-        return sc_look_up_rows(g, x, sc_from_start(g, ids, extent), c->node->padding_row);
-    if (ids->op == &sc_op_fill && sc_is_integer(ids->type.dtype) && !ids->type.rank &&
-        id >= -extent && id < extent)
-        return sc_drop_axes(g, sc_part_of(g, x, axis, id < 0 ? id + extent : id, 1), 1u << axis);
-    return scull_gather(g, x, sc_from_start(g, ids, extent), axis);
+    int64_t dim = x->type.shape[axis], id = ids->attrs.ints[0];
+    if (c->node->has_padding_row && !axis && c->node->padding_row < dim)
+        return sc_look_up_rows(g, x, sc_from_start(g, ids, dim), c->node->padding_row);
+    if (ids->op == &sc_op_fill && sc_is_integer(ids->type.dtype) && !ids->type.rank && id >= -dim &&
+        id < dim)
+        return sc_drop_axes(g, sc_part_of(g, x, axis, id < 0 ? id + dim : id, 1), 1u << axis);
+    return scull_gather(g, x, sc_from_start(g, ids, dim), axis);
 }
 
-/* place * extent + ids, where an id outside the extent is an error when the model runs. */
-static sc_node *within(scull_graph *g, sc_node *place, sc_node *ids, int64_t extent) {
-    ids = sc_from_start(g, ids, extent);
-    ids = scull_gather(g, scull_iota(g, extent), ids, 0);
-    return scull_add(g, scull_mul(g, place, sc_integer(g, extent)), ids);
+/* place * dimension + ids, where an id outside the dimension is an error when the model runs. */
+static sc_node *within(scull_graph *g, sc_node *place, sc_node *ids, int64_t dim) {
+    ids = sc_from_start(g, ids, dim);
+    ids = scull_gather(g, scull_iota(g, dim), ids, 0);
+    return scull_add(g, scull_mul(g, place, sc_integer(g, dim)), ids);
 }
 
 /* The data as [rows, width], the row for each index, and the shape of what those rows hold. */
@@ -58,9 +58,9 @@ static places slice_places(scull_graph *g, sc_onnx_call *c) {
                       "its indices, %s, do not fit %s", sc_text_of(ids).chars, sc_text_of(x).chars))
         return (places){c->in[0], c->in[1], *x};
     int32_t end = (int32_t)(batch + depth);
-    scull_operand shape = *ids, items = *ids;
-    for (int32_t i = (int32_t)batch; i <= last; i++) items.shape[i] = 1;
-    sc_node *place = sc_reshape_as(g, scull_iota(g, sc_elements(&items)), &items);
+    scull_operand shape = *ids, samples = *ids;
+    for (int32_t i = (int32_t)batch; i <= last; i++) samples.shape[i] = 1;
+    sc_node *place = sc_reshape_as(g, scull_iota(g, sc_elements(&samples)), &samples);
     shape.shape[last] = 1;
     place = sc_broadcast_to(g, place, &shape);
     for (int64_t i = 0; i < depth; i++)
@@ -68,8 +68,8 @@ static places slice_places(scull_graph *g, sc_onnx_call *c) {
     shape.rank--;
     for (int32_t i = end; i < x->rank; i++) shape.shape[shape.rank++] = x->shape[i];
     return (places){
-        sc_reshape(g, c->in[0], sc_extent_product(x, 0, end), sc_extent_product(x, end, x->rank)),
-        place, shape};
+        sc_reshape(g, c->in[0], sc_dim_product(x, 0, end), sc_dim_product(x, end, x->rank)), place,
+        shape};
 }
 
 static places places_of(scull_graph *g, sc_onnx_call *c) {

@@ -128,7 +128,7 @@ static sc_node *batch_norm(scull_graph *g, sc_onnx_call *c) {
     } else {
         const scull_onnx *onnx = c->translation->onnx;
         sc_onnx_need(c, !is_layer || !onnx->splits_unasked,
-                     "the file takes %" PRId64 " items at a time, so this would see only those; "
+                     "the file takes %" PRId64 " samples at a time, so this would see only those; "
                      "export it with a dynamic batch, or accept that with --micro-batch %" PRId64,
                      onnx->fixed_batch, onnx->fixed_batch);
         uint32_t axes = sc_all_axes(x) & ~2u;

@@ -30,9 +30,9 @@ static sc_node *cast(scull_graph *g, sc_onnx_call *c) {
 
 static sc_node *shape_of(scull_graph *g, sc_onnx_call *c) {
     const scull_operand *x = &c->in[0]->type;
-    sc_node *extents[SCULL_MAX_RANK];
-    for (int32_t i = 0; i < x->rank; i++) extents[i] = sc_reshape(g, sc_integer(g, x->shape[i]), 1);
-    sc_node *all = x->rank ? scull_concat(g, x->rank, extents, 0) : scull_iota(g, 0);
+    sc_node *dims[SCULL_MAX_RANK];
+    for (int32_t i = 0; i < x->rank; i++) dims[i] = sc_reshape(g, sc_integer(g, x->shape[i]), 1);
+    sc_node *all = x->rank ? scull_concat(g, x->rank, dims, 0) : scull_iota(g, 0);
     int64_t start = sc_onnx_int(c, "start", 0);
     return scull_slice(g, all, 0, start, sc_onnx_int(c, "end", x->rank), 1);
 }
@@ -82,8 +82,7 @@ static sc_node *flatten(scull_graph *g, sc_onnx_call *c) {
     const scull_operand *x = &c->in[0]->type;
     int64_t given = sc_onnx_int(c, "axis", 1);
     int32_t axis = given == x->rank ? x->rank : sc_onnx_axis(c, given, x->rank);
-    return sc_reshape(g, c->in[0], sc_extent_product(x, 0, axis),
-                      sc_extent_product(x, axis, x->rank));
+    return sc_reshape(g, c->in[0], sc_dim_product(x, 0, axis), sc_dim_product(x, axis, x->rank));
 }
 
 static sc_node *squeeze(scull_graph *g, sc_onnx_call *c) {
@@ -92,7 +91,7 @@ static sc_node *squeeze(scull_graph *g, sc_onnx_call *c) {
     uint32_t axes = sc_onnx_axes(c, given, x->rank);
     for (int32_t i = 0; i < x->rank; i++) {
         if (!given.count && x->shape[i] == 1) axes |= 1u << i;
-        sc_onnx_need(c, !(axes >> i & 1) || x->shape[i] == 1, "axis %d of %s is not of extent 1", i,
+        sc_onnx_need(c, !(axes >> i & 1) || x->shape[i] == 1, "axis %d of %s is not of size 1", i,
                      sc_text_of(x).chars);
     }
     return sc_drop_axes(g, c->in[0], axes);
@@ -155,14 +154,14 @@ static sc_node *concat(scull_graph *g, sc_onnx_call *c) {
 /* Parts of the given sizes, or without those of size `each`, where the last may be smaller. */
 static void cut(scull_graph *g, sc_onnx_call *c, int32_t axis, sc_ints sizes, int64_t each,
                 int64_t count, sc_node **parts) {
-    int64_t extent = c->in[0]->type.shape[axis], start = 0;
+    int64_t dim = c->in[0]->type.shape[axis], start = 0;
     sc_onnx_need(c, !sizes.items || sizes.count == count, "it needs a size for each output");
-    for (int64_t i = 0; i < count && start <= extent && !sc_failed(g); i++) {
-        int64_t size = sizes.items ? sizes.items[i] : sc_min(each, extent - start);
+    for (int64_t i = 0; i < count && start <= dim && !sc_failed(g); i++) {
+        int64_t size = sizes.items ? sizes.items[i] : sc_min(each, dim - start);
         parts[i] = sc_part_of(g, c->in[0], axis, start, size);
         start += size;
     }
-    sc_onnx_need(c, start == extent, "its sizes must add up to %" PRId64, extent);
+    sc_onnx_need(c, start == dim, "its sizes must add up to %" PRId64, dim);
 }
 
 static sc_node *split(scull_graph *g, sc_onnx_call *c) {
@@ -220,10 +219,10 @@ enum { CONSTANT, EDGE, REFLECT, WRAP };
 
 static sc_node *pad_from_within(scull_graph *g, sc_node *x, int32_t axis, int64_t before,
                                 int64_t after, int mode) {
-    int64_t extent = x->type.shape[axis];
-    sc_node *ids = sc_plus(g, scull_iota(g, extent + before + after), (double)-before);
-    if (mode == EDGE) return sc_gather(g, x, sc_clamp(g, ids, 0, (double)extent - 1), axis);
-    int64_t length = mode == WRAP ? extent : sc_max(2 * extent - 2, 1);
+    int64_t dim = x->type.shape[axis];
+    sc_node *ids = sc_plus(g, scull_iota(g, dim + before + after), (double)-before);
+    if (mode == EDGE) return sc_gather(g, x, sc_clamp(g, ids, 0, (double)dim - 1), axis);
+    int64_t length = mode == WRAP ? dim : sc_max(2 * dim - 2, 1);
     sc_node *period = sc_integer(g, length);
     ids = scull_add(g, ids, sc_integer(g, sc_round_up(before, length)));
     ids = scull_sub(g, ids, scull_mul(g, scull_div(g, ids, period), period));

@@ -111,7 +111,7 @@ static sc_node *grouped(scull_graph *g, const term *t, const uint64_t sets[3]) {
     return scull_reshape(g, scull_permute(g, t->x, order), 3, shape);
 }
 
-static term contracted(scull_graph *g, term a, term b, uint64_t kept, const int64_t *extents) {
+static term contracted(scull_graph *g, term a, term b, uint64_t kept, const int64_t *dims) {
     simplify(g, &a, kept | labels_of(&b));
     simplify(g, &b, kept | labels_of(&a));
     uint64_t both = labels_of(&a) & labels_of(&b), summed = both & ~kept;
@@ -123,7 +123,7 @@ static term contracted(scull_graph *g, term a, term b, uint64_t kept, const int6
     for (int set = 0; set < 3; set++)
         for (int label = 0; label < LABELS; label++)
             if (sets[set] & bit(label) && rank++ < SCULL_MAX_RANK)
-                shape[y.count] = extents[label], y.labels[y.count++] = label;
+                shape[y.count] = dims[label], y.labels[y.count++] = label;
     y.x = scull_reshape(g, y.x, rank, shape);
     return y;
 }
@@ -155,23 +155,23 @@ static bool parse_equation(sc_onnx_call *c, term *terms) {
 }
 
 static sc_node *einsum(scull_graph *g, sc_onnx_call *c) {
-    int64_t count = c->node->input_count, extents[LABELS];
+    int64_t count = c->node->input_count, dims[LABELS];
     term *terms = sc_graph_alloc(g, count + 1, sizeof *terms);
     if (!terms ||
         !sc_onnx_need(c, parse_equation(c, terms), "its equation does not fit its inputs"))
         return sc_onnx_failed(c);
-    for (int label = 0; label < LABELS; label++) extents[label] = 1;
+    for (int label = 0; label < LABELS; label++) dims[label] = 1;
     for (term *t = terms; t < terms + count; t++)
         for (int i = 0; i < t->count; i++)
-            if (t->x->type.shape[i] != 1) extents[t->labels[i]] = t->x->type.shape[i];
+            if (t->x->type.shape[i] != 1) dims[t->labels[i]] = t->x->type.shape[i];
     term y = {0}, *wanted = &terms[count];
     for (term *t = terms; t < wanted && !sc_failed(g); t++) {
         scull_operand full = t->x->type;
         uint64_t kept = 0;
-        for (int i = 0; i < t->count; i++) full.shape[i] = extents[t->labels[i]];
+        for (int i = 0; i < t->count; i++) full.shape[i] = dims[t->labels[i]];
         t->x = sc_broadcast_to(g, t->x, &full);
         for (const term *later = t + 1; later <= wanted; later++) kept |= labels_of(later);
-        y = y.x ? contracted(g, y, *t, kept, extents) : *t;
+        y = y.x ? contracted(g, y, *t, kept, dims) : *t;
         simplify(g, &y, kept);
     }
     if (!sc_onnx_need(c, y.count == wanted->count && labels_of(&y) == labels_of(wanted),

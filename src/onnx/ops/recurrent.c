@@ -13,7 +13,7 @@ typedef struct cell {
     sc_onnx_activation functions[3];
     sc_node *weights, *bias; /* on h: [width, gates * width], and for a GRU [gates * width] */
     sc_node *peepholes;      /* [3 * width], or NULL */
-    sc_node *h, *memory;     /* [items, width] */
+    sc_node *h, *memory;     /* [samples, width] */
 } cell;
 
 static sc_node *gates_of(scull_graph *g, const cell *k, sc_node *x, int first, int count) {
@@ -64,14 +64,14 @@ static void gru_step(scull_graph *g, cell *k, sc_node *x) {
     k->h = scull_add(g, fresh, scull_mul(g, gates[UPDATE], scull_sub(g, k->h, fresh)));
 }
 
-/* x: [count * items, width]. Its slices are cut as scull_concat would join them. Their gradients
+/* x: [count * samples, width]. Its slices are cut as scull_concat would join them. Their gradients
  * are then one such concat, with no sum over zeros, which the weights' gradient shares. */
 static void unstack(scull_graph *g, sc_node *x, int64_t count, sc_node **steps) {
-    int64_t items = x->type.shape[0] / count, each = sc_ceil_div(count, SC_MAX_INPUTS);
+    int64_t samples = x->type.shape[0] / count, each = sc_ceil_div(count, SC_MAX_INPUTS);
     if (count == 1) steps[0] = x;
     for (int64_t first = 0; count > 1 && first < count; first += each)
-        unstack(g, sc_part_of(g, x, 0, first * items, each * items), sc_min(each, count - first),
-                steps + first);
+        unstack(g, sc_part_of(g, x, 0, first * samples, each * samples),
+                sc_min(each, count - first), steps + first);
 }
 
 /* An input's part for one direction, which must have that shape; zeros if it is left out. */
@@ -108,7 +108,7 @@ static void choose_functions(sc_onnx_call *c, int64_t direction, int64_t directi
     }
 }
 
-/* Fills in the cell, and gives the input's share of its gates: [steps, items, gates * width]. */
+/* Fills in the cell, and gives the input's share of its gates: [steps, samples, gates * width]. */
 static sc_node *start(scull_graph *g, cell *k, sc_node *x, int64_t direction, int64_t directions) {
     sc_onnx_call *c = k->call;
     int64_t all = c->op->variant * k->width;
@@ -127,15 +127,15 @@ static sc_node *start(scull_graph *g, cell *k, sc_node *x, int64_t direction, in
     return scull_add(g, scull_matmul(g, x, sc_flipped(g, OPERAND(W, all, x->type.shape[2]))), bias);
 }
 
-/* Gives [steps, 1, items, width]. Past an item's length its state stays, and its result is 0. */
+/* Gives [steps, 1, samples, width]. Past a sample's length its state stays, and its result is 0. */
 static sc_node *unrolled(scull_graph *g, cell *k, sc_node *shares, bool goes_back) {
     sc_onnx_call *c = k->call;
-    int64_t count = shares->type.shape[0], items = shares->type.shape[1];
+    int64_t count = shares->type.shape[0], samples = shares->type.shape[1];
     sc_node **steps = sc_graph_alloc(g, count, sizeof(sc_node *));
     if (!steps) return shares;
     sc_node *lengths =
-        c->in[LENGTHS] ? sc_reshape(g, sc_as(g, c->in[LENGTHS], SCULL_I64), items, 1) : NULL;
-    unstack(g, sc_reshape(g, shares, count * items, shares->type.shape[2]), count, steps);
+        c->in[LENGTHS] ? sc_reshape(g, sc_as(g, c->in[LENGTHS], SCULL_I64), samples, 1) : NULL;
+    unstack(g, sc_reshape(g, shares, count * samples, shares->type.shape[2]), count, steps);
     for (int64_t i = 0; i < count && !sc_failed(g); i++) {
         int64_t t = goes_back ? count - 1 - i : i;
         cell old = *k;
@@ -147,20 +147,20 @@ static sc_node *unrolled(scull_graph *g, cell *k, sc_node *shares, bool goes_bac
             k->h = scull_where(g, goes_on, k->h, old.h);
             k->memory = scull_where(g, goes_on, k->memory, old.memory);
         }
-        steps[t] = sc_reshape(g, steps[t], 1, 1, items, k->width);
+        steps[t] = sc_reshape(g, steps[t], 1, 1, samples, k->width);
     }
     return scull_concat(g, count, steps, 0);
 }
 
 static sc_node *recurrent(scull_graph *g, sc_onnx_call *c) {
     scull_dtype dtype = c->in[X]->type.dtype;
-    bool items_lead = sc_onnx_int(c, "layout", 0);
+    bool samples_lead = sc_onnx_int(c, "layout", 0);
     int way = sc_index_in(DIRECTIONS, sc_onnx_text(c, "direction", "forward"));
     int64_t directions = way == 2 ? 2 : 1, width = c->in[R]->type.shape[2];
     if (!sc_onnx_need_rank(c, c->in[X], 3, 3) || !sc_onnx_need_rank(c, c->in[R], 3, 3))
         return sc_onnx_failed(c);
     sc_node *x = sc_as(g, c->in[X], sc_wide(dtype)), *parts[3][2];
-    if (items_lead) x = scull_transpose(g, x, 0, 1);
+    if (samples_lead) x = scull_transpose(g, x, 0, 1);
     if (!sc_onnx_need(c,
                       x->type.shape[0] > 0 && x->type.shape[0] <= MOST_STEPS &&
                           sc_onnx_int(c, "hidden_size", width) == width,
@@ -174,7 +174,7 @@ static sc_node *recurrent(scull_graph *g, sc_onnx_call *c) {
     }
     for (int i = 0; i < c->op->variant - 1; i++) {
         c->out[i] = sc_as(g, scull_concat(g, directions, parts[i], !i), dtype);
-        if (items_lead)
+        if (samples_lead)
             c->out[i] =
                 scull_permute(g, c->out[i], i ? (int32_t[]){1, 0, 2} : (int32_t[]){2, 0, 1, 3});
     }

@@ -62,13 +62,13 @@ static sc_node *reduce(scull_graph *g, sc_onnx_call *c) {
 static sc_node *place_of_extreme(scull_graph *g, sc_onnx_call *c) {
     sc_node *x = sc_as(g, c->in[0], sc_wide(c->in[0]->type.dtype));
     int32_t axis = sc_onnx_axis(c, sc_onnx_int(c, "axis", 0), x->type.rank);
-    int64_t extent = x->type.shape[axis];
+    int64_t dim = x->type.shape[axis];
     bool takes_last = sc_onnx_int(c, "select_last_index", 0);
-    sc_onnx_need(c, extent > 0, "its axis is empty");
+    sc_onnx_need(c, dim > 0, "its axis is empty");
     if (c->op->variant == MIN) /* -1 - x, since the lowest integer has no negative */
         x = scull_sub(g, sc_like(g, x, sc_is_float(x->type.dtype) ? 0 : -1), x);
     sc_node *place = scull_argmax(g, takes_last ? sc_reversed(g, x, axis) : x, axis);
-    if (takes_last) place = scull_sub(g, sc_integer(g, extent - 1), place);
+    if (takes_last) place = scull_sub(g, sc_integer(g, dim - 1), place);
     return sc_onnx_int(c, "keepdims", 1) ? sc_insert_axis(g, place, axis) : place;
 }
 

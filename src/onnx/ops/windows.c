@@ -10,7 +10,7 @@ enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER };
 
 /* Along one axis. */
 typedef struct slide {
-    int64_t extent, kernel, stride, dilation, before, after;
+    int64_t dim, kernel, stride, dilation, before, after;
     int64_t overhang; /* padding after that, which ceil_mode adds */
 } slide;
 
@@ -41,7 +41,7 @@ static window window_of(sc_onnx_call *c, const sc_node *weights) {
                     (!weights || sc_onnx_need_rank(c, weights, x->rank, x->rank));
     for (int32_t i = 0; i < w.count && is_sound; i++) {
         slide *s = &w.axes[i];
-        s->extent = x->shape[2 + i];
+        s->dim = x->shape[2 + i];
         s->kernel =
             setting(c, "kernel_shape", w.count, i, 1, weights ? weights->type.shape[2 + i] : 0);
         s->stride = setting(c, "strides", w.count, i, 1, 1);
@@ -50,7 +50,7 @@ static window window_of(sc_onnx_call *c, const sc_node *weights) {
         s->after = w.auto_pad ? 0 : setting(c, "pads", 2 * w.count, w.count + i, 0, 0);
         is_sound =
             sc_onnx_need(c,
-                         s->kernel > 0 && s->kernel <= LARGEST_SETTING && s->extent <= INT32_MAX &&
+                         s->kernel > 0 && s->kernel <= LARGEST_SETTING && s->dim <= INT32_MAX &&
                              (!weights || s->kernel == weights->type.shape[2 + i]),
                          "its kernel_shape is missing, or does not fit its operands");
     }
@@ -68,12 +68,12 @@ static window padded_window_of(sc_onnx_call *c, const sc_node *weights) {
     window w = window_of(c, weights);
     bool rounds_up = sc_onnx_int(c, "ceil_mode", 0) && w.auto_pad == EXPLICIT;
     for (slide *s = w.axes; s < w.axes + w.count; s++) {
-        int64_t span = (sc_ceil_div(s->extent, s->stride) - 1) * s->stride + reach_of(s);
+        int64_t span = (sc_ceil_div(s->dim, s->stride) - 1) * s->stride + reach_of(s);
         if (w.auto_pad >= SAME_UPPER)
-            share_padding(s, sc_max(span - s->extent, 0), w.auto_pad == SAME_UPPER);
-        int64_t room = s->extent + s->before + s->after - reach_of(s);
-        int64_t last_start = sc_round_up(sc_max(room, 0), s->stride);
-        if (rounds_up && last_start < s->extent + s->before) s->overhang = last_start - room;
+            share_padding(s, sc_max(span - s->dim, 0), w.auto_pad == SAME_UPPER);
+        int64_t slack = s->dim + s->before + s->after - reach_of(s);
+        int64_t last_start = sc_round_up(sc_max(slack, 0), s->stride);
+        if (rounds_up && last_start < s->dim + s->before) s->overhang = last_start - slack;
     }
     return w;
 }
@@ -125,14 +125,13 @@ static sc_node *conv(scull_graph *g, sc_onnx_call *c) {
 static void pad_transposed(sc_onnx_call *c, window *w) {
     sc_ints shape = sc_onnx_sizes(c, -1, "output_shape", 1);
     if (!sc_onnx_need(c, !shape.count || shape.count == w->count || shape.count == w->count + 2,
-                      "its output_shape must have an extent for each axis of its kernel"))
+                      "its output_shape must have a dimension for each axis of its kernel"))
         return;
     for (int32_t i = 0; i < w->count; i++) {
         slide *s = &w->axes[i];
         int64_t extra = setting(c, "output_padding", w->count, i, 0, 0);
-        int64_t whole = (s->extent - 1) * s->stride + reach_of(s) + extra;
-        int64_t wanted =
-            shape.count ? shape.items[shape.count - w->count + i] : s->extent * s->stride;
+        int64_t whole = (s->dim - 1) * s->stride + reach_of(s) + extra;
+        int64_t wanted = shape.count ? shape.items[shape.count - w->count + i] : s->dim * s->stride;
         if (shape.count || w->auto_pad >= SAME_UPPER) {
             share_padding(s, sc_max(whole - wanted, 0), w->auto_pad == SAME_UPPER);
             s->after += sc_min(whole - wanted, 0);
@@ -150,9 +149,9 @@ static sc_node *conv_transpose(scull_graph *g, sc_onnx_call *c) {
     for (int32_t i = 0, axis = 4 - w.count; i < w.count; i++, axis++) {
         slide *s = &w.axes[i];
         if (s->after <= -s->stride) missing[axis - 2] = -s->after, s->after = 0;
-        image.shape[axis] = (s->extent - 1) * s->stride + reach_of(s) - s->before - s->after;
+        image.shape[axis] = (s->dim - 1) * s->stride + reach_of(s) - s->before - s->after;
         s->after = sc_max(s->after, 0);
-        sc_onnx_need(c, image.shape[axis] > 0 && s->extent > 0, "its result would be empty");
+        sc_onnx_need(c, image.shape[axis] > 0 && s->dim > 0, "its result would be empty");
     }
     scull_window both = conv_window(c, &w);
     if (sc_failed(g) || !sc_onnx_need(c,
@@ -191,8 +190,8 @@ static stage stage_at(const window *w, int32_t end, const sc_node *x) {
 static sc_node *staged(scull_graph *g, const stage *s, sc_node *x) {
     const scull_operand *t = &s->shape;
     if (t->rank == 3) return as_image(g, x);
-    return sc_reshape(g, x, t->shape[0], sc_extent_product(t, 1, s->first), t->shape[s->first],
-                      sc_extent_product(t, s->first + 1, t->rank));
+    return sc_reshape(g, x, t->shape[0], sc_dim_product(t, 1, s->first), t->shape[s->first],
+                      sc_dim_product(t, s->first + 1, t->rank));
 }
 
 static sc_node *unstaged(scull_graph *g, const stage *s, sc_node *image) {
@@ -248,10 +247,10 @@ static sc_node *max_pool(scull_graph *g, sc_onnx_call *c) {
 static sc_node *counted_share(scull_graph *g, const slide *s, bool counts_padding) {
     slide over_ones = *s;
     if (counts_padding)
-        over_ones.extent += s->before + s->after, over_ones.before = over_ones.after = 0;
+        over_ones.dim += s->before + s->after, over_ones.before = over_ones.after = 0;
     scull_window w = pair_window(&no_slide, &over_ones, 1);
     return scull_average_pool(
-        g, scull_full(g, SCULL_F64, 4, (int64_t[]){1, 1, 1, over_ones.extent}, 1), &w);
+        g, scull_full(g, SCULL_F64, 4, (int64_t[]){1, 1, 1, over_ones.dim}, 1), &w);
 }
 
 static sc_node *average_pool(scull_graph *g, sc_onnx_call *c) {

@@ -1,24 +1,25 @@
 /* batch.c: frees a batch size that the export baked in. The model is translated once at that size,
- * which gives every shape. Then the items are followed from node to node. If each node treats them
- * alike and apart, whatever holds their number is rewritten; if not, nothing changes. */
+ * which gives every shape. Then the samples are followed from node to node. If each node treats
+ * them alike and apart, whatever holds their number is rewritten; if not, nothing changes. */
 #include "onnx/revise/revise.h"
 #include "onnx/translate.h"
 
-/* The items lie along that axis, within `outer` slower steps, as after [time, items] is merged. */
-typedef struct items {
+/* The samples lie along that axis, within `outer` slower steps, as after [time, samples] is merged.
+ */
+typedef struct samples {
     bool are_here;
     int32_t axis;
     int64_t outer;
-} items;
+} samples;
 
 typedef struct follower {
     sc_revision *r;
     sc_onnx_translation baked;
-    items *places; /* these two: for each value that the file has */
+    samples *places; /* these two: for each value that the file has */
     bool *reached;
     sc_onnx_node *node;
-    int64_t lead; /* its first input with items */
-    items place;  /* theirs there; then in its results */
+    int64_t lead;  /* its first input with samples */
+    samples place; /* theirs there; then in its results */
 } follower;
 
 static sc_node *baked(const follower *f, const sc_onnx_value *value) {
@@ -34,13 +35,13 @@ static const scull_operand *out_type(const follower *f) { return &baked(f, f->no
 
 static bool is_given(const follower *f, int64_t i) { return sc_onnx_input_of(f->node, i); }
 
-static bool has_items(const follower *f, int64_t i) {
+static bool has_samples(const follower *f, int64_t i) {
     return is_given(f, i) && f->places[f->node->in[i]->id].are_here;
 }
 
-static bool only_first_has_items(const follower *f) {
+static bool only_first_has_samples(const follower *f) {
     for (int64_t i = 1; i < f->node->input_count; i++)
-        if (has_items(f, i)) return false;
+        if (has_samples(f, i)) return false;
     return true;
 }
 
@@ -55,7 +56,7 @@ static sc_ints ints_of(follower *f, int64_t input, const char *name) {
     return sc_onnx_ints(&(sc_onnx_call){&f->baked, f->node, .in = &x}, 0, name);
 }
 
-/* ---- Operands without items ---- */
+/* ---- Operands without samples ---- */
 
 /* Whether x is the same all along the axis, and stays so when weights change. */
 static bool is_alike(follower *f, sc_node *x, int32_t axis, int depth) {
@@ -78,13 +79,13 @@ static bool is_alike(follower *f, sc_node *x, int32_t axis, int depth) {
     return true;
 }
 
-/* Makes the input suit any number of items on that axis of its own: by extent 1, or if it
- * `must_span`, by repeating. One with items must have them there, as the lead has. */
+/* Makes the input suit any number of samples on that axis of its own: by size 1, or if it
+ * `must_span`, by repeating. One with samples must have them there, as the lead has. */
 static bool align(follower *f, int64_t i, int32_t axis, bool must_span) {
     enum { DEEPEST = 8 };
     if (!is_given(f, i)) return true;
     sc_onnx_value **in = &f->node->in[i], *lead = f->node->in[f->lead];
-    items own = f->places[(*in)->id], led = f->places[lead->id];
+    samples own = f->places[(*in)->id], led = f->places[lead->id];
     scull_operand type = *in_type(f, i);
     if (own.are_here)
         return own.axis == axis && own.outer == led.outer &&
@@ -95,46 +96,45 @@ static bool align(follower *f, int64_t i, int32_t axis, bool must_span) {
         sc_onnx_set_axis(f->r, *in, axis);
     }
     if (!must_span) return true;
-    sc_onnx_value *shape =
-        sc_onnx_shape_with(f->r, type, axis, sc_onnx_extent(f->r, lead, led.axis));
+    sc_onnx_value *shape = sc_onnx_shape_with(f->r, type, axis, sc_onnx_dim(f->r, lead, led.axis));
     *in = sc_onnx_make(f->r, "Expand", *in, shape);
     return true;
 }
 
-/* ---- A rule for each kind of node. False if it mixes items, or may. ---- */
+/* ---- A rule for each kind of node. False if it mixes samples, or may. ---- */
 
 static bool broadcasts(follower *f) {
     int32_t from_end = f->place.axis - in_type(f, f->lead)->rank;
-    int64_t extent = in_type(f, f->lead)->shape[f->place.axis];
+    int64_t dim = in_type(f, f->lead)->shape[f->place.axis];
     f->place.axis = out_type(f)->rank + from_end;
     for (int64_t i = 0; i < f->node->input_count; i++)
         if (is_given(f, i) && !align(f, i, in_type(f, i)->rank + from_end, false)) return false;
-    return out_type(f)->shape[f->place.axis] == extent;
+    return out_type(f)->shape[f->place.axis] == dim;
 }
 
 static bool keeps(follower *f) { return (void)f, true; }
 
-static bool is_layer(follower *f) { return !f->place.axis && only_first_has_items(f); }
+static bool is_layer(follower *f) { return !f->place.axis && only_first_has_samples(f); }
 
-/* A maximum's index counts the items before it. */
+/* A maximum's index counts the samples before it. */
 static bool pools(follower *f) {
     const sc_onnx_value *indices = f->node->output_count > 1 ? f->node->out[1] : NULL;
     return is_layer(f) && !(indices && f->reached[indices->id]);
 }
 
 static bool masks_matrices(follower *f) {
-    return only_first_has_items(f) && f->place.axis < in_type(f, 0)->rank - 2;
+    return only_first_has_samples(f) && f->place.axis < in_type(f, 0)->rank - 2;
 }
 
 static bool reshapes(follower *f) {
     scull_operand to = *out_type(f);
-    int64_t before = f->place.outer * sc_extent_product(in_type(f, 0), 0, f->place.axis);
+    int64_t before = f->place.outer * sc_dim_product(in_type(f, 0), 0, f->place.axis);
     int64_t batch = f->r->onnx->baked_batch;
     int32_t best = -1, best_merit = 0;
-    if (!sc_elements(&to) || !only_first_has_items(f)) return false;
+    if (!sc_elements(&to) || !only_first_has_samples(f)) return false;
     /* A batch of 1 fits several axes. Its own is best, and the last, of features, worst. */
     for (int32_t i = 0; i < to.rank; i++) {
-        int64_t outside = sc_extent_product(&to, 0, i);
+        int64_t outside = sc_dim_product(&to, 0, i);
         if (before % outside || to.shape[i] % (before / outside * batch)) continue;
         int merit = to.shape[i] == batch ? 3 : i < to.rank - 1 ? 2 : 1;
         if (merit > best_merit) best = i, best_merit = merit, f->place.outer = before / outside;
@@ -157,9 +157,9 @@ static bool transposes(follower *f) {
 
 static bool expands(follower *f) {
     scull_operand to = *out_type(f);
-    int64_t extent = in_type(f, 0)->shape[f->place.axis];
+    int64_t dim = in_type(f, 0)->shape[f->place.axis];
     f->place.axis += to.rank - in_type(f, 0)->rank;
-    if (!only_first_has_items(f) || to.shape[f->place.axis] != extent) return false;
+    if (!only_first_has_samples(f) || to.shape[f->place.axis] != dim) return false;
     to.shape[f->place.axis] = 1;
     f->node->in[1] = sc_onnx_vector(f->r, to.rank, to.shape);
     return true;
@@ -176,7 +176,7 @@ static bool multiplies(follower *f) {
     const scull_operand *a = in_type(f, 0), *b = in_type(f, 1);
     if (a->rank < 2 || b->rank < 2) return false;
     if (f->place.axis < in_type(f, f->lead)->rank - 2) return broadcasts(f);
-    bool is_rows = only_first_has_items(f) && f->place.axis == a->rank - 2;
+    bool is_rows = only_first_has_samples(f) && f->place.axis == a->rank - 2;
     f->place.axis = out_type(f)->rank - 2;
     return is_rows;
 }
@@ -198,7 +198,7 @@ static bool normalizes(follower *f) {
     if (!is_old && sc_onnx_is(f->node, "Softmax|LogSoftmax")) return f->place.axis != axis;
     for (int64_t i = 1; i < f->node->input_count; i++)
         if (is_given(f, i) && in_type(f, i)->rank > in_type(f, 0)->rank - axis) return false;
-    return only_first_has_items(f) && f->place.axis < axis;
+    return only_first_has_samples(f) && f->place.axis < axis;
 }
 
 /* The node works along these axes, and drops them unless it `keeps_them`. */
@@ -209,7 +209,7 @@ static bool works_along(follower *f, sc_ints axes, bool keeps_them) {
         if (along == axis) return false;
         if (along < axis && !keeps_them) f->place.axis--;
     }
-    return axes.count && only_first_has_items(f);
+    return axes.count && only_first_has_samples(f);
 }
 
 static bool reduces(follower *f) {
@@ -226,12 +226,12 @@ static bool slices(follower *f) { return works_along(f, ints_of(f, 3, NULL), tru
 static bool pads(follower *f) {
     sc_ints amounts = ints_of(f, 1, NULL);
     int32_t rank = out_type(f)->rank;
-    return only_first_has_items(f) && !is_given(f, 3) && amounts.count == 2 * (int64_t)rank &&
+    return only_first_has_samples(f) && !is_given(f, 3) && amounts.count == 2 * (int64_t)rank &&
            !amounts.items[f->place.axis] && !amounts.items[rank + f->place.axis];
 }
 
 static bool tiles(follower *f) {
-    return only_first_has_items(f) &&
+    return only_first_has_samples(f) &&
            out_type(f)->shape[f->place.axis] == in_type(f, 0)->shape[f->place.axis];
 }
 
@@ -239,17 +239,17 @@ static bool resizes(follower *f) {
     if (!is_layer(f) || !tiles(f) || sc_onnx_attribute_of(f->node, "axes")) return false;
     if (is_given(f, 3) && sc_elements(in_type(f, 3)))
         f->node->in[3] =
-            sc_onnx_shape_with(f->r, *out_type(f), 0, sc_onnx_extent(f->r, f->node->in[0], 0));
+            sc_onnx_shape_with(f->r, *out_type(f), 0, sc_onnx_dim(f->r, f->node->in[0], 0));
     return true;
 }
 
 static bool recurs(follower *f) {
     return !f->lead && f->place.axis == 1 && !sc_onnx_first_int(f->node, "layout", 0) &&
-           !has_items(f, 1) && !has_items(f, 2) && !has_items(f, 3) && !has_items(f, 7) &&
+           !has_samples(f, 1) && !has_samples(f, 2) && !has_samples(f, 3) && !has_samples(f, 7) &&
            align(f, 4, 0, true) && align(f, 5, 1, true) && align(f, 6, 1, true);
 }
 
-/* Constant indices by which each item takes the same from its own part, as masks are made. */
+/* Constant indices by which each sample takes the same from its own part, as masks are made. */
 static bool picks_own(follower *f) {
     const scull_operand *x = in_type(f, 0);
     scull_operand own = *in_type(f, 1), parts = *x;
@@ -263,11 +263,11 @@ static bool picks_own(follower *f) {
     int64_t count = ids.count / width / batch, rows = is_paired ? 0 : x->shape[0] / batch;
     int64_t *first = sc_onnx_kept(f->r, count, sizeof *first);
     for (int64_t i = 0; first && i < count * batch; i++) {
-        int64_t item = i / count, id = ids.items[i * width + width - 1];
-        if (id < 0 || (is_paired ? ids.items[i * width] != item : id / sc_max(rows, 1) != item))
+        int64_t sample = i / count, id = ids.items[i * width + width - 1];
+        if (id < 0 || (is_paired ? ids.items[i * width] != sample : id / sc_max(rows, 1) != sample))
             return false;
-        if (item && id - item * rows != first[i % count]) return false;
-        first[i % count] = id - item * rows;
+        if (sample && id - sample * rows != first[i % count]) return false;
+        first[i % count] = id - sample * rows;
     }
     sc_onnx_value *from = f->node->in[0];
     if (!is_paired) {
@@ -289,7 +289,7 @@ static bool gathers(follower *f) {
     if (f->lead) return f->place.axis += (int32_t)axis, true;
     if (axis == f->place.axis) return picks_own(f);
     if (axis < f->place.axis) f->place.axis += in_type(f, 1)->rank - 1;
-    return only_first_has_items(f);
+    return only_first_has_samples(f);
 }
 
 static bool sums_up(follower *f) { return works_along(f, ints_of(f, 1, NULL), true); }
@@ -339,10 +339,11 @@ static bool follow(follower *f, sc_onnx_node *node) {
     bool is_used = false;
     for (int64_t i = 0; i < node->output_count; i++)
         is_used |= node->out[i] && baked(f, node->out[i]);
-    for (f->node = node, f->lead = 0; f->lead < node->input_count && !has_items(f, f->lead);)
+    for (f->node = node, f->lead = 0; f->lead < node->input_count && !has_samples(f, f->lead);)
         f->lead++;
     if (!is_used) return true;
-    if (f->lead == node->input_count) /* noise of the baked shape would be the same for each item */
+    if (f->lead ==
+        node->input_count) /* noise of the baked shape would be the same for each sample */
         return !sc_onnx_is(node, SC_ONNX_RANDOM_OPS);
     if (sc_onnx_is(node, "CastLike") && f->lead) return true;
     if (sc_onnx_is(node, "Shape|Size")) { /* what follows from it stays as it was baked */
@@ -406,7 +407,7 @@ static bool translate(follower *f, scull_graph *g) {
         if (!given[i])
             given[i] = sc_variable(g, SC_CONTROL_SLOTS + (int32_t)i, &type,
                                    value->kind == SC_ONNX_CONSTANT ? NULL : value->name);
-        f->places[i] = (items){value->kind == SC_ONNX_INPUT && type.rank, 0, 1};
+        f->places[i] = (samples){value->kind == SC_ONNX_INPUT && type.rank, 0, 1};
     }
     for (int64_t i = 0; i < onnx->outputs.count; i++)
         sc_onnx_translate(&f->baked, onnx->outputs.items[i]);
@@ -419,7 +420,8 @@ static const char *rewrite(follower *f, scull_graph *g) {
     scull_onnx *onnx = r->onnx;
     int64_t count = onnx->nodes.count, done = 0;
     if (r->is_marked) return "PyTorch could not trace it for any other";
-    if (!translate(f, g)) return "its other extents are not fixed, or it cannot be run as a whole";
+    if (!translate(f, g))
+        return "its other dimensions are not fixed, or it cannot be run as a whole";
     sc_onnx_node *saved = sc_graph_alloc(g, count, sizeof *saved);
     const char *obstacle = saved ? NULL : "";
     for (; done < count && !obstacle; done++) {
@@ -430,11 +432,11 @@ static const char *rewrite(follower *f, scull_graph *g) {
             node->in = memcpy(in, node->in, (size_t)node->input_count * sizeof(sc_onnx_value *));
         if (!in || !follow(f, node) || r->status || sc_failed(g))
             obstacle =
-                sc_onnx_format(r, "%s may mix its items", sc_onnx_describe(&saved[done]).chars);
+                sc_onnx_format(r, "%s may mix its samples", sc_onnx_describe(&saved[done]).chars);
     }
-    items first = f->places[onnx->outputs.items[0]->id];
+    samples first = f->places[onnx->outputs.items[0]->id];
     if (!obstacle && (!first.are_here || first.axis || first.outer != 1))
-        obstacle = "its first output does not begin with the items";
+        obstacle = "its first output does not begin with the samples";
     if (!obstacle) return NULL;
     while (done--) *onnx->nodes.items[done] = saved[done];
     onnx->nodes.count = count;
@@ -467,7 +469,7 @@ void sc_onnx_free_batch(sc_revision *r) {
     }
     for (int64_t i = 0; i < onnx->inputs.count; i++) {
         sc_onnx_value *input = onnx->inputs.items[i];
-        if (input->type.rank > 0) input->type.shape[0] = -1, input->extent_names[0] = "batch";
+        if (input->type.rank > 0) input->type.shape[0] = -1, input->dim_names[0] = "batch";
     }
     sc_onnx_note(r, sc_onnx_format(r, "its batch was fixed at %" PRId64 ", and may now be any size",
                                    onnx->baked_batch));

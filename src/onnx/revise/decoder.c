@@ -39,7 +39,7 @@ static bool feed(sc_revision *r, sc_onnx_value *input, sc_onnx_value *ids) {
     scull_operand type = input->type;
     if (sc_onnx_is_past(input)) {
         type.shape[2] = 0;
-        sc_onnx_value *shape = sc_onnx_shape_with(r, type, 0, sc_onnx_extent(r, ids, 0));
+        sc_onnx_value *shape = sc_onnx_shape_with(r, type, 0, sc_onnx_dim(r, ids, 0));
         sc_onnx_compute(r, input, "Expand", filled(r, type.dtype, 0), shape);
     } else if (!strcmp(input->name, "use_cache_branch") && type.dtype == SCULL_BOOL) {
         sc_onnx_value *no = filled(r, SCULL_BOOL, 0);

@@ -100,17 +100,17 @@ sc_onnx_value *sc_onnx_vector(sc_revision *r, int64_t count, const int64_t *item
     return sc_onnx_constant_of(r, sc_dense(SCULL_I64, 1, &count), items);
 }
 
-sc_onnx_value *sc_onnx_extent(sc_revision *r, sc_onnx_value *x, int64_t axis) {
+sc_onnx_value *sc_onnx_dim(sc_revision *r, sc_onnx_value *x, int64_t axis) {
     sc_onnx_value *shape = sc_onnx_make(r, "Shape", x, NULL);
     return sc_onnx_make(r, "Gather", shape,
                         sc_onnx_constant_of(r, sc_dense(SCULL_I64, 0, NULL), &axis));
 }
 
 sc_onnx_value *sc_onnx_shape_with(sc_revision *r, scull_operand t, int32_t axis,
-                                  sc_onnx_value *extent) {
+                                  sc_onnx_value *dim) {
     int64_t place[SCULL_MAX_RANK] = {0};
     place[axis] = 1;
     t.shape[axis] = 0;
-    sc_onnx_value *placed = sc_onnx_make(r, "Mul", sc_onnx_vector(r, t.rank, place), extent);
+    sc_onnx_value *placed = sc_onnx_make(r, "Mul", sc_onnx_vector(r, t.rank, place), dim);
     return sc_onnx_make(r, "Add", placed, sc_onnx_vector(r, t.rank, t.shape));
 }

@@ -94,15 +94,15 @@ static scull_status correct_reshape(scull_onnx *onnx, sc_onnx_node *node, int64_
                                     int64_t outputs) {
     if (sc_onnx_is(producer_of(sc_onnx_input_of(node, 1)), "Add")) node = node->in[1]->producer;
     const sc_onnx_value *shape = sc_onnx_input_of(node, 1);
-    int64_t extents[SCULL_MAX_RANK], rank = shape && shape->data ? sc_elements(&shape->type) : 0;
+    int64_t dims[SCULL_MAX_RANK], rank = shape && shape->data ? sc_elements(&shape->type) : 0;
     if (!rank || rank > SCULL_MAX_RANK || shape->type.dtype != SCULL_I64) return SCULL_OK;
-    memcpy(extents, shape->data, (size_t)rank * sizeof *extents);
+    memcpy(dims, shape->data, (size_t)rank * sizeof *dims);
     int64_t axis = rank - 1;
-    while (axis && extents[axis] != old) axis--;
+    while (axis && dims[axis] != old) axis--;
     if (!axis) return SCULL_OK;
-    extents[axis] = outputs;
+    dims[axis] = outputs;
     sc_revision r = {.onnx = onnx};
-    sc_onnx_value *corrected = sc_onnx_vector(&r, rank, extents);
+    sc_onnx_value *corrected = sc_onnx_vector(&r, rank, dims);
     if (corrected) node->in[1] = corrected;
     return r.status;
 }

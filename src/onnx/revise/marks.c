@@ -13,7 +13,7 @@ static scull_status give_role(scull_onnx *onnx, const char *name, const char *ro
     int index = sc_index_in("parameter|frozen|statistic", role);
     if (!tensor) return SCULL_OK; /* an export leaves out what training alone reads */
     if (index < 0 || !tensor->data || (index != STATISTIC && !sc_is_float(tensor->type.dtype)))
-        return sc_onnx_malformed(onnx, "its metadata '" SC_ROLES_KEY "' does not suit '%s'",
+        return sc_onnx_malformed(onnx, "its metadata '" SC_ROLES_KEY "' does not match '%s'",
                                  sc_printable_of(name).chars);
     if (!sc_elements(&tensor->type)) return SCULL_OK;
     tensor->kind = index == STATISTIC ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;

@@ -48,11 +48,12 @@ static void note_batch_norm(sc_revision *r) {
             is_folded = has_folded_norm(r, node);
     }
     if (is_folded || (has_biased_conv && !has_norm && !r->has_signature))
-        sc_onnx_note(r, sc_onnx_format(r,
-                                       "%s folded into the layers before it, which then train "
-                                       "without it and may need a lower rate; " SC_EXACT_ROUTE
-                                       " keeps it",
-                                       is_folded ? "batch norm was" : "any batch norm was"));
+        sc_onnx_note(r,
+                     sc_onnx_format(r,
+                                    "%s folded into the layers before it, which then train "
+                                    "without it and may need a lower learning rate; " SC_EXACT_ROUTE
+                                    " keeps it",
+                                    is_folded ? "batch norm was" : "any batch norm was"));
 }
 
 static void note_losses(sc_revision *r) {

@@ -36,7 +36,7 @@ static void overrule(sc_revision *r, const char *patterns, sc_onnx_kind kind) {
     }
 }
 
-/* An exporter that folds constants repeats a token or a table's row for each item, or each
+/* An exporter that folds constants repeats a token or a table's row for each sample, or each
  * position too. The copies are one weight. */
 static void undo_repeats(sc_revision *r, sc_onnx_value *weight) {
     scull_operand whole = weight->type, part = whole;
@@ -44,7 +44,7 @@ static void undo_repeats(sc_revision *r, sc_onnx_value *weight) {
     if (!r->onnx->baked_batch || whole.rank != 3 || (whole.shape[0] != r->onnx->baked_batch))
         return;
     for (int32_t i = 0; i < (is_filled ? 1 : 2); i++) {
-        if (!sc_onnx_repeats(weight, sc_extent_product(&whole, i + 1, whole.rank))) break;
+        if (!sc_onnx_repeats(weight, sc_dim_product(&whole, i + 1, whole.rank))) break;
         part.shape[i] = 1;
     }
     if (sc_same_shape(&part, &whole)) return;

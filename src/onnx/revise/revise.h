@@ -50,7 +50,8 @@ typedef struct sc_onnx_use {
     const sc_module_tensor *origin; /* that it reads there; or NULL */
 } sc_onnx_use;
 /* sharing.c: gives the tensor the kind that its uses ask for, or splits it between them. */
-void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count);
+void sc_onnx_resolve_role(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses,
+                          int64_t count);
 
 /* biases.c: gives a Gemm or a convolution that has no bias one of zeros, with that name. */
 void sc_onnx_restore_bias(sc_revision *r, sc_onnx_node *layer, const char *name);
@@ -116,9 +117,9 @@ void sc_onnx_set_axis(sc_revision *r, sc_onnx_value *result, int64_t axis);
 sc_onnx_value *sc_onnx_constant_of(sc_revision *r, scull_operand type,
                                    const void *data); /* copies */
 sc_onnx_value *sc_onnx_vector(sc_revision *r, int64_t count, const int64_t *items);
-sc_onnx_value *sc_onnx_extent(sc_revision *r, sc_onnx_value *x, int64_t axis); /* a scalar */
+sc_onnx_value *sc_onnx_dim(sc_revision *r, sc_onnx_value *x, int64_t axis); /* a scalar */
 /* t's shape as a vector, with that scalar in the axis's place. */
 sc_onnx_value *sc_onnx_shape_with(sc_revision *r, scull_operand t, int32_t axis,
-                                  sc_onnx_value *extent);
+                                  sc_onnx_value *dim);
 
 #endif

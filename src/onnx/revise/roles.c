@@ -194,5 +194,6 @@ void sc_onnx_choose_roles(sc_revision *r) {
         walk_back(r, all, onnx->nodes.items[n], uses);
     for (int64_t i = 0; i < count && !r->status; i++)
         if (all[i].use_count)
-            sc_onnx_settle(r, onnx->values.items[i], uses + all[i].first_use, all[i].use_count);
+            sc_onnx_resolve_role(r, onnx->values.items[i], uses + all[i].first_use,
+                                 all[i].use_count);
 }

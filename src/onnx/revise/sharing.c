@@ -126,7 +126,8 @@ static const sc_onnx_use *owner_among(const sc_onnx_value *tensor, const sc_onnx
     return owner;
 }
 
-void sc_onnx_settle(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses, int64_t count) {
+void sc_onnx_resolve_role(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses,
+                          int64_t count) {
     const sc_onnx_use *owner = owner_among(tensor, uses, count);
     tensor->kind = owner->kind;
     tensor->reason = owner->reason, tensor->place = owner->place;

@@ -77,7 +77,7 @@ static bool follows_slopes(const sc_onnx_value *tensor, int64_t heads, int64_t r
     return evidence >= LEAST_EVIDENCE || is_near(sc_onnx_at(tensor, 0), alibi_slope(0, heads));
 }
 
-/* The slopes, or their products with distances. The heads' axis may be merged with the items'. */
+/* The slopes, or their products with distances. The heads' axis may be merged with the samples'. */
 bool sc_onnx_is_alibi(const sc_onnx_value *tensor) {
     enum { MOST_HEADS = 256 };
     const scull_operand *t = &tensor->type;
@@ -85,7 +85,7 @@ bool sc_onnx_is_alibi(const sc_onnx_value *tensor) {
     for (int32_t axis = 0; axis < t->rank; axis++)
         for (int64_t heads = 2; heads <= sc_min(t->shape[axis], MOST_HEADS); heads++)
             if (t->shape[axis] % heads == 0 &&
-                follows_slopes(tensor, heads, sc_extent_product(t, axis + 1, t->rank)))
+                follows_slopes(tensor, heads, sc_dim_product(t, axis + 1, t->rank)))
                 return true;
     return false;
 }

@@ -48,7 +48,7 @@ void *sc_draft_message(sc_draft *d, const ProtobufCMessageDescriptor *type) {
     return message;
 }
 
-void sc_draft_make_room(sc_draft *d, void *items, size_t count) {
+void sc_draft_reserve(sc_draft *d, void *items, size_t count) {
     void **old, **all = sc_draft_alloc(d, 2 * (int64_t)count + 1, sizeof *all);
     if (!all) return;
     memcpy(&old, items, sizeof old);
@@ -58,7 +58,7 @@ void sc_draft_make_room(sc_draft *d, void *items, size_t count) {
 
 void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item) {
     void **all;
-    if (!(*count & (*count - 1))) sc_draft_make_room(d, items, *count);
+    if (!(*count & (*count - 1))) sc_draft_reserve(d, items, *count);
     memcpy(&all, items, sizeof all);
     if (!d->status) all[(*count)++] = item;
 }

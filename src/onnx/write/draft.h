@@ -43,7 +43,7 @@ void *sc_draft_message(sc_draft *d, const ProtobufCMessageDescriptor *type);
                                : ((d)->status = SCULL_ERR_MEMORY)))
 /* Appends to a message's list of messages. `items` is the address of that field. A list grows
  * whenever its length is a power of two, so one that was unpacked must be given room first. */
-void sc_draft_make_room(sc_draft *d, void *items, size_t count);
+void sc_draft_reserve(sc_draft *d, void *items, size_t count);
 void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item);
 
 /* The prefix and the name, with a number after them if that is taken. */
@@ -103,38 +103,38 @@ void sc_leave_training(Pb__Node *node, const sc_onnx_value *last, bool gives_sta
 
 /* A file may be several graphs in a row. An input that is named as an output of the one before is
  * that output. */
-typedef struct sc_stage {
+typedef struct sc_export_stage {
     sc_draft *d;
     const scull_graph *g;
     const sc_output *outputs;
     int64_t output_count;
     const char **results; /* [outputs] */
-    const struct sc_stage *previous;
+    const struct sc_export_stage *previous;
     const char **names; /* these three: [nodes] */
     bool *needed, *is_in_layer;
-    const char **extents; /* [unknowns] */
+    const char **dims; /* [unknowns] */
     sc_inlining *imports;
-} sc_stage;
+} sc_export_stage;
 
 /* With all of g's outputs. g may be NULL. */
-sc_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_stage *previous);
+sc_export_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_export_stage *previous);
 /* Finds what the outputs need in evaluation, and with that the opset. Reserves the inputs' names.
  */
-void sc_stage_mark(sc_stage *s);
+void sc_stage_mark(sc_export_stage *s);
 /* Adds all that, and sets the results. Inputs are only named. */
-void sc_stage_add(sc_stage *s);
+void sc_stage_add(sc_export_stage *s);
 /* What takes the place of that input of the next; NULL if nothing does. */
-const char *sc_stage_joint(const sc_stage *s, const char *name);
-/* An extent, which may be an unknown, as a vector of one. */
-const char *sc_stage_extent(sc_stage *s, int64_t extent);
+const char *sc_stage_joint(const sc_export_stage *s, const char *name);
+/* A dimension, which may be an unknown, as a vector of one. */
+const char *sc_stage_dim(sc_export_stage *s, int64_t dim);
 
 /* ---- ops.c ---- */
 
 /* What n is written from: its inputs, but for a few ops. in: [SC_MAX_INPUTS]. Gives their number.
  */
 int32_t sc_operands_to_write(const sc_node *n, const sc_node **in);
-const char *sc_write_node(sc_stage *s, const sc_node *n, const char *const *in);
-/* x's extent along the axis, as a vector of one. */
-const char *sc_write_extent(sc_draft *d, const char *x, int64_t axis);
+const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *const *in);
+/* x's dimension along the axis, as a vector of one. */
+const char *sc_write_dim(sc_draft *d, const char *x, int64_t axis);
 
 #endif

@@ -14,7 +14,8 @@ static int64_t ir_version_for(int64_t opset) {
     return 6 + (opset > 11) + (opset > 14) + (opset > 18) + (opset > 20);
 }
 
-static Pb__ValueInfo *described(const sc_stage *s, const char *name, const scull_operand *t) {
+static Pb__ValueInfo *described(const sc_export_stage *s, const char *name,
+                                const scull_operand *t) {
     sc_draft *d = s->d;
     Pb__ValueInfo *info = sc_draft_message(d, &pb__value_info__descriptor);
     Pb__Type *type = sc_draft_message(d, &pb__type__descriptor);
@@ -24,17 +25,17 @@ static Pb__ValueInfo *described(const sc_stage *s, const char *name, const scull
     info->name = (char *)name, info->type = type, type->tensor_type = tensor;
     tensor->has_elem_type = true, tensor->elem_type = sc_onnx_code(t->dtype), tensor->shape = shape;
     for (int32_t i = 0; i < t->rank; i++) {
-        Pb__Extent *extent = sc_draft_message(d, &pb__extent__descriptor);
-        if (!extent) return NULL;
-        extent->has_dim_value = t->shape[i] >= 0, extent->dim_value = t->shape[i];
+        Pb__Dimension *dim = sc_draft_message(d, &pb__dimension__descriptor);
+        if (!dim) return NULL;
+        dim->has_dim_value = t->shape[i] >= 0, dim->dim_value = t->shape[i];
         if (t->shape[i] < 0)
-            extent->dim_param = (char *)s->g->unknowns.items[sc_unknown_index(t->shape[i])].name;
-        sc_draft_extend(d, &shape->dim, &shape->n_dim, extent);
+            dim->dim_param = (char *)s->g->unknowns.items[sc_unknown_index(t->shape[i])].name;
+        sc_draft_extend(d, &shape->dim, &shape->n_dim, dim);
     }
     return info;
 }
 
-static void declare_inputs(const sc_stage *s) {
+static void declare_inputs(const sc_export_stage *s) {
     sc_draft *d = s->d;
     for (int64_t i = 0; s->output_count && i < s->g->declarations.count && !d->status; i++) {
         const sc_declaration *input = &s->g->declarations.items[i];
@@ -45,7 +46,7 @@ static void declare_inputs(const sc_stage *s) {
     }
 }
 
-static void declare_outputs(const sc_stage *s) {
+static void declare_outputs(const sc_export_stage *s) {
     sc_draft *d = s->d;
     for (int64_t i = 0; i < s->output_count && !d->status; i++) {
         const char *name = s->outputs[i].name;
@@ -61,7 +62,7 @@ static void declare_outputs(const sc_stage *s) {
 }
 
 /* All with NULL, else in the list's order. */
-static void choose_outputs(sc_stage *s, const char *list) {
+static void choose_outputs(sc_export_stage *s, const char *list) {
     const scull_model *model = s->d->model;
     sc_output *chosen = sc_draft_alloc(s->d, model->output_count, sizeof *chosen);
     bool *is_chosen = sc_draft_alloc(s->d, model->output_count, sizeof *is_chosen);
@@ -86,11 +87,11 @@ static void fill(sc_draft *d, const sc_onnx_extras *extras) {
     d->file->producer_name = d->graph->name = (char *)SC_ONNX_PRODUCER;
     d->file->has_ir_version = true;
     d->opset = extras->options.opset;
-    sc_stage stages[3] = {sc_stage_of(d, extras->before, NULL)};
+    sc_export_stage stages[3] = {sc_stage_of(d, extras->before, NULL)};
     stages[1] = sc_stage_of(d, d->model->graph, &stages[0]);
     stages[2] = sc_stage_of(d, extras->after, &stages[1]);
     choose_outputs(&stages[1], extras->options.outputs);
-    const sc_stage *last = &stages[stages[2].output_count ? 2 : 1];
+    const sc_export_stage *last = &stages[stages[2].output_count ? 2 : 1];
     for (int i = 0; i < SC_COUNT(stages); i++) sc_stage_mark(&stages[i]);
     for (int64_t i = 0; i < last->output_count; i++) sc_draft_name(d, "", last->outputs[i].name);
     if (!d->opset) d->opset = OPSET;

@@ -17,17 +17,17 @@ static void put(writing *w, const void *bytes, int64_t size) {
 }
 
 /* What comes before a field of that many bytes. */
-static ProtobufCBinaryData header_of(uint8_t room[16], uint8_t field, uint64_t size) {
-    ProtobufCBinaryData header = {1, room};
-    room[0] = (uint8_t)(field << 3 | 2);
-    for (; size > 0x7f; size >>= 7) room[header.len++] = (uint8_t)(size | 0x80);
-    room[header.len++] = (uint8_t)size;
+static ProtobufCBinaryData header_of(uint8_t buffer[16], uint8_t field, uint64_t size) {
+    ProtobufCBinaryData header = {1, buffer};
+    buffer[0] = (uint8_t)(field << 3 | 2);
+    for (; size > 0x7f; size >>= 7) buffer[header.len++] = (uint8_t)(size | 0x80);
+    buffer[header.len++] = (uint8_t)size;
     return header;
 }
 
 static void put_header(writing *w, uint8_t field, int64_t size) {
-    uint8_t room[16];
-    put(w, room, (int64_t)header_of(room, field, (uint64_t)size).len);
+    uint8_t buffer[16];
+    put(w, buffer, (int64_t)header_of(buffer, field, (uint64_t)size).len);
 }
 
 static scull_status put_message(writing *w, const ProtobufCMessage *message) {
@@ -78,9 +78,9 @@ static scull_status put_tensor(writing *w, const sc_draft_tensor *tensor) {
         if (!w->is_counting) sc_writer_put(&w->beside, zeros, offset - w->external_size);
         w->external_size = offset + size;
     }
-    uint8_t room[16];
+    uint8_t buffer[16];
     int64_t raw =
-        is_beside ? 0 : (int64_t)header_of(room, SC_RAW_DATA_FIELD, (uint64_t)size).len + size;
+        is_beside ? 0 : (int64_t)header_of(buffer, SC_RAW_DATA_FIELD, (uint64_t)size).len + size;
     put_header(w, SC_INITIALIZER_FIELD, (int64_t)protobuf_c_message_get_packed_size(&t.base) + raw);
     SC_TRY(put_message(w, &t.base));
     if (!is_beside) put_header(w, SC_RAW_DATA_FIELD, size), w->size += size;

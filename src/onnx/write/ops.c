@@ -11,7 +11,7 @@
 #define OP(...) sc_draft_op(d, __VA_ARGS__)
 
 typedef struct call {
-    sc_stage *stage;
+    sc_export_stage *stage;
     const sc_node *n;
     const char *const *in;
     const char *op; /* ONNX's, for a rule that several share */
@@ -84,14 +84,14 @@ static const char *sliced(sc_draft *d, const char *x, int64_t axis, int64_t star
     return sc_draft_compute(d, NULL, "Slice", in);
 }
 
-const char *sc_write_extent(sc_draft *d, const char *x, int64_t axis) {
+const char *sc_write_dim(sc_draft *d, const char *x, int64_t axis) {
     const char *shape = OP("Shape", x);
     return OP("Gather", shape, sc_draft_vector(d, 1, &axis));
 }
 
-static const char *extent_of(sc_draft *d, const call *c, int input, int32_t axis) {
-    int64_t extent = c->n->in[input]->type.shape[axis];
-    return extent < 0 ? sc_write_extent(d, c->in[input], axis) : sc_draft_vector(d, 1, &extent);
+static const char *dim_of(sc_draft *d, const call *c, int input, int32_t axis) {
+    int64_t dim = c->n->in[input]->type.shape[axis];
+    return dim < 0 ? sc_write_dim(d, c->in[input], axis) : sc_draft_vector(d, 1, &dim);
 }
 
 static const char *joined(sc_draft *d, int64_t axis, const char *const *parts) {
@@ -100,13 +100,13 @@ static const char *joined(sc_draft *d, int64_t axis, const char *const *parts) {
     return y;
 }
 
-static const char *shape_of(sc_stage *s, const scull_operand *t) {
-    const char *extents[SCULL_MAX_RANK + 1] = {0};
+static const char *shape_of(sc_export_stage *s, const scull_operand *t) {
+    const char *dims[SCULL_MAX_RANK + 1] = {0};
     bool is_constant = true;
     for (int32_t i = 0; i < t->rank; i++) is_constant &= t->shape[i] >= SCULL_INFER;
     if (is_constant) return sc_draft_vector(s->d, t->rank, t->shape);
-    for (int32_t i = 0; i < t->rank; i++) extents[i] = sc_stage_extent(s, t->shape[i]);
-    return joined(s->d, 0, extents);
+    for (int32_t i = 0; i < t->rank; i++) dims[i] = sc_stage_dim(s, t->shape[i]);
+    return joined(s->d, 0, dims);
 }
 
 /* 0, 1, 2, ... up to the element of a vector. */
@@ -218,7 +218,7 @@ static const char *reshape(sc_draft *d, const call *c) {
             ((unknowns == 1 && !zeros) ||
              c->stage->g->unknowns.items[sc_unknown_index(t.shape[i])].source == c->n))
             t.shape[i] = SCULL_INFER;
-    if (zeros && d->opset < 14) return needs_opset(d, "a reshape to an extent of 0", 14);
+    if (zeros && d->opset < 14) return needs_opset(d, "a reshape to a dimension of size 0", 14);
     const char *y = OP("Reshape", c->in[0], shape_of(c->stage, &t));
     if (zeros) sc_draft_int(d, "allowzero", 1);
     return y;
@@ -344,11 +344,11 @@ static const char *batch_norm(sc_draft *d, const call *c) {
 /* Keys or values, with a head for each of the queries'. */
 static const char *for_each_head(sc_draft *d, const call *c, int input) {
     if (c->n->in[0]->type.shape[1] == c->n->in[1]->type.shape[1]) return c->in[input];
-    const char *heads = extent_of(d, c, 0, 1), *one = sc_stage_extent(c->stage, 1), *shape[5] = {0};
-    const char *group = OP("Div", heads, extent_of(d, c, input, 1));
+    const char *heads = dim_of(d, c, 0, 1), *one = sc_stage_dim(c->stage, 1), *shape[5] = {0};
+    const char *group = OP("Div", heads, dim_of(d, c, input, 1));
     const char *x = unsqueezed(d, c->in[input], 2);
     x = OP("Expand", x, joined(d, 0, (const char *[]){group, one, one, NULL}));
-    for (int32_t i = 0; i < 4; i++) shape[i] = i == 1 ? heads : extent_of(d, c, input, i);
+    for (int32_t i = 0; i < 4; i++) shape[i] = i == 1 ? heads : dim_of(d, c, input, i);
     return OP("Reshape", x, joined(d, 0, shape));
 }
 
@@ -356,7 +356,7 @@ static const char *scale_of(sc_draft *d, const call *c) {
     int64_t width = c->n->in[0]->type.shape[3];
     if (c->n->attrs.real != 0) return number(d, c, c->n->attrs.real);
     if (width >= 0) return number(d, c, 1 / sqrt((double)sc_max(width, 1)));
-    return OP("Reciprocal", OP("Sqrt", as(d, extent_of(d, c, 0, 3), SCULL_I64, c->n->type.dtype)));
+    return OP("Reciprocal", OP("Sqrt", as(d, dim_of(d, c, 0, 3), SCULL_I64, c->n->type.dtype)));
 }
 
 static const char *attention(sc_draft *d, const call *c) {
@@ -366,8 +366,8 @@ static const char *attention(sc_draft *d, const call *c) {
     x = OP("Mul", x, scale_of(d, c));
     if (has_mask) x = OP("Add", x, converted(d, c, 3));
     if (is_causal) {
-        const char *query = unsqueezed(d, range(d, extent_of(d, c, 0, 2)), 1);
-        const char *is_later = OP("Less", query, range(d, extent_of(d, c, 1, 2)));
+        const char *query = unsqueezed(d, range(d, dim_of(d, c, 0, 2)), 1);
+        const char *is_later = OP("Less", query, range(d, dim_of(d, c, 1, 2)));
         const char *never = number(d, c, -INFINITY);
         x = OP("Add", x, OP("Where", is_later, never, number(d, c, 0)));
     }
@@ -385,18 +385,18 @@ static const char *rotary(sc_draft *d, const call *c) {
     int32_t last = c->n->type.rank - 1;
     int64_t width = c->n->type.shape[last], pairs = width / 2;
     if (width < 0)
-        return sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "rotary needs a known last extent");
+        return sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "rotary needs a known last dimension");
     int64_t *partners = sc_draft_alloc(d, width, sizeof *partners);
-    double *rates = sc_draft_alloc(d, width, sizeof *rates);
-    for (int64_t i = 0; rates && i < width; i++) {
+    double *frequencies = sc_draft_alloc(d, width, sizeof *frequencies);
+    for (int64_t i = 0; frequencies && i < width; i++) {
         partners[i] = c->n->attrs.ints[0] ? i ^ 1 : (i + pairs) % width;
         int64_t pair = c->n->attrs.ints[0] ? i / 2 : i % pairs;
-        rates[i] = sc_pow_f64(c->n->attrs.real, -(double)pair / (double)pairs);
-        if (i < partners[i]) rates[i] = -rates[i];
+        frequencies[i] = sc_pow_f64(c->n->attrs.real, -(double)pair / (double)pairs);
+        if (i < partners[i]) frequencies[i] = -frequencies[i];
     }
     scull_operand type = sc_dense(SCULL_F64, 1, &width);
     const char *angle = as(d, unsqueezed(d, c->in[1], -1), SCULL_I64, SCULL_F64);
-    angle = OP("Mul", angle, sc_draft_constant(d, type, type, rates));
+    angle = OP("Mul", angle, sc_draft_constant(d, type, type, frequencies));
     const char *turn = sc_draft_number(d, SCULL_F64, 2 * M_PI);
     angle = OP("Sub", angle, OP("Mul", OP("Round", OP("Div", angle, turn)), turn));
     angle = as(d, angle, SCULL_F64, c->n->type.dtype);
@@ -448,7 +448,7 @@ int32_t sc_operands_to_write(const sc_node *n, const sc_node **in) {
     return n->input_count - lacks_mask;
 }
 
-const char *sc_write_node(sc_stage *s, const sc_node *n, const char *const *in) {
+const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *const *in) {
     /* clang-format off */
     static const struct {
         const char *name;

@@ -23,7 +23,7 @@ static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
         const sc_onnx_rewiring *change = &onnx->rewirings.items[i];
         if (strcmp(change->result, node->output[0]) != 0) continue;
         if ((size_t)change->input == node->n_input) { /* a bias that the export dropped */
-            sc_draft_make_room(d, &node->input, node->n_input);
+            sc_draft_reserve(d, &node->input, node->n_input);
             if (d->status) return;
             node->n_input++;
         }
@@ -77,7 +77,7 @@ static bool changes_within(const scull_onnx *onnx) {
     return false;
 }
 
-static void correct_extents(scull_onnx *onnx, Pb__ValueInfo *output) {
+static void correct_dims(scull_onnx *onnx, Pb__ValueInfo *output) {
     const scull_operand *now = &sc_onnx_find(onnx, output->name)->type;
     Pb__Shape *shape =
         output->type && output->type->tensor_type ? output->type->tensor_type->shape : NULL;
@@ -87,7 +87,7 @@ static void correct_extents(scull_onnx *onnx, Pb__ValueInfo *output) {
     }
 }
 
-static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
+static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_export_stage *before) {
     Pb__Graph *graph = d->graph;
     sc_inlining inlining = sc_inlining_of(d, onnx);
     size_t inputs = 0;
@@ -105,7 +105,7 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_stage *before) {
     }
     graph->n_input = inputs;
     for (size_t i = 0; i < graph->n_output && onnx->has_new_head; i++)
-        correct_extents(onnx, graph->output[i]);
+        correct_dims(onnx, graph->output[i]);
     for (int64_t i = 0; i < onnx->outputs.count; i++)
         sc_draft_copy(d, onnx->outputs.items[i]->name,
                       sc_inline(&inlining, onnx->outputs.items[i]));
@@ -117,11 +117,11 @@ static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *ex
     SC_TRY(sc_onnx_unpack(onnx, &pb__model__descriptor, bytes, &graphs, &d->file));
     SC_TRY(sc_onnx_unpack(onnx, &pb__graph__descriptor, graphs.items[0], &initializers, &d->graph));
     d->file->ir_version = sc_max(d->file->ir_version, 4); /* before it, each tensor is an input */
-    sc_draft_make_room(d, &d->file->metadata_props, d->file->n_metadata_props);
-    sc_draft_make_room(d, &d->file->opset_import, d->file->n_opset_import);
+    sc_draft_reserve(d, &d->file->metadata_props, d->file->n_metadata_props);
+    sc_draft_reserve(d, &d->file->opset_import, d->file->n_opset_import);
     if (onnx->has_new_head) sc_draft_drop_metadata(d, SC_CLASSES_KEY);
     sc_draft_add_metadata(d, extras->options.metadata);
-    sc_stage before = sc_stage_of(d, extras->before, NULL);
+    sc_export_stage before = sc_stage_of(d, extras->before, NULL);
     if (!before.output_count && !changes_within(onnx) && !onnx->has_new_head)
         return keep_graph(d, onnx, &initializers);
     d->opset = sc_onnx_opset(onnx);

@@ -1,16 +1,16 @@
-/* stage.c: a user's graph as nodes of a draft. Its unknown extents stay unknown: where an op needs
- * one, the file takes it from the shape of a value that has it. */
+/* stage.c: a user's graph as nodes of a draft. Its unknown dimensions stay unknown: where an op
+ * needs one, the file takes it from the shape of a value that has it. */
 #include "base/unknowns.h"
 #include "formats/quote.h"
 #include "graph/ops/ops.h"
 #include "onnx/write/draft.h"
 
-sc_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_stage *previous) {
-    return (sc_stage){d, g, g ? g->outputs.items : NULL, g ? g->outputs.count : 0,
-                      .previous = previous};
+sc_export_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_export_stage *previous) {
+    return (sc_export_stage){d, g, g ? g->outputs.items : NULL, g ? g->outputs.count : 0,
+                             .previous = previous};
 }
 
-const char *sc_stage_joint(const sc_stage *s, const char *name) {
+const char *sc_stage_joint(const sc_export_stage *s, const char *name) {
     for (int64_t i = 0; s && !s->d->status && i < s->output_count; i++)
         if (!strcmp(s->outputs[i].name, name)) {
             const char *joint = sc_draft_name(s->d, SC_ONNX_JOINT, name);
@@ -22,7 +22,7 @@ const char *sc_stage_joint(const sc_stage *s, const char *name) {
 
 /* Only parameters, and the statistics of batch norms, have names that do not begin with '/'. That
  * is how an import tells them from constants. */
-static const char *variable(sc_stage *s, const sc_node *x) {
+static const char *variable(sc_export_stage *s, const sc_node *x) {
     sc_draft *d = s->d;
     int64_t index = sc_slot_of(x) - SC_CONTROL_SLOTS;
     if (index < 0)
@@ -44,43 +44,42 @@ static const char *variable(sc_stage *s, const sc_node *x) {
 }
 
 /* Of a variable, or of what is written already. */
-static const char *name_of(sc_stage *s, const sc_node *x) {
+static const char *name_of(sc_export_stage *s, const sc_node *x) {
     return s->names[x->id] ? s->names[x->id] : (s->names[x->id] = variable(s, x));
 }
 
-static int32_t axis_with(const sc_node *x, int64_t extent) {
+static int32_t axis_with(const sc_node *x, int64_t dim) {
     for (int32_t i = 0; i < x->type.rank; i++)
-        if (x->type.shape[i] == extent) return i;
+        if (x->type.shape[i] == dim) return i;
     return -1;
 }
 
 /* Best one that is needed anyway. */
-static const sc_node *input_with(const sc_stage *s, int64_t extent) {
+static const sc_node *input_with(const sc_export_stage *s, int64_t dim) {
     const sc_node *best = NULL;
     for (int64_t i = 0; i < s->g->declarations.count; i++) {
         const sc_node *x = s->g->declarations.items[i].variable;
-        if (axis_with(x, extent) >= 0 && (!best || s->needed[x->id] > s->needed[best->id]))
-            best = x;
+        if (axis_with(x, dim) >= 0 && (!best || s->needed[x->id] > s->needed[best->id])) best = x;
     }
     return best;
 }
 
-const char *sc_stage_extent(sc_stage *s, int64_t extent) {
-    if (extent >= SCULL_INFER) return sc_draft_vector(s->d, 1, &extent);
-    const sc_unknown *unknown = &s->g->unknowns.items[sc_unknown_index(extent)];
-    const char **known = &s->extents[sc_unknown_index(extent)];
-    const sc_node *x = unknown->source ? unknown->source : input_with(s, extent);
+const char *sc_stage_dim(sc_export_stage *s, int64_t dim) {
+    if (dim >= SCULL_INFER) return sc_draft_vector(s->d, 1, &dim);
+    const sc_unknown *unknown = &s->g->unknowns.items[sc_unknown_index(dim)];
+    const char **known = &s->dims[sc_unknown_index(dim)];
+    const sc_node *x = unknown->source ? unknown->source : input_with(s, dim);
     if (!x)
-        return sc_draft_refuse(s->d, SCULL_ERR_SHAPE, "no input's shape has the extent '%s'",
+        return sc_draft_refuse(s->d, SCULL_ERR_SHAPE, "no input's shape has the dimension '%s'",
                                sc_printable_of(unknown->name).chars);
-    return *known ? *known : (*known = sc_write_extent(s->d, name_of(s, x), axis_with(x, extent)));
+    return *known ? *known : (*known = sc_write_dim(s->d, name_of(s, x), axis_with(x, dim)));
 }
 
-static sc_onnx_part part_of(const sc_stage *s, const sc_node *n) {
+static sc_onnx_part part_of(const sc_export_stage *s, const sc_node *n) {
     return sc_onnx_part_of(s->g->imports.items[n->attrs.ints[0]]);
 }
 
-static void mark_imported(sc_stage *s, const sc_node *n) {
+static void mark_imported(sc_export_stage *s, const sc_node *n) {
     sc_onnx_part part = part_of(s, n);
     sc_inlining walk = sc_inlining_of(s->d, part.onnx);
     if (s->d->status) return;
@@ -92,7 +91,7 @@ static void mark_imported(sc_stage *s, const sc_node *n) {
     }
 }
 
-static void mark(sc_stage *s, const sc_node *n) {
+static void mark(sc_export_stage *s, const sc_node *n) {
     const sc_node *in[SC_MAX_INPUTS];
     if (n->op == &sc_op_imported) mark_imported(s, n);
     for (int32_t i = 0, count = sc_operands_to_write(n, in); i < count; i++) {
@@ -100,9 +99,8 @@ static void mark(sc_stage *s, const sc_node *n) {
         s->is_in_layer[in[i]->id] |= !strcmp(n->op->name, "batch_norm");
     }
     for (int32_t i = 0; n->type_requested && n->op->kind != SC_VARIABLE && i < n->type.rank; i++) {
-        int64_t extent = n->type.shape[i];
-        const sc_node *source =
-            extent < 0 ? s->g->unknowns.items[sc_unknown_index(extent)].source : NULL;
+        int64_t dim = n->type.shape[i];
+        const sc_node *source = dim < 0 ? s->g->unknowns.items[sc_unknown_index(dim)].source : NULL;
         if (source) s->needed[source->id] = true;
     }
 }
@@ -123,7 +121,7 @@ static void follow(sc_draft *d, const scull_onnx *onnx) {
     d->opset = opset;
 }
 
-static const char *imported(sc_stage *s, const sc_node *n) {
+static const char *imported(sc_export_stage *s, const sc_node *n) {
     sc_onnx_part part = part_of(s, n);
     sc_inlining *inlining = &s->imports[n->attrs.ints[0]];
     for (int64_t i = 0; i < part.onnx->values.count; i++) {
@@ -134,7 +132,7 @@ static const char *imported(sc_stage *s, const sc_node *n) {
     return sc_inline(inlining, part.onnx->values.items[n->attrs.ints[1]]);
 }
 
-static const char *written(sc_stage *s, const sc_node *n) {
+static const char *written(sc_export_stage *s, const sc_node *n) {
     const sc_node *operands[SC_MAX_INPUTS];
     const char *in[SC_MAX_INPUTS + 1] = {0};
     if (n->op == &sc_op_imported) return imported(s, n);
@@ -143,7 +141,7 @@ static const char *written(sc_stage *s, const sc_node *n) {
     return sc_write_node(s, n, in);
 }
 
-void sc_stage_mark(sc_stage *s) {
+void sc_stage_mark(sc_export_stage *s) {
     sc_draft *d = s->d;
     const scull_graph *g = s->g;
     if (!s->output_count) return;
@@ -151,7 +149,7 @@ void sc_stage_mark(sc_stage *s) {
     s->names = sc_draft_alloc(d, g->nodes.count, sizeof *s->names);
     s->needed = sc_draft_alloc(d, g->nodes.count, sizeof *s->needed);
     s->is_in_layer = sc_draft_alloc(d, g->nodes.count, sizeof *s->is_in_layer);
-    s->extents = sc_draft_alloc(d, g->unknowns.count, sizeof *s->extents);
+    s->dims = sc_draft_alloc(d, g->unknowns.count, sizeof *s->dims);
     s->imports = sc_draft_alloc(d, g->imports.count, sizeof *s->imports);
     for (int64_t i = 0; i < s->output_count && !d->status; i++)
         s->needed[s->outputs[i].value->id] = true;
@@ -167,7 +165,7 @@ void sc_stage_mark(sc_stage *s) {
             sc_draft_name(d, "", g->declarations.items[i].variable->name);
 }
 
-void sc_stage_add(sc_stage *s) {
+void sc_stage_add(sc_export_stage *s) {
     for (int64_t id = 0; s->output_count && id < s->g->nodes.count && !s->d->status; id++) {
         const sc_node *n = s->g->nodes.items[id];
         if (s->needed[id] && n->op->kind != SC_VARIABLE) s->names[id] = written(s, n);

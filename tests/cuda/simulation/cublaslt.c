@@ -98,8 +98,8 @@ typedef struct product {
     size_t workspace_bytes;
 } product;
 
-static int64_t batch_offset(const layout *l, int64_t item) {
-    return item * l->settings.at[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET];
+static int64_t batch_offset(const layout *l, int64_t matrix) {
+    return matrix * l->settings.at[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET];
 }
 
 static void multiply(void *argument) {
@@ -109,12 +109,12 @@ static void multiply(void *argument) {
     int64_t a_step = p->is_transposed[0] ? 1 : a->pitch,
             b_step = p->is_transposed[1] ? b->pitch : 1;
     if (p->workspace_bytes) memset(p->workspace, 0xff, p->workspace_bytes);
-    for (int64_t item = 0; item < d->settings.at[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]; item++)
+    for (int64_t matrix = 0; matrix < d->settings.at[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]; matrix++)
         for (int64_t j = 0; j < d->columns; j++)
             for (int64_t i = 0; i < d->rows; i++) {
-                int64_t at_a = batch_offset(a, item) + i * (p->is_transposed[0] ? a->pitch : 1);
-                int64_t at_b = batch_offset(b, item) + j * (p->is_transposed[1] ? 1 : b->pitch);
-                int64_t at_d = batch_offset(d, item) + i + j * d->pitch;
+                int64_t at_a = batch_offset(a, matrix) + i * (p->is_transposed[0] ? a->pitch : 1);
+                int64_t at_b = batch_offset(b, matrix) + j * (p->is_transposed[1] ? 1 : b->pitch);
+                int64_t at_d = batch_offset(d, matrix) + i + j * d->pitch;
                 double sum = p->bias ? element_at(d->dtype, p->bias, i) : 0;
                 for (int64_t k = 0; k < depth; k++)
                     sum += element_at(a->dtype, p->memory[0], at_a + k * a_step) *

@@ -6,7 +6,7 @@
 
 static scull_operand shape_of(const tensor *t) { return sc_dense(t->dtype, 4, t->shape); }
 
-/* Extents of 1 broadcast. */
+/* Dimensions of 1 broadcast. */
 static int64_t offset_in(const tensor *t, const int64_t *index) {
     int64_t offset = 0;
     for (int i = 0; i < 4; i++) offset += t->shape[i] > 1 ? index[i] * t->strides[i] : 0;
@@ -41,8 +41,8 @@ static double pointwise(const operation *op, const int64_t *index, double a, dou
 static double compute(const graph *g, const operation *op, const int64_t *i) {
     const tensor *a = &g->tensors[op->tensors[0]], *b = &g->tensors[op->tensors[1]];
     if (op->kind == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
-        /* On a card, a mask whose rows have the extent 1 gives wrong gradients, and vast negative
-         * values give NaN. */
+        /* On a card, a mask whose rows have the dimension 1 gives wrong gradients, and vast
+         * negative values give NaN. */
         REQUIRE(op->mode != CUDNN_POINTWISE_ADD || b->is_virtual || b->shape[2] == a->shape[2]);
         REQUIRE(op->mode != CUDNN_POINTWISE_ADD || b->is_virtual || !(get(b, i) < -0x1p16));
         return pointwise(op, i, get(a, i), get(b, i), get(&g->tensors[op->tensors[2]], i));

@@ -10,7 +10,7 @@ enum {
 
 typedef struct tile_shape {
     int rows, panels;
-    sc_walk walk;
+    sc_step_pattern walk;
 } tile_shape;
 
 /* Row i has its element at a[i][*start + k]. b is volatile so that each vector is loaded once. */
@@ -104,7 +104,8 @@ INLINE void tile(const sc_product *p, int64_t first_row, const tile_shape t) {
 }
 
 /* Two tiles of 4 rows beat one of 6 and one of 2, which would wait on its own results. */
-INLINE void tiles_down(const sc_product *p, int64_t lines, const int panels, const sc_walk walk) {
+INLINE void tiles_down(const sc_product *p, int64_t lines, const int panels,
+                       const sc_step_pattern walk) {
     int64_t row = 0, last = p->rows - 1;
     bool ends_in_fours = p->rows % SC_TILE_ROWS == 2 && p->rows > 2 &&
                          (walk != SC_ADJACENT_ROWS || p->a_rows[last] - p->a_rows[last - 2] == 2);

@@ -1,16 +1,16 @@
-/* courier.h: messages from one replica to another, in the host's memory. Threads and MPI each give
- * a courier, and relay.c builds the collectives on it, so both give the same bits. */
-#ifndef SC_COURIER_H
-#define SC_COURIER_H
+/* transport.h: messages from one replica to another, in the host's memory. Threads and MPI each
+ * give a transport, and relay.c builds the collectives on it, so both give the same bits. */
+#ifndef SC_TRANSPORT_H
+#define SC_TRANSPORT_H
 
 #include <scull/device.h>
 
 /* Of this header, as far as the MPI modules depend on it. */
-#define SC_COURIER_VERSION 2
+#define SC_TRANSPORT_VERSION 2
 
-/* A replica sends each other one farewell, and then nothing more. */
-typedef enum sc_lane { SC_DATA_LANE, SC_FAREWELL_LANE, SC_LANE_COUNT } sc_lane;
-enum { SC_FAREWELL_BYTES = 768 };
+/* A replica sends each other one shutdown message, and then nothing more. */
+typedef enum sc_lane { SC_DATA_LANE, SC_SHUTDOWN_LANE, SC_LANE_COUNT } sc_lane;
+enum { SC_SHUTDOWN_BYTES = 768 };
 
 typedef enum sc_delivery {
     SC_ON_ITS_WAY,
@@ -31,25 +31,25 @@ static inline int64_t sc_route_number(sc_route route) {
     return ((int64_t)route.peer * SC_LANE_COUNT + route.lane) * 2 + route.sends;
 }
 
-typedef enum sc_parting {
+typedef enum sc_close_mode {
     SC_IN_ORDER, /* every replica has left, and none in the middle of a collective */
     SC_ALONE,    /* without waiting for any other */
     SC_BY_FORCE  /* the launcher is to end every process, this one too */
-} sc_parting;
+} sc_close_mode;
 
-typedef struct sc_courier sc_courier;
-struct sc_courier {
+typedef struct sc_transport sc_transport;
+struct sc_transport {
     int32_t index, count;
     bool spans_processes;
-    /* The memory is the courier's until the message is delivered. bytes: below 2^31. */
-    void (*post)(sc_courier *self, sc_route route, void *data, int64_t bytes);
+    /* The memory is the transport's until the message is delivered. bytes: below 2^31. */
+    void (*post)(sc_transport *self, sc_route route, void *data, int64_t bytes);
     /* Moves the route's message on, and never waits. SC_DELIVERED where there is none. */
-    sc_delivery (*check)(sc_courier *self, sc_route route);
+    sc_delivery (*check)(sc_transport *self, sc_route route);
     /* Gives up the messages of the data lane. Their memory is the caller's again at once. */
-    void (*withdraw)(sc_courier *self);
-    void (*close)(sc_courier *self, sc_parting how);
+    void (*withdraw)(sc_transport *self);
+    void (*close)(sc_transport *self, sc_close_mode how);
     /* Optional. If it is false, the calling thread may only withdraw, and close SC_ALONE. */
-    bool (*may_call)(sc_courier *self);
+    bool (*may_call)(sc_transport *self);
 };
 #define SC_WRONG_THREAD                                                                            \
     "this MPI may be called only from the thread that started it; use the context there, or ask "  \
@@ -57,6 +57,6 @@ struct sc_courier {
 
 /* What an MPI module defines, as `scull_join_mpi`. handle: an MPI_Comm's address, or NULL. */
 typedef scull_status sc_mpi_entry(int32_t version, const scull_host *host, const void *handle,
-                                  double timeout, sc_courier **courier);
+                                  double timeout, sc_transport **transport);
 
 #endif

@@ -1,4 +1,4 @@
-#include "formats/decoder.h"
+#include "formats/text_decoder.h"
 
 #include "base/list.h"
 
@@ -39,9 +39,9 @@ static scull_status unknown_encoding(const scull_host *host, const char *encodin
                    name ? "give --encoding " : "'iconv -l' lists them", name ? name : "");
 }
 
-scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *path,
-                             const char *encoding) {
-    *d = (sc_decoder){.encoding = encoding ? encoding : "UTF-8"};
+scull_status sc_text_decoder_open(sc_text_decoder *d, const scull_host *host, const char *path,
+                                  const char *encoding) {
+    *d = (sc_text_decoder){.encoding = encoding ? encoding : "UTF-8"};
     iconv_t converter = *d->encoding ? iconv_open("UTF-8", d->encoding) : NULL;
     if ((intptr_t)converter == -1 && errno != EINVAL)
         return sc_fail(host, SCULL_ERR_MEMORY, "%s: out of memory for decoding it", path);
@@ -50,11 +50,11 @@ scull_status sc_decoder_open(sc_decoder *d, const scull_host *host, const char *
     return sc_stream_open(&d->stream, host, path);
 }
 
-static void convert(sc_decoder *d, bool is_at_end) {
+static void convert(sc_text_decoder *d, bool is_at_end) {
     char *in = d->raw, *out = d->text;
-    size_t room = sizeof d->text;
-    int fault = iconv(d->converter, &in, &d->waiting, &out, &room) == (size_t)-1 ? errno : 0;
-    if (is_at_end && !d->waiting) iconv(d->converter, NULL, NULL, &out, &room); /* held back */
+    size_t capacity = sizeof d->text;
+    int fault = iconv(d->converter, &in, &d->waiting, &out, &capacity) == (size_t)-1 ? errno : 0;
+    if (is_at_end && !d->waiting) iconv(d->converter, NULL, NULL, &out, &capacity); /* held back */
     memmove(d->raw, in, d->waiting);
     d->size = (size_t)(out - d->text);
     d->is_stuck = fault == EILSEQ || (fault == EINVAL && is_at_end);
@@ -65,7 +65,7 @@ static void convert(sc_decoder *d, bool is_at_end) {
             d->size = i, d->is_stuck = true;
 }
 
-scull_status sc_decoder_next(sc_decoder *d) {
+scull_status sc_text_decoder_next(sc_text_decoder *d) {
     int got;
     SC_TRY(sc_stream_read(&d->stream, d->converter ? d->raw + d->waiting : d->text,
                           (int)(sizeof d->raw - d->waiting), &got));
@@ -81,14 +81,14 @@ scull_status sc_decoder_next(sc_decoder *d) {
     return SCULL_OK;
 }
 
-scull_status sc_decoder_fault(const sc_decoder *d, int64_t line) {
+scull_status sc_text_decoder_fault(const sc_text_decoder *d, int64_t line) {
     return sc_fail(d->stream.host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": the bytes are no text in %s; give the file's encoding, "
                    "as in --encoding windows-1252 or --encoding utf-16",
                    d->stream.path, line, *d->encoding ? d->encoding : "UTF-8");
 }
 
-void sc_decoder_close(sc_decoder *d) {
+void sc_text_decoder_close(sc_text_decoder *d) {
     sc_stream_close(&d->stream);
     if (d->converter) iconv_close(d->converter);
 }
