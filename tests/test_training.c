@@ -1,4 +1,5 @@
 /* Optimizers, schedules and accumulation, against values worked out by hand. */
+#include "step/optim/optim.h"
 #include "support/fixture.h"
 #include "support/networks.h"
 
@@ -26,6 +27,16 @@ TEST(a_rate_that_is_left_out_is_the_optimizers_default) {
         STEP_ON(1);
         ABOUT(SCULL_WEIGHT, "w", 1 - rates[optimizer]);
     }
+}
+
+TEST(the_optimizers_names_agree_with_their_table) {
+    char names[256] = "";
+    size_t length = 0;
+    for (scull_optimizer i = SCULL_SGD; sc_optimizer_of(i); i++)
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s%s", i ? "|" : "",
+                                   sc_optimizer_of(i)->name);
+    assert_string_equal(names, SC_OPTIMIZER_NAMES);
+    assert_null(sc_optimizer_of((scull_optimizer)-1));
 }
 
 /* Two steps from w = 1, with the gradients 2 and -4. */
@@ -233,6 +244,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH(sgd),
         ON_BOTH(a_rate_that_is_left_out_is_the_optimizers_default),
+        cmocka_unit_test(the_optimizers_names_agree_with_their_table),
         ON_BOTH(momentum),
         ON_BOTH(sgd_adds_decay_to_the_gradient),
         ON_BOTH(adamw),

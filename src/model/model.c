@@ -16,30 +16,24 @@ static const struct {
                       {SC_GOOD_STEPS, "good_steps"},
                       {SC_BAD_STEPS, "bad_steps"}};
 
-static const char *state_prefix(scull_optimizer optimizer, sc_slot_kind slot_kind) {
-    if (slot_kind == SC_MASTER) return "master";
-    if (slot_kind == SC_FIRST_MOMENT) return optimizer == SCULL_ADAMW ? "exp_avg" : "momentum";
-    return optimizer == SCULL_ADAMW ? "exp_avg_sq" : "sum_sq";
-}
-
 static void enlist(scull_model *model, scull_role role, int32_t slot, const char *name) {
     model->roles[role].slots[model->roles[role].count++] = slot;
     model->tensors[slot].name = name;
 }
 
-static bool list_slot(scull_model *model, sc_slot_kind slot_kind, int64_t index) {
+static bool list_slot(scull_model *model, sc_slot_kind kind, int64_t index) {
     const sc_declaration *d = &model->spec.declarations[index];
-    int32_t slot = sc_slot(&model->spec, slot_kind, index);
+    int32_t slot = sc_slot(&model->spec, kind, index);
     sc_tensor *tensor = &model->tensors[slot];
     const char *name = d->variable->name;
-    if (!sc_slot_type(&model->spec, slot_kind, index, &tensor->type)) return true;
+    if (!sc_slot_type(&model->spec, kind, index, &tensor->type)) return true;
     tensor->has_shape = sc_shape_is_known(&tensor->type);
-    if (slot_kind == SC_VALUE && d->kind != SC_CONSTANT)
+    if (kind == SC_VALUE && d->kind != SC_CONSTANT)
         enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
-    if (slot_kind == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
-    if (slot_kind < SC_MASTER || slot_kind > SC_SECOND_MOMENT) return true;
-    name = sc_region_format(&model->region, "%s/%s",
-                            state_prefix(model->spec.options.optimizer, slot_kind), name);
+    if (kind == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
+    const char *state = sc_state_name(&model->spec, kind);
+    if (!state) return true;
+    name = sc_region_format(&model->region, "%s/%s", state, name);
     enlist(model, SCULL_STATE, slot, name);
     return name != NULL;
 }
@@ -62,8 +56,8 @@ static bool list_tensors(scull_model *model) {
     for (int i = 0; i < SC_COUNT(saved_controls); i++)
         enlist(model, SCULL_STATE, (int32_t)saved_controls[i].control, saved_controls[i].name);
     for (int64_t i = 0; i < model->spec.count; i++)
-        for (int slot_kind = 0; slot_kind < SC_SLOT_KIND_COUNT; slot_kind++)
-            if (!list_slot(model, (sc_slot_kind)slot_kind, i)) return false;
+        for (int kind = 0; kind < SC_SLOT_KIND_COUNT; kind++)
+            if (!list_slot(model, (sc_slot_kind)kind, i)) return false;
     for (int64_t i = 0; i < model->output_count; i++) {
         scull_operand *type = &model->tensors[sc_output_slot(model, i)].type;
         *type = model->outputs[i].value->type;

@@ -96,9 +96,9 @@ static inline int32_t sc_output_slot(const scull_model *model, int64_t index) {
     return sc_slot(&model->spec, SC_SLOT_KIND_COUNT, index);
 }
 static inline sc_slot_kind sc_slot_kind_at(const scull_model *model, int32_t slot) {
-    int64_t slot_kind = (slot - SC_CONTROL_SLOTS) / sc_max(model->spec.count, 1);
+    int64_t kind = (slot - SC_CONTROL_SLOTS) / sc_max(model->spec.count, 1);
     return slot < SC_CONTROL_SLOTS || slot >= sc_output_slot(model, 0) ? SC_SLOT_KIND_COUNT
-                                                                       : (sc_slot_kind)slot_kind;
+                                                                       : (sc_slot_kind)kind;
 }
 static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
     return (slot - SC_CONTROL_SLOTS) % sc_max(model->spec.count, 1);

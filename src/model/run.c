@@ -13,9 +13,9 @@ static bool is_input(const scull_model *model, int32_t slot) {
 
 /* Slots whose shapes follow the batch. The plan writes them, or for rows, they are placed apart. */
 static bool follows_batch(const scull_model *model, int32_t slot) {
-    sc_slot_kind slot_kind = sc_slot_kind_at(model, slot);
-    return slot >= sc_output_slot(model, 0) || slot_kind == SC_ROW_IDS ||
-           slot_kind == SC_ROW_VALUES || (slot_kind == SC_GRADIENT && is_input(model, slot));
+    sc_slot_kind kind = sc_slot_kind_at(model, slot);
+    return slot >= sc_output_slot(model, 0) || kind == SC_ROW_IDS || kind == SC_ROW_VALUES ||
+           (kind == SC_GRADIENT && is_input(model, slot));
 }
 
 static scull_status initialize_for(scull_model *model, const sc_plan *plan) {
@@ -61,8 +61,8 @@ static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
     const sc_plan *plan = entry->plan;
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
         sc_tensor *tensor = &model->tensors[use->slot];
-        sc_slot_kind slot_kind = sc_slot_kind_at(model, use->slot);
-        if (slot_kind == SC_ROW_IDS || slot_kind == SC_ROW_VALUES) {
+        sc_slot_kind kind = sc_slot_kind_at(model, use->slot);
+        if (kind == SC_ROW_IDS || kind == SC_ROW_VALUES) {
             SC_TRY(place_rows(model, use, entry->kind == SCULL_PLAN_BACKWARD));
         } else if (follows_batch(model, use->slot)) {
             tensor->type = use->type;

@@ -1,5 +1,5 @@
 /* options.c: the checks and defaults of scull_model_options. */
-#include "step/step.h"
+#include "step/optim/optim.h"
 
 #include <float.h>
 
@@ -55,18 +55,20 @@ static scull_status resolve_precision(const scull_host *host, scull_model_option
 
 static scull_status resolve_optimizer(const scull_host *host, sc_step_spec *spec) {
     scull_model_options *o = &spec->options;
-    const char *fault =
-        (unsigned)o->optimizer > SCULL_ADAGRAD          ? "optimizer must be a scull_optimizer"
-        : o->momentum != 0 && o->optimizer != SCULL_SGD ? "momentum is for SGD alone; leave it 0"
-        : o->nesterov && o->momentum == 0         ? "nesterov needs SGD with a momentum above 0"
-        : o->betas && o->optimizer != SCULL_ADAMW ? "betas are for AdamW alone; leave them NULL"
-                                                  : NULL;
-    if (fault) return sc_fail(host, SCULL_ERR_USAGE, "%s", fault);
+    const sc_optimizer_type *optimizer = spec->optimizer = sc_optimizer_of(o->optimizer);
+    if (!optimizer) return sc_fail(host, SCULL_ERR_USAGE, "optimizer must be a scull_optimizer");
+    if (o->momentum != 0 && !optimizer->uses_momentum)
+        return sc_fail(host, SCULL_ERR_USAGE, "%s takes no momentum; leave it out",
+                       optimizer->name);
+    if (o->betas && !optimizer->uses_betas)
+        return sc_fail(host, SCULL_ERR_USAGE, "%s takes no betas; leave them out", optimizer->name);
+    if (o->nesterov && o->momentum == 0)
+        return sc_fail(host, SCULL_ERR_USAGE, "nesterov needs SGD with a momentum above 0");
     spec->betas[0] = o->betas ? o->betas[0] : 0.9;
     spec->betas[1] = o->betas ? o->betas[1] : 0.999;
     o->betas = NULL;
-    set_default(&o->epsilon, o->optimizer == SCULL_ADAGRAD ? 1e-10 : 1e-8);
-    set_default(&o->rate, o->optimizer == SCULL_ADAMW ? 1e-3 : 1e-2);
+    set_default(&o->epsilon, optimizer->epsilon);
+    set_default(&o->rate, optimizer->learning_rate);
     SC_TRY(sc_check_learning_rate(host, o->rate));
     SC_TRY(need_size(host, "momentum", o->momentum));
     SC_TRY(need_fraction(host, "betas[0]", spec->betas[0]));

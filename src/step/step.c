@@ -122,16 +122,16 @@ sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor) {
     return scull_mul(g, x, scull_cast(g, factor, x->type.dtype));
 }
 
-static sc_node *slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind,
+static sc_node *slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index, const scull_operand *t) {
     scull_operand type = sc_dense(t->dtype, t->rank, t->shape);
-    return sc_variable(g, sc_slot(spec, slot_kind, index), &type,
+    return sc_variable(g, sc_slot(spec, kind, index), &type,
                        spec->declarations[index].variable->name);
 }
 
-static void hold(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index,
+static void hold(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
                  sc_node *x) {
-    sc_assign(g, slot_like(g, spec, slot_kind, index, &x->type), x);
+    sc_assign(g, slot_like(g, spec, kind, index, &x->type), x);
 }
 
 void sc_add_backward(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,

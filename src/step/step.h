@@ -49,32 +49,37 @@ static inline scull_dtype sc_control_dtype(sc_control control) {
     return control >= SC_BATCH_LOSS && control <= SC_LAST_SCALE ? SCULL_F64 : SCULL_I64;
 }
 
+enum { SC_MOST_OPTIMIZER_STATES = 2 }; /* tensors for each parameter */
+
 /* Each declaration has a slot for each of these, though few are used. */
 typedef enum sc_slot_kind {
     SC_VALUE,
-    SC_MASTER,        /* of a 16-bit parameter */
-    SC_FIRST_MOMENT,  /* the momentum, or AdamW's mean */
-    SC_SECOND_MOMENT, /* AdamW's and Adagrad's squares */
-    SC_GRADIENT,      /* of the batch's mean loss */
-    SC_ROW_IDS,       /* a row-sparse gradient, micro-batch after micro-batch, */
-    SC_ROW_VALUES,    /* of the batch's summed loss */
-    SC_STAGED,        /* a statistic's value after the micro-batches so far */
+    SC_MASTER,          /* of a 16-bit parameter */
+    SC_OPTIMIZER_STATE, /* the first of SC_MOST_OPTIMIZER_STATES */
+    SC_GRADIENT = SC_OPTIMIZER_STATE + SC_MOST_OPTIMIZER_STATES, /* of the batch's mean loss */
+    SC_ROW_IDS,    /* a row-sparse gradient, micro-batch after micro-batch, */
+    SC_ROW_VALUES, /* of the batch's summed loss */
+    SC_STAGED,     /* a statistic's value after the micro-batches so far */
     SC_SLOT_KIND_COUNT
 } sc_slot_kind;
 
 /* How a gradient is held: this, or else as that many rows. */
 enum { SC_DENSE_GRADIENT = -1, SC_NO_GRADIENT = -2 };
 
+typedef struct sc_optimizer_type sc_optimizer_type; /* in optim/optim.h */
+
+/* All that a step's graph depends on, besides the forward pass. */
 typedef struct sc_step_spec {
     scull_model_options options; /* with every default filled in, and no pointers */
+    const sc_optimizer_type *optimizer;
     double betas[2];
     int64_t count;
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
 } sc_step_spec;
 
-static inline int32_t sc_slot(const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index) {
-    return (int32_t)(SC_CONTROL_SLOTS + (int64_t)slot_kind * spec->count + index);
+static inline int32_t sc_slot(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
+    return (int32_t)(SC_CONTROL_SLOTS + (int64_t)kind * spec->count + index);
 }
 
 /* options.c: checks the options and fills in their defaults. */
@@ -88,9 +93,8 @@ scull_status sc_check_learning_rate(const scull_host *host, double learning_rate
 /* variables.c */
 scull_dtype sc_stored_dtype(const sc_step_spec *spec, scull_dtype declared);
 /* False if the declaration has no such slot kind. An input's dimensions may be unknown. */
-bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index,
-                  scull_operand *type);
-sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind,
+bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type);
+sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index);
 sc_node *sc_control_variable(scull_graph *g, sc_control control);
 void sc_set_control(scull_graph *g, sc_control control, sc_node *value); /* converts the value */
@@ -126,11 +130,13 @@ typedef struct sc_loss_scale {
 sc_loss_scale sc_next_loss_scale(scull_graph *g, const scull_model_options *options,
                                  sc_loss_scale now, sc_node *is_bad);
 
-/* optimizers.c */
+/* optim/ */
 typedef struct sc_gradient {
     sc_node *dense; /* or */
     sc_rows rows;   /* or neither, for no gradient */
 } sc_gradient;
+/* What checkpoints call a parameter's state of that kind; NULL if it is no state, or is unused. */
+const char *sc_state_name(const sc_step_spec *spec, sc_slot_kind kind);
 /* Whether updating only the rows in the gradient is what the user asked for. */
 bool sc_may_stay_sparse(const sc_step_spec *spec, int64_t index);
 sc_node *sc_scheduled_learning_rate(scull_graph *g, const scull_model_options *options);

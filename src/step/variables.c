@@ -5,30 +5,28 @@ scull_dtype sc_stored_dtype(const sc_step_spec *spec, scull_dtype declared) {
     return declared == SCULL_F32 && spec->options.precision == SCULL_F64 ? SCULL_F64 : declared;
 }
 
-bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind slot_kind, int64_t index,
-                  scull_operand *type) {
+bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type) {
     const sc_declaration *d = &spec->declarations[index];
-    const scull_model_options *o = &spec->options;
     const scull_operand *declared = &d->variable->type;
     bool trained = d->kind == SC_PARAMETER && d->has_gradient;
     *type = sc_dense(sc_stored_dtype(spec, declared->dtype), declared->rank, declared->shape);
-    if (slot_kind != SC_VALUE && slot_kind != SC_STAGED) type->dtype = sc_wide(type->dtype);
-    switch (slot_kind) {
+    if (kind != SC_VALUE && kind != SC_STAGED) type->dtype = sc_wide(type->dtype);
+    switch (kind) {
     case SC_VALUE: return true;
     case SC_MASTER: return trained && sc_is_half(declared->dtype);
-    case SC_FIRST_MOMENT: return trained && (o->optimizer == SCULL_ADAMW || o->momentum != 0);
-    case SC_SECOND_MOMENT: return trained && o->optimizer != SCULL_SGD;
     case SC_GRADIENT: return d->has_gradient;
     case SC_STAGED: return spec->assigned[index] != NULL;
-    default: return false; /* rows have the shape that a batch gives them */
+    case SC_ROW_IDS:
+    case SC_ROW_VALUES: return false; /* they have the shape that a batch gives them */
+    default: return trained && sc_state_name(spec, kind);
     }
 }
 
-sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind slot_kind,
+sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index) {
     scull_operand type;
-    if (!sc_slot_type(spec, slot_kind, index, &type)) return NULL;
-    return sc_variable(g, sc_slot(spec, slot_kind, index), &type,
+    if (!sc_slot_type(spec, kind, index, &type)) return NULL;
+    return sc_variable(g, sc_slot(spec, kind, index), &type,
                        spec->declarations[index].variable->name);
 }
 
