@@ -3,6 +3,8 @@
  */
 #include "support/fixture.h"
 
+#include <stdlib.h>
+
 static scull_value *weight(const char *name, int32_t rank, const int64_t *shape) {
     return scull_parameter(g, name, scull_uniform(g, name, SCULL_F32, rank, shape, -0.5, 0.5));
 }
@@ -12,10 +14,19 @@ static scull_value *first_of(int64_t dim, int64_t count) {
     return scull_less(g, scull_iota(g, dim), scull_scalar(g, SCULL_I64, (double)count));
 }
 
+/* Adds NaN to x where `is_read` is false, but not in the plain plan. The results of the two plans
+ * then agree only if the shortcut is taken, since 0 times NaN is NaN. */
+static scull_value *poisoned(scull_value *x, scull_value *is_read) {
+    scull_value *poison = scull_input(g, "poison", SCULL_F32, SHAPE(1));
+    return scull_add(g, x, scull_where(g, is_read, scull_scalar(g, SCULL_F32, 0), poison));
+}
+
 static snapshot results_of(scull_dtype precision, uint32_t flags) {
     report r = {0};
     snapshot s = {0};
     NEW_MODEL(.precision = precision, .flags = flags);
+    if (scull_find(model, SCULL_INPUT, "poison") >= 0)
+        put(SCULL_INPUT, "poison", SHAPE(1), VALUES(flags & SCULL_NO_OPTIMIZATION ? 0 : NAN));
     OK(scull_backward(model, &result));
     snapshot_take(&s, &(trial){context, model, &r}, SCULL_GRADIENT);
     snapshot_add_number(&s, "loss", result.loss);
@@ -66,19 +77,38 @@ TEST(a_permutation_that_changes_nothing_is_no_transpose) {
 }
 
 TEST(rows_without_a_gradient_are_passed_over) {
-    scull_value *y = scull_linear(g, "layer", weight("x", SHAPE(3, 110, 330)), 250, true);
-    y = scull_matmul(g, y, weight("w", SHAPE(250, 330)));
     scull_value *counts = scull_reshape(g, first_of(110, 37), SHAPE(110, 1));
+    scull_value *y = poisoned(weight("x", SHAPE(3, 110, 330)), counts);
+    y = scull_matmul(g, scull_linear(g, "layer", y, 250, true), weight("w", SHAPE(250, 330)));
     check_against_plain(scull_where(g, counts, y, scull_scalar(g, SCULL_F32, 0)));
+}
+
+/* The weight is NaN, so a row of the input's gradient is 0 only if it was not multiplied. */
+TEST(rows_without_a_gradient_give_the_input_none) {
+    scull_value *w = scull_parameter(g, "w", scull_full(g, SCULL_F32, SHAPE(250, 330), NAN));
+    scull_value *y = scull_matmul(g, weight("x", SHAPE(330, 250)), w);
+    scull_value *counts = scull_reshape(g, first_of(330, 37), SHAPE(330, 1));
+    y = scull_where(g, counts, y, scull_scalar(g, SCULL_F32, 0));
+    scull_minimize(g, scull_sum(g, y, 0, NULL, false), NULL);
+    NEW_MODEL(.precision = SCULL_F32);
+    OK(scull_backward(model, &result));
+    array dx = get(SCULL_GRADIENT, "x");
+    for (int64_t i = 0; i < dx.count; i++)
+        assert_true(i / 250 < 37 ? isnan(dx.values[i]) : dx.values[i] == 0);
+    free(dx.values);
 }
 
 TEST(padded_keys_are_passed_over) {
     scull_value *q = weight("q", SHAPE(3, 2, 50, 8)), *k = weight("k", SHAPE(3, 2, 50, 8));
     scull_value *lengths = constant(SCULL_I64, SHAPE(3, 1, 1, 1), VALUES(19, 50, 0));
     scull_value *mask = scull_less(g, scull_iota(g, 50), lengths), *y = q;
+    /* Keys are read in whole panels, so only the first sample's last one is sure to be unread. */
+    scull_value *v =
+        poisoned(q, scull_less(g, scull_reshape(g, scull_iota(g, 50), SHAPE(50, 1)),
+                               constant(SCULL_I64, SHAPE(3, 1, 1, 1), VALUES(49, 50, 50))));
     for (int causal = 0; causal < 2; causal++) {
         scull_attention_options options = {sizeof options, .causal = causal};
-        y = scull_attention(g, y, k, q, mask, &options);
+        y = scull_attention(g, y, k, v, mask, &options);
     }
     check_against_plain(y);
 }
@@ -89,6 +119,7 @@ int main(void) {
         ON_DEVICE(one_weight_serves_every_step, "cpu"),
         ON_DEVICE(a_permutation_that_changes_nothing_is_no_transpose, "cpu"),
         ON_DEVICE(rows_without_a_gradient_are_passed_over, "cpu"),
+        ON_DEVICE(rows_without_a_gradient_give_the_input_none, "cpu"),
         ON_DEVICE(padded_keys_are_passed_over, "cpu"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
