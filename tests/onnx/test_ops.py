@@ -1,6 +1,5 @@
 """Each op against ONNX Runtime, and its gradient against finite differences in f64."""
 
-import ctypes as c
 import os
 import re
 from pathlib import Path
@@ -9,13 +8,11 @@ import numpy as np
 import onnxruntime
 import pytest
 from cases import FAMILIES, Draw
-from running import Library, Refused, assert_close, predict
+from running import Library, Refused, check_gradient, compare, predict
 
 from onnx import helper, numpy_helper
 
 SEEDS = int(os.environ.get("SCULL_ONNX_SEEDS", "12"))
-F64, GRADIENT = 0x14002, 3
-DTYPES = {"?": 0x10806, "i": 0x12000, "l": 0x14000, "f": 0x12002, "d": F64}
 
 
 def attribute_of(name, value):
@@ -68,12 +65,6 @@ def in_runtime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
-
-
-def compare(ours, theirs, half=3e-3):
-    for i, y in enumerate(theirs):
-        tolerance = half if y.dtype == "f2" else 3e-5
-        assert_close(ours[f"y{i}"], y, tolerance, tolerance)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -171,59 +162,21 @@ def test_other_types_sizes_and_opsets(name, tmp_path):
     assert len(compared) > 10
 
 
-class Tensor(c.Structure):
-    _fields_ = (
-        ("data", c.c_void_p), ("device", c.c_int64), ("rank", c.c_int32), ("dtype", c.c_int32),
-        ("shape", c.c_void_p), ("strides", c.c_void_p), ("offset", c.c_uint64),
-    )  # fmt: skip
-
-
-class Options(c.Structure):
-    _fields_ = (("size", c.c_size_t), ("seed", c.c_uint64), ("flags", c.c_int), ("dtype", c.c_int))
-
-
-class Result(c.Structure):
-    _fields_ = (("size", c.c_size_t), ("loss", c.c_double))
-
-
-def tensor_of(x):
-    shape = c.addressof(x_shape := x.ctypes.shape_as(c.c_int64)) if x.ndim else None
-    tensor = Tensor(x.ctypes.data, 0, x.ndim, DTYPES[x.dtype.char], shape)
-    tensor.kept = (x, x.ndim and x_shape)
-    return c.byref(tensor)
-
-
-def check_gradient(scull, model, feeds, names):
-    """Along a random direction in each input, for a sum of the first output at random weights."""
-    onnx, net, data = c.c_void_p(), c.c_void_p(), model.SerializeToString()
-    scull.onnx_open_bytes(scull.context, data, c.c_size_t(len(data)), None, c.byref(onnx))
-    g = scull.graph_new(scull.context)
-    y = scull.cast(g, scull.onnx_value(g, onnx, b"y0"), F64)
-    rank = scull.c.scull_rank_of(g, y)
-    shape = (c.c_int64 * 8)(*[scull.c.scull_extent_of(g, y, i) for i in range(rank)])
-    weights = scull.normal(g, b"w", F64, rank, shape, c.c_double(0), c.c_double(1))
-    scull.minimize(g, scull.mul(g, y, weights), None)
-    for name in names:
-        scull.want_gradient(g, scull.lookup(g, name.encode()))
-    scull.model_new(g, c.byref(Options(c.sizeof(Options), 0, 0, F64)), c.byref(net))
-
-    def loss(changed):
-        for name, x in (feeds | changed).items():
-            scull.write(net, 0, name.encode(), tensor_of(np.asarray(x)))
-        result = Result(c.sizeof(Result))
-        scull.backward(net, c.byref(result))
-        return result.loss
-
-    for name in names:
-        x, gradient = feeds[name].astype("f8"), np.zeros(feeds[name].shape)
-        step = 1e-7 * np.random.default_rng(0).normal(size=x.shape)
-        slope = (loss({name: x + step}) - loss({name: x - step})) / 2e-7
-        loss({})
-        scull.read(net, GRADIENT, name.encode(), tensor_of(gradient))
-        assert (gradient * step).sum() / 1e-7 == pytest.approx(slope, rel=1e-5, abs=1e-7), name
-    scull.model_free(net)
-    scull.graph_free(g)
-    scull.onnx_free(onnx)
+def differentiable_inputs(op, model, feeds):
+    """Their names. If there are any, inputs that decide shapes move from the feeds to the model."""
+    names = [name for name, x in feeds.items() if x.dtype.char in "fd" and x.size]
+    if op == "Resize":
+        scales = feeds.pop(names.pop())
+        model.graph.initializer.append(helper.make_tensor("x2", 1, [4], scales))
+    has_halves = any(x.dtype == "f2" for x in feeds.values())
+    if not names or has_halves or op in ("Cast", "CastLike", "Range"):
+        return []
+    deciding = {k: x for k, x in feeds.items() if x.dtype == "i8" or not x.ndim}
+    for name in sorted(deciding.keys() - set(names)):
+        x = feeds.pop(name)
+        kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+        model.graph.initializer.append(helper.make_tensor(name, kind, x.shape, x.ravel()))
+    return names
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -231,21 +184,9 @@ def test_gradients_match_finite_differences(family):
     scull, checked = Library(), []
 
     def check(op, model, feeds):
-        names = [name for name, x in feeds.items() if x.dtype.char in "fd" and x.size]
-        if op == "Resize":  # its scales decide shapes, so they become a tensor of the model
-            scales = feeds.pop(names.pop())
-            model.graph.initializer.append(helper.make_tensor("x2", 1, [4], scales))
-        if (
-            names
-            and op not in ("Cast", "CastLike", "Range")
-            and all(x.dtype != "f2" for x in feeds.values())
-        ):
-            deciding = {k: x for k, x in feeds.items() if x.dtype == "i8" or not x.ndim}
-            for name in deciding.keys() - set(names):
-                x = feeds.pop(name)
-                kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-                model.graph.initializer.append(helper.make_tensor(name, kind, x.shape, x.ravel()))
-            check_gradient(scull, model, feeds, names)
+        shape = in_runtime(model, feeds)[0].shape
+        if names := differentiable_inputs(op, model, feeds):
+            check_gradient(scull, model.SerializeToString(), feeds, names, shape)
             checked.append(op)
 
     check_each(family, check)
