@@ -44,6 +44,7 @@ if(is_top)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
   set(CPACK_DEBIAN_MAIN_PACKAGE_NAME scull)
+  set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS "libcurl4, ca-certificates") # for downloads
   set(CPACK_DEBIAN_MAIN_DESCRIPTION "The command, the C library, its headers and the manual.")
   include(CPack)
 endif()

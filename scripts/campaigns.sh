@@ -8,7 +8,7 @@ at_length() {
 
 part_faults() {
     build_native
-    at_length test -n "$jobs" tests/cli/test_{faults,as_a_guest,run_folder,changing_files}.py
+    at_length test -n "$jobs" tests/cli/test_{faults,as_a_guest,run_folder,changing_files,hub}.py
 }
 
 part_races() {

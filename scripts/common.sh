@@ -37,7 +37,7 @@ need() {
     tools=(gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler)
     libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev
         libprotobuf-c-dev libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev
-        libtiff-dev)
+        libtiff-dev libcurl4-openssl-dev)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
     # Debian's packages are for Debian's Python, which need not be the first on the path.
     python=python3

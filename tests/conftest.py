@@ -1,13 +1,30 @@
-"""What the tests that judge whole training runs share."""
+"""What keeps tests off the network, and what those that judge whole training runs share."""
 
 import itertools
 import json
 import os
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """Only tests/finetune may reach the Hub, or see the user's cache and token.
+
+    This is a hook and not a fixture, so that it holds for fixtures of every scope too.
+    """
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as home:
+        if Path(__file__).parent / "finetune" not in item.path.parents:
+            for name in list(os.environ):
+                if name.startswith(("HF_", "HUGGINGFACE_", "HUGGING_FACE_")):
+                    patch.delenv(name)
+            patch.setenv("HF_HUB_OFFLINE", "1")
+            patch.setenv("HF_HOME", home)
+        yield
 
 
 @dataclass

@@ -83,13 +83,16 @@ void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const c
 void sc_remove_partial_files(const scull_host *host, const char *path);
 /* Output that follows the first `keep` bytes of `path`, or all of them if it has fewer. */
 void sc_writer_append(sc_writer *writer, const scull_host *host, const char *path, int64_t keep);
+/* Output that follows what a cache's file holds. Unlike an append, it goes to the offsets that this
+ * writer has counted, so two that write the same bytes do each other no harm. */
+void sc_writer_continue(sc_writer *writer, const scull_host *host, const char *path);
 /* Output for sc_writer_finish_spool. It stays in memory up to `capacity` bytes; beyond that all of
  * it goes to an unnamed temporary file, so that it may be larger than memory. */
 void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity);
 
 void sc_writer_put(sc_writer *writer, const void *bytes, int64_t size);
 void sc_writer_put_text(sc_writer *writer, const char *text);
-/* After sc_writer_replace: later output goes there, and `size` is that offset. */
+/* After sc_writer_replace or _continue: later output goes there, and `size` is that offset. */
 void sc_writer_seek(sc_writer *writer, int64_t offset);
 scull_status sc_writer_flush(sc_writer *writer);
 /* Returns once the output is on the disk. */

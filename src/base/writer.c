@@ -110,6 +110,17 @@ void sc_writer_append(sc_writer *writer, const scull_host *host, const char *pat
     writer->size = sc_min(size, keep);
 }
 
+void sc_writer_continue(sc_writer *writer, const scull_host *host, const char *path) {
+    start(writer, host, path, FILE_BUFFER);
+    if (writer->status) return;
+    sc_place place = sc_place_of(host, path);
+    writer->descriptor =
+        openat(place.folder, place.name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    int64_t size = writer->descriptor < 0 ? -1 : lseek(writer->descriptor, 0, SEEK_END);
+    check(writer, size >= 0);
+    writer->size = sc_max(size, 0);
+}
+
 void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity) {
     /* Not /tmp, which is often memory. */
     const char *folder = sc_environment("TMPDIR");

@@ -33,6 +33,7 @@ scull_status fuzz_checkpoint(const fuzz_case *c);
 scull_status fuzz_tokenizer(const fuzz_case *c);
 scull_status fuzz_onnx(const fuzz_case *c);
 scull_status fuzz_image(const fuzz_case *c);
+scull_status fuzz_hub(const fuzz_case *c);
 
 /* Runs the target that SCULL_FUZZ_TARGET names. */
 scull_status fuzz_one(const void *bytes, size_t size);

@@ -9,10 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TARGET_NAMES "idx|npy|safetensors|table|chats|checkpoint|tokenizer|onnx|image"
+#define TARGET_NAMES "idx|npy|safetensors|table|chats|checkpoint|tokenizer|onnx|image|hub"
 static scull_status (*const targets[])(const fuzz_case *) = {
     fuzz_idx,        fuzz_npy,       fuzz_safetensors, fuzz_table, fuzz_chats,
-    fuzz_checkpoint, fuzz_tokenizer, fuzz_onnx,        fuzz_image};
+    fuzz_checkpoint, fuzz_tokenizer, fuzz_onnx,        fuzz_image, fuzz_hub};
 
 enum { LARGEST_ALLOCATION = 32 << 20, ALL_ALLOCATIONS = 256 << 20 };
 

@@ -225,8 +225,20 @@ def image():
         yield file.getvalue()
 
 
+def hub():
+    commit, shards = "0a" * 20, {"a": "m-1.safetensors", "b": "x/m-2.safetensors"}
+    linked = f'X-Repo-Commit: {commit}\r\nX-Linked-ETag: "{"1b" * 32}"\r\nX-Linked-Size: 9\r\n'
+    plain = f'etag: W/"{commit}"\r\ncontent-length: 7\r\ncontent-range: bytes 2-8/9\r\n'
+    busy = 'Retry-After: 3\r\nRateLimit: "api";r=0;t=5\r\nX-Error-Code: GatedRepo\r\n'
+    index = {"weight_map": shards | {"c": shards["a"]}}
+    tree = {"format_version": 1, "files": {"config.json": {"size": 2}}}
+    yield parts("a/b-1.5", f"HTTP/1.1 302\r\n{linked}HTTP/2 206\r\n{plain}", json.dumps(index))
+    yield parts("a/b@refs/pr/1", f"HTTP/2 429\r\n{busy}", json.dumps(index | tree))
+
+
 TARGETS = {
-    f.__name__: f for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx, image)
+    f.__name__: f
+    for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx, image, hub)
 }
 
 
