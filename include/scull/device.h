@@ -263,6 +263,8 @@ typedef enum scull_stream {
 #define SCULL_REDUCES_ROWS 1u
 /* It computes an elementwise value again sooner than it stores and loads it, as a GPU does. */
 #define SCULL_BOUND_BY_MEMORY 2u
+/* Its f32 matmul takes a b in f16 or bf16, and gives what it would for b widened first. */
+#define SCULL_WIDENS_MATMUL_B 4u
 
 /* It comes to the device with the defaults filled in. */
 typedef struct scull_device_facts {

@@ -117,6 +117,16 @@ scull_status sc_check_tensor(const scull_host *host, const char *what, const scu
     return SCULL_OK;
 }
 
+/* Published weights take this way. Neither side need be aligned. */
+static void widen_bf16(char *to, const char *from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t bits;
+        memcpy(&bits, from + i * (int64_t)sizeof bits, sizeof bits);
+        float value = sc_bf16_to_f32(bits);
+        memcpy(to + i * (int64_t)sizeof value, &value, sizeof value);
+    }
+}
+
 void sc_copy_elements(const scull_operand *to_layout, void *to, const scull_operand *from_layout,
                       const void *from) {
     if (sc_elements(to_layout) == 0) return;
@@ -136,6 +146,10 @@ void sc_copy_elements(const scull_operand *to_layout, void *to, const scull_oper
         const char *in = (const char *)from + sc_offset_of(from_layout, index) * from_size;
         if (to_type == from_type) {
             memmove(out, in, (size_t)(run * to_size));
+            continue;
+        }
+        if (from_type == SCULL_BF16 && to_type == SCULL_F32) {
+            widen_bf16(out, in, run);
             continue;
         }
         for (int64_t i = 0; i < run; i++, out += to_size, in += from_size)

@@ -136,6 +136,32 @@ sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const v
     return declare(g, NULL, type, (sc_declaration){.kind = SC_CONSTANT, .data = data});
 }
 
+sc_node *sc_parameter_in_place(scull_graph *g, const char *name, const scull_operand *type,
+                               const void *data, sc_blob file) {
+    sc_checked_name(g, "parameter", name);
+    sc_declaration parameter = {
+        .kind = SC_PARAMETER,
+        .initial = declare(g, NULL, type,
+                           (sc_declaration){.kind = SC_CONSTANT, .data = data, .file = file}),
+        .has_gradient = true,
+        .lr_factor = 1,
+        .frozen_dtype = sc_is_half(type->dtype) ? type->dtype : SCULL_DTYPE_ANY};
+    scull_operand wide = sc_dense(SCULL_F32, type->rank, type->shape);
+    return declare(g, name, &wide, parameter);
+}
+
+sc_node *sc_cache(scull_graph *g, const char *name, const scull_operand *type) {
+    sc_checked_name(g, "cache", name);
+    return declare(g, name, type, (sc_declaration){.kind = SC_CACHE});
+}
+
+void sc_update_cache(scull_graph *g, sc_node *cache, sc_node *value) {
+    if (sc_failed(g)) return;
+    sc_declaration *d = &g->declarations.items[sc_slot_of(cache) - SC_CONTROL_SLOTS];
+    if (d->next) sc_refuse(g, SCULL_ERR_USAGE, "the cache '%s' is written twice", cache->name);
+    d->next = value;
+}
+
 const sc_op sc_op_imported = {.name = "imported"};
 
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,

@@ -89,7 +89,13 @@ struct scull_value {
  * scalars that steer a step, and declarations follow. */
 enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_SAMPLE, SC_CONTROL_SLOTS = 32 };
 
-typedef enum sc_declared_as { SC_INPUT, SC_PARAMETER, SC_STATISTIC, SC_CONSTANT } sc_declared_as;
+typedef enum sc_declared_as {
+    SC_INPUT,
+    SC_PARAMETER,
+    SC_STATISTIC,
+    SC_CONSTANT,
+    SC_CACHE /* lasts from one scull_forward to the next, and is never saved */
+} sc_declared_as;
 
 /* How a matrix is used: by a matmul that sums over its first axis or its second, or otherwise. */
 enum { SC_IN_OUT = 1, SC_OUT_IN = 2, SC_OTHER_USE = 4 };
@@ -105,7 +111,14 @@ typedef struct sc_declaration {
     int matrix_uses; /* a bit for each that is known so far */
     int64_t adapter; /* the index of its adapter's A, which B follows; or 0 */
     double adapter_scale;
+    scull_dtype frozen_dtype; /* 16 bits that hold this f32 parameter exactly, or 0 */
+    sc_node *next;            /* what a cache holds after a forward pass, or NULL */
 } sc_declaration;
+
+/* Whether the weight's memory is in its frozen_dtype. */
+static inline bool sc_is_narrow(const sc_declaration *d) {
+    return d->frozen_dtype && !d->has_gradient;
+}
 
 /* base/unknowns.h gives the dimension that stands for each. */
 typedef struct sc_unknown {

@@ -16,7 +16,10 @@ static int32_t master_slot(const scull_model *model, scull_role role, int64_t in
 }
 
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index) {
-    return model->tensors[master_slot(model, SCULL_WEIGHT, index)].type.dtype;
+    int32_t slot = master_slot(model, SCULL_WEIGHT, index);
+    const sc_declaration *d = &model->spec.declarations[sc_index_at(model, slot)];
+    return sc_is_narrow(d) ? sc_stored_dtype(&model->spec, d->variable->type.dtype)
+                           : model->tensors[slot].type.dtype;
 }
 
 static scull_status move_stretch(scull_model *model, int32_t slot, sc_stretch s, bool to_device) {
@@ -44,6 +47,7 @@ scull_status sc_read_stretch(scull_model *model, sc_stretch stretch) {
 scull_status sc_write_stretch(scull_model *model, sc_stretch stretch) {
     int32_t slots[] = {model->roles[stretch.role].slots[stretch.index],
                        master_slot(model, stretch.role, stretch.index)};
+    sc_widen_slot_for(model, slots[0], stretch.dtype);
     for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;

@@ -20,7 +20,7 @@ scull_status sc_read_stretch(scull_model *model, sc_stretch stretch);
 /* The caller must write every stretch of the tensor. */
 scull_status sc_write_stretch(scull_model *model, sc_stretch stretch);
 
-/* The type of the weight's master copy, or with none its own. */
+/* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
 
 /* Once the inputs have shapes, with the samples on their first axes: whether, in a batch of that

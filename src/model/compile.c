@@ -70,6 +70,16 @@ static void assign_outputs(scull_graph *g, const scull_model *model, sc_node **o
     }
 }
 
+/* values: [declarations], NULL for all but caches. */
+static void assign_caches(scull_graph *g, const scull_model *model, sc_node **values) {
+    for (int64_t i = 0; i < model->spec.count; i++)
+        if (values[i])
+            sc_assign(g,
+                      sc_variable(g, sc_slot(&model->spec, SC_VALUE, i), &values[i]->type,
+                                  model->spec.declarations[i].variable->name),
+                      values[i]);
+}
+
 static bool exchanges(const scull_model *model, scull_plan_kind kind) {
     return model->comm && sc_updates(kind);
 }
@@ -98,6 +108,7 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
     if (kind != SCULL_PLAN_FORWARD) values[0] = model->losses, values[1] = model->counted;
     for (int64_t i = 0; i < spec->count; i++) {
         if (training) statistics[i] = (sc_node *)spec->assigned[i];
+        if (kind == SCULL_PLAN_FORWARD) statistics[i] = spec->declarations[i].next;
         entry->input_types[i] = value_tensor(model, i)->type;
         if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
     }
@@ -122,6 +133,7 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
     entry->samples = g->samples;
     sc_forward forward = {values[0], values[1], statistics};
     assign_outputs(g, model, outputs);
+    if (kind == SCULL_PLAN_FORWARD) assign_caches(g, model, statistics);
     if (exchanges(model, kind))
         add_replica_step(g, model, entry, &forward);
     else if (kind == SCULL_PLAN_STEP)

@@ -28,7 +28,7 @@ static bool list_slot(scull_model *model, sc_slot_kind kind, int64_t index) {
     const char *name = d->variable->name;
     if (!sc_slot_type(&model->spec, kind, index, &tensor->type)) return true;
     tensor->has_shape = sc_shape_is_known(&tensor->type);
-    if (kind == SC_VALUE && d->kind != SC_CONSTANT)
+    if (kind == SC_VALUE && d->kind != SC_CONSTANT && d->kind != SC_CACHE)
         enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
     if (kind == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
     const char *state = sc_state_name(&model->spec, kind);

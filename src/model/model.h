@@ -111,6 +111,11 @@ static inline bool sc_updates(scull_plan_kind kind) {
 /* storage.c */
 /* Gives the slot memory for its present type. */
 scull_status sc_allocate_slot(scull_model *model, int32_t slot);
+/* Makes a cache at least that large. It keeps what it has, and the rest is zeros. */
+scull_status sc_grow_cache(scull_model *model, int32_t slot, const scull_operand *type);
+/* Before a whole weight is written in that type: one that is held in 16 bits, which would round the
+ * values, is held in f32 from now on. */
+void sc_widen_slot_for(scull_model *model, int32_t slot, scull_dtype written);
 /* Gives each of these slots that has no data its first value. */
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count);
 

@@ -64,6 +64,9 @@ static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
         sc_slot_kind kind = sc_slot_kind_at(model, use->slot);
         if (kind == SC_ROW_IDS || kind == SC_ROW_VALUES) {
             SC_TRY(place_rows(model, use, entry->kind == SCULL_PLAN_BACKWARD));
+        } else if (kind == SC_VALUE &&
+                   model->spec.declarations[sc_index_at(model, use->slot)].kind == SC_CACHE) {
+            SC_TRY(sc_grow_cache(model, use->slot, &use->type));
         } else if (follows_batch(model, use->slot)) {
             tensor->type = use->type;
             tensor->has_shape = true;

@@ -26,6 +26,37 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
     return SCULL_OK;
 }
 
+scull_status sc_grow_cache(scull_model *model, int32_t slot, const scull_operand *type) {
+    enum { PART_BYTES = 1 << 20 };
+    sc_tensor *tensor = &model->tensors[slot];
+    int64_t used = tensor->has_data ? sc_bytes(&tensor->type) : 0, wanted = sc_bytes(type);
+    if (tensor->has_data && wanted <= used) return SCULL_OK;
+    SC_TRY(sc_buffer_reserve(model->context, &tensor->buffer, wanted, used, "the KV cache"));
+    scull_memory memory = model->memory[slot] = (scull_memory){tensor->buffer.memory, 0};
+    void *zeros = sc_alloc(model->host, (size_t)sc_min(PART_BYTES, wanted - used), 1);
+    scull_status status = zeros ? SCULL_OK : SCULL_ERR_MEMORY;
+    for (memory.offset = used; !status && memory.offset < wanted; memory.offset += PART_BYTES)
+        status = model->target.device->upload(model->target.state, memory, zeros,
+                                              sc_min(PART_BYTES, wanted - memory.offset));
+    sc_free(model->host, zeros);
+    if (status) return status;
+    tensor->type = *type;
+    tensor->has_data = true;
+    return SCULL_OK;
+}
+
+void sc_widen_slot_for(scull_model *model, int32_t slot, scull_dtype written) {
+    if (sc_slot_kind_at(model, slot) != SC_VALUE) return;
+    sc_tensor *tensor = &model->tensors[slot];
+    int64_t index = sc_index_at(model, slot);
+    sc_declaration *d = (sc_declaration *)&model->spec.declarations[index]; /* our own copy */
+    if (!sc_is_narrow(d) || written == d->frozen_dtype || tensor->is_shared) return;
+    d->frozen_dtype = SCULL_DTYPE_ANY;
+    sc_slot_type(&model->spec, SC_VALUE, index, &tensor->type);
+    tensor->has_data = false;
+    for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
+}
+
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words) {
     return model->target.device->upload(model->target.state, model->memory[first], words,

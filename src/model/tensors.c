@@ -168,6 +168,7 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
         SC_TRY(sc_allocate_slot(model, t.slot));
         SC_TRY(put(model, sc_slot(&model->spec, SC_MASTER, index), &t, false));
     }
+    sc_widen_slot_for(model, t.slot, t.layout.dtype);
     SC_TRY(put(model, t.slot, &t, role == SCULL_INPUT));
     if (role == SCULL_GRADIENT)
         model->held[index] = SC_DENSE_GRADIENT, model->has_written_gradients = true;

@@ -129,6 +129,11 @@ static int64_t sample_axis(sc_rewriting *self, const sc_node *old, const scull_o
     return -1;
 }
 
+static const sc_declaration *declaration_of(const sc_binding *binding, const sc_node *x) {
+    int64_t index = x->op->kind == SC_VARIABLE ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
+    return index >= 0 && index < binding->declaration_count ? &binding->declarations[index] : NULL;
+}
+
 static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_binding *binding = ((binder *)self->user)->binding;
     if (old->op == &sc_op_if_training) return like->in[choice(binding, old)];
@@ -136,6 +141,12 @@ static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like
     for (int32_t i = 0; like->type && i < type.rank; i++)
         type.shape[i] = bound_dim(self, type.shape[i]);
     type = sc_dense(type.dtype, type.rank, type.shape);
+    const sc_declaration *d = declaration_of(binding, old);
+    if (d && sc_is_narrow(d)) {
+        type.dtype = d->frozen_dtype;
+        return sc_widened_weight(self->to,
+                                 sc_variable(self->to, sc_slot_of(old), &type, old->name));
+    }
     sc_request bound = *like;
     if (like->type) bound.type = &type;
     if (old->op->is_per_sample)

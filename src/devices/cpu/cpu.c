@@ -66,6 +66,11 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
 
 static const char *describe(void *device) { return ((sc_cpu *)device)->description; }
 
+static void get_facts(void *device, scull_device_facts *facts) {
+    (void)device;
+    facts->traits = SCULL_WIDENS_MATMUL_B;
+}
+
 /* Each thread copies the samples that it will then work on. */
 static scull_status upload(void *device, scull_memory to, const void *from, int64_t bytes) {
     sc_copy_on_threads(device, sc_address(to), from, bytes);
@@ -101,6 +106,7 @@ const scull_device sc_cpu_device = {.size = sizeof(scull_device),
                                     .open = open_cpu,
                                     .close = close_cpu,
                                     .describe = describe,
+                                    .get_facts = get_facts,
                                     .allocate = sc_host_memory_allocate,
                                     .release = sc_host_memory_release,
                                     .upload = upload,

@@ -143,10 +143,12 @@ typedef struct sc_tiles {
 
 typedef struct sc_thin {
     int64_t count, depth;
-    const float *matrix, *vector; /* the vector: [depth] */
+    const void *matrix;
+    const float *vector; /* [depth] */
     int64_t stride;
     float *result; /* [count] */
     int64_t result_stride;
+    scull_dtype dtype; /* of the matrix: f32, f16 or bf16 */
 } sc_thin;
 
 typedef struct sc_thins {

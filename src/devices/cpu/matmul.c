@@ -116,7 +116,7 @@ static int64_t pack_stretch(const job *j, stretch s, char *a_buffer, char *b_buf
         a.rows = b.rows = end - k;
         if (b_buffer)
             moves->pack((float *)b_buffer + packed * SC_PANEL,
-                        (const float *)s.b + k * b.row_stride, m->b.dtype, &b);
+                        s.b + k * b.row_stride * sc_dtype_bytes(m->b.dtype), m->b.dtype, &b);
         if (m->a_form == SC_A_BY_ROWS) a = sc_flipped_patch(a);
         if (m->a_form == SC_A_IN_SLIVERS)
             moves->pack_slivers((float *)a_buffer + packed * SC_TILE_ROWS,
@@ -177,7 +177,8 @@ static int64_t depth_of(const sc_matmul *m, const block *at) {
 static void multiply_thin(const job *j, const block *at, const sc_product *p) {
     const sc_matmul *m = j->m;
     stretch s = stretch_at(j, at, 0);
-    const float *a = (const float *)s.a, *b = (const float *)s.b;
+    const float *a = (const float *)s.a;
+    const void *b = s.b;
     bool takes_dots = m->thin == m->cpu->isa.thins->dots;
     sc_thin t = {at->columns,
                  depth_of(m, at),
@@ -185,9 +186,11 @@ static void multiply_thin(const job *j, const block *at, const sc_product *p) {
                  a,
                  takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
                  p->c,
-                 1};
+                 1,
+                 m->b.dtype};
     if (takes_dots && m->columns == 1) {
-        m->thin(&(sc_thin){at->rows, t.depth, a, b, m->a_row_stride, p->c, m->block_columns});
+        m->thin(&(sc_thin){at->rows, t.depth, a, b, m->a_row_stride, p->c, m->block_columns,
+                           SCULL_F32});
         return;
     }
     for (int64_t row = 0; row < at->rows; row++) {

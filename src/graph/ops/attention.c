@@ -205,6 +205,17 @@ scull_value *scull_attention(scull_graph *g, scull_value *queries, scull_value *
 }
 
 /* The width is seen as [2, pairs], or as [pairs, 2]; swapping a pair is then a view. */
+static sc_node *turned(scull_graph *g, sc_node *x, const scull_operand *paired, int32_t side,
+                       sc_node *cosine, sc_node *sine) {
+    sc_node *minus_sine = scull_neg(g, sine);
+    sine = scull_where(g, scull_not(g, sc_index_along(g, paired, side)), minus_sine, sine);
+    sc_node *pairs = sc_reshape_as(g, x, paired);
+    sc_node *straight = scull_mul(g, sc_widen(g, pairs), cosine);
+    sc_node *swapped = sc_widen(g, sc_reversed(g, pairs, side));
+    sc_node *y = scull_add(g, straight, scull_mul(g, swapped, sine));
+    return sc_reshape_as(g, scull_cast(g, y, x->type.dtype), &x->type);
+}
+
 static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
     sc_node *x = n->in[0];
     scull_dtype wide = sc_wide(x->type.dtype);
@@ -225,14 +236,7 @@ static sc_node *rotary_decompose(scull_graph *g, const sc_node *n) {
     sc_node *angle =
         scull_mul(g, scull_cast(g, sc_reshape_as(g, n->in[1], &places), SCULL_F64), frequency);
     sc_node *cosine = scull_cast(g, scull_cos(g, angle), wide);
-    sc_node *sine = scull_cast(g, scull_sin(g, angle), wide), *minus_sine = scull_neg(g, sine);
-    sine = scull_where(g, scull_not(g, sc_index_along(g, &paired, side)), minus_sine, sine);
-
-    x = sc_reshape_as(g, x, &paired);
-    sc_node *straight = scull_mul(g, sc_widen(g, x), cosine);
-    sc_node *swapped = sc_widen(g, sc_reversed(g, x, side));
-    sc_node *y = scull_add(g, straight, scull_mul(g, swapped, sine));
-    return sc_reshape_as(g, scull_cast(g, y, n->type.dtype), &n->type);
+    return turned(g, x, &paired, side, cosine, scull_cast(g, scull_sin(g, angle), wide));
 }
 
 static void rotary_shape(scull_graph *g, sc_node *n) {
@@ -267,4 +271,27 @@ scull_value *scull_rotary(scull_graph *g, scull_value *x, scull_value *positions
         sc_refuse(g, SCULL_ERR_USAGE, "rotary: the base is %g, but must be above 0, such as 10000",
                   base);
     return sc_add(g, &rotary_op, {x, positions}, .attrs = {{interleaved}, base});
+}
+
+/* ---- The same with the caller's own angles ---- */
+
+static sc_node *rotate_decompose(scull_graph *g, const sc_node *n) {
+    scull_operand paired = n->type;
+    int32_t side = paired.rank++ - 1;
+    paired.shape[side + 1] = paired.shape[side] / 2;
+    paired.shape[side] = 2;
+    return turned(g, n->in[0], &paired, side, n->in[1], n->in[2]);
+}
+
+static void rotate_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    dx[0] = sc_rotate(g, dy, n->in[1], scull_neg(g, n->in[2]));
+}
+
+static const sc_op rotate_op = {.name = "rotate",
+                                .precision = SC_FOLLOWS,
+                                .gradient = rotate_gradient,
+                                .decompose = rotate_decompose};
+
+sc_node *sc_rotate(scull_graph *g, sc_node *x, sc_node *cosine, sc_node *sine) {
+    return sc_add(g, &rotate_op, {x, cosine, sine});
 }

@@ -147,11 +147,11 @@ static void scatter_add_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_nod
     dx[2] = sc_gather(g, dy, n->in[1], (int32_t)n->attrs.ints[AXIS]);
 }
 
-static const sc_op gather_op = {.name = "gather",
-                                .precision = SC_FOLLOWS,
-                                .shape = gather_shape,
-                                .gradient = gather_gradient,
-                                .range = ids_range};
+const sc_op sc_op_gather = {.name = "gather",
+                            .precision = SC_FOLLOWS,
+                            .shape = gather_shape,
+                            .gradient = gather_gradient,
+                            .range = ids_range};
 static const sc_op scatter_op = {.name = "scatter", .in_place = true, .shape = scatter_shape};
 const sc_op sc_op_scatter_add = {.name = "scatter_add",
                                  .in_place = true,
@@ -160,7 +160,7 @@ const sc_op sc_op_scatter_add = {.name = "scatter_add",
                                  .range = ids_range};
 
 sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis) {
-    return sc_add(g, &gather_op, {x, ids}, .attrs.ints = {axis});
+    return sc_add(g, &sc_op_gather, {x, ids}, .attrs.ints = {axis});
 }
 
 sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis) {
@@ -192,13 +192,13 @@ sc_node *sc_checked_integers(scull_graph *g, const char *op, const char *what, s
 
 sc_node *sc_look_up_rows(scull_graph *g, sc_node *table, sc_node *ids, int64_t padding_id) {
     ids = sc_checked_integers(g, "embedding", "ids", ids);
-    return sc_add(g, &gather_op, {table, ids}, .attrs.ints = {0, true, padding_id + 1});
+    return sc_add(g, &sc_op_gather, {table, ids}, .attrs.ints = {0, true, padding_id + 1});
 }
 
 scull_value *scull_gather(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis) {
     x = sc_checked(g, "gather", x);
     ids = sc_checked_integers(g, "gather", "ids", ids);
-    return sc_add(g, &gather_op, {x, ids},
+    return sc_add(g, &sc_op_gather, {x, ids},
                   .attrs.ints = {sc_checked_axis(g, "gather", x, axis), true});
 }
 

@@ -49,17 +49,24 @@ static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx
 
 static const sc_op product_op = {.name = "matmul", .shape = matmul_shape};
 
-static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
+/* x with the leading dims of the product n. */
+static sc_node *with_leading_dims(scull_graph *g, const sc_node *n, sc_node *x) {
+    scull_operand type = n->type;
+    for (int back = 1; back <= 2; back++)
+        type.shape[type.rank - back] = x->type.shape[x->type.rank - back];
+    return sc_broadcast_to(g, x, &type);
+}
 
-    sc_node *operands[2];
-    for (int i = 0; i < 2; i++) {
-        scull_operand type = n->type;
-        const scull_operand *own = &n->in[i]->type;
-        for (int back = 1; back <= 2; back++)
-            type.shape[type.rank - back] = own->shape[own->rank - back];
-        operands[i] = sc_broadcast_to(g, n->in[i], &type);
-    }
-    return sc_add(g, &product_op, {operands[0], operands[1]}, .attrs = n->attrs);
+static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *a = with_leading_dims(g, n, n->in[0]), *b = with_leading_dims(g, n, n->in[1]);
+    return sc_add(g, &product_op, {a, b}, .attrs = n->attrs);
+}
+
+static const sc_op widening_op = {.name = "matmul"};
+
+sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs) {
+    sc_node *a = with_leading_dims(g, like, inputs[0]), *b = with_leading_dims(g, like, inputs[1]);
+    return sc_add(g, &widening_op, {a, b}, .attrs = like->attrs, .type = &like->type);
 }
 
 static bool matmul_commutes(const sc_node *n, int32_t axis, int32_t *axes) {

@@ -9,6 +9,15 @@
 void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
 /* The dense data must last as long as the graph. */
 sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const void *data);
+/* An f32 parameter that starts as such data, of any float type, which lies in `file`. While it is
+ * frozen, 16-bit data stays 16-bit in the device's memory. */
+sc_node *sc_parameter_in_place(scull_graph *g, const char *name, const scull_operand *type,
+                               const void *data, sc_blob file);
+/* Memory that starts as zeros. Its dims may be unknown: a plan sees the start of it, and it grows
+ * when a plan needs more. */
+sc_node *sc_cache(scull_graph *g, const char *name, const scull_operand *type);
+/* Each scull_forward ends by giving the cache that value. */
+void sc_update_cache(scull_graph *g, sc_node *cache, sc_node *value);
 extern const sc_op sc_op_imported; /* ints: the import's index, and the value's id */
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
                      const char *name);
@@ -75,6 +84,8 @@ sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x); /* else 0
 /* matmul.c */
 extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
+/* The f32 matmul `like` on other inputs, of which b is 16-bit; see SCULL_WIDENS_MATMUL_B. */
+sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
 /* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
 sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b);
 
@@ -107,7 +118,7 @@ uint32_t sc_checked_axes(scull_graph *g, const char *op, const sc_node *x, int64
                          const int32_t *axes);
 
 /* indexing.c. Here an id outside the axis is passed over, and is no error. */
-extern const sc_op sc_op_concat;
+extern const sc_op sc_op_concat, sc_op_gather;
 sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis);
 sc_node *sc_scatter_add(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
 sc_node *sc_scatter(scull_graph *g, sc_node *x, sc_node *ids, sc_node *values, int32_t axis);
@@ -151,6 +162,9 @@ sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
  * whose inputs are now as in `like`. NULL for other ops, and where the device declines. */
 #define SC_ATTENTION_WITH_SUMS "attention_with_sums"
 sc_node *sc_attention_by_sums(scull_graph *g, const sc_node *old, const sc_request *like);
+/* scull_rotary, not interleaved, for x [..., 2 pairs]. The cosines and sines are f32 or wider, have
+ * no gradient, and broadcast to [..., 1, pairs]. */
+sc_node *sc_rotate(scull_graph *g, sc_node *x, sc_node *cosine, sc_node *sine);
 
 /* softmax.c */
 typedef struct sc_softmax_parts {

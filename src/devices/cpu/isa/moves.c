@@ -131,20 +131,23 @@ static void transpose_halves(float *panel, const uint16_t *from, scull_dtype dty
 }
 
 /* Row by row, so that memory is read in order. */
-static void copy_panels(float *panels, const float *from, int64_t count, const sc_patch *p) {
-    int64_t pitch = p->pitch;
-    for (int64_t row = 0; row < p->rows; row++, from += p->row_stride, panels += SC_PANEL)
+INLINE void copy_panels(float *panels, const void *from, int64_t count, const sc_patch p,
+                        scull_dtype dtype) {
+    for (int64_t row = 0; row < p.rows; row++, panels += SC_PANEL)
         for (int64_t panel = 0; panel < count; panel++)
             UNROLLED for (int64_t j = 0; j < SC_PANEL; j += LANES) *
-                (floats *)(panels + panel * pitch + j) =
-                *(const floats *)(from + panel * SC_PANEL + j);
+                (floats *)(panels + panel * p.pitch + j) =
+                floats_at(from, row * p.row_stride + panel * SC_PANEL + j, dtype);
 }
 
 static void pack(void *panels, const void *memory, scull_dtype dtype, const sc_patch *p) {
-    int64_t held_size = sc_class_bytes(sc_class_of(dtype)), copied = 0;
-    if (dtype == SCULL_F32 && p->column_stride == 1) {
-        copied = p->columns / SC_PANEL;
-        copy_panels(panels, memory, copied, p);
+    int64_t held_size = sc_class_bytes(sc_class_of(dtype));
+    int64_t copied = p->column_stride == 1 ? p->columns / SC_PANEL : 0;
+    switch (copied ? dtype : SCULL_DTYPE_ANY) {
+    case SCULL_F32: copy_panels(panels, memory, copied, *p, SCULL_F32); break;
+    case SCULL_F16: copy_panels(panels, memory, copied, *p, SCULL_F16); break;
+    case SCULL_BF16: copy_panels(panels, memory, copied, *p, SCULL_BF16); break;
+    default: copied = 0;
     }
     for (int64_t panel = copied; panel * SC_PANEL < p->columns && p->rows; panel++) {
         void *to = (char *)panels + panel * p->pitch * held_size;

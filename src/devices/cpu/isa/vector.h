@@ -218,4 +218,28 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
 }
 #endif
 
+/* LANES elements of an array of f32, f16 or bf16, from that one on. */
+INLINE floats floats_at(const void *array, int64_t at, scull_dtype dtype) {
+    if (dtype == SCULL_F32) return *(const floats *)((const float *)array + at);
+    const uint16_t *from = (const uint16_t *)array + at;
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    __m256i bits = _mm256_loadu_si256((const void *)from);
+    return dtype == SCULL_F16 ? (floats)_mm512_cvtph_ps(bits)
+                              : (floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+#elif defined(SC_ISA_IS_avx2)
+    __m128i bits = _mm_loadu_si128((const void *)from);
+    return dtype == SCULL_F16 ? (floats)_mm256_cvtph_ps(bits)
+                              : (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
+#elif defined(SC_ISA_IS_neon)
+    uint16x4_t bits = vld1_u16(from);
+    return dtype == SCULL_F16 ? vcvt_f32_f16(vreinterpret_f16_u16(bits))
+                              : vreinterpretq_f32_u32(vshll_n_u16(bits, 16));
+#else
+    floats wide;
+    for (int i = 0; i < LANES; i++)
+        wide[i] = dtype == SCULL_F16 ? sc_f16_to_f32(from[i]) : sc_bf16_to_f32(from[i]);
+    return wide;
+#endif
+}
+
 #endif

@@ -1,0 +1,76 @@
+#include "base/float_mode.h"
+#include "graph/ops/ops.h"
+#include "sources/hf/read.h"
+
+const char *sc_hf_add_file(sc_hf_model *hf, const char *name) {
+    sc_region *region = &hf->tensors.region;
+    const char *path = sc_region_format(region, "%s", sc_path_join(hf->folder, name).chars);
+    if (!path || !(name = sc_region_format(region, "%s", name)) ||
+        !sc_reserve(region->host, &hf->files, &hf->file_capacity, hf->file_count + 1,
+                    sizeof *hf->files))
+        return NULL;
+    hf->files[hf->file_count++] = (sc_hf_file){name, path};
+    return path;
+}
+
+static scull_status read_folder(sc_hf_model *hf) {
+    sc_hf_keys keys = {hf->tensors.region.host, .path = sc_hf_add_file(hf, SC_HF_CONFIG)};
+    if (!keys.path) return SCULL_ERR_MEMORY;
+    if (!sc_path_exists(keys.path) &&
+        sc_path_exists(sc_path_join(hf->folder, "adapter_config.json").chars))
+        return sc_fail(keys.host, SCULL_ERR_USAGE,
+                       "%s: it holds a PEFT adapter, and no whole model; give its base as the "
+                       "model, and this folder to --init",
+                       hf->folder);
+    scull_status status = sc_hf_read_keys(&keys);
+    hf->json = keys.given;
+    if (!status) status = sc_hf_read_config(hf, &keys);
+    if (!status) status = sc_hf_read_generation(hf, &keys);
+    json_decref(keys.defaults);
+    return status ? status : sc_hf_read_tensors(hf);
+}
+
+scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf) {
+    SC_USE_OUR_FLOAT_MODE();
+    const scull_host *host = sc_host_of(context);
+    sc_hf_model *made = sc_alloc(host, 1, sizeof *made);
+    *hf = NULL;
+    if (!made) return SCULL_ERR_MEMORY;
+    made->context = context;
+    made->tensors.region.host = host;
+    made->folder = sc_region_format(&made->tensors.region, "%s", folder);
+    scull_status status = made->folder ? read_folder(made) : SCULL_ERR_MEMORY;
+    if (status)
+        sc_hf_close(made);
+    else
+        *hf = made;
+    return status;
+}
+
+void sc_hf_close(sc_hf_model *hf) {
+    if (!hf) return;
+    const scull_host *host = sc_host_of(hf->context);
+    json_decref(hf->json);
+    sc_free(host, hf->files);
+    sc_arrays_free(&hf->tensors);
+    sc_free(host, hf);
+}
+
+void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g) {
+    for (const sc_hf_weight *w = hf->weights; w < hf->weights + hf->weight_count; w++) {
+        const sc_array *tensor = w->tensor;
+        scull_operand type = sc_dense(sc_dtype_of_element(tensor->element), tensor->layout.rank,
+                                      tensor->layout.shape);
+        sc_parameter_in_place(g, w->name, &type, tensor->data, sc_hf_file_of(hf, tensor));
+    }
+}
+
+bool sc_hf_has_weight(const sc_hf_model *hf, const char *name) {
+    for (int64_t i = 0; i < hf->weight_count; i++)
+        if (!strcmp(hf->weights[i].name, name)) return true;
+    return false;
+}
+
+scull_status sc_hf_check_files(const sc_hf_model *hf) {
+    return sc_arrays_check(&hf->tensors, sc_host_of(hf->context));
+}

@@ -1,0 +1,68 @@
+/* model.h: a language model in the folder that Transformers saved it in.
+ *
+ *     sc_hf_open(context, folder, &hf);
+ *     sc_hf_declare_weights(hf, g);
+ *     logits = sc_decoder_logits(g, &hf->config, sc_decoder_forward(g, &hf->config, ids, NULL));
+ *
+ * A model of that graph takes each weight from the files when it first needs it. */
+#ifndef SC_HF_MODEL_H
+#define SC_HF_MODEL_H
+
+#include "arch/decoder.h"
+#include "formats/array.h"
+
+#include <jansson.h>
+
+/* From generation_config.json, or else config.json, with Transformers' defaults. */
+typedef struct sc_hf_generation {
+    const int64_t *end_tokens; /* [end_token_count] */
+    int64_t end_token_count;
+    bool samples; /* else it is greedy, and the next four do not count */
+    double temperature, top_p, min_p;
+    int64_t top_k; /* 0 for all */
+    double repetition_penalty;
+    int64_t max_new_tokens; /* 0 if it does not say */
+    /* A key that changes what is generated and has no field here, such as "num_beams"; or NULL. */
+    const char *unfollowed;
+} sc_hf_generation;
+
+typedef struct sc_hf_file {
+    const char *name, *path; /* within the folder, and whole */
+} sc_hf_file;
+
+typedef struct sc_hf_weight {
+    const char *name;       /* the parameter's */
+    const sc_array *tensor; /* its name may lack the first part of that */
+} sc_hf_weight;
+
+typedef struct sc_hf_model {
+    scull_context *context;
+    const char *folder, *model_type;
+    sc_decoder_config config;
+    sc_hf_generation generation;
+    sc_hf_file *files; /* all that were read */
+    int64_t file_count, file_capacity;
+    sc_hf_weight *weights; /* in the order of the model */
+    int64_t weight_count, parameter_count;
+    json_t *json;      /* config.json */
+    sc_arrays tensors; /* its region holds the rest too */
+} sc_hf_model;
+
+/* Checks the config, and the name, type and shape of each tensor. It reads no weight, except to
+ * compare a stored head with the embedding that the config ties it to. */
+scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf);
+/* Only after the graphs and models that have its weights are freed. */
+void sc_hf_close(sc_hf_model *hf);
+
+/* Adds all its weights to the graph as f32 parameters. Those that the model is made with frozen
+ * stay in the 16 bits that they were published in, until they are written. */
+void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g);
+bool sc_hf_has_weight(const sc_hf_model *hf, const char *name);
+/* An error if a mapped file has been written to since it was opened. */
+scull_status sc_hf_check_files(const sc_hf_model *hf);
+
+/* save.c: writes the model, with its adapters added in, as Transformers saves one. It is in f32,
+ * since 16 bits would round away much of what fine-tuning has changed. */
+scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, const char *folder);
+
+#endif

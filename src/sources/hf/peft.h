@@ -1,0 +1,25 @@
+/* peft.h: a LoRA adapter in the folder that PEFT saved it in. */
+#ifndef SC_HF_PEFT_H
+#define SC_HF_PEFT_H
+
+#include "formats/array.h"
+
+typedef struct sc_peft_adapter {
+    const char *folder;
+    int64_t rank;
+    double alpha;        /* the product's scale times the rank, so rsLoRA's is folded in */
+    const char *targets; /* patterns for scull_add_adapters, with commas between them */
+    double dropout;      /* that it was trained with; Scull's adapters have none */
+    const char *base;    /* the name or path of the model that it adapts, or NULL */
+    sc_arrays tensors;   /* its region holds the rest too */
+} sc_peft_adapter;
+
+bool sc_is_peft_folder(const char *path);
+/* The adapter must be closed, whether or not this succeeds. */
+scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_adapter *adapter);
+void sc_peft_close(sc_peft_adapter *adapter);
+
+/* The model must have just these adapters. If it has not, no weight changes. */
+scull_status sc_peft_load(const sc_peft_adapter *adapter, scull_model *model);
+
+#endif
