@@ -29,6 +29,8 @@ scull_status fuzz_npy(const fuzz_case *c);
 scull_status fuzz_safetensors(const fuzz_case *c);
 scull_status fuzz_table(const fuzz_case *c);
 scull_status fuzz_chats(const fuzz_case *c);
+scull_status fuzz_jinja(const fuzz_case *c);
+scull_status fuzz_records(const fuzz_case *c);
 scull_status fuzz_checkpoint(const fuzz_case *c);
 scull_status fuzz_tokenizer(const fuzz_case *c);
 scull_status fuzz_onnx(const fuzz_case *c);

@@ -20,6 +20,7 @@ from cases import FAMILIES, Draw  # noqa: E402
 from image_files import bitmaps, png, scene, tiff  # noqa: E402
 from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
 from run_files import blobs, safetensors_bytes  # noqa: E402
+from template_seeds import jinja, records  # noqa: E402
 from torch_files import lossy_export, older_pair, two_modes  # noqa: E402
 
 X, Y = blobs(6)["input"], blobs(6)["target"]
@@ -238,7 +239,20 @@ def hub():
 
 TARGETS = {
     f.__name__: f
-    for f in (idx, npy, safetensors, table, chats, checkpoint, tokenizer, onnx, image, hub)
+    for f in (
+        idx,
+        npy,
+        safetensors,
+        table,
+        chats,
+        jinja,
+        records,
+        checkpoint,
+        tokenizer,
+        onnx,
+        image,
+        hub,
+    )
 }
 
 
