@@ -10,11 +10,11 @@
 
 enum { MOST_REDIRECTS = 10, MOST_IGNORED_BYTES = 1 << 16 };
 
+/* clang-format off */
 #define CURL_FUNCTIONS(X)                                                                          \
-    X(global_init)                                                                                 \
-    X(easy_init)                                                                                   \
-    X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror)  \
-        X(url) X(url_cleanup) X(url_set) X(url_get) X(free)
+    X(global_init) X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_perform)       \
+    X(easy_getinfo) X(easy_strerror) X(url) X(url_cleanup) X(url_set) X(url_get) X(free)
+/* clang-format on */
 
 struct sc_http {
     const scull_host *host;

@@ -102,6 +102,7 @@ def test_the_cache_is_laid_out_as_hugging_faces(hub, user, is_mirror):
 
     hub.requests.clear()
     user.gets(NEEDED, name=f"{REPO}@{commit}")
+    user.is_told("the config is refused", options=["--refuse"], name=f"{REPO}@{commit}")
     user.gets(NEEDED, HF_HUB_OFFLINE="yes")
     assert hub.requests == []
     assert user.gets(NEEDED).messages == []
@@ -432,6 +433,20 @@ def test_two_processes_where_locks_do_not_work(hub, user):
     user.gets(NEEDED, **faulty("flock"))
     hub.release.set()
     assert (user.finish(first).folder / WEIGHTS).read_bytes() == DATA
+
+
+def test_a_file_system_with_no_links(user):
+    assert not (user.gets(NEEDED, **faulty("symlink")).folder / WEIGHTS).is_symlink()
+    assert os.listdir(user.repo / "blobs") == []
+
+
+def test_only_a_download_needs_libcurl(user, tmp_path):
+    for file in "libcurl.so.4", "libcurl-gnutls.so.4":
+        (tmp_path / file).write_text("no library")  # the loader looks no further
+    no_curl = {"LD_LIBRARY_PATH": tmp_path}
+    user.is_told("install libcurl", **no_curl)
+    user.gets(NEEDED)
+    assert "install libcurl" in user.gets(NEEDED, **no_curl).messages[0]
 
 
 def test_a_full_disk(hub, user):

@@ -5,6 +5,7 @@
  *   EIO      that call on files fails
  *   kill     the process dies in it. A write, here and above, gets half way first
  *   flock    no folder can be locked, as on some network file systems
+ *   symlink  there are no symbolic links, as on exFAT
  *   malloc   that allocation fails, whichever library asks for it
  *   thread   that thread cannot be started, nor any later one
  *
@@ -145,6 +146,11 @@ int unlinkat(int folder, const char *file, int flags) {
 int flock(int descriptor, int how) {
     REAL(flock);
     return is("flock") ? (errno = ENOLCK, -1) : real(descriptor, how);
+}
+
+int symlinkat(const char *target, int folder, const char *file) {
+    REAL(symlinkat);
+    return is("symlink") ? (errno = EPERM, -1) : real(target, folder, file);
 }
 
 /* ---- Memory, threads and time ---- */

@@ -208,7 +208,8 @@ static scull_status run(fetch *f) {
     if (is_fatal(cached)) return cached;
     if (offline)
         return *f->lacking.chars ? refuse_offline(f, offline) : cached ? cached : use_cache(f);
-    if (is_pinned && !cached && !*f->doubtful.chars) return SCULL_OK;
+    /* A commit never changes, so neither does a refusal of it. */
+    if (is_pinned && !*(cached ? f->lacking : f->doubtful).chars) return cached;
     f->is_refused = false;
 
     sc_hub_metadata config;
