@@ -1,13 +1,18 @@
 # shellcheck shell=bash
-# What scripts/demo and scripts/test share. They source it, from the repository's root.
+# What .ci/run, scripts/demo and scripts/test share. They source it, from the repository's root.
 
 build=$(mkdir -p "${SCULL_BUILD:-build}" && cd "${SCULL_BUILD:-build}" && pwd)
 jobs=${SCULL_JOBS:-$(getconf _NPROCESSORS_ONLN)}
 
 say() { printf '== %s\n' "$*" >&2; }
 
-# need PACKAGE...: installs those that are missing on Debian or Ubuntu, and names them elsewhere.
+installs=0 # how often need has installed something
+
+# need [--download-only] PACKAGE...
+# Installs those that are missing on Debian or Ubuntu, and names them elsewhere.
 need() {
+    local options=() verb=Installing
+    [[ $1 != --download-only ]] || { options=("$1") verb=Downloading && shift; }
     if ! command -v apt-get >/dev/null; then
         say "This needs your system's counterparts of these Debian packages: $*"
         return
@@ -18,7 +23,7 @@ need() {
             missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    say "Installing ${missing[*]}"
+    say "$verb ${missing[*]}"
     if ((EUID != 0)); then
         if ! command -v sudo >/dev/null; then
             say "There is no sudo here. As root, run: apt-get install ${missing[*]}"
@@ -28,8 +33,8 @@ need() {
     fi
     local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
     # A source that cannot be reached matters only if a package comes from it.
-    "${apt[@]}" update >&2 || true
-    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+    ((installs++)) || "${apt[@]}" update >&2 || true
+    "${apt[@]}" install -y --no-install-recommends "${options[@]}" "${missing[@]}" >&2
 }
 
 # shellcheck disable=SC2034 # the scripts that source this file use them
@@ -38,6 +43,16 @@ need() {
     libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev
         libprotobuf-c-dev libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev
         libtiff-dev libcurl4-openssl-dev)
+    test_libraries=(libcmocka-dev librandom123-dev libdlpack-dev)
+    # Some tests build as the docs say, with CMake's default, which is make.
+    for_tests=("${tools[@]}" "${libraries[@]}" "${test_libraries[@]}" make locales openssl
+        python3-{pytest,pytest-xdist,numpy,pil})
+    linters=(clang-tidy shellcheck python3-venv)
+    for_users=(g++ python3-pycparser dataset-fashion-mnist)
+    for_python=(python3-dev python3-cffi)
+    opencl=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
+    mpis=(libopenmpi-dev openmpi-bin libmpich-dev mpich)
+    cross_tools=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
     # Debian's packages are for Debian's Python, which need not be the first on the path.
     python=python3

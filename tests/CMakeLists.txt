@@ -13,6 +13,16 @@ if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
+# The AVX-512 path through SIMDe, for an AVX2 CPU. These objects take the place of the library's.
+if(TARGET scull_avx512)
+  add_executable(print_digests_simde EXCLUDE_FROM_ALL print_digests.c ../src/devices/cpu/cpu.c
+                 ${isa_sources})
+  target_compile_definitions(print_digests_simde PRIVATE SC_EMULATE_AVX512 SC_ISA=avx512 SC_ISA_IS_avx512)
+  target_compile_options(print_digests_simde PRIVATE ${avx2} -O1 -Wno-psabi)
+  target_link_libraries(print_digests_simde PRIVATE test_support)
+  set_target_properties(print_digests_simde PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_library(test_fixture STATIC support/fixture.c support/lazy_device.c support/tensors.c)
@@ -28,6 +38,7 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE test_fixture)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+set_tests_properties(test_cases test_same_bits PROPERTIES COST 100) # the longest start first
 
 # Scull finds the simulated NCCL among the program's symbols. CTest does not run the test on GPUs.
 file(GLOB replica_tests CONFIGURE_DEPENDS replicas/*.c)

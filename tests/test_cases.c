@@ -26,8 +26,26 @@ static void print_fault(void *user, const char *name, const char *fault) {
     if (fault) print_error("%.1000s\n", fault);
 }
 
+/* For the sanitizers, under which the reference would take minutes for the large rows. The CPU runs
+ * each plan that scull_check_device would, and nothing is compared. */
+static void run_on_cpu(const sc_case *row, report *r) {
+    static const uint32_t flags[] = {0, SCULL_NO_OPTIMIZATION, SCULL_PRIMITIVES_ONLY};
+    sc_variant v;
+    for (int number = 0; number < SC_VARIANTS; number++)
+        for (int i = 0; passed(r) && i < COUNT(flags) && sc_variant_of(row, number, &v); i++) {
+            snapshot s = sc_run_variant(&v, cpu, flags[i], r);
+            sc_report_variant(&v, flags[i], r);
+            snapshot_free(&s);
+        }
+}
+
 static void row_holds(void **state) {
     report r = {0};
+    if (((sc_case *)*state)->large && getenv("SCULL_TEST_NO_LARGE_REF")) {
+        run_on_cpu(*state, &r);
+        assert_passed(&r);
+        return;
+    }
     case_check_gradients(*state, reference, &r);
     assert_passed(&r);
     scull_check_options options = {sizeof options, ((sc_case *)*state)->name,

@@ -115,6 +115,12 @@ def tool(scull, name):
     return Path(scull.path).with_name("tests") / "faults" / name
 
 
+def with_faulty_system(scull):
+    """The variables that load tests/faults/system.c, which must come before AddressSanitizer."""
+    options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return {"LD_PRELOAD": str(tool(scull, "libfaulty_system.so")), "ASAN_OPTIONS": options}
+
+
 def host(scull, words, **variables):
     """Runs tests/faults/host.c."""
     command = [tool(scull, "host"), *words.split()]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from image_files import photos
-from kinds_of_run import LONG, files_of, tool
+from kinds_of_run import LONG, files_of, with_faulty_system
 from launchers import wait_for_step
 from onnx_files import model, node, tensor, value
 from run_files import TINY, TINY_GPT, blobs, contents, metrics, save_idx, save_safetensors
@@ -77,8 +77,7 @@ def test_a_run_whose_folder_is_deleted_leaves_the_next_alone(scull):
 
 def test_without_locks_the_earlier_process_gives_way(scull):
     train = f"{TINY} --data data.npz"
-    no_locks = {"FAULT": "flock", "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    no_locks["LD_PRELOAD"] = str(tool(scull, "libfaulty_system.so"))
+    no_locks = {"FAULT": "flock"} | with_faulty_system(scull)
     with paused(scull, train, interrupts=True) as first:
         scull(f"{train} --steps 5 --seed 1 --out run", env=os.environ | no_locks)
         second = contents("run")[:2]

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from kinds_of_run import KINDS, LONG, files_of, tool
+from kinds_of_run import KINDS, LONG, files_of, with_faulty_system
 from run_files import TINY, load_safetensors
 
 LENGTH = "--steps 6 --save-every 2 --threads 1"
@@ -22,8 +22,7 @@ def with_fault(scull, words, fault="", at=0, has_clock=True):
     """The process, and its calls: each is the time, the call's name, and what it was on."""
     variables = {"FAULT": fault, "FAULT_AT": str(at), "FAULT_LOG": "calls.log"}
     variables |= {"FAULT_CLOCK": "1"} if has_clock else {}
-    variables["LD_PRELOAD"] = str(tool(scull, "libfaulty_system.so"))
-    variables["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+    variables |= with_faulty_system(scull)
     done = subprocess.run(
         [scull.path, *words.split()],
         env=os.environ | variables,
