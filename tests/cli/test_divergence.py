@@ -76,7 +76,7 @@ def test_a_model_that_is_no_better_than_a_guess_is_called_so(scull):
     for name, shift, is_useless in ("unscaled", 5000, True), ("scaled", 0, False):
         np.savez("d.npz", input=inputs + shift, target=(inputs[:, 0] > 0).astype(int))
         summary = scull(
-            f"train --model mlp --data d.npz --test d.npz --steps 40 --out {name}"
+            f"train --model mlp:hidden=32x16 --data d.npz --test d.npz --steps 40 --out {name}"
         ).stdout
         assert "a constant guess has accuracy 5" in summary
         assert ("the model does no better" in summary) == is_useless
