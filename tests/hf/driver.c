@@ -11,7 +11,6 @@
  *   lora=RANK, adapter=FOLDER, frozen=1, save=FOLDER, lr, device, precision, flags, limit, plan=1
  */
 #include "base/list.h"
-#include "base/os.h"
 #include "model/tokens.h"
 #include "sources/hf/model.h"
 #include "sources/hf/peft.h"
@@ -19,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { MOST_SAMPLES = 16, LONGEST = 4096 };
 
@@ -43,6 +43,7 @@ static const char *option(const char *name) {
 static int64_t number(const char *name) {
     return option(name) ? strtoll(option(name), NULL, 10) : 0;
 }
+static double cpu_seconds(void) { return (double)clock() / CLOCKS_PER_SEC; }
 static bool is_cached(void) { return number("cache") || number("generate"); }
 
 static bool read_integer(int64_t *value) {
@@ -173,10 +174,10 @@ static scull_status give_logits(void) {
 static scull_status add_greedy_tokens(void) {
     scull_tensor_info info;
     float *logits = NULL;
-    double start = sc_seconds();
+    double start = cpu_seconds();
     scull_status status = sc_write_tokens(model, batch.samples, batch.size);
     if (!status) status = forward(&info, &logits);
-    if (!status) printf("{\"seconds\": %g, \"tokens\": [", sc_seconds() - start);
+    if (!status) printf("{\"cpu_seconds\": %g, \"tokens\": [", cpu_seconds() - start);
     for (int64_t i = 0, size = hf->config.vocab_size; !status && i < batch.size; i++) {
         int64_t best = 0;
         for (int64_t id = 1; id < size; id++)
@@ -217,9 +218,9 @@ static scull_status run_whole(void) {
     SC_TRY(write_batch());
     for (int64_t i = 0; i < number("steps"); i++) {
         scull_result result = {.size = sizeof result};
-        double start = sc_seconds();
+        double start = cpu_seconds();
         SC_TRY(scull_step(model, &result));
-        printf("{\"loss\": %.17g, \"seconds\": %g}\n", result.loss, sc_seconds() - start);
+        printf("{\"loss\": %.17g, \"cpu_seconds\": %g}\n", result.loss, cpu_seconds() - start);
     }
     SC_TRY(describe_plan(number("steps") ? SCULL_PLAN_STEP : SCULL_PLAN_FORWARD));
     return option("logits") ? give_logits() : SCULL_OK;

@@ -118,16 +118,24 @@ static void store_f32(void *memory, const void *held, const sc_patch *p) {
         store_f32_by_rows(memory, held, p);
 }
 
-static void transpose_halves(float *panel, const uint16_t *from, scull_dtype dtype,
-                             const sc_patch *p) {
-    enum { STRETCH = 128 };
+/* Meanwhile it fetches the same rows of the next panel. */
+INLINE void transpose_halves(float *panel, const uint16_t *from, const sc_patch p,
+                             scull_dtype dtype) {
+    enum { STRETCH = SC_ALIGNMENT / sizeof *from };
     float wide[SC_PANEL][STRETCH];
-    for (int64_t row = 0; row < p->rows; row += STRETCH) {
-        sc_patch columns = {p->columns, sc_min(STRETCH, p->rows - row), p->column_stride, 1,
-                            STRETCH};
-        SC_MOVES.loads[sc_stored_as(dtype)](wide, from + row, &columns);
-        transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p->columns, columns.columns);
+    int64_t row = 0;
+    for (; row + STRETCH <= p.rows; row += STRETCH) {
+        for (int64_t i = 0; i < p.columns; i++) {
+            fetch_soon(from, (i + SC_PANEL) * p.column_stride + row, dtype);
+            UNROLLED for (int64_t j = 0; j < STRETCH; j += LANES) *(floats *)&wide[i][j] =
+                floats_at(from, i * p.column_stride + row + j, dtype);
+        }
+        transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p.columns, STRETCH);
     }
+    if (row == p.rows) return;
+    sc_patch rest = {p.columns, p.rows - row, p.column_stride, 1, STRETCH};
+    SC_MOVES.loads[sc_stored_as(dtype)](wide, from + row, &rest);
+    transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p.columns, rest.columns);
 }
 
 /* Row by row, so that memory is read in order. */
@@ -157,8 +165,10 @@ static void pack(void *panels, const void *memory, scull_dtype dtype, const sc_p
                         p->column_stride, SC_PANEL};
 
         if (one.columns < SC_PANEL) memset(to, 0, (size_t)(p->rows * SC_PANEL * held_size));
-        if (sc_is_half(dtype) && is_transposed(&one))
-            transpose_halves(to, from, dtype, &one);
+        if (dtype == SCULL_F16 && is_transposed(&one))
+            transpose_halves(to, from, one, SCULL_F16);
+        else if (dtype == SCULL_BF16 && is_transposed(&one))
+            transpose_halves(to, from, one, SCULL_BF16);
         else
             SC_MOVES.loads[sc_stored_as(dtype)](to, from, &one);
     }

@@ -3,6 +3,7 @@
 #include "devices/cpu/isa/vector.h"
 
 enum { TOGETHER = 4 }; /* panels of sums, which do not wait for one another */
+enum { ROWS_AHEAD = 2 * TOGETHER };
 
 INLINE float element_at(const void *matrix, int64_t at, scull_dtype dtype) {
     if (dtype == SCULL_F32) return ((const float *)matrix)[at];
@@ -17,8 +18,10 @@ INLINE void some_dots(const sc_thin *t, int64_t first, const int count, scull_dt
     for (; k + SC_PANEL <= t->depth; k += SC_PANEL)
         UNROLLED for (int i = 0; i < count * PARTS; i++) {
             int64_t at = k + (int64_t)(i % PARTS) * LANES;
+            int64_t element = (first + i / PARTS) * t->stride + at;
             floats *sum = &sums[i / PARTS].part[i % PARTS];
-            *sum = fused(floats_at(t->matrix, (first + i / PARTS) * t->stride + at, dtype),
+            if (i % PARTS == 0) fetch_soon(t->matrix, element + ROWS_AHEAD * t->stride, dtype);
+            *sum = fused(floats_at(t->matrix, element, dtype),
                          *(const floats *)(t->vector + at), *sum);
         }
     UNROLLED for (int64_t i = 0; i < count; i++) {

@@ -218,6 +218,13 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
 }
 #endif
 
+/* Rows of a weight are too short for the processor to fetch ahead by itself. `at` may be past the
+ * end of the array, which is of f32, f16 or bf16. */
+INLINE void fetch_soon(const void *array, int64_t at, scull_dtype dtype) {
+    uintptr_t offset = (uintptr_t)at * (dtype == SCULL_F32 ? sizeof(float) : sizeof(uint16_t));
+    __builtin_prefetch((const void *)((uintptr_t)array + offset), 0, 2);
+}
+
 /* LANES elements of an array of f32, f16 or bf16, from that one on. */
 INLINE floats floats_at(const void *array, int64_t at, scull_dtype dtype) {
     if (dtype == SCULL_F32) return *(const floats *)((const float *)array + at);
