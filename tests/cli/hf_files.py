@@ -148,7 +148,7 @@ def weights_of(config, seed=0):
     return weights
 
 
-def save_tensors(path, tensors, dtype="F32"):
+def tensors_bytes(tensors, dtype):
     header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, array in tensors.items():
         if dtype == "BF16":
@@ -158,7 +158,11 @@ def save_tensors(path, tensors, dtype="F32"):
         offsets = [len(data), len(data) + len(raw)]
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
         data += raw
-    Path(path).write_bytes(safetensors_bytes(header, data))
+    return safetensors_bytes(header, data)
+
+
+def save_tensors(path, tensors, dtype="F32"):
+    Path(path).write_bytes(tensors_bytes(tensors, dtype))
 
 
 def write_json(folder, name, value):

@@ -8,6 +8,7 @@ import pytest
 from hf_files import (
     ADAPTERS,
     CONFIGS,
+    DRIVER,
     LEARNING_RATE,
     VOCABULARY,
     Driven,
@@ -25,6 +26,7 @@ from run_files import load_safetensors
 REFERENCES = json.loads((Path(__file__).parent.parent / "hf" / "references.json").read_text())
 IDS = sample_ids()
 NO_OPTIMIZATION, PRIMITIVES_ONLY = 1, 2
+LAZY = DRIVER.with_name("scull-device-lazy.so")  # it has its own memory, streams and recordings
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +86,7 @@ def test_dropout_is_for_training_alone(variant, key):
         ("gemma3_text", "BF16", {"lora": 4, "steps": 2}),
         ("gpt2", "F16", {"lora": 4, "steps": 2}),
         ("llama", "BF16", {"lora": 4, "steps": 1, "device": "ref"}),
+        ("phi3", "BF16", {"lora": 4, "steps": 1, "device": LAZY}),
         ("qwen2", "BF16", {"lora": 4, "steps": 1, "precision": "bf16"}),
         ("mistral", "BF16", {"frozen": 1, "generate": 3}),
         ("mistral", "F16", {"frozen": 1, "generate": 3}),
@@ -144,7 +147,8 @@ def test_cached_decoding_equals_uncached(variant):
 
 
 @pytest.mark.parametrize(
-    "options", [{"device": "ref"}, {"flags": NO_OPTIMIZATION}, {"flags": PRIMITIVES_ONLY}], ids=str
+    "options",
+    [{"device": "ref"}, {"device": LAZY}, {"flags": NO_OPTIMIZATION}, {"flags": PRIMITIVES_ONLY}],
 )
 def test_the_cache_works_in_every_way_of_running(options):
     assert_cached_as_uncached(write_model("m", "mistral", "BF16"), ROUNDS, **options)

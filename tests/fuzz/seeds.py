@@ -17,6 +17,7 @@ TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
 
 from cases import FAMILIES, Draw  # noqa: E402
+from hf_files import CONFIGS, config_of, tensors_bytes, weights_of  # noqa: E402
 from image_files import bitmaps, png, scene, tiff  # noqa: E402
 from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
 from run_files import blobs, safetensors_bytes  # noqa: E402
@@ -237,6 +238,26 @@ def hub():
     yield parts("a/b@refs/pr/1", f"HTTP/2 429\r\n{busy}", json.dumps(index | tree))
 
 
+def hf():
+    sizes = {"vocab_size": 8, "hidden_size": 8, "intermediate_size": 2, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 1, "num_key_value_heads": 1, "no_rope_layers": [1]}
+    sizes |= {"n_embd": 4, "n_layer": 1, "n_positions": 4, "layer_types": ["sliding_attention"]}
+    index = {"weight_map": {"w": "a.safetensors"}, "eos_token_id": [1, 2], "top_p": 0.9}
+    for variant, keys in CONFIGS.items():
+        config = config_of(variant, **{key: sizes[key] for key in sizes.keys() & keys})
+        yield parts(
+            json.dumps(config), json.dumps(index), tensors_bytes(weights_of(config), "BF16")
+        )
+
+
+def peft():
+    shapes = {"A": (1, 2), "B": (3, 1)}
+    factors = {f"base_model.model.net.fc.lora_{f}.weight": np.ones(s) for f, s in shapes.items()}
+    keys = {"peft_type": "LORA", "r": 1, "lora_alpha": 2, "use_rslora": True, "rank_pattern": {}}
+    for targets in ["fc"], ".*fc":
+        yield parts(json.dumps(keys | {"target_modules": targets}), tensors_bytes(factors, "F16"))
+
+
 TARGETS = {
     f.__name__: f
     for f in (
@@ -252,6 +273,8 @@ TARGETS = {
         onnx,
         image,
         hub,
+        hf,
+        peft,
     )
 }
 

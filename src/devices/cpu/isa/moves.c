@@ -127,7 +127,7 @@ INLINE void transpose_halves(float *panel, const uint16_t *from, const sc_patch 
     for (; row + STRETCH <= p.rows; row += STRETCH) {
         for (int64_t i = 0; i < p.columns; i++) {
             fetch_soon(from, (i + SC_PANEL) * p.column_stride + row, dtype);
-            UNROLLED for (int64_t j = 0; j < STRETCH; j += LANES) *(floats *)&wide[i][j] =
+            UNROLLED for (int64_t j = 0; j < STRETCH; j += LANES) * (floats *)&wide[i][j] =
                 floats_at(from, i * p.column_stride + row + j, dtype);
         }
         transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p.columns, STRETCH);

@@ -21,8 +21,8 @@ INLINE void some_dots(const sc_thin *t, int64_t first, const int count, scull_dt
             int64_t element = (first + i / PARTS) * t->stride + at;
             floats *sum = &sums[i / PARTS].part[i % PARTS];
             if (i % PARTS == 0) fetch_soon(t->matrix, element + ROWS_AHEAD * t->stride, dtype);
-            *sum = fused(floats_at(t->matrix, element, dtype),
-                         *(const floats *)(t->vector + at), *sum);
+            *sum = fused(floats_at(t->matrix, element, dtype), *(const floats *)(t->vector + at),
+                         *sum);
         }
     UNROLLED for (int64_t i = 0; i < count; i++) {
         float total = total_of(sums[i]);
