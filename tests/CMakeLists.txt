@@ -70,6 +70,8 @@ if(NOT SCULL_MINIMAL)
   add_subdirectory(fuzz)
   add_executable(hf_driver hf/driver.c)
   target_link_libraries(hf_driver PRIVATE test_support PkgConfig::FORMATS)
+  add_library(tokenizer_probe MODULE support/tokenizer_probe.c) # for tests/finetune
+  target_link_libraries(tokenizer_probe PRIVATE test_support)
 endif()
 foreach(mpi openmpi mpich)
   if(TARGET PkgConfig::${mpi})

@@ -29,6 +29,26 @@
     "`pre_tokenizer`: {`type`: `BertPreTokenizer`}, `decoder`: {`type`: `WordPiece`},"             \
     "`post_processor`: {`type`: `BertProcessing`, `cls`: [`[CLS]`, 1], `sep`: [`[SEP]`, 2]}}"
 
+#define METASPACE(more) "{`type`: `Metaspace`, `replacement`: `▁`" more "}"
+#define FALLBACK_BPE(more)                                                                             \
+    "{`model`: {`type`: `BPE`, `byte_fallback`: true, `fuse_unk`: true, `unk_token`: `?`, "            \
+    "`vocab`:"                                                                                         \
+    "{`?`: 0, `<s>`: 1, `<0xC3>`: 2, `<0xA9>`: 3, `<0x0A>`: 4, `▁`: 5, `a`: 6, `▁a`: 7, `aa`: 8}," \
+    "`merges`: [`▁ a`, `a a`]}, `added_tokens`: [{`id`: 1, `content`: `<s>`, `special`: true}],"     \
+    "`decoder`: {`type`: `Sequence`, `decoders`: [{`type`: `Replace`, `pattern`: {`String`: `▁`},"   \
+    "`content`: ` `}, {`type`: `ByteFallback`}, {`type`: `Fuse`},"                                     \
+    "{`type`: `Strip`, `content`: ` `, `start`: 1, `stop`: 0}]}," more "}"
+#define MISTRAL                                                                                    \
+    FALLBACK_BPE("`pre_tokenizer`:" METASPACE(", `prepend_scheme`: `first`, `split`: false"))
+/* Its precompiled normalizer turns U+0001 into "ab", and drops U+0002. */
+#define UNIGRAM                                                                                    \
+    "{`model`: {`unk_id`: 0, `vocab`: [[`?`, 0], [`<s>`, 0], [`▁`, -1], [`a`, -2], [`b`, -2],"   \
+    "[`ab`, -3], [`▁a`, -2.5], [`aa`, -3], [`<`, -9], [`s`, -9], [`>`, -9]]},"                   \
+    "`added_tokens`: [{`id`: 1, `content`: `<s>`, `special`: true}],"                              \
+    "`normalizer`: {`type`: `Precompiled`, `precompiled_charsmap`: "                               \
+    "`FAAAAAAAAAABCQAAAhkAAAAAAIADAACAYWIAAA==`},"                                                 \
+    "`pre_tokenizer`:" METASPACE("") ", `decoder`:" METASPACE("") "}"
+
 static scull_tokenizer *tokenizer;
 static scull_encode_options how;
 static const int64_t *ids;
@@ -159,6 +179,79 @@ TEST(wordpiece_takes_the_longest_piece) {
     REFUSED(encode("e"), SCULL_ERR_USAGE, "most_ids is 1", "adds 2");
 }
 
+TEST(patterns_mean_what_they_do_in_oniguruma) {
+#define CUT(pattern)                                                                               \
+    "{`model`: {`type`: `WordPiece`, `vocab`: {`[UNK]`: 0}}, `pre_tokenizer`:"                     \
+    "{`type`: `Split`, `pattern`: {`Regex`: `" pattern "`}}}"
+    static const char *const cases[][3] = {
+        {CUT("\\\\p{N}{1,3}+"), "12345 6", "0:0-5 0:5-6 0:6-7"},
+        {CUT("\\\\d{,3}"), "12345", "0:0-3 0:3-5"},
+        {CUT("a{2}?b"), "xaabb", "0:0-1 0:1-4 0:4-5"},
+        {CUT("\\\\h+"), "x1f g", "0:0-1 0:1-3 0:3-5"},
+        {CUT("\\\\p{Han}+"), "中、中", "0:0-3 0:3-6 0:6-9"},
+        {CUT("[a-z&&[^b]]+"), "acbd", "0:0-2 0:2-3 0:3-4"},
+        {CUT("a(?i)b|c"), "aCc", "0:0-2 0:2-3"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        OK(OPEN(cases[i][0]));
+        assert_string_equal(spans_of(cases[i][1], (sc_span){0}), cases[i][2]);
+    }
+    OK(OPEN("{`model`: {`vocab`: {`가`: 0, `\u11a7`: 1, `각`: 2}, `merges`: []}, `normalizer`: "
+            "{`type`: `NFC`}}"));
+    assert_string_equal(ids_of("가\u11a7가\u11a8"), "0 1 2");
+}
+
+TEST(bpe_falls_back_on_bytes) {
+    OK(OPEN(MISTRAL));
+    assert_string_equal(spans_of("aaa é中中<s>a", (sc_span){0}),
+                        "7:0-1 8:1-3 5:3-4 2:4-6 3:4-6 0:6-12 1:12-15 6:15-16");
+    assert_string_equal(ids_of("  a\né"), "5 7 4 2 3");
+    assert_string_equal(decoded(false), " a\né");
+    count--;
+    assert_string_equal(decoded(false), " a\ufffd\ufffd");
+    OK(OPEN(FALLBACK_BPE("`pre_tokenizer`:" METASPACE(""))));
+    assert_string_equal(ids_of("a<s>a"), "7 1 7");
+}
+
+TEST(unigram_takes_the_best_sum) {
+    OK(OPEN(UNIGRAM));
+    assert_string_equal(ids_of("ab a baaa 中中b"), "2 5 6 2 4 3 7 2 0 4");
+    assert_string_equal(decoded(false), "ab a baaa ?b");
+    assert_string_equal(spans_of("b\2 \1", (sc_span){0}), "2:0-1 4:0-1 2:2-3 5:3-4");
+    assert_string_equal(spans_of("<s><s>", (sc_span){3, 6}), "1:0-3 2:3-4 8:3-4 9:4-5 10:5-6");
+    how.specials_are_text = true;
+    assert_string_equal(ids_of("<s>"), "2 8 9 10");
+}
+
+/* The pieces for the ids after the first `primed`, and for the end, with "|" after each. */
+static const char *pieces_of(const char *text, int64_t primed) {
+    static char list[256];
+    sc_detokenizer d = sc_detokenizer_of(tokenizer, false);
+    OK(encode(text));
+    OK(sc_detokenizer_prime(&d, ids, primed));
+    *list = 0;
+    for (int64_t i = primed, size; i <= count; i++) {
+        OK(i < count ? sc_detokenizer_add(&d, ids[i], &text, &size)
+                     : sc_detokenizer_finish(&d, &text, &size));
+        sprintf(list + strlen(list), "%.*s|", (int)size, text);
+    }
+    sc_detokenizer_free(&d);
+    return list;
+}
+
+TEST(streaming_gives_only_final_text) {
+    OK(OPEN(PLAIN_BPE));
+    assert_string_equal(pieces_of("aé<end> ab", 0), "a||é|| ab||");
+    assert_string_equal(pieces_of("aéb", 2), "é|b||");
+    OK(OPEN(MISTRAL));
+    assert_string_equal(pieces_of("a aéa\n", 0), "a| a|||éa||\n|");
+    assert_string_equal(pieces_of("a\n a", 2), " a||");
+    assert_string_equal(pieces_of("a\néa", 3), "|éa||");
+    OK(OPEN(UNIGRAM));
+    assert_string_equal(pieces_of("<s>a a", 1), "a| a||");
+    assert_string_equal(pieces_of("<s>a a", 2), " a||");
+}
+
 /* In quadratic time, each of these would take many minutes. */
 TEST(long_words_and_runs_of_marks) {
     enum { SIZE = 1 << 19 };
@@ -170,26 +263,40 @@ TEST(long_words_and_runs_of_marks) {
     text[0] = ' ', text[1] = 'e';
     OK(encode(text));
     assert_true(count == 3 && ids[1] == 6 && ids[2] == 7);
+    OK(OPEN(UNIGRAM));
+    OK(encode(memset(text, 'b', SIZE)));
+    assert_int_equal(count, SIZE + 1);
+    OK(OPEN(MISTRAL));
+    OK(encode(memset(text, '\n', SIZE)));
+    assert_true(count == SIZE + 1 && strlen(decoded(false)) == SIZE);
     free(text);
 }
 
 TEST(other_kinds_are_refused_by_name) {
+#define DECODED(steps)                                                                             \
+    "{`model`: {`merges`: []}, `decoder`: {`type`: `Sequence`, `decoders`: [" steps "]}}"
     static const char *const unsupported[][2] = {
-        {"{`model`: {`type`: `Unigram`}}", "model is Unigram"},
-        {"{`model`: {`vocab`: [[`a`, 0]]}}", "model is Unigram"},
         {"{`model`: {`vocab`: {`a`: 0}}}", "model is WordLevel"},
-        {"{`model`: {`type`: `BPE`, `byte_fallback`: true}}", "byte_fallback"},
         {"{`model`: {`type`: `BPE`, `dropout`: 0.1}}", "dropout"},
-        {BPE("`pre_tokenizer`: null"), "no ByteLevel"},
-        {BPE(AFTER("{`type`: `Metaspace`}")), "pre-tokenizer is Metaspace"},
+        {BPE(AFTER("{`type`: `UnicodeScripts`}")), "pre-tokenizer is UnicodeScripts"},
+        {DECODED("{`type`: `CTC`}"), "decoder is CTC"},
+        {DECODED("{`type`: `Fuse`}," METASPACE("")), "Metaspace after Fuse"},
+        {DECODED("{`type`: `Strip`, `content`: ` `, `stop`: 1}"), "'stop'"},
         {BPE(AFTER(BYTES)), "ByteLevel twice"},
         {NORMALIZED("{`type`: `Precompiled\\u001b`}"), "normalizer is Precompiled\\x1b"},
-        {SPLIT("[a&&b]", "Removed"), "'&&'"},
+        {SPLIT("a\\\\K", "Removed"), "K'"},
+        {SPLIT("(?m:.)", "Removed"), "'(?m'"},
+        {SPLIT("(?i:ss)", "Removed"), "'ss' under (?i)"},
+        {SPLIT("\\\\p{Dash}", "Removed"), "p{dash}"},
     };
     static const char *const malformed[][2] = {
         {"", "line 1"},
         {"{`vocab_size`: 3}", "no tokenizer.json"},
         {SPLIT("(", "Removed"), "pattern is malformed"},
+        {"{`model`: {`type`: `Unigram`, `vocab`: [[`a`]]}}", "[token, score]"},
+        {"{`model`: {`vocab`: [[`a`, 0]], `unk_id`: 1}}", "'unk_id'"},
+        {NORMALIZED("{`type`: `Precompiled`, `precompiled_charsmap`: `BAAAAAA=`}"), "damaged"},
+        {BPE(AFTER("{`type`: `Metaspace`, `replacement`: `ab`}")), "one character"},
         {SPLIT("a", "Other"), "'behavior'"},
         {"{`model`: {`type`: `WordPiece`, `vocab`: {`a`: 1e9}}}", "'a' needs an id"},
         {"{`model`: {`type`: `WordPiece`, `vocab`: {`a`: 0}}}", "unk_token"},
@@ -228,12 +335,15 @@ static void release(void *user, void *memory) {
 
 TEST(any_allocation_may_fail) {
     scull_options options = {sizeof options, "ref", .allocate = allocate, .release = release};
-    const char *files[] = {WORDPIECE, NORMALIZED("{`type`: `NFKC`}")}, *text;
+    const char *files[] = {WORDPIECE, NORMALIZED("{`type`: `NFKC`}"), MISTRAL, UNIGRAM,
+                           SPLIT("[a&&[^\\\\H]]{2}+", "Isolated")},
+               *text;
     for (int64_t allowed = 0, file = 0; file < COUNT(files); allowed++) {
         scull_context *rationed;
         allocations_left = allowed;
         scull_status status = scull_open(&options, &rationed);
         if (!status) status = open_in(rationed, files[file]);
+        if (!status) status = sc_encode_spans(tokenizer, "a é", 4, NULL, 0, &(sc_encoding){0});
         if (!status) status = encode("aab ba É\u0323,中<end>");
         if (!status) status = scull_decode(tokenizer, ids, count, NULL, &text, NULL);
         assert_int_equal(status, allocations_left < 0 ? SCULL_ERR_MEMORY : SCULL_OK);
@@ -257,6 +367,10 @@ int main(void) {
         WITH_TOKENIZER(plain_text_spells_no_special_token),
         WITH_TOKENIZER(splits_keep_their_matches_as_told),
         WITH_TOKENIZER(wordpiece_takes_the_longest_piece),
+        WITH_TOKENIZER(patterns_mean_what_they_do_in_oniguruma),
+        WITH_TOKENIZER(bpe_falls_back_on_bytes),
+        WITH_TOKENIZER(unigram_takes_the_best_sum),
+        WITH_TOKENIZER(streaming_gives_only_final_text),
         WITH_TOKENIZER(long_words_and_runs_of_marks),
         WITH_TOKENIZER(other_kinds_are_refused_by_name),
         WITH_TOKENIZER(a_file_cannot_ask_for_endless_work),

@@ -683,7 +683,7 @@ scull_status scull_onnx_export(scull_model *model, const char *path,
 
 /* ---- Tokenizers ---------------------------------------------------------------------------- */
 
-/* Hugging Face's tokenizer.json: byte-level BPE or WordPiece. Other kinds are refused by name. The
+/* Hugging Face's tokenizer.json: BPE, WordPiece or Unigram. Other kinds are refused by name. The
  * file's own padding and truncation are not applied. A minimal build lacks these calls. */
 typedef struct scull_tokenizer scull_tokenizer;
 

@@ -3,6 +3,7 @@
 Usage: seeds.py FOLDER, which gets a folder for each target, with the inputs from found/ too.
 """
 
+import base64
 import gzip
 import io
 import json
@@ -119,6 +120,8 @@ def tokenizer():
 
     def file(tokens, model, **fields):
         model["vocab"] = {token: i for i, token in enumerate(tokens.split())}
+        if model["type"] == "Unigram":
+            model["vocab"] = [[token, -i / 2] for token, i in model["vocab"].items()]
         flags = [{"special": True}, {"lstrip": True, "rstrip": True}, {"single_word": True}]
         added = [{"id": 20 + i, "content": "<X>"[i:], **flag} for i, flag in enumerate(flags)]
         text = "ab abab\n  Ab's <X> x> é\u0301\u0323中 12ﬁ,İ >"
@@ -155,6 +158,32 @@ def tokenizer():
         pre_tokenizer=kind("Sequence", pretokenizers=[kind("Whitespace"), kind("Punctuation")]),
         post_processor=kind("Sequence", processors=[wrapping]),
     )
+    tokens = "? a b ▁ ab ▁ab <0x0A> <0xC3> <0xA9> <0x27> X>"
+    marks = kind("Metaspace", replacement="▁", prepend_scheme="first", split=True)
+    spaces = kind("Replace", pattern={"String": "▁"}, content=" ")
+    steps = [spaces, kind("ByteFallback"), kind("Fuse"), kind("Strip", content=" ", start=1)]
+    yield file(
+        tokens,
+        kind("BPE", merges=["a b", "▁ ab"], unk_token="?", byte_fallback=True),
+        pre_tokenizer=marks | {"split": False},
+        decoder=kind("Sequence", decoders=steps),
+    )
+    units = np.zeros(128, "<u4")  # a double-array trie, for A to "aé" and s to nothing
+    for byte, leaf, start in (ord("A"), 1, 0), (ord("s"), 2, 4):
+        units[byte], units[leaf] = byte | 1 << 8 | (byte ^ leaf) << 10, 1 << 31 | start
+    charsmap = np.array(units.nbytes, "<u4").tobytes() + units.tobytes() + "aé\0\0".encode()
+    yield file(
+        tokens,
+        kind("Unigram", unk_id=0, byte_fallback=True),
+        normalizer=kind("Precompiled", precompiled_charsmap=base64.b64encode(charsmap).decode()),
+        pre_tokenizer=marks,
+        decoder=kind("Sequence", decoders=[kind("ByteFallback"), marks]),
+    )
+    for pattern in (
+        r"(?i:'s|[a-c])\h{,2}+|\p{Han}{2}?|\P{^Lu}*+\R|(?<!\x41)\u00e9\B$",
+        r"[^[:punct:]\W]+?|[\w&&[^\x{61}-z]]{1,}|[^]a&&\S](?i)b\t|(?>\p{Letter}.)\z",
+    ):
+        yield file(*pieces, pre_tokenizer=kind("Split", pattern={"Regex": pattern}))
 
 
 def setting(name, given):

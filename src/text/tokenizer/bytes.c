@@ -2,6 +2,19 @@
  * character of Latin-1 stands for itself, and the other 68 take the codes from 256 on, in order. */
 #include "text/tokenizer/tokenizer.h"
 
+int64_t sc_valid_size(sc_string bytes) {
+    int32_t code;
+    for (int64_t at = 0, size; at < bytes.size; at += size)
+        if ((size = (bytes.at[at] & 0x80) ? sc_code_at(bytes, at, &code) : 1) < 0) return at;
+    return bytes.size;
+}
+
+bool sc_has_byte_tokens(const scull_tokenizer *t, sc_string bytes) {
+    for (int64_t i = 0; i < bytes.size; i++)
+        if (t->byte_ids[(unsigned char)bytes.at[i]] < 0) return false;
+    return true;
+}
+
 scull_status sc_put_string(sc_text *to, sc_string text) {
     if (!sc_reserve(to->host, &to->chars, &to->capacity, to->length + text.size + 1, 1))
         return SCULL_ERR_MEMORY;
@@ -34,8 +47,16 @@ static int32_t byte_of(int32_t code) {
 }
 
 scull_status sc_spell_bytes(sc_text *to, sc_string bytes) {
-    for (int64_t i = 0; i < bytes.size; i++)
-        SC_TRY(sc_put_code(to, code_of((unsigned char)bytes.at[i])));
+    if (!sc_reserve(to->host, &to->chars, &to->capacity, to->length + 2 * bytes.size + 1, 1))
+        return SCULL_ERR_MEMORY;
+    char *at = to->chars + to->length;
+    for (int64_t i = 0; i < bytes.size; i++) {
+        int32_t code = code_of((unsigned char)bytes.at[i]);
+        if (code >= 0x80) *at++ = (char)(0xc0 | code >> 6);
+        *at++ = (char)(code >= 0x80 ? 0x80 | (code & 0x3f) : code);
+    }
+    *at = 0;
+    to->length = at - to->chars;
     return SCULL_OK;
 }
 

@@ -1,16 +1,17 @@
-/* normalize.c: runs the steps that rewrite a text before it is split. */
+/* normalize.c: runs the steps that rewrite a text. */
 #include "text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
 static scull_status check_growth(scull_tokenizer *t, const sc_text_step *step, int64_t most) {
     if (step->result.length <= most) return SCULL_OK;
-    return sc_tokenizer_fail(t, SCULL_ERR_DATA,
-                             "its normalizer makes a text longer than %lld bytes", (long long)most);
+    return sc_tokenizer_fail(t, SCULL_ERR_DATA, "its %s makes a text longer than %lld bytes",
+                             step < t->steps + t->encoder_count ? "normalizer" : "decoder",
+                             (long long)most);
 }
 
 static scull_status replace(scull_tokenizer *t, sc_text_step *step, sc_string text, int64_t most) {
-    sc_search search = {step->pattern, text, .end = -1};
+    sc_search search = {&step->pattern, text, .end = -1};
     sc_string content = sc_string_of(step->content);
     for (int64_t done = 0;; done = search.end) {
         SC_TRY(sc_next_match(t, &search));
@@ -115,7 +116,7 @@ static scull_status to_form(scull_tokenizer *t, sc_text_step *step, sc_string te
 
 static scull_status spell_bytes(scull_tokenizer *t, sc_text_step *step, sc_string text) {
     for (int64_t i = 0; i < text.size;) {
-        sc_string part = t->tracked_steps ? sc_character_at(text, i) : text;
+        sc_string part = sc_is_tracked(t, step) ? sc_character_at(text, i) : text;
         int64_t from = step->result.length;
         SC_TRY(sc_spell_bytes(&step->result, part));
         SC_TRY(sc_note_origin(t, step, from, part));
@@ -124,21 +125,33 @@ static scull_status spell_bytes(scull_tokenizer *t, sc_text_step *step, sc_strin
     return SCULL_OK;
 }
 
-static scull_status prepend(scull_tokenizer *t, sc_text_step *step, sc_string text) {
-    sc_string content = sc_string_of(step->content);
-    if (step->kind == SC_PREPEND || !sc_starts_with(text, content))
-        SC_TRY(sc_write(t, step, content, sc_character_at(text, 0)));
+static scull_status mark_spaces(scull_tokenizer *t, sc_text_step *step, sc_string text) {
+    sc_string mark = sc_string_of(step->content), first = sc_character_at(text, 0);
+    bool leads =
+        step->lead == SC_ALWAYS || (step->lead == SC_AT_FIRST && sc_origin_of(t, first).start == 0);
+    if (leads && *text.at != ' ' && !sc_starts_with(text, mark))
+        SC_TRY(sc_write(t, step, mark, first));
+    for (const char *space; (space = memchr(text.at, ' ', (size_t)text.size));) {
+        SC_TRY(sc_write_copy(t, step, sc_part_of(text, 0, space - text.at)));
+        SC_TRY(sc_write(t, step, mark, (sc_string){space, 1}));
+        text = sc_part_of(text, space - text.at + 1, text.size);
+    }
     return sc_write_copy(t, step, text);
 }
 
 scull_status sc_rewrite(scull_tokenizer *t, sc_text_step *step, int64_t most, sc_string *text) {
     step->result.length = 0;
+    if (!step->result.chars) SC_TRY(sc_put_string(&step->result, sc_string_of("")));
     switch (step->kind) {
     case SC_FORM: SC_TRY(to_form(t, step, *text)); break;
     case SC_LOWER: SC_TRY(lower(t, step, *text)); break;
     case SC_BYTES: SC_TRY(spell_bytes(t, step, *text)); break;
+    case SC_CHARSMAP: SC_TRY(sc_charsmap_apply(t, step, *text, most)); break;
+    case SC_SPACES: SC_TRY(mark_spaces(t, step, *text)); break;
     case SC_PREPEND:
-    case SC_LEAD: SC_TRY(prepend(t, step, *text)); break;
+        SC_TRY(sc_write(t, step, sc_string_of(step->content), sc_character_at(*text, 0)));
+        SC_TRY(sc_write_copy(t, step, *text));
+        break;
     default: SC_TRY(replace(t, step, *text, most));
     }
     *text = (sc_string){step->result.chars, step->result.length};

@@ -15,13 +15,9 @@ sc_span sc_origin_of(const scull_tokenizer *t, sc_string part) {
     return span;
 }
 
-static bool is_tracked(const scull_tokenizer *t, const sc_text_step *step) {
-    return step < t->steps + t->tracked_steps;
-}
-
 scull_status sc_note_origin(scull_tokenizer *t, sc_text_step *step, int64_t from,
                             sc_string source) {
-    if (!is_tracked(t, step)) return SCULL_OK;
+    if (!sc_is_tracked(t, step)) return SCULL_OK;
     sc_span origin = sc_origin_of(t, (sc_string){source.at, source.size ? source.size : 1});
     if (!source.size) origin.end = origin.start;
     SC_TRY(SC_MAKE_ROOM(t, step->origins, step->result.length));
@@ -35,7 +31,7 @@ scull_status sc_write(scull_tokenizer *t, sc_text_step *step, sc_string text, sc
 }
 
 scull_status sc_write_copy(scull_tokenizer *t, sc_text_step *step, sc_string text) {
-    if (!is_tracked(t, step)) return sc_put_string(&step->result, text);
+    if (!sc_is_tracked(t, step)) return sc_put_string(&step->result, text);
     for (int64_t i = 0; i < text.size;) {
         sc_string character = sc_character_at(text, i);
         SC_TRY(sc_write(t, step, character, character));
@@ -50,7 +46,7 @@ scull_status sc_write_edits(scull_tokenizer *t, sc_text_step *step, sc_string te
         sc_edit edit = t->edits.items[i];
         int64_t from = step->result.length;
         SC_TRY(sc_put_code(&step->result, edit.code));
-        if (!is_tracked(t, step)) continue;
+        if (!sc_is_tracked(t, step)) continue;
         if (edit.replaced > 0 && at < text.size)
             source = sc_character_at(text, at);
         else if (at)

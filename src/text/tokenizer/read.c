@@ -4,6 +4,7 @@
 #include "formats/quote.h"
 #include "text/tokenizer/tokenizer.h"
 
+#include <stdio.h>
 #include <xxhash.h>
 
 enum { LARGEST_FILE = 256 << 20, MOST_UNUSED_IDS = 1 << 16 };
@@ -51,18 +52,21 @@ static int32_t id_of(const json_t *value, int64_t limit) {
     return id >= 0 && id < (double)limit && id == (int32_t)id ? (int32_t)id : -1;
 }
 
-static scull_status add_token(scull_tokenizer *t, int32_t root, const char *text,
-                              const json_t *number, int64_t limit, int32_t *id) {
+static scull_status add_token(scull_tokenizer *t, int32_t root, const char *text, int32_t id) {
     sc_string string = sc_string_of(text);
+    SC_TRY(SC_MAKE_ROOM(t, t->tokens, id + 1));
+    if (id >= t->tokens.count) t->tokens.count = id + 1;
+    t->tokens.items[id].text = sc_region_copy(&t->region, text, (size_t)string.size + 1, 1);
+    return t->tokens.items[id].text ? sc_trie_add(t, root, string, id) : SCULL_ERR_MEMORY;
+}
+
+static scull_status add_numbered(scull_tokenizer *t, int32_t root, const char *text,
+                                 const json_t *number, int64_t limit, int32_t *id) {
     *id = id_of(number, limit);
-    if (*id < 0 || string.size > SC_LONGEST_TOKEN)
-        return sc_tokenizer_fail(
-            t, SCULL_ERR_DATA, "the token '%s' needs an id from 0 to %lld, and at most %d bytes",
-            sc_printable_of(text).chars, (long long)limit - 1, SC_LONGEST_TOKEN);
-    SC_TRY(SC_MAKE_ROOM(t, t->tokens, *id + 1));
-    if (*id >= t->tokens.count) t->tokens.count = *id + 1;
-    t->tokens.items[*id].text = sc_region_copy(&t->region, text, (size_t)string.size + 1, 1);
-    return t->tokens.items[*id].text ? sc_trie_add(t, root, string, *id) : SCULL_ERR_MEMORY;
+    if (*id >= 0 && strlen(text) <= SC_LONGEST_TOKEN) return add_token(t, root, text, *id);
+    return sc_tokenizer_fail(t, SCULL_ERR_DATA,
+                             "the token '%s' needs an id from 0 to %lld, and at most %d bytes",
+                             sc_printable_of(text).chars, (long long)limit - 1, SC_LONGEST_TOKEN);
 }
 
 /* A merge is "left right", or in newer files ["left", "right"]. */
@@ -83,50 +87,91 @@ static scull_status read_merge(scull_tokenizer *t, const json_t *merge, int32_t 
     sc_pair_entry *entry = sc_pair_add(t->host, &t->merges, after_left.id, right);
     if (!entry) return SCULL_ERR_MEMORY;
     *entry = (sc_pair_entry){entry->key, merged, rank};
-    return SCULL_OK;
+    int32_t code;
+    sc_code_at(sc_string_of(second), 0, &code); /* an empty token has no id, so it is not here */
+    return sc_pair_add(t->host, &t->joints, (unsigned char)left.at[left.size - 1], code)
+               ? SCULL_OK
+               : SCULL_ERR_MEMORY;
 }
 
 /* Older files give no type, which their fields then show. */
 static scull_status read_model_kind(scull_tokenizer *t, const json_t *model) {
-    int kind = !json_object_get(model, "merges");
+    int kind = json_object_get(model, "merges")                 ? SC_BPE
+               : json_is_array(json_object_get(model, "vocab")) ? SC_UNIGRAM
+                                                                : SC_WORDPIECE;
     const char *other = NULL;
     if (!json_is_object(model))
         return sc_tokenizer_fail(t, SCULL_ERR_DATA, "it has no '%s', so it is no tokenizer.json",
                                  "model");
     if (json_object_get(model, "type"))
-        SC_TRY(sc_read_kind(t, model, "model", "BPE|WordPiece", &kind));
-    else if (kind && !json_object_get(model, "max_input_chars_per_word"))
-        other = json_is_array(json_object_get(model, "vocab")) ? "Unigram" : "WordLevel";
-    if (sc_read_flag(model, "byte_fallback", false) && !other)
-        other = "SentencePiece's BPE, with byte_fallback";
+        SC_TRY(sc_read_kind(t, model, "model", "BPE|WordPiece|Unigram", &kind));
+    else if (kind == SC_WORDPIECE && !json_object_get(model, "max_input_chars_per_word"))
+        other = "WordLevel";
     if (json_number_value(json_object_get(model, "dropout")) > 0) other = "BPE with dropout";
-    t->is_wordpiece = kind;
+    t->model = kind;
     if (!other) return SCULL_OK;
     return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED,
-                             "its model is %s; Scull reads byte-level BPE and WordPiece", other);
+                             "its model is %s; Scull reads BPE, WordPiece and Unigram", other);
+}
+
+static scull_status read_unigram(scull_tokenizer *t, const json_t *model) {
+    enum { UNKNOWN_PENALTY = 10 };
+    const json_t *pieces = json_object_get(model, "vocab");
+    const json_t *unknown = json_object_get(model, "unk_id");
+    const char *form = "a list of [token, score], with at most 4096 bytes in a token";
+    size_t count = json_array_size(pieces), lowest = 0;
+    if (!count) return wanted(t, "vocab", form);
+    t->scores = sc_region_alloc(&t->region, count, sizeof *t->scores);
+    if (!t->scores) return SCULL_ERR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        const char *text = text_of(json_array_get(json_array_get(pieces, i), 0));
+        const json_t *score = json_array_get(json_array_get(pieces, i), 1);
+        if (!text || !json_is_number(score)) return wanted(t, "vocab", form);
+        SC_TRY(add_token(t, SC_VOCABULARY, text, (int32_t)i));
+        t->scores[i] = json_number_value(score);
+        if (t->scores[i] < t->scores[lowest]) lowest = i;
+    }
+    t->unknown_score = t->scores[lowest] - UNKNOWN_PENALTY;
+    t->unknown = id_of(unknown, (int64_t)count);
+    return t->unknown < 0 && is_given(unknown) ? wanted(t, "unk_id", "an id of 'vocab'") : SCULL_OK;
+}
+
+static scull_status read_byte_fallback(scull_tokenizer *t, const json_t *model) {
+    bool falls_back = sc_read_flag(model, "byte_fallback", false);
+    if (falls_back && t->model == SC_BPE && (*t->prefix || *t->suffix))
+        return sc_tokenizer_fail(
+            t, SCULL_ERR_UNSUPPORTED,
+            "its BPE has %s and a prefix or suffix, which Scull cannot combine", "byte_fallback");
+    for (int byte = 0; byte < SC_COUNT(t->byte_ids); byte++) {
+        char name[sizeof "<0xFF>"];
+        snprintf(name, sizeof name, "<0x%02X>", (unsigned char)byte);
+        t->byte_ids[byte] = falls_back ? sc_vocabulary_id(t, sc_string_of(name)) : -1;
+    }
+    return SCULL_OK;
 }
 
 static scull_status read_model(scull_tokenizer *t, const json_t *model, int64_t id_limit) {
     json_t *vocabulary = json_object_get(model, "vocab"), *number;
     const json_t *merges = json_object_get(model, "merges");
     const json_t *longest = json_object_get(model, "max_input_chars_per_word");
-    const char *text, *unknown = t->is_wordpiece ? "[UNK]" : NULL;
+    bool is_wordpiece = t->model == SC_WORDPIECE;
+    const char *text, *unknown = is_wordpiece ? "[UNK]" : NULL;
     if (!json_object_size(vocabulary)) return wanted(t, "vocab", "an object of tokens and ids");
     json_object_foreach(vocabulary, text, number) {
-        SC_TRY(add_token(t, SC_VOCABULARY, text, number, id_limit, &(int32_t){0}));
+        SC_TRY(add_numbered(t, SC_VOCABULARY, text, number, id_limit, &(int32_t){0}));
     }
-    t->prefix = t->is_wordpiece ? "##" : "";
+    t->prefix = is_wordpiece ? "##" : "";
     t->suffix = "";
     SC_TRY(sc_read_text_field(t, model, "continuing_subword_prefix", &t->prefix));
     SC_TRY(sc_read_text_field(t, model, "end_of_word_suffix", &t->suffix));
     SC_TRY(sc_read_text_field(t, model, "unk_token", &unknown));
     t->unknown = unknown ? sc_vocabulary_id(t, sc_string_of(unknown)) : -1;
-    if (t->is_wordpiece && t->unknown < 0) return wanted(t, "unk_token", "a token of 'vocab'");
+    if (is_wordpiece && t->unknown < 0) return wanted(t, "unk_token", "a token of 'vocab'");
     t->fuses_unknown = sc_read_flag(model, "fuse_unk", false);
     t->tries_whole_words = sc_read_flag(model, "ignore_merges", false);
     t->longest_word = id_of(longest, INT32_MAX);
     if (t->longest_word < 0) t->longest_word = longest ? INT64_MAX : 100;
-    if (!t->is_wordpiece && !json_is_array(merges)) return wanted(t, "merges", "a list");
+    if (!is_wordpiece && !json_is_array(merges)) return wanted(t, "merges", "a list");
     for (size_t i = 0; i < json_array_size(merges); i++)
         SC_TRY(read_merge(t, json_array_get(merges, i), (int32_t)i));
     return SCULL_OK;
@@ -136,12 +181,14 @@ static scull_status read_added_token(scull_tokenizer *t, const json_t *added, in
     const char *text = text_of(json_object_get(added, "content"));
     int32_t id;
     if (!text) return wanted(t, "content", "a text of at most 4096 bytes, in each added token");
-    SC_TRY(add_token(t, SC_ADDED_NAMES, text, json_object_get(added, "id"), id_limit, &id));
+    SC_TRY(add_numbered(t, SC_ADDED_NAMES, text, json_object_get(added, "id"), id_limit, &id));
     sc_token *token = &t->tokens.items[id];
     token->is_special = sc_read_flag(added, "special", false);
     token->is_whole_word = sc_read_flag(added, "single_word", false);
     token->strips_left = sc_read_flag(added, "lstrip", false);
     token->strips_right = sc_read_flag(added, "rstrip", false);
+    if (token->is_whole_word && !t->word_character.regex)
+        SC_TRY(sc_pattern_compile(t, sc_string_of("[" SC_WORD "]"), false, &t->word_character));
     sc_string sought = sc_string_of(text);
     if (!sc_read_flag(added, "normalized", !token->is_special))
         return sc_trie_add(t, SC_ADDED_RAW, sought, id);
@@ -197,33 +244,22 @@ static scull_status read_wrapping(scull_tokenizer *t, const json_t *part) {
                      json_array_get(json_object_get(part, "sep"), 1));
 }
 
-static scull_status read_decoder(scull_tokenizer *t, const json_t *part) {
-    const json_t *list = json_object_get(part, "decoders");
-    int kind;
-    if (json_array_size(list) == 1) return read_decoder(t, json_array_get(list, 0));
-    SC_TRY(sc_read_kind(t, part, "decoder", "ByteLevel|WordPiece", &kind));
-    t->decoder = kind ? SC_JOIN_WORDPIECES : SC_JOIN_BYTES;
-    t->tidies = sc_read_flag(part, "cleanup", true);
-    t->decoder_prefix = "##";
-    return sc_read_text_field(t, part, "prefix", &t->decoder_prefix);
-}
-
 static scull_status read_parts(scull_tokenizer *t, const json_t *root) {
     const json_t *model = json_object_get(root, "model");
     const json_t *added = json_object_get(root, "added_tokens");
     const json_t *wrapping = json_object_get(root, "post_processor");
-    const json_t *decoder = json_object_get(root, "decoder");
-    int64_t id_limit = (int64_t)(json_object_size(json_object_get(model, "vocab")) +
+    const json_t *vocabulary = json_object_get(model, "vocab");
+    int64_t id_limit = (int64_t)(json_object_size(vocabulary) + json_array_size(vocabulary) +
                                  json_array_size(added) + MOST_UNUSED_IDS);
     SC_TRY(read_model_kind(t, model));
     SC_TRY(sc_patterns_start(t));
     SC_TRY(sc_tokenizer_read_steps(t, root));
-    SC_TRY(read_model(t, model, id_limit));
+    SC_TRY(t->model == SC_UNIGRAM ? read_unigram(t, model) : read_model(t, model, id_limit));
+    SC_TRY(read_byte_fallback(t, model));
     if (is_given(added) && !json_is_array(added)) return wanted(t, "added_tokens", "a list");
     for (size_t i = 0; i < json_array_size(added); i++)
         SC_TRY(read_added_token(t, json_array_get(added, i), id_limit));
-    if (is_given(wrapping)) SC_TRY(read_wrapping(t, wrapping));
-    return is_given(decoder) ? read_decoder(t, decoder) : SCULL_OK;
+    return is_given(wrapping) ? read_wrapping(t, wrapping) : SCULL_OK;
 }
 
 scull_status sc_tokenizer_check_size(scull_tokenizer *t, int64_t file_size) {
@@ -243,7 +279,7 @@ scull_status sc_tokenizer_read(scull_tokenizer *t, sc_string file) {
     if (!root)
         return sc_tokenizer_fail(t, SCULL_ERR_DATA, "line %d: %s; a tokenizer.json was wanted",
                                  error.line, sc_printable_of(error.text).chars);
-    t->trie.seed = t->merges.seed = XXH3_64bits(file.at, (size_t)file.size);
+    t->trie.seed = t->merges.seed = t->joints.seed = XXH3_64bits(file.at, (size_t)file.size);
     scull_status status = read_parts(t, root);
     json_decref(root);
     return status;

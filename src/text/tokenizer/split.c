@@ -1,4 +1,5 @@
 /* split.c: cuts a text into added tokens and words. Each piece goes straight to the next step. */
+#include "base/float_mode.h"
 #include "text/tokenizer/tokenizer.h"
 
 static scull_status pass_on(scull_tokenizer *t, sc_text_step *step, sc_string text);
@@ -25,7 +26,7 @@ static scull_status add_stretch(scull_tokenizer *t, sc_text_step *step, sc_strin
 }
 
 static scull_status split(scull_tokenizer *t, sc_text_step *step, sc_string text) {
-    sc_search search = {step->pattern, text, .end = -1};
+    sc_search search = {&step->pattern, text, .end = -1};
     piece open = {0};
     while (!search.is_over) {
         SC_TRY(sc_next_match(t, &search));
@@ -37,7 +38,7 @@ static scull_status split(scull_tokenizer *t, sc_text_step *step, sc_string text
 
 static scull_status pass_on(scull_tokenizer *t, sc_text_step *step, sc_string text) {
     if (!text.size) return SCULL_OK;
-    if (step == t->steps + t->step_count) return sc_encode_word(t, text);
+    if (step == t->steps + t->encoder_count) return sc_encode_word(t, text);
     if (step->kind == SC_SPLIT) return split(t, step, text);
     SC_TRY(sc_rewrite(t, step, INT64_MAX, &text));
     return pass_on(t, step + 1, text);
@@ -53,8 +54,8 @@ static bool is_space(sc_string character) {
 
 static scull_status touches_word(scull_tokenizer *t, sc_string text, int64_t start, int64_t end,
                                  bool *touches) {
-    sc_search before = {t->word_character, sc_character_before(text, start), .end = -1};
-    sc_search after = {t->word_character, sc_character_at(text, end), .end = -1};
+    sc_search before = {&t->word_character, sc_character_before(text, start), .end = -1};
+    sc_search after = {&t->word_character, sc_character_at(text, end), .end = -1};
     SC_TRY(sc_next_match(t, &before));
     SC_TRY(sc_next_match(t, &after));
     *touches = !before.is_over || !after.is_over;
@@ -73,6 +74,7 @@ static scull_status between_added(scull_tokenizer *t, int32_t root, sc_string te
 /* The size of the longest token there, or 0. Plain text cannot lengthen one that begins before it.
  */
 static int64_t added_at(const scull_tokenizer *t, int32_t root, sc_string text, int32_t *id) {
+    if (!t->starts[root][(unsigned char)*text.at]) return 0;
     int64_t size = sc_trie_longest(t, sc_trie_root(root), text, id);
     while (size && sc_is_barred(t, *id, sc_part_of(text, 0, size)) &&
            !sc_is_plain(t, sc_part_of(text, 0, 1)))
@@ -109,4 +111,7 @@ static scull_status find_added(scull_tokenizer *t, int32_t root, sc_string text)
     return between_added(t, root, sc_part_of(text, done, text.size));
 }
 
-scull_status sc_encode_source(scull_tokenizer *t) { return find_added(t, SC_ADDED_RAW, t->source); }
+scull_status sc_encode_source(scull_tokenizer *t) {
+    SC_USE_OUR_FLOAT_MODE(); /* for Unigram's sums */
+    return find_added(t, SC_ADDED_RAW, t->source);
+}

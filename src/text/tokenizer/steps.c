@@ -1,4 +1,4 @@
-/* steps.c: reads the normalizer and the pre-tokenizer of a tokenizer.json, as a list of steps. */
+/* steps.c: reads the normalizer, pre-tokenizer and decoder of a tokenizer.json, as steps. */
 #include "base/list.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -13,9 +13,9 @@
 /* `pattern` may be NULL. */
 static scull_status add_step(scull_tokenizer *t, sc_text_step step, const char *pattern) {
     if (t->step_count == SC_MOST_STEPS)
-        return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED,
-                                 "its normalizer and pre-tokenizer have more than %d steps",
-                                 SC_MOST_STEPS);
+        return sc_tokenizer_fail(
+            t, SCULL_ERR_UNSUPPORTED,
+            "its normalizer, pre-tokenizer and decoder have more than %d steps", SC_MOST_STEPS);
     sc_text_step *added = &t->steps[t->step_count++];
     *added = step;
     added->result.host = t->host;
@@ -62,13 +62,22 @@ static scull_status add_bert_normalizer(scull_tokenizer *t, const json_t *part) 
     return lowers ? add_step(t, (sc_text_step){.kind = SC_LOWER}, NULL) : SCULL_OK;
 }
 
+static scull_status add_charsmap(scull_tokenizer *t, const json_t *part) {
+    const json_t *digits = json_object_get(part, "precompiled_charsmap");
+    sc_text_step step = {.kind = SC_CHARSMAP};
+    SC_TRY(sc_charsmap_read(
+        t, (sc_string){json_string_value(digits), (int64_t)json_string_length(digits)},
+        &step.charsmap));
+    return add_step(t, step, NULL);
+}
+
 static scull_status read_normalizer(scull_tokenizer *t, const json_t *part) {
-    enum { NFD, NFC, NFKD, NFKC, BERT, LOWERCASE, ACCENTS, STRIP, PREPEND, REPLACE, SEQUENCE };
+    enum { NFD, NFC, NFKD, NFKC, BERT, LOWERCASE, ACCENTS, STRIP, PREPEND, REPLACE, MAP, LIST };
     const char *content = "";
     int kind;
     SC_TRY(sc_read_kind(t, part, "normalizer",
                         "NFD|NFC|NFKD|NFKC|BertNormalizer|Lowercase|StripAccents|Strip|Prepend|"
-                        "Replace|Sequence",
+                        "Replace|Precompiled|Sequence",
                         &kind));
     const json_t *list = json_object_get(part, "normalizers");
     switch (kind) {
@@ -85,7 +94,8 @@ static scull_status read_normalizer(scull_tokenizer *t, const json_t *part) {
     case REPLACE:
         SC_TRY(sc_read_text_field(t, part, "content", &content));
         return add_given(t, (sc_text_step){SC_REPLACE, .content = content}, part);
-    case SEQUENCE:
+    case MAP: return add_charsmap(t, part);
+    case LIST:
         for (size_t i = 0; i < json_array_size(list); i++)
             SC_TRY(read_normalizer(t, json_array_get(list, i)));
         return SCULL_OK;
@@ -112,28 +122,62 @@ static scull_status read_behavior(scull_tokenizer *t, const json_t *part, sc_spl
     return SCULL_OK;
 }
 
-static bool is_byte_level(const scull_tokenizer *t) {
+static bool has_step(const scull_tokenizer *t, sc_text_step_kind kind) {
     for (int i = 0; i < t->step_count; i++)
-        if (t->steps[i].kind == SC_BYTES) return true;
+        if (t->steps[i].kind == kind) return true;
     return false;
 }
 
+static scull_status twice(scull_tokenizer *t, const char *kind) {
+    return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED, "it has %s twice", kind);
+}
+
+static scull_status read_character(scull_tokenizer *t, const json_t *part, const char *key,
+                                   const char **character) {
+    *character = "";
+    SC_TRY(sc_read_text_field(t, part, key, character));
+    sc_string text = sc_string_of(*character);
+    if (text.size && sc_character_at(text, 0).size == text.size) return SCULL_OK;
+    return sc_tokenizer_fail(t, SCULL_ERR_DATA, "'%s' must be one character", key);
+}
+
+/* Both the pre-tokenizer and the decoder. Older files have only add_prefix_space. */
+static scull_status add_metaspace(scull_tokenizer *t, const json_t *part) {
+    static const char schemes[] = "always|first|never";
+    const char *scheme = sc_read_flag(part, "add_prefix_space", true) ? "always" : "never";
+    sc_text_step step = {.kind = SC_SPACES};
+    SC_TRY(read_character(t, part, "replacement", &step.content));
+    SC_TRY(sc_read_text_field(t, part, "prepend_scheme", &scheme));
+    if (sc_index_in(schemes, scheme) < 0)
+        return sc_tokenizer_fail(t, SCULL_ERR_DATA, "'prepend_scheme' must be one of %s", schemes);
+    step.lead = sc_index_in(schemes, scheme);
+    return add_step(t, step, NULL);
+}
+
+static scull_status add_metaspace_splitter(scull_tokenizer *t, const json_t *part) {
+    SC_TRY(add_metaspace(t, part));
+    const sc_text_step *marks = &t->steps[t->step_count - 1];
+    if (marks->lead == SC_AT_FIRST) t->always_tracked = t->step_count - 1;
+    if (!sc_read_flag(part, "split", true)) return SCULL_OK;
+    sc_pattern mark = {.literal = sc_string_of(marks->content)};
+    return add_step(t, (sc_text_step){SC_SPLIT, mark, .split = SC_WITH_NEXT}, NULL);
+}
+
 static scull_status add_byte_level(scull_tokenizer *t, const json_t *part) {
-    if (is_byte_level(t))
-        return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED, "it has %s twice", "ByteLevel");
+    if (has_step(t, SC_BYTES)) return twice(t, "ByteLevel");
     if (sc_read_flag(part, "add_prefix_space", true))
-        SC_TRY(add_step(t, (sc_text_step){SC_LEAD, .content = " "}, NULL));
+        SC_TRY(add_step(t, (sc_text_step){SC_SPACES, .content = " "}, NULL));
     if (sc_read_flag(part, "use_regex", true)) SC_TRY(add_split(t, GPT2_WORDS, SC_ISOLATED));
     return add_step(t, (sc_text_step){.kind = SC_BYTES}, NULL);
 }
 
 static scull_status read_splitter(scull_tokenizer *t, const json_t *part) {
-    enum { BYTE_LEVEL, BERT, WORDS, SPACES, DIGITS, MARKS, SPLIT };
+    enum { BYTE_LEVEL, BERT, WORDS, SPACES, DIGITS, MARKS, SPLIT, METASPACE };
     sc_text_step step = {SC_SPLIT, .is_inverted = sc_read_flag(part, "invert", false)};
     int kind;
     SC_TRY(sc_read_kind(t, part, "pre-tokenizer",
                         "ByteLevel|BertPreTokenizer|Whitespace|WhitespaceSplit|Digits|Punctuation|"
-                        "Split|Sequence",
+                        "Split|Metaspace|Sequence",
                         &kind));
     SC_TRY(read_behavior(t, part, &step.split));
     const json_t *list = json_object_get(part, "pretokenizers");
@@ -146,6 +190,7 @@ static scull_status read_splitter(scull_tokenizer *t, const json_t *part) {
         return add_split(t, "\\p{N}",
                          sc_read_flag(part, "individual_digits", false) ? SC_ISOLATED : SC_RUNS);
     case MARKS: return add_split(t, "[" PUNCTUATION "]", step.split);
+    case METASPACE: return add_metaspace_splitter(t, part);
     case SPLIT: return add_given(t, step, part);
     default:
         for (size_t i = 0; i < json_array_size(list); i++)
@@ -154,15 +199,62 @@ static scull_status read_splitter(scull_tokenizer *t, const json_t *part) {
     }
 }
 
+static scull_status add_strip(scull_tokenizer *t, const json_t *part, bool is_fused) {
+    double most = json_number_value(json_object_get(part, "start"));
+    sc_text_step step = {SC_STRIP, .is_fused = is_fused};
+    if (json_number_value(json_object_get(part, "stop")) != 0)
+        return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED,
+                                 "its Strip decoder has a '%s', and Scull strips only at the start",
+                                 "stop");
+    if (most < 0 || most > INT32_MAX)
+        return sc_tokenizer_fail(t, SCULL_ERR_DATA, "'%s' must be a count", "start");
+    step.most_stripped = (int64_t)most;
+    SC_TRY(read_character(t, part, "content", &step.content));
+    return add_step(t, step, NULL);
+}
+
+/* Tokens are decoded as they come, so once they are fused, no step may need to see them all. */
+static scull_status read_decoder(scull_tokenizer *t, const json_t *part, bool *is_fused) {
+    enum { BYTE_LEVEL, WORDPIECE, METASPACE, REPLACE, BYTE_FALLBACK, FUSE, STRIP };
+    const json_t *list = json_object_get(part, "decoders");
+    sc_text_step step = {SC_WORDS, .content = "##", .tidies = sc_read_flag(part, "cleanup", true)};
+    int kind;
+    SC_TRY(sc_read_kind(t, part, "decoder",
+                        "ByteLevel|WordPiece|Metaspace|Replace|ByteFallback|Fuse|Strip|Sequence",
+                        &kind));
+    if (*is_fused && kind < FUSE)
+        return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED,
+                                 "its decoder has %s after Fuse or ByteLevel, where Scull reads "
+                                 "only Strip",
+                                 json_string_value(json_object_get(part, "type")));
+    *is_fused |= kind == FUSE || kind == BYTE_LEVEL;
+    switch (kind) {
+    case BYTE_LEVEL: return add_step(t, (sc_text_step){.kind = SC_BYTES}, NULL);
+    case WORDPIECE:
+        SC_TRY(sc_read_text_field(t, part, "prefix", &step.content));
+        return add_step(t, step, NULL);
+    case METASPACE: return add_metaspace(t, part);
+    case REPLACE: return read_normalizer(t, part);
+    case BYTE_FALLBACK:
+        if (has_step(t, SC_BYTE_TOKENS)) return twice(t, "ByteFallback");
+        return add_step(t, (sc_text_step){.kind = SC_BYTE_TOKENS}, NULL);
+    case FUSE: return SCULL_OK;
+    case STRIP: return add_strip(t, part, *is_fused);
+    default:
+        for (size_t i = 0; i < json_array_size(list); i++)
+            SC_TRY(read_decoder(t, json_array_get(list, i), is_fused));
+        return SCULL_OK;
+    }
+}
+
 scull_status sc_tokenizer_read_steps(scull_tokenizer *t, const json_t *root) {
     const json_t *normalizer = json_object_get(root, "normalizer");
     const json_t *splitter = json_object_get(root, "pre_tokenizer");
+    const json_t *decoder = json_object_get(root, "decoder");
     if (normalizer && !json_is_null(normalizer)) SC_TRY(read_normalizer(t, normalizer));
     t->normalizer_count = t->step_count;
     if (splitter && !json_is_null(splitter)) SC_TRY(read_splitter(t, splitter));
-    if (t->is_wordpiece || is_byte_level(t)) return SCULL_OK;
-    return sc_tokenizer_fail(t, SCULL_ERR_UNSUPPORTED,
-                             "it is a BPE with no %s pre-tokenizer; "
-                             "Scull reads byte-level BPE and WordPiece",
-                             "ByteLevel");
+    t->encoder_count = t->step_count;
+    if (decoder && !json_is_null(decoder)) return read_decoder(t, decoder, &(bool){false});
+    return add_step(t, (sc_text_step){.kind = SC_WORDS}, NULL);
 }

@@ -40,6 +40,7 @@ sc_pair_entry *sc_pair_add(const scull_host *host, sc_pair_table *table, int32_t
 
 scull_status sc_trie_add(scull_tokenizer *t, int32_t root, sc_string text, int32_t id) {
     int32_t node = root;
+    if (text.size) t->starts[root][(unsigned char)*text.at] = true;
     for (int64_t i = 0; i < text.size; i++) {
         sc_pair_entry *edge = sc_pair_add(t->host, &t->trie, node, (unsigned char)text.at[i]);
         if (!edge) return SCULL_ERR_MEMORY;

@@ -2,8 +2,9 @@
  *
  *     text -> added tokens -> normalizers -> more added tokens -> splitters -> words -> ids
  *
- * The file's normalizers and pre-tokenizers are each rewritten as a few steps, most of which are
- * one pattern. All text in here is valid UTF-8: that is checked once, where it comes in. */
+ * The file's normalizers, pre-tokenizers and decoders are each rewritten as a few steps, many of
+ * which are one pattern. All text in here is valid UTF-8: that is checked once, where it comes in.
+ */
 #ifndef SC_TOKENIZER_H
 #define SC_TOKENIZER_H
 
@@ -13,8 +14,6 @@
 #include <jansson.h>
 #include <string.h>
 #include <utf8proc.h>
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 
 enum { SC_MOST_STEPS = 32, SC_MOST_WRAPPING_IDS = 32, SC_LONGEST_TOKEN = 4096 /* bytes */ };
 
@@ -37,6 +36,28 @@ scull_status sc_encode_spans(scull_tokenizer *t, const char *text, int64_t bytes
                              const sc_span *plain, int64_t plain_count, sc_encoding *out);
 bool sc_token_is_special(const scull_tokenizer *t, int64_t id);
 
+/* Decodes one id at a time. The pieces that it gives, joined, are scull_decode's text. */
+typedef struct sc_detokenizer {
+    scull_tokenizer *tokenizer;
+    bool keeps_specials;
+    sc_text text, run;             /* a run of byte tokens that may go on */
+    int64_t given;                 /* bytes of the text, by the last call */
+    int after_run;                 /* the step that takes the run */
+    int64_t counts[SC_MOST_STEPS]; /* the tokens that each step saw, or characters it stripped */
+} sc_detokenizer;
+
+/* Several may share a tokenizer, on one thread. After an error, one can only be freed. */
+sc_detokenizer sc_detokenizer_of(scull_tokenizer *t, bool keeps_specials);
+/* Takes a prompt's ids and drops their text, so that what follows keeps its leading space. */
+scull_status sc_detokenizer_prime(sc_detokenizer *d, const int64_t *ids, int64_t count);
+/* Gives the text that no later id can change, which may be empty. It lasts until the next call, and
+ * need not end with a zero. A character is never divided between two pieces, but byte-level tokens
+ * can also spell bytes that are no character at all. */
+scull_status sc_detokenizer_add(sc_detokenizer *d, int64_t id, const char **text, int64_t *bytes);
+/* Gives what was held back, even if the ids stop within a character. */
+scull_status sc_detokenizer_finish(sc_detokenizer *d, const char **text, int64_t *bytes);
+void sc_detokenizer_free(sc_detokenizer *d);
+
 /* The rest is for this folder. */
 
 typedef struct sc_string {
@@ -57,6 +78,10 @@ static inline int64_t sc_code_at(sc_string text, int64_t offset, int32_t *code) 
     return utf8proc_iterate((const utf8proc_uint8_t *)text.at + offset, text.size - offset, code);
 }
 
+static inline int sc_hex_digit(char c) { /* or -1 */
+    if (c >= '0' && c <= '9') return c - '0';
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : -1;
+}
 static inline bool sc_continues(char byte) { return (byte & 0xc0) == 0x80; }
 /* Both are empty at the text's edge. */
 static inline sc_string sc_character_at(sc_string text, int64_t start) {
@@ -111,22 +136,42 @@ typedef enum sc_split_rule {
     SC_RUNS
 } sc_split_rule;
 
+typedef struct sc_pattern {
+    struct pcre2_real_code_8 *regex; /* or NULL */
+    sc_string literal;
+} sc_pattern;
+
+typedef struct sc_charsmap {
+    sc_string trie, replacements;
+} sc_charsmap;
+
+typedef enum sc_text_step_kind {
+    SC_REPLACE,  /* `content` in place of each match */
+    SC_SURROUND, /* `content` on both sides of each match */
+    SC_PREPEND,  /* `content` first */
+    SC_FORM,     /* Unicode's normal forms */
+    SC_LOWER,
+    SC_CHARSMAP,
+    SC_SPLIT,
+    SC_SPACES,      /* `content` for each space, and by `lead` for one at the start; or back */
+    SC_BYTES,       /* to GPT-2's alphabet for bytes, or back */
+    SC_BYTE_TOKENS, /* decodes such as <0x0A> */
+    SC_WORDS,       /* decodes with a space before each token that `content` does not lead */
+    SC_STRIP        /* decodes without a leading `content` */
+} sc_text_step_kind;
+
 typedef struct sc_text_step {
-    enum {
-        SC_REPLACE,
-        SC_SURROUND,
-        SC_FORM,
-        SC_LOWER,
-        SC_PREPEND,
-        SC_SPLIT,
-        SC_LEAD,
-        SC_BYTES
-    } kind;
-    pcre2_code *pattern;
-    const char *content;    /* goes in place of each match, on both sides of it, or first */
-    utf8proc_option_t form; /* one of Unicode's normal forms */
+    sc_text_step_kind kind;
+    sc_pattern pattern;
+    const char *content;
+    sc_charsmap charsmap;
+    utf8proc_option_t form;
     sc_split_rule split;
     bool is_inverted;
+    enum { SC_ALWAYS, SC_AT_FIRST, SC_NEVER } lead;
+    bool tidies;   /* no space before punctuation and contractions */
+    bool is_fused; /* an earlier step has made all the tokens one */
+    int64_t most_stripped;
     sc_text result;
     SC_GROWING(sc_span) origins; /* of each byte of the result, while the step is tracked */
 } sc_text_step;
@@ -146,26 +191,28 @@ struct scull_tokenizer {
     sc_region region;
     const char *path;
 
-    sc_pair_table trie;   /* by node and byte */
-    sc_pair_table merges; /* by the ids of the two parts */
+    sc_pair_table trie;         /* by node and byte */
+    bool starts[SC_ROOTS][256]; /* the first bytes of each root's tokens */
+    sc_pair_table merges;       /* by the ids of the two parts */
+    sc_pair_table joints;       /* the last byte and first character that meet in some merge */
     SC_GROWING(sc_token) tokens;
-    bool is_wordpiece, fuses_unknown, tries_whole_words;
-    int32_t unknown;             /* an id, or -1 */
-    const char *prefix, *suffix; /* on all but a word's first part, and on its last */
-    int64_t longest_word;        /* in characters, for WordPiece */
+    enum { SC_BPE, SC_WORDPIECE, SC_UNIGRAM } model;
+    bool fuses_unknown, tries_whole_words;
+    int32_t unknown;               /* an id, or -1 */
+    int32_t byte_ids[256];         /* of the tokens to fall back on, or -1 */
+    const char *prefix, *suffix;   /* on all but a word's first part, and on its last */
+    int64_t longest_word;          /* in characters, for WordPiece */
+    double *scores, unknown_score; /* for Unigram, by id */
 
-    sc_text_step steps[SC_MOST_STEPS]; /* the normalizers, then the splitters */
-    int normalizer_count, step_count;
+    sc_text_step steps[SC_MOST_STEPS]; /* the normalizers, the splitters, then the decoders */
+    int normalizer_count, encoder_count, step_count; /* where each of those ends */
+    int always_tracked;          /* the steps before one that asks where the text starts */
     sc_id_list opening, closing; /* around each text */
 
-    enum { SC_JOIN_WITH_SPACES, SC_JOIN_BYTES, SC_JOIN_WORDPIECES } decoder;
-    const char *decoder_prefix;
-    bool tidies; /* no space before punctuation and contractions */
-
-    pcre2_general_context *allocator;
-    pcre2_match_context *limits;
-    pcre2_match_data *match;
-    pcre2_code *word_character;
+    struct pcre2_real_general_context_8 *allocator;
+    struct pcre2_real_match_context_8 *limits;
+    struct pcre2_real_match_data_8 *match;
+    sc_pattern word_character; /* compiled if an added token needs it */
 
     sc_string source; /* the text that is being encoded */
     const sc_span *plain;
@@ -175,10 +222,11 @@ struct scull_tokenizer {
 
     SC_GROWING(int64_t) ids; /* the results */
     SC_GROWING(sc_span) spans;
-    sc_text text;
+    sc_detokenizer decoding;
     SC_GROWING(sc_edit) edits; /* scratch */
     SC_GROWING(uint64_t) keys;
     SC_GROWING(struct sc_symbol) symbols;
+    SC_GROWING(struct sc_path_end) path_ends;
 };
 
 #define sc_tokenizer_fail(t, status, format, ...)                                                  \
@@ -196,15 +244,16 @@ int32_t sc_vocabulary_id(const scull_tokenizer *t, sc_string text); /* or -1 */
 /* The size of the longest token that the text begins with, or 0. */
 int64_t sc_trie_longest(const scull_tokenizer *t, sc_pair_entry from, sc_string text, int32_t *id);
 
-/* patterns.c */
-#define SC_WORD "\\w\\x{200c}\\x{200d}" /* outside the file's own patterns, joiners count too */
+/* patterns.c and syntax.c. A source is in Oniguruma's syntax. */
+#define SC_WORD "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\x{200c}\\x{200d}" /* Rust's \w */
 scull_status sc_patterns_start(scull_tokenizer *t);
-/* A pattern is in Oniguruma's syntax. */
+void sc_patterns_free(scull_tokenizer *t);
 scull_status sc_pattern_compile(scull_tokenizer *t, sc_string source, bool is_literal,
-                                pcre2_code **pattern);
+                                sc_pattern *pattern);
+scull_status sc_pattern_translate(scull_tokenizer *t, sc_string source, sc_text *to);
 /* Start as {pattern, text, .end = -1}. */
 typedef struct sc_search {
-    const pcre2_code *pattern;
+    const sc_pattern *pattern;
     sc_string text;
     int64_t start, end; /* of the match */
     bool is_over;
@@ -226,8 +275,16 @@ scull_status sc_read_kind(scull_tokenizer *t, const json_t *part, const char *ro
 scull_status sc_rewrite(scull_tokenizer *t, sc_text_step *step, int64_t most, sc_string *text);
 scull_status sc_normalize_text(scull_tokenizer *t, sc_string text, sc_string *normal);
 
+/* charsmap.c. Applying it stops soon after `most` bytes. */
+scull_status sc_charsmap_read(scull_tokenizer *t, sc_string base64, sc_charsmap *map);
+scull_status sc_charsmap_apply(scull_tokenizer *t, sc_text_step *step, sc_string text,
+                               int64_t most);
+
 /* origins.c. A part is some bytes of the source, or of a step's result. */
 sc_span sc_origin_of(const scull_tokenizer *t, sc_string part);
+static inline bool sc_is_tracked(const scull_tokenizer *t, const sc_text_step *step) {
+    return step < t->steps + t->tracked_steps;
+}
 bool sc_is_plain(const scull_tokenizer *t, sc_string part);
 /* Whether that part may not become that token. */
 static inline bool sc_is_barred(const scull_tokenizer *t, int32_t id, sc_string part) {
@@ -242,11 +299,14 @@ scull_status sc_write_edits(scull_tokenizer *t, sc_text_step *step, sc_string ol
 /* For the result's bytes from that offset on, which were appended in another way. */
 scull_status sc_note_origin(scull_tokenizer *t, sc_text_step *step, int64_t from, sc_string source);
 
-/* split.c and words.c add to t->ids. */
+/* split.c, words.c and unigram.c add to t->ids. */
 scull_status sc_encode_source(scull_tokenizer *t);
 scull_status sc_encode_word(scull_tokenizer *t, sc_string word);
+scull_status sc_encode_unigram(scull_tokenizer *t, sc_string word);
 
 /* bytes.c. Byte-level tokens spell each byte as one visible character. */
+int64_t sc_valid_size(sc_string bytes); /* of the UTF-8 that they begin with */
+bool sc_has_byte_tokens(const scull_tokenizer *t, sc_string bytes);
 scull_status sc_put_string(sc_text *to, sc_string text);
 scull_status sc_put_code(sc_text *to, int32_t code);
 scull_status sc_spell_bytes(sc_text *to, sc_string bytes);
