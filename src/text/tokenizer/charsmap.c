@@ -31,10 +31,10 @@ static uint32_t little_endian_at(const char *at) {
     return b[0] | (uint32_t)b[1] << 8 | (uint32_t)b[2] << 16 | (uint32_t)b[3] << 24;
 }
 
-scull_status sc_charsmap_read(scull_tokenizer *t, sc_string digits, sc_charsmap *map) {
-    char *bytes = sc_region_alloc(&t->region, (size_t)digits.size + 4, 1); /* so a zero follows */
+scull_status sc_charsmap_read(scull_tokenizer *t, sc_string base64, sc_charsmap *map) {
+    char *bytes = sc_region_alloc(&t->region, (size_t)base64.size + 4, 1); /* so a zero follows */
     if (!bytes) return SCULL_ERR_MEMORY;
-    sc_string all = {bytes, from_base64(digits, bytes)};
+    sc_string all = {bytes, from_base64(base64, bytes)};
     int64_t trie_end = 4 + (int64_t)little_endian_at(bytes);
     if (trie_end > 4 && trie_end % 4 == 0 && trie_end <= all.size) {
         *map = (sc_charsmap){sc_part_of(all, 4, trie_end), sc_part_of(all, trie_end, all.size)};

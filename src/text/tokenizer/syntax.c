@@ -194,13 +194,13 @@ static void write_set(set *from, bool is_negated, sc_text *to) {
     if (!is_class) sc_text_add(to, is_negated ? ")(?s:.))" : ")");
 }
 
-static scull_status read_class(reader *r, set *outer, sc_text *to);
+static scull_status read_class(reader *r, bool is_inner, sc_text *outer, sc_text *to);
 
 static scull_status read_member(reader *r, set *to) {
-    int32_t first, last;
+    int32_t first = 0, last;
     r->construct = r->at;
     if (take(r, "[:")) return read_property(r, ":]", false, to);
-    if (take(r, "[")) return read_class(r, to, &to->others);
+    if (take(r, "[")) return read_class(r, true, &to->members, &to->others);
     SC_TRY(read_escaped_set(r, to));
     if (r->at > r->construct) /* Oniguruma would add the other cases, and "ss" for a sharp s */
         return r->ignores_case ? refuse(r, " in a class under (?i)") : SCULL_OK;
@@ -228,18 +228,21 @@ static scull_status read_members(reader *r, bool is_first, set *to) {
 }
 
 /* After "[". PCRE2's classes neither nest nor intersect, so that takes lookahead. A plain class
- * within another just joins it. */
-static scull_status read_class(reader *r, set *outer, sc_text *to) {
+ * within another just joins its members, which are `outer`. */
+static scull_status read_class(reader *r, bool is_inner, sc_text *outer, sc_text *to) {
     if (r->depth++ == DEEPEST) return refuse(r, " too deep within others");
     bool is_negated = take(r, "^");
     set own = empty_set(r);
     scull_status status = read_members(r, true, &own);
     bool intersects = is_at(r, "&&");
-    if (outer && !intersects && !is_negated) {
-        move_text(&own.members, &outer->members);
-        move_text(&own.others, &outer->others);
+    if (is_inner && !intersects && !is_negated) {
+        move_text(&own.members, outer);
+        move_text(&own.others, to);
     } else {
-        sc_text_add(to, "%s%s", outer ? "|" : "", !intersects ? "" : is_negated ? "(?:(?!" : "(?:");
+        sc_text_add(to, "%s%s", is_inner ? "|" : "",
+                    !intersects  ? ""
+                    : is_negated ? "(?:(?!"
+                                 : "(?:");
         while (!status && take(r, "&&")) {
             sc_text_add(to, "(?=");
             write_set(&own, false, to);
@@ -322,7 +325,7 @@ static scull_status read_group(reader *r, sc_text *to) {
 }
 
 static scull_status read_literal(reader *r, int32_t last_letter, sc_text *to) {
-    int32_t code;
+    int32_t code = 0;
     SC_TRY(read_character(r, &code));
     r->last_letter = is_letter(code) ? code | 0x20 : 0;
     const char pair[] = {(char)last_letter, (char)r->last_letter, 0};
@@ -350,7 +353,7 @@ static scull_status read_atom(reader *r, sc_text *to) {
     if (take(r, "(")) return read_group(r, to);
     int32_t last_letter = r->last_letter;
     r->last_letter = 0;
-    if (take(r, "[")) return read_class(r, NULL, to);
+    if (take(r, "[")) return read_class(r, false, NULL, to);
     if (is_at(r, "*") || is_at(r, "+") || is_at(r, "?") ||
         take_interval(r, &(int64_t){0}, &(int64_t){0}, &(bool){0}))
         return malformed(r, "a quantifier has nothing to repeat");
