@@ -34,7 +34,7 @@ set(libraries ${CMAKE_THREAD_LIBS_INIT} m ${CMAKE_DL_LIBS})
 if(NOT SCULL_MINIMAL)
   include(cmake/dependencies.cmake)
   list(APPEND folders check formats text text/* data onnx onnx/* weights config arch sources sources/*
-                      tasks tasks/metrics run bench jobs train)
+                      tasks tasks/metrics run bench jobs)
   list(PREPEND libraries ${FORMATS_LDFLAGS} csv)
 endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")

@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS = (
     "base", "devices", "comm", "graph", "passes", "runtime", "plan", "nn", "step", "direct",
     "model", "check", "formats", "text", "data", "onnx", "weights", "config", "arch", "sources",
-    "tasks", "run", "bench", "jobs", "train",
+    "tasks", "run", "bench", "jobs",
 )  # fmt: skip
 SEE_DEVICES = ("devices", "runtime", "plan", "model")
 PUBLIC_USERS = ("include", "cli", "examples")

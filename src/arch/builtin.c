@@ -25,7 +25,7 @@ static const struct {
 } counts[] = {{"layers", offsetof(sc_model_spec, layers), false},
               {"width", offsetof(sc_model_spec, width), false},
               {"heads", offsetof(sc_model_spec, heads), false},
-              {"context", offsetof(sc_model_spec, context), true},
+              {"context", offsetof(sc_model_spec, positions), true},
               {"vocab", offsetof(sc_model_spec, vocab), true},
               {"rows", offsetof(sc_model_spec, rows), true},
               {"classes", offsetof(sc_model_spec, classes), true}};

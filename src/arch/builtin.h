@@ -15,15 +15,17 @@ typedef struct sc_builtin {
     const char *name;
     const char *sizes; /* those that it takes, with their defaults; 0 means "from the data" */
     bool reads_ids;    /* from a file of arrays; a table's categories reach any dense model */
-    int64_t context;   /* the usual tokens in an item; 0 unless it is a language model */
-    /* Gives N items of `outputs` elements, or NULL with the message set if the inputs do not suit
+    int64_t sequence_length; /* the usual one; 0 unless it is a language model */
+    /* Gives N samples of `outputs` elements, or NULL with the message set if the inputs do not match
      * it. */
     scull_value *(*build)(const scull_host *host, scull_graph *g, const sc_model_spec *spec,
                           int64_t id_rows, int64_t outputs);
-    const char *recipe;  /* settings that train it well, as "name=value,..." */
-    bool has_lazy_table; /* in that recipe */
-    int64_t epochs,
-        least_steps; /* the usual length; on little data, more epochs give those steps */
+    int64_t image_size; /* what it resizes images to, unless told; 0 for the usual small one */
+
+    const char *defaults; /* options that train it well, as "name=value,..." */
+    bool has_lazy_table;  /* with those */
+    int64_t epochs;       /* the usual length */
+    int64_t least_steps;  /* on little data, more epochs give these */
 } sc_builtin;
 
 struct sc_model_spec {
@@ -34,7 +36,7 @@ struct sc_model_spec {
     int64_t rows;    /* of the embedding table, for each field */
     int64_t classes; /* labels are then 0 to classes - 1, and are not renumbered */
     int64_t layers, heads;
-    int64_t context; /* the most tokens in an item */
+    int64_t positions; /* the size "context" */
     int64_t vocab;
 };
 

@@ -1,4 +1,4 @@
-/* dense.c: mlp and ctr, which are linear layers on each item's numbers and categories. */
+/* dense.c: mlp and ctr, which are linear layers on each sample's numbers and categories. */
 #include "arch/builtin.h"
 
 #include <stdio.h>
@@ -50,7 +50,7 @@ const sc_builtin sc_model_mlp = {
     .name = "mlp",
     .sizes = "hidden=512x256,dropout=0.2,classes=0",
     .build = mlp,
-    .recipe = "optimizer=sgd,lr=0.05,momentum=0.9,schedule=cosine,batch=128",
+    .defaults = "optimizer=sgd,lr=0.05,momentum=0.9,schedule=cosine,batch=128",
     .epochs = 10,
     .least_steps = 300,
 };
@@ -60,7 +60,7 @@ const sc_builtin sc_model_ctr = {
     .sizes = "hidden=256x128,dropout=0,width=16,rows=0,classes=0",
     .reads_ids = true,
     .build = ctr,
-    .recipe = "optimizer=adamw,lr=0.002,schedule=cosine,batch=128",
+    .defaults = "optimizer=adamw,lr=0.002,schedule=cosine,batch=128",
     .has_lazy_table = true,
     .epochs = 3,
     .least_steps = 200,

@@ -56,12 +56,12 @@ static scull_value *gpt(const scull_host *host, scull_graph *g, const sc_model_s
     scull_value *tokens = scull_lookup(g, SC_INPUT_NAME);
     if (!tokens) tokens = scull_lookup(g, SC_TOKEN_IDS);
     int64_t length = scull_extent_of(g, tokens, -1);
-    int64_t context = spec->context ? spec->context : length;
-    if (length > context) {
+    int64_t most = spec->positions ? spec->positions : length;
+    if (length > most) {
         sc_set_message(host,
-                       "%s has %" PRId64 " positions, but an item has %" PRId64 " tokens; raise "
+                       "%s has %" PRId64 " positions, but a sample has %" PRId64 " tokens; raise "
                        "the model's context=N, or leave it out",
-                       spec->model->name, context, length);
+                       spec->model->name, most, length);
         return NULL;
     }
     scull_embedding_options table = {.size = sizeof table, .deviation = TABLE_DEVIATION};
@@ -69,7 +69,7 @@ static scull_value *gpt(const scull_host *host, scull_graph *g, const sc_model_s
     scull_value *positions =
         scull_parameter(g, "pos.weight",
                         scull_normal(g, "pos.weight", SCULL_F32, 2,
-                                     (int64_t[]){context, spec->width}, 0, TABLE_DEVIATION));
+                                     (int64_t[]){most, spec->width}, 0, TABLE_DEVIATION));
     x = scull_add(g, x, scull_slice(g, positions, 0, 0, length, 1));
     for (block b = {.g = g, .spec = spec}; b.number < spec->layers; b.number++) {
         x = residual(&b, x, "ln1", attend, "dropout1");
@@ -82,9 +82,9 @@ static scull_value *gpt(const scull_host *host, scull_graph *g, const sc_model_s
 const sc_builtin sc_model_gpt_mini = {
     .name = "gpt-mini",
     .sizes = "dropout=0.1,layers=4,width=256,heads=4,context=0,vocab=0",
-    .context = 128,
+    .sequence_length = 128,
     .build = gpt,
-    .recipe = "optimizer=adamw,lr=0.001,clip=1,schedule=cosine,batch=8",
+    .defaults = "optimizer=adamw,lr=0.001,clip=1,schedule=cosine,batch=8",
     .epochs = 1,
     .least_steps = 500,
 };
@@ -92,9 +92,9 @@ const sc_builtin sc_model_gpt_mini = {
 const sc_builtin sc_model_gpt2 = {
     .name = "gpt2",
     .sizes = "dropout=0,layers=12,width=768,heads=12,context=0,vocab=0",
-    .context = 1024,
+    .sequence_length = 1024,
     .build = gpt,
-    .recipe = "optimizer=adamw,lr=0.0003,clip=1,schedule=cosine,batch=16",
+    .defaults = "optimizer=adamw,lr=0.0003,clip=1,schedule=cosine,batch=16",
     .epochs = 1,
     .least_steps = 500,
 };

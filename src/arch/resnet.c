@@ -88,7 +88,7 @@ const sc_builtin sc_model_resnet8 = {
     .name = "resnet8",
     .sizes = "classes=0",
     .build = resnet8,
-    .recipe = "optimizer=sgd,lr=0.1,momentum=0.9,schedule=cosine,batch=64",
+    .defaults = "optimizer=sgd,lr=0.1,momentum=0.9,schedule=cosine,batch=64",
     .epochs = 3,
     .least_steps = 100,
 };
@@ -97,7 +97,8 @@ const sc_builtin sc_model_resnet18 = {
     .name = "resnet18",
     .sizes = "classes=0",
     .build = resnet18,
-    .recipe = "optimizer=sgd,lr=0.05,momentum=0.9,schedule=cosine,batch=128",
+    .image_size = 224,
+    .defaults = "optimizer=sgd,lr=0.05,momentum=0.9,schedule=cosine,batch=128",
     .epochs = 10,
     .least_steps = 100,
 };

@@ -23,7 +23,7 @@ struct sc_pool {
     int threads;
     sc_monitor monitor;
     /* Read only after claiming a task, which keeps the job from ending. */
-    sc_task *run;
+    sc_pool_task *run;
     void *job;
     alignas(SC_ALIGNMENT) _Atomic uint64_t jobs_posted;
     atomic_int sleepers;
@@ -109,7 +109,7 @@ void sc_pool_free(sc_pool *pool) {
 
 int sc_pool_threads(const sc_pool *pool) { return pool->threads; }
 
-void sc_pool_run(sc_pool *pool, sc_task *run, void *job, int64_t count) {
+void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count) {
     assert(count <= UINT32_MAX);
     if (count <= 1 || pool->threads == 1) {
         for (int64_t task = 0; task < count; task++) run(job, task, 0);

@@ -6,7 +6,7 @@
 
 typedef struct sc_pool sc_pool;
 /* `thread` is below sc_pool_threads, and no two tasks run with the same one at once. */
-typedef void sc_task(void *job, int64_t task, int thread);
+typedef void sc_pool_task(void *job, int64_t task, int thread);
 
 /* `threads` counts the caller. If some cannot start, the pool is smaller and says so. */
 sc_pool *sc_pool_new(const scull_host *host, int threads);
@@ -15,6 +15,6 @@ int sc_pool_threads(const sc_pool *pool);
 
 /* Runs tasks 0 to count - 1, count < 2^32, and returns when all are done. Each thread starts on
  * its own stretch of them, so that it meets the same data from job to job, then helps the rest. */
-void sc_pool_run(sc_pool *pool, sc_task *run, void *job, int64_t count);
+void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count);
 
 #endif

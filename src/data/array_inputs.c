@@ -1,6 +1,6 @@
 /* array_inputs.c: named arrays as a model's inputs. Each value is checked once, here, so that a
  * fault is named with its row before any training. */
-#include "data/dataset.h"
+#include "data/reader.h"
 
 #include "base/number.h"
 #include "formats/quote.h"
@@ -35,7 +35,7 @@ scull_status sc_check_finite(const scull_host *host, const char *path, const sc_
     return SCULL_OK;
 }
 
-/* Without the first `skipped` axes, and those of extent 1. */
+/* Without the first `skipped` axes, and those of dimension 1. */
 static scull_operand squeezed(const scull_operand *layout, int32_t skipped) {
     scull_operand result = {0};
     for (int32_t i = skipped; i < layout->rank; i++)
@@ -44,18 +44,18 @@ static scull_operand squeezed(const scull_operand *layout, int32_t skipped) {
 }
 
 /* [784], [28,28] and [1,28,28] are one shape to a model; [3,8,8] and [8,8,3] are not. */
-scull_status sc_check_item_shape(const scull_host *host, const char *path, const sc_array *array,
-                                 const sc_field *field) {
-    scull_operand found = squeezed(&array->layout, 1), wanted = squeezed(&field->item, 0);
+scull_status sc_check_sample_shape(const scull_host *host, const char *path, const sc_array *array,
+                                   const sc_field *field) {
+    scull_operand found = squeezed(&array->layout, 1), wanted = squeezed(&field->sample, 0);
     bool either_is_flat = found.rank == 1 || wanted.rank == 1;
     if (either_is_flat ? sc_elements(&found) == sc_elements(&wanted)
                        : sc_same_shape(&found, &wanted))
         return SCULL_OK;
     return sc_fail(host, SCULL_ERR_SHAPE,
-                   "%s: '%s' has the shape %s, but the model's items are each %s; give data of "
+                   "%s: '%s' has the shape %s, but the model's samples are each %s; give data of "
                    "that shape",
                    path, array->name, sc_shape_text(&array->layout).chars,
-                   sc_shape_text(&field->item).chars);
+                   sc_shape_text(&field->sample).chars);
 }
 
 /* A limit of 0 is set from the largest id. With SC_ANY_INTEGERS, the model judges them. */
@@ -96,31 +96,32 @@ static scull_status missing_array(const sc_arrays *store, const char *path, cons
 }
 
 /* Finds an array, and checks that it has the dataset's rows. */
-static scull_status find_items(sc_dataset *data, const char *path, const char *name,
-                               const sc_array **found) {
+static scull_status find_samples(sc_dataset *data, const char *path, const char *name,
+                                 const sc_array **found) {
     const scull_host *host = data->store.region.host;
     const sc_array *array = *found = sc_arrays_find(&data->store, name);
     if (!array) return missing_array(&data->store, path, name);
     if (!array->layout.rank || !sc_elements(&array->layout))
+        return sc_fail(
+            host, SCULL_ERR_DATA,
+            "%s: '%s' has the shape %s, so %s; the first axis must be the samples, and no "
+            "axis may be empty",
+            path, name, sc_shape_text(&array->layout).chars,
+            array->layout.rank && array->layout.shape[0] ? "its samples are empty"
+                                                         : "it holds no samples");
+    if (!data->samples) data->samples = array->layout.shape[0];
+    if (array->layout.shape[0] != data->samples)
         return sc_fail(host, SCULL_ERR_DATA,
-                       "%s: '%s' has the shape %s, so %s; the first axis must be the items, and no "
-                       "axis may be empty",
-                       path, name, sc_shape_text(&array->layout).chars,
-                       array->layout.rank && array->layout.shape[0] ? "its items are empty"
-                                                                    : "it holds no items");
-    if (!data->rows) data->rows = array->layout.shape[0];
-    if (array->layout.shape[0] != data->rows)
-        return sc_fail(host, SCULL_ERR_DATA,
-                       "%s: '%s' has %" PRId64 " items, but the input has %" PRId64
-                       "; the first axis must be the items in both",
-                       path, name, array->layout.shape[0], data->rows);
+                       "%s: '%s' has %" PRId64 " samples, but the input has %" PRId64
+                       "; the first axis must be the samples in both",
+                       path, name, array->layout.shape[0], data->samples);
     return SCULL_OK;
 }
 
 static scull_status fit_input(sc_dataset *data, const char *path, sc_schema *schema,
                               const char *name, scull_dtype dtype) {
     const sc_array *array;
-    SC_TRY(find_items(data, path, name, &array));
+    SC_TRY(find_samples(data, path, name, &array));
     sc_schema_add_input(schema, name,
                         sc_dense(dtype, array->layout.rank - 1, array->layout.shape + 1));
     return SCULL_OK;
@@ -138,16 +139,17 @@ static int64_t largest_integer(const sc_array *array) {
 static scull_status fit_tokens(sc_dataset *data, const sc_data_request *request,
                                sc_schema *schema) {
     const sc_array *input, *target;
-    SC_TRY(find_items(data, request->path, SC_INPUT_NAME, &input));
-    SC_TRY(find_items(data, request->path, SC_TARGET, &target));
+    SC_TRY(find_samples(data, request->path, SC_INPUT_NAME, &input));
+    SC_TRY(find_samples(data, request->path, SC_TARGET, &target));
     int64_t largest = request->vocabulary ? request->vocabulary - 1
                                           : sc_max(largest_integer(input), largest_integer(target));
     if (input->layout.rank != 2 || (!request->vocabulary && largest >= SC_MOST_CLASSES))
-        return sc_fail(schema->region.host, SCULL_ERR_DATA,
-                       "%s: '" SC_INPUT_NAME
-                       "' has the shape %s, but a language model needs [items, tokens] of integers "
-                       "below 2^20; give those, or a text file",
-                       request->path, sc_shape_text(&input->layout).chars);
+        return sc_fail(
+            schema->region.host, SCULL_ERR_DATA,
+            "%s: '" SC_INPUT_NAME
+            "' has the shape %s, but a language model needs [samples, tokens] of integers "
+            "below 2^20; give those, or a text file",
+            request->path, sc_shape_text(&input->layout).chars);
     return sc_schema_set_tokens(schema, input->layout.shape[1], sc_max(largest + 1, 2));
 }
 
@@ -164,11 +166,11 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
                           !sc_arrays_find(&data->store, wanted->name) &&
                           sc_arrays_find(&data->store, SC_INPUT_NAME);
         SC_TRY(fit_input(data, request->path, schema, is_renamed ? SC_INPUT_NAME : wanted->name,
-                         wanted->item.dtype));
-        bool is_fixed = wanted->item.rank >= 0;
-        for (int32_t axis = 0; axis < wanted->item.rank; axis++)
-            is_fixed &= wanted->item.shape[axis] > 0;
-        if (is_fixed) schema->inputs[schema->input_count - 1].item = wanted->item;
+                         wanted->sample.dtype));
+        bool is_fixed = wanted->sample.rank >= 0;
+        for (int32_t axis = 0; axis < wanted->sample.rank; axis++)
+            is_fixed &= wanted->sample.shape[axis] > 0;
+        if (is_fixed) schema->inputs[schema->input_count - 1].sample = wanted->sample;
     }
     schema->id_rows = SC_ANY_INTEGERS;
     return SCULL_OK;
@@ -177,13 +179,13 @@ static scull_status fit_named_inputs(sc_dataset *data, const sc_data_request *re
 static scull_status fit_inputs(sc_dataset *data, const sc_data_request *request,
                                sc_schema *schema) {
     if (request->input_count) return fit_named_inputs(data, request, schema);
-    if (request->context) return fit_tokens(data, request, schema);
+    if (request->sequence_length) return fit_tokens(data, request, schema);
     bool has_ids = request->reads_ids && sc_arrays_find(&data->store, SC_IDS);
     if (!has_ids || sc_arrays_find(&data->store, SC_INPUT_NAME))
         SC_TRY(fit_input(data, request->path, schema, SC_INPUT_NAME, SCULL_F32));
     if (!has_ids) return SCULL_OK;
     SC_TRY(fit_input(data, request->path, schema, SC_IDS, SCULL_I64));
-    int64_t fields = sc_elements(&schema->inputs[schema->input_count - 1].item);
+    int64_t fields = sc_elements(&schema->inputs[schema->input_count - 1].sample);
     schema->id_rows = request->rows_per_field * sc_min(fields, INT32_MAX);
     return SCULL_OK;
 }
@@ -193,18 +195,20 @@ static bool has_full_byte(const sc_array *array) {
            memchr(array->data, UINT8_MAX, (size_t)sc_array_bytes(array));
 }
 
-scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
-                            double input_divisor) {
+scull_status sc_scan_arrays(sc_reading *reading, double input_divisor) {
+    const sc_data_request *request = reading->request;
+    sc_schema *schema = reading->schema;
+    sc_dataset *data = reading->data;
     const scull_host *host = schema->region.host;
     const char *path = request->path;
     const sc_array *array;
     if (!schema->is_fitted) SC_TRY(fit_inputs(data, request, schema));
     for (const sc_field *field = schema->inputs; field < schema->inputs + schema->input_count;
          field++) {
-        SC_TRY(find_items(data, path, field->name, &array));
-        SC_TRY(sc_check_item_shape(host, path, array, field));
-        bool is_ids = field->item.dtype == SCULL_I64;
-        SC_TRY(is_ids ? check_ids(host, path, array, request->context ? "vocab" : "rows",
+        SC_TRY(find_samples(data, path, field->name, &array));
+        SC_TRY(sc_check_sample_shape(host, path, array, field));
+        bool is_ids = field->sample.dtype == SCULL_I64;
+        SC_TRY(is_ids ? check_ids(host, path, array, request->sequence_length ? "vocab" : "rows",
                                   &schema->id_rows)
                       : sc_check_finite(host, path, array));
         if (!is_ids && input_divisor == 1 && has_full_byte(array))
@@ -213,13 +217,13 @@ scull_status sc_feed_arrays(sc_dataset *data, const sc_data_request *request, sc
                       "pixels, divide them by 255",
                       path, array->name);
         if (!schema->is_fitted) schema->has_pixels = !is_ids && input_divisor != 1;
-        sc_dataset_add_feed(data, *field, *array, is_ids ? 1 : input_divisor);
+        SC_TRY(sc_add_array_feature(data, *field, *array, is_ids ? 1 : input_divisor));
     }
     if (schema->loss == SC_LOSS_UNKNOWN && request->loss == SC_LOSS_OUTPUT)
         sc_schema_set_target(schema, SC_LOSS_OUTPUT, 0, NULL);
     if (!request->with_target || schema->loss == SC_LOSS_OUTPUT) return SCULL_OK;
-    SC_TRY(find_items(data, path, SC_TARGET, &array));
-    sc_data_request suited = *request;
-    if (request->suit_target) SC_TRY(request->suit_target(request->user, array, &suited));
-    return sc_feed_target(data, &suited, schema, array);
+    SC_TRY(find_samples(data, path, SC_TARGET, &array));
+    reading->summary.target = array;
+    reading->summary.labels_are_words = sc_element_is_text(array->element);
+    return SCULL_OK;
 }

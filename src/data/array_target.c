@@ -1,5 +1,5 @@
-/* array_target.c: an array as the target: which loss suits it, and its labels as class numbers. */
-#include "data/dataset.h"
+/* array_target.c: an array as the target: the loss that it implies, and its labels as class numbers. */
+#include "data/reader.h"
 
 #include "base/number.h"
 #include "formats/quote.h"
@@ -53,7 +53,7 @@ static scull_status read_label(labels *all, int64_t number) {
     } else {
         int64_t label = sc_element_integer(element, at);
         if (sc_element_is_real(element) && sc_element_real(element, at) != (double)label)
-            fault = "is not a whole number; for amounts, give --loss mse";
+            fault = "is not a whole number; for regression, give --loss mse";
         all->is_ignored = label == SCULL_IGNORED_LABEL;
         snprintf(all->text, sizeof all->text, "%" PRId64, label);
     }
@@ -96,7 +96,7 @@ static bool look_like_classes(const labels *all) {
     return count > 1;
 }
 
-static sc_loss suitable_loss(const labels *all, bool has_fixed_head) {
+static sc_loss inferred_loss(const labels *all, bool has_fixed_head) {
     sc_element element = all->array->element;
     bool is_single = all->count == all->array->layout.shape[0];
     if (!sc_element_is_real(element) && element.kind != SC_ELEMENT_BOOL && is_single)
@@ -107,8 +107,8 @@ static sc_loss suitable_loss(const labels *all, bool has_fixed_head) {
     bool are_classes = is_single && look_like_classes(all);
     sc_notice(all->host, "%s: the targets are whole numbers saved as floats, and are taken as %s",
               all->path,
-              are_classes ? "classes; if they are amounts, give --loss mse"
-                          : "amounts; if they are classes, give --loss cross-entropy");
+              are_classes ? "classes; for regression, give --loss mse"
+                          : "regression targets; if they are classes, give --loss cross-entropy");
     return are_classes ? SC_LOSS_CROSS_ENTROPY : SC_LOSS_MSE;
 }
 
@@ -116,7 +116,7 @@ static scull_status fit_target(labels *all, const sc_data_request *request, sc_s
     const scull_operand *layout = &all->array->layout;
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : request->classes               ? SC_LOSS_CROSS_ENTROPY
-                                                    : suitable_loss(all, request->has_fixed_head);
+                                                    : inferred_loss(all, request->has_fixed_head);
     bool is_single = all->count == layout->shape[0];
     sc_schema_set_target(schema, loss, is_single ? 0 : layout->rank - 1, layout->shape + 1);
     if (request->classes) return sc_schema_number_classes(schema, request->classes);
@@ -128,12 +128,11 @@ static scull_status fit_target(labels *all, const sc_data_request *request, sc_s
         if (!all->is_ignored) SC_TRY(sc_names_add(&schema->classes, all->text, &index));
     }
     bool are_named = false;
-    if (request->name_classes && sc_element_is_text(all->array->element))
-        SC_TRY(request->name_classes(request->user, 0, &are_named));
+    SC_TRY(sc_adopt_labels(&schema->classes, &request->labels, request->labels.outputs, &are_named));
     if (are_named) return SCULL_OK;
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target", all->path);
-    return sc_schema_settle_classes(schema, where, all->count);
+    return sc_schema_sort_classes(schema, where, all->count);
 }
 
 static scull_status put_class_numbers(labels *all, sc_schema *schema, sc_writer *out) {
@@ -163,16 +162,30 @@ static scull_status refuse_ignored_labels(const labels *all) {
     return SCULL_OK;
 }
 
-scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
-                            const sc_array *target) {
-    const scull_host *host = schema->region.host;
-    labels all = {.host = host, .path = request->path, .array = target};
-    all.count = sc_elements(&target->layout);
-    if (!sc_element_is_text(target->element)) SC_TRY(sc_check_finite(host, all.path, target));
-    if (schema->loss == SC_LOSS_UNKNOWN) SC_TRY(fit_target(&all, request, schema));
-    SC_TRY(sc_check_item_shape(host, all.path, target, &schema->target));
-    if (schema->loss == SC_LOSS_BCE) SC_TRY(refuse_ignored_labels(&all));
+static labels labels_of(const sc_reading *reading) {
+    const sc_array *target = reading->summary.target;
+    return (labels){reading->schema->region.host, reading->request->path, target,
+                    .count = sc_elements(&target->layout)};
+}
 
+scull_status sc_fit_array_target(sc_reading *reading) {
+    const sc_array *target = reading->summary.target;
+    sc_schema *schema = reading->schema;
+    if (!target) return SCULL_OK;
+    labels all = labels_of(reading);
+    if (!sc_element_is_text(target->element)) SC_TRY(sc_check_finite(all.host, all.path, target));
+    if (schema->loss == SC_LOSS_UNKNOWN) SC_TRY(fit_target(&all, reading->request, schema));
+    SC_TRY(sc_check_sample_shape(all.host, all.path, target, &schema->target));
+    return schema->loss == SC_LOSS_BCE ? refuse_ignored_labels(&all) : SCULL_OK;
+}
+
+scull_status sc_encode_array_target(sc_reading *reading) {
+    const sc_array *target = reading->summary.target;
+    sc_schema *schema = reading->schema;
+    sc_dataset *data = reading->data;
+    if (!target) return SCULL_OK;
+    labels all = labels_of(reading);
+    const scull_host *host = all.host;
     sc_array fed = *target;
     if (schema->classes.count) {
         sc_writer numbers;
@@ -190,6 +203,5 @@ scull_status sc_feed_target(sc_dataset *data, const sc_data_request *request, sc
                        "needs; correct it, or give another --loss",
                        all.path, row_of(&all, first_beyond_unit(&all, false)));
     }
-    sc_dataset_add_feed(data, schema->target, fed, 1);
-    return SCULL_OK;
+    return sc_add_array_feature(data, schema->target, fed, 1);
 }

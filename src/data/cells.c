@@ -76,17 +76,17 @@ static void skip_spaces(const char **text) { *text += strspn(*text, " "); }
 
 /* Full-width digits and signs, as East Asian keyboards type them, made plain. The result is `text`
  * if it has none, or is too long. */
-static const char *narrowed(const char *text, char *room, size_t size) {
+static const char *narrowed(const char *text, char *buffer, size_t size) {
     if (!strchr(text, *FULL_WIDTH)) return text;
     const char *from = text;
-    char *to = room;
-    for (; *from && to < room + size - 1; from++) {
+    char *to = buffer;
+    for (; *from && to < buffer + size - 1; from++) {
         bool is_wide = !strncmp(from, FULL_WIDTH, 2) && (unsigned char)from[2] > 0x80;
         from += is_wide ? 2 : 0;
         *to++ = (char)(is_wide ? (unsigned char)*from - 0x80 + ' ' : *from);
     }
     *to = 0;
-    return *from ? text : room;
+    return *from ? text : buffer;
 }
 
 /* ---- Numbers ------------------------------------------------------------------------------- */
@@ -135,8 +135,8 @@ static bool take_magnitude(const char **text, int reading, double *value) {
 
 bool sc_cell_number(const char *text, const char *unit, int reading, double *value) {
     const char *const minus = "-|" MINUS_SIGN;
-    char room[LONGEST_VALUE] = "";
-    text = narrowed(text, room, sizeof room);
+    char buffer[LONGEST_VALUE] = "";
+    text = narrowed(text, buffer, sizeof buffer);
     if (reading == SC_DECIMAL_POINT && sc_parse_real(text, value)) return true;
     if (is_letter(*text)) return false;
     bool in_brackets = skip(&text, "("), has_sign = skip(&text, "+");
@@ -171,10 +171,10 @@ const char *sc_cell_unit(const char *text) {
 }
 
 sc_symbol sc_cell_symbol(const char *text, const char *unit) {
-    char room[LONGEST_VALUE] = "";
+    char buffer[LONGEST_VALUE] = "";
     sc_symbol symbol = {""};
     if (!text[strspn(text, DIGITS "+-.,")]) return symbol;
-    text = narrowed(text, room, sizeof room);
+    text = narrowed(text, buffer, sizeof buffer);
     for (const char *at = text; *at && !*symbol.chars; at++) {
         const char *end = at;
         if (skip(&end, "%|" CURRENCIES)) memcpy(symbol.chars, at, (size_t)(end - at));
@@ -200,24 +200,24 @@ bool sc_cell_is_measure(const char *text) {
                             sc_cell_number(text, "", SC_DECIMAL_COMMA, &value));
 }
 
-const char *sc_cell_label(const char *text, sc_label_room *room) {
-    sc_label_room narrow = {""};
+const char *sc_cell_label(const char *text, sc_label_buffer *buffer) {
+    sc_label_buffer narrow = {""};
     const char *plain = narrowed(text, narrow.chars, sizeof narrow.chars);
     size_t sign = *plain == '-', whole = sign + strspn(plain + sign, DIGITS);
-    if (whole == sign || whole >= sizeof room->chars) return text;
+    if (whole == sign || whole >= sizeof buffer->chars) return text;
     const char *mark = plain + whole;
     size_t zeros = *mark == '.' || *mark == ',' ? strspn(mark + 1, "0") : 0;
     double value;
     if (!*mark || (zeros && zeros != 3 && !mark[1 + zeros])) { /* 1,000 may be a thousand */
-        memcpy(room->chars, plain, whole);
-        room->chars[whole] = 0;
-        return room->chars;
+        memcpy(buffer->chars, plain, whole);
+        buffer->chars[whole] = 0;
+        return buffer->chars;
     }
     if (*mark != '.' || !strpbrk(mark, "eE") || !sc_parse_real(plain, &value) ||
         fabs(value) > INT32_MAX || value != floor(value))
         return text;
-    snprintf(room->chars, sizeof room->chars, "%d", (int)value);
-    return room->chars;
+    snprintf(buffer->chars, sizeof buffer->chars, "%d", (int)value);
+    return buffer->chars;
 }
 
 /* ---- Dates --------------------------------------------------------------------------------- */
@@ -338,8 +338,8 @@ static bool take_day(const char **text, int reading, int *days, int *seconds) {
 
 bool sc_cell_date(const char *text, int reading, double *days) {
     int day, seconds = 0;
-    char room[LONGEST_VALUE] = "";
-    text = narrowed(text, room, sizeof room);
+    char buffer[LONGEST_VALUE] = "";
+    text = narrowed(text, buffer, sizeof buffer);
     /* Most words are turned away before any list of months is searched. */
     size_t digits = strspn(text, DIGITS);
     bool may_be_one = text[strcspn(text, "-/. ")] || (digits == 4 && text[4] & 0x80) ||
@@ -351,9 +351,9 @@ bool sc_cell_date(const char *text, int reading, double *days) {
 }
 
 sc_cell_fields sc_cell_fields_of(const char *text) {
-    char room[LONGEST_VALUE] = "";
+    char buffer[LONGEST_VALUE] = "";
     sc_cell_fields fields = {0};
-    text = narrowed(text, room, sizeof room);
+    text = narrowed(text, buffer, sizeof buffer);
     while (fields.count < SC_COUNT(fields.value) && is_digit(*text)) {
         fields.is_padded |= *text == '0' && is_digit(text[1]);
         date_field field = take_count(&text);

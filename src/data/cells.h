@@ -40,7 +40,7 @@ typedef struct sc_symbol {
     char chars[16];
 } sc_symbol;
 sc_symbol sc_cell_symbol(const char *text, const char *unit);
-/* Such as % and k: without it, the same digits would be another amount. */
+/* Such as % and k: without it, the same digits would be another value. */
 bool sc_symbol_is_factor(const char *symbol);
 /* Such as "2 lb", "1.5M" and "EUR 5", whatever the unit. */
 bool sc_cell_is_measure(const char *text);
@@ -66,9 +66,9 @@ extern const int sc_date_part_values[SC_DATE_PARTS]; /* how many each can have *
 void sc_date_parts(double days, int parts[SC_DATE_PARTS]);
 
 /* A label, in which 3.0 and 3.0e+00 are 3. The result is `text`, or in `room`. */
-typedef struct sc_label_room {
+typedef struct sc_label_buffer {
     char chars[32];
-} sc_label_room;
-const char *sc_cell_label(const char *text, sc_label_room *room);
+} sc_label_buffer;
+const char *sc_cell_label(const char *text, sc_label_buffer *buffer);
 
 #endif

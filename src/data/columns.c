@@ -40,8 +40,8 @@ void sc_columns_follow_decimal(sc_columns *columns, int decimal) {
         if (columns->items[i].decimal == SC_UNDECIDED) columns->items[i].decimal = decimal;
 }
 
-sc_feature_counts sc_count_features(const sc_columns *columns) {
-    sc_feature_counts counts = {0};
+sc_input_counts sc_count_inputs(const sc_columns *columns) {
+    sc_input_counts counts = {0};
     for (int64_t i = 0; i < columns->count - 1; i++) {
         const sc_column *column = &columns->items[i];
         if (column->kind == SC_CATEGORY) {

@@ -47,10 +47,10 @@ void sc_columns_free(sc_columns *columns);
 void sc_columns_follow_decimal(sc_columns *columns, int decimal);
 
 /* What all but the target give the model. */
-typedef struct sc_feature_counts {
+typedef struct sc_input_counts {
     int64_t numbers, ids, id_rows;
-} sc_feature_counts;
-sc_feature_counts sc_count_features(const sc_columns *columns);
+} sc_input_counts;
+sc_input_counts sc_count_inputs(const sc_columns *columns);
 
 void sc_columns_notice(const sc_columns *columns);
 /* Adds their keys to a schema's object. False when there is no memory. */

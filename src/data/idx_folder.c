@@ -1,6 +1,6 @@
 /* idx_folder.c: a folder such as MNIST's. A file of rank 1 holds labels and any other holds
  * images; "test" or "t10k" in its name puts it in the test split. */
-#include "data/dataset.h"
+#include "data/reader.h"
 
 #include "formats/idx.h"
 #include "formats/quote.h"
@@ -39,19 +39,32 @@ static scull_status find_files(sc_region *region, const char *folder, split_file
     return SCULL_OK;
 }
 
-scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
-                                bool *found) {
-    const char *folder = request->path;
-    split_files splits[2] = {0};
-    SC_TRY(find_files(&data->store.region, folder, splits));
-    data->has_test_split = splits[1].images || splits[1].labels;
-    *found = data->has_test_split || splits[0].images || splits[0].labels;
-    if (!*found) return SCULL_OK;
+static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
+    const sc_schema *schema = reading->schema;
+    sc_region *region = &reading->data->store.region;
+    if (sc_idx_rank(&reading->head))
+        return sc_fail(region->host, SCULL_ERR_DATA,
+                       "%s: it is one IDX file; give the folder that holds the images and labels",
+                       reading->request->path);
+    if (!reading->is_folder || schema->columns.count || schema->is_text) return SCULL_OK;
+    split_files *splits = sc_region_alloc(region, 2, sizeof *splits);
+    if (!splits) return SCULL_ERR_MEMORY;
+    SC_TRY(find_files(region, reading->request->path, splits));
+    *is_recognized = splits[0].images || splits[0].labels || splits[1].images || splits[1].labels;
+    if (*is_recognized) reading->state = splits;
+    return SCULL_OK;
+}
 
+static scull_status scan(sc_reading *reading) {
+    const sc_data_request *request = reading->request;
+    const split_files *splits = reading->state;
+    const char *folder = request->path;
+    sc_dataset *data = reading->data;
+    data->has_test_split = splits[1].images || splits[1].labels;
     bool testing = request->test_split && data->has_test_split;
     split_files files = splits[testing];
     if (!files.images || (request->with_target && !files.labels))
-        return sc_fail(schema->region.host, SCULL_ERR_DATA,
+        return sc_fail(data->store.region.host, SCULL_ERR_DATA,
                        "%s: no IDX file there holds the %s %s; add one, such as %s-%s-ubyte.gz",
                        folder, testing ? "test" : "training", files.images ? "labels" : "images",
                        testing ? "t10k" : "train", files.images ? "labels-idx1" : "images-idx3");
@@ -59,5 +72,8 @@ scull_status sc_open_idx_folder(sc_dataset *data, const sc_data_request *request
     if (request->with_target)
         SC_TRY(sc_idx_read(&data->store, sc_path_join(folder, files.labels).chars, SC_TARGET));
     bool is_pixels = sc_dtype_of_element(data->store.items[0].element) == SCULL_U8;
-    return sc_feed_arrays(data, request, schema, is_pixels ? 255 : 1);
+    return sc_scan_arrays(reading, is_pixels ? 255 : 1);
 }
+
+const sc_data_reader sc_idx_reader = {SC_ARRAY_DATA, recognizes, scan, sc_fit_array_target,
+                                      .encode = sc_encode_array_target};

@@ -34,7 +34,7 @@ void sc_leave_pixels_raw(sc_image_rules *rules) {
     for (int c = 0; c < 3; c++) rules->mean[c] = 0, rules->std[c] = 1.0 / 255;
 }
 
-scull_operand sc_image_item(const sc_image_rules *rules) {
+scull_operand sc_image_shape(const sc_image_rules *rules) {
     int64_t shape[] = {rules->channels, rules->height, rules->width, rules->channels};
     return sc_dense(SCULL_F32, 3, shape + rules->has_channels_last);
 }
@@ -84,12 +84,12 @@ sc_image_rules_text sc_text_of_image_rules(const sc_image_rules *rules) {
 
 bool sc_channels_from_json(const json_t *json, double values[3]) {
     size_t count = json_array_size(json);
-    const json_t *items[3];
+    const json_t *samples[3];
     for (size_t c = 0; c < 3; c++) {
-        items[c] = count == 1 || count == 3 ? json_array_get(json, c % count) : json;
-        if (!json_is_number(items[c])) return false;
+        samples[c] = count == 1 || count == 3 ? json_array_get(json, c % count) : json;
+        if (!json_is_number(samples[c])) return false;
     }
-    for (int c = 0; c < 3; c++) values[c] = json_number_value(items[c]);
+    for (int c = 0; c < 3; c++) values[c] = json_number_value(samples[c]);
     return true;
 }
 

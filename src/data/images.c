@@ -71,11 +71,12 @@ static scull_status add_folder(sc_images *images, sc_region *region, const char 
     return SCULL_OK;
 }
 
-static scull_status find_files(sc_dataset *data, const sc_data_request *request,
-                               const sc_schema *schema) {
-    if (!sc_path_is_folder(request->path)) return add_file(data->images, request->path, NULL);
-    SC_TRY(sc_find_image_split(data, request, schema, &data->images->folder));
-    return add_folder(data->images, &data->store.region, "", NULL, 0);
+static scull_status find_files(sc_reading *reading, sc_images *images) {
+    const sc_data_request *request = reading->request;
+    sc_dataset *data = reading->data;
+    if (!reading->is_folder) return add_file(images, request->path, NULL);
+    SC_TRY(sc_find_image_split(data, request, reading->schema, &images->folder));
+    return add_folder(images, &data->store.region, "", NULL, 0);
 }
 
 /* ---- Checking ---- */
@@ -177,7 +178,7 @@ static scull_status sort_out(sc_images *images, const sc_data_request *request,
                                         : SC_IMAGE_FORMATS " files");
 }
 
-int sc_deep_bits_used(const sc_images *images) {
+static int deep_bits_used(const sc_images *images) {
     int bits = 1;
     for (const sc_image_file *file = images->files; file < images->files + images->count; file++) {
         if (!file->facts.is_deep) return 0;
@@ -195,10 +196,10 @@ static bool is_class_number(const char *label, int64_t *number) {
 
 /* Integers if every label is one, so that they can number the classes of a model's own head. */
 static scull_status make_labels(sc_dataset *data, sc_array *labels) {
-    const sc_images *images = data->images;
+    const sc_images *images = data->state;
     int64_t longest = 1, number;
     bool are_numbers = true;
-    for (const sc_image_file *file = images->files; file < images->files + data->rows; file++) {
+    for (const sc_image_file *file = images->files; file < images->files + data->samples; file++) {
         if (!sc_is_utf8(file->label))
             return sc_fail(images->host, SCULL_ERR_DATA,
                            "%s: the name of the class '%s' is not UTF-8; rename its folder",
@@ -208,10 +209,10 @@ static scull_status make_labels(sc_dataset *data, sc_array *labels) {
     }
     sc_element element =
         are_numbers ? sc_element_of(SCULL_I64) : (sc_element){SC_ELEMENT_UTF8, longest, false};
-    char *at = sc_region_alloc(&data->store.region, (size_t)data->rows, (size_t)element.bytes);
+    char *at = sc_region_alloc(&data->store.region, (size_t)data->samples, (size_t)element.bytes);
     if (!at) return SCULL_ERR_MEMORY;
-    *labels = (sc_array){SC_TARGET, element, sc_dense(SCULL_I64, 1, &data->rows), at};
-    for (int64_t i = 0; i < data->rows; i++, at += element.bytes) {
+    *labels = (sc_array){SC_TARGET, element, sc_dense(SCULL_I64, 1, &data->samples), at};
+    for (int64_t i = 0; i < data->samples; i++, at += element.bytes) {
         const char *label = images->files[i].label;
         if (are_numbers && is_class_number(label, &number))
             memcpy(at, &number, sizeof number);
@@ -221,10 +222,16 @@ static scull_status make_labels(sc_dataset *data, sc_array *labels) {
     return SCULL_OK;
 }
 
-static scull_status feed_labels(sc_dataset *data, const sc_data_request *request, sc_schema *schema,
-                                const sc_array *labels) {
-    const sc_images *images = data->images;
-    for (int64_t i = 0, index; i < data->rows && schema->classes.count; i++) {
+static scull_status fit_target(sc_reading *reading) {
+    const sc_data_request *request = reading->request;
+    const sc_dataset *data = reading->data;
+    const sc_images *images = data->state;
+    sc_schema *schema = reading->schema;
+    if (request->loss == SC_LOSS_OUTPUT)
+        return sc_fail(images->host, SCULL_ERR_USAGE,
+                       "--loss output does not apply to images; leave it out");
+    if (!request->with_target) return SCULL_OK;
+    for (int64_t i = 0, index; i < data->samples && schema->classes.count; i++) {
         SC_TRY(sc_names_find(&schema->classes, images->files[i].label, &index));
         if (index < 0)
             return sc_fail(images->host, SCULL_ERR_DATA,
@@ -233,65 +240,88 @@ static scull_status feed_labels(sc_dataset *data, const sc_data_request *request
                            images->folder, sc_printable_of(images->files[i].label).chars,
                            sc_text_of_names(&schema->classes).chars);
     }
-    sc_data_request suited = *request;
-    if (request->suit_target) SC_TRY(request->suit_target(request->user, labels, &suited));
-    if (schema->loss == SC_LOSS_UNKNOWN && !suited.classes &&
-        !strcmp(images->files[0].label, images->files[data->rows - 1].label))
+    if (schema->loss == SC_LOSS_UNKNOWN && !request->classes &&
+        !strcmp(images->files[0].label, images->files[data->samples - 1].label))
         return sc_fail(images->host, SCULL_ERR_DATA,
                        "%s: all its images are under '%s'; give a folder with a subfolder for each "
                        "of two classes or more",
                        images->folder, sc_printable_of(images->files[0].label).chars);
-    return sc_feed_target(data, &suited, schema, labels);
+    return sc_fit_array_target(reading);
 }
 
-/* ---- The dataset ---- */
+/* ---- The reader ---- */
 
-/* Its array stands for the files in the dataset's checksum. */
-static scull_status feed_images(sc_dataset *data, const sc_schema *schema) {
-    uint64_t *sums = sc_region_alloc(&data->store.region, (size_t)data->rows, sizeof *sums);
-    if (!sums) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; i < data->rows; i++) sums[i] = data->images->files[i].checksum;
-    sc_array array = {SC_INPUT_NAME, sc_element_of(SCULL_I64), sc_dense(SCULL_I64, 1, &data->rows),
-                      (const char *)sums};
-    sc_dataset_add_feed(data, schema->inputs[0], array, 1);
-    return SCULL_OK;
+static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
+    return sc_may_be_images(reading->schema->region.host, reading->request->path, is_recognized);
 }
 
-scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
+static void free_images(void *state) {
+    sc_images *images = state;
+    sc_pool_free(images->pool);
+    sc_monitor_destroy(&images->turn);
+    sc_free(images->host, images->files);
+    sc_free(images->host, images);
+}
+
+static scull_status scan(sc_reading *reading) {
+    const sc_data_request *request = reading->request;
+    const sc_schema *schema = reading->schema;
     const scull_host *host = schema->region.host;
-    sc_images *images = data->images = sc_alloc(host, 1, sizeof *images);
+    sc_dataset *data = reading->data;
+    sc_images *images = data->state = sc_alloc(host, 1, sizeof *images);
     if (!images) return SCULL_ERR_MEMORY;
+    data->free_state = free_images;
     *images = (sc_images){host, .augment = request->image.augment, .seed = request->seed};
     sc_monitor_init(&images->turn);
-    SC_TRY(find_files(data, request, schema));
+    SC_TRY(find_files(reading, images));
     images->pool = sc_pool_new(host, (int)sc_max(sc_min(request->image.threads, images->count), 1));
     if (!images->pool) return SCULL_ERR_MEMORY;
     if (images->count >= MANY_FILES)
         sc_notice(host, "%s: checking %" PRId64 " files", request->path, images->count);
     sc_pool_run(images->pool, check_quietly, images, images->count);
     SC_TRY(sort_out(images, request, schema));
-
     if (schema->is_fitted && !schema->image.height)
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it holds images, but the model was trained on other data; give data of "
                        "that kind",
                        request->path);
-    sc_array labels = {0};
-    data->rows = images->count;
-    if (request->with_target) SC_TRY(make_labels(data, &labels));
-    if (!schema->is_fitted) SC_TRY(request->image.fit(request, sc_element_is_text(labels.element)));
-    images->rules = schema->image;
-    SC_TRY(feed_images(data, schema));
-    if (request->loss == SC_LOSS_OUTPUT)
-        return sc_fail(host, SCULL_ERR_USAGE,
-                       "--loss output does not apply to images; leave it out");
-    return request->with_target ? feed_labels(data, request, schema, &labels) : SCULL_OK;
+
+    data->samples = images->count;
+    reading->summary.deep_bits = deep_bits_used(images);
+    if (!request->with_target) return SCULL_OK;
+    sc_array *labels = sc_region_alloc(&data->store.region, 1, sizeof *labels);
+    if (!labels) return SCULL_ERR_MEMORY;
+    SC_TRY(make_labels(data, labels));
+    reading->summary.target = labels;
+    reading->summary.labels_are_words = sc_element_is_text(labels->element);
+    return SCULL_OK;
 }
 
-void sc_images_free(sc_images *images) {
-    if (!images) return;
-    sc_pool_free(images->pool);
-    sc_monitor_destroy(&images->turn);
-    sc_free(images->host, images->files);
-    sc_free(images->host, images);
+static scull_status read_images(const sc_dataset *data, const sc_feature *feature,
+                                const sc_selection *selection) {
+    (void)feature;
+    return sc_read_images(data->state, selection);
 }
+
+/* The schema has its image rules by now. The feature's array stands for the files. */
+static scull_status encode(sc_reading *reading) {
+    sc_dataset *data = reading->data;
+    sc_images *images = data->state;
+    size_t count = (size_t)data->samples;
+    uint64_t *sums = sc_region_alloc(&data->store.region, count, sizeof *sums);
+    data->file_names = sc_region_alloc(&data->store.region, count, sizeof *data->file_names);
+    if (!sums || !data->file_names) return SCULL_ERR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        sums[i] = images->files[i].checksum;
+        data->file_names[i] = images->files[i].name;
+    }
+    images->rules = reading->schema->image;
+    sc_array array = {SC_INPUT_NAME, sc_element_of(SCULL_I64),
+                      sc_dense(SCULL_I64, 1, &data->samples), (const char *)sums};
+    data->features[data->feature_count++] =
+        (sc_feature){reading->schema->inputs[0], read_images, array, .divisor = 1};
+    return sc_encode_array_target(reading);
+}
+
+const sc_data_reader sc_images_reader = {SC_IMAGE_DATA, recognizes, scan, fit_target,
+                                         .encode = encode};

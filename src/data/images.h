@@ -5,7 +5,7 @@
 
 #include "base/os.h"
 #include "base/pool.h"
-#include "data/dataset.h"
+#include "data/reader.h"
 #include "formats/image.h"
 
 typedef struct sc_image_file {
@@ -17,7 +17,7 @@ typedef struct sc_image_file {
     uint64_t checksum;
 } sc_image_file;
 
-struct sc_images {
+typedef struct sc_images {
     const scull_host *host;
     const char *folder; /* NULL for a single file, whose name is its path */
     sc_image_file *files;
@@ -27,31 +27,18 @@ struct sc_images {
     uint64_t seed;
     sc_pool *pool;
     sc_monitor turn; /* for the pool: training and evaluation each have a loader */
-};
+} sc_images;
 
 /* Whether it is one image, or a folder with no arrays in it. */
 scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be);
-scull_status sc_open_images(sc_dataset *data, const sc_data_request *request, sc_schema *schema);
-void sc_images_free(sc_images *images);
 sc_path sc_image_path(const sc_images *images, const sc_image_file *file);
-
-/* If every image has 16 bits, how many of them the brightest pixel needs; else 0. */
-int sc_deep_bits_used(const sc_images *images);
 
 /* image_splits.c. Gives the folder that holds the classes: the request's, or one of its splits. */
 scull_status sc_find_image_split(sc_dataset *data, const sc_data_request *request,
                                  const sc_schema *schema, const char **folder);
 #define SC_JUNK_FOLDERS "__MACOSX|@eaDir" /* of archives and file servers */
 
-/* image_items.c. Any thread may call it. */
-typedef struct sc_image_order {
-    const int64_t *rows;
-    int64_t count;
-    int64_t epoch; /* draws the crops and flips; -1 for none */
-    scull_dtype dtype;
-    void *items;   /* [count, ...item] */
-    char *message; /* [SC_MESSAGE_SIZE], for a failure */
-} sc_image_order;
-scull_status sc_read_images(sc_images *images, sc_image_order order);
+/* image_samples.c. Any thread may call it. */
+scull_status sc_read_images(sc_images *images, const sc_selection *selection);
 
 #endif

@@ -5,63 +5,58 @@
 #include "base/os.h"
 #include "data/dataset.h"
 
-/* The rows of a dataset that are held out, or the others. */
+/* The samples of a data set that are held out, or the others. */
 typedef struct sc_split {
     const sc_dataset *data;
     bool is_held;
 } sc_split;
-int64_t sc_split_items(sc_split split);
+int64_t sc_split_samples(sc_split split);
 
 typedef struct sc_batch {
     const sc_dataset *data;
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
-    int64_t items;
-    int64_t length;       /* of each, where the data's items differ in that; else 0 */
-    int64_t first, whole; /* of a share: where it begins in its batch, and that batch's items */
-    char *values[SC_MOST_INPUTS + 1];                  /* for each feed: [items, ...] */
+    int64_t samples;
+    int64_t length;       /* of each, where the data's samples differ in that; else 0 */
+    int64_t offset, global_samples; /* of a shard: where it begins, and its whole batch's size */
+    char *values[SC_MOST_INPUTS + 1];                  /* for each feature: [samples, ...] */
     const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
-    int64_t *rows;                                     /* [items], of the dataset */
+    int64_t *indices;                                    /* [samples], of the dataset */
     scull_status status; /* of reading it; sc_batch_write gives it, and the message */
     char message[SC_MESSAGE_SIZE];
 } sc_batch;
-scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feed);
-/* Of that many of its items. */
-scull_operand sc_batch_type(const sc_batch *batch, int64_t feed, int64_t items);
-/* Makes it that replica's share of `whole` items. The first replicas have one more. */
-void sc_choose_share(sc_batch *batch, int64_t whole, int64_t replica, int64_t replicas);
-/* Writes `count` items, from number `first` on, to the model's inputs. */
+scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feature);
+/* Of that many of its samples. */
+scull_operand sc_batch_type(const sc_batch *batch, int64_t feature, int64_t samples);
+/* Makes it that replica's shard of a batch. The first replicas have one sample more. */
+void sc_choose_shard(sc_batch *batch, int64_t global_samples, int64_t replica, int64_t replicas);
+/* Writes `count` samples, from number `first` on, to the model's inputs. */
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count);
 
 typedef struct sc_loader_options {
     sc_split split;
-    int64_t batch; /* items; an epoch's last batch may have fewer */
+    int64_t batch_size; /* an epoch's last batch may have fewer */
     int64_t end;   /* no batch from this number on is prepared */
     bool shuffle;
-    bool groups; /* items of like length come together, as they do when shuffled */
+    bool groups; /* samples of like length come together, as they do when shuffled */
     uint64_t seed;
     scull_dtype real;
-    int64_t replica, replicas; /* only that one's share of each batch is loaded */
+    int64_t replica, replicas; /* only that one's shard of each batch is loaded */
 } sc_loader_options;
 
 typedef struct sc_loader {
     sc_loader_options options;
     int64_t per_epoch;   /* batches */
     sc_batch batches[2]; /* batch n is made in batches[n % 2] */
-    int64_t *grouped;    /* the split's rows, bucket after bucket; or NULL */
+    int64_t *grouped;    /* the split's samples, bucket after bucket; or NULL */
     int64_t bucket_starts[SC_MOST_BUCKETS + 1];
-    char *row; /* room for any feed's row as its file has it, if one is mapped */
+    char *scratch; /* enough for any feature */
     sc_thread thread;
     bool has_thread;
     sc_monitor monitor; /* guards the rest */
     int64_t wanted, ready;
     bool is_closing;
 } sc_loader;
-
-/* A loader reads the rows of a mapped file through its descriptor, so that a file which is cut
- * short gives an error. This first copies the arrays whose rows are scattered, as in Fortran order.
- */
-scull_status sc_prepare_for_loader(sc_dataset *data);
 
 /* The loader must not move, and must be closed even if this fails. */
 scull_status sc_loader_open(sc_loader *loader, sc_loader_options options);

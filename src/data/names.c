@@ -42,8 +42,8 @@ static const char *normalized(sc_names *names, const char *text, bool folds) {
     int64_t length = (int64_t)strlen(text);
     bool is_needed = needs_normalizing(text, length);
     if (!is_needed && !folds) return text;
-    int64_t room = is_needed ? length * MOST_CODES_PER_BYTE : length / (int64_t)sizeof(int32_t);
-    if (!sc_reserve(names->region.host, &names->scratch, &names->scratch_capacity, room + 1,
+    int64_t buffer = is_needed ? length * MOST_CODES_PER_BYTE : length / (int64_t)sizeof(int32_t);
+    if (!sc_reserve(names->region.host, &names->scratch, &names->scratch_capacity, buffer + 1,
                     sizeof *names->scratch))
         return NULL;
     char *result = (char *)names->scratch;
@@ -53,9 +53,9 @@ static const char *normalized(sc_names *names, const char *text, bool folds) {
         return result;
     }
     utf8proc_ssize_t codes =
-        utf8proc_decompose((const utf8proc_uint8_t *)text, length, names->scratch, room, options);
+        utf8proc_decompose((const utf8proc_uint8_t *)text, length, names->scratch, buffer, options);
     bool done =
-        codes >= 0 && codes <= room && utf8proc_reencode(names->scratch, codes, options) >= 0;
+        codes >= 0 && codes <= buffer && utf8proc_reencode(names->scratch, codes, options) >= 0;
     return done ? result : text;
 }
 

@@ -27,7 +27,7 @@ typedef struct sc_names {
     bool ignores_case; /* and the ways to encode one letter (NFKC); names are then UTF-8 */
     sc_name *items;
     int64_t count, capacity;
-    int64_t *slots, slot_count; /* a hash table of item numbers plus one */
+    int64_t *slots, slot_count; /* a hash table of sample numbers plus one */
     int32_t *scratch;
     int64_t scratch_capacity;
 } sc_names;

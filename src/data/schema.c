@@ -12,14 +12,14 @@ static const char *const loss_names[] = {"cross-entropy", "mse", "bce", "output"
 
 const char *sc_loss_name(sc_loss loss) { return loss_names[loss]; }
 
-int64_t sc_most_numbered_classes(int64_t items) {
-    return sc_max(sc_min(SC_MOST_NUMBERED_CLASSES, items / 2), 2);
+int64_t sc_most_numbered_classes(int64_t samples) {
+    return sc_max(sc_min(SC_MOST_NUMBERED_CLASSES, samples / 2), 2);
 }
 
-scull_operand sc_with_items(int64_t items, const scull_operand *item) {
-    int64_t shape[SCULL_MAX_RANK] = {items};
-    memcpy(shape + 1, item->shape, (size_t)item->rank * sizeof *shape);
-    return sc_dense(item->dtype, item->rank + 1, shape);
+scull_operand sc_batch_shape(int64_t samples, const scull_operand *sample) {
+    int64_t shape[SCULL_MAX_RANK] = {samples};
+    memcpy(shape + 1, sample->shape, (size_t)sample->rank * sizeof *shape);
+    return sc_dense(sample->dtype, sample->rank + 1, shape);
 }
 
 sc_schema sc_schema_empty(const scull_host *host) {
@@ -37,12 +37,12 @@ void sc_schema_free(sc_schema *schema) {
     *schema = sc_schema_empty(schema->region.host);
 }
 
-void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item) {
-    schema->inputs[schema->input_count++] = (sc_field){name, item};
+void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand sample) {
+    schema->inputs[schema->input_count++] = (sc_field){name, sample};
 }
 
 void sc_schema_set_inputs_from_columns(sc_schema *schema) {
-    sc_feature_counts counts = sc_count_features(&schema->columns);
+    sc_input_counts counts = sc_count_inputs(&schema->columns);
     schema->input_count = 0;
     if (counts.numbers)
         sc_schema_add_input(schema, SC_INPUT_NAME, sc_dense(SCULL_F32, 1, &counts.numbers));
@@ -98,7 +98,7 @@ static bool has_gaps(const sc_names *classes) {
            !(first == -1 && last == 1);
 }
 
-scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels) {
+scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_t labels) {
     const scull_host *host = schema->region.host;
     sc_names *classes = &schema->classes;
     SC_TRY(sc_names_sort(classes, 0));
@@ -110,7 +110,7 @@ scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int6
                        where, classes->count, sc_text_of_names(classes).chars,
                        sc_loss_name(schema->loss), most == 2 ? "two" : "from two to 2^20");
     if (classes->count > 20 && classes->count > labels / 2)
-        sc_notice(host, "%s: most labels occur once; if they are amounts, give --loss mse", where);
+        sc_notice(host, "%s: most labels occur once; for regression, give --loss mse", where);
     else if (has_gaps(classes))
         sc_notice(host,
                   "%s: the labels %s are not consecutive, and only they become classes; the "
@@ -124,25 +124,26 @@ void sc_schema_notice(const sc_schema *schema) {
     if (schema->has_tokenizer) return;
     if (schema->is_text) {
         sc_notice(host, "text     windows of %" PRId64 " bytes; the target is each next byte",
-                  schema->target.item.shape[0]);
+                  schema->target.sample.shape[0]);
         return;
     }
     sc_columns_notice(&schema->columns);
     for (int64_t i = 0; i < schema->input_count && !schema->columns.count; i++)
-        sc_notice(host, "%-8s %s for each item", sc_printable_of(schema->inputs[i].name).chars,
-                  sc_text_of(&schema->inputs[i].item).chars);
+        sc_notice(host, "%-8s %s for each sample", sc_printable_of(schema->inputs[i].name).chars,
+                  sc_text_of(&schema->inputs[i].sample).chars);
     if (schema->image.height)
         sc_notice(host, "images   %s", sc_text_of_image_rules(&schema->image).chars);
     if (schema->classes.count)
         sc_notice(host, "target   %" PRId64 " classes: %s", schema->classes.count,
                   sc_text_of_names(&schema->classes).chars);
     else if (schema->columns.count)
-        sc_notice(host, "target   an amount: mean %s, deviation %s",
+        sc_notice(host, "target   a number: mean %s, deviation %s",
                   sc_rounded_text(schema->target_mean, 4).chars,
                   sc_rounded_text(schema->target_scale, 4).chars);
     else if (schema->loss != SC_LOSS_OUTPUT)
-        sc_notice(host, "target   %" PRId64 " %s for each item", sc_elements(&schema->target.item),
-                  schema->loss == SC_LOSS_BCE ? "yes or no" : "amount");
+        sc_notice(host, "target   %" PRId64 " %s for each sample",
+                  sc_elements(&schema->target.sample),
+                  schema->loss == SC_LOSS_BCE ? "yes or no" : "number");
 }
 
 json_t *sc_schema_to_json(const sc_schema *schema) {
@@ -150,14 +151,14 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
     bool failed = false;
     for (int64_t i = 0; i < schema->input_count; i++) {
         const sc_field *input = &schema->inputs[i];
-        json_t *entry = json_pack("{s:s, s:o}", "dtype", scull_dtype_name(input->item.dtype),
-                                  "shape", sc_json_of_shape(&input->item));
+        json_t *entry = json_pack("{s:s, s:o}", "dtype", scull_dtype_name(input->sample.dtype),
+                                  "shape", sc_json_of_shape(&input->sample));
         failed |= json_object_set_new(inputs, input->name, entry) != 0;
     }
     json_t *json = json_pack(
         "{s:o, s:I, s:s, s:o, s:o, s:f, s:f, s:s*}", "inputs", inputs, "id_rows",
         (json_int_t)schema->id_rows, "loss", sc_loss_name(schema->loss), "target_shape",
-        sc_json_of_shape(&schema->target.item), "classes", sc_names_to_json(&schema->classes),
+        sc_json_of_shape(&schema->target.sample), "classes", sc_names_to_json(&schema->classes),
         "target_mean", schema->target_mean, "target_scale", schema->target_scale, "tokens",
         schema->has_tokenizer ? "tokenizer"
         : schema->is_text     ? "bytes"
@@ -174,39 +175,39 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
     return failed ? NULL : json;
 }
 
-/* Leaves room for the axes of the items and the classes. */
-static bool item_from_json(const json_t *shape, scull_dtype dtype, scull_operand *item) {
-    return sc_shape_from_json(shape, dtype, item) && item->rank < SCULL_MAX_RANK &&
-           sc_elements(item) > 0;
+/* Leaves room for the axes of the samples and the classes. */
+static bool shape_from_json(const json_t *shape, scull_dtype dtype, scull_operand *sample) {
+    return sc_shape_from_json(shape, dtype, sample) && sample->rank < SCULL_MAX_RANK &&
+           sc_elements(sample) > 0;
 }
 
 static scull_status inputs_from_json(sc_schema *schema, json_t *inputs) {
     const char *name, *dtype;
     json_t *entry, *shape;
     json_object_foreach(inputs, name, entry) {
-        scull_operand item;
+        scull_operand sample;
         if (schema->input_count == SC_MOST_INPUTS ||
             json_unpack(entry, "{s:s, s:o}", "dtype", &dtype, "shape", &shape) ||
-            !item_from_json(shape, strcmp(dtype, "i64") ? SCULL_F32 : SCULL_I64, &item))
+            !shape_from_json(shape, strcmp(dtype, "i64") ? SCULL_F32 : SCULL_I64, &sample))
             return SCULL_ERR_DATA;
         const char *kept = sc_region_format(&schema->region, "%s", name);
         if (!kept) return SCULL_ERR_MEMORY;
-        sc_schema_add_input(schema, kept, item);
+        sc_schema_add_input(schema, kept, sample);
     }
     return schema->input_count ? SCULL_OK : SCULL_ERR_DATA;
 }
 
 static bool image_from_json(sc_schema *schema, json_t *json) {
     if (!sc_image_rules_from_json(&schema->image, json)) return false;
-    scull_operand item = sc_image_item(&schema->image);
-    return schema->input_count == 1 && schema->inputs[0].item.dtype == SCULL_F32 &&
-           sc_same_shape(&item, &schema->inputs[0].item);
+    scull_operand sample = sc_image_shape(&schema->image);
+    return schema->input_count == 1 && schema->inputs[0].sample.dtype == SCULL_F32 &&
+           sc_same_shape(&sample, &schema->inputs[0].sample);
 }
 
-static bool suits_text(const sc_schema *schema) {
-    const scull_operand *input = &schema->inputs[0].item;
+static bool matches_text(const sc_schema *schema) {
+    const scull_operand *input = &schema->inputs[0].sample;
     return schema->input_count == 1 && input->rank == 1 && input->dtype == SCULL_I64 &&
-           sc_same_shape(input, &schema->target.item) && schema->id_rows >= SC_BYTE_VALUES &&
+           sc_same_shape(input, &schema->target.sample) && schema->id_rows >= SC_BYTE_VALUES &&
            schema->classes.count == schema->id_rows;
 }
 
@@ -220,7 +221,7 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
                     "id_rows", &id_rows, "loss", &loss, "target_shape", &target_shape, "classes",
                     &classes, "target_mean", &schema->target_mean, "target_scale",
                     &schema->target_scale, "tokens", &tokens, "pixels", &has_pixels) ||
-        !item_from_json(target_shape, SCULL_F32, &target))
+        !shape_from_json(target_shape, SCULL_F32, &target))
         return SCULL_ERR_DATA;
     for (int i = 0; i < SC_COUNT(loss_names); i++)
         if (!strcmp(loss, loss_names[i]))
@@ -248,10 +249,10 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
         return is_alone && !schema->has_new_head && id_rows > 0 ? SCULL_OK : SCULL_ERR_DATA;
     }
     schema->is_text = tokens != NULL;
-    if (tokens && (strcmp(tokens, "bytes") != 0 || !suits_text(schema))) return SCULL_ERR_DATA;
+    if (tokens && (strcmp(tokens, "bytes") != 0 || !matches_text(schema))) return SCULL_ERR_DATA;
     int64_t count = schema->classes.count;
-    bool suits = schema->loss == SC_LOSS_CROSS_ENTROPY
-                     ? count >= 2
-                     : !count || (schema->loss == SC_LOSS_BCE && count == 2);
-    return suits && schema->loss != SC_LOSS_UNKNOWN ? SCULL_OK : SCULL_ERR_DATA;
+    bool matches = schema->loss == SC_LOSS_CROSS_ENTROPY
+                       ? count >= 2
+                       : !count || (schema->loss == SC_LOSS_BCE && count == 2);
+    return matches && schema->loss != SC_LOSS_UNKNOWN ? SCULL_OK : SCULL_ERR_DATA;
 }

@@ -6,12 +6,14 @@
 #include "data/columns.h"
 #include "data/image_rules.h"
 
-/* The inputs that built-in models look for in the graph. The first axis is the items. */
+/* The inputs that built-in models look for in the graph. The first axis is the samples. */
 #define SC_INPUT_NAME "input"              /* f32; for a language model, i64 [N, T] */
 #define SC_TOKEN_IDS "input_ids"           /* in its place, for tokens from a tokenizer */
 #define SC_IDS "ids"                       /* i64 [N, fields]: rows of one embedding table */
 #define SC_ATTENTION_MASK "attention_mask" /* of an imported model; ones if the data has none */
 #define SC_TARGET "target"
+#define SC_OUTPUT "output"
+#define SC_PROBABILITIES "probabilities"
 
 #define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
 
@@ -26,19 +28,19 @@ const char *sc_loss_name(sc_loss loss);
 
 enum { SC_MOST_INPUTS = 64, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
 
-/* Whole numbers that could be amounts are taken as classes where they are few, and recur. */
+/* Whole numbers that could be regression targets are taken as classes where they are few, and recur. */
 enum { SC_MOST_NUMBERED_CLASSES = 20 };
-int64_t sc_most_numbered_classes(int64_t items);
+int64_t sc_most_numbered_classes(int64_t samples);
 
 enum { SC_ANY_INTEGERS = INT32_MAX }; /* as id_rows: an imported model's need not be ids */
 
 /* An input of the model. */
 typedef struct sc_field {
     const char *name;
-    scull_operand item; /* f32 or i64, without the axis of the items */
+    scull_operand sample; /* f32 or i64, without the axis of the samples */
 } sc_field;
-/* [items, ...item]. `items` may be an unknown extent. */
-scull_operand sc_with_items(int64_t items, const scull_operand *item);
+/* [samples, ...item]. `samples` may be an unknown dimension. */
+scull_operand sc_batch_shape(int64_t samples, const scull_operand *sample);
 
 typedef struct sc_schema {
     sc_region region;
@@ -64,7 +66,7 @@ typedef struct sc_schema {
 sc_schema sc_schema_empty(const scull_host *host);
 void sc_schema_free(sc_schema *schema);
 /* `name` must last. */
-void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand item);
+void sc_schema_add_input(sc_schema *schema, const char *name, scull_operand sample);
 void sc_schema_set_inputs_from_columns(sc_schema *schema);
 void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const int64_t *shape);
 void sc_schema_forget_target(sc_schema *schema);
@@ -75,12 +77,17 @@ scull_status sc_schema_number_classes(sc_schema *schema, int64_t count);
 scull_status sc_schema_set_tokens(sc_schema *schema, int64_t length, int64_t vocabulary);
 /* The same with a tokenizer, for at most `length` tokens. It may be called again. */
 void sc_schema_set_sequences(sc_schema *schema, int64_t length, int64_t vocabulary);
-/* Numbers the labels that were added to `classes`, and checks that they suit the loss. `where`
+/* Numbers the labels that were added to `classes`, and checks that they match the loss. `where`
  * starts a message. */
-scull_status sc_schema_settle_classes(sc_schema *schema, const char *where, int64_t labels);
+scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_t labels);
 /* The end of a message about a label that is none of the classes. */
 #define SC_UNKNOWN_LABEL                                                                           \
     "the label '%s' is none of the model's classes, which are %s; correct it, or train with it"
+
+/* A loss of the model, as it is for a target that is not standardized. */
+static inline double sc_loss_in_target_units(const sc_schema *schema, double loss) {
+    return loss * schema->target_scale * schema->target_scale;
+}
 
 /* Tells the user, in a few lines. */
 void sc_schema_notice(const sc_schema *schema);

@@ -7,7 +7,7 @@
 typedef struct stratum {
     sc_holdout part;     /* of the class's own rows */
     double share;        /* the rows that it would hold out, if they could be split */
-    int64_t lot;         /* settles ties */
+    int64_t lot;         /* breaks ties */
     int64_t seen, taken; /* of its rows so far, and of those the held ones */
 } stratum;
 

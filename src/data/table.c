@@ -1,6 +1,8 @@
 /* table.c: turns a table's cells into the model's inputs. */
 #include "data/table.h"
 
+#include "formats/foreign.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -53,7 +55,7 @@ scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int6
 }
 
 typedef struct encoder {
-    const sc_table *table;
+    sc_table *table;
     sc_table_row row;
     sc_writer arrays[ARRAY_COUNT]; /* f32, i32, and either */
     int64_t first_id;              /* of the next field in the row */
@@ -69,7 +71,7 @@ static void put_id(encoder *e, int64_t index, int64_t values) {
     e->first_id += 1 + values;
 }
 
-static scull_status encode_amount(encoder *e, int64_t index, sc_writer *array) {
+static scull_status encode_number(encoder *e, int64_t index, sc_writer *array) {
     const sc_column *column = e->table->columns[index].column;
     double value;
     SC_TRY(sc_table_value(e->table, &e->row, index, &value));
@@ -90,12 +92,12 @@ static scull_status encode_amount(encoder *e, int64_t index, sc_writer *array) {
 static scull_status encode_category(encoder *e, int64_t column) {
     sc_table_column *read = &e->table->columns[column];
     sc_names *categories = &read->column->categories;
-    sc_label_room room;
+    sc_label_buffer buffer;
     bool is_missing;
     int64_t index;
     SC_TRY(sc_table_is_missing(e->table, &e->row, column, categories, &is_missing));
     const char *text = e->row.cells[column], *label = is_missing ? "" : text;
-    SC_TRY(sc_find_label(categories, &label, &room, &index));
+    SC_TRY(sc_find_label(categories, &label, &buffer, &index));
     if (index < 0)
         sc_tally_add(&read->unknown, e->row.head.line, text);
     else if (strcmp(label, categories->items[index].text) != 0)
@@ -120,12 +122,12 @@ static scull_status review_columns(const sc_table *table) {
         const sc_table_column *c = &table->columns[i];
         if (!c->column) continue;
         bool is_category = c->column->kind == SC_CATEGORY;
-        if (is_category && i >= table->settled)
+        if (is_category && i >= table->known_count)
             SC_TRY(sc_check_categories(table, c, c->unknown.count));
         notice_cells(table, c, c->unknown,
                      is_category ? "values that training met once or never count as one"
                                  : "missing values, which training never met, count as the mean");
-        if (i < table->settled)
+        if (i < table->known_count)
             notice_cells(table, c, c->respelt,
                          "values are taken for training's of another letter case or Unicode form");
     }
@@ -136,7 +138,7 @@ static scull_status encode_label(encoder *e, const char *text) {
     const sc_table *table = e->table;
     sc_names *classes = &table->schema->classes;
     int64_t index;
-    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_room){{0}}, &index));
+    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_buffer){{0}}, &index));
     if (index < 0)
         return sc_fail(table->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": " SC_UNKNOWN_LABEL,
                        table->request->path, e->row.head.line, sc_printable_of(text).chars,
@@ -153,10 +155,10 @@ static scull_status encode_row(encoder *e) {
         const sc_column *column = table->columns[i].column;
         if (!column) continue;
         SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, i)
-                                           : encode_amount(e, i, &e->arrays[NUMBERS]));
+                                           : encode_number(e, i, &e->arrays[NUMBERS]));
     }
-    bool has_amount = table->request->with_target && !table->schema->classes.count;
-    return has_amount ? encode_amount(e, target, &e->arrays[TARGETS]) : SCULL_OK;
+    bool has_number = table->request->with_target && !table->schema->classes.count;
+    return has_number ? encode_number(e, target, &e->arrays[TARGETS]) : SCULL_OK;
 }
 
 static scull_status start_array(encoder *e, int array, int64_t width) {
@@ -169,8 +171,8 @@ static scull_status finish_array(sc_dataset *data, sc_writer *spool, sc_field fi
                                  scull_dtype dtype, sc_array *array) {
     sc_blob blob;
     SC_TRY(sc_arrays_finish_spool(&data->store, spool, &blob));
-    *array = (sc_array){field.name, sc_element_of(dtype), sc_with_items(data->rows, &field.item),
-                        blob.data};
+    *array = (sc_array){field.name, sc_element_of(dtype),
+                        sc_batch_shape(data->samples, &field.sample), blob.data};
     return SCULL_OK;
 }
 
@@ -183,60 +185,92 @@ static scull_status encode_labels(encoder *e, sc_dataset *data, sc_array *target
     return finish_array(data, &e->arrays[TARGETS], e->table->schema->target, SCULL_I32, target);
 }
 
-/* target: the labels; or with no data, and then it is made of the amounts. */
-static scull_status encode(encoder *e, sc_dataset *data, sc_array target) {
+/* target: the labels; or with no data, and then it is made of the numbers. */
+static scull_status encode_rows(encoder *e, sc_dataset *data, sc_array target) {
     const sc_schema *schema = e->table->schema;
-    bool with_target = e->table->request->with_target, has_amount = with_target && !target.data;
-    sc_feature_counts counts = sc_count_features(&schema->columns);
+    bool with_target = e->table->request->with_target, has_number = with_target && !target.data;
+    sc_input_counts counts = sc_count_inputs(&schema->columns);
     SC_TRY(start_array(e, NUMBERS, counts.numbers));
     SC_TRY(start_array(e, IDS, counts.ids));
-    if (has_amount) SC_TRY(start_array(e, TARGETS, 1));
+    if (has_number) SC_TRY(start_array(e, TARGETS, 1));
     while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));
     SC_TRY(review_columns(e->table));
     for (int64_t i = 0; i < schema->input_count; i++) {
-        bool is_real = schema->inputs[i].item.dtype == SCULL_F32;
+        bool is_real = schema->inputs[i].sample.dtype == SCULL_F32;
         sc_array input;
         SC_TRY(finish_array(data, &e->arrays[is_real ? NUMBERS : IDS], schema->inputs[i],
                             is_real ? SCULL_F32 : SCULL_I32, &input));
-        sc_dataset_add_feed(data, schema->inputs[i], input, 1);
+        SC_TRY(sc_add_array_feature(data, schema->inputs[i], input, 1));
     }
-    if (has_amount)
+    if (has_number)
         SC_TRY(finish_array(data, &e->arrays[TARGETS], schema->target, SCULL_F32, &target));
-    if (with_target) sc_dataset_add_feed(data, schema->target, target, 1);
+    return with_target ? sc_add_array_feature(data, schema->target, target, 1) : SCULL_OK;
+}
+
+/* ---- The reader ---- */
+
+typedef struct state {
+    sc_table table;
+    encoder encoder;
+    bool needs_fitting; /* the schema lacks the target, and perhaps all else */
+} state;
+
+static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
+    (void)reading;
+    *is_recognized = true;
     return SCULL_OK;
 }
 
-static scull_status open_table(sc_table *table, encoder *e, sc_dataset *data) {
-    sc_schema *schema = table->schema;
+static scull_status scan(sc_reading *reading) {
+    sc_schema *schema = reading->schema;
+    const scull_host *host = schema->region.host;
+    SC_TRY(sc_refuse_structured_text(host, reading->request->path, &reading->head));
+    state *s = reading->state = sc_region_alloc(&reading->data->store.region, 1, sizeof *s);
+    if (!s) return SCULL_ERR_MEMORY;
+    sc_table *table = s->encoder.table = &s->table;
+    sc_table_row *row = &s->encoder.row;
+    *table = (sc_table){host, reading->request, schema, .region.host = host};
     if (!schema->is_fitted) schema->columns.rules = SC_TABLE_RULES;
     SC_TRY(sc_table_read(table));
     if (!schema->is_fitted) schema->columns.separator = table->separator;
-    bool is_fitted = schema->loss != SC_LOSS_UNKNOWN;
-    table->settled = schema->is_fitted ? table->count - !is_fitted : 0;
-    e->row.cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *e->row.cells);
-    if (!e->row.cells) return SCULL_ERR_MEMORY;
-    SC_TRY(sc_table_survey(table, e->row));
-    if (!is_fitted) SC_TRY(sc_table_choose_kinds(table, e->row));
-    SC_TRY(sc_table_choose_readings(table));
-    if (!is_fitted) SC_TRY(sc_table_fit_target(table, e->row));
-    SC_TRY(sc_check_short_rows(table, e->row));
-    sc_array labels = {0};
-    data->rows = table->rows;
-    if (table->request->with_target && schema->classes.count)
-        SC_TRY(encode_labels(e, data, &labels));
-    SC_TRY(sc_choose_holdout(data, table->request, schema, labels.data ? &labels : NULL));
-    if (!is_fitted) SC_TRY(sc_table_fit(table, e->row, &data->holdout));
-    return encode(e, data, labels);
+    s->needs_fitting = schema->loss == SC_LOSS_UNKNOWN;
+    table->known_count = schema->is_fitted ? table->count - s->needs_fitting : 0;
+    row->cells = sc_region_alloc(&table->region, (size_t)table->count, sizeof *row->cells);
+    if (!row->cells) return SCULL_ERR_MEMORY;
+    SC_TRY(sc_table_survey(table, *row));
+    if (s->needs_fitting) {
+        SC_TRY(sc_table_choose_kinds(table, *row));
+        reading->summary.labels_are_words =
+            sc_apparent_kind(table, &table->columns[table->count - 1]) != SC_NUMBER;
+    }
+    return sc_table_choose_readings(table);
 }
 
-scull_status sc_open_table(sc_dataset *data, const sc_data_request *request, sc_schema *schema) {
-    const scull_host *host = schema->region.host;
-    sc_table table = {host, request, schema, .region.host = host};
-    encoder e = {.table = &table};
-    scull_status status = open_table(&table, &e, data);
-    for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&e.arrays[i]);
-    for (int64_t i = 0; i < table.count; i++) sc_names_free(&table.columns[i].spellings);
-    sc_blob_free(host, &table.cells);
-    sc_region_free(&table.region);
-    return status;
+static scull_status fit_target(sc_reading *reading) {
+    state *s = reading->state;
+    return s->needs_fitting ? sc_table_fit_target(&s->table, s->encoder.row) : SCULL_OK;
 }
+
+static scull_status encode(sc_reading *reading) {
+    state *s = reading->state;
+    sc_dataset *data = reading->data;
+    sc_array labels = {0};
+    SC_TRY(sc_check_short_rows(&s->table, s->encoder.row));
+    data->samples = s->table.rows;
+    if (reading->request->with_target && reading->schema->classes.count)
+        SC_TRY(encode_labels(&s->encoder, data, &labels));
+    SC_TRY(sc_choose_holdout(reading, labels.data ? &labels : NULL));
+    if (s->needs_fitting) SC_TRY(sc_table_fit(&s->table, s->encoder.row, &data->holdout));
+    return encode_rows(&s->encoder, data, labels);
+}
+
+static void close_table(sc_reading *reading) {
+    state *s = reading->state;
+    for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&s->encoder.arrays[i]);
+    for (int64_t i = 0; i < s->table.count; i++) sc_names_free(&s->table.columns[i].spellings);
+    sc_blob_free(s->table.host, &s->table.cells);
+    sc_region_free(&s->table.region);
+}
+
+const sc_data_reader sc_table_reader = {SC_TABLE_DATA, recognizes, scan,
+                                        fit_target,    encode,     close_table};

@@ -15,26 +15,26 @@
 #define SC_TABLE_H
 
 #include "data/cells.h"
-#include "data/dataset.h"
+#include "data/reader.h"
 #include "formats/csv_reader.h"
 #include "formats/quote.h"
 
 enum { SC_TABLE_SPOOL = 8 << 20 }; /* bytes of the cells, or of an array, that stay in memory */
 
 /* A cell, for a message. */
-typedef struct sc_sample {
+typedef struct sc_cell_example {
     int64_t line; /* 0 if there is none */
     sc_printable text;
-} sc_sample;
+} sc_cell_example;
 
 /* Cells or rows of one kind, for a message. */
 typedef struct sc_tally {
     int64_t count;
-    sc_sample first;
+    sc_cell_example first;
 } sc_tally;
 
 static inline void sc_tally_add(sc_tally *tally, int64_t line, const char *text) {
-    if (!tally->count++) tally->first = (sc_sample){line, sc_printable_of(text)};
+    if (!tally->count++) tally->first = (sc_cell_example){line, sc_printable_of(text)};
 }
 
 /* How well a column's cells read as numbers. */
@@ -98,7 +98,8 @@ typedef struct sc_table {
     int64_t header_line, width; /* up to the header's last cell that has a name */
     sc_table_column *columns;   /* in the schema's order; with a target, it is last */
     int64_t count, rows;
-    int64_t settled; /* how many of the columns the schema has already. It may lack the target */
+    int64_t
+        known_count; /* how many of the columns the schema has already. It may lack the target */
     sc_blob cells;   /* for each row: an sc_row_head, then `count` times a bool and a text */
     uint8_t *unlabelled; /* a bit for each of those rows; or NULL */
     sc_tally short_rows;
@@ -168,9 +169,11 @@ void sc_observe_padding(sc_padding_evidence *evidence, const char *text);
 /* Where two frequent values are equal only as numbers, refuses a column that would be numeric, and
  * keeps them apart in one of categories. */
 scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc_column_kind kind);
-const char *sc_label_to_learn(const sc_table_column *column, const char *text, sc_label_room *room);
+const char *sc_label_to_learn(const sc_table_column *column, const char *text,
+                              sc_label_buffer *buffer);
 /* Looks for *text as it is written, and then as its sc_cell_label, which it becomes. */
-scull_status sc_find_label(sc_names *known, const char **text, sc_label_room *room, int64_t *index);
+scull_status sc_find_label(sc_names *known, const char **text, sc_label_buffer *buffer,
+                           int64_t *index);
 
 /* Whether the text is a number or a date in the column's reading. */
 bool sc_table_parse(const sc_table_column *column, const char *text, double *value);
@@ -179,7 +182,7 @@ scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int6
                             double *value);
 
 /* How many classes there are whatever the labels, or 0. */
-int64_t sc_settled_classes(const sc_table *table);
+int64_t sc_fixed_classes(const sc_table *table);
 /* The loss, and the classes. They come from every row, since the holdout goes by them. */
 scull_status sc_table_fit_target(sc_table *table, sc_table_row row);
 /* The columns' statistics and categories, from the training rows. */

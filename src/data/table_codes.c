@@ -10,20 +10,20 @@
 
 /* A text of digits and at most one point, without the zeros that add nothing to its value. NULL for
  * any other. */
-static const char *unpadded(const char *text, sc_label_room *room) {
+static const char *unpadded(const char *text, sc_label_buffer *buffer) {
     size_t whole = strspn(text, DIGITS), end = whole, start = 0;
     if (text[whole] == '.') end += 1 + strspn(text + whole + 1, DIGITS);
-    if (!whole || text[end] || end >= sizeof room->chars) return NULL;
+    if (!whole || text[end] || end >= sizeof buffer->chars) return NULL;
     while (start + 1 < whole && text[start] == '0') start++;
     while (end > whole && strchr("0.", text[end - 1])) end--;
-    memcpy(room->chars, text + start, end - start);
-    room->chars[end - start] = 0;
-    return room->chars;
+    memcpy(buffer->chars, text + start, end - start);
+    buffer->chars[end - start] = 0;
+    return buffer->chars;
 }
 
 void sc_observe_padding(sc_padding_evidence *e, const char *text) {
-    sc_label_room room;
-    const char *value = unpadded(text, &room), *point = strchr(text, '.');
+    sc_label_buffer buffer;
+    const char *value = unpadded(text, &buffer), *point = strchr(text, '.');
     if (!value) return;
     bool is_whole = !strchr(value, '.');
     e->whole += is_whole;
@@ -37,11 +37,11 @@ static scull_status count_spellings(const sc_table *table, sc_table_row row, int
                                     sc_column_kind kind, sc_names *spellings) {
     enum { MOST_SPELLINGS = 20000 };
     while (spellings->count < MOST_SPELLINGS && sc_table_next(table, &row)) {
-        sc_label_room room;
+        sc_label_buffer buffer;
         const char *text = row.cells[index];
         int64_t place;
-        if (unpadded(text, &room))
-            SC_TRY(sc_names_add(spellings, kind == SC_NUMBER ? sc_cell_label(text, &room) : text,
+        if (unpadded(text, &buffer))
+            SC_TRY(sc_names_add(spellings, kind == SC_NUMBER ? sc_cell_label(text, &buffer) : text,
                                 &place));
     }
     return SCULL_OK;
@@ -53,11 +53,11 @@ static scull_status find_twins(const sc_names *spellings, sc_column_kind kind, s
                                const sc_name **commonest, const char *twins[2]) {
     for (const sc_name *name = spellings->items; name < spellings->items + spellings->count;
          name++) {
-        sc_label_room room;
+        sc_label_buffer buffer;
         int64_t value;
         SC_TRY(sc_names_add(values,
-                            kind == SC_NUMBER ? unpadded(name->text, &room)
-                                              : sc_cell_label(name->text, &room),
+                            kind == SC_NUMBER ? unpadded(name->text, &buffer)
+                                              : sc_cell_label(name->text, &buffer),
                             &value));
         const sc_name *other = commonest[value];
         if (!other || name->uses > other->uses) commonest[value] = name;
@@ -85,7 +85,7 @@ static scull_status judge(const sc_table *table, sc_table_column *column, sc_col
     return SCULL_OK;
 }
 
-/* Numbers such as 1.05 are amounts, and whole numbers alone may have passed through floats. */
+/* Numbers such as 1.05 are quantities, and whole numbers alone may have passed through floats. */
 static bool may_have_twins(const sc_table_column *column, sc_column_kind kind) {
     const sc_padding_evidence *e = &column->padding;
     if (kind == SC_CATEGORY) return e->whole_with_point > 1 && e->whole < column->filled;
@@ -111,14 +111,14 @@ scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc
 }
 
 const char *sc_label_to_learn(const sc_table_column *column, const char *text,
-                              sc_label_room *room) {
-    return column->keeps_zeros ? text : sc_cell_label(text, room);
+                              sc_label_buffer *buffer) {
+    return column->keeps_zeros ? text : sc_cell_label(text, buffer);
 }
 
-scull_status sc_find_label(sc_names *known, const char **text, sc_label_room *room,
+scull_status sc_find_label(sc_names *known, const char **text, sc_label_buffer *buffer,
                            int64_t *index) {
     SC_TRY(sc_names_find(known, *text, index));
     if (*index >= 0) return SCULL_OK;
-    *text = sc_cell_label(*text, room);
+    *text = sc_cell_label(*text, buffer);
     return sc_names_find(known, *text, index);
 }

@@ -9,7 +9,7 @@
 enum { FEWEST_USES_OF_A_CATEGORY = 2 };
 
 /* An imported head's classes may be words. */
-int64_t sc_settled_classes(const sc_table *table) {
+int64_t sc_fixed_classes(const sc_table *table) {
     bool are_words = sc_apparent_kind(table, &table->columns[table->count - 1]) != SC_NUMBER;
     const sc_data_request *request = table->request;
     return request->table.is_raw && are_words && !request->has_class_names ? 0 : request->classes;
@@ -25,13 +25,13 @@ static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t
     sc_table_column *read = &table->columns[index];
     sc_column *column = read->column;
     if (column->kind == SC_CATEGORY) {
-        sc_label_room room;
+        sc_label_buffer buffer;
         bool is_missing;
         SC_TRY(sc_table_is_missing(table, row, index, NULL, &is_missing));
         column->has_missing |= is_missing;
         return sc_count_spelling(&column->categories, &read->spellings,
                                  is_missing ? ""
-                                            : sc_label_to_learn(read, row->cells[index], &room));
+                                            : sc_label_to_learn(read, row->cells[index], &buffer));
     }
     double value;
     SC_TRY(sc_table_value(table, row, index, &value));
@@ -51,13 +51,13 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, const sc_holdo
             held++;
             continue;
         }
-        for (int64_t i = table->settled; i < table->count - has_classes; i++)
+        for (int64_t i = table->known_count; i < table->count - has_classes; i++)
             if (table->columns[i].column) SC_TRY(learn_cell(table, &row, i, &sums[i]));
     }
     return SCULL_OK;
 }
 
-static scull_status settle_column(const sc_table *table, sc_table_column *read, moments m) {
+static scull_status finish_column(const sc_table *table, sc_table_column *read, moments m) {
     sc_column *column = read->column;
     const char *path = table->request->path;
     char where[SC_MESSAGE_SIZE];
@@ -76,9 +76,9 @@ static scull_status settle_column(const sc_table *table, sc_table_column *read, 
 static scull_status learn_classes(sc_table *table, sc_table_row row, const char *where) {
     sc_table_column *target = &table->columns[table->count - 1];
     sc_names *classes = &table->schema->classes, *spellings = &target->spellings;
-    for (sc_label_room room; classes->count <= SC_MOST_CLASSES && sc_table_next(table, &row);)
+    for (sc_label_buffer buffer; classes->count <= SC_MOST_CLASSES && sc_table_next(table, &row);)
         SC_TRY(sc_count_spelling(classes, spellings,
-                                 sc_label_to_learn(target, row.cells[table->count - 1], &room)));
+                                 sc_label_to_learn(target, row.cells[table->count - 1], &buffer)));
     SC_TRY(sc_part_spellings(classes, spellings, where));
     sc_names_free(spellings);
     int64_t rare = 0;
@@ -95,21 +95,22 @@ scull_status sc_table_fit_target(sc_table *table, sc_table_row row) {
     snprintf(where, sizeof where, "%s: the target '%s'", request->path,
              sc_printable_of(target->name).chars);
     schema->classes.ignores_case = true;
-    if (target->kind == SC_CATEGORY && !sc_settled_classes(table))
+    if (target->kind == SC_CATEGORY && !sc_fixed_classes(table))
         SC_TRY(learn_classes(table, row, where));
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : target->kind == SC_NUMBER      ? SC_LOSS_MSE
                    : schema->classes.count == 2     ? SC_LOSS_BCE
                                                     : SC_LOSS_CROSS_ENTROPY;
     sc_schema_set_target(schema, loss, 0, NULL);
-    if (sc_settled_classes(table)) return sc_schema_number_classes(schema, request->classes);
+    if (sc_fixed_classes(table)) return sc_schema_number_classes(schema, request->classes);
     bool are_named = false;
-    if (request->name_classes && loss != SC_LOSS_MSE &&
-        sc_apparent_kind(table, &table->columns[table->count - 1]) != SC_NUMBER)
-        SC_TRY(request->name_classes(request->user, loss == SC_LOSS_BCE ? 2 : request->classes,
-                                     &are_named));
+    int64_t outputs = loss == SC_LOSS_BCE ? 2
+                      : request->classes  ? request->classes
+                                          : request->labels.outputs;
+    if (loss != SC_LOSS_MSE)
+        SC_TRY(sc_adopt_labels(&schema->classes, &request->labels, outputs, &are_named));
     if (are_named) return SCULL_OK;
-    return loss == SC_LOSS_MSE ? SCULL_OK : sc_schema_settle_classes(schema, where, table->rows);
+    return loss == SC_LOSS_MSE ? SCULL_OK : sc_schema_sort_classes(schema, where, table->rows);
 }
 
 scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout) {
@@ -118,8 +119,8 @@ scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *h
     moments *sums = sc_region_alloc(&table->region, (size_t)table->count, sizeof *sums);
     if (!sums) return SCULL_ERR_MEMORY;
     SC_TRY(learn_rows(table, row, holdout, sums));
-    for (int64_t i = table->settled; i < table->count; i++)
-        if (table->columns[i].column) SC_TRY(settle_column(table, &table->columns[i], sums[i]));
+    for (int64_t i = table->known_count; i < table->count; i++)
+        if (table->columns[i].column) SC_TRY(finish_column(table, &table->columns[i], sums[i]));
     sc_schema_set_inputs_from_columns(schema);
     schema->target_mean = target->mean;
     schema->target_scale = target->scale;

@@ -45,7 +45,7 @@ typedef struct integers {
 
 /* A spreadsheet may have given it a separator of thousands. */
 static bool integer_in(const char *text, int64_t *value) {
-    if (sc_parse_integer(sc_cell_label(text, &(sc_label_room){{0}}), value)) return true;
+    if (sc_parse_integer(sc_cell_label(text, &(sc_label_buffer){{0}}), value)) return true;
     double real;
     int mark = strchr(text, '.') ? SC_DECIMAL_COMMA : SC_DECIMAL_POINT;
     bool is_whole =
@@ -100,7 +100,7 @@ static scull_status is_sorted_by_class(const sc_table *table, sc_table_row row, 
     return status;
 }
 
-static bool is_sorted_by_amount(const sc_table *table, sc_table_row row) {
+static bool is_sorted_by_target(const sc_table *table, sc_table_row row) {
     int64_t target = table->count - 1;
     const sc_table_column *column = &table->columns[target];
     int mark = column->numbers.valid[SC_DECIMAL_COMMA] > column->numbers.valid[SC_DECIMAL_POINT];
@@ -129,10 +129,10 @@ scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t c
     *verdict = found.rise;
     if (name != ANY_NAME) return found.rise ? SCULL_OK : are_distinct(table, row, column, verdict);
     /* Under another name it may be an age, a year or a day, and is left out only where it leaks.
-     * An amount may be meant to follow it, if there is next to nothing else. */
+     * A regression target may be meant to follow it, if there is next to nothing else. */
     bool is_year = found.least >= FIRST_YEAR && found.most <= LAST_YEAR;
     *verdict &= found.least == 0 || found.least == 1 || (found.least >= 100 && !is_year);
     if (*verdict && has_classes) return is_sorted_by_class(table, row, verdict);
-    *verdict = *verdict && table->count > 3 && is_sorted_by_amount(table, row);
+    *verdict = *verdict && table->count > 3 && is_sorted_by_target(table, row);
     return SCULL_OK;
 }

@@ -36,7 +36,7 @@ scull_status sc_check_categories(const sc_table *table, const sc_table_column *c
                                  int64_t rare) {
     enum {
         FEWEST_VALUES = 10
-    }; /* to tell a column of amounts from codes with one word among them */
+    }; /* to tell a column of quantities from codes with one word among them */
     const sc_number_evidence *numbers = &column->numbers;
     int64_t values =
         sc_max(numbers->readable,
@@ -47,7 +47,7 @@ scull_status sc_check_categories(const sc_table *table, const sc_table_column *c
                     values + column->first_word.count == column->filled && 2 * rare > values;
     if (column->forced_kind >= 0 || !column->first_word.count || !(has_units || has_word))
         return SCULL_OK;
-    sc_sample word = column->first_word.first;
+    sc_cell_example word = column->first_word.first;
     return sc_fail(
         table->host, SCULL_ERR_DATA,
         "%s: line %" PRId64 ": '%s' in the column '%s' %s, or name the column in --categorical",
@@ -64,8 +64,8 @@ static scull_status has_numbered_classes(const sc_table *table, sc_table_row row
     int64_t most = sc_most_numbered_classes(table->rows), number;
     *verdict = true;
     while (*verdict && !status && sc_table_next(table, &row)) {
-        sc_label_room room;
-        const char *label = sc_cell_label(row.cells[table->count - 1], &room);
+        sc_label_buffer buffer;
+        const char *label = sc_cell_label(row.cells[table->count - 1], &buffer);
         *verdict = sc_parse_integer(label, &number);
         status = sc_names_add(&seen, label, &number);
         *verdict = *verdict && seen.count <= most;
@@ -93,7 +93,7 @@ static scull_status target_kind(const sc_table *table, sc_table_row row, sc_colu
 static scull_status check_versions(const sc_table *table, const sc_table_column *column) {
     if (column->forced_kind >= 0 || !column->filled || !may_be_versions(column)) return SCULL_OK;
     const char *path = table->request->path;
-    sc_sample first = column->dates.versions.first;
+    sc_cell_example first = column->dates.versions.first;
     if (!may_be_either(column))
         sc_notice(table->host,
                   "%s: values such as '%s' in the column '%s' are categories; as dates they need a "
@@ -152,7 +152,7 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     if (table->request->rows_per_field)
         return sc_fail(table->host, SCULL_ERR_USAGE,
                        "the model's rows=N does not apply to a table, whose categories decide it");
-    if (table->settled)
+    if (table->known_count)
         sc_names_free(&columns->items[--columns->count].categories); /* the old target goes */
     else
         SC_TRY(sc_columns_reserve(columns, table->count));
@@ -161,7 +161,7 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     if (kind == SC_CATEGORY || table->request->loss == SC_LOSS_UNKNOWN)
         SC_TRY(sc_check_codes(table, row, target, kind));
     while (last_filled > 0 && !table->columns[last_filled].filled) last_filled--;
-    for (int64_t i = table->settled; i < target; i++)
+    for (int64_t i = table->known_count; i < target; i++)
         SC_TRY(choose_input(table, row, i, kind == SC_CATEGORY, columns->count || i < last_filled));
     SC_TRY(add_column(table, &table->columns[target], kind));
     if (columns->count > 1) return SCULL_OK;

@@ -26,7 +26,7 @@ typedef struct reading {
 } reading;
 
 static sc_csv_source source_of(const reading *r, char separator, int64_t last_line) {
-    return (sc_csv_source){r->path, r->table->request->table.encoding, separator, last_line,
+    return (sc_csv_source){r->path, r->table->request->encoding, separator, last_line,
                            sc_has_first_rules(r->table)};
 }
 
@@ -168,7 +168,7 @@ static scull_status keep_known_columns(reading *r, const int *choices, int64_t t
         if (choices[index] != AS_FOUND && choices[index] != (int)column->kind)
             return sc_fail(
                 r->table->host, SCULL_ERR_USAGE,
-                "the run that this starts from has settled the column '%s'; leave it out "
+                "the run that this starts from has fixed the column '%s'; leave it out "
                 "of --numeric, --categorical and --drop",
                 sc_printable_of(column->name).chars);
         SC_TRY(keep_column(r, column->name, column, AS_FOUND));

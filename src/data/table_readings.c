@@ -14,14 +14,14 @@ static bool is_of_kind(const sc_table_column *column, sc_column_kind kind) {
 }
 
 static bool is_new(const sc_table *table, const sc_table_column *column) {
-    return column - table->columns >= table->settled;
+    return column - table->columns >= table->known_count;
 }
 
-static scull_status ask(const sc_table *table, const sc_table_column *column, sc_sample cell,
+static scull_status ask(const sc_table *table, const sc_table_column *column, sc_cell_example cell,
                         const char *option) {
     return sc_fail(table->host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": '%s' in the column '%s' can be read in two ways, and the "
-                   "other values do not settle which; give %s",
+                   "other values do not show which; give %s",
                    table->request->path, cell.line, cell.text.chars,
                    sc_printable_of(column->name).chars, option);
 }
@@ -99,8 +99,8 @@ static scull_status read_numbers(const sc_table *table, sc_table_column *column,
 /* ---- Units --------------------------------------------------------------------------------- */
 
 static scull_status refuse_mixed(const sc_table *table, const sc_table_column *column,
-                                 sc_sample other) {
-    sc_sample first = column->numbers.with_symbol.first;
+                                 sc_cell_example other) {
+    sc_cell_example first = column->numbers.with_symbol.first;
     return sc_fail(table->host, SCULL_ERR_DATA,
                    "%s: the column '%s' mixes units, with '%s' in line %" PRId64
                    " and '%s' in line %" PRId64 "; write all its values in one",
@@ -109,7 +109,7 @@ static scull_status refuse_mixed(const sc_table *table, const sc_table_column *c
 }
 
 static scull_status refuse_other_unit(const sc_table *table, const sc_table_column *column,
-                                      sc_sample cell) {
+                                      sc_cell_example cell) {
     const char *trained = column->column->symbol;
     return sc_fail(
         table->host, SCULL_ERR_DATA,

@@ -198,9 +198,9 @@ static scull_status check_lone_cell(const sc_table *table, const sc_table_row *r
     sc_names *classes = &table->schema->classes;
     int64_t index;
     double value;
-    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_room){{0}}, &index));
+    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_buffer){{0}}, &index));
     if (sc_cell_is_missing(text) || sc_table_parse(target, text, &value) ||
-        (index >= 0 && (table->settled == table->count || classes->items[index].uses > 1)))
+        (index >= 0 && (table->known_count == table->count || classes->items[index].uses > 1)))
         return SCULL_OK;
     return wrong_width(table, row->head, "complete the line, or remove it");
 }
@@ -214,7 +214,7 @@ static scull_status check_cells(const sc_table *table, const sc_table_row *row) 
             !sc_table_parse(column, row->cells[i], &value))
             return wrong_width(
                 table, row->head,
-                "they do not suit the first columns, so complete the line or remove it");
+                "they do not match the first columns, so complete the line or remove it");
     }
     return SCULL_OK;
 }

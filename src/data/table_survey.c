@@ -174,7 +174,7 @@ static scull_status lacks_label(const sc_table *table, const sc_table_row *row, 
     const char *text = row->cells[target];
     *lacks = sc_cell_is_missing(text);
     if (!*lacks) return SCULL_OK;
-    if (table->schema->loss != SC_LOSS_UNKNOWN || sc_settled_classes(table))
+    if (table->schema->loss != SC_LOSS_UNKNOWN || sc_fixed_classes(table))
         return sc_table_is_missing(table, row, target, &table->schema->classes, lacks);
     if (!read->filled || 5 * read->numbers.readable >= 4 * read->filled) return SCULL_OK;
     SC_TRY(sc_table_is_missing(table, row, target, NULL, lacks));

@@ -79,11 +79,11 @@ uint32_t sc_onnx_axes(sc_onnx_call *c, sc_ints axes, int32_t rank) {
 /* ---- Operands that decide shapes ---- */
 
 const void *sc_onnx_constant(sc_onnx_call *c, sc_node *x) {
-    return x->source ? NULL : sc_evaluate(&c->translation->evaluator, x);
+    return x->source ? NULL : sc_onnx_evaluate(&c->translation->evaluator, x);
 }
 
 static const char *known(sc_onnx_call *c, int64_t input) {
-    const char *data = sc_evaluate(&c->translation->evaluator, c->in[input]);
+    const char *data = sc_onnx_evaluate(&c->translation->evaluator, c->in[input]);
     if (!data)
         sc_refuse(graph_of(c), SCULL_ERR_UNSUPPORTED,
                   "its input %" PRId64 " must be known before the model runs: it may follow by "

@@ -154,7 +154,7 @@ static const void *computed(sc_evaluator *e, sc_node *n) {
     if (sc_elements(&n->type) > MOST_ELEMENTS) return NULL;
     const char *in[SC_MAX_INPUTS] = {"", ""};
     for (int32_t i = 0; i < n->input_count; i++)
-        if (!(in[i] = sc_evaluate(e, n->in[i]))) return NULL;
+        if (!(in[i] = sc_onnx_evaluate(e, n->in[i]))) return NULL;
     char *out = sc_graph_alloc(e->g, sc_bytes(&n->type), 1);
     bool is_known =
         out && (op->kind == SC_SCALAR || op == &sc_op_widen ? map(n, in, out)
@@ -165,7 +165,7 @@ static const void *computed(sc_evaluator *e, sc_node *n) {
     return is_known ? out : NULL;
 }
 
-const void *sc_evaluate(sc_evaluator *e, sc_node *x) {
+const void *sc_onnx_evaluate(sc_evaluator *e, sc_node *x) {
     static const char unknown;
     if (sc_failed(e->g) || e->depth == DEEPEST) return NULL;
     if (e->capacity < e->g->nodes.count) {

@@ -23,7 +23,7 @@ typedef struct sc_evaluator {
 } sc_evaluator;
 
 /* The elements, as data_of gives them. NULL, and no error, where they cannot be known. */
-const void *sc_evaluate(sc_evaluator *e, sc_node *x);
+const void *sc_onnx_evaluate(sc_evaluator *e, sc_node *x);
 /* A fill of that type's shape with one element of its dtype. */
 sc_node *sc_fill_with(scull_graph *g, const scull_operand *type, const void *element);
 /* A fill if there are elements and all are equal, else NULL. */

@@ -96,7 +96,7 @@ def test_both_apply_to_yes_or_no_and_survive_a_resume(scull):
     [
         ("--keep-best", "only with test data"),
         ("--holdout 0.2 --best-by accuracy", "--keep-best or --patience"),
-        ("--holdout 0.2 --patience 2 --best-by auc", "no such score"),
+        ("--holdout 0.2 --patience 2 --best-by auc", "no such metric"),
         ("--loss mse --label-smoothing 0.1", "cross-entropy or bce"),
         ("--class-weights 1,2", "each of the 3 classes"),
         ("--class-weights 0=-1", "none below 0"),

@@ -34,7 +34,7 @@ def classes():
 def test_splits_are_found_however_they_are_spelt(scull, folders):
     for each, folder in enumerate(folders.split(), 1):
         photos(f"d/{folder}", each)
-    assert "3 items to train on, 6 to test on" in scull(f"{TRAIN} --steps 1").stderr
+    assert "3 samples to train on, 6 to test on" in scull(f"{TRAIN} --steps 1").stderr
     assert classes() == list(COLOURS)
     assert scull.json("eval run --data d")["items"] == 6
 
@@ -126,5 +126,5 @@ def test_a_run_of_version_1_keeps_its_rules_and_its_files(scull):
     assert scull.json("eval run --data splits")["items"] == 9
 
     save(Image.new("RGB", (4, 4)), "d/TEST/more.bmp")
-    assert "10 items to train on" in scull("train --init run --data d --steps 1 --out new").stderr
+    assert "10 samples to train on" in scull("train --init run --data d --steps 1 --out new").stderr
     assert "resize" in json.loads(Path("new/run.json").read_text())["schema"]["image"]

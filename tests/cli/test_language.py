@@ -390,7 +390,8 @@ def test_a_built_in_model_takes_a_tokenizer(scull):
     small = "--model gpt-mini:layers=1,width=16,heads=2,dropout=0 --data chats.jsonl --context 56"
     assert "--tokenizer reads its records" in scull(f"train {small} --steps 1 --out bytes").stderr
     scull.refuses("eval bytes --data chats.jsonl --tokenizer tokenizer.json", "began", status=2)
-    scull.refuses("inspect gpt-mini --tokenizer tokenizer.json", "--data", status=2)
+    table = scull.json("inspect gpt-mini:layers=1 --tokenizer tokenizer.json")["weights"][0]
+    assert table["shape"] == [VOCABULARY, 256]
     Path("chats.jsonl").write_text(lines({"prompt": c, "completion": c * 2} for c in "abc"))
     train = f"train {small} --tokenizer tokenizer.json --template none --test chats.jsonl"
     done = scull.json(f"{train} --lr 0.02 --steps 80 --out run")

@@ -32,7 +32,7 @@ def test_less_memory_gives_the_same_weights(scull, share, is_split):
 
     scull(f"{TRAIN} --out whole")
     messages = scull(f"{TRAIN} --memory {limit} --out run").stderr
-    assert f"with {planned['micro_batch'] if is_split else 12} of 12 items" in messages
+    assert f"with {planned['micro_batch'] if is_split else 12} of 12 samples" in messages
     for name, wanted in weights("whole").items():
         np.testing.assert_allclose(weights("run")[name], wanted, rtol=0, atol=1e-10)
     scores = [scull.json(f"eval {run} --data text --batch 29") for run in ("run", "whole")]
@@ -92,12 +92,12 @@ def test_a_batch_is_split_just_where_that_changes_nothing(scull, options, nodes,
     words = f"{options} --data data.npz --batch 200 --precision f64 --optimizer sgd"
     train = f"train --model {words} --steps 1 --out"
     scull(f"{train} whole")
-    assert ("mixes its items" in scull(f"{train} parts --micro-batch 100").stderr) == mixes
+    assert ("mixes its samples" in scull(f"{train} parts --micro-batch 100").stderr) == mixes
     whole, parts = (metrics(run)[0]["grad_norm"] for run in ("whole", "parts"))
     assert (parts != pytest.approx(whole, rel=1e-10)) == mixes
     limit = f"inspect {words} --memory {x.nbytes * 2 + 5 * len(model_bytes('whole')) // 4}"
     if mixes:
-        scull.refuses(limit, "mixes its items", "--batch")
+        scull.refuses(limit, "mixes its samples", "--batch")
     else:
         assert scull.json(limit)["micro_batch"] < 200
 

@@ -74,11 +74,11 @@ def check(scull, options, mixes):
     words = f"net.onnx {options} --data data.npz --batch {SAMPLES} --precision f64 --optimizer sgd"
     train = f"train --model {words} --steps 1 --out"
     assert "mixes" not in scull(f"{train} whole").stderr
-    assert ("mixes its items" in scull(f"{train} parts --micro-batch 100").stderr) == mixes
+    assert ("mixes its samples" in scull(f"{train} parts --micro-batch 100").stderr) == mixes
     whole, parts = (metrics(run)[0]["loss"] for run in ("whole", "parts"))
     assert (parts != pytest.approx(whole, rel=1e-10)) == mixes
     if mixes:
-        scull.refuses(f"{train} run --memory 400K", "mixes its items", "--batch")
+        scull.refuses(f"{train} run --memory 400K", "mixes its samples", "--batch")
     else:
         assert scull.json(f"{train} run --memory 400K")["micro_batch"] < SAMPLES
 
@@ -108,6 +108,6 @@ def test_evaluating_and_predicting_are_not_split_either(scull, command):
     write(MIXING["centred"], "y = Identity e")
     scull(f"train --model net.onnx --data data.npz --batch {SAMPLES} --steps 1 --out run")
     refusal = scull(f"{command} --data data.npz --memory 150K", status=1).stderr
-    need = re.search(r"needs (\S+) MiB.*mixes its items", refusal)[1]
+    need = re.search(r"needs (\S+) MiB.*mixes its samples", refusal)[1]
     assert scull.json(f"{command} --data data.npz --memory {need}M")["micro_batch"] == SAMPLES
     assert "number of replicas" in scull("eval run --data data.npz --device cpu,cpu").stderr

@@ -77,7 +77,7 @@ def test_the_export_has_the_trained_weights(scull):
 def test_a_batch_stays_fixed_where_items_mix(scull):
     write_export(node("m = ReduceMean h", axes=[0]), node("y = Sub h m"))
     assert "stays fixed at 2, since ReduceMean" in inspect(scull)["notes"][0]
-    scull.refuses(TRAIN.replace("--batch 6", "--batch 3"), "just 2 items", status=2)
+    scull.refuses(TRAIN.replace("--batch 6", "--batch 3"), "just 2 samples", status=2)
     scull(TRAIN)
 
 

@@ -151,7 +151,7 @@ def test_replicas_need_one_kind_of_device(scull):
     ("second", "message"),
     [
         ("--lr 0.5", "--lr is 0.5 against 0.05"),
-        ("--data test.npz", "the data is 30 items"),
+        ("--data test.npz", "the data is 30 samples"),
         ("--data missing.npz", ") failed: missing.npz"),
     ],
 )

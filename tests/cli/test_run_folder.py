@@ -64,7 +64,7 @@ def test_the_length_may_change(scull):
         ("--memory 1G --save-every 3", None),
         ("--device ref", "the device was cpu"),
         ("--device cpu,cpu", "from 1 to 2, so the weights will differ"),
-        ("--device cpu,cpu", "the rate in effect changes"),
+        ("--device cpu,cpu", "the learning rate in effect changes"),
     ],
 )
 def test_a_resume_says_where_bits_will_differ(scull, unbroken, change, notice):
@@ -79,7 +79,7 @@ def test_a_resume_says_that_memory_splits_the_batch(scull):
     np.savez("wide.npz", input=np.ones((64, 4000), "f4"), target=np.arange(64) % 2)
     scull("train --model mlp:hidden=0 --data wide.npz --batch 64 --stop-after 1 --out run")
     messages = scull("train --resume --out run --memory 800K --stop-after 2").stderr
-    assert "items at a time change from 64 to 32" in messages
+    assert "micro-batch size changes from 64 to 32" in messages
 
 
 @pytest.mark.parametrize(

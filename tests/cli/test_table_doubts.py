@@ -231,7 +231,7 @@ def test_rows_may_lack_their_last_empty_cells(scull):
     refuses(scull, text + "p,k,7\n" + "p,1,k,7\n" * 4, "line 6", "3 cells")
     refuses(scull, text + "p,1", "line 6", "cut short")
     refuses_later(scull, text + "Saved on Monday\n", "line 6", "1 cell")
-    assert "2 items" in train(scull, "x,y\n1,p\n7\n5,q\nSaved on Monday\n")["said"]
+    assert "2 samples" in train(scull, "x,y\n1,p\n7\n5,q\nSaved on Monday\n")["said"]
 
 
 def test_a_note_or_a_total_is_no_row(scull):
@@ -269,7 +269,7 @@ REGIONS = ["EU", "NA", "SA", "AF"] * 3
 def test_a_quoted_word_is_not_missing(scull):
     text = table(",", csv.QUOTE_ALL, x=["NA", *range(11, 0, -1)], home=REGIONS, y=REGIONS)
     found = train(scull, text + "1,NA,NA\n" * 2, "--steps 2 --stop-after 1")
-    assert found["classes"] == sorted(REGIONS[:4]) and "12 items" in found["said"]
+    assert found["classes"] == sorted(REGIONS[:4]) and "12 samples" in found["said"]
     assert found["home"]["categories"] == found["classes"] and found["x"]["has_missing"]
     assert "resumes" in scull("train --resume --out run").stderr
     save(table(x=[1] * 12, home=REGIONS, y=REGIONS), "later.csv")  # as Excel saves it again

@@ -299,7 +299,7 @@ def test_options_and_the_run_settle_what_is_ambiguous(scull):
 def test_rows_with_no_target_and_later_faults(scull):
     save(with_line(4, "Total,,1,1,NA"))
     messages = scull(f"{TRAIN} --data table.csv --out run").stderr
-    assert "left out: 1, the first in line 4" in messages and "48 items" in messages
+    assert "left out: 1, the first in line 4" in messages and "48 samples" in messages
     save(with_line(6, "2024-01-01,Rome,1,1,maybe"))
     scull.refuses("eval run --data table.csv", "line 6", "'maybe'", "no, yes")
     save(each_row(lambda row: row[1:]))

@@ -66,7 +66,7 @@ def test_arrays_give_the_vocabulary_and_the_context(scull):
     assert weights("run")["pos.weight"].shape == (3, 4)
     scull.refuses(f"train {TINY_GPT} --data tokens.npz --out other", "--context", status=2)
     scull.refuses("train --model gpt2:vocab=4 --data tokens.npz --out other", "has 5", "vocab=N")
-    scull.refuses("train --model gpt2 --data data.npz --out other", "[60,2,3]", "[items, tokens]")
+    scull.refuses("train --model gpt2 --data data.npz --out other", "[60,2,3]", "[samples, tokens]")
 
 
 def test_a_learnt_text_is_continued_beyond_the_context(scull):

@@ -76,4 +76,4 @@ def test_only_a_model_that_mixes_samples_is_said_to(tmp_path, name, dynamo):
     command = [os.environ["SCULL"], *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert ("mixes its items" in done.stderr) == (name in MIXING)
+    assert ("mixes its samples" in done.stderr) == (name in MIXING)

@@ -1,36 +1,47 @@
 /* data.c: files of data, read as training reads them and then as `predict` would. */
-#include "data/dataset.h"
 #include "fuzz/fuzz.h"
 
 #include <string.h>
 
+scull_status read_dataset(const sc_data_request *request, sc_schema *schema, sc_dataset *data) {
+    sc_reading reading = {request, schema, .data = data};
+    scull_status status = sc_scan_data(&reading);
+    if (!status && reading.summary.kind == SC_IMAGE_DATA) /* whose rules would come from a model */
+        status = sc_fail(schema->region.host, SCULL_ERR_DATA, "another format");
+    if (!status) status = sc_fit_target(&reading);
+    if (!status) status = sc_encode_data(&reading);
+    sc_close_reading(&reading);
+    return status;
+}
+
 /* Reads every value that would be fed. Ids and labels must be ones that the model has. */
-static void read_feeds(const sc_dataset *data, const sc_schema *schema) {
-    for (const sc_feed *feed = data->feeds; feed < data->feeds + data->feed_count; feed++) {
-        bool is_target = !strcmp(feed->field.name, SC_TARGET);
+static void read_features(const sc_dataset *data, const sc_schema *schema) {
+    for (const sc_feature *feature = data->features; feature < data->features + data->feature_count;
+         feature++) {
+        bool is_target = !strcmp(feature->field.name, SC_TARGET);
         int64_t limit = is_target ? schema->classes.count : schema->id_rows;
-        for (int64_t i = 0, id; i < sc_elements(&feed->array.layout); i++) {
-            sc_array_read(&feed->array, i, 1, feed->field.item.dtype, &id);
-            if (feed->field.item.dtype != SCULL_I64 || !limit) continue;
+        for (int64_t i = 0, id; i < sc_elements(&feature->array.layout); i++) {
+            sc_array_read(&feature->array, i, 1, feature->field.sample.dtype, &id);
+            if (feature->field.sample.dtype != SCULL_I64 || !limit) continue;
             require((id >= 0 && id < limit) || (is_target && id == SCULL_IGNORED_LABEL),
                     "an id is out of range");
         }
     }
     sc_dataset_checksum(data);
     const sc_holdout *holdout = &data->holdout;
-    for (int64_t row = 0, held = 0; row < data->rows && holdout->held; row++)
+    for (int64_t row = 0, held = 0; row < data->samples && holdout->held; row++)
         if (held < holdout->held && sc_held_row(holdout, held) == row)
             held++;
         else
-            require(row - held < data->rows - holdout->held &&
+            require(row - held < data->samples - holdout->held &&
                         sc_kept_row(holdout, row - held) == row,
                     "a row is not in just one part of the data");
 }
 
 static scull_status open_and_read(sc_data_request request, sc_schema *schema) {
     sc_dataset data = {.store.region.host = schema->region.host};
-    scull_status status = sc_dataset_open(&data, &request, schema);
-    if (!status) read_feeds(&data, schema);
+    scull_status status = read_dataset(&request, schema, &data);
+    if (!status) read_features(&data, schema);
     sc_dataset_free(&data);
     return status;
 }

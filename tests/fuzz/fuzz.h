@@ -6,6 +6,7 @@
 #define TEST_FUZZ_H
 
 #include "base/file.h"
+#include "data/reader.h"
 
 #define PART "\n--part--\n"
 enum { MOST_PARTS = 3 };
@@ -41,5 +42,8 @@ scull_status fuzz_peft(const fuzz_case *c);
 
 /* Runs the target that SCULL_FUZZ_TARGET names. */
 scull_status fuzz_one(const void *bytes, size_t size);
+
+/* data.c: a reader's three steps, with nothing in between. */
+scull_status read_dataset(const sc_data_request *request, sc_schema *schema, sc_dataset *data);
 
 #endif

@@ -62,7 +62,7 @@ static sc_ints ints_of(follower *f, int64_t input, const char *name) {
 static bool is_alike(follower *f, sc_node *x, int32_t axis, int depth) {
     if (axis < 0 || x->type.shape[axis] == 1 || x->op == &sc_op_fill) return true;
     if (!x->source) {
-        const char *data = sc_evaluate(&f->baked.evaluator, x);
+        const char *data = sc_onnx_evaluate(&f->baked.evaluator, x);
         int64_t step = x->type.strides[axis] * sc_dtype_bytes(x->type.dtype);
         int64_t run = step * x->type.shape[axis];
         for (int64_t at = 0; data && at < sc_bytes(&x->type); at += run)
@@ -347,7 +347,7 @@ static bool follow(follower *f, sc_onnx_node *node) {
         return !sc_onnx_is(node, SC_ONNX_RANDOM_OPS);
     if (sc_onnx_is(node, "CastLike") && f->lead) return true;
     if (sc_onnx_is(node, "Shape|Size")) { /* what follows from it stays as it was baked */
-        const void *data = sc_evaluate(&f->baked.evaluator, baked(f, node->out[0]));
+        const void *data = sc_onnx_evaluate(&f->baked.evaluator, baked(f, node->out[0]));
         if (data)
             sc_onnx_remake(f->r, node, "Identity", sc_onnx_constant_of(f->r, *out_type(f), data),
                            NULL);

@@ -5,14 +5,14 @@
 
 #include <stdio.h>
 
-sc_draft sc_draft_empty(const scull_host *host, scull_model *model) {
-    return (sc_draft){.region.host = host,
-                      .model = model,
-                      .names.region.host = host,
-                      .node_names.region.host = host};
+sc_onnx_draft sc_onnx_draft_empty(const scull_host *host, scull_model *model) {
+    return (sc_onnx_draft){.region.host = host,
+                           .model = model,
+                           .names.region.host = host,
+                           .node_names.region.host = host};
 }
 
-void sc_draft_free(sc_draft *d) {
+void sc_onnx_draft_free(sc_onnx_draft *d) {
     sc_free(d->region.host, d->nodes.items);
     sc_free(d->region.host, d->tensors.items);
     sc_free(d->region.host, d->packed_tensors.items);
@@ -21,7 +21,7 @@ void sc_draft_free(sc_draft *d) {
     sc_region_free(&d->region);
 }
 
-const char *sc_draft_refuse(sc_draft *d, scull_status status, const char *format, ...) {
+const char *sc_onnx_draft_refuse(sc_onnx_draft *d, scull_status status, const char *format, ...) {
     char fault[SC_MESSAGE_SIZE];
     va_list args;
     va_start(args, format);
@@ -31,39 +31,39 @@ const char *sc_draft_refuse(sc_draft *d, scull_status status, const char *format
     return "";
 }
 
-void *sc_draft_alloc(sc_draft *d, int64_t count, size_t size) {
+void *sc_onnx_draft_alloc(sc_onnx_draft *d, int64_t count, size_t size) {
     void *memory = d->status ? NULL : sc_region_alloc(&d->region, (size_t)count, size);
     if (!memory && !d->status) d->status = SCULL_ERR_MEMORY;
     return memory;
 }
 
-static void *copy_of(sc_draft *d, const void *items, int64_t count, size_t size) {
-    void *copy = sc_draft_alloc(d, count, size);
+static void *copy_of(sc_onnx_draft *d, const void *items, int64_t count, size_t size) {
+    void *copy = sc_onnx_draft_alloc(d, count, size);
     return copy && count ? memcpy(copy, items, (size_t)count * size) : copy;
 }
 
-void *sc_draft_message(sc_draft *d, const ProtobufCMessageDescriptor *type) {
-    void *message = sc_draft_alloc(d, 1, type->sizeof_message);
+void *sc_onnx_draft_message(sc_onnx_draft *d, const ProtobufCMessageDescriptor *type) {
+    void *message = sc_onnx_draft_alloc(d, 1, type->sizeof_message);
     if (message) protobuf_c_message_init(type, message);
     return message;
 }
 
-void sc_draft_reserve(sc_draft *d, void *items, size_t count) {
-    void **old, **all = sc_draft_alloc(d, 2 * (int64_t)count + 1, sizeof *all);
+void sc_onnx_draft_reserve(sc_onnx_draft *d, void *items, size_t count) {
+    void **old, **all = sc_onnx_draft_alloc(d, 2 * (int64_t)count + 1, sizeof *all);
     if (!all) return;
     memcpy(&old, items, sizeof old);
     if (count) memcpy(all, old, count * sizeof *all);
     memcpy(items, &all, sizeof all);
 }
 
-void sc_draft_extend(sc_draft *d, void *items, size_t *count, void *item) {
+void sc_onnx_draft_extend(sc_onnx_draft *d, void *items, size_t *count, void *item) {
     void **all;
-    if (!(*count & (*count - 1))) sc_draft_reserve(d, items, *count);
+    if (!(*count & (*count - 1))) sc_onnx_draft_reserve(d, items, *count);
     memcpy(&all, items, sizeof all);
     if (!d->status) all[(*count)++] = item;
 }
 
-const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name) {
+const char *sc_onnx_draft_name(sc_onnx_draft *d, const char *prefix, const char *name) {
     int64_t index, count = d->names.count;
     for (int64_t tries = 0; !d->status; tries++) {
         const char *text =
@@ -75,7 +75,7 @@ const char *sc_draft_name(sc_draft *d, const char *prefix, const char *name) {
     return "";
 }
 
-void sc_draft_drop_metadata(sc_draft *d, const char *key) {
+void sc_onnx_draft_drop_metadata(sc_onnx_draft *d, const char *key) {
     Pb__Model *file = d->file;
     size_t kept = 0;
     for (size_t i = 0; i < file->n_metadata_props; i++)
@@ -84,37 +84,37 @@ void sc_draft_drop_metadata(sc_draft *d, const char *key) {
     file->n_metadata_props = kept;
 }
 
-void sc_draft_set_metadata(sc_draft *d, const char *key, const char *text) {
-    Pb__Pair *pair = sc_draft_message(d, &pb__pair__descriptor);
+void sc_onnx_draft_set_metadata(sc_onnx_draft *d, const char *key, const char *text) {
+    Pb__Pair *pair = sc_onnx_draft_message(d, &pb__pair__descriptor);
     if (!pair) return;
     pair->key = (char *)key, pair->value = (char *)text;
-    sc_draft_drop_metadata(d, key);
-    sc_draft_extend(d, &d->file->metadata_props, &d->file->n_metadata_props, pair);
+    sc_onnx_draft_drop_metadata(d, key);
+    sc_onnx_draft_extend(d, &d->file->metadata_props, &d->file->n_metadata_props, pair);
 }
 
-void sc_draft_add_metadata(sc_draft *d, const char *const *pairs) {
+void sc_onnx_draft_add_metadata(sc_onnx_draft *d, const char *const *pairs) {
     for (; pairs && !d->status && pairs[0]; pairs += 2) {
         if (!pairs[1] || !sc_is_utf8(pairs[0]) || !sc_is_utf8(pairs[1]))
-            sc_draft_refuse(d, SCULL_ERR_USAGE, "the metadata '%s' needs a value, in UTF-8",
-                            sc_printable_of(pairs[0]).chars);
-        sc_draft_set_metadata(d, pairs[0], pairs[1]);
+            sc_onnx_draft_refuse(d, SCULL_ERR_USAGE, "the metadata '%s' needs a value, in UTF-8",
+                                 sc_printable_of(pairs[0]).chars);
+        sc_onnx_draft_set_metadata(d, pairs[0], pairs[1]);
     }
 }
 
-void sc_draft_import_opset(sc_draft *d, const char *domain, int64_t version) {
+void sc_onnx_draft_import_opset(sc_onnx_draft *d, const char *domain, int64_t version) {
     for (size_t i = 0; !d->status && i < d->file->n_opset_import; i++)
         if (!strcmp(sc_onnx_plain_domain(d->file->opset_import[i]->domain), domain)) return;
-    Pb__Opset *opset = sc_draft_message(d, &pb__opset__descriptor);
+    Pb__Opset *opset = sc_onnx_draft_message(d, &pb__opset__descriptor);
     if (!opset) return;
     opset->domain = (char *)domain, opset->has_version = true, opset->version = version;
-    sc_draft_extend(d, &d->file->opset_import, &d->file->n_opset_import, opset);
+    sc_onnx_draft_extend(d, &d->file->opset_import, &d->file->n_opset_import, opset);
 }
 
 /* ---- Nodes ---- */
 
-Pb__Node *sc_draft_node(sc_draft *d, const char *op, int64_t inputs, int64_t outputs) {
-    Pb__Node *node = sc_draft_message(d, &pb__node__descriptor);
-    char **names = sc_draft_alloc(d, inputs + outputs, sizeof *names);
+Pb__Node *sc_onnx_draft_node(sc_onnx_draft *d, const char *op, int64_t inputs, int64_t outputs) {
+    Pb__Node *node = sc_onnx_draft_message(d, &pb__node__descriptor);
+    char **names = sc_onnx_draft_alloc(d, inputs + outputs, sizeof *names);
     SC_DRAFT_APPEND(d, d->nodes, node);
     if (d->status) return NULL;
     node->op_type = (char *)op;
@@ -123,61 +123,63 @@ Pb__Node *sc_draft_node(sc_draft *d, const char *op, int64_t inputs, int64_t out
     return node;
 }
 
-const char *sc_draft_compute(sc_draft *d, const char *result, const char *op,
-                             const char *const *inputs) {
+const char *sc_onnx_draft_compute(sc_onnx_draft *d, const char *result, const char *op,
+                                  const char *const *inputs) {
     int64_t count = 0;
     while (inputs[count]) count++;
-    if (!result) result = sc_draft_name(d, "/", op);
-    Pb__Node *node = sc_draft_node(d, op, count, 1);
+    if (!result) result = sc_onnx_draft_name(d, "/", op);
+    Pb__Node *node = sc_onnx_draft_node(d, op, count, 1);
     if (!node) return "";
     memcpy(node->input, inputs, (size_t)count * sizeof *inputs);
     return node->output[0] = (char *)result;
 }
 
-void sc_draft_copy(sc_draft *d, const char *result, const char *x) {
-    if (strcmp(result, x) != 0) sc_draft_compute(d, result, "Identity", (const char *[]){x, NULL});
+void sc_onnx_draft_copy(sc_onnx_draft *d, const char *result, const char *x) {
+    if (strcmp(result, x) != 0)
+        sc_onnx_draft_compute(d, result, "Identity", (const char *[]){x, NULL});
 }
 
-Pb__Attribute *sc_draft_attribute(sc_draft *d, const char *name, int32_t type) {
-    Pb__Attribute *a = sc_draft_message(d, &pb__attribute__descriptor);
+Pb__Attribute *sc_onnx_draft_attribute(sc_onnx_draft *d, const char *name, int32_t type) {
+    Pb__Attribute *a = sc_onnx_draft_message(d, &pb__attribute__descriptor);
     if (!a) return NULL;
     Pb__Node *node = d->nodes.items[d->nodes.count - 1];
     a->name = (char *)name, a->has_type = true, a->type = type;
-    sc_draft_extend(d, &node->attribute, &node->n_attribute, a);
+    sc_onnx_draft_extend(d, &node->attribute, &node->n_attribute, a);
     return a;
 }
 
-void sc_draft_int(sc_draft *d, const char *name, int64_t value) {
-    Pb__Attribute *a = sc_draft_attribute(d, name, SC_ONNX_INT);
+void sc_onnx_draft_int(sc_onnx_draft *d, const char *name, int64_t value) {
+    Pb__Attribute *a = sc_onnx_draft_attribute(d, name, SC_ONNX_INT);
     if (a) a->has_i = true, a->i = value;
 }
 
-void sc_draft_ints(sc_draft *d, const char *name, int64_t count, const int64_t *values) {
-    Pb__Attribute *a = sc_draft_attribute(d, name, SC_ONNX_INTS);
+void sc_onnx_draft_ints(sc_onnx_draft *d, const char *name, int64_t count, const int64_t *values) {
+    Pb__Attribute *a = sc_onnx_draft_attribute(d, name, SC_ONNX_INTS);
     if (a) a->n_ints = (size_t)count, a->ints = copy_of(d, values, count, sizeof *values);
 }
 
-void sc_draft_real(sc_draft *d, const char *name, double value) {
-    Pb__Attribute *a = sc_draft_attribute(d, name, SC_ONNX_FLOAT);
+void sc_onnx_draft_real(sc_onnx_draft *d, const char *name, double value) {
+    Pb__Attribute *a = sc_onnx_draft_attribute(d, name, SC_ONNX_FLOAT);
     if (a) a->has_f = true, a->f = (float)value;
 }
 
 /* ---- Constants ---- */
 
-const char *sc_draft_constant(sc_draft *d, scull_operand type, scull_operand stored_type,
-                              const void *data) {
-    sc_draft_tensor tensor = {sc_draft_name(d, "/", "constant"), NULL, data, type, stored_type};
+const char *sc_onnx_draft_constant(sc_onnx_draft *d, scull_operand type, scull_operand stored_type,
+                                   const void *data) {
+    sc_onnx_draft_tensor tensor = {sc_onnx_draft_name(d, "/", "constant"), NULL, data, type,
+                                   stored_type};
     SC_DRAFT_APPEND(d, d->tensors, tensor);
     return tensor.name;
 }
 
-const char *sc_draft_number(sc_draft *d, scull_dtype dtype, double value) {
-    void *element = sc_draft_alloc(d, 1, sizeof(double));
+const char *sc_onnx_draft_number(sc_onnx_draft *d, scull_dtype dtype, double value) {
+    void *element = sc_onnx_draft_alloc(d, 1, sizeof(double));
     if (element) sc_store_real(dtype, element, value);
-    return sc_draft_constant(d, sc_dense(dtype, 0, NULL), sc_dense(dtype, 0, NULL), element);
+    return sc_onnx_draft_constant(d, sc_dense(dtype, 0, NULL), sc_dense(dtype, 0, NULL), element);
 }
 
-const char *sc_draft_vector(sc_draft *d, int64_t count, const int64_t *values) {
+const char *sc_onnx_draft_vector(sc_onnx_draft *d, int64_t count, const int64_t *values) {
     scull_operand type = sc_dense(SCULL_I64, 1, &count);
-    return sc_draft_constant(d, type, type, copy_of(d, values, count, sizeof *values));
+    return sc_onnx_draft_constant(d, type, type, copy_of(d, values, count, sizeof *values));
 }

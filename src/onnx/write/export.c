@@ -16,73 +16,74 @@ static int64_t ir_version_for(int64_t opset) {
 
 static Pb__ValueInfo *described(const sc_export_stage *s, const char *name,
                                 const scull_operand *t) {
-    sc_draft *d = s->d;
-    Pb__ValueInfo *info = sc_draft_message(d, &pb__value_info__descriptor);
-    Pb__Type *type = sc_draft_message(d, &pb__type__descriptor);
-    Pb__TensorType *tensor = sc_draft_message(d, &pb__tensor_type__descriptor);
-    Pb__Shape *shape = sc_draft_message(d, &pb__shape__descriptor);
+    sc_onnx_draft *d = s->d;
+    Pb__ValueInfo *info = sc_onnx_draft_message(d, &pb__value_info__descriptor);
+    Pb__Type *type = sc_onnx_draft_message(d, &pb__type__descriptor);
+    Pb__TensorType *tensor = sc_onnx_draft_message(d, &pb__tensor_type__descriptor);
+    Pb__Shape *shape = sc_onnx_draft_message(d, &pb__shape__descriptor);
     if (!shape) return NULL;
     info->name = (char *)name, info->type = type, type->tensor_type = tensor;
     tensor->has_elem_type = true, tensor->elem_type = sc_onnx_code(t->dtype), tensor->shape = shape;
     for (int32_t i = 0; i < t->rank; i++) {
-        Pb__Dimension *dim = sc_draft_message(d, &pb__dimension__descriptor);
+        Pb__Dimension *dim = sc_onnx_draft_message(d, &pb__dimension__descriptor);
         if (!dim) return NULL;
         dim->has_dim_value = t->shape[i] >= 0, dim->dim_value = t->shape[i];
         if (t->shape[i] < 0)
             dim->dim_param = (char *)s->g->unknowns.items[sc_unknown_index(t->shape[i])].name;
-        sc_draft_extend(d, &shape->dim, &shape->n_dim, dim);
+        sc_onnx_draft_extend(d, &shape->dim, &shape->n_dim, dim);
     }
     return info;
 }
 
 static void declare_inputs(const sc_export_stage *s) {
-    sc_draft *d = s->d;
+    sc_onnx_draft *d = s->d;
     for (int64_t i = 0; s->output_count && i < s->g->declarations.count && !d->status; i++) {
         const sc_declaration *input = &s->g->declarations.items[i];
         const sc_node *x = input->variable;
         if (input->kind == SC_INPUT && s->names[x->id] == x->name)
-            sc_draft_extend(d, &d->graph->input, &d->graph->n_input,
-                            described(s, x->name, &x->type));
+            sc_onnx_draft_extend(d, &d->graph->input, &d->graph->n_input,
+                                 described(s, x->name, &x->type));
     }
 }
 
 static void declare_outputs(const sc_export_stage *s) {
-    sc_draft *d = s->d;
+    sc_onnx_draft *d = s->d;
     for (int64_t i = 0; i < s->output_count && !d->status; i++) {
         const char *name = s->outputs[i].name;
         for (size_t j = 0; j < d->graph->n_input; j++)
             if (!strcmp(d->graph->input[j]->name, name) && strcmp(s->results[i], name) != 0)
-                sc_draft_refuse(d, SCULL_ERR_USAGE,
-                                "an input and an output are both called '%s'; rename one",
-                                sc_printable_of(name).chars);
-        sc_draft_copy(d, name, s->results[i]);
-        sc_draft_extend(d, &d->graph->output, &d->graph->n_output,
-                        described(s, name, &s->outputs[i].value->type));
+                sc_onnx_draft_refuse(d, SCULL_ERR_USAGE,
+                                     "an input and an output are both called '%s'; rename one",
+                                     sc_printable_of(name).chars);
+        sc_onnx_draft_copy(d, name, s->results[i]);
+        sc_onnx_draft_extend(d, &d->graph->output, &d->graph->n_output,
+                             described(s, name, &s->outputs[i].value->type));
     }
 }
 
 /* All with NULL, else in the list's order. */
 static void choose_outputs(sc_export_stage *s, const char *list) {
     const scull_model *model = s->d->model;
-    sc_output *chosen = sc_draft_alloc(s->d, model->output_count, sizeof *chosen);
-    bool *is_chosen = sc_draft_alloc(s->d, model->output_count, sizeof *is_chosen);
+    sc_output *chosen = sc_onnx_draft_alloc(s->d, model->output_count, sizeof *chosen);
+    bool *is_chosen = sc_onnx_draft_alloc(s->d, model->output_count, sizeof *is_chosen);
     s->outputs = list ? chosen : model->outputs;
     s->output_count = list ? 0 : model->output_count;
     for (sc_entry name; !s->d->status && sc_next_entry(&list, ',', &name);) {
         int64_t index = scull_find(model, SCULL_OUTPUT, name.chars);
         if (index < 0 || is_chosen[index])
-            sc_draft_refuse(s->d, SCULL_ERR_USAGE, "'%s' is no output, or is named twice",
-                            sc_printable_of(name.chars).chars);
+            sc_onnx_draft_refuse(s->d, SCULL_ERR_USAGE, "'%s' is no output, or is named twice",
+                                 sc_printable_of(name.chars).chars);
         else
             is_chosen[index] = true, chosen[s->output_count++] = model->outputs[index];
     }
     if (!s->output_count)
-        sc_draft_refuse(s->d, SCULL_ERR_USAGE, "there is no output; add one with scull_output");
+        sc_onnx_draft_refuse(s->d, SCULL_ERR_USAGE,
+                             "there is no output; add one with scull_output");
 }
 
-static void fill(sc_draft *d, const sc_onnx_extras *extras) {
-    d->file = sc_draft_message(d, &pb__model__descriptor);
-    d->graph = sc_draft_message(d, &pb__graph__descriptor);
+static void fill(sc_onnx_draft *d, const sc_onnx_extras *extras) {
+    d->file = sc_onnx_draft_message(d, &pb__model__descriptor);
+    d->graph = sc_onnx_draft_message(d, &pb__graph__descriptor);
     if (d->status) return;
     d->file->producer_name = d->graph->name = (char *)SC_ONNX_PRODUCER;
     d->file->has_ir_version = true;
@@ -93,23 +94,24 @@ static void fill(sc_draft *d, const sc_onnx_extras *extras) {
     choose_outputs(&stages[1], extras->options.outputs);
     const sc_export_stage *last = &stages[stages[2].output_count ? 2 : 1];
     for (int i = 0; i < SC_COUNT(stages); i++) sc_stage_mark(&stages[i]);
-    for (int64_t i = 0; i < last->output_count; i++) sc_draft_name(d, "", last->outputs[i].name);
+    for (int64_t i = 0; i < last->output_count; i++)
+        sc_onnx_draft_name(d, "", last->outputs[i].name);
     if (!d->opset) d->opset = OPSET;
     d->file->ir_version = ir_version_for(d->opset);
-    sc_draft_import_opset(d, "", d->opset);
+    sc_onnx_draft_import_opset(d, "", d->opset);
     for (int i = 0; i < SC_COUNT(stages); i++) {
         sc_stage_add(&stages[i]);
         declare_inputs(&stages[i]);
     }
     declare_outputs(last);
-    sc_draft_add_metadata(d, extras->options.metadata);
+    sc_onnx_draft_add_metadata(d, extras->options.metadata);
 }
 
 scull_status sc_onnx_export(scull_model *model, const char *path, const sc_onnx_extras *extras) {
-    sc_draft d = sc_draft_empty(model->host, model);
+    sc_onnx_draft d = sc_onnx_draft_empty(model->host, model);
     fill(&d, extras);
-    scull_status status = sc_draft_write(&d, path);
-    sc_draft_free(&d);
+    scull_status status = sc_onnx_draft_write(&d, path);
+    sc_onnx_draft_free(&d);
     return status;
 }
 

@@ -4,7 +4,7 @@
 enum { LEAST_EXTERNAL = 1024, ALIGNMENT = 4096, LARGEST_FILE = INT32_MAX }; /* bytes */
 
 typedef struct writing {
-    sc_draft *d;
+    sc_onnx_draft *d;
     sc_writer file, beside; /* the second is for external data */
     const char *location;   /* of that, or NULL */
     bool is_counting;       /* nothing is written yet */
@@ -41,7 +41,8 @@ static scull_status put_message(writing *w, const ProtobufCMessage *message) {
     return SCULL_OK;
 }
 
-static scull_status put_elements(sc_draft *d, sc_writer *to, const sc_draft_tensor *tensor) {
+static scull_status put_elements(sc_onnx_draft *d, sc_writer *to,
+                                 const sc_onnx_draft_tensor *tensor) {
     const scull_operand *t = &tensor->type;
     scull_tensor now = {.rank = t->rank, .dtype = t->dtype, .shape = t->shape};
     scull_status status = SCULL_OK;
@@ -55,7 +56,7 @@ static scull_status put_elements(sc_draft *d, sc_writer *to, const sc_draft_tens
     return status;
 }
 
-static scull_status put_tensor(writing *w, const sc_draft_tensor *tensor) {
+static scull_status put_tensor(writing *w, const sc_onnx_draft_tensor *tensor) {
     static const char zeros[ALIGNMENT];
     scull_operand type = tensor->stored_type;
     int64_t size = sc_bytes(&type), offset = sc_round_up(w->external_size, ALIGNMENT);
@@ -89,7 +90,7 @@ static scull_status put_tensor(writing *w, const sc_draft_tensor *tensor) {
 }
 
 static scull_status put_graph(writing *w) {
-    const sc_draft *d = w->d;
+    const sc_onnx_draft *d = w->d;
     w->size = w->external_size = 0;
     SC_TRY(put_message(w, &d->graph->base));
     for (int64_t i = 0; i < d->packed_tensors.count; i++) {
@@ -102,7 +103,7 @@ static scull_status put_graph(writing *w) {
 }
 
 static scull_status put_file(writing *w, const char *path) {
-    sc_draft *d = w->d;
+    sc_onnx_draft *d = w->d;
     d->graph->node = d->nodes.items, d->graph->n_node = (size_t)d->nodes.count;
     int64_t rest = (int64_t)protobuf_c_message_get_packed_size(&d->file->base) + ALIGNMENT;
     SC_TRY(put_graph(w));
@@ -124,7 +125,7 @@ static scull_status put_file(writing *w, const char *path) {
     return sc_writer_commit(&w->file, NULL);
 }
 
-scull_status sc_draft_write(sc_draft *d, const char *path) {
+scull_status sc_onnx_draft_write(sc_onnx_draft *d, const char *path) {
     writing w = {d, .is_counting = true};
     scull_status status = d->status ? d->status : put_file(&w, path);
     sc_writer_close(&w.file);

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#define OP(...) sc_draft_op(d, __VA_ARGS__)
+#define OP(...) sc_onnx_draft_op(d, __VA_ARGS__)
 
 typedef struct call {
     sc_export_stage *stage;
@@ -19,55 +19,57 @@ typedef struct call {
 
 /* ---- Small builders ---- */
 
-static const char *needs_opset(sc_draft *d, const char *what, int opset) {
-    return sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "%s needs opset %d, but the file has %" PRId64,
-                           what, opset, d->opset);
+static const char *needs_opset(sc_onnx_draft *d, const char *what, int opset) {
+    return sc_onnx_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
+                                "%s needs opset %d, but the file has %" PRId64, what, opset,
+                                d->opset);
 }
 
-static const char *number(sc_draft *d, const call *c, double value) {
-    return sc_draft_number(d, c->n->type.dtype, value);
+static const char *number(sc_onnx_draft *d, const call *c, double value) {
+    return sc_onnx_draft_number(d, c->n->type.dtype, value);
 }
 
-static const char *as(sc_draft *d, const char *x, scull_dtype from, scull_dtype to) {
+static const char *as(sc_onnx_draft *d, const char *x, scull_dtype from, scull_dtype to) {
     if (from == to) return x;
     x = OP("Cast", x);
-    sc_draft_int(d, "to", sc_onnx_code(to));
+    sc_onnx_draft_int(d, "to", sc_onnx_code(to));
     return x;
 }
 
 /* That input, in the result's type. */
-static const char *converted(sc_draft *d, const call *c, int input) {
+static const char *converted(sc_onnx_draft *d, const call *c, int input) {
     return as(d, c->in[input], c->n->in[input]->type.dtype, c->n->type.dtype);
 }
 
-static const char *along(sc_draft *d, const char *op, int64_t axis, const char *a, const char *b) {
+static const char *along(sc_onnx_draft *d, const char *op, int64_t axis, const char *a,
+                         const char *b) {
     const char *y = OP(op, a, b);
-    sc_draft_int(d, "axis", axis);
+    sc_onnx_draft_int(d, "axis", axis);
     return y;
 }
 
 /* For an op whose axes were an attribute before that opset. */
-static const char *over(sc_draft *d, const char *op, int64_t since, const char *x, int64_t count,
-                        const int64_t *axes) {
-    if (d->opset >= since) return OP(op, x, sc_draft_vector(d, count, axes));
+static const char *over(sc_onnx_draft *d, const char *op, int64_t since, const char *x,
+                        int64_t count, const int64_t *axes) {
+    if (d->opset >= since) return OP(op, x, sc_onnx_draft_vector(d, count, axes));
     x = OP(op, x);
-    sc_draft_ints(d, "axes", count, axes);
+    sc_onnx_draft_ints(d, "axes", count, axes);
     return x;
 }
 
-static const char *unsqueezed(sc_draft *d, const char *x, int64_t axis) {
+static const char *unsqueezed(sc_onnx_draft *d, const char *x, int64_t axis) {
     return over(d, "Unsqueeze", 13, x, 1, &axis);
 }
 
-static const char *permuted(sc_draft *d, const char *x, int64_t rank, const int64_t *order) {
+static const char *permuted(sc_onnx_draft *d, const char *x, int64_t rank, const int64_t *order) {
     x = OP("Transpose", x);
-    sc_draft_ints(d, "perm", rank, order);
+    sc_onnx_draft_ints(d, "perm", rank, order);
     return x;
 }
 
 /* The `count` axes from `axis` come first; or if `undoes`, go back there. */
-static const char *fronted(sc_draft *d, const char *x, int64_t rank, int64_t axis, int64_t count,
-                           bool undoes) {
+static const char *fronted(sc_onnx_draft *d, const char *x, int64_t rank, int64_t axis,
+                           int64_t count, bool undoes) {
     int64_t order[SCULL_MAX_RANK];
     for (int64_t i = 0; i < rank; i++) {
         int64_t from = i < count ? axis + i : i < axis + count ? i - count : i;
@@ -76,27 +78,27 @@ static const char *fronted(sc_draft *d, const char *x, int64_t rank, int64_t axi
     return axis && count ? permuted(d, x, rank, order) : x;
 }
 
-static const char *sliced(sc_draft *d, const char *x, int64_t axis, int64_t start, int64_t stop,
-                          int64_t step) {
+static const char *sliced(sc_onnx_draft *d, const char *x, int64_t axis, int64_t start,
+                          int64_t stop, int64_t step) {
     const char *in[6] = {x};
     int64_t numbers[] = {start, stop, axis, step};
-    for (int i = 0; i < 4; i++) in[1 + i] = sc_draft_vector(d, 1, &numbers[i]);
-    return sc_draft_compute(d, NULL, "Slice", in);
+    for (int i = 0; i < 4; i++) in[1 + i] = sc_onnx_draft_vector(d, 1, &numbers[i]);
+    return sc_onnx_draft_compute(d, NULL, "Slice", in);
 }
 
-const char *sc_write_dim(sc_draft *d, const char *x, int64_t axis) {
+const char *sc_write_dim(sc_onnx_draft *d, const char *x, int64_t axis) {
     const char *shape = OP("Shape", x);
-    return OP("Gather", shape, sc_draft_vector(d, 1, &axis));
+    return OP("Gather", shape, sc_onnx_draft_vector(d, 1, &axis));
 }
 
-static const char *dim_of(sc_draft *d, const call *c, int input, int32_t axis) {
+static const char *dim_of(sc_onnx_draft *d, const call *c, int input, int32_t axis) {
     int64_t dim = c->n->in[input]->type.shape[axis];
-    return dim < 0 ? sc_write_dim(d, c->in[input], axis) : sc_draft_vector(d, 1, &dim);
+    return dim < 0 ? sc_write_dim(d, c->in[input], axis) : sc_onnx_draft_vector(d, 1, &dim);
 }
 
-static const char *joined(sc_draft *d, int64_t axis, const char *const *parts) {
-    const char *y = sc_draft_compute(d, NULL, "Concat", parts);
-    sc_draft_int(d, "axis", axis);
+static const char *joined(sc_onnx_draft *d, int64_t axis, const char *const *parts) {
+    const char *y = sc_onnx_draft_compute(d, NULL, "Concat", parts);
+    sc_onnx_draft_int(d, "axis", axis);
     return y;
 }
 
@@ -104,33 +106,34 @@ static const char *shape_of(sc_export_stage *s, const scull_operand *t) {
     const char *dims[SCULL_MAX_RANK + 1] = {0};
     bool is_constant = true;
     for (int32_t i = 0; i < t->rank; i++) is_constant &= t->shape[i] >= SCULL_INFER;
-    if (is_constant) return sc_draft_vector(s->d, t->rank, t->shape);
+    if (is_constant) return sc_onnx_draft_vector(s->d, t->rank, t->shape);
     for (int32_t i = 0; i < t->rank; i++) dims[i] = sc_stage_dim(s, t->shape[i]);
     return joined(s->d, 0, dims);
 }
 
 /* 0, 1, 2, ... up to the element of a vector. */
-static const char *range(sc_draft *d, const char *count) {
-    const char *zero = sc_draft_number(d, SCULL_I64, 0), *one = sc_draft_number(d, SCULL_I64, 1);
+static const char *range(sc_onnx_draft *d, const char *count) {
+    const char *zero = sc_onnx_draft_number(d, SCULL_I64, 0),
+               *one = sc_onnx_draft_number(d, SCULL_I64, 1);
     return OP("Range", zero, over(d, "Squeeze", 13, count, 1, (int64_t[]){0}), one);
 }
 
 /* ---- Element by element ---- */
 
-static const char *plain(sc_draft *d, const call *c) {
-    return sc_draft_compute(d, NULL, c->op, c->in);
+static const char *plain(sc_onnx_draft *d, const call *c) {
+    return sc_onnx_draft_compute(d, NULL, c->op, c->in);
 }
 
-static const char *same(sc_draft *d, const call *c) { return (void)d, c->in[0]; }
+static const char *same(sc_onnx_draft *d, const call *c) { return (void)d, c->in[0]; }
 
-static const char *cast(sc_draft *d, const call *c) { return converted(d, c, 0); }
+static const char *cast(sc_onnx_draft *d, const call *c) { return converted(d, c, 0); }
 
-static const char *log_one_plus(sc_draft *d, const call *c) {
+static const char *log_one_plus(sc_onnx_draft *d, const call *c) {
     return OP("Log", OP("Add", c->in[0], number(d, c, 1)));
 }
 
 /* A runtime may fail on an integer divisor of 0. */
-static const char *divide(sc_draft *d, const call *c) {
+static const char *divide(sc_onnx_draft *d, const call *c) {
     const sc_node *divisor = c->n->in[1];
     if (sc_is_float(c->n->type.dtype) || (divisor->op == &sc_op_fill && divisor->attrs.ints[0]))
         return plain(d, c);
@@ -140,40 +143,40 @@ static const char *divide(sc_draft *d, const call *c) {
 }
 
 /* ONNX orders no bools, and chooses between none. */
-static const char *orderable(sc_draft *d, const call *c, int input) {
+static const char *orderable(sc_onnx_draft *d, const call *c, int input) {
     bool is_bool = c->n->in[input]->type.dtype == SCULL_BOOL;
     return is_bool ? as(d, c->in[input], SCULL_BOOL, SCULL_I32) : c->in[input];
 }
 
-static const char *in_own_type(sc_draft *d, const call *c, const char *y) {
+static const char *in_own_type(sc_onnx_draft *d, const call *c, const char *y) {
     return c->n->type.dtype == SCULL_BOOL ? as(d, y, SCULL_I32, SCULL_BOOL) : y;
 }
 
-static const char *less(sc_draft *d, const call *c) {
+static const char *less(sc_onnx_draft *d, const call *c) {
     const char *a = orderable(d, c, 0), *b = orderable(d, c, 1);
     if (c->n->op->opcode == SCULL_OP_LESS || d->opset >= 12) return OP(c->op, a, b);
     const char *is_less = OP("Less", a, b);
     return OP("Or", is_less, OP("Equal", a, b));
 }
 
-static const char *where(sc_draft *d, const call *c) {
+static const char *where(sc_onnx_draft *d, const call *c) {
     const char *yes = orderable(d, c, 1);
     return in_own_type(d, c, OP("Where", c->in[0], yes, orderable(d, c, 2)));
 }
 
 /* Also a ReLU. Older opsets have these for floats alone. */
-static const char *extremum(sc_draft *d, const call *c) {
+static const char *extremum(sc_onnx_draft *d, const call *c) {
     if (sc_is_float(c->n->type.dtype)) return plain(d, c);
     const char *a = orderable(d, c, 0), *b = c->in[1] ? orderable(d, c, 1) : number(d, c, 0);
     const char *first_wins = OP(strcmp(c->op, "Min") ? "Greater" : "Less", a, b);
     return in_own_type(d, c, OP("Where", first_wins, a, b));
 }
 
-static const char *silu(sc_draft *d, const call *c) {
+static const char *silu(sc_onnx_draft *d, const call *c) {
     return OP("Mul", c->in[0], OP("Sigmoid", c->in[0]));
 }
 
-static const char *gelu(sc_draft *d, const call *c) {
+static const char *gelu(sc_onnx_draft *d, const call *c) {
     const char *x = c->in[0], *u;
     if (!strcmp(c->op, "Erf")) {
         u = OP("Div", x, number(d, c, M_SQRT2));
@@ -189,19 +192,19 @@ static const char *gelu(sc_draft *d, const call *c) {
 
 /* ---- Sources and shapes ---- */
 
-static const char *fill(sc_draft *d, const call *c) {
+static const char *fill(sc_onnx_draft *d, const call *c) {
     enum { MOST_STORED = 1024 }; /* elements */
     const scull_operand *t = &c->n->type;
     scull_operand scalar = sc_dense(t->dtype, 0, NULL);
-    void *element = sc_draft_alloc(d, 1, sizeof(double));
+    void *element = sc_onnx_draft_alloc(d, 1, sizeof(double));
     if (element && sc_is_float(t->dtype)) sc_store_real(t->dtype, element, c->n->attrs.real);
     if (element && !sc_is_float(t->dtype)) sc_store_integer(t->dtype, element, c->n->attrs.ints[0]);
     bool is_stored = sc_shape_is_known(t) && sc_elements(t) <= MOST_STORED;
-    const char *x = sc_draft_constant(d, scalar, is_stored ? *t : scalar, element);
+    const char *x = sc_onnx_draft_constant(d, scalar, is_stored ? *t : scalar, element);
     return is_stored ? x : OP("Expand", x, shape_of(c->stage, t));
 }
 
-static const char *index_of(sc_draft *d, const call *c) {
+static const char *index_of(sc_onnx_draft *d, const call *c) {
     const scull_operand *t = &c->n->type;
     const char *shape = shape_of(c->stage, t);
     if (t->rank == 1) return range(d, shape);
@@ -209,7 +212,7 @@ static const char *index_of(sc_draft *d, const call *c) {
 }
 
 /* Also a flatten. A lone unknown is left for the runtime to infer. */
-static const char *reshape(sc_draft *d, const call *c) {
+static const char *reshape(sc_onnx_draft *d, const call *c) {
     scull_operand t = c->n->type;
     int unknowns = 0, zeros = 0;
     for (int32_t i = 0; i < t.rank; i++) unknowns += t.shape[i] < 0, zeros += !t.shape[i];
@@ -220,47 +223,47 @@ static const char *reshape(sc_draft *d, const call *c) {
             t.shape[i] = SCULL_INFER;
     if (zeros && d->opset < 14) return needs_opset(d, "a reshape to a dimension of size 0", 14);
     const char *y = OP("Reshape", c->in[0], shape_of(c->stage, &t));
-    if (zeros) sc_draft_int(d, "allowzero", 1);
+    if (zeros) sc_onnx_draft_int(d, "allowzero", 1);
     return y;
 }
 
-static const char *permute(sc_draft *d, const call *c) {
+static const char *permute(sc_onnx_draft *d, const call *c) {
     return c->n->type.rank ? permuted(d, c->in[0], c->n->type.rank, c->n->attrs.ints) : c->in[0];
 }
 
-static const char *broadcast(sc_draft *d, const call *c) {
+static const char *broadcast(sc_onnx_draft *d, const call *c) {
     return OP("Expand", c->in[0], shape_of(c->stage, &c->n->type));
 }
 
 /* Backwards from before the first element, ONNX takes that one, where Python takes none. */
-static const char *slice(sc_draft *d, const call *c) {
+static const char *slice(sc_onnx_draft *d, const call *c) {
     const int64_t *a = c->n->attrs.ints;
     return c->n->type.shape[a[0]] ? sliced(d, c->in[0], a[0], a[1], a[2], a[3])
                                   : sliced(d, c->in[0], a[0], 0, 0, 1);
 }
 
-static const char *concat(sc_draft *d, const call *c) {
+static const char *concat(sc_onnx_draft *d, const call *c) {
     return joined(d, c->n->attrs.ints[0], c->in);
 }
 
-static const char *gather(sc_draft *d, const call *c) {
+static const char *gather(sc_onnx_draft *d, const call *c) {
     return along(d, "Gather", c->n->attrs.ints[0], c->in[0], c->in[1]);
 }
 
-static const char *scatter_add(sc_draft *d, const call *c) {
+static const char *scatter_add(sc_onnx_draft *d, const call *c) {
     int64_t axis = c->n->attrs.ints[0], rank = c->n->type.rank, depth = c->n->in[1]->type.rank;
     if (d->opset < 16) return needs_opset(d, "scatter_add", 16);
     const char *x = fronted(d, c->in[0], rank, axis, 1, false);
     const char *values = fronted(d, c->in[2], rank + depth - 1, axis, depth, false);
     x = OP("ScatterND", x, unsqueezed(d, c->in[1], depth), values);
-    Pb__Attribute *reduction = sc_draft_attribute(d, "reduction", SC_ONNX_STRING);
+    Pb__Attribute *reduction = sc_onnx_draft_attribute(d, "reduction", SC_ONNX_STRING);
     if (reduction) reduction->s = (char *)"add";
     return fronted(d, x, rank, axis, 1, true);
 }
 
 /* ---- Along axes ---- */
 
-static const char *reduce(sc_draft *d, const call *c) {
+static const char *reduce(sc_onnx_draft *d, const call *c) {
     int64_t axes[SCULL_MAX_RANK], count = 0, since = strcmp(c->op, "ReduceSum") ? 18 : 13;
     for (int32_t i = 0; i < c->n->type.rank; i++)
         if (c->n->attrs.ints[0] >> i & 1) axes[count++] = i;
@@ -268,12 +271,12 @@ static const char *reduce(sc_draft *d, const call *c) {
                  : c->in[0];
 }
 
-static const char *cumsum(sc_draft *d, const call *c) {
-    return OP("CumSum", c->in[0], sc_draft_number(d, SCULL_I64, (double)c->n->attrs.ints[0]));
+static const char *cumsum(sc_onnx_draft *d, const call *c) {
+    return OP("CumSum", c->in[0], sc_onnx_draft_number(d, SCULL_I64, (double)c->n->attrs.ints[0]));
 }
 
 /* Before opset 13, it works on all axes from the one that it is given. */
-static const char *softmax_of(sc_draft *d, const char *op, const char *x, int64_t rank,
+static const char *softmax_of(sc_onnx_draft *d, const char *op, const char *x, int64_t rank,
                               int64_t axis) {
     if (d->opset >= 13 || axis == rank - 1) return along(d, op, axis, x, NULL);
     int64_t order[SCULL_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -281,36 +284,37 @@ static const char *softmax_of(sc_draft *d, const char *op, const char *x, int64_
     return permuted(d, along(d, op, rank - 1, permuted(d, x, rank, order), NULL), rank, order);
 }
 
-static const char *softmax(sc_draft *d, const call *c) {
+static const char *softmax(sc_onnx_draft *d, const call *c) {
     return softmax_of(d, c->op, c->in[0], c->n->type.rank, c->n->attrs.ints[0]);
 }
 
 /* ---- Layers ---- */
 
-static const char *window(sc_draft *d, const call *c) {
+static const char *window(sc_onnx_draft *d, const call *c) {
     const int64_t *w = c->n->attrs.ints, *dilations = w + SCULL_WINDOW_DILATION;
     bool is_dilated = dilations[0] > 1 || dilations[1] > 1;
     bool averages = !strcmp(c->op, "AveragePool");
     if (averages && is_dilated && d->opset < 19)
         return needs_opset(d, "a dilated average_pool", 19);
     const char *y = plain(d, c);
-    sc_draft_ints(d, "kernel_shape", 2, w + SCULL_WINDOW_KERNEL);
-    sc_draft_ints(d, "strides", 2, w + SCULL_WINDOW_STRIDE);
-    sc_draft_ints(d, "pads", 4, w + SCULL_WINDOW_PAD_BEFORE);
-    if (is_dilated) sc_draft_ints(d, "dilations", 2, dilations);
-    if (averages) sc_draft_int(d, "count_include_pad", 1);
-    if (c->in[1]) sc_draft_int(d, "group", w[SCULL_WINDOW_GROUPS]);
+    sc_onnx_draft_ints(d, "kernel_shape", 2, w + SCULL_WINDOW_KERNEL);
+    sc_onnx_draft_ints(d, "strides", 2, w + SCULL_WINDOW_STRIDE);
+    sc_onnx_draft_ints(d, "pads", 4, w + SCULL_WINDOW_PAD_BEFORE);
+    if (is_dilated) sc_onnx_draft_ints(d, "dilations", 2, dilations);
+    if (averages) sc_onnx_draft_int(d, "count_include_pad", 1);
+    if (c->in[1]) sc_onnx_draft_int(d, "group", w[SCULL_WINDOW_GROUPS]);
     return y;
 }
 
-static const char *normalize(sc_draft *d, const call *c) {
+static const char *normalize(sc_onnx_draft *d, const call *c) {
     scull_dtype dtype = c->n->type.dtype, wide = sc_wide(dtype);
     int64_t last = c->n->type.rank - 1;
     const char *x = as(d, c->in[0], dtype, wide);
     if (c->n->attrs.ints[0]) x = OP("Sub", x, over(d, "ReduceMean", 18, x, 1, &last));
     const char *mean =
-        over(d, "ReduceMean", 18, OP("Pow", x, sc_draft_number(d, wide, 2)), 1, &last);
-    const char *deviation = OP("Sqrt", OP("Add", mean, sc_draft_number(d, wide, c->n->attrs.real)));
+        over(d, "ReduceMean", 18, OP("Pow", x, sc_onnx_draft_number(d, wide, 2)), 1, &last);
+    const char *deviation =
+        OP("Sqrt", OP("Add", mean, sc_onnx_draft_number(d, wide, c->n->attrs.real)));
     return as(d, OP("Div", x, deviation), wide, dtype);
 }
 
@@ -333,16 +337,16 @@ static double kept_share(const scull_graph *g, const sc_node *mean) {
     return 1;
 }
 
-static const char *batch_norm(sc_draft *d, const call *c) {
+static const char *batch_norm(sc_onnx_draft *d, const call *c) {
     scull_dtype dtype = c->n->type.dtype, wide = sc_wide(dtype);
     const char *y = OP(c->op, as(d, c->in[0], dtype, wide), c->in[1], c->in[2], c->in[3], c->in[4]);
-    sc_draft_real(d, "epsilon", padded_variance(c->n)->in[1]->attrs.real);
-    sc_draft_real(d, "momentum", kept_share(c->stage->g, behind(c->n->in[1], "variable")));
+    sc_onnx_draft_real(d, "epsilon", padded_variance(c->n)->in[1]->attrs.real);
+    sc_onnx_draft_real(d, "momentum", kept_share(c->stage->g, behind(c->n->in[1], "variable")));
     return as(d, y, wide, dtype);
 }
 
 /* Keys or values, with a head for each of the queries'. */
-static const char *for_each_head(sc_draft *d, const call *c, int input) {
+static const char *for_each_head(sc_onnx_draft *d, const call *c, int input) {
     if (c->n->in[0]->type.shape[1] == c->n->in[1]->type.shape[1]) return c->in[input];
     const char *heads = dim_of(d, c, 0, 1), *one = sc_stage_dim(c->stage, 1), *shape[5] = {0};
     const char *group = OP("Div", heads, dim_of(d, c, input, 1));
@@ -352,14 +356,14 @@ static const char *for_each_head(sc_draft *d, const call *c, int input) {
     return OP("Reshape", x, joined(d, 0, shape));
 }
 
-static const char *scale_of(sc_draft *d, const call *c) {
+static const char *scale_of(sc_onnx_draft *d, const call *c) {
     int64_t width = c->n->in[0]->type.shape[3];
     if (c->n->attrs.real != 0) return number(d, c, c->n->attrs.real);
     if (width >= 0) return number(d, c, 1 / sqrt((double)sc_max(width, 1)));
     return OP("Reciprocal", OP("Sqrt", as(d, dim_of(d, c, 0, 3), SCULL_I64, c->n->type.dtype)));
 }
 
-static const char *attention(sc_draft *d, const call *c) {
+static const char *attention(sc_onnx_draft *d, const call *c) {
     bool is_causal = c->n->attrs.ints[0], has_mask = c->n->attrs.ints[1];
     const char *x = permuted(d, for_each_head(d, c, 1), 4, (int64_t[]){0, 1, 3, 2});
     x = OP("MatMul", c->in[0], x);
@@ -381,13 +385,14 @@ static const char *attention(sc_draft *d, const call *c) {
 
 /* x * cos + partner(x) * sin, where the first of each pair turns the other way. Angles are in f64
  * until they are less than a turn. */
-static const char *rotary(sc_draft *d, const call *c) {
+static const char *rotary(sc_onnx_draft *d, const call *c) {
     int32_t last = c->n->type.rank - 1;
     int64_t width = c->n->type.shape[last], pairs = width / 2;
     if (width < 0)
-        return sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "rotary needs a known last dimension");
-    int64_t *partners = sc_draft_alloc(d, width, sizeof *partners);
-    double *frequencies = sc_draft_alloc(d, width, sizeof *frequencies);
+        return sc_onnx_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
+                                    "rotary needs a known last dimension");
+    int64_t *partners = sc_onnx_draft_alloc(d, width, sizeof *partners);
+    double *frequencies = sc_onnx_draft_alloc(d, width, sizeof *frequencies);
     for (int64_t i = 0; frequencies && i < width; i++) {
         partners[i] = c->n->attrs.ints[0] ? i ^ 1 : (i + pairs) % width;
         int64_t pair = c->n->attrs.ints[0] ? i / 2 : i % pairs;
@@ -396,40 +401,41 @@ static const char *rotary(sc_draft *d, const call *c) {
     }
     scull_operand type = sc_dense(SCULL_F64, 1, &width);
     const char *angle = as(d, unsqueezed(d, c->in[1], -1), SCULL_I64, SCULL_F64);
-    angle = OP("Mul", angle, sc_draft_constant(d, type, type, frequencies));
-    const char *turn = sc_draft_number(d, SCULL_F64, 2 * M_PI);
+    angle = OP("Mul", angle, sc_onnx_draft_constant(d, type, type, frequencies));
+    const char *turn = sc_onnx_draft_number(d, SCULL_F64, 2 * M_PI);
     angle = OP("Sub", angle, OP("Mul", OP("Round", OP("Div", angle, turn)), turn));
     angle = as(d, angle, SCULL_F64, c->n->type.dtype);
     const char *straight = OP("Mul", c->in[0], OP("Cos", angle));
-    const char *swapped = along(d, "Gather", last, c->in[0], sc_draft_vector(d, width, partners));
+    const char *swapped =
+        along(d, "Gather", last, c->in[0], sc_onnx_draft_vector(d, width, partners));
     return OP("Add", straight, OP("Mul", swapped, OP("Sin", angle)));
 }
 
 /* ---- Losses ---- */
 
-static const char *cross_entropy(sc_draft *d, const call *c) {
+static const char *cross_entropy(sc_onnx_draft *d, const call *c) {
     int64_t axis = c->n->attrs.ints[0];
     const char *x = softmax_of(d, "LogSoftmax", converted(d, c, 0), c->n->type.rank + 1, axis);
     const char *is_ignored =
-        OP("Equal", c->in[1], sc_draft_number(d, SCULL_I64, SCULL_IGNORED_LABEL));
-    const char *labels = OP("Where", is_ignored, sc_draft_number(d, SCULL_I64, 0), c->in[1]);
+        OP("Equal", c->in[1], sc_onnx_draft_number(d, SCULL_I64, SCULL_IGNORED_LABEL));
+    const char *labels = OP("Where", is_ignored, sc_onnx_draft_number(d, SCULL_I64, 0), c->in[1]);
     x = along(d, "GatherElements", axis, x, unsqueezed(d, labels, axis));
     x = OP("Neg", over(d, "Squeeze", 13, x, 1, &axis));
     return OP("Where", is_ignored, number(d, c, 0), x);
 }
 
-static const char *target_of(sc_draft *d, const call *c) {
+static const char *target_of(sc_onnx_draft *d, const call *c) {
     const char *target = converted(d, c, 1);
     return c->n->in[1]->type.rank == c->n->type.rank ? target
                                                      : OP("Reshape", target, OP("Shape", c->in[0]));
 }
 
-static const char *squared_error(sc_draft *d, const call *c) {
+static const char *squared_error(sc_onnx_draft *d, const call *c) {
     const char *x = converted(d, c, 0), *error = OP("Sub", x, target_of(d, c));
     return OP("Mul", error, error);
 }
 
-static const char *binary_cross_entropy(sc_draft *d, const call *c) {
+static const char *binary_cross_entropy(sc_onnx_draft *d, const call *c) {
     const char *x = converted(d, c, 0), *product = OP("Mul", x, target_of(d, c));
     return OP("Sub", OP("Softplus", x), product);
 }
@@ -452,7 +458,7 @@ const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *cons
     /* clang-format off */
     static const struct {
         const char *name;
-        const char *(*rule)(sc_draft *d, const call *c);
+        const char *(*rule)(sc_onnx_draft *d, const call *c);
         const char *op;
     } rules[] = {
         {"neg", plain, "Neg"}, {"abs", plain, "Abs"}, {"sqrt", plain, "Sqrt"},
@@ -488,6 +494,7 @@ const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *cons
             if (s->d->opset < least) return needs_opset(s->d, n->op->name, least);
             return rules[i].rule(s->d, &(call){s, n, in, rules[i].op});
         }
-    return sc_draft_refuse(s->d, SCULL_ERR_UNSUPPORTED, "ONNX has nothing for %s, which gives %s",
-                           n->op->name, sc_describe(n).chars);
+    return sc_onnx_draft_refuse(s->d, SCULL_ERR_UNSUPPORTED,
+                                "ONNX has nothing for %s, which gives %s", n->op->name,
+                                sc_describe(n).chars);
 }

@@ -14,7 +14,7 @@ static bool is_replaced(const sc_onnx_value *value) {
 
 /* ---- With the file's own nodes ---- */
 
-static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
+static void keep_node(sc_onnx_draft *d, scull_onnx *onnx, Pb__Node *node) {
     bool gives_statistics = false;
     if (node->n_output && is_replaced(sc_onnx_find(onnx, node->output[0]))) return;
     SC_DRAFT_APPEND(d, d->nodes, node);
@@ -23,7 +23,7 @@ static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
         const sc_onnx_rewiring *change = &onnx->rewirings.items[i];
         if (strcmp(change->result, node->output[0]) != 0) continue;
         if ((size_t)change->input == node->n_input) { /* a bias that the export dropped */
-            sc_draft_reserve(d, &node->input, node->n_input);
+            sc_onnx_draft_reserve(d, &node->input, node->n_input);
             if (d->status) return;
             node->n_input++;
         }
@@ -34,7 +34,7 @@ static void keep_node(sc_draft *d, scull_onnx *onnx, Pb__Node *node) {
     sc_leave_training(node, sc_onnx_find(onnx, node->input[node->n_input - 1]), gives_statistics);
 }
 
-static scull_status keep_graph(sc_draft *d, scull_onnx *onnx, const sc_spans *initializers) {
+static scull_status keep_graph(sc_onnx_draft *d, scull_onnx *onnx, const sc_spans *initializers) {
     Pb__Graph *graph = d->graph;
     size_t inputs = 0;
     for (int64_t i = 0; i < initializers->count; i++) {
@@ -43,15 +43,16 @@ static scull_status keep_graph(sc_draft *d, scull_onnx *onnx, const sc_spans *in
                               &(sc_spans){.field = SC_RAW_DATA_FIELD}, &t));
         if (is_replaced(sc_onnx_find(onnx, t->name))) continue;
         if (t->data_location)
-            sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED, "%s: cannot write its external tensor '%s'",
-                            onnx->path, sc_printable_of(t->name).chars);
+            sc_onnx_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
+                                 "%s: cannot write its external tensor '%s'", onnx->path,
+                                 sc_printable_of(t->name).chars);
         SC_DRAFT_APPEND(d, d->packed_tensors, initializers->items[i]);
     }
     for (int64_t i = 0; i < onnx->values.count; i++) {
         const sc_onnx_value *value = onnx->values.items[i];
         if (is_tied(value))
-            sc_draft_compute(d, value->name, value->producer->op,
-                             (const char *[]){value->producer->in[0]->name, NULL});
+            sc_onnx_draft_compute(d, value->name, value->producer->op,
+                                  (const char *[]){value->producer->in[0]->name, NULL});
         else if (is_replaced(value))
             SC_DRAFT_APPEND(d, d->tensors, sc_tensor_for(value, value->name));
     }
@@ -87,7 +88,7 @@ static void correct_dims(scull_onnx *onnx, Pb__ValueInfo *output) {
     }
 }
 
-static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_export_stage *before) {
+static void inline_graph(sc_onnx_draft *d, scull_onnx *onnx, sc_export_stage *before) {
     Pb__Graph *graph = d->graph;
     sc_inlining inlining = sc_inlining_of(d, onnx);
     size_t inputs = 0;
@@ -99,7 +100,7 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_export_stage *before)
         const sc_onnx_value *input = sc_onnx_find(onnx, graph->input[i]->name);
         if (input->is_default) continue;
         const char *joint = sc_stage_joint(before, input->name);
-        sc_draft_name(d, "", input->name);
+        sc_onnx_draft_name(d, "", input->name);
         sc_inline_give(&inlining, input, joint ? joint : input->name);
         graph->input[inputs++] = graph->input[i];
     }
@@ -107,20 +108,20 @@ static void inline_graph(sc_draft *d, scull_onnx *onnx, sc_export_stage *before)
     for (size_t i = 0; i < graph->n_output && onnx->has_new_head; i++)
         correct_dims(onnx, graph->output[i]);
     for (int64_t i = 0; i < onnx->outputs.count; i++)
-        sc_draft_copy(d, onnx->outputs.items[i]->name,
-                      sc_inline(&inlining, onnx->outputs.items[i]));
+        sc_onnx_draft_copy(d, onnx->outputs.items[i]->name,
+                           sc_inline(&inlining, onnx->outputs.items[i]));
 }
 
-static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *extras) {
+static scull_status fill(sc_onnx_draft *d, scull_onnx *onnx, const sc_onnx_extras *extras) {
     sc_spans graphs = {.field = SC_GRAPH_FIELD}, initializers = {.field = SC_INITIALIZER_FIELD};
     ProtobufCBinaryData bytes = {(size_t)onnx->bytes.size, (uint8_t *)onnx->bytes.data};
     SC_TRY(sc_onnx_unpack(onnx, &pb__model__descriptor, bytes, &graphs, &d->file));
     SC_TRY(sc_onnx_unpack(onnx, &pb__graph__descriptor, graphs.items[0], &initializers, &d->graph));
     d->file->ir_version = sc_max(d->file->ir_version, 4); /* before it, each tensor is an input */
-    sc_draft_reserve(d, &d->file->metadata_props, d->file->n_metadata_props);
-    sc_draft_reserve(d, &d->file->opset_import, d->file->n_opset_import);
-    if (onnx->has_new_head) sc_draft_drop_metadata(d, SC_CLASSES_KEY);
-    sc_draft_add_metadata(d, extras->options.metadata);
+    sc_onnx_draft_reserve(d, &d->file->metadata_props, d->file->n_metadata_props);
+    sc_onnx_draft_reserve(d, &d->file->opset_import, d->file->n_opset_import);
+    if (onnx->has_new_head) sc_onnx_draft_drop_metadata(d, SC_CLASSES_KEY);
+    sc_onnx_draft_add_metadata(d, extras->options.metadata);
     sc_export_stage before = sc_stage_of(d, extras->before, NULL);
     if (!before.output_count && !changes_within(onnx) && !onnx->has_new_head)
         return keep_graph(d, onnx, &initializers);
@@ -131,10 +132,10 @@ static scull_status fill(sc_draft *d, scull_onnx *onnx, const sc_onnx_extras *ex
 
 scull_status sc_onnx_save(scull_onnx *onnx, scull_model *model, const char *path,
                           const sc_onnx_extras *extras) {
-    sc_draft d = sc_draft_empty(onnx->host, model);
+    sc_onnx_draft d = sc_onnx_draft_empty(onnx->host, model);
     scull_status status = fill(&d, onnx, extras);
-    if (!status) status = sc_draft_write(&d, path);
-    sc_draft_free(&d);
+    if (!status) status = sc_onnx_draft_write(&d, path);
+    sc_onnx_draft_free(&d);
     return status;
 }
 

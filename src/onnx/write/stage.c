@@ -5,7 +5,8 @@
 #include "graph/ops/ops.h"
 #include "onnx/write/draft.h"
 
-sc_export_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_export_stage *previous) {
+sc_export_stage sc_stage_of(sc_onnx_draft *d, const scull_graph *g,
+                            const sc_export_stage *previous) {
     return (sc_export_stage){d, g, g ? g->outputs.items : NULL, g ? g->outputs.count : 0,
                              .previous = previous};
 }
@@ -13,8 +14,8 @@ sc_export_stage sc_stage_of(sc_draft *d, const scull_graph *g, const sc_export_s
 const char *sc_stage_joint(const sc_export_stage *s, const char *name) {
     for (int64_t i = 0; s && !s->d->status && i < s->output_count; i++)
         if (!strcmp(s->outputs[i].name, name)) {
-            const char *joint = sc_draft_name(s->d, SC_ONNX_JOINT, name);
-            sc_draft_copy(s->d, joint, s->results[i]);
+            const char *joint = sc_onnx_draft_name(s->d, SC_ONNX_JOINT, name);
+            sc_onnx_draft_copy(s->d, joint, s->results[i]);
             return joint;
         }
     return NULL;
@@ -23,22 +24,24 @@ const char *sc_stage_joint(const sc_export_stage *s, const char *name) {
 /* Only parameters, and the statistics of batch norms, have names that do not begin with '/'. That
  * is how an import tells them from constants. */
 static const char *variable(sc_export_stage *s, const sc_node *x) {
-    sc_draft *d = s->d;
+    sc_onnx_draft *d = s->d;
     int64_t index = sc_slot_of(x) - SC_CONTROL_SLOTS;
     if (index < 0)
-        return sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
-                               "an output depends on random numbers; draw them only in training, "
-                               "with scull_if_training");
+        return sc_onnx_draft_refuse(
+            d, SCULL_ERR_UNSUPPORTED,
+            "an output depends on random numbers; draw them only in training, "
+            "with scull_if_training");
     const sc_declaration *declared = &s->g->declarations.items[index];
     if (declared->kind == SC_CONSTANT)
-        return sc_draft_constant(d, x->type, x->type, declared->data);
+        return sc_onnx_draft_constant(d, x->type, x->type, declared->data);
     if (declared->kind == SC_INPUT) {
         const char *joint = sc_stage_joint(s->previous, x->name);
         return joint ? joint : x->name;
     }
     bool is_trained = declared->kind == SC_PARAMETER || s->is_in_layer[x->id];
     const char *prefix = !is_trained ? "/" : strchr("/#", *x->name) ? "_" : "";
-    sc_draft_tensor weight = {sc_draft_name(d, prefix, x->name), x->name, NULL, x->type, x->type};
+    sc_onnx_draft_tensor weight = {sc_onnx_draft_name(d, prefix, x->name), x->name, NULL, x->type,
+                                   x->type};
     SC_DRAFT_APPEND(d, d->tensors, weight);
     return weight.name;
 }
@@ -65,13 +68,14 @@ static const sc_node *input_with(const sc_export_stage *s, int64_t dim) {
 }
 
 const char *sc_stage_dim(sc_export_stage *s, int64_t dim) {
-    if (dim >= SCULL_INFER) return sc_draft_vector(s->d, 1, &dim);
+    if (dim >= SCULL_INFER) return sc_onnx_draft_vector(s->d, 1, &dim);
     const sc_unknown *unknown = &s->g->unknowns.items[sc_unknown_index(dim)];
     const char **known = &s->dims[sc_unknown_index(dim)];
     const sc_node *x = unknown->source ? unknown->source : input_with(s, dim);
     if (!x)
-        return sc_draft_refuse(s->d, SCULL_ERR_SHAPE, "no input's shape has the dimension '%s'",
-                               sc_printable_of(unknown->name).chars);
+        return sc_onnx_draft_refuse(s->d, SCULL_ERR_SHAPE,
+                                    "no input's shape has the dimension '%s'",
+                                    sc_printable_of(unknown->name).chars);
     return *known ? *known : (*known = sc_write_dim(s->d, name_of(s, x), axis_with(x, dim)));
 }
 
@@ -106,18 +110,18 @@ static void mark(sc_export_stage *s, const sc_node *n) {
 }
 
 /* The file takes an imported model's opset and metadata. */
-static void follow(sc_draft *d, const scull_onnx *onnx) {
+static void follow(sc_onnx_draft *d, const scull_onnx *onnx) {
     const Pb__Model *source = onnx->source;
     for (size_t i = 0; i < source->n_metadata_props; i++)
         if (strncmp(source->metadata_props[i]->key, "scull.", strlen("scull.")) != 0)
-            sc_draft_set_metadata(d, source->metadata_props[i]->key,
-                                  source->metadata_props[i]->value);
+            sc_onnx_draft_set_metadata(d, source->metadata_props[i]->key,
+                                       source->metadata_props[i]->value);
     int64_t opset = sc_onnx_opset(onnx);
     if (d->opset && d->opset != opset)
-        sc_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
-                        "%s has opset %" PRId64 ", but the new file has %" PRId64
-                        "; use one opset for both",
-                        onnx->path, opset, d->opset);
+        sc_onnx_draft_refuse(d, SCULL_ERR_UNSUPPORTED,
+                             "%s has opset %" PRId64 ", but the new file has %" PRId64
+                             "; use one opset for both",
+                             onnx->path, opset, d->opset);
     d->opset = opset;
 }
 
@@ -142,15 +146,15 @@ static const char *written(sc_export_stage *s, const sc_node *n) {
 }
 
 void sc_stage_mark(sc_export_stage *s) {
-    sc_draft *d = s->d;
+    sc_onnx_draft *d = s->d;
     const scull_graph *g = s->g;
     if (!s->output_count) return;
-    s->results = sc_draft_alloc(d, s->output_count, sizeof *s->results);
-    s->names = sc_draft_alloc(d, g->nodes.count, sizeof *s->names);
-    s->needed = sc_draft_alloc(d, g->nodes.count, sizeof *s->needed);
-    s->is_in_layer = sc_draft_alloc(d, g->nodes.count, sizeof *s->is_in_layer);
-    s->dims = sc_draft_alloc(d, g->unknowns.count, sizeof *s->dims);
-    s->imports = sc_draft_alloc(d, g->imports.count, sizeof *s->imports);
+    s->results = sc_onnx_draft_alloc(d, s->output_count, sizeof *s->results);
+    s->names = sc_onnx_draft_alloc(d, g->nodes.count, sizeof *s->names);
+    s->needed = sc_onnx_draft_alloc(d, g->nodes.count, sizeof *s->needed);
+    s->is_in_layer = sc_onnx_draft_alloc(d, g->nodes.count, sizeof *s->is_in_layer);
+    s->dims = sc_onnx_draft_alloc(d, g->unknowns.count, sizeof *s->dims);
+    s->imports = sc_onnx_draft_alloc(d, g->imports.count, sizeof *s->imports);
     for (int64_t i = 0; i < s->output_count && !d->status; i++)
         s->needed[s->outputs[i].value->id] = true;
     for (int64_t id = g->nodes.count - 1; id >= 0 && !d->status; id--) {
@@ -162,7 +166,7 @@ void sc_stage_mark(sc_export_stage *s) {
     }
     for (int64_t i = 0; i < g->declarations.count; i++)
         if (g->declarations.items[i].kind == SC_INPUT)
-            sc_draft_name(d, "", g->declarations.items[i].variable->name);
+            sc_onnx_draft_name(d, "", g->declarations.items[i].variable->name);
 }
 
 void sc_stage_add(sc_export_stage *s) {

@@ -1,0 +1,236 @@
+#include "config/options.h"
+
+#include "base/list.h"
+#include "data/cells.h"
+#include "data/schema.h"
+#include "formats/quote.h"
+#include "step/optim/optim.h"
+
+#include <string.h>
+
+enum {
+    TRAIN = 1 << SC_TRAIN,
+    EVAL = 1 << SC_EVAL,
+    PREDICT = 1 << SC_PREDICT,
+    BENCH = 1 << SC_BENCH,
+    GENERATE = 1 << SC_GENERATE,
+    EXPORT = 1 << SC_EXPORT,
+    REPORT = 1 << SC_REPORT,
+    PLANS = TRAIN | BENCH | 1 << SC_INSPECT, /* the commands that plan a step from these options */
+    READS = PLANS | EVAL | PREDICT,
+    LANGUAGE = PLANS | EVAL | GENERATE,
+    ALL = READS | GENERATE
+};
+
+/* ---- Conditions ---- */
+
+static bool is_sgd(const sc_config *c) { return c->optimizer.kind == SCULL_SGD; }
+static bool is_adamw(const sc_config *c) { return c->optimizer.kind == SCULL_ADAMW; }
+static bool has_momentum(const sc_config *c) { return c->optimizer.momentum > 0; }
+static bool has_decay(const sc_config *c) { return c->optimizer.weight_decay > 0; }
+static bool has_scale(const sc_config *c) { return sc_precision(c) == SCULL_F16 || c->loss.scale > 0; }
+static bool has_lora(const sc_config *c) { return c->lora.rank; }
+static bool has_best(const sc_config *c) { return c->best.is_kept || c->best.patience; }
+static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
+static bool lacks_test(const sc_config *c) { return !c->data.test; }
+
+static const sc_condition with_sgd = {is_sgd, "--optimizer sgd"};
+static const sc_condition with_adamw = {is_adamw, "--optimizer adamw"};
+static const sc_condition with_momentum = {has_momentum, "sgd and a --momentum above 0"};
+static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
+static const sc_condition with_scale = {has_scale, "--precision f16 or a --loss-scale"};
+static const sc_condition with_lora = {has_lora, "--lora"};
+static const sc_condition with_best = {has_best, "--keep-best or --patience"};
+static const sc_condition without_epochs = {lacks_epochs, "no --epochs"};
+static const sc_condition without_test = {lacks_test, "no --test"};
+
+/* ---- The table ---- */
+
+#define HELP(name, value, text) .help = {sizeof(scull_setting), name, value, text}
+/* A field of another type than its kind needs does not compile. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FIELD(its_kind, type, field) \
+    .kind = its_kind, .offset = _Generic(((sc_config *)0)->field, type: offsetof(sc_config, field))
+// NOLINTEND(bugprone-macro-parentheses)
+#define SWITCH(field) FIELD(SC_SWITCH, bool, field)
+#define TEXT(field) FIELD(SC_TEXT, const char *, field)
+#define PATH(field) FIELD(SC_PATH, const char *, field)
+#define LIST(field) FIELD(SC_LIST_OF_TEXT, const char *, field)
+#define CHOICE(field) FIELD(SC_CHOICE, int, field)
+#define COUNT(field) FIELD(SC_POSITIVE_INTEGER, int64_t, field)
+#define NATURAL(field) FIELD(SC_NATURAL, int64_t, field)
+#define AXIS(field) FIELD(SC_AXIS, int64_t, field)
+#define BYTES(field) FIELD(SC_BYTE_COUNT, int64_t, field)
+#define POSITIVE(field) FIELD(SC_POSITIVE, double, field)
+#define NOT_NEGATIVE(field) FIELD(SC_NOT_NEGATIVE, double, field)
+#define FRACTION(field) FIELD(SC_FRACTION, double, field)
+#define FRACTION_PAIR(field) FIELD(SC_FRACTION_PAIR, double *, field)
+
+const sc_option sc_options[SC_OPTION_COUNT] = {
+    [SC_OPTION_MODEL] = {HELP("model", "MODEL", "what to train"),
+ TEXT(model.name), .commands = ALL | EXPORT | REPORT},
+    [SC_OPTION_DATA] = {HELP("data", "DATA", "the samples"),
+ PATH(data.path), .commands = READS | REPORT, .storage = SC_CHANGEABLE},
+    [SC_OPTION_OUT] = {HELP("out", "PATH", "where the results go"),
+ PATH(output.path), .commands = TRAIN | PREDICT | EXPORT | REPORT, .storage = SC_NOT_STORED},
+    [SC_OPTION_ADAPTER] = {HELP("adapter", "FOLDER", "write the adapters of --lora there, for PEFT"),
+ PATH(output.adapter), .commands = EXPORT, .storage = SC_NOT_STORED},
+    [SC_OPTION_TARGET] = {HELP("target", "COLUMN", "the column of a table to predict"),
+ TEXT(table.target), .commands = READS, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_NUMERIC] = {HELP("numeric", "COLUMNS", "read these as numbers"),
+ LIST(table.numeric), .commands = PLANS, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_CATEGORICAL] = {HELP("categorical", "COLUMNS", "read these as categories"),
+ LIST(table.categorical), .commands = PLANS, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_DROP] = {HELP("drop", "COLUMNS", "leave these out"),
+ LIST(table.drop), .commands = PLANS, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_ENCODING] = {HELP("encoding", "NAME", "of a table or text; UTF-8 by default"),
+ TEXT(data.encoding), .commands = READS, .storage = SC_CHANGEABLE, .group = SC_TEXT_FILE_OPTIONS},
+    [SC_OPTION_DECIMAL] = {HELP("decimal", SC_DECIMAL_NAMES, "where a table leaves 1,234 in doubt"),
+ CHOICE(table.decimal), .commands = READS, .storage = SC_CHANGEABLE, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_DATE_ORDER] = {HELP("date-order", SC_DATE_ORDER_NAMES, "where it leaves 03/04/26 in doubt"),
+ CHOICE(table.date_order), .commands = READS, .storage = SC_CHANGEABLE, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_CONTEXT] = {HELP("context", "N", "the sequence length of a language model, in tokens"),
+ COUNT(language.sequence_length), .commands = LANGUAGE, .group = SC_SEQUENCE_OPTIONS},
+    [SC_OPTION_TOKENIZER] = {HELP("tokenizer", "FILE", "a language model's tokenizer.json"),
+ PATH(language.tokenizer), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
+    [SC_OPTION_TEMPLATE] = {HELP("template", "FORMAT", "chatml, none, or such as 'Q: {prompt}\\nA: {completion}'"),
+ TEXT(language.template), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
+    [SC_OPTION_SYSTEM] = {HELP("system", "TEXT", "the system message of chats that have none"),
+ TEXT(language.system), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
+    [SC_OPTION_END_TOKEN] = {HELP("end-token", "TOKEN", "what ends a completion, such as '</s>'"),
+ TEXT(language.end_token), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
+    [SC_OPTION_IMAGE_SIZE] = {HELP("image-size", "N|HxW", "to resize images to; by default the model's"),
+ TEXT(image.size), .commands = READS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_INTERPOLATION] = {HELP("interpolation", SC_FILTER_NAMES, "for that"),
+ CHOICE(image.interpolation), .commands = READS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_CENTER_CROP] = {HELP("center-crop", "FRACTION", "keep proportions, and this much of the shorter side"),
+ POSITIVE(image.center_crop), .commands = READS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_MEAN] = {HELP("mean", "R,G,B", "taken from pixels, which go from 0 to 1"),
+ TEXT(image.mean), .commands = READS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_STD] = {HELP("std", "R,G,B", "which they are then divided by"),
+ TEXT(image.std), .commands = READS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_AUGMENT] = {HELP("augment", "crop,flip", "vary training images at random"),
+ LIST(image.augment), .commands = PLANS, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_SKIP_UNREADABLE] = {HELP("skip-unreadable", NULL, "name damaged images, and go on without them"),
+ SWITCH(image.skips_unreadable), .commands = READS, .storage = SC_CHANGEABLE, .group = SC_IMAGE_OPTIONS},
+    [SC_OPTION_TEST] = {HELP("test", "DATA", "evaluate on this after each epoch"),
+ PATH(data.test), .commands = TRAIN, .storage = SC_CHANGEABLE},
+    [SC_OPTION_HOLDOUT] = {HELP("holdout", "FRACTION", "or on this fraction of the samples"),
+ FRACTION(data.holdout), .commands = TRAIN, .condition = &without_test},
+    [SC_OPTION_EVAL_EVERY] = {HELP("eval-every", "N", "evaluate every N steps instead"),
+ COUNT(train.eval_every), .commands = TRAIN, .storage = SC_CHANGEABLE},
+    [SC_OPTION_KEEP_BEST] = {HELP("keep-best", NULL, "keep the weights of the best evaluation"),
+ SWITCH(best.is_kept), .commands = TRAIN},
+    [SC_OPTION_PATIENCE] = {HELP("patience", "N", "early stopping, after N evaluations with none better"),
+ COUNT(best.patience), .commands = TRAIN, .storage = SC_CHANGEABLE},
+    [SC_OPTION_BEST_BY] = {HELP("best-by", "loss|accuracy|auc", "the metric for those two; the loss by default"),
+ CHOICE(best.metric), .commands = TRAIN, .condition = &with_best},
+    [SC_OPTION_EPOCHS] = {HELP("epochs", "N", "how long to train, in passes over the data"),
+ COUNT(train.epochs), .commands = TRAIN, .storage = SC_CHANGEABLE, .group = SC_LENGTH_OPTIONS},
+    [SC_OPTION_STEPS] = {HELP("steps", "N", "or in batches"),
+ COUNT(train.steps), .commands = TRAIN, .storage = SC_CHANGEABLE, .group = SC_LENGTH_OPTIONS, .condition = &without_epochs},
+    [SC_OPTION_BATCH] = {HELP("batch", "N", "the batch size, in samples"),
+ COUNT(train.batch_size), .commands = READS},
+    [SC_OPTION_MICRO_BATCH] = {HELP("micro-batch", "N", "gradient accumulation: take N samples at a time"),
+ COUNT(train.micro_batch_size), .commands = PLANS},
+    [SC_OPTION_MEMORY] = {HELP("memory", "SIZE", "fit a step in this much, such as 512M or 2G"),
+ BYTES(train.memory), .commands = READS, .storage = SC_CHANGEABLE},
+    [SC_OPTION_LOSS] = {HELP("loss", SC_LOSS_NAMES, "by default it follows from the target"),
+ CHOICE(loss.kind), .commands = PLANS},
+    [SC_OPTION_CLASS_AXIS] = {HELP("class-axis", "AXIS", "of the output; the last by default"),
+ AXIS(loss.class_axis), .commands = PLANS},
+    [SC_OPTION_LABEL_SMOOTHING] = {HELP("label-smoothing", "FRACTION", "of each label, to spread over all classes"),
+ FRACTION(loss.label_smoothing), .commands = PLANS},
+    [SC_OPTION_CLASS_WEIGHTS] = {HELP("class-weights", "WEIGHTS", "balanced, or CLASS=WEIGHT,... or one for each class"),
+ LIST(loss.class_weights), .commands = PLANS},
+    [SC_OPTION_REDUCE] = {HELP("reduce", "items|replicas|sum", "how replicas weigh"),
+ CHOICE(loss.reduce), .commands = PLANS, .default_text = "items"},
+    [SC_OPTION_OPTIMIZER] = {HELP("optimizer", SC_OPTIMIZER_NAMES, "when named, it has no momentum unless given"),
+ CHOICE(optimizer.kind), .commands = PLANS},
+    [SC_OPTION_LR] = {HELP("lr", "RATE", "the learning rate"),
+ NOT_NEGATIVE(optimizer.learning_rate), .commands = PLANS},
+    [SC_OPTION_MOMENTUM] = {HELP("momentum", "M", "of sgd"),
+ FRACTION(optimizer.momentum), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .default_text = "0", .condition = &with_sgd},
+    [SC_OPTION_NESTEROV] = {HELP("nesterov", NULL, "Nesterov's momentum"),
+ SWITCH(optimizer.nesterov), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .condition = &with_momentum},
+    [SC_OPTION_BETAS] = {HELP("betas", "B1,B2", "of adamw"),
+ FRACTION_PAIR(optimizer.betas), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .default_text = "0.9,0.999", .condition = &with_adamw},
+    [SC_OPTION_WEIGHT_DECAY] = {HELP("weight-decay", "D", "of every trained parameter"),
+ NOT_NEGATIVE(optimizer.weight_decay), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .default_text = "0"},
+    [SC_OPTION_NO_DECAY] = {HELP("no-decay", "GLOB", "but for these"),
+ LIST(parameters.no_decay), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .condition = &with_decay},
+    [SC_OPTION_CLIP] = {HELP("clip", "NORM", "gradient clipping: the most that their norm may be"),
+ POSITIVE(optimizer.clip_norm), .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS},
+    [SC_OPTION_SCHEDULE] = {HELP("schedule", "constant|cosine|linear", "of the learning rate"),
+ CHOICE(optimizer.schedule), .commands = PLANS, .default_text = "constant"},
+    [SC_OPTION_WARMUP] = {HELP("warmup", "N", "steps in which the learning rate rises first"),
+ NATURAL(optimizer.warmup_steps), .commands = PLANS, .default_text = "0"},
+    [SC_OPTION_PRECISION] = {HELP("precision", "f32|bf16|f16|f64", "of the arithmetic"),
+ CHOICE(model.precision), .commands = ALL, .default_text = "f32"},
+    [SC_OPTION_LOSS_SCALE] = {HELP("loss-scale", "N", "the first loss scale; 65536 in f16"),
+ POSITIVE(loss.scale), .commands = PLANS},
+    [SC_OPTION_LOSS_SCALE_EVERY] = {HELP("loss-scale-every", "N", "good steps that double it; 0 holds it fixed"),
+ NATURAL(loss.scale_every), .commands = PLANS, .default_text = "2000", .condition = &with_scale},
+    [SC_OPTION_SEED] = {HELP("seed", "N", "of all that is random; 0 by default"),
+ NATURAL(seed), .commands = PLANS | GENERATE, .default_text = "0"},
+    [SC_OPTION_NO_SHUFFLE] = {HELP("no-shuffle", NULL, "take the samples in their order"),
+ SWITCH(data.no_shuffle), .commands = TRAIN},
+    [SC_OPTION_INIT] = {HELP("init", "FILE|RUN", "start from these weights"),
+ PATH(model.init), .commands = TRAIN},
+    [SC_OPTION_NEW_HEAD] = {HELP("new-head", NULL, "replace the last layer, for the data's classes"),
+ SWITCH(model.has_new_head), .commands = PLANS},
+    [SC_OPTION_TRAIN] = {HELP("train", "GLOB", "train only these parameters"),
+ LIST(parameters.trained), .commands = PLANS},
+    [SC_OPTION_FREEZE] = {HELP("freeze", "GLOB", "never train these"),
+ LIST(parameters.frozen), .commands = PLANS},
+    [SC_OPTION_LORA] = {HELP("lora", "RANK", "train low-rank adapters, and freeze the weights"),
+ COUNT(lora.rank), .commands = PLANS, .group = SC_LORA_OPTIONS},
+    [SC_OPTION_LORA_ALPHA] = {HELP("lora-alpha", "A", "they count A / RANK times; RANK by default"),
+ POSITIVE(lora.alpha), .commands = PLANS, .group = SC_LORA_OPTIONS, .condition = &with_lora},
+    [SC_OPTION_LORA_TARGET] = {HELP("lora-target", "GLOB", "their layers; by default all but a head"),
+ LIST(lora.targets), .commands = PLANS, .group = SC_LORA_OPTIONS, .condition = &with_lora},
+    [SC_OPTION_LAZY] = {HELP("lazy", "GLOB", "tables whose rows change only when a batch uses them"),
+ LIST(parameters.lazy), .commands = PLANS},
+    [SC_OPTION_AS_PARAMETER] = {HELP("as-parameter", "GLOB", "an ONNX file's tensors that are weights"),
+ LIST(onnx.parameters), .commands = PLANS, .group = SC_ONNX_OPTIONS},
+    [SC_OPTION_AS_CONSTANT] = {HELP("as-constant", "GLOB", "and those that are not"),
+ LIST(onnx.constants), .commands = PLANS, .group = SC_ONNX_OPTIONS},
+    [SC_OPTION_KEEP] = {HELP("keep", "WHAT", "as exported: " SC_KEEP_NAMES),
+ LIST(onnx.keep), .commands = PLANS, .group = SC_ONNX_OPTIONS},
+    [SC_OPTION_SAVE_EVERY] = {HELP("save-every", "N", "in steps; by default every 5 minutes"),
+ COUNT(train.save_every), .commands = TRAIN, .storage = SC_CHANGEABLE},
+    [SC_OPTION_STOP_AFTER] = {HELP("stop-after", "N", "save and stop at this step of the run"),
+ COUNT(train.stop_after), .commands = TRAIN, .storage = SC_NOT_STORED},
+    [SC_OPTION_RESUME] = {HELP("resume", NULL, "go on from the run in --out, if there is one"),
+ SWITCH(train.resumes), .commands = TRAIN, .storage = SC_NOT_STORED},
+    [SC_OPTION_SECONDS] = {HELP("seconds", "S", "how long to time steps; 4 by default, or 1 in a report"),
+ NOT_NEGATIVE(bench.seconds), .commands = BENCH | REPORT, .storage = SC_NOT_STORED},
+    [SC_OPTION_TRACE] = {HELP("trace", "FILE", "write a Chrome trace of five steps"),
+ PATH(output.trace), .commands = TRAIN | BENCH, .storage = SC_NOT_STORED},
+    [SC_OPTION_PROFILE] = {HELP("profile", NULL, "list each kernel's time and speed"),
+ SWITCH(bench.profiles), .commands = BENCH, .storage = SC_NOT_STORED},
+    [SC_OPTION_PROMPT] = {HELP("prompt", "TEXT", "what to continue"),
+ TEXT(generate.prompt), .commands = GENERATE, .storage = SC_NOT_STORED},
+    [SC_OPTION_TOKENS] = {HELP("tokens", "N", "how many to add; 256 by default"),
+ COUNT(generate.tokens), .commands = GENERATE, .storage = SC_NOT_STORED, .default_text = "256"},
+    [SC_OPTION_TEMPERATURE] = {HELP("temperature", "T", "1 by default; 0 takes the likeliest token"),
+ NOT_NEGATIVE(generate.temperature), .commands = GENERATE, .storage = SC_NOT_STORED, .default_text = "1"},
+    [SC_OPTION_TOP_K] = {HELP("top-k", "K", "draw from the K likeliest tokens alone"),
+ COUNT(generate.top_k), .commands = GENERATE, .storage = SC_NOT_STORED},
+};
+
+const scull_setting *scull_setting_of(const char *command, int64_t index) {
+    int number = sc_index_in(SC_COMMAND_NAMES, command);
+    for (int id = 0; id < SC_OPTION_COUNT && number >= 0; id++)
+        if (sc_options[id].commands >> number & 1 && index-- == 0) return &sc_options[id].help;
+    return NULL;
+}
+
+scull_status sc_find_option(const scull_host *host, sc_command command, const char *name,
+                            sc_option_id *id) {
+    for (*id = 0; *id < SC_OPTION_COUNT; ++*id)
+        if (sc_options[*id].commands >> command & 1 && !strcmp(sc_option_name(*id), name))
+            return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_USAGE, "this command has no option --%s; --help lists them",
+                   sc_printable_of(name).chars);
+}

@@ -1,0 +1,86 @@
+#include "data/reader.h"
+
+#include "data/stratify.h"
+#include "formats/foreign.h"
+#include "formats/quote.h"
+
+/* The first that recognizes the data reads it. The last takes whatever is left. */
+static const sc_data_reader *const readers[] = {&sc_texts_reader,  &sc_idx_reader,
+                                                &sc_images_reader, &sc_arrays_reader,
+                                                &sc_bytes_reader,  &sc_table_reader};
+
+/* Images and texts have messages of their own. */
+static scull_status need_schemas_kind(const sc_reading *reading) {
+    const sc_schema *schema = reading->schema;
+    sc_data_kind kind = reading->reader->kind;
+    if (!schema->is_fitted || kind == SC_IMAGE_DATA || kind == SC_TEXT_DATA ||
+        (kind != SC_ARRAY_DATA) == (schema->columns.count || schema->is_text))
+        return SCULL_OK;
+    return sc_fail(schema->region.host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind",
+                   reading->request->path,
+                   schema->image.height ? "no image, but the model is for images"
+                   : kind != SC_ARRAY_DATA
+                       ? "no npz, npy or safetensors file, but the model is for arrays"
+                   : schema->is_text ? "no text file, but the model is for text"
+                                     : "no CSV or TSV file, but the model is for a table");
+}
+
+scull_status sc_scan_data(sc_reading *reading) {
+    const scull_host *host = reading->schema->region.host;
+    const char *path = reading->request->path;
+    reading->is_folder = sc_path_is_folder(path);
+    if (!reading->is_folder) {
+        SC_TRY(sc_read_head(host, path, &reading->head));
+        SC_TRY(sc_refuse_foreign_file(host, path, &reading->head));
+    }
+    bool is_recognized = false;
+    for (int i = 0; i < SC_COUNT(readers) && !is_recognized; i++)
+        SC_TRY((reading->reader = readers[i])->recognizes(reading, &is_recognized));
+    reading->summary.kind = reading->reader->kind;
+    SC_TRY(need_schemas_kind(reading));
+    return reading->reader->scan(reading);
+}
+
+scull_status sc_fit_target(sc_reading *reading) {
+    return reading->reader->fit_target ? reading->reader->fit_target(reading) : SCULL_OK;
+}
+
+scull_status sc_choose_holdout(sc_reading *reading, const sc_array *target) {
+    const sc_data_request *request = reading->request;
+    const sc_schema *schema = reading->schema;
+    sc_dataset *data = reading->data;
+    const scull_host *host = schema->region.host;
+    const sc_names *names = &schema->classes;
+    data->holdout = sc_holdout_of(data->samples, request->holdout, request->seed);
+    if (request->holdout > 0 && !data->holdout.held)
+        return sc_fail(host, SCULL_ERR_DATA,
+                       "%s: it has one sample, so none can be held out; leave --holdout out",
+                       request->path);
+    int64_t classes = schema->loss == SC_LOSS_BCE ? 2 : names->count;
+    if (!schema->is_stratified || !data->holdout.held || !target || !classes ||
+        schema->target.sample.rank)
+        return SCULL_OK;
+    sc_absent_classes absent;
+    SC_TRY(sc_stratify(&data->store.region, target, classes, &data->holdout, &absent));
+    const char *first = names->count ? names->items[absent.first].text : absent.first ? "1" : "0";
+    if (absent.count)
+        sc_notice(host,
+                  "%s: classes too rare to be held out are not tested: %" PRId64 ", the first '%s'",
+                  request->path, absent.count, sc_printable_of(first).chars);
+    return SCULL_OK;
+}
+
+scull_status sc_encode_data(sc_reading *reading) {
+    const sc_dataset *data = reading->data;
+    SC_TRY(reading->reader->encode(reading));
+    reading->schema->is_fitted = true;
+    if (!data->holdout.rows)
+        SC_TRY(sc_choose_holdout(reading, reading->request->with_target ? &sc_target_of(data)->array
+                                                                        : NULL));
+    return sc_arrays_check(&data->store, data->store.region.host);
+}
+
+void sc_close_reading(sc_reading *reading) {
+    if (reading->state && reading->reader->close) reading->reader->close(reading);
+    reading->state = NULL;
+}

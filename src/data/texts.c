@@ -1,0 +1,279 @@
+/* texts.c: JSON Lines or plain text, through a tokenizer, as samples of varying length. The
+ * first feed has every sample's tokens, one after another, and the second where each sample starts.
+ */
+#include "data/reader.h"
+
+#include "base/dtype.h"
+#include "data/records.h"
+#include "data/utf8_file.h"
+#include "formats/array_files.h"
+#include "formats/json.h"
+
+#include <string.h>
+
+enum { LENGTH_STEP = 8 }; /* between the lengths that a bucket may have */
+
+typedef struct encoder {
+    const scull_host *host;
+    const sc_data_request *request;
+    sc_dataset *data;
+    sc_writer tokens, starts;
+    int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
+    int64_t steps;
+    sc_dialogue dialogue;
+} encoder;
+
+static void put_start(encoder *r) {
+    sc_writer_put(&r->starts, &(int64_t){r->tokens.size / (int64_t)sizeof(uint32_t)},
+                  sizeof(int64_t));
+}
+
+/* The model sees all but a sample's last token, and predicts all but its first. */
+static void add_sample(encoder *r, const uint32_t *tokens, int64_t count) {
+    sc_writer_put(&r->tokens, tokens, count * (int64_t)sizeof *tokens);
+    put_start(r);
+    r->lengths[sc_ceil_div(count - 1, LENGTH_STEP)]++;
+    r->data->samples++;
+}
+
+/* A conversation is one sample, cut to the sequence length. A text is as many as it takes. */
+static scull_status add_dialogue(encoder *r) {
+    sc_dialogue *d = &r->dialogue;
+    sc_lengths *facts = &r->data->lengths;
+    int64_t longest = r->request->sequence_length, count = sc_min(d->count, longest + 1);
+    SC_TRY(d->status);
+    for (int64_t at = 0; !d->has_turns && at + 1 < d->count; at += longest)
+        add_sample(r, d->tokens + at, sc_min(d->count - at, longest + 1));
+    if (d->has_turns) {
+        while (count > 1 && !(d->tokens[count - 1] & SC_COUNTED_TOKEN)) count--;
+        if (count > 1) add_sample(r, d->tokens, count);
+        facts->dropped += count == 1;
+        facts->truncated += count > 1 && count < d->count;
+        r->data->has_chats = true;
+    }
+    sc_dialogue_clear(d);
+    return r->tokens.status ? r->tokens.status : r->starts.status;
+}
+
+/* ---- JSON ---- */
+
+static const char *past(const char *at, const char *end, const char *characters) {
+    while (at < end && strchr(characters, *at)) at++;
+    return at;
+}
+
+/* Values may lie on lines of their own, over several, or in one list. Files that were joined leave
+ * their byte-order marks between them. */
+static const char *next_value(const char *at, const char *end) {
+    for (;; at += 3) {
+        at = past(at, end, " \t\n,[]");
+        if (end - at < 3 || memcmp(at, "\xEF\xBB\xBF", 3) != 0) return at;
+    }
+}
+
+static scull_status unparsed(const encoder *r, const json_error_t *error) {
+    if (json_error_code(error) == json_error_null_character)
+        return sc_fail(r->host, SCULL_ERR_DATA, "it has \\u0000, which no text has; remove that");
+    return sc_fail(r->host, SCULL_ERR_DATA, "it is not JSON: %s", error->text);
+}
+
+static scull_status read_records(encoder *r, const char *start, const char *end) {
+    for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
+        json_error_t error;
+        json_t *record;
+        SC_TRY(sc_json_load_first(r->host, at, end - at, &error, &record));
+        scull_status status = record ? sc_add_record(&r->dialogue, record) : unparsed(r, &error);
+        json_decref(record);
+        if (status == SCULL_ERR_DATA)
+            return sc_fail(r->host, status, "%s: line %" PRId64 ": %s", r->request->path,
+                           sc_line_at(start, at), r->host->message);
+        SC_TRY(status ? status : add_dialogue(r));
+        at += error.position;
+    }
+    return SCULL_OK;
+}
+
+/* ---- Buckets ---- */
+
+/* The padded length of all samples together, in steps, with buckets at the steps that are marked.
+ */
+static int64_t padded_total(const encoder *r, const bool *is_bucket) {
+    int64_t total = 0;
+    for (int64_t step = r->steps - 1, bucket = step; step > 0; step--) {
+        if (is_bucket[step]) bucket = step;
+        total += bucket * r->lengths[step];
+    }
+    return total;
+}
+
+/* Each bucket costs a plan. After the longest, each is the one that saves most, if that is 2%. */
+static scull_status choose_buckets(encoder *r) {
+    bool *is_bucket = sc_region_alloc(&r->data->store.region, (size_t)r->steps, sizeof *is_bucket);
+    if (!is_bucket) return SCULL_ERR_MEMORY;
+    while (!r->request->text.has_fixed_length && !r->lengths[r->steps - 1]) r->steps--;
+    is_bucket[r->steps - 1] = true;
+    for (int count = 1; count < SC_MOST_BUCKETS && !r->request->text.has_fixed_length; count++) {
+        int64_t least = padded_total(r, is_bucket) * 49 / 50, best = 0;
+        for (int64_t step = 1; step < r->steps; step++) {
+            if (is_bucket[step] || !r->lengths[step]) continue;
+            is_bucket[step] = true;
+            int64_t total = padded_total(r, is_bucket);
+            is_bucket[step] = false;
+            if (total < least) least = total, best = step;
+        }
+        is_bucket[best] = true;
+    }
+    sc_lengths *facts = &r->data->lengths;
+    for (int64_t step = 1; step < r->steps; step++)
+        if (is_bucket[step])
+            facts->buckets[facts->bucket_count++] =
+                sc_min(step * LENGTH_STEP, r->request->sequence_length);
+    return SCULL_OK;
+}
+
+/* ---- The features ---- */
+
+/* The sample's tokens, and how many of them the model sees. */
+static const uint32_t *tokens_of(const sc_dataset *data, int64_t index, int64_t *length) {
+    const int64_t *starts = (const void *)data->features[1].array.data;
+    *length = starts[index + 1] - starts[index] - 1;
+    return (const uint32_t *)(const void *)data->features[0].array.data + starts[index];
+}
+
+static int64_t length_of(const sc_dataset *data, int64_t index) {
+    int64_t length;
+    tokens_of(data, index, &length);
+    return length;
+}
+
+/* Attention is causal, so the padding changes nothing before it, and needs no mask. */
+static scull_status read_ids(const sc_dataset *data, const sc_feature *feature,
+                             const sc_selection *selection) {
+    int64_t *ids = (void *)selection->values, length;
+    (void)feature;
+    for (int64_t sample = 0; sample < selection->samples; sample++) {
+        const uint32_t *tokens = tokens_of(data, selection->indices[sample], &length);
+        for (int64_t i = 0; i < selection->length; i++)
+            *ids++ = tokens[sc_min(i, length)] & ~SC_COUNTED_TOKEN;
+    }
+    return SCULL_OK;
+}
+
+static scull_status read_labels(const sc_dataset *data, const sc_feature *feature,
+                                const sc_selection *selection) {
+    int64_t *labels = (void *)selection->values, length;
+    (void)feature;
+    for (int64_t sample = 0; sample < selection->samples; sample++) {
+        const uint32_t *tokens = tokens_of(data, selection->indices[sample], &length);
+        for (int64_t i = 0; i < selection->length; i++) {
+            uint32_t next = i < length ? tokens[i + 1] : 0;
+            *labels++ =
+                next & SC_COUNTED_TOKEN ? (int64_t)(next ^ SC_COUNTED_TOKEN) : SCULL_IGNORED_LABEL;
+        }
+    }
+    return SCULL_OK;
+}
+
+static scull_status add_feature(sc_dataset *data, sc_feature feature, sc_writer *spool,
+                                scull_dtype dtype) {
+    sc_blob bytes;
+    SC_TRY(sc_arrays_finish_spool(&data->store, spool, &bytes));
+    scull_operand layout = sc_dense(dtype, 1, &(int64_t){bytes.size / sc_dtype_bytes(dtype)});
+    feature.array = (sc_array){feature.field.name, sc_element_of(dtype), layout, bytes.data};
+    data->features[data->feature_count++] = feature;
+    return SCULL_OK;
+}
+
+/* ---- The reader ---- */
+
+typedef struct scanned {
+    sc_blob text;
+    bool has_records;
+} scanned;
+
+static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
+    *is_recognized = reading->request->text.is_tokenized;
+    if (!*is_recognized || !(reading->is_folder || sc_is_array_file(&reading->head)))
+        return SCULL_OK;
+    return sc_fail(reading->schema->region.host, SCULL_ERR_DATA,
+                   "%s: it is no text file, but a tokenizer needs text or JSON Lines",
+                   reading->request->path);
+}
+
+static scull_status scan(sc_reading *reading) {
+    const scull_host *host = reading->schema->region.host;
+    const char *path = reading->request->path;
+    scanned *file = reading->state = sc_region_alloc(&reading->data->store.region, 1, sizeof *file);
+    if (!file) return SCULL_ERR_MEMORY;
+    SC_TRY(sc_read_as_utf8(host, path, reading->request->encoding, &file->text));
+    const char *end = file->text.data + file->text.size, *at = past(file->text.data, end, " \t\n[");
+    json_error_t error;
+    json_t *first;
+    SC_TRY(sc_json_load_first(host, at, end - at, &error, &first));
+    file->has_records = json_is_object(first) || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
+                        sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
+    reading->summary.begins_with_chat = sc_is_chat(first);
+    json_decref(first);
+    return SCULL_OK;
+}
+
+static scull_status read_samples(encoder *r, const scanned *file) {
+    const char *path = r->request->path;
+    put_start(r);
+    if (file->has_records) {
+        SC_TRY(read_records(r, file->text.data, file->text.data + file->text.size));
+    } else {
+        sc_dialogue_add_text(&r->dialogue, file->text.data, file->text.size);
+        SC_TRY(add_dialogue(r));
+    }
+    if (r->data->samples) return choose_buckets(r);
+    if (!r->data->lengths.dropped)
+        return sc_fail(r->host, SCULL_ERR_DATA, "%s: it has no text to learn from", path);
+    return sc_fail(r->host, SCULL_ERR_DATA,
+                   "%s: every prompt is longer than the %" PRId64 " tokens of --context; raise it",
+                   path, r->request->sequence_length);
+}
+
+static scull_status make_features(encoder *r, sc_schema *schema) {
+    const sc_data_request *request = r->request;
+    sc_dataset *data = r->data;
+    if (data->lengths.truncated || data->lengths.dropped)
+        sc_notice(r->host,
+                  "%s: %" PRId64 " samples are cut to the %" PRId64
+                  " tokens of --context, and %" PRId64
+                  " are left out, since nothing of their completions fits",
+                  request->path, data->lengths.truncated, request->sequence_length,
+                  data->lengths.dropped);
+    data->lengths.of_sample = length_of;
+    sc_schema_set_sequences(schema, sc_max(sc_longest_bucket(data), request->text.least_length),
+                            scull_tokenizer_size(request->text.chat->tokenizer));
+    SC_TRY(add_feature(data, (sc_feature){schema->inputs[0], read_ids, .divisor = 1}, &r->tokens,
+                       SCULL_I32));
+    return add_feature(data, (sc_feature){schema->target, read_labels, .divisor = 1}, &r->starts,
+                       SCULL_I64);
+}
+
+static scull_status encode(sc_reading *reading) {
+    const sc_data_request *request = reading->request;
+    const scull_host *host = reading->schema->region.host;
+    encoder r = {host, request, reading->data,
+                 .steps = sc_ceil_div(request->sequence_length, LENGTH_STEP) + 1,
+                 .dialogue = {request->text.chat, .pending.host = host}};
+    r.lengths = sc_region_alloc(&r.data->store.region, (size_t)r.steps, sizeof *r.lengths);
+    if (!r.lengths) return SCULL_ERR_MEMORY;
+    sc_writer_spool(&r.tokens, host, SC_TEXT_IN_MEMORY);
+    sc_writer_spool(&r.starts, host, SC_TEXT_IN_MEMORY);
+    scull_status status = read_samples(&r, reading->state);
+    if (!status) status = make_features(&r, reading->schema);
+    sc_writer_close(&r.tokens);
+    sc_writer_close(&r.starts);
+    sc_dialogue_clear(&r.dialogue);
+    return status;
+}
+
+static void close_texts(sc_reading *reading) {
+    sc_blob_free(reading->schema->region.host, &((scanned *)reading->state)->text);
+}
+
+const sc_data_reader sc_texts_reader = {SC_TEXT_DATA, recognizes, scan, .encode = encode,
+                                        .close = close_texts};

@@ -1,0 +1,47 @@
+/* outputs.c: the files that each command writes. */
+#include "jobs/jobs.h"
+#include "run/kept_files.h"
+
+static scull_status check_ending(const scull_host *host, sc_command command, const char *out) {
+    static const char *const endings[][2] = {
+        [SC_PREDICT] = {".npz", ".csv"}, [SC_EXPORT] = {".onnx"}, [SC_REPORT] = {".html", ".htm"}};
+    const char *first = endings[command][0], *second = endings[command][1];
+    if (sc_path_ends_with(out, first) || (second && sc_path_ends_with(out, second)))
+        return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_USAGE, "--out is '%s', but must end in %s%s%s", out, first,
+                   second ? " or " : "", second ? second : "");
+}
+
+static scull_status add_exports(sc_guard *guard, const scull_host *host, const char *out,
+                                const char *adapter) {
+    static const char *const adapter_files[] = {"adapter_model.safetensors", "adapter_config.json"};
+    if (out) {
+        sc_path weights = sc_path_format("%s.data", out); /* where a large model has them */
+        SC_TRY(sc_guard_add_output(guard, host, "out", out, false));
+        if (!sc_path_is_folder(weights.chars))
+            SC_TRY(sc_guard_add_output(guard, host, "out", weights.chars, false));
+    }
+    for (int i = 0; adapter && i < SC_COUNT(adapter_files); i++)
+        SC_TRY(sc_guard_add_output(guard, host, "adapter",
+                                   sc_path_join(adapter, adapter_files[i]).chars, false));
+    return SCULL_OK;
+}
+
+scull_status sc_guard_outputs(const sc_invocation *call) {
+ const sc_config *given = call->given;
+ const scull_host *host = call->host;
+ sc_guard *guard = call->guard;
+ sc_command command = call->command;
+    const char *out = given->output.path, *trace = given->output.trace;
+    const char *run = given->model.name;
+    if (out && (command == SC_PREDICT || command == SC_EXPORT || command == SC_REPORT))
+        SC_TRY(check_ending(host, command, out));
+    if (trace) SC_TRY(sc_guard_add_output(guard, host, "trace", trace, true));
+    if (command == SC_PREDICT && out) SC_TRY(sc_guard_add_output(guard, host, "out", out, true));
+    if (command == SC_EXPORT) SC_TRY(add_exports(guard, host, out, given->output.adapter));
+    if (command == SC_REPORT && run) {
+        sc_path page = out ? sc_path_format("%s", out) : sc_path_join(run, SC_REPORT_FILE);
+        SC_TRY(sc_guard_add_output(guard, host, "out", page.chars, false));
+    }
+    return sc_spare_inputs(host, given, "the");
+}

@@ -1,0 +1,47 @@
+/* predict.c: a trained model's prediction for each sample of some data. */
+#include "data/images.h"
+#include "formats/quote.h"
+#include "jobs/jobs.h"
+#include "run/evaluate.h"
+#include "run/memory.h"
+
+typedef struct prediction {
+    const sc_setup *setup;
+    const sc_prediction_writer *writer;
+    void *state;
+} prediction;
+
+static scull_status write_batch(void *user, const sc_batch_outputs *outputs) {
+    prediction *p = user;
+    return p->writer->write(p->state, p->setup->model, outputs);
+}
+
+static scull_status predict(const sc_setup *s) {
+    const char *path = s->config->output.path;
+    int64_t samples = s->data->samples;
+    prediction p = {s, .writer = s->task->type->prediction_writer};
+    sc_describe_memory(s);
+    scull_status status = p.writer->open(s->task, sc_min(s->micro_batch_size, samples), path, &p.state);
+    if (!status)
+        status = sc_visit_outputs(s, (sc_split){.data = s->data}, SC_PREDICTION, write_batch, &p);
+    if (!status) status = p.writer->commit(p.state);
+    if (p.state) p.writer->close(p.state);
+    SC_TRY(status);
+    sc_add_result(s->results, "items", json_integer(samples));
+    sc_text_add(&s->results->text, "%s: predictions for %" PRId64 " samples\n",
+                sc_printable_path(path).chars, samples);
+    return SCULL_OK;
+}
+
+scull_status sc_run_predict(const sc_invocation *call) {
+    const sc_config *given = call->given;
+    const sc_source_type *type = sc_source_type_of(given->model.name);
+    bool has_images = false;
+    SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
+    SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));
+    if (type->run_on_arrays) SC_TRY(sc_may_be_images(call->host, given->data.path, &has_images));
+    if (!type->run_on_arrays || has_images)
+        return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
+    SC_TRY(sc_refuse_options(call->host, given, SC_IMAGE_OPTIONS, "to images"));
+    return type->run_on_arrays(call->context, given, call->results);
+}

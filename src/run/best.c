@@ -1,0 +1,59 @@
+#include "run/best.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *criterion(const sc_config *config) {
+    return sc_is_set(config, SC_OPTION_BEST_BY) ? config->text[SC_OPTION_BEST_BY] : "loss";
+}
+
+static bool is_asked(const sc_config *config) { return config->best.is_kept || config->best.patience; }
+
+scull_status sc_check_best_options(const sc_setup *s) {
+    if (is_asked(s->config) && !s->test.data)
+        return sc_fail(s->host, SCULL_ERR_USAGE,
+                       "--%s applies only with test data; add --test or --holdout",
+                       s->config->best.patience ? "patience" : "keep-best");
+    for (const sc_metric *const *metric = s->task->type->metrics; *metric; metric++)
+        if (!strcmp((*metric)->name, criterion(s->config)) && sc_metric_applies(*metric, s->task))
+            return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "--best-by is %s, but this target has no such metric; leave it out",
+                   criterion(s->config));
+}
+
+void sc_note_evaluation(const sc_config *config, const sc_metric_values *values,
+                        sc_position *position) {
+    sc_best *best = &position->best;
+    if (!is_asked(config)) return;
+    best->evaluations_since++;
+    for (int i = 0; i < values->count; i++) {
+        if (strcmp(values->metrics[i]->name, criterion(config)) != 0) continue;
+        double now = values->values[i], sign = values->metrics[i]->higher_is_better ? 1 : -1;
+        if (!isfinite(now) || (best->step && sign * now <= sign * best->metrics[i])) return;
+        *best = (sc_best){.step = position->step};
+        memcpy(best->metrics, values->values, sizeof best->metrics);
+    }
+}
+
+bool sc_is_best_to_keep(const sc_config *config, const sc_position *position) {
+    return config->best.is_kept && position->step && position->best.step == position->step;
+}
+
+bool sc_stops_early(const sc_config *config, const sc_position *position) {
+    return config->best.patience && position->best.evaluations_since >= config->best.patience;
+}
+
+void sc_report_best(const sc_setup *s, const sc_position *position, sc_metric_values *values) {
+    const sc_best *best = &position->best;
+    bool is_kept = s->config->best.is_kept;
+    if (sc_stops_early(s->config, position))
+        sc_text_add(&s->results->text,
+                    "no better test %s in %" PRId64 " evaluations; a larger --patience goes on\n",
+                    criterion(s->config), best->evaluations_since);
+    if (!best->step) return;
+    sc_add_result(s->results, "best_step", json_integer(best->step));
+    sc_text_add(&s->results->text, "the best test %s was at step %" PRId64 "%s\n",
+                criterion(s->config), best->step, is_kept ? ", whose weights are kept" : "");
+    if (is_kept) memcpy(values->values, best->metrics, sizeof best->metrics);
+}

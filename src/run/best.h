@@ -1,0 +1,19 @@
+/* best.h: a run's best evaluation, for --keep-best and for early stopping. Checkpoints hold the
+ * record, and every replica has the same one. */
+#ifndef SC_BEST_H
+#define SC_BEST_H
+
+#include "run/evaluate.h"
+
+/* Refuses those options where there is nothing to judge by. */
+scull_status sc_check_best_options(const sc_setup *s);
+/* Takes note of an evaluation, if either option is given. */
+void sc_note_evaluation(const sc_config *config, const sc_metric_values *values,
+                        sc_position *position);
+/* Whether --keep-best wants the weights as they are at this position. */
+bool sc_is_best_to_keep(const sc_config *config, const sc_position *position);
+bool sc_stops_early(const sc_config *config, const sc_position *position);
+/* Adds the record to the results. With --keep-best, `values` become those of the kept weights. */
+void sc_report_best(const sc_setup *s, const sc_position *position, sc_metric_values *values);
+
+#endif

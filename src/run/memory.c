@@ -1,0 +1,164 @@
+#include "run/memory.h"
+
+#include "base/number.h"
+#include "model/access.h"
+
+#include <math.h>
+
+static scull_status write_shape(const sc_setup *s, const sc_field *field, int64_t samples) {
+    scull_operand all = sc_batch_shape(samples, &field->sample);
+    scull_tensor no_data = {.rank = all.rank, .dtype = all.dtype, .shape = all.shape};
+    return scull_write(s->model, SCULL_INPUT, field->name, &no_data);
+}
+
+static scull_status write_shapes(const sc_setup *s, int64_t samples) {
+    for (int64_t i = 0; i < s->schema->input_count; i++)
+        SC_TRY(write_shape(s, &s->schema->inputs[i], samples));
+    if (scull_find(s->model, SCULL_INPUT, SC_TARGET) < 0) return SCULL_OK;
+    return write_shape(s, &s->schema->target, samples);
+}
+
+scull_status sc_plan_batch(const sc_setup *s, sc_phase phase, int64_t batch_size,
+                           int64_t micro_batch_size, scull_plan_info *plan) {
+    int64_t samples = sc_min(micro_batch_size, batch_size);
+    SC_TRY(write_shapes(s, samples));
+    *plan = (scull_plan_info){.size = sizeof *plan};
+    scull_plan_info last = *plan; /* of a replica's micro-batches, which holds what it sends too */
+    if (phase == SC_TRAINING && samples < batch_size)
+        SC_TRY(scull_compile(s->model, SCULL_PLAN_CONCLUDE, &last));
+    SC_TRY(scull_compile(s->model,
+                         phase == SC_EVALUATION ? SCULL_PLAN_EVALUATE
+                         : phase != SC_TRAINING ? SCULL_PLAN_FORWARD
+                         : samples < batch_size ? SCULL_PLAN_BACKWARD
+                                                : SCULL_PLAN_STEP,
+                         plan));
+    plan->arena_bytes =
+        sc_max(plan->arena_bytes, last.arena_bytes + last.tensor_bytes - plan->tensor_bytes);
+    return SCULL_OK;
+}
+
+static bool has_statistics(const sc_setup *s) {
+    scull_tensor_info weight = {.size = sizeof weight};
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++)
+        if (!scull_describe(s->model, SCULL_WEIGHT, i, &weight) && !weight.is_parameter)
+            return true;
+    return false;
+}
+
+static scull_status find_mixing(const sc_setup *s, sc_phase phase, int64_t batch_size,
+                                bool *does_mix) {
+    int64_t fixed = s->source->signature.fixed_batch;
+    *does_mix = fixed != 1 && (s->source->signature.may_mix_samples ||
+                               (phase == SC_TRAINING && has_statistics(s)));
+    if (!*does_mix) return SCULL_OK;
+    SC_TRY(write_shapes(s, sc_max(fixed, 1)));
+    return sc_find_mixing(s->model, phase == SC_TRAINING, fixed ? fixed : batch_size, fixed,
+                          does_mix);
+}
+
+scull_status sc_mixes_samples(const sc_setup *s, bool *does_mix) {
+    int64_t batch_size = s->config->train.batch_size;
+    *does_mix = false;
+    bool is_never_split = s->micro_batch_size >= batch_size && !s->config->train.resumes;
+    return is_never_split ? SCULL_OK : find_mixing(s, SC_TRAINING, batch_size, does_mix);
+}
+
+/* A large model's plans take memory themselves. Past SMALL, a fifth of what --memory adds is left
+ * for them and for the program, up to MOST_SPARE. */
+enum { SMALL = 512 << 20, MOST_SPARE = 112 << 20 };
+
+int64_t sc_plan_limit(const sc_config *config) {
+    int64_t given = config->train.memory;
+    return given - sc_min(sc_max(given - SMALL, 0) / 5, MOST_SPARE);
+}
+
+/* The least --memory whose limit it is within. */
+static int64_t needed_for(const scull_plan_info *plan) {
+    int64_t bytes = plan->arena_bytes + plan->tensor_bytes;
+    return bytes + sc_min(sc_max(bytes - SMALL - 1, 0) / 4, MOST_SPARE);
+}
+
+typedef struct fitting {
+    const sc_setup *setup;
+    sc_phase phase;
+    int64_t batch_size, limit;
+    int64_t micro_batch_size, bytes; /* these and the next: of the last try */
+    double recomputed;
+} fitting;
+
+static scull_status try_size(fitting *f, int64_t samples) {
+    const sc_setup *s = f->setup;
+    scull_plan_info plan;
+    f->micro_batch_size = samples;
+    SC_TRY(sc_plan_batch(s, f->phase, f->batch_size, samples, &plan));
+    f->bytes = needed_for(&plan);
+    f->recomputed = plan.recomputed;
+    if (f->phase != SC_TRAINING || !s->test.data) return SCULL_OK;
+    SC_TRY(sc_plan_batch(s, SC_EVALUATION, f->batch_size, samples, &plan));
+    f->bytes = sc_max(f->bytes, needed_for(&plan));
+    return SCULL_OK;
+}
+
+/* Rounded up, so that the figure is enough when it is given back. */
+static sc_digits enough_mebibytes(int64_t bytes) {
+    return sc_exact_text(ceil(sc_mebibytes(bytes) * 100) / 100);
+}
+
+static scull_status refuse(const fitting *f, const char *taken, const char *remedy) {
+    return sc_fail(f->setup->host, SCULL_ERR_MEMORY,
+                   "--memory is %s MiB, but %s needs %s MiB; give that much, or %s",
+                   sc_rounded_text(sc_mebibytes(f->limit), 5).chars, taken,
+                   enough_mebibytes(f->bytes).chars, remedy);
+}
+
+/* Finds the most samples below `too_many` that fit, then makes the micro-batches as even as they
+ * can be. */
+static scull_status split(fitting *f, int64_t too_many) {
+    int64_t enough = 1, unsplit_bytes = f->bytes;
+    SC_TRY(try_size(f, enough));
+    if (f->bytes > f->limit) {
+        f->bytes = sc_min(f->bytes, unsplit_bytes); /* a split holds every gradient at once */
+        return refuse(f, "the smallest plan", "take a smaller model");
+    }
+    while (too_many - enough > 1) {
+        int64_t middle = enough + (too_many - enough) / 2;
+        SC_TRY(try_size(f, middle));
+        *(f->bytes <= f->limit ? &enough : &too_many) = middle;
+    }
+    SC_TRY(try_size(f, sc_ceil_div(f->batch_size, sc_ceil_div(f->batch_size, enough))));
+    return f->bytes <= f->limit ? SCULL_OK : try_size(f, enough);
+}
+
+scull_status sc_fit_memory(const sc_setup *s, sc_phase phase, int64_t batch_size,
+                           int64_t *micro_batch_size, sc_memory_fit *fit) {
+    fitting f = {s, phase, batch_size, .limit = s->config->train.memory};
+    bool does_mix = false;
+    if (phase != SC_TRAINING && s->replicas > 1)
+        SC_TRY(find_mixing(s, phase, batch_size, &does_mix));
+    if (does_mix)
+        sc_notice(s->host, "the model mixes its samples, so its result depends on the number of "
+                           "replicas");
+    if (!f.limit) return SCULL_OK;
+    SC_TRY(try_size(&f, sc_min(*micro_batch_size, batch_size)));
+    if (f.bytes > f.limit) SC_TRY(find_mixing(s, phase, batch_size, &does_mix));
+    if (f.bytes > f.limit && does_mix)
+        return refuse(&f, phase == SC_TRAINING ? "the step" : "a batch",
+                      "a smaller --batch: the model mixes its samples, as batch norm does, so a "
+                      "split would change its result");
+    if (f.bytes > f.limit) SC_TRY(split(&f, f.micro_batch_size));
+    *micro_batch_size = f.micro_batch_size;
+    *fit = (sc_memory_fit){f.bytes, batch_size, f.recomputed};
+    return SCULL_OK;
+}
+
+void sc_describe_memory(const sc_setup *s) {
+    if (!s->memory.bytes) return;
+    sc_notice(s->host,
+              "memory   %s MiB, with %" PRId64 " of %" PRId64
+              " samples at a time and %.0f%% of the "
+              "forward pass run twice",
+              enough_mebibytes(s->memory.bytes).chars, s->micro_batch_size, s->memory.batch_size,
+              100 * s->memory.recomputed);
+    sc_add_result(s->results, "micro_batch", json_integer(s->micro_batch_size));
+    sc_add_result(s->results, "recomputed", json_real(s->memory.recomputed));
+}

@@ -1,0 +1,17 @@
+/* replicas.h: what the replicas of a job agree on among themselves. With one, each does nothing. */
+#ifndef SC_REPLICAS_H
+#define SC_REPLICAS_H
+
+#include "run/setup.h"
+
+/* Refuses, by name, what differs between them: an option, the data, the step or the weights. */
+scull_status sc_compare_replicas(const sc_setup *s, int64_t step);
+/* Refuses weights that differ. `when` ends the message. */
+scull_status sc_compare_weights(const sc_setup *s, const char *when);
+/* Sets each replica's choice to the first one's. */
+scull_status sc_follow_first_replica(const sc_setup *s, bool *choice);
+
+/* Tells how many there are and where. */
+void sc_describe_replicas(const sc_setup *s);
+
+#endif

@@ -1,0 +1,326 @@
+#include "run/setup.h"
+
+#include "base/list.h"
+#include "formats/quote.h"
+#include "run/build.h"
+#include "run/kept_files.h"
+#include "run/memory.h"
+#include "runtime/context.h"
+#include "sources/images.h"
+#include "weights/weights.h"
+
+/* All that the set-up points to. Only this file may change it. */
+typedef struct owner {
+    sc_setup setup;
+    sc_setup_request request;
+    sc_draft draft;
+    sc_stored_run stored;
+    sc_model_source source;
+    sc_task task;
+    sc_schema schema;
+    sc_data_request data_request;
+    sc_dataset data, test_data;
+    sc_path model_path, tokenizer_path;
+} owner;
+
+/* ---- 1 and 2: the options and the source ---- */
+
+/* The run that a new one starts from loses its target, so that the data's takes its place. */
+static scull_status prepare_new_head(owner *o) {
+    const sc_config *config = &o->draft.config;
+    if (!o->source.type->has_files && !config->model.init)
+        return sc_fail(o->setup.host, SCULL_ERR_USAGE,
+                       "--new-head applies only to an ONNX file, or with --init; leave it out");
+    if (!o->source.type->has_files && config->lora.rank)
+        return sc_fail(o->setup.host, SCULL_ERR_USAGE,
+                       "--new-head goes with --lora only on an ONNX file; leave one out");
+    sc_schema_forget_target(&o->schema);
+    return SCULL_OK;
+}
+
+static scull_status open_source(owner *o) {
+    const sc_config *config = &o->draft.config;
+    sc_model_source *source = &o->source;
+    bool is_new_run = o->request.is_whole_run && o->request.run_use != SC_RESUME_RUN &&
+                      o->request.run_use != SC_REPLAY_RUN;
+    if (o->request.run) {
+        SC_TRY(sc_read_run(o->request.run, &o->stored, &o->schema));
+        SC_TRY(sc_merge_stored_run(&o->stored, o->request.run_use, &o->draft, &o->schema));
+        source->stored = &o->stored.options.config;
+        source->uses_run = o->request.run_use == SC_USE_RUN;
+    }
+    SC_TRY(sc_choose_source(&o->draft, &source->type));
+    o->schema.is_stratified |= is_new_run; /* a stored run keeps its own holdout */
+    if (is_new_run && config->model.has_new_head) SC_TRY(prepare_new_head(o));
+    SC_TRY(sc_refuse_conflicts(&o->draft));
+    if (o->request.needs_data) SC_TRY(sc_require_option(source->host, config, SC_OPTION_DATA));
+
+    o->model_path = sc_path_to_read(&o->stored, config, SC_OPTION_MODEL);
+    source->path = o->model_path.chars;
+    SC_TRY(sc_open_source(source, &o->draft));
+    SC_TRY(sc_check_base_files(&o->stored, o->request.run_use, source));
+    return sc_refuse_conflicts(&o->draft);
+}
+
+/* ---- 3: the task ---- */
+
+static scull_status fit_task(owner *o, const sc_summary *summary) {
+    const sc_config *config = &o->draft.config;
+    const scull_host *host = o->setup.host;
+    sc_choose_task(&o->task);
+    const sc_task_type *type = o->task.type;
+    if (o->request.phase == SC_GENERATION && !type->codec)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "%s: it was not trained on text; give a run of gpt-mini or gpt2 on a text "
+                       "file, or one with --tokenizer",
+                       o->request.run);
+    if (o->request.phase == SC_PREDICTION && summary && !type->prediction_writer)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "a run with a tokenizer predicts text; use 'scull generate'");
+    SC_TRY(sc_refuse_options(host, config, SC_CHAT_OPTIONS & ~type->option_groups,
+                             "with --tokenizer"));
+    SC_TRY(sc_refuse_options(host, config, SC_SEQUENCE_OPTIONS & ~type->option_groups,
+                             "to a language model"));
+    bool has_lora_defaults = config->lora.rank && type->lora_defaults;
+    SC_TRY(sc_apply_defaults(&o->draft, SC_FROM_TASK,
+                             has_lora_defaults ? type->lora_defaults : type->defaults.options));
+    SC_TRY(sc_complete_draft(&o->draft));
+    o->tokenizer_path = sc_path_to_read(&o->stored, config, SC_OPTION_TOKENIZER);
+    return type->fit(&o->task, summary, &o->draft, &o->schema, &o->data_request);
+}
+
+static scull_status fit_task_without_data(owner *o) {
+    const sc_config *config = &o->draft.config;
+    if (!o->schema.is_fitted && o->request.phase == SC_GENERATION)
+        SC_TRY(sc_require_option(o->setup.host, config, SC_OPTION_TOKENIZER));
+    if (!o->schema.is_fitted && !config->language.tokenizer)
+        SC_TRY(o->source.type->declare_schema(&o->source, &o->schema));
+    return fit_task(o, NULL);
+}
+
+/* ---- 2 to 4: the data ---- */
+
+static scull_status request_data(owner *o) {
+    const sc_config *config = &o->draft.config;
+    bool is_training = o->request.phase == SC_TRAINING;
+    sc_data_request *request = &o->data_request;
+    *request = (sc_data_request){.path = config->data.path,
+                                 .encoding = config->data.encoding,
+                                 .test_split = !is_training,
+                                 .with_target = o->request.phase != SC_PREDICTION,
+                                 .holdout = is_training ? config->data.holdout : 0,
+                                 .seed = (uint64_t)config->seed,
+                                 .table = {config->table.target, config->table.numeric,
+                                           config->table.categorical, config->table.drop,
+                                           config->table.decimal, config->table.date_order,
+                                           .is_raw = false},
+                                 .image = {.skips_unreadable = config->image.skips_unreadable,
+                                           .continues_run = is_training,
+                                           .threads = o->setup.context->threads},
+                                 .text.is_tokenized = sc_is_tokenized(config, &o->schema),
+                                 .loss = (sc_loss)config->loss.kind};
+    sc_entry word;
+    for (const char *list = config->image.augment; sc_next_entry(&list, ',', &word);) {
+        int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);
+        if (bit < 0)
+            return sc_fail(o->setup.host, SCULL_ERR_USAGE,
+                           "--augment is '%s', but must be crop, flip or crop,flip",
+                           sc_printable_of(config->image.augment).chars);
+        if (is_training) request->image.augment |= 1u << bit;
+    }
+    return o->source.type->request_data
+               ? o->source.type->request_data(&o->source, request, &o->schema)
+               : SCULL_OK;
+}
+
+/* A run on images may be given arrays later, and has its options for images all the same. */
+static scull_status refuse_other_kinds_options(const owner *o, const sc_reading *reading) {
+    const sc_config *config = &o->draft.config;
+    const scull_host *host = o->setup.host;
+    sc_data_kind kind = reading->summary.kind;
+    if (kind != SC_IMAGE_DATA && (!reading->request->test_split || !o->schema.image.height))
+        SC_TRY(sc_refuse_options(host, config, SC_IMAGE_OPTIONS, "to images"));
+    unsigned groups = (kind != SC_TABLE_DATA ? SC_TABLE_OPTIONS : 0) |
+                      (kind == SC_ARRAY_DATA || kind == SC_IMAGE_DATA ? SC_TEXT_FILE_OPTIONS : 0);
+    return sc_refuse_options(host, config, groups, "to a CSV or TSV table");
+}
+
+static scull_status read_data(owner *o, sc_reading *reading) {
+    SC_TRY(sc_scan_data(reading));
+    SC_TRY(refuse_other_kinds_options(o, reading));
+    if (!o->schema.is_fitted && o->source.type->fit_data)
+        SC_TRY(o->source.type->fit_data(&o->source, &reading->summary, &o->data_request, &o->draft,
+                                        &o->schema));
+    SC_TRY(sc_match_image_options(&o->source));
+    SC_TRY(sc_fit_target(reading));
+    if (!o->task.type) SC_TRY(fit_task(o, &reading->summary));
+    return sc_encode_data(reading);
+}
+
+static scull_status open_data(owner *o, sc_dataset *data) {
+    sc_reading reading = {&o->data_request, &o->schema, .data = data};
+    scull_status status = read_data(o, &reading);
+    sc_close_reading(&reading);
+    return status;
+}
+
+static scull_status open_test_data(owner *o) {
+    const sc_config *config = &o->draft.config;
+    sc_data_request *request = &o->data_request;
+    if (o->data.holdout.held) o->setup.test = (sc_split){&o->data, true};
+    if (o->data.holdout.held || !(config->data.test || o->data.has_test_split)) return SCULL_OK;
+    if (config->data.test) request->path = config->data.test;
+    request->test_split = true;
+    request->holdout = 0;
+    request->image.augment = 0;
+    request->image.continues_run = config->train.resumes;
+    request->text.least_length = sc_longest_bucket(&o->data); /* memory is planned for both */
+    o->setup.test = (sc_split){&o->test_data, false};
+    return open_data(o, &o->test_data);
+}
+
+static scull_status choose_length(owner *o) {
+    const sc_config *config = &o->draft.config;
+    sc_setup *s = &o->setup;
+    sc_defaults usual = o->source.signature.defaults;
+    if (!usual.epochs) usual = o->task.type->defaults;
+    s->steps_per_epoch =
+        sc_ceil_div(sc_split_samples((sc_split){&o->data, false}), config->train.batch_size);
+    s->total_steps = config->train.steps;
+    if (s->total_steps) return SCULL_OK;
+    SC_TRY(sc_default_integer(
+        &o->draft, SC_FROM_TASK, SC_OPTION_EPOCHS,
+        sc_max(usual.epochs, sc_ceil_div(usual.least_steps, s->steps_per_epoch))));
+    if (!__builtin_mul_overflow(config->train.epochs, s->steps_per_epoch, &s->total_steps))
+        return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE, "--epochs is too large; give fewer");
+}
+
+static scull_status open_all_data(owner *o) {
+    SC_TRY(request_data(o));
+    SC_TRY(open_data(o, &o->data));
+    if (o->task.type->describe_data)
+        SC_TRY(o->task.type->describe_data(&o->task, o->setup.results));
+    if (!o->request.is_whole_run) return SCULL_OK;
+    o->setup.data_checksum = sc_dataset_checksum(&o->data);
+    if (o->request.run_use == SC_RESUME_RUN)
+        SC_TRY(sc_match_stored_data(&o->stored, o->setup.data_checksum,
+                                    o->source.signature.fixed_batch, &o->draft));
+    SC_TRY(open_test_data(o));
+    return choose_length(o);
+}
+
+/* ---- 6 and 7: the model ---- */
+
+/* A model that takes one batch size accumulates the gradient over micro-batches of that size. */
+static scull_status choose_micro_batch(owner *o) {
+    sc_setup *s = &o->setup;
+    int64_t fixed = o->source.signature.fixed_batch, batch_size = s->config->train.batch_size;
+    int64_t given = s->config->train.micro_batch_size, shard = sc_largest_shard(s, batch_size);
+    s->micro_batch_size = fixed ? fixed : given ? sc_min(given, shard) : shard;
+    if (!fixed || !(batch_size % fixed || o->data.samples % fixed || o->test_data.samples % fixed))
+        return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_USAGE,
+                   "%s takes just %" PRId64 " samples at a time, so --batch and the data's samples "
+                   "must be multiples of that; or export it with a dynamic batch",
+                   o->source.signature.name, fixed);
+}
+
+/* The largest that one replica will see; 0 if there will be none. */
+static int64_t largest_batch(const owner *o) {
+    const sc_setup *s = &o->setup;
+    int64_t batch_size = s->config->train.batch_size;
+    if (o->request.phase != SC_TRAINING) return sc_min(s->micro_batch_size, o->data.samples);
+    if (o->request.is_whole_run)
+        batch_size = sc_min(batch_size, sc_split_samples((sc_split){&o->data, false}));
+    return sc_largest_shard(s, batch_size);
+}
+
+static scull_status set_up(owner *o) {
+    sc_setup *s = &o->setup;
+    sc_phase phase = o->request.phase;
+    SC_TRY(open_source(o));
+    SC_TRY(o->draft.config.data.path ? open_all_data(o) : fit_task_without_data(o));
+    if (phase != SC_GENERATION && o->source.type->fit_head)
+        SC_TRY(o->source.type->fit_head(&o->source, &o->task.head, &o->draft, &o->schema));
+
+    s->config = &o->draft.config; /* the draft is not handed on from here */
+    if (phase != SC_GENERATION) SC_TRY(choose_micro_batch(o));
+    SC_TRY(sc_build_model(s, phase, &s->model));
+    if (o->request.is_whole_run) SC_TRY(sc_need_trained_parameters(s));
+    if (largest_batch(o))
+        SC_TRY(sc_fit_memory(s, phase, largest_batch(o), &s->micro_batch_size, &s->memory));
+    if (!o->request.run || !o->request.loads_weights) return SCULL_OK;
+    sc_path weights = sc_weights_of_run(s->host, o->request.run);
+    return sc_load_weights((sc_weights_file){s->host, weights.chars, &o->source.weights}, s->model);
+}
+
+scull_status sc_set_up(const sc_invocation *call, sc_setup_request request,
+                       const sc_setup **setup) {
+    const scull_host *host = call->host;
+    owner *o = sc_alloc(host, 1, sizeof *o);
+    *setup = o ? &o->setup : NULL;
+    if (!o) return SCULL_ERR_MEMORY;
+    o->setup = (sc_setup){call,
+                          call->context,
+                          host,
+                          call->results,
+                          call->replica,
+                          call->replicas,
+                          .stored = &o->stored,
+                          .source = &o->source,
+                          .task = &o->task,
+                          .schema = &o->schema,
+                          .data = &o->data};
+    o->request = request;
+    o->draft = sc_draft_of(host, request.options ? request.options : call->given);
+    o->stored = sc_stored_run_empty(host);
+    o->schema = sc_schema_empty(host);
+    o->data = o->test_data = sc_dataset_empty(host);
+    o->source = (sc_model_source){
+        .context = call->context, .host = host, .config = &o->draft.config, .schema = &o->schema};
+    o->task = (sc_task){.host = host,
+                        .config = &o->draft.config,
+                        .schema = &o->schema,
+                        .data = &o->data,
+                        .source = &o->source,
+                        .tokenizer_path = o->tokenizer_path.chars};
+    return set_up(o);
+}
+
+void sc_tear_down(const sc_setup *setup) {
+    if (!setup) return;
+    owner *o = (owner *)setup;
+    scull_model_free(setup->model);
+    sc_close_task(&o->task);
+    sc_close_source(&o->source);
+    sc_dataset_free(&o->data);
+    sc_dataset_free(&o->test_data);
+    sc_schema_free(&o->schema);
+    sc_stored_run_free(&o->stored);
+    sc_draft_free(&o->draft);
+    sc_free(setup->host, o);
+}
+
+scull_status sc_with_setup(const sc_invocation *call, sc_setup_request request,
+                           scull_status (*use)(const sc_setup *setup)) {
+    const sc_setup *s;
+    scull_status status = sc_set_up(call, request, &s);
+    if (!status) status = use(s);
+    if (!status) status = sc_check_source_files(s->source);
+    if (!status) status = sc_arrays_check(&s->data->store, s->host);
+    sc_tear_down(s);
+    return status;
+}
+
+sc_setup_request sc_request_trained_model(const sc_invocation *call, sc_phase phase) {
+    const char *model = call->given->model.name;
+    if (!sc_is_run_folder(model) && sc_source_type_of(model)->has_files)
+        return (sc_setup_request){.phase = phase};
+    return (sc_setup_request){phase, .run = model ? model : "", SC_USE_RUN, .loads_weights = true};
+}
+
+scull_status sc_report_progress(const sc_setup *s, scull_progress progress) {
+    SC_TRY(sc_call_back(s->call, progress));
+    return sc_check_source_files(s->source);
+}

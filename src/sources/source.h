@@ -1,0 +1,134 @@
+/* source.h: where a model comes from: a built-in name, an ONNX file or a Hugging Face folder. The
+ * folders above see only a source's signature and its functions. A kind of source is one
+ * sc_source_type, and a row in source.c. */
+#ifndef SC_MODEL_SOURCE_H
+#define SC_MODEL_SOURCE_H
+
+#include "config/draft.h"
+#include "data/reader.h"
+#include "formats/results.h"
+#include "nn/kv_cache.h"
+
+enum { SC_LONGEST_SEQUENCE = 1 << 20 };
+
+/* How to train where the user does not say. */
+typedef struct sc_defaults {
+    const char *options; /* "name=value,..."; or NULL */
+    int64_t epochs;      /* 0 to leave the length to others */
+    int64_t least_steps; /* on little data, more epochs give these */
+} sc_defaults;
+
+typedef struct sc_signature {
+    const char *name; /* for messages */
+    sc_defaults defaults;
+    int64_t fixed_batch;  /* the one batch size that it takes; else 0 */
+    bool may_mix_samples; /* in other ways than by a batch norm */
+    const char *head_weights[3]; /* of a new head, then NULL. Known once the graph is built */
+
+    bool is_language_model; /* and nothing else, whatever the data */
+    /* The rest is for a model that reads tokens. */
+    int64_t fixed_length;  /* the one sequence length that it takes; else 0 */
+    int64_t max_positions; /* 0 if it does not say */
+    bool has_kv_cache;
+    bool caches_one_token; /* at a time */
+} sc_signature;
+
+/* What a task needs of the model's output. */
+typedef struct sc_model_head {
+    sc_loss loss;
+    scull_operand shape; /* for one sample */
+    int32_t class_axis;  /* within that, for cross-entropy */
+} sc_model_head;
+
+typedef struct sc_model_file {
+    const char *name; /* that a run knows it by */
+    const char *path;
+    const sc_blob *bytes; /* as they were read; or NULL */
+} sc_model_file;
+
+typedef struct sc_model_source {
+    const struct sc_source_type *type;
+    scull_context *context;
+    const scull_host *host;
+    const sc_config *config;
+    const sc_schema *schema;
+    const char *path;        /* to read the model from: its name, or a run's copy */
+    const sc_config *stored; /* of the run that is used, resumed or started from; or NULL */
+    bool uses_run;           /* as it stands, without training it further */
+
+    /* From here on: set by the type. */
+    sc_signature signature;
+    sc_model_file *files;
+    int64_t file_count;
+    const sc_arrays *mapped; /* files that must not change under it; or NULL */
+    sc_names weights;        /* those that its files give the model */
+    sc_region region;
+    void *state;
+} sc_model_source;
+
+/* Set-up calls the functions from `resolve_name` to `forward` in this order. Those that take a draft
+ * or a schema may add to it. All but `resolve_name` and `open` may be NULL. */
+typedef struct sc_source_type {
+    bool (*recognizes)(const char *model);
+    unsigned option_groups; /* that apply to no other kind */
+    /* It is a path, and comes with weights. A run keeps a copy of its files, with the main one under
+     * `copy_name`; or with NULL there, only their checksums. */
+    bool has_files;
+    const char *copy_name;
+
+    /* Gives the option "model" its one spelling. */
+    scull_status (*resolve_name)(sc_draft *draft);
+    scull_status (*open)(sc_model_source *source, sc_draft *draft);
+    /* Before a scan: what the model reads. */
+    scull_status (*request_data)(sc_model_source *source, sc_data_request *request,
+                                 sc_schema *schema);
+    /* After the scan that a schema is fitted to: the rules for images, and what the model's own head
+     * says of the target. */
+    scull_status (*fit_data)(sc_model_source *source, const sc_summary *summary,
+                             sc_data_request *request, sc_draft *draft, sc_schema *schema);
+    /* In the place of those two, with no data and no tokenizer. */
+    scull_status (*declare_schema)(sc_model_source *source, sc_schema *schema);
+    /* Once the schema is whole. */
+    scull_status (*fit_head)(sc_model_source *source, const sc_model_head *head, sc_draft *draft,
+                             sc_schema *schema);
+    /* Declares the schema's inputs. *output: [batch, ...head->shape]. */
+    scull_status (*forward)(sc_model_source *source, scull_graph *g, const sc_model_head *head,
+                            scull_value **output);
+    /* For ids [batch, length], *logits is [batch, length, vocabulary]. With a cache, it is
+     * [batch, vocabulary], for what follows each sample's last token. */
+    scull_status (*token_logits)(sc_model_source *source, scull_graph *g, scull_value *ids,
+                                 const sc_kv_cache *cache, scull_value **logits);
+
+    /* A second name of a weight, which patterns match too; or NULL. */
+    const char *(*alias_of)(sc_model_source *source, const char *weight);
+    /* Whether the published model keeps a module's matrix, with that many inputs, as [in, out]. */
+    bool (*is_in_out)(sc_model_source *source, const char *module, int64_t inputs);
+    /* For `inspect`, once a step is planned. */
+    void (*describe)(sc_model_source *source, sc_results *results);
+    /* For `predict`, in the place of all else: runs the model once, on whole arrays. */
+    scull_status (*run_on_arrays)(scull_context *context, const sc_config *config,
+                                  sc_results *results);
+    void (*close)(sc_model_source *source);
+} sc_source_type;
+
+extern const sc_source_type sc_onnx_source, sc_hf_source, sc_builtin_source;
+
+/* What no other recognizes is taken for a built-in name. */
+const sc_source_type *sc_source_type_of(const char *model);
+
+/* Refuses options for other kinds of source, and resolves the name. */
+scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type);
+/* The fields above `signature` are set. It must be closed, whatever failed. */
+scull_status sc_open_source(sc_model_source *source, sc_draft *draft);
+void sc_close_source(sc_model_source *source);
+/* An error if one of its mapped files has changed. */
+scull_status sc_check_source_files(const sc_model_source *source);
+
+/* Whether the data goes through a tokenizer. */
+static inline bool sc_is_tokenized(const sc_config *config, const sc_schema *schema) {
+    return config->language.tokenizer || schema->has_tokenizer;
+}
+/* An input of the graph that holds a batch of the field. */
+scull_value *sc_declare_field(scull_graph *g, const sc_field *field);
+
+#endif

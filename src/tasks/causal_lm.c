@@ -1,0 +1,137 @@
+/* causal_lm.c: a language model learns each next token of texts and chats. */
+#include "tasks/tasks.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+    (void)signature;
+    return sc_is_tokenized(config, schema);
+}
+
+static scull_status choose_sequence_length(const sc_task *task, sc_draft *draft) {
+    const sc_signature *signature = &task->source->signature;
+    int64_t most = signature->fixed_length ? signature->fixed_length : signature->max_positions;
+    most = most ? sc_min(most, SC_LONGEST_SEQUENCE) : SC_LONGEST_SEQUENCE;
+    SC_TRY(sc_default_integer(draft, SC_FROM_TASK, SC_OPTION_CONTEXT, most));
+    int64_t length = task->config->language.sequence_length;
+    if (signature->fixed_length ? length == most : length <= most) return SCULL_OK;
+    return sc_fail(task->host, SCULL_ERR_USAGE,
+                   "--context is %" PRId64 ", but %s takes %s %" PRId64 " tokens; leave it out",
+                   length, task->config->model.name,
+                   signature->fixed_length == most ? "just" : "at most", most);
+}
+
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
+                        sc_data_request *request) {
+    const sc_config *config = task->config;
+    SC_TRY(sc_require_option(task->host, config, SC_OPTION_TOKENIZER));
+    if (schema->is_fitted && !schema->has_tokenizer)
+        return sc_fail(task->host, SCULL_ERR_USAGE,
+                       "--tokenizer applies only to a language model, and to no run that began "
+                       "without it; leave it out");
+    if (config->loss.class_weights)
+        return sc_fail(task->host, SCULL_ERR_USAGE,
+                       "--class-weights does not apply to a tokenizer's tokens; leave it out");
+    SC_TRY(sc_check_language_options(task, false));
+    SC_TRY(sc_require_loss(task, draft, SC_LOSS_CROSS_ENTROPY));
+    SC_TRY(choose_sequence_length(task, draft));
+    SC_TRY(scull_tokenizer_open(task->source->context, task->tokenizer_path, &task->chat.tokenizer));
+    SC_TRY(sc_choose_chat_format(task, draft, !summary || summary->begins_with_chat));
+
+    request->text.chat = &task->chat;
+    request->text.has_fixed_length = task->source->signature.fixed_length > 0;
+    request->sequence_length = config->language.sequence_length;
+    /* The output is each sample's count of tokens that were predicted right. */
+    task->head = (sc_model_head){SC_LOSS_CROSS_ENTROPY, sc_dense(SCULL_F32, 0, NULL), 1};
+    if (summary) return SCULL_OK;
+    sc_schema_set_sequences(schema,
+                            schema->is_fitted ? sc_elements(&schema->target.sample)
+                                              : request->sequence_length,
+                            scull_tokenizer_size(task->chat.tokenizer));
+    return SCULL_OK;
+}
+
+static scull_status describe_data(const sc_task *task, sc_results *results) {
+    const sc_lengths *lengths = &task->data->lengths;
+    char buckets[SC_MOST_BUCKETS * 16] = "";
+    sc_add_result(results, "truncated", json_integer(lengths->truncated));
+    sc_add_result(results, "dropped", json_integer(lengths->dropped));
+    for (int i = 0, at = 0; i < lengths->bucket_count; i++)
+        at += sprintf(buckets + at, "%s%" PRId64, i ? ", " : "", lengths->buckets[i]);
+    sc_notice(task->host, "lengths  samples are padded to %s tokens", buckets);
+    if (task->data->has_chats) return sc_chat_notice(&task->chat, task->host);
+    sc_notice(task->host, "text     it is plain text, so the loss is on every token");
+    return SCULL_OK;
+}
+
+static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
+    if (phase == SC_GENERATION) return sc_build_next_token(task, g);
+    int64_t fixed = task->source->signature.fixed_length, shape[2];
+    shape[0] = scull_unknown(g, "batch");
+    shape[1] = fixed ? fixed : scull_unknown(g, "length");
+    scull_value *ids = scull_input(g, SC_TOKEN_IDS, SCULL_I64, 2, shape), *logits;
+    SC_TRY(sc_token_logits(task, g, ids, NULL, task->schema->id_rows, &logits));
+    if (phase == SC_PREDICTION) { /* to export */
+        scull_output(g, SC_OUTPUT, logits);
+        return SCULL_OK;
+    }
+    if (scull_dtype_of(g, logits) != SCULL_F64) logits = scull_cast(g, logits, SCULL_F32);
+    scull_value *labels = scull_input(g, SC_TARGET, SCULL_I64, 2, shape);
+    scull_value *losses = scull_cross_entropy(g, logits, labels, 2);
+    if (phase == SC_TRAINING) SC_TRY(sc_shape_class_loss(task, g, logits, labels, &losses));
+    scull_minimize(g, losses, NULL);
+    /* Compared here, so that the logits need not leave the device. */
+    scull_value *is_right = scull_equal(g, scull_argmax(g, logits, 2), labels);
+    scull_value *right = scull_sum(g, scull_cast(g, is_right, SCULL_I64), 1, (int32_t[]){1}, false);
+    scull_output(g, SC_OUTPUT, scull_if_training(g, scull_full(g, SCULL_I64, 1, shape, 0), right));
+    return SCULL_OK;
+}
+
+/* ---- Generation ---- */
+
+static int64_t vocabulary(const sc_task *task) { return task->schema->id_rows; }
+
+static scull_status encode_prompt(const sc_task *task, const char *prompt, sc_dialogue *tokens) {
+    if (!prompt) sc_notice(task->host, "the prompt is empty; give one with --prompt");
+    sc_dialogue_add_turn(tokens, "user", prompt ? prompt : "");
+    sc_dialogue_ask(tokens);
+    return tokens->status;
+}
+
+static bool ends_text(const sc_task *task, uint32_t token) { return token == task->chat.end; }
+
+/* With a template the answer alone is shown, and otherwise the prompt too. */
+static scull_status decode(const sc_task *task, const sc_dialogue *tokens, int64_t given,
+                           int64_t count, sc_results *results) {
+    bool is_answer = strcmp(task->config->language.template, "none") != 0;
+    int64_t first = is_answer ? given : 0;
+    int64_t *ids = sc_alloc(task->host, (size_t)(count - first) + 1, sizeof *ids);
+    const char *text;
+    size_t size;
+    if (!ids) return SCULL_ERR_MEMORY;
+    for (int64_t i = first; i < count; i++) ids[i - first] = tokens->tokens[i];
+    scull_status status = scull_decode(task->chat.tokenizer, ids, count - first, NULL, &text, &size);
+    sc_free(task->host, ids);
+    SC_TRY(status);
+    sc_add_result(results, "cache", json_boolean(task->source->signature.has_kv_cache));
+    sc_add_harmless_text(&results->text, text + (is_answer && tokens->pending.length && *text == ' '),
+                         text + size);
+    return SCULL_OK;
+}
+
+static const sc_text_codec codec = {"tokens", vocabulary, encode_prompt, ends_text, decode};
+static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_token_accuracy, NULL};
+
+const sc_task_type sc_task_causal_lm = {
+    .name = "causal-lm",
+    .peft_name = "CAUSAL_LM",
+    .defaults = {"optimizer=adamw,lr=0.00005,clip=1,batch=8", SC_USUAL_LENGTH},
+    .lora_defaults = "optimizer=adamw,lr=0.0005,clip=1,batch=8",
+    .option_groups = SC_SEQUENCE_OPTIONS | SC_CHAT_OPTIONS,
+    .matches = matches,
+    .fit = fit,
+    .describe_data = describe_data,
+    .build = build,
+    .metrics = metrics,
+    .codec = &codec};

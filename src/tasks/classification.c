@@ -1,0 +1,58 @@
+/* classification.c: each element of the target is one of several classes, under cross-entropy, or
+ * a yes or a no, under binary cross-entropy. */
+#include "tasks/tasks.h"
+
+#include <math.h>
+
+static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+    (void)signature, (void)config;
+    return schema->loss == SC_LOSS_CROSS_ENTROPY || schema->loss == SC_LOSS_BCE;
+}
+
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
+                        sc_data_request *request) {
+    (void)summary, (void)schema, (void)request;
+    return sc_fit_supervised(task, draft);
+}
+
+scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase phase) {
+    bool is_binary = task->head.loss == SC_LOSS_BCE;
+    int32_t axis = task->head.class_axis + 1;
+    scull_value *logits;
+    SC_TRY(sc_build_output(task, g, &logits));
+    if (phase == SC_PREDICTION) {
+        scull_output(g, SC_PROBABILITIES,
+                     is_binary ? scull_sigmoid(g, logits) : scull_softmax(g, logits, axis));
+        return SCULL_OK;
+    }
+    scull_value *target = sc_declare_field(g, &task->schema->target);
+    scull_value *losses = is_binary ? scull_binary_cross_entropy(g, logits, target)
+                                    : scull_cross_entropy(g, logits, target, axis);
+    if (phase == SC_TRAINING) SC_TRY(sc_shape_class_loss(task, g, logits, target, &losses));
+    scull_minimize(g, losses, NULL);
+    return SCULL_OK;
+}
+
+double sc_predict_class(const sc_task *task, const double *output, int64_t place) {
+    if (task->head.loss == SC_LOSS_BCE)
+        return isfinite(output[place]) ? (double)(output[place] > 0) : NAN;
+    int64_t classes = task->schema->classes.count, best = 0;
+    int64_t stride = task->head.shape.strides[task->head.class_axis];
+    const double *logits = output + place / stride * stride * classes + place % stride;
+    for (int64_t i = 1; i < classes; i++)
+        if (logits[i * stride] > logits[best * stride] || isnan(logits[i * stride])) best = i;
+    return isfinite(logits[best * stride]) ? (double)best : NAN;
+}
+
+const sc_metric *const sc_classification_metrics[] = {&sc_metric_loss, &sc_metric_accuracy,
+                                                      &sc_metric_auc, NULL};
+
+const sc_task_type sc_task_classification = {.name = "classification",
+                                             .defaults = SC_USUAL_DEFAULTS,
+                                             .matches = matches,
+                                             .fit = fit,
+                                             .build = sc_build_classifier,
+                                             .metrics = sc_classification_metrics,
+                                             .chart = &sc_metric_confusion,
+                                             .predict = sc_predict_class,
+                                             .prediction_writer = &sc_array_predictions};

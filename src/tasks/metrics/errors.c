@@ -1,0 +1,75 @@
+/* errors.c: the loss, and the errors of a regression, all in the target's own units. */
+#include "tasks/metrics/metric.h"
+
+#include <math.h>
+
+enum { TOTAL, TERMS, MEAN_SUMS };         /* the sums of a mean */
+enum { COUNT, SUM, SQUARES, MOMENTS };    /* of one element of the target */
+
+static int64_t mean_sums(const sc_task *task) {
+    (void)task;
+    return MEAN_SUMS;
+}
+
+static void add_loss(const sc_task *task, const sc_batch_outputs *outputs, sc_metric_state *state) {
+    (void)task;
+    state->sums[TOTAL] += outputs->loss_sum;
+    state->sums[TERMS] += (double)outputs->counted;
+}
+
+static double loss(const sc_task *task, sc_metric_state *state) {
+    return sc_loss_in_target_units(task->schema, state->sums[TOTAL] / fmax(state->sums[TERMS], 1));
+}
+
+const sc_metric sc_metric_loss = {SC_METRIC_NAME("loss"), .sum_count = mean_sums, .update = add_loss,
+                                  .result = loss};
+
+/* ---- RMSE: the loss's sums, then the targets' moments ---- */
+
+static int64_t rmse_sums(const sc_task *task) { return MEAN_SUMS + MOMENTS * sc_target_places(task); }
+
+static void add_squares(const sc_task *task, const sc_batch_outputs *outputs,
+                        sc_metric_state *state) {
+    int64_t places = sc_target_places(task);
+    add_loss(task, outputs, state);
+    for (int64_t i = 0; i < outputs->batch->samples * places; i++) {
+        double *moments = state->sums + MEAN_SUMS + MOMENTS * (i % places);
+        double target = sc_target_at(outputs->batch, i);
+        moments[COUNT]++;
+        moments[SUM] += target;
+        moments[SQUARES] += target * target;
+    }
+}
+
+static double rmse(const sc_task *task, sc_metric_state *state) { return sqrt(loss(task, state)); }
+
+static double rmse_of_mean(const sc_task *task, const sc_metric_state *state) {
+    double targets = 0, squared_error = 0;
+    for (const double *m = state->sums + MEAN_SUMS; m < state->sums + state->sum_count; m += MOMENTS) {
+        targets += m[COUNT];
+        squared_error += fmax(m[SQUARES] - m[SUM] * m[SUM] / m[COUNT], 0);
+    }
+    return sqrt(squared_error / targets) * task->schema->target_scale;
+}
+
+const sc_metric sc_metric_rmse = {SC_METRIC_NAME("rmse"), .sum_count = rmse_sums,
+                                  .update = add_squares, .result = rmse, .baseline = rmse_of_mean};
+
+/* ---- MAE ---- */
+
+static void add_distances(const sc_task *task, const sc_batch_outputs *outputs,
+                          sc_metric_state *state) {
+    int64_t count = outputs->batch->samples * sc_target_places(task);
+    for (int64_t i = 0; i < count; i++)
+        state->sums[TOTAL] +=
+            fabs(outputs->values[i] - sc_target_at(outputs->batch, i)) * task->schema->target_scale;
+    state->sums[TERMS] += (double)count;
+}
+
+static double mean(const sc_task *task, sc_metric_state *state) {
+    (void)task;
+    return state->sums[TOTAL] / state->sums[TERMS];
+}
+
+const sc_metric sc_metric_mae = {SC_METRIC_NAME("mae"), .sum_count = mean_sums,
+                                 .update = add_distances, .result = mean};

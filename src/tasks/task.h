@@ -1,0 +1,95 @@
+/* task.h: what is learnt from the data: the head, the loss, the metrics and the predictions. A task
+ * is one file with an sc_task_type, and a row in tasks.c. */
+#ifndef SC_TASK_H
+#define SC_TASK_H
+
+#include "data/loader.h"
+#include "sources/source.h"
+
+/* An output of a graph whose loss is smoothed or weighted: the sum without that. Evaluations report
+ * it, so that runs can be compared. */
+#define SC_PLAIN_LOSS "plain loss"
+
+#define SC_LAST_POSITION "last" /* [1]: in generation with no cache, whose logits are wanted */
+
+/* What a graph is built for. */
+typedef enum sc_phase { SC_TRAINING, SC_EVALUATION, SC_PREDICTION, SC_GENERATION } sc_phase;
+
+typedef struct sc_task {
+    const struct sc_task_type *type;
+    const scull_host *host;
+    const sc_config *config;
+    const sc_schema *schema;
+    const sc_dataset *data; /* it may have no samples */
+    sc_model_source *source;
+    const char *tokenizer_path; /* to read it from: the option, or a run's copy */
+
+    /* From here on: set by the type's `fit`. */
+    sc_model_head head; /* its shape is that of the graph's SC_OUTPUT */
+    sc_chat chat;       /* its tokenizer is NULL unless the task has one */
+} sc_task;
+
+/* The model's word on one batch. */
+typedef struct sc_batch_outputs {
+    const sc_batch *batch;
+    const double *values; /* [samples, ...head.shape] */
+    double loss_sum;      /* this and the next: in an evaluation */
+    int64_t counted;      /* the terms of that sum */
+} sc_batch_outputs;
+
+typedef struct sc_prediction_writer {
+    /* Unless *state is NULL it must be closed, whatever failed. */
+    scull_status (*open)(const sc_task *task, int64_t batch_size, const char *path, void **state);
+    /* The model still has that batch's other outputs. */
+    scull_status (*write)(void *state, scull_model *model, const sc_batch_outputs *outputs);
+    scull_status (*commit)(void *state);
+    void (*close)(void *state);
+} sc_prediction_writer;
+
+/* Between text and the tokens of a language model. */
+typedef struct sc_text_codec {
+    const char *tokens_name;
+    int64_t (*vocabulary)(const sc_task *task);
+    /* prompt: or NULL. */
+    scull_status (*encode_prompt)(const sc_task *task, const char *prompt, sc_dialogue *tokens);
+    bool (*ends_text)(const sc_task *task, uint32_t token);
+    /* Adds what the user is shown of `count` tokens, of which the first `given` are the prompt's. */
+    scull_status (*decode)(const sc_task *task, const sc_dialogue *tokens, int64_t given,
+                           int64_t count, sc_results *results);
+} sc_text_codec;
+
+typedef struct sc_task_type {
+    const char *name;
+    const char *peft_name; /* or NULL */
+    sc_defaults defaults;
+    const char *lora_defaults; /* in the place of those options, with --lora; or NULL */
+    unsigned option_groups;    /* of the sequence's and the chat's, those that apply */
+
+    /* The schema has its target, unless the data goes through a tokenizer. */
+    bool (*matches)(const sc_signature *signature, const sc_config *config, const sc_schema *schema);
+    /* Before the data is encoded. With no data, `summary` is NULL. */
+    scull_status (*fit)(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
+                        sc_data_request *request);
+    scull_status (*describe_data)(const sc_task *task, sc_results *results); /* may be NULL */
+    /* The inputs, the model, SC_OUTPUT and the loss. */
+    scull_status (*build)(const sc_task *task, scull_graph *g, sc_phase phase);
+
+    /* The loss first, and NULL last. Checkpoints know them by their places, so add to the end. */
+    const struct sc_metric *const *metrics;
+    const struct sc_metric *chart; /* for a report's page; or NULL */
+    /* What the model says for element `place` of a sample's target: a class number, or a value in
+     * the target's own units. NaN where the output is not finite. */
+    double (*predict)(const sc_task *task, const double *output, int64_t place);
+    const sc_prediction_writer *prediction_writer; /* NULL where the task only generates */
+    const sc_text_codec *codec;                    /* NULL unless it generates */
+} sc_task_type;
+
+/* Sets task->type. */
+void sc_choose_task(sc_task *task);
+void sc_close_task(sc_task *task);
+
+/* Reads an output of the graph, for that many samples, into [samples, ...head.shape]. */
+scull_status sc_read_output(const sc_task *task, scull_model *model, const char *name,
+                            int64_t samples, double *values);
+
+#endif

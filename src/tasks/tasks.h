@@ -1,0 +1,52 @@
+/* tasks.h: the tasks, and the parts that several of them share. */
+#ifndef SC_TASKS_H
+#define SC_TASKS_H
+
+#include "tasks/metrics/metric.h"
+
+extern const sc_task_type sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
+    sc_task_classification, sc_task_regression, sc_task_output_loss;
+
+/* For a model whose source has no defaults of its own. */
+#define SC_USUAL_LENGTH .epochs = 3, .least_steps = 100
+#define SC_USUAL_DEFAULTS {"optimizer=adamw,lr=0.001,batch=32", SC_USUAL_LENGTH}
+
+/* supervised.c: a model with one output, which has the target's shape. */
+/* Makes that the loss, and refuses options that say otherwise. */
+scull_status sc_require_loss(const sc_task *task, sc_draft *draft, sc_loss loss);
+/* The same for the schema's loss, and sets the head. */
+scull_status sc_fit_supervised(sc_task *task, sc_draft *draft);
+/* Adds the model and SC_OUTPUT. */
+scull_status sc_build_output(const sc_task *task, scull_graph *g, scull_value **output);
+
+/* classification.c */
+scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase phase);
+double sc_predict_class(const sc_task *task, const double *output, int64_t place);
+extern const sc_metric *const sc_classification_metrics[];
+
+/* regression.c */
+double sc_predict_value(const sc_task *task, const double *output, int64_t place);
+
+/* class_loss.c: --label-smoothing and --class-weights. *losses are the plain ones. */
+scull_status sc_shape_class_loss(const sc_task *task, scull_graph *g, scull_value *logits,
+                                 scull_value *target, scull_value **losses);
+
+/* language.c */
+/* Refuses the options that no language model takes. */
+scull_status sc_check_language_options(const sc_task *task, bool may_renew_head);
+/* The graph for SC_GENERATION, whose SC_OUTPUT is the logits of the next token, [1, vocabulary]. */
+scull_status sc_build_next_token(const sc_task *task, scull_graph *g);
+/* The source's, which must be for at least `vocabulary` tokens. */
+scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *ids,
+                             const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits);
+/* Of the control characters, only tabs and the ends of lines stay as they are. */
+void sc_add_harmless_text(sc_text *text, const char *at, const char *end);
+
+/* chat_format.c: completes the task's chat, and gives the options that it decides. Unless
+ * `may_chat`, the template is by default none. */
+scull_status sc_choose_chat_format(sc_task *task, sc_draft *draft, bool may_chat);
+
+/* predictions.c: as an npz or a CSV file. */
+extern const sc_prediction_writer sc_array_predictions;
+
+#endif
