@@ -181,7 +181,7 @@ def tokenizer():
     )
     for pattern in (
         r"(?i:'s|[a-c])\h{,2}+|\p{Han}{2}?|\P{^Lu}*+\R|(?<!\x41)\u00e9\B$",
-        r"[^[:punct:]\W]+?|[\w&&[^\x{61}-z]]{1,}|[^]a&&\S](?i)b\t|(?>\p{Letter}.)\z",
+        r"[^[:punct:]\W]+?|[\w&&[^\x{61}-z]]{1,}|(?>\p{Letter}.)\z|[^]a&&\S](?i)b\t",
     ):
         yield file(*pieces, pre_tokenizer=kind("Split", pattern={"Regex": pattern}))
 
