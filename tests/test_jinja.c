@@ -123,6 +123,11 @@ TEST(what_it_lacks_is_refused_by_name) {
         {"{% macro f() %}{{ varargs }}{% endmacro %}", "'varargs'"},
         {"{{ s | map('upper') }}", "printing a generator"},
         {"{% set g = s | select %}{{ g | first }}{{ g | first }}", "second use"},
+        {"{% for i in 'a' %}{% for j in 'b' %}{{ s }}{% endfor %}{% set s = 1 %}{% endfor %}",
+         "'s' within a block that sets it later"},
+        {"{% set n = namespace() %}{% for i in s %}{% macro f() %}{% endmacro %}{% set n.f = f "
+         "%}{% endfor %}{{ n.f() }}",
+         "calling a macro after"},
         {"{{ 2 ** 64 }}", "64 bits"},
         {"{{ '%5s' % s }}", "%5"},
         {"{{ strftime_now('%U') }}", "%U"},

@@ -6,6 +6,7 @@ import random
 import subprocess
 import warnings
 from collections import Counter
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -142,7 +143,9 @@ def statements(draw, depth=3, in_loop=False):
 def rendered_by_jinja(template):
     with warnings.catch_warnings(action="ignore"):
         try:
-            return _compile_jinja_template(template).render(VARIABLES)
+            return _compile_jinja_template(template).render(
+                deepcopy(VARIABLES)
+            )  # `indent` can change a list
         except Exception:  # a template can raise anything
             return None
 

@@ -55,7 +55,7 @@ static const char usual_template[] =
 static scull_status encode(const fuzz_case *c, sc_chat_template *template, json_t *json,
                            bool is_prompt) {
     sc_record record;
-    sc_chat_tokens sample;
+    sc_chat_tokens sample = {0};
     scull_status status = sc_record_read(sc_host_of(c->context), json, is_prompt, &record);
     if (!status)
         status = (is_prompt ? sc_chat_encode_prompt : sc_chat_encode)(template, &record, &sample);

@@ -12,7 +12,9 @@ typedef struct binding {
 typedef struct scope {
     struct scope *outer;
     binding *newest;
-    value *globals; /* [names], in the outermost alone */
+    value *globals;    /* [names], in the outermost alone */
+    const list *names; /* likewise */
+    bool is_over;      /* for a pass of a loop */
 } scope;
 
 typedef struct macro {
@@ -47,8 +49,15 @@ static value *own_variable(machine *m, const scope *s, int name) {
 }
 
 static value look_up(machine *m, const scope *s, const node *n) {
-    const value *v;
-    while (!(v = own_variable(m, s, n->code))) s = s->outer;
+    const value *v = NULL;
+    while (s->outer && !(v = own_variable(m, s, n->code))) s = s->outer;
+    if (!v) {
+        v = &s->globals[n->code];
+        if (n->is_set_later && v->kind != UNDEFINED &&
+            s->names->items[2 * n->code + 1].integer == NOT_MET)
+            return sc_jinja_refuse(m, "reading '%s' within a block that sets it later",
+                                   sc_jinja_chars(m, n->value));
+    }
     return v->kind == UNDEFINED && !v->name ? undefined(sc_jinja_chars(m, n->value)) : *v;
 }
 
@@ -126,6 +135,7 @@ static void run_loop(machine *m, scope *s, const node *n, builder *out) {
         set_variable(m, pass, LOOP_NAME, (value){LOOP, .loop = l});
         assign(m, pass, target, l->kept.items[i]);
         flow next = execute(m, pass, body, out);
+        pass->is_over = true;
         has_finished_a_pass |= next == GOES_ON;
         if (next == BREAKS) break;
     }
@@ -134,6 +144,9 @@ static void run_loop(machine *m, scope *s, const node *n, builder *out) {
 
 static value call_macro(machine *m, const macro *callee, const call *c) {
     const node *name = callee->definition->first, *body = name->next, *parameters = body->next;
+    for (const scope *around = callee->home; around; around = around->outer)
+        if (around->is_over)
+            return sc_jinja_refuse(m, "calling a macro after the pass that made it");
     scope *s = inner_scope(m, callee->home);
     int64_t place = 0, taken = 0;
     for (const node *p = parameters->first; p && spend(m, 1); p = p->next, place++) {
@@ -318,7 +331,8 @@ scull_status sc_jinja_render(const sc_jinja *template, const sc_jinja_input *inp
     machine m = {region, template->name, .line = 1, .today = input->today,
                  .most_steps = input->most_steps ? input->most_steps : SC_JINJA_MOST_STEPS};
     const list *names = &template->names;
-    scope outermost = {.globals = sc_jinja_alloc(&m, names->count / 2, sizeof(value))};
+    scope outermost = {.globals = sc_jinja_alloc(&m, names->count / 2, sizeof(value)),
+                       .names = names};
     if (!outermost.globals) return m.status;
     for (int64_t i = 0; i < names->count; i += 2)
         if (names->items[i + 1].integer != SET_FIRST)

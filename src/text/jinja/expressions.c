@@ -81,7 +81,10 @@ node *sc_jinja_parse_variable(parser *p) {
     if (!p->scopes && !p->is_target && use->integer == NOT_MET) use->integer = READ_FIRST;
     n->code = (int)((use - names->items) / 2);
     n->value = name;
-    return n;
+    if (p->is_target) return n;
+    n->scopes = p->scopes;
+    n->earlier_read = p->latest_read;
+    return p->latest_read = n;
 }
 
 /* Whether another item follows, in a list that may end with a comma. If not, it takes `closer`. */

@@ -40,12 +40,15 @@ static node *parse_body(parser *p, const char *enders) {
 /* From the end of the tag that opens it. What it sets is gone after it. */
 static node *parse_scope(parser *p, const char *enders, bool is_loop) {
     bool was_in_loop = p->is_in_loop;
+    node *outer_start = p->read_before_scope;
+    p->read_before_scope = p->latest_read;
     p->is_in_loop = is_loop;
     p->scopes++;
     end_tag(p);
     node *body = parse_body(p, enders);
     p->scopes--;
     p->is_in_loop = was_in_loop;
+    p->read_before_scope = outer_start;
     return body;
 }
 
@@ -71,9 +74,15 @@ static node *parse_target(parser *p) {
 }
 
 static void note_setting(parser *p, const node *target) {
-    if (p->m->status || p->scopes || target->kind == ATTRIBUTE) return;
+    if (p->m->status || target->kind == ATTRIBUTE) return;
     for (const node *part = target->first; part; part = part->next) note_setting(p, part);
     if (target->kind != VARIABLE) return;
+    if (p->scopes) {
+        for (node *n = p->latest_read; n != p->read_before_scope && spend(p->m, 1);
+             n = n->earlier_read)
+            n->is_set_later |= n->code == target->code && n->scopes > p->scopes;
+        return;
+    }
     value *use = &p->template->names.items[2 * target->code + 1];
     if (use->integer == NOT_MET) use->integer = p->branches ? READ_FIRST : SET_FIRST;
 }

@@ -166,6 +166,7 @@ static value find(machine *m, const call *c) {
 }
 
 static value count(machine *m, const call *c) {
+    if (is_word(c->arguments[0], "")) return integer(sc_jinja_length(m, c->self) + 1);
     return integer(split_at(m, c->self, c->arguments[0], LEFT, INT64_MAX).count - 1);
 }
 

@@ -49,6 +49,10 @@ typedef struct node {
     value value; /* a constant, or a name */
     const builtin *builtin;
     struct node *first, *last, *next; /* its children, and its next sibling */
+    /* Of a variable that is read: how many scopes deep, and the read before it in the source. */
+    int scopes;
+    struct node *earlier_read;
+    bool is_set_later; /* by a scope around it, which may hide the caller's variable */
 } node;
 
 struct sc_jinja {
@@ -68,6 +72,7 @@ typedef struct parser {
     const token *at;
     int nesting, scopes, branches;
     bool is_in_loop, is_target;
+    node *latest_read, *read_before_scope;
     node spare; /* stands for any node after an error */
 } parser;
 
