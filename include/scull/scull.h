@@ -896,12 +896,14 @@ scull_status scull_job_set(scull_job *job, const char *name, const char *value);
 
 typedef struct scull_progress {
     size_t size;
-    const char *phase;   /* "train", "eval", "predict" or "bench" */
+    const char *phase;   /* "train", "eval", "predict", "generate", "bench" or "download" */
     int64_t done, total; /* batches; a resumed run counts its earlier ones. 0 for no known total */
     int64_t items;       /* in the batch just done; 0 in the call that comes before the first */
     int64_t epoch, epochs; /* from 1, in training */
     double loss;           /* of the batch just done; NaN where there is none */
     const char *metrics;   /* the line that metrics.jsonl has just gained, or NULL */
+    const char *text;      /* what generation has just added, as UTF-8; or NULL */
+    const char *file; /* that is being downloaded, and then `done` and `total` are bytes; or NULL */
 } scull_progress;
 
 typedef struct scull_job_options {

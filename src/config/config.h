@@ -27,6 +27,7 @@ typedef enum sc_option_id {
     SC_OPTION_DATA,
     SC_OPTION_OUT,
     SC_OPTION_ADAPTER,
+    SC_OPTION_HF,
     SC_OPTION_TARGET,
     SC_OPTION_NUMERIC,
     SC_OPTION_CATEGORICAL,
@@ -192,7 +193,7 @@ typedef struct sc_config {
         bool profiles;
     } bench;
     struct {
-        const char *path, *adapter, *trace;
+        const char *path, *adapter, *hf, *trace;
     } output;
 
     const char *text[SC_OPTION_COUNT]; /* equal for equal values; NULL if it is not set */

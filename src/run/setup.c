@@ -57,6 +57,7 @@ static scull_status open_source(owner *o) {
 
     o->model_path = sc_path_to_read(&o->stored, config, SC_OPTION_MODEL);
     source->path = o->model_path.chars;
+    source->is_previewed = o->request.stops_at_data;
     SC_TRY(sc_open_source(source, &o->draft));
     SC_TRY(sc_check_base_files(&o->stored, o->request.run_use, source));
     return sc_refuse_conflicts(&o->draft);
@@ -76,7 +77,8 @@ static scull_status fit_task(owner *o, const sc_summary *summary) {
                        o->request.run);
     if (o->request.phase == SC_PREDICTION && summary && !type->prediction_writer)
         return sc_fail(host, SCULL_ERR_USAGE,
-                       "a run with a tokenizer predicts text; use 'scull generate'");
+                       "a language model answers prompts; give an --out that ends in .jsonl, or "
+                       "use 'scull generate'");
     SC_TRY(sc_refuse_options(host, config, SC_CHAT_OPTIONS & ~type->option_groups,
                              "with --tokenizer"));
     SC_TRY(sc_refuse_options(host, config, SC_SEQUENCE_OPTIONS & ~type->option_groups,
@@ -241,10 +243,11 @@ static scull_status set_up(owner *o) {
     sc_phase phase = o->request.phase;
     SC_TRY(open_source(o));
     SC_TRY(o->draft.config.data.path ? open_all_data(o) : fit_task_without_data(o));
-    if (phase != SC_GENERATION && o->source.type->fit_head)
+    if (phase != SC_GENERATION && !o->request.stops_at_data && o->source.type->fit_head)
         SC_TRY(o->source.type->fit_head(&o->source, &o->task.head, &o->draft, &o->schema));
 
     s->config = &o->draft.config; /* the draft is not handed on from here */
+    if (o->request.stops_at_data) return SCULL_OK;
     if (phase != SC_GENERATION) SC_TRY(choose_micro_batch(o));
     SC_TRY(sc_build_model(s, phase, &s->model));
     if (o->request.is_whole_run) SC_TRY(sc_need_trained_parameters(s));

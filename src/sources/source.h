@@ -21,8 +21,8 @@ typedef struct sc_defaults {
 typedef struct sc_signature {
     const char *name; /* for messages */
     sc_defaults defaults;
-    int64_t fixed_batch;  /* the one batch size that it takes; else 0 */
-    bool may_mix_samples; /* in other ways than by a batch norm */
+    int64_t fixed_batch;         /* the one batch size that it takes; else 0 */
+    bool may_mix_samples;        /* in other ways than by a batch norm */
     const char *head_weights[3]; /* of a new head, then NULL. Known once the graph is built */
 
     bool is_language_model; /* and nothing else, whatever the data */
@@ -31,6 +31,9 @@ typedef struct sc_signature {
     int64_t max_positions; /* 0 if it does not say */
     bool has_kv_cache;
     bool caches_one_token; /* at a time */
+    bool caches_batches;   /* of samples that are each at a position of their own */
+    const char *chat;      /* that it was trained with, as the JSON of a schema's `chat`; or NULL */
+    const char *published; /* a file that its config.json lies beside; or NULL */
 } sc_signature;
 
 /* What a task needs of the model's output. */
@@ -55,6 +58,7 @@ typedef struct sc_model_source {
     const char *path;        /* to read the model from: its name, or a run's copy */
     const sc_config *stored; /* of the run that is used, resumed or started from; or NULL */
     bool uses_run;           /* as it stands, without training it further */
+    bool is_previewed;       /* no graph will be built, so no weight is needed */
 
     /* From here on: set by the type. */
     sc_signature signature;
@@ -66,13 +70,13 @@ typedef struct sc_model_source {
     void *state;
 } sc_model_source;
 
-/* Set-up calls the functions from `resolve_name` to `forward` in this order. Those that take a draft
- * or a schema may add to it. All but `resolve_name` and `open` may be NULL. */
+/* Set-up calls the functions from `resolve_name` to `forward` in this order. Those that take a
+ * draft or a schema may add to it. All but `resolve_name` and `open` may be NULL. */
 typedef struct sc_source_type {
     bool (*recognizes)(const char *model);
     unsigned option_groups; /* that apply to no other kind */
-    /* It is a path, and comes with weights. A run keeps a copy of its files, with the main one under
-     * `copy_name`; or with NULL there, only their checksums. */
+    /* It is a path, and comes with weights. A run keeps a copy of its files, with the main one
+     * under `copy_name`; or with NULL there, only their checksums. */
     bool has_files;
     const char *copy_name;
 
@@ -82,8 +86,8 @@ typedef struct sc_source_type {
     /* Before a scan: what the model reads. */
     scull_status (*request_data)(sc_model_source *source, sc_data_request *request,
                                  sc_schema *schema);
-    /* After the scan that a schema is fitted to: the rules for images, and what the model's own head
-     * says of the target. */
+    /* After the scan that a schema is fitted to: the rules for images, and what the model's own
+     * head says of the target. */
     scull_status (*fit_data)(sc_model_source *source, const sc_summary *summary,
                              sc_data_request *request, sc_draft *draft, sc_schema *schema);
     /* In the place of those two, with no data and no tokenizer. */
@@ -98,6 +102,9 @@ typedef struct sc_source_type {
      * [batch, vocabulary], for what follows each sample's last token. */
     scull_status (*token_logits)(sc_model_source *source, scull_graph *g, scull_value *ids,
                                  const sc_kv_cache *cache, scull_value **logits);
+
+    /* Whether a sample's `cached` tokens may stay in the cache when it grows to that length. */
+    bool (*keeps_cache)(const sc_model_source *source, int64_t cached, int64_t length);
 
     /* A second name of a weight, which patterns match too; or NULL. */
     const char *(*alias_of)(sc_model_source *source, const char *weight);

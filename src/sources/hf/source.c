@@ -27,10 +27,13 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
     sc_hf_model *hf;
     SC_TRY(sc_hf_open(s->context, s->path, &hf));
     s->state = hf;
-    s->signature = (sc_signature){.name = hf->folder,
-                                  .is_language_model = true,
-                                  .max_positions = hf->config.max_positions,
-                                  .has_kv_cache = true};
+    s->signature = (sc_signature){
+        .name = hf->folder,
+        .is_language_model = true,
+        .max_positions = hf->config.max_positions,
+        .has_kv_cache = true,
+        .caches_batches = sc_decoder_keeps_cache(&hf->config, 1, hf->config.max_positions),
+        .published = hf->files[0].path};
     SC_TRY(list_contents(s, hf));
     sc_path tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
     if (!s->config->language.tokenizer && !sc_path_exists(tokenizer.chars))
@@ -45,8 +48,13 @@ static scull_status token_logits(sc_model_source *s, scull_graph *g, scull_value
     const sc_hf_model *hf = s->state;
     sc_hf_declare_weights(hf, g);
     scull_value *hidden = sc_decoder_forward(g, &hf->config, ids, cache);
-    *logits = sc_decoder_logits(g, &hf->config, cache ? sc_kv_cache_last(g, cache, hidden) : hidden);
+    *logits =
+        sc_decoder_logits(g, &hf->config, cache ? sc_kv_cache_last(g, cache, hidden) : hidden);
     return SCULL_OK;
+}
+
+static bool keeps_cache(const sc_model_source *s, int64_t cached, int64_t length) {
+    return sc_decoder_keeps_cache(&((const sc_hf_model *)s->state)->config, cached, length);
 }
 
 static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
@@ -61,5 +69,6 @@ const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,
                                      .open = open_folder,
                                      .token_logits = token_logits,
+                                     .keeps_cache = keeps_cache,
                                      .is_in_out = is_in_out,
                                      .close = close_folder};
