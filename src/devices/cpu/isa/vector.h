@@ -222,6 +222,7 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
  * end of the array, which is of f32, f16 or bf16. */
 INLINE void fetch_soon(const void *array, int64_t at, scull_dtype dtype) {
     uintptr_t offset = (uintptr_t)at * (dtype == SCULL_F32 ? sizeof(float) : sizeof(uint16_t));
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not be taken past the end */
     __builtin_prefetch((const void *)((uintptr_t)array + offset), 0, 2);
 }
 
