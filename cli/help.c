@@ -13,7 +13,8 @@
     "npy files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
-    {"train", "--model MODEL --data DATA --out RUN", "train a model, and keep it in a folder",
+    {"train", MODEL_OPTION, "--model MODEL --data DATA --out RUN",
+     "train a model, and keep it in a folder",
      MODELS DATA
      "A model's defaults train it well, and a run starts by printing them. A GLOB is\n"
      "a shell pattern for parameters' names; give several with commas, or again.\n"
@@ -26,37 +27,38 @@ static const command commands[] = {
      "  scull train --model resnet.onnx --data photos/ --new-head --augment crop,flip \\\n"
      "      --holdout 0.2 --keep-best --patience 3 --out run\n"
      "  scull train --out run --resume\n"},
-    {"eval", "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
+    {"eval", ONE_MODEL, "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
      DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
-    {"predict", "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
+    {"predict", ONE_MODEL, "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
      "write a prediction for each sample",
      DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"
           "  scull predict run --data photo.jpg --out prediction.csv\n"},
-    {"generate", "RUN|FILE.onnx --prompt TEXT",
+    {"generate", ONE_MODEL, "RUN|FILE.onnx --prompt TEXT",
      "continue a text, or answer it, with a language model",
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
      "shown as \\xNN. An ONNX file needs --tokenizer.\n\n"
      "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
-    {"export", "RUN --out FILE.onnx", "write a run's model as an ONNX file",
+    {"export", ONE_MODEL, "RUN --out FILE.onnx", "write a run's model as an ONNX file",
      "The file keeps its inputs, outputs, names and metadata.\n\n"
      "  scull export run --out tuned.onnx\n"
      "  scull export run --adapter adapter\n"},
-    {"report", "RUN", "write a page about a run: its curves, confusion, memory and time",
+    {"report", ONE_MODEL, "RUN", "write a page about a run: its curves, confusion, memory and time",
      "The page is RUN/report.html, and needs no other file. All but the curves and scores is "
      "measured\n"
      "now, on the run's data; give --data if that has moved.\n\n"
      "  scull report run --out tuesday.html\n"},
-    {"inspect", "MODEL|RUN", "show the parameters, what is trained, the plan and its memory",
+    {"inspect", ONE_MODEL, "MODEL|RUN",
+     "show the parameters, what is trained, the plan and its memory",
      MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
             "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},
-    {"bench", "WORKLOAD...", "time whole training steps",
+    {"bench", MANY_MODELS, "WORKLOAD...", "time whole training steps",
      "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional\n"
      "sizes; or kernels, for the speed of each core kernel beside memcpy's. With --data it is\n"
      "any model that 'scull train' takes, with those options, and the data's first batch is "
      "timed.\n\n"
      "  scull bench net.onnx --data data.npz --batch 64 --profile\n"
      "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
-    {"devices", "", "list the devices, or check one",
+    {"devices", NO_MODEL, "", "list the devices, or check one",
      "--check runs every op on a device and compares it with 'ref'. It says which ops are native,\n"
      "decomposed, on the CPU or wrong, and fails if any is wrong.\n\n"
      "  scull devices --json\n"
@@ -163,7 +165,7 @@ void print_help(const command *c) {
            c->name, c->arguments, *c->arguments ? " " : "", c->details);
     const scull_setting *option;
     for (int64_t i = 0; (option = option_of(c, i)); i++) {
-        if (!strcmp(option->name, "model") && !strstr(c->arguments, "--model")) continue;
+        if (!strcmp(option->name, "model") && c->takes != MODEL_OPTION) continue;
         int used = printf("  --%s %s", option->name, option->value ? option->value : "");
         if (used >= COLUMN) putchar('\n');
         printf("%*s%s\n", used >= COLUMN ? COLUMN : COLUMN - used, "", option->help);

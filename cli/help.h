@@ -5,8 +5,12 @@
 #include <scull/scull.h>
 #include <stdio.h>
 
+/* How a command is given its model. */
+typedef enum model_argument { NO_MODEL, MODEL_OPTION, ONE_MODEL, MANY_MODELS } model_argument;
+
 typedef struct command {
     const char *name;
+    model_argument takes;
     const char *arguments, *summary, *details;
 } command;
 

@@ -131,8 +131,8 @@ static int take_option(invocation *call, const char *name, const char *value) {
 }
 
 static int parse_arguments(invocation *call, char **words) {
-    bool takes_many = strstr(call->command->arguments, "...") != NULL;
-    bool takes_one = *call->command->arguments && *call->command->arguments != '-';
+    bool takes_many = call->command->takes == MANY_MODELS;
+    bool takes_one = call->command->takes == ONE_MODEL;
     for (; *words && !call->wants_help; words++) {
         const char *word = *words;
         if (word[0] != '-') {

@@ -96,7 +96,8 @@ typedef struct scull_options {
     /* Give both or neither. They may be called from the library's own threads. */
     void *(*allocate)(void *user, size_t bytes, size_t alignment);
     void (*release)(void *user, void *memory);
-    void (*notice)(void *user, const char *text); /* something the user should know; no error */
+    /* Something that the user should know, but no error. A warning begins with "warning: ". */
+    void (*notice)(void *user, const char *text);
     void *user;
     const char *cache_folder; /* where a device may keep compiled kernels; none by default */
     /* An absolute path, searched after SCULL_PLUGIN_PATH. By default, the installed one. */

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._native import Error, Owner, Pointer, StrPath, decoded, encoded, ffi, in_python, lib, sized
+from ._native import Error, Owner, Pointer, StrPath, decoded, encoded, ffi, lib, sized
 
 log = logging.getLogger("scull")
 
@@ -67,7 +67,7 @@ class Context(Owner):
             raise error
         if status:
             name = ffi.string(ffi.cast("scull_status", status)).removeprefix("SCULL_ERR_").lower()
-            raise Error(in_python(decoded(lib.scull_error(self._handle))), name)
+            raise Error(decoded(lib.scull_error(self._handle)), name)
 
     def _call(self, function: Callable[..., int], *arguments: object) -> None:
         with self._lock:

@@ -68,7 +68,7 @@ def context_for(device: Context | str | None, settings: dict[str, Any]) -> Conte
     own = {key: value for key, value in own.items() if value is not None}
     if isinstance(device, Context):
         if own:
-            raise Error(f"the context has settled {', '.join(own)}; give it to scull.Context")
+            raise Error(f"the context already sets {', '.join(own)}; give it to scull.Context")
         return device
     if device is None and not own:
         return default_context()

@@ -1,7 +1,6 @@
 """The C library, and the conversions that all calls share. cffi lets other threads run in each."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, cast
@@ -14,15 +13,6 @@ DType: TypeAlias = Literal["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f6
 DropoutMode: TypeAlias = Literal["upscale_in_train", "downscale_in_infer"]
 StrPath: TypeAlias = str | os.PathLike[str]
 Number = TypeVar("Number", int, float)
-PYTHON_NAMES = {"add": "+", "write": "the call, by its name", "unknown": "a shape, or a name"} | {
-    name: f"{owner}.{name}"
-    for owner, names in {
-        "Value": ("cast", "reshape", "detach"),
-        "Graph": ("input", "statistic", "output", "minimize", "if_training"),
-        "Model": ("forward", "backward", "save"),
-    }.items()
-    for name in names
-}
 
 
 class Error(Exception):
@@ -43,15 +33,6 @@ class Owner:
             f"a scull.{type(self).__name__} cannot be copied or pickled; "
             "Model.save and scull.copy give the values"
         )
-
-
-def in_python(message: str) -> str:
-    """The library's advice names C functions. A user's own names come in quotes, or as paths."""
-    return re.sub(
-        r"(?:(?<=with )|(?<=use )|(?<=call )|(?<=from )|(?<=that ))scull_(\w+)(?=$|[ ,;])",
-        lambda found: PYTHON_NAMES.get(found[1], found[0]),
-        message,
-    )
 
 
 def pair(name: str, x: Number | Sequence[Number]) -> list[Number]:

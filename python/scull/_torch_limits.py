@@ -29,7 +29,7 @@ def refuse_custom_gradients(results: Iterable[Any]) -> None:
         waiting += [earlier for earlier, _ in step.next_functions]
 
 
-def refuse_unsuited_parts(module: Any) -> None:
+def refuse_unsupported_modules(module: Any) -> None:
     for name, parameter in module.named_parameters():
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
             raise refusal(f"'{name}' has a hook on its gradient", "remove it")

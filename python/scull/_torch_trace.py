@@ -12,7 +12,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import onnx
 
 from ._native import Error
-from ._torch_limits import CheckedCalls, refusal, refuse_custom_gradients, refuse_unsuited_parts
+from ._torch_limits import (
+    CheckedCalls,
+    refusal,
+    refuse_custom_gradients,
+    refuse_unsupported_modules,
+)
 
 OPSET = 20
 aten = torch.ops.aten
@@ -38,7 +43,7 @@ class Trace:
 def example_call(module: Any, example: Any, dynamic_shapes: Any) -> Call:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"from_torch needs a torch.nn.Module, but got {type(module).__name__}")
-    refuse_unsuited_parts(module)
+    refuse_unsupported_modules(module)
     is_keywords = isinstance(example, Mapping)
     given = () if is_keywords else example if isinstance(example, tuple | list) else (example,)
     args = tuple(map(traceable, given))

@@ -45,16 +45,16 @@ static sc_path find_in_packages(const char *pattern) {
     return found;
 }
 
-void *sc_open_nvidia_library(const char *file, const char **reason) {
+void *sc_open_nvidia_library(const char *file, const char *companion, const char **reason) {
     void *library = sc_library_open(file, reason);
     if (library) return library;
     sc_path path = find_in_packages(sc_path_join("nvidia/*/lib", file).chars);
     if (!*path.chars) path = first_match(sc_path_join("/usr/local/cuda/lib64", file).chars);
     /* The first call's reason would not outlast a search. */
     library = sc_library_open(*path.chars ? path.chars : file, reason);
-    if (!library || !strstr(file, "nvrtc")) return library;
-    /* NVRTC opens this by its bare name, which works once it is loaded. */
-    path = first_match(sc_path_beside(path.chars, "libnvrtc-builtins.so.*").chars);
+    if (!library || !companion) return library;
+    /* A bare name is found once its file has been loaded. */
+    path = first_match(sc_path_beside(path.chars, companion).chars);
     if (*path.chars) sc_library_close(sc_library_open(path.chars, &(const char *){NULL}));
     return library;
 }

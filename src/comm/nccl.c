@@ -25,7 +25,7 @@ static const char *load(sc_nccl *nccl) {
     nccl->library = sc_library_open(NULL, &reason);
     if (nccl->library && !sc_library_function(nccl->library, "ncclAllReduce")) {
         sc_library_close(nccl->library);
-        nccl->library = sc_open_nvidia_library("libnccl.so.2", &reason);
+        nccl->library = sc_open_nvidia_library("libnccl.so.2", NULL, &reason);
     }
     if (!nccl->library) return reason;
 #define LOAD(name, result, parameters)                                                             \

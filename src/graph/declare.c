@@ -214,7 +214,7 @@ void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted) {
                   sc_describe(counted).chars, sc_describe(losses).chars);
     if (!sc_failed(g) && g->losses)
         sc_refuse(g, SCULL_ERR_USAGE,
-                  "minimize: the graph has a loss already; add the two with scull_add");
+                  "minimize: the graph has a loss already; minimize the sum of the two");
     if (sc_failed(g)) return;
     g->losses = losses;
     g->counted = counted;

@@ -111,7 +111,8 @@ static void refuse_dim(scull_graph *g, const char *op, int32_t axis, int64_t dim
                   op, axis, name ? "the dimension '" : "a dimension", name ? name : "",
                   name ? "'" : "");
     sc_refuse(g, SCULL_ERR_SHAPE,
-              "%s: axis %d has size %" PRId64 "; give 0 or more, or an unknown from scull_unknown",
+              "%s: axis %d has size %" PRId64
+              "; give 0 or more, or a named unknown (scull_unknown in C)",
               op, axis, dim);
 }
 

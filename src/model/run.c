@@ -47,7 +47,7 @@ static scull_status check_ready(scull_model *model, const sc_plan *plan) {
         if (is_input(model, use->slot) && !follows_batch(model, use->slot) &&
             !model->tensors[use->slot].has_data)
             return sc_fail(model->host, SCULL_ERR_USAGE,
-                           "the input '%s' has no data; give it with scull_write",
+                           "the input '%s' has no data; give it some before this call",
                            model->tensors[use->slot].name);
     if (sc_is_within_limit(model, plan)) return SCULL_OK;
     return sc_fail(model->host, SCULL_ERR_MEMORY,

@@ -46,8 +46,7 @@ typedef struct sc_onnx_value {
     int64_t id;       /* its place in the model's values */
     sc_onnx_kind kind;
     struct sc_onnx_node *producer; /* of a computed one */
-    /* As far as the file says: else the dtype is SCULL_DTYPE_ANY, or the rank or an dimension -1.
-     */
+    /* Where the file is silent, the dtype is SCULL_DTYPE_ANY, and the rank or a dim is -1. */
     scull_operand type;
     const char *dim_names[SCULL_MAX_RANK]; /* NULL where there is none */
     const char *unsupported;               /* what Scull lacks for it, or NULL */
@@ -56,12 +55,14 @@ typedef struct sc_onnx_value {
     sc_onnx_place place;                   /* of one that its use makes a weight */
     bool is_default;                       /* an initializer that is listed as an input too */
     bool is_output, is_external;
-    bool is_restored;       /* a bias of zeros that the file lacks */
-    bool is_overruled;      /* the user gave its kind */
-    bool is_frozen;         /* a parameter that its source does not train */
-    bool is_for_evaluation; /* training computes another value in its place */
-    bool is_attribute;      /* PyTorch's newer exporter marked it as neither parameter nor buffer */
-    const char *doubt;      /* why a parameter cannot be trained unless the user says; or NULL */
+    bool is_restored;                        /* a bias of zeros that the file lacks */
+    bool is_overruled;                       /* the user gave its kind */
+    bool is_surely_constant;                 /* there is a firm objection to its being a weight */
+    bool has_tied_copy, has_guessed_padding; /* its reason says so already */
+    bool is_frozen;                          /* a parameter that its source does not train */
+    bool is_for_evaluation;                  /* training computes another value in its place */
+    bool is_attribute; /* PyTorch's newer exporter marked it as neither parameter nor buffer */
+    const char *doubt; /* why a parameter cannot be trained unless the user says; or NULL */
     const struct sc_onnx_value *next;     /* what a statistic becomes in a step; or NULL */
     struct sc_onnx_node *layer;           /* the first that uses a weight as one; or NULL */
     const sc_module_tensor *origin;       /* that it is there; or NULL */

@@ -63,7 +63,8 @@ static void bind_input(sc_rewriting *self, int64_t index, bool is_read) {
     const scull_operand *written = b->binding->input_types[index];
     if (is_read) b->binding->consulted[index] = true;
     if (is_read && !written)
-        sc_refuse(self->to, SCULL_ERR_USAGE, "the input %s is needed; give it with scull_write",
+        sc_refuse(self->to, SCULL_ERR_USAGE,
+                  "the input %s is needed; give it data before this call",
                   sc_describe(input).chars);
     if (!written) return;
 

@@ -1,4 +1,5 @@
 /* print.c: a kernel as one line of text, and as the work that it does. */
+#include "base/list.h"
 #include "plan/plan.h"
 
 static const char *const opcode_names[] = {
@@ -25,14 +26,16 @@ void sc_print_launch(sc_text *text, const sc_launch *launch) {
 static double multiply_adds(const scull_kernel *k) {
     const scull_operand *in = k->operands;
     double results = (double)sc_elements(&k->space);
-    if (!strncmp(k->op, "matmul", strlen("matmul")))
+    if (sc_index_in("matmul|matmul_by_panels", k->op) >= 0)
         return results * (double)in[0].shape[in[0].rank - 1];
     if (!strcmp(k->op, "conv")) return results * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_input_gradient"))
         return (double)sc_elements(&in[0]) * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_weight_gradient"))
         return (double)sc_elements(&in[1]) * (double)sc_dim_product(&k->space, 1, 4);
-    if (strncmp(k->op, "attention", strlen("attention")) != 0) return 0;
+    if (sc_index_in("attention|attention_with_sums|attention_gradient|attention_gradient_from_sums",
+                    k->op) < 0)
+        return 0;
     double products = k->input_count == 4 ? 2 : 5, seen = k->ints[0] ? 0.5 : 1;
     return products * seen * (double)sc_elements(&in[0]) * (double)in[1].shape[2];
 }
@@ -50,7 +53,7 @@ void sc_measure_launch(const sc_launch *launch, scull_kernel_event *event) {
     event->flops = 2 * multiply_adds(k);
     event->bytes = 0;
     /* Of a table, only the rows named are touched: as many as come out, or go in. */
-    bool scatters = !strncmp(k->op, "scatter", strlen("scatter")) || !strcmp(k->op, "sparse_sgd");
+    bool scatters = sc_index_in("scatter|scatter_add|sparse_sgd", k->op) >= 0;
     if (scatters || !strcmp(k->op, "gather")) {
         event->bytes =
             distinct_bytes(&k->operands[1]) + (scatters ? 3 : 2) * distinct_bytes(&k->operands[2]);

@@ -34,14 +34,15 @@ static scull_status refuse(const scull_host *host, const char *name, const char 
 
 /* stem: its file's name, without the major version of CUDA. */
 static scull_status load_newest(const scull_host *host, int driver_version, const char *name,
-                                const char *stem, const char *package, const char *const *symbols,
-                                void *table) {
+                                const char *stem, const char *companion, const char *package,
+                                const char *const *symbols, void *table) {
     const char *reason = "";
     for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {
         char file[32];
         snprintf(file, sizeof file, "%s%d", stem, major);
-        void *library =
-            1000 * major <= driver_version ? sc_open_nvidia_library(file, &reason) : NULL;
+        void *library = 1000 * major <= driver_version
+                            ? sc_open_nvidia_library(file, companion, &reason)
+                            : NULL;
         if (library) return fill(host, library, name, symbols, table);
     }
     return refuse(host, name, reason, package);
@@ -59,20 +60,20 @@ scull_status sc_load_driver(const scull_host *host, sc_driver_api *api) {
 
 scull_status sc_load_nvrtc(const scull_host *host, int driver_version, sc_nvrtc_api *api) {
     static const char *const symbols[] = {SC_NVRTC_FUNCTIONS(SYMBOL) NULL};
-    return load_newest(host, driver_version, "NVRTC", "libnvrtc.so.", "nvidia-cuda-nvrtc-cu12",
-                       symbols, api);
+    return load_newest(host, driver_version, "NVRTC", "libnvrtc.so.", "libnvrtc-builtins.so.*",
+                       "nvidia-cuda-nvrtc-cu12", symbols, api);
 }
 
 scull_status sc_load_cublaslt(const scull_host *host, int driver_version, sc_cublaslt_api *api) {
     static const char *const symbols[] = {SC_CUBLASLT_FUNCTIONS(SYMBOL) NULL};
-    return load_newest(host, driver_version, "cuBLAS", "libcublasLt.so.", "nvidia-cublas-cu12",
-                       symbols, api);
+    return load_newest(host, driver_version, "cuBLAS", "libcublasLt.so.", NULL,
+                       "nvidia-cublas-cu12", symbols, api);
 }
 
 scull_status sc_load_cudnn(const scull_host *host, sc_cudnn_api *api) {
     static const char *const symbols[] = {SC_CUDNN_FUNCTIONS(SYMBOL) NULL};
     const char *reason;
-    void *library = sc_open_nvidia_library("libcudnn.so.9", &reason);
+    void *library = sc_open_nvidia_library("libcudnn.so.9", NULL, &reason);
     return library ? fill(host, library, "cuDNN", symbols, api)
                    : refuse(host, "cuDNN 9", reason, "nvidia-cudnn-cu12");
 }

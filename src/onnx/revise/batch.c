@@ -313,6 +313,9 @@ static bool (*rule_for(const sc_onnx_node *node))(follower *f) {
         {"Softmax|LogSoftmax|LayerNormalization|RMSNormalization", normalizes},
         {"Reshape|Flatten|Squeeze|Unsqueeze", reshapes},
         {"ArgMax|ArgMin|Split|SplitToSequence", has_axis},
+        {"ReduceSum|ReduceSumSquare|ReduceMean|ReduceProd|ReduceMax|ReduceMin|ReduceL1|ReduceL2|"
+         "ReduceLogSum|ReduceLogSumExp",
+         reduces},
         {"MaxPool", pools},
         {"Trilu", masks_matrices},
         {"Transpose", transposes},
@@ -332,7 +335,7 @@ static bool (*rule_for(const sc_onnx_node *node))(follower *f) {
     if (*node->domain) return NULL;
     for (int i = 0; i < SC_COUNT(rules); i++)
         if (sc_onnx_is(node, rules[i].ops)) return rules[i].rule;
-    return strncmp(node->op, "Reduce", strlen("Reduce")) ? NULL : reduces;
+    return NULL;
 }
 
 static bool follow(follower *f, sc_onnx_node *node) {

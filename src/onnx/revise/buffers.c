@@ -124,8 +124,8 @@ static bool prepares_input(const sc_onnx_node *node) {
 /* By its use alone, a scalar, or a tensor that is subtracted or divided by, is no weight. */
 static bool is_passed_over(const sc_onnx_value *tensor, const sc_onnx_use *use) {
     if (use->kind != SC_ONNX_CONSTANT || sc_onnx_at(tensor, 0) <= SC_ONNX_MASKED) return false;
-    return use->reason ? !strcmp(use->reason, "a scalar")
-                       : use->is_direct && sc_onnx_is(use->node, "Sub|Div|Pow");
+    return use->objection ? use->objection == SC_ONLY_A_SCALAR
+                          : use->is_direct && sc_onnx_is(use->node, "Sub|Div|Pow");
 }
 
 void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_use *use,
@@ -137,15 +137,17 @@ void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_us
         !(is_weight || is_passed_over(tensor, use)))
         return;
     if (has_buffers_name(tensor) || is_singular_vector(r, tensor)) {
-        use->kind = SC_ONNX_CONSTANT, use->reason = SC_NAMED_AS_BUFFER;
+        use->kind = SC_ONNX_CONSTANT, use->objection = SC_WEAK_OBJECTION;
+        use->reason = "it is named as a buffer";
     } else if (!is_weight) {
         if (!has_parameters_name(tensor) && prepares_input(use->node)) return;
         if (!has_parameters_name(tensor)) tensor->doubt = doubt;
         use->kind = SC_ONNX_PARAMETER, use->place = SC_ONNX_OPERAND;
-        use->reason = "it has a name from PyTorch";
+        use->objection = SC_NO_OBJECTION, use->reason = "it has a name from PyTorch";
     } else if (is_mixed && sc_onnx_is(use->node, "Mul|Cast") && tensor->type.rank > 1 &&
                sc_onnx_is_mask(tensor)) {
-        use->kind = SC_ONNX_CONSTANT, use->reason = "a mask";
+        use->kind = SC_ONNX_CONSTANT, use->objection = SC_FIRM_OBJECTION;
+        use->reason = "a mask";
     } else if (use->place == SC_ONNX_OPERAND && !has_parameters_name(tensor) &&
                !starts_as_parameter(tensor)) {
         tensor->doubt = doubt;

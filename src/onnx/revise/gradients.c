@@ -35,9 +35,10 @@ static int64_t guess_padding_row(sc_revision *r, const sc_onnx_node *node) {
         table->is_overruled || table->type.rank != 2 || table->type.shape[0] < 2)
         return -1;
     int64_t row = lone_zero_row(table);
-    if (row >= 0 && !strstr(table->reason, "padding"))
-        table->reason = sc_onnx_format(r, "%s, whose row %" PRId64 " of zeros is taken for padding",
-                                       table->reason, row);
+    if (row < 0 || table->has_guessed_padding) return row;
+    table->has_guessed_padding = true;
+    table->reason = sc_onnx_format(r, "%s, whose row %" PRId64 " of zeros is taken for padding",
+                                   table->reason, row);
     return row;
 }
 

@@ -5,9 +5,7 @@
 /* A tensor with a name from PyTorch is a parameter or a buffer, and its use may not tell which. */
 static bool may_be_weight(const sc_revision *r, const sc_onnx_value *value) {
     if (!r->is_from_torch || value->kind != SC_ONNX_CONSTANT || !sc_onnx_is_tensor(value) ||
-        (value->reason &&
-         sc_index_in("a scalar|padding|a first state|ALiBi's biases|" SC_NAMED_AS_BUFFER,
-                     value->reason) < 0))
+        value->is_surely_constant || value->is_overruled)
         return false;
     if (r->has_scopes) return value->marked_kind == SC_ONNX_PARAMETER;
     return !strchr("#0123456789", *value->name) && !sc_onnx_is_nameless(r, value);
@@ -42,7 +40,7 @@ static void note_batch_norm(sc_revision *r) {
     bool has_norm = false, has_biased_conv = false, is_folded = false;
     for (int64_t n = 0; n < r->onnx->nodes.count; n++) {
         const sc_onnx_node *node = r->onnx->nodes.items[n];
-        has_norm |= strstr(node->op, "Normalization") != NULL;
+        has_norm |= sc_onnx_is(node, SC_ONNX_NORMS "|" SC_ONNX_SKIP_NORMS);
         has_biased_conv |= sc_onnx_is(node, "Conv") && (node->input_count > 2 || r->has_scopes);
         if (!is_folded && sc_onnx_is(node, "Conv|ConvTranspose|Gemm|MatMul"))
             is_folded = has_folded_norm(r, node);

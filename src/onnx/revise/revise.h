@@ -39,12 +39,26 @@ void sc_onnx_stop_gradients(sc_revision *r); /* gradients.c */
 void sc_onnx_free_batch(sc_revision *r);     /* batch.c */
 void sc_onnx_find_logits(sc_revision *r);    /* logits.c */
 
+#define SC_ONNX_NORMS                                                                              \
+    "BatchNormalization|LayerNormalization|InstanceNormalization|GroupNormalization|"              \
+    "RMSNormalization|SimplifiedLayerNormalization"
+#define SC_ONNX_SKIP_NORMS "SkipLayerNormalization|SkipSimplifiedLayerNormalization"
+
+/* What speaks against a tensor's being a weight. */
+typedef enum sc_onnx_objection {
+    SC_NO_OBJECTION,
+    SC_ONLY_A_SCALAR,  /* its name may still show it to be one */
+    SC_WEAK_OBJECTION, /* it is not trained, but the user is told that it may be one */
+    SC_FIRM_OBJECTION
+} sc_onnx_objection;
+
 /* One input of a node that is a float tensor. */
 typedef struct sc_onnx_use {
     sc_onnx_node *node;
     int64_t input;
-    sc_onnx_kind kind; /* that this use asks for */
-    const char *reason;
+    sc_onnx_kind kind;  /* that this use asks for */
+    const char *reason; /* as users are told; or NULL */
+    sc_onnx_objection objection;
     sc_onnx_place place;
     bool is_direct;                 /* the node also reads what varies with the inputs */
     const sc_module_tensor *origin; /* that it reads there; or NULL */
@@ -58,7 +72,6 @@ void sc_onnx_restore_bias(sc_revision *r, sc_onnx_node *layer, const char *name)
 
 /* ---- buffers.c ---- */
 
-#define SC_NAMED_AS_BUFFER "it is named as a buffer"
 /* Corrects or doubts a use by the name.  `is_mixed`: it is first combined with others. */
 void sc_onnx_tell_buffer(const sc_revision *r, sc_onnx_value *tensor, sc_onnx_use *use,
                          bool is_mixed);

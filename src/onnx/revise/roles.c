@@ -5,9 +5,6 @@
 #define VIEWS                                                                                      \
     "Identity|Transpose|Reshape|Flatten|Squeeze|Unsqueeze|Expand|Tile|Cast|CastLike|Slice|Split|"  \
     "SplitToSequence|SequenceAt|Gather|Concat"
-#define NORMS                                                                                      \
-    "BatchNormalization|LayerNormalization|InstanceNormalization|GroupNormalization|"              \
-    "RMSNormalization|SimplifiedLayerNormalization"
 /* Through these a weight may be computed, as by weight normalisation: from any input, or the first.
  */
 #define MIXES "Concat|Add|Sub|Mul|Div|MatMul|Gemm|Einsum|LayerNormalization"
@@ -28,9 +25,8 @@ static const place places[] = {
     {"LSTM|GRU", 0140, "a recurrent layer's first state", SC_ONNX_FIRST_STATE},
     {"PRelu", 02, "a PRelu's slope", SC_ONNX_IN_LAYER},
     {"BatchNormalization", 030, "a batch norm's", SC_ONNX_RUNNING},
-    {NORMS, 06, "a norm's scale or bias", SC_ONNX_IN_LAYER},
-    {"SkipLayerNormalization|SkipSimplifiedLayerNormalization", 034, "a norm's scale or bias",
-     SC_ONNX_IN_LAYER},
+    {SC_ONNX_NORMS, 06, "a norm's scale or bias", SC_ONNX_IN_LAYER},
+    {SC_ONNX_SKIP_NORMS, 034, "a norm's scale or bias", SC_ONNX_IN_LAYER},
     {"MultiHeadAttention", 010, "a bias", SC_ONNX_IN_LAYER},
     {"Gather", 01, "a gathered table", SC_ONNX_GATHERED},
     {"Add", 03, "it is added to a layer's values", SC_ONNX_OPERAND},
@@ -82,37 +78,48 @@ static bool is_class_token(const sc_revision *r, const sc_onnx_node *layer,
            sc_onnx_has_folded(r, sc_onnx_module_of(layer).chars, SC_ONNX_PARAMETER, "token");
 }
 
-/* Why a tensor in a weight's place is none; NULL if it is one. */
-static const char *objection(const sc_revision *r, const facts *all, const facts *way,
-                             const sc_onnx_value *tensor) {
+typedef struct objection {
+    sc_onnx_objection kind;
+    const char *reason;
+} objection;
+
+static const objection none = {SC_NO_OBJECTION, NULL};
+static objection weak(const char *reason) { return (objection){SC_WEAK_OBJECTION, reason}; }
+static objection firm(const char *reason) { return (objection){SC_FIRM_OBJECTION, reason}; }
+
+/* Why a tensor in a weight's place is no weight. */
+static objection objection_to(const sc_revision *r, const facts *all, const facts *way,
+                              const sc_onnx_value *tensor) {
     const sc_onnx_node *layer = way->layer;
     const facts *result = layer->out[0] ? &all[layer->out[0]->id] : way;
     bool is_filled = sc_onnx_repeats(tensor, 1), is_layer = way->place->sort == SC_ONNX_IN_LAYER;
     if (way->place->sort == SC_ONNX_RUNNING)
         return tensor == layer->in[3] || tensor == sc_onnx_input_of(layer, 4)
-                   ? NULL
-                   : "part of a statistic";
+                   ? none
+                   : firm("part of a statistic");
     if (!tensor->type.rank ||
         (sc_elements(&tensor->type) == 1 && (way->is_mixed || !(is_layer || follows_layer(layer)))))
-        return "a scalar";
-    if (r->is_from_torch && *tensor->name == '/') return "a constant in the model's code";
+        return (objection){SC_ONLY_A_SCALAR, "a scalar"};
+    if (r->is_from_torch && *tensor->name == '/') return firm("a constant in the model's code");
     if (strstr(tensor->name, "running_mean") || strstr(tensor->name, "running_var"))
-        return "a statistic of a norm that is spelt out";
-    if (result->is_angle) return "the frequencies of a position embedding";
-    if (is_filled && spells_group_norm(layer)) return "part of a group norm that is spelt out";
-    if (is_filled && sc_onnx_is_nameless(r, tensor) && sc_onnx_is(layer, NORMS))
-        return "it stands in for a weight that the norm lacks";
-    if (is_layer) return NULL;
+        return firm("a statistic of a norm that is spelt out");
+    if (result->is_angle) return firm("the frequencies of a position embedding");
+    if (is_filled && spells_group_norm(layer))
+        return firm("part of a group norm that is spelt out");
+    if (is_filled && sc_onnx_is_nameless(r, tensor) && sc_onnx_is(layer, SC_ONNX_NORMS))
+        return firm("it stands in for a weight that the norm lacks");
+    if (is_layer) return none;
     if (way->place->sort == SC_ONNX_FIRST_STATE && (is_filled || sc_onnx_is_nameless(r, tensor)))
-        return "a first state";
+        return weak("a first state");
     if (is_filled && way->place->sort == SC_ONNX_JOINED && !strchr(tensor->name, '.') &&
         !is_class_token(r, layer, tensor))
-        return "padding";
-    if (sc_onnx_is_sinusoid(r->onnx, tensor)) return "a table of sines or cosines";
-    if (way->place->sort == SC_ONNX_OPERAND && sc_onnx_is_alibi(tensor)) return "ALiBi's biases";
-    if (tensor->type.rank > 2 && result->is_scores && is_filled) return "a mask";
-    if (result->is_scores && way->is_mixed) return "part of a mask";
-    return tensor->type.rank > 1 && sc_onnx_is_mask(tensor) ? "a mask" : NULL;
+        return weak("padding");
+    if (sc_onnx_is_sinusoid(r->onnx, tensor)) return firm("a table of sines or cosines");
+    if (way->place->sort == SC_ONNX_OPERAND && sc_onnx_is_alibi(tensor))
+        return weak("ALiBi's biases");
+    if (tensor->type.rank > 2 && result->is_scores && is_filled) return firm("a mask");
+    if (result->is_scores && way->is_mixed) return firm("part of a mask");
+    return tensor->type.rank > 1 && sc_onnx_is_mask(tensor) ? firm("a mask") : none;
 }
 
 /* Where that input of the node is headed. */
@@ -148,6 +155,7 @@ static void follow_mark(const sc_revision *r, const sc_onnx_value *tensor, int64
     bool is_parameter = marked == SC_ONNX_PARAMETER;
     if (is_parameter && (sc_onnx_is_sinusoid(r->onnx, tensor) || sc_onnx_is_mask(tensor))) return;
     use->kind = marked;
+    use->objection = is_parameter ? SC_NO_OBJECTION : SC_FIRM_OBJECTION;
     use->reason = is_parameter ? "PyTorch marked it as one" : "PyTorch marked it as a buffer";
 }
 
@@ -164,7 +172,9 @@ static void walk_back(sc_revision *r, facts *all, sc_onnx_node *node, sc_onnx_us
         sc_onnx_use *use = &uses[--own->first_use];
         *use = (sc_onnx_use){node, i, SC_ONNX_CONSTANT, .is_direct = is_direct,
                              .origin = sc_onnx_origin_of(node, i).tensor};
-        if (way.place && !(use->reason = objection(r, all, &way, node->in[i]))) {
+        objection found = way.place ? objection_to(r, all, &way, node->in[i]) : none;
+        use->objection = found.kind, use->reason = found.reason;
+        if (way.place && !found.kind) {
             use->kind = way.place->sort == SC_ONNX_RUNNING ? SC_ONNX_STATISTIC : SC_ONNX_PARAMETER;
             use->reason = way.place->reason, use->place = way.place->sort;
         }

@@ -96,6 +96,13 @@ static sc_onnx_value *new_copy(sc_revision *r, const sc_onnx_value *tensor, cons
     return copy;
 }
 
+static void take_role(sc_onnx_value *tensor, const sc_onnx_use *use) {
+    tensor->kind = use->kind, tensor->place = use->place;
+    tensor->reason = use->reason;
+    tensor->is_surely_constant = use->objection == SC_FIRM_OBJECTION;
+    tensor->layer = use->node, tensor->origin = use->origin;
+}
+
 static void split_off(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *use) {
     sc_entry name = name_for(use);
     sc_onnx_value *copy = *name.chars ? sc_onnx_find(r->onnx, name.chars) : NULL;
@@ -106,9 +113,7 @@ static void split_off(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *
                                                     has_modules_within(r->onnx, use->node)));
     if (!is_same && !(copy = new_copy(r, tensor, name.chars))) return;
     if (copy == tensor) return;
-    copy->kind = use->kind;
-    copy->reason = use->reason, copy->place = use->place;
-    copy->layer = use->node, copy->origin = use->origin;
+    take_role(copy, use);
     use->node->in[use->input] = copy;
     sc_onnx_rewiring rewiring = {use->node->out[0]->name, use->input, copy};
     if (!SC_ONNX_APPEND(r->onnx, r->onnx->rewirings, rewiring)) r->status = SCULL_ERR_MEMORY;
@@ -120,7 +125,7 @@ static const sc_onnx_use *owner_among(const sc_onnx_value *tensor, const sc_onnx
     const sc_onnx_use *owner = uses;
     for (const sc_onnx_use *use = uses; use < uses + count; use++) {
         if (use->kind != SC_ONNX_CONSTANT && !strcmp(name_for(use).chars, tensor->name)) return use;
-        if (owner->kind == SC_ONNX_CONSTANT && (use->kind != owner->kind || !owner->reason))
+        if (owner->kind == SC_ONNX_CONSTANT && (use->kind != owner->kind || !owner->objection))
             owner = use;
     }
     return owner;
@@ -129,9 +134,7 @@ static const sc_onnx_use *owner_among(const sc_onnx_value *tensor, const sc_onnx
 void sc_onnx_resolve_role(sc_revision *r, sc_onnx_value *tensor, const sc_onnx_use *uses,
                           int64_t count) {
     const sc_onnx_use *owner = owner_among(tensor, uses, count);
-    tensor->kind = owner->kind;
-    tensor->reason = owner->reason, tensor->place = owner->place;
-    tensor->layer = owner->node, tensor->origin = owner->origin;
+    take_role(tensor, owner);
     if (tensor->kind == SC_ONNX_CONSTANT) return;
     sc_entry name = name_for(owner);
     if (*name.chars && strcmp(name.chars, tensor->name) != 0 &&

@@ -123,10 +123,11 @@ static void tie_pair(sc_revision *r, sc_onnx_value *weight, sc_onnx_value *copy)
     if (found != TIED && !are_tied_by_values(weight, copy, is_equal)) return;
     sc_onnx_compute(r, copy, is_equal ? "Identity" : "Transpose", weight, NULL);
     copy->original = weight;
-    if (!strstr(weight->reason, ", tied to its "))
-        weight->reason =
-            sc_onnx_format(r, "%s, tied to its %scopy '%s'", weight->reason,
-                           is_equal ? "" : "transposed ", sc_printable_of(copy->name).chars);
+    if (weight->has_tied_copy) return;
+    weight->has_tied_copy = true;
+    weight->reason =
+        sc_onnx_format(r, "%s, tied to its %scopy '%s'", weight->reason,
+                       is_equal ? "" : "transposed ", sc_printable_of(copy->name).chars);
 }
 
 static bool leads(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b) {
