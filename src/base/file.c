@@ -52,18 +52,6 @@ bool sc_path_ends_with(const char *path, const char *ending) {
     return length >= tail && !strcasecmp(path + length - tail, ending);
 }
 
-static mode_t mode_of(const char *path) {
-    struct stat about;
-    return stat(path, &about) ? 0 : about.st_mode;
-}
-
-bool sc_path_exists(const char *path) { return mode_of(path) != 0; }
-bool sc_path_is_folder(const char *path) { return S_ISDIR(mode_of(path)); }
-int64_t sc_size_of_file(const char *path) {
-    struct stat about;
-    return stat(path, &about) ? 0 : about.st_size;
-}
-
 sc_file_id sc_id_from(const struct stat *about) {
     return (sc_file_id){about->st_dev, about->st_ino};
 }
@@ -76,6 +64,14 @@ struct stat sc_stat(const scull_host *host, const char *path) {
 
 bool sc_file_exists(const scull_host *host, const char *path) {
     return sc_stat(host, path).st_mode != 0;
+}
+
+bool sc_is_folder(const scull_host *host, const char *path) {
+    return S_ISDIR(sc_stat(host, path).st_mode);
+}
+
+int64_t sc_file_size(const scull_host *host, const char *path) {
+    return sc_stat(host, path).st_size;
 }
 
 bool sc_is_newer(const scull_host *host, const char *path, const char *other) {
@@ -101,8 +97,14 @@ static int by_name(const void *a, const void *b) {
 
 scull_status sc_list_entries(sc_region *region, const char *folder, const char ***names,
                              int64_t *count) {
-    DIR *listing = opendir(folder);
-    if (!listing) return sc_fail_with_errno(region->host, "list the folder", folder);
+    sc_place place = sc_place_of(region->host, folder);
+    int descriptor = openat(place.folder, place.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!listing) {
+        scull_status status = sc_fail_with_errno(region->host, "list the folder", folder);
+        sc_file_close(descriptor);
+        return status;
+    }
     const char **found = NULL;
     int64_t capacity = 0;
     bool has_memory = true;
@@ -130,7 +132,7 @@ scull_status sc_list_files(sc_region *region, const char *folder, const char ***
     *count = 0;
     SC_TRY(sc_list_entries(region, folder, names, &entries));
     for (int64_t i = 0; i < entries; i++)
-        if (S_ISREG(mode_of(sc_path_join(folder, (*names)[i]).chars)))
+        if (S_ISREG(sc_stat(region->host, sc_path_join(folder, (*names)[i]).chars).st_mode))
             (*names)[(*count)++] = (*names)[i];
     return SCULL_OK;
 }

@@ -19,10 +19,6 @@ sc_path sc_path_absolute(const char *path);
 /* Whatever the letter case. */
 bool sc_path_ends_with(const char *path, const char *ending);
 
-bool sc_path_exists(const char *path);
-bool sc_path_is_folder(const char *path);
-int64_t sc_size_of_file(const char *path); /* 0 if it cannot be told */
-
 /* The same for every name of one file. */
 typedef struct sc_file_id {
     uint64_t device, inode;
@@ -30,6 +26,8 @@ typedef struct sc_file_id {
 
 /* Calls that take a host start from the folders that its guard holds open, as guard.h says. */
 bool sc_file_exists(const scull_host *host, const char *path);
+bool sc_is_folder(const scull_host *host, const char *path);
+int64_t sc_file_size(const scull_host *host, const char *path); /* 0 if it cannot be told */
 bool sc_is_newer(const scull_host *host, const char *path, const char *other);
 scull_status sc_file_rename(const scull_host *host, const char *from, const char *to);
 void sc_file_remove(const scull_host *host, const char *path); /* if it can */

@@ -197,7 +197,7 @@ scull_status sc_spare_opened(const scull_host *host, const char *path, sc_file_i
 }
 
 scull_status sc_spare(const scull_host *host, const char *path, const char *what) {
-    if (!sc_path_is_folder(path)) return spare_file(host, path, id_of(host, path), what);
+    if (!sc_is_folder(host, path)) return spare_file(host, path, id_of(host, path), what);
     sc_path folder = sc_path_absolute(path);
     for (int i = 0; host->guard && i < host->guard->output_count; i++) {
         const sc_output_file *output = &host->guard->outputs[i];

@@ -85,7 +85,7 @@ static scull_status list_subfolders(sc_region *region, const char *folder, bool 
     for (int64_t i = 0; i < entries && *count < most; i++) {
         const char *name = (*names)[i];
         if ((!by_role || parse_name(name).role) && sc_index_in(SC_JUNK_FOLDERS, name) < 0 &&
-            sc_path_is_folder(sc_path_join(folder, name).chars))
+            sc_is_folder(region->host, sc_path_join(folder, name).chars))
             (*names)[(*count)++] = name;
     }
     return SCULL_OK;
@@ -174,8 +174,8 @@ static scull_status refuse_inner_splits(sc_region *region, const char *folder) {
         SC_TRY(list_subfolders(region, sc_path_join(folder, classes[0]).chars, false, 2, &inner,
                                &shared));
     for (int64_t i = 0; i < shared; i++)
-        if (!sc_path_is_folder(
-                sc_path_join(sc_path_join(folder, classes[1]).chars, inner[i]).chars))
+        if (!sc_is_folder(region->host,
+                          sc_path_join(sc_path_join(folder, classes[1]).chars, inner[i]).chars))
             return SCULL_OK;
     if (shared > 1)
         sc_notice(region->host,

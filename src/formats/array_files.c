@@ -24,7 +24,7 @@ static scull_status read_folder(sc_arrays *arrays, const char *folder) {
 }
 
 scull_status sc_read_array_files(sc_arrays *arrays, const char *path, const char *lone_name) {
-    if (sc_path_is_folder(path)) return read_folder(arrays, path);
+    if (sc_is_folder(arrays->region.host, path)) return read_folder(arrays, path);
     sc_head head;
     SC_TRY(sc_read_head(arrays->region.host, path, &head));
     if (sc_is_npy(&head)) return sc_npy_read(arrays, path, lone_name);

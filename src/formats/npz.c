@@ -86,7 +86,7 @@ static zip_t *open_zip(const char *path, zip_error_t *error) {
 
 scull_status sc_npz_read(sc_arrays *arrays, const char *path) {
     zip_error_t error;
-    sizes total = {sc_size_of_file(path), 0};
+    sizes total = {sc_file_size(arrays->region.host, path), 0};
     zip_t *zip = open_zip(path, &error);
     scull_status status = zip ? SCULL_OK : unreadable(arrays->region.host, path, &error);
     for (zip_int64_t i = 0; !status && i < zip_get_num_entries(zip, 0); i++)

@@ -20,7 +20,7 @@ scull_status sc_check_unpacked_size(const scull_host *host, const char *path, in
 
 scull_status sc_stream_open(sc_stream *stream, const scull_host *host, const char *path) {
     int descriptor;
-    *stream = (sc_stream){host, path, .packed = sc_size_of_file(path)};
+    *stream = (sc_stream){host, path, .packed = sc_file_size(host, path)};
     SC_TRY(sc_file_open(host, path, &descriptor));
     stream->file = gzdopen(descriptor, "rb");
     if (stream->file) return SCULL_OK;

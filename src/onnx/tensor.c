@@ -23,10 +23,11 @@ static bool climbs(const char *location) {
 }
 
 /* Where the model is itself a link, as in Hugging Face's cache, its data may link there too. */
-static bool is_beside(const char *model, const char *location, const char *path) {
+static bool is_beside(const scull_host *host, const char *model, const char *location,
+                      const char *path) {
     sc_path real = sc_path_absolute(path);
     return *location && !climbs(location) &&
-           (!sc_path_exists(path) ||
+           (!sc_file_exists(host, path) ||
             lies_in(real.chars, sc_path_absolute(folder_of(model).chars).chars) ||
             lies_in(real.chars,
                     sc_path_absolute(folder_of(sc_path_absolute(model).chars).chars).chars));
@@ -42,7 +43,7 @@ static scull_status map_external(scull_onnx *onnx, const char *location, sc_blob
                        "%s keeps weights in the file '%s'; open it by its path", onnx->path,
                        sc_printable_of(location).chars);
     sc_path path = sc_path_join(folder_of(onnx->path).chars, location);
-    if (!is_beside(onnx->path, location, path.chars))
+    if (!is_beside(onnx->host, onnx->path, location, path.chars))
         return sc_fail(onnx->host, SCULL_ERR_DATA,
                        "%s: its external data, '%s', lies outside the model's folder; put it there",
                        onnx->path, sc_printable_of(location).chars);

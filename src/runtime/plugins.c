@@ -57,10 +57,11 @@ static bool next_folder(folders *f) {
     return false;
 }
 
-bool sc_find_plugin(const scull_options *options, const char *file_name, sc_path *path) {
+bool sc_find_plugin(const scull_host *host, const scull_options *options, const char *file_name,
+                    sc_path *path) {
     for (folders f = all_folders(options); next_folder(&f);) {
         *path = sc_path_join(f.path.chars, file_name);
-        if (sc_path_exists(path->chars)) return true;
+        if (sc_file_exists(host, path->chars)) return true;
     }
     return false;
 }
@@ -207,8 +208,8 @@ static scull_status find_table(const scull_host *host, const scull_options *opti
     char file_name[NAME_SIZE + sizeof PREFIX SUFFIX];
     sc_path path;
     snprintf(file_name, sizeof file_name, PREFIX "%.*s" SUFFIX, NAME_SIZE, name);
-    return sc_find_plugin(options, file_name, &path) ? load_plugin(host, path.chars, found)
-                                                     : refuse_name(host, options, name);
+    return sc_find_plugin(host, options, file_name, &path) ? load_plugin(host, path.chars, found)
+                                                           : refuse_name(host, options, name);
 }
 
 /* No error, since a later device.h may define the op. */

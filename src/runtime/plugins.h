@@ -16,7 +16,8 @@ scull_status sc_find_device(const scull_host *host, const scull_options *options
                             sc_found_device *found);
 
 /* The first file of that name in SCULL_PLUGIN_PATH's folders, or in the installed one. */
-bool sc_find_plugin(const scull_options *options, const char *file_name, sc_path *path);
+bool sc_find_plugin(const scull_host *host, const scull_options *options, const char *file_name,
+                    sc_path *path);
 
 /* Passes on the status of a device's call. If it failed with no message, this writes one. */
 scull_status sc_with_reason(const scull_host *host, scull_status status, const char *entry,

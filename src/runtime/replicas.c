@@ -15,7 +15,7 @@ scull_status sc_join_replicas(scull_context *context, const scull_options *optio
     char file[64];
     sc_path module;
     snprintf(file, sizeof file, "scull-mpi-%.40s.so", mpi ? mpi : "");
-    if (mpi && !sc_find_plugin(options, file, &module))
+    if (mpi && !sc_find_plugin(host, options, file, &module))
         return sc_fail(host, SCULL_ERR_UNSUPPORTED,
                        "this Scull has no %s; install that MPI's development package (%s), and "
                        "build Scull again",

@@ -38,12 +38,13 @@ static scull_status add_file(const scull_host *host, json_t *templates, const ch
 static scull_status add_files(sc_region *region, json_t *templates, const char *tokenizer_path) {
     static const char ending[] = ".jinja";
     sc_path path = sc_path_beside(tokenizer_path, "chat_template.jinja");
-    if (sc_path_exists(path.chars))
+    if (sc_file_exists(region->host, path.chars))
         SC_TRY(add_file(region->host, templates, "default", path.chars));
     path = sc_path_beside(tokenizer_path, "additional_chat_templates");
     const char **names;
     int64_t count = 0;
-    if (sc_path_is_folder(path.chars)) SC_TRY(sc_list_files(region, path.chars, &names, &count));
+    if (sc_is_folder(region->host, path.chars))
+        SC_TRY(sc_list_files(region, path.chars, &names, &count));
     for (int64_t i = 0; i < count; i++) {
         if (!sc_path_ends_with(names[i], ending)) continue;
         sc_path name = sc_path_format("%.*s", (int)(strlen(names[i]) - strlen(ending)), names[i]);
@@ -85,7 +86,7 @@ static scull_status add_tokens(const scull_host *host, json_t *tokens, json_t *f
 
 /* *json stays NULL if there is no such file. */
 static scull_status read_json(const scull_host *host, const char *path, json_t **json) {
-    if (!sc_path_exists(path)) return SCULL_OK;
+    if (!sc_file_exists(host, path)) return SCULL_OK;
     sc_blob file;
     json_error_t error;
     SC_TRY(sc_map_file(host, path, &file));

@@ -62,7 +62,7 @@ static scull_status read_sampling(sc_hf_generation *to, sc_hf_keys *keys) {
 scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config) {
     sc_hf_keys keys = {config->host, .path = config->path};
     scull_status status = SCULL_OK;
-    if (sc_path_exists(sc_path_join(hf->folder, SC_HF_GENERATION_CONFIG).chars)) {
+    if (sc_file_exists(config->host, sc_path_join(hf->folder, SC_HF_GENERATION_CONFIG).chars)) {
         keys.path = sc_hf_add_file(hf, SC_HF_GENERATION_CONFIG);
         status = keys.path ? sc_hf_read_keys(&keys) : SCULL_ERR_MEMORY;
     } else {

@@ -52,7 +52,7 @@ static scull_status read_token(sc_hub_client *client) {
     if (text) return set_token(client, text, strlen(text), variable);
     sc_path path = sc_hub_path_in("HF_TOKEN_PATH"), home = sc_hub_home();
     if (!*path.chars && *home.chars) path = sc_path_join(home.chars, "token");
-    if (!sc_size_of_file(path.chars)) return SCULL_OK;
+    if (!sc_file_size(client->host, path.chars)) return SCULL_OK;
     sc_blob file;
     scull_status status = sc_map_file(client->host, path.chars, &file);
     if (status == SCULL_ERR_FILE) { /* in a shared HF_HOME, it may be another user's */

@@ -102,7 +102,8 @@ static scull_status complete_part(download *d) {
 }
 
 static bool has_blob(const download *d, const char *blob) {
-    return sc_file_exists(d->client->host, blob) && sc_size_of_file(blob) == d->metadata->size;
+    return sc_file_exists(d->client->host, blob) &&
+           sc_file_size(d->client->host, blob) == d->metadata->size;
 }
 
 static scull_status download_under_lock(download *d) {
@@ -129,7 +130,7 @@ static scull_status watch_other_process(void *user) {
         sc_notice(d->client->host, "waiting for another process that is downloading %s", d->file);
         d->notice_time = 0;
     }
-    set_done(d, sc_size_of_file(d->part.chars));
+    set_done(d, sc_file_size(d->client->host, d->part.chars));
     return sc_hub_poll(d->client);
 }
 

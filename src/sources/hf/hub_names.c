@@ -91,7 +91,7 @@ scull_status sc_hub_read_shards(sc_region *region, const char *index_path, const
     sc_blob text;
     json_t *index = NULL;
     *count = 0;
-    if (sc_size_of_file(index_path) > LARGEST_INDEX)
+    if (sc_file_size(host, index_path) > LARGEST_INDEX)
         return sc_fail(host, SCULL_ERR_DATA, "%s: an index may have at most %d MiB", index_path,
                        LARGEST_INDEX >> 20);
     SC_TRY(sc_map_file(host, index_path, &text));

@@ -25,7 +25,7 @@ scull_status sc_hf_read_keys(sc_hf_keys *keys) {
     sc_blob file;
     json_error_t error;
     keys->given = NULL;
-    if (sc_size_of_file(keys->path) > LARGEST_FILE)
+    if (sc_file_size(keys->host, keys->path) > LARGEST_FILE)
         return sc_fail(keys->host, SCULL_ERR_DATA,
                        "%s: it is over %d MiB, which no model's is; download it again", keys->path,
                        LARGEST_FILE >> 20);

@@ -14,7 +14,7 @@ typedef struct sc_peft_adapter {
     sc_arrays tensors;   /* its region holds the rest too */
 } sc_peft_adapter;
 
-bool sc_is_peft_folder(const char *path);
+bool sc_is_peft_folder(const scull_host *host, const char *path);
 /* The adapter must be closed, whether or not this succeeds. */
 scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_adapter *adapter);
 void sc_peft_close(sc_peft_adapter *adapter);

@@ -24,8 +24,8 @@ static scull_status check_destination(const sc_hf_model *hf, const char *folder)
                        "%s: it is the folder that the model is read from; save into another",
                        folder);
     for (int i = 0; i < SC_COUNT(copied); i++)
-        if (sc_path_exists(sc_path_join(folder, copied[i]).chars) &&
-            !sc_path_exists(sc_path_join(hf->folder, copied[i]).chars))
+        if (sc_file_exists(host, sc_path_join(folder, copied[i]).chars) &&
+            !sc_file_exists(host, sc_path_join(hf->folder, copied[i]).chars))
             return sc_fail(host, SCULL_ERR_USAGE,
                            "%s: it has another model's %s, which would be taken for this one's; "
                            "save into a new folder",
@@ -128,10 +128,10 @@ scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, const char *f
     SC_TRY(sc_make_folder(host, folder));
     SC_TRY(write_weights(hf, model, folder));
     for (int i = 0; i < SC_COUNT(copied); i++)
-        if (sc_path_exists(sc_path_join(hf->folder, copied[i]).chars))
+        if (sc_file_exists(host, sc_path_join(hf->folder, copied[i]).chars))
             SC_TRY(copy_file(host, hf->folder, folder, copied[i]));
     sc_path templates = sc_path_join(hf->folder, TEMPLATES);
-    if (sc_path_is_folder(templates.chars))
+    if (sc_is_folder(host, templates.chars))
         SC_TRY(copy_folder(host, templates.chars, sc_path_join(folder, TEMPLATES).chars));
     return write_config(hf, folder); /* last, so that a folder with one is whole */
 }

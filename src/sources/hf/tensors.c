@@ -21,7 +21,7 @@ static scull_status read_shard(sc_hf_model *hf, const char *name) {
     sc_blob file;
     const char *path = sc_hf_add_file(hf, name);
     if (!path) return SCULL_ERR_MEMORY;
-    if (!sc_path_exists(path))
+    if (!sc_file_exists(host_of(hf), path))
         return sc_fail(host_of(hf), SCULL_ERR_FILE,
                        "%s: it is missing, but " INDEX " names it; download the model again", path);
     SC_TRY(sc_arrays_map(&hf->tensors, path, &file));
@@ -53,7 +53,7 @@ static scull_status read_listed_shards(sc_hf_model *hf, sc_hf_keys *index) {
 }
 
 static bool has_file(const sc_hf_model *hf, const char *name) {
-    return sc_path_exists(sc_path_join(hf->folder, name).chars);
+    return sc_file_exists(host_of(hf), sc_path_join(hf->folder, name).chars);
 }
 
 static scull_status read_files(sc_hf_model *hf) {

@@ -20,7 +20,7 @@ static scull_status open_tokenizer(scull_context *context, const char *path, sc_
     t->path = sc_region_format(&t->region, "%s", path ? path : "the tokenizer");
     sc_blob file = {0};
     scull_status status =
-        t->path ? sc_tokenizer_check_size(t, path ? sc_size_of_file(path) : bytes.size)
+        t->path ? sc_tokenizer_check_size(t, path ? sc_file_size(host, path) : bytes.size)
                 : SCULL_ERR_MEMORY;
     if (!status && path) status = sc_map_file(host, path, &file);
     if (!status) status = sc_tokenizer_read(t, path ? (sc_string){file.data, file.size} : bytes);
