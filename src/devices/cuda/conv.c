@@ -77,7 +77,7 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
 }
 
 static bool accepts(void *device, const scull_kernel *kernel) {
-    if (sc_cuda_need_type(device, kernel->space.dtype)) return true; /* for `prepare` to refuse */
+    if (!sc_cuda_can_multiply(device, kernel->space.dtype)) return true; /* `prepare` refuses it */
     return kernel->space.dtype != SCULL_F64 && sc_dnn_accepts(device, kernel, write_job);
 }
 

@@ -65,7 +65,9 @@ static inline void *sc_device_pointer(scull_memory memory) {
 scull_status sc_driver_check(const sc_driver_api *driver, const scull_host *host, const char *call,
                              int code);
 
-/* An error if the card's tensor cores cannot multiply that type. */
+/* Whether the card's tensor cores can multiply that type. */
+bool sc_cuda_can_multiply(const sc_cuda *cuda, scull_dtype dtype);
+/* The same, as an error that names the remedy. */
 scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype);
 
 /* Makes the context current. `sc_cuda_leave` restores the one before, and passes `status` on. */

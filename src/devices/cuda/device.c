@@ -74,8 +74,12 @@ static scull_status check_architecture(const sc_cuda *cuda, const char *name, in
                    minor, name, cuda->architecture);
 }
 
+bool sc_cuda_can_multiply(const sc_cuda *cuda, scull_dtype dtype) {
+    return dtype != SCULL_BF16 || cuda->architecture >= SC_AMPERE;
+}
+
 scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype) {
-    if (dtype != SCULL_BF16 || cuda->architecture >= SC_AMPERE) return SCULL_OK;
+    if (sc_cuda_can_multiply(cuda, dtype)) return SCULL_OK;
     return sc_fail(cuda->runner.host, SCULL_ERR_DEVICE,
                    "cuda: this card (%s) cannot multiply in bf16, which needs sm_80; use the "
                    "precision f16",
