@@ -677,8 +677,7 @@ typedef struct scull_export_options {
     int64_t opset; /* from 11; by default 19. With an imported model, it must be that model's */
 } scull_export_options;
 /* Writes any model as a new file: its outputs in evaluation mode, with its present weights and the
- * inputs that they need. Unknown dimensions stay dynamic. Past 2 GB, the weights go to PATH.data.
- */
+ * inputs that they need. Unknown sizes stay dynamic. Past 2 GB, the weights go to PATH.data. */
 scull_status scull_onnx_export(scull_model *model, const char *path,
                                const scull_export_options *options);
 

@@ -58,7 +58,7 @@ def training_nodes(training: Trace, evaluated: set[str]) -> tuple[list[Any], dic
         updates = read
 
 
-def likeness(node: Any, tensors: dict[str, Any]) -> tuple[Any, ...]:
+def node_key(node: Any, tensors: dict[str, Any]) -> tuple[Any, ...]:
     """Equal for two nodes that may be one."""
     if subgraphs(node):
         return (id(node),)
@@ -137,7 +137,7 @@ class Merger:
 
     def add_computed(self, evaluation: list[Any], training: list[Any]) -> None:
         """Pairs keep the order of both lists, so that no cycle can arise."""
-        keys = ([likeness(node, self.tensors) for node in each] for each in (evaluation, training))
+        keys = ([node_key(node, self.tensors) for node in each] for each in (evaluation, training))
         matcher = SequenceMatcher(None, next(keys), next(keys), autojunk=False)
         for change, start, end, training_start, training_end in matcher.get_opcodes():
             nodes, twins = evaluation[start:end], training[training_start:training_end]

@@ -7,16 +7,17 @@
 #include <time.h>
 #include <unistd.h>
 
-sc_seat sc_own_seat(void) {
-    sc_seat seat = {0};
-    gethostname(seat.machine, sizeof seat.machine - 1);
+sc_placement sc_own_placement(void) {
+    sc_placement placement = {0};
+    gethostname(placement.machine, sizeof placement.machine - 1);
 #ifdef CPU_ISSET
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed)) return seat;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return placement;
     for (int core = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &allowed)) seat.cores = sc_hash_mix(seat.cores, (uint64_t)core + 1);
+        if (CPU_ISSET(core, &allowed))
+            placement.cores = sc_hash_mix(placement.cores, (uint64_t)core + 1);
 #endif
-    return seat;
+    return placement;
 }
 
 int sc_machine_cores(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }

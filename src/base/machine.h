@@ -5,11 +5,11 @@
 #include <stdint.h>
 
 /* Where a process runs. It has no padding, so it may be sent and compared as bytes. */
-typedef struct sc_seat {
+typedef struct sc_placement {
     char machine[64];
     uint64_t cores; /* equal for processes that may use the same ones */
-} sc_seat;
-sc_seat sc_own_seat(void);
+} sc_placement;
+sc_placement sc_own_placement(void);
 int sc_machine_cores(void); /* whether or not this process may use them */
 
 void sc_sleep(double seconds);

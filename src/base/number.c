@@ -16,8 +16,7 @@ bool sc_parse_integer(const char *text, int64_t *value) {
     return !*end && !errno;
 }
 
-/* digits * 10^exponent, correctly rounded. digits: [capacity], of which the first `count` are set.
- */
+/* digits * 10^exponent, correctly rounded. digits: [capacity], with the first `count` set. */
 static double scaled(char *digits, int count, size_t capacity, int64_t exponent) {
     if (count > 15 || llabs(exponent) > 22) {
         /* With no decimal point in it, the text reads alike in every locale. */

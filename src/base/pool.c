@@ -12,7 +12,7 @@ enum { SPINS_PER_YIELD = 256 };
 #define SPIN_SECONDS 300e-6 /* longer than the gaps within a step */
 
 typedef struct worker {
-    alignas(SC_ALIGNMENT) _Atomic uint64_t stretch; /* unclaimed tasks: end << 32 | next */
+    alignas(SC_ALIGNMENT) _Atomic uint64_t range; /* unclaimed tasks: end << 32 | next */
     sc_thread thread;
     sc_pool *pool;
     int index;
@@ -34,11 +34,11 @@ struct sc_pool {
 
 /* Owners claim from the front and helpers from the back. Returns -1 when nothing is left. */
 static int64_t claim(worker *owner, bool from_front) {
-    uint64_t stretch = atomic_load(&owner->stretch);
-    while ((uint32_t)stretch < stretch >> 32) {
-        uint64_t rest = from_front ? stretch + 1 : stretch - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&owner->stretch, &stretch, rest))
-            return from_front ? (uint32_t)stretch : (int64_t)(rest >> 32);
+    uint64_t range = atomic_load(&owner->range);
+    while ((uint32_t)range < range >> 32) {
+        uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&owner->range, &range, rest))
+            return from_front ? (uint32_t)range : (int64_t)(rest >> 32);
     }
     return -1;
 }
@@ -121,7 +121,7 @@ void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count) {
     for (int i = 0; i < pool->threads; i++) {
         uint64_t first = (uint64_t)(count * i / pool->threads);
         uint64_t end = (uint64_t)(count * (i + 1) / pool->threads);
-        atomic_store(&pool->workers[i].stretch, end << 32 | first);
+        atomic_store(&pool->workers[i].range, end << 32 | first);
     }
     post(pool);
     work(pool, 0);

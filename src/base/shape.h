@@ -1,5 +1,4 @@
-/* shape.h: dimensions, strides and walks over them. A scull_operand describes any strided tensor.
- */
+/* shape.h: shapes, strides and walks over them. A scull_operand describes any strided tensor. */
 #ifndef SC_SHAPE_H
 #define SC_SHAPE_H
 

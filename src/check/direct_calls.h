@@ -43,8 +43,7 @@ static scull_status call_sgd(scull_context *c, const sc_case *row, const scull_t
     return scull_tensor_sgd(c, &call);
 }
 
-/* The table, the rows, the learning rate and the ids; then the master with `flag`, or the skip
- * flag. */
+/* Table, rows, learning rate and ids; then the master with `flag`, or the skip flag. */
 static scull_status call_sparse_sgd(scull_context *c, const sc_case *row, const scull_tensor *t) {
     scull_sgd_call call = {sizeof call,          t, .gradient = t + 1, .rate = t + 2, .ids = t + 3,
                            .height = t->shape[0]};

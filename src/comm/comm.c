@@ -1,4 +1,4 @@
-/* comm.c: joining replicas and leaving them, and the queue of flights. */
+/* comm.c: joining replicas and leaving them, and the queue of requests. */
 #include "comm/comm.h"
 
 #include "base/dtype.h"
@@ -15,13 +15,13 @@
 enum { HOST_BUCKET_BYTES = 1 << 17, CARD_BUCKET_BYTES = 1 << 22 };
 
 _Static_assert(sizeof(sc_shutdown_message) == SC_SHUTDOWN_BYTES,
-               "a transport has room for just that");
+               "that is the size that a transport carries");
 
 sc_replica_name sc_name_of_replica(const sc_comm *comm, int32_t index) {
     sc_replica_name name;
-    bool is_placed = comm->seats && *comm->seats[index].machine;
+    bool is_placed = comm->placements && *comm->placements[index].machine;
     snprintf(name.chars, sizeof name.chars, is_placed ? "replica %d (on %s)" : "replica %d", index,
-             is_placed ? comm->seats[index].machine : "");
+             is_placed ? comm->placements[index].machine : "");
     return name;
 }
 
@@ -36,7 +36,7 @@ double sc_wait_a_little(sc_waiting *waiting) {
     return waiting->seconds;
 }
 
-/* ---- Flights ------------------------------------------------------------------------------- */
+/* ---- Requests ------------------------------------------------------------------------------ */
 
 static bool is_forked(const sc_comm *comm) { return comm->process != sc_process_id(); }
 
@@ -79,27 +79,27 @@ int64_t sc_result_bytes(const sc_comm *comm, const sc_collective *what) {
 }
 
 /* NULL when there is no memory. */
-static sc_flight *new_flight(sc_comm *comm, sc_collective what) {
-    if (comm->awaited == comm->started) comm->started = comm->awaited = comm->relay.landed = 0;
-    if (!sc_reserve(comm->host, &comm->flights, &comm->flight_capacity, comm->started + 1,
-                    sizeof *comm->flights))
+static sc_comm_request *new_request(sc_comm *comm, sc_collective what) {
+    if (comm->awaited == comm->started) comm->started = comm->awaited = comm->relay.completed = 0;
+    if (!sc_reserve(comm->host, &comm->requests, &comm->request_capacity, comm->started + 1,
+                    sizeof *comm->requests))
         return NULL;
-    sc_flight *flight = &comm->flights[comm->started++];
-    flight->what = what;
-    flight->started_at = sc_seconds();
-    return flight;
+    sc_comm_request *request = &comm->requests[comm->started++];
+    request->what = what;
+    request->started_at = sc_seconds();
+    return request;
 }
 
 scull_status sc_comm_start(sc_comm *comm, sc_collective what) {
     SC_TRY(need_whole(comm));
-    sc_flight *flight = new_flight(comm, what);
-    return sc_comm_break(comm, flight ? comm->exchanger->start(comm, flight) : SCULL_ERR_MEMORY);
+    sc_comm_request *request = new_request(comm, what);
+    return sc_comm_break(comm, request ? comm->exchanger->start(comm, request) : SCULL_ERR_MEMORY);
 }
 
-scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_flight **flight) {
+scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_comm_request **request) {
     SC_TRY(need_whole(comm));
-    *flight = &comm->flights[comm->awaited];
-    return sc_comm_break(comm, comm->exchanger->await(comm, &comm->flights[comm->awaited++], to));
+    *request = &comm->requests[comm->awaited];
+    return sc_comm_break(comm, comm->exchanger->await(comm, &comm->requests[comm->awaited++], to));
 }
 
 scull_status sc_comm_poll(sc_comm *comm) {
@@ -122,12 +122,12 @@ void *sc_comm_buffer(sc_comm *comm, int64_t bytes) {
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
     SC_TRY(need_whole(comm));
     if (!comm->transport) return sc_comm_break(comm, sc_nccl_gather(comm, own, all, bytes));
-    sc_flight *flight = new_flight(comm, (sc_collective){true, SCULL_U8, .count = bytes});
-    if (!flight) return sc_comm_break(comm, SCULL_ERR_MEMORY);
-    flight->data = all;
-    memmove(flight->data + comm->index * bytes, own, (size_t)bytes);
+    sc_comm_request *request = new_request(comm, (sc_collective){true, SCULL_U8, .count = bytes});
+    if (!request) return sc_comm_break(comm, SCULL_ERR_MEMORY);
+    request->data = all;
+    memmove(request->data + comm->index * bytes, own, (size_t)bytes);
     comm->awaited++;
-    return sc_comm_break(comm, sc_relay_land(comm, flight));
+    return sc_comm_break(comm, sc_relay_complete(comm, request));
 }
 
 static bool is_cuda(const scull_device *device) {
@@ -154,9 +154,10 @@ static scull_status greet(sc_comm *comm) {
             transport->post(transport, (sc_route){peer, SC_SHUTDOWN_LANE, false},
                             &comm->shutdowns[peer], sizeof *comm->shutdowns);
     if (!transport->spans_processes) return SCULL_OK;
-    comm->seats = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->seats);
-    sc_seat seat = sc_own_seat();
-    return comm->seats ? sc_comm_gather(comm, &seat, comm->seats, sizeof seat) : SCULL_ERR_MEMORY;
+    comm->placements = sc_alloc(comm->host, (size_t)comm->count, sizeof *comm->placements);
+    sc_placement placement = sc_own_placement();
+    return comm->placements ? sc_comm_gather(comm, &placement, comm->placements, sizeof placement)
+                            : SCULL_ERR_MEMORY;
 }
 
 scull_status sc_comm_open(const scull_host *host, const scull_replica_options *options,
@@ -260,8 +261,8 @@ void sc_comm_close(sc_comm *comm) {
     if (comm->transport && !is_forked(comm))
         comm->transport->close(comm->transport, send_shutdown(comm));
     if (comm->nccl && !is_forked(comm)) sc_nccl_close(comm);
-    for (int64_t i = 0; i < comm->flight_capacity; i++) sc_free(host, comm->flights[i].staging);
-    void *owned[] = {comm->flights, comm->buffer,    comm->relay.scratch,
-                     comm->seats,   comm->shutdowns, comm};
+    for (int64_t i = 0; i < comm->request_capacity; i++) sc_free(host, comm->requests[i].staging);
+    void *owned[] = {comm->requests,   comm->buffer,    comm->relay.scratch,
+                     comm->placements, comm->shutdowns, comm};
     for (int i = 0; i < SC_COUNT(owned); i++) sc_free(host, owned[i]);
 }

@@ -18,31 +18,31 @@ typedef struct sc_collective {
 } sc_collective;
 
 /* A collective from its start until it has been awaited. */
-typedef struct sc_flight {
+typedef struct sc_comm_request {
     sc_collective what;
-    double started_at, landed_at; /* sc_seconds */
-    char *data;                   /* relay.c: `to` as the host sees it */
-    /* These are kept for the next flight in this place. */
+    double started_at, completed_at; /* sc_seconds */
+    char *data;                      /* relay.c: `to` as the host sees it */
+    /* These are kept for the next request in this place. */
     char *staging;
     int64_t staging_bytes;
     void *event;
-} sc_flight;
+} sc_comm_request;
 
 typedef struct sc_comm sc_comm;
 
 /* How collectives on the device's memory are done: by relay.c on a transport, or by nccl.c. */
 typedef struct sc_exchanger {
-    /* `from` is free again on return. `to` must be left alone until the flight is awaited. */
-    scull_status (*start)(sc_comm *comm, sc_flight *flight);
+    /* `from` is free again on return. `to` must be left alone until the request is awaited. */
+    scull_status (*start)(sc_comm *comm, sc_comm_request *request);
     /* Later work on the device sees the result, at `to`. */
-    scull_status (*await)(sc_comm *comm, sc_flight *flight, scull_memory to);
-    /* Optional. Moves flights on, and never waits. */
+    scull_status (*await)(sc_comm *comm, sc_comm_request *request, scull_memory to);
+    /* Optional. Moves requests on, and never waits. */
     scull_status (*poll)(sc_comm *comm);
     /* Optional. Returns when the device has finished what was awaited, or the time is up. */
     scull_status (*wait_for_all)(sc_comm *comm);
 } sc_exchanger;
 
-/* A replica's last word. */
+/* What a replica sends the others as it closes. */
 typedef struct sc_shutdown_message {
     int64_t collectives; /* that it has seen through */
     int32_t status;      /* why it leaves */
@@ -52,8 +52,8 @@ typedef struct sc_shutdown_message {
 
 typedef struct sc_relay {
     int64_t collectives; /* finished */
-    int64_t landed;      /* of the flights */
-    int64_t done, round; /* elements of the flight after those: finished, and on their way */
+    int64_t completed;   /* of the requests */
+    int64_t done, round; /* elements of the request after those: finished, and on their way */
     enum { SC_IDLE, SC_SUMMING, SC_SPREADING } phase;
     char *scratch;
     int64_t scratch_bytes;
@@ -72,14 +72,14 @@ struct sc_comm {
     int64_t bucket_bytes; /* smaller gradients are better sent together */
 
     sc_transport *transport;        /* NULL with the caller's NCCL communicator */
-    sc_seat *seats;                 /* [count], where the transport spans processes */
+    sc_placement *placements;       /* [count], where the transport spans processes */
     sc_shutdown_message *shutdowns; /* [count] */
     sc_relay relay;
     struct sc_nccl *nccl;
     const sc_exchanger *exchanger; /* NULL until the replicas have chosen one */
 
-    sc_flight *flights;
-    int64_t started, awaited, flight_capacity;
+    sc_comm_request *requests;
+    int64_t started, awaited, request_capacity;
     char *buffer;
     int64_t buffer_bytes;
 
@@ -98,23 +98,22 @@ scull_status sc_comm_attach(sc_comm *comm, const scull_device *device, void *sta
                             int64_t card_identity);
 /* How the opening or a job ended, for the shutdown message. NULL is ignored. */
 void sc_comm_note_outcome(sc_comm *comm, scull_status status);
-/* Sends the shutdown message, with the host's message as the reason. Comes before the device
- * closes. */
+/* Sends the shutdown message, with the host's last error. Comes before the device closes. */
 void sc_comm_close(sc_comm *comm);
 
 /* [count][bytes] for sc_comm_gather, until the next call. NULL when there is no memory. */
 void *sc_comm_buffer(sc_comm *comm, int64_t bytes);
-/* In the host's memory, and blocking. all: [count][bytes]. No flight may be on its way. */
+/* In the host's memory, and blocking. all: [count][bytes]. No request may be on its way. */
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes);
 /* Blocking the first time: chooses the exchanger. It precedes sc_comm_start. */
 scull_status sc_comm_get_ready(sc_comm *comm);
 scull_status sc_comm_start(sc_comm *comm, sc_collective what);
-/* The oldest flight. It lasts until the next start. */
-scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_flight **flight);
+/* The oldest request. It lasts until the next start. */
+scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_comm_request **request);
 scull_status sc_comm_poll(sc_comm *comm);
 /* Ends a run of collectives, whose outcome so far is `status`. */
 scull_status sc_comm_finish(sc_comm *comm, scull_status status);
-/* Gives up all flights, with the host's message as the reason. Returns the first such status. */
+/* Gives up all requests, with the host's message as the reason. Returns the first such status. */
 scull_status sc_comm_break(sc_comm *comm, scull_status status);
 
 int64_t sc_result_bytes(const sc_comm *comm, const sc_collective *what);
@@ -134,8 +133,8 @@ double sc_wait_a_little(sc_waiting *waiting);
 
 /* relay.c */
 extern const sc_exchanger sc_relay_exchanger;
-/* Waits for a flight whose `data` is set. */
-scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight);
+/* Waits for a request whose `data` is set. */
+scull_status sc_relay_complete(sc_comm *comm, const sc_comm_request *request);
 /* An error if a replica has left with that many of the relay's collectives finished, or fewer.
  * With -1, if one has left after a failed exchange. */
 scull_status sc_check_shutdowns(sc_comm *comm, int64_t collectives);
@@ -160,12 +159,12 @@ scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t b
 void sc_nccl_abort(sc_comm *comm);
 void sc_nccl_close(sc_comm *comm);
 
-/* placement.c. seats: [count], or NULL for threads of one process. */
+/* placement.c. placements: [count], or NULL for threads of one process. */
 /* The replica's place among those on its machine, modulo the cards there. */
-int32_t sc_card_for(const sc_seat *seats, int32_t index, int32_t cards);
+int32_t sc_card_for(const sc_placement *placements, int32_t index, int32_t cards);
 /* Its part of the cores that it may use, shared with the replicas that may use the same. */
-int sc_threads_for(const sc_seat *seats, int32_t count, int32_t index, int cores);
+int sc_threads_for(const sc_placement *placements, int32_t count, int32_t index, int cores);
 /* cards: [count] identities. Whether two replicas have the same card of the same machine. */
-bool sc_is_card_shared(const sc_seat *seats, int32_t count, const int64_t *cards);
+bool sc_is_card_shared(const sc_placement *placements, int32_t count, const int64_t *cards);
 
 #endif

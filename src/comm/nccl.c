@@ -65,10 +65,10 @@ static void *pointer_to(scull_memory memory) {
                     (uintptr_t)memory.offset);
 }
 
-static scull_status start(sc_comm *comm, sc_flight *flight) {
+static scull_status start(sc_comm *comm, sc_comm_request *request) {
     sc_nccl *nccl = comm->nccl;
     const scull_device *device = comm->device;
-    const sc_collective *what = &flight->what;
+    const sc_collective *what = &request->what;
     int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
     /* In place, so that the plan may use `from` again at once. */
     scull_memory own = {what->to.buffer,
@@ -87,16 +87,16 @@ static scull_status start(sc_comm *comm, sc_flight *flight) {
                                                              nccl->handle, stream)
                                        : nccl->api.AllReduce(from, to, (size_t)what->count, type,
                                                              SC_NCCL_SUM, nccl->handle, stream)));
-    return mark(comm, SCULL_STREAM_EXCHANGE, &flight->event);
+    return mark(comm, SCULL_STREAM_EXCHANGE, &request->event);
 }
 
-static scull_status await(sc_comm *comm, sc_flight *flight, scull_memory to) {
+static scull_status await(sc_comm *comm, sc_comm_request *request, scull_memory to) {
     const scull_device *device = comm->device;
-    SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_COMPUTE, flight->event));
-    flight->landed_at = sc_seconds();
-    if (pointer_to(to) == pointer_to(flight->what.to)) return SCULL_OK;
-    return device->copy(comm->device_state, to, flight->what.to,
-                        sc_result_bytes(comm, &flight->what));
+    SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_COMPUTE, request->event));
+    request->completed_at = sc_seconds();
+    if (pointer_to(to) == pointer_to(request->what.to)) return SCULL_OK;
+    return device->copy(comm->device_state, to, request->what.to,
+                        sc_result_bytes(comm, &request->what));
 }
 
 /* A blocking call on the device would wait for a dead peer for ever. */
@@ -136,10 +136,10 @@ scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t b
         nccl->buffer_bytes = comm->count * bytes;
     }
     scull_memory from = {nccl->buffer, comm->index * bytes}, to = {nccl->buffer, 0};
-    const sc_flight *flight;
+    const sc_comm_request *request;
     SC_TRY(device->upload(state, from, own, bytes));
     SC_TRY(sc_comm_start(comm, (sc_collective){true, SCULL_U8, bytes, from, to}));
-    SC_TRY(sc_comm_await(comm, to, &flight));
+    SC_TRY(sc_comm_await(comm, to, &request));
     SC_TRY(wait_for_all(comm));
     return device->download(state, all, to, comm->count * bytes);
 }
@@ -165,7 +165,7 @@ static scull_status connect_cards(sc_comm *comm, int64_t *cards, sc_nccl_id *ids
                           sizeof *cards));
     for (int32_t i = 0; i < comm->count && !obstacle; i++)
         if (cards[i] < 0) obstacle = "another replica cannot load it";
-    if (!obstacle && sc_is_card_shared(comm->seats, comm->count, cards))
+    if (!obstacle && sc_is_card_shared(comm->placements, comm->count, cards))
         obstacle = "two replicas share a card";
     if (obstacle) {
         if (!comm->index)
@@ -208,9 +208,9 @@ void sc_nccl_close(sc_comm *comm) {
         (void)device->wait(comm->device_state);
         device->release_event(comm->device_state, nccl->event);
     }
-    for (int64_t i = 0; i < comm->flight_capacity; i++)
-        if (comm->flights[i].event)
-            device->release_event(comm->device_state, comm->flights[i].event);
+    for (int64_t i = 0; i < comm->request_capacity; i++)
+        if (comm->requests[i].event)
+            device->release_event(comm->device_state, comm->requests[i].event);
     if (nccl->buffer) device->release(comm->device_state, nccl->buffer);
     sc_library_close(nccl->library);
     sc_free(comm->host, nccl);

@@ -3,7 +3,7 @@
  * For a sum, each replica receives one part of the elements from all the others, adds them up in
  * the order of the replicas, and sends the sums back. That moves as few bytes as a ring does, and
  * the bits depend on neither the length nor the library. Each replica also hears from each other
- * one directly, so it can name one that is silent. Flights take their turns, one after another. */
+ * one directly, so it can name one that is silent. Requests take their turns, one after another. */
 #include "base/dtype.h"
 #include "base/os.h"
 #include "base/shape.h"
@@ -44,14 +44,14 @@ typedef struct part {
 } part;
 
 /* What that replica sums, or gives to a gather, in the round at hand. */
-static part part_of(const sc_comm *comm, const sc_flight *flight, int32_t replica) {
+static part part_of(const sc_comm *comm, const sc_comm_request *request, int32_t replica) {
     const sc_relay *r = &comm->relay;
-    int64_t size = sc_dtype_bytes(flight->what.dtype);
-    if (flight->what.gathers)
-        return (part){flight->data + (replica * flight->what.count + r->done) * size,
+    int64_t size = sc_dtype_bytes(request->what.dtype);
+    if (request->what.gathers)
+        return (part){request->data + (replica * request->what.count + r->done) * size,
                       r->round * size};
     int64_t first = r->round * replica / comm->count, end = r->round * (replica + 1) / comm->count;
-    return (part){flight->data + (r->done + first) * size, (end - first) * size};
+    return (part){request->data + (r->done + first) * size, (end - first) * size};
 }
 
 /* Where that replica's terms for our own part arrive. */
@@ -59,23 +59,23 @@ static char *terms_of(const sc_comm *comm, part own, int32_t replica) {
     return comm->relay.scratch + (replica - (replica > comm->index)) * own.bytes;
 }
 
-static void post_round(sc_comm *comm, const sc_flight *flight) {
+static void post_round(sc_comm *comm, const sc_comm_request *request) {
     sc_transport *transport = comm->transport;
-    part own = part_of(comm, flight, comm->index);
+    part own = part_of(comm, request, comm->index);
     bool sums = comm->relay.phase == SC_SUMMING;
     /* Each begins with another peer, so that no one gets all messages at once. */
     for (int32_t i = 1; i < comm->count; i++) {
         int32_t peer = (comm->index + i) % comm->count;
-        part theirs = part_of(comm, flight, peer), out = sums ? theirs : own;
+        part theirs = part_of(comm, request, peer), out = sums ? theirs : own;
         part in = sums ? (part){terms_of(comm, own, peer), own.bytes} : theirs;
         transport->post(transport, (sc_route){peer, SC_DATA_LANE, false}, in.data, in.bytes);
         transport->post(transport, (sc_route){peer, SC_DATA_LANE, true}, out.data, out.bytes);
     }
 }
 
-static void add_terms(const sc_comm *comm, const sc_flight *flight) {
-    scull_dtype dtype = flight->what.dtype;
-    part own = part_of(comm, flight, comm->index);
+static void add_terms(const sc_comm *comm, const sc_comm_request *request) {
+    scull_dtype dtype = request->what.dtype;
+    part own = part_of(comm, request, comm->index);
     int64_t count = own.bytes / sc_dtype_bytes(dtype);
     char *earlier = terms_of(comm, own, 0);
     for (int32_t replica = 1; replica < comm->count; replica++)
@@ -83,16 +83,16 @@ static void add_terms(const sc_comm *comm, const sc_flight *flight) {
             replica == comm->index ? earlier : terms_of(comm, own, replica), count);
 }
 
-static scull_status begin_round(sc_comm *comm, const sc_flight *flight) {
+static scull_status begin_round(sc_comm *comm, const sc_comm_request *request) {
     sc_relay *r = &comm->relay;
-    int64_t size = sc_dtype_bytes(flight->what.dtype);
-    r->round = sc_min(flight->what.count - r->done, ROUND_BYTES / size);
-    r->phase = flight->what.gathers ? SC_SPREADING : SC_SUMMING;
+    int64_t size = sc_dtype_bytes(request->what.dtype);
+    r->round = sc_min(request->what.count - r->done, ROUND_BYTES / size);
+    r->phase = request->what.gathers ? SC_SPREADING : SC_SUMMING;
     if (r->phase == SC_SUMMING &&
         !grow(comm->host, &r->scratch, &r->scratch_bytes,
               (comm->count - 1) * sc_ceil_div(r->round, comm->count) * size))
         return SCULL_ERR_MEMORY;
-    post_round(comm, flight);
+    post_round(comm, request);
     return SCULL_OK;
 }
 
@@ -116,11 +116,11 @@ static scull_status check_peer(sc_comm *comm, int32_t peer, bool *is_heard) {
                    sc_name_of_replica(comm, peer).chars);
 }
 
-static scull_status poll_flights(sc_comm *comm) {
+static scull_status poll_requests(sc_comm *comm) {
     sc_relay *r = &comm->relay;
-    while (r->landed < comm->started) {
-        sc_flight *flight = &comm->flights[r->landed];
-        if (r->phase == SC_IDLE) SC_TRY(begin_round(comm, flight));
+    while (r->completed < comm->started) {
+        sc_comm_request *request = &comm->requests[r->completed];
+        if (r->phase == SC_IDLE) SC_TRY(begin_round(comm, request));
         bool all_are_heard = true, is_heard;
         for (int32_t peer = 0; peer < comm->count; peer++) {
             SC_TRY(check_peer(comm, peer, &is_heard));
@@ -128,17 +128,17 @@ static scull_status poll_flights(sc_comm *comm) {
         }
         if (!all_are_heard) break;
         if (r->phase == SC_SUMMING) {
-            add_terms(comm, flight);
+            add_terms(comm, request);
             r->phase = SC_SPREADING;
-            post_round(comm, flight);
+            post_round(comm, request);
             continue;
         }
         r->phase = SC_IDLE;
         r->done += r->round;
-        if (r->done < flight->what.count) continue;
-        flight->landed_at = sc_seconds();
+        if (r->done < request->what.count) continue;
+        request->completed_at = sc_seconds();
         r->done = 0;
-        r->landed++;
+        r->completed++;
         r->collectives++;
     }
     return SCULL_OK;
@@ -176,12 +176,12 @@ static scull_status name_the_silent(sc_comm *comm) {
                    names, comm->timeout, sc_name_of_replica(comm, comm->index).chars);
 }
 
-scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight) {
+scull_status sc_relay_complete(sc_comm *comm, const sc_comm_request *request) {
     const sc_relay *r = &comm->relay;
     sc_waiting waiting = {0};
     for (int64_t collectives = r->collectives, done = r->done;;) {
-        SC_TRY(poll_flights(comm));
-        if (r->landed > flight - comm->flights) return SCULL_OK;
+        SC_TRY(poll_requests(comm));
+        if (r->completed > request - comm->requests) return SCULL_OK;
         if (collectives != r->collectives || done != r->done)
             waiting = (sc_waiting){0}, collectives = r->collectives, done = r->done;
         SC_TRY(sc_check_shutdowns(comm, collectives));
@@ -192,25 +192,25 @@ scull_status sc_relay_land(sc_comm *comm, const sc_flight *flight) {
 static char *address_of(scull_memory memory) { return (char *)memory.buffer + memory.offset; }
 
 /* Memory that the host cannot follow goes through a copy. */
-static scull_status start(sc_comm *comm, sc_flight *flight) {
+static scull_status start(sc_comm *comm, sc_comm_request *request) {
     const scull_device *device = comm->device;
-    const sc_collective *what = &flight->what;
+    const sc_collective *what = &request->what;
     if (!device->host_memory &&
-        !grow(comm->host, &flight->staging, &flight->staging_bytes, sc_result_bytes(comm, what)))
+        !grow(comm->host, &request->staging, &request->staging_bytes, sc_result_bytes(comm, what)))
         return SCULL_ERR_MEMORY;
-    flight->data = device->host_memory ? address_of(what->to) : flight->staging;
+    request->data = device->host_memory ? address_of(what->to) : request->staging;
     int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
-    char *own = flight->data + (what->gathers ? comm->index * bytes : 0);
+    char *own = request->data + (what->gathers ? comm->index * bytes : 0);
     if (!device->host_memory || own != address_of(what->from))
         return device->download(comm->device_state, own, what->from, bytes);
     return device->wait ? device->wait(comm->device_state) : SCULL_OK;
 }
 
-static scull_status await(sc_comm *comm, sc_flight *flight, scull_memory to) {
-    SC_TRY(sc_relay_land(comm, flight));
-    if (comm->device->host_memory && address_of(to) == flight->data) return SCULL_OK;
-    return comm->device->upload(comm->device_state, to, flight->data,
-                                sc_result_bytes(comm, &flight->what));
+static scull_status await(sc_comm *comm, sc_comm_request *request, scull_memory to) {
+    SC_TRY(sc_relay_complete(comm, request));
+    if (comm->device->host_memory && address_of(to) == request->data) return SCULL_OK;
+    return comm->device->upload(comm->device_state, to, request->data,
+                                sc_result_bytes(comm, &request->what));
 }
 
-const sc_exchanger sc_relay_exchanger = {.start = start, .await = await, .poll = poll_flights};
+const sc_exchanger sc_relay_exchanger = {.start = start, .await = await, .poll = poll_requests};

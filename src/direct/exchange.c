@@ -7,11 +7,11 @@
 #include <inttypes.h>
 
 /* What each replica says of its call before it runs. */
-typedef struct census {
+typedef struct summary {
     uint64_t types; /* a hash of what must be equal */
     int64_t rows, result_rows;
     int64_t status; /* of its own checks */
-} census;
+} summary;
 
 enum { REPLICAS, BUCKET_BYTES, CAPACITY }; /* the call's ints */
 
@@ -21,7 +21,7 @@ static uint64_t hash_of_type(uint64_t hash, const scull_tensor *t, int32_t first
 }
 
 /* Sets the call's capacity, and gives the rows of all replicas. all: [count]. */
-static int64_t compare(sc_call *call, const census *all, int64_t count) {
+static int64_t compare(sc_call *call, const summary *all, int64_t count) {
     int64_t *capacity = &call->attrs.ints[CAPACITY], total = 0;
     for (int64_t i = 0; i < count; i++) {
         total += all[i].rows;
@@ -45,7 +45,7 @@ static int64_t compare(sc_call *call, const census *all, int64_t count) {
 
 /* Each replica first checks its call as if it were alone. What one refuses, all do: else its next
  * call would meet the others' present one. *rows: those of all replicas. */
-static scull_status run(sc_call *call, census own, int64_t *rows) {
+static scull_status run(sc_call *call, summary own, int64_t *rows) {
     call->attrs.ints[CAPACITY] = own.rows;
     sc_call_plan(call);
     sc_comm *comm = call->context && call->context->device ? call->context->comm : NULL;
@@ -54,7 +54,7 @@ static scull_status run(sc_call *call, census own, int64_t *rows) {
         return sc_call_run(call);
     }
     own.status = call->status;
-    census *all = sc_comm_buffer(comm, sizeof own);
+    summary *all = sc_comm_buffer(comm, sizeof own);
     SC_TRY(all ? sc_comm_gather(comm, &own, all, sizeof own)
                : sc_comm_break(comm, SCULL_ERR_MEMORY));
     *rows = compare(call, all, comm->count);
@@ -91,7 +91,7 @@ scull_status scull_tensor_all_reduce(scull_context *context, int64_t input_count
                                      const scull_tensor *inputs, int64_t output_count,
                                      const scull_tensor *outputs) {
     sc_call call = sc_call_begin(context, "all_reduce", build_all_reduce);
-    census own = {0};
+    summary own = {0};
     sc_call_add_lists(&call, input_count, inputs, output_count, outputs);
     for (int64_t i = 0; i < input_count && !call.status; i++)
         own.types = hash_of_type(own.types, &inputs[i], 0);
@@ -147,11 +147,11 @@ scull_status scull_tensor_exchange_rows(scull_context *context, const scull_rows
     if (!ours.status && (c.ids->rank != 1 || c.all_ids->rank != 1))
         sc_call_refuse(&ours, SCULL_ERR_SHAPE, "the ids have rank %d and %d, but must be lists",
                        c.ids->rank, c.all_ids->rank);
-    census own = {0};
+    summary own = {0};
     int64_t total = 0;
     if (!ours.status)
-        own = (census){hash_of_type(1, c.values, 1), c.ids->shape[0],
-                       .result_rows = c.all_ids->shape[0]};
+        own = (summary){hash_of_type(1, c.values, 1), c.ids->shape[0],
+                        .result_rows = c.all_ids->shape[0]};
     SC_TRY(run(&ours, own, &total));
     if (c.count) *c.count = total;
     return SCULL_OK;

@@ -7,8 +7,7 @@
 #include <errno.h>
 #include <jansson.h>
 
-/* A list of dimensions. NULL when there is no memory, which Jansson's calls pass on as a failure.
- */
+/* A shape. NULL when there is no memory, which Jansson's calls pass on as a failure. */
 json_t *sc_json_of_shape(const scull_operand *layout);
 /* False unless it is such a list, of a size that a tensor can have. */
 bool sc_shape_from_json(const json_t *list, scull_dtype dtype, scull_operand *layout);

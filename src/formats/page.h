@@ -18,7 +18,7 @@ typedef struct sc_curve_point {
     double count, step_sum, sum, least, most;
 } sc_curve_point;
 
-/* Each point stands for an equal stretch of the steps. Start with a name and zeros. */
+/* Each point stands for an equal range of the steps. Start with a name and zeros. */
 typedef struct sc_curve {
     const char *name;
     sc_curve_point points[SC_CURVE_POINTS];

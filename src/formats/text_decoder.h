@@ -1,4 +1,4 @@
-/* text_decoder.h: a text file, gzipped or not, as stretches of UTF-8 with no byte-order mark. */
+/* text_decoder.h: a text file, gzipped or not, as chunks of UTF-8 with no byte-order mark. */
 #ifndef SC_TEXT_DECODER_H
 #define SC_TEXT_DECODER_H
 

@@ -52,8 +52,7 @@ typedef struct sc_op {
     scull_opcode opcode; /* SC_SCALAR and SC_REDUCE */
     sc_precision_rule precision;
     bool cheap;         /* better computed twice than stored */
-    bool is_per_sample; /* it draws numbers for each sample: the bind pass sets ints[SC_SAMPLE_AXIS]
-                         */
+    bool is_per_sample; /* it draws random numbers: the bind pass sets ints[SC_SAMPLE_AXIS] */
     bool in_place;      /* the result may take the first input's memory */
     /* Checks the inputs and sets n->type, which starts as requested or as the first input's.
      * A negative dimension is unknown and fits any; -1 asks for a new unknown. May be NULL. */

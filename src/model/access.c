@@ -22,7 +22,7 @@ scull_dtype sc_master_dtype(const scull_model *model, int64_t index) {
                            : model->tensors[slot].type.dtype;
 }
 
-static scull_status move_stretch(scull_model *model, int32_t slot, sc_stretch s, bool to_device) {
+static scull_status move_chunk(scull_model *model, int32_t slot, sc_chunk s, bool to_device) {
     scull_operand ours = sc_dense(model->tensors[slot].type.dtype, 1, &s.count);
     scull_operand theirs = sc_dense(s.dtype, 1, &s.count);
     scull_memory memory = model->memory[slot];
@@ -31,27 +31,27 @@ static scull_status move_stretch(scull_model *model, int32_t slot, sc_stretch s,
                      : sc_download(model->context, &theirs, s.data, &ours, memory);
 }
 
-scull_status sc_read_stretch(scull_model *model, sc_stretch stretch) {
-    scull_role role = stretch.role;
-    int32_t slot = model->roles[role].slots[stretch.index];
-    if (stretch.dtype != model->tensors[slot].type.dtype) {
+scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
+    scull_role role = chunk.role;
+    int32_t slot = model->roles[role].slots[chunk.index];
+    if (chunk.dtype != model->tensors[slot].type.dtype) {
         int32_t own = slot;
-        slot = master_slot(model, role, stretch.index);
+        slot = master_slot(model, role, chunk.index);
         if (slot != own) role = SCULL_STATE;
     }
     if (!model->tensors[slot].has_data) /* one plan draws the whole role */
         SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));
-    return move_stretch(model, slot, stretch, false);
+    return move_chunk(model, slot, chunk, false);
 }
 
-scull_status sc_write_stretch(scull_model *model, sc_stretch stretch) {
-    int32_t slots[] = {model->roles[stretch.role].slots[stretch.index],
-                       master_slot(model, stretch.role, stretch.index)};
-    sc_widen_slot_for(model, slots[0], stretch.dtype);
+scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
+    int32_t slots[] = {model->roles[chunk.role].slots[chunk.index],
+                       master_slot(model, chunk.role, chunk.index)};
+    sc_widen_slot_for(model, slots[0], chunk.dtype);
     for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;
-        SC_TRY(move_stretch(model, slots[i], stretch, true));
+        SC_TRY(move_chunk(model, slots[i], chunk, true));
     }
     return SCULL_OK;
 }

@@ -1,5 +1,5 @@
 /* access.h: what the jobs need of a model beyond scull.h. Mostly that is a weight or a piece of
- * state, a stretch of its elements at a time, so that it can go to or from a file with no whole
+ * state, a chunk of its elements at a time, so that it can go to or from a file with no whole
  * copy. `index` is within the role. */
 #ifndef SC_ACCESS_H
 #define SC_ACCESS_H
@@ -8,17 +8,17 @@
 
 const scull_host *sc_host_of_model(const scull_model *model);
 
-typedef struct sc_stretch {
+typedef struct sc_chunk {
     scull_role role;
     int64_t index, first, count;
     scull_dtype dtype; /* of `data` */
     void *data;        /* [count] */
-} sc_stretch;
+} sc_chunk;
 
 /* A weight that is read in the type of its master copy is read from that. */
-scull_status sc_read_stretch(scull_model *model, sc_stretch stretch);
-/* The caller must write every stretch of the tensor. */
-scull_status sc_write_stretch(scull_model *model, sc_stretch stretch);
+scull_status sc_read_chunk(scull_model *model, sc_chunk chunk);
+/* The caller must write every chunk of the tensor. */
+scull_status sc_write_chunk(scull_model *model, sc_chunk chunk);
 
 /* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);

@@ -210,7 +210,8 @@ static scull_status try_repeating(scull_model *model, sc_cached_plan *entry,
 static scull_status shrink(scull_model *model, sc_cached_plan *entry) {
     static const int cuts[] = {8, 16, 4, 32, 64};
     bool fits = sc_is_within_limit(model, entry->plan);
-    if (!fits) SC_TRY(try_repeating(model, entry, (sc_recomputation){.lightens = true}, &fits));
+    if (!fits)
+        SC_TRY(try_repeating(model, entry, (sc_recomputation){.rematerializes = true}, &fits));
     for (int i = 0; i < SC_COUNT(cuts) && !fits; i++)
         SC_TRY(try_repeating(model, entry, (sc_recomputation){cuts[i], cuts[i] - 1, true}, &fits));
     sc_recomputation enough = entry->plan->target.recomputation;

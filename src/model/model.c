@@ -173,7 +173,7 @@ void scull_model_free(scull_model *model) {
     for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
     for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++) {
         sc_buffer_free(model->context, &model->tensors[slot].buffer);
-        sc_feeder_free(model->context, &model->tensors[slot].feeder);
+        sc_upload_queue_free(model->context, &model->tensors[slot].uploads);
     }
     for (int i = 0; i < SC_OPEN_STEPS; i++) sc_pinned_free(model->context, &model->late[i]);
     sc_buffer_free(model->context, &model->controls);

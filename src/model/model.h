@@ -3,7 +3,7 @@
 #define SC_MODEL_H
 
 #include "plan/collectives.h"
-#include "runtime/transit.h"
+#include "runtime/async_copy.h"
 #include "step/step.h"
 
 enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 };
@@ -12,7 +12,7 @@ typedef struct sc_tensor {
     const char *name; /* as users see it; NULL if they cannot */
     scull_operand type;
     sc_buffer buffer;
-    sc_feeder feeder; /* an input's */
+    sc_upload_queue uploads; /* an input's */
     bool has_shape, has_data;
     bool is_shared; /* its memory is another model's, and must not be written */
 } sc_tensor;
@@ -79,8 +79,8 @@ struct scull_model {
 
     sc_comm *comm;            /* NULL unless there are several replicas */
     int64_t shard_start;      /* in the whole batch; -1 if the caller has not said */
-    int64_t *capacities;      /* [declarations]: the most rows of any replica, at the last census */
-    uint64_t graph_hashes[3]; /* as likeness.h has them; zeros until the first census */
+    int64_t *capacities;      /* [declarations]: the most rows of any replica, when last compared */
+    uint64_t graph_hashes[3]; /* as hashes.h has them; zeros until replicas are first compared */
     bool has_new_weights;     /* that the replicas have not compared yet */
 
     /* Step n of those that scull_start_step began leaves its controls in late[n % SC_OPEN_STEPS].
@@ -140,6 +140,7 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
 /* replicas.c */
 /* Collective. Replaces the plan by one that suits the other replicas' too, and adds the samples of
  * those before this one to *earlier_samples. */
-scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_samples);
+scull_status sc_compare_replicas(scull_model *model, sc_cached_plan **entry,
+                                 int64_t *earlier_samples);
 
 #endif

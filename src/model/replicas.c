@@ -1,7 +1,7 @@
 /* replicas.c: what a model agrees on with its replicas before each update, in one small message:
  * that they are alike, how many samples each has, and how many rows. */
 #include "base/random.h"
-#include "model/likeness.h"
+#include "model/hashes.h"
 #include "model/model.h"
 
 #include <inttypes.h>
@@ -27,14 +27,14 @@ static const char *const fact_names[] = {"steps taken",         "updates made", 
                                          "loss scale",          "betas[0]",     "betas[1]",
                                          MODEL_OPTIONS(NAME_OF)};
 
-typedef struct census {
+typedef struct summary {
     uint64_t seed, parameters; /* the second is a hash */
     double facts[SC_COUNT(fact_names)];
     int64_t samples;
     uint64_t graph[SC_GRAPH_HASHES];
     int64_t has_new_weights;
     int64_t rows[]; /* of each row-sparse gradient */
-} census;
+} summary;
 
 static uint64_t hash_of_parameters(const sc_step_spec *spec, const int64_t *own) {
     uint64_t hash = 0;
@@ -49,18 +49,18 @@ static uint64_t hash_of_parameters(const sc_step_spec *spec, const int64_t *own)
     return hash;
 }
 
-static scull_status fill_in(scull_model *model, const sc_cached_plan *entry, census *own) {
+static scull_status fill_in(scull_model *model, const sc_cached_plan *entry, summary *own) {
     const sc_step_spec *spec = &model->spec;
     const scull_model_options *o = &spec->options;
     sc_control_word words[SC_CONTROL_COUNT];
     SC_TRY(sc_read_controls(model, words));
-    *own = (census){o->seed,
-                    hash_of_parameters(spec, entry->own),
-                    {(double)words[SC_STEP].integer, (double)words[SC_UPDATES].integer,
-                     words[SC_BASE_LEARNING_RATE].real, words[SC_LOSS_SCALE].real, spec->betas[0],
-                     spec->betas[1], MODEL_OPTIONS(VALUE_OF)},
-                    entry->samples,
-                    .has_new_weights = model->has_new_weights};
+    *own = (summary){o->seed,
+                     hash_of_parameters(spec, entry->own),
+                     {(double)words[SC_STEP].integer, (double)words[SC_UPDATES].integer,
+                      words[SC_BASE_LEARNING_RATE].real, words[SC_LOSS_SCALE].real, spec->betas[0],
+                      spec->betas[1], MODEL_OPTIONS(VALUE_OF)},
+                     entry->samples,
+                     .has_new_weights = model->has_new_weights};
     _Static_assert(sizeof own->graph == sizeof model->graph_hashes, "they are the same hashes");
     if (!model->graph_hashes[SC_STRUCTURE]) SC_TRY(sc_hash_graph(model, model->graph_hashes));
     memcpy(own->graph, model->graph_hashes, sizeof own->graph);
@@ -69,7 +69,7 @@ static scull_status fill_in(scull_model *model, const sc_cached_plan *entry, cen
     return SCULL_OK;
 }
 
-static scull_status need_alike(const scull_model *model, const census *first, const census *other,
+static scull_status need_alike(const scull_model *model, const summary *first, const summary *other,
                                int32_t replica) {
     if (first->parameters != other->parameters || first->seed != other->seed)
         return sc_fail(model->host, SCULL_ERR_USAGE,
@@ -122,12 +122,13 @@ static scull_status need_same_weights(scull_model *model) {
     return SCULL_OK;
 }
 
-scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t *earlier_samples) {
+scull_status sc_compare_replicas(scull_model *model, sc_cached_plan **entry,
+                                 int64_t *earlier_samples) {
     sc_comm *comm = model->comm;
     const int64_t *own = (*entry)->own;
-    int64_t count = model->spec.count, bytes = sizeof(census);
+    int64_t count = model->spec.count, bytes = sizeof(summary);
     for (int64_t i = 0; i < count; i++) bytes += own[i] >= 0 ? (int64_t)sizeof(int64_t) : 0;
-    census *first = sc_comm_buffer(comm, bytes);
+    summary *first = sc_comm_buffer(comm, bytes);
     if (!first) return SCULL_ERR_MEMORY;
     SC_TRY(fill_in(model, *entry, first));
     SC_TRY(sc_comm_gather(comm, first, first, bytes));
@@ -135,7 +136,7 @@ scull_status sc_take_census(scull_model *model, sc_cached_plan **entry, int64_t 
     bool has_new_weights = false;
     memcpy(model->capacities, own, (size_t)count * sizeof *own);
     for (int32_t replica = 0; replica < comm->count; replica++) {
-        const census *other = (census *)((char *)first + replica * bytes);
+        const summary *other = (summary *)((char *)first + replica * bytes);
         SC_TRY(need_alike(model, first, other, replica));
         has_new_weights |= other->has_new_weights != 0;
         *earlier_samples += replica < comm->index ? other->samples : 0;

@@ -148,8 +148,8 @@ static scull_status put(scull_model *model, int32_t slot, const transfer *t, boo
         return scull_tensor_copy(model->context, &ours, t->on_device);
     }
     scull_memory memory = model->memory[slot];
-    return is_input ? sc_send_ahead(model->context, &tensor->feeder, &tensor->type, memory,
-                                    &t->layout, t->data)
+    return is_input ? sc_upload_async(model->context, &tensor->uploads, &tensor->type, memory,
+                                      &t->layout, t->data)
                     : sc_upload(model->context, &tensor->type, memory, &t->layout, t->data);
 }
 

@@ -69,7 +69,7 @@ scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int6
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "linear", x);
     int64_t width =
-        input_width(g, "linear", name, x, x->type.rank - 1, "a last axis whose dimension is known");
+        input_width(g, "linear", name, x, x->type.rank - 1, "a last axis of known size");
     need_size(g, "linear", name, "features", features);
     scull_operand type = {.dtype = x->type.dtype, .rank = 2, .shape = {features, width}};
     sc_node *weight = scull_transpose(g, drawn(g, name, "weight", &type, width), 0, 1);
@@ -183,8 +183,7 @@ static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_no
                          double epsilon) {
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, op, x);
-    int64_t width =
-        input_width(g, op, name, x, x->type.rank - 1, "a last axis whose dimension is known");
+    int64_t width = input_width(g, op, name, x, x->type.rank - 1, "a last axis of known size");
     if (!(epsilon >= 0 && isfinite(epsilon)))
         sc_refuse(g, SCULL_ERR_USAGE, "%s '%s': epsilon is %g, but must be 0 or more", op, name,
                   epsilon);

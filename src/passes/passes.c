@@ -59,7 +59,7 @@ scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
     g = after(sc_widen_at_use, g, values, count, target);
     g = after(sc_recompute, g, values, count, target);
     g = after(sc_lower, g, values, count, target);
-    g = after(sc_lighten, g, values, count, target);
+    g = after(sc_rematerialize, g, values, count, target);
     g = after(sc_choose_strides, g, values, count, target);
     sc_free(host, values);
     return g;

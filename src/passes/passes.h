@@ -3,7 +3,7 @@
  *   sc_prepare: bind shapes, add adapters, choose precisions, trim
  *   (the caller adds gradients, updates and assignments to that graph)
  *   sc_finish:  trim again, widen 16-bit weights where they are used, recompute if asked,
- *               decompose what the device lacks, lighten, choose strides
+ *               decompose what the device lacks, rematerialize, choose strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -15,7 +15,7 @@
 /* The forward pass is cut into `segments`, of which the first `repeated` are computed twice. */
 typedef struct sc_recomputation {
     int segments, repeated;
-    bool lightens; /* however little the backward pass keeps; see lighten.c */
+    bool rematerializes; /* however little the backward pass keeps; see rematerialize.c */
 } sc_recomputation;
 
 typedef enum sc_way { SC_NATIVE, SC_DECOMPOSED, SC_FALLS_BACK } sc_way;
@@ -129,7 +129,7 @@ void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **va
 /* One of these gives false, and leaves `values` as they were, if it has nothing to do. */
 typedef bool sc_pass(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                      const sc_target *target);
-sc_pass sc_trim, sc_widen_at_use, sc_recompute, sc_lower, sc_lighten;
+sc_pass sc_trim, sc_widen_at_use, sc_recompute, sc_lower, sc_rematerialize;
 /* widen.c: a 16-bit weight as f32, by a cast that sc_widen_at_use moves to each reader. */
 sc_node *sc_widened_weight(scull_graph *g, sc_node *variable);
 sc_pass sc_choose_strides; /* values: pairs of a variable and what it is assigned */

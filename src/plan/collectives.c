@@ -15,18 +15,18 @@ static scull_status await(void *state, const scull_kernel *kernel, void *prepare
                           const scull_memory *operands, scull_memory workspace) {
     (void)prepared, (void)workspace;
     scull_context *context = state;
-    const sc_flight *flight;
-    SC_TRY(sc_comm_await(context->comm, operands[1], &flight));
+    const sc_comm_request *request;
+    SC_TRY(sc_comm_await(context->comm, operands[1], &request));
     if (!context->tracer) return SCULL_OK;
     sc_type_text type = sc_text_of(&kernel->space);
     context->tracer(context->tracer_user,
                     &(scull_kernel_event){.size = sizeof(scull_kernel_event),
                                           .call = "exchange",
-                                          .op = flight->what.gathers ? "all_gather" : "all_reduce",
+                                          .op = request->what.gathers ? "all_gather" : "all_reduce",
                                           .text = type.chars,
                                           .index = -1,
-                                          .start = flight->started_at,
-                                          .seconds = flight->landed_at - flight->started_at,
+                                          .start = request->started_at,
+                                          .seconds = request->completed_at - request->started_at,
                                           .bytes = (double)sc_bytes(&kernel->space)});
     return SCULL_OK;
 }

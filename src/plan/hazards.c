@@ -13,8 +13,8 @@ typedef struct sc_touch {
 
 typedef struct sc_part_use {
     int64_t first, end; /* its touches */
-    uint64_t
-        follows[SC_STRETCH / WORD_BITS]; /* a bit for itself and each part that it comes after */
+    uint64_t follows[SC_HAZARD_WINDOW /
+                     WORD_BITS]; /* a bit for itself and each part that it comes after */
 } sc_part_use;
 
 static bool add_touch(sc_hazards *h, scull_memory memory, sc_touch touch, bool has_addresses) {
@@ -46,9 +46,9 @@ static bool conflict(const sc_hazards *h, const sc_part_use *a, const sc_part_us
     return false;
 }
 
-/* The first part of a stretch waits for all before it, and all in the stretch wait for it. */
+/* The first part of a window waits for all before it, and all in the window wait for it. */
 static void find_earlier(sc_hazards *h, sc_part_use *part, int64_t place) {
-    int64_t base = h->part_count - (place ? place : sc_min(h->part_count, SC_STRETCH));
+    int64_t base = h->part_count - (place ? place : sc_min(h->part_count, SC_HAZARD_WINDOW));
     h->earlier_count = 0;
     for (int64_t i = h->part_count - base - 1; i >= 0; i--) {
         const sc_part_use *other = &h->parts[i];
@@ -63,8 +63,8 @@ static void find_earlier(sc_hazards *h, sc_part_use *part, int64_t place) {
 
 scull_status sc_add_part_of(sc_hazards *h, int64_t count, const sc_launch *launches,
                             const scull_launch *resolved, bool has_addresses) {
-    int64_t place = h->part_count % SC_STRETCH;
-    if (!h->parts && !(h->parts = sc_alloc_raw(h->host, SC_STRETCH, sizeof *h->parts)))
+    int64_t place = h->part_count % SC_HAZARD_WINDOW;
+    if (!h->parts && !(h->parts = sc_alloc_raw(h->host, SC_HAZARD_WINDOW, sizeof *h->parts)))
         return SCULL_ERR_MEMORY;
     if (!place) h->touch_count = 0;
     sc_part_use part = {.first = h->touch_count};

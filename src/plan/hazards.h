@@ -7,16 +7,16 @@
 
 #include "plan/plan.h"
 
-/* Parts are compared only within stretches of this many, so that the work grows linearly. */
-enum { SC_STRETCH = 1024 };
+/* Parts are compared only within windows of this many, so that the work grows linearly. */
+enum { SC_HAZARD_WINDOW = 1024 };
 
 /* Start as {.host = host}. */
 typedef struct sc_hazards {
     const scull_host *host;
-    struct sc_part_use *parts; /* [SC_STRETCH] */
+    struct sc_part_use *parts; /* [SC_HAZARD_WINDOW] */
     struct sc_touch *touches;
     int64_t part_count, touch_count, touch_capacity;
-    int64_t earlier[SC_STRETCH], earlier_count; /* what the last part waits for */
+    int64_t earlier[SC_HAZARD_WINDOW], earlier_count; /* what the last part waits for */
 } sc_hazards;
 
 /* Adds a part: launches that run as one list. has_addresses: as in scull_device_facts. */

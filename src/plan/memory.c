@@ -7,23 +7,23 @@
 
 #include <stdlib.h>
 
-enum { MOST_STRETCHES = 128 }; /* in one list */
+enum { MOST_RANGES = 128 }; /* in one list */
 
 /* Taken bytes. A list of them is by offset, and none touches another. */
-typedef struct stretch {
+typedef struct range {
     int64_t start, end;
-    struct stretch *next;
-} stretch;
+    struct range *next;
+} range;
 
 /* A node of the tree: a range of launches. Node i's halves are nodes 2i and 2i + 1. */
 typedef struct period {
-    stretch *throughout; /* by blocks that are alive in all of it, but not in all of its parent */
-    stretch *at_times;   /* by those, and by the blocks of all nodes below */
+    range *throughout; /* by blocks that are alive in all of it, but not in all of its parent */
+    range *at_times;   /* by those, and by the blocks of all nodes below */
 } period;
 
 /* A lifetime meets at most four nodes on each of the tree's 32 levels. */
 typedef struct obstacles {
-    const stretch *lists[4 * 32];
+    const range *lists[4 * 32];
     int32_t count;
 } obstacles;
 
@@ -35,25 +35,25 @@ static int larger_first(const void *first, const void *second) {
 }
 
 /* Gives up a long list's smallest gap, so that huge graphs too are placed in linear time. */
-static void shorten(stretch *list) {
-    stretch *before = list;
+static void shorten(range *list) {
+    range *before = list;
     int32_t length = 1;
-    for (stretch *s = list; s->next; s = s->next, length++)
+    for (range *s = list; s->next; s = s->next, length++)
         if (s->next->start - s->end < before->next->start - before->end) before = s;
-    if (length <= MOST_STRETCHES) return;
+    if (length <= MOST_RANGES) return;
     before->end = before->next->end;
     before->next = before->next->next;
 }
 
-static void take(sc_planner *p, stretch **head, const sc_block *block) {
+static void take(sc_planner *p, range **head, const sc_block *block) {
     int64_t start = block->offset, end = start + block->bytes;
-    stretch **list = head;
+    range **list = head;
     while (*list && (*list)->end < start) list = &(*list)->next;
-    stretch *s = *list;
+    range *s = *list;
     if (!s || s->start > end) {
-        stretch *added = sc_planner_alloc(p, &p->scratch, 1, sizeof *added);
+        range *added = sc_planner_alloc(p, &p->scratch, 1, sizeof *added);
         if (!added) return;
-        *added = (stretch){start, end, s};
+        *added = (range){start, end, s};
         *list = added;
         shorten(*head);
         return;
@@ -81,7 +81,7 @@ static void collect(obstacles *o, const period *tree, int64_t node, int64_t firs
                     const sc_block *block) {
     if (block->last < first || block->first >= first + length) return;
     bool is_covered = block->first <= first && block->last >= first + length - 1;
-    const stretch *list = is_covered ? tree[node].at_times : tree[node].throughout;
+    const range *list = is_covered ? tree[node].at_times : tree[node].throughout;
     if (list) o->lists[o->count++] = list;
     if (is_covered) return;
     collect(o, tree, 2 * node, first, length / 2, block);
@@ -92,7 +92,7 @@ static void collect(obstacles *o, const period *tree, int64_t node, int64_t firs
 static int64_t best_offset(obstacles *o, int64_t bytes, int64_t piece) {
     int64_t best = -1, best_gap = INT64_MAX, end = 0;
     while (o->count) {
-        const stretch **lowest = o->lists;
+        const range **lowest = o->lists;
         for (int32_t i = 1; i < o->count; i++)
             if (o->lists[i]->start < (*lowest)->start) lowest = &o->lists[i];
         int64_t gap = (*lowest)->start - end;

@@ -96,9 +96,9 @@ static void plan_runs(sc_planner *p, sc_plan *plan) {
     if (falls_back || !may_record) return;
     plan->recording = sc_planner_alloc(p, &plan->region, 1, sizeof *plan->recording);
     if (!plan->recording) return;
-    int64_t stretches = 1;
-    for (int64_t i = 0; i < plan->launch_count; i++) stretches += sc_is_collective(plan, i);
-    plan->recording->handles = sc_planner_alloc(p, &plan->region, stretches, sizeof(void *));
+    int64_t segments = 1;
+    for (int64_t i = 0; i < plan->launch_count; i++) segments += sc_is_collective(plan, i);
+    plan->recording->handles = sc_planner_alloc(p, &plan->region, segments, sizeof(void *));
     plan->recording->slots =
         sc_planner_alloc(p, &plan->region, plan->slot_count, sizeof(scull_memory));
 }

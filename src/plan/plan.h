@@ -45,7 +45,7 @@ typedef struct sc_slot_use {
 } sc_slot_use;
 
 /* The device's recordings of a plan, and the memory of the plan's last run. There is one for each
- * stretch between collectives, which stay outside: NCCL would need all ranks to record at once. */
+ * segment between collectives, which stay outside: NCCL would need all ranks to record at once. */
 typedef struct sc_recording {
     bool exists;
     int failures;

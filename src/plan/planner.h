@@ -38,7 +38,7 @@ typedef struct sc_group {
     bool is_by_rows; /* its reductions along the last axis are SCULL_OP_ROW_SUM and the like */
 } sc_group;
 
-/* A stretch of the arena, in use from one launch to another. */
+/* A range of the arena, in use from one launch to another. */
 typedef struct sc_block {
     int64_t bytes, offset;
     int64_t first, last;

@@ -155,13 +155,13 @@ static bool has_same_addresses(const run *r) {
     return same;
 }
 
-/* Of the stretch from `first`. It is empty at a collective. */
-static int64_t end_of_stretch(const sc_plan *plan, int64_t first) {
+/* Of the segment from `first`. It is empty at a collective. */
+static int64_t end_of_segment(const sc_plan *plan, int64_t first) {
     while (first < plan->launch_count && !sc_is_collective(plan, first)) first++;
     return first;
 }
 
-static scull_status record_stretch(run r, int64_t first, int64_t end) {
+static scull_status record_segment(run r, int64_t first, int64_t end) {
     const scull_device *device = r.context->device;
     sc_recording *recording = r.plan->recording;
     SC_TRY(device->begin_recording(r.context->device_state));
@@ -178,8 +178,8 @@ static void record(const run *r) {
     sc_recording *recording = r->plan->recording;
     scull_status status = SCULL_OK;
     for (int64_t first = 0, end; first < r->plan->launch_count && !status; first = end + 1) {
-        end = end_of_stretch(r->plan, first);
-        if (end > first) status = record_stretch(*r, first, end);
+        end = end_of_segment(r->plan, first);
+        if (end > first) status = record_segment(*r, first, end);
     }
     recording->exists = !status;
     if (status && ++recording->failures == MOST_FAILED_RECORDINGS)
@@ -191,7 +191,7 @@ static void record(const run *r) {
 static scull_status replay(const run *r) {
     void *const *handle = r->plan->recording->handles;
     for (int64_t first = 0, end; first < r->plan->launch_count; first = end + 1) {
-        end = end_of_stretch(r->plan, first);
+        end = end_of_segment(r->plan, first);
         if (end > first) SC_TRY(r->context->device->replay(r->context->device_state, *handle++));
         if (end < r->plan->launch_count) SC_TRY(launch_kernels(r, end, end));
     }

@@ -26,10 +26,12 @@ scull_status sc_join_replicas(scull_context *context, const scull_options *optio
 void sc_take_share_of_machine(scull_context *context, scull_options *options) {
     const sc_comm *comm = context->comm;
     if (!options->threads)
-        options->threads = sc_threads_for(comm->seats, comm->count, comm->index, sc_usable_cores());
+        options->threads =
+            sc_threads_for(comm->placements, comm->count, comm->index, sc_usable_cores());
     if (context->found.has_ordinal) return;
-    context->found.ordinal =
-        comm->transport ? sc_card_for(comm->seats, comm->index, context->found.count) : comm->card;
+    context->found.ordinal = comm->transport
+                                 ? sc_card_for(comm->placements, comm->index, context->found.count)
+                                 : comm->card;
 }
 
 int64_t scull_replica_index(const scull_context *context) {

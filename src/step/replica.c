@@ -157,8 +157,7 @@ void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forw
     sc_node *total = forward ? r.micro_batch.total : scull_scalar(g, SCULL_F64, 0);
     sc_node *samples = sc_integer(g, g->samples);
     if (how->held) {
-        /* With no micro-batches, the caller has written the gradients. They count as one sample's.
-         */
+        /* With no micro-batches, the caller wrote the gradients. They count as one sample's. */
         r.earlier = scull_where(g, sc_has_micro_batches(g),
                                 sc_control_variable(g, SC_BATCH_COUNTED), sc_integer(g, 1));
         total = scull_add(g, total, sc_control_variable(g, SC_BATCH_LOSS));

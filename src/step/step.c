@@ -1,5 +1,4 @@
-/* step.c: from per-sample losses to their mean and its gradients, for a whole batch or a
- * micro-batch.
+/* step.c: from per-sample losses to their mean and its gradients, for a batch or micro-batch.
  *
  * The backward pass starts from the loss scale over the number of losses that the shapes give. How
  * many really count is data, and corrects the gradients afterward, in f32 or wider. */

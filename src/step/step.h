@@ -51,7 +51,7 @@ static inline scull_dtype sc_control_dtype(sc_control control) {
 
 enum { SC_MOST_OPTIMIZER_STATES = 2 }; /* tensors for each parameter */
 
-/* Each declaration has a slot for each of these, though few are used. */
+/* Each declaration has a slot of each kind, though few are used. */
 typedef enum sc_slot_kind {
     SC_VALUE,
     SC_MASTER,          /* of a 16-bit parameter */
@@ -92,7 +92,7 @@ scull_status sc_check_learning_rate(const scull_host *host, double learning_rate
 
 /* variables.c */
 scull_dtype sc_stored_dtype(const sc_step_spec *spec, scull_dtype declared);
-/* False if the declaration has no such slot kind. An input's dimensions may be unknown. */
+/* False if the declaration has no slot of that kind. An input's dimensions may be unknown. */
 bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type);
 sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index);

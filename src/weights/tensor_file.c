@@ -19,7 +19,7 @@ typedef struct stored_tensor {
     scull_tensor_info info;
     char name[1024];
     scull_operand layout;
-    sc_stretch stretch; /* before the first */
+    sc_chunk stretch; /* before the first */
 } stored_tensor;
 
 static scull_status describe(scull_model *model, sc_tensor_group group, int64_t index,
@@ -30,13 +30,13 @@ static scull_status describe(scull_model *model, sc_tensor_group group, int64_t 
     /* A checkpoint has the master copies among the state. */
     scull_dtype dtype = *group.prefix ? t->info.dtype : sc_master_dtype(model, index);
     t->layout = sc_dense(dtype, t->info.rank, t->info.shape);
-    t->stretch = (sc_stretch){group.role, index, .dtype = dtype};
+    t->stretch = (sc_chunk){group.role, index, .dtype = dtype};
     return SCULL_OK;
 }
 
 /* Moves on, and gives the new stretch's bytes: 0 at the end. */
 static int64_t next_stretch(stored_tensor *t) {
-    sc_stretch *s = &t->stretch;
+    sc_chunk *s = &t->stretch;
     s->first += s->count;
     s->count = sc_min(STRETCH_BYTES / sc_dtype_bytes(s->dtype), sc_elements(&t->layout) - s->first);
     return s->count * sc_dtype_bytes(s->dtype);
@@ -95,7 +95,7 @@ static scull_status put_tensor(sc_saving *out, stored_tensor *t, void *unused) {
     }
     t->stretch.data = out->buffer;
     for (int64_t bytes; !out->file.status && (bytes = next_stretch(t));) {
-        SC_TRY(sc_read_stretch(out->model, t->stretch));
+        SC_TRY(sc_read_chunk(out->model, t->stretch));
         put(out, out->buffer, bytes);
     }
     return out->file.status;
@@ -191,7 +191,7 @@ scull_status sc_checksum_as_loaded(sc_loading *in, uint64_t *sum) {
 }
 
 /* The stretch is in the model's type, in which a finite number may have overflowed. */
-static scull_status check_finite(const sc_loading *in, const sc_array *array, sc_stretch s) {
+static scull_status check_finite(const sc_loading *in, const sc_array *array, sc_chunk s) {
     int64_t bytes = sc_dtype_bytes(s.dtype), i = 0;
     while (i < s.count && isfinite(sc_load_real(s.dtype, (const char *)s.data + i * bytes))) i++;
     if (i == s.count) return SCULL_OK;
@@ -215,14 +215,14 @@ static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_te
                        "these weights, with classes=N for their last layer, or --new-head",
                        in->path, sc_printable_of(t->name).chars,
                        sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
-    sc_stretch *s = &t->stretch;
+    sc_chunk *s = &t->stretch;
     s->data = in->buffer;
     for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t));) {
         uint64_t mode = sc_float_mode_enter();
         sc_array_read(array, s->first, s->count, s->dtype, s->data);
         sc_float_mode_leave(mode);
         if (in->is_initial) SC_TRY(check_finite(in, array, *s));
-        SC_TRY(sc_write_stretch(in->model, *s));
+        SC_TRY(sc_write_chunk(in->model, *s));
         note_read(in, bytes);
     }
     return SCULL_OK;

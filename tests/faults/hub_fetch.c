@@ -37,7 +37,7 @@ static void notice(void *user, const char *text) {
 
 static scull_status check_config(void *user, const char *folder, const sc_hub_layout **layout) {
     driver *d = user;
-    if (!sc_file_exists(&(scull_host){0}, sc_path_join(folder, (*layout)->config).chars)) abort();
+    if (!sc_file_exists(&d->host, sc_path_join(folder, (*layout)->config).chars)) abort();
     return d->refuses ? sc_fail(&d->host, SCULL_ERR_UNSUPPORTED, "the config is refused")
                       : SCULL_OK;
 }

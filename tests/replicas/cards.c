@@ -3,19 +3,19 @@
 #include "team.h"
 
 TEST(ranks_take_cards_and_cores_by_their_place_on_their_machine) {
-    const sc_seat seats[] = {{"a", 1}, {"b", 1}, {"a", 1}, {"b", 2}, {"a", 1}, {"a", 7}};
+    const sc_placement placements[] = {{"a", 1}, {"b", 1}, {"a", 1}, {"b", 2}, {"a", 1}, {"a", 7}};
     const int64_t of_three[] = {0, 0, 1, 1, 2, 0}, of_eight[] = {0, 0, 1, 1, 2, 3};
     const int threads[] = {2, 8, 2, 8, 2, 8};
-    for (int32_t i = 0; i < COUNT(seats); i++) {
-        assert_int_equal(sc_card_for(seats, i, 1), 0);
-        assert_int_equal(sc_card_for(seats, i, 3), of_three[i]);
-        assert_int_equal(sc_card_for(seats, i, 8), of_eight[i]);
+    for (int32_t i = 0; i < COUNT(placements); i++) {
+        assert_int_equal(sc_card_for(placements, i, 1), 0);
+        assert_int_equal(sc_card_for(placements, i, 3), of_three[i]);
+        assert_int_equal(sc_card_for(placements, i, 8), of_eight[i]);
         assert_int_equal(sc_card_for(NULL, i, 4), i % 4);
-        assert_int_equal(sc_threads_for(seats, COUNT(seats), i, 8), threads[i]);
-        assert_int_equal(sc_threads_for(NULL, COUNT(seats), i, 2), 1);
+        assert_int_equal(sc_threads_for(placements, COUNT(placements), i, 8), threads[i]);
+        assert_int_equal(sc_threads_for(NULL, COUNT(placements), i, 2), 1);
     }
-    assert_true(sc_is_card_shared(seats, COUNT(seats), of_three));
-    assert_false(sc_is_card_shared(seats, COUNT(seats), of_eight));
+    assert_true(sc_is_card_shared(placements, COUNT(placements), of_three));
+    assert_false(sc_is_card_shared(placements, COUNT(placements), of_eight));
 }
 
 #ifndef ON_GPU

@@ -59,26 +59,26 @@ static char *partial_sums(const job *j, int64_t slice, const block *at) {
            (slice * sc_block_count(m) + number) * sc_block_bytes(m);
 }
 
-/* One stretch of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
-typedef struct stretch {
+/* One chunk of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
+typedef struct chunk {
     int64_t first;
     const char *a, *b;
     sc_patch a_patch, b_patch;
-} stretch;
+} chunk;
 
-static stretch stretch_at(const job *j, const block *at, int64_t k) {
+static chunk chunk_at(const job *j, const block *at, int64_t k) {
     const sc_matmul *m = j->m;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
     int64_t first = at->slice * m->slice_depth + k;
-    int64_t depth = sc_min(sc_min(m->stretch, m->slice_depth - k), m->depth - first);
+    int64_t depth = sc_min(sc_min(m->chunk, m->slice_depth - k), m->depth - first);
     int64_t a_offset = at->row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
     int64_t b_offset = at->column_block * m->block_columns * b_strides[1] + first * b_strides[0];
-    return (stretch){first,
-                     matrix_at(&m->a, j->operands[0], at->matrix, a_offset),
-                     matrix_at(&m->b, j->operands[1], at->matrix, b_offset),
-                     {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
-                     {depth, at->columns, b_strides[0], b_strides[1],
-                      ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * SC_PANEL}};
+    return (chunk){first,
+                   matrix_at(&m->a, j->operands[0], at->matrix, a_offset),
+                   matrix_at(&m->b, j->operands[1], at->matrix, b_offset),
+                   {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
+                   {depth, at->columns, b_strides[0], b_strides[1],
+                    ((m->keeps_b ? m->slice_depth : m->chunk) | 1) * SC_PANEL}};
 }
 
 static bool *flags_of(const job *j) { return (bool *)j->workspace + j->m->gradient.flags; }
@@ -101,10 +101,9 @@ static void flag_rows(void *user, int64_t task, int thread) {
         flags_of(j)[i] = has_any(x + i * rows->stride, rows->length);
 }
 
-/* Copies a, and b unless `b_buffer` is NULL, as the tile needs them. Returns the depth that is
- * left.
+/* Packs a, and b unless `b_buffer` is NULL, for the tile. Returns the depth that is left.
  */
-static int64_t pack_stretch(const job *j, stretch s, char *a_buffer, char *b_buffer) {
+static int64_t pack_chunk(const job *j, chunk s, char *a_buffer, char *b_buffer) {
     const sc_matmul *m = j->m;
     const sc_moves *moves = m->cpu->isa.moves;
     const bool *counts = m->gradient.are_steps ? flags_of(j) + s.first : NULL;
@@ -148,7 +147,7 @@ static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead 
     int64_t place = task % m->group_blocks, next = task - place + m->group_blocks;
     if (!place || next == task_count(m)) return;
     block at = block_at(m, next);
-    stretch later = stretch_at(j, &at, k);
+    chunk later = chunk_at(j, &at, k);
     sc_patch p = later.b_patch.column_stride == 1 ? later.b_patch : sc_flipped_patch(later.b_patch);
     int64_t size = sc_dtype_bytes(m->b.dtype), share = sc_ceil_div(p.rows, m->group_blocks - 1),
             first = sc_min((place - 1) * share, p.rows);
@@ -156,16 +155,16 @@ static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead 
     sc_look_ahead(ahead, later.b + first * p.row_stride * size, size, p);
 }
 
-/* What the stretch after this one will read, if the thread goes on to the next task. */
+/* What the chunk after this one will read, if the thread goes on to the next task. */
 static void look_past(const job *j, int64_t task, block at, int64_t k, bool packs_b,
                       sc_ahead *ahead) {
     const sc_matmul *m = j->m;
     if (!packs_b && m->column_blocks > 1) look_at_next_column(j, task, k, ahead);
-    if ((k += m->stretch) >= m->slice_depth) {
+    if ((k += m->chunk) >= m->slice_depth) {
         if (task + 1 == task_count(m)) return;
         at = block_at(m, task + 1), k = 0, packs_b = !m->keeps_b;
     }
-    stretch next = stretch_at(j, &at, k);
+    chunk next = chunk_at(j, &at, k);
     if (packs_b) sc_look_ahead(ahead, next.b, sc_dtype_bytes(m->b.dtype), next.b_patch);
     sc_look_ahead(ahead, next.a, sc_dtype_bytes(m->a.dtype), next.a_patch);
 }
@@ -176,7 +175,7 @@ static int64_t depth_of(const sc_matmul *m, const block *at) {
 
 static void multiply_thin(const job *j, const block *at, const sc_product *p) {
     const sc_matmul *m = j->m;
-    stretch s = stretch_at(j, at, 0);
+    chunk s = chunk_at(j, at, 0);
     const float *a = (const float *)s.a;
     const void *b = s.b;
     bool takes_dots = m->thin == m->cpu->isa.thins->dots;
@@ -209,17 +208,17 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
     int64_t depth = depth_of(m, &at),
             column = (at.slice * m->batch + at.matrix) * m->column_blocks + at.column_block;
     bool packs_b = !m->b_is_packed && (!m->keeps_b || !sc_is_packed(m->cpu, thread, column));
-    for (int64_t k = 0; k < depth || !p->continues; k += m->stretch, p->continues = true) {
-        stretch now = stretch_at(j, &at, k);
+    for (int64_t k = 0; k < depth || !p->continues; k += m->chunk, p->continues = true) {
+        chunk now = chunk_at(j, &at, k);
         char *packed_b =
             scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
-        p->depth = pack_stretch(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
+        p->depth = pack_chunk(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
         p->a = m->a_form == SC_A_IN_PLACE ? now.a : scratch + m->packed_a;
         p->b = m->b_is_packed ? now.b : packed_b;
         p->b_pitch = m->b_is_packed ? m->depth * SC_PANEL : now.b_patch.pitch;
         sc_start_ahead(p->ahead);
         if (!m->b_is_packed) look_past(j, task, at, k, packs_b, p->ahead);
-        if (pending && k + m->stretch >= depth)
+        if (pending && k + m->chunk >= depth)
             sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
         m->cpu->isa.tiles->multiply[m->held](p);
     }

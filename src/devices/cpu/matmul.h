@@ -1,7 +1,7 @@
 /* matmul.h: a matrix product, cut into blocks of the result.
  *
  * With many rows, a thread packs a block of b's columns once and keeps it for the blocks below.
- * With few, it uses each stretch of b as it packs it. A small result with a long sum is also cut
+ * With few, it uses each chunk of b as it packs it. A small result with a long sum is also cut
  * along the sum. */
 #ifndef SC_MATMUL_H
 #define SC_MATMUL_H
@@ -10,7 +10,7 @@
 
 enum { SC_MOST_BLOCK_ROWS = 144 };
 
-/* How the tile gets a: where it lies, or from a copy of the stretch at hand. */
+/* How the tile gets a: where it lies, or from a copy of the chunk at hand. */
 typedef enum sc_a_form { SC_A_IN_PLACE, SC_A_BY_ROWS, SC_A_BY_STEPS, SC_A_IN_SLIVERS } sc_a_form;
 
 /* The rows in memory of an operand that is a gradient. Those that are all zeros are passed over. */
@@ -30,7 +30,7 @@ typedef struct sc_matmul {
     sc_class held;
     int64_t batch, rows, columns, depth;
     int64_t a_row_stride, a_depth_stride;
-    int64_t block_rows, block_columns, slice_depth, stretch;
+    int64_t block_rows, block_columns, slice_depth, chunk;
     int64_t row_blocks, column_blocks, slices;
     /* Tasks go down a row group, which is several row blocks, then along its columns, then on to
      * the next row group. A thread so keeps to the rows that it had in the kernel before, which are

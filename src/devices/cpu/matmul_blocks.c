@@ -2,7 +2,7 @@
 #include "devices/cpu/matmul.h"
 
 enum {
-    STRETCH = 320,               /* of the sum, between packings of a */
+    CHUNK = 320,                 /* of the sum, between packings of a */
     MOST_KEPT = 256 * 1024,      /* elements of b that a thread keeps packed */
     TASK_WORK = 3 * 1024 * 1024, /* multiply-adds that are worth a task */
     MOST_WANTED_TASKS = 64,
@@ -72,7 +72,7 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
         if (sc_block_count(m) * m->slices >= sc_max(sc_min(wanted, 2), wanted / 4)) break;
     }
     m->slices = sc_ceil_div(depth, m->slice_depth);
-    m->stretch = sc_even_part(m->slice_depth, STRETCH, SC_RUN);
+    m->chunk = sc_even_part(m->slice_depth, CHUNK, SC_RUN);
 }
 
 /* The order of tasks changes no result, so it may follow the threads. Each row group packs all of
@@ -104,16 +104,16 @@ static int64_t choose_a_form(sc_matmul *m) {
         row_stride = m->a_row_stride;
     } else if (m->a_row_stride != 1) {
         m->a_form = SC_A_BY_ROWS;
-        row_stride = m->a_pitch = (sc_ceil_div(m->stretch, SC_PANEL) | 1) * SC_PANEL;
+        row_stride = m->a_pitch = (sc_ceil_div(m->chunk, SC_PANEL) | 1) * SC_PANEL;
         groups = m->block_rows;
     } else if (m->a.dtype != SCULL_F32) {
         m->a_form = SC_A_BY_STEPS;
         step = m->a_pitch = (sc_ceil_div(m->block_rows, SC_PANEL) | 1) * SC_PANEL;
-        groups = m->stretch;
+        groups = m->chunk;
     } else {
         m->a_form = SC_A_IN_SLIVERS;
         step = SC_TILE_ROWS;
-        m->a_pitch = m->stretch * SC_TILE_ROWS + SC_PANEL;
+        m->a_pitch = m->chunk * SC_TILE_ROWS + SC_PANEL;
         groups = m->block_rows / SC_TILE_ROWS;
     }
     for (int64_t i = 0; i < m->block_rows; i++) {
@@ -122,7 +122,7 @@ static int64_t choose_a_form(sc_matmul *m) {
                            : i * row_stride;
         m->c_rows[i] = i * m->block_columns;
     }
-    m->a_steps = sc_even_steps(&m->region, m->stretch, step);
+    m->a_steps = sc_even_steps(&m->region, m->chunk, step);
     return groups * m->a_pitch;
 }
 
@@ -163,8 +163,8 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     m->registers = sc_take_scratch(&used, m->epilogue.program.scratch_bytes);
     m->sums = sc_take_scratch(&used, sc_block_bytes(m));
     m->packed_a = sc_take_scratch(&used, a_elements * size);
-    m->packed_b = sc_take_scratch(
-        &used, m->block_columns * ((m->keeps_b ? m->slice_depth : m->stretch) | 1) * size);
+    m->packed_b = sc_take_scratch(&used, m->block_columns *
+                                             ((m->keeps_b ? m->slice_depth : m->chunk) | 1) * size);
     m->gradient = gradient_rows(m, kernel->ints[0]);
     m->gradient.flags = m->epilogue.workspace_bytes +
                         (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);

@@ -100,7 +100,7 @@ static void size_strip(const sc_sweep *w, sc_strips *s) {
     s->columns = dim_at(w, s->index, w->program.rank - 1);
 }
 
-/* Runs `count` strips from the one at hand on. A long stretch is read from several places at once.
+/* Runs `count` strips from the one at hand on. A long chunk is read from several places at once.
  */
 static void run_along(const sc_sweep *w, sc_strips *s, const odometer *o, int64_t count) {
     int axis = o->axis_count ? o->axes[o->axis_count - 1] : 0;

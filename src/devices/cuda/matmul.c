@@ -142,8 +142,7 @@ static sc_placed place_matrix(product *p, int which, sc_placed given, bool has_m
     return sc_stage_matrix(&p->stages, &p->gemm.matrices, which, given, padded);
 }
 
-/* A batch that shares b is one taller product, where the rows of its matrices follow one another.
- */
+/* A batch that shares b is one taller product, if its matrices' rows follow one another. */
 static void fold_batch_into_rows(sc_placed *given) {
     scull_operand *a = &given[A].type, *b = &given[B].type, *result = &given[RESULT].type;
     int32_t rows = a->rank - 2;

@@ -264,7 +264,7 @@ static void add_rows(job *j) {
 
 /* ---- Running sums ---- */
 
-/* A team shares each line. Each mate sums its stretch, then starts from the earlier ones' sums. */
+/* A team shares each line. Each mate sums its chunk, then starts from the earlier ones' sums. */
 static void accumulate(job *j) {
     scull_dtype dtype = j->kernel->space.dtype, held = sum_type(j);
     sc_source s;
@@ -280,10 +280,10 @@ static void accumulate(job *j) {
     declare(&s, "height", j->height);
     declare(&s, "row", j->row);
     declare(&s, "teams", size / team);
-    declare(&s, "stretch", sc_ceil_div(j->height, team));
+    declare(&s, "chunk", sc_ceil_div(j->height, team));
     sc_line(&s, "const index thread = THREAD, seat = thread %% teams, mate = thread / teams;");
-    sc_line(&s, "const index line = (index)GROUP * teams + seat, first = mate * stretch;");
-    sc_line(&s, "const index end = line < lines ? min(first + stretch, height) : 0;");
+    sc_line(&s, "const index line = (index)GROUP * teams + seat, first = mate * chunk;");
+    sc_line(&s, "const index end = line < lines ? min(first + chunk, height) : 0;");
     sc_line(&s, "const index start = end ? line / row * height * row + line %% row : 0;");
     sc_line(&s, "%s total = 0;", sc_c_type(held));
     sc_line(&s, "for (index i = first; i < end && end < height; i++) total = %s;", next.chars);

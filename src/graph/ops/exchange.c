@@ -20,7 +20,7 @@ bool sc_starts_exchange(const sc_node *n) {
 }
 
 static void start(sc_exchange *e, const sc_op *op, sc_node *x) {
-    e->flights[e->flight_count++] =
+    e->requests[e->request_count++] =
         sc_add(e->g, op, {x}, .attrs.ints = {e->g->nodes.count, e->replicas});
 }
 
@@ -28,7 +28,7 @@ sc_exchange sc_exchange_begin(scull_graph *g, int64_t replicas, int64_t bucket_b
                               int64_t most_values) {
     sc_exchange e = {.g = g, .replicas = replicas, .bucket_bytes = bucket_bytes};
     e.parcels = sc_graph_alloc(g, most_values, sizeof *e.parcels);
-    e.flights = sc_graph_alloc(g, most_values, sizeof(sc_node *));
+    e.requests = sc_graph_alloc(g, most_values, sizeof(sc_node *));
     e.bucket = sc_graph_alloc(g, most_values, sizeof(sc_node *));
     return e;
 }
@@ -36,14 +36,14 @@ sc_exchange sc_exchange_begin(scull_graph *g, int64_t replicas, int64_t bucket_b
 void sc_exchange_flush(sc_exchange *e) {
     if (sc_failed(e->g) || !e->bucket_count) return;
     for (int64_t i = 0; i < e->parcel_count; i++)
-        if (e->parcels[i].flight < 0) e->parcels[i].flight = e->flight_count;
+        if (e->parcels[i].request < 0) e->parcels[i].request = e->request_count;
     start(e, &all_reduce_op, scull_concat(e->g, e->bucket_count, e->bucket, 0));
     e->bucket_count = e->bucket_elements = 0;
 }
 
 static void send_alone(sc_exchange *e, const sc_op *op, sc_node **x) {
     if (sc_failed(e->g)) return;
-    e->parcels[e->parcel_count++] = (sc_parcel){x, e->flight_count, -1};
+    e->parcels[e->parcel_count++] = (sc_parcel){x, e->request_count, -1};
     start(e, op, *x);
 }
 
@@ -65,11 +65,11 @@ void sc_exchange_gather(sc_exchange *e, sc_node **x) { send_alone(e, &all_gather
 void sc_exchange_await(sc_exchange *e) {
     scull_graph *g = e->g;
     sc_exchange_flush(e);
-    for (int64_t i = 0; i < e->flight_count; i++)
-        e->flights[i] = sc_add(g, &await_op, {e->flights[i]});
+    for (int64_t i = 0; i < e->request_count; i++)
+        e->requests[i] = sc_add(g, &await_op, {e->requests[i]});
     for (sc_parcel *p = e->parcels; !sc_failed(g) && p < e->parcels + e->parcel_count; p++) {
         const scull_operand *type = &(*p->value)->type;
-        sc_node *x = e->flights[p->flight];
+        sc_node *x = e->requests[p->request];
         if (p->start >= 0)
             x = sc_reshape_as(g, scull_slice(g, x, 0, p->start, p->start + sc_elements(type), 1),
                               type);

@@ -7,16 +7,16 @@
 
 typedef struct sc_parcel {
     sc_node **value;
-    int64_t flight; /* -1 while its bucket is open */
-    int64_t start;  /* in the bucket; -1 for one that travels alone */
+    int64_t request; /* -1 while its bucket is open */
+    int64_t start;   /* in the bucket; -1 for one that travels alone */
 } sc_parcel;
 
 typedef struct sc_exchange {
     scull_graph *g;
     int64_t replicas, bucket_bytes;
     sc_parcel *parcels;
-    sc_node **flights, **bucket;
-    int64_t parcel_count, flight_count, bucket_count, bucket_elements;
+    sc_node **requests, **bucket;
+    int64_t parcel_count, request_count, bucket_count, bucket_elements;
 } sc_exchange;
 
 sc_exchange sc_exchange_begin(scull_graph *g, int64_t replicas, int64_t bucket_bytes,

@@ -99,8 +99,7 @@ scull_value *scull_reshape(scull_graph *g, scull_value *x, int32_t rank, const i
     return sc_reshape_as(g, x, &type);
 }
 
-/* An op of its own, since SCULL_INFER is ambiguous beside a dimension of size 0. ints[0] is the
- * axis. */
+/* An op of its own, since SCULL_INFER is ambiguous beside an empty axis. ints[0] is the axis. */
 static void flatten_shape(scull_graph *g, sc_node *n) {
     (void)g;
     int32_t axis = (int32_t)n->attrs.ints[0];

@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-/* [samples, positions, heads * width] as [samples, heads, positions, width]; rank 4 is that
- * already. */
+/* [samples, positions, heads * width] as [samples, heads, positions, width], unless it is so. */
 static sc_node *by_head(scull_graph *g, sc_onnx_call *c, sc_node *x, int64_t heads) {
     const int64_t *s = x->type.shape;
     if (!sc_onnx_need_rank(c, x, 3, 4) || x->type.rank == 4) return x;

@@ -125,7 +125,7 @@ static sc_node *conv(scull_graph *g, sc_onnx_call *c) {
 static void pad_transposed(sc_onnx_call *c, window *w) {
     sc_ints shape = sc_onnx_sizes(c, -1, "output_shape", 1);
     if (!sc_onnx_need(c, !shape.count || shape.count == w->count || shape.count == w->count + 2,
-                      "its output_shape must have a dimension for each axis of its kernel"))
+                      "its output_shape must have a size for each axis of its kernel"))
         return;
     for (int32_t i = 0; i < w->count; i++) {
         slide *s = &w->axes[i];

@@ -4,8 +4,7 @@
 #include "onnx/revise/revise.h"
 #include "onnx/translate.h"
 
-/* The samples lie along that axis, within `outer` slower steps, as after [time, samples] is merged.
- */
+/* Samples lie along that axis, within `outer` slower steps, as after merging [time, samples]. */
 typedef struct samples {
     bool are_here;
     int32_t axis;

@@ -121,21 +121,21 @@ static void store_f32(void *memory, const void *held, const sc_patch *p) {
 /* Meanwhile it fetches the same rows of the next panel. */
 INLINE void transpose_halves(float *panel, const uint16_t *from, const sc_patch p,
                              scull_dtype dtype) {
-    enum { STRETCH = SC_ALIGNMENT / sizeof *from };
-    float wide[SC_PANEL][STRETCH];
+    enum { CHUNK = SC_ALIGNMENT / sizeof *from };
+    float wide[SC_PANEL][CHUNK];
     int64_t row = 0;
-    for (; row + STRETCH <= p.rows; row += STRETCH) {
+    for (; row + CHUNK <= p.rows; row += CHUNK) {
         for (int64_t i = 0; i < p.columns; i++) {
             fetch_soon(from, (i + SC_PANEL) * p.column_stride + row, dtype);
-            UNROLLED for (int64_t j = 0; j < STRETCH; j += LANES) * (floats *)&wide[i][j] =
+            UNROLLED for (int64_t j = 0; j < CHUNK; j += LANES) * (floats *)&wide[i][j] =
                 floats_at(from, i * p.column_stride + row + j, dtype);
         }
-        transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p.columns, STRETCH);
+        transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], CHUNK, p.columns, CHUNK);
     }
     if (row == p.rows) return;
-    sc_patch rest = {p.columns, p.rows - row, p.column_stride, 1, STRETCH};
+    sc_patch rest = {p.columns, p.rows - row, p.column_stride, 1, CHUNK};
     SC_MOVES.loads[sc_stored_as(dtype)](wide, from + row, &rest);
-    transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], STRETCH, p.columns, rest.columns);
+    transpose(panel + row * SC_PANEL, SC_PANEL, wide[0], CHUNK, p.columns, rest.columns);
 }
 
 /* Row by row, so that memory is read in order. */

@@ -45,7 +45,7 @@ INLINE void next_batch(generator *r, uint16_t *bits) {
     }
 }
 
-/* Calls USE(at, bits, n) for stretches that cover [0, count). Most have the constant length BATCH.
+/* Calls USE(at, bits, n) for chunks that cover [0, count). Most have the constant length BATCH.
  */
 #define WITH_BITS(key, first, count, USE)                                                          \
     generator r;                                                                                   \

@@ -5,7 +5,7 @@
 
 enum {
     UNROLL = 4, /* a core that is shared has few slots to spare for loop counters */
-    MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a stretch of b stays in L1 */
+    MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a chunk of b stays in L1 */
 };
 
 typedef struct tile_shape {
@@ -141,20 +141,20 @@ static void multiply_f32(const sc_product *whole) {
         {single_tiles, single_tiles_in_runs, single_tiles_adjacent},
         {double_tiles, double_tiles_in_runs, double_tiles_adjacent},
         {widest_tiles, widest_tiles_in_runs, widest_tiles_adjacent}};
-    int64_t stretches = whole->depth <= MOST_DEPTH ? 1 : sc_ceil_div(whole->depth, MOST_DEPTH);
-    int64_t stretch =
-        stretches == 1 ? MOST_DEPTH : sc_round_up(sc_ceil_div(whole->depth, stretches), SC_RUN);
+    int64_t chunks = whole->depth <= MOST_DEPTH ? 1 : sc_ceil_div(whole->depth, MOST_DEPTH);
+    int64_t chunk =
+        chunks == 1 ? MOST_DEPTH : sc_round_up(sc_ceil_div(whole->depth, chunks), SC_RUN);
     int64_t lines = 0; /* for each tile of one panel; more would hold up the tile's own loads */
     if (whole->ahead && whole->rows >= SC_TILE_ROWS && whole->depth)
-        lines = sc_min(sc_ceil_div(whole->ahead->lines,
-                                   stretches * whole->panels * (whole->rows / SC_TILE_ROWS)),
-                       sc_min(stretch, whole->depth) / SC_RUN + 4);
+        lines = sc_min(
+            sc_ceil_div(whole->ahead->lines, chunks * whole->panels * (whole->rows / SC_TILE_ROWS)),
+            sc_min(chunk, whole->depth) / SC_RUN + 4);
     for (int64_t i = 0; !whole->depth && !whole->continues && i < whole->rows; i++)
         for (int64_t j = 0; j < whole->panels * PARTS; j++)
             ((floats *)((float *)whole->c + whole->c_rows[i]))[j] = splat(0);
     sc_product p = *whole;
     for (int64_t k = 0; k < whole->depth; k += p.depth) {
-        p.depth = sc_min(stretch, whole->depth - k);
+        p.depth = sc_min(chunk, whole->depth - k);
         p.a_steps = whole->a_steps + k;
         p.continues = whole->continues || k > 0;
         for (int64_t panel = 0, taken; panel < whole->panels; panel += taken) {

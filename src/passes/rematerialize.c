@@ -1,4 +1,4 @@
-/* lighten.c: the backward pass computes elementwise values again, where that pays.
+/* rematerialize.c: the backward pass computes elementwise values again, where that pays.
  *
  * Where it would keep much, they come from others that it keeps anyway: a norm's scaled result, an
  * activation, a gate's product. That saves a third of a transformer's memory, for a few hundredths
@@ -10,7 +10,7 @@
 
 enum { LONGEST_CHAIN = 32 /* ops */, MUCH = 256 << 20 /* bytes */ };
 
-typedef struct lightener {
+typedef struct rematerializer {
     int32_t forward_count;
     /* For each node of the forward pass: */
     bool *is_wanted; /* by the backward pass */
@@ -18,7 +18,7 @@ typedef struct lightener {
     int32_t *chain;  /* the ops that would repeat it; 0 if it is not repeated */
     sc_node **repeats;
     bool saves_traffic; /* and not memory */
-} lightener;
+} rematerializer;
 
 static const sc_node *base_of(const sc_node *x) {
     while (x->op->kind == SC_VIEW) x = x->in[0];
@@ -29,7 +29,7 @@ static bool is_broadcast(const sc_node *x, const sc_node *reader) {
     return sc_elements(&x->type) < sc_elements(&reader->type);
 }
 
-static int32_t chain_of(const lightener *l, const sc_node *n) {
+static int32_t chain_of(const rematerializer *l, const sc_node *n) {
     if (n->op->kind == SC_VIEW) return l->chain[n->in[0]->id];
     int32_t length = 1, large_inputs = 0;
     if (n->op->kind != SC_SCALAR || n->op->opcode == SCULL_OP_RANDOM) return 0;
@@ -44,7 +44,7 @@ static int32_t chain_of(const lightener *l, const sc_node *n) {
 }
 
 /* False if the backward pass keeps too little for it to be worth the time. */
-static bool choose_for_memory(lightener *l, const sc_rewriting *self, bool is_asked) {
+static bool choose_for_memory(rematerializer *l, const sc_rewriting *self, bool is_asked) {
     sc_node *const *nodes = self->from->nodes.items;
     double bytes = 0;
     for (int64_t id = l->forward_count; id < self->from->nodes.count; id++)
@@ -70,7 +70,8 @@ static bool is_fused_with_inputs(const sc_node *n) {
 
 /* The one value in memory that n can be computed from, but for small ones; else n itself. 16-bit
  * arithmetic has none, since it rounds only where it is stored. It sets n's chain. */
-static const sc_node *find_origin(lightener *l, const sc_node *n, const sc_node *const *origins) {
+static const sc_node *find_origin(rematerializer *l, const sc_node *n,
+                                  const sc_node *const *origins) {
     const sc_node *origin = NULL;
     int32_t length = 0;
     scull_opcode opcode = n->op->opcode;
@@ -92,7 +93,8 @@ static const sc_node *find_origin(lightener *l, const sc_node *n, const sc_node 
 }
 
 /* origins: for each node of the forward pass, the narrowest value that it can be computed from. */
-static void choose_for_traffic(lightener *l, const sc_rewriting *self, const sc_node **origins) {
+static void choose_for_traffic(rematerializer *l, const sc_rewriting *self,
+                               const sc_node **origins) {
     const scull_graph *from = self->from;
     for (int fused = 0; fused < 2; fused++) {
         for (int64_t id = l->forward_count; id < from->nodes.count; id++) {
@@ -115,7 +117,7 @@ static void choose_for_traffic(lightener *l, const sc_rewriting *self, const sc_
 }
 
 static sc_node *repeat(sc_rewriting *self, const sc_node *old) {
-    lightener *l = self->user;
+    rematerializer *l = self->user;
     if (!l->chain[old->id]) return self->counterparts[old->id];
     if (l->repeats[old->id]) return l->repeats[old->id];
     sc_request like = sc_request_like(self, old);
@@ -127,7 +129,7 @@ static sc_node *repeat(sc_rewriting *self, const sc_node *old) {
 }
 
 static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
-    const lightener *l = self->user;
+    const rematerializer *l = self->user;
     bool is_backward = old->id >= l->forward_count;
     bool repeats = is_backward && (!l->saves_traffic || is_fused_with_inputs(old));
     for (int32_t i = 0; repeats && i < old->input_count; i++)
@@ -140,11 +142,11 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     return is_kept ? sc_add(self->to, &sc_op_kept, {n}) : n;
 }
 
-bool sc_lighten(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                const sc_target *target) {
-    bool is_asked = target->recomputation.lightens;
-    lightener l = {.forward_count = from->forward_count,
-                   .saves_traffic = !is_asked && target->traits & SCULL_BOUND_BY_MEMORY};
+bool sc_rematerialize(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
+                      const sc_target *target) {
+    bool is_asked = target->recomputation.rematerializes;
+    rematerializer l = {.forward_count = from->forward_count,
+                        .saves_traffic = !is_asked && target->traits & SCULL_BOUND_BY_MEMORY};
     if (!l.forward_count || !to->optimizes ||
         !(is_asked || l.saves_traffic || target->device->host_memory))
         return false;

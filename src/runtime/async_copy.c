@@ -1,4 +1,4 @@
-#include "runtime/transit.h"
+#include "runtime/async_copy.h"
 
 #include "base/os.h"
 #include "base/shape.h"
@@ -54,32 +54,33 @@ static scull_status mark_after(scull_context *context, scull_status started, scu
     return status;
 }
 
-scull_status sc_send_ahead(scull_context *context, sc_feeder *feeder, const scull_operand *to_type,
-                           scull_memory to, const scull_operand *from_type, const void *from) {
+scull_status sc_upload_async(scull_context *context, sc_upload_queue *queue,
+                             const scull_operand *to_type, scull_memory to,
+                             const scull_operand *from_type, const void *from) {
     const scull_device *device = context->device;
     void *state = context->device_state;
-    sc_pinned *pinned = &feeder->pinned;
+    sc_pinned *pinned = &queue->pinned;
     int64_t bytes = sc_bytes(to_type);
     if (!bytes || !sc_has_streams(context)) return sc_upload(context, to_type, to, from_type, from);
     SC_TRY(sc_pinned_claim(context, pinned, bytes));
-    SC_TRY(sc_buffer_reserve(context, &feeder->landing, bytes, 0, "an input"));
-    SC_TRY(sc_need_event(context, &feeder->moved));
+    SC_TRY(sc_buffer_reserve(context, &queue->staging, bytes, 0, "an input"));
+    SC_TRY(sc_need_event(context, &queue->moved));
     sc_convert(to_type, pinned->memory, from_type, from);
 
-    scull_memory landing = {feeder->landing.memory, 0};
-    if (feeder->has_moved) SC_TRY(device->stream_wait(state, SCULL_STREAM_TRANSFER, feeder->moved));
+    scull_memory staging = {queue->staging.memory, 0};
+    if (queue->has_moved) SC_TRY(device->stream_wait(state, SCULL_STREAM_TRANSFER, queue->moved));
     scull_status started =
-        device->start_upload(state, SCULL_STREAM_TRANSFER, landing, pinned->memory, bytes);
+        device->start_upload(state, SCULL_STREAM_TRANSFER, staging, pinned->memory, bytes);
     SC_TRY(mark_after(context, started, SCULL_STREAM_TRANSFER, pinned->event, &pinned->is_busy));
     SC_TRY(device->stream_wait(state, SCULL_STREAM_COMPUTE, pinned->event));
-    return mark_after(context, device->copy(state, to, landing, bytes), SCULL_STREAM_COMPUTE,
-                      feeder->moved, &feeder->has_moved);
+    return mark_after(context, device->copy(state, to, staging, bytes), SCULL_STREAM_COMPUTE,
+                      queue->moved, &queue->has_moved);
 }
 
-void sc_feeder_free(scull_context *context, sc_feeder *feeder) {
-    sc_pinned_free(context, &feeder->pinned);
-    sc_buffer_free(context, &feeder->landing);
-    sc_event_free(context, &feeder->moved);
+void sc_upload_queue_free(scull_context *context, sc_upload_queue *queue) {
+    sc_pinned_free(context, &queue->pinned);
+    sc_buffer_free(context, &queue->staging);
+    sc_event_free(context, &queue->moved);
 }
 
 scull_status sc_start_fetch(scull_context *context, sc_pinned *pinned, scull_memory from,

@@ -1,4 +1,4 @@
-#include "model/likeness.h"
+#include "model/hashes.h"
 
 #include "base/random.h"
 #include "model/access.h"
@@ -86,16 +86,16 @@ scull_status sc_hash_graph(const scull_model *model, uint64_t hashes[SC_GRAPH_HA
 }
 
 scull_status sc_hash_weight(scull_model *model, int64_t index, uint64_t *hash) {
-    enum { STRETCH = 1 << 17 }; /* elements */
+    enum { CHUNK = 1 << 17 }; /* elements */
     const scull_operand *type = &model->tensors[model->roles[SCULL_WEIGHT].slots[index]].type;
     int64_t size = sc_dtype_bytes(type->dtype), elements = sc_elements(type);
-    sc_stretch at = {
-        SCULL_WEIGHT, index, .dtype = type->dtype,
-        .data = sc_alloc_raw(model->host, (size_t)sc_min(STRETCH, elements), (size_t)size)};
+    sc_chunk at = {SCULL_WEIGHT, index, .dtype = type->dtype,
+                   .data =
+                       sc_alloc_raw(model->host, (size_t)sc_min(CHUNK, elements), (size_t)size)};
     scull_status status = at.data ? SCULL_OK : SCULL_ERR_MEMORY;
-    for (*hash = 0; !status && at.first < elements; at.first += STRETCH) {
-        at.count = sc_min(STRETCH, elements - at.first);
-        status = sc_read_stretch(model, at);
+    for (*hash = 0; !status && at.first < elements; at.first += CHUNK) {
+        at.count = sc_min(CHUNK, elements - at.first);
+        status = sc_read_chunk(model, at);
         if (!status) *hash = mix_bytes(*hash, at.data, at.count * size);
     }
     sc_free(model->host, at.data);

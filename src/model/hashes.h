@@ -1,6 +1,6 @@
-/* likeness.h: hashes by which replicas tell that they train the same model. */
-#ifndef SC_LIKENESS_H
-#define SC_LIKENESS_H
+/* hashes.h: hashes by which replicas tell that they train the same model. */
+#ifndef SC_HASHES_H
+#define SC_HASHES_H
 
 #include "base/host.h"
 

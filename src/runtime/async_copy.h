@@ -1,7 +1,7 @@
-/* transit.h: copies that the host does not wait for, on a device with streams. Each kind holds one
- * copy at a time, in pinned memory. Start both as {0}. */
-#ifndef SC_TRANSIT_H
-#define SC_TRANSIT_H
+/* async_copy.h: copies that the host does not wait for, on a device with streams. Each kind holds
+ * one copy at a time, in pinned memory. Start both as {0}. */
+#ifndef SC_ASYNC_COPY_H
+#define SC_ASYNC_COPY_H
 
 #include "runtime/context.h"
 
@@ -14,19 +14,20 @@ typedef struct sc_pinned {
     bool is_busy;     /* nobody has waited for that yet */
 } sc_pinned;
 
-/* The way up for one input. It lands in a buffer of its own while earlier kernels still run, and
+/* The uploads of one input. Each goes to a buffer of its own while earlier kernels still run, and
  * then moves to the input's memory, whose address thus stays as recordings have it. */
-typedef struct sc_feeder {
+typedef struct sc_upload_queue {
     sc_pinned pinned;
-    sc_buffer landing;
-    void *moved; /* an event: the landing buffer is free again */
+    sc_buffer staging;
+    void *moved; /* an event: the staging buffer is free again */
     bool has_moved;
-} sc_feeder;
+} sc_upload_queue;
 
 /* As sc_upload, which it is on a device with no streams. */
-scull_status sc_send_ahead(scull_context *context, sc_feeder *feeder, const scull_operand *to_type,
-                           scull_memory to, const scull_operand *from_type, const void *from);
-void sc_feeder_free(scull_context *context, sc_feeder *feeder);
+scull_status sc_upload_async(scull_context *context, sc_upload_queue *queue,
+                             const scull_operand *to_type, scull_memory to,
+                             const scull_operand *from_type, const void *from);
+void sc_upload_queue_free(scull_context *context, sc_upload_queue *queue);
 
 /* Afterwards it has room, and no copy is using it. */
 scull_status sc_pinned_claim(scull_context *context, sc_pinned *pinned, int64_t bytes);
