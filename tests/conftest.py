@@ -1,4 +1,7 @@
-"""What keeps tests off the network, and what those that judge whole training runs share."""
+"""What keeps tests off the network, and what those that judge whole training runs share.
+
+This file also has pytest put its folder on the path, so that any test can import libscull.py.
+"""
 
 import itertools
 import json

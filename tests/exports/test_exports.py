@@ -3,7 +3,6 @@
 SCULL_EXPORTS is the folder that the from_*.py scripts have filled. tests/onnx must be on the path.
 """
 
-import ctypes
 import json
 import os
 import subprocess
@@ -13,7 +12,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from cases import BATCH, RATE, STEPS, TORCH_EXPORTS, TORCH_MODELS
-from running import Library, run_checked
+from libscull import Library
+from running import run_checked
 from safetensors.numpy import load_file
 
 import onnx
@@ -104,13 +104,13 @@ def test_export_gives_the_runs_outputs(case, tmp_path):
 def test_a_graph_around_a_model_exports(case, tmp_path):
     """The file has the model's nodes written anew, with its batch freed and its weights apart."""
     old, new = FOLDER / case / "model.onnx", tmp_path / "new.onnx"
-    c, imported, net = Library(), ctypes.c_void_p(), ctypes.c_void_p()
+    c = Library()
     name = onnx.load(old).graph.output[0].name
-    c.onnx_open(c.context, bytes(old), None, ctypes.byref(imported))
+    imported = c.make("onnx_open", c.context, bytes(old), None)
     g = c.graph_new(c.context)
-    y = c.onnx_value(g, imported, name.encode())
-    c.output(g, b"square", c.mul(g, y, y))
-    c.model_new(g, None, ctypes.byref(net))
+    y = c.onnx_value(g, imported, name)
+    c.output(g, "square", c.mul(g, y, y))
+    net = c.make("model_new", g, None)
     c.onnx_export(net, bytes(new), None)
     c.model_free(net)
     c.graph_free(g)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from hub import fetch
+from libscull import Library, int64s
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -37,43 +38,35 @@ class Encoding(c.Structure):
     _fields_ = ("ids", c.POINTER(c.c_int64)), ("spans", c.POINTER(c.c_int64)), ("count", c.c_int64)
 
 
-def array(numbers):
-    return (c.c_int64 * len(numbers))(*numbers)
-
-
 class Ours:
     def __init__(self, file):
+        self.scull, file = Library(), file.encode()
         build = Path(os.environ["SCULL"]).resolve().parent
-        self.library = c.CDLL(build / "libscull.so")
-        self.probe = c.CDLL(build / "tests" / "libtokenizer_probe.so")
-        self.library.scull_error.restype = c.c_char_p
-        self.context, self.tokenizer, file = c.c_void_p(), c.c_void_p(), file.encode()
-        self.call("open", None, c.byref(self.context))
-        size = c.c_size_t(len(file))
-        self.call("tokenizer_open_bytes", self.context, file, size, c.byref(self.tokenizer))
+        self.probes = c.CDLL(build / "tests" / "libtokenizer_probe.so")
+        self.tokenizer = None  # for __del__, if the file is refused
+        self.tokenizer = self.scull.make(
+            "tokenizer_open_bytes", self.scull.context, file, len(file)
+        )
 
     def __del__(self):
-        self.library.scull_tokenizer_free(self.tokenizer)
-        self.library.scull_close(self.context)
+        self.scull.tokenizer_free(self.tokenizer)
+        self.scull.close(self.scull.context)
 
-    def call(self, name, *arguments):
-        library = self.probe if name.startswith("probe") else self.library
-        status = getattr(library, f"scull_{name}")(*arguments)
-        assert status == 0, self.library.scull_error(self.context)
+    def probe(self, name, *arguments):
+        """Calls what the public header lacks."""
+        status = getattr(self.probes, f"scull_probe_{name}")(self.tokenizer, *arguments)
+        assert status == 0, self.scull.error(self.scull.context)
 
     def encode(self, text):
         ids, count, raw = c.POINTER(c.c_int64)(), c.c_int64(), text.encode()
-        size = c.c_size_t(len(raw))
-        self.call("encode", self.tokenizer, raw, size, None, c.byref(ids), c.byref(count))
+        self.scull.encode(self.tokenizer, raw, len(raw), None, c.byref(ids), c.byref(count))
         return ids[: count.value]
 
     def spans(self, text, is_plain=False):
         """Each token's id and its offsets in characters."""
         out, raw = Encoding(), text.encode()
-        size, plain = c.c_int64(len(raw)), array([0, len(raw)])
-        self.call(
-            "probe_spans", self.tokenizer, raw, size, plain, c.c_int64(is_plain), c.byref(out)
-        )
+        size, plain = c.c_int64(len(raw)), int64s([0, len(raw)])
+        self.probe("spans", raw, size, plain, c.c_int64(is_plain), c.byref(out))
         starts = itertools.accumulate((len(x.encode()) for x in text), initial=0)
         place = {byte: i for i, byte in enumerate(starts)}
         bounds = [place[byte] for byte in out.spans[: 2 * out.count]]
@@ -83,13 +76,12 @@ class Ours:
         pieces, counts = [], (c.c_int64(len(ids)), c.c_int64(primed))
         callback = c.CFUNCTYPE(None, c.c_void_p, c.c_int64)
         take = callback(lambda text, size: pieces.append(c.string_at(text, size)))
-        self.call("probe_stream", self.tokenizer, array(ids), *counts, take)
+        self.probe("stream", int64s(ids), *counts, take)
         return "".join(piece.decode(errors="replace") for piece in pieces)
 
     def decode(self, ids):
-        text, size, ids = c.c_void_p(), c.c_size_t(), array(ids)
-        count = c.c_int64(len(ids))
-        self.call("decode", self.tokenizer, ids, count, None, c.byref(text), c.byref(size))
+        text, size = c.c_void_p(), c.c_size_t()
+        self.scull.decode(self.tokenizer, int64s(ids), len(ids), None, c.byref(text), c.byref(size))
         return c.string_at(text, size.value).decode(errors="replace")
 
 

@@ -1,15 +1,13 @@
 """Runs a model with the command, the library or ONNX Runtime, and compares what it gives."""
 
-import ctypes as c
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from libscull import CONSTANTS, int64s, struct
 
-F64, GRADIENT = 0x14002, 3
-DTYPES = {"?": 0x10806, "i": 0x12000, "l": 0x14000, "f": 0x12002, "d": F64}
+F64, INPUT, GRADIENT = (CONSTANTS[name] for name in ("F64", "INPUT", "GRADIENT"))
 
 
 class Refused(Exception):
@@ -66,53 +64,6 @@ def run_checked(path, inputs):
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
-class Library:
-    """scull.NAME(...) is the C function: a builder gives a value, and others must succeed."""
-
-    BUILDERS = ("graph_new", "onnx_value", "lookup", "input", "mul", "cast")
-    SILENT = ("output", "minimize", "want_gradient", "graph_free", "model_free", "onnx_free")
-
-    def __init__(self):
-        self.c = c.CDLL(str(Path(os.environ["SCULL"]).resolve().with_name("libscull.so")))
-        self.c.scull_error.restype = c.c_char_p
-        self.context = c.c_void_p()
-        self.open(None, c.byref(self.context))
-
-    def __getattr__(self, name):
-        function = getattr(self.c, f"scull_{name}")
-        if name in self.BUILDERS:
-            function.restype = c.c_void_p
-            return lambda *arguments: c.c_void_p(function(*arguments))
-
-        def call(*arguments):
-            status = function(*arguments)
-            assert name in self.SILENT or not status, self.c.scull_error(self.context)
-
-        return call
-
-
-class Tensor(c.Structure):
-    _fields_ = (
-        ("data", c.c_void_p), ("device", c.c_int64), ("rank", c.c_int32), ("dtype", c.c_int32),
-        ("shape", c.c_void_p), ("strides", c.c_void_p), ("offset", c.c_uint64),
-    )  # fmt: skip
-
-
-class Options(c.Structure):
-    _fields_ = (("size", c.c_size_t), ("seed", c.c_uint64), ("flags", c.c_int), ("dtype", c.c_int))
-
-
-class Result(c.Structure):
-    _fields_ = (("size", c.c_size_t), ("loss", c.c_double))
-
-
-def tensor_of(x):
-    shape = c.addressof(x_shape := x.ctypes.shape_as(c.c_int64)) if x.ndim else None
-    tensor = Tensor(x.ctypes.data, 0, x.ndim, DTYPES[x.dtype.char], shape)
-    tensor.kept = (x, x.ndim and x_shape)
-    return c.byref(tensor)
-
-
 def wave(shape, seed):
     """Values with no pattern, which unlike NumPy's random ones are the same in every version."""
     return np.sin(seed + np.arange(1, np.prod(shape) + 1) ** 2.0).reshape(shape)
@@ -123,22 +74,21 @@ def check_gradient(scull, data, feeds, names, shape):
 
     The shape is y0's. Returns the slope along that direction for each name.
     """
-    onnx, net = c.c_void_p(), c.c_void_p()
-    scull.onnx_open_bytes(scull.context, data, c.c_size_t(len(data)), None, c.byref(onnx))
+    onnx = scull.make("onnx_open_bytes", scull.context, data, len(data), None)
     g = scull.graph_new(scull.context)
-    y = scull.cast(g, scull.onnx_value(g, onnx, b"y0"), F64)
-    dims = [scull.c.scull_extent_of(g, y, i) for i in range(scull.c.scull_rank_of(g, y))]
-    weights = scull.input(g, b"weights", F64, len(dims), (c.c_int64 * 8)(*dims))
+    y = scull.cast(g, scull.onnx_value(g, onnx, "y0"), F64)
+    dims = [scull.extent_of(g, y, i) for i in range(scull.rank_of(g, y))]
+    weights = scull.input(g, "weights", F64, len(dims), int64s(dims))
     scull.minimize(g, scull.mul(g, y, weights), None)
     for name in names:
-        scull.want_gradient(g, scull.lookup(g, name.encode()))
-    scull.model_new(g, c.byref(Options(c.sizeof(Options), 0, 0, F64)), c.byref(net))
+        scull.want_gradient(g, scull.lookup(g, name))
+    net = scull.make("model_new", g, struct("model_options", precision=F64))
 
     def loss(changed):
         for name, x in (feeds | changed | {"weights": wave(shape, 0)}).items():
-            scull.write(net, 0, name.encode(), tensor_of(np.asarray(x)))
-        result = Result(c.sizeof(Result))
-        scull.backward(net, c.byref(result))
+            scull.write(net, INPUT, name, np.asarray(x))
+        result = struct("result")
+        scull.backward(net, result)
         return result.loss
 
     slopes = {}
@@ -147,7 +97,7 @@ def check_gradient(scull, data, feeds, names, shape):
         direction = wave(x.shape, 1)
         measured = (loss({name: x + 1e-7 * direction}) - loss({name: x - 1e-7 * direction})) / 2e-7
         loss({})
-        scull.read(net, GRADIENT, name.encode(), tensor_of(gradient))
+        scull.read(net, GRADIENT, name, gradient)
         slope = (gradient * direction).sum()
         assert slope == pytest.approx(measured, rel=1e-5, abs=1e-7), name
         slopes[name] = slope * np.prod(shape)  # the loss is a mean

@@ -1,6 +1,6 @@
 """Remakes stored.jsonl.xz from cases.py with ONNX Runtime. Scull has no part in it.
 
-Run it with the Python that `scripts/test --onnx` makes: build/onnx-venv/bin/python.
+Run it with PYTHONPATH=tests and the Python that `scripts/test --onnx` makes in build/onnx-venv.
 """
 
 import numpy as np

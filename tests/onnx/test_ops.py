@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from cases import FAMILIES, Draw
-from running import Library, Refused, check_gradient, compare, predict
+from libscull import Library
+from running import Refused, check_gradient, compare, predict
 
 from onnx import helper, numpy_helper
 

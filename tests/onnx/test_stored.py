@@ -3,7 +3,8 @@
 import pytest
 import stored
 from cases import FAMILIES, Draw
-from running import Library, check_gradient, compare, predict
+from libscull import Library
+from running import check_gradient, compare, predict
 
 CASES = stored.load()
 

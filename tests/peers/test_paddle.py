@@ -9,7 +9,8 @@ import os
 import numpy as np
 import paddle
 import pytest
-from direct_calls import LossScaleCall, Scull, ScullError, SgdCall, sized
+from direct_calls import DirectCalls
+from libscull import ScullError, struct
 from paddle import _C_ops as ops
 from paddle.nn import functional
 
@@ -22,7 +23,7 @@ CASES = 40
 @pytest.fixture(scope="module")
 def scull():
     paddle.set_device("cpu")
-    opened = Scull(os.environ["SCULL_LIBRARY"])
+    opened = DirectCalls(os.environ["SCULL_LIBRARY"])
     yield opened
     opened.close()
 
@@ -134,7 +135,7 @@ def test_update_loss_scaling(scull, rng, dtype):
         scale, good = draw(scull, rng, 1, dtype, 1, 4096), np.zeros(1, "int32")
         flag, state = np.zeros(1, "bool"), [theirs(scale), theirs(good), theirs(good)]
         schedule = {"every": every, "growth": growth, "backoff": backoff, "max": 1e38}
-        call = sized(LossScaleCall, scale=scale, good_steps=good, flag=flag, **schedule)
+        call = struct("loss_scale_call", scale=scale, good_steps=good, flag=flag, **schedule)
         for _ in range(50):
             flag[0] = rng.random() < 0.25
             scull("update_loss_scale", call)
@@ -154,7 +155,7 @@ def test_dense_sgd(scull, rng, dtype):
         parameter, gradient = draw(scull, rng, shape, dtype), draw(scull, rng, shape, dtype)
         rate = draw(scull, rng, 1, dtype, 0, 1)
         wanted, _ = ops.sgd_(theirs(parameter), theirs(rate), theirs(gradient), None, False)
-        scull("sgd", sized(SgdCall, parameter=parameter, gradient=gradient, rate=rate))
+        scull("sgd", struct("sgd_call", parameter=parameter, gradient=gradient, rate=rate))
         assert_close(parameter, wanted, size=4)
 
 
@@ -175,7 +176,7 @@ def test_sparse_sgd(scull, rng, dtype):
         weight = selected_rows(table, ids, rows)
         with paddle.no_grad():
             ops.sgd_(weight, theirs(rate), weight.grad, None, False)
-        call = sized(SgdCall, parameter=table, gradient=rows, rate=rate, ids=ids, height=height)
+        call = struct("sgd_call", parameter=table, gradient=rows, rate=rate, ids=ids, height=height)
         scull("sparse_sgd", call)
         assert_close(table, weight, size=4 * np.bincount(ids, minlength=height)[:, None])
 
@@ -239,7 +240,7 @@ def test_only_scull_uses_a_master_on_the_cpu(scull):
     parameter, one = np.ones(1, "float32"), np.ones(1, "float32")
     master = np.full(1, 5, "float32")
     wanted = ops.sgd_(theirs(parameter), theirs(one), theirs(one), theirs(master), True)
-    scull("sgd", sized(SgdCall, parameter=parameter, master=master, gradient=one, rate=one))
+    scull("sgd", struct("sgd_call", parameter=parameter, master=master, gradient=one, rate=one))
     assert (parameter.item(), master.item()) == (4, 4)
     assert [tensor.item() for tensor in wanted] == [0, 5]
 

@@ -1,6 +1,5 @@
 """A transformer's ops, and whole language models, against PyTorch's."""
 
-import ctypes as c
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from libscull import CONSTANTS, Library, struct, tensor
 from safetensors.torch import load, save_file
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench" / "peers"))
@@ -18,69 +18,31 @@ import workloads
 
 # ---- Single ops, through the shared library ----
 
-DTYPES = {torch.bool: 0x10806, torch.int64: 0x14000, torch.float32: 0x12002, torch.float64: 0x14002}
-INPUT, OUTPUT, WEIGHT, GRADIENT = range(4)
-
-
-class Tensor(c.Structure):
-    _fields_ = (
-        ("data", c.c_void_p),
-        ("device", c.c_int32 * 2),
-        ("rank", c.c_int32),
-        ("dtype", c.c_int32),
-        ("shape", c.POINTER(c.c_int64)),
-        ("strides", c.c_void_p),
-        ("byte_offset", c.c_uint64),
-    )
-
-
-class AttentionOptions(c.Structure):
-    _fields_ = (("size", c.c_size_t), ("scale", c.c_double), ("causal", c.c_bool))
-
-
-def view(tensor):
-    shape = (c.c_int64 * tensor.dim())(*tensor.shape)
-    return Tensor(tensor.data_ptr(), rank=tensor.dim(), dtype=DTYPES[tensor.dtype], shape=shape)
+INPUT, OUTPUT, WEIGHT, GRADIENT = (CONSTANTS[x] for x in ("INPUT", "OUTPUT", "WEIGHT", "GRADIENT"))
 
 
 class Graph:
     """graph.relu(x) calls scull_relu on it."""
 
-    def __init__(self):
-        self.library = c.CDLL(str(Path(os.environ["SCULL"]).resolve().with_name("libscull.so")))
-        self.library.scull_error.restype = c.c_char_p
-        self.context, self.model = c.c_void_p(), c.c_void_p()
-        self.call("open", None, c.byref(self.context))
-        self.handle = self.make("graph_new", self.context)
-
-    def call(self, name, *arguments):
-        status = getattr(self.library, f"scull_{name}")(*arguments)
-        assert status == 0, self.library.scull_error(self.context)
-
-    def make(self, name, *arguments):
-        function = getattr(self.library, f"scull_{name}")
-        function.restype = c.c_void_p
-        return c.c_void_p(function(*(c.c_double(a) if type(a) is float else a for a in arguments)))
+    def __init__(self, scull):
+        self.scull, self.handle = scull, scull.graph_new(scull.context)
 
     def __getattr__(self, name):
-        return lambda *arguments: self.make(name, self.handle, *arguments)
+        return lambda *arguments: getattr(self.scull, name)(self.handle, *arguments)
 
-    def declare(self, name, tensor):
-        x = self.input(name, view(tensor).dtype, tensor.dim(), view(tensor).shape)
-        if tensor.requires_grad:
-            self.want_gradient(x)
-        return x
-
-    def read(self, role, name, like):
-        tensor = torch.empty(like.shape, dtype=like.dtype)
-        self.call("read", self.model, role, name, c.byref(view(tensor)))
-        return tensor
+    def declare(self, name, x):
+        view = tensor(x.detach().numpy())
+        value = self.input(name, view.dtype, view.rank, view.shape)
+        if x.requires_grad:
+            self.want_gradient(value)
+        return value
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=str)
 def check(request):
     """Compares the output and the gradients. A tuple stands for random values of that shape."""
-    dtype, g = request.param, Graph()
+    dtype, scull, models = request.param, Library(), []
+    g = Graph(scull)
     torch.manual_seed(0)
 
     def compare(ours, theirs, *inputs, weights=()):
@@ -95,23 +57,28 @@ def check(request):
         (wanted * upstream).sum().backward()
 
         g.output(b"y", y)
-        g.minimize(g.sum(g.mul(y, g.constant(c.byref(view(upstream)))), 0, None, False), None)
-        g.call("model_new", g.handle, None, c.byref(g.model))
+        g.minimize(g.sum(g.mul(y, g.constant(upstream.numpy())), 0, None, False), None)
+        models.append(model := scull.make("model_new", g.handle, None))
         for (role, name), x in given.items():
-            g.call("write", g.model, role, name, c.byref(view(x)))
-        g.call("backward", g.model, None)
-        pairs = [(g.read(OUTPUT, b"y", wanted), wanted)]
-        pairs += [
-            (g.read(GRADIENT, n, x), x.grad) for (_, n), x in given.items() if x.requires_grad
-        ]
+            scull.write(model, role, name, x.detach().numpy())
+        scull.backward(model, None)
+
+        def read(role, name, like):
+            x = torch.empty(like.shape, dtype=like.dtype)
+            scull.read(model, role, name, x.numpy())
+            return x
+
+        pairs = [(read(OUTPUT, b"y", wanted), wanted)]
+        pairs += [(read(GRADIENT, n, x), x.grad) for (_, n), x in given.items() if x.requires_grad]
         for got, due in pairs:
             tolerance = (1e-5 if dtype == torch.float32 else 1e-12) * due.abs().max().item()
             torch.testing.assert_close(got, due, rtol=0, atol=tolerance)
 
     yield compare
-    g.make("model_free", g.model)
+    for model in models:
+        scull.model_free(model)
     g.graph_free()
-    g.make("close", g.context)
+    scull.close(scull.context)
 
 
 ACTIVATIONS = {"silu": F.silu, "gelu": F.gelu, "gelu_tanh": lambda x: F.gelu(x, approximate="tanh")}
@@ -147,9 +114,9 @@ ATTENTIONS = {  # the queries' heads and positions, the keys', the mask, causal,
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_attention(check, name):
     queries, keys, mask, causal, scale = ATTENTIONS[name]
-    options = AttentionOptions(c.sizeof(AttentionOptions), scale or 0, causal)
+    options = struct("attention_options", scale=scale or 0, causal=causal)
     check(
-        lambda g, q, k, v, mask=None: g.attention(q, k, v, mask, c.byref(options)),
+        lambda g, q, k, v, mask=None: g.attention(q, k, v, mask, options),
         lambda *inputs: F.scaled_dot_product_attention(
             *inputs, is_causal=causal, scale=scale, enable_gqa=True
         ),
