@@ -14,7 +14,7 @@ void sc_pool_free(sc_pool *pool);
 int sc_pool_threads(const sc_pool *pool);
 
 /* Runs tasks 0 to count - 1, count < 2^32, and returns when all are done. Each thread starts on
- * its own stretch of them, so that it meets the same data from job to job, then helps the rest. */
+ * its own range of them, so that it meets the same data from job to job, then helps the rest. */
 void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count);
 
 #endif

@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "runtime/transit.h"
+#include "runtime/async_copy.h"
 #include "bench/peaks.h"
 
 #include <inttypes.h>

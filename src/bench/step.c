@@ -10,7 +10,7 @@
 #include "run/trace.h"
 #include "run/update.h"
 #include "formats/quote.h"
-#include "runtime/transit.h"
+#include "runtime/async_copy.h"
 #include "bench/peaks.h"
 
 #include <math.h>

@@ -22,7 +22,7 @@ sc_path sc_image_path(const sc_images *images, const sc_image_file *file) {
 /* ---- Finding ---- */
 
 scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be) {
-    if (!sc_path_is_folder(path)) {
+    if (!sc_is_folder(host, path)) {
         sc_head head;
         SC_TRY(sc_read_head(host, path, &head));
         *may_be = sc_image_format_of(path, head.bytes, head.size) != SC_NO_IMAGE;
@@ -61,7 +61,7 @@ static scull_status add_folder(sc_images *images, sc_region *region, const char 
     SC_TRY(sc_list_entries(region, folder, &names, &count));
     for (int64_t i = 0; i < count; i++) {
         if (sc_index_in(SC_JUNK_FOLDERS, names[i]) >= 0) continue;
-        bool is_folder = sc_path_is_folder(sc_path_join(folder, names[i]).chars);
+        bool is_folder = sc_is_folder(region->host, sc_path_join(folder, names[i]).chars);
         const char *name =
             sc_region_format(region, "%s%s%s", within, names[i], is_folder ? "/" : "");
         if (!name) return SCULL_ERR_MEMORY;

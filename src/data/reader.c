@@ -28,7 +28,7 @@ static scull_status need_schemas_kind(const sc_reading *reading) {
 scull_status sc_scan_data(sc_reading *reading) {
     const scull_host *host = reading->schema->region.host;
     const char *path = reading->request->path;
-    reading->is_folder = sc_path_is_folder(path);
+    reading->is_folder = sc_is_folder(host, path);
     if (!reading->is_folder) {
         SC_TRY(sc_read_head(host, path, &reading->head));
         SC_TRY(sc_refuse_foreign_file(host, path, &reading->head));

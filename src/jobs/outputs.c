@@ -18,7 +18,7 @@ static scull_status add_exports(sc_guard *guard, const scull_host *host, const c
     if (out) {
         sc_path weights = sc_path_format("%s.data", out); /* where a large model has them */
         SC_TRY(sc_guard_add_output(guard, host, "out", out, false));
-        if (!sc_path_is_folder(weights.chars))
+        if (!sc_is_folder(host, weights.chars))
             SC_TRY(sc_guard_add_output(guard, host, "out", weights.chars, false));
     }
     for (int i = 0; adapter && i < SC_COUNT(adapter_files); i++)

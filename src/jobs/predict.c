@@ -35,7 +35,7 @@ static scull_status predict(const sc_setup *s) {
 
 scull_status sc_run_predict(const sc_invocation *call) {
     const sc_config *given = call->given;
-    const sc_source_type *type = sc_source_type_of(given->model.name);
+    const sc_source_type *type = sc_source_type_of(call->host, given->model.name);
     bool has_images = false;
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));

@@ -31,9 +31,9 @@ static scull_status set_up(training *t, const sc_invocation *call) {
                        out);
     bool is_unsaid = !given->model.name && !given->data.path;
     t->is_resuming =
-        t->run.has_checkpoint || (given->train.resumes && is_unsaid && sc_is_run_folder(out));
+        t->run.has_checkpoint || (given->train.resumes && is_unsaid && sc_is_run_folder(call->host, out));
     sc_setup_request request = {SC_TRAINING, .needs_data = true, .is_whole_run = true};
-    request.run = t->is_resuming ? out : init && sc_path_is_folder(init) ? init : NULL;
+    request.run = t->is_resuming ? out : init && sc_is_folder(call->host, init) ? init : NULL;
     request.run_use = t->is_resuming ? SC_RESUME_RUN : SC_START_FROM_RUN;
     return sc_set_up(call, request, &t->setup);
 }

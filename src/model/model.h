@@ -140,7 +140,6 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
 /* replicas.c */
 /* Collective. Replaces the plan by one that suits the other replicas' too, and adds the samples of
  * those before this one to *earlier_samples. */
-scull_status sc_compare_replicas(scull_model *model, sc_cached_plan **entry,
-                                 int64_t *earlier_samples);
+scull_status sc_agree_on_step(scull_model *model, sc_cached_plan **entry, int64_t *earlier_samples);
 
 #endif

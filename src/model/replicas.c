@@ -122,8 +122,8 @@ static scull_status need_same_weights(scull_model *model) {
     return SCULL_OK;
 }
 
-scull_status sc_compare_replicas(scull_model *model, sc_cached_plan **entry,
-                                 int64_t *earlier_samples) {
+scull_status sc_agree_on_step(scull_model *model, sc_cached_plan **entry,
+                              int64_t *earlier_samples) {
     sc_comm *comm = model->comm;
     const int64_t *own = (*entry)->own;
     int64_t count = model->spec.count, bytes = sizeof(summary);

@@ -203,7 +203,7 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
     SC_TRY(set_up(model, entry, 0));
     if (model->comm && sc_updates(kind)) {
         int64_t earlier_samples = 0;
-        SC_TRY(sc_compare_replicas(model, &entry, &earlier_samples));
+        SC_TRY(sc_agree_on_step(model, &entry, &earlier_samples));
         SC_TRY(sc_comm_break(model->comm, set_up(model, entry, earlier_samples)));
     }
     static const char *const calls[] = {"step",     "forward", "evaluate",

@@ -9,8 +9,8 @@
 #include <string.h>
 
 /* The name in a run of the file that the option names; NULL if a run makes no copy of it. */
-static const char *copy_name(const sc_config *config, sc_option_id id) {
-    return id == SC_OPTION_MODEL ? sc_source_type_of(config->model.name)->copy_name : SC_TOKENIZER_FILE;
+static const char *copy_name(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
+    return id == SC_OPTION_MODEL ? sc_source_type_of(run->options.region.host, config->model.name)->copy_name : SC_TOKENIZER_FILE;
 }
 
 /* Files that go with a model are copied beside its main one. This gives such a file's path from
@@ -27,8 +27,8 @@ bool sc_is_the_runs(const sc_stored_run *run, const sc_config *config, sc_option
 }
 
 sc_path sc_path_to_read(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
-    if (sc_is_the_runs(run, config, id) && copy_name(config, id))
-        return sc_path_join(run->folder, copy_name(config, id));
+    if (sc_is_the_runs(run, config, id) && copy_name(run, config, id))
+        return sc_path_join(run->folder, copy_name(run, config, id));
     return sc_path_format("%s", sc_is_set(config, id) ? config->text[id] : "");
 }
 
@@ -109,7 +109,7 @@ static scull_status compare(const scull_host *host, const char *path, const json
     uint64_t sum;
     const char *wanted = json_string_value(checksum);
     *is_equal = false;
-    if (!wanted || !sc_file_exists(host, path) || sc_path_is_folder(path)) return SCULL_OK;
+    if (!wanted || !sc_file_exists(host, path) || sc_is_folder(host, path)) return SCULL_OK;
     SC_TRY(sc_checksum_of_file(host, path, NULL, &sum));
     *is_equal = !strcmp(sc_text_of_checksum(sum).chars, wanted);
     return SCULL_OK;
@@ -132,7 +132,7 @@ scull_status sc_check_copies(const sc_stored_run *run) {
 }
 
 scull_status sc_need_base(const sc_stored_run *run, const sc_config *config) {
-    if (!run->files.base || sc_source_type_of(config->model.name)->has_files) return SCULL_OK;
+    if (!run->files.base || sc_source_type_of(run->options.region.host, config->model.name)->has_files) return SCULL_OK;
     return sc_fail(run->options.region.host, SCULL_ERR_FILE,
                    "%s: its base model, %s, is missing; put it back, or give its new place with "
                    "'scull train --resume --out RUN --model FOLDER'",
@@ -190,9 +190,9 @@ scull_status sc_match_kept_files(sc_stored_run *run, sc_draft *draft) {
     if (run->files.base && config->model.is_path) /* its files are compared once they are open */
         SC_TRY(sc_set_option(&run->options, SC_OPTION_MODEL, config->model.name));
     for (int i = 0; i < SC_COUNT(ids); i++) {
-        const char *given = config->text[ids[i]], *name = copy_name(&run->options.config, ids[i]);
+        const char *given = config->text[ids[i]], *name = copy_name(run, &run->options.config, ids[i]);
         bool is_equal;
-        if (!given || !name || !sc_path_exists(given) || !json_object_get(run->files.copies, name))
+        if (!given || !name || !sc_file_exists(draft->region.host, given) || !json_object_get(run->files.copies, name))
             continue;
         SC_TRY(compare_given(run, given, name, &is_equal));
         if (!is_equal)
@@ -210,8 +210,8 @@ scull_status sc_match_kept_files(sc_stored_run *run, sc_draft *draft) {
 scull_status sc_spare_inputs(const scull_host *host, const sc_config *config, const char *whose) {
     const char *model = config->model.name, *init = config->model.init;
     /* A built-in model has no file, and a run's own files are spared by their names. */
-    if (sc_is_run_folder(model) || !sc_source_type_of(model)->has_files) model = NULL;
-    if (init && sc_path_is_folder(init)) init = NULL;
+    if (sc_is_run_folder(host, model) || !sc_source_type_of(host, model)->has_files) model = NULL;
+    if (init && sc_is_folder(host, init)) init = NULL;
     const char *const inputs[][2] = {{config->data.path, "data"},
                                      {config->data.test, "test data"},
                                      {init, "initial weights"},
@@ -232,7 +232,7 @@ scull_status sc_spare_inputs_of_run(const sc_stored_run *run) {
     json_t *checksum;
     SC_TRY(sc_spare_inputs(host, stored, "the run's"));
     json_object_foreach(run->files.copies, name, checksum) {
-        const char *companion = companion_path(copy_name(stored, SC_OPTION_MODEL), name);
+        const char *companion = companion_path(copy_name(run, stored, SC_OPTION_MODEL), name);
         if (companion)
             SC_TRY(sc_spare(host, sc_path_beside(stored->model.name, companion).chars,
                             "the weights of the run's model"));

@@ -4,7 +4,7 @@
 #include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "model/likeness.h"
+#include "model/hashes.h"
 #include "run/kept_files.h"
 #include "runtime/context.h"
 
@@ -155,17 +155,17 @@ void sc_describe_replicas(const sc_setup *s) {
     if (s->replicas == 1) return;
     const sc_comm *comm = s->context->comm;
     int machines = 0, here = 0;
-    for (int32_t i = 0; comm->seats && i < comm->count; i++) {
-        machines += !sc_card_for(comm->seats, i, comm->count); /* the first on its machine */
-        here += !strcmp(comm->seats[i].machine, comm->seats->machine);
+    for (int32_t i = 0; comm->placements && i < comm->count; i++) {
+        machines += !sc_card_for(comm->placements, i, comm->count); /* the first on its machine */
+        here += !strcmp(comm->placements[i].machine, comm->placements->machine);
     }
     char where[64] = "";
-    if (comm->seats)
+    if (comm->placements)
         snprintf(where, sizeof where, " on %d machine%s", machines, machines == 1 ? "" : "s");
     sc_notice(s->host, "replicas %d%s, through %s; a silence of %g s ends the job", comm->count,
               where,
               !comm->transport ? "NCCL"
-              : comm->seats    ? "MPI"
+              : comm->placements    ? "MPI"
                                : "threads",
               comm->timeout);
     if (comm->device->host_memory && here && sc_environment("OMPI_MCA_orte_bound_at_launch") &&

@@ -86,7 +86,7 @@ scull_status sc_load_init(const sc_setup *s) {
     if (head) SC_TRY(describe_new_head(s, head));
     if (!init) return SCULL_OK;
     /* A checkpoint leaves out what the run's own model has. */
-    sc_path path = !sc_path_is_folder(init) ? sc_path_format("%s", init)
+    sc_path path = !sc_is_folder(s->host, init) ? sc_path_format("%s", init)
                    : sc_is_the_runs(s->stored, s->config, SC_OPTION_MODEL)
                        ? sc_weights_of_run(s->host, init)
                        : sc_path_join(init, SC_MODEL_FILE);

@@ -318,7 +318,7 @@ scull_status sc_with_setup(const sc_invocation *call, sc_setup_request request,
 
 sc_setup_request sc_request_trained_model(const sc_invocation *call, sc_phase phase) {
     const char *model = call->given->model.name;
-    if (!sc_is_run_folder(model) && sc_source_type_of(model)->has_files)
+    if (!sc_is_run_folder(call->host, model) && sc_source_type_of(call->host, model)->has_files)
         return (sc_setup_request){.phase = phase};
     return (sc_setup_request){phase, .run = model ? model : "", SC_USE_RUN, .loads_weights = true};
 }

@@ -25,8 +25,8 @@ static bool has_file(const scull_host *host, const char *folder, const char *nam
     return sc_file_exists(host, sc_path_join(folder, name).chars);
 }
 
-bool sc_is_run_folder(const char *folder) {
-    return folder && sc_path_exists(sc_path_join(folder, SC_RUN_FILE).chars);
+bool sc_is_run_folder(const scull_host *host, const char *folder) {
+    return folder && sc_file_exists(host, sc_path_join(folder, SC_RUN_FILE).chars);
 }
 
 sc_path sc_weights_of_run(const scull_host *host, const char *folder) {

@@ -37,7 +37,7 @@ sc_stored_run sc_stored_run_empty(const scull_host *host);
 void sc_stored_run_free(sc_stored_run *run);
 
 /* Whether it has a run.json. `folder` may be NULL. */
-bool sc_is_run_folder(const char *folder);
+bool sc_is_run_folder(const scull_host *host, const char *folder);
 /* Into an empty run and an empty schema. */
 scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *schema);
 /* settings: taken over. */

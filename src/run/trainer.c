@@ -3,7 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "runtime/transit.h"
+#include "runtime/async_copy.h"
 #include "run/best.h"
 #include "run/divergence.h"
 #include "run/replicas.h"

@@ -9,9 +9,9 @@ scull_status sc_read_json_beside(const scull_host *host, const char *file, const
     if (!file) return SCULL_OK;
     sc_path folder = sc_path_beside(file, "");
     *path = sc_path_join(folder.chars, name);
-    if (!sc_path_exists(path->chars) && sc_path_ends_with(folder.chars, "/onnx/"))
+    if (!sc_file_exists(host, path->chars) && sc_path_ends_with(folder.chars, "/onnx/"))
         *path = sc_path_beside(folder.chars, name);
-    if (!sc_path_exists(path->chars)) return SCULL_OK;
+    if (!sc_file_exists(host, path->chars)) return SCULL_OK;
     sc_blob text;
     json_error_t error;
     SC_TRY(sc_map_file(host, path->chars, &text));

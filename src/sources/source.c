@@ -2,16 +2,16 @@
 
 static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_builtin_source};
 
-const sc_source_type *sc_source_type_of(const char *model) {
+const sc_source_type *sc_source_type_of(const scull_host *host, const char *model) {
     int i = 0;
-    while (i < SC_COUNT(types) - 1 && !(model && types[i]->recognizes(model))) i++;
+    while (i < SC_COUNT(types) - 1 && !(model && types[i]->recognizes(host, model))) i++;
     return types[i];
 }
 
 scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
     const scull_host *host = draft->region.host;
     SC_TRY(sc_require_option(host, &draft->config, SC_OPTION_MODEL));
-    *type = sc_source_type_of(draft->config.model.name);
+    *type = sc_source_type_of(host, draft->config.model.name);
     SC_TRY(sc_refuse_options(host, &draft->config, SC_ONNX_OPTIONS & ~(*type)->option_groups,
                              "to an ONNX file"));
     draft->config.model.is_path = (*type)->has_files;

@@ -73,7 +73,7 @@ typedef struct sc_model_source {
 /* Set-up calls the functions from `resolve_name` to `forward` in this order. Those that take a
  * draft or a schema may add to it. All but `resolve_name` and `open` may be NULL. */
 typedef struct sc_source_type {
-    bool (*recognizes)(const char *model);
+    bool (*recognizes)(const scull_host *host, const char *model);
     unsigned option_groups; /* that apply to no other kind */
     /* It is a path, and comes with weights. A run keeps a copy of its files, with the main one
      * under `copy_name`; or with NULL there, only their checksums. */
@@ -121,7 +121,7 @@ typedef struct sc_source_type {
 extern const sc_source_type sc_onnx_source, sc_hf_source, sc_builtin_source;
 
 /* What no other recognizes is taken for a built-in name. */
-const sc_source_type *sc_source_type_of(const char *model);
+const sc_source_type *sc_source_type_of(const scull_host *host, const char *model);
 
 /* Refuses options for other kinds of source, and resolves the name. */
 scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type);

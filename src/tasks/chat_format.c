@@ -33,7 +33,7 @@ static scull_status choose_template(const sc_task *task, sc_draft *draft, const 
         return find_system(draft, json_string_value(jinja), (int64_t)json_string_length(jinja));
     sc_path path = sc_path_beside(task->config->language.tokenizer, "chat_template.jinja");
     sc_blob file;
-    if (!sc_path_exists(path.chars)) return SCULL_OK;
+    if (!sc_file_exists(draft->region.host, path.chars)) return SCULL_OK;
     SC_TRY(sc_map_file(task->host, path.chars, &file));
     scull_status status = find_system(draft, file.data, sc_min(file.size, INT32_MAX));
     sc_blob_free(task->host, &file);

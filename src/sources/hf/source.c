@@ -4,8 +4,8 @@
 #include "base/run_files.h"
 #include "sources/hf/read.h"
 
-static bool recognizes(const char *model) {
-    return sc_path_exists(sc_path_join(model, SC_HF_CONFIG).chars);
+static bool recognizes(const scull_host *host, const char *model) {
+    return sc_file_exists(host, sc_path_join(model, SC_HF_CONFIG).chars);
 }
 
 static scull_status resolve_name(sc_draft *draft) {
@@ -36,7 +36,7 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
         .published = hf->files[0].path};
     SC_TRY(list_contents(s, hf));
     sc_path tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
-    if (!s->config->language.tokenizer && !sc_path_exists(tokenizer.chars))
+    if (!s->config->language.tokenizer && !sc_file_exists(s->host, tokenizer.chars))
         return sc_fail(s->host, SCULL_ERR_FILE,
                        "%s: it has no " SC_TOKENIZER_FILE "; give the model's with --tokenizer",
                        hf->folder);

@@ -110,7 +110,7 @@ static scull_status follow_metadata(sc_model_source *s, sc_data_request *request
     request->table.is_raw = !sc_onnx_has_own_table(s);
     if (schema->is_fitted || !request->path) return SCULL_OK;
     sc_head head;
-    bool is_folder = sc_path_is_folder(request->path);
+    bool is_folder = sc_is_folder(s->host, request->path);
     if (!is_folder) SC_TRY(sc_read_head(s->host, request->path, &head));
     bool is_table = !is_folder && !sc_is_array_file(&head) && !request->sequence_length;
     if (is_table && sc_onnx_has_own_table(s)) return follow_own_table(s, schema);

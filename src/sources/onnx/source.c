@@ -6,14 +6,14 @@
 
 #include <stdio.h>
 
-static bool recognizes(const char *model) {
-    return sc_path_ends_with(model, ".onnx") && !sc_path_is_folder(model);
+static bool recognizes(const scull_host *host, const char *model) {
+    return sc_path_ends_with(model, ".onnx") && !sc_is_folder(host, model);
 }
 
 /* A link into a cache of blobs keeps its own name. */
 static scull_status resolve_name(sc_draft *draft) {
     sc_path whole = sc_path_absolute(draft->config.model.name);
-    return recognizes(whole.chars) ? sc_set_option(draft, SC_OPTION_MODEL, whole.chars) : SCULL_OK;
+    return recognizes(draft->region.host, whole.chars) ? sc_set_option(draft, SC_OPTION_MODEL, whole.chars) : SCULL_OK;
 }
 
 static scull_status read_file(sc_model_source *s, sc_onnx_state *state) {
@@ -55,7 +55,7 @@ static scull_status open_onnx(sc_model_source *s, sc_draft *draft) {
     sc_onnx_state *state = s->state = sc_region_alloc(&s->region, 1, sizeof *state);
     if (!state) return SCULL_ERR_MEMORY;
     state->keeps_guesses =
-        s->stored && recognizes(s->stored->model.name) && !s->schema->follows_marks;
+        s->stored && recognizes(s->host, s->stored->model.name) && !s->schema->follows_marks;
     SC_TRY(read_file(s, state));
     const scull_onnx *onnx = state->onnx;
     SC_TRY(list_files(s, onnx));
