@@ -92,13 +92,24 @@ static scull_status set_sizes(const scull_host *host, const char *list, sc_model
     return SCULL_OK;
 }
 
+static bool is_named(const sc_builtin *model, const char *text) {
+    size_t length = strcspn(text, ":");
+    return strlen(model->name) == length && !strncmp(model->name, text, length);
+}
+
+bool sc_is_builtin_name(const char *text) {
+    for (int i = 0; builtins[i]; i++)
+        if (is_named(builtins[i], text)) return true;
+    return false;
+}
+
 scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_spec *spec) {
     size_t length = strcspn(text, ":");
     char names[128], *end = names;
     for (int i = 0; builtins[i]; i++) {
         const sc_builtin *model = builtins[i];
         end += sprintf(end, "%s%s", i ? ", " : "", model->name);
-        if (strlen(model->name) != length || strncmp(model->name, text, length) != 0) continue;
+        if (!is_named(model, text)) continue;
         *spec = (sc_model_spec){.model = model};
         SC_TRY(set_sizes(host, model->sizes, spec));
         return set_sizes(host, text + length + (text[length] == ':'), spec);

@@ -13,11 +13,11 @@ typedef struct sc_model_spec sc_model_spec;
 
 typedef struct sc_builtin {
     const char *name;
-    const char *sizes; /* those that it takes, with their defaults; 0 means "from the data" */
-    bool reads_ids;    /* from a file of arrays; a table's categories reach any dense model */
+    const char *sizes;       /* those that it takes, with their defaults; 0 means "from the data" */
+    bool reads_ids;          /* from a file of arrays; a table's categories reach any dense model */
     int64_t sequence_length; /* the usual one; 0 unless it is a language model */
-    /* Gives N samples of `outputs` elements, or NULL with the message set if the inputs do not match
-     * it. */
+    /* Gives N samples of `outputs` elements, or NULL with the message set if the inputs do not
+     * match it. */
     scull_value *(*build)(const scull_host *host, scull_graph *g, const sc_model_spec *spec,
                           int64_t id_rows, int64_t outputs);
     int64_t image_size; /* what it resizes images to, unless told; 0 for the usual small one */
@@ -40,6 +40,8 @@ struct sc_model_spec {
     int64_t vocab;
 };
 
+/* Whether it starts with a built-in model's name, whatever the sizes after that. */
+bool sc_is_builtin_name(const char *text);
 scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_spec *spec);
 /* The same text for equal specs, with every size that is set. */
 void sc_describe_model(const sc_model_spec *spec, sc_text *text);

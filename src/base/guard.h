@@ -13,7 +13,7 @@
 
 #include <stdatomic.h>
 
-enum { SC_MOST_OUTPUTS = 4 };
+enum { SC_MOST_OUTPUTS = 7 };
 
 typedef struct sc_output_file {
     const char *option; /* that names it, such as "trace" */

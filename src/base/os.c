@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __x86_64__
@@ -73,6 +74,42 @@ int64_t sc_peak_resident_bytes(void) {
     int64_t kibibytes[2];
     read_numbers("/proc/self/status", "VmHWM:", kibibytes);
     return kibibytes[0] * 1024;
+}
+
+/* A file that is missing, or says "max", sets no limit. */
+static int64_t within_limit(int64_t bytes, const char *folder, const char *name) {
+    char path[1024];
+    int64_t limit[2];
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name);
+    read_numbers(path, "", limit);
+    return limit[0] > 0 && limit[0] < bytes ? limit[0] : bytes;
+}
+
+/* Each cgroup above this process's own limits it too. */
+static int64_t within_cgroups(int64_t bytes) {
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    char line[512], folder[600];
+    while (file && fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\n")] = 0;
+        const char *old = strstr(line, ":memory:"); /* version 1 */
+        if (!old && strncmp(line, "0::", 3) != 0) continue;
+        snprintf(folder, sizeof folder, "%s%s", old ? "/memory" : "", old ? old + 8 : line + 3);
+        for (char *end = folder + strlen(folder); end; end = strrchr(folder, '/')) {
+            *end = 0;
+            bytes = within_limit(bytes, folder, old ? "memory.limit_in_bytes" : "memory.max");
+        }
+    }
+    if (file) fclose(file);
+    return bytes;
+}
+
+int64_t sc_usable_memory(void) {
+    int64_t pages = sysconf(_SC_PHYS_PAGES);
+    if (pages <= 0) return 0;
+    int64_t bytes = within_cgroups(pages * sysconf(_SC_PAGESIZE));
+    struct rlimit resident;
+    bool is_less = !getrlimit(RLIMIT_RSS, &resident) && resident.rlim_cur < (rlim_t)bytes;
+    return is_less ? (int64_t)resident.rlim_cur : bytes;
 }
 
 /* Its code stays mapped after the close, since drivers leave threads and exit handlers behind. */

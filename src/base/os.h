@@ -19,6 +19,9 @@ uint64_t sc_entropy(void);
 int64_t sc_process_id(void);
 /* The most memory that this process has had resident; 0 if the system does not say. */
 int64_t sc_peak_resident_bytes(void);
+/* The machine's memory, or the limit of this process's cgroups or of its resident set if that is
+ * less; 0 if the system does not say. */
+int64_t sc_usable_memory(void);
 
 /* A shared library. NULL, with a reason that lasts until the next such call, if it does not load.
  */

@@ -1,17 +1,46 @@
-/* export.c: a run's model, or its adapters, for other programs. */
-#include "jobs/jobs.h"
+/* export.c: a model, or its adapters, for other programs. */
 #include "sources/export.h"
+#include "formats/quote.h"
+#include "jobs/jobs.h"
+#include "sources/hf/peft.h"
+
+#include <string.h>
+
+static scull_status export_folder(const sc_setup *s, const char *folder) {
+    sc_hf_extras extras = {s->task->tokenizer_path, s->config->language.tokenizer,
+                           .replaces_template = s->config->language.template};
+    SC_TRY(s->source->type->save_folder(s->source, s->model, extras, folder));
+    sc_add_result(s->results, "weights", json_integer(s->source->weights.count));
+    sc_text_add(&s->results->text, "%s: the model with its trained weights, for Transformers\n",
+                sc_printable_path(folder).chars);
+    return SCULL_OK;
+}
 
 static scull_status export(const sc_setup *s) {
-    const char *path = s->config->output.path, *adapter = s->config->output.adapter;
-    if (adapter)
-        SC_TRY(sc_export_adapters(s->source, s->model, s->task->type->peft_name, adapter, s->results));
-    return path ? sc_export_onnx(s->source, s->model, path, s->results) : SCULL_OK;
+    const char *path = s->config->output.path, *folder = s->config->output.hf;
+    sc_adapter_export adapters = {s->config->output.adapter, s->task->type->peft_name,
+                                  s->trains_head, s->has_other_base};
+    if (folder && !s->source->type->save_folder)
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
+                       "--hf applies only to a model from a Hugging Face folder or the Hub; give "
+                       "--out or --adapter");
+    if (adapters.folder) SC_TRY(sc_export_adapters(s->source, s->model, adapters, s->results));
+    if (folder) SC_TRY(export_folder(s, folder));
+    scull_status status = path ? sc_export_onnx(s->source, s->model, path, s->results) : SCULL_OK;
+    if (status != SCULL_ERR_UNSUPPORTED || !s->source->type->save_folder) return status;
+    return sc_fail(s->host, status, "%s; give --hf, and export that folder with Optimum",
+                   scull_error(s->context));
 }
 
 scull_status sc_run_export(const sc_invocation *call) {
-    const char *run = call->given->model.name;
-    if (!call->given->output.adapter) SC_TRY(sc_require_option(call->host, call->given, SC_OPTION_OUT));
-    sc_setup_request request = {SC_PREDICTION, .run = run ? run : "", SC_USE_RUN, .loads_weights = true};
-    return sc_with_setup(call, request, export);
+    const char *folder = call->given->output.hf, *adapter = call->given->output.adapter;
+    if (!adapter && !folder) SC_TRY(sc_require_option(call->host, call->given, SC_OPTION_OUT));
+    /* Transformers would add the adapters to the model that has them already. */
+    if (folder &&
+        ((adapter && !strcmp(sc_path_absolute(folder).chars, sc_path_absolute(adapter).chars)) ||
+         sc_is_peft_folder(call->host, folder)))
+        return sc_fail(call->host, SCULL_ERR_USAGE,
+                       "%s: an adapter and a merged model cannot share a folder; give another --hf",
+                       folder);
+    return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), export);
 }

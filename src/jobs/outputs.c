@@ -12,8 +12,9 @@ static scull_status check_ending(const scull_host *host, sc_command command, con
                    second ? " or " : "", second ? second : "");
 }
 
-static scull_status add_exports(sc_guard *guard, const scull_host *host, const char *out,
-                                const char *adapter) {
+static scull_status add_exports(sc_guard *guard, const scull_host *host, const sc_config *given) {
+    const char *out = given->output.path, *adapter = given->output.adapter, *hf = given->output.hf;
+    static const char *const hf_files[] = {"model.safetensors", "config.json", "tokenizer.json"};
     static const char *const adapter_files[] = {"adapter_model.safetensors", "adapter_config.json"};
     if (out) {
         sc_path weights = sc_path_format("%s.data", out); /* where a large model has them */
@@ -24,6 +25,8 @@ static scull_status add_exports(sc_guard *guard, const scull_host *host, const c
     for (int i = 0; adapter && i < SC_COUNT(adapter_files); i++)
         SC_TRY(sc_guard_add_output(guard, host, "adapter",
                                    sc_path_join(adapter, adapter_files[i]).chars, false));
+    for (int i = 0; hf && i < SC_COUNT(hf_files); i++)
+        SC_TRY(sc_guard_add_output(guard, host, "hf", sc_path_join(hf, hf_files[i]).chars, false));
     return SCULL_OK;
 }
 
@@ -38,7 +41,7 @@ scull_status sc_guard_outputs(const sc_invocation *call) {
         SC_TRY(check_ending(host, command, out));
     if (trace) SC_TRY(sc_guard_add_output(guard, host, "trace", trace, true));
     if (command == SC_PREDICT && out) SC_TRY(sc_guard_add_output(guard, host, "out", out, true));
-    if (command == SC_EXPORT) SC_TRY(add_exports(guard, host, out, given->output.adapter));
+    if (command == SC_EXPORT) SC_TRY(add_exports(guard, host, given));
     if (command == SC_REPORT && run) {
         sc_path page = out ? sc_path_format("%s", out) : sc_path_join(run, SC_REPORT_FILE);
         SC_TRY(sc_guard_add_output(guard, host, "out", page.chars, false));

@@ -4,6 +4,7 @@
 #include "jobs/jobs.h"
 #include "run/best.h"
 #include "run/build.h"
+#include "run/init_adapter.h"
 #include "run/memory.h"
 #include "run/replicas.h"
 #include "run/trainer.h"
@@ -30,10 +31,12 @@ static scull_status set_up(training *t, const sc_invocation *call) {
                        "%s: it already holds a run; add --resume to go on, or give another --out",
                        out);
     bool is_unsaid = !given->model.name && !given->data.path;
-    t->is_resuming =
-        t->run.has_checkpoint || (given->train.resumes && is_unsaid && sc_is_run_folder(call->host, out));
+    t->is_resuming = t->run.has_checkpoint ||
+                     (given->train.resumes && is_unsaid && sc_is_run_folder(call->host, out));
     sc_setup_request request = {SC_TRAINING, .needs_data = true, .is_whole_run = true};
-    request.run = t->is_resuming ? out : init && sc_is_folder(call->host, init) ? init : NULL;
+    bool has_init_run =
+        init && sc_is_folder(call->host, init) && !sc_starts_from_adapter(call->host, given);
+    request.run = t->is_resuming ? out : has_init_run ? init : NULL;
     request.run_use = t->is_resuming ? SC_RESUME_RUN : SC_START_FROM_RUN;
     return sc_set_up(call, request, &t->setup);
 }
@@ -54,12 +57,16 @@ static scull_status need_same_test_data(training *t) {
 }
 
 static sc_run_facts facts_of(const sc_setup *s, bool is_resuming) {
-    int64_t batch_size = sc_min(s->config->train.batch_size, sc_split_samples((sc_split){.data = s->data}));
+    int64_t batch_size =
+        sc_min(s->config->train.batch_size, sc_split_samples((sc_split){.data = s->data}));
     sc_run_facts facts = {.version = is_resuming ? s->stored->facts.version : SC_RUN_VERSION,
                           .data_checksum = sc_text_of_checksum(s->data_checksum),
                           .total_steps = s->total_steps,
                           .replicas = s->replicas,
-                          .micro_batch_size = sc_min(s->micro_batch_size, sc_largest_shard(s, batch_size))};
+                          .base_commit = s->source->commit,
+                          .trains_head = s->trains_head,
+                          .micro_batch_size =
+                              sc_min(s->micro_batch_size, sc_largest_shard(s, batch_size))};
     snprintf(facts.device, sizeof facts.device, "%s", scull_device_description(s->context));
     snprintf(facts.device_kind, sizeof facts.device_kind, "%s", s->context->device->name);
     return facts;
@@ -70,21 +77,23 @@ static scull_status describe_run(training *t) {
     sc_parameter_counts parameters;
     SC_TRY(sc_count_parameters(s->model, &parameters));
     sc_notice(s->host, "data     %" PRId64 " samples to train on, %" PRId64 " to test on",
-              sc_split_samples((sc_split){.data = s->data}), s->test.data ? sc_split_samples(s->test) : 0);
+              sc_split_samples((sc_split){.data = s->data}),
+              s->test.data ? sc_split_samples(s->test) : 0);
     sc_schema_notice(s->schema);
-    sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained", parameters.all, parameters.trained);
+    sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained",
+              parameters.all, parameters.trained);
     sc_notice(s->host, "device   %s", t->facts.device);
     sc_describe_replicas(s);
     sc_config_notice(s->host, s->config);
- sc_describe_memory(s);
+    sc_describe_memory(s);
     SC_TRY(sc_mixes_samples(s, &t->mixes_samples));
     bool has_micro_batches = s->micro_batch_size < sc_largest_shard(s, s->config->train.batch_size);
     if (t->mixes_samples && (has_micro_batches || s->replicas > 1))
         sc_notice(s->host,
                   "the model mixes its samples, as batch norm does, so its result depends on %s",
-                  !has_micro_batches        ? "the number of replicas"
-                  : s->replicas > 1 ? "--micro-batch and the number of replicas"
-                                    : "--micro-batch");
+                  !has_micro_batches ? "the number of replicas"
+                  : s->replicas > 1  ? "--micro-batch and the number of replicas"
+                                     : "--micro-batch");
     return SCULL_OK;
 }
 
@@ -140,13 +149,14 @@ static scull_status prepare(training *t) {
     SC_TRY(need_same_test_data(t));
     SC_TRY(describe_run(t));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
+    t->run.must_save |= s->stored->has_moved_base; /* so that run.json has its new place */
     if (t->has_new_test_data) {
         sc_notice(s->host, "the test data has changed, so --patience starts to count again");
         t->position.best = (sc_best){0};
         t->run.must_save = true;
     }
     SC_TRY(sc_compare_replicas(s, t->position.step));
-    SC_TRY(t->position.step ? describe_resume(t) : sc_load_init(s));
+    SC_TRY(t->position.step ? describe_resume(t) : sc_run_folder_load_init(&t->run, s));
     return sc_compare_weights(s, "at the start; give every replica the same --init and --out");
 }
 

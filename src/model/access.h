@@ -23,6 +23,9 @@ scull_status sc_write_chunk(scull_model *model, sc_chunk chunk);
 /* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
 
+/* In a model with adapters: whether matmuls take the weight as [in, out]. */
+bool sc_is_in_out_matrix(const scull_model *model, int64_t index);
+
 /* Once the inputs have shapes, with the samples on their first axes: whether, in a batch of that
  * size, one sample's loss may depend on the others. With no loss, the outputs are looked at.
  * is_fixed: the model takes no other size. */

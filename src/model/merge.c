@@ -1,5 +1,6 @@
 /* merge.c: a weight with its adapter added in, for a model that is to run without adapters. */
 #include "base/os.h"
+#include "model/access.h"
 #include "model/model.h"
 
 /* Dense, in f64. */
@@ -45,4 +46,9 @@ scull_status scull_read_merged(scull_model *model, const char *name, const scull
     scull_status status = merge(model, d, to, &scratch);
     sc_region_free(&scratch);
     return status;
+}
+
+bool sc_is_in_out_matrix(const scull_model *model, int64_t index) {
+    int32_t slot = model->roles[SCULL_WEIGHT].slots[index];
+    return model->spec.declarations[sc_index_at(model, slot)].matrix_uses & SC_IN_OUT;
 }

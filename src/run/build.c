@@ -7,11 +7,13 @@
 /* ---- Parameters ---- */
 
 /* It is trained whole, and gets no adapter. */
-static void keep_new_head(const sc_setup *s, scull_graph *g) {
-    for (const char *const *name = s->source->signature.head_weights; *name; name++) {
-        const sc_node *x = scull_lookup(g, *name);
-        if (!x) continue;
-        sc_declaration *d = &g->declarations.items[sc_slot_of(x) - SC_CONTROL_SLOTS];
+static void keep_head(const sc_setup *s, scull_graph *g) {
+    for (int64_t i = 0; i < g->declarations.count; i++) {
+        sc_declaration *d = &g->declarations.items[i];
+        if (d->kind != SC_PARAMETER) continue;
+        const char *name = d->variable->name;
+        if (!(s->trains_head ? sc_is_head_weight : sc_is_new_head_weight)(s->source, name))
+            continue;
         d->has_gradient = true;
         d->matrix_uses |= SC_OTHER_USE;
     }
@@ -26,7 +28,7 @@ static scull_status add_adapters(const sc_setup *s, scull_graph *g) {
     if (options.rank > HIGHEST_RANK)
         return sc_fail(s->host, SCULL_ERR_USAGE, "--lora is %" PRId64 ", but must be at most %d",
                        options.rank, HIGHEST_RANK);
-    if (s->schema->has_new_head) keep_new_head(s, g);
+    keep_head(s, g);
     if (!targets) scull_add_adapters(g, NULL, &options);
     for (sc_entry pattern; sc_next_entry(&targets, ',', &pattern);)
         scull_add_adapters(g, pattern.chars, &options);
@@ -51,8 +53,9 @@ static scull_status choose_parameters(const sc_setup *s, scull_graph *g) {
                    {SC_OPTION_LAZY, SCULL_PARAMETER_LAZY, 1}};
     for (int i = 0; i < SC_COUNT(choices); i++) {
         sc_entry pattern;
- for (const char *list = s->config->text[choices[i].id]; sc_next_entry(&list, ',', &pattern);)
- scull_set_parameters(g, pattern.chars, choices[i].setting, choices[i].value);
+        for (const char *list = s->config->text[choices[i].id];
+             sc_next_entry(&list, ',', &pattern);)
+            scull_set_parameters(g, pattern.chars, choices[i].setting, choices[i].value);
         scull_status status = scull_graph_status(g);
         if (status)
             return sc_fail(s->host, status, "--%s: %s; 'scull inspect' lists the parameters",
@@ -79,9 +82,10 @@ scull_status sc_need_trained_parameters(const sc_setup *s) {
     SC_TRY(sc_count_parameters(s->model, &counts));
     if (counts.trained) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_USAGE,
-                   counts.all ? "--train and --freeze leave nothing to train; freeze less"
-                              : "the model has no weights to train; scull inspect shows its tensors, and "
-                                "--as-parameter makes one a weight");
+                   counts.all
+                       ? "--train and --freeze leave nothing to train; freeze less"
+                       : "the model has no weights to train; scull inspect shows its tensors, and "
+                         "--as-parameter makes one a weight");
 }
 
 /* ---- The model ---- */

@@ -6,11 +6,14 @@
 #include "formats/quote.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The name in a run of the file that the option names; NULL if a run makes no copy of it. */
 static const char *copy_name(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
-    return id == SC_OPTION_MODEL ? sc_source_type_of(run->options.region.host, config->model.name)->copy_name : SC_TOKENIZER_FILE;
+    return id == SC_OPTION_MODEL
+               ? sc_source_type_of(run->options.region.host, config->model.name)->copy_name
+               : SC_TOKENIZER_FILE;
 }
 
 /* Files that go with a model are copied beside its main one. This gives such a file's path from
@@ -18,7 +21,9 @@ static const char *copy_name(const sc_stored_run *run, const sc_config *config, 
 static const char *companion_path(const char *main_name, const char *name) {
     const char *slash = main_name ? strrchr(main_name, '/') : NULL;
     size_t length = slash ? (size_t)(slash + 1 - main_name) : 0;
-    return length && !strncmp(name, main_name, length) && strcmp(name, main_name) != 0 ? name + length : NULL;
+    return length && !strncmp(name, main_name, length) && strcmp(name, main_name) != 0
+               ? name + length
+               : NULL;
 }
 
 bool sc_is_the_runs(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
@@ -35,12 +40,29 @@ sc_path sc_path_to_read(const sc_stored_run *run, const sc_config *config, sc_op
 /* ---- Keeping ---- */
 
 /* The file may have changed since its bytes were read. */
-scull_status sc_checksum_of_model_file(const sc_model_source *s, const sc_model_file *file,
+scull_status sc_checksum_of_model_file(const sc_model_source *s, sc_model_file *file,
                                        sc_writer *copy, uint64_t *sum) {
     SC_TRY(sc_check_source_files(s));
-    SC_TRY(file->bytes ? sc_checksum_of_blob(s->host, *file->bytes, copy, sum)
-                       : sc_checksum_of_file(s->host, file->path, copy, sum));
+    if (copy || !file->checksum)
+        SC_TRY(file->bytes ? sc_checksum_of_blob(s->host, *file->bytes, copy, &file->checksum)
+                           : sc_checksum_of_file(s->host, file->path, copy, &file->checksum));
+    *sum = file->checksum;
     return sc_check_source_files(s);
+}
+
+scull_status sc_describe_base(sc_model_source *s, sc_run_files files, sc_base_weights *base) {
+    base->names = &s->weights;
+    base->replaced.region.host = s->host;
+    base->gives_all_frozen = !s->config->model.init;
+    base->checksum = 0;
+    for (sc_model_file *file = s->files; file < s->files + s->file_count; file++) {
+        const char *stated =
+            json_string_value(json_object_get(files.base ? files.base : files.copies, file->name));
+        uint64_t sum = stated ? strtoull(stated, NULL, 16) : 0;
+        if (!stated) SC_TRY(sc_checksum_of_model_file(s, file, NULL, &sum));
+        base->checksum += sum;
+    }
+    return SCULL_OK;
 }
 
 static scull_status add_checksum(const scull_host *host, json_t *checksums, const char *name,
@@ -52,7 +74,7 @@ static scull_status add_checksum(const scull_host *host, json_t *checksums, cons
 }
 
 /* The folder may be the user's too, with other files of these names. */
-static scull_status need_vacancy(const sc_model_source *s, const sc_model_file *from, const char *run) {
+static scull_status need_vacancy(const sc_model_source *s, sc_model_file *from, const char *run) {
     sc_path to = sc_path_join(run, from->name);
     uint64_t ours, theirs;
     bool is_earlier_copy, is_its_original;
@@ -68,7 +90,8 @@ static scull_status need_vacancy(const sc_model_source *s, const sc_model_file *
                    to.chars, from->path);
 }
 
-static scull_status keep(const sc_model_source *s, const sc_model_file *from, const char *run, json_t *checksums) {
+static scull_status keep(const sc_model_source *s, sc_model_file *from, const char *run,
+                         json_t *checksums) {
     sc_path to = sc_path_join(run, from->name);
     sc_writer file;
     uint64_t sum = 0;
@@ -76,7 +99,8 @@ static scull_status keep(const sc_model_source *s, const sc_model_file *from, co
     SC_TRY(sc_make_folder(s->host, sc_path_beside(to.chars, "").chars));
     sc_remove_partial_files(s->host, to.chars);
     sc_writer_replace(&file, s->host, to.chars);
-    scull_status status = file.status ? file.status : sc_checksum_of_model_file(s, from, &file, &sum);
+    scull_status status =
+        file.status ? file.status : sc_checksum_of_model_file(s, from, &file, &sum);
     if (status) file.status = status;
     SC_TRY(sc_writer_commit(&file, NULL));
     return add_checksum(s->host, checksums, from->name, sum);
@@ -84,7 +108,7 @@ static scull_status keep(const sc_model_source *s, const sc_model_file *from, co
 
 static scull_status sum_base_files(const sc_model_source *s, json_t **checksums) {
     if (!(*checksums = json_object())) return sc_json_out_of_memory(s->host);
-    for (const sc_model_file *file = s->files; file < s->files + s->file_count; file++) {
+    for (sc_model_file *file = s->files; file < s->files + s->file_count; file++) {
         uint64_t sum;
         SC_TRY(sc_checksum_of_model_file(s, file, NULL, &sum));
         SC_TRY(add_checksum(s->host, *checksums, file->name, sum));
@@ -132,7 +156,9 @@ scull_status sc_check_copies(const sc_stored_run *run) {
 }
 
 scull_status sc_need_base(const sc_stored_run *run, const sc_config *config) {
-    if (!run->files.base || sc_source_type_of(run->options.region.host, config->model.name)->has_files) return SCULL_OK;
+    if (!run->files.base ||
+        sc_source_type_of(run->options.region.host, config->model.name)->has_files)
+        return SCULL_OK;
     return sc_fail(run->options.region.host, SCULL_ERR_FILE,
                    "%s: its base model, %s, is missing; put it back, or give its new place with "
                    "'scull train --resume --out RUN --model FOLDER'",
@@ -154,7 +180,7 @@ static const char *first_difference(json_t *first, json_t *second) {
 
 scull_status sc_check_base_files(const sc_stored_run *run, sc_run_use use,
                                  const sc_model_source *s) {
-    if (!run->files.base ||
+    if (!run->files.base || s->is_previewed ||
         (use == SC_START_FROM_RUN && !sc_is_the_runs(run, s->config, SC_OPTION_MODEL)))
         return SCULL_OK;
     json_t *now;
@@ -170,8 +196,8 @@ scull_status sc_check_base_files(const sc_stored_run *run, sc_run_use use,
 }
 
 /* Whether the file is the one that the run has under that name, and those that go with it too. */
-static scull_status compare_given(const sc_stored_run *run, const char *given, const char *main_name,
-                                  bool *is_equal) {
+static scull_status compare_given(const sc_stored_run *run, const char *given,
+                                  const char *main_name, bool *is_equal) {
     const scull_host *host = run->options.region.host;
     const char *name;
     json_t *checksum;
@@ -187,12 +213,20 @@ static scull_status compare_given(const sc_stored_run *run, const char *given, c
 scull_status sc_match_kept_files(sc_stored_run *run, sc_draft *draft) {
     static const sc_option_id ids[] = {SC_OPTION_MODEL, SC_OPTION_TOKENIZER};
     const sc_config *config = &draft->config;
-    if (run->files.base && config->model.is_path) /* its files are compared once they are open */
+    run->has_moved_base =
+        run->files.base && config->model.is_path &&
+        !sc_source_type_of(run->options.region.host, config->model.name)->copy_name &&
+        !sc_is_the_runs(run, config, SC_OPTION_MODEL);
+    if (run->has_moved_base) { /* its files are compared once they are open */
         SC_TRY(sc_set_option(&run->options, SC_OPTION_MODEL, config->model.name));
+        run->facts.base_commit = (sc_commit){""};
+    }
     for (int i = 0; i < SC_COUNT(ids); i++) {
-        const char *given = config->text[ids[i]], *name = copy_name(run, &run->options.config, ids[i]);
+        const char *given = config->text[ids[i]],
+                   *name = copy_name(run, &run->options.config, ids[i]);
         bool is_equal;
-        if (!given || !name || !sc_file_exists(draft->region.host, given) || !json_object_get(run->files.copies, name))
+        if (!given || !name || !sc_file_exists(draft->region.host, given) ||
+            !json_object_get(run->files.copies, name))
             continue;
         SC_TRY(compare_given(run, given, name, &is_equal));
         if (!is_equal)

@@ -4,7 +4,7 @@
 #define SC_KEPT_FILES_H
 
 #include "run/stored_run.h"
-#include "sources/source.h"
+#include "weights/base.h"
 
 /* Whether the option is as in the stored run, if there is one. */
 bool sc_is_the_runs(const sc_stored_run *run, const sc_config *config, sc_option_id id);
@@ -14,8 +14,10 @@ sc_path sc_path_to_read(const sc_stored_run *run, const sc_config *config, sc_op
 /* Makes the copies in `folder`, and fills in `files`. tokenizer: its path, or NULL. */
 scull_status sc_keep_files(const sc_model_source *source, const char *tokenizer, const char *folder,
                            sc_run_files *files);
-scull_status sc_checksum_of_model_file(const sc_model_source *source, const sc_model_file *file,
+scull_status sc_checksum_of_model_file(const sc_model_source *source, sc_model_file *file,
                                        sc_writer *copy, uint64_t *sum);
+/* Sets all but `replaced`. Files that the run has no checksums for yet are read. */
+scull_status sc_describe_base(sc_model_source *source, sc_run_files files, sc_base_weights *base);
 
 /* Each of these refuses what is missing, damaged or changed. */
 scull_status sc_check_copies(const sc_stored_run *run);

@@ -1,9 +1,14 @@
 #include "run/memory.h"
 
+#include "base/dtype.h"
 #include "base/number.h"
+#include "base/os.h"
+#include "comm/comm.h"
 #include "model/access.h"
+#include "runtime/context.h"
 
 #include <math.h>
+#include <string.h>
 
 static scull_status write_shape(const sc_setup *s, const sc_field *field, int64_t samples) {
     scull_operand all = sc_batch_shape(samples, &field->sample);
@@ -105,6 +110,12 @@ static sc_digits enough_mebibytes(int64_t bytes) {
 }
 
 static scull_status refuse(const fitting *f, const char *taken, const char *remedy) {
+    if (f->setup->memory.is_automatic)
+        return sc_fail(f->setup->host, SCULL_ERR_MEMORY,
+                       "this process has %s MiB of memory for a step, but %s needs %s MiB; give it "
+                       "that much, or %s. With --memory it tries all the same",
+                       sc_rounded_text(sc_mebibytes(f->limit), 5).chars, taken,
+                       enough_mebibytes(f->bytes).chars, remedy);
     return sc_fail(f->setup->host, SCULL_ERR_MEMORY,
                    "--memory is %s MiB, but %s needs %s MiB; give that much, or %s",
                    sc_rounded_text(sc_mebibytes(f->limit), 5).chars, taken,
@@ -118,7 +129,13 @@ static scull_status split(fitting *f, int64_t too_many) {
     SC_TRY(try_size(f, enough));
     if (f->bytes > f->limit) {
         f->bytes = sc_min(f->bytes, unsplit_bytes); /* a split holds every gradient at once */
-        return refuse(f, "the smallest plan", "take a smaller model");
+        const sc_setup *s = f->setup;
+        bool is_tuned = f->phase == SC_TRAINING && s->schema->has_tokenizer;
+        return refuse(f, "the smallest plan",
+                      !is_tuned ? "take a smaller model"
+                      : s->config->lora.rank
+                          ? "take a shorter --context or a smaller model"
+                          : "take --lora, a shorter --context or a smaller model");
     }
     while (too_many - enough > 1) {
         int64_t middle = enough + (too_many - enough) / 2;
@@ -147,7 +164,57 @@ scull_status sc_fit_memory(const sc_setup *s, sc_phase phase, int64_t batch_size
                       "split would change its result");
     if (f.bytes > f.limit) SC_TRY(split(&f, f.micro_batch_size));
     *micro_batch_size = f.micro_batch_size;
-    *fit = (sc_memory_fit){f.bytes, batch_size, f.recomputed};
+    *fit = (sc_memory_fit){f.bytes, batch_size, f.recomputed, fit->is_automatic};
+    return SCULL_OK;
+}
+
+/* ---- With no --memory ---- */
+
+/* An eighth is left for the data and for other programs. Free memory would be the truer figure,
+ * but equal commands would then give other bits from day to day. */
+static int64_t machine_share(const sc_setup *s) {
+    const sc_comm *comm = s->context->comm;
+    int64_t here = 0;
+    for (int64_t i = 0; i < s->replicas; i++)
+        here += !comm || !comm->placements ||
+                !strcmp(comm->placements[i].machine, comm->placements[s->replica].machine);
+    return sc_usable_memory() / 8 * 7 / sc_max(here, 1);
+}
+
+/* Far above what a transformer's step takes: five copies of each weight, and for each token four
+ * of each matrix's input and output, and scores for heads of 32 values. */
+static double generous_estimate(const sc_setup *s, int64_t samples) {
+    double length = (double)sc_longest_bucket(s->data), weights = 0, for_each_token = 0;
+    scull_tensor_info w = {.size = sizeof w};
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
+        if (scull_describe(s->model, SCULL_WEIGHT, i, &w) || w.rank != 2) continue;
+        weights += 5 * (double)w.shape[0] * (double)w.shape[1];
+        for_each_token += 4 * (double)(w.shape[0] + w.shape[1]) +
+                          length * (double)sc_min(w.shape[0], w.shape[1]) / 32;
+    }
+    return (double)sc_dtype_bytes(sc_real_type(s->config)) *
+           (weights + for_each_token * length * (double)samples);
+}
+
+/* The model keeps the plan for its first step. Only where samples vary in length may that step
+ * need another, so there the plan is made only if it could matter. */
+scull_status sc_find_memory_limit(const sc_setup *s, int64_t batch_size, int64_t *limit) {
+    int64_t share = s->context->device->host_memory ? machine_share(s) : 0;
+    int64_t samples = sc_min(s->micro_batch_size, batch_size);
+    *limit = 0;
+    if (!share ||
+        (s->data->lengths.bucket_count > 1 && generous_estimate(s, samples) < (double)share))
+        return SCULL_OK;
+    scull_plan_info plan;
+    scull_status status = sc_plan_batch(s, SC_TRAINING, batch_size, samples, &plan);
+    if (status) return status == SCULL_ERR_MEMORY ? status : SCULL_OK; /* it may need the data */
+    if (needed_for(&plan) <= share) return SCULL_OK;
+    *limit = share;
+    sc_notice(s->host,
+              "a whole step would take %s MiB, but this process has %s MiB for it, so --memory is "
+              "set to that",
+              enough_mebibytes(needed_for(&plan)).chars,
+              sc_rounded_text(sc_mebibytes(share), 5).chars);
     return SCULL_OK;
 }
 

@@ -12,7 +12,9 @@ scull_status sc_plan_batch(const sc_setup *s, sc_phase phase, int64_t batch_size
  * *micro_batch_size. It fails with what would be needed. */
 scull_status sc_fit_memory(const sc_setup *s, sc_phase phase, int64_t batch_size,
                            int64_t *micro_batch_size, sc_memory_fit *fit);
-/* Says what that has chosen. */
+/* For a run with no --memory: the value that it needs on this machine; 0 if its step fits. */
+scull_status sc_find_memory_limit(const sc_setup *s, int64_t batch_size, int64_t *limit);
+/* Says what has been chosen. */
 void sc_describe_memory(const sc_setup *s);
 
 /* Whether the batch is split, or may have been before a resume, in a model whose training that

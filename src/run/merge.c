@@ -22,14 +22,18 @@ static scull_status inherit_chat(sc_stored_run *run, sc_draft *draft, const sc_s
 static scull_status start_from(sc_stored_run *run, sc_draft *draft, sc_schema *schema) {
     const sc_config *stored = &run->options.config;
     for (sc_option_id id = 0; id < SC_OPTION_COUNT && stored->lora.rank; id++)
-        if (sc_options[id].group == SC_LORA_OPTIONS && differs(draft->config.text[id], stored->text[id]))
+        if (sc_options[id].group == SC_LORA_OPTIONS &&
+            differs(draft->config.text[id], stored->text[id]))
             return sc_fail(draft->region.host, SCULL_ERR_USAGE,
                            "--%s differs from that of %s, whose adapters this run starts from; "
                            "leave it out, or export that run and start from the merged file",
                            sc_option_name(id), run->folder);
     schema->image.is_first_version = false;
     SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_MODEL, stored->model.name));
-    SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_CLASS_AXIS, stored->text[SC_OPTION_CLASS_AXIS]));
+    SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_CLASS_AXIS,
+                             stored->text[SC_OPTION_CLASS_AXIS]));
+    if (sc_is_the_runs(run, &draft->config, SC_OPTION_MODEL))
+        SC_TRY(sc_need_base(run, &draft->config));
     SC_TRY(sc_inherit_options(draft, stored, SC_LORA_OPTIONS));
     return inherit_chat(run, draft, schema);
 }
@@ -46,7 +50,8 @@ static scull_status prepare_resume(sc_stored_run *run, sc_draft *draft) {
     const sc_source_type *type;
     if (draft->config.model.name) SC_TRY(sc_choose_source(draft, &type));
     SC_TRY(sc_match_kept_files(run, draft));
-    return sc_match_stored_config(draft->region.host, &draft->config, &run->options.config, run->folder);
+    return sc_match_stored_config(draft->region.host, &draft->config, &run->options.config,
+                                  run->folder);
 }
 
 scull_status sc_merge_stored_run(sc_stored_run *run, sc_run_use use, sc_draft *draft,
@@ -60,13 +65,18 @@ scull_status sc_merge_stored_run(sc_stored_run *run, sc_run_use use, sc_draft *d
     return sc_need_base(run, &draft->config);
 }
 
-int64_t sc_mark_of_run(const sc_config *config, uint64_t data_checksum, json_t *copies) {
+static uint64_t sum_of(json_t *checksums) {
     const char *name;
     json_t *checksum;
     uint64_t sum = 0;
-    json_object_foreach(copies, name, checksum) {
+    json_object_foreach(checksums, name, checksum) {
         sum += XXH3_64bits(json_string_value(checksum), json_string_length(checksum));
     }
+    return sum;
+}
+
+int64_t sc_mark_of_run(const sc_config *config, uint64_t data_checksum, sc_run_files files) {
+    uint64_t sum = sum_of(files.copies) + sum_of(files.base);
     return (int64_t)((sc_config_checksum(config, data_checksum) ^ sum) >> 1);
 }
 
@@ -84,7 +94,7 @@ static scull_status recall_micro_batch(const sc_stored_run *run, uint64_t data_c
     for (int64_t size = 0; size <= MOST_TRIED && (marks[0] >= 0 || marks[1] >= 0); size++) {
         sc_digits digits = sc_exact_text((double)size);
         const char *text = tried.text[SC_OPTION_MICRO_BATCH] = size ? digits.chars : NULL;
-        int64_t mark = sc_mark_of_run(&tried, data_checksum, run->files.copies);
+        int64_t mark = sc_mark_of_run(&tried, data_checksum, run->files);
         if (mark != marks[0] && mark != marks[1]) continue;
         sc_unset_option(draft, SC_OPTION_MICRO_BATCH);
         return sc_default_option(draft, SC_FROM_RUN, SC_OPTION_MICRO_BATCH, text);

@@ -4,6 +4,7 @@
 #include "formats/quote.h"
 #include "run/best.h"
 #include "run/changed_weights.h"
+#include "run/init_adapter.h"
 #include "run/kept_files.h"
 
 static bool has_file(const scull_host *host, const char *folder, const char *name) {
@@ -57,15 +58,17 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_invocation *call, c
 
 /* ---- Weights ---- */
 
-/* The weights that the source gives, if --init has not put others in their places. */
-static sc_names *unchanged_weights(const sc_setup *s) {
-    return s->config->model.init || !s->source->weights.count ? NULL : &s->source->weights;
+/* An ONNX file's new head is among its weights, but comes from the seed. */
+static scull_status describe_base(sc_run_folder *run, const sc_setup *s) {
+    SC_TRY(sc_describe_base(s->source, run->files, &run->base));
+    if (run->is_first_version || !s->schema->has_new_head) return SCULL_OK;
+    for (const char *const *name = s->source->signature.head_weights; *name; name++)
+        SC_TRY(sc_names_add(&run->base.replaced, *name, &(int64_t){0}));
+    return SCULL_OK;
 }
 
-/* Where the run has no copy of its base, model.safetensors leaves that out too. */
-static sc_weights_file model_file(const sc_setup *s, const sc_path *path) {
-    return (sc_weights_file){s->host, path->chars,
-                             s->source->type->copy_name ? NULL : unchanged_weights(s)};
+static sc_weights_file file_at(sc_run_folder *run, const sc_setup *s, const sc_path *path) {
+    return (sc_weights_file){s->host, path->chars, run->is_first_version ? NULL : &run->base};
 }
 
 static scull_status describe_new_head(const sc_setup *s, const char *const *names) {
@@ -80,17 +83,22 @@ static scull_status describe_new_head(const sc_setup *s, const char *const *name
     return SCULL_OK;
 }
 
-scull_status sc_load_init(const sc_setup *s) {
+scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s) {
     const char *init = s->config->model.init;
-    const char *const *head = s->config->model.has_new_head ? s->source->signature.head_weights : NULL;
+    const char *const *head =
+        s->config->model.has_new_head ? s->source->signature.head_weights : NULL;
     if (head) SC_TRY(describe_new_head(s, head));
     if (!init) return SCULL_OK;
+    if (sc_starts_from_adapter(s->host, s->config))
+        return sc_load_init_adapter(s->host, s->config, s->model);
+    SC_TRY(describe_base(run, s));
     /* A checkpoint leaves out what the run's own model has. */
     sc_path path = !sc_is_folder(s->host, init) ? sc_path_format("%s", init)
                    : sc_is_the_runs(s->stored, s->config, SC_OPTION_MODEL)
                        ? sc_weights_of_run(s->host, init)
                        : sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights((sc_weights_file){s->host, path.chars, &s->source->weights}, s->model, head);
+    return sc_load_initial_weights((sc_weights_file){s->host, path.chars, &run->base}, s->model,
+                                   head);
 }
 
 /* ---- Resuming ---- */
@@ -102,14 +110,14 @@ static scull_status load_newest(sc_run_folder *run, const sc_setup *s, sc_positi
          has_previous = sc_file_exists(s->host, previous.chars);
     scull_status status = SCULL_OK;
     if (has_newest) {
-        status = sc_load_checkpoint(s->host, s->model, position, newest.chars);
+        status = sc_load_checkpoint(file_at(run, s, &newest), s->model, position);
         if (status != SCULL_ERR_DATA) return status;
     }
     if (has_previous) {
         if (!run->is_behind)
             sc_notice(s->host, "warning: %s; using the checkpoint before it",
                       has_newest ? scull_error(s->context) : SC_CHECKPOINT_FILE " is missing");
-        status = sc_load_checkpoint(s->host, s->model, position, previous.chars);
+        status = sc_load_checkpoint(file_at(run, s, &previous), s->model, position);
         run->is_behind = run->must_save = true;
     } else if (!has_newest && run->has_checkpoint) { /* to start again would replace the weights */
         status = sc_fail(s->host, SCULL_ERR_DATA, "%s: it is missing", newest.chars);
@@ -124,30 +132,31 @@ static scull_status load_newest(sc_run_folder *run, const sc_setup *s, sc_positi
         scull_error(s->context), run->path);
 }
 
-static scull_status save_frozen(const sc_setup *s, const char *folder, sc_position *position) {
-    
-    return sc_save_frozen_weights(s->host, s->model, unchanged_weights(s), folder, position);
+static scull_status save_frozen(sc_run_folder *run, const sc_setup *s, const char *folder,
+                                sc_position *position) {
+    bool has_all = run->is_first_version && s->config->model.init;
+    return sc_save_frozen_weights(s->host, s->model, has_all ? NULL : &run->base, folder, position);
 }
 
 /* `loaded`: the outcome of giving the model weights, which the checkpoint knows by their hash. */
 static scull_status load_around_frozen(sc_run_folder *run, const sc_setup *s, sc_position *position,
                                        scull_status loaded) {
     if (loaded == SCULL_ERR_MEMORY) return loaded;
-    SC_TRY(save_frozen(s, NULL, position));
+    SC_TRY(save_frozen(run, s, NULL, position));
     return load_newest(run, s, position);
 }
 
 /* From the seed and --init, as at the start, or else from the weights of the last stop. */
 static scull_status remake_frozen(sc_run_folder *run, const sc_setup *s, sc_position *position) {
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    scull_status status = load_around_frozen(run, s, position, sc_load_init(s));
+    scull_status status = load_around_frozen(run, s, position, sc_run_folder_load_init(run, s));
     if (status == SCULL_ERR_FILE && s->config->model.init)
-        status =
-            load_around_frozen(run, s, position, sc_load_weights(model_file(s, &model), s->model));
+        status = load_around_frozen(run, s, position,
+                                    sc_load_weights(file_at(run, s, &model), s->model));
     if (status || !run->is_ours || !position->frozen) return status;
     sc_notice(s->host, "warning: %s is missing or damaged; writing it again, with the same weights",
               sc_path_join(run->path, SC_FROZEN_FILE).chars);
-    return save_frozen(s, run->path, position);
+    return save_frozen(run, s, run->path, position);
 }
 
 static scull_status save_best(const sc_run_folder *run, const sc_setup *s, sc_position position) {
@@ -160,14 +169,14 @@ static scull_status save_best(const sc_run_folder *run, const sc_setup *s, sc_po
 static scull_status check_best(sc_run_folder *run, const sc_setup *s, sc_position *position) {
     sc_path best = sc_path_join(run->path, SC_BEST_FILE);
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    if (!s->config->best.is_kept || !position->best.step ||
-        sc_is_best_to_keep(s->config, position))
+    if (!s->config->best.is_kept || !position->best.step || sc_is_best_to_keep(s->config, position))
         return SCULL_OK;
     scull_status status = SCULL_ERR_DATA;
     if (sc_file_exists(s->host, best.chars))
-        status = sc_load_checkpoint(s->host, NULL, position, best.chars);
+        status = sc_load_checkpoint(file_at(run, s, &best), NULL, position);
     if (status != SCULL_ERR_DATA) return status;
-    if (sc_file_exists(s->host, model.chars)) status = sc_load_weights(model_file(s, &model), NULL);
+    if (sc_file_exists(s->host, model.chars))
+        status = sc_load_weights(file_at(run, s, &model), NULL);
     if (status == SCULL_ERR_MEMORY || status == SCULL_ERR_FILE) return status;
     bool has_spare = status == SCULL_OK;
     sc_notice(s->host, "warning: %s is missing or damaged; %s", best.chars,
@@ -179,15 +188,18 @@ static scull_status check_best(sc_run_folder *run, const sc_setup *s, sc_positio
         run->must_save = true;
     }
     if (!has_spare || !run->is_ours) return SCULL_OK;
-    SC_TRY(sc_load_weights(model_file(s, &model), s->model));
+    SC_TRY(sc_load_weights(file_at(run, s, &model), s->model));
     SC_TRY(save_best(run, s, *position));
     position->frozen = 0; /* so that they are read again too */
     return load_newest(run, s, position);
 }
 
 scull_status sc_run_folder_load(sc_run_folder *run, const sc_setup *s, sc_position *position) {
-    run->files = (sc_run_files){json_incref(s->stored->files.copies), json_incref(s->stored->files.base)};
- position->run = sc_mark_of_run(s->config, s->data_checksum, run->files.copies);
+    run->files =
+        (sc_run_files){json_incref(s->stored->files.copies), json_incref(s->stored->files.base)};
+    position->run = sc_mark_of_run(s->config, s->data_checksum, run->files);
+    run->is_first_version = s->stored->facts.version == 1;
+    SC_TRY(describe_base(run, s));
     scull_status status = load_newest(run, s, position);
     if (status == SCULL_ERR_FILE && sc_has_frozen_weights(s->model))
         status = remake_frozen(run, s, position);
@@ -197,7 +209,8 @@ scull_status sc_run_folder_load(sc_run_folder *run, const sc_setup *s, sc_positi
 scull_status sc_run_folder_keep_changes(sc_run_folder *run, const sc_setup *s) {
     bool has_the_weights = !run->is_behind && !s->config->best.is_kept;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
- return run->is_ours ? sc_keep_changed_weights(model_file(s, &model), has_the_weights ? s->model : NULL)
+    return run->is_ours
+               ? sc_keep_changed_weights(file_at(run, s, &model), has_the_weights ? s->model : NULL)
                : SCULL_OK;
 }
 
@@ -226,7 +239,8 @@ static scull_status open_metrics(sc_run_folder *run, const scull_host *host, int
 }
 
 /* The host may have changed its working folder since the job began. */
-static scull_status write_run(const sc_run_folder *run, const sc_setup *s, const sc_run_facts *facts) {
+static scull_status write_run(const sc_run_folder *run, const sc_setup *s,
+                              const sc_run_facts *facts) {
     return sc_write_run(run->path, sc_config_to_json(s->config, run->working_folder.chars), facts,
                         run->files, s->schema);
 }
@@ -239,10 +253,11 @@ scull_status sc_run_folder_begin(sc_run_folder *run, const sc_setup *s, const sc
     if (!run->files.copies) {
         const char *tokenizer = s->config->language.tokenizer ? s->task->tokenizer_path : NULL;
         SC_TRY(sc_keep_files(s->source, tokenizer, run->path, &run->files));
-        position->run = sc_mark_of_run(s->config, s->data_checksum, run->files.copies);
+        position->run = sc_mark_of_run(s->config, s->data_checksum, run->files);
+        SC_TRY(describe_base(run, s));
     }
     SC_TRY(write_run(run, s, facts));
-    if (!position->step) SC_TRY(save_frozen(s, run->path, position));
+    if (!position->step) SC_TRY(save_frozen(run, s, run->path, position));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
     sc_start_events(&run->events, s->host, run->path, position->step + 1);
     run->next_events = sc_next_events_path(s->host, run->path);
@@ -264,44 +279,44 @@ scull_status sc_run_folder_save(sc_run_folder *run, const sc_setup *s, sc_positi
     position.metrics_bytes = run->metrics.size;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     /* To write the frozen weights again would cost much, and old weights would mislead. */
-    bool has_model =
-        !s->config->best.is_kept && (is_last || !sc_has_frozen_weights(s->model));
+    bool has_model = !s->config->best.is_kept && (is_last || !sc_has_frozen_weights(s->model));
     if (!has_model) sc_file_remove(s->host, model.chars);
     SC_TRY(sc_save_checkpoint(s->host, s->model, position,
                               sc_path_join(run->path, SC_CHECKPOINT_FILE).chars,
                               sc_path_join(run->path, SC_PREVIOUS_FILE).chars));
-    return has_model ? sc_save_weights(model_file(s, &model), s->model) : SCULL_OK;
+    return has_model ? sc_save_weights(file_at(run, s, &model), s->model) : SCULL_OK;
 }
 
 scull_status sc_run_folder_update_model(sc_run_folder *run, const sc_setup *s) {
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
     bool is_saved = true;
     if (run->is_ours && !s->config->best.is_kept)
-        SC_TRY(sc_weights_are_saved(model_file(s, &model), s->model, &is_saved));
+        SC_TRY(sc_weights_are_saved(file_at(run, s, &model), s->model, &is_saved));
     if (is_saved) return SCULL_OK;
     sc_notice(s->host, "writing %s from the checkpoint", model.chars);
-    return sc_save_weights(model_file(s, &model), s->model);
+    return sc_save_weights(file_at(run, s, &model), s->model);
 }
 
 scull_status sc_run_folder_keep_best(sc_run_folder *run, const sc_setup *s, sc_position position) {
     return run->is_ours && sc_is_best_to_keep(s->config, &position) ? save_best(run, s, position)
-                                                            : SCULL_OK;
+                                                                    : SCULL_OK;
 }
 
-scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s, sc_position position) {
+scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s,
+                                         sc_position position) {
     if (!run->is_ours || !s->config->best.is_kept || !position.step) return SCULL_OK;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    sc_path best = sc_path_join(run->path, SC_BEST_FILE);
     bool is_saved;
-    if (position.best.step)
-        SC_TRY(sc_load_checkpoint(s->host, s->model, &position,
-                                  sc_path_join(run->path, SC_BEST_FILE).chars));
-    SC_TRY(sc_weights_are_saved(model_file(s, &model), s->model, &is_saved));
-    return is_saved ? SCULL_OK : sc_save_weights(model_file(s, &model), s->model);
+    if (position.best.step) SC_TRY(sc_load_checkpoint(file_at(run, s, &best), s->model, &position));
+    SC_TRY(sc_weights_are_saved(file_at(run, s, &model), s->model, &is_saved));
+    return is_saved ? SCULL_OK : sc_save_weights(file_at(run, s, &model), s->model);
 }
 
 void sc_run_folder_close(sc_run_folder *run, const sc_invocation *call) {
     json_decref(run->files.copies);
- json_decref(run->files.base);
+    json_decref(run->files.base);
+    sc_names_free(&run->base.replaced);
     /* After a failure, the lines up to it still help. */
     if (run->metrics.host) sc_writer_flush(&run->metrics);
     if (run->events.host) sc_writer_flush(&run->events);

@@ -1,5 +1,5 @@
-/* run_folder.h: the folder that a run is trained in. docs/formats.md describes its files. A kill at any moment
- * leaves a folder that resumes to the same bytes. */
+/* run_folder.h: the folder that a run is trained in. docs/formats.md describes its files. A kill at
+ * any moment leaves a folder that resumes to the same bytes. */
 #ifndef SC_RUN_FOLDER_H
 #define SC_RUN_FOLDER_H
 
@@ -17,7 +17,9 @@ typedef struct sc_run_folder {
     bool has_checkpoint;    /* or a trained model: something that must not be lost */
     bool is_behind;         /* the newest checkpoint was unusable */
     bool must_save;         /* the checkpoint on disk does not give the position */
-    sc_run_files files; /* NULL until they are there */
+    bool is_first_version;  /* whose files leave out less */
+    sc_run_files files;     /* NULL until they are there */
+    sc_base_weights base;
     sc_writer metrics, events;
     sc_path next_events; /* appears if another process starts training here */
 } sc_run_folder;
@@ -25,9 +27,9 @@ typedef struct sc_run_folder {
 /* Has the job's guard lock it, and refuses one in which a run would replace the user's files. */
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_invocation *call, const char *path);
 /* The weights of --init, if it is given. */
-scull_status sc_load_init(const sc_setup *s);
-/* For a resume. Loads the newest sound checkpoint; with none at all, the position is left alone. Makes the frozen
- * or the best weights again, where their file is lost. */
+scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s);
+/* For a resume. Loads the newest sound checkpoint; with none at all, the position is left alone.
+ * Makes the frozen or the best weights again, where their file is lost. */
 scull_status sc_run_folder_load(sc_run_folder *run, const sc_setup *s, sc_position *position);
 /* After that load, and before anything replaces model.safetensors. */
 scull_status sc_run_folder_keep_changes(sc_run_folder *run, const sc_setup *s);
@@ -42,7 +44,8 @@ scull_status sc_run_folder_update_model(sc_run_folder *run, const sc_setup *s);
 /* With --keep-best, after the save of a step: keeps its weights, if they are the best. */
 scull_status sc_run_folder_keep_best(sc_run_folder *run, const sc_setup *s, sc_position position);
 /* With --keep-best, last of all: gives those to the model, and to model.safetensors. */
-scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s, sc_position position);
+scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s,
+                                         sc_position position);
 void sc_run_folder_close(sc_run_folder *run, const sc_invocation *call);
 
 #endif

@@ -3,11 +3,14 @@
 #include "base/list.h"
 #include "formats/quote.h"
 #include "run/build.h"
+#include "run/init_adapter.h"
 #include "run/kept_files.h"
 #include "run/memory.h"
 #include "runtime/context.h"
 #include "sources/images.h"
 #include "weights/weights.h"
+
+#include <math.h>
 
 /* All that the set-up points to. Only this file may change it. */
 typedef struct owner {
@@ -38,6 +41,13 @@ static scull_status prepare_new_head(owner *o) {
     return SCULL_OK;
 }
 
+static scull_status report_download(const void *call, const char *file, int64_t done,
+                                    int64_t total) {
+    return sc_call_back(
+        call, (scull_progress){
+                  .phase = "download", .done = done, .total = total, .loss = NAN, .file = file});
+}
+
 static scull_status open_source(owner *o) {
     const sc_config *config = &o->draft.config;
     sc_model_source *source = &o->source;
@@ -49,6 +59,8 @@ static scull_status open_source(owner *o) {
         source->stored = &o->stored.options.config;
         source->uses_run = o->request.run_use == SC_USE_RUN;
     }
+    if (is_new_run && sc_starts_from_adapter(source->host, config))
+        SC_TRY(sc_follow_init_adapter(&o->draft));
     SC_TRY(sc_choose_source(&o->draft, &source->type));
     o->schema.is_stratified |= is_new_run; /* a stored run keeps its own holdout */
     if (is_new_run && config->model.has_new_head) SC_TRY(prepare_new_head(o));
@@ -58,6 +70,10 @@ static scull_status open_source(owner *o) {
     o->model_path = sc_path_to_read(&o->stored, config, SC_OPTION_MODEL);
     source->path = o->model_path.chars;
     source->is_previewed = o->request.stops_at_data;
+    source->on_download = report_download;
+    source->user = o->setup.call;
+    if (sc_is_the_runs(&o->stored, config, SC_OPTION_MODEL))
+        source->commit = o->stored.facts.base_commit;
     SC_TRY(sc_open_source(source, &o->draft));
     SC_TRY(sc_check_base_files(&o->stored, o->request.run_use, source));
     return sc_refuse_conflicts(&o->draft);
@@ -238,6 +254,40 @@ static int64_t largest_batch(const owner *o) {
     return sc_largest_shard(s, batch_size);
 }
 
+/* Adapters that a run has begun stay where they are. */
+static bool trains_head(owner *o) {
+    if (o->stored.options.config.lora.rank) return o->stored.facts.trains_head;
+    const sc_names *weights = &o->source.weights;
+    for (int64_t i = 0; i < weights->count && o->draft.config.lora.rank; i++)
+        if (sc_is_head_weight(&o->source, weights->items[i].text)) return true;
+    return false;
+}
+
+/* The run stores the option, so a resume splits its batches in the same way. */
+static scull_status limit_memory(owner *o) {
+    sc_setup *s = &o->setup;
+    int64_t limit;
+    SC_TRY(sc_find_memory_limit(s, largest_batch(o), &limit));
+    if (!limit) return SCULL_OK;
+    SC_TRY(sc_default_integer(&o->draft, SC_FROM_TABLE, SC_OPTION_MEMORY, limit));
+    s->memory.is_automatic = true;
+    scull_model_free(s->model);
+    s->model = NULL;
+    return sc_build_model(s, SC_TRAINING, &s->model);
+}
+
+static scull_status load_run(owner *o) {
+    sc_setup *s = &o->setup;
+    sc_path weights = sc_weights_of_run(s->host, o->request.run);
+    sc_base_weights base = {0};
+    scull_status status = sc_describe_base(&o->source, o->stored.files, &base);
+    if (!status)
+        status = sc_load_weights((sc_weights_file){s->host, weights.chars, &base}, s->model);
+    s->has_other_base = s->config->model.init && base.replaced.count;
+    sc_names_free(&base.replaced);
+    return status;
+}
+
 static scull_status set_up(owner *o) {
     sc_setup *s = &o->setup;
     sc_phase phase = o->request.phase;
@@ -249,13 +299,13 @@ static scull_status set_up(owner *o) {
     s->config = &o->draft.config; /* the draft is not handed on from here */
     if (o->request.stops_at_data) return SCULL_OK;
     if (phase != SC_GENERATION) SC_TRY(choose_micro_batch(o));
+    s->trains_head = trains_head(o);
     SC_TRY(sc_build_model(s, phase, &s->model));
     if (o->request.is_whole_run) SC_TRY(sc_need_trained_parameters(s));
+    if (o->request.is_whole_run && !s->config->train.memory) SC_TRY(limit_memory(o));
     if (largest_batch(o))
         SC_TRY(sc_fit_memory(s, phase, largest_batch(o), &s->micro_batch_size, &s->memory));
-    if (!o->request.run || !o->request.loads_weights) return SCULL_OK;
-    sc_path weights = sc_weights_of_run(s->host, o->request.run);
-    return sc_load_weights((sc_weights_file){s->host, weights.chars, &o->source.weights}, s->model);
+    return o->request.run && o->request.loads_weights ? load_run(o) : SCULL_OK;
 }
 
 scull_status sc_set_up(const sc_invocation *call, sc_setup_request request,

@@ -6,7 +6,7 @@
  *   3. The task is chosen, and fits the schema unless a run has supplied it.
  *   4. The data is encoded, and the last defaults follow from it.
  *   5. The draft becomes the config.
- *   6. The graph is built, and fitted to --memory.
+ *   6. The graph is built, and fitted to --memory, which a run that is too large sets itself.
  *   7. A run that is used gives the model its weights. Training loads its own. */
 #ifndef SC_SETUP_H
 #define SC_SETUP_H
@@ -31,6 +31,7 @@ typedef struct sc_memory_fit {
     int64_t bytes;      /* the least --memory that would do; 0 without the option */
     int64_t batch_size; /* of one replica */
     double recomputed;  /* the fraction of the forward pass that runs twice */
+    bool is_automatic;  /* the machine has set --memory */
 } sc_memory_fit;
 
 typedef struct sc_setup {
@@ -49,6 +50,8 @@ typedef struct sc_setup {
     scull_model *model;
     int64_t micro_batch_size; /* the most samples that the model takes at a time */
     sc_memory_fit memory;
+    bool trains_head;    /* with --lora, a classifier's head is trained whole */
+    bool has_other_base; /* a run that is used has frozen weights of its own */
 
     /* Of a whole run. */
     sc_split test; /* its data is NULL if there is none */

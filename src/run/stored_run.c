@@ -52,9 +52,10 @@ static scull_status need_known_options(const scull_host *host, const char *path,
     return SCULL_OK;
 }
 
-static scull_status parse_run(const char *path, json_t *json, sc_stored_run *run, sc_schema *schema) {
- const sc_config *config = &run->options.config;
- sc_run_facts *facts = &run->facts;
+static scull_status parse_run(const char *path, json_t *json, sc_stored_run *run,
+                              sc_schema *schema) {
+    const sc_config *config = &run->options.config;
+    sc_run_facts *facts = &run->facts;
     json_t *stored, *learnt;
     json_int_t version, total_steps, replicas = 0, micro_batch_size = 0;
     const char *format, *checksum, *device, *device_kind = "", *test_checksum = "";
@@ -75,11 +76,14 @@ static scull_status parse_run(const char *path, json_t *json, sc_stored_run *run
     snprintf(facts->data_checksum.chars, sizeof facts->data_checksum.chars, "%s", checksum);
     snprintf(facts->test_checksum.chars, sizeof facts->test_checksum.chars, "%s", test_checksum);
     snprintf(facts->device, sizeof facts->device, "%s", device);
+    const char *commit = json_string_value(json_object_get(json, "base_commit"));
+    snprintf(facts->base_commit.chars, sizeof facts->base_commit.chars, "%s", commit ? commit : "");
+    facts->trains_head = json_is_true(json_object_get(json, "trains_head"));
     SC_TRY(need_known_options(schema->region.host, path, stored));
     SC_TRY(sc_draft_from_json(&run->options, stored));
     if (!config->model.name || !config->train.batch_size) return SCULL_ERR_DATA;
     SC_TRY(sc_schema_from_json(schema, learnt));
-        run->files.copies = json_incref(json_object_get(json, "files"));
+    run->files.copies = json_incref(json_object_get(json, "files"));
     run->files.base = json_incref(json_object_get(json, "base_files"));
     sc_columns_follow_decimal(&schema->columns, config->table.decimal);
     return SCULL_OK;
@@ -97,12 +101,13 @@ static bool matches_its_checksum(json_t *json) {
 scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *schema) {
     const scull_host *host = schema->region.host;
     run->folder = folder;
- if (!*folder) return sc_fail(host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
- if (!has_file(host, folder, SC_RUN_FILE))
+    if (!*folder) return sc_fail(host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
+    if (!has_file(host, folder, SC_RUN_FILE))
         return sc_fail(
             host, SCULL_ERR_FILE,
-            "%s: it is not a run, for %s; give the --out folder of 'scull train'", folder,
-            sc_file_exists(host, folder) ? "it has no " SC_RUN_FILE : "it does not exist");
+            "%s: it is not a run, for %s; give the --out folder of 'scull train'%s", folder,
+            sc_file_exists(host, folder) ? "it has no " SC_RUN_FILE : "it does not exist",
+            sc_is_folder(host, folder) ? ", or a model's folder, which has a config.json" : "");
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob file;
     SC_TRY(sc_map_file(host, path.chars, &file));
@@ -111,8 +116,7 @@ scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *sche
     if (!status) status = parse_run(path.chars, json, run, schema);
     if (status == SCULL_ERR_DATA && json && sc_json_ran_out()) status = sc_json_out_of_memory(host);
     bool has_changed = !status && !matches_its_checksum(json);
-    scull_status spared =
-        status ? SCULL_OK : sc_spare_inputs_of_run(run);
+    scull_status spared = status ? SCULL_OK : sc_spare_inputs_of_run(run);
     json_decref(json);
     sc_blob_free(host, &file);
     if (has_changed)
@@ -132,13 +136,15 @@ scull_status sc_write_run(const char *folder, json_t *settings, const sc_run_fac
                           sc_run_files files, const sc_schema *schema) {
     const scull_host *host = schema->region.host;
     json_t *json = json_pack(
-        "{s:s, s:I, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:O*, s:o}", "format",
-        SC_RUN_FORMAT, "version", (json_int_t)facts->version, CHECKSUM_KEY, "settings", settings,
-        "data_checksum", facts->data_checksum.chars, "test_checksum", facts->test_checksum.chars,
-        "total_steps", (json_int_t)facts->total_steps, "device", facts->device, "device_kind",
-        facts->device_kind, "replicas", (json_int_t)facts->replicas, "items_at_a_time",
-        (json_int_t)facts->micro_batch_size, "files", files.copies, "base_files", files.base,
-        "schema", sc_schema_to_json(schema));
+        "{s:s, s:I, s:n, s:o, s:s, s:s, s:I, s:s, s:s, s:I, s:I, s:O, s:O*, s:s*, s:o*, s:o}",
+        "format", SC_RUN_FORMAT, "version", (json_int_t)facts->version, CHECKSUM_KEY, "settings",
+        settings, "data_checksum", facts->data_checksum.chars, "test_checksum",
+        facts->test_checksum.chars, "total_steps", (json_int_t)facts->total_steps, "device",
+        facts->device, "device_kind", facts->device_kind, "replicas", (json_int_t)facts->replicas,
+        "items_at_a_time", (json_int_t)facts->micro_batch_size, "files", files.copies, "base_files",
+        files.base, "base_commit", *facts->base_commit.chars ? facts->base_commit.chars : NULL,
+        "trains_head", facts->trains_head ? json_true() : NULL, "schema",
+        sc_schema_to_json(schema));
     /* It keeps its place, on a line that can be removed whole. */
     bool is_whole =
         json && !json_object_set_new(json, CHECKSUM_KEY, json_string(checksum_of_run(json).chars));

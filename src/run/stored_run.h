@@ -3,7 +3,7 @@
 #define SC_STORED_RUN_H
 
 #include "config/draft.h"
-#include "data/schema.h"
+#include "sources/source.h"
 #include "weights/checksum.h"
 
 /* Version 2 has rules for the data and the model that a reader of 1 would pass over. */
@@ -18,6 +18,8 @@ typedef struct sc_run_facts {
     /* With the config, these decide the bits. A run that does not say has "" and 0. */
     char device_kind[64], device[128];
     int64_t replicas, micro_batch_size;
+    sc_commit base_commit;
+    bool trains_head; /* beside its adapters */
 } sc_run_facts;
 
 /* The checksums of files, by their names, as in kept_files.h. Each may be NULL. */
@@ -31,6 +33,7 @@ typedef struct sc_stored_run {
     sc_draft options;
     sc_run_facts facts;
     sc_run_files files;
+    bool has_moved_base; /* a resume has named it anew */
 } sc_stored_run;
 
 sc_stored_run sc_stored_run_empty(const scull_host *host);
@@ -61,6 +64,6 @@ scull_status sc_merge_stored_run(sc_stored_run *run, sc_run_use use, sc_draft *d
 scull_status sc_match_stored_data(const sc_stored_run *run, uint64_t data_checksum,
                                   int64_t fixed_batch, sc_draft *draft);
 /* What a run's checkpoints carry, to tell them from another's. */
-int64_t sc_mark_of_run(const sc_config *config, uint64_t data_checksum, json_t *copies);
+int64_t sc_mark_of_run(const sc_config *config, uint64_t data_checksum, sc_run_files files);
 
 #endif

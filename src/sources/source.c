@@ -1,21 +1,51 @@
 #include "sources/source.h"
 
-static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_builtin_source};
+#include "arch/builtin.h"
+#include "base/list.h"
+#include "base/run_files.h"
+
+#include <string.h>
+
+static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_hub_source};
 
 const sc_source_type *sc_source_type_of(const scull_host *host, const char *model) {
-    int i = 0;
-    while (i < SC_COUNT(types) - 1 && !(model && types[i]->recognizes(host, model))) i++;
-    return types[i];
+    for (int i = 0; i < SC_COUNT(types) && model && !sc_is_builtin_name(model); i++)
+        if (types[i]->recognizes(host, model)) return types[i];
+    return &sc_builtin_source;
+}
+
+/* For what no type recognizes. A mere word is left to the list of built-in names. */
+static scull_status refuse_path(const scull_host *host, const char *model) {
+    if (sc_file_exists(host, sc_path_join(model, SC_RUN_FILE).chars))
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "%s: it is a run; to train on from it, give it to --init", model);
+    if (sc_is_folder(host, model))
+        return sc_fail(host, SCULL_ERR_FILE,
+                       "%s: it has no config.json; give the folder that Transformers saved the "
+                       "model in, or an ONNX file",
+                       model);
+    if (sc_file_exists(host, model))
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "%s: a model's file must end in .onnx; for a Hugging Face model, give its "
+                       "folder, and give weights alone to --init",
+                       model);
+    if (!strchr(model, '/')) return SCULL_OK;
+    return sc_fail(
+        host, SCULL_ERR_FILE,
+        "%s: no such file or folder exists, and a name on the Hub is ORG/NAME; check the spelling",
+        model);
 }
 
 scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
     const scull_host *host = draft->region.host;
     SC_TRY(sc_require_option(host, &draft->config, SC_OPTION_MODEL));
-    *type = sc_source_type_of(host, draft->config.model.name);
+    const char *model = draft->config.model.name;
+    *type = sc_source_type_of(host, model);
+    if (!(*type)->has_files && !sc_is_builtin_name(model)) SC_TRY(refuse_path(host, model));
     SC_TRY(sc_refuse_options(host, &draft->config, SC_ONNX_OPTIONS & ~(*type)->option_groups,
                              "to an ONNX file"));
     draft->config.model.is_path = (*type)->has_files;
-    return (*type)->resolve_name(draft);
+    return (*type)->resolve_name ? (*type)->resolve_name(draft) : SCULL_OK;
 }
 
 scull_status sc_open_source(sc_model_source *source, sc_draft *draft) {
@@ -32,6 +62,25 @@ void sc_close_source(sc_model_source *source) {
 
 scull_status sc_check_source_files(const sc_model_source *source) {
     return source->mapped ? sc_arrays_check(source->mapped, source->host) : SCULL_OK;
+}
+
+const char *sc_published_weight_name(sc_model_source *source, const char *weight) {
+    const char *alias = source->type->alias_of ? source->type->alias_of(source, weight) : NULL;
+    return alias ? alias : weight;
+}
+
+bool sc_is_new_head_weight(sc_model_source *source, const char *weight) {
+    for (const char *const *name = source->signature.head_weights; *name; name++)
+        if (source->schema->has_new_head && !strcmp(*name, weight)) return true;
+    return false;
+}
+
+bool sc_is_head_weight(sc_model_source *source, const char *weight) {
+    if (sc_is_new_head_weight(source, weight)) return true;
+    const char *name = sc_published_weight_name(source, weight), *dot = strrchr(name, '.');
+    return dot &&
+           sc_index_in("classifier|classifier.dense|classifier.out_proj|pre_classifier|score",
+                       sc_path_format("%.*s", (int)(dot - name), name).chars) >= 0;
 }
 
 scull_value *sc_declare_field(scull_graph *g, const sc_field *field) {

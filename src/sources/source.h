@@ -1,5 +1,5 @@
-/* source.h: where a model comes from: a built-in name, an ONNX file or a Hugging Face folder. The
- * folders above see only a source's signature and its functions. A kind of source is one
+/* source.h: where a model comes from: a built-in name, an ONNX file, a Hugging Face folder or the
+ * Hub. The folders above see only a source's signature and its functions. A kind of source is one
  * sc_source_type, and a row in source.c. */
 #ifndef SC_MODEL_SOURCE_H
 #define SC_MODEL_SOURCE_H
@@ -10,6 +10,10 @@
 #include "nn/kv_cache.h"
 
 enum { SC_LONGEST_SEQUENCE = 1 << 20 };
+
+typedef struct sc_commit {
+    char chars[41]; /* of a repository on the Hub; or "" */
+} sc_commit;
 
 /* How to train where the user does not say. */
 typedef struct sc_defaults {
@@ -47,7 +51,22 @@ typedef struct sc_model_file {
     const char *name; /* that a run knows it by */
     const char *path;
     const sc_blob *bytes; /* as they were read; or NULL */
+    uint64_t checksum;    /* 0 until it is needed */
 } sc_model_file;
+
+/* What a folder for Transformers takes from the run, and not from its base. */
+typedef struct sc_hf_extras {
+    const char *tokenizer;       /* a tokenizer.json */
+    const char *first_tokenizer; /* the file that it is a copy of, which may be gone */
+    bool replaces_template;
+    const char *template; /* in Jinja; NULL to leave the folder with none */
+} sc_hf_extras;
+
+/* The model that adapters are for, as PEFT names it. */
+typedef struct sc_published_name {
+    sc_path name; /* ORG/NAME or a folder; "" if it is not known */
+    sc_commit commit;
+} sc_published_name;
 
 typedef struct sc_model_source {
     const struct sc_source_type *type;
@@ -60,6 +79,11 @@ typedef struct sc_model_source {
     bool uses_run;           /* as it stands, without training it further */
     bool is_previewed;       /* no graph will be built, so no weight is needed */
 
+    /* Hears of a download, in bytes. Any status but SCULL_OK cancels it. */
+    scull_status (*on_download)(const void *user, const char *file, int64_t done, int64_t total);
+    const void *user;
+    sc_commit commit; /* the one that a run needs, if any; and once it is open, the one in use */
+
     /* From here on: set by the type. */
     sc_signature signature;
     sc_model_file *files;
@@ -71,11 +95,11 @@ typedef struct sc_model_source {
 } sc_model_source;
 
 /* Set-up calls the functions from `resolve_name` to `forward` in this order. Those that take a
- * draft or a schema may add to it. All but `resolve_name` and `open` may be NULL. */
+ * draft or a schema may add to it. All but `open` may be NULL. */
 typedef struct sc_source_type {
     bool (*recognizes)(const scull_host *host, const char *model);
     unsigned option_groups; /* that apply to no other kind */
-    /* It is a path, and comes with weights. A run keeps a copy of its files, with the main one
+    /* It comes with weights. A run keeps a copy of its files, with the main one
      * under `copy_name`; or with NULL there, only their checksums. */
     bool has_files;
     const char *copy_name;
@@ -110,6 +134,11 @@ typedef struct sc_source_type {
     const char *(*alias_of)(sc_model_source *source, const char *weight);
     /* Whether the published model keeps a module's matrix, with that many inputs, as [in, out]. */
     bool (*is_in_out)(sc_model_source *source, const char *module, int64_t inputs);
+    /* For an adapter's config. *published starts empty. */
+    scull_status (*find_published_name)(sc_model_source *source, sc_published_name *published);
+    /* Writes the model, with its adapters added in, as Transformers saves one. */
+    scull_status (*save_folder)(sc_model_source *source, scull_model *model, sc_hf_extras extras,
+                                const char *folder);
     /* For `inspect`, once a step is planned. */
     void (*describe)(sc_model_source *source, sc_results *results);
     /* For `predict`, in the place of all else: runs the model once, on whole arrays. */
@@ -118,9 +147,10 @@ typedef struct sc_source_type {
     void (*close)(sc_model_source *source);
 } sc_source_type;
 
-extern const sc_source_type sc_onnx_source, sc_hf_source, sc_builtin_source;
+extern const sc_source_type sc_onnx_source, sc_hf_source, sc_hub_source, sc_builtin_source;
 
-/* What no other recognizes is taken for a built-in name. */
+/* A built-in name wins, then a path that exists, then a name on the Hub. What no type recognizes
+ * is taken for a built-in name too. */
 const sc_source_type *sc_source_type_of(const scull_host *host, const char *model);
 
 /* Refuses options for other kinds of source, and resolves the name. */
@@ -130,6 +160,13 @@ scull_status sc_open_source(sc_model_source *source, sc_draft *draft);
 void sc_close_source(sc_model_source *source);
 /* An error if one of its mapped files has changed. */
 scull_status sc_check_source_files(const sc_model_source *source);
+
+/* The name that the published model has for a weight. */
+const char *sc_published_weight_name(sc_model_source *source, const char *weight);
+/* Whether the weight is one that --new-head has put in an imported model. */
+bool sc_is_new_head_weight(sc_model_source *source, const char *weight);
+/* The same, or one of what Transformers adds to make a model a classifier. */
+bool sc_is_head_weight(sc_model_source *source, const char *weight);
 
 /* Whether the data goes through a tokenizer. */
 static inline bool sc_is_tokenized(const sc_config *config, const sc_schema *schema) {

@@ -27,7 +27,7 @@ bool sc_has_frozen_weights(scull_model *model) {
 static int64_t frozen_mark(uint64_t checksum) { return (int64_t)(checksum >> 1 | 1); }
 
 scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
-                                    sc_names *base, const char *folder,
+                                    sc_base_weights *base, const char *folder,
                                     sc_position *position) {
     sc_saving out = {host, model, &frozen_weights, .group_count = 1, .base = base};
     sc_saving measured = out;
@@ -123,8 +123,12 @@ static scull_status verify(const sc_loading *in, sc_blob file, const json_t *met
 
 static scull_status load_frozen(const sc_loading *checkpoint, int64_t mark) {
     sc_path path = sc_path_beside(checkpoint->path, SC_FROZEN_FILE);
-    sc_loading in = {checkpoint->host, checkpoint->model, path.chars,
-                     .skipped = checkpoint->skipped, .arrays.region.host = checkpoint->host};
+    sc_loading in = {checkpoint->host,
+                     checkpoint->model,
+                     path.chars,
+                     .base = checkpoint->base,
+                     .skipped = checkpoint->skipped,
+                     .arrays.region.host = checkpoint->host};
     uint64_t sum;
     SC_TRY(sc_checksum_of_file(in.host, in.path, NULL, &sum));
     if (frozen_mark(sum) != mark)
@@ -159,9 +163,9 @@ static scull_status load_checkpoint(sc_loading *in, sc_position *position) {
     return SCULL_OK;
 }
 
-scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
-                                const char *path) {
-    sc_loading in = {host, model, path, .arrays.region.host = host};
+scull_status sc_load_checkpoint(sc_weights_file file, scull_model *model, sc_position *position) {
+    sc_loading in = {file.host, model, file.path, .base = file.base,
+                     .arrays.region.host = file.host};
     return sc_finish_loading(&in, load_checkpoint(&in, position));
 }
 

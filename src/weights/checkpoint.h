@@ -5,6 +5,7 @@
 
 #include "base/run_files.h"
 #include "weights/tensor_file.h"
+#include "weights/weights.h"
 
 enum { SC_CHECKPOINT_VERSION = 1, SC_MOST_METRICS = 4 };
 
@@ -27,15 +28,15 @@ typedef struct sc_position {
 bool sc_has_frozen_weights(scull_model *model);
 /* Writes them to `folder`, but for those in `base`, which may be NULL, and sets position->frozen.
  * With no folder it only sets that. */
-scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model, sc_names *base,
-                                    const char *folder, sc_position *position);
+scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
+                                    sc_base_weights *base, const char *folder,
+                                    sc_position *position);
 /* The file that was at `path` gets the name `previous`. */
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous);
 /* position->run says which run it must belong to, and position->frozen which frozen weights the
  * model has already. SCULL_ERR_DATA for a damaged file. With no model it only checks the file. */
-scull_status sc_load_checkpoint(const scull_host *host, scull_model *model, sc_position *position,
-                                const char *path);
+scull_status sc_load_checkpoint(sc_weights_file file, scull_model *model, sc_position *position);
 
 /* Its position's `run`, unchecked; -1 if that cannot be read. */
 scull_status sc_run_of_checkpoint(const scull_host *host, const char *path, int64_t *run);

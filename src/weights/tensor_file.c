@@ -56,16 +56,18 @@ static void put(sc_saving *out, const void *bytes, int64_t size) {
     out->size += size;
 }
 
-static scull_status is_in_base(sc_names *base, const char *name, bool *is_so) {
-    int64_t index = -1;
-    if (base) SC_TRY(sc_names_find(base, name, &index));
-    *is_so = index >= 0;
+static scull_status is_in_base(sc_base_weights *base, const char *name, bool *is_so) {
+    int64_t index = -1, replaced = -1;
+    if (base) SC_TRY(sc_names_find(base->names, name, &index));
+    if (index >= 0) SC_TRY(sc_names_find(&base->replaced, name, &replaced));
+    *is_so = index >= 0 && replaced < 0;
     return SCULL_OK;
 }
 
 typedef scull_status tensor_visitor(sc_saving *out, stored_tensor *t, void *user);
 
 static scull_status visit_saved(sc_saving *out, tensor_visitor *visit, void *user) {
+    out->left_out = 0;
     for (int at = 0; at < out->group_count; at++) {
         sc_tensor_group group = out->groups[at];
         for (int64_t i = 0; i < scull_count(out->model, group.role); i++) {
@@ -75,6 +77,7 @@ static scull_status visit_saved(sc_saving *out, tensor_visitor *visit, void *use
             if (group.which != SC_EVERY_TENSOR && is_frozen != (group.which == SC_FROZEN_ONES))
                 continue;
             if (is_frozen) SC_TRY(is_in_base(out->base, t.info.name, &is_left_out));
+            out->left_out += is_left_out;
             if (!is_left_out) SC_TRY(visit(out, &t, user));
         }
     }
@@ -215,6 +218,8 @@ static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_te
                        "these weights, with classes=N for their last layer, or --new-head",
                        in->path, sc_printable_of(t->name).chars,
                        sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
+    if (in->base && !in->is_checking && sc_is_frozen(&t->info))
+        SC_TRY(sc_names_add(&in->base->replaced, t->info.name, &(int64_t){0}));
     sc_chunk *s = &t->stretch;
     s->data = in->buffer;
     for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t));) {
@@ -275,7 +280,9 @@ scull_status sc_load_tensors(sc_loading *in, sc_tensor_group group, sc_lacking m
                                                  : SC_LACKS_ANY;
         if (!array && in->is_initial && is_adapter(t.name)) continue; /* a new one */
         bool is_there_already = false;
-        if (!array) SC_TRY(is_in_base(in->base, t.info.name, &is_there_already));
+        bool may_be_left_out =
+            in->is_partial || (in->base && in->base->gives_all_frozen && sc_is_frozen(&t.info));
+        if (!array && may_be_left_out) SC_TRY(is_in_base(in->base, t.info.name, &is_there_already));
         if (array || (may_lack < needs && !is_there_already)) SC_TRY(load_tensor(in, array, &t));
     }
     return SCULL_OK;

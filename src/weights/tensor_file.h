@@ -3,8 +3,8 @@
 #ifndef SC_TENSOR_FILE_H
 #define SC_TENSOR_FILE_H
 
-#include "data/names.h"
 #include "formats/array.h"
+#include "weights/base.h"
 #include "weights/checksum.h"
 
 #include <jansson.h>
@@ -27,13 +27,14 @@ typedef struct sc_saving {
     scull_model *model;
     const sc_tensor_group *groups;
     int group_count;
-    sc_names *base; /* frozen weights of these names are left out; or NULL */
-    json_t *metadata;     /* or NULL */
+    sc_base_weights *base; /* frozen weights that it gives are left out; or NULL */
+    json_t *metadata;      /* or NULL */
     bool is_sealed;
     char *memory;      /* the bytes go here, unless it is NULL */
     bool is_measuring; /* only `size` is wanted */
 
     int64_t size, count; /* the outcome: bytes, and the model's tensors among them */
+    int64_t left_out;    /* the tensors that the base gives */
     uint64_t sum;        /* of all before the seal */
 
     sc_writer file; /* from here on: while it is saving */
@@ -51,9 +52,10 @@ typedef struct sc_loading {
     const char *path;
     /* To train from: weights must be finite, and only the model may have adapters of its own. */
     bool is_initial;
-    sc_names *base;             /* weights that the model has already; or NULL */
+    sc_base_weights *base;      /* weights that the model has already; or NULL */
     const char *const *skipped; /* weights' names, then NULL; or NULL */
     bool is_checking;           /* names and shapes, and nothing is written */
+    bool is_partial;            /* the file says that it leaves out the base's */
     sc_arrays arrays;           /* the file's */
     char *buffer;
     int64_t unevicted; /* bytes read */

@@ -9,13 +9,13 @@
 #include <string.h>
 
 #define CHECKSUM_KEY SC_WEIGHTS_CHECKSUM_KEY
-#define PARTIAL_KEY "scull.partial" /* in a file that leaves out a base's weights */
+#define BASE_KEY "scull.base" /* the checksum of the base whose weights a file leaves out */
 
 static const sc_tensor_group all_weights = {SCULL_WEIGHT, "", SC_EVERY_TENSOR};
 
 /* ---- Saving -------------------------------------------------------------------------------- */
 
-static sc_saving saving_of(const scull_host *host, scull_model *model, sc_names *base) {
+static sc_saving saving_of(const scull_host *host, scull_model *model, sc_base_weights *base) {
     return (sc_saving){host, model, &all_weights, .group_count = 1, .base = base};
 }
 
@@ -25,8 +25,9 @@ static scull_status save(sc_saving *out, const char *path) {
     sc_saving summing = saving_of(out->host, out->model, out->base);
     uint64_t sum = 0;
     if (!out->is_measuring) SC_TRY(sc_checksum_to_save(&summing, &sum));
-    out->metadata =
-        json_pack("{s:s, s:s, s:s*}", "format", "pt", CHECKSUM_KEY, sc_text_of_checksum(sum).chars, PARTIAL_KEY, out->base ? "true" : NULL);
+    out->metadata = json_pack(
+        "{s:s, s:s, s:s*}", "format", "pt", CHECKSUM_KEY, sc_text_of_checksum(sum).chars, BASE_KEY,
+        summing.left_out ? sc_text_of_checksum(out->base->checksum).chars : NULL);
     scull_status status =
         out->metadata ? sc_save_tensors(out, path, NULL) : sc_json_out_of_memory(out->host);
     json_decref(out->metadata);
@@ -89,11 +90,24 @@ static scull_status verify(sc_loading *in, const json_t *metadata) {
                    in->path);
 }
 
+static scull_status need_its_base(sc_loading *in, const json_t *metadata) {
+    const char *stated = json_string_value(json_object_get(metadata, BASE_KEY));
+    in->is_partial = stated;
+    if (!stated || !in->model ||
+        (in->base && !strcmp(stated, sc_text_of_checksum(in->base->checksum).chars)))
+        return SCULL_OK;
+    return sc_fail(in->host, SCULL_ERR_DATA,
+                   "%s: it leaves out the frozen weights of its run's base model%s; %s'scull "
+                   "export' writes the whole model",
+                   in->path, in->base ? ", which is not this one" : "",
+                   in->base ? "give that as --model, or " : "");
+}
+
 static scull_status parse(sc_loading *in, sc_blob file) {
     json_t *metadata = NULL;
     scull_status status = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
     if (!status) status = verify(in, metadata);
-    if (!json_object_get(metadata, PARTIAL_KEY)) in->base = NULL;
+    if (!status) status = need_its_base(in, metadata);
     json_decref(metadata);
     return status;
 }
@@ -108,7 +122,6 @@ static scull_status read_numpy_weights(sc_loading *in) {
         SC_TRY(scull_describe(in->model, SCULL_WEIGHT, i, &weight));
         names[i] = weight.name;
     }
-    in->base = NULL;
     in->arrays.wanted = names;
     scull_status status = sc_read_array_files(&in->arrays, in->path, "");
     in->arrays.wanted = NULL;
@@ -140,12 +153,20 @@ static scull_status load_file(sc_loading *in) {
 }
 
 scull_status sc_load_weights(sc_weights_file file, scull_model *model) {
-    sc_loading in = {file.host, model, file.path, .base = file.base, .arrays.region.host = file.host};
+    sc_loading in = {file.host, model, file.path, .base = file.base,
+                     .arrays.region.host = file.host};
     return sc_finish_loading(&in, load_file(&in));
 }
 
-scull_status sc_load_initial_weights(sc_weights_file file, scull_model *model, const char *const *skipped) {
-    sc_loading in = {file.host, model, file.path, .is_initial = true, file.base, skipped, .arrays.region.host = file.host};
+scull_status sc_load_initial_weights(sc_weights_file file, scull_model *model,
+                                     const char *const *skipped) {
+    sc_loading in = {file.host,
+                     model,
+                     file.path,
+                     .is_initial = true,
+                     file.base,
+                     skipped,
+                     .arrays.region.host = file.host};
     return sc_finish_loading(&in, load_file(&in));
 }
 

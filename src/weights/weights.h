@@ -3,14 +3,14 @@
 #ifndef SC_WEIGHTS_H
 #define SC_WEIGHTS_H
 
-#include "data/names.h"
+#include "weights/base.h"
 
 typedef struct sc_weights_file {
     const scull_host *host;
     const char *path;
-    /* NULL, or the weights that the model gets from files of its own. Those that are frozen are not
-     * saved, and a file that was saved so may lack them. */
-    sc_names *base;
+    /* Or NULL. The frozen weights that it gives are not saved, and a file that was saved so is
+     * loaded only over the same base. */
+    sc_base_weights *base;
 } sc_weights_file;
 
 scull_status sc_save_weights(sc_weights_file file, scull_model *model);

@@ -48,6 +48,7 @@ def scull(tmp_path, monkeypatch):
     """With data.npz and test.npz at hand: 60 and 30 items of 3 classes."""
     command = Scull()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # a mistyped path may be a name on the Hub
     np.savez("data.npz", **blobs(60))
     np.savez("test.npz", **blobs(30, seed=1))
     return command

@@ -1,4 +1,4 @@
-"""A small Hub on 127.0.0.1 that fails on request, and the one way that tests fetch from a Hub."""
+"""A small Hub on 127.0.0.1 that fails on request, and ways to fetch from a Hub."""
 
 import contextlib
 import hashlib
@@ -14,11 +14,16 @@ REPO = "org/tiny"
 
 
 def start_fetch(name, *options, variables=None, **more):
-    """Variables are added to the environment, or taken out of it where they are None."""
+    """The client by itself, which takes any bytes for a model and tells its progress."""
     program = Path(os.environ["SCULL"]).resolve().with_name("tests") / "faults/hub_fetch"
+    return start([program, name, *map(str, options)], variables, **more)
+
+
+def start(command, variables, **more):
+    """Variables are added to the environment, or taken out of it where they are None."""
     env = {k: str(v) for k, v in (os.environ | (variables or {})).items() if v is not None}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    return subprocess.Popen([program, name, *map(str, options)], env=env, **pipes, **more)
+    return subprocess.Popen(command, env=env, **pipes, **more)
 
 
 @dataclass

@@ -122,7 +122,8 @@ def write_decoder(path="lm.onnx", form="cached"):
 
 
 def merged(weights, scale=1):
-    """Without adapters, and with their sums in f64."""
+    """With the frozen weights that a run leaves out, and with its adapters' sums in f64."""
+    weights = first_weights() | weights
     whole = {name: x.astype("f8") for name, x in weights.items() if "lora" not in name}
     for name in LINEAR:
         if f"layer.{name}.lora_A.weight" in weights:

@@ -25,14 +25,14 @@ def test_checkpoints_leave_them_out(scull, kind):
     for name in "net.onnx", "net.data", "other":
         Path(name).unlink()
     assert not any("fc1" in name for name in load_safetensors("run/checkpoint.safetensors"))
-    assert "fc1.weight" in weights("run")
+    assert ("fc1.weight" in weights("run")) == (kind != "imported")
     assert Path("run/frozen.safetensors").exists() == (kind != "imported")
 
     # So a save in mid-run leaves the folder, and there the checkpoint stands for the weights.
     wanted, stopped = scull.json("eval run --data test.npz"), contents("run")
     Path("run/model.safetensors").unlink()
     assert scull.json("eval run --data test.npz") == wanted
-    scull("train --init run --data data.npz --steps 1 --lr 0 --out next")
+    scull("train --init run --data data.npz --freeze fc1.* --steps 1 --lr 0 --out next")
     assert contents("next")[0] == stopped[0]
     scull("train --resume --out run --stop-after 3")
     assert contents("run") == stopped

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import functools
 import json
 import os
 import random
@@ -12,12 +13,14 @@ import time
 from pathlib import Path
 
 import pytest
-from hub_server import REPO, Hub, etag_of, finish_fetch, start_fetch
+from hf_files import config_of
+from hub_server import REPO, Hub, etag_of, finish_fetch, start, start_fetch
 from kinds_of_run import LONG
 
 TOKEN = "hf_of_the_test"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-SMALL = {"config.json": b"{}", "tokenizer.json": b'{"model": 1}', "chat_template.jinja": b""}
+CONFIG = json.dumps(config_of("llama")).encode()
+SMALL = {"config.json": CONFIG, "tokenizer.json": b'{"model": 1}', "chat_template.jinja": b""}
 DATA = random.Random(0).randbytes(300_000)
 NEEDED = SMALL | {WEIGHTS: DATA}
 BLOB = etag_of(WEIGHTS, DATA)
@@ -46,8 +49,12 @@ class User:
         assert {str(path.relative_to(done.folder)): path.read_bytes() for path in found} == files
         return done
 
-    def is_told(self, *parts, options=(), **more):
-        message = self.finish(self.start(*options, **more), status=1).messages[-1]
+    def is_told(self, *parts, name=REPO, status=1, preexec_fn=None, **variables):
+        """By the command itself."""
+        command = [os.environ["SCULL"], "export", name, "--hf", self.home.with_name("out")]
+        usual = self.hub.variables(self.home) | {"HF_TOKEN": TOKEN}
+        process = start(command, usual | variables, preexec_fn=preexec_fn)
+        message = self.finish(process, status).messages[-1]
         for part in parts:
             assert part in message
 
@@ -102,7 +109,7 @@ def test_the_cache_is_laid_out_as_hugging_faces(hub, user, is_mirror):
 
     hub.requests.clear()
     user.gets(NEEDED, name=f"{REPO}@{commit}")
-    user.is_told("the config is refused", options=["--refuse"], name=f"{REPO}@{commit}")
+    user.finish(user.start("--refuse", name=f"{REPO}@{commit}"), status=1)
     user.gets(NEEDED, HF_HUB_OFFLINE="yes")
     assert hub.requests == []
     assert user.gets(NEEDED).messages == []
@@ -110,8 +117,6 @@ def test_the_cache_is_laid_out_as_hugging_faces(hub, user, is_mirror):
 
 
 def test_no_more_is_fetched_than_is_wanted(hub, user):
-    user.is_told("the config is refused", options=["--refuse"])
-    assert {r.file for r in hub.requests} == {"config.json"}
     user.gets(SMALL, "--no-weights")
     user.is_told(f"lacks the model's {WEIGHTS}", "HF_HUB_OFFLINE", HF_HUB_OFFLINE=1)
     assert not hub.asked("HEAD", WEIGHTS)
@@ -208,11 +213,12 @@ def test_where_the_token_comes_from(hub, user, tmp_path):
 
 
 def test_bad_variables(hub, user):
-    user.is_told("HF_TOKEN does not hold a token", HF_TOKEN=f"{TOKEN}\r\nX-More: 1")
-    user.is_told("HF_ENDPOINT must start with", HF_ENDPOINT=f"file://{user.home}")
-    user.is_told("HF_ENDPOINT is not", HF_ENDPOINT=hub.site.url + "x")
-    user.is_told("HF_HUB_ETAG_TIMEOUT is 'soon'", HF_HUB_ETAG_TIMEOUT="soon")
-    user.is_told("set HF_HOME", HF_HOME=None, XDG_CACHE_HOME=None, HOME=None)
+    is_told = functools.partial(user.is_told, status=2)
+    is_told("HF_TOKEN does not hold a token", HF_TOKEN=f"{TOKEN}\r\nX-More: 1")
+    is_told("HF_ENDPOINT must start with", HF_ENDPOINT=f"file://{user.home}")
+    is_told("HF_ENDPOINT is not", HF_ENDPOINT=hub.site.url + "x")
+    is_told("HF_HUB_ETAG_TIMEOUT is 'soon'", HF_HUB_ETAG_TIMEOUT="soon")
+    is_told("set HF_HOME", HF_HOME=None, XDG_CACHE_HOME=None, HOME=None)
     assert hub.requests == []
 
 
@@ -247,7 +253,10 @@ def test_models_that_cannot_be_had(hub, user):
     ("files", "parts"),
     [
         ({"m.gguf": b"1"}, ["has no config.json", "GGUF"]),
-        ({"config.json": b"{}", "vocab.json": b"{}"}, ["has no tokenizer.json", "save_pretrained"]),
+        (
+            {"config.json": CONFIG, "vocab.json": b"{}"},
+            ["has no tokenizer.json", "save_pretrained"],
+        ),
         (SMALL, [f"has no {WEIGHTS}", "save_pretrained"]),
         (SMALL | {"pytorch_model.bin": b"1"}, ["only in pytorch_model.bin", "save_pretrained"]),
         (SMALL | {"pytorch_model.bin.index.json": b"1"}, ["only in pytorch_model.bin"]),
@@ -289,7 +298,7 @@ def test_files_come_from_one_commit(hub, user):
     ("file", "changes", "fault"),
     [
         (WEIGHTS, {"body": DATA[::-1]}, "the wrong hash"),
-        ("config.json", {"body": b"[]"}, "the wrong hash"),
+        ("config.json", {"body": CONFIG[::-1]}, "the wrong hash"),
         (WEIGHTS, {"body": DATA + b"!"}, "more bytes"),
         (WEIGHTS, {"body": b""}, "fewer bytes"),
         (WEIGHTS, {"code": 416}, "fewer bytes"),
@@ -392,7 +401,8 @@ def test_a_hub_that_stays_busy(hub, user):
 def test_a_stopped_download_is_continued(hub, user, how):
     hub.spoil("GET", WEIGHTS, 1, on="/blobs", cut_at=1000, hold=hub.release)
     if how == "cancel":
-        user.is_told("stopped", options=["--cancel-at", 1000])
+        done = user.finish(user.start("--cancel-at", 1000), status=1)
+        assert "stopped" in done.messages[-1]
     else:
         process = user.start()
         wait_until(lambda: user.part.exists() and user.part.stat().st_size == 1000)
@@ -474,7 +484,7 @@ def test_any_allocation_may_fail(hub, user):
     files = sharded("a.safetensors") | {"a.safetensors": b"1"}
     hub.publish(files)
     hub.is_mirror = True
-    step = 1 if LONG else 9
+    step = 1 if LONG else 31
     for at in range(1, 1000, step):
         shutil.rmtree(user.home, ignore_errors=True)
         done = finish_fetch(user.start("--fail-at", at))

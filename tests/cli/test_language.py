@@ -236,8 +236,7 @@ def test_a_resume_has_the_same_bits(scull):
 def test_adapters_learn_and_leave_the_weights(scull):
     done = scull.json(f"{TRAIN} --lora-alpha 6 --steps 30 --batch 14 --test chats.jsonl --out run")
     tuned = weights("run")
-    assert all(np.array_equal(tuned[name], x) for name, x in first_weights().items())
-    assert len(tuned) == len(BASE) + 2 * len(LINEAR)
+    assert len(tuned) == 2 * len(LINEAR) and all("lora" in name for name in tuned)
     assert_scores(done, merged(tuned, 3), CHATML)
     assert done["test_loss"] < scores_of(BASE, CHATML)[0] / 2
 

@@ -141,14 +141,14 @@ def write_backbone(argument="%h", trace=""):
 def test_a_detached_backbone_neither_moves_nor_decays(scull):
     write_backbone("%detach_3")
     stepped = after_a_step(scull, "--weight-decay 0.1")
-    assert (stepped["a.weight"] == normal(4, 4)).all()
+    assert "a.weight" not in stepped  # a run leaves out just the frozen weights
     assert (stepped["b.weight"] != normal(4, 4) + 1).all()
 
 
 def test_a_block_that_may_be_no_grad_is_refused(scull):
     write_backbone(trace='File "<eval_with_key>.2", line 5\n  h = torch.ops.aten.matmul(x, w)')
     scull.refuses(TRAIN, "'a.weight' might not train", "torch.no_grad")
-    assert (after_a_step(scull, "--freeze a.*")["a.weight"] == normal(4, 4)).all()
+    assert list(after_a_step(scull, "--freeze a.*")) == ["b.weight"]
 
 
 @pytest.mark.parametrize("exporter", ["newer", "older", "marks"])

@@ -233,7 +233,7 @@ static scull_status run(const char *folder) {
     SC_TRY(open_model(folder));
     describe_folder();
     while (read_round()) SC_TRY(is_cached() ? run_cached() : run_whole());
-    return option("save") ? sc_hf_save(hf, model, option("save")) : SCULL_OK;
+    return option("save") ? sc_hf_save(hf, model, (sc_hf_extras){0}, option("save")) : SCULL_OK;
 }
 
 int main(int argc, char **argv) {

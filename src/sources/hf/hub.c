@@ -15,6 +15,7 @@ static const sc_hub_file language_model_files[] = {
     {"tokenizer_config.json", NULL},
     {"special_tokens_map.json", NULL},
     {"chat_template.jinja", NULL},
+    {"additional_chat_templates/tool_use.jinja", NULL},
     {NULL, NULL}};
 const sc_hub_layout sc_hub_language_model = {"config.json", language_model_files,
                                              "model.safetensors", "pytorch_model.bin"};

@@ -13,7 +13,7 @@ const char *sc_hf_add_file(sc_hf_model *hf, const char *name) {
     return path;
 }
 
-static scull_status read_folder(sc_hf_model *hf) {
+static scull_status read_configs(sc_hf_model *hf) {
     sc_hf_keys keys = {hf->tensors.region.host, .path = sc_hf_add_file(hf, SC_HF_CONFIG)};
     if (!keys.path) return SCULL_ERR_MEMORY;
     if (!sc_file_exists(keys.host, keys.path) &&
@@ -27,10 +27,11 @@ static scull_status read_folder(sc_hf_model *hf) {
     if (!status) status = sc_hf_read_config(hf, &keys);
     if (!status) status = sc_hf_read_generation(hf, &keys);
     json_decref(keys.defaults);
-    return status ? status : sc_hf_read_tensors(hf);
+    return status;
 }
 
-scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf) {
+static scull_status open_folder(scull_context *context, const char *folder, bool has_weights,
+                                sc_hf_model **hf) {
     SC_USE_OUR_FLOAT_MODE();
     const scull_host *host = sc_host_of(context);
     sc_hf_model *made = sc_alloc(host, 1, sizeof *made);
@@ -39,12 +40,21 @@ scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model 
     made->context = context;
     made->tensors.region.host = host;
     made->folder = sc_region_format(&made->tensors.region, "%s", folder);
-    scull_status status = made->folder ? read_folder(made) : SCULL_ERR_MEMORY;
+    scull_status status = made->folder ? read_configs(made) : SCULL_ERR_MEMORY;
+    if (!status && has_weights) status = sc_hf_read_tensors(made);
     if (status)
         sc_hf_close(made);
     else
         *hf = made;
     return status;
+}
+
+scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf) {
+    return open_folder(context, folder, true, hf);
+}
+
+scull_status sc_hf_open_configs(scull_context *context, const char *folder, sc_hf_model **hf) {
+    return open_folder(context, folder, false, hf);
 }
 
 void sc_hf_close(sc_hf_model *hf) {

@@ -10,6 +10,7 @@
 
 #include "arch/decoder.h"
 #include "formats/array.h"
+#include "sources/source.h"
 
 #include <jansson.h>
 
@@ -51,6 +52,8 @@ typedef struct sc_hf_model {
 /* Checks the config, and the name, type and shape of each tensor. It reads no weight, except to
  * compare a stored head with the embedding that the config ties it to. */
 scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf);
+/* The same for the configs alone, so the folder need have no weights. */
+scull_status sc_hf_open_configs(scull_context *context, const char *folder, sc_hf_model **hf);
 /* Only after the graphs and models that have its weights are freed. */
 void sc_hf_close(sc_hf_model *hf);
 
@@ -62,7 +65,9 @@ bool sc_hf_has_weight(const sc_hf_model *hf, const char *name);
 scull_status sc_hf_check_files(const sc_hf_model *hf);
 
 /* save.c: writes the model, with its adapters added in, as Transformers saves one. It is in f32,
- * since 16 bits would round away much of what fine-tuning has changed. */
-scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, const char *folder);
+ * since 16 bits would round away much of what fine-tuning has changed. With no tokenizer
+ * among the extras, it takes the model's own. */
+scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, sc_hf_extras extras,
+                        const char *folder);
 
 #endif

@@ -4,6 +4,7 @@
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 #include "graph/ops/ops.h"
+#include "sources/hf/hub.h"
 #include "sources/hf/keys.h"
 
 #include <math.h>
@@ -44,8 +45,11 @@ static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
     if (sc_hf_flag(keys, "use_rslora", false)) a->alpha *= sqrt((double)a->rank);
     a->dropout = sc_hf_real(keys, "lora_dropout", 0, 0, 1);
     const char *base = json_string_value(sc_hf_value(keys, "base_model_name_or_path"));
-    if (keys->status || !base) return keys->status;
-    a->base = sc_region_format(&a->tensors.region, "%s", base);
+    if (keys->status || !base || !*base) return keys->status;
+    const char *revision = json_string_value(sc_hf_value(keys, "revision"));
+    if (!sc_is_hub_name(base) || sc_file_exists(keys->host, base)) revision = NULL;
+    a->base = sc_region_format(&a->tensors.region, "%s%s%s", base, revision ? "@" : "",
+                               revision ? revision : "");
     return a->base ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 

@@ -10,7 +10,7 @@ typedef struct sc_peft_adapter {
     double alpha;        /* the product's scale times the rank, so rsLoRA's is folded in */
     const char *targets; /* patterns for scull_add_adapters, with commas between them */
     double dropout;      /* that it was trained with; Scull's adapters have none */
-    const char *base;    /* the name or path of the model that it adapts, or NULL */
+    const char *base;    /* the model that it adapts, with any @REVISION; or NULL */
     sc_arrays tensors;   /* its region holds the rest too */
 } sc_peft_adapter;
 

@@ -1,35 +1,95 @@
 /* save.c: a fine-tuned model as a folder that Transformers loads. */
+#include "base/run_files.h"
 #include "formats/safetensors.h"
 #include "sources/hf/read.h"
 
 #include <string.h>
 
 #define TEMPLATES "additional_chat_templates"
+#define TEMPLATE "chat_template.jinja"
+#define TOKENIZER_CONFIG "tokenizer_config.json"
 
-static const char *const copied[] = {SC_HF_GENERATION_CONFIG,
-                                     "tokenizer.json",
-                                     "tokenizer_config.json",
-                                     "special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "tokenizer.model",
-                                     "vocab.json",
-                                     "merges.txt",
-                                     "chat_template.jinja",
-                                     "chat_template.json"};
+typedef enum part { OF_MODEL, OF_TOKENIZER, OF_TEMPLATE } part;
+static const struct {
+    const char *name;
+    part part;
+} companions[] = {{SC_HF_GENERATION_CONFIG, OF_MODEL},
+                  {TOKENIZER_CONFIG, OF_TOKENIZER},
+                  {"special_tokens_map.json", OF_TOKENIZER},
+                  {"added_tokens.json", OF_TOKENIZER},
+                  {"tokenizer.model", OF_TOKENIZER},
+                  {"vocab.json", OF_TOKENIZER},
+                  {"merges.txt", OF_TOKENIZER},
+                  {TEMPLATE, OF_TEMPLATE},
+                  {"chat_template.json", OF_TEMPLATE},
+                  {TEMPLATES, OF_TEMPLATE}};
 
-static scull_status check_destination(const sc_hf_model *hf, const char *folder) {
-    const scull_host *host = sc_host_of(hf->context);
-    if (!strcmp(sc_path_absolute(hf->folder).chars, sc_path_absolute(folder).chars))
-        return sc_fail(host, SCULL_ERR_USAGE,
-                       "%s: it is the folder that the model is read from; save into another",
-                       folder);
-    for (int i = 0; i < SC_COUNT(copied); i++)
-        if (sc_file_exists(host, sc_path_join(folder, copied[i]).chars) &&
-            !sc_file_exists(host, sc_path_join(hf->folder, copied[i]).chars))
-            return sc_fail(host, SCULL_ERR_USAGE,
+typedef struct saving {
+    const scull_host *host;
+    const sc_hf_model *hf;
+    sc_hf_extras extras;
+    const char *folder;
+    sc_path tokenizer_folder; /* that has the tokenizer's other files; or "" */
+} saving;
+
+static scull_status are_equal(const scull_host *host, const char *path, const char *other,
+                              bool *are_so) {
+    sc_blob first = {0}, second = {0};
+    *are_so = false;
+    if (!other || !sc_file_exists(host, other)) return SCULL_OK;
+    scull_status status = sc_map_file(host, path, &first);
+    if (!status) status = sc_map_file(host, other, &second);
+    *are_so = !status && first.size == second.size &&
+              (!first.size || !memcmp(first.data, second.data, (size_t)first.size));
+    sc_blob_free(host, &first);
+    sc_blob_free(host, &second);
+    return status;
+}
+
+/* Another tokenizer's vocabulary and special tokens would contradict the run's. */
+static scull_status find_tokenizer_folder(saving *s, const char *own_tokenizer) {
+    const char *const places[] = {own_tokenizer, s->extras.first_tokenizer};
+    bool is_found = false;
+    for (int i = 0; i < SC_COUNT(places) && !is_found; i++) {
+        SC_TRY(are_equal(s->host, s->extras.tokenizer, places[i], &is_found));
+        if (is_found) s->tokenizer_folder = sc_path_beside(places[i], "");
+    }
+    if (!is_found)
+        sc_notice(
+            s->host,
+            "warning: the run's tokenizer is no longer at %s, so %s gets no " TOKENIZER_CONFIG,
+            s->extras.first_tokenizer, s->folder);
+    return SCULL_OK;
+}
+
+/* False if the folder is to get no copy of that companion. */
+static bool find_original(const saving *s, int index, sc_path *path) {
+    part of = companions[index].part;
+    const char *folder = of == OF_MODEL ? s->hf->folder : s->tokenizer_folder.chars;
+    *path = sc_path_join(folder, companions[index].name);
+    return *folder && !(of == OF_TEMPLATE && s->extras.replaces_template) &&
+           sc_file_exists(s->host, path->chars);
+}
+
+static scull_status check_destination(const saving *s) {
+    const char *const inputs[] = {s->hf->folder, s->tokenizer_folder.chars};
+    for (int i = 0; i < SC_COUNT(inputs); i++)
+        if (*inputs[i] &&
+            !strcmp(sc_path_absolute(inputs[i]).chars, sc_path_absolute(s->folder).chars))
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "%s: it is the folder that the %s is read from; save into another",
+                           s->folder, i ? "tokenizer" : "model");
+    for (int i = 0; i < SC_COUNT(companions); i++) {
+        const char *name = companions[i].name;
+        sc_path original;
+        bool is_written =
+            find_original(s, i, &original) || (s->extras.template && !strcmp(name, TEMPLATE));
+        if (!is_written && sc_file_exists(s->host, sc_path_join(s->folder, name).chars))
+            return sc_fail(s->host, SCULL_ERR_USAGE,
                            "%s: it has another model's %s, which would be taken for this one's; "
                            "save into a new folder",
-                           folder, copied[i]);
+                           s->folder, name);
+    }
     return SCULL_OK;
 }
 
@@ -78,37 +138,46 @@ static scull_status write_weights(const sc_hf_model *hf, scull_model *model, con
 
 /* ---- The other files ---- */
 
-static scull_status write_config(const sc_hf_model *hf, const char *folder) {
-    const scull_host *host = sc_host_of(hf->context);
+static scull_status write_bytes(const scull_host *host, sc_blob bytes, const char *path) {
+    sc_writer file;
+    sc_writer_replace(&file, host, path);
+    sc_writer_put(&file, bytes.data, bytes.size);
+    return sc_writer_commit(&file, NULL);
+}
+
+/* NULL stands for JSON that there was no memory for. */
+static scull_status write_json(const saving *s, json_t *json, const char *name) {
+    char *text = sc_json_dump(s->host, json, JSON_INDENT(2) | JSON_SORT_KEYS);
+    if (!text) return SCULL_ERR_MEMORY;
+    sc_writer file;
+    sc_writer_replace(&file, s->host, sc_path_join(s->folder, name).chars);
+    sc_writer_put_text(&file, text);
+    sc_writer_put_text(&file, "\n");
+    sc_free(s->host, text);
+    return sc_writer_commit(&file, NULL);
+}
+
+static scull_status write_config(const saving *s) {
     json_t *changes = json_pack("{s:s, s:b}", "dtype", "float32", "tie_word_embeddings",
-                                hf->config.has_tied_head);
+                                s->hf->config.has_tied_head);
     json_t *config = json_object();
-    bool failed = json_object_update(config, hf->json) || json_object_update(config, changes);
+    bool failed = json_object_update(config, s->hf->json) || json_object_update(config, changes);
     /* Versions before 4.56 know only this key. */
     if (json_object_get(config, "torch_dtype"))
         failed |= json_object_set(config, "torch_dtype", json_object_get(changes, "dtype")) != 0;
     json_object_del(config, "auto_map"); /* its code is not copied */
-    char *text = sc_json_dump(host, failed ? NULL : config, JSON_INDENT(2) | JSON_SORT_KEYS);
+    scull_status status = write_json(s, failed ? NULL : config, SC_HF_CONFIG);
     json_decref(config);
     json_decref(changes);
-    if (!text) return SCULL_ERR_MEMORY;
-    sc_writer file;
-    sc_writer_replace(&file, host, sc_path_join(folder, SC_HF_CONFIG).chars);
-    sc_writer_put_text(&file, text);
-    sc_writer_put_text(&file, "\n");
-    sc_free(host, text);
-    return sc_writer_commit(&file, NULL);
+    return status;
 }
 
-static scull_status copy_file(const scull_host *host, const char *from, const char *to,
-                              const char *name) {
+static scull_status copy_file(const scull_host *host, const char *from, const char *to) {
     sc_blob bytes;
-    sc_writer file;
-    SC_TRY(sc_map_file(host, sc_path_join(from, name).chars, &bytes));
-    sc_writer_replace(&file, host, sc_path_join(to, name).chars);
-    sc_writer_put(&file, bytes.data, bytes.size);
+    SC_TRY(sc_map_file(host, from, &bytes));
+    scull_status status = write_bytes(host, bytes, to);
     sc_blob_free(host, &bytes);
-    return sc_writer_commit(&file, NULL);
+    return status;
 }
 
 static scull_status copy_folder(const scull_host *host, const char *from, const char *to) {
@@ -117,21 +186,48 @@ static scull_status copy_folder(const scull_host *host, const char *from, const 
     int64_t count = 0;
     scull_status status = sc_list_files(&region, from, &names, &count);
     if (!status) status = sc_make_folder(host, to);
-    for (int64_t i = 0; !status && i < count; i++) status = copy_file(host, from, to, names[i]);
+    for (int64_t i = 0; !status && i < count; i++)
+        status =
+            copy_file(host, sc_path_join(from, names[i]).chars, sc_path_join(to, names[i]).chars);
     sc_region_free(&region);
     return status;
 }
 
-scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, const char *folder) {
+static scull_status copy_config_without_template(const saving *s, const char *from) {
+    sc_hf_keys keys = {s->host, .path = from};
+    scull_status status = sc_hf_read_keys(&keys);
+    json_object_del(keys.given, "chat_template");
+    if (!status) status = write_json(s, keys.given, TOKENIZER_CONFIG);
+    json_decref(keys.given);
+    return status;
+}
+
+static scull_status copy_companion(const saving *s, int index) {
+    const char *name = companions[index].name;
+    sc_path from, to = sc_path_join(s->folder, name);
+    if (!find_original(s, index, &from)) return SCULL_OK;
+    if (s->extras.replaces_template && !strcmp(name, TOKENIZER_CONFIG))
+        return copy_config_without_template(s, from.chars);
+    return (sc_is_folder(s->host, from.chars) ? copy_folder : copy_file)(s->host, from.chars,
+                                                                         to.chars);
+}
+
+scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, sc_hf_extras extras,
+                        const char *folder) {
     const scull_host *host = sc_host_of(hf->context);
-    SC_TRY(check_destination(hf, folder));
+    sc_path own_tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
+    if (!extras.tokenizer) extras.tokenizer = extras.first_tokenizer = own_tokenizer.chars;
+    saving s = {host, hf, .extras = extras, .folder = folder};
+    SC_TRY(find_tokenizer_folder(&s, own_tokenizer.chars));
+    SC_TRY(check_destination(&s));
     SC_TRY(sc_make_folder(host, folder));
     SC_TRY(write_weights(hf, model, folder));
-    for (int i = 0; i < SC_COUNT(copied); i++)
-        if (sc_file_exists(host, sc_path_join(hf->folder, copied[i]).chars))
-            SC_TRY(copy_file(host, hf->folder, folder, copied[i]));
-    sc_path templates = sc_path_join(hf->folder, TEMPLATES);
-    if (sc_is_folder(host, templates.chars))
-        SC_TRY(copy_folder(host, templates.chars, sc_path_join(folder, TEMPLATES).chars));
-    return write_config(hf, folder); /* last, so that a folder with one is whole */
+    if (sc_file_exists(host, extras.tokenizer))
+        SC_TRY(copy_file(host, extras.tokenizer, sc_path_join(folder, SC_TOKENIZER_FILE).chars));
+    for (int i = 0; i < SC_COUNT(companions); i++) SC_TRY(copy_companion(&s, i));
+    if (extras.template)
+        SC_TRY(write_bytes(host,
+                           (sc_blob){extras.template, (int64_t)strlen(extras.template), false},
+                           sc_path_join(folder, TEMPLATE).chars));
+    return write_config(&s); /* last, so that a folder with one is whole */
 }

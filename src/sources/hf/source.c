@@ -1,11 +1,17 @@
-/* source.c: a Hugging Face folder as a model source. A run leaves the folder where it is. */
+/* source.c: a Hugging Face folder as a model source, and a name on the Hub, which stands for a
+ * folder in the cache. A run leaves the folder where it is. */
 #include "sources/source.h"
 
 #include "base/run_files.h"
+#include "sources/hf/hub.h"
+#include "sources/hf/peft.h"
 #include "sources/hf/read.h"
 
+#include <string.h>
+
 static bool recognizes(const scull_host *host, const char *model) {
-    return sc_file_exists(host, sc_path_join(model, SC_HF_CONFIG).chars);
+    return sc_file_exists(host, sc_path_join(model, SC_HF_CONFIG).chars) ||
+           sc_is_peft_folder(host, model);
 }
 
 static scull_status resolve_name(sc_draft *draft) {
@@ -23,12 +29,12 @@ static scull_status list_contents(sc_model_source *s, const sc_hf_model *hf) {
     return SCULL_OK;
 }
 
-static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
+static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *draft) {
     sc_hf_model *hf;
-    SC_TRY(sc_hf_open(s->context, s->path, &hf));
+    SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
     s->state = hf;
     s->signature = (sc_signature){
-        .name = hf->folder,
+        .name = s->path,
         .is_language_model = true,
         .max_positions = hf->config.max_positions,
         .has_kv_cache = true,
@@ -42,6 +48,57 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
                        hf->folder);
     return sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_TOKENIZER, tokenizer.chars);
 }
+
+/* A run's model.safetensors would be taken for the model's own. */
+static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
+    const char *out = s->config->output.path;
+    s->commit = (sc_commit){""};
+    if (out && !strcmp(sc_path_absolute(out).chars, s->path))
+        return sc_fail(s->host, SCULL_ERR_USAGE, "%s: it is the model's folder; give another --out",
+                       out);
+    return open_at(s, s->path, draft);
+}
+
+/* ---- From the Hub ---- */
+
+static bool is_on_hub(const scull_host *host, const char *model) {
+    return sc_is_hub_name(model) && !sc_file_exists(host, model);
+}
+
+static scull_status check_config(void *source, const char *folder, const sc_hub_layout **layout) {
+    const sc_model_source *s = source;
+    sc_hf_model *hf;
+    (void)layout;
+    SC_TRY(sc_hf_open_configs(s->context, folder, &hf));
+    sc_hf_close(hf);
+    return SCULL_OK;
+}
+
+static scull_status report_download(void *source, const char *file, int64_t done, int64_t total) {
+    const sc_model_source *s = source;
+    return s->on_download(s->user, file, done, total);
+}
+
+static sc_path repository_of(const sc_model_source *s) {
+    return sc_path_format("%.*s", (int)strcspn(s->path, "@"), s->path);
+}
+
+static scull_status open_from_hub(sc_model_source *s, sc_draft *draft) {
+    bool is_pinned = *s->commit.chars;
+    sc_path pinned = sc_path_format("%s@%s", repository_of(s).chars, s->commit.chars);
+    sc_hub_request request = {is_pinned ? pinned.chars : s->path, .wants_weights = !s->is_previewed,
+                              .check_config = check_config, .progress = report_download, .user = s};
+    sc_hub_snapshot snapshot;
+    scull_status status = sc_hub_fetch(s->host, &request, &snapshot);
+    if (is_pinned && status == SCULL_ERR_FILE)
+        return sc_fail(s->host, status, "the run's base model is missing: %s", s->host->message);
+    SC_TRY(status);
+    _Static_assert(sizeof s->commit.chars == sizeof snapshot.commit, "a commit has one length");
+    memcpy(s->commit.chars, snapshot.commit, sizeof s->commit.chars);
+    return open_at(s, snapshot.folder.chars, draft);
+}
+
+/* ---- The model ---- */
 
 static scull_status token_logits(sc_model_source *s, scull_graph *g, scull_value *ids,
                                  const sc_kv_cache *cache, scull_value **logits) {
@@ -62,13 +119,27 @@ static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
     return ((const sc_hf_model *)s->state)->config.has_in_out_matrices;
 }
 
+static scull_status find_published_name(sc_model_source *s, sc_published_name *published) {
+    published->name = *s->commit.chars ? repository_of(s) : sc_path_format("%s", s->path);
+    published->commit = s->commit;
+    return SCULL_OK;
+}
+
+static scull_status save_folder(sc_model_source *s, scull_model *model, sc_hf_extras extras,
+                                const char *folder) {
+    return sc_hf_save(s->state, model, extras, folder);
+}
+
 static void close_folder(sc_model_source *s) { sc_hf_close(s->state); }
 
+#define WHEREVER_IT_IS_FROM                                                                        \
+    .has_files = true, .token_logits = token_logits, .keeps_cache = keeps_cache,                   \
+    .is_in_out = is_in_out, .find_published_name = find_published_name,                            \
+    .save_folder = save_folder, .close = close_folder
+
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
-                                     .has_files = true,
                                      .resolve_name = resolve_name,
                                      .open = open_folder,
-                                     .token_logits = token_logits,
-                                     .keeps_cache = keeps_cache,
-                                     .is_in_out = is_in_out,
-                                     .close = close_folder};
+                                     WHEREVER_IT_IS_FROM};
+const sc_source_type sc_hub_source = {
+    .recognizes = is_on_hub, .open = open_from_hub, WHEREVER_IT_IS_FROM};

@@ -12,7 +12,7 @@
 
 /* ---- Inputs and outputs ---- */
 
-const sc_onnx_value * sc_onnx_joint(const sc_model_source *s, const char *name) {
+const sc_onnx_value *sc_onnx_joint(const sc_model_source *s, const char *name) {
     sc_entry joint;
     snprintf(joint.chars, sizeof joint.chars, SC_ONNX_JOINT "%s", name);
     return sc_onnx_find(sc_onnx_of(s), joint.chars);
@@ -52,7 +52,7 @@ static void feed_inputs(const sc_model_source *s, scull_graph *g) {
             return;
         }
         scull_operand all = sc_batch_shape(scull_unknown(g, "batch"), &field->sample);
-        
+
         sc_node *x = scull_input(g, field->name, all.dtype, all.rank, all.shape);
         if (s->schema->has_pixels && sc_onnx_prepares_data(s))
             x = scull_mul(g, x, scull_scalar(g, all.dtype, 255));
@@ -82,7 +82,7 @@ sc_node *sc_onnx_scored_output(const sc_model_source *s, scull_graph *g, sc_loss
     const sc_onnx_value *output = onnx->outputs.items[0];
     if (ending->op)
         output = ending->probabilities && !sc_onnx_loss_undoes(ending, loss) ? ending->probabilities
-                                                                       : ending->logits;
+                                                                             : ending->logits;
     if (sc_onnx_inner_output(s)) output = sc_onnx_inner_output(s);
     return scull_onnx_value(g, onnx, output->name);
 }
@@ -108,8 +108,9 @@ static bool has_gaps(const sc_names *classes) {
     return is_misplaced;
 }
 
-scull_status sc_onnx_forward(sc_model_source *s, scull_graph *g, const sc_model_head *head, scull_value **output) {
- feed_inputs(s, g);
+scull_status sc_onnx_forward(sc_model_source *s, scull_graph *g, const sc_model_head *head,
+                             scull_value **output) {
+    feed_inputs(s, g);
     sc_node *y = sc_onnx_scored_output(s, g, head->loss);
     SC_TRY(scull_graph_status(g));
     scull_operand wanted = sc_batch_shape(scull_unknown(g, "batch"), &head->shape);
@@ -150,7 +151,7 @@ static scull_status renew_head(sc_model_source *s, const sc_model_head *wanted) 
     scull_onnx *onnx = sc_onnx_of(s);
     const sc_onnx_ending *ending = &onnx->ending;
     sc_onnx_head head;
-    
+
     if (ending->labels || wanted->loss == SC_LOSS_OUTPUT)
         return sc_fail(s->host, SCULL_ERR_UNSUPPORTED, "%s: it can have no new head, since %s",
                        onnx->path,
@@ -164,11 +165,10 @@ static scull_status renew_head(sc_model_source *s, const sc_model_head *wanted) 
                                   : "start from the run that it came from, with --init");
     SC_TRY(sc_onnx_find_head(onnx, &head));
     s->signature.head_weights[0] = head.weight->name;
- s->signature.head_weights[1] = head.bias ? head.bias->name : NULL;
- int32_t axis = head.weight->type.rank > 2 ? 0 : wanted->shape.rank - 1;
+    s->signature.head_weights[1] = head.bias ? head.bias->name : NULL;
+    int32_t axis = head.weight->type.rank > 2 ? 0 : wanted->shape.rank - 1;
     if (wanted->loss == SC_LOSS_CROSS_ENTROPY) axis = wanted->class_axis;
-    return sc_onnx_renew_head(onnx, head, wanted->shape.shape[axis],
-                              (uint64_t)s->config->seed);
+    return sc_onnx_renew_head(onnx, head, wanted->shape.shape[axis], (uint64_t)s->config->seed);
 }
 
 static void tell_decisions(const sc_model_source *s, sc_loss loss) {
@@ -193,8 +193,5 @@ scull_status sc_onnx_fit_head(sc_model_source *s, const sc_model_head *head, sc_
                            !state->keeps_guesses;
     if (schema->has_new_head) SC_TRY(renew_head(s, head));
     if (!s->stored) tell_decisions(s, head->loss);
-    for (int64_t i = 0, index; i < onnx->values.count; i++)
-        if (onnx->values.items[i]->kind == SC_ONNX_PARAMETER)
-            SC_TRY(sc_names_add(&s->weights, onnx->values.items[i]->name, &index));
     return SCULL_OK;
 }

@@ -7,6 +7,7 @@
  *   forward.c        its inputs from the schema, its head, and the output that a loss takes
  *   tables.c         a table's columns as its inputs
  *   language.c       as a language model, with or without a KV cache
+ *   causality.c      whether it can be one
  *   learning_rate.c  the default for a large model
  *   describe.c       what `inspect` shows
  *   predict.c        runs it as it stands */
@@ -27,7 +28,8 @@
 
 typedef struct sc_onnx_state {
     scull_onnx *onnx;
-    /* A run's weights are those that were found when it began, so it keeps the rules of that time. */
+    /* A run's weights are those that were found when it began, so it keeps the rules of that time.
+     */
     bool keeps_guesses;
 } sc_onnx_state;
 
@@ -79,6 +81,9 @@ const sc_onnx_value *sc_onnx_token_input(const sc_model_source *s); /* or NULL *
 scull_status sc_onnx_open_language_model(sc_model_source *s, sc_draft *draft);
 scull_status sc_onnx_token_logits(sc_model_source *s, scull_graph *g, scull_value *ids,
                                   const sc_kv_cache *cache, scull_value **logits);
+
+/* causality.c: refuses a language model that sees later tokens. */
+scull_status sc_onnx_need_causal_model(sc_model_source *s);
 
 /* learning_rate.c: NULL where the usual one will do. */
 const char *sc_onnx_learning_rate(const sc_model_source *s);

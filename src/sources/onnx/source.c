@@ -3,6 +3,7 @@
 #include "base/run_files.h"
 #include "formats/quote.h"
 #include "sources/onnx/onnx_source.h"
+#include "sources/published.h"
 
 #include <stdio.h>
 
@@ -13,12 +14,13 @@ static bool recognizes(const scull_host *host, const char *model) {
 /* A link into a cache of blobs keeps its own name. */
 static scull_status resolve_name(sc_draft *draft) {
     sc_path whole = sc_path_absolute(draft->config.model.name);
-    return recognizes(draft->region.host, whole.chars) ? sc_set_option(draft, SC_OPTION_MODEL, whole.chars) : SCULL_OK;
+    return recognizes(draft->region.host, whole.chars)
+               ? sc_set_option(draft, SC_OPTION_MODEL, whole.chars)
+               : SCULL_OK;
 }
 
 static scull_status read_file(sc_model_source *s, sc_onnx_state *state) {
-    scull_onnx_options options = {sizeof options,
-                                  .parameters = s->config->onnx.parameters,
+    scull_onnx_options options = {sizeof options, .parameters = s->config->onnx.parameters,
                                   .constants = s->config->onnx.constants};
     sc_entry word;
     for (const char *list = s->config->onnx.keep; sc_next_entry(&list, ',', &word);) {
@@ -34,19 +36,24 @@ static scull_status read_file(sc_model_source *s, sc_onnx_state *state) {
     return SCULL_OK;
 }
 
-static scull_status list_files(sc_model_source *s, const scull_onnx *onnx) {
-    s->files = sc_region_alloc(&s->region, (size_t)onnx->external_files.count + 1, sizeof *s->files);
+static scull_status list_contents(sc_model_source *s, const scull_onnx *onnx) {
+    s->files =
+        sc_region_alloc(&s->region, (size_t)onnx->external_files.count + 1, sizeof *s->files);
     if (!s->files) return SCULL_ERR_MEMORY;
     for (int64_t i = 0; i < onnx->external_files.count; i++) {
         const sc_onnx_file *external = &onnx->external_files.items[i];
         sc_model_file *file = &s->files[s->file_count++];
-        *file = (sc_model_file){
-            sc_region_format(&s->region, SC_ONNX_FOLDER "%s", external->location),
-            sc_region_format(&s->region, "%s", sc_path_beside(onnx->path, external->location).chars),
-            &external->bytes};
+        *file =
+            (sc_model_file){sc_region_format(&s->region, SC_ONNX_FOLDER "%s", external->location),
+                            sc_region_format(&s->region, "%s",
+                                             sc_path_beside(onnx->path, external->location).chars),
+                            .bytes = &external->bytes};
         if (!file->name || !file->path) return SCULL_ERR_MEMORY;
     }
-    s->files[s->file_count++] = (sc_model_file){SC_ONNX_FILE, onnx->path, &onnx->bytes};
+    s->files[s->file_count++] = (sc_model_file){SC_ONNX_FILE, onnx->path, .bytes = &onnx->bytes};
+    for (int64_t i = 0, index; i < onnx->values.count; i++)
+        if (onnx->values.items[i]->kind == SC_ONNX_PARAMETER)
+            SC_TRY(sc_names_add(&s->weights, onnx->values.items[i]->name, &index));
     s->mapped = &onnx->store;
     return SCULL_OK;
 }
@@ -58,10 +65,13 @@ static scull_status open_onnx(sc_model_source *s, sc_draft *draft) {
         s->stored && recognizes(s->host, s->stored->model.name) && !s->schema->follows_marks;
     SC_TRY(read_file(s, state));
     const scull_onnx *onnx = state->onnx;
-    SC_TRY(list_files(s, onnx));
+    SC_TRY(list_contents(s, onnx));
     s->signature = (sc_signature){
         .name = onnx->path, .fixed_batch = onnx->fixed_batch, .may_mix_samples = true};
-    if (sc_is_tokenized(s->config, s->schema)) return sc_onnx_open_language_model(s, draft);
+    if (sc_is_tokenized(s->config, s->schema)) {
+        SC_TRY(sc_onnx_open_language_model(s, draft));
+        return s->stored || s->is_previewed ? SCULL_OK : sc_onnx_need_causal_model(s);
+    }
     if (s->schema->is_text && sc_onnx_token_input(s))
         s->signature.fixed_length = sc_max(sc_onnx_token_input(s)->type.shape[1], 0);
     if (sc_is_set(s->config, SC_OPTION_LR)) return SCULL_OK;
@@ -77,12 +87,45 @@ static const char *alias_of(sc_model_source *s, const char *weight) {
  * renamed them. */
 static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
     scull_onnx *onnx = sc_onnx_of(s);
-        sc_entry name, merged;
-        snprintf(name.chars, sizeof name.chars, "%s.weight", module);
-        snprintf(merged.chars, sizeof merged.chars, "%s.weight_merged_0", module);
-        const sc_onnx_value *weight = sc_onnx_find(onnx, name.chars);
-        if (!weight || weight->module_name) weight = sc_onnx_find(onnx, merged.chars);
+    sc_entry name, merged;
+    snprintf(name.chars, sizeof name.chars, "%s.weight", module);
+    snprintf(merged.chars, sizeof merged.chars, "%s.weight_merged_0", module);
+    const sc_onnx_value *weight = sc_onnx_find(onnx, name.chars);
+    if (!weight || weight->module_name) weight = sc_onnx_find(onnx, merged.chars);
     return weight && weight->type.shape[1] != inputs;
+}
+
+/* A file in Hugging Face's cache lies within models--ORG--NAME/snapshots/COMMIT. */
+static void name_by_cache(const char *path, sc_published_name *published) {
+    const char *start = strstr(path, "/models--"),
+               *end = start ? strstr(start, "/snapshots/") : NULL;
+    if (!end) return;
+    start += strlen("/models--");
+    const char *gap = strstr(start, "--");
+    if (!gap || gap + 2 > end) return;
+    published->name =
+        sc_path_format("%.*s/%.*s", (int)(gap - start), start, (int)(end - gap - 2), gap + 2);
+    end += strlen("/snapshots/");
+    snprintf(published->commit.chars, sizeof published->commit.chars, "%.*s",
+             (int)strcspn(end, "/"), end);
+}
+
+/* Weights beside the config come first, since its name may be that of an earlier model. */
+static scull_status find_published_name(sc_model_source *s, sc_published_name *published) {
+    sc_path path;
+    json_t *config;
+    SC_TRY(sc_read_json_beside(s->host, s->config->model.name, "config.json", &path, &config));
+    const char *name = json_string_value(json_object_get(config, "_name_or_path"));
+    if (config &&
+        (sc_file_exists(s->host, sc_path_beside(path.chars, "model.safetensors").chars) ||
+         sc_file_exists(s->host, sc_path_beside(path.chars, "model.safetensors.index.json").chars)))
+        published->name = sc_path_absolute(sc_path_beside(path.chars, ".").chars);
+    else if (name && *name)
+        published->name = sc_path_format("%s", name);
+    else
+        name_by_cache(s->config->model.name, published);
+    json_decref(config);
+    return SCULL_OK;
 }
 
 static void close_onnx(sc_model_source *s) { scull_onnx_free(sc_onnx_of(s)); }
@@ -101,6 +144,7 @@ const sc_source_type sc_onnx_source = {.recognizes = recognizes,
                                        .token_logits = sc_onnx_token_logits,
                                        .alias_of = alias_of,
                                        .is_in_out = is_in_out,
+                                       .find_published_name = find_published_name,
                                        .describe = sc_onnx_describe_source,
                                        .run_on_arrays = sc_onnx_run_on_arrays,
                                        .close = close_onnx};

@@ -1,0 +1,65 @@
+#include "run/init_adapter.h"
+
+#include "base/number.h"
+#include "formats/quote.h"
+#include "run/stored_run.h"
+#include "sources/hf/peft.h"
+
+#include <string.h>
+
+bool sc_starts_from_adapter(const scull_host *host, const sc_config *config) {
+    const char *init = config->model.init;
+    return init && sc_is_peft_folder(host, init) && !sc_is_run_folder(host, init);
+}
+
+static scull_status follow_option(sc_draft *draft, sc_option_id id, const char *value) {
+    const char *given = draft->config.text[id];
+    if (!given || !strcmp(given, value)) return sc_default_option(draft, SC_FROM_RUN, id, value);
+    return sc_fail(draft->region.host, SCULL_ERR_USAGE,
+                   "--%s is %s, but the adapter in %s has %s; leave the option out",
+                   sc_option_name(id), given, draft->config.model.init,
+                   sc_printable_of(value).chars);
+}
+
+/* A name with no organization, such as gpt2, must not be taken for a built-in model. */
+static scull_status follow_base(const sc_peft_adapter *adapter, sc_draft *draft) {
+    if (draft->config.model.name) return SCULL_OK;
+    if (sc_source_type_of(draft->region.host, adapter->base)->has_files)
+        return sc_default_option(draft, SC_FROM_RUN, SC_OPTION_MODEL, adapter->base);
+    if (!adapter->base)
+        return sc_fail(draft->region.host, SCULL_ERR_USAGE,
+                       "%s: the adapter does not name its base model; give --model",
+                       adapter->folder);
+    return sc_fail(
+        draft->region.host, SCULL_ERR_USAGE,
+        "%s: its base model, %s, is neither a model's folder nor ORG/NAME on the Hub; give --model",
+        adapter->folder, sc_printable_of(adapter->base).chars);
+}
+
+static scull_status follow(const sc_peft_adapter *adapter, sc_draft *draft) {
+    SC_TRY(follow_option(draft, SC_OPTION_LORA, sc_exact_text((double)adapter->rank).chars));
+    SC_TRY(follow_option(draft, SC_OPTION_LORA_ALPHA, sc_exact_text(adapter->alpha).chars));
+    SC_TRY(follow_option(draft, SC_OPTION_LORA_TARGET, adapter->targets));
+    if (adapter->dropout > 0)
+        sc_notice(draft->region.host,
+                  "%s was trained with a lora_dropout of %s, but goes on with none",
+                  adapter->folder, sc_exact_text(adapter->dropout).chars);
+    return follow_base(adapter, draft);
+}
+
+scull_status sc_follow_init_adapter(sc_draft *draft) {
+    sc_peft_adapter adapter;
+    scull_status status = sc_peft_open(draft->region.host, draft->config.model.init, &adapter);
+    if (!status) status = follow(&adapter, draft);
+    sc_peft_close(&adapter);
+    return status;
+}
+
+scull_status sc_load_init_adapter(const scull_host *host, const sc_config *config,
+                                  scull_model *model) {
+    sc_peft_adapter adapter;
+    scull_status status = sc_peft_open(host, config->model.init, &adapter);
+    if (!status) status = sc_peft_load(&adapter, model);
+    sc_peft_close(&adapter);
+    return status;
+}
