@@ -51,6 +51,7 @@ typedef struct sc_schema {
     bool has_pixels;    /* the one input is bytes that were divided by 255 */
     bool is_text;       /* the one input is a window of a text's bytes */
     bool has_tokenizer; /* or a text's tokens, of up to the input's length; there are no classes */
+    json_t *chat;       /* with a tokenizer: a description, as in text/chat_template.h; or NULL */
     sc_image_rules image;
 
     sc_loss loss;     /* SC_LOSS_UNKNOWN: the next data fills in the target, even if it is fitted */

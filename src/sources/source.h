@@ -59,7 +59,8 @@ typedef struct sc_hf_extras {
     const char *tokenizer;       /* a tokenizer.json */
     const char *first_tokenizer; /* the file that it is a copy of, which may be gone */
     bool replaces_template;
-    const char *template; /* in Jinja; NULL to leave the folder with none */
+    const char *template;     /* in Jinja; NULL to leave the folder with none */
+    const int64_t *end_token; /* that the run was taught to stop with; or NULL */
 } sc_hf_extras;
 
 /* The model that adapters are for, as PEFT names it. */

@@ -27,7 +27,7 @@ static scull_status save(sc_saving *out, const char *path) {
     if (!out->is_measuring) SC_TRY(sc_checksum_to_save(&summing, &sum));
     out->metadata = json_pack(
         "{s:s, s:s, s:s*}", "format", "pt", CHECKSUM_KEY, sc_text_of_checksum(sum).chars, BASE_KEY,
-        summing.left_out ? sc_text_of_checksum(out->base->checksum).chars : NULL);
+        out->base && summing.left_out ? sc_text_of_checksum(out->base->checksum).chars : NULL);
     scull_status status =
         out->metadata ? sc_save_tensors(out, path, NULL) : sc_json_out_of_memory(out->host);
     json_decref(out->metadata);

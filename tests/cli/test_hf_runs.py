@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hf_files import config_of, weights_of, write_adapter, write_model
 from hub_server import REPO, Hub
-from language_files import SPECIALS, VOCABULARY, write_tokenizer
+from language_files import END, IM_END, SPECIALS, VOCABULARY, write_tokenizer
 from onnx_files import model, node, tensor, value
 from run_files import contents, load_safetensors, metrics, save_safetensors, weights
 
@@ -230,11 +230,12 @@ def test_the_merged_model_has_the_runs_tokenizer_and_template(scull):
     Path("own").mkdir()
     write_tokenizer("own", ["<|other|>", *SPECIALS[1:]])
     Path("own/tokenizer_config.json").write_text('{"eos_token": "<|other|>", "chat_template": "x"}')
-    template = "--template Q:{prompt}A:{completion}"
+    template = "--template Q:{prompt}A:{completion} --end-token !"
     scull(f"{TRAIN} --tokenizer own/tokenizer.json {template} --out run")
     scull("export run --hf tuned")
     assert files_in("tuned")["tokenizer.json"] == files_in("own")["tokenizer.json"]
     assert read_json("tuned/tokenizer_config.json") == {"eos_token": "<|other|>"}
+    assert read_json("tuned/generation_config.json")["eos_token_id"] == [ord("!"), IM_END, END]
 
 
 def test_the_merged_model_replaces_no_input(scull):

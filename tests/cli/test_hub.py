@@ -25,6 +25,7 @@ DATA = random.Random(0).randbytes(300_000)
 NEEDED = SMALL | {WEIGHTS: DATA}
 BLOB = etag_of(WEIGHTS, DATA)
 NOW = {"Retry-After": 0}
+waits = pytest.mark.skipif(not LONG, reason="it waits for a second or more; set SCULL_TEST_LONG")
 
 
 class User:
@@ -163,7 +164,7 @@ def test_a_cache_that_another_client_filled(hub, user):
     user.is_told("lacks the model's chat_template.jinja", HF_HUB_OFFLINE=1)
 
 
-@pytest.mark.parametrize("fault", ["silent", "busy", "gated", "gone"])
+@pytest.mark.parametrize("fault", [pytest.param("silent", marks=waits), "busy", "gated", "gone"])
 def test_the_cache_stands_in_for_a_failing_hub(hub, user, fault):
     user.gets(NEEDED)
     hub.requests.clear()
@@ -374,6 +375,7 @@ def test_a_part_from_before_is_checked(hub, user, part):
     assert ranges(hub) == {5: ["bytes=5-", None], len(DATA): []}.get(len(part), [None])
 
 
+@waits
 def test_stalls_time_out(hub, user):
     hub.spoil("HEAD", WEIGHTS, 1, hold=hub.release)
     hub.spoil("GET", WEIGHTS, 1, on="/blobs", cut_at=1000, hold=hub.release)
@@ -381,6 +383,7 @@ def test_stalls_time_out(hub, user):
     assert len(hub.asked("HEAD", WEIGHTS)) >= 2 and ranges(hub)[-1] == "bytes=1000-"
 
 
+@waits
 def test_a_busy_hub_is_asked_again(hub, user):
     for method in "HEAD", "GET":
         for code in 408, 500, 502, 504:

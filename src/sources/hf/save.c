@@ -71,6 +71,14 @@ static bool find_original(const saving *s, int index, sc_path *path) {
            sc_file_exists(s->host, path->chars);
 }
 
+/* Without it, Transformers would generate on past the end that the run has learnt. */
+static bool lacks_end_token(const saving *s) {
+    const sc_hf_generation *generation = &s->hf->generation;
+    for (int64_t i = 0; s->extras.end_token && i < generation->end_token_count; i++)
+        if (generation->end_tokens[i] == *s->extras.end_token) return false;
+    return s->extras.end_token;
+}
+
 static scull_status check_destination(const saving *s) {
     const char *const inputs[] = {s->hf->folder, s->tokenizer_folder.chars};
     for (int i = 0; i < SC_COUNT(inputs); i++)
@@ -82,8 +90,9 @@ static scull_status check_destination(const saving *s) {
     for (int i = 0; i < SC_COUNT(companions); i++) {
         const char *name = companions[i].name;
         sc_path original;
-        bool is_written =
-            find_original(s, i, &original) || (s->extras.template && !strcmp(name, TEMPLATE));
+        bool is_written = find_original(s, i, &original) ||
+                          (s->extras.template && !strcmp(name, TEMPLATE)) ||
+                          (companions[i].part == OF_MODEL && lacks_end_token(s));
         if (!is_written && sc_file_exists(s->host, sc_path_join(s->folder, name).chars))
             return sc_fail(s->host, SCULL_ERR_USAGE,
                            "%s: it has another model's %s, which would be taken for this one's; "
@@ -202,10 +211,30 @@ static scull_status copy_config_without_template(const saving *s, const char *fr
     return status;
 }
 
+/* from: the base's, or NULL. */
+static scull_status write_generation_config(const saving *s, const char *from) {
+    const sc_hf_generation *generation = &s->hf->generation;
+    sc_hf_keys keys = {s->host, .path = from};
+    scull_status status = from ? sc_hf_read_keys(&keys) : SCULL_OK;
+    json_t *config = from ? keys.given : json_object();
+    json_t *ids = json_pack("[I]", (json_int_t)*s->extras.end_token);
+    bool failed = false;
+    for (int64_t i = 0; i < generation->end_token_count; i++)
+        failed |= json_array_append_new(ids, json_integer(generation->end_tokens[i])) != 0;
+    failed |= json_object_set_new(config, "eos_token_id", ids) != 0;
+    json_object_del(config, "_from_model_config"); /* or config.json might take its place */
+    if (!status) status = write_json(s, failed ? NULL : config, SC_HF_GENERATION_CONFIG);
+    json_decref(config);
+    return status;
+}
+
 static scull_status copy_companion(const saving *s, int index) {
     const char *name = companions[index].name;
     sc_path from, to = sc_path_join(s->folder, name);
-    if (!find_original(s, index, &from)) return SCULL_OK;
+    bool has_original = find_original(s, index, &from);
+    if (companions[index].part == OF_MODEL && lacks_end_token(s))
+        return write_generation_config(s, has_original ? from.chars : NULL);
+    if (!has_original) return SCULL_OK;
     if (s->extras.replaces_template && !strcmp(name, TOKENIZER_CONFIG))
         return copy_config_without_template(s, from.chars);
     return (sc_is_folder(s->host, from.chars) ? copy_folder : copy_file)(s->host, from.chars,
