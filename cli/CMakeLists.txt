@@ -1,4 +1,4 @@
-add_executable(scull_cli main.c bus_error.c devices.c help.c progress.c replicas.c)
+add_executable(scull_cli main.c answers.c bus_error.c devices.c help.c progress.c replicas.c)
 target_link_libraries(scull_cli PRIVATE scull_static Threads::Threads m)
 file(RELATIVE_PATH plugins ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/scull-plugins)
 target_compile_definitions(scull_cli PRIVATE PLUGINS_FROM_COMMAND="${plugins}")

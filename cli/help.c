@@ -3,9 +3,11 @@
 #include <ctype.h>
 #include <string.h>
 
+#define PUBLISHED                                                                                  \
+    "MODEL is ORG/NAME on the Hugging Face Hub, such a model's folder, or a FILE.onnx.\n"
 #define MODELS                                                                                     \
-    "MODEL is a FILE.onnx, or mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional "       \
-    "sizes:\n"                                                                                     \
+    PUBLISHED                                                                                      \
+    "It may also be mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional sizes:\n"         \
     "mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
     "DATA is a CSV or TSV table; text or JSON Lines; a folder of images, with a subfolder\n"       \
@@ -22,28 +24,42 @@ static const command commands[] = {
      "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
      "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
      "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
-     "  scull train --model lm.onnx --tokenizer tokenizer.json --data chats.jsonl --lora 8 \\\n"
+     "  scull train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 \\\n"
      "      --out run\n"
      "  scull train --model resnet.onnx --data photos/ --new-head --augment crop,flip \\\n"
      "      --holdout 0.2 --keep-best --patience 3 --out run\n"
      "  scull train --out run --resume\n"},
-    {"eval", ONE_MODEL, "RUN|FILE.onnx --data DATA", "measure a trained model on some data",
-     DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
-    {"predict", ONE_MODEL, "RUN|FILE.onnx --data DATA --out FILE.npz|FILE.csv",
+    {"preview", ONE_MODEL, "MODEL|RUN --data DATA",
+     "show what the model will be fed, and train nothing",
+     MODELS
+     "In text, ⟦ ⟧ marks the tokens that are learnt. --json prints a line for each sample.\n\n"
+     "  scull preview HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl\n"},
+    {"eval", ONE_MODEL, "RUN|MODEL --data DATA", "measure a trained model on some data",
+     PUBLISHED DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
+    {"predict", ONE_MODEL, "RUN|MODEL --data DATA --out FILE.npz|FILE.csv|FILE.jsonl",
      "write a prediction for each sample",
-     DATA "No target is needed.\n\n  scull predict run --data new.npz --out predictions.csv\n"
-          "  scull predict run --data photo.jpg --out prediction.csv\n"},
-    {"generate", ONE_MODEL, "RUN|FILE.onnx --prompt TEXT",
+     PUBLISHED DATA
+     "No target is needed. A language model answers each prompt, into a FILE.jsonl.\n\n"
+     "  scull predict run --data new.npz --out predictions.csv\n"
+     "  scull predict run --data photo.jpg --out prediction.csv\n"
+     "  scull predict run --data prompts.jsonl --out answers.jsonl\n"},
+    {"generate", ONE_MODEL, "RUN|MODEL --prompt TEXT",
      "continue a text, or answer it, with a language model",
+     PUBLISHED
      "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
      "shown as \\xNN. An ONNX file needs --tokenizer.\n\n"
      "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
-    {"export", ONE_MODEL, "RUN --out FILE.onnx", "write a run's model as an ONNX file",
-     "The file keeps its inputs, outputs, names and metadata.\n\n"
+    {"chat", ONE_MODEL, "RUN|MODEL", "talk with a language model",
+     PUBLISHED "Each line of standard input is a message. Ctrl-D ends the conversation.\n\n"
+               "  scull chat run --system 'Be brief.'\n"},
+    {"export", ONE_MODEL, "RUN|MODEL --out FILE.onnx|--hf FOLDER|--adapter FOLDER",
+     "write a model for other programs",
+     "An ONNX file keeps its inputs, outputs, names and metadata.\n\n"
+     "  scull export run --hf tuned\n"
      "  scull export run --out tuned.onnx\n"
      "  scull export run --adapter adapter\n"},
     {"report", ONE_MODEL, "RUN", "write a page about a run: its curves, confusion, memory and time",
-     "The page is RUN/report.html, and needs no other file. All but the curves and scores is "
+     "The page is RUN/report.html, and needs no other file. All but the curves and metrics is "
      "measured\n"
      "now, on the run's data; give --data if that has moved.\n\n"
      "  scull report run --out tuesday.html\n"},

@@ -1,4 +1,5 @@
 /* main.c: the scull command. It turns arguments into a job's settings, and prints what happens. */
+#include "answers.h"
 #include "bus_error.h"
 #include "devices.h"
 #include "help.h"
@@ -29,6 +30,7 @@ typedef struct invocation {
     bool is_silent; /* a replica other than the first */
     complaint complaint;
     progress_bar bar;
+    answers answers;
     double started_at; /* by seconds_now: the process, then each later job */
 } invocation;
 
@@ -50,12 +52,23 @@ static bool on_progress(void *user, const scull_progress *progress) {
         if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
             sigaction(SIGHUP, &action, NULL);
     }
-    if (!call->is_silent) show_progress(&call->bar, progress);
+    bool streams = call->answers.streams && !strcmp(progress->phase, "generate");
+    if (streams) print_piece(&call->answers, progress->text);
+    if (!streams && !call->is_silent) show_progress(&call->bar, progress);
     return !is_interrupted;
 }
 
 static void on_notice(void *user, const char *text) {
-    print_message(&((invocation *)user)->bar, "", text);
+    invocation *call = user;
+    interrupt_line(&call->answers);
+    print_message(&call->bar, "", text);
+}
+
+/* While it waits for the user, nothing can be lost. */
+static const char *on_next_message(void *user) {
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
+    return is_interrupted ? NULL : read_message(&((invocation *)user)->answers);
 }
 
 /* It is told later, once for all replicas. */
@@ -163,13 +176,14 @@ static scull_status run_job(invocation *call, scull_job *job, const char *model)
     if (status) return status;
     scull_job_options options = {.size = sizeof options,
                                  .progress = on_progress,
+                                 .next_message = on_next_message,
                                  .user = call,
                                  .startup_seconds = seconds_now() - call->started_at};
     status = scull_job_run(job, &options);
     erase_progress(&call->bar);
     if (call->is_silent) return status;
     if (call->wants_json && *scull_job_json(job)) puts(scull_job_json(job));
-    if (!call->wants_json) fputs(scull_job_text(job), stdout);
+    if (!call->wants_json) print_rest(&call->answers, scull_job_text(job));
     fflush(stdout);
     call->started_at = seconds_now();
     return status;
@@ -177,6 +191,8 @@ static scull_status run_job(invocation *call, scull_job *job, const char *model)
 
 static void make_job(invocation *call, scull_context *context, scull_job **job) {
     scull_status status = scull_job_new(context, call->command->name, job);
+    if (!status && !call->wants_json && !strcmp(call->command->name, "preview"))
+        status = scull_job_set(*job, "samples", "5");
     for (const argument *a = call->arguments; a < call->arguments + call->argument_count; a++)
         if (a->name && !status) status = scull_job_set(*job, a->name, a->value);
     call->complaint.status = status;
@@ -199,6 +215,7 @@ static int run_jobs(void *shared, const scull_options *options) {
     for (const argument *a = call->arguments; a < end && !status; a++)
         if (!a->name) status = run_job(call, job, a->value);
     int result = exit_status(call, context, status);
+    free(call->answers.message);
     scull_job_free(job);
     scull_close(context);
     return result;
@@ -244,6 +261,7 @@ static int run(invocation *call, char **words) {
     call->bar = progress_bar_for(call->command->name);
     int status = parse_arguments(call, words + 1);
     if (status) return status;
+    call->answers.streams = !call->wants_json;
     if (call->options.device && strchr(call->options.device, ',') && is_one_of_several_ranks())
         return wrong_usage(call, call->options.device,
                            "is several devices, but under mpirun each rank takes one");

@@ -82,7 +82,25 @@ static void show(progress_bar *bar, const scull_progress *progress, double secon
                 progress->epochs ? "step" : "batch", progress->done, progress->total, figures);
 }
 
+static void show_download(progress_bar *bar, const scull_progress *progress) {
+    enum { SMALL = 1 << 20 }; /* bytes, which need no bar */
+    char name[64], figures[64];
+    double now = seconds_now(), fraction = (double)progress->done / (double)progress->total;
+    if (progress->total < SMALL || (!bar->is_terminal && progress->done < progress->total &&
+                                    now - bar->download_shown_at < SECONDS_BETWEEN_LINES))
+        return;
+    bar->download_shown_at = now;
+    snprintf(name, sizeof name, "%.40s  ", progress->file);
+    snprintf(figures, sizeof figures, "%.0f of %.0f MB", 1e-6 * (double)progress->done,
+             1e-6 * (double)progress->total);
+    if (bar->is_terminal)
+        draw(bar, name, fraction, figures);
+    else
+        fprintf(stderr, "download %s%s\n", name, figures);
+}
+
 void show_progress(progress_bar *bar, const scull_progress *progress) {
+    if (progress->file && progress->total) show_download(bar, progress);
     if (strcmp(progress->phase, bar->phase) != 0 || !progress->total) return;
     double now = seconds_now();
     if (!bar->shown_at) bar->shown_at = now;

@@ -9,7 +9,7 @@ typedef struct progress_bar {
     bool is_terminal, is_drawn;
     double shown_at;          /* by seconds_now; 0 before the first batch */
     int64_t batches, samples; /* since then */
-    double loss_sum;
+    double loss_sum, download_shown_at;
     double seconds_a_batch; /* smoothed */
 } progress_bar;
 

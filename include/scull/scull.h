@@ -869,12 +869,12 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
 
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 
-/* One of the commands "train", "eval", "predict", "generate", "export", "report", "inspect" and
- * "bench", with its settings and its results. Jobs work on files, so a minimal build lacks them.
- * What the command line prints as it goes, such as the settings in effect, reaches the context's
- * notice callback, a line at a time. With replicas, "train", "eval" and "bench" share out each
- * batch, the other commands run on the first replica alone, and only that one writes files and
- * gives notices. */
+/* One of the commands "train", "eval", "predict", "generate", "chat", "preview", "export",
+ * "report", "inspect" and "bench", with its settings and its results. Jobs work on files, so a
+ * minimal build lacks them. What the command line prints as it goes, such as the settings in
+ * effect, reaches the context's notice callback, a line at a time. With replicas, "train", "eval"
+ * and "bench" share out each batch, the other commands run on the first replica alone, and only
+ * that one writes files and gives notices. */
 typedef struct scull_job scull_job;
 
 typedef struct scull_setting {
@@ -913,12 +913,16 @@ typedef struct scull_job_options {
     bool (*progress)(void *user, const scull_progress *progress);
     void *user;
     double startup_seconds; /* spent before this call; bench adds them to first_step_s */
+    /* For "chat": the user's next message, which must last until the next call; NULL to end. Each
+     * answer comes to `progress` as it is written. */
+    const char *(*next_message)(void *user);
 } scull_job_options;
 /* A job may be run again, with other settings or the same. */
 scull_status scull_job_run(scull_job *job, const scull_job_options *options);
 
-/* The results of the last scull_job_run, if it succeeded or was cancelled: as one JSON object, and
- * as lines for people. Each is otherwise empty, and lasts until the job is run again or freed. */
+/* The results of the last scull_job_run, if it succeeded or was cancelled: as one JSON object, or
+ * from "preview" one a line, and as lines for people. Each is otherwise empty, and lasts until the
+ * job is run again or freed. */
 const char *scull_job_json(const scull_job *job);
 const char *scull_job_text(const scull_job *job);
 /* One number of that object, such as "test_accuracy"; NaN if it has none of that name. */

@@ -4,7 +4,19 @@ from . import _native
 from ._context import Context
 from ._from_torch import from_torch
 from ._graph import Graph, Value
-from ._jobs import Progress, bench, evaluate, export, generate, inspect, predict, report, train
+from ._jobs import (
+    Progress,
+    bench,
+    chat,
+    evaluate,
+    export,
+    generate,
+    inspect,
+    predict,
+    preview,
+    report,
+    train,
+)
 from ._kernels import (
     broadcast,
     broadcast_gradient,
@@ -38,6 +50,7 @@ __all__ = [
     "bench",
     "broadcast",
     "broadcast_gradient",
+    "chat",
     "check_and_scale",
     "copy",
     "dropout",
@@ -49,6 +62,7 @@ __all__ = [
     "inspect",
     "loss_gradient",
     "predict",
+    "preview",
     "report",
     "sgd",
     "train",

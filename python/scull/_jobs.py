@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import count, takewhile
 from numbers import Real
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from ._context import Context, default_context
 from ._native import Error, Pointer, StrPath, decoded, encoded, ffi, lib, sized
 
-Setting: TypeAlias = StrPath | float | Sequence[str | float] | None  # True turns a switch on
+Setting: TypeAlias = StrPath | float | Iterable[str | float] | None  # True turns a switch on
 
 
 @dataclass(frozen=True)
 class Progress:
-    phase: str  # "train", "eval", "predict" or "bench"
+    phase: str  # "train", "eval", "predict", "generate", "bench" or "download"
     done: int  # batches
     total: int
     items: int  # in the batch just done; 0 in the call before the first
@@ -25,6 +25,8 @@ class Progress:
     epochs: int
     loss: float
     metrics: dict[str, Any] | None  # the line that metrics.jsonl has just gained
+    text: str = ""  # what generation has just added
+    file: str | None = None  # that is being downloaded; `done` and `total` are then bytes
 
 
 Watcher: TypeAlias = Callable[[Progress], object]
@@ -62,6 +64,21 @@ def spelt(key: str, value: Setting) -> StrPath | None:
     return str(value)
 
 
+def values_of(key: str, value: Setting) -> Sequence[Setting]:
+    """Stop texts may have commas, so each is given by itself."""
+    if value is None or value is False:
+        return []
+    return value if key == "stop" and isinstance(value, list | tuple) else [value]
+
+
+def messages_in(settings: dict[str, Any]) -> Iterable[str]:
+    """Takes them out. They are read one at a time, each after the answer to the last."""
+    messages = settings.pop("messages", None)
+    if messages is None or isinstance(messages, str):
+        raise TypeError("chat needs messages=, an iterable of the user's texts")
+    return cast(Iterable[str], messages)
+
+
 def context_for(device: Context | str | None, settings: dict[str, Any]) -> Context:
     """Takes out of the settings those that are a context's."""
     own = {key: settings.pop(key, None) for key in ("threads", "tf32", "no_fallback")}
@@ -93,30 +110,38 @@ def command(name: str, python_name: str | None = None) -> Command:
         **settings: Setting,
     ) -> dict[str, Any]:
         c = context_for(device, settings)
+        messages = iter(messages_in(settings) if name == "chat" else ())
+        held: list[Pointer] = []
         check_keywords(name, settings)
+
+        def ask(_: Pointer) -> Pointer:
+            message = next(messages, None)
+            held[:] = [ffi.NULL if message is None else ffi.new("char[]", encoded(message))]
+            return held[0]
 
         def tell(_: Pointer, p: Pointer) -> bool:
             if progress:
                 metrics = json.loads(decoded(p.metrics)) if p.metrics else None
                 counts = p.done, p.total, p.items, p.epoch, p.epochs
-                progress(Progress(decoded(p.phase), *counts, p.loss, metrics))
+                text, file = decoded(p.text) if p.text else "", decoded(p.file) if p.file else None
+                progress(Progress(decoded(p.phase), *counts, p.loss, metrics, text, file))
             return not c._raised
 
         callback = c._callback("bool(void *, const scull_progress *)", tell)
+        asking = c._callback("const char *(void *)", ask)
+        options = sized("scull_job_options", progress=callback, next_message=asking)
         made = ffi.new("scull_job **")
         with c._lock:
             try:
                 c._call(lib.scull_job_new, c._handle, encoded(name), made)
                 for key, value in {"model": model, **settings}.items():
-                    if value is not None and value is not False:
-                        c._call(
-                            lib.scull_job_set,
-                            made[0],
-                            encoded(key.replace("_", "-")),
-                            encoded(spelt(key, value)),
-                        )
-                c._call(lib.scull_job_run, made[0], sized("scull_job_options", progress=callback))
-                return dict(json.loads(decoded(lib.scull_job_json(made[0]))))
+                    for each in values_of(key, value):
+                        option = encoded(key.replace("_", "-"))
+                        c._call(lib.scull_job_set, made[0], option, encoded(spelt(key, each)))
+                c._call(lib.scull_job_run, made[0], options)
+                lines = decoded(lib.scull_job_json(made[0])).split("\n")
+                found = [dict(json.loads(line)) for line in lines]
+                return {"samples": found} if name == "preview" else found[0]
             finally:
                 lib.scull_job_free(made[0])
 
@@ -128,3 +153,4 @@ def command(name: str, python_name: str | None = None) -> Command:
 train, evaluate, predict = command("train"), command("eval", "evaluate"), command("predict")
 generate, export, inspect = command("generate"), command("export"), command("inspect")
 bench, report = command("bench"), command("report")
+chat, preview = command("chat"), command("preview")

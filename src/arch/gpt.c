@@ -68,8 +68,8 @@ static scull_value *gpt(const scull_host *host, scull_graph *g, const sc_model_s
     scull_value *x = scull_embedding(g, "tok", tokens, vocabulary, spec->width, &table);
     scull_value *positions =
         scull_parameter(g, "pos.weight",
-                        scull_normal(g, "pos.weight", SCULL_F32, 2,
-                                     (int64_t[]){most, spec->width}, 0, TABLE_DEVIATION));
+                        scull_normal(g, "pos.weight", SCULL_F32, 2, (int64_t[]){most, spec->width},
+                                     0, TABLE_DEVIATION));
     x = scull_add(g, x, scull_slice(g, positions, 0, 0, length, 1));
     for (block b = {.g = g, .spec = spec}; b.number < spec->layers; b.number++) {
         x = residual(&b, x, "ln1", attend, "dropout1");

@@ -41,6 +41,12 @@ static double seconds_on(clockid_t clock) {
 double sc_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
 double sc_seconds_since_1970(void) { return seconds_on(CLOCK_REALTIME); }
 
+void sc_local_date(int *year, int *month, int *day) {
+    struct tm now = {0};
+    localtime_r(&(time_t){time(NULL)}, &now);
+    *year = now.tm_year + 1900, *month = now.tm_mon + 1, *day = now.tm_mday;
+}
+
 const char *sc_environment(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;

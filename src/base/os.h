@@ -12,7 +12,8 @@ void sc_system_release(void *user, void *memory);
 
 double sc_seconds(void); /* monotonic */
 double sc_seconds_since_1970(void);
-const char *sc_environment(const char *name); /* NULL if it is unset or empty */
+void sc_local_date(int *year, int *month, int *day); /* January is 1 */
+const char *sc_environment(const char *name);        /* NULL if it is unset or empty */
 bool sc_glob_matches(const char *pattern, const char *name);
 uint64_t sc_entropy(void);
 /* A forked child has another, and none of its parent's threads. */

@@ -3,14 +3,14 @@
  * take turns, so that whatever else the machine is doing slows both. */
 #include "base/dtype.h"
 #include "base/list.h"
-#include "bench/bench.h"
 #include "base/number.h"
 #include "base/os.h"
 #include "base/random.h"
+#include "bench/bench.h"
+#include "bench/peaks.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "runtime/async_copy.h"
-#include "bench/peaks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -55,7 +55,7 @@ static scull_status dropout(bench *b, const kernel *k) {
 static scull_status dense_sgd(bench *b, const kernel *k) {
     (void)k;
     scull_sgd_call options = {sizeof options, .parameter = b->tensors[Y], .gradient = b->tensors[X],
-                           .rate = b->tensors[RATE]};
+                              .rate = b->tensors[RATE]};
     return scull_tensor_sgd(b->call->context, &options);
 }
 
@@ -81,12 +81,9 @@ static scull_status sparse_sgd(bench *b, const kernel *k) {
     int64_t rows_shape[] = {b->tensors[IDS]->shape[0], ROW};
     scull_tensor table = view(b, Y, k->dtype, 2, table_shape);
     scull_tensor rows = view(b, X, k->dtype, 2, rows_shape);
-    scull_sgd_call options = {sizeof options,
-                           .parameter = &table,
-                           .gradient = &rows,
-                           .rate = b->tensors[RATE],
-                           .ids = b->tensors[IDS],
-                           .height = table_shape[0]};
+    scull_sgd_call options = {sizeof options,         .parameter = &table,
+                              .gradient = &rows,      .rate = b->tensors[RATE],
+                              .ids = b->tensors[IDS], .height = table_shape[0]};
     return scull_tensor_sparse_sgd(b->call->context, &options);
 }
 
@@ -232,8 +229,9 @@ static scull_status measure_all(bench *b, json_t *rows) {
     sc_add_result(call->results, "elements", json_integer(b->elements));
     sc_add_result(call->results, "device", json_string(device));
     sc_add_result(call->results, "kernels", json_incref(rows));
-    sc_text_add(&call->results->text, "kernels on %" PRId64 " elements (%s)\n%-34s %9s %9s %9s %8s\n",
-                b->elements, device, "", "ms", "GB/s", "memcpy", "share");
+    sc_text_add(&call->results->text,
+                "kernels on %" PRId64 " elements (%s)\n%-34s %9s %9s %9s %8s\n", b->elements,
+                device, "", "ms", "GB/s", "memcpy", "share");
     for (int i = 0; i < SC_COUNT(kernels); i++) SC_TRY(measure(b, &kernels[i], rows));
     return SCULL_OK;
 }
@@ -241,7 +239,7 @@ static scull_status measure_all(bench *b, json_t *rows) {
 scull_status sc_bench_kernels(const sc_invocation *call, const char *sizes) {
     bench b = {.call = call, .elements = 1 << 26};
     SC_TRY(parse_sizes(call->host, sizes, &b.elements));
-    
+
     b.pool = sc_pool_like(call->context);
     if (!b.pool) return SCULL_ERR_MEMORY;
     json_t *rows = json_array();

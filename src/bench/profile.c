@@ -1,10 +1,10 @@
 /* profile.c: the time and speed of each kernel of a step. */
 #include "base/number.h"
-#include "formats/json.h"
 #include "bench/bench.h"
+#include "bench/peaks.h"
+#include "formats/json.h"
 #include "run/replicas.h"
 #include "run/update.h"
-#include "bench/peaks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -90,8 +90,9 @@ static void report(profile *p, sc_peaks peaks) {
     for (const kernel *k = p->kernels; k < p->kernels + p->count; k++)
         sc_append_result(s->results, rows, show(&s->results->text, k, all.median));
     json_decref(show(&s->results->text, &all, all.median));
-    sc_text_add(&s->results->text, "%17s %8s %8s  this machine's peaks: multiply-adds in f32, and memcpy\n",
-                "", sc_rounded_text(peaks.gflop_s, 4).chars, sc_rounded_text(peaks.gb_s, 3).chars);
+    sc_text_add(&s->results->text,
+                "%17s %8s %8s  this machine's peaks: multiply-adds in f32, and memcpy\n", "",
+                sc_rounded_text(peaks.gflop_s, 4).chars, sc_rounded_text(peaks.gb_s, 3).chars);
     sc_add_result(s->results, "gflop_s", sc_json_of_real(1e-9 * all.flops / all.median));
     sc_add_result(s->results, "peak_gflop_s", sc_json_of_real(peaks.gflop_s));
     sc_add_result(s->results, "peak_gb_s", sc_json_of_real(peaks.gb_s));

@@ -3,15 +3,15 @@
 #include "base/dtype.h"
 #include "base/number.h"
 #include "base/random.h"
-#include "formats/json.h"
 #include "bench/bench.h"
+#include "bench/peaks.h"
+#include "formats/json.h"
+#include "formats/quote.h"
 #include "run/memory.h"
 #include "run/replicas.h"
 #include "run/trace.h"
 #include "run/update.h"
-#include "formats/quote.h"
 #include "runtime/async_copy.h"
-#include "bench/peaks.h"
 
 #include <math.h>
 
@@ -27,7 +27,7 @@ typedef struct bench {
     const sc_setup *setup;
     sc_tracer tracer;
     sc_loader loader;
- sc_dataset random_data; /* only its fields, and its memory */
+    sc_dataset random_data; /* only its fields, and its memory */
     sc_batch batches[BATCHES];
     scull_tensor *copies[BATCHES][SC_MOST_INPUTS + 1]; /* on a device with streams */
     double *rounds;                                    /* seconds a step */
@@ -48,12 +48,12 @@ static double random_value(const sc_setup *s, const sc_field *field, int64_t ele
 }
 
 static scull_status make_values(bench *b, sc_batch *batch, uint32_t number, int64_t feature) {
- const sc_setup *s = b->setup;
- const sc_field *field = &batch->data->features[feature].field;
+    const sc_setup *s = b->setup;
+    const sc_field *field = &batch->data->features[feature].field;
     scull_dtype dtype = sc_batch_dtype(batch, feature);
     int64_t size = sc_dtype_bytes(dtype), per_sample = sc_elements(&field->sample);
-    char *values = batch->values[feature] =
-        sc_region_alloc(&b->random_data.store.region, (size_t)batch->samples, (size_t)(per_sample * size));
+    char *values = batch->values[feature] = sc_region_alloc(
+        &b->random_data.store.region, (size_t)batch->samples, (size_t)(per_sample * size));
     if (!values) return SCULL_ERR_MEMORY;
     int64_t count = batch->samples * per_sample;
     int64_t drawn = sc_is_float(dtype) ? sc_min(count, MOST_DRAWN) : count;
@@ -71,12 +71,12 @@ static scull_status make_batches(bench *b) {
     const sc_setup *s = b->setup;
     sc_dataset *data = &b->random_data;
     for (int64_t i = 0; i <= s->schema->input_count; i++)
-        data->features[data->feature_count++].field = i < s->schema->input_count ? s->schema->inputs[i] : s->schema->target;
+        data->features[data->feature_count++].field =
+            i < s->schema->input_count ? s->schema->inputs[i] : s->schema->target;
     for (uint32_t number = 0; number < BATCHES; number++) {
         sc_batch *batch = &b->batches[number];
         *batch = (sc_batch){.data = data, .real = sc_real_type(s->config)};
-        sc_choose_shard(batch, s->config->train.batch_size, s->replica,
-                        s->replicas);
+        sc_choose_shard(batch, s->config->train.batch_size, s->replica, s->replicas);
         for (int64_t feature = 0; feature < data->feature_count; feature++)
             SC_TRY(make_values(b, batch, number, feature));
     }
@@ -185,7 +185,9 @@ static scull_status measure(bench *b, double start) {
         SC_TRY(sc_follow_first_replica(s, &traces));
         if (traces) SC_TRY(sc_traced_update(&b->tracer, b->batches, &result));
     }
-    return s->config->bench.profiles ? sc_profile(s, b->batches, sc_seconds_to_time(s->config, USUAL_SECONDS)) : SCULL_OK;
+    return s->config->bench.profiles
+               ? sc_profile(s, b->batches, sc_seconds_to_time(s->config, USUAL_SECONDS))
+               : SCULL_OK;
 }
 
 scull_status sc_bench_step(const sc_setup *s, double started_at) {
@@ -197,6 +199,6 @@ scull_status sc_bench_step(const sc_setup *s, double started_at) {
         for (int feature = 0; feature <= SC_MOST_INPUTS; feature++)
             scull_tensor_free(s->context, b.copies[number][feature]);
     sc_free(s->host, b.rounds);
- sc_dataset_free(&b.random_data);
+    sc_dataset_free(&b.random_data);
     return status;
 }

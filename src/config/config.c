@@ -105,7 +105,8 @@ scull_status sc_match_stored_config(const scull_host *host, const sc_config *giv
 uint64_t sc_config_checksum(const sc_config *config, uint64_t sum) {
     for (sc_option_id id = 0; id < SC_OPTION_COUNT; id++) {
         const char *text = config->text[id], *name = sc_option_name(id);
-        bool is_path = id == SC_OPTION_MODEL ? config->model.is_path : sc_options[id].kind == SC_PATH;
+        bool is_path =
+            id == SC_OPTION_MODEL ? config->model.is_path : sc_options[id].kind == SC_PATH;
         if (!text || sc_options[id].storage != SC_FIXED || is_path) continue;
         sum += XXH3_64bits_withSeed(text, strlen(text), XXH3_64bits(name, strlen(name)));
     }

@@ -15,11 +15,15 @@ typedef enum sc_command {
     SC_BENCH,
     SC_GENERATE,
     SC_EXPORT,
-    SC_REPORT
+    SC_REPORT,
+    SC_PREVIEW,
+    SC_CHAT
 } sc_command;
-#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate|export|report"
+#define SC_COMMAND_NAMES "train|eval|predict|inspect|bench|generate|export|report|preview|chat"
 
 #define SC_KEEP_NAMES "merged|copies|spelling|batch|inputs|ending" /* by SCULL_ONNX_KEEP_ bits */
+
+#define SC_TEXT_SEPARATOR '\x1e'
 
 /* In the order of the help, which means nothing else. */
 typedef enum sc_option_id {
@@ -99,6 +103,11 @@ typedef enum sc_option_id {
     SC_OPTION_TOKENS,
     SC_OPTION_TEMPERATURE,
     SC_OPTION_TOP_K,
+    SC_OPTION_TOP_P,
+    SC_OPTION_MIN_P,
+    SC_OPTION_REPETITION_PENALTY,
+    SC_OPTION_STOP,
+    SC_OPTION_SAMPLES,
     SC_OPTION_COUNT
 } sc_option_id;
 
@@ -112,7 +121,8 @@ typedef enum sc_option_group {
     SC_ONNX_OPTIONS = 1 << 5,
     SC_LORA_OPTIONS = 1 << 6,
     SC_OPTIMIZER_OPTIONS = 1 << 7, /* whose defaults go with one optimizer */
-    SC_LENGTH_OPTIONS = 1 << 8     /* of the run */
+    SC_LENGTH_OPTIONS = 1 << 8,    /* of the run */
+    SC_GENERATION_OPTIONS = 1 << 9
 } sc_option_group;
 
 /* What is not set is 0, false or NULL. An int is a choice: its place among the words that the help
@@ -179,15 +189,19 @@ typedef struct sc_config {
     struct {
         bool is_kept;
         int64_t patience;
-        int metric;
+        const char *metric;
     } best;
     int64_t seed;
 
     struct {
         const char *prompt;
+        const char *stop; /* texts, with SC_TEXT_SEPARATOR between them */
         int64_t tokens, top_k;
-        double temperature;
+        double temperature, top_p, min_p, repetition_penalty;
     } generate;
+    struct {
+        int64_t samples;
+    } preview;
     struct {
         double seconds;
         bool profiles;
@@ -199,6 +213,9 @@ typedef struct sc_config {
     const char *text[SC_OPTION_COUNT]; /* equal for equal values; NULL if it is not set */
 } sc_config;
 
+static inline bool sc_tracks_best(const sc_config *config) {
+    return config->best.is_kept || config->best.patience;
+}
 static inline bool sc_is_set(const sc_config *config, sc_option_id id) { return config->text[id]; }
 scull_dtype sc_precision(const sc_config *config);
 /* The type of the model's real inputs and outputs. */

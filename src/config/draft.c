@@ -17,6 +17,8 @@ static const char *const wanted[] = {[SC_SWITCH] = "left out: it takes no value"
                                      [SC_TEXT] = "UTF-8 text that is not empty",
                                      [SC_PATH] = "a path",
                                      [SC_LIST_OF_TEXT] = "UTF-8 text that is not empty",
+                                     [SC_TEXTS] = "UTF-8 text that is not empty",
+                                     [SC_PROBABILITY] = "a number from 0 to 1",
                                      [SC_POSITIVE_INTEGER] = "a whole number from 1 to 10^15",
                                      [SC_NATURAL] = "a whole number from 0",
                                      [SC_AXIS] = "an axis, from -8 to 7",
@@ -75,6 +77,7 @@ static bool spell(const sc_option *option, const char *value, sc_entry *spelt) {
     case SC_SWITCH: return !strcmp(value, "on");
     case SC_PATH: return true;
     case SC_TEXT:
+    case SC_TEXTS:
     case SC_LIST_OF_TEXT: return sc_is_utf8(value);
     case SC_CHOICE: return sc_index_in(option->help.value, value) >= 0;
     case SC_POSITIVE_INTEGER: return spell_integer(value, 1, (int64_t)1e15, spelt);
@@ -83,6 +86,7 @@ static bool spell(const sc_option *option, const char *value, sc_entry *spelt) {
     case SC_BYTE_COUNT: return spell_bytes(value, spelt);
     case SC_POSITIVE: return spell_real(value, false, INFINITY, spelt);
     case SC_NOT_NEGATIVE: return spell_real(value, true, INFINITY, spelt);
+    case SC_PROBABILITY: return spell_real(value, true, nextafter(1, 2), spelt);
     case SC_FRACTION: return spell_real(value, true, 1, spelt);
     case SC_FRACTION_PAIR:
         return sc_next_entry(&value, ',', &first) && spell_real(first.chars, true, 1, spelt) &&
@@ -101,6 +105,7 @@ static void assign(sc_config *config, sc_option_id id, const char *text) {
     case SC_SWITCH: *(bool *)field = text; break;
     case SC_TEXT:
     case SC_PATH:
+    case SC_TEXTS:
     case SC_LIST_OF_TEXT: *(const char **)field = text; break;
     case SC_CHOICE: *(int *)field = sc_index_in(option->help.value, text); break;
     case SC_POSITIVE_INTEGER:
@@ -109,6 +114,7 @@ static void assign(sc_config *config, sc_option_id id, const char *text) {
     case SC_BYTE_COUNT: sc_parse_integer(text ? text : "0", field); break;
     case SC_POSITIVE:
     case SC_NOT_NEGATIVE:
+    case SC_PROBABILITY:
     case SC_FRACTION: sc_parse_real(text ? text : "0", field); break;
     case SC_FRACTION_PAIR:
         for (int i = 0; i < 2; i++)
@@ -131,15 +137,18 @@ void sc_draft_free(sc_draft *draft) { sc_region_free(&draft->region); }
 
 scull_status sc_set_option(sc_draft *draft, sc_option_id id, const char *value) {
     const sc_option *option = &sc_options[id];
-    const char *before = option->kind == SC_LIST_OF_TEXT ? draft->config.text[id] : NULL;
+    const char separator[2] = {option->kind == SC_TEXTS ? SC_TEXT_SEPARATOR : ','};
+    const char *before =
+        option->kind == SC_LIST_OF_TEXT || option->kind == SC_TEXTS ? draft->config.text[id] : NULL;
     sc_entry spelt = {""};
     if (!value && option->kind == SC_SWITCH) value = "on";
     const char *form = option->kind == SC_CHOICE ? option->help.value : wanted[option->kind];
     if (!spell(option, value, &spelt))
         return sc_fail(draft->region.host, SCULL_ERR_USAGE, "--%s is '%s', but must be %s",
                        option->help.name, sc_printable_of(value ? value : "").chars, form);
-    const char *text = sc_region_format(&draft->region, "%s%s%s", before ? before : "",
-                                        before ? "," : "", *spelt.chars ? spelt.chars : value);
+    const char *text =
+        sc_region_format(&draft->region, "%s%s%s", before ? before : "", before ? separator : "",
+                         *spelt.chars ? spelt.chars : value);
     if (!text) return SCULL_ERR_MEMORY;
     assign(&draft->config, id, text);
     return SCULL_OK;

@@ -14,12 +14,16 @@ enum {
     PREDICT = 1 << SC_PREDICT,
     BENCH = 1 << SC_BENCH,
     GENERATE = 1 << SC_GENERATE,
+    PREVIEW = 1 << SC_PREVIEW,
     EXPORT = 1 << SC_EXPORT,
     REPORT = 1 << SC_REPORT,
     PLANS = TRAIN | BENCH | 1 << SC_INSPECT, /* the commands that plan a step from these options */
-    READS = PLANS | EVAL | PREDICT,
-    LANGUAGE = PLANS | EVAL | GENERATE,
-    ALL = READS | GENERATE
+    RUNS = PLANS | EVAL | PREDICT,
+    READS = RUNS | PREVIEW,
+    FITS = PLANS | PREVIEW, /* a schema */
+    ANSWERS = GENERATE | PREDICT | 1 << SC_CHAT,
+    LANGUAGE = READS | ANSWERS,
+    ALL = READS | ANSWERS
 };
 
 /* ---- Conditions ---- */
@@ -32,7 +36,7 @@ static bool has_scale(const sc_config *c) {
     return sc_precision(c) == SCULL_F16 || c->loss.scale > 0;
 }
 static bool has_lora(const sc_config *c) { return c->lora.rank; }
-static bool has_best(const sc_config *c) { return c->best.is_kept || c->best.patience; }
+
 static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
 static bool lacks_test(const sc_config *c) { return !c->data.test; }
 
@@ -42,7 +46,7 @@ static const sc_condition with_momentum = {has_momentum, "sgd and a --momentum a
 static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
 static const sc_condition with_scale = {has_scale, "--precision f16 or a --loss-scale"};
 static const sc_condition with_lora = {has_lora, "--lora"};
-static const sc_condition with_best = {has_best, "--keep-best or --patience"};
+static const sc_condition with_best = {sc_tracks_best, "--keep-best or --patience"};
 static const sc_condition without_epochs = {lacks_epochs, "no --epochs"};
 static const sc_condition without_test = {lacks_test, "no --test"};
 
@@ -58,6 +62,8 @@ static const sc_condition without_test = {lacks_test, "no --test"};
 #define TEXT(field) FIELD(SC_TEXT, const char *, field)
 #define PATH(field) FIELD(SC_PATH, const char *, field)
 #define LIST(field) FIELD(SC_LIST_OF_TEXT, const char *, field)
+#define TEXTS(field) FIELD(SC_TEXTS, const char *, field)
+#define PROBABILITY(field) FIELD(SC_PROBABILITY, double, field)
 #define CHOICE(field) FIELD(SC_CHOICE, int, field)
 #define COUNT(field) FIELD(SC_POSITIVE_INTEGER, int64_t, field)
 #define NATURAL(field) FIELD(SC_NATURAL, int64_t, field)
@@ -83,12 +89,12 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
     [SC_OPTION_TARGET] = {HELP("target", "COLUMN", "the column of a table to predict"),
                           TEXT(table.target), .commands = READS, .group = SC_TABLE_OPTIONS},
     [SC_OPTION_NUMERIC] = {HELP("numeric", "COLUMNS", "read these as numbers"), LIST(table.numeric),
-                           .commands = PLANS, .group = SC_TABLE_OPTIONS},
+                           .commands = FITS, .group = SC_TABLE_OPTIONS},
     [SC_OPTION_CATEGORICAL] = {HELP("categorical", "COLUMNS", "read these as categories"),
-                               LIST(table.categorical), .commands = PLANS,
+                               LIST(table.categorical), .commands = FITS,
                                .group = SC_TABLE_OPTIONS},
     [SC_OPTION_DROP] = {HELP("drop", "COLUMNS", "leave these out"), LIST(table.drop),
-                        .commands = PLANS, .group = SC_TABLE_OPTIONS},
+                        .commands = FITS, .group = SC_TABLE_OPTIONS},
     [SC_OPTION_ENCODING] = {HELP("encoding", "NAME", "of a table or text; UTF-8 by default"),
                             TEXT(data.encoding), .commands = READS, .storage = SC_CHANGEABLE,
                             .group = SC_TEXT_FILE_OPTIONS},
@@ -106,10 +112,10 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
     [SC_OPTION_TOKENIZER] = {HELP("tokenizer", "FILE", "a language model's tokenizer.json"),
                              PATH(language.tokenizer), .commands = LANGUAGE,
                              .group = SC_CHAT_OPTIONS},
-    [SC_OPTION_TEMPLATE] = {HELP("template", "FORMAT",
-                                 "chatml, none, or such as 'Q: {prompt}\\nA: {completion}'"),
-                            TEXT(language.template), .commands = LANGUAGE,
-                            .group = SC_CHAT_OPTIONS},
+    [SC_OPTION_TEMPLATE] =
+        {HELP("template", "FORMAT",
+              "not the model's: FILE.jinja, chatml, none, or 'Q: {prompt}\\nA: {completion}'"),
+         TEXT(language.template), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
     [SC_OPTION_SYSTEM] = {HELP("system", "TEXT", "the system message of chats that have none"),
                           TEXT(language.system), .commands = LANGUAGE, .group = SC_CHAT_OPTIONS},
     [SC_OPTION_END_TOKEN] = {HELP("end-token", "TOKEN", "what ends a completion, such as '</s>'"),
@@ -146,9 +152,9 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
     [SC_OPTION_PATIENCE] = {HELP("patience", "N",
                                  "early stopping, after N evaluations with none better"),
                             COUNT(best.patience), .commands = TRAIN, .storage = SC_CHANGEABLE},
-    [SC_OPTION_BEST_BY] = {HELP("best-by", "loss|accuracy|auc",
-                                "the metric for those two; the loss by default"),
-                           CHOICE(best.metric), .commands = TRAIN, .condition = &with_best},
+    [SC_OPTION_BEST_BY] = {HELP("best-by", "METRIC",
+                                "for those two, such as accuracy or auc; loss by default"),
+                           TEXT(best.metric), .commands = TRAIN, .condition = &with_best},
     [SC_OPTION_EPOCHS] = {HELP("epochs", "N", "how long to train, in passes over the data"),
                           COUNT(train.epochs), .commands = TRAIN, .storage = SC_CHANGEABLE,
                           .group = SC_LENGTH_OPTIONS},
@@ -156,14 +162,14 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                          .storage = SC_CHANGEABLE, .group = SC_LENGTH_OPTIONS,
                          .condition = &without_epochs},
     [SC_OPTION_BATCH] = {HELP("batch", "N", "the batch size, in samples"), COUNT(train.batch_size),
-                         .commands = READS},
+                         .commands = RUNS},
     [SC_OPTION_MICRO_BATCH] = {HELP("micro-batch", "N",
                                     "gradient accumulation: take N samples at a time"),
                                COUNT(train.micro_batch_size), .commands = PLANS},
     [SC_OPTION_MEMORY] = {HELP("memory", "SIZE", "fit a step in this much, such as 512M or 2G"),
-                          BYTES(train.memory), .commands = READS, .storage = SC_CHANGEABLE},
+                          BYTES(train.memory), .commands = RUNS, .storage = SC_CHANGEABLE},
     [SC_OPTION_LOSS] = {HELP("loss", SC_LOSS_NAMES, "by default it follows from the target"),
-                        CHOICE(loss.kind), .commands = PLANS},
+                        CHOICE(loss.kind), .commands = FITS},
     [SC_OPTION_CLASS_AXIS] = {HELP("class-axis", "AXIS", "of the output; the last by default"),
                               AXIS(loss.class_axis), .commands = PLANS},
     [SC_OPTION_LABEL_SMOOTHING] = {HELP("label-smoothing", "FRACTION",
@@ -203,7 +209,8 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
     [SC_OPTION_WARMUP] = {HELP("warmup", "N", "steps in which the learning rate rises first"),
                           NATURAL(optimizer.warmup_steps), .commands = PLANS, .default_text = "0"},
     [SC_OPTION_PRECISION] = {HELP("precision", "f32|bf16|f16|f64", "of the arithmetic"),
-                             CHOICE(model.precision), .commands = ALL, .default_text = "f32"},
+                             CHOICE(model.precision), .commands = RUNS | ANSWERS,
+                             .default_text = "f32"},
     [SC_OPTION_LOSS_SCALE] = {HELP("loss-scale", "N", "the first loss scale; 65536 in f16"),
                               POSITIVE(loss.scale), .commands = PLANS},
     [SC_OPTION_LOSS_SCALE_EVERY] = {HELP("loss-scale-every", "N",
@@ -211,7 +218,7 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                                     NATURAL(loss.scale_every), .commands = PLANS,
                                     .default_text = "2000", .condition = &with_scale},
     [SC_OPTION_SEED] = {HELP("seed", "N", "of all that is random; 0 by default"), NATURAL(seed),
-                        .commands = PLANS | GENERATE, .default_text = "0"},
+                        .commands = PLANS | ANSWERS, .default_text = "0"},
     [SC_OPTION_NO_SHUFFLE] = {HELP("no-shuffle", NULL, "take the samples in their order"),
                               SWITCH(data.no_shuffle), .commands = TRAIN},
     [SC_OPTION_INIT] = {HELP("init", "FILE|RUN", "start from these weights"), PATH(model.init),
@@ -258,15 +265,34 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                            SWITCH(bench.profiles), .commands = BENCH, .storage = SC_NOT_STORED},
     [SC_OPTION_PROMPT] = {HELP("prompt", "TEXT", "what to continue"), TEXT(generate.prompt),
                           .commands = GENERATE, .storage = SC_NOT_STORED},
-    [SC_OPTION_TOKENS] = {HELP("tokens", "N", "how many to add; 256 by default"),
-                          COUNT(generate.tokens), .commands = GENERATE, .storage = SC_NOT_STORED,
-                          .default_text = "256"},
+    [SC_OPTION_TOKENS] = {HELP("tokens", "N", "the most to add; 256 unless the model says"),
+                          COUNT(generate.tokens), .commands = ANSWERS, .storage = SC_NOT_STORED,
+                          .group = SC_GENERATION_OPTIONS},
     [SC_OPTION_TEMPERATURE] = {HELP("temperature", "T",
-                                    "1 by default; 0 takes the likeliest token"),
-                               NOT_NEGATIVE(generate.temperature), .commands = GENERATE,
-                               .storage = SC_NOT_STORED, .default_text = "1"},
+                                    "0 takes the likeliest token; the model's, or 1"),
+                               NOT_NEGATIVE(generate.temperature), .commands = ANSWERS,
+                               .storage = SC_NOT_STORED, .group = SC_GENERATION_OPTIONS},
     [SC_OPTION_TOP_K] = {HELP("top-k", "K", "draw from the K likeliest tokens alone"),
-                         COUNT(generate.top_k), .commands = GENERATE, .storage = SC_NOT_STORED},
+                         COUNT(generate.top_k), .commands = ANSWERS, .storage = SC_NOT_STORED,
+                         .group = SC_GENERATION_OPTIONS},
+    [SC_OPTION_TOP_P] = {HELP("top-p", "P", "or from the fewest whose probabilities add up to P"),
+                         PROBABILITY(generate.top_p), .commands = ANSWERS, .storage = SC_NOT_STORED,
+                         .group = SC_GENERATION_OPTIONS},
+    [SC_OPTION_MIN_P] = {HELP("min-p", "P",
+                              "or from those at least P times as likely as the first"),
+                         PROBABILITY(generate.min_p), .commands = ANSWERS, .storage = SC_NOT_STORED,
+                         .group = SC_GENERATION_OPTIONS},
+    [SC_OPTION_REPETITION_PENALTY] = {HELP(
+                                          "repetition-penalty", "R",
+                                          "above 1, tokens that are there already are less likely"),
+                                      POSITIVE(generate.repetition_penalty), .commands = ANSWERS,
+                                      .storage = SC_NOT_STORED, .group = SC_GENERATION_OPTIONS},
+    [SC_OPTION_STOP] = {HELP("stop", "TEXT", "end before this text; give it again for several"),
+                        TEXTS(generate.stop), .commands = ANSWERS, .storage = SC_NOT_STORED,
+                        .group = SC_GENERATION_OPTIONS},
+    [SC_OPTION_SAMPLES] = {HELP("samples", "N",
+                                "how many to show; 5 by default, or all with --json"),
+                           COUNT(preview.samples), .commands = PREVIEW, .storage = SC_NOT_STORED},
 };
 
 const scull_setting *scull_setting_of(const char *command, int64_t index) {

@@ -10,6 +10,7 @@ typedef enum sc_value_kind {
     SC_TEXT,
     SC_PATH,
     SC_LIST_OF_TEXT, /* a second value is added */
+    SC_TEXTS,        /* the same, and each may have commas */
     SC_CHOICE,
     SC_POSITIVE_INTEGER,
     SC_NATURAL,
@@ -17,6 +18,7 @@ typedef enum sc_value_kind {
     SC_BYTE_COUNT,
     SC_POSITIVE,
     SC_NOT_NEGATIVE,
+    SC_PROBABILITY,
     SC_FRACTION,
     SC_FRACTION_PAIR
 } sc_value_kind;

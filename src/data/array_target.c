@@ -1,4 +1,5 @@
-/* array_target.c: an array as the target: the loss that it implies, and its labels as class numbers. */
+/* array_target.c: an array as the target: the loss that it implies, and its labels as class
+ * numbers. */
 #include "data/reader.h"
 
 #include "base/number.h"
@@ -128,7 +129,8 @@ static scull_status fit_target(labels *all, const sc_data_request *request, sc_s
         if (!all->is_ignored) SC_TRY(sc_names_add(&schema->classes, all->text, &index));
     }
     bool are_named = false;
-    SC_TRY(sc_adopt_labels(&schema->classes, &request->labels, request->labels.outputs, &are_named));
+    SC_TRY(
+        sc_adopt_labels(&schema->classes, &request->labels, request->labels.outputs, &are_named));
     if (are_named) return SCULL_OK;
     char where[SC_MESSAGE_SIZE];
     snprintf(where, sizeof where, "%s: the target", all->path);

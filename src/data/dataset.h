@@ -28,6 +28,7 @@ typedef struct sc_feature {
     sc_array array; /* what `read` works from, and the checksum covers */
     double divisor; /* 1, or 255 for pixels */
     int64_t scratch_bytes;
+    bool is_padded; /* along its first axis, to its batch's length */
 } sc_feature;
 
 /* Where samples differ in length, each is padded to that of a bucket. */

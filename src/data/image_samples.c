@@ -165,7 +165,8 @@ static scull_status make_sample(const job *j, int64_t sample, sc_decoding d, sc_
     int64_t margins[2];
     sc_resizer resizer;
     whole_view(rules, sides + transposes, view, margins);
-    if (j->selection->epoch >= 0) augment(images, j->selection->indices[sample], j->selection->epoch, view);
+    if (j->selection->epoch >= 0)
+        augment(images, j->selection->indices[sample], j->selection->epoch, view);
     d.shrink = turn_to_file(rules, file, view, stored);
     d.facts = file->facts, d.take_row = sc_resizer_take_row, d.user = &resizer;
     d.drops_alpha = rules->is_first_version && file->format == SC_PNG;

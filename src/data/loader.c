@@ -14,7 +14,7 @@ scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feature) {
 
 scull_operand sc_batch_type(const sc_batch *batch, int64_t feature, int64_t samples) {
     scull_operand sample = batch->data->features[feature].field.sample;
-    if (batch->length) sample.shape[0] = batch->length;
+    if (batch->length && batch->data->features[feature].is_padded) sample.shape[0] = batch->length;
     sample.dtype = sc_batch_dtype(batch, feature);
     return sc_batch_shape(samples, &sample);
 }
@@ -26,7 +26,8 @@ static int64_t sample_bytes(const sc_batch *batch, int64_t feature) {
 
 void sc_choose_shard(sc_batch *batch, int64_t global_samples, int64_t replica, int64_t replicas) {
     batch->global_samples = global_samples;
-    batch->offset = global_samples / replicas * replica + sc_min(replica, global_samples % replicas);
+    batch->offset =
+        global_samples / replicas * replica + sc_min(replica, global_samples % replicas);
     batch->samples = global_samples / replicas + (replica < global_samples % replicas);
 }
 
@@ -57,8 +58,9 @@ static scull_status read_features(sc_loader *loader, sc_batch *batch, int64_t ep
     scull_host host = *data->store.region.host;
     host.message = batch->message;
     for (int64_t i = 0; i < data->feature_count; i++) {
-        sc_selection selection = {&host, batch->indices, batch->samples, batch->length, epoch,
-                                  sc_batch_dtype(batch, i), batch->values[i], loader->scratch};
+        sc_selection selection = {
+            &host, batch->indices,           batch->samples,   batch->length,
+            epoch, sc_batch_dtype(batch, i), batch->values[i], loader->scratch};
         SC_TRY(data->features[i].read(data, &data->features[i], &selection));
     }
     return sc_arrays_check(&data->store, &host);
@@ -139,14 +141,16 @@ static void work(void *argument) {
 scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
     const sc_dataset *data = options.split.data;
     options.batch_size = sc_min(options.batch_size, sc_split_samples(options.split));
-    *loader = (sc_loader){.options = options,
-                          .per_epoch = sc_ceil_div(sc_split_samples(options.split), options.batch_size),
-                          .wanted = -1,
-                          .ready = -1};
+    *loader =
+        (sc_loader){.options = options,
+                    .per_epoch = sc_ceil_div(sc_split_samples(options.split), options.batch_size),
+                    .wanted = -1,
+                    .ready = -1};
     sc_monitor_init(&loader->monitor);
     for (sc_batch *batch = loader->batches; batch < loader->batches + 2; batch++) {
         *batch = (sc_batch){.data = data, .real = options.real};
-        batch->indices = sc_alloc_raw(data->store.region.host, (size_t)options.batch_size, sizeof(int64_t));
+        batch->indices =
+            sc_alloc_raw(data->store.region.host, (size_t)options.batch_size, sizeof(int64_t));
         if (!batch->indices) return SCULL_ERR_MEMORY;
         for (int64_t feature = 0; feature < data->feature_count; feature++) {
             batch->values[feature] = sc_alloc_raw(

@@ -16,11 +16,11 @@ typedef struct sc_batch {
     const sc_dataset *data;
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
     int64_t samples;
-    int64_t length;       /* of each, where the data's samples differ in that; else 0 */
-    int64_t offset, global_samples; /* of a shard: where it begins, and its whole batch's size */
-    char *values[SC_MOST_INPUTS + 1];                  /* for each feature: [samples, ...] */
+    int64_t length;                   /* of each, where the data's samples differ in that; else 0 */
+    int64_t offset, global_samples;   /* of a shard: where it begins, and its whole batch's size */
+    char *values[SC_MOST_INPUTS + 1]; /* for each feature: [samples, ...] */
     const scull_tensor *on_device[SC_MOST_INPUTS + 1]; /* or NULL: copies, to be written instead */
-    int64_t *indices;                                    /* [samples], of the dataset */
+    int64_t *indices;                                  /* [samples], of the dataset */
     scull_status status; /* of reading it; sc_batch_write gives it, and the message */
     char message[SC_MESSAGE_SIZE];
 } sc_batch;
@@ -36,7 +36,7 @@ scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t f
 typedef struct sc_loader_options {
     sc_split split;
     int64_t batch_size; /* an epoch's last batch may have fewer */
-    int64_t end;   /* no batch from this number on is prepared */
+    int64_t end;        /* no batch from this number on is prepared */
     bool shuffle;
     bool groups; /* samples of like length come together, as they do when shuffled */
     uint64_t seed;

@@ -34,7 +34,10 @@ typedef struct sc_image_options {
 
 typedef struct sc_text_options {
     bool is_tokenized;
-    const sc_chat *chat;   /* needed only to encode */
+    bool resumes; /* a run, and so keeps the rules that it began with */
+    /* The rest is needed only to encode. */
+    sc_chat *chat;
+    int64_t window;        /* the tokens in each sample of a text, which is cut into such */
     bool has_fixed_length; /* all samples are padded to the sequence length */
     int64_t least_length;  /* of the schema, which also covers other data */
 } sc_text_options;
@@ -76,8 +79,7 @@ typedef struct sc_summary {
     sc_data_kind kind;
     const sc_array *target; /* of arrays or images, as the files have it; or NULL */
     bool labels_are_words;
-    int deep_bits;         /* if every image has 16 bits, how many the brightest pixel needs */
-    bool begins_with_chat; /* of texts */
+    int deep_bits; /* if every image has 16 bits, how many the brightest pixel needs */
 } sc_summary;
 
 /* Start as {&request, &schema, &data}. It must be closed, whatever failed. */
@@ -97,6 +99,9 @@ scull_status sc_scan_data(sc_reading *reading);
 scull_status sc_fit_target(sc_reading *reading);
 scull_status sc_encode_data(sc_reading *reading);
 void sc_close_reading(sc_reading *reading);
+
+/* Of texts: all of a sample's tokens, of which the model sees the first *length. */
+const uint32_t *sc_tokens_of(const sc_dataset *data, int64_t index, int64_t *length);
 
 /* ---- For the readers ------------------------------------------------------------------------- */
 

@@ -33,6 +33,7 @@ sc_schema sc_schema_empty(const scull_host *host) {
 void sc_schema_free(sc_schema *schema) {
     sc_names_free(&schema->classes);
     sc_columns_free(&schema->columns);
+    json_decref(schema->chat);
     sc_region_free(&schema->region);
     *schema = sc_schema_empty(schema->region.host);
 }
@@ -164,6 +165,7 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
         : schema->is_text     ? "bytes"
                               : NULL);
     failed |= !sc_columns_to_json(&schema->columns, json);
+    if (schema->chat) failed |= json_object_set(json, "chat", schema->chat) != 0;
     if (schema->has_pixels) failed |= json_object_set_new(json, "pixels", json_true()) != 0;
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
@@ -245,6 +247,8 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     schema->is_stratified |= json_is_true(json_object_get(json, "stratified"));
     if (tokens && !strcmp(tokens, "tokenizer")) {
         sc_schema_set_sequences(schema, sc_elements(&target), id_rows);
+        schema->chat = json_incref(json_object_get(json, "chat"));
+        if (schema->chat && !json_is_object(schema->chat)) return SCULL_ERR_DATA;
         bool is_alone = !image && !schema->columns.count && !schema->classes.count;
         return is_alone && !schema->has_new_head && id_rows > 0 ? SCULL_OK : SCULL_ERR_DATA;
     }

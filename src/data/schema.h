@@ -28,7 +28,8 @@ const char *sc_loss_name(sc_loss loss);
 
 enum { SC_MOST_INPUTS = 64, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
 
-/* Whole numbers that could be regression targets are taken as classes where they are few, and recur. */
+/* Whole numbers that could be regression targets are taken as classes where they are few, and
+ * recur. */
 enum { SC_MOST_NUMBERED_CLASSES = 20 };
 int64_t sc_most_numbered_classes(int64_t samples);
 
@@ -39,7 +40,7 @@ typedef struct sc_field {
     const char *name;
     scull_operand sample; /* f32 or i64, without the axis of the samples */
 } sc_field;
-/* [samples, ...item]. `samples` may be an unknown dimension. */
+/* [samples, ...sample]. `samples` may be an unknown dimension. */
 scull_operand sc_batch_shape(int64_t samples, const scull_operand *sample);
 
 typedef struct sc_schema {
@@ -63,6 +64,10 @@ typedef struct sc_schema {
     sc_columns columns;
     bool is_stratified; /* a holdout goes by the classes; a stored run may lack that rule */
 } sc_schema;
+
+static inline bool sc_has_first_chat_rules(const sc_schema *schema) {
+    return schema->has_tokenizer && !schema->chat;
+}
 
 sc_schema sc_schema_empty(const scull_host *host);
 void sc_schema_free(sc_schema *schema);

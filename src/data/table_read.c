@@ -27,7 +27,7 @@ typedef struct reading {
 
 static sc_csv_source source_of(const reading *r, char separator, int64_t last_line) {
     return (sc_csv_source){r->path, r->table->request->encoding, separator, last_line,
-                           sc_has_first_rules(r->table)};
+                           .has_greedy_quotes = sc_has_first_rules(r->table)};
 }
 
 /* The header is the first row with the most known names. So a title or a "sep=" line above it is
@@ -166,11 +166,10 @@ static scull_status keep_known_columns(reading *r, const int *choices, int64_t t
                            "the column '%s' is one of the model's inputs; give another --target",
                            sc_printable_of(column->name).chars);
         if (choices[index] != AS_FOUND && choices[index] != (int)column->kind)
-            return sc_fail(
-                r->table->host, SCULL_ERR_USAGE,
-                "the run that this starts from has fixed the column '%s'; leave it out "
-                "of --numeric, --categorical and --drop",
-                sc_printable_of(column->name).chars);
+            return sc_fail(r->table->host, SCULL_ERR_USAGE,
+                           "the run that this starts from has fixed the column '%s'; leave it out "
+                           "of --numeric, --categorical and --drop",
+                           sc_printable_of(column->name).chars);
         SC_TRY(keep_column(r, column->name, column, AS_FOUND));
     }
     return SCULL_OK;

@@ -1,13 +1,14 @@
-/* texts.c: JSON Lines or plain text, through a tokenizer, as samples of varying length. The
- * first feed has every sample's tokens, one after another, and the second where each sample starts.
+/* texts.c: records or plain text, through a tokenizer, as samples of varying length. The
+ * first feature has every sample's tokens, one after another, and the second where each sample
+ * starts.
  */
 #include "data/reader.h"
 
 #include "base/dtype.h"
-#include "data/records.h"
+#include "data/first_records.h"
+#include "data/record_file.h"
 #include "data/utf8_file.h"
 #include "formats/array_files.h"
-#include "formats/json.h"
 
 #include <string.h>
 
@@ -20,7 +21,7 @@ typedef struct encoder {
     sc_writer tokens, starts;
     int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
     int64_t steps;
-    sc_dialogue dialogue;
+    bool has_first_rules;
 } encoder;
 
 static void put_start(encoder *r) {
@@ -36,61 +37,29 @@ static void add_sample(encoder *r, const uint32_t *tokens, int64_t count) {
     r->data->samples++;
 }
 
-/* A conversation is one sample, cut to the sequence length. A text is as many as it takes. */
-static scull_status add_dialogue(encoder *r) {
-    sc_dialogue *d = &r->dialogue;
-    sc_lengths *facts = &r->data->lengths;
-    int64_t longest = r->request->sequence_length, count = sc_min(d->count, longest + 1);
-    SC_TRY(d->status);
-    for (int64_t at = 0; !d->has_turns && at + 1 < d->count; at += longest)
-        add_sample(r, d->tokens + at, sc_min(d->count - at, longest + 1));
-    if (d->has_turns) {
-        while (count > 1 && !(d->tokens[count - 1] & SC_COUNTED_TOKEN)) count--;
-        if (count > 1) add_sample(r, d->tokens, count);
-        facts->dropped += count == 1;
-        facts->truncated += count > 1 && count < d->count;
-        r->data->has_chats = true;
-    }
-    sc_dialogue_clear(d);
+/* A chat is one sample. One that is too long ends with the last learnt token that fits. */
+static void add_chat(encoder *r, const uint32_t *tokens, int64_t count) {
+    int64_t learnt_end = count, kept = sc_min(count, r->request->sequence_length + 1);
+    while (learnt_end > 1 && !(tokens[learnt_end - 1] & SC_COUNTED_TOKEN)) learnt_end--;
+    if (kept < learnt_end)
+        while (kept > 1 && !(tokens[kept - 1] & SC_COUNTED_TOKEN)) kept--;
+    bool learns = kept > 1 && learnt_end > 1;
+    if (learns) add_sample(r, tokens, kept);
+    r->data->lengths.dropped += !learns;
+    r->data->lengths.truncated += learns && kept < learnt_end;
+    r->data->has_chats = true;
+}
+
+static scull_status add_record(void *user, json_t *record) {
+    encoder *r = user;
+    const sc_text_options *options = &r->request->text;
+    sc_encoded_record e;
+    SC_TRY(r->has_first_rules ? sc_encode_by_first_rules(options->chat, record, &e)
+                              : sc_encode_record(options->chat, record, false, &e));
+    if (e.kind != SC_TEXT_RECORD) add_chat(r, e.tokens, e.count);
+    for (int64_t at = 0; e.kind == SC_TEXT_RECORD && at + 1 < e.count; at += options->window)
+        add_sample(r, e.tokens + at, sc_min(e.count - at, options->window + 1));
     return r->tokens.status ? r->tokens.status : r->starts.status;
-}
-
-/* ---- JSON ---- */
-
-static const char *past(const char *at, const char *end, const char *characters) {
-    while (at < end && strchr(characters, *at)) at++;
-    return at;
-}
-
-/* Values may lie on lines of their own, over several, or in one list. Files that were joined leave
- * their byte-order marks between them. */
-static const char *next_value(const char *at, const char *end) {
-    for (;; at += 3) {
-        at = past(at, end, " \t\n,[]");
-        if (end - at < 3 || memcmp(at, "\xEF\xBB\xBF", 3) != 0) return at;
-    }
-}
-
-static scull_status unparsed(const encoder *r, const json_error_t *error) {
-    if (json_error_code(error) == json_error_null_character)
-        return sc_fail(r->host, SCULL_ERR_DATA, "it has \\u0000, which no text has; remove that");
-    return sc_fail(r->host, SCULL_ERR_DATA, "it is not JSON: %s", error->text);
-}
-
-static scull_status read_records(encoder *r, const char *start, const char *end) {
-    for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
-        json_error_t error;
-        json_t *record;
-        SC_TRY(sc_json_load_first(r->host, at, end - at, &error, &record));
-        scull_status status = record ? sc_add_record(&r->dialogue, record) : unparsed(r, &error);
-        json_decref(record);
-        if (status == SCULL_ERR_DATA)
-            return sc_fail(r->host, status, "%s: line %" PRId64 ": %s", r->request->path,
-                           sc_line_at(start, at), r->host->message);
-        SC_TRY(status ? status : add_dialogue(r));
-        at += error.position;
-    }
-    return SCULL_OK;
 }
 
 /* ---- Buckets ---- */
@@ -133,8 +102,7 @@ static scull_status choose_buckets(encoder *r) {
 
 /* ---- The features ---- */
 
-/* The sample's tokens, and how many of them the model sees. */
-static const uint32_t *tokens_of(const sc_dataset *data, int64_t index, int64_t *length) {
+const uint32_t *sc_tokens_of(const sc_dataset *data, int64_t index, int64_t *length) {
     const int64_t *starts = (const void *)data->features[1].array.data;
     *length = starts[index + 1] - starts[index] - 1;
     return (const uint32_t *)(const void *)data->features[0].array.data + starts[index];
@@ -142,7 +110,7 @@ static const uint32_t *tokens_of(const sc_dataset *data, int64_t index, int64_t 
 
 static int64_t length_of(const sc_dataset *data, int64_t index) {
     int64_t length;
-    tokens_of(data, index, &length);
+    sc_tokens_of(data, index, &length);
     return length;
 }
 
@@ -152,7 +120,7 @@ static scull_status read_ids(const sc_dataset *data, const sc_feature *feature,
     int64_t *ids = (void *)selection->values, length;
     (void)feature;
     for (int64_t sample = 0; sample < selection->samples; sample++) {
-        const uint32_t *tokens = tokens_of(data, selection->indices[sample], &length);
+        const uint32_t *tokens = sc_tokens_of(data, selection->indices[sample], &length);
         for (int64_t i = 0; i < selection->length; i++)
             *ids++ = tokens[sc_min(i, length)] & ~SC_COUNTED_TOKEN;
     }
@@ -164,7 +132,7 @@ static scull_status read_labels(const sc_dataset *data, const sc_feature *featur
     int64_t *labels = (void *)selection->values, length;
     (void)feature;
     for (int64_t sample = 0; sample < selection->samples; sample++) {
-        const uint32_t *tokens = tokens_of(data, selection->indices[sample], &length);
+        const uint32_t *tokens = sc_tokens_of(data, selection->indices[sample], &length);
         for (int64_t i = 0; i < selection->length; i++) {
             uint32_t next = i < length ? tokens[i + 1] : 0;
             *labels++ =
@@ -180,16 +148,12 @@ static scull_status add_feature(sc_dataset *data, sc_feature feature, sc_writer 
     SC_TRY(sc_arrays_finish_spool(&data->store, spool, &bytes));
     scull_operand layout = sc_dense(dtype, 1, &(int64_t){bytes.size / sc_dtype_bytes(dtype)});
     feature.array = (sc_array){feature.field.name, sc_element_of(dtype), layout, bytes.data};
+    feature.is_padded = true;
     data->features[data->feature_count++] = feature;
     return SCULL_OK;
 }
 
 /* ---- The reader ---- */
-
-typedef struct scanned {
-    sc_blob text;
-    bool has_records;
-} scanned;
 
 static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
     *is_recognized = reading->request->text.is_tokenized;
@@ -201,31 +165,21 @@ static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
 }
 
 static scull_status scan(sc_reading *reading) {
-    const scull_host *host = reading->schema->region.host;
-    const char *path = reading->request->path;
-    scanned *file = reading->state = sc_region_alloc(&reading->data->store.region, 1, sizeof *file);
+    const sc_data_request *request = reading->request;
+    sc_record_file *file = reading->state =
+        sc_region_alloc(&reading->data->store.region, 1, sizeof *file);
     if (!file) return SCULL_ERR_MEMORY;
-    SC_TRY(sc_read_as_utf8(host, path, reading->request->encoding, &file->text));
-    const char *end = file->text.data + file->text.size, *at = past(file->text.data, end, " \t\n[");
-    json_error_t error;
-    json_t *first;
-    SC_TRY(sc_json_load_first(host, at, end - at, &error, &first));
-    file->has_records = json_is_object(first) || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
-                        sc_path_ends_with(path, ".jsonl") || sc_path_ends_with(path, ".json");
-    reading->summary.begins_with_chat = sc_is_chat(first);
-    json_decref(first);
-    return SCULL_OK;
+    *file = (sc_record_file){reading->schema->region.host, request->path, request->encoding,
+                             .has_first_rules =
+                                 request->text.resumes && sc_has_first_chat_rules(reading->schema)};
+    return sc_record_file_open(file);
 }
 
-static scull_status read_samples(encoder *r, const scanned *file) {
+static scull_status read_samples(encoder *r, const sc_record_file *file) {
     const char *path = r->request->path;
+    r->has_first_rules = file->has_first_rules;
     put_start(r);
-    if (file->has_records) {
-        SC_TRY(read_records(r, file->text.data, file->text.data + file->text.size));
-    } else {
-        sc_dialogue_add_text(&r->dialogue, file->text.data, file->text.size);
-        SC_TRY(add_dialogue(r));
-    }
+    SC_TRY(sc_read_records(file, add_record, r));
     if (r->data->samples) return choose_buckets(r);
     if (!r->data->lengths.dropped)
         return sc_fail(r->host, SCULL_ERR_DATA, "%s: it has no text to learn from", path);
@@ -257,8 +211,7 @@ static scull_status encode(sc_reading *reading) {
     const sc_data_request *request = reading->request;
     const scull_host *host = reading->schema->region.host;
     encoder r = {host, request, reading->data,
-                 .steps = sc_ceil_div(request->sequence_length, LENGTH_STEP) + 1,
-                 .dialogue = {request->text.chat, .pending.host = host}};
+                 .steps = sc_ceil_div(request->sequence_length, LENGTH_STEP) + 1};
     r.lengths = sc_region_alloc(&r.data->store.region, (size_t)r.steps, sizeof *r.lengths);
     if (!r.lengths) return SCULL_ERR_MEMORY;
     sc_writer_spool(&r.tokens, host, SC_TEXT_IN_MEMORY);
@@ -267,13 +220,11 @@ static scull_status encode(sc_reading *reading) {
     if (!status) status = make_features(&r, reading->schema);
     sc_writer_close(&r.tokens);
     sc_writer_close(&r.starts);
-    sc_dialogue_clear(&r.dialogue);
+
     return status;
 }
 
-static void close_texts(sc_reading *reading) {
-    sc_blob_free(reading->schema->region.host, &((scanned *)reading->state)->text);
-}
+static void close_texts(sc_reading *reading) { sc_record_file_close(reading->state); }
 
 const sc_data_reader sc_texts_reader = {SC_TEXT_DATA, recognizes, scan, .encode = encode,
                                         .close = close_texts};

@@ -49,6 +49,14 @@ static int64_t copy_tidied(char *to, const char *from, size_t size) {
     return length;
 }
 
+/* Drops only zero bytes. */
+static int64_t copy_whole(char *to, const char *from, size_t size) {
+    int64_t length = 0;
+    for (size_t i = 0; i < size; i++) length += (to[length] = from[i]) != 0;
+    to[length] = 0;
+    return length;
+}
+
 static void end_cell(void *bytes, size_t size, void *user) {
     reader *r = user;
     csv_set_opts(&r->parser, CSV_REPALL_NL);
@@ -60,7 +68,8 @@ static void end_cell(void *bytes, size_t size, void *user) {
     if (r->status) return;
     r->quoted[r->row.count] = r->is_in_quotes;
     r->is_in_cell = r->is_in_quotes = false;
-    int64_t length = copy_tidied(r->text + r->text_size, size ? bytes : "", size);
+    int64_t length = (r->source.keeps_spaces ? copy_whole : copy_tidied)(r->text + r->text_size,
+                                                                         size ? bytes : "", size);
     r->text_size += length + 1;
     r->row.count++;
     r->row.filled += length > 0;
@@ -142,7 +151,7 @@ static bool parse_cells(reader *r, const char *bytes, const char *end) {
         return parse_bytes(r, bytes, end);
     while (bytes < end && !r->status) {
         if (!r->is_in_cell) {
-            const char *first = after_spaces(bytes);
+            const char *first = r->source.keeps_spaces ? bytes : after_spaces(bytes);
             r->is_in_cell = true;
             r->is_in_quotes =
                 *first == '"' && (r->source.has_greedy_quotes || encloses_cell(first, separator));
@@ -202,13 +211,14 @@ static scull_status decode(reader *r, sc_text_decoder *decoder) {
 }
 
 static int is_space(unsigned char c) { return c == ' '; }
+static int is_nothing(unsigned char c) { return (void)c, false; }
 
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
                          scull_status (*take)(void *user, const sc_csv_row *row), void *user) {
     reader r = {host, source, take, user, .line = 1};
     csv_init(&r.parser, CSV_REPALL_NL);
     csv_set_delim(&r.parser, (unsigned char)source.separator);
-    csv_set_space_func(&r.parser, is_space);
+    csv_set_space_func(&r.parser, source.keeps_spaces ? is_nothing : is_space);
     csv_set_blk_size(&r.parser, 1 << 16); /* it grows by this much at a time */
     sc_text_decoder decoder;
     scull_status status = sc_text_decoder_open(&decoder, host, source.path, source.encoding);

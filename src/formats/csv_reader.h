@@ -20,6 +20,7 @@ typedef struct sc_csv_source {
     int64_t last_line; /* no later row is read; 0 for no limit */
     /* A quote that begins a cell always opens it, even in "Big" Jim, and it runs on to another. */
     bool has_greedy_quotes;
+    bool keeps_spaces; /* cells are then just as they are written */
 } sc_csv_source;
 
 /* Calls `take` for each row, until it fails. A blank line is a row of no cells. */

@@ -24,3 +24,16 @@ bool sc_is_utf8(const char *text) {
     }
     return true;
 }
+
+void sc_add_harmless_text(sc_text *text, const char *bytes, int64_t size) {
+    for (int64_t done = 0; done < size;) {
+        char next[5] = "";
+        const char *at = next;
+        memcpy(next, bytes + done, size - done < 4 ? (size_t)(size - done) : 4);
+        if (*at == '\t' || *at == '\n' || (at[0] == '\r' && at[1] == '\n'))
+            sc_text_add(text, "%c", *at++);
+        else
+            sc_text_add(text, "%s", sc_next_printable(&at).chars);
+        done += at - next;
+    }
+}

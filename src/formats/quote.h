@@ -4,6 +4,7 @@
 
 #include "base/escape.h"
 #include "base/file.h"
+#include "base/text.h"
 
 /* Escaped, and cut if it is long. */
 typedef struct sc_printable {
@@ -13,6 +14,9 @@ sc_printable sc_printable_of(const char *text);
 
 /* Escaped, and whole. */
 sc_path sc_printable_path(const char *path);
+
+/* Escaped, but for tabs and the ends of lines. The bytes need no closing zero. */
+void sc_add_harmless_text(sc_text *text, const char *bytes, int64_t size);
 
 bool sc_is_utf8(const char *text);
 

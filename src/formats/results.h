@@ -11,6 +11,7 @@ typedef struct sc_results {
     json_t *json;
     bool failed;
     sc_text text;
+    sc_text lines; /* JSON Lines, which take the object's place if there are any */
 } sc_results;
 
 /* Each takes the value over. NULL stands for a failed allocation. */

@@ -1,7 +1,7 @@
 /* bench.c: times a workload, a model on the user's data, or the core kernels. */
+#include "bench/bench.h"
 #include "base/list.h"
 #include "base/os.h"
-#include "bench/bench.h"
 #include "jobs/jobs.h"
 #include "runtime/context.h"
 #include "sources/workloads.h"
@@ -11,7 +11,8 @@
 #define WORKLOAD_OPTIONS "model|seconds|batch|precision|context|micro-batch|memory|trace|profile"
 
 /* Refuses each option that is given, but those listed. */
-static scull_status allow_only(const sc_invocation *call, const char *names, const char *condition) {
+static scull_status allow_only(const sc_invocation *call, const char *names,
+                               const char *condition) {
     for (sc_option_id id = 0; id < SC_OPTION_COUNT; id++)
         if (sc_is_set(call->given, id) && sc_index_in(names, sc_option_name(id)) < 0)
             return sc_fail(call->host, SCULL_ERR_USAGE, "--%s applies only %s; leave it out",
@@ -27,7 +28,8 @@ static scull_status bench_model(const sc_invocation *call, sc_draft *draft) {
         SC_TRY(sc_expand_timed_workload(draft));
     }
     const sc_setup *s;
-    scull_status status = sc_set_up(call, (sc_setup_request){SC_TRAINING, .options = &draft->config}, &s);
+    scull_status status =
+        sc_set_up(call, (sc_setup_request){SC_TRAINING, .options = &draft->config}, &s);
     if (!status) status = sc_bench_step(s, started_at);
     sc_tear_down(s);
     return status;

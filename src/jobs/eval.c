@@ -9,7 +9,8 @@ static void report(const sc_setup *s, sc_evaluation *e) {
     sc_add_result(s->results, "items", json_integer(s->data->samples));
     sc_report_metrics(s->results, &values);
     for (int i = 0; i < e->count; i++)
-        if (e->metrics[i]->add_details) e->metrics[i]->add_details(s->task, &e->states[i], s->results);
+        if (e->metrics[i]->add_details)
+            e->metrics[i]->add_details(s->task, &e->states[i], s->results);
 }
 
 static scull_status evaluate(const sc_setup *s) {

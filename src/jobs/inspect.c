@@ -13,9 +13,11 @@
 
 static bool is_chosen_by(const sc_setup *s, sc_option_id id, const char *name) {
     sc_entry pattern;
-    const char *alias = s->source->type->alias_of ? s->source->type->alias_of(s->source, name) : NULL;
+    const char *alias =
+        s->source->type->alias_of ? s->source->type->alias_of(s->source, name) : NULL;
     for (const char *list = s->config->text[id]; sc_next_entry(&list, ',', &pattern);)
-        if (sc_glob_matches(pattern.chars, name) || (alias && sc_glob_matches(pattern.chars, alias)))
+        if (sc_glob_matches(pattern.chars, name) ||
+            (alias && sc_glob_matches(pattern.chars, alias)))
             return true;
     return false;
 }
@@ -27,13 +29,13 @@ static const char *reason_for(const sc_setup *s, const scull_tensor_info *weight
         return weight->is_trained ? "trained" : "frozen by --lora";
     if (!weight->is_trained)
         return s->config->parameters.trained ? "frozen: does not match --train"
-                                              : "frozen by the file";
+                                             : "frozen by the file";
     return s->config->parameters.trained ? "trained: matches --train" : "trained";
 }
 
 static scull_status list_weights(const sc_setup *s) {
     sc_parameter_counts parameters;
- SC_TRY(sc_count_parameters(s->model, &parameters));
+    SC_TRY(sc_count_parameters(s->model, &parameters));
     json_t *list = json_array();
     sc_add_result(s->results, "weights", list);
     if (s->results->failed) return sc_json_out_of_memory(s->host);
@@ -44,18 +46,20 @@ static scull_status list_weights(const sc_setup *s) {
         const char *reason = reason_for(s, &weight);
         bool is_lazy = is_chosen_by(s, SC_OPTION_LAZY, weight.name);
         bool has_no_decay = weight.is_trained && is_chosen_by(s, SC_OPTION_NO_DECAY, weight.name);
-        
+
         sc_text_add(&s->results->text, "  %-36s %-20s %s%s%s\n", sc_printable_of(weight.name).chars,
                     sc_text_of(&layout).chars, reason, is_lazy ? ", lazy" : "",
                     has_no_decay ? ", no decay" : "");
-        sc_append_result(s->results, 
-            list, json_pack("{s:s, s:s, s:o, s:b, s:s}", "name", weight.name, "dtype",
-                            scull_dtype_name(weight.dtype), "shape", sc_json_of_shape(&layout),
-                            "trained", weight.is_trained, "reason", reason));
+        sc_append_result(s->results, list,
+                         json_pack("{s:s, s:s, s:o, s:b, s:s}", "name", weight.name, "dtype",
+                                   scull_dtype_name(weight.dtype), "shape",
+                                   sc_json_of_shape(&layout), "trained", weight.is_trained,
+                                   "reason", reason));
     }
     sc_add_result(s->results, "parameters", json_integer(parameters.all));
     sc_add_result(s->results, "trained_parameters", json_integer(parameters.trained));
-    sc_text_add(&s->results->text, "%" PRId64 " parameters, %" PRId64 " of them trained\n", parameters.all, parameters.trained);
+    sc_text_add(&s->results->text, "%" PRId64 " parameters, %" PRId64 " of them trained\n",
+                parameters.all, parameters.trained);
     return SCULL_OK;
 }
 
@@ -68,12 +72,13 @@ static scull_status show_plan(const sc_setup *s) {
     int64_t samples = s->micro_batch_size;
     bool is_split = samples < batch;
     double peak = sc_mebibytes(plan.arena_bytes + plan.tensor_bytes);
-    sc_text_add(&s->results->text, "\nplan of a %s of %" PRId64 " samples, %" PRId64 " kernels:\n%s\n",
+    sc_text_add(&s->results->text,
+                "\nplan of a %s of %" PRId64 " samples, %" PRId64 " kernels:\n%s\n",
                 is_split ? "micro-batch" : "step", samples, plan.kernels, plan.text);
-    sc_text_add(&s->results->text, "peak memory %s MiB: %s for weights, state and inputs, %s in between\n",
-                sc_rounded_text(peak, 5).chars,
-                sc_rounded_text(sc_mebibytes(plan.tensor_bytes), 5).chars,
-                sc_rounded_text(sc_mebibytes(plan.arena_bytes), 5).chars);
+    sc_text_add(
+        &s->results->text, "peak memory %s MiB: %s for weights, state and inputs, %s in between\n",
+        sc_rounded_text(peak, 5).chars, sc_rounded_text(sc_mebibytes(plan.tensor_bytes), 5).chars,
+        sc_rounded_text(sc_mebibytes(plan.arena_bytes), 5).chars);
     sc_add_result(s->results, "kernels", json_integer(plan.kernels));
     sc_add_result(s->results, "arena_bytes", json_integer(plan.arena_bytes));
     sc_add_result(s->results, "tensor_bytes", json_integer(plan.tensor_bytes));
@@ -99,7 +104,8 @@ scull_status sc_run_inspect(const sc_invocation *call) {
     sc_draft draft = sc_draft_of(call->host, call->given);
     scull_status status = SCULL_OK;
     request.loads_weights = false;
-    if (request.run && !sc_is_run_folder(call->host, model) && !strchr(request.run, '/')) { /* a mere name */
+    if (request.run && !sc_is_run_folder(call->host, model) &&
+        !strchr(request.run, '/')) { /* a mere name */
         request = (sc_setup_request){SC_TRAINING, .options = &draft.config};
         if (!call->given->data.path) status = sc_expand_workload(&draft);
     }

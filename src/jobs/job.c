@@ -1,10 +1,10 @@
 /* job.c: the public face of the commands. */
 #include "base/list.h"
 #include "base/os.h"
-#include "jobs/jobs.h"
 #include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "jobs/jobs.h"
 #include "runtime/context.h"
 
 #include <math.h>
@@ -13,14 +13,15 @@ struct scull_job {
     scull_context *context;
     sc_command command;
     sc_draft given;
- sc_results results;
- char *json; /* of those, once the job has run */
+    sc_results results;
+    char *json; /* of those, once the job has run */
 };
 
 static scull_status (*const commands[])(const sc_invocation *) = {
-    [SC_TRAIN] = sc_run_train,     [SC_EVAL] = sc_run_eval,    [SC_PREDICT] = sc_run_predict,
-    [SC_INSPECT] = sc_run_inspect, [SC_BENCH] = sc_run_bench,  [SC_GENERATE] = sc_run_generate,
-    [SC_EXPORT] = sc_run_export,   [SC_REPORT] = sc_run_report};
+    [SC_TRAIN] = sc_run_train,     [SC_EVAL] = sc_run_eval,     [SC_PREDICT] = sc_run_predict,
+    [SC_INSPECT] = sc_run_inspect, [SC_BENCH] = sc_run_bench,   [SC_GENERATE] = sc_run_generate,
+    [SC_EXPORT] = sc_run_export,   [SC_REPORT] = sc_run_report, [SC_PREVIEW] = sc_run_preview,
+    [SC_CHAT] = sc_run_chat};
 
 scull_status scull_job_new(scull_context *context, const char *command, scull_job **job) {
     if (job) *job = NULL;
@@ -33,7 +34,8 @@ scull_status scull_job_new(scull_context *context, const char *command, scull_jo
                        sc_printable_of(command ? command : "").chars);
     *job = sc_alloc(host, 1, sizeof **job);
     if (!*job) return SCULL_ERR_MEMORY;
-    **job = (scull_job){context, (sc_command)number, sc_draft_empty(host), .results.text.host = host};
+    **job = (scull_job){context, (sc_command)number, sc_draft_empty(host),
+                        .results = {.text.host = host, .lines.host = host}};
     return SCULL_OK;
 }
 
@@ -41,8 +43,9 @@ static void forget_results(scull_job *job) {
     json_decref(job->results.json);
     sc_free(sc_host_of(job->context), job->json);
     sc_text_clear(&job->results.text);
+    sc_text_clear(&job->results.lines);
     job->results.json = NULL;
- job->results.failed = false;
+    job->results.failed = false;
     job->json = NULL;
 }
 
@@ -85,15 +88,17 @@ static scull_status run_command(sc_invocation *call) {
 static scull_status invoke(scull_job *job, scull_job_options options) {
     const scull_host *host = sc_host_of(job->context);
     sc_guard guard;
-    sc_invocation call = {job->command, &job->given.config, job->context, host, &guard,
-                          sc_process_id(), options, .results = &job->results};
+    sc_invocation call = {job->command, &job->given.config, job->context, host,
+                          &guard,       sc_process_id(),    options,      .results = &job->results};
     job->results.json = json_object();
     scull_status status = run_command(&call);
     sc_comm_note_outcome(job->context->comm, status);
 
     if (status == SCULL_OK || status == SCULL_ERR_CANCELLED) {
-        bool is_whole = !job->results.failed && sc_text_chars(&job->results.text);
-        job->json = sc_json_dump(host, is_whole ? job->results.json : NULL, JSON_REAL_PRECISION(15));
+        bool is_whole =
+            !job->results.failed && !job->results.lines.failed && sc_text_chars(&job->results.text);
+        job->json =
+            sc_json_dump(host, is_whole ? job->results.json : NULL, JSON_REAL_PRECISION(15));
         if (job->json) return status;
         status = SCULL_ERR_MEMORY;
     }
@@ -114,6 +119,14 @@ static bool call_back(void *user, const scull_progress *progress) {
     return goes_on;
 }
 
+static const char *ask_for_message(void *user) {
+    caller *c = user;
+    sc_float_mode_leave(c->float_mode);
+    const char *message = c->options.next_message(c->options.user);
+    c->float_mode = sc_float_mode_enter();
+    return message;
+}
+
 scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     if (!job) return SCULL_ERR_USAGE;
     caller c;
@@ -121,14 +134,19 @@ scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     SC_TRY(sc_read_sized(sc_host_of(job->context), "scull_job_options", &c.options,
                          sizeof c.options, options));
     scull_job_options ours = c.options;
-    if (ours.progress) ours.progress = call_back, ours.user = &c;
+    ours.user = &c;
+    if (ours.progress) ours.progress = call_back;
+    if (ours.next_message) ours.next_message = ask_for_message;
     c.float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
     scull_status status = invoke(job, ours);
     sc_float_mode_leave(c.float_mode);
     return status;
 }
 
-const char *scull_job_json(const scull_job *job) { return job && job->json ? job->json : ""; }
+const char *scull_job_json(const scull_job *job) {
+    if (!job || !job->json) return "";
+    return job->results.lines.length ? job->results.lines.chars : job->json;
+}
 
 const char *scull_job_text(const scull_job *job) {
     return job && job->json ? sc_text_chars(&job->results.text) : "";

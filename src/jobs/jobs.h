@@ -14,6 +14,11 @@ scull_status sc_run_export(const sc_invocation *call);
 scull_status sc_run_inspect(const sc_invocation *call);
 scull_status sc_run_bench(const sc_invocation *call);
 scull_status sc_run_report(const sc_invocation *call);
+scull_status sc_run_preview(const sc_invocation *call);
+scull_status sc_run_chat(const sc_invocation *call);
+
+/* What `predict` does for an --out that ends in .jsonl. */
+scull_status sc_answer_prompts(const sc_invocation *call);
 
 /* outputs.c: tells the job's guard which files its options name, before it reads anything. */
 scull_status sc_guard_outputs(const sc_invocation *call);

@@ -1,15 +1,18 @@
 /* outputs.c: the files that each command writes. */
+#include "base/list.h"
 #include "jobs/jobs.h"
 #include "run/kept_files.h"
 
 static scull_status check_ending(const scull_host *host, sc_command command, const char *out) {
     static const char *const endings[][2] = {
-        [SC_PREDICT] = {".npz", ".csv"}, [SC_EXPORT] = {".onnx"}, [SC_REPORT] = {".html", ".htm"}};
-    const char *first = endings[command][0], *second = endings[command][1];
-    if (sc_path_ends_with(out, first) || (second && sc_path_ends_with(out, second)))
-        return SCULL_OK;
-    return sc_fail(host, SCULL_ERR_USAGE, "--out is '%s', but must end in %s%s%s", out, first,
-                   second ? " or " : "", second ? second : "");
+        [SC_PREDICT] = {".npz|.csv|.jsonl", ".npz or .csv, or .jsonl for answers"},
+        [SC_EXPORT] = {".onnx", ".onnx"},
+        [SC_REPORT] = {".html|.htm", ".html or .htm"}};
+    sc_entry ending;
+    for (const char *list = endings[command][0]; sc_next_entry(&list, '|', &ending);)
+        if (sc_path_ends_with(out, ending.chars)) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_USAGE, "--out is '%s', but must end in %s", out,
+                   endings[command][1]);
 }
 
 static scull_status add_exports(sc_guard *guard, const scull_host *host, const sc_config *given) {
@@ -31,10 +34,10 @@ static scull_status add_exports(sc_guard *guard, const scull_host *host, const s
 }
 
 scull_status sc_guard_outputs(const sc_invocation *call) {
- const sc_config *given = call->given;
- const scull_host *host = call->host;
- sc_guard *guard = call->guard;
- sc_command command = call->command;
+    const sc_config *given = call->given;
+    const scull_host *host = call->host;
+    sc_guard *guard = call->guard;
+    sc_command command = call->command;
     const char *out = given->output.path, *trace = given->output.trace;
     const char *run = given->model.name;
     if (out && (command == SC_PREDICT || command == SC_EXPORT || command == SC_REPORT))

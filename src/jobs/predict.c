@@ -21,7 +21,8 @@ static scull_status predict(const sc_setup *s) {
     int64_t samples = s->data->samples;
     prediction p = {s, .writer = s->task->type->prediction_writer};
     sc_describe_memory(s);
-    scull_status status = p.writer->open(s->task, sc_min(s->micro_batch_size, samples), path, &p.state);
+    scull_status status =
+        p.writer->open(s->task, sc_min(s->micro_batch_size, samples), path, &p.state);
     if (!status)
         status = sc_visit_outputs(s, (sc_split){.data = s->data}, SC_PREDICTION, write_batch, &p);
     if (!status) status = p.writer->commit(p.state);
@@ -39,9 +40,16 @@ scull_status sc_run_predict(const sc_invocation *call) {
     bool has_images = false;
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));
+    if (sc_path_ends_with(given->output.path, ".jsonl")) return sc_answer_prompts(call);
+    SC_TRY(sc_refuse_options(call->host, given, SC_GENERATION_OPTIONS,
+                             "with an --out that ends in .jsonl"));
+    if (type->run_on_arrays && given->language.tokenizer)
+        return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
     if (type->run_on_arrays) SC_TRY(sc_may_be_images(call->host, given->data.path, &has_images));
     if (!type->run_on_arrays || has_images)
         return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
     SC_TRY(sc_refuse_options(call->host, given, SC_IMAGE_OPTIONS, "to images"));
+    SC_TRY(sc_refuse_options(call->host, given, SC_SEQUENCE_OPTIONS | SC_CHAT_OPTIONS,
+                             "with --tokenizer"));
     return type->run_on_arrays(call->context, given, call->results);
 }

@@ -1,10 +1,10 @@
 /* report.c: one page about a run. The curves are its metrics. The rest is measured now, on a copy
  * of its model in memory. */
 #include "base/number.h"
+#include "bench/bench.h"
 #include "formats/json.h"
 #include "formats/page.h"
 #include "formats/quote.h"
-#include "bench/bench.h"
 #include "jobs/jobs.h"
 #include "run/build.h"
 #include "run/evaluate.h"
@@ -26,9 +26,9 @@ static const char *const charted[][2] = {{"loss", "test_loss"},
 
 typedef struct report {
     const sc_invocation *call;
- sc_stored_run stored; /* for the curves, which need no data */
- sc_schema schema;
- const sc_setup *setup;
+    sc_stored_run stored; /* for the curves, which need no data */
+    sc_schema schema;
+    const sc_setup *setup;
     const char *folder;
     sc_text page;
     sc_curve curves[SC_COUNT(charted)][2];
@@ -162,20 +162,22 @@ static scull_status add_time(report *r, const sc_batch *batch) {
 static scull_status add_chart(report *r) {
     const sc_setup *s = r->setup;
     sc_evaluation e;
-    scull_status status = sc_evaluate(s, s->test, (const sc_metric *[]){s->task->type->chart, NULL}, &e);
+    scull_status status =
+        sc_evaluate(s, s->test, (const sc_metric *[]){s->task->type->chart, NULL}, &e);
     if (!status && e.count) e.metrics[0]->draw(s->task, &e.states[0], &r->page);
     sc_evaluation_free(&e);
     return status;
 }
 
 static scull_status add_measures(report *r) {
-    sc_setup_request request = {SC_TRAINING, .run = r->folder, SC_REPLAY_RUN, .needs_data = true,
-                                .is_whole_run = true, .loads_weights = true};
+    sc_setup_request request = {SC_TRAINING,        .run = r->folder,     SC_REPLAY_RUN,
+                                .needs_data = true, .is_whole_run = true, .loads_weights = true};
     SC_TRY(sc_set_up(r->call, request, &r->setup));
     const sc_setup *s = r->setup;
     sc_describe_memory(s);
     if (s->test.data) SC_TRY(add_chart(r));
-    SC_TRY(add_memory(r, sc_min(s->config->train.batch_size, sc_split_samples((sc_split){.data = s->data}))));
+    SC_TRY(add_memory(
+        r, sc_min(s->config->train.batch_size, sc_split_samples((sc_split){.data = s->data}))));
     SC_TRY(sc_load_first_batch(s, &r->loader));
     SC_TRY(add_time(r, sc_loader_get(&r->loader, 0)));
     return sc_arrays_check(&s->data->store, s->host);
@@ -190,7 +192,8 @@ static scull_status write_page(report *r) {
     add_curves(r);
     scull_status status = add_measures(r);
     if (status == SCULL_ERR_FILE) { /* the data has moved, or no weights are saved yet */
-        sc_notice(call->host, "warning: the page has only the curves: %s", scull_error(call->context));
+        sc_notice(call->host, "warning: the page has only the curves: %s",
+                  scull_error(call->context));
         sc_text_add(&r->page, "<p>The model could not be measured: ");
         sc_add_page_text(&r->page, scull_error(call->context));
     } else if (status) {

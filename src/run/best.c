@@ -1,16 +1,16 @@
 #include "run/best.h"
 
+#include "formats/quote.h"
+
 #include <math.h>
 #include <string.h>
 
 static const char *criterion(const sc_config *config) {
-    return sc_is_set(config, SC_OPTION_BEST_BY) ? config->text[SC_OPTION_BEST_BY] : "loss";
+    return config->best.metric ? config->best.metric : "loss";
 }
 
-static bool is_asked(const sc_config *config) { return config->best.is_kept || config->best.patience; }
-
 scull_status sc_check_best_options(const sc_setup *s) {
-    if (is_asked(s->config) && !s->test.data)
+    if (sc_tracks_best(s->config) && !s->test.data)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--%s applies only with test data; add --test or --holdout",
                        s->config->best.patience ? "patience" : "keep-best");
@@ -19,13 +19,13 @@ scull_status sc_check_best_options(const sc_setup *s) {
             return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_USAGE,
                    "--best-by is %s, but this target has no such metric; leave it out",
-                   criterion(s->config));
+                   sc_printable_of(criterion(s->config)).chars);
 }
 
 void sc_note_evaluation(const sc_config *config, const sc_metric_values *values,
                         sc_position *position) {
     sc_best *best = &position->best;
-    if (!is_asked(config)) return;
+    if (!sc_tracks_best(config)) return;
     best->evaluations_since++;
     for (int i = 0; i < values->count; i++) {
         if (strcmp(values->metrics[i]->name, criterion(config)) != 0) continue;

@@ -1,4 +1,5 @@
-/* build.h: a set-up's model: the task's graph, the parameters that are trained, and the optimizer. */
+/* build.h: a set-up's model: the task's graph, the parameters that are trained, and the optimizer.
+ */
 #ifndef SC_BUILD_H
 #define SC_BUILD_H
 

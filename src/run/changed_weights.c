@@ -3,7 +3,6 @@
 #include "base/run_files.h"
 #include "formats/safetensors.h"
 
-
 /* Which a run always writes, and the user must remove. */
 static scull_status has_checksum(const scull_host *host, const char *path, bool *has) {
     sc_arrays arrays = {.region.host = host};
@@ -18,8 +17,8 @@ static scull_status has_checksum(const scull_host *host, const char *path, bool 
 }
 
 static scull_status is_changed(sc_weights_file file, scull_model *model, bool *is_so) {
- const scull_host *host = file.host;
- const char *path = file.path;
+    const scull_host *host = file.host;
+    const char *path = file.path;
     bool is_ours;
     *is_so = false;
     SC_TRY(has_checksum(host, path, &is_ours));
@@ -34,13 +33,15 @@ static scull_status is_changed(sc_weights_file file, scull_model *model, bool *i
 }
 
 scull_status sc_keep_changed_weights(sc_weights_file file, scull_model *model) {
- const scull_host *host = file.host;
- sc_path kept;
+    const scull_host *host = file.host;
+    sc_path kept;
     bool is_so = false;
     if (sc_file_exists(host, file.path)) SC_TRY(is_changed(file, model, &is_so));
     if (!is_so) return SCULL_OK;
     int number = 0;
-    do kept = sc_path_beside(file.path, sc_path_format("model.changed.%d.safetensors", ++number).chars);
+    do
+        kept = sc_path_beside(file.path,
+                              sc_path_format("model.changed.%d.safetensors", ++number).chars);
     while (sc_file_exists(host, kept.chars));
     SC_TRY(sc_file_rename(host, file.path, kept.chars));
     sc_notice(host,

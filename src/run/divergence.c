@@ -2,7 +2,6 @@
 
 #include "run/memory.h"
 
-
 #include <math.h>
 
 enum { MOST_BATCHES = 10 };
@@ -22,7 +21,8 @@ static scull_status try_batches(const sc_setup *s, sc_loader *loader, bool *has_
 scull_status sc_has_diverged(const sc_setup *s, sc_split training, bool *has_diverged) {
     int64_t samples = sc_split_samples(training), batch = sc_min(s->micro_batch_size, samples);
     *has_diverged = false;
-    if (sc_plan_limit(s->config)) { /* which a step may meet, and an evaluation with its outputs not */
+    if (sc_plan_limit(
+            s->config)) { /* which a step may meet, and an evaluation with its outputs not */
         scull_plan_info plan;
         SC_TRY(sc_plan_batch(s, SC_EVALUATION, batch, batch, &plan));
         if (plan.arena_bytes + plan.tensor_bytes > sc_plan_limit(s->config)) return SCULL_OK;

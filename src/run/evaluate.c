@@ -97,6 +97,9 @@ static scull_status join_records(const sc_setup *s, int size, sc_metric_state *s
 
 static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_t samples) {
     const sc_setup *s = e->setup;
+    if (e->count == SC_MOST_METRICS)
+        return sc_fail(s->host, SCULL_ERR_UNSUPPORTED, "a task may have %d metrics at most",
+                       SC_MOST_METRICS);
     sc_metric_state *state = &e->states[e->count];
     e->metrics[e->count++] = metric;
     state->sum_count = metric->sum_count ? metric->sum_count(s->task) : 0;
@@ -109,7 +112,8 @@ static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_
 
 static scull_status update_metrics(void *evaluation, const sc_batch_outputs *outputs) {
     sc_evaluation *e = evaluation;
-    for (int i = 0; i < e->count; i++) e->metrics[i]->update(e->setup->task, outputs, &e->states[i]);
+    for (int i = 0; i < e->count; i++)
+        e->metrics[i]->update(e->setup->task, outputs, &e->states[i]);
     return SCULL_OK;
 }
 

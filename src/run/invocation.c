@@ -8,6 +8,7 @@ scull_status sc_call_back(const sc_invocation *call, scull_progress progress) {
     progress.size = sizeof progress;
     bool goes_on = !call->options.progress || call->options.progress(call->options.user, &progress);
     if (sc_is_forked(call))
-        return sc_fail(call->host, SCULL_ERR_USAGE, "a job goes on only in the process that began it");
+        return sc_fail(call->host, SCULL_ERR_USAGE,
+                       "a job goes on only in the process that began it");
     return goes_on ? SCULL_OK : sc_fail(call->host, SCULL_ERR_CANCELLED, "stopped, as asked");
 }

@@ -1,4 +1,5 @@
-/* invocation.h: one call of a command: who made it, with which options, and where its results go. */
+/* invocation.h: one call of a command: who made it, with which options, and where its results go.
+ */
 #ifndef SC_INVOCATION_H
 #define SC_INVOCATION_H
 

@@ -30,10 +30,10 @@ static fact fact_of(const char *text) {
 
 static fact fact_of_data(const sc_dataset *data) {
     if (!data || !data->samples) return fact_of(NULL);
- fact f = {.hash = sc_dataset_checksum(data)};
+    fact f = {.hash = sc_dataset_checksum(data)};
 
-        snprintf(f.text, sizeof f.text, "%" PRId64 " samples with the checksum %016" PRIx64,
-                 data->samples, f.hash);
+    snprintf(f.text, sizeof f.text, "%" PRId64 " samples with the checksum %016" PRIx64,
+             data->samples, f.hash);
     return f;
 }
 
@@ -164,9 +164,9 @@ void sc_describe_replicas(const sc_setup *s) {
         snprintf(where, sizeof where, " on %d machine%s", machines, machines == 1 ? "" : "s");
     sc_notice(s->host, "replicas %d%s, through %s; a silence of %g s ends the job", comm->count,
               where,
-              !comm->transport ? "NCCL"
-              : comm->placements    ? "MPI"
-                               : "threads",
+              !comm->transport   ? "NCCL"
+              : comm->placements ? "MPI"
+                                 : "threads",
               comm->timeout);
     if (comm->device->host_memory && here && sc_environment("OMPI_MCA_orte_bound_at_launch") &&
         here * sc_usable_cores() < sc_machine_cores())

@@ -86,7 +86,7 @@ static scull_status fit_task(owner *o, const sc_summary *summary) {
     const scull_host *host = o->setup.host;
     sc_choose_task(&o->task);
     const sc_task_type *type = o->task.type;
-    if (o->request.phase == SC_GENERATION && !type->codec)
+    if (o->request.phase == SC_GENERATION && !type->encode_prompt)
         return sc_fail(host, SCULL_ERR_USAGE,
                        "%s: it was not trained on text; give a run of gpt-mini or gpt2 on a text "
                        "file, or one with --tokenizer",
@@ -122,21 +122,21 @@ static scull_status request_data(owner *o) {
     const sc_config *config = &o->draft.config;
     bool is_training = o->request.phase == SC_TRAINING;
     sc_data_request *request = &o->data_request;
-    *request = (sc_data_request){.path = config->data.path,
-                                 .encoding = config->data.encoding,
-                                 .test_split = !is_training,
-                                 .with_target = o->request.phase != SC_PREDICTION,
-                                 .holdout = is_training ? config->data.holdout : 0,
-                                 .seed = (uint64_t)config->seed,
-                                 .table = {config->table.target, config->table.numeric,
-                                           config->table.categorical, config->table.drop,
-                                           config->table.decimal, config->table.date_order,
-                                           .is_raw = false},
-                                 .image = {.skips_unreadable = config->image.skips_unreadable,
-                                           .continues_run = is_training,
-                                           .threads = o->setup.context->threads},
-                                 .text.is_tokenized = sc_is_tokenized(config, &o->schema),
-                                 .loss = (sc_loss)config->loss.kind};
+    *request = (sc_data_request){
+        .path = config->data.path,
+        .encoding = config->data.encoding,
+        .test_split = !is_training,
+        .with_target = o->request.phase != SC_PREDICTION,
+        .holdout = is_training ? config->data.holdout : 0,
+        .seed = (uint64_t)config->seed,
+        .table = {config->table.target, config->table.numeric, config->table.categorical,
+                  config->table.drop, config->table.decimal, config->table.date_order,
+                  .is_raw = false},
+        .image = {.skips_unreadable = config->image.skips_unreadable,
+                  .continues_run = is_training,
+                  .threads = o->setup.context->threads},
+        .text = {sc_is_tokenized(config, &o->schema), .resumes = config->train.resumes},
+        .loss = (sc_loss)config->loss.kind};
     sc_entry word;
     for (const char *list = config->image.augment; sc_next_entry(&list, ',', &word);) {
         int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);

@@ -3,12 +3,12 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
-#include "runtime/async_copy.h"
 #include "run/best.h"
 #include "run/divergence.h"
 #include "run/replicas.h"
 #include "run/trace.h"
 #include "run/update.h"
+#include "runtime/async_copy.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -92,7 +92,8 @@ static scull_status report(trainer *t, metrics_line *line, int64_t samples) {
 static bool evaluation_is_due(const trainer *t, int64_t step) {
     int64_t every = t->setup->config->train.eval_every;
     return t->setup->test.data && step > t->position.evaluated &&
-           (step == t->setup->total_steps || step % (every ? every : t->setup->steps_per_epoch) == 0);
+           (step == t->setup->total_steps ||
+            step % (every ? every : t->setup->steps_per_epoch) == 0);
 }
 
 static bool save_is_due(const trainer *t, int64_t step) {
@@ -106,7 +107,8 @@ static bool takes_results_late(const trainer *t) {
     const sc_setup *s = t->setup;
     return sc_has_streams(s->context) && scull_replica_count(s->context) == 1 &&
            !t->tracer.steps_left &&
-           sc_min(t->setup->config->train.batch_size, sc_split_samples(t->training)) <= s->micro_batch_size;
+           sc_min(t->setup->config->train.batch_size, sc_split_samples(t->training)) <=
+               s->micro_batch_size;
 }
 
 static scull_status start_step(trainer *t, const sc_batch *batch) {
@@ -182,7 +184,8 @@ static bool has_moved(const trainer *t) {
 
 static scull_status save(trainer *t, bool is_last) {
     if (!has_moved(t))
-        return is_last && t->position.step ? sc_run_folder_update_model(t->run, t->setup) : SCULL_OK;
+        return is_last && t->position.step ? sc_run_folder_update_model(t->run, t->setup)
+                                           : SCULL_OK;
     t->is_saving = true;
     SC_TRY(sc_run_folder_save(t->run, t->setup, t->position, is_last));
     t->saved = t->position;
@@ -254,7 +257,8 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
         if (!t->samples_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t, false));
         int64_t before = t->position.step;
         scull_status status = take_step(t, loader);
-        bool is_ahead = t->samples_ahead && t->position.step > before && !sc_is_forked(t->setup->call);
+        bool is_ahead =
+            t->samples_ahead && t->position.step > before && !sc_is_forked(t->setup->call);
         if (status && is_ahead) { /* that step counts too */
             t->last_step = t->position.step + 1;
             SC_TRY(take_step(t, loader));
@@ -304,10 +308,11 @@ static void report_results(trainer *t, int64_t first_step, double seconds) {
         sc_notice(s->host, "%" PRId64 " of %" PRId64 " steps made no update", t->skipped,
                   step - first_step);
     sc_text_add(&s->results->text, "%s: %s at step %" PRId64 " of %" PRId64 "%s\n",
-                sc_printable_path(t->run->path).chars, has_ended ? "finished" : "saved", step, total,
-                has_ended ? "" : "; --resume goes on");
+                sc_printable_path(t->run->path).chars, has_ended ? "finished" : "saved", step,
+                total, has_ended ? "" : "; --resume goes on");
     if (t->run->is_ours && !sc_run_is_in_place(s->call->guard))
-        sc_text_add(&s->results->text, "its folder was moved meanwhile, and the run has gone with it\n");
+        sc_text_add(&s->results->text,
+                    "its folder was moved meanwhile, and the run has gone with it\n");
     sc_report_best(s, &t->position, &t->metrics);
     if (t->metrics.count) sc_report_metrics(s->results, &t->metrics);
 }
@@ -315,9 +320,13 @@ static void report_results(trainer *t, int64_t first_step, double seconds) {
 scull_status sc_train(const sc_setup *s, sc_run_folder *run, const sc_run_facts *facts,
                       sc_position position, double started_at) {
     int64_t stop = s->config->train.stop_after;
-    trainer t = {s, run, facts, .training = {s->data, false},
+    trainer t = {s,
+                 run,
+                 facts,
+                 .training = {s->data, false},
                  .last_step = stop ? sc_min(stop, s->total_steps) : s->total_steps,
-                 .position = position, .saved = position};
+                 .position = position,
+                 .saved = position};
     stop_if_out_of_patience(&t);
     scull_status status = train(&t);
     if (!status && s->test.data && !t.metrics.count) status = sc_measure(s, s->test, &t.metrics);

@@ -95,6 +95,7 @@ static bool describe_data(const exporter *e, scull_graph *before, scull_graph *a
     if (schema->is_text && !schema->has_tokenizer)
         failed |= json_object_set_new(metadata, SC_TOKENS_KEY, json_string("bytes"));
     if (schema->has_tokenizer) failed |= !describe_chat(e->config, metadata);
+    if (schema->chat) failed |= json_object_set(metadata, SC_CHAT_KEY, schema->chat);
     if (schema->has_pixels) scale_pixels(e, before);
     if (schema->image.height)
         failed |= json_object_set_new(metadata, SC_IMAGE_KEY, normalise_images(e, before));

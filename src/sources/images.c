@@ -42,9 +42,11 @@ scull_status sc_apply_image_options(const sc_model_source *s, sc_image_rules *ru
     double share = config->image.center_crop;
     if (sc_is_set(config, SC_OPTION_CENTER_CROP) && (share < 0.01 || share > 1))
         return refuse(s, SC_OPTION_CENTER_CROP, "from 0.01 to 1");
-    if (sc_is_set(config, SC_OPTION_CENTER_CROP)) sc_set_center_crop(rules, SC_SHORTEST_EDGE, share);
+    if (sc_is_set(config, SC_OPTION_CENTER_CROP))
+        sc_set_center_crop(rules, SC_SHORTEST_EDGE, share);
     if (!parse_channels(config->image.mean, rules, rules->mean))
-        return refuse(s, SC_OPTION_MEAN, "one number, or one for each channel, for pixels from 0 to 1");
+        return refuse(s, SC_OPTION_MEAN,
+                      "one number, or one for each channel, for pixels from 0 to 1");
     if (!parse_channels(config->image.std, rules, rules->std))
         return refuse(s, SC_OPTION_STD, "one number above 0, or one for each channel");
     if (sc_image_rules_are_sane(rules)) return SCULL_OK;
@@ -90,11 +92,11 @@ scull_status sc_follow_image_config(const sc_model_source *s, const char *weight
 }
 
 /* Cameras and scanners store 10 or 12 bits in 16, which would all be nearly black. */
-static void follow_deep_bits(const sc_model_source *s, int bits, bool may_change, sc_image_rules *rules) {
+static void follow_deep_bits(const sc_model_source *s, int bits, bool may_change,
+                             sc_image_rules *rules) {
     enum { MOST_SHORT = 14 };
     int white = (1 << sc_max(bits, 8)) - 1;
-    if (!bits || bits > MOST_SHORT || s->config->image.mean || s->config->image.std)
-        return;
+    if (!bits || bits > MOST_SHORT || s->config->image.mean || s->config->image.std) return;
     if (may_change)
         rules->deep_white = white;
     else
@@ -105,7 +107,8 @@ static void follow_deep_bits(const sc_model_source *s, int bits, bool may_change
 }
 
 void sc_adopt_image_rules(const sc_model_source *s, const sc_data_request *request,
-                          sc_image_rules rules, int deep_bits, const char *input, sc_schema *schema) {
+                          sc_image_rules rules, int deep_bits, const char *input,
+                          sc_schema *schema) {
     bool is_training = !request->test_split;
     if (is_training) rules.is_first_version = false;
     follow_deep_bits(s, deep_bits, is_training, &rules);

@@ -19,7 +19,8 @@ scull_status sc_follow_image_config(const sc_model_source *source, const char *w
 scull_status sc_apply_image_options(const sc_model_source *source, sc_image_rules *rules);
 /* Gives the schema the rules, and its one input. deep_bits: as in the summary, or 0. */
 void sc_adopt_image_rules(const sc_model_source *source, const sc_data_request *request,
-                          sc_image_rules rules, int deep_bits, const char *input, sc_schema *schema);
+                          sc_image_rules rules, int deep_bits, const char *input,
+                          sc_schema *schema);
 /* Gives the schema the classes that the config.json beside `weights` names, if it has none. */
 scull_status sc_name_image_classes(sc_model_source *source, const char *weights, int64_t outputs,
                                    bool folders_are_numbers, sc_schema *schema);

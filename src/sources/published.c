@@ -68,5 +68,6 @@ scull_status sc_read_model_labels(sc_region *region, const char *file, sc_model_
             status = SCULL_ERR_MEMORY;
     json_decref(config);
     SC_TRY(status);
-    return (labels->path = sc_region_format(region, "%s", path.chars)) ? SCULL_OK : SCULL_ERR_MEMORY;
+    return (labels->path = sc_region_format(region, "%s", path.chars)) ? SCULL_OK
+                                                                       : SCULL_ERR_MEMORY;
 }

@@ -60,7 +60,9 @@ scull_status sc_expand_timed_workload(sc_draft *draft) { return expand(draft, tr
 scull_status sc_workload_schema(const sc_model_spec *spec, const sc_config *config,
                                 int64_t sequence_length, sc_schema *schema) {
     const workload *w = workloads;
-    while (w->model != spec->model) w++;
+    while (w < workloads + SC_COUNT(workloads) && w->model != spec->model) w++;
+    if (w == workloads + SC_COUNT(workloads))
+        return sc_require_option(schema->region.host, config, SC_OPTION_DATA);
     if (sequence_length)
         return sc_schema_set_tokens(schema, sequence_length,
                                     spec->vocab ? spec->vocab : w->classes);

@@ -14,17 +14,20 @@ static bool matches_tokens(const sc_signature *signature, const sc_config *confi
     return signature->is_language_model;
 }
 
-static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request) {
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request) {
     int64_t length = sc_elements(&schema->inputs[0].sample);
     (void)summary, (void)request;
     SC_TRY(sc_default_integer(draft, SC_FROM_TASK, SC_OPTION_CONTEXT, length));
     if (task->config->language.sequence_length != length)
         return sc_fail(task->host, SCULL_ERR_USAGE,
-                       "--context is %" PRId64 ", but the arrays, or the run that this starts from, "
+                       "--context is %" PRId64
+                       ", but the arrays, or the run that this starts from, "
                        "have %" PRId64 " tokens in a sample; leave it out",
                        task->config->language.sequence_length, length);
-    SC_TRY(sc_check_language_options(task, !task->source->signature.is_language_model));
+    SC_TRY(sc_check_language_options(task));
+    task->vocabulary = SC_BYTE_VALUES;
+    SC_TRY(sc_default_generation(draft));
     return sc_fit_supervised(task, draft);
 }
 
@@ -33,42 +36,28 @@ static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
                                   : sc_build_classifier(task, g, phase);
 }
 
-/* ---- Generation ---- */
-
-static int64_t vocabulary(const sc_task *task) {
-    (void)task;
-    return SC_BYTE_VALUES;
-}
-
-static scull_status encode_prompt(const sc_task *task, const char *prompt, sc_dialogue *tokens) {
-    SC_TRY(sc_require_option(task->host, task->config, SC_OPTION_PROMPT));
-    while (*prompt) sc_dialogue_add_token(tokens, (uint8_t)*prompt++);
-    return tokens->status;
-}
-
-static bool ends_text(const sc_task *task, uint32_t token) {
-    (void)task, (void)token;
-    return false;
-}
-
-static scull_status decode(const sc_task *task, const sc_dialogue *tokens, int64_t given,
-                           int64_t count, sc_results *results) {
-    char *bytes = sc_alloc(task->host, (size_t)count + 1, 1);
-    (void)given;
-    if (!bytes) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; i < count; i++) bytes[i] = (char)tokens->tokens[i];
-    sc_add_harmless_text(&results->text, bytes, bytes + count);
-    sc_free(task->host, bytes);
+static scull_status encode_prompt(const sc_task *task, json_t *record, sc_region *region,
+                                  sc_encoded_record *prompt) {
+    const json_t *text = json_object_get(record, "prompt");
+    size_t count = json_string_length(text);
+    if (!count)
+        return sc_fail(
+            task->host, SCULL_ERR_USAGE,
+            "a model of bytes only continues a text, so it needs a --prompt that is not empty");
+    uint32_t *tokens = sc_region_alloc(region, count, sizeof *tokens);
+    if (!tokens) return SCULL_ERR_MEMORY;
+    for (size_t i = 0; i < count; i++) tokens[i] = (uint8_t)json_string_value(text)[i];
+    *prompt = (sc_encoded_record){SC_TEXT_RECORD, tokens, (int64_t)count, .is_plain = true};
     return SCULL_OK;
 }
 
-static const sc_text_codec codec = {"bytes", vocabulary, encode_prompt, ends_text, decode};
-
-#define AS_A_CLASSIFIER \
-    .defaults = SC_USUAL_DEFAULTS, .option_groups = SC_SEQUENCE_OPTIONS, .fit = fit, .build = build, \
-    .metrics = sc_classification_metrics, .chart = &sc_metric_confusion, .predict = sc_predict_class, \
-    .prediction_writer = &sc_array_predictions
+#define AS_A_CLASSIFIER                                                                            \
+    .defaults = SC_USUAL_DEFAULTS, .option_groups = SC_SEQUENCE_OPTIONS, .fit = fit,               \
+    .build = build, .metrics = sc_classification_metrics, .chart = &sc_metric_confusion,           \
+    .predict = sc_predict_class, .prediction_writer = &sc_array_predictions,                       \
+    .preview = sc_preview_features
 
 const sc_task_type sc_task_byte_lm = {
-    .name = "byte-lm", .matches = matches_bytes, .codec = &codec, AS_A_CLASSIFIER};
-const sc_task_type sc_task_token_lm = {.name = "token-lm", .matches = matches_tokens, AS_A_CLASSIFIER};
+    .name = "byte-lm", .matches = matches_bytes, .encode_prompt = encode_prompt, AS_A_CLASSIFIER};
+const sc_task_type sc_task_token_lm = {
+    .name = "token-lm", .matches = matches_tokens, AS_A_CLASSIFIER};

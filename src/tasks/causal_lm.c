@@ -1,10 +1,11 @@
 /* causal_lm.c: a language model learns each next token of texts and chats. */
+#include "formats/json.h"
 #include "tasks/tasks.h"
 
 #include <stdio.h>
-#include <string.h>
 
-static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+static bool matches(const sc_signature *signature, const sc_config *config,
+                    const sc_schema *schema) {
     (void)signature;
     return sc_is_tokenized(config, schema);
 }
@@ -22,8 +23,26 @@ static scull_status choose_sequence_length(const sc_task *task, sc_draft *draft)
                    signature->fixed_length == most ? "just" : "at most", most);
 }
 
-static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request) {
+/* Only --context or the model cuts a chat. A text is cut anyway, by default into shorter windows.
+ */
+static scull_status choose_window(const sc_task *task, const sc_draft *draft, sc_schema *schema,
+                                  int64_t *window) {
+    enum { USUAL_WINDOW = 512 };
+    sc_origin origin = draft->origin[SC_OPTION_CONTEXT];
+    int64_t stored = json_integer_value(json_object_get(schema->chat, "window"));
+    *window = task->config->language.sequence_length;
+    if (!schema->chat || task->source->signature.fixed_length) return SCULL_OK;
+    if (origin != SC_FROM_USER && origin != SC_FROM_RUN) *window = sc_min(*window, USUAL_WINDOW);
+    if (stored > 0 &&
+        (origin == SC_FROM_RUN || (task->source->stored && task->config->train.resumes)))
+        *window = sc_min(*window, stored);
+    return json_object_set_new(schema->chat, "window", json_integer(*window))
+               ? sc_json_out_of_memory(task->host)
+               : SCULL_OK;
+}
+
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request) {
     const sc_config *config = task->config;
     SC_TRY(sc_require_option(task->host, config, SC_OPTION_TOKENIZER));
     if (schema->is_fitted && !schema->has_tokenizer)
@@ -33,22 +52,20 @@ static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draf
     if (config->loss.class_weights)
         return sc_fail(task->host, SCULL_ERR_USAGE,
                        "--class-weights does not apply to a tokenizer's tokens; leave it out");
-    SC_TRY(sc_check_language_options(task, false));
+    SC_TRY(sc_check_language_options(task));
     SC_TRY(sc_require_loss(task, draft, SC_LOSS_CROSS_ENTROPY));
     SC_TRY(choose_sequence_length(task, draft));
-    SC_TRY(scull_tokenizer_open(task->source->context, task->tokenizer_path, &task->chat.tokenizer));
-    SC_TRY(sc_choose_chat_format(task, draft, !summary || summary->begins_with_chat));
-
-    request->text.chat = &task->chat;
+    SC_TRY(sc_open_chat(task, draft, schema));
+    SC_TRY(choose_window(task, draft, schema, &request->text.window));
+    request->text.chat = task->chat;
     request->text.has_fixed_length = task->source->signature.fixed_length > 0;
     request->sequence_length = config->language.sequence_length;
     /* The output is each sample's count of tokens that were predicted right. */
     task->head = (sc_model_head){SC_LOSS_CROSS_ENTROPY, sc_dense(SCULL_F32, 0, NULL), 1};
     if (summary) return SCULL_OK;
-    sc_schema_set_sequences(schema,
-                            schema->is_fitted ? sc_elements(&schema->target.sample)
-                                              : request->sequence_length,
-                            scull_tokenizer_size(task->chat.tokenizer));
+    int64_t length = schema->is_fitted ? sc_elements(&schema->target.sample) : request->text.window;
+    if (task->source->signature.fixed_length) length = request->sequence_length;
+    sc_schema_set_sequences(schema, sc_min(length, request->sequence_length), task->vocabulary);
     return SCULL_OK;
 }
 
@@ -60,13 +77,12 @@ static scull_status describe_data(const sc_task *task, sc_results *results) {
     for (int i = 0, at = 0; i < lengths->bucket_count; i++)
         at += sprintf(buckets + at, "%s%" PRId64, i ? ", " : "", lengths->buckets[i]);
     sc_notice(task->host, "lengths  samples are padded to %s tokens", buckets);
-    if (task->data->has_chats) return sc_chat_notice(&task->chat, task->host);
+    if (task->data->has_chats) return task->chat->template ? sc_chat_notice(task->chat) : SCULL_OK;
     sc_notice(task->host, "text     it is plain text, so the loss is on every token");
     return SCULL_OK;
 }
 
-static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
-    if (phase == SC_GENERATION) return sc_build_next_token(task, g);
+static scull_status build_loss(const sc_task *task, scull_graph *g, sc_phase phase) {
     int64_t fixed = task->source->signature.fixed_length, shape[2];
     shape[0] = scull_unknown(g, "batch");
     shape[1] = fixed ? fixed : scull_unknown(g, "length");
@@ -88,39 +104,38 @@ static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
     return SCULL_OK;
 }
 
-/* ---- Generation ---- */
-
-static int64_t vocabulary(const sc_task *task) { return task->schema->id_rows; }
-
-static scull_status encode_prompt(const sc_task *task, const char *prompt, sc_dialogue *tokens) {
-    if (!prompt) sc_notice(task->host, "the prompt is empty; give one with --prompt");
-    sc_dialogue_add_turn(tokens, "user", prompt ? prompt : "");
-    sc_dialogue_ask(tokens);
-    return tokens->status;
-}
-
-static bool ends_text(const sc_task *task, uint32_t token) { return token == task->chat.end; }
-
-/* With a template the answer alone is shown, and otherwise the prompt too. */
-static scull_status decode(const sc_task *task, const sc_dialogue *tokens, int64_t given,
-                           int64_t count, sc_results *results) {
-    bool is_answer = strcmp(task->config->language.template, "none") != 0;
-    int64_t first = is_answer ? given : 0;
-    int64_t *ids = sc_alloc(task->host, (size_t)(count - first) + 1, sizeof *ids);
-    const char *text;
-    size_t size;
-    if (!ids) return SCULL_ERR_MEMORY;
-    for (int64_t i = first; i < count; i++) ids[i - first] = tokens->tokens[i];
-    scull_status status = scull_decode(task->chat.tokenizer, ids, count - first, NULL, &text, &size);
-    sc_free(task->host, ids);
-    SC_TRY(status);
-    sc_add_result(results, "cache", json_boolean(task->source->signature.has_kv_cache));
-    sc_add_harmless_text(&results->text, text + (is_answer && tokens->pending.length && *text == ' '),
-                         text + size);
+static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
+    SC_TRY(phase == SC_GENERATION ? sc_build_next_token(task, g) : build_loss(task, g, phase));
+    /* Frozen weights stay in the 16 bits that they were published in. */
+    if (phase == SC_GENERATION || phase == SC_EVALUATION)
+        scull_set_parameters(g, "*", SCULL_PARAMETER_TRAINED, 0);
     return SCULL_OK;
 }
 
-static const sc_text_codec codec = {"tokens", vocabulary, encode_prompt, ends_text, decode};
+static scull_status encode_prompt(const sc_task *task, json_t *record, sc_region *region,
+                                  sc_encoded_record *prompt) {
+    (void)region;
+    return sc_encode_record(task->chat, record, true, prompt);
+}
+
+/* The labels lie beside their own ids, as in Transformers. */
+static scull_status preview(const sc_task *task, int64_t index, json_t *json, sc_text *text) {
+    int64_t length;
+    const uint32_t *tokens = sc_tokens_of(task->data, index, &length);
+    json_t *ids = json_array(), *labels = json_array();
+    bool failed = false;
+    for (int64_t i = 0; i <= length; i++) {
+        json_int_t id = tokens[i] & ~SC_COUNTED_TOKEN;
+        failed |= json_array_append_new(ids, json_integer(id));
+        failed |= json_array_append_new(
+            labels, json_integer(tokens[i] & SC_COUNTED_TOKEN ? id : SCULL_IGNORED_LABEL));
+    }
+    failed |= json_object_set_new(json, SC_TOKEN_IDS, ids);
+    failed |= json_object_set_new(json, "labels", labels);
+    if (failed) return sc_json_out_of_memory(task->host);
+    return sc_add_marked_text(task->chat->tokenizer, tokens, length + 1, "⟦", "⟧", text);
+}
+
 static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_token_accuracy, NULL};
 
 const sc_task_type sc_task_causal_lm = {
@@ -134,4 +149,5 @@ const sc_task_type sc_task_causal_lm = {
     .describe_data = describe_data,
     .build = build,
     .metrics = metrics,
-    .codec = &codec};
+    .encode_prompt = encode_prompt,
+    .preview = preview};

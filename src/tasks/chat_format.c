@@ -1,50 +1,87 @@
-/* chat_format.c: the template and the end token, from the files beside the tokenizer. */
+/* chat_format.c: a language model's template, its end tokens and its defaults for sampling. They
+ * come from the files that are published with it when a run begins, and from the run after that. */
+#include "base/number.h"
+#include "base/os.h"
+#include "data/utf8_file.h"
 #include "formats/quote.h"
+#include "sources/hf/generation.h"
 #include "sources/published.h"
 #include "tasks/tasks.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <string.h>
 
-/* A Jinja template's default system message is the one that it spells out as plain text. */
-static scull_status find_system(sc_draft *draft, const char *jinja, int64_t size) {
-    const char *text = sc_region_format(&draft->region, "%.*s", (int)size, jinja);
-    if (!text) return SCULL_ERR_MEMORY;
-    while ((text = strstr(text, SC_CHATML_START "system"))) {
-        text += strlen(SC_CHATML_START "system");
-        text += *text == '\n' ? 1 : !strncmp(text, "\\n", 2) ? 2 : 0;
-        size_t length = strcspn(text, "<{}'\"\\");
-        if (!length || strncmp(text + length, SC_CHATML_END, strlen(SC_CHATML_END)) != 0) continue;
-        text = sc_region_format(&draft->region, "%.*s", (int)length, text);
-        return text ? sc_default_option(draft, SC_FROM_TASK, SC_OPTION_SYSTEM, text) : SCULL_ERR_MEMORY;
-    }
-    return SCULL_OK;
+/* Keys that this file adds to a description. */
+#define GENERATION "generation_config"
+#define END_IDS "eos_token_id" /* of config.json */
+
+static sc_date today(void) {
+    sc_date date;
+    sc_local_date(&date.year, &date.month, &date.day);
+    return date;
 }
+
+/* ---- The description ---- */
+
+/* The whole file, or with `key` that member of it. */
+static scull_status add_published(const sc_task *task, const char *name, const char *key,
+                                  json_t *description) {
+    const char *places[] = {task->source->signature.published, task->config->language.tokenizer};
+    json_t *json = NULL;
+    sc_path path;
+    for (int i = 0; i < SC_COUNT(places) && !json; i++)
+        SC_TRY(sc_read_json_beside(task->host, places[i], name, &path, &json));
+    json_t *value = key ? json_object_get(json, key) : json;
+    bool failed = value && json_object_set(description, key ? key : GENERATION, value);
+    json_decref(json);
+    return failed ? sc_json_out_of_memory(task->host) : SCULL_OK;
+}
+
+static scull_status describe(const sc_task *task, sc_schema *schema) {
+    const char *exported = task->source->signature.chat;
+    if (exported) {
+        SC_TRY(
+            sc_json_load(task->host, exported, (int64_t)strlen(exported), 0, NULL, &schema->chat));
+        if (json_is_object(schema->chat)) return SCULL_OK;
+        return sc_fail(task->host, SCULL_ERR_DATA,
+                       "%s: its chat template is damaged; export the model again",
+                       task->source->signature.name);
+    }
+    SC_TRY(sc_chat_describe(task->host, task->config->language.tokenizer, today(), &schema->chat));
+    if (task->source->uses_run) return SCULL_OK; /* of version 1, which had no more than that */
+    SC_TRY(add_published(task, "generation_config.json", NULL, schema->chat));
+    return add_published(task, "config.json", END_IDS, schema->chat);
+}
+
+static scull_status read_template(const sc_task *task, const char *path, json_t *description) {
+    sc_blob file;
+    SC_TRY(sc_read_as_utf8(task->host, path, NULL, &file));
+    const char *source =
+        sc_region_format(&task->chat->region, "%.*s",
+                         (int)sc_min(file.size, SC_JINJA_LONGEST_SOURCE + 1), file.data);
+    sc_blob_free(task->host, &file);
+    json_object_del(description, "plain_pairs");
+    return source ? sc_chat_describe_other(task->host, description, source, today())
+                  : SCULL_ERR_MEMORY;
+}
+
+/* ---- End tokens ---- */
 
 static bool is_token(const sc_task *task, const char *name) {
-    return name && scull_token_id(task->chat.tokenizer, name) >= 0;
+    return name && scull_token_id(task->chat->tokenizer, name) >= 0;
 }
 
-static scull_status choose_template(const sc_task *task, sc_draft *draft, const json_t *config, bool may_chat) {
-    bool is_chatml = may_chat && is_token(task, SC_CHATML_START) && is_token(task, SC_CHATML_END);
-    SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_TEMPLATE, is_chatml ? "chatml" : "none"));
-    const json_t *jinja = json_object_get(config, "chat_template");
-    if (!is_chatml) return SCULL_OK;
-    if (json_is_string(jinja))
-        return find_system(draft, json_string_value(jinja), (int64_t)json_string_length(jinja));
-    sc_path path = sc_path_beside(task->config->language.tokenizer, "chat_template.jinja");
-    sc_blob file;
-    if (!sc_file_exists(draft->region.host, path.chars)) return SCULL_OK;
-    SC_TRY(sc_map_file(task->host, path.chars, &file));
-    scull_status status = find_system(draft, file.data, sc_min(file.size, INT32_MAX));
-    sc_blob_free(task->host, &file);
-    return status;
-}
-
-static scull_status choose_end(sc_task *task, sc_draft *draft, const json_t *config) {
-    const json_t *own = json_object_get(config, "eos_token");
-    if (json_is_object(own)) own = json_object_get(own, "content");
-    const char *const names[] = {task->chat.is_chatml ? SC_CHATML_END : NULL, json_string_value(own),
-                                 "<|endoftext|>", "<|end_of_text|>", "</s>"};
+/* listed: the first that the model's configs give; or NULL. */
+static scull_status choose_end(sc_task *task, sc_draft *draft, const json_t *description,
+                               const char *listed) {
+    const json_t *own =
+        json_object_get(json_object_get(description, "special_tokens"), "eos_token");
+    const char *const names[] = {task->chat->format.is_chatml ? SC_CHATML_END : NULL,
+                                 json_string_value(own),
+                                 listed,
+                                 "<|endoftext|>",
+                                 "<|end_of_text|>",
+                                 "</s>"};
     for (int i = 0; i < SC_COUNT(names); i++)
         if (is_token(task, names[i]))
             SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_END_TOKEN, names[i]));
@@ -55,22 +92,95 @@ static scull_status choose_end(sc_task *task, sc_draft *draft, const json_t *con
                        task->config->language.tokenizer,
                        end ? "spelt " : "that is known to end a text",
                        sc_printable_of(end ? end : "").chars);
-    task->chat.end = scull_token_id(task->chat.tokenizer, end);
+    task->chat->end = scull_token_id(task->chat->tokenizer, end);
     return SCULL_OK;
 }
 
-scull_status sc_choose_chat_format(sc_task *task, sc_draft *draft, bool may_chat) {
+/* A marker that is no special token may share a token with the words before it. */
+static scull_status list_ends(sc_task *task, const sc_hf_generation *published) {
+    sc_chat *chat = task->chat;
+    sc_turn_end turn = sc_chat_turn_end(chat->template);
+    int64_t count = published->end_token_count;
+    int64_t *ids = sc_region_alloc(&chat->region, (size_t)count + 2, sizeof *ids);
+    if (!ids) return SCULL_ERR_MEMORY;
+    for (int64_t i = 0; i < count; i++) ids[i] = published->end_tokens[i];
+    ids[count++] = chat->end;
+    if (turn.token >= 0) ids[count++] = turn.token;
+    task->end_tokens = ids, task->end_token_count = count;
+    const char *text = turn.text;
+    if (turn.token >= 0 && !sc_token_is_special(chat->tokenizer, turn.token))
+        SC_TRY(scull_decode(chat->tokenizer, &turn.token, 1, NULL, &text, NULL));
+    if (!*text) return SCULL_OK;
+    return (task->end_text = sc_region_format(&chat->region, "%s", text)) ? SCULL_OK
+                                                                          : SCULL_ERR_MEMORY;
+}
+
+/* ---- Sampling ---- */
+
+static scull_status default_real(sc_draft *draft, sc_option_id id, double value) {
+    return sc_default_option(draft, SC_FROM_SOURCE, id, sc_exact_text(value).chars);
+}
+
+/* Any option that filters the tokens asks for sampling. */
+static scull_status follow_sampling(sc_draft *draft, const sc_hf_generation *published) {
+    const sc_config *config = &draft->config;
+    bool is_asked = config->generate.top_k || sc_is_set(config, SC_OPTION_TOP_P) ||
+                    sc_is_set(config, SC_OPTION_MIN_P);
+    if (published->max_new_tokens)
+        SC_TRY(
+            sc_default_integer(draft, SC_FROM_SOURCE, SC_OPTION_TOKENS, published->max_new_tokens));
+    SC_TRY(default_real(draft, SC_OPTION_REPETITION_PENALTY, published->repetition_penalty));
+    if (!published->samples)
+        return is_asked ? SCULL_OK : default_real(draft, SC_OPTION_TEMPERATURE, 0);
+    SC_TRY(default_real(draft, SC_OPTION_TEMPERATURE, published->temperature));
+    if (published->top_k)
+        SC_TRY(sc_default_integer(draft, SC_FROM_SOURCE, SC_OPTION_TOP_K, published->top_k));
+    SC_TRY(default_real(draft, SC_OPTION_TOP_P, published->top_p));
+    return default_real(draft, SC_OPTION_MIN_P, published->min_p);
+}
+
+static scull_status read_generation(sc_task *task, sc_draft *draft, json_t *description,
+                                    sc_hf_generation *published) {
+    json_t *own = json_object_get(description, GENERATION);
+    sc_hf_generation sampling;
+    SC_TRY(sc_parse_generation_config(&task->chat->region,
+                                      json_object_get(own, END_IDS) ? own : description,
+                                      task->vocabulary, published));
+    if (!own) return SCULL_OK;
+    SC_TRY(sc_parse_generation_config(&task->chat->region, own, task->vocabulary, &sampling));
+    if (!sc_is_set(task->config, SC_OPTION_TEMPERATURE)) task->unfollowed_key = sampling.unfollowed;
+    return follow_sampling(draft, &sampling);
+}
+
+/* ---- The whole ---- */
+
+scull_status sc_open_chat(sc_task *task, sc_draft *draft, sc_schema *schema) {
     const sc_config *config = task->config;
-    sc_path path;
-    json_t *published = NULL;
-    if (!config->language.template || !config->language.end_token)
-        SC_TRY(sc_read_json_beside(task->host, config->language.tokenizer, "tokenizer_config.json",
-                                   &path, &published));
-    scull_status status =
-        config->language.template ? SCULL_OK : choose_template(task, draft, published, may_chat);
-    if (!status) status = sc_chat_set_template(&task->chat, &draft->region, config->language.template);
-    if (!status) status = choose_end(task, draft, published);
-    task->chat.system = config->language.system;
-    json_decref(published);
-    return status;
+    const char *template = config->language.template;
+    bool is_file = template && sc_path_ends_with(template, ".jinja");
+    sc_chat *chat = task->chat = sc_alloc(task->host, 1, sizeof *chat);
+    if (!chat) return SCULL_ERR_MEMORY;
+    *chat = (sc_chat){.region.host = task->host, .system = config->language.system};
+    if (template && !is_file)
+        SC_TRY(sc_parse_prompt_format(&chat->region, template, &chat->format));
+    SC_TRY(scull_tokenizer_open(task->source->context, task->tokenizer_path, &chat->tokenizer));
+    task->vocabulary = scull_tokenizer_size(chat->tokenizer);
+    if (config->train.resumes && sc_has_first_chat_rules(schema))
+        return chat->format.before ? choose_end(task, draft, NULL, NULL)
+                                   : sc_require_option(task->host, config, SC_OPTION_TEMPLATE);
+
+    if (!schema->chat) SC_TRY(describe(task, schema));
+    sc_hf_generation published;
+    SC_TRY(read_generation(task, draft, schema->chat, &published));
+    SC_TRY(sc_default_generation(draft));
+    SC_TRY(choose_end(task, draft, schema->chat,
+                      published.end_token_count
+                          ? scull_token_name(chat->tokenizer, published.end_tokens[0])
+                          : NULL));
+    if (chat->format.before) SC_TRY(sc_describe_prompt_format(chat, schema->chat));
+    /* A run and an export have the file's content. */
+    if (is_file && draft->origin[SC_OPTION_TEMPLATE] == SC_FROM_USER)
+        SC_TRY(read_template(task, template, schema->chat));
+    SC_TRY(sc_chat_open(chat, schema->chat));
+    return list_ends(task, &published);
 }

@@ -4,13 +4,14 @@
 
 #include <math.h>
 
-static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+static bool matches(const sc_signature *signature, const sc_config *config,
+                    const sc_schema *schema) {
     (void)signature, (void)config;
     return schema->loss == SC_LOSS_CROSS_ENTROPY || schema->loss == SC_LOSS_BCE;
 }
 
-static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request) {
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request) {
     (void)summary, (void)schema, (void)request;
     return sc_fit_supervised(task, draft);
 }
@@ -55,4 +56,5 @@ const sc_task_type sc_task_classification = {.name = "classification",
                                              .metrics = sc_classification_metrics,
                                              .chart = &sc_metric_confusion,
                                              .predict = sc_predict_class,
-                                             .prediction_writer = &sc_array_predictions};
+                                             .prediction_writer = &sc_array_predictions,
+                                             .preview = sc_preview_features};

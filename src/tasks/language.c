@@ -1,12 +1,12 @@
 /* language.c: what the tasks of language models have in common. */
-#include "formats/quote.h"
+
 #include "graph/ops/ops.h"
 #include "tasks/tasks.h"
 
-scull_status sc_check_language_options(const sc_task *task, bool may_renew_head) {
+scull_status sc_check_language_options(const sc_task *task) {
     const sc_config *config = task->config;
     bool has_other_loss = config->loss.kind > SC_LOSS_CROSS_ENTROPY;
-    if (config->model.has_new_head && !may_renew_head)
+    if (config->model.has_new_head)
         return sc_fail(task->host, SCULL_ERR_USAGE,
                        "--new-head does not apply to a language model; leave it out");
     if (!has_other_loss && !sc_is_set(config, SC_OPTION_CLASS_AXIS)) return SCULL_OK;
@@ -19,17 +19,20 @@ scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *i
                              const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits) {
     enum { MOST_SPARE_ROWS = 1024 }; /* that a table of tokens is padded with */
     const char *model = task->config->model.name;
+    if (!task->source->type->token_logits)
+        return sc_fail(task->host, SCULL_ERR_USAGE, "%s is no language model", model);
     SC_TRY(task->source->type->token_logits(task->source, g, ids, cache, logits));
     SC_TRY(scull_graph_status(g));
     int64_t rows = scull_extent_of(g, *logits, -1);
-    if (task->chat.tokenizer && rows - vocabulary > MOST_SPARE_ROWS)
+    if (task->chat && rows - vocabulary > MOST_SPARE_ROWS)
         sc_notice(task->host,
                   "warning: %s has %" PRId64 " tokens and the tokenizer only %" PRId64
                   ", so that may be another model's",
                   model, rows, vocabulary);
     if (rows < 0 || rows >= vocabulary) return SCULL_OK;
     return sc_fail(task->host, SCULL_ERR_SHAPE,
-                   "%s: it scores %" PRId64 " tokens, but must give logits for the tokenizer's %" PRId64
+                   "%s: it scores %" PRId64
+                   " tokens, but must give logits for the tokenizer's %" PRId64
                    " tokens; give its own tokenizer",
                    model, rows, vocabulary);
 }
@@ -49,7 +52,7 @@ static scull_status logits_in_window(const sc_task *task, scull_graph *g, int64_
 }
 
 scull_status sc_build_next_token(const sc_task *task, scull_graph *g) {
-    int64_t vocabulary = task->type->codec->vocabulary(task);
+    int64_t vocabulary = task->vocabulary;
     scull_value *logits;
     if (task->source->signature.has_kv_cache) {
         sc_kv_cache cache = sc_kv_cache_new(g);
@@ -61,11 +64,9 @@ scull_status sc_build_next_token(const sc_task *task, scull_graph *g) {
     return SCULL_OK;
 }
 
-void sc_add_harmless_text(sc_text *text, const char *at, const char *end) {
-    while (at < end) {
-        if (*at == '\t' || *at == '\n' || (at[0] == '\r' && at[1] == '\n'))
-            sc_text_add(text, "%c", *at++);
-        else
-            sc_text_add(text, "%s", sc_next_printable(&at).chars);
-    }
+scull_status sc_default_generation(sc_draft *draft) {
+    SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_TOKENS, "256"));
+    SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_TEMPERATURE, "1"));
+    SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_TOP_P, "1"));
+    return sc_default_option(draft, SC_FROM_TASK, SC_OPTION_REPETITION_PENALTY, "1");
 }

@@ -1,13 +1,14 @@
 /* output_loss.c: --loss output. The model computes its own loss, and the data has no target. */
 #include "tasks/tasks.h"
 
-static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+static bool matches(const sc_signature *signature, const sc_config *config,
+                    const sc_schema *schema) {
     (void)signature, (void)config;
     return schema->loss == SC_LOSS_OUTPUT;
 }
 
-static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request) {
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request) {
     (void)summary, (void)schema, (void)request;
     return sc_fit_supervised(task, draft);
 }
@@ -28,4 +29,5 @@ const sc_task_type sc_task_output_loss = {.name = "output-loss",
                                           .build = build,
                                           .metrics = metrics,
                                           .predict = sc_predict_value,
-                                          .prediction_writer = &sc_array_predictions};
+                                          .prediction_writer = &sc_array_predictions,
+                                          .preview = sc_preview_features};

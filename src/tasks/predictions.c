@@ -25,8 +25,8 @@ enum {
 
 typedef struct predictor {
     const sc_task *task;
- const char *path;
- sc_arrays store; /* the finished arrays */
+    const char *path;
+    sc_arrays store;         /* the finished arrays */
     int64_t outputs, places; /* elements in a sample's output, and in its target */
     double *probabilities;   /* [batch, outputs]; NULL for regression */
     sc_csv_writer csv;       /* unless its `out` is NULL; it then writes to files[0] */
@@ -37,7 +37,8 @@ typedef struct predictor {
         first_failed; /* so far; a failed one has a prediction that is not finite */
 } predictor;
 
-/* A regression target is scaled back in f64. Far from 0, f32 would round away what the model has learnt. */
+/* A regression target is scaled back in f64. Far from 0, f32 would round away what the model has
+ * learnt. */
 static scull_dtype written_type(const sc_task *task) {
     bool is_scaled = task->schema->target_scale != 1 || task->schema->target_mean != 0;
     return task->schema->loss == SC_LOSS_MSE && is_scaled ? SCULL_F64 : sc_real_type(task->config);
@@ -94,7 +95,7 @@ static void put_csv_probabilities(predictor *p, const double *probabilities) {
 static void put_csv_row(predictor *p, const double *output, const double *probabilities) {
     const sc_names *classes = &p->task->schema->classes;
     const char **file_names = p->task->data->file_names;
- if (file_names) sc_csv_put(&p->csv, "", file_names[p->samples]);
+    if (file_names) sc_csv_put(&p->csv, "", file_names[p->samples]);
     for (int64_t place = 0; place < p->places; place++) {
         double predicted = p->task->type->predict(p->task, output, place);
         if (classes->count)
@@ -168,8 +169,9 @@ static void start_arrays(predictor *p) {
     sc_element real = sc_element_of(p->real);
     p->label = task->schema->classes.count ? label_element(&task->schema->classes) : real;
     for (int i = 0; i < array_count(p); i++) {
-        scull_operand all = sc_batch_shape(
-            task->data->samples, i == PREDICTIONS ? &task->schema->target.sample : &task->head.shape);
+        scull_operand all =
+            sc_batch_shape(task->data->samples,
+                           i == PREDICTIONS ? &task->schema->target.sample : &task->head.shape);
         sc_writer_spool(&p->files[i], task->host, ARRAY_MEMORY);
         sc_npy_put_header(&p->files[i], i == PREDICTIONS ? p->label : real, &all);
     }
@@ -179,7 +181,8 @@ static void start_arrays(predictor *p) {
 static void put_array_rows(predictor *p, const double *output, const double *probabilities) {
     const sc_names *classes = &p->task->schema->classes;
     for (int64_t i = 0; i < p->outputs; i++) {
-        put_real(p, OUTPUTS, probabilities ? output[i] : p->task->type->predict(p->task, output, i));
+        put_real(p, OUTPUTS,
+                 probabilities ? output[i] : p->task->type->predict(p->task, output, i));
         if (probabilities) put_real(p, PROBABILITIES, probabilities[i]);
     }
     for (int64_t place = 0; place < p->places; place++) {
@@ -210,9 +213,12 @@ static scull_status open_predictions(const sc_task *task, int64_t batch_size, co
                                      void **state) {
     predictor *p = *state = sc_alloc(task->host, 1, sizeof *p);
     if (!p) return SCULL_ERR_MEMORY;
-    *p = (predictor){task, path, .store.region.host = task->host,
+    *p = (predictor){task,
+                     path,
+                     .store.region.host = task->host,
                      .outputs = sc_elements(&task->head.shape),
-                     .places = sc_elements(&task->schema->target.sample), .real = written_type(task)};
+                     .places = sc_elements(&task->schema->target.sample),
+                     .real = written_type(task)};
     if (task->head.loss == SC_LOSS_CROSS_ENTROPY || task->head.loss == SC_LOSS_BCE) {
         p->probabilities =
             sc_alloc(task->host, (size_t)batch_size, (size_t)p->outputs * sizeof *p->probabilities);

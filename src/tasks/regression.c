@@ -1,15 +1,17 @@
 /* regression.c: the target is numbers, under the squared error. */
 #include "tasks/tasks.h"
 
-static bool matches(const sc_signature *signature, const sc_config *config, const sc_schema *schema) {
+static bool matches(const sc_signature *signature, const sc_config *config,
+                    const sc_schema *schema) {
     (void)signature, (void)config;
     return schema->loss == SC_LOSS_MSE;
 }
 
-static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request) {
+static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request) {
     (void)summary, (void)schema, (void)request;
-    /* This gradient has no bound, and throws SGD off at a learning rate that classes do well with. */
+    /* This gradient has no bound, and throws SGD off at a learning rate that classes do well with.
+     */
     if (sc_has_default_optimizer(draft) && task->config->optimizer.kind == SCULL_SGD)
         SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_CLIP, "1"));
     return sc_fit_supervised(task, draft);
@@ -37,4 +39,5 @@ const sc_task_type sc_task_regression = {.name = "regression",
                                          .build = build,
                                          .metrics = metrics,
                                          .predict = sc_predict_value,
-                                         .prediction_writer = &sc_array_predictions};
+                                         .prediction_writer = &sc_array_predictions,
+                                         .preview = sc_preview_features};

@@ -27,8 +27,8 @@ static scull_status shape_head(sc_task *task) {
     if (task->schema->loss == SC_LOSS_CROSS_ENTROPY) {
         int64_t given = task->config->loss.class_axis, rank = sample.rank + 2;
         int64_t axis = !sc_is_set(task->config, SC_OPTION_CLASS_AXIS) ? rank - 1
-                       : given < 0                          ? given + rank
-                                                            : given;
+                       : given < 0                                    ? given + rank
+                                                                      : given;
         if (axis < 1 || axis >= rank || rank > SCULL_MAX_RANK)
             return sc_fail(task->host, SCULL_ERR_USAGE,
                            "--class-axis is %" PRId64 ", but the output has %" PRId64 " axes, of "
@@ -41,7 +41,7 @@ static scull_status shape_head(sc_task *task) {
     } else if (sample.rank == 0) {
         sample.shape[sample.rank++] = 1;
     }
-        task->head.loss = task->schema->loss;
+    task->head.loss = task->schema->loss;
     task->head.shape = sc_dense(SCULL_F32, sample.rank, sample.shape);
     if (sc_size_is_sane(&task->head.shape)) return SCULL_OK;
     return sc_fail(task->host, SCULL_ERR_SHAPE, "the target and its classes are too large");
@@ -53,6 +53,9 @@ scull_status sc_fit_supervised(sc_task *task, sc_draft *draft) {
 }
 
 scull_status sc_build_output(const sc_task *task, scull_graph *g, scull_value **output) {
+    if (!task->source->type->forward)
+        return sc_fail(task->host, SCULL_ERR_USAGE, "%s cannot do %s", task->source->signature.name,
+                       task->type->name);
     SC_TRY(task->source->type->forward(task->source, g, &task->head, output));
     scull_output(g, SC_OUTPUT, *output);
     return SCULL_OK;

@@ -26,7 +26,13 @@ typedef struct sc_task {
 
     /* From here on: set by the type's `fit`. */
     sc_model_head head; /* its shape is that of the graph's SC_OUTPUT */
-    sc_chat chat;       /* its tokenizer is NULL unless the task has one */
+    sc_chat *chat;      /* NULL unless the task has a tokenizer */
+    /* Of a task that generates. */
+    int64_t vocabulary;
+    const int64_t *end_tokens; /* [end_token_count] */
+    int64_t end_token_count;
+    const char *end_text;       /* a turn's marker that is no special token; or NULL */
+    const char *unfollowed_key; /* of the model's generation_config.json; or NULL */
 } sc_task;
 
 /* The model's word on one batch. */
@@ -46,18 +52,6 @@ typedef struct sc_prediction_writer {
     void (*close)(void *state);
 } sc_prediction_writer;
 
-/* Between text and the tokens of a language model. */
-typedef struct sc_text_codec {
-    const char *tokens_name;
-    int64_t (*vocabulary)(const sc_task *task);
-    /* prompt: or NULL. */
-    scull_status (*encode_prompt)(const sc_task *task, const char *prompt, sc_dialogue *tokens);
-    bool (*ends_text)(const sc_task *task, uint32_t token);
-    /* Adds what the user is shown of `count` tokens, of which the first `given` are the prompt's. */
-    scull_status (*decode)(const sc_task *task, const sc_dialogue *tokens, int64_t given,
-                           int64_t count, sc_results *results);
-} sc_text_codec;
-
 typedef struct sc_task_type {
     const char *name;
     const char *peft_name; /* or NULL */
@@ -66,10 +60,11 @@ typedef struct sc_task_type {
     unsigned option_groups;    /* of the sequence's and the chat's, those that apply */
 
     /* The schema has its target, unless the data goes through a tokenizer. */
-    bool (*matches)(const sc_signature *signature, const sc_config *config, const sc_schema *schema);
+    bool (*matches)(const sc_signature *signature, const sc_config *config,
+                    const sc_schema *schema);
     /* Before the data is encoded. With no data, `summary` is NULL. */
-    scull_status (*fit)(sc_task *task, const sc_summary *summary, sc_draft *draft, sc_schema *schema,
-                        sc_data_request *request);
+    scull_status (*fit)(sc_task *task, const sc_summary *summary, sc_draft *draft,
+                        sc_schema *schema, sc_data_request *request);
     scull_status (*describe_data)(const sc_task *task, sc_results *results); /* may be NULL */
     /* The inputs, the model, SC_OUTPUT and the loss. */
     scull_status (*build)(const sc_task *task, scull_graph *g, sc_phase phase);
@@ -81,7 +76,12 @@ typedef struct sc_task_type {
      * the target's own units. NaN where the output is not finite. */
     double (*predict)(const sc_task *task, const double *output, int64_t place);
     const sc_prediction_writer *prediction_writer; /* NULL where the task only generates */
-    const sc_text_codec *codec;                    /* NULL unless it generates */
+    /* A record's prompt, as tokens that last until the next one or as long as the region. NULL
+     * unless the task generates. */
+    scull_status (*encode_prompt)(const sc_task *task, json_t *record, sc_region *region,
+                                  sc_encoded_record *prompt);
+    /* Adds what the model is fed for one sample to a JSON object, and to a text for people. */
+    scull_status (*preview)(const sc_task *task, int64_t index, json_t *json, sc_text *text);
 } sc_task_type;
 
 /* Sets task->type. */

@@ -11,7 +11,10 @@ void sc_choose_task(sc_task *task) {
             task->type = types[i];
 }
 
-void sc_close_task(sc_task *task) { scull_tokenizer_free(task->chat.tokenizer); }
+void sc_close_task(sc_task *task) {
+    if (task->chat) sc_chat_close(task->chat);
+    sc_free(task->host, task->chat);
+}
 
 scull_status sc_read_output(const sc_task *task, scull_model *model, const char *name,
                             int64_t samples, double *values) {

@@ -9,7 +9,8 @@ extern const sc_task_type sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
 
 /* For a model whose source has no defaults of its own. */
 #define SC_USUAL_LENGTH .epochs = 3, .least_steps = 100
-#define SC_USUAL_DEFAULTS {"optimizer=adamw,lr=0.001,batch=32", SC_USUAL_LENGTH}
+#define SC_USUAL_DEFAULTS                                                                          \
+    { "optimizer=adamw,lr=0.001,batch=32", SC_USUAL_LENGTH }
 
 /* supervised.c: a model with one output, which has the target's shape. */
 /* Makes that the loss, and refuses options that say otherwise. */
@@ -33,18 +34,21 @@ scull_status sc_shape_class_loss(const sc_task *task, scull_graph *g, scull_valu
 
 /* language.c */
 /* Refuses the options that no language model takes. */
-scull_status sc_check_language_options(const sc_task *task, bool may_renew_head);
+scull_status sc_check_language_options(const sc_task *task);
 /* The graph for SC_GENERATION, whose SC_OUTPUT is the logits of the next token, [1, vocabulary]. */
 scull_status sc_build_next_token(const sc_task *task, scull_graph *g);
 /* The source's, which must be for at least `vocabulary` tokens. */
 scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *ids,
                              const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits);
-/* Of the control characters, only tabs and the ends of lines stay as they are. */
-void sc_add_harmless_text(sc_text *text, const char *at, const char *end);
+/* The usual options for generation, where nothing else has given them. */
+scull_status sc_default_generation(sc_draft *draft);
 
-/* chat_format.c: completes the task's chat, and gives the options that it decides. Unless
- * `may_chat`, the template is by default none. */
-scull_status sc_choose_chat_format(sc_task *task, sc_draft *draft, bool may_chat);
+/* chat_format.c: opens the task's chat, gives the schema its description, and gives the options
+ * that the model's files decide. */
+scull_status sc_open_chat(sc_task *task, sc_draft *draft, sc_schema *schema);
+
+/* preview.c: the values of each feature. */
+scull_status sc_preview_features(const sc_task *task, int64_t index, json_t *json, sc_text *text);
 
 /* predictions.c: as an npz or a CSV file. */
 extern const sc_prediction_writer sc_array_predictions;

@@ -1,14 +1,17 @@
 #include "text/chat.h"
 
+#include "formats/json.h"
 #include "formats/quote.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <string.h>
 
 #define PROMPT "{prompt}"
 #define COMPLETION "{completion}"
 
-/* A shell passes \n on as two characters. */
-static char *unescaped(sc_region *region, const char *text) {
+/* ---- Formats ---- */
+
+char *sc_unescaped(sc_region *region, const char *text) {
     char *copy = sc_region_alloc(region, strlen(text) + 1, 1);
     for (char *to = copy; copy && *text; text++) {
         bool is_escape = text[0] == '\\' && text[1] && strchr("nt\\", text[1]);
@@ -18,118 +21,220 @@ static char *unescaped(sc_region *region, const char *text) {
     return copy;
 }
 
-scull_status sc_chat_set_template(sc_chat *chat, sc_region *region, const char *template) {
-    chat->is_chatml = !strcmp(template, "chatml");
-    chat->before = chat->between = "";
-    if (chat->is_chatml || !strcmp(template, "none")) return SCULL_OK;
-    char *format = unescaped(region, template);
-    if (!format) return SCULL_ERR_MEMORY;
-    char *prompt = strstr(format, PROMPT), *completion = strstr(format, COMPLETION);
+scull_status sc_parse_prompt_format(sc_region *region, const char *text, sc_prompt_format *format) {
+    *format = (sc_prompt_format){!strcmp(text, "chatml"), !strcmp(text, "none"), "", ""};
+    if (format->is_chatml || format->is_none) return SCULL_OK;
+    char *whole = sc_unescaped(region, text);
+    if (!whole) return SCULL_ERR_MEMORY;
+    char *prompt = strstr(whole, PROMPT), *completion = strstr(whole, COMPLETION);
     if (!prompt || !completion || strstr(prompt + 1, PROMPT) || completion[strlen(COMPLETION)])
-        return sc_fail(region->host, SCULL_ERR_USAGE,
-                       "--template is '%s', but must be chatml, none, or a text that has " PROMPT
-                       " once and ends with " COMPLETION,
-                       sc_printable_of(template).chars);
+        return sc_fail(
+            region->host, SCULL_ERR_USAGE,
+            "--template is '%s', but must be a FILE.jinja, chatml, none, or a text that has " PROMPT
+            " once and ends with " COMPLETION,
+            sc_printable_of(text).chars);
     *prompt = *completion = 0;
-    chat->before = format;
-    chat->between = prompt + strlen(PROMPT);
+    format->before = whole;
+    format->between = prompt + strlen(PROMPT);
     return SCULL_OK;
 }
 
-void sc_dialogue_add_token(sc_dialogue *d, uint32_t token) {
-    if (!d->status &&
-        !sc_reserve(d->pending.host, &d->tokens, &d->capacity, d->count + 1, sizeof *d->tokens))
-        d->status = SCULL_ERR_MEMORY;
-    if (!d->status) d->tokens[d->count++] = token;
+static bool ends_in_space(const char *text, size_t length) {
+    return length && text[length - 1] == ' ';
 }
 
-/* The tokenizer's own opening tokens come once, and not before ChatML's. */
-static void encode(sc_dialogue *d, const char *text, int64_t bytes, uint32_t mark) {
-    scull_encode_options options = {sizeof options, .is_bare = d->count || d->chat->is_chatml};
-    const int64_t *ids = NULL;
-    int64_t count = 0;
-    if (!d->status && !text) d->status = SCULL_ERR_MEMORY;
-    if (!d->status)
-        d->status = scull_encode(d->chat->tokenizer, text, (size_t)bytes, &options, &ids, &count);
-    for (int64_t i = 0; i < count && !d->status; i++)
-        sc_dialogue_add_token(d, (uint32_t)ids[i] | mark);
+/* As a string of the template's, so that none of it is taken for a tag. */
+static void add_literal(sc_text *source, const char *text, size_t length) {
+    sc_text_add(source, "{{ '");
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)text[i];
+        sc_text_add(source, c < ' ' ? "\\x%02x" : c == '\'' || c == '\\' ? "\\%c" : "%c", c);
+    }
+    sc_text_add(source, "' }}");
 }
 
-/* Encodes the pending text but for its last `kept` bytes, which stay pending. */
-static void flush(sc_dialogue *d, int64_t kept, uint32_t mark) {
-    sc_text *text = &d->pending;
-    encode(d, sc_text_chars(text), text->length - kept, mark);
-    if (!text->length || d->status) return;
-    memmove(text->chars, text->chars + text->length - kept, (size_t)kept + 1);
-    text->length = kept;
+static scull_status text_of(sc_chat *chat, const int64_t *ids, int64_t count, const char **text) {
+    scull_decode_options options = {sizeof options, .keeps_specials = true};
+    SC_TRY(scull_decode(chat->tokenizer, ids, count, &options, text, NULL));
+    return (*text = sc_region_format(&chat->region, "%s", *text)) ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
-static void lay_out(sc_dialogue *d, const char *role, const char *content) {
-    const sc_chat *chat = d->chat;
-    if (chat->is_chatml)
-        sc_text_add(&d->pending, SC_CHATML_START "%s\n%s" SC_CHATML_END "\n", role, content);
-    else if (!strcmp(role, "system"))
-        sc_text_add(&d->pending, "%s\n\n", content);
+#define IF_ROLE(role) "if m.role == '" role "' %%}"
+
+static void write_chatml(sc_text *source, const char *end) {
+    sc_text_add(source, "{%% for m in messages %%}{{ '" SC_CHATML_START "' + m.role + '\\n' }}"
+                        "{%% " IF_ROLE("assistant") "{%% generation %%}{{ m.content }}");
+    add_literal(source, end, strlen(end));
+    sc_text_add(source, "{%% endgeneration %%}{%% else %%}{{ m.content }}" SC_CHATML_END
+                        "{%% endif %%}{{ '\\n' }}{%% endfor %%}{%% if add_generation_prompt %%}"
+                        "{{ '" SC_CHATML_START "assistant\\n' }}{%% endif %%}");
+}
+
+/* A last space goes with the answer, since a word's token begins with the space before it. */
+static void write_format(sc_text *source, sc_prompt_format format, const char *opening,
+                         const char *end) {
+    bool has_space = ends_in_space(format.between, strlen(format.between));
+    if (strncmp(format.before, opening, strlen(opening)) != 0)
+        add_literal(source, opening, strlen(opening));
+    sc_text_add(source,
+                "{%% for m in messages %%}{%% " IF_ROLE(
+                    "system") "{{ m.content + '\\n\\n' }}"
+                              "{%% el" IF_ROLE("assistant") "{%% generation %%}%s{{ m.content }}",
+                has_space ? "{{ '' if m.content.startswith(' ') else ' ' }}" : "");
+    add_literal(source, end, strlen(end));
+    sc_text_add(source, "{%% endgeneration %%}{%% else %%}");
+    add_literal(source, format.before, strlen(format.before));
+    sc_text_add(source, "{{ m.content }}");
+    add_literal(source, format.between, strlen(format.between) - has_space);
+    sc_text_add(source, "{%% endif %%}{%% endfor %%}");
+}
+
+scull_status sc_describe_prompt_format(sc_chat *chat, json_t *description) {
+    const scull_host *host = chat->region.host;
+    const char *opening_text, *end;
+    sc_opening opening;
+    SC_TRY(sc_find_opening(chat->tokenizer, &opening));
+    SC_TRY(text_of(chat, opening.ids, opening.count, &opening_text));
+    SC_TRY(text_of(chat, &chat->end, 1, &end));
+    sc_text source = {.host = host};
+    if (chat->format.is_chatml)
+        write_chatml(&source, end);
     else
-        sc_text_add(&d->pending, "%s%s%s", chat->before, content, chat->between);
+        write_format(&source, chat->format, opening_text, end);
+    scull_status status =
+        sc_text_chars(&source)
+            ? sc_chat_describe_other(host, description, source.chars, (sc_date){0})
+            : SCULL_ERR_MEMORY;
+    sc_text_clear(&source);
+    SC_TRY(status);
+    return json_object_set_new(description, "plain_pairs", json_boolean(chat->format.is_none))
+               ? sc_json_out_of_memory(host)
+               : SCULL_OK;
 }
 
-static void start_turn(sc_dialogue *d, const char *role) {
-    if (!d->has_turns && d->chat->system && strcmp(role, "system") != 0)
-        lay_out(d, "system", d->chat->system);
-    d->has_turns = true;
-    if (d->chat->is_chatml && !strcmp(role, "assistant"))
-        sc_text_add(&d->pending, SC_CHATML_START "assistant\n");
+scull_status sc_chat_open(sc_chat *chat, json_t *description) {
+    return sc_chat_template_open(chat->region.host, description, chat->tokenizer, chat->end,
+                                 &chat->template);
 }
 
-/* A last space goes with the answer, since a word's token begins with the space before it. With no
- * prompt at all, the answer follows an end token, as each new text does. */
-void sc_dialogue_ask(sc_dialogue *d) {
-    start_turn(d, "assistant");
-    const sc_text *text = &d->pending;
-    flush(d, text->length && text->chars[text->length - 1] == ' ', 0);
-    if (!d->count) sc_dialogue_add_token(d, (uint32_t)d->chat->end);
+void sc_chat_close(sc_chat *chat) {
+    sc_chat_template_free(chat->template);
+    scull_tokenizer_free(chat->tokenizer);
+    sc_free(chat->region.host, chat->tokens);
+    sc_region_free(&chat->region);
 }
 
-void sc_dialogue_add_turn(sc_dialogue *d, const char *role, const char *content) {
-    if (strcmp(role, "assistant") != 0) {
-        start_turn(d, role);
-        lay_out(d, role, content);
-        return;
+/* ---- Records ---- */
+
+static scull_status add_system_message(const sc_chat *chat, sc_record *record) {
+    const json_t *first = json_array_get(record->messages, 0);
+    if (!chat->system || record->kind == SC_TEXT_RECORD || sc_message_has_role(first, "system") ||
+        sc_message_has_role(first, "developer"))
+        return SCULL_OK;
+    record->kind = SC_CHAT_RECORD;
+    return json_array_insert_new(record->messages, 0,
+                                 json_pack("{s:s, s:s}", "role", "system", "content", chat->system))
+               ? sc_json_out_of_memory(chat->region.host)
+               : SCULL_OK;
+}
+
+/* The text is the same, but the model learns to write that space, and so is asked without it. */
+static scull_status move_last_space(const scull_host *host, sc_record *record, bool *has_moved) {
+    json_t *prompt = json_array_get(record->messages, 0),
+           *answer = json_array_get(record->messages, 1);
+    const json_t *asked = json_object_get(prompt, "content"),
+                 *answered = json_object_get(answer, "content");
+    size_t length = json_string_length(asked);
+    *has_moved = ends_in_space(json_string_value(asked), length);
+    if (!*has_moved) return SCULL_OK;
+    if (json_object_set_new(prompt, "content",
+                            json_stringn(json_string_value(asked), length - 1)) ||
+        (answer && json_object_set_new(answer, "content",
+                                       json_pack("s+%", " ", json_string_value(answered),
+                                                 json_string_length(answered)))))
+        return sc_json_out_of_memory(host);
+    return SCULL_OK;
+}
+
+/* With nothing before it, an answer follows an end token, as each new text does. */
+static scull_status follow_end_token(sc_chat *chat, sc_encoded_record *out) {
+    if (!sc_reserve(chat->region.host, &chat->tokens, &chat->capacity, out->count + 1,
+                    sizeof *chat->tokens))
+        return SCULL_ERR_MEMORY;
+    chat->tokens[0] = (uint32_t)chat->end;
+    if (out->count) memcpy(chat->tokens + 1, out->tokens, (size_t)out->count * sizeof *out->tokens);
+    out->tokens = chat->tokens;
+    out->count++;
+    return SCULL_OK;
+}
+
+static scull_status encode(sc_chat *chat, sc_record *record, bool is_prompt,
+                           sc_encoded_record *out) {
+    const char *between = chat->format.before ? chat->format.between : "";
+    SC_TRY(add_system_message(chat, record));
+    bool is_plain_pair = record->kind == SC_PAIR_RECORD && sc_chat_has_plain_pairs(chat->template);
+    *out = (sc_encoded_record){record->kind,
+                               .is_plain = is_plain_pair || record->kind == SC_TEXT_RECORD};
+    out->lacks_space = !out->is_plain && ends_in_space(between, strlen(between));
+    if (is_plain_pair) SC_TRY(move_last_space(chat->region.host, record, &out->lacks_space));
+    sc_chat_tokens encoded;
+    SC_TRY((is_prompt ? sc_chat_encode_prompt : sc_chat_encode)(chat->template, record, &encoded));
+    out->tokens = encoded.tokens, out->count = encoded.count;
+    bool starts_unasked = !out->count || (!is_prompt && record->kind != SC_TEXT_RECORD &&
+                                          out->tokens[0] & SC_COUNTED_TOKEN);
+    return starts_unasked ? follow_end_token(chat, out) : SCULL_OK;
+}
+
+scull_status sc_encode_record(sc_chat *chat, json_t *json, bool is_prompt, sc_encoded_record *out) {
+    sc_record record;
+    scull_status status = sc_record_read(chat->region.host, json, is_prompt, &record);
+    if (!status) status = encode(chat, &record, is_prompt, out);
+    sc_record_free(&record);
+    return status;
+}
+
+/* ---- Showing ---- */
+
+static scull_status add_pieces(sc_detokenizer *d, const uint32_t *tokens, int64_t count,
+                               const char *open, const char *close, sc_text *text) {
+    bool is_open = false;
+    for (int64_t i = 0; i <= count; i++) {
+        const char *piece;
+        int64_t bytes;
+        SC_TRY(i < count ? sc_detokenizer_add(d, tokens[i] & ~SC_COUNTED_TOKEN, &piece, &bytes)
+                         : sc_detokenizer_finish(d, &piece, &bytes));
+        bool is_learnt = i < count ? tokens[i] >= SC_COUNTED_TOKEN : is_open;
+        if (is_learnt != is_open) sc_text_add(text, "%s", is_learnt ? open : close);
+        is_open = is_learnt;
+        sc_add_harmless_text(text, piece, bytes);
     }
-    sc_dialogue_ask(d);
-    if (*content == ' ' && d->pending.length) content++; /* one space is enough */
-    sc_text_add(&d->pending, "%s", content);
-    flush(d, 0, SC_COUNTED_TOKEN);
-    sc_dialogue_add_token(d, (uint32_t)d->chat->end | SC_COUNTED_TOKEN);
-    if (d->chat->is_chatml) sc_text_add(&d->pending, "\n");
+    sc_text_add(text, "%s", is_open ? close : "");
+    return text->failed ? SCULL_ERR_MEMORY : SCULL_OK;
 }
 
-void sc_dialogue_add_text(sc_dialogue *d, const char *text, int64_t bytes) {
-    encode(d, text, bytes, SC_COUNTED_TOKEN);
-    sc_dialogue_add_token(d, (uint32_t)d->chat->end | SC_COUNTED_TOKEN);
+scull_status sc_add_marked_text(scull_tokenizer *tokenizer, const uint32_t *tokens, int64_t count,
+                                const char *open, const char *close, sc_text *text) {
+    sc_detokenizer d = sc_detokenizer_of(tokenizer, true);
+    scull_status status = add_pieces(&d, tokens, count, open, close, text);
+    sc_detokenizer_free(&d);
+    return status;
 }
 
-void sc_dialogue_clear(sc_dialogue *d) {
-    sc_free(d->pending.host, d->tokens);
-    sc_text_clear(&d->pending);
-    *d = (sc_dialogue){d->chat, .pending = d->pending};
-}
-
-scull_status sc_chat_notice(const sc_chat *chat, const scull_host *host) {
-    sc_dialogue d = {chat, .pending.host = host};
-    sc_text line = {.host = host};
-    sc_dialogue_add_turn(&d, "user", PROMPT);
-    start_turn(&d, "assistant");
-    sc_text_add(&d.pending, COMPLETION "%s", scull_token_name(chat->tokenizer, chat->end));
-    for (const char *at = sc_text_chars(&d.pending); at && *at;) {
-        bool is_break = *at == '\n';
-        sc_character next = sc_next_printable(&at);
-        sc_text_add(&line, "%s", is_break ? "\\n" : next.chars);
-    }
-    bool failed = d.pending.failed || line.failed;
-    if (!failed) sc_notice(host, "template %s", line.chars);
+scull_status sc_chat_notice(sc_chat *chat) {
+    const scull_host *host = chat->region.host;
+    json_t *example = json_pack("{s:s, s:s}", "prompt", PROMPT, "completion", COMPLETION);
+    sc_text text = {.host = host}, line = {.host = host};
+    sc_encoded_record e = {0};
+    scull_status status =
+        example ? sc_encode_record(chat, example, false, &e) : sc_json_out_of_memory(host);
+    while (!status && e.count && !(e.tokens[e.count - 1] & SC_COUNTED_TOKEN)) e.count--;
+    if (!status) status = sc_add_marked_text(chat->tokenizer, e.tokens, e.count, "", "", &text);
+    for (int64_t i = 0; !status && i < text.length; i++)
+        sc_text_add(&line, text.chars[i] == '\n' ? "\\n" : "%c", text.chars[i]);
+    if (!status && line.failed) status = SCULL_ERR_MEMORY;
+    if (!status) sc_notice(host, "template %s", sc_text_chars(&line));
+    json_decref(example);
+    sc_text_clear(&text);
     sc_text_clear(&line);
-    sc_dialogue_clear(&d);
-    return failed ? SCULL_ERR_MEMORY : SCULL_OK;
+    return status == SCULL_ERR_MEMORY ? status : SCULL_OK; /* a template may want more than that */
 }

@@ -3,16 +3,13 @@
 #include "formats/json.h"
 #include "text/conversation.h"
 
-enum { MOST_OPENING_IDS = 32 };
-
 struct sc_chat_template {
     sc_region region, scratch; /* the second lasts for one record */
     json_t *description;
     scull_tokenizer *tokenizer;
     sc_chat_format usual, for_tools; /* each has a `jinja` once it is prepared */
     int64_t eos;
-    uint32_t opening[MOST_OPENING_IDS]; /* what the tokenizer puts before a plain text */
-    int64_t opening_count;
+    sc_opening opening;
     sc_turn_end turn_end;
 };
 
@@ -54,17 +51,15 @@ static scull_status find_turn_end(sc_chat_template *t) {
     return t->turn_end.text ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
-/* Those of the post-processor's ids that come before a text's own. */
-static scull_status find_opening(sc_chat_template *t) {
+scull_status sc_find_opening(scull_tokenizer *tokenizer, sc_opening *opening) {
     const int64_t *ids;
     int64_t count;
-    SC_TRY(scull_encode(t->tokenizer, "", 0, NULL, &ids, &count));
-    int64_t around = count < MOST_OPENING_IDS ? count : MOST_OPENING_IDS;
-    for (int64_t i = 0; i < around; i++) t->opening[i] = (uint32_t)ids[i];
-    if (around) SC_TRY(scull_encode(t->tokenizer, "a", 1, NULL, &ids, &count));
-    while (t->opening_count < around && t->opening_count < count &&
-           ids[t->opening_count] == t->opening[t->opening_count])
-        t->opening_count++;
+    SC_TRY(scull_encode(tokenizer, "", 0, NULL, &ids, &count));
+    int64_t around = count < SC_MOST_OPENING_IDS ? count : SC_MOST_OPENING_IDS, before = 0;
+    for (int64_t i = 0; i < around; i++) opening->ids[i] = ids[i];
+    if (around) SC_TRY(scull_encode(tokenizer, "a", 1, NULL, &ids, &count));
+    while (before < around && before < count && ids[before] == opening->ids[before]) before++;
+    opening->count = before;
     return SCULL_OK;
 }
 
@@ -79,7 +74,7 @@ scull_status sc_chat_template_open(const scull_host *host, json_t *description,
     if (eos < 0 && json_is_string(name)) eos = scull_token_id(tokenizer, json_string_value(name));
     *t = (sc_chat_template){{.host = host}, {.host = host}, json_incref(description),
                             tokenizer,      .eos = eos,     .turn_end = {eos, ""}};
-    scull_status status = find_opening(t);
+    scull_status status = sc_find_opening(tokenizer, &t->opening);
     if (!status && source_named(t, "default"))
         status = prepare(t, &t->usual, source_named(t, "default"));
     if (!status && t->usual.jinja) status = find_turn_end(t);
@@ -102,6 +97,10 @@ bool sc_chat_has_template(const sc_chat_template *t) {
     return json_object_size(json_object_get(t->description, "templates"));
 }
 
+bool sc_chat_has_plain_pairs(const sc_chat_template *t) {
+    return !sc_chat_has_template(t) || json_is_true(json_object_get(t->description, "plain_pairs"));
+}
+
 sc_turn_end sc_chat_turn_end(const sc_chat_template *t) { return t->turn_end; }
 
 /* A text, or a prompt and its completion, as one text between the opening ids and EOS. Neither is
@@ -116,19 +115,23 @@ static scull_status encode_plain(sc_chat_template *t, const json_t *unlearnt, co
     if (!text) return SCULL_ERR_MEMORY;
     if (unlearnt) memcpy(text, json_string_value(unlearnt), start);
     if (learnt) memcpy(text + start, json_string_value(learnt), size - start);
-    sc_encoding e;
-    SC_TRY(sc_encode_spans(t->tokenizer, text, (int64_t)size, NULL, 0, &e));
+    sc_encoding e = {0}; /* a book needs no spans, which would take much memory */
+    SC_TRY(
+        start ? sc_encode_spans(t->tokenizer, text, (int64_t)size, NULL, 0, &e)
+              : scull_encode(t->tokenizer, text, size,
+                             &(scull_encode_options){sizeof(scull_encode_options), .is_bare = true},
+                             &e.ids, &e.count));
     uint32_t *tokens =
-        sc_region_alloc(&t->scratch, (size_t)(t->opening_count + e.count + 1), sizeof *tokens);
+        sc_region_alloc(&t->scratch, (size_t)(t->opening.count + e.count + 1), sizeof *tokens);
     if (!tokens) return SCULL_ERR_MEMORY;
     int64_t spelt = 0;
-    while (spelt < t->opening_count && spelt < e.count && e.ids[spelt] == t->opening[spelt])
+    while (spelt < t->opening.count && spelt < e.count && e.ids[spelt] == t->opening.ids[spelt])
         spelt++;
-    int64_t count = t->opening_count;
-    memcpy(tokens, t->opening, (size_t)count * sizeof *tokens);
+    int64_t count = t->opening.count;
+    for (int64_t i = 0; i < count; i++) tokens[i] = (uint32_t)t->opening.ids[i];
     for (int64_t i = spelt; i < e.count; i++)
         tokens[count++] =
-            (uint32_t)e.ids[i] | (e.spans[i].end > (int64_t)start ? SC_COUNTED_TOKEN : 0);
+            (uint32_t)e.ids[i] | (!start || e.spans[i].end > (int64_t)start ? SC_COUNTED_TOKEN : 0);
     uint32_t end = (uint32_t)t->eos | SC_COUNTED_TOKEN;
     if (learnt && (!count || tokens[count - 1] != end)) tokens[count++] = end;
     *out = (sc_chat_tokens){tokens, count};
@@ -194,7 +197,7 @@ static scull_status encode(sc_chat_template *t, const sc_record *record, bool is
     if (record->kind == SC_TEXT_RECORD)
         return encode_plain(t, is_prompt ? record->text : NULL, is_prompt ? NULL : record->text,
                             out);
-    if (record->kind == SC_PAIR_RECORD && !sc_chat_has_template(t))
+    if (record->kind == SC_PAIR_RECORD && sc_chat_has_plain_pairs(t))
         return encode_plain(t, content_of(record, 0), is_prompt ? NULL : content_of(record, 1),
                             out);
     const json_t *for_tools = record->tools ? source_named(t, "tool_use") : NULL;

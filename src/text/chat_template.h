@@ -5,12 +5,14 @@
 #ifndef SC_CHAT_TEMPLATE_H
 #define SC_CHAT_TEMPLATE_H
 
-#include "text/chat.h"
 #include "text/jinja/jinja.h"
 #include "text/records.h"
 
+#define SC_COUNTED_TOKEN 0x80000000u /* beside an id: the loss is on this token */
+
 /* A description has "templates", which are sources by name and may be none, and "special_tokens".
- * It has "date", as [year, month, day], only if a template reads that. The caller releases it. */
+ * It has "date", as [year, month, day], only if a template reads that. With "plain_pairs", a
+ * prompt and its completion take no template even if there is one. The caller releases it. */
 scull_status sc_chat_describe(const scull_host *host, const char *tokenizer_path, sc_date today,
                               json_t **description);
 /* Puts one template in place of the model's; with NULL it leaves none. */
@@ -26,6 +28,14 @@ scull_status sc_chat_template_open(const scull_host *host, json_t *description,
                                    sc_chat_template **template);
 void sc_chat_template_free(sc_chat_template *template);
 bool sc_chat_has_template(const sc_chat_template *template);
+bool sc_chat_has_plain_pairs(const sc_chat_template *template);
+
+/* The ids that the tokenizer puts before a plain text, such as BOS. */
+enum { SC_MOST_OPENING_IDS = 32 };
+typedef struct sc_opening {
+    int64_t ids[SC_MOST_OPENING_IDS], count;
+} sc_opening;
+scull_status sc_find_opening(scull_tokenizer *tokenizer, sc_opening *opening);
 
 /* What ends an assistant's turn. */
 typedef struct sc_turn_end {

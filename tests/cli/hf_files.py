@@ -7,13 +7,9 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from language_files import END, IM_END, VOCABULARY, write_tokenizer
+from language_files import CHAT_TEMPLATE, END, IM_END, VOCABULARY, write_tokenizer
 from run_files import safetensors_bytes
 
-CHAT_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 DRIVER = Path(os.environ.get("SCULL", "")).resolve().parent / "tests" / "hf_driver"
 PAD = 7
 LLAMA = {

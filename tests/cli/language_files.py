@@ -9,6 +9,10 @@ from onnx_files import attribute, field, tensor, value
 SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END, START, IM_END, SPACE_Y = 256, 257, 258, 259
 VOCABULARY, WIDTH, HEADS, POSITIONS = 260, 16, 2, 300
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 
@@ -31,6 +35,7 @@ def write_tokenizer(folder=".", specials=SPECIALS):
         "model": {"type": "BPE", "vocab": vocabulary, "merges": ["Ġ y"]},
     }
     Path(folder, "tokenizer.json").write_text(json.dumps(whole))
+    Path(folder, "tokenizer_config.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
 
 
 def encode(text):

@@ -1,5 +1,5 @@
-/* chats.c: JSON Lines or plain text, through a tokenizer; then perhaps a template in place of
- * ChatML. */
+/* chats.c: JSON Lines, a table or plain text, through a tokenizer; then perhaps a template in place
+ * of ChatML. */
 #include "fuzz/fuzz.h"
 #include "text/chat.h"
 
@@ -30,26 +30,37 @@ static void read_samples(const sc_dataset *data) {
     }
 }
 
-scull_status fuzz_chats(const fuzz_case *c) {
+static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_rules) {
     const scull_host *host = sc_host_of(c->context);
-    sc_chat chat = {.end = END};
     sc_path path = file_of_part(c, 0, "chats");
     sc_data_request request = {path.chars, .with_target = true, .sequence_length = CONTEXT,
-                               .text = {true, .chat = &chat}};
+                               .text = {true, has_first_rules, chat, .window = CONTEXT}};
     sc_schema schema = sc_schema_empty(host);
-    sc_dataset data = {.store.region.host = host};
+    sc_dataset data = sc_dataset_empty(host);
+    schema.has_tokenizer = true;
+    scull_status status = read_dataset(&request, &schema, &data);
+    if (!status) read_samples(&data);
+    sc_dataset_free(&data);
+    sc_schema_free(&schema);
+    return status;
+}
+
+scull_status fuzz_chats(const fuzz_case *c) {
+    sc_chat chat = {.region.host = sc_host_of(c->context), .end = END};
     SC_TRY(scull_tokenizer_open_bytes(c->context, tokenizer_file, sizeof tokenizer_file - 1,
                                       &chat.tokenizer));
     const char *template =
         c->part_count == 1
             ? "chatml"
-            : sc_region_format(&schema.region, "%.*s", (int)c->parts[1].size, c->parts[1].data);
-    scull_status status = sc_chat_set_template(&chat, &schema.region, template);
-    if (!status) status = sc_chat_notice(&chat, host);
-    if (!status) status = read_dataset(&request, &schema, &data);
-    if (!status) read_samples(&data);
-    sc_dataset_free(&data);
-    sc_schema_free(&schema);
-    scull_tokenizer_free(chat.tokenizer);
+            : sc_region_format(&chat.region, "%.*s", (int)c->parts[1].size, c->parts[1].data);
+    json_t *description = json_pack("{s:{}}", "special_tokens");
+    scull_status status = sc_parse_prompt_format(&chat.region, template, &chat.format);
+    if (!status) status = sc_describe_prompt_format(&chat, description);
+    if (!status) status = sc_chat_open(&chat, description);
+    if (!status) status = sc_chat_notice(&chat);
+    if (!status) checked(c, read_by(c, &chat, true));
+    if (!status) status = read_by(c, &chat, false);
+    json_decref(description);
+    sc_chat_close(&chat);
     return status;
 }

@@ -1,4 +1,5 @@
 /* generation.c: where a model's text ends, and how its authors would have it sampled. */
+#include "sources/hf/generation.h"
 #include "sources/hf/read.h"
 
 /* Keys that change the tokens chosen unless they are off, or have that value. */
@@ -26,18 +27,19 @@ static const struct {
                   {"stop_strings", 0}};
 
 /* An id outside the vocabulary is never generated, and so is left out. */
-static scull_status read_end_tokens(sc_hf_model *hf, sc_hf_keys keys) {
+static scull_status read_end_tokens(sc_region *region, sc_hf_keys keys, int64_t vocabulary,
+                                    sc_hf_generation *to) {
     const json_t *value = sc_hf_value(&keys, "eos_token_id");
     size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
-    int64_t *ids = sc_region_alloc(&hf->tensors.region, count, sizeof *ids);
+    int64_t *ids = sc_region_alloc(region, count, sizeof *ids);
     if (!ids) return SCULL_ERR_MEMORY;
-    hf->generation.end_tokens = ids;
+    to->end_tokens = ids;
     for (size_t i = 0; i < count; i++) {
         const json_t *id = json_is_array(value) ? json_array_get(value, i) : value;
         if (!json_is_integer(id))
             sc_hf_refuse(&keys, SCULL_ERR_DATA, "eos_token_id", "must be an id, or a list of ids");
-        else if (json_integer_value(id) >= 0 && json_integer_value(id) < hf->config.vocab_size)
-            ids[hf->generation.end_token_count++] = json_integer_value(id);
+        else if (json_integer_value(id) >= 0 && json_integer_value(id) < vocabulary)
+            ids[to->end_token_count++] = json_integer_value(id);
     }
     return keys.status;
 }
@@ -59,6 +61,14 @@ static scull_status read_sampling(sc_hf_generation *to, sc_hf_keys *keys) {
     return keys->status;
 }
 
+scull_status sc_parse_generation_config(sc_region *region, json_t *json, int64_t vocabulary,
+                                        sc_hf_generation *to) {
+    sc_hf_keys keys = {region->host, SC_HF_GENERATION_CONFIG, .given = json};
+    *to = (sc_hf_generation){0};
+    SC_TRY(read_end_tokens(region, keys, vocabulary, to));
+    return read_sampling(to, &keys);
+}
+
 scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config) {
     sc_hf_keys keys = {config->host, .path = config->path};
     scull_status status = SCULL_OK;
@@ -68,7 +78,10 @@ scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config) {
     } else {
         keys.given = json_incref(config->given);
     }
-    if (!status) status = read_end_tokens(hf, sc_hf_value(&keys, "eos_token_id") ? keys : *config);
+    if (!status)
+        status = read_end_tokens(&hf->tensors.region,
+                                 sc_hf_value(&keys, "eos_token_id") ? keys : *config,
+                                 hf->config.vocab_size, &hf->generation);
     if (!status) status = read_sampling(&hf->generation, &keys);
     json_decref(keys.given);
     return status;

@@ -14,13 +14,14 @@ static void list_tensors(const scull_onnx *onnx, sc_results *results) {
         const char *role = roles[x->kind - SC_ONNX_CONSTANT];
         const char *reason = x->reason ? x->reason : "it is in no weight's place";
         const char *doubt = x->kind == SC_ONNX_PARAMETER ? x->doubt : NULL;
-        sc_append_result(results, 
-            list, json_pack("{s:s, s:s?, s:s, s:s, s:s*}", "name", x->name, "module_name",
-                            x->module_name, "role", role, "reason", reason, "doubt", doubt));
+        sc_append_result(results, list,
+                         json_pack("{s:s, s:s?, s:s, s:s, s:s*}", "name", x->name, "module_name",
+                                   x->module_name, "role", role, "reason", reason, "doubt", doubt));
         if (x->kind == SC_ONNX_CONSTANT && !x->type.rank) continue;
-        sc_text_add(&results->text, "  %-36s %-20s %s: %s%s%s%s%s\n", sc_printable_of(x->name).chars,
-                    sc_text_of(&x->type).chars, role, reason, doubt ? ", but " : "",
-                    doubt ? doubt : "", x->module_name ? "; also called " : "",
+        sc_text_add(&results->text, "  %-36s %-20s %s: %s%s%s%s%s\n",
+                    sc_printable_of(x->name).chars, sc_text_of(&x->type).chars, role, reason,
+                    doubt ? ", but " : "", doubt ? doubt : "",
+                    x->module_name ? "; also called " : "",
                     sc_printable_of(x->module_name ? x->module_name : "").chars);
     }
     for (int64_t i = 0; i < onnx->notes.count; i++) {
@@ -41,14 +42,15 @@ static void list_fusions(const scull_onnx *onnx, sc_results *results) {
         if (!json_object_get(all, name))
             results->failed |= json_object_set_new(all, name, json_array());
         sc_append_result(results, json_object_get(all, name),
-                                                   json_string(onnx->values.items[i]->name));
+                         json_string(onnx->values.items[i]->name));
     }
-    sc_text_add(&results->text, "\nspelt out in the file, and fused again; --keep spelling overrules:%s\n",
+    sc_text_add(&results->text,
+                "\nspelt out in the file, and fused again; --keep spelling overrules:%s\n",
                 json_object_size(all) ? "" : " nothing");
     json_object_foreach(all, name, places) {
         const char *first = json_string_value(json_array_get(places, 0));
-        sc_text_add(&results->text, "  %-36s %zu, the first giving '%s'\n", name, json_array_size(places),
-                    sc_printable_of(first ? first : "").chars);
+        sc_text_add(&results->text, "  %-36s %zu, the first giving '%s'\n", name,
+                    json_array_size(places), sc_printable_of(first ? first : "").chars);
     }
     sc_add_result(results, "fusions", all);
 }

@@ -41,7 +41,8 @@ static scull_status take_input(const sc_model_source *s, sc_image_rules *rules, 
 
 /* For a file that keeps its head. Where it names no classes, the labels decide, if there are any.
  */
-static scull_status take_classes(sc_model_source *s, const sc_data_request *request, bool are_words, sc_schema *schema) {
+static scull_status take_classes(sc_model_source *s, const sc_data_request *request, bool are_words,
+                                 sc_schema *schema) {
     scull_onnx *onnx = sc_onnx_of(s);
     scull_operand output;
     SC_TRY(sc_onnx_output_type(s, &output));
@@ -55,7 +56,8 @@ static scull_status take_classes(sc_model_source *s, const sc_data_request *requ
     bool is_binary = output.shape[1] == 1;
     sc_loss loss = is_binary ? SC_LOSS_BCE : SC_LOSS_CROSS_ENTROPY;
     if (request->loss != SC_LOSS_UNKNOWN && request->loss != loss) return SCULL_OK;
-    SC_TRY(sc_name_image_classes(s, onnx->path, output.shape[1] + is_binary, request->with_target && !are_words, schema));
+    SC_TRY(sc_name_image_classes(s, onnx->path, output.shape[1] + is_binary,
+                                 request->with_target && !are_words, schema));
     if (!schema->classes.count && !request->with_target)
         SC_TRY(sc_schema_number_classes(schema, output.shape[1] + is_binary));
     if (schema->classes.count) sc_schema_set_target(schema, loss, 0, NULL);
@@ -84,7 +86,8 @@ scull_status sc_onnx_fit_images(sc_model_source *s, const sc_summary *summary,
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "%s takes only %s; leave --image-size out, or export it with a dynamic size",
                        onnx->path, sc_text_of(&input->type).chars);
-    sc_adopt_image_rules(s, request, rules, scales_pixels ? 0 : summary->deep_bits, input->name, schema);
+    sc_adopt_image_rules(s, request, rules, scales_pixels ? 0 : summary->deep_bits, input->name,
+                         schema);
     if (s->config->model.has_new_head) return SCULL_OK;
     return take_classes(s, request, summary->labels_are_words, schema);
 }

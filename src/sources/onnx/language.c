@@ -6,7 +6,6 @@
 
 #define POSITIONS "position_ids"
 #define BRANCH "use_cache_branch"
-enum { USUAL_LENGTH = 512 };
 
 const sc_onnx_value *sc_onnx_token_input(const sc_model_source *s) {
     scull_onnx *onnx = sc_onnx_of(s);
@@ -89,14 +88,14 @@ static scull_status follow_positions(const sc_model_source *s, sc_draft *draft) 
     double most = json_number_value(json_object_get(config, "n_positions"));
     if (most < 1) most = json_number_value(json_object_get(config, "max_position_embeddings"));
     json_decref(config);
-    int64_t positions = most >= 1 && most < SC_LONGEST_SEQUENCE ? (int64_t)most : SC_LONGEST_SEQUENCE;
+    int64_t positions =
+        most >= 1 && most < SC_LONGEST_SEQUENCE ? (int64_t)most : SC_LONGEST_SEQUENCE;
     if (sc_min(s->config->language.sequence_length, SC_LONGEST_SEQUENCE) > positions)
         sc_notice(s->host,
                   "warning: %s gives the model %" PRId64 " positions, so a longer sample may fail; "
                   "give --context %" PRId64,
                   path.chars, positions, positions);
-    return sc_default_integer(draft, SC_FROM_SOURCE, SC_OPTION_CONTEXT,
-                              sc_min(positions, USUAL_LENGTH));
+    return sc_default_integer(draft, SC_FROM_SOURCE, SC_OPTION_CONTEXT, positions);
 }
 
 scull_status sc_onnx_open_language_model(sc_model_source *s, sc_draft *draft) {
@@ -107,6 +106,10 @@ scull_status sc_onnx_open_language_model(sc_model_source *s, sc_draft *draft) {
     s->signature.has_kv_cache = has_usable_cache(s);
     /* A model with two branches takes one token at a time in the one that has a past. */
     s->signature.caches_one_token = sc_onnx_find(onnx, BRANCH);
+    s->signature.caches_batches =
+        s->signature.has_kv_cache && !s->signature.caches_one_token && !fills_gap(onnx);
+    s->signature.chat = sc_onnx_metadata(onnx, SC_CHAT_KEY);
+    s->signature.published = onnx->path;
     return s->signature.fixed_length ? SCULL_OK : follow_positions(s, draft);
 }
 
@@ -138,8 +141,9 @@ static void feed_past(scull_onnx *onnx, scull_graph *g, const sc_kv_cache *cache
 }
 
 static void store_present(scull_onnx *onnx, scull_graph *g, const sc_kv_cache *cache) {
-    sc_node *first = fills_gap(onnx) ? scull_flatten(g, scull_slice(g, cache->starts, 0, 0, 1, 1), 0)
-                                     : scull_extent_value(g, cache->span);
+    sc_node *first = fills_gap(onnx)
+                         ? scull_flatten(g, scull_slice(g, cache->starts, 0, 0, 1, 1), 0)
+                         : scull_extent_value(g, cache->span);
     sc_node *places = scull_add(g, scull_iota(g, cache->length), first);
     int64_t past_id = 0, present_id = 0;
     for (const sc_onnx_value *past; (past = next_cached(onnx, &past_id, true));) {

@@ -96,7 +96,8 @@ static scull_status build_and_run(runner *r, scull_graph *g) {
                            r->config->data.path, sc_describe(d->variable).chars);
     }
     SC_TRY(scull_model_new(
-        g, &(scull_model_options){sizeof(scull_model_options), .precision = sc_precision(r->config)},
+        g,
+        &(scull_model_options){sizeof(scull_model_options), .precision = sc_precision(r->config)},
         &r->model));
     for (int64_t i = 0; i < g->declarations.count; i++) {
         const sc_declaration *d = &g->declarations.items[i];
@@ -123,8 +124,7 @@ static scull_status read_output(runner *r, int64_t index, sc_array *array) {
         &(scull_tensor){data, .rank = type.rank, .dtype = type.dtype, .shape = type.shape});
 }
 
-static scull_status write_npz(runner *r, const char *path, const sc_array *outputs,
-                              int64_t count) {
+static scull_status write_npz(runner *r, const char *path, const sc_array *outputs, int64_t count) {
     const char **names = sc_region_alloc(&r->store.region, (size_t)count, sizeof *names);
     sc_blob *files = sc_region_alloc(&r->store.region, (size_t)count, sizeof *files);
     if (!names || !files) return SCULL_ERR_MEMORY;
@@ -160,8 +160,7 @@ static void put_cells(sc_csv_writer *csv, const sc_array *output, int64_t row) {
     }
 }
 
-static scull_status write_csv(runner *r, const char *path, const sc_array *outputs,
-                              int64_t count) {
+static scull_status write_csv(runner *r, const char *path, const sc_array *outputs, int64_t count) {
     enum { MOST_EMPTY = 1 << 20 }; /* rows or columns: with no elements, nothing else bounds them */
     int64_t rows = outputs[0].layout.shape[0];
     for (int64_t i = 0; i < count; i++) {
@@ -184,7 +183,7 @@ static scull_status write_csv(runner *r, const char *path, const sc_array *outpu
 }
 
 static scull_status run(runner *r) {
- const char *path = r->config->output.path;
+    const char *path = r->config->output.path;
     if (r->config->train.batch_size || r->config->train.memory)
         return sc_fail(r->host, SCULL_ERR_USAGE,
                        "an ONNX file runs once, on the whole arrays; leave --%s out",
@@ -197,15 +196,15 @@ static scull_status run(runner *r) {
     scull_graph_free(g);
     SC_TRY(status);
     SC_TRY(sc_arrays_check(&r->onnx->store, r->host));
- SC_TRY(sc_arrays_check(&r->store, r->host));
- int64_t count = scull_count(r->model, SCULL_OUTPUT);
+    SC_TRY(sc_arrays_check(&r->store, r->host));
+    int64_t count = scull_count(r->model, SCULL_OUTPUT);
     sc_array *outputs = sc_region_alloc(&r->store.region, (size_t)count, sizeof *outputs);
     if (!outputs) return SCULL_ERR_MEMORY;
     for (int64_t i = 0; i < count; i++) SC_TRY(read_output(r, i, &outputs[i]));
     SC_TRY((sc_path_ends_with(path, ".csv") ? write_csv : write_npz)(r, path, outputs, count));
     sc_add_result(r->results, "outputs", json_integer(count));
-    sc_text_add(&r->results->text, "%s: %" PRId64 " output%s\n", sc_printable_path(path).chars, count,
-                count == 1 ? "" : "s");
+    sc_text_add(&r->results->text, "%s: %" PRId64 " output%s\n", sc_printable_path(path).chars,
+                count, count == 1 ? "" : "s");
     return SCULL_OK;
 }
 

@@ -6,7 +6,8 @@
 #include <math.h>
 
 enum { TARGETS, CORRECT, TALLY };
-#define ACCURACY SC_METRIC_NAME("accuracy"), .higher_is_better = true, .is_fraction = true, .is_optional = true
+#define ACCURACY                                                                                   \
+    SC_METRIC_NAME("accuracy"), .higher_is_better = true, .is_fraction = true, .is_optional = true
 
 static double accuracy(const sc_task *task, sc_metric_state *state) {
     double targets = 0, correct = 0;
@@ -76,9 +77,9 @@ static void add_each_class(const sc_task *task, const sc_metric_state *state, sc
     sc_add_result(results, "by_class", list);
 }
 
-const sc_metric sc_metric_accuracy = {ACCURACY, .sum_count = class_sums, .update = add_classes,
-                                      .result = accuracy, .baseline = accuracy_of_commonest,
-                                      .add_details = add_each_class};
+const sc_metric sc_metric_accuracy = {
+    ACCURACY,           .sum_count = class_sums,           .update = add_classes,
+    .result = accuracy, .baseline = accuracy_of_commonest, .add_details = add_each_class};
 
 /* ---- Of tokens, which the graph has compared. Its output is each sample's right ones ---- */
 
@@ -91,7 +92,8 @@ static void add_tokens(const sc_task *task, const sc_batch_outputs *outputs,
                        sc_metric_state *state) {
     (void)task;
     state->sums[TARGETS] += (double)outputs->counted;
-    for (int64_t i = 0; i < outputs->batch->samples; i++) state->sums[CORRECT] += outputs->values[i];
+    for (int64_t i = 0; i < outputs->batch->samples; i++)
+        state->sums[CORRECT] += outputs->values[i];
 }
 
 const sc_metric sc_metric_token_accuracy = {ACCURACY, .sum_count = token_sums, .update = add_tokens,

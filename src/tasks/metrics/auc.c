@@ -45,6 +45,6 @@ static double result(const sc_task *task, sc_metric_state *state) {
     return wins / (negatives * ((double)count - negatives));
 }
 
-const sc_metric sc_metric_auc = {SC_METRIC_NAME("auc"), .higher_is_better = true, .is_optional = true,
-                                 .applies = applies, .record_size = RECORD, .update = update,
-                                 .result = result};
+const sc_metric sc_metric_auc = {
+    SC_METRIC_NAME("auc"), .higher_is_better = true, .is_optional = true, .applies = applies,
+    .record_size = RECORD, .update = update,         .result = result};

@@ -20,7 +20,8 @@ static void update(const sc_task *task, const sc_batch_outputs *outputs, sc_metr
     for (int64_t i = 0, count = outputs->batch->samples * sc_target_places(task); i < count; i++) {
         int64_t label = sc_label_at(task, outputs->batch, i);
         if (label < 0) continue;
-        double *row = state->sums + label * (classes + 1), guess = sc_prediction_at(task, outputs, i);
+        double *row = state->sums + label * (classes + 1),
+               guess = sc_prediction_at(task, outputs, i);
         row[classes]++;
         if (!isnan(guess)) row[(int64_t)guess]++;
     }
@@ -77,7 +78,8 @@ static void draw(const sc_task *task, const sc_metric_state *state, sc_text *pag
                             (int)(150 * sqrt(row[guess] / (double)sc_max(total, 1))),
                             (int64_t)row[guess]);
         if (total)
-            sc_text_add(page, "<td>%" PRId64 "%%", (200 * (int64_t)row[label] + total) / (2 * total));
+            sc_text_add(page, "<td>%" PRId64 "%%",
+                        (200 * (int64_t)row[label] + total) / (2 * total));
     }
     sc_text_add(page, "</table></div>\n");
 }

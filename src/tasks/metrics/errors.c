@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-enum { TOTAL, TERMS, MEAN_SUMS };         /* the sums of a mean */
-enum { COUNT, SUM, SQUARES, MOMENTS };    /* of one element of the target */
+enum { TOTAL, TERMS, MEAN_SUMS };      /* the sums of a mean */
+enum { COUNT, SUM, SQUARES, MOMENTS }; /* of one element of the target */
 
 static int64_t mean_sums(const sc_task *task) {
     (void)task;
@@ -21,12 +21,14 @@ static double loss(const sc_task *task, sc_metric_state *state) {
     return sc_loss_in_target_units(task->schema, state->sums[TOTAL] / fmax(state->sums[TERMS], 1));
 }
 
-const sc_metric sc_metric_loss = {SC_METRIC_NAME("loss"), .sum_count = mean_sums, .update = add_loss,
-                                  .result = loss};
+const sc_metric sc_metric_loss = {SC_METRIC_NAME("loss"), .sum_count = mean_sums,
+                                  .update = add_loss, .result = loss};
 
 /* ---- RMSE: the loss's sums, then the targets' moments ---- */
 
-static int64_t rmse_sums(const sc_task *task) { return MEAN_SUMS + MOMENTS * sc_target_places(task); }
+static int64_t rmse_sums(const sc_task *task) {
+    return MEAN_SUMS + MOMENTS * sc_target_places(task);
+}
 
 static void add_squares(const sc_task *task, const sc_batch_outputs *outputs,
                         sc_metric_state *state) {
@@ -45,7 +47,8 @@ static double rmse(const sc_task *task, sc_metric_state *state) { return sqrt(lo
 
 static double rmse_of_mean(const sc_task *task, const sc_metric_state *state) {
     double targets = 0, squared_error = 0;
-    for (const double *m = state->sums + MEAN_SUMS; m < state->sums + state->sum_count; m += MOMENTS) {
+    for (const double *m = state->sums + MEAN_SUMS; m < state->sums + state->sum_count;
+         m += MOMENTS) {
         targets += m[COUNT];
         squared_error += fmax(m[SQUARES] - m[SUM] * m[SUM] / m[COUNT], 0);
     }

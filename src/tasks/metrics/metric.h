@@ -15,9 +15,9 @@ typedef struct sc_metric_state {
 typedef struct sc_metric {
     const char *name, *key; /* such as "loss" and "test_loss" */
     bool higher_is_better;
-    bool is_fraction;                     /* it is shown as a percentage */
-    bool is_optional;                     /* it is left out where it comes to NaN */
-    bool (*applies)(const sc_task *task); /* NULL for always */
+    bool is_fraction;                          /* it is shown as a percentage */
+    bool is_optional;                          /* it is left out where it comes to NaN */
+    bool (*applies)(const sc_task *task);      /* NULL for always */
     int64_t (*sum_count)(const sc_task *task); /* NULL for none */
     int record_size;
 

@@ -1,0 +1,213 @@
+#include "data/record_file.h"
+
+#include "base/list.h"
+#include "data/utf8_file.h"
+#include "formats/csv_reader.h"
+#include "formats/json.h"
+#include "formats/quote.h"
+#include "text/records.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { LAST_HEADER_LINE = 20 };
+
+static bool is_about_record(scull_status status) {
+    return status == SCULL_ERR_DATA || status == SCULL_ERR_USAGE || status == SCULL_ERR_UNSUPPORTED;
+}
+
+static scull_status at_line(const sc_record_file *file, scull_status status, int64_t line) {
+    return sc_fail(file->host, status, "%s: line %" PRId64 ": %s", file->path, line,
+                   file->host->message);
+}
+
+/* Also before the ending ".gz". */
+static bool has_ending(const char *path, const char *endings) {
+    for (sc_entry ending; sc_next_entry(&endings, '|', &ending);)
+        if (sc_path_ends_with(path, ending.chars) ||
+            sc_path_ends_with(path, sc_path_format("%s.gz", ending.chars).chars))
+            return true;
+    return false;
+}
+
+/* ---- JSON ---- */
+
+static const char *past(const char *at, const char *end, const char *characters) {
+    while (at < end && strchr(characters, *at)) at++;
+    return at;
+}
+
+/* Values may lie on lines of their own, over several, or in one list. Files that were joined leave
+ * their byte-order marks between them. */
+static const char *next_value(const char *at, const char *end) {
+    for (;; at += 3) {
+        at = past(at, end, " \t\n,[]");
+        if (end - at < 3 || memcmp(at, "\xEF\xBB\xBF", 3) != 0) return at;
+    }
+}
+
+static scull_status unparsed(const scull_host *host, const json_error_t *error) {
+    if (json_error_code(error) == json_error_null_character)
+        return sc_fail(host, SCULL_ERR_DATA, "it has \\u0000, which no text has; remove that");
+    return sc_fail(host, SCULL_ERR_DATA, "it is not JSON: %s", error->text);
+}
+
+static scull_status read_json(const sc_record_file *file, sc_take_record *take, void *user) {
+    const char *start = file->text.data, *end = start + file->text.size;
+    for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
+        json_error_t error;
+        json_t *record;
+        SC_TRY(sc_json_load_first(file->host, at, end - at, &error, &record));
+        scull_status status = record ? take(user, record) : unparsed(file->host, &error);
+        json_decref(record);
+        if (status)
+            return is_about_record(status) ? at_line(file, status, sc_line_at(start, at)) : status;
+        at += error.position;
+    }
+    return SCULL_OK;
+}
+
+static scull_status is_json(const sc_record_file *file, bool *is_so) {
+    const char *end = file->text.data + file->text.size, *at = past(file->text.data, end, " \t\n[");
+    json_t *first;
+    SC_TRY(sc_json_load_first(file->host, at, end - at, &(json_error_t){0}, &first));
+    *is_so = json_is_object(first) || (end - at > 1 && at[0] == '{' && at[1] == '"') ||
+             sc_path_ends_with(file->path, ".jsonl") || sc_path_ends_with(file->path, ".json");
+    json_decref(first);
+    if (*is_so || file->has_first_rules) return SCULL_OK;
+    /* The first line may be the one that is broken. */
+    const char *second = memchr(at, '\n', (size_t)(end - at));
+    second = second ? past(second, end, " \t\n") : end;
+    SC_TRY(sc_json_load_first(file->host, second, end - second, &(json_error_t){0}, &first));
+    *is_so = sc_is_record(first) || has_ending(file->path, ".jsonl|.json|.ndjson|.jsonlines");
+    json_decref(first);
+    return SCULL_OK;
+}
+
+/* ---- Tables ---- */
+
+static sc_csv_source source_of(const sc_record_file *file, char separator, int64_t last_line) {
+    return (sc_csv_source){file->path, file->encoding, separator, last_line, .keeps_spaces = true};
+}
+
+static bool is_blank_row(const sc_csv_row *row) {
+    for (int64_t i = 0; i < row->count; i++)
+        if (row->cells[i][strspn(row->cells[i], " \t")]) return false;
+    return true;
+}
+
+typedef struct search {
+    sc_record_file *file;
+    char separator;
+    int64_t least_cells, most_cells; /* the second: of the best header so far */
+} search;
+
+/* The header is the widest row with a record's keys, so only the true separator finds it. */
+static scull_status try_as_header(void *user, const sc_csv_row *row) {
+    search *s = user;
+    json_t *keys = json_object();
+    bool failed = !keys, is_first = s->file->separator != s->separator;
+    for (int64_t i = 0; i < row->count; i++)
+        failed |= json_object_set_new(keys, row->cells[i], json_true()) != 0;
+    if (is_first && sc_is_record(keys) && row->count >= s->least_cells &&
+        row->count > s->most_cells) {
+        s->most_cells = row->count;
+        s->file->separator = s->separator;
+        s->file->header_line = row->line;
+    }
+    json_decref(keys);
+    return failed ? sc_json_out_of_memory(s->file->host) : SCULL_OK;
+}
+
+/* Under another name than a table's, a header is the first line, and has several columns. */
+static scull_status find_header(sc_record_file *file) {
+    bool is_named = has_ending(file->path, ".csv|.tsv");
+    search s = {file, .least_cells = is_named ? 1 : 2};
+    for (const char *separator = ",;\t|"; (s.separator = *separator); separator++) {
+        scull_status status =
+            sc_csv_read(file->host, source_of(file, s.separator, is_named ? LAST_HEADER_LINE : 1),
+                        try_as_header, &s);
+        if (status != SCULL_ERR_DATA) SC_TRY(status); /* a real fault is met again later */
+    }
+    if (file->header_line || !is_named) return SCULL_OK;
+    return sc_fail(file->host, SCULL_ERR_DATA,
+                   "%s: it has no columns that a language model can read; call them prompt and "
+                   "completion, instruction and output, messages, or text",
+                   file->path);
+}
+
+typedef struct table {
+    const sc_record_file *file;
+    sc_take_record *take;
+    void *user;
+    json_t *header; /* a list of names */
+} table;
+
+static scull_status take_header(table *t, const sc_csv_row *row) {
+    for (int64_t i = 0; i < row->count; i++) {
+        for (int64_t j = 0; j < i; j++)
+            if (*row->cells[i] && !strcmp(row->cells[i], row->cells[j]))
+                return sc_fail(t->file->host, SCULL_ERR_DATA,
+                               "several columns are called '%s'; rename them",
+                               sc_printable_of(row->cells[i]).chars);
+        if (json_array_append_new(t->header, json_string(row->cells[i])))
+            return sc_json_out_of_memory(t->file->host);
+    }
+    return SCULL_OK;
+}
+
+/* An empty cell is a missing key, and a header that comes again is passed over. */
+static scull_status take_cells(table *t, const sc_csv_row *row, json_t *record) {
+    bool is_header = true;
+    for (int64_t i = 0; i < row->count; i++) {
+        const char *name = json_string_value(json_array_get(t->header, (size_t)i)),
+                   *cell = row->cells[i];
+        if (!*cell) continue;
+        if (!name)
+            return sc_fail(t->file->host, SCULL_ERR_DATA,
+                           "it has more cells than the header; put quotes around a cell that has "
+                           "the separator in it");
+        is_header &= !strcmp(name, cell);
+        if (json_object_set_new(record, name, json_string(cell)))
+            return sc_json_out_of_memory(t->file->host);
+    }
+    return is_header ? SCULL_OK : t->take(t->user, record);
+}
+
+static scull_status take_row(void *user, const sc_csv_row *row) {
+    table *t = user;
+    if (row->line < t->file->header_line || is_blank_row(row)) return SCULL_OK;
+    json_t *record = json_object();
+    scull_status status =
+        row->line == t->file->header_line ? take_header(t, row) : take_cells(t, row, record);
+    json_decref(record);
+    return is_about_record(status) ? at_line(t->file, status, row->line) : status;
+}
+
+/* ---- The file ---- */
+
+scull_status sc_record_file_open(sc_record_file *file) {
+    bool has_json;
+    SC_TRY(sc_read_as_utf8(file->host, file->path, file->encoding, &file->text));
+    SC_TRY(is_json(file, &has_json));
+    if (!has_json && !file->has_first_rules) SC_TRY(find_header(file));
+    file->layout = has_json ? SC_JSON_RECORDS : file->header_line ? SC_TABLE_RECORDS : SC_ONE_TEXT;
+    return SCULL_OK;
+}
+
+void sc_record_file_close(sc_record_file *file) { sc_blob_free(file->host, &file->text); }
+
+scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, void *user) {
+    if (file->layout == SC_JSON_RECORDS) return read_json(file, take, user);
+    bool is_table = file->layout == SC_TABLE_RECORDS;
+    json_t *json = is_table ? json_array()
+                            : json_pack("{s:o}", "text",
+                                        json_stringn_nocheck(file->text.size ? file->text.data : "",
+                                                             (size_t)file->text.size));
+    if (!json) return sc_json_out_of_memory(file->host);
+    scull_status status = is_table ? sc_csv_read(file->host, source_of(file, file->separator, 0),
+                                                 take_row, &(table){file, take, user, json})
+                                   : take(user, json);
+    json_decref(json);
+    return status;
+}

@@ -1,0 +1,31 @@
+/* record_file.h: a file of records for a language model: JSON Lines, a JSON list, or a table with
+ * the same keys as its columns. Any other text is one record. */
+#ifndef SC_RECORD_FILE_H
+#define SC_RECORD_FILE_H
+
+#include "base/file.h"
+
+#include <jansson.h>
+
+typedef enum sc_record_layout { SC_ONE_TEXT, SC_JSON_RECORDS, SC_TABLE_RECORDS } sc_record_layout;
+
+/* Fill in the first four. It must be closed, whatever failed. */
+typedef struct sc_record_file {
+    const scull_host *host;
+    const char *path, *encoding;
+    bool has_first_rules; /* which know no tables, and fewer files as JSON */
+
+    sc_record_layout layout;
+    sc_blob text;
+    char separator;
+    int64_t header_line;
+} sc_record_file;
+
+scull_status sc_record_file_open(sc_record_file *file);
+void sc_record_file_close(sc_record_file *file);
+
+/* A message of `take` that is about the record gets the file's name and the line. */
+typedef scull_status sc_take_record(void *user, json_t *record);
+scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, void *user);
+
+#endif
