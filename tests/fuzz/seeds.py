@@ -104,6 +104,7 @@ def chats():
     lines = "\r\n".join(json.dumps(record, ensure_ascii=False) for record in records)
     yield parts("\ufeff" + lines)
     yield parts(json.dumps(records[2:], indent=1), "Q: {prompt}\\nA: {completion}")
+    yield parts('Prompt;Completion\r\nab;"b; a"\r\n;\r\na;12\r\n')
     yield parts(gzip.compress(b"plain\rtext ab\n" * 9, mtime=0), "none")
 
 
