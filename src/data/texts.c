@@ -9,6 +9,7 @@
 #include "data/record_file.h"
 #include "data/utf8_file.h"
 #include "formats/array_files.h"
+#include "formats/json.h"
 
 #include <string.h>
 
@@ -207,6 +208,13 @@ static scull_status make_features(encoder *r, sc_schema *schema) {
                        SCULL_I64);
 }
 
+/* A model that has learnt only plain text is asked in plain text. */
+static scull_status set_plain_pairs(sc_schema *schema, bool are_plain) {
+    return json_object_set_new(schema->chat, SC_PLAIN_PAIRS, json_boolean(are_plain))
+               ? sc_json_out_of_memory(schema->region.host)
+               : SCULL_OK;
+}
+
 static scull_status encode(sc_reading *reading) {
     const sc_data_request *request = reading->request;
     const scull_host *host = reading->schema->region.host;
@@ -216,7 +224,10 @@ static scull_status encode(sc_reading *reading) {
     if (!r.lengths) return SCULL_ERR_MEMORY;
     sc_writer_spool(&r.tokens, host, SC_TEXT_IN_MEMORY);
     sc_writer_spool(&r.starts, host, SC_TEXT_IN_MEMORY);
-    scull_status status = read_samples(&r, reading->state);
+    bool teaches = !request->test_split && request->text.decides_framing;
+    scull_status status = teaches ? set_plain_pairs(reading->schema, false) : SCULL_OK;
+    if (!status) status = read_samples(&r, reading->state);
+    if (!status && teaches) status = set_plain_pairs(reading->schema, !r.data->has_chats);
     if (!status) status = make_features(&r, reading->schema);
     sc_writer_close(&r.tokens);
     sc_writer_close(&r.starts);

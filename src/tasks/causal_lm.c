@@ -58,6 +58,7 @@ static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draf
     SC_TRY(sc_open_chat(task, draft, schema));
     SC_TRY(choose_window(task, draft, schema, &request->text.window));
     request->text.chat = task->chat;
+    request->text.decides_framing = schema->chat && !config->language.template;
     request->text.has_fixed_length = task->source->signature.fixed_length > 0;
     request->sequence_length = config->language.sequence_length;
     /* The output is each sample's count of tokens that were predicted right. */

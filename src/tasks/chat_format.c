@@ -60,7 +60,7 @@ static scull_status read_template(const sc_task *task, const char *path, json_t 
         sc_region_format(&task->chat->region, "%.*s",
                          (int)sc_min(file.size, SC_JINJA_LONGEST_SOURCE + 1), file.data);
     sc_blob_free(task->host, &file);
-    json_object_del(description, "plain_pairs");
+    json_object_del(description, SC_PLAIN_PAIRS);
     return source ? sc_chat_describe_other(task->host, description, source, today())
                   : SCULL_ERR_MEMORY;
 }

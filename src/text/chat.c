@@ -107,7 +107,7 @@ scull_status sc_describe_prompt_format(sc_chat *chat, json_t *description) {
             : SCULL_ERR_MEMORY;
     sc_text_clear(&source);
     SC_TRY(status);
-    return json_object_set_new(description, "plain_pairs", json_boolean(chat->format.is_none))
+    return json_object_set_new(description, SC_PLAIN_PAIRS, json_boolean(chat->format.is_none))
                ? sc_json_out_of_memory(host)
                : SCULL_OK;
 }

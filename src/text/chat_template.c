@@ -98,7 +98,8 @@ bool sc_chat_has_template(const sc_chat_template *t) {
 }
 
 bool sc_chat_has_plain_pairs(const sc_chat_template *t) {
-    return !sc_chat_has_template(t) || json_is_true(json_object_get(t->description, "plain_pairs"));
+    return !sc_chat_has_template(t) ||
+           json_is_true(json_object_get(t->description, SC_PLAIN_PAIRS));
 }
 
 sc_turn_end sc_chat_turn_end(const sc_chat_template *t) { return t->turn_end; }

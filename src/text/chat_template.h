@@ -9,9 +9,10 @@
 #include "text/records.h"
 
 #define SC_COUNTED_TOKEN 0x80000000u /* beside an id: the loss is on this token */
+#define SC_PLAIN_PAIRS "plain_pairs"
 
 /* A description has "templates", which are sources by name and may be none, and "special_tokens".
- * It has "date", as [year, month, day], only if a template reads that. With "plain_pairs", a
+ * It has "date", as [year, month, day], only if a template reads that. With SC_PLAIN_PAIRS, a
  * prompt and its completion take no template even if there is one. The caller releases it. */
 scull_status sc_chat_describe(const scull_host *host, const char *tokenizer_path, sc_date today,
                               json_t **description);

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from language_files import (
+    CHAT_TEMPLATE,
     END,
     IM_END,
     LINEAR,
@@ -116,7 +117,7 @@ def test_the_loss_is_on_the_completions(scull, layout):
 def test_plain_text_is_cut_into_windows(scull):
     Path("book.txt").write_bytes("\ufeff{one\r\ntwo".encode())
     done = scull(f"train --model {FILE} --data book.txt --context 5 --steps 1 --out run")
-    assert "--template none" in done.stderr and "plain text" in done.stderr
+    assert "plain text" in done.stderr
     wanted = scores_of(BASE, [("{", "one\nt"), ("t", f"wo{EOT}")])[0]
     assert metrics("run")[0]["loss"] == pytest.approx(wanted, rel=1e-5)
     found = scull.json("generate run --prompt one --tokens 7 --temperature 0")
@@ -164,7 +165,7 @@ def test_a_bad_record_is_named(scull):
         '{"prompt": "a"}': '"completion" is missing',
         '{"prompt": {}, "completion": "b"}': '"prompt" is of another kind',
         '{"question": "a"}': "'question'",
-        '{"messages": [{"role": "gpt", "content": "a"}]}': "'gpt'",
+        '{"messages": [{"role": "bard", "content": "a"}]}': "'bard'",
         '{"messages": [{"role": "user", "content": "a"}]}': "no message of the assistant's",
     }.items():
         Path("bad").write_text(f"{lines(RECORDS[:1])}\n{record}\n")
@@ -184,9 +185,8 @@ def test_long_items_are_cut_and_counted(scull):
 
 
 def test_published_files_give_the_system_message_and_the_end(scull):
-    jinja = (
-        "{{'<|im_start|>system\n' + own + '<|im_end|>'}}{{'<|im_start|>system\nKind<|im_end|>'}}"
-    )
+    jinja = "{% if messages[0].role != 'system' %}" + turn("system", "Kind") + "{% endif %}"
+    jinja += CHAT_TEMPLATE
     config = {"chat_template": jinja, "eos_token": {"content": "<|im_start|>"}}
     Path("tokenizer_config.json").write_text(json.dumps(config))
     done = scull(f"{TRAIN} --steps 1 --out run")
@@ -253,7 +253,7 @@ def test_adapters_learn_and_leave_the_weights(scull):
     scull("export run --out tuned.onnx --adapter peft")
     options = "--tokenizer tokenizer.json --data chats.jsonl"
     assert_scores(scull.json(f"eval tuned.onnx {options}"), merged(tuned, 3), CHATML)
-    assert b"scull.template\x12\x06chatml" in Path("tuned.onnx").read_bytes()
+    assert b"scull.chat" in Path("tuned.onnx").read_bytes()
     config = json.loads(Path("peft/adapter_config.json").read_text())
     assert config["target_modules"] == [f"layer.{name}" for name in LINEAR]
     assert (config["r"], config["lora_alpha"], config["task_type"]) == (2, 6, "CAUSAL_LM")
