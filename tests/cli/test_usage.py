@@ -11,9 +11,11 @@ from run_files import TINY
 
 COMMANDS = [
     "train",
+    "preview",
     "eval",
     "predict",
     "generate",
+    "chat",
     "export",
     "report",
     "inspect",
@@ -26,7 +28,9 @@ COMMANDS = [
 def test_help_and_the_manual_have_every_option(scull, command):
     assert command in scull("--help").stdout
     options = re.findall(r"^  (--[\w-]+)", scull(f"{command} --help").stdout, re.MULTILINE)
-    manual = (Path(__file__).parents[2] / "docs" / "command.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "command.md").read_text()
+    assert re.search(rf'^\.BI? "?{command}\b', (docs / "scull.1").read_text(), re.MULTILINE)
     assert "--json" in options
     assert [option for option in options if not re.search(rf"{option}\b", manual)] == []
 
