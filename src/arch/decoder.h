@@ -55,8 +55,9 @@ typedef struct sc_decoder_config {
 
 /* The last hidden states, [batch, length, hidden_size], for ids [batch, length] that are padded on
  * the right. Both dims may be unknown. With a cache, which is NULL in training, pass cache->ids. */
-scull_value *sc_decoder_forward(scull_graph *g, const sc_decoder_config *config, scull_value *ids,
-                                const sc_kv_cache *cache);
+typedef scull_value *sc_architecture(scull_graph *g, const sc_decoder_config *config,
+                                     scull_value *ids, const sc_kv_cache *cache);
+sc_architecture sc_decoder_forward;
 /* [..., hidden_size] to [..., vocab_size]. */
 scull_value *sc_decoder_logits(scull_graph *g, const sc_decoder_config *config,
                                scull_value *hidden);

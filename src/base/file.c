@@ -66,6 +66,10 @@ bool sc_file_exists(const scull_host *host, const char *path) {
     return sc_stat(host, path).st_mode != 0;
 }
 
+bool sc_folder_has(const scull_host *host, const char *folder, const char *name) {
+    return sc_file_exists(host, sc_path_join(folder, name).chars);
+}
+
 bool sc_is_folder(const scull_host *host, const char *path) {
     return S_ISDIR(sc_stat(host, path).st_mode);
 }

@@ -26,6 +26,7 @@ typedef struct sc_file_id {
 
 /* Calls that take a host start from the folders that its guard holds open, as guard.h says. */
 bool sc_file_exists(const scull_host *host, const char *path);
+bool sc_folder_has(const scull_host *host, const char *folder, const char *name);
 bool sc_is_folder(const scull_host *host, const char *path);
 int64_t sc_file_size(const scull_host *host, const char *path); /* 0 if it cannot be told */
 bool sc_is_newer(const scull_host *host, const char *path, const char *other);

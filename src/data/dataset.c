@@ -46,7 +46,7 @@ static void divide(scull_dtype dtype, void *values, int64_t count, double diviso
 static scull_status read_array(const sc_dataset *data, const sc_feature *feature,
                                const sc_selection *selection) {
     const sc_array *array = &feature->array;
-    const sc_source *file = sc_arrays_source_at(&data->store, array->data);
+    const sc_input_file *file = sc_arrays_file_at(&data->store, array->data);
     scull_dtype dtype = selection->dtype;
     int64_t count = sc_elements(&feature->field.sample), stored = feature->scratch_bytes;
     sc_array row = {.element = array->element,
@@ -56,9 +56,9 @@ static scull_status read_array(const sc_dataset *data, const sc_feature *feature
         char *out = selection->values + i * count * sc_dtype_bytes(dtype);
         int64_t index = selection->indices[i];
         if (file)
-            SC_TRY(sc_source_read(selection->host, file,
-                                  array->data - file->blob.data + index * stored, stored,
-                                  selection->scratch));
+            SC_TRY(sc_input_file_read(selection->host, file,
+                                      array->data - file->blob.data + index * stored, stored,
+                                      selection->scratch));
         sc_array_read(file ? &row : array, file ? 0 : index * count, count, dtype, out);
         divide(dtype, out, count, feature->divisor);
     }
@@ -69,7 +69,7 @@ scull_status sc_add_array_feature(sc_dataset *data, sc_field field, sc_array arr
                                   double divisor) {
     sc_feature *feature = &data->features[data->feature_count++];
     *feature = (sc_feature){field, read_array, array, .divisor = divisor};
-    const sc_source *file = sc_arrays_source_at(&data->store, array.data);
+    const sc_input_file *file = sc_arrays_file_at(&data->store, array.data);
     if (!file) return SCULL_OK;
     if (sc_is_dense(&array.layout)) {
         feature->scratch_bytes = sc_elements(&field.sample) * array.element.bytes;
@@ -78,8 +78,8 @@ scull_status sc_add_array_feature(sc_dataset *data, sc_field field, sc_array arr
     /* Its rows are scattered, as in Fortran order. */
     sc_blob copy;
     sc_blob_evict(file->blob);
-    SC_TRY(sc_source_copy(data->store.region.host, file, array.data - file->blob.data,
-                          sc_array_bytes(&array), &copy));
+    SC_TRY(sc_input_file_copy(data->store.region.host, file, array.data - file->blob.data,
+                              sc_array_bytes(&array), &copy));
     feature->array.data = copy.data;
     return sc_arrays_own(&data->store, copy);
 }

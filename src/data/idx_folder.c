@@ -21,9 +21,9 @@ static scull_status find_files(sc_region *region, const char *folder, split_file
     int64_t count;
     SC_TRY(sc_list_files(region, folder, &names, &count));
     for (int64_t i = 0; i < count; i++) {
-        sc_head head;
+        sc_file_prefix head;
         scull_status status =
-            sc_read_head(region->host, sc_path_join(folder, names[i]).chars, &head);
+            sc_read_file_prefix(region->host, sc_path_join(folder, names[i]).chars, &head);
         /* A stray file that cannot be read is no concern of ours. */
         if (status && (status == SCULL_ERR_MEMORY || strstr(names[i], "idx"))) return status;
         if (!sc_idx_rank(&head)) continue;

@@ -23,8 +23,8 @@ sc_path sc_image_path(const sc_images *images, const sc_image_file *file) {
 
 scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be) {
     if (!sc_is_folder(host, path)) {
-        sc_head head;
-        SC_TRY(sc_read_head(host, path, &head));
+        sc_file_prefix head;
+        SC_TRY(sc_read_file_prefix(host, path, &head));
         *may_be = sc_image_format_of(path, head.bytes, head.size) != SC_NO_IMAGE;
         return SCULL_OK;
     }
@@ -85,10 +85,10 @@ static scull_status find_files(sc_reading *reading, sc_images *images) {
 static scull_status check(const scull_host *host, const sc_images *images, sc_image_file *file) {
     sc_path path = sc_image_path(images, file);
     sc_decoding d = {host, .path = path.chars};
-    sc_head head = {0};
+    sc_file_prefix head = {0};
     file->format = sc_image_format_of(file->name, head.bytes, 0);
     if (!file->format) { /* it may be a long film, so it is not read whole */
-        scull_status status = sc_read_head(host, path.chars, &head);
+        scull_status status = sc_read_file_prefix(host, path.chars, &head);
         if (!status && !head.is_gzipped)
             file->format = sc_image_format_of(file->name, head.bytes, head.size);
         if (!file->format) return status == SCULL_ERR_MEMORY ? status : SCULL_OK;

@@ -30,7 +30,7 @@ scull_status sc_scan_data(sc_reading *reading) {
     const char *path = reading->request->path;
     reading->is_folder = sc_is_folder(host, path);
     if (!reading->is_folder) {
-        SC_TRY(sc_read_head(host, path, &reading->head));
+        SC_TRY(sc_read_file_prefix(host, path, &reading->head));
         SC_TRY(sc_refuse_foreign_file(host, path, &reading->head));
     }
     bool is_recognized = false;

@@ -92,8 +92,8 @@ typedef struct sc_reading {
 
     const struct sc_data_reader *reader;
     bool is_folder;
-    sc_head head; /* of a file */
-    void *state;  /* the reader's own, in the data set's region */
+    sc_file_prefix head; /* of a file */
+    void *state;         /* the reader's own, in the data set's region */
 } sc_reading;
 
 scull_status sc_scan_data(sc_reading *reading);

@@ -139,28 +139,29 @@ scull_status sc_arrays_map(sc_arrays *arrays, const char *path, sc_blob *blob) {
         !sc_reserve(host, &arrays->sources, &arrays->source_capacity, arrays->source_count + 1,
                     sizeof *arrays->sources))
         return SCULL_ERR_MEMORY;
-    sc_source *source = &arrays->sources[arrays->source_count];
-    SC_TRY(sc_source_open(host, path, source));
-    scull_status status = (arrays->is_data ? sc_source_load : sc_source_load_weights)(host, source);
+    sc_input_file *source = &arrays->sources[arrays->source_count];
+    SC_TRY(sc_input_file_open(host, path, source));
+    scull_status status =
+        (arrays->is_data ? sc_input_file_load : sc_input_file_load_weights)(host, source);
     if (!status) status = sc_arrays_own(arrays, source->blob);
-    if (!status) status = sc_source_check(host, source);
+    if (!status) status = sc_input_file_check(host, source);
     if (!status) *blob = source->blob;
     if (!status && (arrays->is_data || source->is_in_place))
         arrays->source_count++;
     else
-        sc_source_close(source);
+        sc_input_file_close(source);
     return status;
 }
 
 scull_status sc_arrays_check(const sc_arrays *arrays, const scull_host *host) {
     for (int64_t i = 0; i < arrays->source_count; i++)
-        SC_TRY(sc_source_check(host, &arrays->sources[i]));
+        SC_TRY(sc_input_file_check(host, &arrays->sources[i]));
     return SCULL_OK;
 }
 
-const sc_source *sc_arrays_source_at(const sc_arrays *arrays, const char *address) {
+const sc_input_file *sc_arrays_file_at(const sc_arrays *arrays, const char *address) {
     for (int64_t i = 0; i < arrays->source_count; i++) {
-        const sc_source *source = &arrays->sources[i];
+        const sc_input_file *source = &arrays->sources[i];
         if (source->is_in_place &&
             (uintptr_t)address - (uintptr_t)source->blob.data < (uintptr_t)source->size)
             return source;
@@ -182,7 +183,7 @@ const sc_array *sc_arrays_find(const sc_arrays *arrays, const char *name) {
 void sc_arrays_free(sc_arrays *arrays) {
     const scull_host *host = arrays->region.host;
     for (int64_t i = 0; i < arrays->blob_count; i++) sc_blob_free(host, &arrays->blobs[i]);
-    for (int64_t i = 0; i < arrays->source_count; i++) sc_source_close(&arrays->sources[i]);
+    for (int64_t i = 0; i < arrays->source_count; i++) sc_input_file_close(&arrays->sources[i]);
     sc_free(host, arrays->sources);
     sc_free(host, arrays->blobs);
     sc_free(host, arrays->items);

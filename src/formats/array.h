@@ -3,8 +3,8 @@
 #ifndef SC_ARRAY_H
 #define SC_ARRAY_H
 
+#include "base/input_file.h"
 #include "base/shape.h"
-#include "base/source.h"
 
 #include <inttypes.h>
 
@@ -59,8 +59,8 @@ typedef struct sc_arrays {
     int64_t count, capacity;
     sc_blob *blobs;
     int64_t blob_count, blob_capacity;
-    bool is_data;       /* and not weights: it is read again for each batch */
-    sc_source *sources; /* the files of data, and those of weights that are mapped */
+    bool is_data;           /* and not weights: it is read again for each batch */
+    sc_input_file *sources; /* the files of data, and those of weights that are mapped */
     int64_t source_count, source_capacity;
 } sc_arrays;
 
@@ -75,7 +75,7 @@ scull_status sc_arrays_finish_spool(sc_arrays *arrays, sc_writer *spool, sc_blob
 /* An error if one of the sources has changed. */
 scull_status sc_arrays_check(const sc_arrays *arrays, const scull_host *host);
 /* The source that is mapped at that address, or NULL. */
-const sc_source *sc_arrays_source_at(const sc_arrays *arrays, const char *address);
+const sc_input_file *sc_arrays_file_at(const sc_arrays *arrays, const char *address);
 const sc_array *sc_arrays_find(const sc_arrays *arrays, const char *name); /* or NULL */
 void sc_arrays_free(sc_arrays *arrays);
 

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-bool sc_is_array_file(const sc_head *head) {
+bool sc_is_array_file(const sc_file_prefix *head) {
     return sc_is_npy(head) || sc_is_zip(head) || sc_is_safetensors(head);
 }
 
@@ -25,8 +25,8 @@ static scull_status read_folder(sc_arrays *arrays, const char *folder) {
 
 scull_status sc_read_array_files(sc_arrays *arrays, const char *path, const char *lone_name) {
     if (sc_is_folder(arrays->region.host, path)) return read_folder(arrays, path);
-    sc_head head;
-    SC_TRY(sc_read_head(arrays->region.host, path, &head));
+    sc_file_prefix head;
+    SC_TRY(sc_read_file_prefix(arrays->region.host, path, &head));
     if (sc_is_npy(&head)) return sc_npy_read(arrays, path, lone_name);
     if (sc_is_safetensors(&head)) return sc_safetensors_read(arrays, path);
     if (sc_is_zip(&head)) return sc_npz_read(arrays, path);

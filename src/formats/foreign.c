@@ -51,7 +51,8 @@ static scull_status refuse_zip(const scull_host *host, const char *path) {
 
 #define BYTES(text) text, sizeof text - 1
 
-scull_status sc_refuse_foreign_file(const scull_host *host, const char *path, const sc_head *head) {
+scull_status sc_refuse_foreign_file(const scull_host *host, const char *path,
+                                    const sc_file_prefix *head) {
     /* Where a format begins with letters, a byte more keeps a column of that name from matching. */
     static const struct {
         int offset;
@@ -99,7 +100,7 @@ scull_status sc_refuse_foreign_file(const scull_host *host, const char *path, co
 static const char *after_blanks(const char *text) { return text + strspn(text, " \t\r\n"); }
 
 scull_status sc_refuse_structured_text(const scull_host *host, const char *path,
-                                       const sc_head *head) {
+                                       const sc_file_prefix *head) {
     char start[sizeof head->bytes + 1] = "";
     memcpy(start, head->bytes, (size_t)head->size);
     const char *text = after_blanks(start + (strncmp(start, "\xEF\xBB\xBF", 3) ? 0 : 3));

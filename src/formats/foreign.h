@@ -6,9 +6,10 @@
 #include "formats/stream.h"
 
 /* Spreadsheets, archives, databases and the like. */
-scull_status sc_refuse_foreign_file(const scull_host *host, const char *path, const sc_head *head);
+scull_status sc_refuse_foreign_file(const scull_host *host, const char *path,
+                                    const sc_file_prefix *head);
 /* JSON and markup, which are text but no table. */
 scull_status sc_refuse_structured_text(const scull_host *host, const char *path,
-                                       const sc_head *head);
+                                       const sc_file_prefix *head);
 
 #endif

@@ -14,7 +14,7 @@ static sc_element element_of(unsigned char code) {
     }
 }
 
-int sc_idx_rank(const sc_head *head) {
+int sc_idx_rank(const sc_file_prefix *head) {
     const unsigned char *magic = head->bytes;
     bool is_idx = head->size >= MAGIC_BYTES && !magic[0] && !magic[1] &&
                   element_of(magic[2]).bytes && magic[3] <= SCULL_MAX_RANK;
@@ -22,7 +22,7 @@ int sc_idx_rank(const sc_head *head) {
 }
 
 static scull_status read_header(sc_stream *stream, sc_array *array) {
-    sc_head head = {0};
+    sc_file_prefix head = {0};
     char dims[SCULL_MAX_RANK][DIM_BYTES];
     int64_t shape[SCULL_MAX_RANK];
     SC_TRY(sc_stream_read(stream, head.bytes, MAGIC_BYTES, &head.size));

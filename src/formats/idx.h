@@ -7,7 +7,7 @@
 #include "formats/stream.h"
 
 /* 0 if the file is not IDX. */
-int sc_idx_rank(const sc_head *head);
+int sc_idx_rank(const sc_file_prefix *head);
 scull_status sc_idx_read(sc_arrays *arrays, const char *path, const char *name);
 
 #endif

@@ -14,7 +14,7 @@ static const char kind_letters[] = {
     [SC_ELEMENT_FLOAT] = 'f', [SC_ELEMENT_BFLOAT] = 0,     [SC_ELEMENT_UTF8] = 'S',
     [SC_ELEMENT_UTF32] = 'U'};
 
-bool sc_is_npy(const sc_head *head) {
+bool sc_is_npy(const sc_file_prefix *head) {
     return !head->is_gzipped && !memcmp(head->bytes, MAGIC, MAGIC_BYTES);
 }
 

@@ -7,7 +7,7 @@
 
 enum { SC_NPY_LONGEST_HEADER = 1 << 12 };
 
-bool sc_is_npy(const sc_head *head);
+bool sc_is_npy(const sc_file_prefix *head);
 /* Sets the array's element and layout from the file's first bytes. `path` is for messages. */
 scull_status sc_npy_parse_header(const scull_host *host, const char *path, const char *bytes,
                                  int64_t size, sc_array *array, int64_t *header_size);

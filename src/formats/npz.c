@@ -7,7 +7,7 @@
 #include <string.h>
 #include <zip.h>
 
-bool sc_is_zip(const sc_head *head) {
+bool sc_is_zip(const sc_file_prefix *head) {
     return !head->is_gzipped &&
            (!memcmp(head->bytes, "PK\3\4", 4) || !memcmp(head->bytes, "PK\5\6", 4));
 }

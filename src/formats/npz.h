@@ -5,7 +5,7 @@
 #include "formats/array.h"
 #include "formats/stream.h"
 
-bool sc_is_zip(const sc_head *head);
+bool sc_is_zip(const sc_file_prefix *head);
 scull_status sc_npz_read(sc_arrays *arrays, const char *path);
 
 #endif

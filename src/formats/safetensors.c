@@ -20,7 +20,7 @@ static const struct {
              {"BF16", SC_ELEMENT_BFLOAT, 2},  {"F32", SC_ELEMENT_FLOAT, 4},
              {"F64", SC_ELEMENT_FLOAT, 8}};
 
-bool sc_is_safetensors(const sc_head *head) {
+bool sc_is_safetensors(const sc_file_prefix *head) {
     return !head->is_gzipped && head->bytes[LENGTH_BYTES] == '{' && !head->bytes[LENGTH_BYTES - 1];
 }
 

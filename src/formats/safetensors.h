@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-bool sc_is_safetensors(const sc_head *head);
+bool sc_is_safetensors(const sc_file_prefix *head);
 /* The arrays point into `file`. Unless `metadata` is NULL, it is set to the header's object of
  * strings, or to NULL; the caller releases it. `path` is for messages. */
 scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob file,

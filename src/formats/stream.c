@@ -50,9 +50,9 @@ void sc_stream_close(sc_stream *stream) {
     stream->file = NULL;
 }
 
-scull_status sc_read_head(const scull_host *host, const char *path, sc_head *head) {
+scull_status sc_read_file_prefix(const scull_host *host, const char *path, sc_file_prefix *head) {
     sc_stream stream;
-    *head = (sc_head){0};
+    *head = (sc_file_prefix){0};
     SC_TRY(sc_stream_open(&stream, host, path));
     scull_status status = sc_stream_read(&stream, head->bytes, sizeof head->bytes, &head->size);
     head->is_gzipped = sc_stream_is_gzipped(&stream);

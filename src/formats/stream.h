@@ -22,11 +22,11 @@ scull_status sc_stream_read(sc_stream *stream, void *bytes, int size, int *got);
 void sc_stream_close(sc_stream *stream);
 
 /* The first bytes of a file, to tell its format by. */
-typedef struct sc_head {
+typedef struct sc_file_prefix {
     unsigned char bytes[272]; /* tar has its mark at 257 */
     int size;
     bool is_gzipped;
-} sc_head;
-scull_status sc_read_head(const scull_host *host, const char *path, sc_head *head);
+} sc_file_prefix;
+scull_status sc_read_file_prefix(const scull_host *host, const char *path, sc_file_prefix *head);
 
 #endif

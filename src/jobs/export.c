@@ -6,23 +6,14 @@
 
 #include <string.h>
 
-static scull_status find_end_token(const sc_setup *s, int64_t *id) {
-    scull_tokenizer *tokenizer;
-    SC_TRY(scull_tokenizer_open(s->context, s->task->tokenizer_path, &tokenizer));
-    *id = scull_token_id(tokenizer, s->config->language.end_token);
-    scull_tokenizer_free(tokenizer);
-    return SCULL_OK;
-}
-
 static scull_status export_folder(const sc_setup *s, const char *folder) {
     const json_t *template =
         json_object_get(json_object_get(s->schema->chat, "templates"), "default");
     bool replaces_template = s->config->language.template;
-    int64_t end_token = -1;
-    if (s->config->language.end_token) SC_TRY(find_end_token(s, &end_token));
     sc_hf_extras extras = {
-        s->task->tokenizer_path, s->config->language.tokenizer, replaces_template,
-        replaces_template ? json_string_value(template) : NULL, end_token < 0 ? NULL : &end_token};
+        s->task->tokenizer_path, s->config->language.tokenizer,
+        replaces_template,       replaces_template ? json_string_value(template) : NULL,
+        s->task->end_tokens,     s->task->end_token_count};
     SC_TRY(s->source->type->save_folder(s->source, s->model, extras, folder));
     sc_add_result(s->results, "weights", json_integer(s->source->weights.count));
     sc_text_add(&s->results->text, "%s: the model with its trained weights, for Transformers\n",

@@ -1,5 +1,4 @@
 /* predict.c: a trained model's prediction for each sample of some data. */
-#include "data/images.h"
 #include "formats/quote.h"
 #include "jobs/jobs.h"
 #include "run/evaluate.h"
@@ -37,19 +36,14 @@ static scull_status predict(const sc_setup *s) {
 scull_status sc_run_predict(const sc_invocation *call) {
     const sc_config *given = call->given;
     const sc_source_type *type = sc_source_type_of(call->host, given->model.name);
-    bool has_images = false;
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));
     if (sc_path_ends_with(given->output.path, ".jsonl")) return sc_answer_prompts(call);
     SC_TRY(sc_refuse_options(call->host, given, SC_GENERATION_OPTIONS,
                              "with an --out that ends in .jsonl"));
-    if (type->run_on_arrays && given->language.tokenizer)
-        return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
-    if (type->run_on_arrays) SC_TRY(sc_may_be_images(call->host, given->data.path, &has_images));
-    if (!type->run_on_arrays || has_images)
-        return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
-    SC_TRY(sc_refuse_options(call->host, given, SC_IMAGE_OPTIONS, "to images"));
-    SC_TRY(sc_refuse_options(call->host, given, SC_SEQUENCE_OPTIONS | SC_CHAT_OPTIONS,
-                             "with --tokenizer"));
-    return type->run_on_arrays(call->context, given, call->results);
+    bool has_run = false;
+    if (type->run_on_arrays)
+        SC_TRY(type->run_on_arrays(call->context, given, call->results, &has_run));
+    return has_run ? SCULL_OK
+                   : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
 }

@@ -170,8 +170,8 @@ static scull_status add_chart(report *r) {
 }
 
 static scull_status add_measures(report *r) {
-    sc_setup_request request = {SC_TRAINING,        .run = r->folder,     SC_REPLAY_RUN,
-                                .needs_data = true, .is_whole_run = true, .loads_weights = true};
+    sc_setup_request request = {SC_TRAINING,        .run = r->folder,        SC_REPLAY_RUN,
+                                .needs_data = true, .is_training_run = true, .loads_weights = true};
     SC_TRY(sc_set_up(r->call, request, &r->setup));
     const sc_setup *s = r->setup;
     sc_describe_memory(s);

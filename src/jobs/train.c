@@ -33,7 +33,7 @@ static scull_status set_up(training *t, const sc_invocation *call) {
     bool is_unsaid = !given->model.name && !given->data.path;
     t->is_resuming = t->run.has_checkpoint ||
                      (given->train.resumes && is_unsaid && sc_is_run_folder(call->host, out));
-    sc_setup_request request = {SC_TRAINING, .needs_data = true, .is_whole_run = true};
+    sc_setup_request request = {SC_TRAINING, .needs_data = true, .is_training_run = true};
     bool has_init_run =
         init && sc_is_folder(call->host, init) && !sc_starts_from_adapter(call->host, given);
     request.run = t->is_resuming ? out : has_init_run ? init : NULL;

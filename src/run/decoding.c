@@ -70,8 +70,7 @@ static scull_status run_window(sc_generator *g) {
     return scull_forward(s->model);
 }
 
-/* Long prompts go in chunks, since attention's mask grows with their square. All end in the last.
- */
+/* Long prompts go in chunks, as attention's mask grows with their square. All end in the last. */
 static scull_status run_cached(sc_generator *g) {
     const sc_model_source *source = g->setup->source;
     int64_t left = 0;

@@ -26,13 +26,13 @@ static const char *companion_path(const char *main_name, const char *name) {
                : NULL;
 }
 
-bool sc_is_the_runs(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
+bool sc_is_as_stored(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
     const char *given = config->text[id], *stored = run->options.config.text[id];
     return given && stored && !strcmp(given, stored);
 }
 
 sc_path sc_path_to_read(const sc_stored_run *run, const sc_config *config, sc_option_id id) {
-    if (sc_is_the_runs(run, config, id) && copy_name(run, config, id))
+    if (sc_is_as_stored(run, config, id) && copy_name(run, config, id))
         return sc_path_join(run->folder, copy_name(run, config, id));
     return sc_path_format("%s", sc_is_set(config, id) ? config->text[id] : "");
 }
@@ -181,7 +181,7 @@ static const char *first_difference(json_t *first, json_t *second) {
 scull_status sc_check_base_files(const sc_stored_run *run, sc_run_use use,
                                  const sc_model_source *s) {
     if (!run->files.base || s->is_previewed ||
-        (use == SC_START_FROM_RUN && !sc_is_the_runs(run, s->config, SC_OPTION_MODEL)))
+        (use == SC_START_FROM_RUN && !sc_is_as_stored(run, s->config, SC_OPTION_MODEL)))
         return SCULL_OK;
     json_t *now;
     scull_status status = sum_base_files(s, &now);
@@ -216,7 +216,7 @@ scull_status sc_match_kept_files(sc_stored_run *run, sc_draft *draft) {
     run->has_moved_base =
         run->files.base && config->model.is_path &&
         !sc_source_type_of(run->options.region.host, config->model.name)->copy_name &&
-        !sc_is_the_runs(run, config, SC_OPTION_MODEL);
+        !sc_is_as_stored(run, config, SC_OPTION_MODEL);
     if (run->has_moved_base) { /* its files are compared once they are open */
         SC_TRY(sc_set_option(&run->options, SC_OPTION_MODEL, config->model.name));
         run->facts.base_commit = (sc_commit){""};

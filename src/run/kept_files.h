@@ -7,7 +7,7 @@
 #include "weights/base.h"
 
 /* Whether the option is as in the stored run, if there is one. */
-bool sc_is_the_runs(const sc_stored_run *run, const sc_config *config, sc_option_id id);
+bool sc_is_as_stored(const sc_stored_run *run, const sc_config *config, sc_option_id id);
 /* Where to read the model or the tokenizer: the run's copy, if it is the run's and there is one. */
 sc_path sc_path_to_read(const sc_stored_run *run, const sc_config *config, sc_option_id id);
 

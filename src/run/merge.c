@@ -32,7 +32,7 @@ static scull_status start_from(sc_stored_run *run, sc_draft *draft, sc_schema *s
     SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_MODEL, stored->model.name));
     SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_CLASS_AXIS,
                              stored->text[SC_OPTION_CLASS_AXIS]));
-    if (sc_is_the_runs(run, &draft->config, SC_OPTION_MODEL))
+    if (sc_is_as_stored(run, &draft->config, SC_OPTION_MODEL))
         SC_TRY(sc_need_base(run, &draft->config));
     SC_TRY(sc_inherit_options(draft, stored, SC_LORA_OPTIONS));
     return inherit_chat(run, draft, schema);

@@ -7,16 +7,12 @@
 #include "run/init_adapter.h"
 #include "run/kept_files.h"
 
-static bool has_file(const scull_host *host, const char *folder, const char *name) {
-    return sc_file_exists(host, sc_path_join(folder, name).chars);
-}
-
 static const char *const weights_files[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE, SC_BEST_FILE,
                                             SC_MODEL_FILE};
 static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE};
 
 static scull_status need_absent(const scull_host *host, const char *folder, const char *name) {
-    if (!has_file(host, folder, name)) return SCULL_OK;
+    if (!sc_folder_has(host, folder, name)) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_FILE,
                    "%s: it belongs to no run of Scull's, but would be replaced; move it, or give "
                    "another --out",
@@ -28,7 +24,7 @@ static scull_status need_vacancy(const sc_run_folder *run, const scull_host *hos
     bool is_run;
     SC_TRY(sc_is_run(host, run->path, NULL, &is_run));
     /* Where there is a checkpoint, run.json is damaged, and no new run will start. */
-    if (is_run || has_file(host, run->path, SC_CHECKPOINT_FILE)) return SCULL_OK;
+    if (is_run || sc_folder_has(host, run->path, SC_CHECKPOINT_FILE)) return SCULL_OK;
     for (int i = 0; i < SC_COUNT(other_files); i++)
         SC_TRY(need_absent(host, run->path, other_files[i]));
     return need_absent(host, run->path, SC_MODEL_FILE);
@@ -49,7 +45,7 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_invocation *call, c
     if (run->is_ours) SC_TRY(sc_guard_lock_run(call->guard, call->host, path));
     run->was_made = run->is_ours && !existed;
     for (int i = 0; i < SC_COUNT(weights_files); i++)
-        run->has_checkpoint |= has_file(call->host, path, weights_files[i]);
+        run->has_checkpoint |= sc_folder_has(call->host, path, weights_files[i]);
     if (!run->is_ours) return SCULL_OK;
     SC_TRY(need_vacancy(run, call->host));
     remove_partial_files(call->host, path);
@@ -94,7 +90,7 @@ scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s) {
     SC_TRY(describe_base(run, s));
     /* A checkpoint leaves out what the run's own model has. */
     sc_path path = !sc_is_folder(s->host, init) ? sc_path_format("%s", init)
-                   : sc_is_the_runs(s->stored, s->config, SC_OPTION_MODEL)
+                   : sc_is_as_stored(s->stored, s->config, SC_OPTION_MODEL)
                        ? sc_weights_of_run(s->host, init)
                        : sc_path_join(init, SC_MODEL_FILE);
     return sc_load_initial_weights((sc_weights_file){s->host, path.chars, &run->base}, s->model,
@@ -218,13 +214,13 @@ scull_status sc_run_folder_keep_changes(sc_run_folder *run, const sc_setup *s) {
 
 /* Moves *end back to just after a line's end, or to 0. */
 static scull_status find_line_end(const scull_host *host, const char *path, int64_t *end) {
-    sc_source file;
-    SC_TRY(sc_source_open(host, path, &file));
+    sc_input_file file;
+    SC_TRY(sc_input_file_open(host, path, &file));
     scull_status status = SCULL_OK;
     char last = 0;
     for (*end = sc_min(*end, file.size); *end; --*end)
-        if ((status = sc_source_read(host, &file, *end - 1, 1, &last)) || last == '\n') break;
-    sc_source_close(&file);
+        if ((status = sc_input_file_read(host, &file, *end - 1, 1, &last)) || last == '\n') break;
+    sc_input_file_close(&file);
     return status;
 }
 

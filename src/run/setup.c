@@ -51,7 +51,7 @@ static scull_status report_download(const void *call, const char *file, int64_t 
 static scull_status open_source(owner *o) {
     const sc_config *config = &o->draft.config;
     sc_model_source *source = &o->source;
-    bool is_new_run = o->request.is_whole_run && o->request.run_use != SC_RESUME_RUN &&
+    bool is_new_run = o->request.is_training_run && o->request.run_use != SC_RESUME_RUN &&
                       o->request.run_use != SC_REPLAY_RUN;
     if (o->request.run) {
         SC_TRY(sc_read_run(o->request.run, &o->stored, &o->schema));
@@ -72,7 +72,7 @@ static scull_status open_source(owner *o) {
     source->is_previewed = o->request.stops_at_data;
     source->on_download = report_download;
     source->user = o->setup.call;
-    if (sc_is_the_runs(&o->stored, config, SC_OPTION_MODEL))
+    if (sc_is_as_stored(&o->stored, config, SC_OPTION_MODEL))
         source->commit = o->stored.facts.base_commit;
     SC_TRY(sc_open_source(source, &o->draft));
     SC_TRY(sc_check_base_files(&o->stored, o->request.run_use, source));
@@ -219,7 +219,7 @@ static scull_status open_all_data(owner *o) {
     SC_TRY(open_data(o, &o->data));
     if (o->task.type->describe_data)
         SC_TRY(o->task.type->describe_data(&o->task, o->setup.results));
-    if (!o->request.is_whole_run) return SCULL_OK;
+    if (!o->request.is_training_run) return SCULL_OK;
     o->setup.data_checksum = sc_dataset_checksum(&o->data);
     if (o->request.run_use == SC_RESUME_RUN)
         SC_TRY(sc_match_stored_data(&o->stored, o->setup.data_checksum,
@@ -249,7 +249,7 @@ static int64_t largest_batch(const owner *o) {
     const sc_setup *s = &o->setup;
     int64_t batch_size = s->config->train.batch_size;
     if (o->request.phase != SC_TRAINING) return sc_min(s->micro_batch_size, o->data.samples);
-    if (o->request.is_whole_run)
+    if (o->request.is_training_run)
         batch_size = sc_min(batch_size, sc_split_samples((sc_split){&o->data, false}));
     return sc_largest_shard(s, batch_size);
 }
@@ -301,8 +301,8 @@ static scull_status set_up(owner *o) {
     if (phase != SC_GENERATION) SC_TRY(choose_micro_batch(o));
     s->trains_head = trains_head(o);
     SC_TRY(sc_build_model(s, phase, &s->model));
-    if (o->request.is_whole_run) SC_TRY(sc_need_trained_parameters(s));
-    if (o->request.is_whole_run && !s->config->train.memory) SC_TRY(limit_memory(o));
+    if (o->request.is_training_run) SC_TRY(sc_need_trained_parameters(s));
+    if (o->request.is_training_run && !s->config->train.memory) SC_TRY(limit_memory(o));
     if (largest_batch(o))
         SC_TRY(sc_fit_memory(s, phase, largest_batch(o), &s->micro_batch_size, &s->memory));
     return o->request.run && o->request.loads_weights ? load_run(o) : SCULL_OK;

@@ -20,10 +20,10 @@ typedef struct sc_setup_request {
     const sc_config *options; /* in the place of the user's; or NULL */
     const char *run;          /* a stored run's folder; or NULL */
     sc_run_use run_use;
-    bool needs_data;    /* otherwise there is data only if an option names some */
-    bool is_whole_run;  /* it has the test data too, and a number of steps */
-    bool loads_weights; /* the run's, if there is one */
-    bool stops_at_data; /* after step 5, so there is no model */
+    bool needs_data;      /* otherwise there is data only if an option names some */
+    bool is_training_run; /* it has the test data too, and a number of steps */
+    bool loads_weights;   /* the run's, if there is one */
+    bool stops_at_data;   /* after step 5, so there is no model */
 } sc_setup_request;
 
 /* How a batch was fitted in --memory. */

@@ -21,18 +21,14 @@ void sc_stored_run_free(sc_stored_run *run) {
     json_decref(run->files.base);
 }
 
-static bool has_file(const scull_host *host, const char *folder, const char *name) {
-    return sc_file_exists(host, sc_path_join(folder, name).chars);
-}
-
 bool sc_is_run_folder(const scull_host *host, const char *folder) {
-    return folder && sc_file_exists(host, sc_path_join(folder, SC_RUN_FILE).chars);
+    return folder && sc_folder_has(host, folder, SC_RUN_FILE);
 }
 
 sc_path sc_weights_of_run(const scull_host *host, const char *folder) {
-    bool is_between_saves =
-        !has_file(host, folder, SC_MODEL_FILE) && has_file(host, folder, SC_CHECKPOINT_FILE);
-    if (is_between_saves && has_file(host, folder, SC_BEST_FILE))
+    bool is_between_saves = !sc_folder_has(host, folder, SC_MODEL_FILE) &&
+                            sc_folder_has(host, folder, SC_CHECKPOINT_FILE);
+    if (is_between_saves && sc_folder_has(host, folder, SC_BEST_FILE))
         return sc_path_join(folder, SC_BEST_FILE);
     return sc_path_join(folder, is_between_saves ? SC_CHECKPOINT_FILE : SC_MODEL_FILE);
 }
@@ -102,7 +98,7 @@ scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *sche
     const scull_host *host = schema->region.host;
     run->folder = folder;
     if (!*folder) return sc_fail(host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
-    if (!has_file(host, folder, SC_RUN_FILE))
+    if (!sc_folder_has(host, folder, SC_RUN_FILE))
         return sc_fail(
             host, SCULL_ERR_FILE,
             "%s: it is not a run, for %s; give the --out folder of 'scull train'%s", folder,

@@ -16,7 +16,7 @@ const sc_source_type *sc_source_type_of(const scull_host *host, const char *mode
 
 /* For what no type recognizes. A mere word is left to the list of built-in names. */
 static scull_status refuse_path(const scull_host *host, const char *model) {
-    if (sc_file_exists(host, sc_path_join(model, SC_RUN_FILE).chars))
+    if (sc_folder_has(host, model, SC_RUN_FILE))
         return sc_fail(host, SCULL_ERR_USAGE,
                        "%s: it is a run; to train on from it, give it to --init", model);
     if (sc_is_folder(host, model))

@@ -59,8 +59,9 @@ typedef struct sc_hf_extras {
     const char *tokenizer;       /* a tokenizer.json */
     const char *first_tokenizer; /* the file that it is a copy of, which may be gone */
     bool replaces_template;
-    const char *template;     /* in Jinja; NULL to leave the folder with none */
-    const int64_t *end_token; /* that the run was taught to stop with; or NULL */
+    const char *template;      /* in Jinja; NULL to leave the folder with none */
+    const int64_t *end_tokens; /* [end_token_count], at which the run stops */
+    int64_t end_token_count;
 } sc_hf_extras;
 
 /* The model that adapters are for, as PEFT names it. */
@@ -142,9 +143,9 @@ typedef struct sc_source_type {
                                 const char *folder);
     /* For `inspect`, once a step is planned. */
     void (*describe)(sc_model_source *source, sc_results *results);
-    /* For `predict`, in the place of all else: runs the model once, on whole arrays. */
+    /* For `predict`, in the place of all else: runs the model once if the data is whole arrays. */
     scull_status (*run_on_arrays)(scull_context *context, const sc_config *config,
-                                  sc_results *results);
+                                  sc_results *results, bool *has_run);
     void (*close)(sc_model_source *source);
 } sc_source_type;
 

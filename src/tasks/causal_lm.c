@@ -23,8 +23,7 @@ static scull_status choose_sequence_length(const sc_task *task, sc_draft *draft)
                    signature->fixed_length == most ? "just" : "at most", most);
 }
 
-/* Only --context or the model cuts a chat. A text is cut anyway, by default into shorter windows.
- */
+/* Only --context or the model cuts a chat. A text is cut anyway, by default into short windows. */
 static scull_status choose_window(const sc_task *task, const sc_draft *draft, sc_schema *schema,
                                   int64_t *window) {
     enum { USUAL_WINDOW = 512 };
@@ -119,7 +118,7 @@ static scull_status encode_prompt(const sc_task *task, json_t *record, sc_region
     return sc_encode_record(task->chat, record, true, prompt);
 }
 
-/* The labels lie beside their own ids, as in Transformers. */
+/* The labels lie beside their own ids, as in Transformers. Nothing predicts the first. */
 static scull_status preview(const sc_task *task, int64_t index, json_t *json, sc_text *text) {
     int64_t length;
     const uint32_t *tokens = sc_tokens_of(task->data, index, &length);
@@ -129,7 +128,7 @@ static scull_status preview(const sc_task *task, int64_t index, json_t *json, sc
         json_int_t id = tokens[i] & ~SC_COUNTED_TOKEN;
         failed |= json_array_append_new(ids, json_integer(id));
         failed |= json_array_append_new(
-            labels, json_integer(tokens[i] & SC_COUNTED_TOKEN ? id : SCULL_IGNORED_LABEL));
+            labels, json_integer(i && tokens[i] & SC_COUNTED_TOKEN ? id : SCULL_IGNORED_LABEL));
     }
     failed |= json_object_set_new(json, SC_TOKEN_IDS, ids);
     failed |= json_object_set_new(json, "labels", labels);

@@ -203,7 +203,7 @@ static scull_status add_pieces(sc_detokenizer *d, const uint32_t *tokens, int64_
         int64_t bytes;
         SC_TRY(i < count ? sc_detokenizer_add(d, tokens[i] & ~SC_COUNTED_TOKEN, &piece, &bytes)
                          : sc_detokenizer_finish(d, &piece, &bytes));
-        bool is_learnt = i < count ? tokens[i] >= SC_COUNTED_TOKEN : is_open;
+        bool is_learnt = i < count ? i && tokens[i] >= SC_COUNTED_TOKEN : is_open;
         if (is_learnt != is_open) sc_text_add(text, "%s", is_learnt ? open : close);
         is_open = is_learnt;
         sc_add_harmless_text(text, piece, bytes);

@@ -1,7 +1,7 @@
 #include "weights/checksum.h"
 
+#include "base/input_file.h"
 #include "base/shape.h"
-#include "base/source.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,31 +34,31 @@ scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, sc_writer
     return SCULL_OK;
 }
 
-static scull_status checksum_of_source(const scull_host *host, const sc_source *source,
+static scull_status checksum_of_source(const scull_host *host, const sc_input_file *source,
                                        sc_writer *copy, char *part, uint64_t *sum) {
     XXH3_state_t *state = sc_new_checksum(host);
     if (!state) return SCULL_ERR_MEMORY;
     scull_status status = SCULL_OK;
     for (int64_t at = 0; at < source->size; at += PART_BYTES) {
         int64_t size = sc_min(PART_BYTES, source->size - at);
-        if ((status = sc_source_read(host, source, at, size, part))) break;
+        if ((status = sc_input_file_read(host, source, at, size, part))) break;
         XXH3_64bits_update(state, part, (size_t)size);
         if (copy) sc_writer_put(copy, part, size);
     }
     *sum = XXH3_64bits_digest(state);
     XXH3_freeState(state);
-    return status ? status : sc_source_check(host, source);
+    return status ? status : sc_input_file_check(host, source);
 }
 
 scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_writer *copy,
                                  uint64_t *sum) {
-    sc_source source;
-    SC_TRY(sc_source_open(host, path, &source));
+    sc_input_file source;
+    SC_TRY(sc_input_file_open(host, path, &source));
     char *part = sc_alloc_raw(host, (size_t)sc_min(PART_BYTES, source.size), 1);
     scull_status status =
         part ? checksum_of_source(host, &source, copy, part, sum) : SCULL_ERR_MEMORY;
     sc_free(host, part);
-    sc_source_close(&source);
+    sc_input_file_close(&source);
     return status;
 }
 

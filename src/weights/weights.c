@@ -129,10 +129,10 @@ static scull_status read_numpy_weights(sc_loading *in) {
 }
 
 static scull_status read_arrays(sc_loading *in) {
-    sc_head head;
+    sc_file_prefix head;
     sc_blob file;
     bool is_folder = sc_is_folder(in->host, in->path);
-    if (!is_folder) SC_TRY(sc_read_head(in->host, in->path, &head));
+    if (!is_folder) SC_TRY(sc_read_file_prefix(in->host, in->path, &head));
     if (is_folder || !sc_is_safetensors(&head)) return read_numpy_weights(in);
     SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
     return parse(in, file);

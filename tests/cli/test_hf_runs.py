@@ -218,6 +218,8 @@ def test_the_merged_model_scores_as_the_run(scull, family):
     assert loss(scull, "base") != wanted
     assert loss(scull, "tuned") == wanted
     assert files_in("tuned").keys() == files_in("base").keys()
+    for name in "tokenizer_config.json", "generation_config.json":
+        assert files_in("tuned")[name] == files_in("base")[name]
     if family == "gpt2":
         scull("export run --out tuned.onnx")
         assert loss(scull, "tuned.onnx --tokenizer base/tokenizer.json") == wanted
@@ -235,7 +237,7 @@ def test_the_merged_model_has_the_runs_tokenizer_and_template(scull):
     scull("export run --hf tuned")
     assert files_in("tuned")["tokenizer.json"] == files_in("own")["tokenizer.json"]
     assert read_json("tuned/tokenizer_config.json") == {"eos_token": "<|other|>"}
-    assert read_json("tuned/generation_config.json")["eos_token_id"] == [ord("!"), IM_END, END]
+    assert read_json("tuned/generation_config.json")["eos_token_id"] == [IM_END, END, ord("!")]
 
 
 def test_the_merged_model_replaces_no_input(scull):

@@ -9,7 +9,7 @@ static scull_status read_a_token(const sc_hf_model *hf) {
     scull_graph *g = scull_graph_new(hf->context);
     sc_hf_declare_weights(hf, g);
     sc_kv_cache cache = sc_kv_cache_new(g);
-    scull_value *hidden = sc_decoder_forward(g, &hf->config, cache.ids, &cache);
+    scull_value *hidden = hf->forward(g, &hf->config, cache.ids, &cache);
     scull_output(g, "logits", sc_decoder_logits(g, &hf->config, hidden));
     scull_set_parameters(g, "*", SCULL_PARAMETER_TRAINED, 0);
     scull_status status = scull_model_new(g, NULL, &model);

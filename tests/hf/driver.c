@@ -73,7 +73,7 @@ static void build(scull_graph *g) {
     sc_hf_declare_weights(hf, g);
     if (is_cached()) {
         sc_kv_cache cache = sc_kv_cache_new(g);
-        scull_value *hidden = sc_decoder_forward(g, config, cache.ids, &cache);
+        scull_value *hidden = hf->forward(g, config, cache.ids, &cache);
         scull_output(g, "logits",
                      sc_decoder_logits(g, config, sc_kv_cache_last(g, &cache, hidden)));
         return;
@@ -81,7 +81,7 @@ static void build(scull_graph *g) {
     int64_t shape[2] = {scull_unknown(g, "batch")};
     shape[1] = scull_unknown(g, "length");
     scull_value *ids = scull_input(g, "ids", SCULL_I64, 2, shape);
-    scull_value *logits = sc_decoder_logits(g, config, sc_decoder_forward(g, config, ids, NULL));
+    scull_value *logits = sc_decoder_logits(g, config, hf->forward(g, config, ids, NULL));
     scull_output(g, "logits", logits);
     scull_value *labels = scull_input(g, "labels", SCULL_I64, 2, shape);
     scull_minimize(g, scull_cross_entropy(g, logits, labels, -1), NULL);

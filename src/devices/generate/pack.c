@@ -3,25 +3,25 @@
 
 enum { NONE = -1 };
 
-int64_t sc_lane_stride(const sc_writer *w, int form) {
+int64_t sc_lane_stride(const sc_stage_writer *w, int form) {
     return w->walk.lanes > 1 ? w->walk.axes[w->walk.rank - 1].strides[form] : 0;
 }
 
-static bool is_packed(const sc_writer *w, int32_t operand) {
+static bool is_packed(const sc_stage_writer *w, int32_t operand) {
     return sc_lane_stride(w, operand) == 1;
 }
 
-sc_phrase sc_stride_in(sc_writer *w, int64_t stride) {
+sc_phrase sc_stride_in(sc_stage_writer *w, int64_t stride) {
     bool is_usual = w->walk.rank == 1 && stride == 1;
     return is_usual ? sc_say("1") : sc_number_in(&w->source, stride);
 }
 
-sc_phrase sc_count_in(sc_writer *w, int64_t count) {
+sc_phrase sc_count_in(sc_stage_writer *w, int64_t count) {
     return w->walk.is_by_rows ? sc_say("(index)%s", sc_word(&w->source, count).chars)
                               : sc_number_in(&w->source, count);
 }
 
-void sc_write_coordinates(sc_writer *w, bool reduced, const char *place) {
+void sc_write_coordinates(sc_stage_writer *w, bool reduced, const char *place) {
     sc_source *s = &w->source;
     const sc_walk *walk = &w->walk;
     int32_t outermost = 0;
@@ -45,12 +45,12 @@ void sc_write_coordinates(sc_writer *w, bool reduced, const char *place) {
     }
 }
 
-bool sc_has_form(const sc_writer *w, int form) {
+bool sc_has_form(const sc_stage_writer *w, int form) {
     return form < w->kernel->operand_count ? !w->is_total[form]
                                            : form >= SC_ROW_FORM && w->kernel->input_count;
 }
 
-void sc_write_form(sc_writer *w, int form, bool with_reduced) {
+void sc_write_form(sc_stage_writer *w, int form, bool with_reduced) {
     sc_source *s = &w->source;
     bool varies = false;
     for (int32_t i = 0; i < w->walk.rank; i++) varies = varies || w->walk.axes[i].strides[form];
@@ -73,14 +73,14 @@ typedef struct chunks {
     int count, bytes;
 } chunks;
 
-static chunks chunks_of(const sc_writer *w, int32_t operand) {
+static chunks chunks_of(const sc_stage_writer *w, int32_t operand) {
     int all = (int)sc_dtype_bytes(w->dtypes[operand]) * w->walk.lanes;
     int bytes = (int)sc_min(all, SC_WIDEST_LOAD);
     const char *type = bytes == 16 ? "uint4" : bytes == 8 ? "uint2" : bytes == 4 ? "u32" : "u16";
     return (chunks){type, all / bytes, bytes};
 }
 
-void sc_declare_packs(sc_writer *w) {
+void sc_declare_packs(sc_stage_writer *w) {
     sc_source *s = &w->source;
     sc_line(s, "bool is_whole = lanes >= %d;", w->walk.lanes);
     for (int32_t i = 0; i < w->kernel->operand_count; i++) {
@@ -101,7 +101,7 @@ void sc_declare_packs(sc_writer *w) {
 
 /* Only these moves depend on alignment, so no result does. All stand in one branch, so that the
  * loads are in flight together. */
-void sc_move_packs(sc_writer *w, bool stores) {
+void sc_move_packs(sc_stage_writer *w, bool stores) {
     sc_source *s = &w->source;
     const bool *moves = stores ? w->is_stored : w->is_loaded;
     sc_line(s, "if (is_whole) {");
@@ -128,12 +128,12 @@ void sc_move_packs(sc_writer *w, bool stores) {
 
 static sc_phrase name_of(int32_t instruction) { return sc_say("v%d", instruction); }
 
-sc_phrase sc_total_of(const sc_writer *w, int32_t instruction) {
+sc_phrase sc_total_of(const sc_stage_writer *w, int32_t instruction) {
     if (sc_is_row_reduction(&w->kernel->instructions[instruction])) return name_of(instruction);
     return sc_say("total%d[%s]", instruction, w->total_lanes > 1 ? "lane" : "0");
 }
 
-static sc_phrase load_of(const sc_writer *w, int32_t i) {
+static sc_phrase load_of(const sc_stage_writer *w, int32_t i) {
     sc_phrase element = sc_say("p%d[%s]", i, w->forms[i].chars);
     if (is_packed(w, i))
         element = sc_say("x%d.lane[lane]", i);
@@ -143,23 +143,23 @@ static sc_phrase load_of(const sc_writer *w, int32_t i) {
 }
 
 /* The stream is the hash of a user's name, so it stays out of the text. */
-static sc_phrase draw_of(sc_writer *w, const char *function, const scull_instruction *in,
+static sc_phrase draw_of(sc_stage_writer *w, const char *function, const scull_instruction *in,
                          const char *offset) {
     return sc_say("%s(v%d, (u64)v%d + (u64)%s, (u32)v%d, (u32)%s)", function, in->args[0],
                   in->args[2], offset, in->args[1], sc_word(&w->source, in->integer).chars);
 }
 
-bool sc_arguments_vary(const sc_writer *w, const scull_instruction *in) {
+bool sc_arguments_vary(const sc_stage_writer *w, const scull_instruction *in) {
     for (int i = 0; i < SC_COUNT(in->args); i++)
         if (in->args[i] != NONE && w->varies[in->args[i]]) return true;
     return false;
 }
 
-static bool draws_a_pack(const sc_writer *w, const scull_instruction *in) {
+static bool draws_a_pack(const sc_stage_writer *w, const scull_instruction *in) {
     return in->opcode == SCULL_OP_RANDOM && is_packed(w, in->operand) && !sc_arguments_vary(w, in);
 }
 
-static sc_phrase value_of(sc_writer *w, int32_t i, const scull_instruction *in) {
+static sc_phrase value_of(sc_stage_writer *w, int32_t i, const scull_instruction *in) {
     sc_phrase a = name_of(in->args[0]), b = name_of(in->args[1]), c = name_of(in->args[2]);
     switch (in->opcode) {
     case SCULL_OP_LOAD: return load_of(w, in->operand);
@@ -175,14 +175,14 @@ static sc_phrase value_of(sc_writer *w, int32_t i, const scull_instruction *in) 
     }
 }
 
-void sc_write_join(sc_writer *w, const char *guard, int32_t i, const char *term) {
+void sc_write_join(sc_stage_writer *w, const char *guard, int32_t i, const char *term) {
     const scull_instruction *in = &w->kernel->instructions[i];
     sc_phrase total = sc_total_of(w, i);
     sc_line(&w->source, "%s%s = %s;", guard, total.chars,
             sc_operation(in->opcode, in->dtype, total.chars, term, "").chars);
 }
 
-static void write_store(sc_writer *w, const char *guard, const scull_instruction *in) {
+static void write_store(sc_stage_writer *w, const char *guard, const scull_instruction *in) {
     const scull_instruction *from = &w->kernel->instructions[in->args[0]];
     int32_t to = in->operand, value = in->args[0];
     if (from->opcode == SCULL_OP_CAST && from->dtype == w->dtypes[to])
@@ -195,7 +195,7 @@ static void write_store(sc_writer *w, const char *guard, const scull_instruction
         sc_line(&w->source, "%sp%d[%s] = %s;", guard, to, w->forms[to].chars, element.chars);
 }
 
-void sc_write_instruction(sc_writer *w, int32_t i) {
+void sc_write_instruction(sc_stage_writer *w, int32_t i) {
     sc_source *s = &w->source;
     const scull_instruction *in = &w->kernel->instructions[i];
     const char *guard = w->varies[i] || sc_is_row_reduction(in) ? "if (lane < lanes) " : "";
@@ -212,18 +212,18 @@ void sc_write_instruction(sc_writer *w, int32_t i) {
     }
 }
 
-void sc_write_draws(sc_writer *w, int32_t i) {
+void sc_write_draws(sc_stage_writer *w, int32_t i) {
     const scull_instruction *in = &w->kernel->instructions[i];
     if (draws_a_pack(w, in))
         sc_line(&w->source, "const draws draws%d = %s;", i,
                 draw_of(w, "eight_draws", in, sc_say("o%d", in->operand).chars).chars);
 }
 
-static void write_instructions(sc_writer *w, bool varying) {
+static void write_instructions(sc_stage_writer *w, bool varying) {
     SC_EACH_INSTRUCTION(w, i, in) if (w->varies[i] == varying) sc_write_instruction(w, i);
 }
 
-void sc_write_pack(sc_writer *w) {
+void sc_write_pack(sc_stage_writer *w) {
     for (int form = 0; form < SC_FORMS; form++)
         if (sc_has_form(w, form)) sc_write_form(w, form, true);
     if (w->walk.lanes == 1) {

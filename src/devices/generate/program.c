@@ -4,7 +4,7 @@
 
 enum { NONE = -1 };
 
-static void write_map(sc_writer *w) {
+static void write_map(sc_stage_writer *w) {
     sc_source *s = &w->source;
     sc_line(s, "const uindex pack = (uindex)GROUP * %d + THREAD;", w->walk.group_size);
     sc_line(s, "if (pack >= (uindex)%s) return;", sc_number_in(s, w->walk.kept).chars);
@@ -13,7 +13,7 @@ static void write_map(sc_writer *w) {
 }
 
 /* Sends each reduction's totals to the workspace, and describes the stage that joins the splits. */
-static void plan_second_stage(sc_writer *w, sc_spot *spots, sc_program *second) {
+static void plan_second_stage(sc_stage_writer *w, sc_spot *spots, sc_program *second) {
     sc_walk *walk = &w->walk;
     scull_operand space = {0};
     int32_t places[SC_MOST_WALK_AXES]; /* of the kept axes in that space */
@@ -49,7 +49,7 @@ static void plan_second_stage(sc_writer *w, sc_spot *spots, sc_program *second) 
     }
 }
 
-static void note_operands(sc_writer *w) {
+static void note_operands(sc_stage_writer *w) {
     for (int32_t i = 0; i < w->kernel->operand_count; i++)
         w->dtypes[i] = w->kernel->operands[i].dtype;
     SC_EACH_INSTRUCTION(w, i, in) {
@@ -64,7 +64,7 @@ static void generate_own(sc_stages *stages, const sc_program *p, bool may_split)
 /* spots: [operand_count], overwritten. */
 static void generate(sc_stages *stages, const scull_kernel *kernel, sc_spot *spots,
                      bool may_split) {
-    sc_writer w = {.kernel = kernel, .walk = sc_plan_walk(stages->target, kernel, may_split)};
+    sc_stage_writer w = {.kernel = kernel, .walk = sc_plan_walk(stages->target, kernel, may_split)};
     sc_program second = {0};
     sc_source *s = &w.source;
     sc_source_begin(s, stages);

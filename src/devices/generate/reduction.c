@@ -1,11 +1,11 @@
 /* reduction.c: the threads of a team each reduce some terms, and then join their totals. */
 #include "devices/generate/writer.h"
 
-static sc_phrase part_of(const sc_writer *w, int32_t instruction, const char *thread) {
+static sc_phrase part_of(const sc_stage_writer *w, int32_t instruction, const char *thread) {
     return sc_say("parts%d[lane * %d + %s]", instruction, w->walk.group_size, thread);
 }
 
-static void write_sharing(sc_writer *w) {
+static void write_sharing(sc_stage_writer *w) {
     SC_EACH_REDUCTION(w, i, in) {
         sc_line(&w->source, "EACH_LANE(%d) %s = %s;", w->total_lanes, part_of(w, i, "thread").chars,
                 sc_total_of(w, i).chars);
@@ -13,7 +13,7 @@ static void write_sharing(sc_writer *w) {
 }
 
 /* Adds the totals of the mates at distance `step`, twice that and so on, up to `end`. */
-static void write_collecting(sc_writer *w, const char *step, const char *end) {
+static void write_collecting(sc_stage_writer *w, const char *step, const char *end) {
     sc_source *s = &w->source;
     sc_line(s, "for (u32 other = %s; other < %s; other += %s) EACH_LANE(%d) {", step, end, step,
             w->total_lanes);
@@ -23,7 +23,7 @@ static void write_collecting(sc_writer *w, const char *step, const char *end) {
 }
 
 /* In two rounds of about the root of the team's size. */
-static void write_team_total(sc_writer *w) {
+static void write_team_total(sc_stage_writer *w) {
     sc_source *s = &w->source;
     int32_t leaders = 1;
     while (leaders * leaders < w->walk.team) leaders *= 2;
@@ -37,7 +37,7 @@ static void write_team_total(sc_writer *w) {
     sc_line(s, "BARRIER;");
 }
 
-void sc_begin_reduction(sc_writer *w) {
+void sc_begin_reduction(sc_stage_writer *w) {
     sc_source *s = &w->source;
     const sc_walk *walk = &w->walk;
     SC_EACH_REDUCTION(w, i, in) {
@@ -66,7 +66,7 @@ void sc_begin_reduction(sc_writer *w) {
             sc_stride_in(w, walk->kept).chars);
 }
 
-void sc_end_reduction(sc_writer *w) {
+void sc_end_reduction(sc_stage_writer *w) {
     sc_source *s = &w->source;
     const sc_walk *walk = &w->walk;
     if (walk->team > 1) write_team_total(w);
@@ -83,7 +83,7 @@ void sc_end_reduction(sc_writer *w) {
     }
 }
 
-void sc_write_reduction(sc_writer *w) {
+void sc_write_reduction(sc_stage_writer *w) {
     sc_source *s = &w->source;
     const sc_walk *walk = &w->walk;
     sc_begin_reduction(w);

@@ -13,9 +13,9 @@ typedef struct passes {
     int32_t known_in[SCULL_MAX_INSTRUCTIONS]; /* the first pass that can use the result */
 } passes;
 
-static bool is_long(const sc_writer *w) { return w->walk.kept > w->walk.apart; }
+static bool is_long(const sc_stage_writer *w) { return w->walk.kept > w->walk.apart; }
 
-static passes find_passes(sc_writer *w) {
+static passes find_passes(sc_stage_writer *w) {
     passes p = {0};
     SC_EACH_INSTRUCTION(w, i, in) {
         for (int j = 0; j < SC_COUNT(in->args); j++)
@@ -31,14 +31,14 @@ static passes find_passes(sc_writer *w) {
     return p;
 }
 
-static void write_forms(sc_writer *w, bool along_row) {
+static void write_forms(sc_stage_writer *w, bool along_row) {
     for (int form = 0; form < SC_FORMS; form++)
         if ((sc_lane_stride(w, form) != 0) == along_row && sc_has_form(w, form))
             sc_write_form(w, form, true);
 }
 
 /* Opens a block in which the thread has a pack, if `has_pack` says so. */
-static void load_pack(sc_writer *w) {
+static void load_pack(sc_stage_writer *w) {
     sc_source *s = &w->source;
     if (is_long(w))
         sc_line(s, "_Pragma(\"unroll 2\") for (uindex own = pack; own < %s; own += %d) {",
@@ -54,7 +54,7 @@ static void load_pack(sc_writer *w) {
 }
 
 /* The pass's reductions or stores, and what they need that varies along the row. */
-static void write_lanes(sc_writer *w, const passes *p, int32_t pass) {
+static void write_lanes(sc_stage_writer *w, const passes *p, int32_t pass) {
     bool is_needed[SCULL_MAX_INSTRUCTIONS] = {false}, has_work = false;
     for (int32_t i = w->kernel->instruction_count - 1; i >= 0; i--) {
         const scull_instruction *in = &w->kernel->instructions[i];
@@ -82,7 +82,7 @@ static void write_lanes(sc_writer *w, const passes *p, int32_t pass) {
 
 /* Gives every thread of a row its totals. Rows take turns at two places in shared memory, since a
  * warp may be one barrier ahead of another. */
-static void join_threads(sc_writer *w, const passes *p, int32_t pass) {
+static void join_threads(sc_stage_writer *w, const passes *p, int32_t pass) {
     sc_source *s = &w->source;
     int32_t warps = w->walk.apart / SC_WARP, all_warps = w->walk.group_size / SC_WARP;
     EACH_ROW_REDUCTION(w, p, pass, i, in) {
@@ -107,7 +107,7 @@ static void join_threads(sc_writer *w, const passes *p, int32_t pass) {
     }
 }
 
-static void write_pass(sc_writer *w, const passes *p, int32_t pass) {
+static void write_pass(sc_stage_writer *w, const passes *p, int32_t pass) {
     sc_source *s = &w->source;
     SC_EACH_INSTRUCTION(w, i, in) {
         if (!w->varies[i] && p->known_in[i] == pass && in->opcode < SCULL_OP_STORE)
@@ -122,7 +122,7 @@ static void write_pass(sc_writer *w, const passes *p, int32_t pass) {
     if (pass < p->last) join_threads(w, p, pass);
 }
 
-void sc_write_rows(sc_writer *w) {
+void sc_write_rows(sc_stage_writer *w) {
     sc_source *s = &w->source;
     passes p = find_passes(w);
     sc_begin_reduction(w);

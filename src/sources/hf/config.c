@@ -188,6 +188,7 @@ scull_status sc_hf_read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     sc_hf_refuse_other_keys(keys, harmless.chars, HARMLESS_IF_OFF);
     hf->model_type = family->model_type;
     hf->config = family->fixed;
+    hf->forward = family->forward ? family->forward : sc_decoder_forward;
     read_sizes(&hf->config, keys);
     read_options(&hf->config, keys, family);
     return keys->status ? keys->status : read_layers(hf, keys, family);

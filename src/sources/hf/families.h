@@ -1,4 +1,4 @@
-/* families.h: the model types of Transformers that arch/decoder.h can be. */
+/* families.h: the model types of Transformers that are read, and the architecture of each. */
 #ifndef SC_HF_FAMILIES_H
 #define SC_HF_FAMILIES_H
 
@@ -13,8 +13,9 @@ typedef struct sc_hf_family {
     const char *harmless; /* other keys that its files have, with '|' between them */
     /* What no key says: the modules, the norm, and the biases and layout of matrices. */
     sc_decoder_config fixed;
-    bool scales_embedding; /* by the square root of the hidden size */
-    bool yarn_is_longrope; /* as early files called it */
+    sc_architecture *forward; /* NULL for sc_decoder_forward */
+    bool scales_embedding;    /* by the square root of the hidden size */
+    bool yarn_is_longrope;    /* as early files called it */
 } sc_hf_family;
 
 /* From index 0; NULL past the last. */

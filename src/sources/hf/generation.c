@@ -72,7 +72,7 @@ scull_status sc_parse_generation_config(sc_region *region, json_t *json, int64_t
 scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config) {
     sc_hf_keys keys = {config->host, .path = config->path};
     scull_status status = SCULL_OK;
-    if (sc_file_exists(config->host, sc_path_join(hf->folder, SC_HF_GENERATION_CONFIG).chars)) {
+    if (sc_folder_has(config->host, hf->folder, SC_HF_GENERATION_CONFIG)) {
         keys.path = sc_hf_add_file(hf, SC_HF_GENERATION_CONFIG);
         status = keys.path ? sc_hf_read_keys(&keys) : SCULL_ERR_MEMORY;
     } else {

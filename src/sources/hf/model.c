@@ -17,7 +17,7 @@ static scull_status read_configs(sc_hf_model *hf) {
     sc_hf_keys keys = {hf->tensors.region.host, .path = sc_hf_add_file(hf, SC_HF_CONFIG)};
     if (!keys.path) return SCULL_ERR_MEMORY;
     if (!sc_file_exists(keys.host, keys.path) &&
-        sc_file_exists(keys.host, sc_path_join(hf->folder, "adapter_config.json").chars))
+        sc_folder_has(keys.host, hf->folder, "adapter_config.json"))
         return sc_fail(keys.host, SCULL_ERR_USAGE,
                        "%s: it holds a PEFT adapter, and no whole model; give its base as the "
                        "model, and this folder to --init",

@@ -2,7 +2,7 @@
  *
  *     sc_hf_open(context, folder, &hf);
  *     sc_hf_declare_weights(hf, g);
- *     logits = sc_decoder_logits(g, &hf->config, sc_decoder_forward(g, &hf->config, ids, NULL));
+ *     logits = sc_decoder_logits(g, &hf->config, hf->forward(g, &hf->config, ids, NULL));
  *
  * A model of that graph takes each weight from the files when it first needs it. */
 #ifndef SC_HF_MODEL_H
@@ -40,6 +40,7 @@ typedef struct sc_hf_model {
     scull_context *context;
     const char *folder, *model_type;
     sc_decoder_config config;
+    sc_architecture *forward;
     sc_hf_generation generation;
     sc_hf_file *files; /* all that were read */
     int64_t file_count, file_capacity;

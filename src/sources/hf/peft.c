@@ -26,7 +26,7 @@
 enum { HIGHEST_RANK = 1 << 12, MOST_TENSORS = 1 << 15, MOST_TARGETS = 64 };
 
 bool sc_is_peft_folder(const scull_host *host, const char *path) {
-    return sc_file_exists(host, sc_path_join(path, CONFIG).chars);
+    return sc_folder_has(host, path, CONFIG);
 }
 
 static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
@@ -57,8 +57,7 @@ static scull_status read_tensors(sc_peft_adapter *a) {
     const scull_host *host = a->tensors.region.host;
     sc_path path = sc_path_join(a->folder, WEIGHTS);
     sc_blob file;
-    if (!sc_file_exists(host, path.chars) &&
-        sc_file_exists(host, sc_path_join(a->folder, "adapter_model.bin").chars))
+    if (!sc_file_exists(host, path.chars) && sc_folder_has(host, a->folder, "adapter_model.bin"))
         return sc_fail(host, SCULL_ERR_UNSUPPORTED,
                        "%s: its weights are only in adapter_model.bin, a pickle, which Scull does "
                        "not read; load the adapter in PEFT, and call save_pretrained",

@@ -71,12 +71,17 @@ static bool find_original(const saving *s, int index, sc_path *path) {
            sc_file_exists(s->host, path->chars);
 }
 
+static bool is_among(int64_t id, const int64_t *ids, int64_t count) {
+    while (count && ids[count - 1] != id) count--;
+    return count;
+}
+
 /* Without it, Transformers would generate on past the end that the run has learnt. */
 static bool lacks_end_token(const saving *s) {
-    const sc_hf_generation *generation = &s->hf->generation;
-    for (int64_t i = 0; s->extras.end_token && i < generation->end_token_count; i++)
-        if (generation->end_tokens[i] == *s->extras.end_token) return false;
-    return s->extras.end_token;
+    const sc_hf_generation *own = &s->hf->generation;
+    for (int64_t i = 0; i < s->extras.end_token_count; i++)
+        if (!is_among(s->extras.end_tokens[i], own->end_tokens, own->end_token_count)) return true;
+    return false;
 }
 
 static scull_status check_destination(const saving *s) {
@@ -93,7 +98,7 @@ static scull_status check_destination(const saving *s) {
         bool is_written = find_original(s, i, &original) ||
                           (s->extras.template && !strcmp(name, TEMPLATE)) ||
                           (companions[i].part == OF_MODEL && lacks_end_token(s));
-        if (!is_written && sc_file_exists(s->host, sc_path_join(s->folder, name).chars))
+        if (!is_written && sc_folder_has(s->host, s->folder, name))
             return sc_fail(s->host, SCULL_ERR_USAGE,
                            "%s: it has another model's %s, which would be taken for this one's; "
                            "save into a new folder",
@@ -213,14 +218,15 @@ static scull_status copy_config_without_template(const saving *s, const char *fr
 
 /* from: the base's, or NULL. */
 static scull_status write_generation_config(const saving *s, const char *from) {
-    const sc_hf_generation *generation = &s->hf->generation;
+    const int64_t *ends = s->extras.end_tokens;
     sc_hf_keys keys = {s->host, .path = from};
     scull_status status = from ? sc_hf_read_keys(&keys) : SCULL_OK;
     json_t *config = from ? keys.given : json_object();
-    json_t *ids = json_pack("[I]", (json_int_t)*s->extras.end_token);
+    json_t *ids = json_array();
     bool failed = false;
-    for (int64_t i = 0; i < generation->end_token_count; i++)
-        failed |= json_array_append_new(ids, json_integer(generation->end_tokens[i])) != 0;
+    for (int64_t i = 0; i < s->extras.end_token_count; i++)
+        if (!is_among(ends[i], ends, i))
+            failed |= json_array_append_new(ids, json_integer(ends[i])) != 0;
     failed |= json_object_set_new(config, "eos_token_id", ids) != 0;
     json_object_del(config, "_from_model_config"); /* or config.json might take its place */
     if (!status) status = write_json(s, failed ? NULL : config, SC_HF_GENERATION_CONFIG);

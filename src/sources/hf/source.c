@@ -10,8 +10,7 @@
 #include <string.h>
 
 static bool recognizes(const scull_host *host, const char *model) {
-    return sc_file_exists(host, sc_path_join(model, SC_HF_CONFIG).chars) ||
-           sc_is_peft_folder(host, model);
+    return sc_folder_has(host, model, SC_HF_CONFIG) || sc_is_peft_folder(host, model);
 }
 
 static scull_status resolve_name(sc_draft *draft) {
@@ -104,7 +103,7 @@ static scull_status token_logits(sc_model_source *s, scull_graph *g, scull_value
                                  const sc_kv_cache *cache, scull_value **logits) {
     const sc_hf_model *hf = s->state;
     sc_hf_declare_weights(hf, g);
-    scull_value *hidden = sc_decoder_forward(g, &hf->config, ids, cache);
+    scull_value *hidden = hf->forward(g, &hf->config, ids, cache);
     *logits =
         sc_decoder_logits(g, &hf->config, cache ? sc_kv_cache_last(g, cache, hidden) : hidden);
     return SCULL_OK;

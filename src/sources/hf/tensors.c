@@ -53,7 +53,7 @@ static scull_status read_listed_shards(sc_hf_model *hf, sc_hf_keys *index) {
 }
 
 static bool has_file(const sc_hf_model *hf, const char *name) {
-    return sc_file_exists(host_of(hf), sc_path_join(hf->folder, name).chars);
+    return sc_folder_has(host_of(hf), hf->folder, name);
 }
 
 static scull_status read_files(sc_hf_model *hf) {
@@ -195,7 +195,7 @@ scull_status sc_hf_read_tensors(sc_hf_model *hf) {
 
     scull_graph *g = scull_graph_new(hf->context);
     sc_node *ids = scull_input(g, "ids", SCULL_I64, 2, (int64_t[]){1, 1});
-    sc_decoder_logits(g, config, sc_decoder_forward(g, config, ids, NULL));
+    sc_decoder_logits(g, config, hf->forward(g, config, ids, NULL));
     bool *is_used = sc_graph_alloc(g, hf->tensors.count, sizeof *is_used);
     scull_status status = is_used ? pair_up(hf, g, is_used) : scull_graph_status(g);
     scull_graph_free(g);

@@ -109,9 +109,9 @@ static scull_status follow_metadata(sc_model_source *s, sc_data_request *request
     scull_onnx *onnx = sc_onnx_of(s);
     request->table.is_raw = !sc_onnx_has_own_table(s);
     if (schema->is_fitted || !request->path) return SCULL_OK;
-    sc_head head;
+    sc_file_prefix head;
     bool is_folder = sc_is_folder(s->host, request->path);
-    if (!is_folder) SC_TRY(sc_read_head(s->host, request->path, &head));
+    if (!is_folder) SC_TRY(sc_read_file_prefix(s->host, request->path, &head));
     bool is_table = !is_folder && !sc_is_array_file(&head) && !request->sequence_length;
     if (is_table && sc_onnx_has_own_table(s)) return follow_own_table(s, schema);
     if (s->config->model.has_new_head) return SCULL_OK;

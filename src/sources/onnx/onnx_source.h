@@ -91,6 +91,6 @@ const char *sc_onnx_learning_rate(const sc_model_source *s);
 
 void sc_onnx_describe_source(sc_model_source *s, sc_results *results);
 scull_status sc_onnx_run_on_arrays(scull_context *context, const sc_config *config,
-                                   sc_results *results);
+                                   sc_results *results, bool *has_run);
 
 #endif

@@ -1,5 +1,6 @@
 /* predict.c: an ONNX file as it stands, once, on whole arrays. */
 #include "base/number.h"
+#include "data/images.h"
 #include "formats/array_files.h"
 #include "formats/csv_writer.h"
 #include "formats/npy.h"
@@ -209,8 +210,16 @@ static scull_status run(runner *r) {
 }
 
 scull_status sc_onnx_run_on_arrays(scull_context *context, const sc_config *config,
-                                   sc_results *results) {
+                                   sc_results *results, bool *has_run) {
     const scull_host *host = sc_host_of(context);
+    bool has_images;
+    if (config->language.tokenizer) return SCULL_OK;
+    SC_TRY(sc_may_be_images(host, config->data.path, &has_images));
+    if (has_images) return SCULL_OK;
+    *has_run = true;
+    SC_TRY(sc_refuse_options(host, config, SC_IMAGE_OPTIONS, "to images"));
+    SC_TRY(
+        sc_refuse_options(host, config, SC_SEQUENCE_OPTIONS | SC_CHAT_OPTIONS, "with --tokenizer"));
     runner r = {context, host, config, results, .store = {.region.host = host, .is_data = true}};
     scull_status status = run(&r);
     scull_model_free(r.model);

@@ -1,4 +1,4 @@
-#include "base/source.h"
+#include "base/input_file.h"
 
 #include "base/place.h"
 #include "base/shape.h"
@@ -11,13 +11,13 @@ static int64_t modified_at(const struct stat *about) {
                      (uint64_t)about->st_mtim.tv_nsec);
 }
 
-scull_status sc_source_open(const scull_host *host, const char *path, sc_source *source) {
+scull_status sc_input_file_open(const scull_host *host, const char *path, sc_input_file *source) {
     struct stat about;
-    *source = (sc_source){.path = path};
+    *source = (sc_input_file){.path = path};
     SC_TRY(sc_file_open(host, path, &source->descriptor));
     if (fstat(source->descriptor, &about)) {
         scull_status status = sc_fail_with_errno(host, "read it", path);
-        sc_source_close(source);
+        sc_input_file_close(source);
         return status;
     }
     source->size = about.st_size;
@@ -25,22 +25,23 @@ scull_status sc_source_open(const scull_host *host, const char *path, sc_source 
     return SCULL_OK;
 }
 
-void sc_source_close(const sc_source *source) { sc_file_close(source->descriptor); }
+void sc_input_file_close(const sc_input_file *source) { sc_file_close(source->descriptor); }
 
-static scull_status has_changed(const scull_host *host, const sc_source *source, const char *how) {
+static scull_status has_changed(const scull_host *host, const sc_input_file *source,
+                                const char *how) {
     return sc_fail(host, SCULL_ERR_FILE, "%s: it was %s while it was in use; put it back as it was",
                    source->path, how);
 }
 
-scull_status sc_source_check(const scull_host *host, const sc_source *source) {
+scull_status sc_input_file_check(const scull_host *host, const sc_input_file *source) {
     struct stat about;
     if (fstat(source->descriptor, &about)) return sc_fail_with_errno(host, "read it", source->path);
     if (about.st_size == source->size && modified_at(&about) == source->modified) return SCULL_OK;
     return has_changed(host, source, about.st_size < source->size ? "cut short" : "modified");
 }
 
-scull_status sc_source_read(const scull_host *host, const sc_source *source, int64_t offset,
-                            int64_t size, void *bytes) {
+scull_status sc_input_file_read(const scull_host *host, const sc_input_file *source, int64_t offset,
+                                int64_t size, void *bytes) {
     for (int64_t done = 0; done < size;) {
         ssize_t got =
             pread(source->descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
@@ -51,8 +52,8 @@ scull_status sc_source_read(const scull_host *host, const sc_source *source, int
     return SCULL_OK;
 }
 
-static scull_status copy_to_disk(const scull_host *host, const sc_source *source, int64_t offset,
-                                 int64_t size, sc_blob *copy) {
+static scull_status copy_to_disk(const scull_host *host, const sc_input_file *source,
+                                 int64_t offset, int64_t size, sc_blob *copy) {
     enum { PART_BYTES = 1 << 20 };
     sc_writer spool;
     char *part = sc_alloc_raw(host, PART_BYTES, 1);
@@ -60,43 +61,43 @@ static scull_status copy_to_disk(const scull_host *host, const sc_source *source
     sc_writer_spool(&spool, host, 0);
     for (int64_t done = 0; done < size && !spool.status; done += PART_BYTES) {
         int64_t bytes = sc_min(PART_BYTES, size - done);
-        spool.status = sc_source_read(host, source, offset + done, bytes, part);
+        spool.status = sc_input_file_read(host, source, offset + done, bytes, part);
         sc_writer_put(&spool, part, bytes);
     }
     sc_free(host, part);
     return sc_writer_finish_spool(&spool, copy);
 }
 
-static scull_status copy_to_memory(const scull_host *host, const sc_source *source, int64_t offset,
-                                   int64_t size, sc_blob *copy) {
+static scull_status copy_to_memory(const scull_host *host, const sc_input_file *source,
+                                   int64_t offset, int64_t size, sc_blob *copy) {
     char *bytes = sc_alloc_raw(host, (size_t)size, 1);
     if (!bytes) return SCULL_ERR_MEMORY;
     *copy = (sc_blob){bytes, size, false};
-    scull_status status = sc_source_read(host, source, offset, size, bytes);
+    scull_status status = sc_input_file_read(host, source, offset, size, bytes);
     if (status) sc_blob_free(host, copy);
     return status;
 }
 
-scull_status sc_source_copy(const scull_host *host, const sc_source *source, int64_t offset,
-                            int64_t size, sc_blob *copy) {
+scull_status sc_input_file_copy(const scull_host *host, const sc_input_file *source, int64_t offset,
+                                int64_t size, sc_blob *copy) {
     *copy = (sc_blob){0};
     return (size > SC_LARGEST_IN_MEMORY ? copy_to_disk : copy_to_memory)(host, source, offset, size,
                                                                          copy);
 }
 
-static scull_status map_in_place(const scull_host *host, sc_source *source) {
+static scull_status map_in_place(const scull_host *host, sc_input_file *source) {
     source->is_in_place = true;
     return sc_map_descriptor(host, source->path, source->descriptor, source->size, &source->blob);
 }
 
-scull_status sc_source_load(const scull_host *host, sc_source *source) {
+scull_status sc_input_file_load(const scull_host *host, sc_input_file *source) {
     if (host->maps_files && source->size > SC_LARGEST_IN_MEMORY) return map_in_place(host, source);
-    return sc_source_copy(host, source, 0, source->size, &source->blob);
+    return sc_input_file_copy(host, source, 0, source->size, &source->blob);
 }
 
-scull_status sc_source_load_weights(const scull_host *host, sc_source *source) {
+scull_status sc_input_file_load_weights(const scull_host *host, sc_input_file *source) {
     enum { SMALL = 4 << 20 };
-    if (source->size <= SMALL) return sc_source_load(host, source);
+    if (source->size <= SMALL) return sc_input_file_load(host, source);
     if (host->maps_files) return map_in_place(host, source);
     scull_status status = copy_to_disk(host, source, 0, source->size, &source->blob);
     /* A host may have no disk to write to, and weights must fit in memory anyway. */
@@ -105,11 +106,11 @@ scull_status sc_source_load_weights(const scull_host *host, sc_source *source) {
 }
 
 scull_status sc_map_file(const scull_host *host, const char *path, sc_blob *blob) {
-    sc_source source;
+    sc_input_file source;
     *blob = (sc_blob){0};
-    SC_TRY(sc_source_open(host, path, &source));
-    scull_status status = sc_source_load(host, &source);
-    sc_source_close(&source);
+    SC_TRY(sc_input_file_open(host, path, &source));
+    scull_status status = sc_input_file_load(host, &source);
+    sc_input_file_close(&source);
     *blob = source.blob;
     return status;
 }
