@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hf_files import write_model
 from language_files import (
     CHAT_TEMPLATE,
     END,
@@ -429,15 +430,20 @@ def test_wrong_usage(scull):
 
 
 def test_the_guide(scull):
-    """Its commands of Scull's, with this model in the place of the published one."""
+    """Its commands of Scull's, with tiny models in the place of the published ones."""
     guide = (Path(__file__).parents[2] / "docs" / "language-models.md").read_text()
+    write_model("HuggingFaceTB/SmolLM2-135M-Instruct")  # a folder wins over a name on the Hub
+    Path("message").write_text("Hello\n")
     Path("smollm2").mkdir()
     shutil.move("lm.onnx", "smollm2/model.onnx")
     shutil.move("tokenizer.json", "smollm2")
     commands = re.findall(r"^scull (.*)", guide.replace("\\\n", ""), re.MULTILINE)
     assert len(commands) >= 4
     for command in commands:
-        assert scull("", *shlex.split(command, comments=True)).stdout
+        words = shlex.split(command, comments=True)
+        words += ["--steps", "2"] if words[0] == "train" else []
+        with Path("message").open() as message:
+            assert scull("", *words, stdin=message).stdout
 
 
 def test_the_rate_is_constant_by_default_as_for_any_onnx_file(scull):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hf_files import write_model
 from image_files import network, photos
 from language_files import write_decoder, write_tokenizer
 from onnx_files import model, node, tensor, value
@@ -28,12 +29,16 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
 # A synopsis, another device, a launcher, or the published ResNet: only their options are checked.
 NOT_RUN = re.compile(r"\b[A-Z]{3,}\b|\.\.\.|cuda|opencl|example|^mpirun|^srun|--model resnet18 ")
 SHORTENING = {"train": "--steps 2", "bench": "--seconds 0.01", "report": "--seconds 0"}
+# A folder wins over the same name on the Hub.
+STAND_INS = {"HuggingFaceTB/SmolLM2-135M-Instruct": "llama"}
+STAND_INS |= {"distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa": "gpt2"}
 ENVIRONMENT = {"CPATH": ROOT / "include", "LIBRARY_PATH": SCULL.parent}
 ENVIRONMENT |= {"LD_LIBRARY_PATH": SCULL.parent}
 
 
 def run(*words):
-    done = subprocess.run(words, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    environment, message = os.environ | ENVIRONMENT, "Hello\n"  # for `scull chat`
+    done = subprocess.run(words, env=environment, input=message, capture_output=True, text=True)
     assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -86,6 +91,8 @@ def readers_files(tmp_path, monkeypatch):
     write_decoder("smollm2/model.onnx")
     write_tokenizer("smollm2")
     write_tokenizer()
+    for name, family in STAND_INS.items():
+        write_model(name, family)
     Path("chats.jsonl").write_text(blocks("language-models", "json")[0] * 5)
 
 
