@@ -116,7 +116,7 @@ def command(name: str, python_name: str | None = None) -> Command:
 
         def ask(_: Pointer) -> Pointer:
             message = next(messages, None)
-            held[:] = [ffi.NULL if message is None else ffi.new("char[]", encoded(message))]
+            held[:] = [encoded(message)]
             return held[0]
 
         def tell(_: Pointer, p: Pointer) -> bool:

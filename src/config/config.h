@@ -62,6 +62,7 @@ typedef enum sc_option_id {
     SC_OPTION_BATCH,
     SC_OPTION_MICRO_BATCH,
     SC_OPTION_MEMORY,
+    SC_OPTION_TASK,
     SC_OPTION_LOSS,
     SC_OPTION_CLASS_AXIS,
     SC_OPTION_LABEL_SMOOTHING,
@@ -134,6 +135,7 @@ typedef struct sc_config {
         bool has_new_head;
         int precision;
     } model;
+    const char *task; /* NULL: it follows from the model and the data */
     struct {
         const char *trained, *frozen, *no_decay, *lazy;
     } parameters;

@@ -100,8 +100,9 @@ static scull_status answer_prompts(const sc_setup *s) {
         sc_notice(s->host, "%" PRId64 " of the answers are cut; --tokens allows more", job.cut);
     sc_add_result(s->results, "items", json_integer(job.prompts));
     sc_add_result(s->results, "cut", json_integer(job.cut));
-    sc_text_add(&s->results->text, "%s: answers to %" PRId64 " prompts\n",
-                sc_printable_path(s->config->output.path).chars, job.prompts);
+    sc_text_add(&s->results->text, "%s: answers to %" PRId64 " prompt%s\n",
+                sc_printable_path(s->config->output.path).chars, job.prompts,
+                job.prompts == 1 ? "" : "s");
     return SCULL_OK;
 }
 

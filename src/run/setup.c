@@ -61,6 +61,7 @@ static scull_status open_source(owner *o) {
     }
     if (is_new_run && sc_starts_from_adapter(source->host, config))
         SC_TRY(sc_follow_init_adapter(&o->draft));
+    SC_TRY(sc_follow_task_option(&o->draft));
     SC_TRY(sc_choose_source(&o->draft, &source->type));
     o->schema.is_stratified |= is_new_run; /* a stored run keeps its own holdout */
     if (is_new_run && config->model.has_new_head) SC_TRY(prepare_new_head(o));
@@ -84,7 +85,7 @@ static scull_status open_source(owner *o) {
 static scull_status fit_task(owner *o, const sc_summary *summary) {
     const sc_config *config = &o->draft.config;
     const scull_host *host = o->setup.host;
-    sc_choose_task(&o->task);
+    SC_TRY(sc_choose_task(&o->task));
     const sc_task_type *type = o->task.type;
     if (o->request.phase == SC_GENERATION && !type->encode_prompt)
         return sc_fail(host, SCULL_ERR_USAGE,
@@ -111,7 +112,7 @@ static scull_status fit_task_without_data(owner *o) {
     const sc_config *config = &o->draft.config;
     if (!o->schema.is_fitted && o->request.phase == SC_GENERATION)
         SC_TRY(sc_require_option(o->setup.host, config, SC_OPTION_TOKENIZER));
-    if (!o->schema.is_fitted && !config->language.tokenizer)
+    if (!o->schema.is_fitted && !config->language.tokenizer && o->source.type->declare_schema)
         SC_TRY(o->source.type->declare_schema(&o->source, &o->schema));
     return fit_task(o, NULL);
 }

@@ -58,6 +58,6 @@ static scull_status encode_prompt(const sc_task *task, json_t *record, sc_region
     .preview = sc_preview_features
 
 const sc_task_type sc_task_byte_lm = {
-    .name = "byte-lm", .matches = matches_bytes, .encode_prompt = encode_prompt, AS_A_CLASSIFIER};
+    .name = "causal-lm", .matches = matches_bytes, .encode_prompt = encode_prompt, AS_A_CLASSIFIER};
 const sc_task_type sc_task_token_lm = {
-    .name = "token-lm", .matches = matches_tokens, AS_A_CLASSIFIER};
+    .name = "causal-lm", .matches = matches_tokens, AS_A_CLASSIFIER};

@@ -23,6 +23,7 @@ static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
 static const sc_metric *const metrics[] = {&sc_metric_loss, NULL};
 
 const sc_task_type sc_task_output_loss = {.name = "output-loss",
+                                          .implied_options = "loss=output",
                                           .defaults = SC_USUAL_DEFAULTS,
                                           .matches = matches,
                                           .fit = fit,

@@ -33,6 +33,7 @@ double sc_predict_value(const sc_task *task, const double *output, int64_t place
 static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_rmse, &sc_metric_mae, NULL};
 
 const sc_task_type sc_task_regression = {.name = "regression",
+                                         .implied_options = "loss=mse",
                                          .defaults = SC_USUAL_DEFAULTS,
                                          .matches = matches,
                                          .fit = fit,

@@ -54,7 +54,8 @@ typedef struct sc_prediction_writer {
 
 typedef struct sc_task_type {
     const char *name;
-    const char *peft_name; /* or NULL */
+    const char *peft_name;       /* or NULL */
+    const char *implied_options; /* by --task, for the reading of the data; or NULL */
     sc_defaults defaults;
     const char *lora_defaults; /* in the place of those options, with --lora; or NULL */
     unsigned option_groups;    /* of the sequence's and the chat's, those that apply */
@@ -84,8 +85,10 @@ typedef struct sc_task_type {
     scull_status (*preview)(const sc_task *task, int64_t index, json_t *json, sc_text *text);
 } sc_task_type;
 
+/* Before the data is read: checks the name in --task, and sets the options that it implies. */
+scull_status sc_follow_task_option(sc_draft *draft);
 /* Sets task->type. */
-void sc_choose_task(sc_task *task);
+scull_status sc_choose_task(sc_task *task);
 void sc_close_task(sc_task *task);
 
 /* Reads an output of the graph, for that many samples, into [samples, ...head.shape]. */

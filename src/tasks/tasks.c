@@ -1,14 +1,43 @@
 #include "tasks/tasks.h"
 
-/* The first that matches is taken. */
+#include "formats/quote.h"
+
+#include <string.h>
+
+/* The first that matches is taken, of those that --task names if it is given. */
 static const sc_task_type *const types[] = {&sc_task_causal_lm,  &sc_task_byte_lm,
                                             &sc_task_token_lm,   &sc_task_classification,
                                             &sc_task_regression, &sc_task_output_loss};
 
-void sc_choose_task(sc_task *task) {
-    for (int i = 0; i < SC_COUNT(types) && !task->type; i++)
-        if (types[i]->matches(&task->source->signature, task->config, task->schema))
-            task->type = types[i];
+scull_status sc_follow_task_option(sc_draft *draft) {
+    const char *name = draft->config.task;
+    sc_path known = {""};
+    for (int i = 0; i < SC_COUNT(types) && name; i++) {
+        if (!strcmp(types[i]->name, name))
+            return sc_apply_defaults(draft, SC_FROM_TASK, types[i]->implied_options);
+        if (!i || strcmp(types[i]->name, types[i - 1]->name) != 0)
+            known = sc_path_format("%s%s%s", known.chars, i ? ", " : "", types[i]->name);
+    }
+    if (!name) return SCULL_OK;
+    return sc_fail(draft->region.host, SCULL_ERR_USAGE, "--task is '%s', but must be one of %s",
+                   sc_printable_of(name).chars, known.chars);
+}
+
+static const sc_task_type *first_match(const sc_task *task, const char *name) {
+    for (int i = 0; i < SC_COUNT(types); i++)
+        if ((!name || !strcmp(types[i]->name, name)) &&
+            types[i]->matches(&task->source->signature, task->config, task->schema))
+            return types[i];
+    return NULL;
+}
+
+scull_status sc_choose_task(sc_task *task) {
+    const sc_task_type *usual = first_match(task, NULL);
+    if ((task->type = first_match(task, task->config->task))) return SCULL_OK;
+    if (!usual) return sc_fail(task->host, SCULL_ERR_DATA, "no task suits this model and its data");
+    return sc_fail(task->host, SCULL_ERR_USAGE,
+                   "--task is %s, but the model, the data and the loss are for %s; leave it out",
+                   task->config->task, usual->name);
 }
 
 void sc_close_task(sc_task *task) {

@@ -121,3 +121,19 @@ def test_each_command_has_examples_with_its_own_options(scull):
         assert examples
         for option in re.findall(r"--[\w-]+", " ".join(examples)):
             assert f"  {option} " in options
+
+
+def test_a_task_may_be_named(scull):
+    train = "train --model mlp --data data.npz --steps 2 --test test.npz --task"
+    assert "test_accuracy" in scull.json(f"{train} classification --out classes")
+    assert "test_rmse" in scull.json(f"{train} regression --out numbers")
+    assert "test_rmse" in scull.json("eval numbers --data test.npz")
+    scull.refuses(f"{train} causal-lm --out run", "are for classification", status=2)
+    scull.refuses(f"{train} x --out run", "one of causal-lm, classification, regression", status=2)
+
+
+def test_a_run_with_balanced_weights_is_inspected_without_its_data(scull):
+    scull("train --model mlp --data data.npz --steps 1 --class-weights balanced --out run")
+    assert (
+        scull.json("inspect run")["weights"] == scull.json("inspect run --data data.npz")["weights"]
+    )

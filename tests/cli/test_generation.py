@@ -14,7 +14,7 @@ A, B, C, D = b"abcd"
 
 
 def write_chain(logits, **generation):
-    """A model whose logits follow from the last token alone: logits[token], or else logits[None]."""
+    """A model whose logits follow from the last token: logits[token], or else logits[None]."""
     config = config_of("llama", rms_norm_eps=0.0)
     width = config["hidden_size"]
     weights = {name: x * (x.ndim == 1) for name, x in weights_of(config).items()}
@@ -93,6 +93,7 @@ SHARES = {A: 0.5, B: 0.3, C: 0.15, D: 0.05}
         ("--top-p 0.9", {}, [0.5, 0.3, 0.15]),
         ("--min-p 0.5", {}, [0.5, 0.3]),
         ("", {"do_sample": True, "top_p": 0.7}, [0.5, 0.3]),
+        ("--top-k 0", {"do_sample": True, "top_k": 1}, [0.5, 0.3, 0.15, 0.05]),
         ("--temperature 0", {"do_sample": True}, [1]),
     ],
 )

@@ -1,6 +1,8 @@
 /* rope.c: a config's rotary embedding. Old files have rope_theta and rope_scaling. New ones have
  * rope_parameters, which for Gemma 3 holds one object for each type of layer. */
+#include "base/list.h"
 #include "base/math.h"
+#include "formats/quote.h"
 #include "sources/hf/read.h"
 
 #define TYPES "default|linear|llama3|yarn|longrope|su" /* as sc_rope_type; "su" is longrope */
@@ -104,7 +106,14 @@ const sc_rope_config *sc_hf_read_rope(sc_hf_model *hf, sc_hf_keys *keys, const s
     json_t *parameters = parameters_of(keys, is_for_sliding);
     sc_hf_keys own = {keys->host, keys->path, keys->status, .given = parameters};
 
-    int type = sc_hf_choice(&own, sc_hf_value(&own, "rope_type") ? "rope_type" : "type", 0, TYPES);
+    const char *key = sc_hf_value(&own, "rope_type") ? "rope_type" : "type";
+    const char *name = json_string_value(sc_hf_value(&own, key));
+    if (name && sc_index_in(TYPES, name) < 0)
+        sc_hf_refuse(&own, SCULL_ERR_UNSUPPORTED, key,
+                     "is '%s', but the RoPE scalings that Scull has are " TYPES
+                     "; export this model to ONNX, and give that file",
+                     sc_printable_of(name).chars);
+    int type = sc_hf_choice(&own, key, 0, TYPES);
     if (type > SC_ROPE_LONGROPE || (type == SC_ROPE_YARN && family->yarn_is_longrope))
         type = SC_ROPE_LONGROPE;
     sc_hf_refuse_other_keys(&own, known_keys[type], NULL);
