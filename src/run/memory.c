@@ -211,8 +211,8 @@ scull_status sc_find_memory_limit(const sc_setup *s, int64_t batch_size, int64_t
     if (needed_for(&plan) <= share) return SCULL_OK;
     *limit = share;
     sc_notice(s->host,
-              "a whole step would take %s MiB, but this process has %s MiB for it, so --memory is "
-              "set to that",
+              "a whole step would take %s MiB, but this process has %s MiB for it, which is "
+              "taken as --memory",
               enough_mebibytes(needed_for(&plan)).chars,
               sc_rounded_text(sc_mebibytes(share), 5).chars);
     return SCULL_OK;

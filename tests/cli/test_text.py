@@ -147,5 +147,5 @@ def test_generate_refuses_what_it_cannot_continue(scull):
     scull.refuses("generate arrays --prompt a", "not trained on text", status=2)
     with_logits(scull, {0: np.nan})
     scull.refuses("generate run --prompt a", "not finite")
-    for option in "", "--prompt=", "--prompt a --top-k 0", "--prompt a --temperature -1":
+    for option in "", "--prompt=", "--prompt a --top-k -1", "--prompt a --temperature -1":
         scull.refuses(f"generate run {option}", "--", status=2)
