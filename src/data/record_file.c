@@ -87,7 +87,8 @@ static scull_status is_json(const sc_record_file *file, bool *is_so) {
 /* ---- Tables ---- */
 
 static sc_csv_source source_of(const sc_record_file *file, char separator, int64_t last_line) {
-    return (sc_csv_source){file->path, file->encoding, separator, last_line, .keeps_spaces = true};
+    return (sc_csv_source){file->path, file->encoding, separator, last_line,
+                           .keeps_spaces = !file->is_padded};
 }
 
 static bool is_blank_row(const sc_csv_row *row) {
@@ -100,6 +101,7 @@ typedef struct search {
     sc_record_file *file;
     char separator;
     int64_t least_cells, most_cells; /* the second: of the best header so far */
+    bool is_padded;
 } search;
 
 /* The header is the widest row with a record's keys, so only the true separator finds it. */
@@ -107,13 +109,17 @@ static scull_status try_as_header(void *user, const sc_csv_row *row) {
     search *s = user;
     json_t *keys = json_object();
     bool failed = !keys, is_first = s->file->separator != s->separator;
-    for (int64_t i = 0; i < row->count; i++)
+    bool is_padded = false;
+    for (int64_t i = 0; i < row->count; i++) {
         failed |= json_object_set_new(keys, row->cells[i], json_true()) != 0;
+        is_padded |= i && *row->cells[i] == ' ';
+    }
     if (is_first && sc_is_record(keys) && row->count >= s->least_cells &&
         row->count > s->most_cells) {
         s->most_cells = row->count;
         s->file->separator = s->separator;
         s->file->header_line = row->line;
+        s->is_padded = is_padded;
     }
     json_decref(keys);
     return failed ? sc_json_out_of_memory(s->file->host) : SCULL_OK;
@@ -129,6 +135,7 @@ static scull_status find_header(sc_record_file *file) {
                         try_as_header, &s);
         if (status != SCULL_ERR_DATA) SC_TRY(status); /* a real fault is met again later */
     }
+    file->is_padded = s.is_padded;
     if (file->header_line || !is_named) return SCULL_OK;
     return sc_fail(file->host, SCULL_ERR_DATA,
                    "%s: it has no columns that a language model can read; call them prompt and "

@@ -19,6 +19,7 @@ typedef struct sc_record_file {
     sc_blob text;
     char separator;
     int64_t header_line;
+    bool is_padded; /* as the header shows, spaces around a cell are no part of it */
 } sc_record_file;
 
 scull_status sc_record_file_open(sc_record_file *file);

@@ -221,12 +221,15 @@ def test_a_table_is_read_as_records(model):
     tables = [
         (",", [["prompt", "completion"], ["Hello", "Hi"]]),
         (";", [["Instruction", "Input", "Output"], [], ["Hello", "", "Hi"], ["", "", ""]]),
+        (",", [["prompt", " completion"], ["Hello", " Hi"]]),
         ("\t", [["id", "messages"], ["7", turns]]),
     ]
     for delimiter, rows in tables:
         with Path("data.csv").open("w", newline="") as file:
             csv.writer(file, delimiter=delimiter).writerows(rows)
         assert model.samples_of("data.csv") == [marked(CHAT)]
+    Path("data.csv").write_text("prompt,completion\nHello, Hi\n")
+    assert model.samples_of("data.csv") == [marked(CHAT.replace("Hi", " Hi"))]
 
 
 def test_a_bad_first_line_is_an_error(model, scull):

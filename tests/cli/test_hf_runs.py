@@ -303,8 +303,8 @@ def within(size):
 def test_a_step_is_fitted_to_the_machine(scull):
     plan = scull.json(f"inspect base --lora 2 {DATA} --batch 4")
     small = within(plan["tensor_bytes"] + plan["arena_bytes"] // 3)
-    assert "--memory is set" not in scull(f"{TRAIN} --out free").stderr
-    assert "--memory is set" in scull(f"{TRAIN} --out unbroken", **small).stderr
+    assert "taken as --memory" not in scull(f"{TRAIN} --out free").stderr
+    assert "taken as --memory" in scull(f"{TRAIN} --out unbroken", **small).stderr
     assert read_json("unbroken/run.json")["items_at_a_time"] < 4
     for name, x in weights("free").items():
         np.testing.assert_allclose(weights("unbroken")[name], x, atol=1e-3)
