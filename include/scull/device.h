@@ -127,8 +127,8 @@ typedef struct scull_instruction {
     double real;
 } scull_instruction;
 
-/* Padding and ignored labels leave whole rows of a gradient 0. A device may pass over their
- * products, whatever the other operand holds. */
+/* Padding and ignored labels leave whole rows of a gradient 0, and of packed samples too. A device
+ * may pass over their products, whatever the other operand holds. */
 typedef enum scull_gradient_operand {
     SCULL_GRADIENT_IN_NEITHER = 0,
     SCULL_GRADIENT_IN_A = 1,
@@ -163,6 +163,9 @@ typedef enum scull_gradient_operand {
  *                         `real`: the scale, or 0 for 1 / sqrt(D)
  *   attention_gradient    q, k, v, mask, dy -> [N, T + 2 S, H, D]: dq, then dk and dv for each
  *                         head of the queries
+ *   attention_in_ranges, attention_in_ranges_gradient
+ *                         the same two, with i64 [T, 4] for the mask. Where its row is r, a query
+ *                         sees the keys in [r[0], r[1]) and in [r[2], r[3])
  *   dropout               x, seed, step, start (as for RANDOM) -> RANDOM < ints[1] / 65536 ? 0
  *                         : x * `real`. ints[0] is RANDOM's `integer`. The offsets are row-major
  *                         over the axes whose bits are set in ints[2]. It is its own gradient

@@ -11,7 +11,8 @@
 typedef struct decoder {
     scull_graph *g;
     const sc_decoder_config *config;
-    const sc_kv_cache *cache; /* or NULL */
+    const sc_kv_cache *cache;  /* or NULL */
+    const sc_packing *packing; /* or NULL */
     int64_t batch, length;
     sc_node *positions; /* [batch or 1, length] */
     int64_t layer;      /* the one being built, or -1 outside the layers */
@@ -51,14 +52,18 @@ static sc_node *vector(const decoder *d, const char *module, const char *member,
 
 /* ---- Small layers ---- */
 
+static sc_node *product(const decoder *d, sc_node *x, sc_node *weights) {
+    return (d->packing ? sc_padded_matmul : scull_matmul)(d->g, x, weights);
+}
+
 static sc_node *linear(const decoder *d, const char *module, sc_node *x, int64_t out,
                        bool has_bias) {
     scull_graph *g = d->g;
     int64_t in = scull_extent_of(g, x, -1);
     sc_node *y =
-        scull_matmul(g, x,
-                     d->config->has_in_out_matrices ? matrix(d, module, in, out)
-                                                    : sc_flipped(g, matrix(d, module, out, in)));
+        product(d, x,
+                d->config->has_in_out_matrices ? matrix(d, module, in, out)
+                                               : sc_flipped(g, matrix(d, module, out, in)));
     return has_bias ? scull_add(g, y, vector(d, module, "bias", out, 0)) : y;
 }
 
@@ -96,12 +101,14 @@ static sc_rope rope_of_layer(const decoder *d) {
     return d->ropes[first];
 }
 
-/* To add to the scores: 0 where a query sees a key. [batch or 1, 1, length, keys] */
+/* To add to the scores: 0 where a query sees a key. [batch or 1, 1, length, keys]. For packed
+ * samples, the ranges of those keys. */
 static sc_node *mask_of_layer(const decoder *d) {
     scull_graph *g = d->g;
     int64_t window = d->config->layers[d->layer].window, first = 0;
     while (d->config->layers[first].window != window) first++;
     if (d->masks[first]) return d->masks[first];
+    if (d->packing) return d->masks[first] = sc_packing_key_ranges(g, d->packing, window);
     sc_node *queries = sc_reshape(g, d->positions, d->positions->type.shape[0], 1, d->length, 1);
     sc_node *keys = scull_iota(g, d->cache ? d->cache->span : d->length);
     sc_node *is_seen = scull_less_equal(g, keys, queries);
@@ -115,6 +122,8 @@ static sc_node *mask_of_layer(const decoder *d) {
 /* These two take and give what scull_attention does. */
 static sc_node *fused_attention(const decoder *d, sc_node *q, sc_node *k, sc_node *v) {
     const sc_decoder_layer *layer = &d->config->layers[d->layer];
+    if (d->packing)
+        return sc_attention_in_ranges(d->g, q, k, v, mask_of_layer(d), layer->score_scale);
     scull_attention_options options = {sizeof options, layer->score_scale, .causal = !d->cache};
     return scull_attention(d->g, q, k, v, d->cache || layer->window ? mask_of_layer(d) : NULL,
                            &options);
@@ -126,14 +135,19 @@ static sc_node *attention_in_steps(const decoder *d, sc_node *q, sc_node *k, sc_
     const sc_decoder_config *c = d->config;
     int64_t keys = scull_extent_of(g, k, 2);
     /* The queries of the heads that share a key head become the rows of one product. */
-    q = sc_reshape(g, q, d->batch, c->kv_heads, SCULL_INFER, c->head_dim);
+    sc_node *grid = scull_full(g, SCULL_BOOL, 2, (int64_t[]){c->heads / c->kv_heads, d->length}, 0);
+    int64_t rows = scull_extent_of(g, scull_flatten(g, grid, 0), 0); /* also with no samples */
+    q = sc_reshape(g, q, d->batch, c->kv_heads, rows, c->head_dim);
     sc_node *scores = scull_matmul(g, q, sc_flipped(g, k));
     scores = sc_reshape(g, scores, d->batch, c->heads, d->length, keys);
     scores = sc_times(g, sc_widen(g, scores), c->layers[d->layer].score_scale);
-    scores = scull_add(g, capped(g, scores, c->score_cap), mask_of_layer(d));
+    sc_node *mask = mask_of_layer(d);
+    if (d->packing) /* the padding sees all keys, so that its softmax is finite */
+        mask = sc_packing_zero_padding(g, d->packing, sc_mask_of_ranges(g, mask, keys, SCULL_F32));
+    scores = scull_add(g, capped(g, scores, c->score_cap), mask);
     sc_node *weights = dropout(d, "scores", scull_softmax(g, scores, -1), c->attention_dropout);
     sc_node *y =
-        scull_matmul(g, sc_reshape(g, weights, d->batch, c->kv_heads, SCULL_INFER, keys), v);
+        scull_matmul(g, sc_reshape(g, weights, d->batch, c->kv_heads, rows, keys), v);
     return sc_reshape(g, y, d->batch, c->heads, d->length, c->head_dim);
 }
 
@@ -167,6 +181,7 @@ static sc_node *self_attention(const decoder *d, sc_node *x) {
     if (c->attention_dropout > 0 && !(c->score_cap > 0))
         y = scull_if_training(g, attention_in_steps(d, parts[Q], parts[K], parts[V]), y);
     y = sc_reshape(g, scull_transpose(g, y, 1, 2), d->batch, d->length, c->heads * c->head_dim);
+    if (d->packing && c->score_cap > 0) y = sc_packing_zero_padding(g, d->packing, y);
     return linear(d, m->attention_output, y, c->hidden_size, c->has_attention_output_bias);
 }
 
@@ -204,6 +219,8 @@ static sc_node *layer(const decoder *d, sc_node *x) {
     sc_node *y =
         norm(d, m->attention_output_norm, self_attention(d, norm(d, m->attention_norm, x)));
     x = scull_add(d->g, x, dropout(d, "attention", y, p));
+    if (d->packing && d->layer == d->config->layer_count - 1)
+        x = sc_packing_learnt_rows(d->g, d->packing, x);
     y = norm(d, m->mlp_output_norm, mlp(d, norm(d, m->mlp_norm, x)));
     return scull_add(d->g, x, dropout(d, "mlp", y, p));
 }
@@ -218,7 +235,28 @@ static sc_node *embed(const decoder *d, sc_node *ids) {
         sc_node *table = matrix(d, c->modules.positions, c->max_positions, c->hidden_size);
         x = scull_add(g, x, sc_look_up_rows(g, table, d->positions, -1));
     }
+    if (d->packing) x = sc_packing_zero_padding(g, d->packing, x);
     return dropout(d, "embedding", x, c->embedding_dropout);
+}
+
+/* d: has its positions. */
+static sc_node *hidden_states(decoder d, sc_node *ids) {
+    const sc_decoder_config *c = d.config;
+    d.batch = ids->type.shape[0], d.length = ids->type.shape[1];
+    d.ropes = sc_graph_alloc(d.g, c->layer_count, sizeof *d.ropes);
+    d.masks = sc_graph_alloc(d.g, c->layer_count, sizeof(sc_node *));
+
+    sc_node *x = embed(&d, ids);
+    for (d.layer = 0; d.layer < c->layer_count && !sc_failed(d.g); d.layer++) x = layer(&d, x);
+    d.layer = -1;
+    return norm(&d, c->modules.final_norm, x);
+}
+
+static sc_node *logits(const decoder *d, sc_node *hidden) {
+    const sc_decoder_config *c = d->config;
+    const char *module = c->has_tied_head ? c->modules.tokens : c->modules.head;
+    sc_node *head = matrix(d, module, c->vocab_size, c->hidden_size);
+    return capped(d->g, product(d, hidden, sc_flipped(d->g, head)), c->logit_cap);
 }
 
 scull_value *sc_decoder_forward(scull_graph *g, const sc_decoder_config *config, scull_value *ids,
@@ -228,24 +266,28 @@ scull_value *sc_decoder_forward(scull_graph *g, const sc_decoder_config *config,
     if (ids->type.rank != 2)
         sc_refuse(g, SCULL_ERR_SHAPE, "decoder: the ids are %s, but must be [batch, length]",
                   sc_describe(ids).chars);
-    decoder d = {g, config, cache, ids->type.shape[0], ids->type.shape[1], .layer = -1};
-    d.positions = cache ? cache->positions : sc_reshape(g, scull_iota(g, d.length), 1, d.length);
-    d.ropes = sc_graph_alloc(g, config->layer_count, sizeof *d.ropes);
-    d.masks = sc_graph_alloc(g, config->layer_count, sizeof(sc_node *));
-
-    sc_node *x = embed(&d, ids);
-    for (d.layer = 0; d.layer < config->layer_count && !sc_failed(g); d.layer++) x = layer(&d, x);
-    d.layer = -1;
-    return norm(&d, config->modules.final_norm, x);
+    int64_t length = ids->type.shape[1];
+    sc_node *positions = cache ? cache->positions : sc_reshape(g, scull_iota(g, length), 1, length);
+    return hidden_states((decoder){g, config, cache, .positions = positions, .layer = -1}, ids);
 }
 
 scull_value *sc_decoder_logits(scull_graph *g, const sc_decoder_config *config,
                                scull_value *hidden) {
     SC_USE_OUR_FLOAT_MODE();
-    const decoder d = {g, config, .layer = -1};
-    const char *module = config->has_tied_head ? config->modules.tokens : config->modules.head;
-    sc_node *head = matrix(&d, module, config->vocab_size, config->hidden_size);
-    return capped(g, scull_matmul(g, hidden, sc_flipped(g, head)), config->logit_cap);
+    return logits(&(decoder){g, config, .layer = -1}, hidden);
+}
+
+scull_value *sc_decoder_packed_logits(scull_graph *g, const sc_decoder_config *config,
+                                      const sc_packing *packing) {
+    SC_USE_OUR_FLOAT_MODE();
+    decoder d = {g, config, .packing = packing, .positions = packing->positions, .layer = -1};
+    return logits(&d, hidden_states(d, packing->ids));
+}
+
+bool sc_decoder_takes_packs(const sc_decoder_config *c) {
+    for (int64_t i = 0; i < c->layer_count; i++)
+        if (c->layers[i].rope && c->layers[i].rope->type == SC_ROPE_LONGROPE) return false;
+    return !(c->embedding_dropout > 0 || c->attention_dropout > 0 || c->residual_dropout > 0);
 }
 
 bool sc_decoder_keeps_cache(const sc_decoder_config *config, int64_t cached, int64_t length) {

@@ -8,6 +8,7 @@
 
 #include "arch/rope.h"
 #include "nn/kv_cache.h"
+#include "nn/packing.h"
 
 /* A module that a model lacks is NULL. Those from attention_norm on are within a layer. */
 typedef struct sc_decoder_modules {
@@ -61,6 +62,13 @@ sc_architecture sc_decoder_forward;
 /* [..., hidden_size] to [..., vocab_size]. */
 scull_value *sc_decoder_logits(scull_graph *g, const sc_decoder_config *config,
                                scull_value *hidden);
+
+/* Both at once for packed samples, and only where they have labels: [1, labels, vocab_size]. */
+scull_value *sc_decoder_packed_logits(scull_graph *g, const sc_decoder_config *config,
+                                      const sc_packing *packing);
+/* False where packing would change the result: dropout is drawn by a token's place in the batch,
+ * and LongRoPE looks at the length of a whole row. */
+bool sc_decoder_takes_packs(const sc_decoder_config *config);
 
 /* Whether a sample that has `cached` tokens in the cache may keep them at a new total length. With
  * LongRoPE all keys change as the length crosses a limit, so the sample is then read again. */

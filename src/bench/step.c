@@ -75,7 +75,8 @@ static scull_status make_batches(bench *b) {
             i < s->schema->input_count ? s->schema->inputs[i] : s->schema->target;
     for (uint32_t number = 0; number < BATCHES; number++) {
         sc_batch *batch = &b->batches[number];
-        *batch = (sc_batch){.data = data, .real = sc_real_type(s->config)};
+        *batch = (sc_batch){
+            .data = data, .real = sc_real_type(s->config), .micro_batch_size = s->micro_batch_size};
         sc_choose_shard(batch, s->config->train.batch_size, s->replica, s->replicas);
         for (int64_t feature = 0; feature < data->feature_count; feature++)
             SC_TRY(make_values(b, batch, number, feature));

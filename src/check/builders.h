@@ -3,6 +3,7 @@
 #define SC_BUILDERS_H
 
 #include "check/cases.h"
+#include "graph/ops/ops.h"
 
 /* ---- From nothing. ints: the shape ---- */
 
@@ -179,6 +180,23 @@ static scull_value *attention_padded_first(const case_call *c) {
     return attend(c, scull_where(c->g, scull_less(c->g, key, c->in[3]),
                                  scull_scalar(c->g, SCULL_F32, -1e38),
                                  scull_scalar(c->g, SCULL_F32, -100)));
+}
+static scull_value *attention_in_ranges(const case_call *c) {
+    return sc_attention_in_ranges(c->g, c->in[0], c->in[1], c->in[2], c->in[3], c->row->real);
+}
+/* As for packed samples. ints: the length of a prefix that all see, of each sample, and of all. */
+static scull_value *packed_attention(const case_call *c) {
+    scull_graph *g = c->g;
+    const int64_t *ints = c->row->ints, length = scull_extent_of(g, c->in[0], 2);
+    scull_value *places = sc_reshape(g, scull_iota(g, length), length, 1),
+                *end = sc_plus(g, places, 1);
+    scull_value *each = sc_integer(g, ints[1]), *zero = scull_sub(g, places, places);
+    scull_value *bounds[] = {zero, scull_minimum(g, end, sc_integer(g, ints[0])),
+                             scull_mul(g, scull_div(g, places, each), each), end};
+    case_call all = *c;
+    all.in[3] = sc_zero_unless(g, scull_less(g, places, sc_integer(g, ints[2])),
+                               scull_concat(g, 4, bounds, 1));
+    return attention_in_ranges(&all);
 }
 /* As in a transformer: the three are slices of one projection. ints: the heads and their width. */
 static scull_value *self_attention(const case_call *c) {

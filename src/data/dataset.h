@@ -38,6 +38,9 @@ typedef struct sc_lengths {
     int64_t buckets[SC_MOST_BUCKETS]; /* rising */
     int bucket_count;                 /* 0 where all samples have one shape */
     int64_t truncated, dropped;       /* samples that were too long */
+    bool is_packed;                   /* as packs.h says, in the place of that padding */
+    int64_t tokens, labels;           /* of all samples */
+    int64_t most_labels;              /* of one */
 } sc_lengths;
 
 struct sc_dataset {

@@ -1,6 +1,7 @@
 #include "data/loader.h"
 
 #include "base/dtype.h"
+#include "data/packs.h"
 
 int64_t sc_split_samples(sc_split split) {
     return split.is_held ? split.data->holdout.held
@@ -31,10 +32,16 @@ void sc_choose_shard(sc_batch *batch, int64_t global_samples, int64_t replica, i
     batch->samples = global_samples / replicas + (replica < global_samples % replicas);
 }
 
+int64_t sc_micro_batch_samples(const sc_batch *batch, int64_t first) {
+    if (batch->data->lengths.is_packed) return sc_samples_in_pack(batch, first);
+    return sc_min(batch->samples - first, batch->micro_batch_size);
+}
+
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count) {
     if (batch->status)
         return sc_fail(batch->data->store.region.host, batch->status, "%s", batch->message);
+    if (batch->data->lengths.is_packed) return sc_write_packed_samples(batch, model, first, count);
     for (int64_t i = 0; i < batch->data->feature_count; i++) {
         const sc_field *field = &batch->data->features[i].field;
         scull_operand all = sc_batch_type(batch, i, count);
@@ -57,7 +64,7 @@ static scull_status read_features(sc_loader *loader, sc_batch *batch, int64_t ep
     const sc_dataset *data = batch->data;
     scull_host host = *data->store.region.host;
     host.message = batch->message;
-    for (int64_t i = 0; i < data->feature_count; i++) {
+    for (int64_t i = 0; i < data->feature_count && !data->lengths.is_packed; i++) {
         sc_selection selection = {
             &host, batch->indices,           batch->samples,   batch->length,
             epoch, sc_batch_dtype(batch, i), batch->values[i], loader->scratch};
@@ -148,7 +155,8 @@ scull_status sc_loader_open(sc_loader *loader, sc_loader_options options) {
                     .ready = -1};
     sc_monitor_init(&loader->monitor);
     for (sc_batch *batch = loader->batches; batch < loader->batches + 2; batch++) {
-        *batch = (sc_batch){.data = data, .real = options.real};
+        *batch = (sc_batch){
+            .data = data, .real = options.real, .micro_batch_size = options.micro_batch_size};
         batch->indices =
             sc_alloc_raw(data->store.region.host, (size_t)options.batch_size, sizeof(int64_t));
         if (!batch->indices) return SCULL_ERR_MEMORY;

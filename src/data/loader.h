@@ -16,6 +16,7 @@ typedef struct sc_batch {
     const sc_dataset *data;
     scull_dtype real; /* f32 or f64: the type of the fields that are not integers */
     int64_t samples;
+    int64_t micro_batch_size;         /* the most samples in one */
     int64_t length;                   /* of each, where the data's samples differ in that; else 0 */
     int64_t offset, global_samples;   /* of a shard: where it begins, and its whole batch's size */
     char *values[SC_MOST_INPUTS + 1]; /* for each feature: [samples, ...] */
@@ -29,6 +30,8 @@ scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feature);
 scull_operand sc_batch_type(const sc_batch *batch, int64_t feature, int64_t samples);
 /* Makes it that replica's shard of a batch. The first replicas have one sample more. */
 void sc_choose_shard(sc_batch *batch, int64_t global_samples, int64_t replica, int64_t replicas);
+/* How many samples the micro-batch has that begins with number `first`. */
+int64_t sc_micro_batch_samples(const sc_batch *batch, int64_t first);
 /* Writes `count` samples, from number `first` on, to the model's inputs. */
 scull_status sc_batch_write(const sc_batch *batch, scull_model *model, int64_t first,
                             int64_t count);
@@ -37,6 +40,7 @@ typedef struct sc_loader_options {
     sc_split split;
     int64_t batch_size; /* an epoch's last batch may have fewer */
     int64_t end;        /* no batch from this number on is prepared */
+    int64_t micro_batch_size;
     bool shuffle;
     bool groups; /* samples of like length come together, as they do when shuffled */
     uint64_t seed;

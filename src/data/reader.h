@@ -37,8 +37,9 @@ typedef struct sc_text_options {
     bool resumes; /* a run, and so keeps the rules that it began with */
     /* The rest is needed only to encode. */
     sc_chat *chat;
-    bool decides_framing;  /* of prompts, since no --template does */
-    int64_t window;        /* the tokens in each sample of a text, which is cut into such */
+    bool decides_framing; /* of prompts, since no --template does */
+    int64_t window;       /* the tokens in each sample of a text, which is cut into such */
+    bool is_packed;
     bool has_fixed_length; /* all samples are padded to the sequence length */
     int64_t least_length;  /* of the schema, which also covers other data */
 } sc_text_options;

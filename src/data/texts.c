@@ -36,6 +36,12 @@ static void add_sample(encoder *r, const uint32_t *tokens, int64_t count) {
     put_start(r);
     r->lengths[sc_ceil_div(count - 1, LENGTH_STEP)]++;
     r->data->samples++;
+    sc_lengths *all = &r->data->lengths;
+    int64_t labels = 0;
+    for (int64_t i = 1; i < count; i++) labels += tokens[i] >= SC_COUNTED_TOKEN;
+    all->tokens += count - 1;
+    all->labels += labels;
+    all->most_labels = sc_max(all->most_labels, labels);
 }
 
 /* A chat is one sample. One that is too long ends with the last learnt token that fits. */
@@ -200,6 +206,7 @@ static scull_status make_features(encoder *r, sc_schema *schema) {
                   request->path, data->lengths.truncated, request->sequence_length,
                   data->lengths.dropped);
     data->lengths.of_sample = length_of;
+    data->lengths.is_packed = request->text.is_packed;
     sc_schema_set_sequences(schema, sc_max(sc_longest_bucket(data), request->text.least_length),
                             scull_tokenizer_size(request->text.chat->tokenizer));
     SC_TRY(add_feature(data, (sc_feature){schema->inputs[0], read_ids, .divisor = 1}, &r->tokens,

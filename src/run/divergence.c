@@ -10,7 +10,7 @@ static scull_status try_batches(const sc_setup *s, sc_loader *loader, bool *has_
     for (int64_t number = 0; number < loader->options.end; number++) {
         const sc_batch *batch = sc_loader_get(loader, number);
         scull_result result = {.size = sizeof result};
-        SC_TRY(sc_batch_write(batch, s->model, 0, batch->samples));
+        SC_TRY(sc_batch_write(batch, s->model, 0, sc_micro_batch_samples(batch, 0)));
         SC_TRY(scull_evaluate(s->model, &result));
         if (!result.counted) continue;
         if (!(*has_diverged = !isfinite(result.loss))) break;
@@ -30,7 +30,8 @@ scull_status sc_has_diverged(const sc_setup *s, sc_split training, bool *has_div
     sc_loader loader;
     scull_status status = sc_loader_open(
         &loader, (sc_loader_options){training, batch, sc_min(samples / batch, MOST_BATCHES),
-                                     .real = sc_real_type(s->config), .replicas = 1});
+                                     .micro_batch_size = batch, .real = sc_real_type(s->config),
+                                     .replicas = 1});
     if (!status) status = try_batches(s, &loader, has_diverged);
     sc_loader_close(&loader);
     return status;

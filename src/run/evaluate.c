@@ -9,9 +9,8 @@
 
 /* ---- Outputs ---- */
 
-static scull_status run_batch(const sc_setup *s, sc_phase phase, sc_batch_outputs *outputs) {
+static scull_status run_model(const sc_setup *s, sc_phase phase, sc_batch_outputs *outputs) {
     scull_result result = {.size = sizeof result};
-    SC_TRY(sc_batch_write(outputs->batch, s->model, 0, outputs->batch->samples));
     if (phase == SC_PREDICTION) return scull_forward(s->model);
     SC_TRY(scull_evaluate(s->model, &result));
     outputs->counted = result.counted;
@@ -28,12 +27,19 @@ static scull_status visit_batches(const sc_setup *s, sc_loader *loader, sc_phase
                                .loss = NAN};
     SC_TRY(sc_report_progress(s, progress));
     while (progress.done < progress.total) {
-        sc_batch_outputs outputs = {sc_loader_get(loader, progress.done++), .values = values};
-        if (!outputs.batch->samples) continue;
-        SC_TRY(run_batch(s, phase, &outputs));
-        SC_TRY(sc_read_output(s->task, s->model, SC_OUTPUT, outputs.batch->samples, values));
-        SC_TRY(visit(user, &outputs));
-        progress.items = outputs.batch->global_samples;
+        const sc_batch *batch = sc_loader_get(loader, progress.done++);
+        if (!batch->samples) continue;
+        /* Only packed samples take more than one turn. */
+        for (int64_t first = 0, count; first < batch->samples; first += count) {
+            count = sc_micro_batch_samples(batch, first);
+            sc_batch_outputs outputs = {batch, values,
+                                        .rows = batch->data->lengths.is_packed ? 1 : count};
+            SC_TRY(sc_batch_write(batch, s->model, first, count));
+            SC_TRY(run_model(s, phase, &outputs));
+            SC_TRY(sc_read_output(s->task, s->model, SC_OUTPUT, outputs.rows, values));
+            SC_TRY(visit(user, &outputs));
+        }
+        progress.items = batch->global_samples;
         SC_TRY(sc_report_progress(s, progress));
     }
     return SCULL_OK;
@@ -49,8 +55,9 @@ scull_status sc_visit_outputs(const sc_setup *s, sc_split split, sc_phase phase,
     sc_loader loader;
     scull_status status = sc_loader_open(
         &loader, (sc_loader_options){split, batch_size, sc_ceil_div(samples, batch_size),
-                                     .groups = true, .real = sc_real_type(s->config),
-                                     .replica = s->replica, .replicas = s->replicas});
+                                     .micro_batch_size = shard, .groups = true,
+                                     .real = sc_real_type(s->config), .replica = s->replica,
+                                     .replicas = s->replicas});
     if (!status) status = visit_batches(s, &loader, phase, values, visit, user);
     sc_loader_close(&loader);
     sc_free(s->host, values);

@@ -4,7 +4,9 @@
 #include "base/number.h"
 #include "base/os.h"
 #include "comm/comm.h"
+#include "data/packs.h"
 #include "model/access.h"
+#include "run/update.h"
 #include "runtime/context.h"
 
 #include <math.h>
@@ -17,6 +19,9 @@ static scull_status write_shape(const sc_setup *s, const sc_field *field, int64_
 }
 
 static scull_status write_shapes(const sc_setup *s, int64_t samples) {
+    if (s->data->lengths.is_packed)
+        return sc_write_packed_shapes(s->data, samples, s->schema->target.sample.shape[0],
+                                      s->model);
     for (int64_t i = 0; i < s->schema->input_count; i++)
         SC_TRY(write_shape(s, &s->schema->inputs[i], samples));
     if (scull_find(s->model, SCULL_INPUT, SC_TARGET) < 0) return SCULL_OK;
@@ -26,15 +31,16 @@ static scull_status write_shapes(const sc_setup *s, int64_t samples) {
 scull_status sc_plan_batch(const sc_setup *s, sc_phase phase, int64_t batch_size,
                            int64_t micro_batch_size, scull_plan_info *plan) {
     int64_t samples = sc_min(micro_batch_size, batch_size);
+    bool accumulates = sc_accumulates(s, batch_size, samples);
     SC_TRY(write_shapes(s, samples));
     *plan = (scull_plan_info){.size = sizeof *plan};
     scull_plan_info last = *plan; /* of a replica's micro-batches, which holds what it sends too */
-    if (phase == SC_TRAINING && samples < batch_size)
+    if (phase == SC_TRAINING && accumulates)
         SC_TRY(scull_compile(s->model, SCULL_PLAN_CONCLUDE, &last));
     SC_TRY(scull_compile(s->model,
                          phase == SC_EVALUATION ? SCULL_PLAN_EVALUATE
                          : phase != SC_TRAINING ? SCULL_PLAN_FORWARD
-                         : samples < batch_size ? SCULL_PLAN_BACKWARD
+                         : accumulates          ? SCULL_PLAN_BACKWARD
                                                 : SCULL_PLAN_STEP,
                          plan));
     plan->arena_bytes =

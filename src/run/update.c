@@ -1,19 +1,34 @@
 #include "run/update.h"
 
+#include "data/packs.h"
+
+bool sc_accumulates(const sc_setup *s, int64_t batch_size, int64_t micro_batch_size) {
+    return micro_batch_size < batch_size ||
+           (s->data->lengths.is_packed && sc_may_need_packs(s->data, batch_size));
+}
+
 scull_status sc_update(const sc_setup *s, const sc_batch *batch, scull_result *result) {
-    int64_t size = s->micro_batch_size, first = 0;
+    int64_t first = 0, count;
     SC_TRY(scull_set_first_item(s->model, batch->offset));
-    for (; batch->samples - first > size; first += size) {
-        SC_TRY(sc_batch_write(batch, s->model, first, size));
+    for (; first + (count = sc_micro_batch_samples(batch, first)) < batch->samples;
+         first += count) {
+        SC_TRY(sc_batch_write(batch, s->model, first, count));
         SC_TRY((first ? scull_accumulate : scull_backward)(s->model, NULL));
     }
-    SC_TRY(sc_batch_write(batch, s->model, first, batch->samples - first));
-    return (first ? scull_conclude : scull_step)(s->model, result);
+    SC_TRY(sc_batch_write(batch, s->model, first, count));
+    if (first) return scull_conclude(s->model, result);
+    /* A batch that happens to fit one pack is not worth a plan of its own. */
+    if (!s->data->lengths.is_packed || s->replicas > 1 ||
+        !sc_accumulates(s, s->config->train.batch_size, s->micro_batch_size))
+        return scull_step(s->model, result);
+    SC_TRY(scull_backward(s->model, NULL));
+    return scull_update(s->model, result);
 }
 
 sc_loader_options sc_training_loader_options(const sc_setup *s) {
     return (sc_loader_options){.split = {.data = s->data},
                                .batch_size = s->config->train.batch_size,
+                               .micro_batch_size = s->micro_batch_size,
                                .real = sc_real_type(s->config),
                                .replica = s->replica,
                                .replicas = s->replicas};

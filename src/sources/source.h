@@ -8,6 +8,7 @@
 #include "data/reader.h"
 #include "formats/results.h"
 #include "nn/kv_cache.h"
+#include "nn/packing.h"
 
 enum { SC_LONGEST_SEQUENCE = 1 << 20 };
 
@@ -33,6 +34,7 @@ typedef struct sc_signature {
     /* The rest is for a model that reads tokens. */
     int64_t fixed_length;  /* the one sequence length that it takes; else 0 */
     int64_t max_positions; /* 0 if it does not say */
+    bool takes_packs;
     bool has_kv_cache;
     bool caches_one_token; /* at a time */
     bool caches_batches;   /* of samples that are each at a position of their own */
@@ -128,6 +130,9 @@ typedef struct sc_source_type {
      * [batch, vocabulary], for what follows each sample's last token. */
     scull_status (*token_logits)(sc_model_source *source, scull_graph *g, scull_value *ids,
                                  const sc_kv_cache *cache, scull_value **logits);
+    /* If the signature takes packs: [1, labels, vocabulary]. */
+    scull_value *(*packed_logits)(sc_model_source *source, scull_graph *g,
+                                  const sc_packing *packing);
 
     /* Whether a sample's `cached` tokens may stay in the cache when it grows to that length. */
     bool (*keeps_cache)(const sc_model_source *source, int64_t cached, int64_t length);

@@ -1,5 +1,6 @@
 /* causal_lm.c: a language model learns each next token of texts and chats. */
 #include "formats/json.h"
+#include "runtime/context.h"
 #include "tasks/tasks.h"
 
 #include <stdio.h>
@@ -59,8 +60,11 @@ static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draf
     request->text.chat = task->chat;
     request->text.decides_framing = schema->chat && !config->language.template;
     request->text.has_fixed_length = task->source->signature.fixed_length > 0;
+    /* A GPU wants larger micro-batches than a pack, and has no kernel for their attention. */
+    request->text.is_packed =
+        task->source->signature.takes_packs && task->source->context->device->host_memory;
     request->sequence_length = config->language.sequence_length;
-    /* The output is each sample's count of tokens that were predicted right. */
+    /* The output is each row's count of tokens that were predicted right. */
     task->head = (sc_model_head){SC_LOSS_CROSS_ENTROPY, sc_dense(SCULL_F32, 0, NULL), 1};
     if (summary) return SCULL_OK;
     int64_t length = schema->is_fitted ? sc_elements(&schema->target.sample) : request->text.window;
@@ -76,18 +80,37 @@ static scull_status describe_data(const sc_task *task, sc_results *results) {
     sc_add_result(results, "dropped", json_integer(lengths->dropped));
     for (int i = 0, at = 0; i < lengths->bucket_count; i++)
         at += sprintf(buckets + at, "%s%" PRId64, i ? ", " : "", lengths->buckets[i]);
-    sc_notice(task->host, "lengths  samples are padded to %s tokens", buckets);
+    if (lengths->is_packed)
+        sc_notice(task->host,
+                  "lengths  %" PRId64 " tokens, %" PRId64 " of them learnt; samples are packed",
+                  lengths->tokens, lengths->labels);
+    else
+        sc_notice(task->host, "lengths  samples are padded to %s tokens", buckets);
     if (task->data->has_chats) return task->chat->template ? sc_chat_notice(task->chat) : SCULL_OK;
     sc_notice(task->host, "text     it is plain text, so the loss is on every token");
     return SCULL_OK;
 }
 
-static scull_status build_loss(const sc_task *task, scull_graph *g, sc_phase phase) {
-    int64_t fixed = task->source->signature.fixed_length, shape[2];
+/* shape: [2], of the labels. */
+static scull_status build_logits(const sc_task *task, scull_graph *g, sc_phase phase,
+                                 int64_t *shape, scull_value **logits) {
+    int64_t fixed = task->source->signature.fixed_length, vocabulary = task->schema->id_rows;
+    if (task->data->lengths.is_packed && phase != SC_PREDICTION) {
+        sc_packing packing = sc_packing_new(g);
+        shape[0] = 1, shape[1] = packing.labels;
+        *logits = task->source->type->packed_logits(task->source, g, &packing);
+        return sc_check_logits(task, g, *logits, vocabulary);
+    }
     shape[0] = scull_unknown(g, "batch");
     shape[1] = fixed ? fixed : scull_unknown(g, "length");
-    scull_value *ids = scull_input(g, SC_TOKEN_IDS, SCULL_I64, 2, shape), *logits;
-    SC_TRY(sc_token_logits(task, g, ids, NULL, task->schema->id_rows, &logits));
+    scull_value *ids = scull_input(g, SC_TOKEN_IDS, SCULL_I64, 2, shape);
+    return sc_token_logits(task, g, ids, NULL, vocabulary, logits);
+}
+
+static scull_status build_loss(const sc_task *task, scull_graph *g, sc_phase phase) {
+    int64_t shape[2];
+    scull_value *logits;
+    SC_TRY(build_logits(task, g, phase, shape, &logits));
     if (phase == SC_PREDICTION) { /* to export */
         scull_output(g, SC_OUTPUT, logits);
         return SCULL_OK;

@@ -15,15 +15,12 @@ scull_status sc_check_language_options(const sc_task *task) {
                    has_other_loss ? "loss" : "class-axis");
 }
 
-scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *ids,
-                             const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits) {
+scull_status sc_check_logits(const sc_task *task, scull_graph *g, scull_value *logits,
+                             int64_t vocabulary) {
     enum { MOST_SPARE_ROWS = 1024 }; /* that a table of tokens is padded with */
     const char *model = task->config->model.name;
-    if (!task->source->type->token_logits)
-        return sc_fail(task->host, SCULL_ERR_USAGE, "%s is no language model", model);
-    SC_TRY(task->source->type->token_logits(task->source, g, ids, cache, logits));
     SC_TRY(scull_graph_status(g));
-    int64_t rows = scull_extent_of(g, *logits, -1);
+    int64_t rows = scull_extent_of(g, logits, -1);
     if (task->chat && rows - vocabulary > MOST_SPARE_ROWS)
         sc_notice(task->host,
                   "warning: %s has %" PRId64 " tokens and the tokenizer only %" PRId64
@@ -35,6 +32,15 @@ scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *i
                    " tokens, but must give logits for the tokenizer's %" PRId64
                    " tokens; give its own tokenizer",
                    model, rows, vocabulary);
+}
+
+scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *ids,
+                             const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits) {
+    if (!task->source->type->token_logits)
+        return sc_fail(task->host, SCULL_ERR_USAGE, "%s is no language model",
+                       task->config->model.name);
+    SC_TRY(task->source->type->token_logits(task->source, g, ids, cache, logits));
+    return sc_check_logits(task, g, *logits, vocabulary);
 }
 
 /* With no cache, the model gets the newest tokens at the start of a window. Attention is causal, so

@@ -38,7 +38,8 @@ typedef struct sc_task {
 /* The model's word on one batch. */
 typedef struct sc_batch_outputs {
     const sc_batch *batch;
-    const double *values; /* [samples, ...head.shape] */
+    const double *values; /* [rows, ...head.shape] */
+    int64_t rows;         /* one for each sample, or one for a pack of them */
     double loss_sum;      /* this and the next: in an evaluation */
     int64_t counted;      /* the terms of that sum */
 } sc_batch_outputs;

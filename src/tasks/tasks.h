@@ -37,7 +37,10 @@ scull_status sc_shape_class_loss(const sc_task *task, scull_graph *g, scull_valu
 scull_status sc_check_language_options(const sc_task *task);
 /* The graph for SC_GENERATION, whose SC_OUTPUT is the logits of the next token, [1, vocabulary]. */
 scull_status sc_build_next_token(const sc_task *task, scull_graph *g);
-/* The source's, which must be for at least `vocabulary` tokens. */
+/* They must be for at least `vocabulary` tokens. */
+scull_status sc_check_logits(const sc_task *task, scull_graph *g, scull_value *logits,
+                             int64_t vocabulary);
+/* The source's, so checked. */
 scull_status sc_token_logits(const sc_task *task, scull_graph *g, scull_value *ids,
                              const sc_kv_cache *cache, int64_t vocabulary, scull_value **logits);
 /* The usual options for generation, where nothing else has given them. */

@@ -21,6 +21,7 @@ typedef struct attention {
     sc_cpu *cpu;
     const scull_operand *in, *result;
     bool causal, is_gradient;
+    bool has_ranges; /* of keys, in the place of the mask */
     float scale;
     int64_t samples, heads, group, positions, keys, width;
     int64_t mask_strides[4];
@@ -37,13 +38,20 @@ typedef struct job {
     const scull_memory *operands;
 } job;
 
+typedef struct span {
+    int64_t first, count;
+} span;
+
 /* One thread's view of one head, and of a block of its queries. */
 typedef struct head {
     const attention *a;
     const scull_memory *operands;
     char *scratch;
     sc_ahead *ahead;
-    int64_t sample, index, first, rows, keys; /* keys: those that the block can see */
+    int64_t sample, index, first, rows;
+    /* The keys that the block can see, whose scores lie side by side. Each span starts a panel. */
+    span spans[2];
+    int64_t keys; /* in both */
 } head;
 
 static float *scratch_at(const head *h, int64_t offset) { return (float *)(h->scratch + offset); }
@@ -86,38 +94,49 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
     h->a->cpu->isa.moves->pack(scratch_at(h, to), from, h->a->result->dtype, &p);
 }
 
+#define EACH_SPAN(h, s, column)                                                                    \
+    for (int64_t s = 0, column = 0; s < 2 && (h)->spans[s].count; column += (h)->spans[s++].count)
+
 /* The loaded rows, times the visible keys or values, transposed. */
 static void times_transposed(const head *h, int64_t packed, int64_t to) {
     const attention *a = h->a;
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
-                                                      .panels = sc_ceil_div(h->keys, SC_PANEL),
-                                                      .depth = a->width,
-                                                      .a = scratch_at(h, a->rows),
-                                                      .a_rows = a->by_width.rows,
-                                                      .a_steps = a->by_width.steps,
-                                                      .b = scratch_at(h, packed),
-                                                      .b_pitch = panel_pitch(a->width),
-                                                      .c = scratch_at(h, to),
-                                                      .c_rows = a->by_key.rows,
-                                                      .walk = SC_STEPS_IN_RUNS,
-                                                      .ahead = h->ahead});
+    int64_t pitch = panel_pitch(a->width);
+    EACH_SPAN(h, s, column) {
+        a->cpu->isa.tiles->multiply[SC_F32](
+            &(sc_product){.rows = h->rows,
+                          .panels = sc_ceil_div(h->spans[s].count, SC_PANEL),
+                          .depth = a->width,
+                          .a = scratch_at(h, a->rows),
+                          .a_rows = a->by_width.rows,
+                          .a_steps = a->by_width.steps,
+                          .b = scratch_at(h, packed) + h->spans[s].first / SC_PANEL * pitch,
+                          .b_pitch = pitch,
+                          .c = scratch_at(h, to) + column,
+                          .c_rows = a->by_key.rows,
+                          .walk = SC_STEPS_IN_RUNS,
+                          .ahead = h->ahead});
+    }
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
 static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     const attention *a = h->a;
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->rows,
-                                                      .panels = sc_ceil_div(a->width, SC_PANEL),
-                                                      .depth = h->keys,
-                                                      .a = scratch_at(h, scores),
-                                                      .a_rows = a->by_key.rows,
-                                                      .a_steps = a->by_key.steps,
-                                                      .b = scratch_at(h, packed),
-                                                      .b_pitch = panel_pitch(a->keys),
-                                                      .c = scratch_at(h, a->sums),
-                                                      .c_rows = a->by_width.rows,
-                                                      .walk = SC_STEPS_IN_RUNS,
-                                                      .ahead = h->ahead});
+    EACH_SPAN(h, s, column) {
+        a->cpu->isa.tiles->multiply[SC_F32](
+            &(sc_product){.rows = h->rows,
+                          .panels = sc_ceil_div(a->width, SC_PANEL),
+                          .depth = h->spans[s].count,
+                          .a = scratch_at(h, scores) + column,
+                          .a_rows = a->by_key.rows,
+                          .a_steps = a->by_key.steps,
+                          .b = scratch_at(h, packed) + h->spans[s].first * SC_PANEL,
+                          .b_pitch = panel_pitch(a->keys),
+                          .c = scratch_at(h, a->sums),
+                          .c_rows = a->by_width.rows,
+                          .continues = s,
+                          .walk = SC_STEPS_IN_RUNS,
+                          .ahead = h->ahead});
+    }
     store_rows(h, a->sums, h->first, h->rows);
 }
 
@@ -125,19 +144,22 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
 static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
     const attention *a = h->a;
     pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
-    a->cpu->isa.tiles->multiply[SC_F32](&(sc_product){.rows = h->keys,
-                                                      .panels = sc_ceil_div(a->width, SC_PANEL),
-                                                      .depth = h->rows,
-                                                      .a = scratch_at(h, scores),
-                                                      .a_rows = a->by_key_flipped.rows,
-                                                      .a_steps = a->by_key_flipped.steps,
-                                                      .b = scratch_at(h, a->packed_rows),
-                                                      .b_pitch = panel_pitch(h->rows),
-                                                      .c = scratch_at(h, sums),
-                                                      .c_rows = a->by_width.rows,
-                                                      .continues = true,
-                                                      .walk = SC_ADJACENT_ROWS,
-                                                      .ahead = h->ahead});
+    EACH_SPAN(h, s, column) {
+        a->cpu->isa.tiles->multiply[SC_F32](
+            &(sc_product){.rows = h->spans[s].count,
+                          .panels = sc_ceil_div(a->width, SC_PANEL),
+                          .depth = h->rows,
+                          .a = scratch_at(h, scores) + column,
+                          .a_rows = a->by_key_flipped.rows,
+                          .a_steps = a->by_key_flipped.steps,
+                          .b = scratch_at(h, a->packed_rows),
+                          .b_pitch = panel_pitch(h->rows),
+                          .c = scratch_at(h, sums) + h->spans[s].first * a->width_pitch,
+                          .c_rows = a->by_width.rows,
+                          .continues = true,
+                          .walk = SC_ADJACENT_ROWS,
+                          .ahead = h->ahead});
+    }
 }
 
 /* How many of the keys some row of the block sees. The weights of the others are exactly 0. */
@@ -157,17 +179,15 @@ static int64_t seen_keys(const head *h, const float *mask) {
     return most;
 }
 
-static void weigh_block(head *h, int64_t block) {
+static void weigh_under_mask(head *h) {
     const attention *a = h->a;
     const int64_t *strides = a->mask_strides;
     scull_dtype mask_type = a->in[MASK].dtype;
-    h->first = block * a->block_rows;
-    h->rows = sc_min(a->block_rows, a->positions - h->first);
     h->keys = a->causal ? sc_min(h->first + h->rows, a->keys) : a->keys;
     int64_t start = h->sample * strides[0] + h->index * strides[1] + h->first * strides[2];
     if (mask_type == SCULL_F32 && strides[3])
         h->keys = seen_keys(h, (const float *)sc_address(h->operands[MASK]) + start);
-    load_rows(h, Q);
+    h->spans[0].count = h->keys;
     times_transposed(h, a->keys_t, a->weights);
     float *mask = scratch_at(h, a->mask);
     int64_t padded = sc_round_up(h->keys, SC_PANEL), seen = 0;
@@ -184,6 +204,63 @@ static void weigh_block(head *h, int64_t block) {
         a->cpu->isa.softmaxes->softmax(scratch_at(h, a->weights) + row * a->key_pitch, mask,
                                        a->scale, padded);
     }
+}
+
+static span range_at(const head *h, int64_t row, int64_t which) {
+    const int64_t *strides = h->a->in[MASK].strides;
+    const int64_t *bounds = (const int64_t *)(const void *)sc_address(h->operands[MASK]) +
+                            (h->first + row) * strides[0] + 2 * which * strides[1];
+    int64_t first = sc_min(sc_max(bounds[0], 0), h->a->keys);
+    return (span){first, sc_min(sc_max(bounds[strides[1]], first), h->a->keys) - first};
+}
+
+/* The least that holds both. */
+static span around(span a, span b) {
+    if (!a.count || !b.count) return a.count ? a : b;
+    int64_t first = sc_min(a.first, b.first);
+    return (span){first, sc_max(a.first + a.count, b.first + b.count) - first};
+}
+
+static void choose_spans(head *h) {
+    span *s = h->spans;
+    for (int64_t which = 0; which < 2; which++) {
+        s[which] = (span){0};
+        for (int64_t row = 0; row < h->rows; row++)
+            s[which] = around(s[which], range_at(h, row, which));
+        if (s[which].count) s[which] = around(s[which], (span){s[which].first & -SC_PANEL, 1});
+    }
+    if (s[0].count && s[1].count && s[0].first + s[0].count < s[1].first)
+        s[0].count = sc_round_up(s[0].count, SC_PANEL);
+    else
+        s[0] = around(s[0], s[1]), s[1] = (span){0};
+    if (!s[0].count) s[0] = (span){0, 1}; /* its weight is 0 */
+    h->keys = s[0].count + s[1].count;
+}
+
+static void weigh_in_ranges(head *h) {
+    const attention *a = h->a;
+    choose_spans(h);
+    times_transposed(h, a->keys_t, a->weights);
+    float *mask = scratch_at(h, a->mask);
+    int64_t padded = sc_round_up(h->keys, SC_PANEL);
+    for (int64_t row = 0; row < h->rows; row++) {
+        for (int64_t i = 0; i < padded; i++) mask[i] = -INFINITY;
+        for (int64_t which = 0; which < 2; which++) {
+            span seen = range_at(h, row, which);
+            int64_t shift = which && h->spans[1].count ? h->spans[1].first - h->spans[0].count
+                                                       : h->spans[0].first;
+            if (seen.count) memset(mask + seen.first - shift, 0, (size_t)seen.count * sizeof *mask);
+        }
+        a->cpu->isa.softmaxes->softmax(scratch_at(h, a->weights) + row * a->key_pitch, mask,
+                                       a->scale, padded);
+    }
+}
+
+static void weigh_block(head *h, int64_t block) {
+    h->first = block * h->a->block_rows;
+    h->rows = sc_min(h->a->block_rows, h->a->positions - h->first);
+    load_rows(h, Q);
+    (h->a->has_ranges ? weigh_in_ranges : weigh_under_mask)(h);
 }
 
 static head head_at(const job *j, int64_t number, int thread, sc_ahead *ahead) {
@@ -304,6 +381,7 @@ static void read_kernel(attention *a, const scull_kernel *kernel) {
     a->result = &in[kernel->input_count];
     a->is_gradient = kernel->input_count > DY;
     a->causal = kernel->ints[0];
+    a->has_ranges = mask->dtype == SCULL_I64;
     a->samples = in[Q].shape[0];
     a->heads = in[Q].shape[1];
     a->positions = in[Q].shape[2];
@@ -324,6 +402,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     /* Smaller blocks pass over more of what a causal mask hides. */
     bool narrows = (a->causal || a->mask_strides[2]) && a->keys <= SHORT_CONTEXT;
     a->block_rows = narrows ? 2 * SC_PANEL : sc_even_part(a->positions, MOST_ROWS, SC_TILE_ROWS);
+    if (a->has_ranges) a->block_rows = 3 * SC_PANEL;
     a->blocks = sc_ceil_div(a->positions, a->block_rows);
     a->key_pitch = panel_pitch(sc_ceil_div(a->keys, SC_PANEL));
     a->width_pitch = sc_round_up(a->width, SC_PANEL);
@@ -345,13 +424,12 @@ static bool accepts(void *device, const scull_kernel *kernel) {
            in[K].shape[3] < INT32_MAX;
 }
 
-const scull_kernel_entry sc_cpu_attention = {.op = "attention",
-                                             .accepts = accepts,
-                                             .prepare = prepare,
-                                             .launch = launch,
-                                             .release = sc_release_prepared};
-const scull_kernel_entry sc_cpu_attention_gradient = {.op = "attention_gradient",
-                                                      .accepts = accepts,
-                                                      .prepare = prepare,
-                                                      .launch = launch,
-                                                      .release = sc_release_prepared};
+#define ENTRY(name)                                                                                \
+    {                                                                                              \
+        .op = name, .accepts = accepts, .prepare = prepare, .launch = launch,                      \
+        .release = sc_release_prepared                                                             \
+    }
+
+const scull_kernel_entry sc_cpu_attentions[] = {ENTRY("attention"), ENTRY("attention_gradient"),
+                                                ENTRY("attention_in_ranges"),
+                                                ENTRY("attention_in_ranges_gradient")};

@@ -91,12 +91,12 @@ static sc_node *gradient_decompose(scull_graph *g, const sc_node *n) {
 
 static const sc_op gradient_op = {.name = "attention_gradient", .decompose = gradient_decompose};
 
-static void attention_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+static void add_gradients(scull_graph *g, const sc_op *op, sc_node *n, sc_node *dy, sc_node *dx[]) {
     scull_operand type = n->type;
     const int64_t *k = n->in[K]->type.shape;
     type.shape[1] += 2 * k[2];
-    sc_node *all = sc_add(g, &gradient_op, {n->in[Q], n->in[K], n->in[V], n->in[MASK], dy},
-                          .attrs = n->attrs, .type = &type);
+    sc_node *all = sc_add(g, op, {n->in[Q], n->in[K], n->in[V], n->in[MASK], dy}, .attrs = n->attrs,
+                          .type = &type);
     for (int64_t i = Q, start = 0; i <= V; start += n->in[i++]->type.shape[2]) {
         sc_node *part = scull_slice(g, all, 1, start, start + n->in[i]->type.shape[2], 1);
         if (i != Q && k[1] != type.shape[2]) {
@@ -105,6 +105,10 @@ static void attention_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node 
         }
         dx[i] = scull_transpose(g, part, 1, 2);
     }
+}
+
+static void attention_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    add_gradients(g, &gradient_op, n, dy, dx);
     /* Only a mask that is trained keeps this alive. */
     sc_node *weights = weights_of(g, n);
     sc_node *scores = scores_gradient(g, n, weights, scull_transpose(g, sc_widen(g, dy), 1, 2));
@@ -124,6 +128,53 @@ static const sc_op attention_op = {.name = "attention",
                                    .shape = attention_shape,
                                    .gradient = attention_gradient,
                                    .decompose = attention_decompose};
+
+/* ---- With two ranges of keys for each query, in the place of the mask ---- */
+
+sc_node *sc_mask_of_ranges(scull_graph *g, sc_node *ranges, int64_t key_count, scull_dtype dtype) {
+    sc_node *keys = scull_iota(g, key_count), *is_seen[2], *zero = scull_scalar(g, dtype, 0);
+    for (int64_t i = 0; i < 2; i++)
+        is_seen[i] = scull_minimum(
+            g, scull_less_equal(g, scull_slice(g, ranges, 1, 2 * i, 2 * i + 1, 1), keys),
+            scull_less(g, keys, scull_slice(g, ranges, 1, 2 * i + 1, 2 * i + 2, 1)));
+    return scull_where(g, scull_maximum(g, is_seen[0], is_seen[1]), zero,
+                       sc_like(g, zero, -INFINITY));
+}
+
+static sc_node *ranges_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *mask =
+        sc_mask_of_ranges(g, n->in[MASK], n->in[K]->type.shape[2], sc_wide(n->type.dtype));
+    if (n->input_count == DY)
+        return sc_add(g, &attention_op, {n->in[Q], n->in[K], n->in[V], mask}, .attrs = n->attrs);
+    return sc_add(g, &gradient_op, {n->in[Q], n->in[K], n->in[V], mask, n->in[DY]},
+                  .attrs = n->attrs, .type = &n->type);
+}
+
+static const sc_op ranges_gradient_op = {.name = "attention_in_ranges_gradient",
+                                         .decompose = ranges_decompose};
+
+static void ranges_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    add_gradients(g, &ranges_gradient_op, n, dy, dx);
+}
+
+static void ranges_shape(scull_graph *g, sc_node *n) {
+    (void)g;
+    n->type.shape[1] = n->in[Q]->type.shape[2];
+    n->type.shape[2] = n->in[Q]->type.shape[1];
+}
+
+static const sc_op ranges_op = {.name = "attention_in_ranges",
+                                .precision = SC_NARROWS,
+                                .shape = ranges_shape,
+                                .gradient = ranges_gradient,
+                                .decompose = ranges_decompose};
+
+sc_node *sc_attention_in_ranges(scull_graph *g, sc_node *queries, sc_node *keys, sc_node *values,
+                                sc_node *ranges, double scale) {
+    sc_node *y =
+        sc_add(g, &ranges_op, {queries, keys, values, ranges}, .attrs = {{false, true}, scale});
+    return scull_transpose(g, y, 1, 2);
+}
 
 /* ---- For a device that keeps each row's sum for the gradient ---- */
 

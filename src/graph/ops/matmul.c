@@ -86,6 +86,10 @@ scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b) {
     return sc_add(g, &sc_op_matmul, {sc_checked(g, "matmul", a), sc_checked(g, "matmul", b)});
 }
 
+sc_node *sc_padded_matmul(scull_graph *g, sc_node *a, sc_node *b) {
+    return with_gradient(g, a, b, SCULL_GRADIENT_IN_A);
+}
+
 static const sc_op panels_op = {.name = "matmul_by_panels"};
 
 sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b) {

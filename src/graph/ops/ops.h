@@ -84,6 +84,8 @@ sc_node *sc_where_positive(scull_graph *g, sc_node *test, sc_node *x); /* else 0
 /* matmul.c */
 extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
+/* scull_matmul, where a's rows of padding are zeros, which a device may pass over. */
+sc_node *sc_padded_matmul(scull_graph *g, sc_node *a, sc_node *b);
 /* The f32 matmul `like` on other inputs, of which b is 16-bit; see SCULL_WIDENS_MATMUL_B. */
 sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
 /* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
@@ -165,6 +167,12 @@ sc_node *sc_attention_by_sums(scull_graph *g, const sc_node *old, const sc_reque
 /* scull_rotary, not interleaved, for x [..., 2 pairs]. The cosines and sines are f32 or wider, have
  * no gradient, and broadcast to [..., 1, pairs]. */
 sc_node *sc_rotate(scull_graph *g, sc_node *x, sc_node *cosine, sc_node *sine);
+/* scull_attention where query i sees the keys in [r[0], r[1]) and in [r[2], r[3]), for the row r of
+ * ranges, i64 [positions, 4]. Either range may be empty. */
+sc_node *sc_attention_in_ranges(scull_graph *g, sc_node *queries, sc_node *keys, sc_node *values,
+                                sc_node *ranges, double scale);
+/* The same as a mask to add to the scores, [positions, key_count]. */
+sc_node *sc_mask_of_ranges(scull_graph *g, sc_node *ranges, int64_t key_count, scull_dtype dtype);
 
 /* softmax.c */
 typedef struct sc_softmax_parts {

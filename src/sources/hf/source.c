@@ -36,6 +36,7 @@ static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *dr
         .name = s->path,
         .is_language_model = true,
         .max_positions = hf->config.max_positions,
+        .takes_packs = hf->forward == sc_decoder_forward && sc_decoder_takes_packs(&hf->config),
         .has_kv_cache = true,
         .caches_batches = sc_decoder_keeps_cache(&hf->config, 1, hf->config.max_positions),
         .published = hf->files[0].path};
@@ -109,6 +110,12 @@ static scull_status token_logits(sc_model_source *s, scull_graph *g, scull_value
     return SCULL_OK;
 }
 
+static scull_value *packed_logits(sc_model_source *s, scull_graph *g, const sc_packing *packing) {
+    const sc_hf_model *hf = s->state;
+    sc_hf_declare_weights(hf, g);
+    return sc_decoder_packed_logits(g, &hf->config, packing);
+}
+
 static bool keeps_cache(const sc_model_source *s, int64_t cached, int64_t length) {
     return sc_decoder_keeps_cache(&((const sc_hf_model *)s->state)->config, cached, length);
 }
@@ -132,9 +139,9 @@ static scull_status save_folder(sc_model_source *s, scull_model *model, sc_hf_ex
 static void close_folder(sc_model_source *s) { sc_hf_close(s->state); }
 
 #define WHEREVER_IT_IS_FROM                                                                        \
-    .has_files = true, .token_logits = token_logits, .keeps_cache = keeps_cache,                   \
-    .is_in_out = is_in_out, .find_published_name = find_published_name,                            \
-    .save_folder = save_folder, .close = close_folder
+    .has_files = true, .token_logits = token_logits, .packed_logits = packed_logits,               \
+    .keeps_cache = keeps_cache, .is_in_out = is_in_out,                                            \
+    .find_published_name = find_published_name, .save_folder = save_folder, .close = close_folder
 
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,

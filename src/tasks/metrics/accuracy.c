@@ -81,7 +81,7 @@ const sc_metric sc_metric_accuracy = {
     ACCURACY,           .sum_count = class_sums,           .update = add_classes,
     .result = accuracy, .baseline = accuracy_of_commonest, .add_details = add_each_class};
 
-/* ---- Of tokens, which the graph has compared. Its output is each sample's right ones ---- */
+/* ---- Of tokens, which the graph has compared. Its output is each row's right ones ---- */
 
 static int64_t token_sums(const sc_task *task) {
     (void)task;
@@ -92,8 +92,7 @@ static void add_tokens(const sc_task *task, const sc_batch_outputs *outputs,
                        sc_metric_state *state) {
     (void)task;
     state->sums[TARGETS] += (double)outputs->counted;
-    for (int64_t i = 0; i < outputs->batch->samples; i++)
-        state->sums[CORRECT] += outputs->values[i];
+    for (int64_t i = 0; i < outputs->rows; i++) state->sums[CORRECT] += outputs->values[i];
 }
 
 const sc_metric sc_metric_token_accuracy = {ACCURACY, .sum_count = token_sums, .update = add_tokens,
