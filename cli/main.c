@@ -143,6 +143,20 @@ static int take_option(invocation *call, const char *name, const char *value) {
     return DONE;
 }
 
+static const char *value_of(const invocation *call, const char *name) {
+    for (const argument *a = call->arguments; a < call->arguments + call->argument_count; a++)
+        if (a->name && !strcmp(a->name, name)) return a->value;
+    return NULL;
+}
+
+/* Someone who names two files means both, where a second number or model corrects the first. */
+static bool names_a_file(const scull_setting *option) {
+    static const char *const kinds[] = {"DATA", "PATH", "FILE", "FILE|RUN", "FOLDER"};
+    for (size_t i = 0; option->value && i < sizeof kinds / sizeof *kinds; i++)
+        if (!strcmp(option->value, kinds[i])) return true;
+    return false;
+}
+
 static int parse_arguments(invocation *call, char **words) {
     bool takes_many = call->command->takes == MANY_MODELS;
     bool takes_one = call->command->takes == ONE_MODEL;
@@ -163,9 +177,16 @@ static int parse_arguments(invocation *call, char **words) {
             value = *++words;
             if (!value || !strncmp(value, "--", 2)) return wrong_usage(call, word, "needs a value");
         }
+        const char *earlier = names_a_file(option) ? value_of(call, option->name) : NULL;
+        if (earlier && value && strcmp(earlier, value) != 0)
+            return wrong_usage(call, word, "is given twice, but takes only one value");
         int status = take_option(call, option->name, value);
         if (status) return status;
     }
+    if (call->model_count && value_of(call, "model") && !call->wants_help)
+        return wrong_usage(call, "--model",
+                           "names a second model; give just one (a run learns where its base has "
+                           "moved from 'scull train --resume --out RUN --model FOLDER')");
     return DONE;
 }
 

@@ -114,8 +114,10 @@ scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_s
         SC_TRY(set_sizes(host, model->sizes, spec));
         return set_sizes(host, text + length + (text[length] == ':'), spec);
     }
-    return sc_fail(host, SCULL_ERR_USAGE, "there is no model '%.*s'; the built-in ones are %s",
-                   (int)length, text, names);
+    return sc_fail(
+        host, SCULL_ERR_USAGE,
+        "there is no model '%.*s'; the built-in ones are %s, and a name on the Hub is ORG/NAME",
+        (int)length, text, names);
 }
 
 void sc_describe_model(const sc_model_spec *spec, sc_text *text) {

@@ -97,8 +97,10 @@ scull_status sc_writer_flush(sc_writer *writer);
 /* Returns once the output is on the disk. */
 scull_status sc_writer_sync(sc_writer *writer);
 
-/* These three close the writer. The replaced file moves to `previous` beside it, unless NULL. */
+/* These four close the writer. The replaced file moves to `previous` beside it, unless NULL. */
 scull_status sc_writer_commit(sc_writer *writer, const char *previous);
+/* Under another name in the same folder. */
+scull_status sc_writer_commit_as(sc_writer *writer, const char *path);
 scull_status sc_writer_finish_spool(sc_writer *writer, sc_blob *blob);
 void sc_writer_close(sc_writer *writer); /* drops what is not flushed or committed */
 

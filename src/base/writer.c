@@ -200,6 +200,12 @@ scull_status sc_writer_commit(sc_writer *writer, const char *previous) {
     return writer->status;
 }
 
+scull_status sc_writer_commit_as(sc_writer *writer, const char *path) {
+    if (!writer->status) writer->status = sc_check_output(writer->host, path);
+    writer->path = sc_path_format("%s", path);
+    return sc_writer_commit(writer, NULL);
+}
+
 scull_status sc_writer_finish_spool(sc_writer *writer, sc_blob *blob) {
     *blob = (sc_blob){0};
     if (!writer->status && writer->descriptor < 0) {

@@ -52,12 +52,14 @@ static scull_status unparsed(const scull_host *host, const json_error_t *error) 
     return sc_fail(host, SCULL_ERR_DATA, "it is not JSON: %s", error->text);
 }
 
-static scull_status read_json(const sc_record_file *file, sc_take_record *take, void *user) {
+static scull_status read_json(const sc_record_file *file, sc_take_record *take, void *user,
+                              sc_blob *text) {
     const char *start = file->text.data, *end = start + file->text.size;
     for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
         json_error_t error;
         json_t *record;
         SC_TRY(sc_json_load_first(file->host, at, end - at, &error, &record));
+        if (record) *text = (sc_blob){at, error.position, false};
         scull_status status = record ? take(user, record) : unparsed(file->host, &error);
         json_decref(record);
         if (status)
@@ -178,7 +180,10 @@ static scull_status take_cells(table *t, const sc_csv_row *row, json_t *record) 
         if (json_object_set_new(record, name, json_string(cell)))
             return sc_json_out_of_memory(t->file->host);
     }
-    return is_header ? SCULL_OK : t->take(t->user, record);
+    if (is_header) return SCULL_OK;
+    if (sc_is_record(record)) return t->take(t->user, record);
+    return sc_fail(t->file->host, SCULL_ERR_DATA,
+                   "the cell for its prompt or text is empty; fill it in, or remove the row");
 }
 
 static scull_status take_row(void *user, const sc_csv_row *row) {
@@ -204,8 +209,10 @@ scull_status sc_record_file_open(sc_record_file *file) {
 
 void sc_record_file_close(sc_record_file *file) { sc_blob_free(file->host, &file->text); }
 
-scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, void *user) {
-    if (file->layout == SC_JSON_RECORDS) return read_json(file, take, user);
+scull_status sc_read_records_again(const sc_record_file *file, sc_take_record *take, void *user,
+                                   sc_blob *text) {
+    *text = (sc_blob){0};
+    if (file->layout == SC_JSON_RECORDS) return read_json(file, take, user, text);
     bool is_table = file->layout == SC_TABLE_RECORDS;
     json_t *json = is_table ? json_array()
                             : json_pack("{s:o}", "text",
@@ -216,5 +223,43 @@ scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, v
                                                  take_row, &(table){file, take, user, json})
                                    : take(user, json);
     json_decref(json);
+    return status;
+}
+
+typedef struct survey {
+    const scull_host *host;
+    sc_take_record *take;
+    void *user;
+    json_t *unread; /* an object with those keys */
+} survey;
+
+static scull_status note_unread_keys(void *user, json_t *record) {
+    enum { MOST_NAMED = 12 };
+    survey *s = user;
+    const char *key;
+    json_t *value;
+    json_object_foreach(record, key, value) {
+        if (!json_string_length(value) || json_object_get(s->unread, key)) continue;
+        if (json_object_size(s->unread) == MOST_NAMED) break;
+        if (!sc_record_reads(record, value) && json_object_set_new(s->unread, key, json_true()))
+            return sc_json_out_of_memory(s->host);
+    }
+    return s->take(s->user, record);
+}
+
+scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, void *user) {
+    if (file->has_first_rules) return sc_read_records_again(file, take, user, &(sc_blob){0});
+    survey s = {file->host, take, user, json_object()};
+    scull_status status = sc_read_records_again(file, note_unread_keys, &s, &(sc_blob){0});
+    sc_text names = {.host = file->host};
+    const char *key;
+    json_t *value;
+    json_object_foreach(s.unread, key, value)
+        sc_text_add(&names, "%s'%s'", names.length ? ", " : "", sc_printable_of(key).chars);
+    if (!status && names.failed) status = SCULL_ERR_MEMORY;
+    if (!status && names.length)
+        sc_notice(file->host, "%s: the model is not shown the text in %s", file->path, names.chars);
+    sc_text_clear(&names);
+    json_decref(s.unread);
     return status;
 }

@@ -27,6 +27,10 @@ void sc_record_file_close(sc_record_file *file);
 
 /* A message of `take` that is about the record gets the file's name and the line. */
 typedef scull_status sc_take_record(void *user, json_t *record);
+/* A notice names the keys that hold text and are not read. */
 scull_status sc_read_records(const sc_record_file *file, sc_take_record *take, void *user);
+/* With no notice. While `take` runs, *text is the record as a JSON file has it, or else empty. */
+scull_status sc_read_records_again(const sc_record_file *file, sc_take_record *take, void *user,
+                                   sc_blob *text);
 
 #endif

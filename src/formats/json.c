@@ -1,6 +1,7 @@
 #include "formats/json.h"
 
 #include "base/float_mode.h"
+#include "base/list.h"
 #include "base/shape.h"
 
 #include <errno.h>
@@ -234,4 +235,45 @@ char *sc_json_dump(const scull_host *host, const json_t *json, size_t flags) {
         (void)sc_json_out_of_memory(host);
     sc_free(host, text);
     return escaped;
+}
+
+/* ---- Copying ---- */
+
+static const char *past_string(const char *quote) {
+    const char *at = quote + 1;
+    while (*at != '"') at += 1 + (*at == '\\');
+    return at + 1;
+}
+
+/* Where the comma or the brace after it is. */
+static const char *end_of_member(const char *at) {
+    for (int64_t depth = 0; depth || (*at != ',' && *at != '}');) {
+        depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+        at = *at == '"' ? past_string(at) : at + 1;
+    }
+    return at;
+}
+
+/* No string has a line's end in it. */
+static void add_on_one_line(sc_text *to, const char *at, const char *end) {
+    while (at < end) {
+        const char *stop = at;
+        while (stop < end && *stop != '\n' && *stop != '\r') stop++;
+        sc_text_add(to, "%.*s", (int)(stop - at), at);
+        at = past_blanks(stop, end);
+    }
+}
+
+void sc_json_copy_members(sc_text *to, const char *object, int64_t size, const char *left_out) {
+    const char *last = object + size - 1;
+    for (const char *at = object; at < last && (at = past_blanks(at + 1, last)) < last;) {
+        const char *end = end_of_member(at);
+        char key[32];
+        snprintf(key, sizeof key, "%.*s", (int)(past_string(at) - at - 2), at + 1);
+        if (sc_index_in(left_out, key) < 0) {
+            add_on_one_line(to, at, end);
+            sc_text_add(to, ", ");
+        }
+        at = end;
+    }
 }

@@ -2,7 +2,7 @@
 #ifndef SC_JSON_H
 #define SC_JSON_H
 
-#include "base/host.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -29,6 +29,10 @@ scull_status sc_json_load(const scull_host *host, const char *text, int64_t size
  * integer past 64 bits is a string. On success, error->position is the value's length. */
 scull_status sc_json_load_first(const scull_host *host, const char *text, int64_t size,
                                 json_error_t *error, json_t **json);
+
+/* Adds the members of an object that sc_json_load_first has read, as they are spelt there but on
+ * one line, each with ", " after it. Those among `left_out`, such as "a|b", are passed over. */
+void sc_json_copy_members(sc_text *to, const char *object, int64_t size, const char *left_out);
 
 /* After a document from sc_json_load was not as wanted: whether the cause is that json_unpack had
  * no memory, which it takes for each object. */

@@ -6,14 +6,16 @@
 #include "run/decoding.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct answering {
     const sc_setup *setup;
     sc_generator generator;
-    json_t *waiting; /* the records of the batch in hand */
+    sc_blob text;    /* of the record in hand */
+    json_t *waiting; /* for each record of the batch, its line up to the answer */
     sc_writer out;
     scull_progress progress;
-    int64_t prompts, cut;
+    int64_t prompts, answered, cut;
 } answering;
 
 /* A bad record is found before any time is spent on the others. */
@@ -24,15 +26,33 @@ static scull_status check_prompt(void *user, json_t *record) {
     return sc_check_prompt(job->generator.answers);
 }
 
-static scull_status write_answer(answering *job, json_t *record, const sc_answer *a) {
+/* A record keeps its own text, since a parser would change numbers that C cannot hold. */
+static scull_status start_line(answering *job, const json_t *record) {
     const scull_host *host = job->setup->host;
-    bool failed = json_object_set_new(record, "prediction", json_string(sc_text_chars(&a->text))) ||
-                  json_object_set_new(record, "finish_reason", json_string(sc_finish_reason(a)));
-    char *line = sc_json_dump(host, failed ? NULL : record, 0);
-    if (!line) return SCULL_ERR_MEMORY;
-    sc_writer_put_text(&job->out, line);
+    char *row = job->text.size ? NULL : sc_json_dump(host, record, 0);
+    if (!job->text.size && !row) return SCULL_ERR_MEMORY;
+    sc_text line = {.host = host};
+    sc_text_add(&line, "{");
+    sc_json_copy_members(&line, row ? row : job->text.data,
+                         row ? (int64_t)strlen(row) : job->text.size, "prediction|finish_reason");
+    bool failed = json_array_append_new(job->waiting, json_string_nocheck(sc_text_chars(&line)));
+    sc_text_clear(&line);
+    sc_free(host, row);
+    return failed ? sc_json_out_of_memory(host) : SCULL_OK;
+}
+
+static scull_status end_line(answering *job, const char *start, const sc_answer *a) {
+    const scull_host *host = job->setup->host;
+    json_t *answer = json_pack("{s:s, s:s}", "prediction", sc_text_chars(&a->text), "finish_reason",
+                               sc_finish_reason(a));
+    char *members = sc_json_dump(host, answer, 0);
+    json_decref(answer);
+    if (!members) return SCULL_ERR_MEMORY;
+    sc_writer_put_text(&job->out, start);
+    sc_writer_put_text(&job->out, members + 1);
     sc_writer_put_text(&job->out, "\n");
-    sc_free(host, line);
+    sc_free(host, members);
+    job->answered++;
     job->cut += a->finish != SC_STOPPED;
     return job->out.status;
 }
@@ -40,13 +60,16 @@ static scull_status write_answer(answering *job, json_t *record, const sc_answer
 static scull_status answer_batch(answering *job) {
     sc_generator *g = &job->generator;
     size_t count = json_array_size(job->waiting);
+    scull_status status = SCULL_OK;
     job->progress.items = 0;
-    while (sc_is_generating(g)) {
-        SC_TRY(sc_report_progress(job->setup, job->progress));
-        SC_TRY(sc_generate_tokens(g));
+    while (!status && sc_is_generating(g)) {
+        status = sc_report_progress(job->setup, job->progress);
+        if (!status) status = sc_generate_tokens(g);
     }
-    for (size_t i = 0; i < count; i++)
-        SC_TRY(write_answer(job, json_array_get(job->waiting, i), &g->answers[i]));
+    if (status != SCULL_ERR_CANCELLED) SC_TRY(status);
+    for (size_t i = 0; i < count && g->answers[i].finish; i++)
+        SC_TRY(end_line(job, json_string_value(json_array_get(job->waiting, i)), &g->answers[i]));
+    SC_TRY(status);
     json_array_clear(job->waiting);
     job->progress.done++;
     job->progress.items = (int64_t)count;
@@ -59,8 +82,22 @@ static scull_status add_prompt(void *user, json_t *record) {
     sc_answer *a = &job->generator.answers[place];
     a->number = (uint32_t)(job->progress.done * batch_size + place);
     SC_TRY(sc_answer_start(a, record, false));
-    if (json_array_append(job->waiting, record)) return sc_json_out_of_memory(job->setup->host);
+    SC_TRY(start_line(job, record));
     return place + 1 == batch_size ? answer_batch(job) : SCULL_OK;
+}
+
+/* Under a name of its own, so that nobody takes it for the whole, and that it replaces nothing. */
+static scull_status keep_finished(answering *job) {
+    const scull_host *host = job->setup->host;
+    const char *out = job->setup->config->output.path;
+    int stem = (int)(strlen(out) - strlen(".jsonl"));
+    sc_path path = sc_path_format("%.*s.interrupted.jsonl", stem, out);
+    for (int number = 2; sc_file_exists(host, path.chars); number++)
+        path = sc_path_format("%.*s.interrupted-%d.jsonl", stem, out, number);
+    SC_TRY(sc_writer_commit_as(&job->out, path.chars));
+    sc_notice(host, "%s has the answers to the first %" PRId64 " of the %" PRId64 " prompts",
+              path.chars, job->answered, job->prompts);
+    return SCULL_ERR_CANCELLED;
 }
 
 static scull_status answer_all(answering *job, sc_record_file *file) {
@@ -80,8 +117,10 @@ static scull_status answer_all(answering *job, sc_record_file *file) {
     job->progress.total = sc_ceil_div(job->prompts, job->generator.batch_size);
     sc_writer_replace(&job->out, s->host, s->config->output.path);
     SC_TRY(job->out.status);
-    SC_TRY(sc_read_records(file, add_prompt, job));
-    if (json_array_size(job->waiting)) SC_TRY(answer_batch(job));
+    scull_status status = sc_read_records_again(file, add_prompt, job, &job->text);
+    if (!status && json_array_size(job->waiting)) status = answer_batch(job);
+    if (status == SCULL_ERR_CANCELLED && job->answered) return keep_finished(job);
+    SC_TRY(status);
     return sc_writer_commit(&job->out, NULL);
 }
 

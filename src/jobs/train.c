@@ -36,6 +36,10 @@ static scull_status set_up(training *t, const sc_invocation *call) {
     sc_setup_request request = {SC_TRAINING, .needs_data = true, .is_training_run = true};
     bool has_init_run =
         init && sc_is_folder(call->host, init) && !sc_starts_from_adapter(call->host, given);
+    if (has_init_run && !t->is_resuming && !sc_is_run_folder(call->host, init) &&
+        sc_folder_has(call->host, init, "config.json"))
+        return sc_fail(call->host, SCULL_ERR_USAGE,
+                       "%s: it is a whole model, and no run or adapter; give it to --model", init);
     request.run = t->is_resuming ? out : has_init_run ? init : NULL;
     request.run_use = t->is_resuming ? SC_RESUME_RUN : SC_START_FROM_RUN;
     return sc_set_up(call, request, &t->setup);

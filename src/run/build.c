@@ -31,7 +31,7 @@ static scull_status add_adapters(const sc_setup *s, scull_graph *g) {
     keep_head(s, g);
     if (!targets) scull_add_adapters(g, NULL, &options);
     for (sc_entry pattern; sc_next_entry(&targets, ',', &pattern);)
-        scull_add_adapters(g, pattern.chars, &options);
+        scull_add_adapters(g, strcmp(pattern.chars, "all-linear") ? pattern.chars : NULL, &options);
     scull_status status = scull_graph_status(g);
     if (!status) return SCULL_OK;
     return sc_fail(s->host, status, "--lora: %s; 'scull inspect' lists the weights",

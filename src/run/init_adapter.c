@@ -1,8 +1,10 @@
 #include "run/init_adapter.h"
 
 #include "base/number.h"
+#include "base/run_files.h"
 #include "formats/quote.h"
 #include "run/stored_run.h"
+#include "sources/export.h"
 #include "sources/hf/peft.h"
 
 #include <string.h>
@@ -36,6 +38,28 @@ static scull_status follow_base(const sc_peft_adapter *adapter, sc_draft *draft)
         adapter->folder, sc_printable_of(adapter->base).chars);
 }
 
+/* A template is found beside the tokenizer, whether Scull or TRL has saved them. */
+static scull_status follow_chat(const sc_peft_adapter *adapter, sc_draft *draft) {
+    const scull_host *host = draft->region.host;
+    sc_path tokenizer = sc_path_join(adapter->folder, SC_TOKENIZER_FILE);
+    bool takes_tokenizer =
+        !draft->config.language.tokenizer && sc_file_exists(host, tokenizer.chars);
+    if (takes_tokenizer)
+        SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_TOKENIZER, tokenizer.chars));
+    if (draft->config.language.template) return SCULL_OK;
+    for (int i = 0; i < SC_EXPORTED_OPTION_COUNT; i++) {
+        sc_exported_option option = sc_exported_options[i];
+        const char *text = json_string_value(json_object_get(adapter->metadata, option.key));
+        if (text && *text &&
+            !(option.id == SC_OPTION_TEMPLATE && sc_path_ends_with(text, ".jinja")))
+            SC_TRY(sc_default_option(draft, SC_FROM_RUN, option.id, text));
+    }
+    sc_path template = sc_path_join(adapter->folder, "chat_template.jinja");
+    if (takes_tokenizer || !sc_file_exists(host, template.chars)) return SCULL_OK;
+    return sc_default_option(draft, SC_FROM_USER, SC_OPTION_TEMPLATE,
+                             template.chars); /* to be read */
+}
+
 static scull_status follow(const sc_peft_adapter *adapter, sc_draft *draft) {
     SC_TRY(follow_option(draft, SC_OPTION_LORA, sc_exact_text((double)adapter->rank).chars));
     SC_TRY(follow_option(draft, SC_OPTION_LORA_ALPHA, sc_exact_text(adapter->alpha).chars));
@@ -44,6 +68,7 @@ static scull_status follow(const sc_peft_adapter *adapter, sc_draft *draft) {
         sc_notice(draft->region.host,
                   "%s was trained with a lora_dropout of %s, but goes on with none",
                   adapter->folder, sc_exact_text(adapter->dropout).chars);
+    if (adapter->is_for_language) SC_TRY(follow_chat(adapter, draft));
     return follow_base(adapter, draft);
 }
 

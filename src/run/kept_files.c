@@ -160,7 +160,8 @@ scull_status sc_need_base(const sc_stored_run *run, const sc_config *config) {
         sc_source_type_of(run->options.region.host, config->model.name)->has_files)
         return SCULL_OK;
     return sc_fail(run->options.region.host, SCULL_ERR_FILE,
-                   "%s: its base model, %s, is missing; put it back, or give its new place with "
+                   "%s: its base model, %s, is missing, and the run needs its config.json and "
+                   "weights; put it back, or give its new place with "
                    "'scull train --resume --out RUN --model FOLDER'",
                    run->folder, config->model.name);
 }

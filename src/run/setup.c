@@ -11,6 +11,7 @@
 #include "weights/weights.h"
 
 #include <math.h>
+#include <string.h>
 
 /* All that the set-up points to. Only this file may change it. */
 typedef struct owner {
@@ -39,6 +40,18 @@ static scull_status prepare_new_head(owner *o) {
                        "--new-head goes with --lora only on an ONNX file; leave one out");
     sc_schema_forget_target(&o->schema);
     return SCULL_OK;
+}
+
+/* A built-in model has no weights but those that --init gives it. */
+static scull_status need_weights_to_adapt(const owner *o) {
+    const sc_config *config = &o->draft.config;
+    if (!config->lora.rank || o->source.type->has_files || config->model.init ||
+        config->parameters.trained)
+        return SCULL_OK;
+    return sc_fail(o->setup.host, SCULL_ERR_USAGE,
+                   "--lora would freeze the random weights that a built-in model starts with; give "
+                   "trained ones with --init, or a published --model%s, or leave --lora out",
+                   strncmp(config->model.name, "gpt2", 4) ? "" : " such as openai-community/gpt2");
 }
 
 static scull_status report_download(const void *call, const char *file, int64_t done,
@@ -76,6 +89,7 @@ static scull_status open_source(owner *o) {
     if (sc_is_as_stored(&o->stored, config, SC_OPTION_MODEL))
         source->commit = o->stored.facts.base_commit;
     SC_TRY(sc_open_source(source, &o->draft));
+    if (is_new_run) SC_TRY(need_weights_to_adapt(o));
     SC_TRY(sc_check_base_files(&o->stored, o->request.run_use, source));
     return sc_refuse_conflicts(&o->draft);
 }
@@ -289,6 +303,19 @@ static scull_status load_run(owner *o) {
     return status;
 }
 
+/* The user gave no --context, and so would not know what a message about it means. */
+static void explain_context(const owner *o, scull_status status) {
+    const scull_host *host = o->setup.host;
+    const sc_lengths *lengths = &o->data.lengths;
+    bool is_named = status ? strstr(host->message, "--context") != NULL
+                           : lengths->truncated || lengths->dropped;
+    if (is_named && o->request.run_use == SC_START_FROM_RUN &&
+        o->draft.origin[SC_OPTION_CONTEXT] == SC_FROM_RUN)
+        sc_notice(host,
+                  "--context %" PRId64 " comes from %s, the run of --init; you may give another",
+                  o->draft.config.language.sequence_length, o->request.run);
+}
+
 static scull_status set_up(owner *o) {
     sc_setup *s = &o->setup;
     sc_phase phase = o->request.phase;
@@ -339,7 +366,9 @@ scull_status sc_set_up(const sc_invocation *call, sc_setup_request request,
                         .data = &o->data,
                         .source = &o->source,
                         .tokenizer_path = o->tokenizer_path.chars};
-    return set_up(o);
+    scull_status status = set_up(o);
+    explain_context(o, status);
+    return status;
 }
 
 void sc_tear_down(const sc_setup *setup) {

@@ -5,6 +5,8 @@
 #include "graph/ops/ops.h"
 #include "model/access.h"
 #include "sources/export.h"
+#include "sources/hf/peft.h"
+#include "sources/hf/save.h"
 
 #define PEFT_PREFIX "base_model.model."
 
@@ -15,7 +17,7 @@ typedef struct exporter {
     sc_arrays arrays;      /* under PEFT's names */
     json_t *targets;       /* the modules that have adapters */
     json_t *whole_modules; /* and those that are saved whole */
-    bool is_fan_in_fan_out;
+    bool is_fan_in_fan_out, saves_tokenizer;
 } exporter;
 
 /* PyTorch's linear layer is [out, in], which an ONNX exporter may have transposed. */
@@ -85,12 +87,25 @@ static scull_status add_weight(exporter *e, int64_t index) {
                    e->source->type->save_folder ? " or --hf" : "");
 }
 
-static scull_status write_tensors(const sc_arrays *arrays, const char *folder) {
+static scull_status make_header(const exporter *e, sc_blob *header) {
+    json_t *metadata =
+        json_pack("{s:s, s:s, s:s*}", "format", "pt", SC_HF_RUN_KEY, e->request.extras.mark,
+                  SC_PEFT_TOKENIZER_KEY, e->saves_tokenizer ? "saved" : NULL);
+    bool is_whole = metadata && (!e->request.extras.tokenizer ||
+                                 sc_add_exported_options(e->source->config, metadata));
+    scull_status status = is_whole ? sc_safetensors_header(&e->arrays, metadata, header)
+                                   : sc_json_out_of_memory(e->source->host);
+    json_decref(metadata);
+    return status;
+}
+
+static scull_status write_tensors(const exporter *e) {
+    const sc_arrays *arrays = &e->arrays;
     sc_blob header;
     sc_writer file;
-    SC_TRY(sc_safetensors_header(arrays, NULL, &header));
+    SC_TRY(make_header(e, &header));
     sc_writer_replace(&file, arrays->region.host,
-                      sc_path_join(folder, "adapter_model.safetensors").chars);
+                      sc_path_join(e->request.folder, SC_PEFT_WEIGHTS).chars);
     sc_writer_put(&file, header.data, header.size);
     sc_blob_free(arrays->region.host, &header);
     for (const sc_array *array = arrays->items; array < arrays->items + arrays->count; array++)
@@ -128,20 +143,38 @@ static scull_status write_config(const exporter *e, const sc_published_name *bas
     json_decref(config);
     if (!text) return SCULL_ERR_MEMORY;
     sc_writer file;
-    sc_writer_replace(&file, s->host, sc_path_join(e->request.folder, "adapter_config.json").chars);
+    sc_writer_replace(&file, s->host, sc_path_join(e->request.folder, SC_PEFT_CONFIG).chars);
     sc_writer_put_text(&file, text);
     sc_writer_put_text(&file, "\n");
     sc_free(s->host, text);
     return sc_writer_commit(&file, NULL);
 }
 
+/* A tokenizer that the folder has already is the user's, and stays. */
+static scull_status check_folder(exporter *e, sc_hf_tokenizer_files *tokenizer) {
+    const scull_host *host = e->source->host;
+    const char *folder = e->request.folder;
+    sc_hf_extras extras = e->request.extras;
+    bool is_free;
+    SC_TRY(sc_hf_check_adapter_folder(host, folder, extras.mark, &is_free));
+    if (extras.tokenizer && !is_free)
+        sc_notice(host, "%s has a tokenizer's files already, so it does not get the run's", folder);
+    e->saves_tokenizer = extras.tokenizer && is_free;
+    if (!e->saves_tokenizer) return SCULL_OK;
+    SC_TRY(sc_hf_find_tokenizer_files(host, extras, NULL, tokenizer));
+    return sc_hf_check_leftovers(tokenizer, folder);
+}
+
 static scull_status export(exporter *e, sc_results *results) {
     const char *folder = e->request.folder;
     sc_published_name base;
+    sc_hf_tokenizer_files tokenizer;
+    SC_TRY(check_folder(e, &tokenizer));
     for (int64_t i = 0; i < scull_count(e->model, SCULL_WEIGHT); i++) SC_TRY(add_weight(e, i));
     SC_TRY(find_base(e, &base));
     SC_TRY(sc_make_folder(e->source->host, folder));
-    SC_TRY(write_tensors(&e->arrays, folder));
+    SC_TRY(write_tensors(e));
+    if (e->saves_tokenizer) SC_TRY(sc_hf_save_tokenizer(&tokenizer, folder));
     SC_TRY(write_config(e, &base));
     int64_t count = (int64_t)json_array_size(e->targets);
     sc_add_result(results, "adapters", json_integer(count));
@@ -160,7 +193,8 @@ scull_status sc_export_adapters(sc_model_source *s, scull_model *model, sc_adapt
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "the run has no adapters, since it was trained without --lora; give --out%s",
                        s->type->save_folder ? " or --hf" : "");
-    exporter e = {s, model, request, {.region.host = s->host}, json_array(), json_array(), false};
+    exporter e = {
+        s, model, request, {.region.host = s->host}, json_array(), .whole_modules = json_array()};
     scull_status status =
         e.targets && e.whole_modules ? export(&e, results) : sc_json_out_of_memory(s->host);
     json_decref(e.targets);

@@ -74,14 +74,18 @@ static json_t *column_names(const sc_columns *columns) {
     return names;
 }
 
-/* An empty value replaces what the first file had. False if there was no memory. */
-static bool describe_chat(const sc_config *config, json_t *metadata) {
-    const char *const pairs[][2] = {{SC_TEMPLATE_KEY, config->language.template},
-                                    {SC_SYSTEM_KEY, config->language.system},
-                                    {SC_END_TOKEN_KEY, config->language.end_token}};
-    for (int i = 0; i < SC_COUNT(pairs); i++)
-        if (json_object_set_new(metadata, pairs[i][0], json_string(pairs[i][1] ? pairs[i][1] : "")))
+const sc_exported_option sc_exported_options[] = {{SC_OPTION_TEMPLATE, "scull.template"},
+                                                  {SC_OPTION_SYSTEM, "scull.system"},
+                                                  {SC_OPTION_END_TOKEN, "scull.end_token"}};
+
+/* An empty value replaces what the first file had. */
+bool sc_add_exported_options(const sc_config *config, json_t *metadata) {
+    for (int i = 0; i < SC_EXPORTED_OPTION_COUNT; i++) {
+        const char *text = config->text[sc_exported_options[i].id];
+        if (json_object_set_new(metadata, sc_exported_options[i].key,
+                                json_string(text ? text : "")))
             return false;
+    }
     return true;
 }
 
@@ -94,7 +98,7 @@ static bool describe_data(const exporter *e, scull_graph *before, scull_graph *a
         failed |= json_object_set_new(metadata, SC_CLASSES_KEY, sc_names_to_json(&schema->classes));
     if (schema->is_text && !schema->has_tokenizer)
         failed |= json_object_set_new(metadata, SC_TOKENS_KEY, json_string("bytes"));
-    if (schema->has_tokenizer) failed |= !describe_chat(e->config, metadata);
+    if (schema->has_tokenizer) failed |= !sc_add_exported_options(e->config, metadata);
     if (schema->chat) failed |= json_object_set(metadata, SC_CHAT_KEY, schema->chat);
     if (schema->has_pixels) scale_pixels(e, before);
     if (schema->image.height)

@@ -3,6 +3,7 @@
 #include "arch/builtin.h"
 #include "base/list.h"
 #include "base/run_files.h"
+#include "sources/hf/hub.h"
 
 #include <string.h>
 
@@ -30,6 +31,12 @@ static scull_status refuse_path(const scull_host *host, const char *model) {
                        "folder, and give weights alone to --init",
                        model);
     if (!strchr(model, '/')) return SCULL_OK;
+    sc_path meant = sc_hub_name_within(model);
+    if (*meant.chars)
+        return sc_fail(host, SCULL_ERR_FILE,
+                       "%s: no such file or folder exists, and a name on the Hub is just ORG/NAME, "
+                       "such as %s",
+                       model, meant.chars);
     return sc_fail(
         host, SCULL_ERR_FILE,
         "%s: no such file or folder exists, and a name on the Hub is ORG/NAME; check the spelling",

@@ -60,9 +60,9 @@ typedef struct sc_model_file {
 typedef struct sc_hf_extras {
     const char *tokenizer;       /* a tokenizer.json */
     const char *first_tokenizer; /* the file that it is a copy of, which may be gone */
-    bool replaces_template;
-    const char *template;      /* in Jinja; NULL to leave the folder with none */
-    const int64_t *end_tokens; /* [end_token_count], at which the run stops */
+    json_t *chat;                /* as a schema's, with --system in its templates */
+    const char *mark;            /* by which the run knows the export for its own */
+    const int64_t *end_tokens;   /* [end_token_count], at which the run stops */
     int64_t end_token_count;
 } sc_hf_extras;
 

@@ -11,10 +11,6 @@
 
 #include <string.h>
 
-/* Keys that this file adds to a description. */
-#define GENERATION "generation_config"
-#define END_IDS "eos_token_id" /* of config.json */
-
 static sc_date today(void) {
     sc_date date;
     sc_local_date(&date.year, &date.month, &date.day);
@@ -32,7 +28,7 @@ static scull_status add_published(const sc_task *task, const char *name, const c
     for (int i = 0; i < SC_COUNT(places) && !json; i++)
         SC_TRY(sc_read_json_beside(task->host, places[i], name, &path, &json));
     json_t *value = key ? json_object_get(json, key) : json;
-    bool failed = value && json_object_set(description, key ? key : GENERATION, value);
+    bool failed = value && json_object_set(description, key ? key : SC_GENERATION_KEY, value);
     json_decref(json);
     return failed ? sc_json_out_of_memory(task->host) : SCULL_OK;
 }
@@ -50,7 +46,7 @@ static scull_status describe(const sc_task *task, sc_schema *schema) {
     SC_TRY(sc_chat_describe(task->host, task->config->language.tokenizer, today(), &schema->chat));
     if (task->source->uses_run) return SCULL_OK; /* of version 1, which had no more than that */
     SC_TRY(add_published(task, "generation_config.json", NULL, schema->chat));
-    return add_published(task, "config.json", END_IDS, schema->chat);
+    return add_published(task, "config.json", SC_END_IDS_KEY, schema->chat);
 }
 
 static scull_status read_template(const sc_task *task, const char *path, json_t *description) {
@@ -141,15 +137,12 @@ static scull_status follow_sampling(sc_draft *draft, const sc_hf_generation *pub
 
 static scull_status read_generation(sc_task *task, sc_draft *draft, json_t *description,
                                     sc_hf_generation *published) {
-    json_t *own = json_object_get(description, GENERATION);
-    sc_hf_generation sampling;
-    SC_TRY(sc_parse_generation_config(&task->chat->region,
-                                      json_object_get(own, END_IDS) ? own : description,
-                                      task->vocabulary, published));
-    if (!own) return SCULL_OK;
-    SC_TRY(sc_parse_generation_config(&task->chat->region, own, task->vocabulary, &sampling));
-    if (!sc_is_set(task->config, SC_OPTION_TEMPERATURE)) task->unfollowed_key = sampling.unfollowed;
-    return follow_sampling(draft, &sampling);
+    SC_TRY(
+        sc_parse_stored_generation(&task->chat->region, description, task->vocabulary, published));
+    if (!json_object_get(description, SC_GENERATION_KEY)) return SCULL_OK;
+    if (!sc_is_set(task->config, SC_OPTION_TEMPERATURE))
+        task->unfollowed_key = published->unfollowed;
+    return follow_sampling(draft, published);
 }
 
 /* ---- The whole ---- */

@@ -44,13 +44,19 @@ static bool ends_in_space(const char *text, size_t length) {
 }
 
 /* As a string of the template's, so that none of it is taken for a tag. */
-static void add_literal(sc_text *source, const char *text, size_t length) {
-    sc_text_add(source, "{{ '");
+static void add_string(sc_text *source, const char *text, size_t length) {
+    sc_text_add(source, "'");
     for (size_t i = 0; i < length; i++) {
         unsigned char c = (unsigned char)text[i];
         sc_text_add(source, c < ' ' ? "\\x%02x" : c == '\'' || c == '\\' ? "\\%c" : "%c", c);
     }
-    sc_text_add(source, "' }}");
+    sc_text_add(source, "'");
+}
+
+static void add_literal(sc_text *source, const char *text, size_t length) {
+    sc_text_add(source, "{{ ");
+    add_string(source, text, length);
+    sc_text_add(source, " }}");
 }
 
 static scull_status text_of(sc_chat *chat, const int64_t *ids, int64_t count, const char **text) {
@@ -110,6 +116,39 @@ scull_status sc_describe_prompt_format(sc_chat *chat, json_t *description) {
     return json_object_set_new(description, SC_PLAIN_PAIRS, json_boolean(chat->format.is_none))
                ? sc_json_out_of_memory(host)
                : SCULL_OK;
+}
+
+/* As add_system_message. The line's end is dropped, and leaves the template at a line's start. */
+static json_t *with_system_message(const sc_chat *chat, const char *template) {
+    bool in_parts = sc_chat_wants_parts(chat->template);
+    sc_text source = {.host = chat->region.host};
+    sc_text_add(&source,
+                "{%% if not messages or messages[0]['role'] not in ['system', 'developer'] %%}"
+                "{%% set messages = [{'role': 'system', 'content': %s",
+                in_parts ? "[{'type': 'text', 'text': " : "");
+    add_string(&source, chat->system, strlen(chat->system));
+    sc_text_add(&source, "%s}] + messages %%}{%% endif %%}\n%s", in_parts ? "}]" : "",
+                template ? template : "");
+    json_t *json = json_string(sc_text_chars(&source));
+    sc_text_clear(&source);
+    return json;
+}
+
+scull_status sc_describe_for_export(const sc_chat *chat, json_t *description, json_t **exported) {
+    json_t *templates = json_object(), *source;
+    const char *name;
+    *exported = json_object();
+    bool failed = json_object_update(*exported, description);
+    json_object_foreach(json_object_get(description, "templates"), name, source) {
+        failed |=
+            json_object_set_new(templates, name,
+                                chat->system ? with_system_message(chat, json_string_value(source))
+                                             : json_incref(source)) != 0;
+    }
+    failed |= json_object_set_new(*exported, "templates", templates) != 0;
+    if (!failed) return SCULL_OK;
+    json_decref(*exported);
+    return sc_json_out_of_memory(chat->region.host);
 }
 
 scull_status sc_chat_open(sc_chat *chat, json_t *description) {
@@ -180,6 +219,7 @@ static scull_status encode(sc_chat *chat, sc_record *record, bool is_prompt,
     sc_chat_tokens encoded;
     SC_TRY((is_prompt ? sc_chat_encode_prompt : sc_chat_encode)(chat->template, record, &encoded));
     out->tokens = encoded.tokens, out->count = encoded.count;
+    out->lacks_space |= encoded.lacks_space;
     bool starts_unasked = !out->count || (!is_prompt && record->kind != SC_TEXT_RECORD &&
                                           out->tokens[0] & SC_COUNTED_TOKEN);
     return starts_unasked ? follow_end_token(chat, out) : SCULL_OK;
@@ -220,6 +260,12 @@ scull_status sc_add_marked_text(scull_tokenizer *tokenizer, const uint32_t *toke
     return status;
 }
 
+static bool ends_with_completion(const sc_text *text) {
+    const char *found = strstr(sc_text_chars(text), COMPLETION);
+    const char *rest = found ? found + strlen(COMPLETION) : NULL;
+    return rest && !rest[strspn(rest, " \t\r\n")];
+}
+
 scull_status sc_chat_notice(sc_chat *chat) {
     const scull_host *host = chat->region.host;
     json_t *example = json_pack("{s:s, s:s}", "prompt", PROMPT, "completion", COMPLETION);
@@ -233,6 +279,11 @@ scull_status sc_chat_notice(sc_chat *chat) {
         sc_text_add(&line, text.chars[i] == '\n' ? "\\n" : "%c", text.chars[i]);
     if (!status && line.failed) status = SCULL_ERR_MEMORY;
     if (!status) sc_notice(host, "template %s", sc_text_chars(&line));
+    if (!status && ends_with_completion(&text))
+        sc_notice(host,
+                  "warning: the template ends an answer with nothing that is learnt, so answers "
+                  "will not stop by themselves; put {{ eos_token }} after the assistant's "
+                  "content");
     json_decref(example);
     sc_text_clear(&text);
     sc_text_clear(&line);

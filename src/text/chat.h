@@ -34,6 +34,9 @@ typedef struct sc_chat {
 
 /* Puts the format, as a template, in the description. */
 scull_status sc_describe_prompt_format(sc_chat *chat, json_t *description);
+/* A copy of the open chat's description whose templates add its system message by themselves. The
+ * caller releases it. */
+scull_status sc_describe_for_export(const sc_chat *chat, json_t *description, json_t **exported);
 scull_status sc_chat_open(sc_chat *chat, json_t *description);
 void sc_chat_close(sc_chat *chat);
 

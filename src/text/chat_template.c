@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include "base/shape.h"
 #include "formats/json.h"
 #include "text/conversation.h"
 
@@ -102,6 +103,8 @@ bool sc_chat_has_plain_pairs(const sc_chat_template *t) {
            json_is_true(json_object_get(t->description, SC_PLAIN_PAIRS));
 }
 
+bool sc_chat_wants_parts(const sc_chat_template *t) { return t->usual.wants_parts; }
+
 sc_turn_end sc_chat_turn_end(const sc_chat_template *t) { return t->turn_end; }
 
 /* A text, or a prompt and its completion, as one text between the opening ids and EOS. Neither is
@@ -135,7 +138,7 @@ static scull_status encode_plain(sc_chat_template *t, const json_t *unlearnt, co
             (uint32_t)e.ids[i] | (!start || e.spans[i].end > (int64_t)start ? SC_COUNTED_TOKEN : 0);
     uint32_t end = (uint32_t)t->eos | SC_COUNTED_TOKEN;
     if (learnt && (!count || tokens[count - 1] != end)) tokens[count++] = end;
-    *out = (sc_chat_tokens){tokens, count};
+    *out = (sc_chat_tokens){tokens, .count = count};
     return SCULL_OK;
 }
 
@@ -160,10 +163,44 @@ static bool is_learnt_token(const char *text, const bool *is_learnt, sc_span tok
     return has_space && !has_header;
 }
 
+/* How much of the text before `end` comes from the record. */
+static int64_t bytes_of_record(const sc_jinja_output *o, int64_t end) {
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < o->run_count && o->runs[i].end <= end; i++)
+        if (o->runs[i].origin) bytes += o->runs[i].end - sc_run_start(o, i);
+    return bytes;
+}
+
+/* In place of add_generation_prompt, for a template that ignores it: all that precedes an answer in
+ * training. A last space is left to the answer if it is learnt, or if a word's token takes it in.
+ */
+static scull_status add_header(sc_chat_template *t, const sc_conversation *c,
+                               sc_jinja_output *prompt, bool *lacks_space) {
+    sc_jinja_output o;
+    int64_t start;
+    scull_status status = sc_find_next_answer(c, &o, &start);
+    if (status) return status == SCULL_ERR_MEMORY ? status : SCULL_OK; /* it can only ask */
+    /* Mistral's templates show a system message only where the user's is the last. */
+    if (bytes_of_record(&o, start) < bytes_of_record(prompt, prompt->size)) return SCULL_OK;
+    int64_t run = 0;
+    while (o.runs[run].end < start) run++;
+    if (start && o.text[start - 1] == ' ') {
+        sc_encoding e;
+        SC_TRY(sc_encode_spans(t->tokenizer, "a word", 6, NULL, 0, &e));
+        bool stands_alone = false;
+        for (int64_t i = 0; i < e.count; i++) stands_alone |= e.spans[i].end == 2;
+        *lacks_space = o.runs[run].is_generation || !stands_alone;
+    }
+    *prompt = (sc_jinja_output){o.text, start - *lacks_space, o.runs, run + 1};
+    return SCULL_OK;
+}
+
 static scull_status encode_chat(sc_chat_template *t, sc_conversation *c, const sc_record *record,
                                 bool is_prompt, sc_chat_tokens *out) {
     sc_jinja_output o;
     SC_TRY(sc_conversation_open(c, record, is_prompt, &o));
+    bool lacks_space = false;
+    if (is_prompt && !c->format->has_prompt) SC_TRY(add_header(t, c, &o, &lacks_space));
     bool *is_learnt = sc_region_alloc(&t->scratch, (size_t)o.size, sizeof *is_learnt);
     sc_span *plain = sc_region_alloc(&t->scratch, (size_t)o.run_count, sizeof *plain);
     if (!is_learnt || !plain) return SCULL_ERR_MEMORY;
@@ -171,7 +208,7 @@ static scull_status encode_chat(sc_chat_template *t, sc_conversation *c, const s
     int64_t plain_count = 0;
     for (int64_t i = 0; i < o.run_count; i++)
         if (stays_text(c, o.runs[i]))
-            plain[plain_count++] = (sc_span){sc_run_start(&o, i), o.runs[i].end};
+            plain[plain_count++] = (sc_span){sc_run_start(&o, i), sc_min(o.runs[i].end, o.size)};
     sc_encoding e;
     SC_TRY(sc_encode_spans(t->tokenizer, o.text, o.size, plain, plain_count, &e));
     uint32_t *tokens = sc_region_alloc(&t->scratch, (size_t)e.count, sizeof *tokens);
@@ -182,7 +219,7 @@ static scull_status encode_chat(sc_chat_template *t, sc_conversation *c, const s
         tokens[i] = (uint32_t)e.ids[i] | (is_counted ? SC_COUNTED_TOKEN : 0);
         learns |= is_counted;
     }
-    *out = (sc_chat_tokens){tokens, e.count};
+    *out = (sc_chat_tokens){tokens, e.count, lacks_space};
     if (learns || is_prompt) return SCULL_OK;
     return sc_fail(t->region.host, SCULL_ERR_DATA,
                    "the chat template leaves nothing of it to learn; remove it");

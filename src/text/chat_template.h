@@ -30,6 +30,7 @@ scull_status sc_chat_template_open(const scull_host *host, json_t *description,
 void sc_chat_template_free(sc_chat_template *template);
 bool sc_chat_has_template(const sc_chat_template *template);
 bool sc_chat_has_plain_pairs(const sc_chat_template *template);
+bool sc_chat_wants_parts(const sc_chat_template *template); /* and not strings, as contents */
 
 /* The ids that the tokenizer puts before a plain text, such as BOS. */
 enum { SC_MOST_OPENING_IDS = 32 };
@@ -49,6 +50,7 @@ sc_turn_end sc_chat_turn_end(const sc_chat_template *template);
 typedef struct sc_chat_tokens {
     const uint32_t *tokens; /* ids, with SC_COUNTED_TOKEN beside those that are learnt */
     int64_t count;
+    bool lacks_space; /* a prompt's last one is left to the answer's first token */
 } sc_chat_tokens;
 
 /* A record to learn. Messages do not say where the record is. */

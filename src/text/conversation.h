@@ -58,6 +58,8 @@ scull_status sc_chat_format_study(sc_chat_format *format, sc_region *region, boo
 /* is_learnt: [whole->size], all false before. */
 scull_status sc_mark_learnt_bytes(const sc_conversation *c, const sc_jinja_output *whole,
                                   bool *is_learnt);
+/* Renders the chat with one more message, a plain answer, and finds where its header ends. */
+scull_status sc_find_next_answer(const sc_conversation *c, sc_jinja_output *whole, int64_t *start);
 
 static inline bool sc_is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 

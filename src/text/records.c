@@ -14,6 +14,9 @@ typedef struct reader {
     size_t place;   /* of the message in hand, from 1 */
 } reader;
 
+#define SYSTEM_KEYS "system|system_prompt"
+#define MESSAGES_KEYS "messages|conversations|conversation"
+
 #define refuse(r, ...) sc_fail((r)->host, SCULL_ERR_DATA, __VA_ARGS__)
 
 /* A key or a role, without capitals or spaces. Only ASCII's matter, whatever the locale. */
@@ -54,12 +57,18 @@ static scull_status append(reader *r, json_t *array, json_t *value) {
 /* A list or an object, which may be written as JSON within a string. NULL stays NULL. */
 static scull_status unpack(reader *r, json_t **value, json_type type, const char *key) {
     if (!*value) return SCULL_OK;
-    if (json_is_string(*value)) {
-        SC_TRY(sc_json_load(r->host, json_string_value(*value), (int64_t)json_string_length(*value),
-                            JSON_ALLOW_NUL, NULL, value));
+    const char *text = json_string_value(*value);
+    if (text) {
+        SC_TRY(sc_json_load(r->host, text, (int64_t)json_string_length(*value), JSON_ALLOW_NUL,
+                            NULL, value));
         if (*value) SC_TRY(append(r, r->parsed, *value));
     }
     if (*value && json_typeof(*value) == type) return SCULL_OK;
+    if (!*value && text && text[strspn(text, "[{ ")] == '\'')
+        return refuse(r,
+                      "its \"%s\" is written as in Python, with single quotes, but must be JSON; "
+                      "in pandas, save the table with to_json(orient='records', lines=True)",
+                      key);
     return refuse(r, "its \"%s\" must be %s, or a string of JSON that holds one", key,
                   type == JSON_ARRAY ? "a list" : "an object");
 }
@@ -109,7 +118,7 @@ static scull_status read_text(reader *r, json_t **value, const char *key) {
     if (json_is_array(*value)) return join_parts(r, *value, value);
     if (!json_is_integer(*value))
         return refuse(r, "its \"%s\" is %s, but must be text in quotes", key,
-                      *value ? "of another kind" : "missing or null");
+                      *value ? "of another kind" : "missing, empty or null");
     char digits[32];
     snprintf(digits, sizeof digits, "%lld", (long long)json_integer_value(*value));
     return append(r, r->parsed, *value = json_string(digits));
@@ -243,39 +252,69 @@ static scull_status add_messages(reader *r, json_t *messages, bool may_be_learnt
     return SCULL_OK;
 }
 
-static scull_status add_side(reader *r, json_t *json, const char *key, const char *role) {
-    json_t *side = member(json, key);
-    bool has_messages = member(json_array_get(side, 0), "role|from");
-    return has_messages ? add_messages(r, side, !strcmp(role, "assistant"))
-                        : add_turn(r, role, side, key);
+static bool is_messages(const json_t *side) { return member(json_array_get(side, 0), "role|from"); }
+
+static scull_status add_side(reader *r, json_t *side, const char *key, const char *role) {
+    return is_messages(side) ? add_messages(r, side, !strcmp(role, "assistant"))
+                             : add_turn(r, role, side, key);
 }
 
-static scull_status add_alpaca(reader *r, json_t *json, bool is_prompt) {
-    json_t *history = filled_member(json, "history"), *pair, *parts;
+/* The members that a record with no list of messages is read from. Any may be NULL. */
+typedef struct pair {
+    bool is_alpaca;
+    json_t *history, *question, *inputs[2], *answer;
+} pair;
+
+static pair pair_of(json_t *json) {
+    json_t *instruction = member(json, "instruction"), *input = filled_member(json, "input");
+    pair p = {.is_alpaca = instruction && !member(json, "completion")};
+    p.question = p.is_alpaca ? instruction : member(json, "prompt");
+    p.answer = member(json, p.is_alpaca ? "output" : "completion");
+    if (!p.answer) p.answer = member(json, "response");
+    if (p.is_alpaca) {
+        p.history = filled_member(json, "history");
+        p.inputs[0] = input, p.inputs[1] = filled_member(json, "context");
+    } else if (!instruction && !is_messages(p.question)) { /* else the prompt was made of it */
+        p.inputs[0] = input;
+    }
+    return p;
+}
+
+static scull_status add_history(reader *r, json_t *history) {
+    json_t *turns;
     size_t index;
     SC_TRY(unpack(r, &history, JSON_ARRAY, "history"));
-    json_array_foreach(history, index, pair) {
-        if (json_array_size(pair) != 2) return refuse(r, "its \"history\" must be a list of pairs");
-        SC_TRY(add_turn(r, "user", json_array_get(pair, 0), "history"));
-        SC_TRY(add_turn(r, "assistant", json_array_get(pair, 1), "history"));
+    json_array_foreach(history, index, turns) {
+        if (json_array_size(turns) != 2)
+            return refuse(r, "its \"history\" must be a list of pairs");
+        SC_TRY(add_turn(r, "user", json_array_get(turns, 0), "history"));
+        SC_TRY(add_turn(r, "assistant", json_array_get(turns, 1), "history"));
     }
-    json_t *instruction = member(json, "instruction"), *input = filled_member(json, "input");
-    SC_TRY(read_text(r, &instruction, "instruction"));
-    if (input) {
-        SC_TRY(read_text(r, &input, "input"));
+    return SCULL_OK;
+}
+
+static scull_status add_pair(reader *r, pair p, bool is_prompt) {
+    const char *key = p.is_alpaca ? "instruction" : "prompt";
+    SC_TRY(add_history(r, p.history));
+    for (int i = 0; i < SC_COUNT(p.inputs); i++) {
+        json_t *parts;
+        if (!p.inputs[i]) continue;
+        SC_TRY(read_text(r, &p.question, key));
+        SC_TRY(read_text(r, &p.inputs[i], i ? "context" : "input"));
         SC_TRY(new_list(r, &parts));
-        if (json_string_length(instruction)) SC_TRY(append(r, parts, json_incref(instruction)));
-        SC_TRY(append(r, parts, json_incref(input)));
-        SC_TRY(append(r, r->parsed, instruction = concatenated(r, parts, "\n\n")));
+        if (json_string_length(p.question)) SC_TRY(append(r, parts, json_incref(p.question)));
+        SC_TRY(append(r, parts, json_incref(p.inputs[i])));
+        SC_TRY(append(r, r->parsed, p.question = concatenated(r, parts, "\n\n")));
     }
-    SC_TRY(add_turn(r, "user", instruction, "instruction"));
-    return is_prompt ? SCULL_OK : add_turn(r, "assistant", member(json, "output"), "output");
+    SC_TRY(add_side(r, p.question, key, "user"));
+    return is_prompt ? SCULL_OK
+                     : add_side(r, p.answer, p.is_alpaca ? "output" : "completion", "assistant");
 }
 
 static scull_status add_turns(reader *r, json_t *json, bool is_prompt) {
-    json_t *system = filled_member(json, "system"), *all = r->record->messages;
-    json_t *messages = filled_member(json, "messages|conversations|conversation");
-    if (system) SC_TRY(add_side(r, json, "system", "system"));
+    json_t *system = filled_member(json, SYSTEM_KEYS), *all = r->record->messages;
+    json_t *messages = filled_member(json, MESSAGES_KEYS);
+    if (system) SC_TRY(add_side(r, system, "system", "system"));
     size_t first = json_array_size(all);
     if (messages) {
         SC_TRY(unpack(r, &messages, JSON_ARRAY, "messages"));
@@ -283,12 +322,10 @@ static scull_status add_turns(reader *r, json_t *json, bool is_prompt) {
         if (is_prompt &&
             sc_message_has_role(json_array_get(all, json_array_size(all) - 1), "assistant"))
             json_array_remove(all, json_array_size(all) - 1);
-    } else if (member(json, "instruction") && !member(json, "completion")) {
-        SC_TRY(add_alpaca(r, json, is_prompt));
     } else {
-        SC_TRY(add_side(r, json, "prompt", "user"));
-        if (!is_prompt) SC_TRY(add_side(r, json, "completion", "assistant"));
-        if (!system && !r->place) r->record->kind = SC_PAIR_RECORD;
+        pair p = pair_of(json);
+        SC_TRY(add_pair(r, p, is_prompt));
+        if (!p.is_alpaca && !system && !r->place) r->record->kind = SC_PAIR_RECORD;
     }
     json_t *next = json_array_get(all, first);
     if (!system || !sc_message_has_role(next, "system")) return SCULL_OK;
@@ -322,11 +359,23 @@ static scull_status add_extras(reader *r, json_t *json) {
 }
 
 static bool has_turns(json_t *json) {
-    return filled_member(json, "messages|conversations|conversation") ||
-           member(json, "prompt|completion|instruction");
+    return filled_member(json, MESSAGES_KEYS) || member(json, "prompt|completion|instruction");
 }
 
 bool sc_is_record(json_t *json) { return has_turns(json) || member(json, "text|chosen|rejected"); }
+
+bool sc_record_reads(json_t *json, const json_t *value) {
+    static const char *const beside_turns[] = {
+        SYSTEM_KEYS, MESSAGES_KEYS,          "tools|functions",
+        "documents", "chat_template_kwargs", "label"};
+    if (!has_turns(json)) return value == member(json, "text");
+    for (int i = 0; i < SC_COUNT(beside_turns); i++)
+        if (value == member(json, beside_turns[i])) return true;
+    if (filled_member(json, MESSAGES_KEYS)) return false;
+    pair p = pair_of(json);
+    return value == p.history || value == p.question || value == p.inputs[0] ||
+           value == p.inputs[1] || value == p.answer;
+}
 
 static scull_status read_chat(reader *r, json_t *json, bool is_prompt) {
     if (!is_prompt && !truth_of(member(json, "label")))

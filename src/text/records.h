@@ -27,6 +27,8 @@ typedef struct sc_record {
 
 /* By its keys alone. */
 bool sc_is_record(json_t *json);
+/* Whether reading the record takes that member of it into account. */
+bool sc_record_reads(json_t *json, const json_t *value);
 
 /* With `is_prompt` the record needs no answer, and loses the one that it ends with. SCULL_ERR_DATA
  * comes with a message that does not say where the record is. Free the record, whatever failed. */

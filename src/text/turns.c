@@ -405,3 +405,27 @@ scull_status sc_mark_learnt_bytes(const sc_conversation *c, const sc_jinja_outpu
     mark_tagged(c, whole, is_learnt);
     return SCULL_OK;
 }
+
+/* ---- Prompts ---- */
+
+scull_status sc_find_next_answer(const sc_conversation *c, sc_jinja_output *whole, int64_t *start) {
+    int64_t answer = (int64_t)json_array_size(c->messages), header;
+    search longer = {.c = *c}, simple = {0};
+    longer.c.messages = json_array();
+    bool failed = json_array_extend(longer.c.messages, c->messages) ||
+                  json_array_append_new(longer.c.messages, json_pack("{s:s}", "role", "assistant"));
+    scull_status status = failed ? sc_json_out_of_memory(c->region->host)
+                                 : render_simplified(&longer, answer, answer + 1, &simple, whole);
+    int64_t run = status ? -1 : first_run(whole, answer);
+    if (!status && run < 0) status = refuse_turn(&simple, answer, "begins");
+    if (!status) {
+        sc_string gap = gap_before(whole, run);
+        header = gap.size;
+        if (!sc_jinja_has_generation_tags(c->format->jinja))
+            status = find_header(&simple, answer, run, &header);
+        *start = gap.at - whole->text + header;
+    }
+    sc_conversation_close(&simple.c);
+    sc_conversation_close(&longer.c);
+    return status;
+}

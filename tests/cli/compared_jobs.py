@@ -188,7 +188,7 @@ for name, options in {
     "adamw": "--optimizer adamw --betas 0.8,0.9 --clip 0.1 --schedule linear --warmup 2",
     "adagrad": "--optimizer adagrad --schedule constant",
     "frozen": "--freeze fc1.* --save-every 1",
-    "lora": "--lora 2 --lora-alpha 4",
+    "lora": "--lora 2 --lora-alpha 4 --train fc2.bias",
     "replicas": "--device cpu,cpu --batch 7 --test test.npz --keep-best",
     "replicas-sum": "--device cpu,cpu --reduce sum --micro-batch 1",
 }.items():
@@ -248,7 +248,7 @@ job(
     language,
     "gpt2:layers=1,width=16,heads=2,context=12,vocab=300",
     "book.txt",
-    "--context 8 --lora 2",
+    "--context 8 --lora 2 --train tok.weight",
     generation(),
 )
 

@@ -109,6 +109,14 @@ def test_the_template_is_the_models_own(model):
         model.learns(PAIR, text)
 
 
+def test_a_template_that_ends_no_answer_is_told(model, scull):
+    write_records([PAIR])
+    untaught = "{% generation %}{{ m.content }}{% endgeneration %}<|im_end|>"
+    for body, warns in ("{{ m.content }}\n", 1), (untaught, 1), ("{{ m.content }}<|im_end|>", 0):
+        model.publish(EACH + "{{ m.role }}: " + body + "{% endfor %}")
+        assert scull(f"preview {model.words} --data data.jsonl").stderr.count("not stop") == warns
+
+
 def test_bos_and_a_default_system_message_are_kept(model):
     usual = "{% if messages[0].role != 'system' %}{{ '<|im_start|>system\nYou\\'re kind' }}"
     model.publish("{{ bos_token }}" + usual + "<|im_end|>\n{% endif %}" + CHAT_TEMPLATE)
@@ -209,11 +217,23 @@ def test_each_layout_gives_the_same_sample(model):
     records = [
         {"conversations": [{"from": "human", "value": "Hello"}, {"from": "gpt", "value": "Hi"}]},
         {"instruction": "Hello", "input": "", "output": "Hi"},
+        {"instruction": "Hello", "context": "", "response": "Hi"},
+        {"prompt": "Hello", "response": "Hi"},
         {"messages": [message("user", parts), message("assistant", "Hi")]},
     ]
     assert model.samples(records) == [marked(CHAT)] * len(records)
     turns = [message("developer", "Be"), message("user", "Hello"), message("assistant", "Hi")]
     model.learns({"messages": turns}, turn("system", "Be") + CHAT)
+
+
+def test_no_text_is_passed_over_in_silence(model, scull):
+    both = marked(CHAT.replace("Hello", "Hello\n\nyou"))
+    dolly = {"instruction": "Hello", "context": "you", "response": "Hi", "category": "qa", "n": 1}
+    records = [dolly, PAIR | {"input": "you", "response": "No"}, PAIR | {"system_prompt": "Be"}]
+    assert model.samples(records) == [both, both, marked(turn("system", "Be") + CHAT)]
+    said = scull(f"preview {model.words} --data data.jsonl").stderr
+    assert re.findall("not shown the text in (.*)", said) == ["'category', 'response'"]
+    model.refuses({"messages": str([message("user", "Hello")])}, "single quotes", "to_json")
 
 
 def test_a_table_is_read_as_records(model):

@@ -1,7 +1,9 @@
 """Generation from a folder: sampling, the ends of an answer, conversations and files of prompts."""
 
 import json
+import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -57,6 +59,13 @@ def test_any_end_token_stops(scull, end):
     assert (found["text"], found["tokens"], found["finish_reason"]) == ("ab", [A, B, end], "stop")
 
 
+def test_the_config_has_the_ends_that_the_other_file_lacks(scull):
+    write_chain(follows(A, B, C), eos_token_id=None)
+    config = json.loads(Path("model/config.json").read_text())
+    write_json("model", "config.json", config | {"eos_token_id": [9999, B]})
+    assert generate(scull)["tokens"] == [A, B]
+
+
 def test_a_cut_is_told(scull):
     write_chain(follows(A), max_new_tokens=3)
     done = scull("generate model --prompt Hi")
@@ -76,6 +85,23 @@ def test_a_stop_text_is_never_shown(scull):
 def test_a_letter_of_several_tokens_is_whole(scull):
     write_chain(follows(*"中é".encode(), IM_END))
     assert scull("generate model --prompt Hi").stdout == "中é\n"
+
+
+# ---- Prompts ----
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "<|im_start|>{{ m.role }}={{ m.content }}<|im_end|>",
+        "{{ m.role }}={% generation %}{{ m.content }}<|im_end|>{% endgeneration %}",
+        "{{ m.role }}={% generation %} {{ m.content }}<|im_end|>{% endgeneration %}",
+    ],
+)
+def test_the_header_is_there_if_the_template_never_adds_it(scull, turn):
+    write_chain({None: {IM_END: 0}, ord("="): {A: 0}})
+    Path("own.jinja").write_text("{% for m in messages %}" + turn + "{% endfor %}")
+    assert generate(scull, "--template own.jinja")["text"] == "a"
 
 
 # ---- Sampling ----
@@ -154,6 +180,35 @@ def test_a_bad_prompt_leaves_no_file(scull):
     write_model("model")
     write_prompts([{"prompt": "Hi"}, {"question": "Hi"}])
     scull.refuses("predict model --data prompts.jsonl --out answers.jsonl", "line 2", "'question'")
+    Path("prompts.csv").write_text("id,prompt\n1,Hi\n2,\n")
+    scull.refuses("predict model --data prompts.csv --out answers.jsonl", "line 3", "is empty")
+    assert not Path("answers.jsonl").exists()
+
+
+def test_a_record_keeps_its_own_text(scull):
+    write_chain(follows(A, IM_END))
+    own = '"id":18446744073709551615, "x": [0.1, NaN, {"prediction": 1}], "prompt": "\\u00e9\\"},"'
+    Path("prompts.jsonl").write_text(f'{{{own}}}\n{{\n  "prediction": "old",\n  {own}\n}}')
+    predict(scull)
+    line = f'{{{own}, "prediction": "a", "finish_reason": "stop"}}\n'
+    assert Path("answers.jsonl").read_text() == 2 * line
+
+
+def test_an_interruption_keeps_the_finished_answers(scull):
+    write_chain(follows(A, IM_END))
+    write_prompts({"id": i, "prompt": "Hi", "more": ["-" * 900]} for i in range(3000))
+    Path("answers.interrupted.jsonl").write_text("earlier")
+    with scull.start("predict model --data prompts.jsonl --out answers.jsonl --batch 2") as process:
+        while not any(path.stat().st_size for path in Path().glob("answers.*.partial")):
+            assert process.poll() is None
+            time.sleep(0.001)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=60)[1]
+    kept = [
+        json.loads(line) for line in Path("answers.interrupted-2.jsonl").read_text().splitlines()
+    ]
+    assert process.returncode == 1 and f"first {len(kept)} of the 3000" in said
+    assert [(a["id"], a["prediction"]) for a in kept] == [(i, "a") for i in range(len(kept))]
     assert not Path("answers.jsonl").exists()
 
 
@@ -161,7 +216,9 @@ def test_a_bad_prompt_leaves_no_file(scull):
 
 
 def chat(scull, lines, options):
-    with scull.start(f"chat model {options}", stdin=subprocess.PIPE) as process:
+    with scull.start(
+        f"chat model {options}", stdin=subprocess.PIPE, errors="surrogateescape"
+    ) as process:
         out, err = process.communicate("".join(f"{line}\n" for line in lines))
     assert process.returncode == 0, err
     return out, err
@@ -185,6 +242,15 @@ def test_a_long_chat_forgets_its_start(scull):
     write_chain(follows(A, IM_END))
     out, err = chat(scull, ["x" * 200] * 3, "--tokens 9")
     assert out == "a\n" * 3 and "forgets its first 2 messages" in err
+
+
+def test_a_bad_message_is_left_out(scull):
+    write_chain(follows(A, IM_END))
+    lines = ["One", "x" * 600, "caf\udce9", "Two"]
+    out, err = chat(scull, lines, "--tokens 9")
+    assert out == "a\n\n\na\n" and err.count("left out") == 2 and "forgets" not in err
+    turns = json.loads(chat(scull, lines, "--tokens 9 --json")[0])["messages"]
+    assert [turn["content"] for turn in turns] == ["One", "a", "Two", "a"]
 
 
 def test_a_chat_needs_a_template(scull):

@@ -188,17 +188,10 @@ def test_a_stored_head_is_tied_only_if_it_is_equal():
     assert_as_stored("qwen2", write_model("m", "qwen2", weights=weights))
 
 
-def test_generation_defaults_and_files():
-    folder = write_model("m", shards=2, temperature=0.5)
-    keys = {"eos_token_id": [3, 9999, 4], "do_sample": True, "top_k": 20, "num_beams": 4}
-    write_json(folder, "generation_config.json", keys)
-    found = Driven(folder).lines[0]
-    assert [found[key] for key in ("end_tokens", "samples", "top_k")] == [[3, 4], 1, 20]
-    assert (found["temperature"], found["unfollowed"]) == (1, "num_beams")
-    assert set(found["files"]) == {p.name for p in folder.iterdir() if "token" not in p.name}
-    (folder / "generation_config.json").unlink()
-    found = Driven(folder).lines[0]
-    assert [found[key] for key in ("end_tokens", "temperature", "unfollowed")] == [[258], 0.5, ""]
+def test_the_files_that_were_read_are_listed():
+    folder = write_model("m", shards=2)
+    wanted = {path.name for path in folder.glob("model*")} | {"config.json"}
+    assert set(Driven(folder).lines[0]["files"]) == wanted
 
 
 @pytest.mark.parametrize(
@@ -222,7 +215,7 @@ def assert_refused(folder, *parts, **options):
 
 
 def test_saving_spares_other_models():
-    assert_refused(write_model("m"), "read from", save="m/../m")
+    assert_refused(write_model("m"), "holds a model", save="m/../m")
     Path("out").mkdir()
     Path("out/chat_template.jinja").write_text("old")
     assert_refused("m", "chat_template.jinja", "new folder", save="out")

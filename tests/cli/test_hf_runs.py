@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hf_files import config_of, weights_of, write_adapter, write_model
+from hf_files import config_of, weights_of, write_adapter, write_json, write_model
 from hub_server import REPO, Hub
-from language_files import END, IM_END, SPECIALS, VOCABULARY, write_tokenizer
+from language_files import CHAT_TEMPLATE, END, IM_END, SPECIALS, VOCABULARY, write_tokenizer
 from onnx_files import model, node, tensor, value
 from run_files import contents, load_safetensors, metrics, save_safetensors, weights
 
@@ -81,7 +81,23 @@ def test_what_is_no_model_is_named(scull):
         scull.refuses(f"train --model {name} {REST} --out run", part, status=status)
     scull.refuses(f"eval empty {DATA}", "run.json", "config.json")
     write_model("sharded", shards=2)
-    scull.refuses(f"{TRAIN} --model sharded --out sharded", "the model's folder", status=2)
+    scull.refuses(f"train --model sharded {REST} --out sharded", "the model's folder", status=2)
+    scull.refuses(f"train --init base {REST} --out run", "--model", status=2)
+    scull.refuses("generate adapter", "scull train --init", status=2)
+    scull.refuses(f"train --model distilgpt2 {REST} --out run", "ORG/NAME", status=2)
+    scull.refuses("generate distilgpt2", "ORG/NAME")
+    for name in "https://huggingface.co/org/name/tree/main", "org/name/":
+        scull.refuses(f"train --model {name} {REST} --out run", "such as org/name")
+
+
+def test_a_second_file_is_not_ignored(scull):
+    scull.refuses(f"{TRAIN} --data more.jsonl --out run", "--data", "twice", status=2)
+    scull.refuses(f"eval run --model base {DATA}", "second model", status=2)
+
+
+def test_adapters_need_trained_weights(scull):
+    train = f"train --model gpt2 --lora 2 {REST} --out run"
+    scull.refuses(train, "random", "openai-community/gpt2", status=2)
 
 
 # ---- From the Hub ----
@@ -98,7 +114,7 @@ def test_a_run_keeps_to_its_commit(scull, hub, monkeypatch):
     hub.requests.clear()
     scull(f"{BY_NAME} --out run --resume --stop-after 3")
     assert hub.requests == []
-    scull.refuses(f"{BY_NAME} --model {REPO}@main --out run --resume", "has changed")
+    scull.refuses(f"train --model {REPO}@main --out run --resume", "has changed")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     scull(f"{BY_NAME} --out run --resume")
     assert contents("run") == contents("unbroken")
@@ -118,6 +134,16 @@ def test_an_unsupported_model_is_refused_before_its_weights(scull, hub):
     scull.refuses(f"{BY_NAME} --out run", "an encoder")
     assert {request.file for request in hub.requests} == {"config.json"}
     scull.refuses(f"eval org/tyni {DATA}", "no such file or folder", "no such model")
+
+
+def test_a_damaged_file_in_the_cache_is_named(scull, hub):
+    wanted = loss(scull, REPO)
+    (path,) = Path("home").rglob("model.safetensors")
+    blob = path.resolve()
+    blob.write_bytes(blob.read_bytes()[:-9])
+    scull.refuses(f"eval {REPO} {DATA}", f"delete {blob}")
+    blob.unlink()
+    assert loss(scull, REPO) == wanted
 
 
 def test_replicas_share_one_download(scull, hub):
@@ -167,7 +193,7 @@ def test_a_run_from_a_run_stores_only_what_both_trained(scull):
 
     write_other_weights("other")
     for init in "first", "first/model.safetensors":
-        scull.refuses(f"{train} --init {init} --model other --out no", "not this one")
+        scull.refuses(f"train --init {init} --model other {REST} --out no", "not this one")
     shutil.rmtree("first")
     scull("train --resume --out run")
     assert contents("run") == contents("unbroken")
@@ -188,16 +214,22 @@ def test_a_base_that_has_moved_or_changed(scull):
     scull.refuses(f"eval run {DATA}", "has changed", "model.safetensors")
 
 
+def test_an_inherited_context_is_explained(scull):
+    scull(f"{TRAIN} --lora-target all-linear --context 27 --out run")
+    assert len(weights("run")) == 2 * 7 * config_of("llama")["num_hidden_layers"]
+    assert "--context 27 comes from run" in scull(f"train --init run {REST} --out next").stderr
+
+
 # ---- In and out ----
 
 
 def test_init_follows_an_adapter(scull):
     name = str(Path("base").resolve())
     write_adapter("peft", config_of("llama"), ["q_proj"], base_model_name_or_path=name)
-    train = f"train --init peft {DATA} --lr 0 --steps 1 --out run"
+    train = f"train --init peft {DATA} --lr 0 --steps 1 --out"
     for option in "--lora 2", "--lora-alpha 4", "--lora-target v_proj":
-        scull.refuses(f"{train} {option}", option.split()[0], "leave", status=2)
-    scull(f"{train} --lora 4")
+        scull.refuses(f"{train} run {option}", option.split()[0], "leave", status=2)
+    scull(f"{train} run --lora 4")
     scull("export run --adapter again")
     given, found = (load_safetensors(f"{f}/adapter_model.safetensors") for f in ("peft", "again"))
     assert given.keys() == found.keys()
@@ -206,7 +238,7 @@ def test_init_follows_an_adapter(scull):
     assert (config["r"], config["lora_alpha"], config["base_model_name_or_path"]) == (4, 6, name)
 
     write_adapter("peft", config_of("llama"), ["q_proj"], base_model_name_or_path="gpt2")
-    scull.refuses(f"{train} --out next", "gpt2", "give --model", status=2)
+    scull.refuses(f"{train} next", "gpt2", "give --model", status=2)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -250,6 +282,67 @@ def test_the_merged_model_replaces_no_input(scull):
     scull("train --model mlp --data data.npz --steps 1 --out plain")
     scull.refuses("export plain --hf tuned", "--hf applies only")
     assert not Path("tuned").exists()
+    scull.refuses("export run", "--out", "--hf", "--adapter", status=2)
+
+
+def test_an_export_replaces_only_its_own_runs(scull):
+    scull(f"{TRAIN} --out run --stop-after 2")
+    scull(f"{TRAIN} --seed 5 --out second")
+    scull("export run --hf tuned --adapter ours")
+    write_model("sharded", shards=2)
+    write_adapter("theirs", config_of("llama"), ["q_proj"])
+    folders = ["base", "sharded", "theirs", "tuned", "ours"]
+    before = [files_in(folder) for folder in folders]
+    for folder in folders:
+        scull(f"export second --hf {folder} --adapter new", status=2)
+        scull(f"export second --adapter {folder}", status=2)
+    assert before == [files_in(folder) for folder in folders] and not Path("new").exists()
+
+    scull("train --resume --out run --steps 5")
+    scull("export run --hf tuned --adapter ours")
+    assert loss(scull, "tuned") == pytest.approx(loss(scull, "run"), rel=1e-4)
+    # As the first release wrote it, and with a file of the user's.
+    path = "ours/adapter_model.safetensors"
+    save_safetensors(path, load_safetensors(path))
+    Path("ours/tokenizer.json").write_text("mine")
+    assert "does not get the run's" in scull("export run --adapter ours").stderr
+    assert Path("ours/tokenizer.json").read_text() == "mine"
+
+
+def fed(scull, words):
+    return scull(f"preview {words} {DATA} --json").stdout
+
+
+@pytest.mark.parametrize("template", ["", "--template none", "--template own.jinja"])
+def test_exports_keep_the_template_and_the_system_message(scull, template):
+    Path("own.jinja").write_text("\n  {% if 1 %}Own{% endif %}" + CHAT_TEMPLATE)
+    own = [{"role": role, "content": "Hm"} for role in ("system", "user", "assistant")]
+    with Path("chats.jsonl").open("a") as file:
+        file.write(json.dumps({"messages": own}))
+    scull(f"{TRAIN} {template} --out run --system", "It's {{ 1 }} %} \\n é\n")
+    Path("own.jinja").unlink()
+    scull("export run --hf tuned --adapter peft")
+    scull(f"train --init peft {REST} --out next")
+    scull(f"train --init peft --tokenizer base/tokenizer.json {REST} --out other")
+    assert fed(scull, "base") != fed(scull, "run")
+    assert len({fed(scull, name) for name in ("run", "tuned", "next", "other")}) == 1
+
+
+@pytest.mark.parametrize("change", ["edited", "damaged", "gone"])
+def test_the_merged_model_is_the_runs_whatever_the_base_is_now(scull, change):
+    generation = {"eos_token_id": [IM_END, END], "max_new_tokens": 3}
+    write_json("base", "generation_config.json", generation)
+    scull(f"{TRAIN} --out run")
+    edited = {"eos_token": "<|endoftext|>", "unk_token": "!", "chat_template": "x"}
+    for name, keys in ("tokenizer_config.json", edited), ("generation_config.json", {"top_k": 1}):
+        Path("base", name).write_text(json.dumps(keys) if change == "edited" else "{")
+        if change == "gone":
+            Path("base", name).unlink()
+    Path("base/chat_template.jinja").write_text("y")
+    scull("export run --hf tuned")
+    assert read_json("tuned/generation_config.json") == generation
+    scull(f"train --model tuned --lora 2 {REST} --out next")
+    assert read_json("next/run.json")["schema"] == read_json("run/run.json")["schema"]
 
 
 # ---- Published models as ONNX files ----

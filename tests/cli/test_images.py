@@ -211,7 +211,8 @@ def test_what_does_not_go_together_is_refused(tuner):
     arrays = "train --model mlp --data data.npz --out run"
     tuner.refuses(f"{arrays} --augment flip", "only to images", status=2)
     tuner.refuses(f"{arrays} --new-head", "--init", status=2)
-    tuner.refuses(f"{TUNE} --out run --data photos/red", "a subfolder of JPEG, PNG, WebP")
+    one_class = TUNE.replace("photos", "photos/red")
+    tuner.refuses(f"{one_class} --out run", "a subfolder of JPEG, PNG, WebP")
     Path("photos/red/back").symlink_to("..")
     tuner.refuses(f"{TUNE} --out run", "the link that leads back")
     Path("photos/red/back").unlink()

@@ -424,7 +424,7 @@ def test_wrong_usage(scull):
     }.items():
         scull.refuses(f"{words} --out run", part, status=2)
     scull.refuses("generate lm.onnx --prompt Hi", "--tokenizer", status=2)
-    scull.refuses(f"{TRAIN} --data data.npz --out run", "no text file")
+    scull.refuses(f"train --model {FILE} --data data.npz --out run", "no text file")
     write_tokenizer(specials=[EOT, "a1", "b2", "c3", "d4"])
     scull.refuses(f"{TRAIN} --out run", "logits", "its own tokenizer")
 

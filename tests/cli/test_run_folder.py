@@ -89,7 +89,8 @@ def test_a_resume_says_that_memory_splits_the_batch(scull):
 def test_another_setting_is_refused_by_name(scull, change):
     scull(f"{TRAIN} --steps 10 --stop-after 2 --out run")
     before = contents("run")
-    scull.refuses(f"{TRAIN} --resume --out run {change}", change.split()[0])
+    train = TRAIN.replace("--data data.npz", "") if "--data" in change else TRAIN
+    scull.refuses(f"{train} --resume --out run {change}", change.split()[0])
     assert contents("run") == before
 
 

@@ -139,7 +139,8 @@ def test_what_is_no_text_is_refused(scull, content, named):
     ],
 )
 def test_options_that_do_not_suit_a_text(scull, options, named, status):
-    scull.refuses(f"train {TINY_GPT} --data text --out run {options}", named, status=status)
+    data = "" if "--data" in options else "--data text"
+    scull.refuses(f"train {TINY_GPT} {data} --out run {options}", named, status=status)
 
 
 def test_generate_refuses_what_it_cannot_continue(scull):

@@ -1,8 +1,10 @@
 /* hf.c: the folders that Transformers and PEFT save. */
 #include "fuzz/fuzz.h"
 #include "model/tokens.h"
+#include "sources/hf/generation.h"
 #include "sources/hf/model.h"
 #include "sources/hf/peft.h"
+#include "sources/published.h"
 
 static scull_status read_a_token(const sc_hf_model *hf) {
     scull_model *model;
@@ -20,6 +22,19 @@ static scull_status read_a_token(const sc_hf_model *hf) {
     return status;
 }
 
+static scull_status read_generation(const sc_hf_model *hf) {
+    sc_region region = {.host = sc_host_of(hf->context)};
+    json_t *config;
+    SC_TRY(sc_read_json_beside(region.host, hf->files[0].path, "generation_config.json",
+                               &(sc_path){0}, &config));
+    json_t *chat = json_pack("{s:o?}", SC_GENERATION_KEY, config);
+    scull_status status =
+        sc_parse_stored_generation(&region, chat, hf->config.vocab_size, &(sc_hf_generation){0});
+    json_decref(chat);
+    sc_region_free(&region);
+    return status;
+}
+
 /* A config, one object that is both the index and the generation config, and a shard. */
 scull_status fuzz_hf(const fuzz_case *c) {
     sc_hf_model *hf;
@@ -30,6 +45,7 @@ scull_status fuzz_hf(const fuzz_case *c) {
     SC_TRY(sc_hf_open(c->context, c->folder, &hf));
     scull_status status = read_a_token(hf);
     require(!status || status == SCULL_ERR_MEMORY, "a model that opened does not run");
+    if (!status) status = read_generation(hf);
     sc_hf_close(hf);
     return status;
 }

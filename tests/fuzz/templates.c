@@ -70,6 +70,25 @@ static scull_status encode(const fuzz_case *c, sc_chat_template *template, json_
     return SCULL_OK;
 }
 
+/* As `predict` writes a record again. */
+static void copy_members(const scull_host *host, const char *text, int64_t size) {
+    json_error_t error;
+    json_t *json = NULL, *again = NULL;
+    sc_text copy = {.host = host};
+    if (!sc_json_load_first(host, text, size, &error, &json) && json_is_object(json) &&
+        *text == '{') {
+        sc_text_add(&copy, "{");
+        sc_json_copy_members(&copy, text, error.position, "prediction");
+        sc_text_add(&copy, "\"prediction\": 0}");
+        if (!copy.failed && !json_object_set_new(json, "prediction", json_integer(0)) &&
+            !sc_json_load_first(host, copy.chars, copy.length, &error, &again))
+            require(json_equal(json, again), "a record's copy differs from it");
+    }
+    json_decref(json);
+    json_decref(again);
+    sc_text_clear(&copy);
+}
+
 /* A record, then perhaps a tokenizer_config.json with another template. */
 scull_status fuzz_records(const fuzz_case *c) {
     const scull_host *host = sc_host_of(c->context);
@@ -78,6 +97,7 @@ scull_status fuzz_records(const fuzz_case *c) {
     json_t *description = NULL, *json = NULL;
     SC_TRY(scull_tokenizer_open_bytes(c->context, tokenizer_file, sizeof tokenizer_file - 1,
                                       &tokenizer));
+    copy_members(host, c->parts[0].data, c->parts[0].size);
     if (c->part_count > 1) file_of_part(c, 1, "tokenizer_config.json");
     scull_status status = sc_chat_describe(host, sc_path_join(c->folder, "tokenizer.json").chars,
                                            today, &description);

@@ -120,14 +120,7 @@ static scull_status open_model(const char *folder) {
 }
 
 static void describe_folder(void) {
-    const sc_hf_generation *g = &hf->generation;
-    printf("{\"parameters\": %" PRId64 ", \"samples\": %d, \"temperature\": %g, \"top_k\": %" PRId64
-           ", \"unfollowed\": \"%s\", \"end_tokens\": [",
-           hf->parameter_count, g->samples, g->temperature, g->top_k,
-           g->unfollowed ? g->unfollowed : "");
-    for (int64_t i = 0; i < g->end_token_count; i++)
-        printf("%s%" PRId64, i ? ", " : "", g->end_tokens[i]);
-    printf("], \"files\": [");
+    printf("{\"parameters\": %" PRId64 ", \"files\": [", hf->parameter_count);
     for (int64_t i = 0; i < hf->file_count; i++)
         printf("%s\"%s\"", i ? ", " : "", hf->files[i].name);
     printf("]}\n");

@@ -61,28 +61,13 @@ static scull_status read_sampling(sc_hf_generation *to, sc_hf_keys *keys) {
     return keys->status;
 }
 
-scull_status sc_parse_generation_config(sc_region *region, json_t *json, int64_t vocabulary,
+scull_status sc_parse_stored_generation(sc_region *region, json_t *chat, int64_t vocabulary,
                                         sc_hf_generation *to) {
-    sc_hf_keys keys = {region->host, SC_HF_GENERATION_CONFIG, .given = json};
+    json_t *own = json_object_get(chat, SC_GENERATION_KEY);
+    sc_hf_keys keys = {region->host, SC_HF_GENERATION_CONFIG, .given = own};
+    sc_hf_keys config = {region->host, SC_HF_CONFIG, .given = chat};
     *to = (sc_hf_generation){0};
-    SC_TRY(read_end_tokens(region, keys, vocabulary, to));
+    SC_TRY(read_end_tokens(region, sc_hf_value(&keys, SC_END_IDS_KEY) ? keys : config, vocabulary,
+                           to));
     return read_sampling(to, &keys);
-}
-
-scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config) {
-    sc_hf_keys keys = {config->host, .path = config->path};
-    scull_status status = SCULL_OK;
-    if (sc_folder_has(config->host, hf->folder, SC_HF_GENERATION_CONFIG)) {
-        keys.path = sc_hf_add_file(hf, SC_HF_GENERATION_CONFIG);
-        status = keys.path ? sc_hf_read_keys(&keys) : SCULL_ERR_MEMORY;
-    } else {
-        keys.given = json_incref(config->given);
-    }
-    if (!status)
-        status = read_end_tokens(&hf->tensors.region,
-                                 sc_hf_value(&keys, "eos_token_id") ? keys : *config,
-                                 hf->config.vocab_size, &hf->generation);
-    if (!status) status = read_sampling(&hf->generation, &keys);
-    json_decref(keys.given);
-    return status;
 }

@@ -16,6 +16,8 @@ enum { SC_HUB_REPO_SIZE = 200, SC_HUB_COMMIT_DIGITS = 40 };
 /* Whether it is spelt as ORG/NAME or ORG/NAME@REVISION. The name of a model's file, such as
  * models/net.onnx, is not. It looks at neither the disk nor the network. */
 bool sc_is_hub_name(const char *model);
+/* The ORG/NAME in the address of a model's page, or before a last slash; or "". */
+sc_path sc_hub_name_within(const char *text);
 
 typedef struct sc_hub_file {
     const char *name;   /* within the repository; it may be in a folder */

@@ -50,6 +50,17 @@ bool sc_is_hub_name(const char *model) {
     return sc_hub_parse_name(model, &(sc_hub_name){0});
 }
 
+sc_path sc_hub_name_within(const char *text) {
+    const char *scheme = strstr(text, "://"), *start = scheme ? scheme + 3 : text;
+    bool has_host =
+        !strncmp(text, "http", 4) ? scheme != NULL : !strncmp(text, "huggingface.co/", 15);
+    if (has_host) start += strcspn(start, "/") + (strchr(start, '/') != NULL);
+    const char *end = start;
+    bool is_name =
+        skip_word(&end) && *end++ == '/' && skip_word(&end) && (start != text || !strcmp(end, "/"));
+    return sc_path_format("%.*s", is_name ? (int)(end - start) : 0, start);
+}
+
 static int by_name(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }

@@ -1,5 +1,6 @@
 #include "base/float_mode.h"
 #include "graph/ops/ops.h"
+#include "sources/hf/peft.h"
 #include "sources/hf/read.h"
 
 const char *sc_hf_add_file(sc_hf_model *hf, const char *name) {
@@ -17,15 +18,14 @@ static scull_status read_configs(sc_hf_model *hf) {
     sc_hf_keys keys = {hf->tensors.region.host, .path = sc_hf_add_file(hf, SC_HF_CONFIG)};
     if (!keys.path) return SCULL_ERR_MEMORY;
     if (!sc_file_exists(keys.host, keys.path) &&
-        sc_folder_has(keys.host, hf->folder, "adapter_config.json"))
+        sc_folder_has(keys.host, hf->folder, SC_PEFT_CONFIG))
         return sc_fail(keys.host, SCULL_ERR_USAGE,
-                       "%s: it holds a PEFT adapter, and no whole model; give its base as the "
-                       "model, and this folder to --init",
-                       hf->folder);
+                       "%s: it holds a PEFT adapter, and no whole model; 'scull train --init %s' "
+                       "makes a run of it and its base, which the other commands take",
+                       hf->folder, hf->folder);
     scull_status status = sc_hf_read_keys(&keys);
     hf->json = keys.given;
     if (!status) status = sc_hf_read_config(hf, &keys);
-    if (!status) status = sc_hf_read_generation(hf, &keys);
     json_decref(keys.defaults);
     return status;
 }

@@ -14,19 +14,6 @@
 
 #include <jansson.h>
 
-/* From generation_config.json, or else config.json, with Transformers' defaults. */
-typedef struct sc_hf_generation {
-    const int64_t *end_tokens; /* [end_token_count] */
-    int64_t end_token_count;
-    bool samples; /* else it is greedy, and the next four do not count */
-    double temperature, top_p, min_p;
-    int64_t top_k; /* 0 for all */
-    double repetition_penalty;
-    int64_t max_new_tokens; /* 0 if it does not say */
-    /* A key that changes what is generated and has no field here, such as "num_beams"; or NULL. */
-    const char *unfollowed;
-} sc_hf_generation;
-
 typedef struct sc_hf_file {
     const char *name, *path; /* within the folder, and whole */
 } sc_hf_file;
@@ -41,7 +28,6 @@ typedef struct sc_hf_model {
     const char *folder, *model_type;
     sc_decoder_config config;
     sc_architecture *forward;
-    sc_hf_generation generation;
     sc_hf_file *files; /* all that were read */
     int64_t file_count, file_capacity;
     sc_hf_weight *weights; /* in the order of the model */

@@ -9,8 +9,6 @@
 
 #include <math.h>
 
-#define CONFIG "adapter_config.json"
-#define WEIGHTS "adapter_model.safetensors"
 #define PREFIX "base_model.model."
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
 
@@ -26,7 +24,7 @@
 enum { HIGHEST_RANK = 1 << 12, MOST_TENSORS = 1 << 15, MOST_TARGETS = 64 };
 
 bool sc_is_peft_folder(const scull_host *host, const char *path) {
-    return sc_folder_has(host, path, CONFIG);
+    return sc_folder_has(host, path, SC_PEFT_CONFIG);
 }
 
 static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
@@ -44,6 +42,8 @@ static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
     a->alpha = sc_hf_real(keys, "lora_alpha", 8, 1e-9, 1e9);
     if (sc_hf_flag(keys, "use_rslora", false)) a->alpha *= sqrt((double)a->rank);
     a->dropout = sc_hf_real(keys, "lora_dropout", 0, 0, 1);
+    const char *task = json_string_value(sc_hf_value(keys, "task_type"));
+    a->is_for_language = !task || !strcmp(task, "CAUSAL_LM");
     const char *base = json_string_value(sc_hf_value(keys, "base_model_name_or_path"));
     if (keys->status || !base || !*base) return keys->status;
     const char *revision = json_string_value(sc_hf_value(keys, "revision"));
@@ -55,7 +55,7 @@ static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
 
 static scull_status read_tensors(sc_peft_adapter *a) {
     const scull_host *host = a->tensors.region.host;
-    sc_path path = sc_path_join(a->folder, WEIGHTS);
+    sc_path path = sc_path_join(a->folder, SC_PEFT_WEIGHTS);
     sc_blob file;
     if (!sc_file_exists(host, path.chars) && sc_folder_has(host, a->folder, "adapter_model.bin"))
         return sc_fail(host, SCULL_ERR_UNSUPPORTED,
@@ -64,7 +64,7 @@ static scull_status read_tensors(sc_peft_adapter *a) {
                        a->folder);
     SC_TRY(sc_arrays_map(&a->tensors, path.chars, &file));
     SC_TRY(sc_hf_refuse_pointer(host, path.chars, file.data, file.size));
-    SC_TRY(sc_safetensors_parse(&a->tensors, path.chars, file, NULL));
+    SC_TRY(sc_safetensors_parse(&a->tensors, path.chars, file, &a->metadata));
     if (!a->tensors.count || a->tensors.count > MOST_TENSORS)
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it has %" PRId64 " tensors, but must have from 1 to %d; save it again",
@@ -115,7 +115,7 @@ scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_ad
     SC_USE_OUR_FLOAT_MODE();
     *adapter = (sc_peft_adapter){.tensors.region.host = host};
     adapter->folder = sc_region_format(&adapter->tensors.region, "%s", folder);
-    sc_path path = sc_path_join(folder, CONFIG);
+    sc_path path = sc_path_join(folder, SC_PEFT_CONFIG);
     sc_hf_keys keys = {host, .path = path.chars};
     scull_status status = adapter->folder ? sc_hf_read_keys(&keys) : SCULL_ERR_MEMORY;
     if (!status) status = read_config(adapter, &keys);
@@ -125,7 +125,10 @@ scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_ad
     return status;
 }
 
-void sc_peft_close(sc_peft_adapter *adapter) { sc_arrays_free(&adapter->tensors); }
+void sc_peft_close(sc_peft_adapter *adapter) {
+    json_decref(adapter->metadata);
+    sc_arrays_free(&adapter->tensors);
+}
 
 /* ---- Loading ---- */
 

@@ -4,14 +4,22 @@
 
 #include "formats/array.h"
 
+#include <jansson.h>
+
+#define SC_PEFT_CONFIG "adapter_config.json"
+#define SC_PEFT_WEIGHTS "adapter_model.safetensors"
+#define SC_PEFT_TOKENIZER_KEY "scull.tokenizer" /* in the metadata: that was saved with it */
+
 typedef struct sc_peft_adapter {
     const char *folder;
     int64_t rank;
-    double alpha;        /* the product's scale times the rank, so rsLoRA's is folded in */
-    const char *targets; /* patterns for scull_add_adapters, with commas between them */
-    double dropout;      /* that it was trained with; Scull's adapters have none */
-    const char *base;    /* the model that it adapts, with any @REVISION; or NULL */
-    sc_arrays tensors;   /* its region holds the rest too */
+    double alpha;         /* the product's scale times the rank, so rsLoRA's is folded in */
+    const char *targets;  /* patterns for scull_add_adapters, with commas between them */
+    double dropout;       /* that it was trained with; Scull's adapters have none */
+    const char *base;     /* the model that it adapts, with any @REVISION; or NULL */
+    bool is_for_language; /* its task_type is CAUSAL_LM, or it has none */
+    json_t *metadata;     /* of its weights; or NULL */
+    sc_arrays tensors;    /* its region holds the rest too */
 } sc_peft_adapter;
 
 bool sc_is_peft_folder(const scull_host *host, const char *path);

@@ -21,8 +21,6 @@ scull_status sc_hf_read_config(sc_hf_model *hf, sc_hf_keys *keys);
 /* rope.c: for the layers with a sliding window, or those without. NULL after an error. */
 const sc_rope_config *sc_hf_read_rope(sc_hf_model *hf, sc_hf_keys *keys, const sc_hf_family *family,
                                       bool is_for_sliding);
-/* generation.c: sets hf->generation. */
-scull_status sc_hf_read_generation(sc_hf_model *hf, const sc_hf_keys *config);
 /* tensors.c: sets hf->tensors and hf->weights. */
 scull_status sc_hf_read_tensors(sc_hf_model *hf);
 /* The file of hf->tensors that the tensor lies in. */

@@ -65,11 +65,23 @@ static bool is_on_hub(const scull_host *host, const char *model) {
     return sc_is_hub_name(model) && !sc_file_exists(host, model);
 }
 
+/* A file that is in the cache is never fetched again. The message begins with its path. */
+static scull_status advise_on_damage(const scull_host *host, const char *folder,
+                                     scull_status status) {
+    size_t length = strlen(folder);
+    if (status != SCULL_ERR_DATA || strncmp(host->message, folder, length) != 0) return status;
+    sc_path link =
+        sc_path_format("%.*s", (int)(length + strcspn(host->message + length, ":")), host->message);
+    if (!sc_file_exists(host, link.chars) || sc_is_folder(host, link.chars)) return status;
+    return sc_fail(host, status, "%s. To download it again, delete %s", host->message,
+                   sc_path_absolute(link.chars).chars);
+}
+
 static scull_status check_config(void *source, const char *folder, const sc_hub_layout **layout) {
     const sc_model_source *s = source;
     sc_hf_model *hf;
     (void)layout;
-    SC_TRY(sc_hf_open_configs(s->context, folder, &hf));
+    SC_TRY(advise_on_damage(s->host, folder, sc_hf_open_configs(s->context, folder, &hf)));
     sc_hf_close(hf);
     return SCULL_OK;
 }
@@ -95,7 +107,8 @@ static scull_status open_from_hub(sc_model_source *s, sc_draft *draft) {
     SC_TRY(status);
     _Static_assert(sizeof s->commit.chars == sizeof snapshot.commit, "a commit has one length");
     memcpy(s->commit.chars, snapshot.commit, sizeof s->commit.chars);
-    return open_at(s, snapshot.folder.chars, draft);
+    return advise_on_damage(s->host, snapshot.folder.chars,
+                            open_at(s, snapshot.folder.chars, draft));
 }
 
 /* ---- The model ---- */

@@ -1,6 +1,7 @@
 /* language.c: an ONNX file as a language model. */
 #include "formats/quote.h"
 #include "onnx/translate.h"
+#include "sources/export.h"
 #include "sources/onnx/onnx_source.h"
 #include "sources/published.h"
 
@@ -64,18 +65,13 @@ static scull_status check_inputs(sc_model_source *s) {
     return SCULL_OK;
 }
 
-/* An exported file has its run's template. An empty value stands for none. */
+/* An exported file has its run's template. */
 static scull_status follow_exported_chat(const scull_onnx *onnx, sc_draft *draft) {
-    static const struct {
-        sc_option_id id;
-        const char *key;
-    } keys[] = {{SC_OPTION_TEMPLATE, SC_TEMPLATE_KEY},
-                {SC_OPTION_SYSTEM, SC_SYSTEM_KEY},
-                {SC_OPTION_END_TOKEN, SC_END_TOKEN_KEY}};
     if (draft->config.language.template) return SCULL_OK;
-    for (int i = 0; i < SC_COUNT(keys); i++) {
-        const char *text = sc_onnx_metadata(onnx, keys[i].key);
-        if (text && *text) SC_TRY(sc_default_option(draft, SC_FROM_SOURCE, keys[i].id, text));
+    for (int i = 0; i < SC_EXPORTED_OPTION_COUNT; i++) {
+        sc_exported_option option = sc_exported_options[i];
+        const char *text = sc_onnx_metadata(onnx, option.key);
+        if (text && *text) SC_TRY(sc_default_option(draft, SC_FROM_SOURCE, option.id, text));
     }
     return SCULL_OK;
 }

@@ -23,9 +23,6 @@
 #define SC_TABLE_KEY "scull.table" /* the run's schema */
 #define SC_TOKENS_KEY "scull.tokens"
 #define SC_CHAT_KEY "scull.chat" /* the schema's */
-#define SC_TEMPLATE_KEY "scull.template"
-#define SC_SYSTEM_KEY "scull.system"
-#define SC_END_TOKEN_KEY "scull.end_token"
 
 typedef struct sc_onnx_state {
     scull_onnx *onnx;
