@@ -173,6 +173,8 @@ typedef enum scull_gradient_operand {
  *   sparse_sgd            p [H, ...], ids [n], g [n, ...], rate, skip -> the same for the rows
  *                         named, in the ids' order; an id outside the table is passed over.
  *                         ints[0] is 1 if no id inside it comes twice
+ *   sum_of_matmuls        a, b, c, d -> a b + c d, where d is a matrix of few rows. ints[0] is as
+ *                         for matmul, and a row of c is 0 where that of a is
  *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32: a
  *                         matmul of few rows whose b several others share
  *

@@ -162,6 +162,13 @@ static scull_value *rms_norm(const case_call *c) {
     return scull_rms_norm(c->g, "norm", c->in[0], 1e-5);
 }
 
+/* The inputs are x, a weight, and its adapter's two factors. flag: the weights are transposed. */
+static scull_value *adapted_matmul(const case_call *c) {
+    scull_value *m[3];
+    for (int i = 0; i < 3; i++) m[i] = c->row->flag ? sc_flipped(c->g, c->in[i + 1]) : c->in[i + 1];
+    return sc_adapted_matmul(c->g, c->in[0], m[0], m[1], m[2], c->row->real);
+}
+
 /* ---- Attention. The inputs are queries, keys, values and a mask; flag: causal; real: the scale */
 
 static scull_value *attend(const case_call *c, scull_value *mask) {

@@ -297,6 +297,10 @@ const sc_case sc_cases[] = {
     {"embedding, no ids", IN_F32, {IDS(11, 0)}, .build = embedding, INTS(11, 3)},
     {"embedding, large", IN_F32, {IDS(1009, 131, 26)}, .build = embedding, INTS(1009, 16), LARGE},
 
+    {"adapted matmul", FLOATS | PRECISIONS, {X(2, 7, 5), X(5, 19), X(5, 3), X(3, 19)}, .build = adapted_matmul, .real = 0.5},
+    {"adapted matmul, of one row", IN_F32, {X(1, 5), X(32, 5), X(1, 5), X(32, 1)}, .build = adapted_matmul, .real = 1, .flag = true},
+    {"adapted matmul, large", IN_F32, {X(1, 151, 353), X(288, 353), X(8, 353), X(288, 8)}, .build = adapted_matmul, .real = 2, .flag = true, LARGE},
+    {"adapted matmul, deep", IN_F32, {X(37, 4099), X(4099, 37), X(4099, 19), X(19, 37)}, .build = adapted_matmul, .real = 0.1, LARGE},
     {"attention", FLOATS | PRECISIONS, {THRICE(-2, 3, -7, 16)}, .build = attention},
     {"attention, causal", FLOATS | PRECISIONS, {THRICE(2, 3, 19, 5)}, .build = attention, CAUSAL},
     {"attention, scaled", FLOATS, {THRICE(1, 2, 7, 19)}, .build = attention, .real = -0.3},

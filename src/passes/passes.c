@@ -38,6 +38,7 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     if (bound) bound->merges = !(binding->target->flags & SCULL_NO_OPTIMIZATION);
     if (bound) sc_bind(bound, from, values, count, binding);
     bound = sc_adapt(bound, values, count, binding);
+    bound = sc_chunk_head(bound, values, count, binding);
 
     scull_graph *typed = successor(bound, binding->target);
     if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);

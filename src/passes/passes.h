@@ -124,6 +124,9 @@ void sc_bind(scull_graph *to, const scull_graph *from, sc_node **values, int64_t
 /* This one gives `from` itself if there are no adapters, and else frees it. */
 scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
                       const sc_binding *binding);
+/* Likewise. */
+scull_graph *sc_chunk_head(scull_graph *from, sc_node **values, int64_t count,
+                           const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                           scull_dtype precision);
 /* One of these gives false, and leaves `values` as they were, if it has nothing to do. */

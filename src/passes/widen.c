@@ -16,7 +16,8 @@ static bool is_widened_weight(const sc_node *x) {
 
 static bool widens_by_itself(const sc_target *target, const sc_node *old, int32_t input) {
     /* With one column, the weight would be the vector of a matrix-vector product. */
-    return old->op == &sc_op_matmul && input == 1 && old->type.shape[old->type.rank - 1] > 1 &&
+    return (old->op == &sc_op_matmul || old->op == &sc_op_adapted_matmul) && input == 1 &&
+           old->type.shape[old->type.rank - 1] > 1 && old->type.dtype == SCULL_F32 &&
            target->traits & SCULL_WIDENS_MATMUL_B;
 }
 
@@ -28,6 +29,7 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     if (old->op == &sc_op_gather) return scull_cast(g, sc_add_request(g, like), old->type.dtype);
     for (int32_t i = 0; i < old->input_count; i++) {
         if (like->in[i]->type.dtype == old->in[i]->type.dtype) continue;
+        if (old->op == &sc_op_adapted_matmul && widens_by_itself(self->user, old, i)) continue;
         if (widens_by_itself(self->user, old, i)) return sc_widening_matmul(g, old, like->in);
         g->repeats = self->from->forward_count && old->id >= self->from->forward_count;
         like->in[i] = scull_cast(g, like->in[i], old->in[i]->type.dtype);

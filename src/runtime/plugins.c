@@ -218,7 +218,8 @@ static void tell_of_unknown_ops(const scull_host *host, const scull_device *tabl
         "program|matmul|concat|cumsum|gather|scatter_add|scatter|first_places|unfold|fold|conv|"
         "conv_input_gradient|conv_weight_gradient|max_pool|max_pool_gradient|attention|"
         "attention_gradient|dropout|sgd|sparse_sgd|matmul_by_panels|attention_with_sums|"
-        "attention_gradient_from_sums|sort_ids|sum_runs|attention_in_ranges|attention_in_ranges_"
+        "attention_gradient_from_sums|sort_ids|sum_runs|sum_of_matmuls|attention_in_ranges|"
+        "attention_in_ranges_"
         "gradient";
     for (int i = 0; table->kernels[i]; i++)
         if (sc_index_in(known, table->kernels[i]->op) < 0)

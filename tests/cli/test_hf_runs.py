@@ -405,3 +405,11 @@ def test_a_step_is_fitted_to_the_machine(scull):
     scull("train --resume --out run")
     assert contents("run") == contents("unbroken")
     scull.refuses(f"{TRAIN} --out no", "this process has", "needs", "--context", **within(10_000))
+
+
+@pytest.mark.parametrize("published", ["BF16", "F16"])
+def test_weights_in_16_bits_serve_any_precision(scull, published):
+    write_model("base", dtype=published)
+    wanted = loss(scull, "base")
+    for precision, error in ("f64", 1e-6), ("f16", 1e-3), ("bf16", 1e-2):
+        assert loss(scull, f"base --precision {precision}") == pytest.approx(wanted, rel=error)

@@ -78,3 +78,22 @@ def test_threads_and_a_resume_keep_the_bits(scull):
     train(scull, "packed", "run", "--batch 4 --lora 2 --threads 3 --stop-after 1")
     scull("train --resume --out run")
     assert contents("run") == contents("unbroken")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "f16", "f64"])
+def test_other_precisions_come_close(scull, precision):
+    write_data(RECORDS[:4] + LONG[:2])
+    write_model("packed", dtype="BF16")
+    train(scull, "packed", "a", "--lora 2")
+    train(scull, "packed", "b", f"--lora 2 --precision {precision} --loss-scale 256")
+    for key in "loss", "grad_norm":
+        wanted = pytest.approx(metrics("a")[1][key], rel=1e-5 if precision == "f64" else 0.02)
+        assert metrics("b")[1][key] == wanted
+
+
+def test_a_frozen_head_never_has_all_its_logits(scull):
+    write_data([{"text": "a" * 512}])
+    write_model("packed", vocab_size=8192)
+    inspect = "inspect packed --data data.jsonl --batch 1"
+    assert scull.json(inspect)["arena_bytes"] > 512 * 8192 * 4
+    assert scull.json(f"{inspect} --lora 2")["arena_bytes"] < 512 * 8192 * 4 / 2

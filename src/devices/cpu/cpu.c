@@ -80,6 +80,7 @@ static scull_status upload(void *device, scull_memory to, const void *from, int6
 static const scull_kernel_entry *const kernels[] = {&sc_cpu_program,
                                                     &sc_cpu_matmul,
                                                     &sc_cpu_matmul_by_panels,
+                                                    &sc_cpu_sum_of_matmuls,
                                                     &sc_cpu_conv,
                                                     &sc_cpu_conv_input_gradient,
                                                     &sc_cpu_conv_weight_gradient,

@@ -69,9 +69,10 @@ void sc_release_prepared(void *device, void *prepared);
 /* Ends a `prepare`: hands the kernel over, or frees it if `status` is an error. */
 scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
 
-extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_matmul_by_panels, sc_cpu_conv,
-    sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient, sc_cpu_attentions[], sc_cpu_max_pool,
-    sc_cpu_max_pool_gradient, sc_cpu_concat, sc_cpu_unfold, sc_cpu_fold, sc_cpu_gather,
-    sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd, sc_cpu_first_places, sc_cpu_cumsum;
+extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_matmul_by_panels,
+    sc_cpu_sum_of_matmuls, sc_cpu_conv, sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient,
+    sc_cpu_attentions[], sc_cpu_max_pool, sc_cpu_max_pool_gradient, sc_cpu_concat, sc_cpu_unfold,
+    sc_cpu_fold, sc_cpu_gather, sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd,
+    sc_cpu_first_places, sc_cpu_cumsum;
 
 #endif

@@ -199,6 +199,40 @@ static void multiply_thin(const job *j, const block *at, const sc_product *p) {
     }
 }
 
+static int64_t row_offset(const scull_operand *t, int64_t row) {
+    int64_t offset = 0;
+    int32_t axis = t->rank - 2;
+    for (; row >= t->shape[axis]; row /= t->shape[axis--])
+        offset += row % t->shape[axis] * t->strides[axis];
+    return offset + row * t->strides[axis];
+}
+
+/* p: the block's product, which is done. Its c_rows tell which rows are left. */
+static void add_second_product(const job *j, const block *at, sc_product p, char *scratch,
+                               bool packs) {
+    const sc_matmul *m = j->m;
+    const scull_operand *right = &m->second[1];
+    int64_t rows[SC_MOST_BLOCK_ROWS], depth = right->shape[0], pitch = (depth | 1) * SC_PANEL;
+    const int64_t *all = p.c == scratch + m->sums || m->slices > 1 ? m->c_rows : m->result_rows;
+    for (int64_t i = 0, row = 0; i < p.rows; i++) {
+        while (all[row] != p.c_rows[i]) row++;
+        rows[i] = row_offset(m->second, at->matrix * m->rows + at->row_block * m->block_rows + row);
+    }
+    if (packs)
+        m->cpu->isa.moves->pack(
+            (float *)(scratch + m->packed_second),
+            sc_address(j->operands[3]) +
+                at->column_block * m->block_columns * right->strides[1] * (int64_t)sizeof(float),
+            SCULL_F32,
+            &(sc_patch){depth, at->columns, right->strides[0], right->strides[1], pitch});
+    p.a = (const float *)sc_address(j->operands[2]);
+    p.a_rows = rows, p.a_steps = m->second_steps, p.depth = depth;
+    p.b = scratch + m->packed_second, p.b_pitch = pitch;
+    p.walk = m->second->strides[m->second->rank - 1] == 1 ? SC_STEPS_IN_RUNS : SC_ANY_STEPS;
+    p.ahead = NULL;
+    m->cpu->isa.tiles->multiply[SC_F32](&p);
+}
+
 /* p: has its c. pending: the block that the epilogue will then take, or NULL. */
 static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product *p,
                               const sc_result_block *pending) {
@@ -222,6 +256,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
             sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
         m->cpu->isa.tiles->multiply[m->held](p);
     }
+    if (m->second && !at.slice) add_second_product(j, &at, *p, scratch, packs_b);
 }
 
 static void multiply_block(void *user, int64_t task, int thread) {
@@ -289,6 +324,16 @@ static bool accepts(void *device, const scull_kernel *kernel) {
     return sc_epilogue_accepts(kernel, kernel->space.rank - 1);
 }
 
+static bool accepts_sum(void *device, const scull_kernel *kernel) {
+    return kernel->space.dtype == SCULL_F32 && accepts(device, kernel);
+}
+
+const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",
+                                                  .takes_program = true,
+                                                  .accepts = accepts_sum,
+                                                  .prepare = sc_prepare_matmul,
+                                                  .launch = launch,
+                                                  .release = sc_release_prepared};
 const scull_kernel_entry sc_cpu_matmul = {.op = "matmul",
                                           .takes_program = true,
                                           .accepts = accepts,

@@ -44,6 +44,9 @@ typedef struct sc_matmul {
     int64_t *a_rows, *c_rows; /* [block_rows], like the next */
     int64_t *result_rows;     /* for c_rows, when the tile writes the result itself */
     int32_t *a_steps;
+    const scull_operand *second; /* [2], or NULL: a thin product that the sums go on with */
+    int32_t *second_steps;
+    int64_t packed_second;
     int64_t packed_a, packed_b, sums, registers; /* offsets in scratch */
 } sc_matmul;
 

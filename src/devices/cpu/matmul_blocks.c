@@ -14,6 +14,7 @@ enum {
 static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
     m->a = kernel->operands[0];
     m->b = kernel->operands[1];
+    if (kernel->input_count > 2) m->second = &kernel->operands[2];
     m->b_is_packed = m->b.rank > m->a.rank;
     if (m->b_is_packed) /* these strides are right at the start of each panel */
         m->b = (scull_operand){.dtype = SCULL_F32,
@@ -87,7 +88,8 @@ static void choose_row_groups(sc_matmul *m) {
 static void choose_thin(sc_matmul *m) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->b_is_packed || m->a.dtype != SCULL_F32 || (m->a_depth_stride != 1 && m->depth != 1))
+    if (m->b_is_packed || m->second || m->a.dtype != SCULL_F32 ||
+        (m->a_depth_stride != 1 && m->depth != 1))
         return;
     if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
         m->thin = thins->dots;
@@ -165,6 +167,13 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     m->packed_a = sc_take_scratch(&used, a_elements * size);
     m->packed_b = sc_take_scratch(&used, m->block_columns *
                                              ((m->keeps_b ? m->slice_depth : m->chunk) | 1) * size);
+    if (m->second) {
+        int64_t depth = m->second[1].shape[0];
+        m->packed_second = sc_take_scratch(&used, m->block_columns * (depth | 1) * size);
+        if (!(m->second_steps =
+                  sc_even_steps(&m->region, depth, m->second->strides[m->second->rank - 1])))
+            return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
+    }
     m->gradient = gradient_rows(m, kernel->ints[0]);
     m->gradient.flags = m->epilogue.workspace_bytes +
                         (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);

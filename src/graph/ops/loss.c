@@ -89,6 +89,10 @@ scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_valu
     return sc_add(g, &cross_entropy_op, {logits, labels}, .attrs.ints = {class_axis});
 }
 
+bool sc_is_cross_entropy_of_rows(const sc_node *n) {
+    return n->op == &cross_entropy_op && class_axis_of(n) == n->type.rank;
+}
+
 sc_node *sc_labels_counted(scull_graph *g, sc_node *losses) {
     bool *is_part = sc_graph_alloc(g, losses->id + 1, sizeof *is_part);
     sc_node *counted = NULL;

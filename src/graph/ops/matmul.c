@@ -32,19 +32,21 @@ static sc_node *with_gradient(scull_graph *g, sc_node *a, sc_node *b,
     return sc_add(g, &sc_op_matmul, {a, b}, .attrs.ints = {which});
 }
 
-static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
-    sc_node *a = n->in[0], *b = n->in[1];
-    dx[0] = sc_sum_to(g, with_gradient(g, dy, sc_flipped(g, b), SCULL_GRADIENT_IN_A), &a->type);
+static sc_node *matrix_gradient(scull_graph *g, sc_node *a, sc_node *b, sc_node *dy) {
     if (b->type.rank == 2) { /* one long product, not one for each sample and a sum */
         a = as_matrix(g, a);
         dy = as_matrix(g, dy);
     }
     /* A weight that is used transposed gets its gradient in its own layout. */
-    bool b_is_flipped = b->op == &sc_op_permute && b->type.rank == 2;
-    dx[1] =
-        b_is_flipped
-            ? sc_flipped(g, with_gradient(g, sc_flipped(g, dy), a, SCULL_GRADIENT_IN_A))
-            : sc_sum_to(g, with_gradient(g, sc_flipped(g, a), dy, SCULL_GRADIENT_IN_B), &b->type);
+    if (b->op == &sc_op_permute && b->type.rank == 2)
+        return sc_flipped(g, with_gradient(g, sc_flipped(g, dy), a, SCULL_GRADIENT_IN_A));
+    return sc_sum_to(g, with_gradient(g, sc_flipped(g, a), dy, SCULL_GRADIENT_IN_B), &b->type);
+}
+
+static void matmul_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *a = n->in[0], *b = n->in[1];
+    dx[0] = sc_sum_to(g, with_gradient(g, dy, sc_flipped(g, b), SCULL_GRADIENT_IN_A), &a->type);
+    dx[1] = matrix_gradient(g, a, b, dy);
 }
 
 static const sc_op product_op = {.name = "matmul", .shape = matmul_shape};
@@ -89,6 +91,66 @@ scull_value *scull_matmul(scull_graph *g, scull_value *a, scull_value *b) {
 sc_node *sc_padded_matmul(scull_graph *g, sc_node *a, sc_node *b) {
     return with_gradient(g, a, b, SCULL_GRADIENT_IN_A);
 }
+
+bool sc_is_padded_matmul(const sc_node *n) {
+    return n->op == &sc_op_matmul && n->attrs.ints[0] == SCULL_GRADIENT_IN_A;
+}
+
+/* ---- With an adapter: x w + thin right. `real` is the scale ---- */
+
+enum { X, W, THIN, RIGHT, LEFT }; /* thin is scale x left. Only the gradient reads `left` */
+
+static sc_node *adapted(scull_graph *g, sc_node *x, sc_node *w, sc_node *thin, sc_node *right,
+                        sc_node *left, double scale) {
+    return sc_add(g, &sc_op_adapted_matmul, {x, w, thin, right, left},
+                  .attrs = {{SCULL_GRADIENT_IN_A}, scale});
+}
+
+static sc_node *thin_product(scull_graph *g, sc_node *x, sc_node *left, double scale) {
+    sc_node *thin = sc_padded_matmul(g, x, left);
+    return scale == 1 ? thin : sc_times(g, thin, scale);
+}
+
+sc_node *sc_adapted_matmul(scull_graph *g, sc_node *x, sc_node *w, sc_node *left, sc_node *right,
+                           double scale) {
+    return adapted(g, x, w, thin_product(g, x, left, scale), right, left, scale);
+}
+
+static void adapted_shape(scull_graph *g, sc_node *n) {
+    (void)g;
+    n->type.shape[n->type.rank - 1] = n->in[W]->type.shape[1];
+}
+
+static void adapted_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
+    sc_node *const *in = n->in, *back = sc_flipped(g, in[RIGHT]);
+    sc_node *thin = thin_product(g, dy, back, n->attrs.real);
+    dx[X] =
+        adapted(g, dy, sc_flipped(g, in[W]), thin, sc_flipped(g, in[LEFT]), back, n->attrs.real);
+    dx[W] = matrix_gradient(g, in[X], in[W], dy);
+    dx[RIGHT] = matrix_gradient(g, in[THIN], in[RIGHT], dy);
+    dx[LEFT] = matrix_gradient(g, in[X], in[LEFT], thin);
+}
+
+static sc_node *two_products(scull_graph *g, const sc_node *n) {
+    sc_node *wide = sc_padded_matmul(g, n->in[X], scull_cast(g, n->in[W], n->type.dtype));
+    return scull_add(g, wide, scull_matmul(g, n->in[THIN], n->in[RIGHT]));
+}
+
+static const sc_op sum_of_products_op = {.name = "sum_of_matmuls", .decompose = two_products};
+
+static sc_node *adapted_decompose(scull_graph *g, const sc_node *n) {
+    return sc_add(g, &sum_of_products_op,
+                  {n->in[X], with_leading_dims(g, n, n->in[W]), n->in[THIN], n->in[RIGHT]},
+                  .attrs.ints = {SCULL_GRADIENT_IN_A}, .type = &n->type);
+}
+
+const sc_op sc_op_adapted_matmul = {.name = "adapted_matmul",
+                                    .precision = SC_NARROWS,
+                                    .shape = adapted_shape,
+                                    .gradient = adapted_gradient,
+                                    .decompose = adapted_decompose};
+
+/* ---- By panels ---- */
 
 static const sc_op panels_op = {.name = "matmul_by_panels"};
 

@@ -86,6 +86,13 @@ extern const sc_op sc_op_matmul;
 sc_node *sc_flipped(scull_graph *g, sc_node *x); /* its last two axes change places */
 /* scull_matmul, where a's rows of padding are zeros, which a device may pass over. */
 sc_node *sc_padded_matmul(scull_graph *g, sc_node *a, sc_node *b);
+bool sc_is_padded_matmul(const sc_node *n); /* in a graph that has no gradients yet */
+/* The same with an adapter, x (w + scale left right), where a device can add the thin product in
+ * the wide one's pass. w, left and right are matrices. */
+sc_node *sc_adapted_matmul(scull_graph *g, sc_node *x, sc_node *w, sc_node *left, sc_node *right,
+                           double scale);
+extern const sc_op sc_op_adapted_matmul;            /* its input 1 is w, which may be in 16 bits */
+bool sc_is_cross_entropy_of_rows(const sc_node *n); /* whose classes are on the last axis */
 /* The f32 matmul `like` on other inputs, of which b is 16-bit; see SCULL_WIDENS_MATMUL_B. */
 sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
 /* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
