@@ -1,9 +1,10 @@
-"""Chat templates against Transformers, on all those that TRL ships."""
+"""Chat templates against Transformers, on all those that TRL ships. Whole chats go through `scull
+preview`. No command shows a prompt's tokens, so the driver gives those."""
 
 import json
-import os
 import re
 import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 from importlib.metadata import distribution
@@ -11,8 +12,13 @@ from itertools import compress
 from pathlib import Path
 
 import pytest
+from command import SCULL, run
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "cli"))
+
+from hf_files import write_model
 
 SHIPPED = sorted(Path(str(distribution("trl").locate_file("trl/chat_templates"))).glob("*.jinja"))
 ORIGINALS = [path for path in SHIPPED if not path.stem.endswith("_training")]
@@ -70,13 +76,26 @@ CHATS = {
 }
 
 
-def run_scull(folder, records):
+def driven(folder, records):
     """For each record: its "ids", which are "learnt" and the turn's "end"; or an "error"."""
-    driver = Path(os.environ["SCULL"]).parent / "tests/chat_driver"
+    driver = SCULL.parent / "tests/chat_driver"
     lines = "".join(json.dumps(record) + "\n" for record in records)
     command = [driver, folder / "tokenizer.json"]
     done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def previewed(folder, chat):
+    """The chat's "ids" and which are "learnt"; or an "error"."""
+    (folder / "chat.jsonl").write_text(json.dumps(chat) + "\n")
+    done = run("preview", folder, "--data", folder / "chat.jsonl")
+    assert done.returncode in (0, 1), done.stderr
+    if done.returncode:
+        return {"error": done.stderr}
+    sample = json.loads(done.stdout)
+    ids, labels = sample["input_ids"], sample["labels"]
+    assert all(label in (token, -100) for token, label in zip(ids, labels, strict=True))
+    return {"ids": ids, "learnt": [int(label != -100) for label in labels]}
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +208,8 @@ def compare(peer, chat, ours):
 
 @pytest.mark.parametrize("markers_are_special", [True, False])
 def test_shipped_templates(vocabulary, tmp_path, markers_are_special):
+    write_model(tmp_path, vocab_size=1000, max_position_embeddings=8192, eos_token_id=None)
+    (tmp_path / "generation_config.json").unlink()
     outcomes = {path: Counter() for path in SHIPPED}
     for path, counts in outcomes.items():
         peer = model_with(path.read_text(), vocabulary, tmp_path, markers_are_special)
@@ -196,7 +217,9 @@ def test_shipped_templates(vocabulary, tmp_path, markers_are_special):
             chat | {"messages": chat["messages"][:-1], "is_prompt": True} for chat in CHATS.values()
         ]
         chats = [*CHATS.values(), *prompts]
-        for name, chat, ours in zip([*CHATS] * 2, chats, run_scull(tmp_path, chats), strict=True):
+        for name, chat, ours in zip([*CHATS] * 2, chats, driven(tmp_path, chats), strict=True):
+            if "is_prompt" not in chat:
+                ours = {"end": ours.get("end")} | previewed(tmp_path, chat)
             try:
                 outcome = compare(peer, chat, ours)
             except AssertionError as error:

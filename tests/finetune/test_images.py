@@ -2,9 +2,7 @@
 
 import importlib
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +10,13 @@ import onnxruntime
 import pytest
 import resnet
 import torch
+from command import losses_of, scull
 from safetensors.torch import load_file, save_file
 from torch.nn.utils import fuse_conv_bn_eval
 
 import onnx
 
 STEPS = 20
-
-
-def scull(*words):
-    command = [os.environ["SCULL"], *map(str, words), "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def losses_of(run):
-    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return np.array([line["loss"] for line in lines if "loss" in line])
 
 
 def sculls_order(folder, items):

@@ -1,7 +1,6 @@
-"""Published language models fine-tune as they do with PEFT, and come back as PEFT and ONNX Runtime
-load them."""
+"""Published language models as ONNX files fine-tune as they do with PEFT, and come back as PEFT
+and ONNX Runtime load them."""
 
-import json
 import os
 import subprocess
 
@@ -10,22 +9,15 @@ import onnxruntime
 import pytest
 import torch
 from chats import write_orders
+from command import SCULL, losses_of, scull
 from hub import fetch, made
+from language_peer import FORMAT, Peer
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2": "distilbert/distilgpt2"}
-FORMAT = "Order: {prompt}\nReceipt: {completion}"
 STEPS, BATCH, RATE = 20, 2, 0.001
 ROUNDING = 5e-5  # of a loss, which is a difference of f32 logits that can be as large as 100
-
-
-def scull(*words):
-    done = subprocess.run(
-        [os.environ["SCULL"], *map(str, words), "--json"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 def files_of(name):
@@ -37,53 +29,11 @@ def files_of(name):
     return folder / "model.onnx", "--tokenizer", folder / "tokenizer.json"
 
 
-class Peer:
-    """Hugging Face's model with an adapter, on tokens that Transformers makes from whole texts."""
-
-    def __init__(self, name, adapter):
-        folder = fetch(MODELS[name], "*.json", "merges.txt", "model.safetensors")
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
-        base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self.model = PeftModel.from_pretrained(base, adapter, is_trainable=True)
-        self.model.eval()  # an export has no dropout
-
-    def tokens(self, order):
-        """Those of the prompt, and of the whole item."""
-        if self.tokenizer.chat_template:
-            turns = [{"role": "user", "content": order["prompt"]}]
-            prompt = self.tokenizer.apply_chat_template(
-                turns, add_generation_prompt=True, tokenize=False
-            )
-        else:
-            prompt = FORMAT.format(prompt=order["prompt"], completion="")
-        whole = prompt + order["completion"] + self.tokenizer.eos_token
-        return [self.tokenizer(text).input_ids for text in (prompt.rstrip(" "), whole)]
-
-    def loss(self, orders):
-        items = [self.tokens(order) for order in orders]
-        ids = torch.zeros(len(items), max(len(whole) for _, whole in items), dtype=torch.long)
-        labels, mask = torch.full_like(ids, -100), torch.zeros_like(ids)
-        for row, (prompt, whole) in enumerate(items):
-            ids[row, : len(whole)], mask[row, : len(whole)] = torch.tensor(whole), 1
-            labels[row, len(prompt) : len(whole)] = torch.tensor(whole[len(prompt) :])
-        return self.model(input_ids=ids, attention_mask=mask, labels=labels).loss
-
-    def train(self, orders):
-        adapters = [p for p in self.model.parameters() if p.requires_grad]
-        optimizer = torch.optim.AdamW(adapters, RATE, weight_decay=0)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
-        for step in range(STEPS):
-            loss = self.loss(orders[step * BATCH :][:BATCH])
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(adapters, 1)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
-            yield loss.item()
-
-    @torch.no_grad()
-    def score(self, orders):
-        return self.loss(orders).item()
+def peer_with(name, adapter):
+    folder = fetch(MODELS[name], "*.json", "merges.txt", "model.safetensors")
+    base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = PeftModel.from_pretrained(base, adapter, is_trainable=True)
+    return Peer(model, AutoTokenizer.from_pretrained(folder))  # an export has no dropout either
 
 
 def runtime_logits(session, ids):
@@ -113,17 +63,16 @@ def test_lora(name, tmp_path, monkeypatch):
     tuned = scull(*train, "--steps", STEPS, "--lr", RATE, "--test", "held.jsonl", "--out", "run")
     scull("export", "run", "--adapter", "adapter", "--out", "tuned.onnx")
 
-    peer = Peer(name, "first")
-    before, wanted = peer.score(held), list(peer.train(orders))
-    lines = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
-    losses = [line["loss"] for line in lines if "loss" in line]
+    peer = peer_with(name, "first")
+    before, wanted = peer.score(held), peer.train(orders, BATCH, RATE)
+    losses = losses_of("run")
     after = peer.score(held)
     print(f"\n{name}: the losses differ by {np.abs(np.divide(losses, wanted) - 1).max():.1e};")
     print(f"held out: {before:.4f} to {tuned['test_loss']:.5f}, and with PEFT to {after:.5f}")
     assert losses == pytest.approx(wanted, rel=1e-3)
     assert tuned["test_loss"] == pytest.approx(after, rel=1e-3) and after < before / 2
 
-    peer = Peer(name, "adapter")
+    peer = peer_with(name, "adapter")
     assert peer.score(held) == pytest.approx(tuned["test_loss"], abs=ROUNDING)
 
     session = onnxruntime.InferenceSession("tuned.onnx")
@@ -149,7 +98,7 @@ def test_256_tokens_fit_in_a_gibibyte(tmp_path):
     (tmp_path / "book.txt").write_text("Orders:\n" + (tmp_path / "orders").read_text())
     options = ["--model", *files_of("smollm2"), "--data", tmp_path / "book.txt", "--lora", 8]
     options += ["--context", 256, "--memory", "1G", "--batch", 2, "--steps", 1, "--no-shuffle"]
-    command = [os.environ["SCULL"], "train", *options, "--out", tmp_path / "run"]
+    command = [SCULL, "train", *options, "--out", tmp_path / "run"]
     # A child's peak starts as its parent's size, so the parent is a small program.
     timed = ["/usr/bin/time", "-f", "%M", *map(str, command)]
     done = subprocess.run(timed, capture_output=True, text=True)

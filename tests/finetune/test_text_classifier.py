@@ -1,23 +1,16 @@
 """A published encoder learns an easy task at the default learning rate."""
 
 import itertools
-import json
-import os
-import subprocess
 
 import numpy as np
 import torch
 import transformers
+from command import scull
 
 NAME = "distilbert/distilbert-base-uncased"
 THINGS = "film", "meal", "book", "trip", "hotel", "song", "lesson", "game"
 GOOD = "wonderful", "excellent", "great", "lovely", "superb", "delightful"
 BAD = "terrible", "awful", "boring", "dreadful", "poor", "horrible"
-
-
-def scull(*arguments):
-    command = [os.environ["SCULL"], *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
 def test_distilbert_learns_at_the_default_rate(tmp_path):
