@@ -15,6 +15,11 @@ def order(rng):
     return {"prompt": prompt, "completion": f"{town}: {good} x{count}"}
 
 
+def messages_of(order):
+    roles = {"prompt": "user", "completion": "assistant"}
+    return [{"role": role, "content": order[key]} for key, role in roles.items()]
+
+
 def write_orders(path, count, seed):
     rng = random.Random(seed)
     orders = [order(rng) for _ in range(count)]

@@ -1,6 +1,9 @@
 """What Transformers and PEFT make of the orders of chats.py. No token here comes from Scull."""
 
+from functools import partial
+
 import torch
+from chats import messages_of
 from transformers import AutoModelForCausalLM
 
 FORMAT = "Order: {prompt}\nReceipt: {completion}"  # for a model with no chat template
@@ -22,14 +25,14 @@ class Peer:
 
     def tokens(self, order):
         """Those of the prompt, and of the whole sample."""
+        end = self.tokenizer.eos_token
         if self.tokenizer.chat_template:
-            turns = [{"role": "user", "content": order["prompt"]}]
-            prompt = self.tokenizer.apply_chat_template(
-                turns, add_generation_prompt=True, tokenize=False
-            )
+            render = partial(self.tokenizer.apply_chat_template, tokenize=False)
+            prompt = render(messages_of(order)[:1], add_generation_prompt=True)
+            whole = render(messages_of(order)).rpartition(end)[0] + end
         else:
             prompt = FORMAT.format(prompt=order["prompt"], completion="")
-        whole = prompt + order["completion"] + self.tokenizer.eos_token
+            whole = FORMAT.format(**order) + end
         return [self.tokenizer(text).input_ids for text in (prompt.rstrip(" "), whole)]
 
     def loss(self, orders):

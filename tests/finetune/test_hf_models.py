@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from chats import write_orders
+from chats import messages_of, write_orders
 from command import losses_of, scull
 from hub import fetch
 from language_peer import FORMAT, Peer, loaded
@@ -69,14 +69,14 @@ def assert_losses(what, ours, theirs, tolerance=1e-4):
 def assert_logits(folder, peer, order, tolerance):
     ids = peer.tokens(order)[1]
     difference = abs(Driven(folder, [ids], frozen=1).logits - peer.logits(ids)).max()
-    print(f"{Path(folder).name}: the logits differ by {difference:.1e}")
+    print(f"the logits differ by {difference:.1e}")
     assert difference < tolerance
 
 
 def assert_same_model(model, peer, held, *options):
     """`eval` gives the peer's loss, and `generate` its greedy tokens."""
     loss = scull("eval", model, "--data", "held.jsonl", *options)["test_loss"]
-    assert_losses(f"eval {Path(model).name}", loss, peer.score(held))
+    assert_losses("eval", loss, peer.score(held))
     ask = ["--prompt", held[0]["prompt"], "--tokens", NEW_TOKENS]
     assert scull("generate", model, *ask, *options)["tokens"] == peer.greedy(held[0], NEW_TOKENS)
 
@@ -137,9 +137,8 @@ def test_every_weight_of_a_tiny_llama_for_twenty_steps(held):
 
 def test_twenty_steps_of_lora_from_a_folder(held):
     folder, orders = folder_of(INSTRUCT), orders_for(20)
-    roles = {"prompt": "user", "completion": "assistant"}
-    chats = [[{"role": roles[key], "content": o[key]} for key in roles] for o in orders]
-    Path("train.jsonl").write_text("".join(json.dumps({"messages": m}) + "\n" for m in chats))
+    chats = [{"messages": messages_of(order)} for order in orders]
+    Path("train.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
     peer = Peer(loaded(folder), AutoTokenizer.from_pretrained(folder))
     assert_logits(folder, peer, held[0], 1e-3)
     assert_same_model(folder, peer, held)
