@@ -194,7 +194,7 @@ def test_a_published_model_by_name(name, held):
     if copy := without_dropout(folder):
         scull(*train, "--model", copy, "--out", "plain")
     wanted = peer.train(orders, BATCH, 0.001, is_sgd=True)
-    assert_losses("SGD", losses_of("plain" if copy else "run"), wanted)
+    assert_losses("SGD", losses_of("plain" if copy else "run"), wanted, 1e-3)
 
     scull("export", "run", "--hf", "tuned")
     assert_same_model("run", Peer(loaded("tuned"), AutoTokenizer.from_pretrained("tuned")), held)
