@@ -94,8 +94,8 @@ def test_lora(name, tmp_path, monkeypatch):
 
 
 def test_256_tokens_fit_in_a_gibibyte(tmp_path):
-    write_orders(tmp_path / "orders", 40, seed=0)
-    (tmp_path / "book.txt").write_text("Orders:\n" + (tmp_path / "orders").read_text())
+    orders = write_orders(tmp_path / "orders", 40, seed=0)
+    (tmp_path / "book.txt").write_text("\n".join(FORMAT.format(**order) for order in orders))
     options = ["--model", *files_of("smollm2"), "--data", tmp_path / "book.txt", "--lora", 8]
     options += ["--context", 256, "--memory", "1G", "--batch", 2, "--steps", 1, "--no-shuffle"]
     command = [SCULL, "train", *options, "--out", tmp_path / "run"]
