@@ -15,7 +15,11 @@ void print_piece(answers *a, const char *text) {
 }
 
 void interrupt_line(answers *a) {
-    if (!a->is_in_line || a->is_broken || !isatty(STDOUT_FILENO)) return;
+    if (!a->is_in_line || a->is_broken) return;
+    if (!isatty(STDOUT_FILENO)) { /* the text stays whole, though both may go to one file */
+        fputc('\n', stderr);
+        return;
+    }
     putchar('\n');
     fflush(stdout);
     a->is_broken = true;
