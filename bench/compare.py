@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import chart
+import chats
 import imported
 import kernels
 import replicas
@@ -24,6 +25,7 @@ TABLES = {
     "threads": steps.threads,
     "models": turns.models,
     "exported": imported.exported,
+    "chats": chats.chats,
     "finetuning": imported.finetuning,
     "matmul": turns.matmul,
     "conv": turns.conv,

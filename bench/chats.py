@@ -1,0 +1,66 @@
+"""A whole fine-tuning job: one epoch of LoRA on 32 ragged chats under one system message."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import PEERS, Settings, figure, start, table
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORDS = Path("/usr/share/common-licenses/GPL-3")  # only their number matters
+
+
+def write_chats(path: Path) -> None:
+    words, draw = WORDS.read_text("utf-8").split(), random.Random(0)
+
+    def message(role: str, shortest: int, longest: int) -> dict[str, str]:
+        length = draw.randint(shortest, longest)
+        first = draw.randrange(len(words) - length)
+        return {"role": role, "content": " ".join(words[first : first + length])}
+
+    system = message("system", 35, 35)
+    chats = [
+        {
+            "prompt": [system, message("user", 15, 160)],
+            "completion": [message("assistant", 10, 100)],
+        }
+        for _ in range(32)
+    ]
+    path.write_text("".join(json.dumps(chat) + "\n" for chat in chats), "utf-8")
+
+
+def run(settings: Settings, command: list[str]) -> tuple[float, float, str]:
+    """Its seconds from start to end, its peak in MiB, and its last line."""
+    started = time.perf_counter()
+    process = start(command, settings.cores, stderr=subprocess.DEVNULL)
+    lines = list(process.stdout or [])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024, lines[-1]
+
+
+def chats(settings: Settings) -> str:
+    scull, ours, theirs = str(settings.build / "scull"), [], []
+    run(settings, [scull, "inspect", MODEL])  # which downloads it
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "chats.jsonl")
+        write_chats(data)
+        train = [scull, "train", "--model", MODEL, "--data", str(data)]
+        train += ["--lora", "8", "--batch", "4", "--epochs", "1", "--out"]
+        peer = [settings.onnx_python, str(PEERS / "trl_finetune.py"), MODEL, str(data), "f32"]
+        for turn in range(settings.rounds):
+            ours.append(run(settings, [*train, f"{folder}/{turn}"])[:2])
+            _, peak, line = run(settings, peer)
+            theirs.append((json.loads(line)["seconds"], peak))
+    rows = []
+    for i, name in enumerate(["Seconds", "Peak MiB"]):
+        a, b = (statistics.median(each[i] for each in side) for side in (ours, theirs))
+        rows.append([name, figure(a), figure(b), f"{b / a:.2f}"])
+    return table(["", "Scull", "TRL", "Ratio"], rows)
