@@ -304,12 +304,10 @@ static scull_status load_run(owner *o) {
 }
 
 /* The user gave no --context, and so would not know what a message about it means. */
-static void explain_context(const owner *o, scull_status status) {
+static void explain_context(const owner *o) {
     const scull_host *host = o->setup.host;
     const sc_lengths *lengths = &o->data.lengths;
-    bool is_named = status ? strstr(host->message, "--context") != NULL
-                           : lengths->truncated || lengths->dropped;
-    if (is_named && o->request.run_use == SC_START_FROM_RUN &&
+    if ((lengths->truncated || lengths->dropped) && o->request.run_use == SC_START_FROM_RUN &&
         o->draft.origin[SC_OPTION_CONTEXT] == SC_FROM_RUN)
         sc_notice(host,
                   "--context %" PRId64 " comes from %s, the run of --init; you may give another",
@@ -367,7 +365,7 @@ scull_status sc_set_up(const sc_invocation *call, sc_setup_request request,
                         .source = &o->source,
                         .tokenizer_path = o->tokenizer_path.chars};
     scull_status status = set_up(o);
-    explain_context(o, status);
+    explain_context(o);
     return status;
 }
 

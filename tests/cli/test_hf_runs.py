@@ -141,8 +141,8 @@ def test_a_damaged_file_in_the_cache_is_named(scull, hub):
     (path,) = Path("home").rglob("model.safetensors")
     blob = path.resolve()
     blob.write_bytes(blob.read_bytes()[:-9])
-    scull.refuses(f"eval {REPO} {DATA}", f"delete {blob}")
-    blob.unlink()
+    scull.refuses(f"eval {REPO} {DATA}", "model.safetensors", f"delete {blob.parents[1]}")
+    shutil.rmtree(blob.parents[1])
     assert loss(scull, REPO) == wanted
 
 

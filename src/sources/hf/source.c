@@ -65,16 +65,12 @@ static bool is_on_hub(const scull_host *host, const char *model) {
     return sc_is_hub_name(model) && !sc_file_exists(host, model);
 }
 
-/* A file that is in the cache is never fetched again. The message begins with its path. */
+/* A file that is in the cache is never fetched again. folder: ROOT/snapshots/COMMIT. */
 static scull_status advise_on_damage(const scull_host *host, const char *folder,
                                      scull_status status) {
-    size_t length = strlen(folder);
-    if (status != SCULL_ERR_DATA || strncmp(host->message, folder, length) != 0) return status;
-    sc_path link =
-        sc_path_format("%.*s", (int)(length + strcspn(host->message + length, ":")), host->message);
-    if (!sc_file_exists(host, link.chars) || sc_is_folder(host, link.chars)) return status;
-    return sc_fail(host, status, "%s. To download it again, delete %s", host->message,
-                   sc_path_absolute(link.chars).chars);
+    if (status != SCULL_ERR_DATA) return status;
+    return sc_fail(host, status, "%s. To download the model again, delete %s", host->message,
+                   sc_path_absolute(sc_path_join(folder, "../..").chars).chars);
 }
 
 static scull_status check_config(void *source, const char *folder, const sc_hub_layout **layout) {
