@@ -75,7 +75,8 @@ TEST(test_each_case_comes_back) {
     const char *kept = getenv("SCULL_EXPORTED");
     int exported = 0, refused = 0;
     for (const sc_case *row = sc_cases; row < sc_cases + sc_case_count; row++)
-        for (int number = 0; number < SC_VARIANTS && !row->direct && !row->large; number++) {
+        for (int number = 0;
+             number < SC_VARIANTS && !row->direct && !row->large && !row->is_internal; number++) {
             sc_variant v;
             char path[512];
             if (!sc_variant_of(row, number, &v) || v.flavor->precision != SCULL_F32 ||

@@ -22,6 +22,7 @@
 #define PAD(n) .padding = {n, n, n, n}
 #define FORWARD .no_gradient = true
 #define LARGE .large = true
+#define INTERNAL .is_internal = true
 #define MASK(...) TYPED(SCULL_BOOL, 0, 2, __VA_ARGS__)
 #define TWICE(...) X(__VA_ARGS__), X(__VA_ARGS__)
 #define THRICE(...) X(__VA_ARGS__), TWICE(__VA_ARGS__)
@@ -297,10 +298,10 @@ const sc_case sc_cases[] = {
     {"embedding, no ids", IN_F32, {IDS(11, 0)}, .build = embedding, INTS(11, 3)},
     {"embedding, large", IN_F32, {IDS(1009, 131, 26)}, .build = embedding, INTS(1009, 16), LARGE},
 
-    {"adapted matmul", FLOATS | PRECISIONS, {X(2, 7, 5), X(5, 19), X(5, 3), X(3, 19)}, .build = adapted_matmul, .real = 0.5},
-    {"adapted matmul, of one row", IN_F32, {X(1, 5), X(32, 5), X(1, 5), X(32, 1)}, .build = adapted_matmul, .real = 1, .flag = true},
-    {"adapted matmul, large", IN_F32, {X(1, 151, 353), X(288, 353), X(8, 353), X(288, 8)}, .build = adapted_matmul, .real = 2, .flag = true, LARGE},
-    {"adapted matmul, deep", IN_F32, {X(37, 4099), X(4099, 37), X(4099, 19), X(19, 37)}, .build = adapted_matmul, .real = 0.1, LARGE},
+    {"adapted matmul", FLOATS | PRECISIONS, {X(2, 7, 5), X(5, 19), X(5, 3), X(3, 19)}, .build = adapted_matmul, INTERNAL, .real = 0.5},
+    {"adapted matmul, of one row", IN_F32, {X(1, 5), X(32, 5), X(1, 5), X(32, 1)}, .build = adapted_matmul, INTERNAL, .real = 1, .flag = true},
+    {"adapted matmul, large", IN_F32, {X(1, 151, 353), X(288, 353), X(8, 353), X(288, 8)}, .build = adapted_matmul, INTERNAL, .real = 2, .flag = true, LARGE},
+    {"adapted matmul, deep", IN_F32, {X(37, 4099), X(4099, 37), X(4099, 19), X(19, 37)}, .build = adapted_matmul, INTERNAL, .real = 0.1, LARGE},
     {"attention", FLOATS | PRECISIONS, {THRICE(-2, 3, -7, 16)}, .build = attention},
     {"attention, causal", FLOATS | PRECISIONS, {THRICE(2, 3, 19, 5)}, .build = attention, CAUSAL},
     {"attention, scaled", FLOATS, {THRICE(1, 2, 7, 19)}, .build = attention, .real = -0.3},
@@ -338,9 +339,9 @@ const sc_case sc_cases[] = {
     {"attention, several padded blocks", IN_F32, {THRICE(5, 2, 83, 16), IDS(84, 5, 1, 1, 1)}, .build = padded_attention, CAUSAL, LARGE},
     {"attention, several causal blocks", BIG_TYPES, {THRICE(1, 2, 211, 32)}, .build = attention, CAUSAL, LARGE},
     {"attention, wide", IN_F32, {THRICE(1, 1, 37, 263)}, .build = attention, CAUSAL, LARGE},
-    {"attention in ranges", FLOATS | PRECISIONS, {X(2, 4, 7, 5), TWICE(2, 2, 19, 5), TYPED(SCULL_I64, -2, 22, 7, 4)}, .build = attention_in_ranges},
-    {"attention in ranges, of one query", IN_F32, {X(1, 1, 1, 5), TWICE(1, 1, 67, 5), IDS(68, 1, 4)}, .build = attention_in_ranges},
-    {"attention in ranges, packed", BIG_TYPES, {X(1, 2, 251, 19), TWICE(1, 1, 251, 19)}, .build = packed_attention, INTS(19, 67, 181), LARGE},
+    {"attention in ranges", FLOATS | PRECISIONS, {X(2, 4, 7, 5), TWICE(2, 2, 19, 5), TYPED(SCULL_I64, -2, 22, 7, 4)}, .build = attention_in_ranges, INTERNAL},
+    {"attention in ranges, of one query", IN_F32, {X(1, 1, 1, 5), TWICE(1, 1, 67, 5), IDS(68, 1, 4)}, .build = attention_in_ranges, INTERNAL},
+    {"attention in ranges, packed", BIG_TYPES, {X(1, 2, 251, 19), TWICE(1, 1, 251, 19)}, .build = packed_attention, INTERNAL, INTS(19, 67, 181), LARGE},
     {"attention, of one projection", PRECISIONS, {WITHIN(-0.3, 0.3, -2, -7, 5)}, .build = self_attention, INTS(3, 5), CAUSAL},
     {"attention, one token used", PRECISIONS, {WITHIN(-0.9, 0.9, -2, 7, 5)}, .build = one_token, INTS(3, 5)},
     {"rotary", FLOATS | PRECISIONS, {X(-2, 3, -7, 38), IDS(999, -7)}, .build = rotary, .real = 10000},
