@@ -66,6 +66,7 @@ struct sc_case {
     bool flag;        /* keep the axes, add a bias, and the like */
     bool no_gradient; /* the result is a float, but no function to differentiate */
     bool large;       /* too slow for finite differences, or too likely to cross a kink */
+    bool is_internal; /* no public call builds its op, so no export has it */
 };
 
 extern const sc_case sc_cases[];
