@@ -146,8 +146,7 @@ static sc_node *attention_in_steps(const decoder *d, sc_node *q, sc_node *k, sc_
         mask = sc_packing_zero_padding(g, d->packing, sc_mask_of_ranges(g, mask, keys, SCULL_F32));
     scores = scull_add(g, capped(g, scores, c->score_cap), mask);
     sc_node *weights = dropout(d, "scores", scull_softmax(g, scores, -1), c->attention_dropout);
-    sc_node *y =
-        scull_matmul(g, sc_reshape(g, weights, d->batch, c->kv_heads, rows, keys), v);
+    sc_node *y = scull_matmul(g, sc_reshape(g, weights, d->batch, c->kv_heads, rows, keys), v);
     return sc_reshape(g, y, d->batch, c->heads, d->length, c->head_dim);
 }
 

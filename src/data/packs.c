@@ -20,7 +20,7 @@ static pack_shape shape_of(const sc_dataset *data, int64_t tokens, int64_t label
 
 /* For a pack whose first sample has that length and that many labels. */
 static pack_shape largest_shape(const sc_dataset *data, int64_t micro_batch_size, int64_t length,
-                            int64_t labels) {
+                                int64_t labels) {
     int64_t usual = sc_min(micro_batch_size, SC_USUAL_PACK_TOKENS) * sc_longest_bucket(data);
     return shape_of(data, sc_max(sc_min(usual, SC_USUAL_PACK_TOKENS), length), labels);
 }
