@@ -44,6 +44,11 @@ if(SCULL_MINIMAL) # it downloads nothing
 endif()
 
 add_library(scull_objects OBJECT ${sources})
+# These have no hot loop, and -O3 would only make them larger.
+set(cold ${sources})
+list(FILTER cold INCLUDE REGEX
+     "/src/(devices/(generate|cuda)|check|text/jinja|onnx/(ops|revise|write)|config|sources(/[a-z]+)?|jobs)/[^/]+$")
+set_property(SOURCE ${cold} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 if(NOT SCULL_MINIMAL)
   set(schema ${PROJECT_BINARY_DIR}/schema)
   file(MAKE_DIRECTORY ${schema})
