@@ -179,7 +179,8 @@ static int parse_arguments(invocation *call, char **words) {
         }
         const char *earlier = names_a_file(option) ? value_of(call, option->name) : NULL;
         if (earlier && value && strcmp(earlier, value) != 0)
-            return wrong_usage(call, word, "is given twice, but takes only one value");
+            print_message(&call->bar,
+                          "warning: the option is given twice, so this is not used: ", earlier);
         int status = take_option(call, option->name, value);
         if (status) return status;
     }

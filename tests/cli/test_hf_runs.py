@@ -90,8 +90,9 @@ def test_what_is_no_model_is_named(scull):
         scull.refuses(f"train --model {name} {REST} --out run", "such as org/name")
 
 
-def test_a_second_file_is_not_ignored(scull):
-    scull.refuses(f"{TRAIN} --data more.jsonl --out run", "--data", "twice", status=2)
+def test_a_second_file_is_not_passed_over_in_silence(scull):
+    done = scull(f"preview base --data more.jsonl {DATA}")
+    assert "twice, so this is not used: more.jsonl" in done.stderr
     scull.refuses(f"eval run --model base {DATA}", "second model", status=2)
 
 
