@@ -39,7 +39,7 @@ scull_status sc_measure(const sc_setup *s, sc_split split, sc_metric_values *val
 typedef struct sc_metrics_text {
     char chars[256];
 } sc_metrics_text;
-sc_metrics_text sc_text_of_metrics(const sc_metric_values *values);
-void sc_report_metrics(sc_results *results, const sc_metric_values *values);
+sc_metrics_text sc_text_of_metrics(const sc_metric_values *all);
+void sc_report_metrics(sc_results *results, const sc_metric_values *all);
 
 #endif

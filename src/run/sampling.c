@@ -43,22 +43,23 @@ static int64_t filter(const sc_config *config, sc_candidate *best, int64_t vocab
 }
 
 int64_t sc_sample_token(const sc_config *config, const double *logits, int64_t vocabulary,
-                        const int64_t *ids, int64_t count, uint32_t number, sc_candidate *best) {
+                        const int64_t *ids, int64_t count, uint32_t number,
+                        sc_candidate *candidates) {
     double penalty = config->generate.repetition_penalty;
     int64_t likeliest = 0, chosen = 0;
-    for (int64_t i = 0; i < vocabulary; i++) best[i] = (sc_candidate){logits[i], .token = i};
+    for (int64_t i = 0; i < vocabulary; i++) candidates[i] = (sc_candidate){logits[i], .token = i};
     for (int64_t i = 0; i < count && penalty != 1; i++)
-        best[ids[i]].logit =
+        candidates[ids[i]].logit =
             logits[ids[i]] < 0 ? logits[ids[i]] * penalty : logits[ids[i]] / penalty;
     for (int64_t i = 0; i < vocabulary; i++)
-        if (best[i].logit > best[likeliest].logit) likeliest = i;
+        if (candidates[i].logit > candidates[likeliest].logit) likeliest = i;
     if (config->generate.temperature == 0) return likeliest;
 
-    int64_t kept = filter(config, best, vocabulary, best[likeliest].logit);
+    int64_t kept = filter(config, candidates, vocabulary, candidates[likeliest].logit);
     if (!kept) return likeliest; /* a penalty has made its logit infinite */
     sc_random_words bits =
         sc_philox((uint64_t)config->seed, (uint64_t)count, number, sc_stream_of("generate"));
-    double left = total_weight(best, kept) * bits.word[0] * 0x1p-32;
-    while (chosen < kept - 1 && (left -= best[chosen].weight) >= 0) chosen++;
-    return best[chosen].token;
+    double left = total_weight(candidates, kept) * bits.word[0] * 0x1p-32;
+    while (chosen < kept - 1 && (left -= candidates[chosen].weight) >= 0) chosen++;
+    return candidates[chosen].token;
 }
