@@ -436,6 +436,8 @@ def test_processes_share_one_download(hub, user):
 def faulty(fault, at=0):
     library = Path(os.environ["SCULL"]).resolve().with_name("tests") / "faults/libfaulty_system.so"
     variables = {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    exempt = Path(__file__).parents[1] / "faults/loader.supp"
+    variables["LSAN_OPTIONS"] = f"suppressions={exempt}:print_suppressions=0"
     return variables | {"FAULT": fault, "FAULT_AT": at}
 
 
