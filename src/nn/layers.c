@@ -155,8 +155,7 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
 
     uint32_t axes = sc_all_axes(x) & ~2u;
     sc_node *wide = sc_widen(g, x), *mean = sc_mean_over(g, wide, axes);
-    sc_node *centred = scull_sub(g, wide, mean);
-    sc_node *variance = sc_mean_over(g, scull_mul(g, centred, centred), axes);
+    sc_node *variance = sc_variance_over(g, x, mean, axes);
     sc_node *training =
         sc_batch_norm(g, x, mean, sc_inverse_deviation(g, variance, epsilon), scale, bias);
 

@@ -1,11 +1,37 @@
 /* norm.c: normalising by a tensor's own statistics. The gradient rules need two sums over x, where
- * differentiating the parts would need four. Variances take two passes, since the mean of squares
- * less the squared mean would cancel. */
+ * differentiating the parts would need four. */
 #include "graph/ops/ops.h"
 
 sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon) {
     sc_node *deviation = scull_sqrt(g, sc_plus(g, variance, epsilon));
     return scull_div(g, sc_like(g, variance, 1), deviation);
+}
+
+/* The mean of squares less the squared mean takes one pass, but cancels. Only bf16 has lost more
+ * than that already, in its own rounding. */
+static sc_node *variance_decompose(scull_graph *g, const sc_node *n) {
+    uint32_t axes = (uint32_t)n->attrs.ints[0];
+    sc_node *x = sc_widen(g, n->in[0]), *mean = n->in[1];
+    bool takes_one_pass = n->in[0]->type.dtype == SCULL_BF16;
+    if (!takes_one_pass) x = scull_sub(g, x, mean);
+    sc_node *squares = sc_mean_over(g, scull_mul(g, x, x), axes);
+    if (!takes_one_pass) return squares;
+    return scull_maximum(g, scull_sub(g, squares, scull_mul(g, mean, mean)), sc_like(g, mean, 0));
+}
+
+static void variance_shape(scull_graph *g, sc_node *n) {
+    (void)g;
+    n->type = n->in[1]->type;
+}
+
+static const sc_op variance_op = {.name = "variance",
+                                  .kind = SC_MACRO,
+                                  .precision = SC_FOLLOWS,
+                                  .shape = variance_shape,
+                                  .decompose = variance_decompose};
+
+sc_node *sc_variance_over(scull_graph *g, sc_node *x, sc_node *mean, uint32_t axes) {
+    return sc_add(g, &variance_op, {x, mean}, .attrs.ints = {axes});
 }
 
 /* ---- within each sample; `real` is epsilon ---- */

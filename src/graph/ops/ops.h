@@ -192,6 +192,8 @@ sc_softmax_parts sc_softmax_parts_of(scull_graph *g, sc_node *x, int32_t axis);
 sc_node *sc_labels_counted(scull_graph *g, sc_node *losses);
 
 /* norm.c */
+/* mean: sc_mean_over of x, widened, over the same axes. */
+sc_node *sc_variance_over(scull_graph *g, sc_node *x, sc_node *mean, uint32_t axes);
 sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon);
 /* Over the last axis: x less its mean if `centres`, over its root mean square. */
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon);

@@ -15,10 +15,9 @@ typedef struct moments {
 } moments;
 
 static moments moments_of(scull_graph *g, sc_node *x, uint32_t axes, bool centres) {
-    x = sc_widen(g, x);
-    sc_node *mean = sc_mean_over(g, x, axes);
-    if (centres) x = scull_sub(g, x, mean);
-    return (moments){mean, sc_mean_over(g, scull_mul(g, x, x), axes)};
+    sc_node *wide = sc_widen(g, x), *mean = sc_mean_over(g, wide, axes);
+    return (moments){mean, centres ? sc_variance_over(g, x, mean, axes)
+                                   : sc_mean_over(g, scull_mul(g, wide, wide), axes)};
 }
 
 /* x * scale + bias in x's type and shape. The bias may be NULL. */
