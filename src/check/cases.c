@@ -342,6 +342,8 @@ const sc_case sc_cases[] = {
     {"attention in ranges", FLOATS | PRECISIONS, {X(2, 4, 7, 5), TWICE(2, 2, 19, 5), TYPED(SCULL_I64, -2, 22, 7, 4)}, .build = attention_in_ranges, INTERNAL},
     {"attention in ranges, of one query", IN_F32, {X(1, 1, 1, 5), TWICE(1, 1, 67, 5), IDS(68, 1, 4)}, .build = attention_in_ranges, INTERNAL},
     {"attention in ranges, packed", BIG_TYPES, {X(1, 2, 251, 19), TWICE(1, 1, 251, 19)}, .build = packed_attention, INTERNAL, INTS(19, 67, 181), LARGE},
+    {"attention in ranges, of width 64", HALVES, {X(1, 2, 200, 64), TWICE(1, 1, 200, 64)}, .build = packed_attention, INTERNAL, INTS(5, 70, 190), LARGE},
+    {"attention in ranges, of width 120", HALVES, {THRICE(1, 1, 131, 120)}, .build = packed_attention, INTERNAL, INTS(0, 43, 131), LARGE},
     {"attention, of one projection", PRECISIONS, {WITHIN(-0.3, 0.3, -2, -7, 5)}, .build = self_attention, INTS(3, 5), CAUSAL},
     {"attention, one token used", PRECISIONS, {WITHIN(-0.9, 0.9, -2, 7, 5)}, .build = one_token, INTS(3, 5)},
     {"rotary", FLOATS | PRECISIONS, {X(-2, 3, -7, 38), IDS(999, -7)}, .build = rotary, .real = 10000},

@@ -233,8 +233,10 @@ static scull_graph *graph_for(const sc_call *call, const sc_direct *d, const sc_
 /* Leaves the entry empty if it fails. */
 static scull_status compile(const sc_call *call, const sc_direct *d, cached_plan *entry) {
     scull_context *context = call->context;
-    sc_target target = {
-        .device = context->device, .state = context->device_state, .forbids_recording = true};
+    sc_target target = {.device = context->device,
+                        .state = context->device_state,
+                        .forbids_recording = true,
+                        .traits = context->facts.traits};
     if (call->exchanges) sc_add_collectives(context, &target);
     *entry = (cached_plan){.call = *call};
     entry->arguments = sc_alloc(&context->host, (size_t)call->count, sizeof(argument));

@@ -134,6 +134,7 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     scull_context *context = model->context;
     SC_TRY(sc_resolve_options(model->host, options, &model->spec));
     model->target = (sc_target){.device = context->device,
+                                .traits = context->facts.traits,
                                 .state = context->device_state,
                                 .flags = model->spec.options.flags};
     /* The caller's NCCL is used even for one rank, so that one card can try it. */

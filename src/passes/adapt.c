@@ -23,7 +23,7 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
         bool is_out_in = (d->matrix_uses == SC_OUT_IN) != is_flipped;
         sc_node *left = is_out_in ? b : sc_flipped(g, a), *right = is_out_in ? a : sc_flipped(g, b);
         sc_node *x = like->in[!side];
-        if (side && sc_is_padded_matmul(old))
+        if (side && (sc_is_padded_matmul(old) || binding->target->traits & SCULL_BOUND_BY_MEMORY))
             return sc_adapted_matmul(g, x, like->in[1], left, right, d->adapter_scale);
         sc_node *thin = side ? scull_matmul(g, x, left) : scull_matmul(g, right, x);
         if (d->adapter_scale != 1) thin = sc_times(g, thin, d->adapter_scale);

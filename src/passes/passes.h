@@ -34,6 +34,7 @@ typedef struct sc_target {
     sc_recomputation recomputation;
     bool runs_once;         /* so what falls back in it is worth no notice */
     bool forbids_recording; /* its launches must not be replayed as the device's recording */
+    uint64_t traits;        /* as in scull_device_facts */
     /* Optional: a communicator's kernels, ending with NULL, and what they get as their `device`.
      * They come before the device's own, and their operands are in the device's memory. */
     const scull_kernel_entry *const *collectives;
@@ -41,7 +42,6 @@ typedef struct sc_target {
     const scull_device *fallback; /* sc_plan_new sets the rest. The CPU, or NULL */
     void *fallback_state;
     sc_audit *audit; /* or NULL */
-    uint64_t traits; /* as in scull_device_facts */
 } sc_target;
 
 /* registry.c */

@@ -125,7 +125,6 @@ scull_status sc_plan_new(scull_graph *g, const sc_target *asked, sc_plan **resul
     if (!g) return SCULL_ERR_MEMORY;
     sc_target whole = *asked, *target = &whole;
     whole.audit = g->context->audit;
-    whole.traits = g->context->facts.traits;
     whole.fallback_state = g->context->fallback_state;
     whole.fallback = whole.fallback_state ? &sc_cpu_device : NULL;
     g = sc_finish(g, target);

@@ -22,6 +22,7 @@ static double scale_of(const scull_kernel *kernel) {
 }
 
 static bool is_gradient(const scull_kernel *kernel) { return kernel->input_count > DY; }
+static bool has_ranges(const scull_kernel *k) { return k->operands[MASK].dtype == SCULL_I64; }
 
 /* dy and the results have their positions before their heads. */
 static sc_placed heads_first(sc_placed given) {
@@ -55,17 +56,25 @@ static void place_result(sc_attention *a, sc_spot spot) {
     a->sums = (sc_placed){by_row(&a->q.type), spot};
 }
 
-/* The kernel's own operands. */
-static sc_attention tensors_of(sc_stages *stages, const scull_kernel *kernel) {
-    sc_attention a = {sc_operand_of(kernel, Q),        sc_operand_of(kernel, K),
-                      sc_operand_of(kernel, V),        .mask = mask_of(kernel),
-                      .is_causal = kernel->ints[0],    .has_mask = kernel->ints[1],
+/* The kernel's own operands. One in ranges has none for the sums. */
+static sc_attention tensors_of(sc_dnn_job *job, const scull_kernel *kernel) {
+    sc_stages *stages = &job->stages;
+    sc_attention a = {sc_operand_of(kernel, Q),
+                      sc_operand_of(kernel, K),
+                      sc_operand_of(kernel, V),
+                      .mask = has_ranges(kernel) ? sc_operand_of(kernel, MASK) : mask_of(kernel),
+                      .is_causal = kernel->ints[0],
+                      .has_mask = kernel->ints[1] && !has_ranges(kernel),
+                      .has_ranges = has_ranges(kernel),
+                      .has_tensor_cores = sc_cuda_can_multiply(job->cuda, kernel->space.dtype),
                       .scale = (float)scale_of(kernel)};
     place_result(&a, (sc_spot){is_gradient(kernel) ? SUMS : MASK + 1, 0});
+    if (a.has_ranges) a.sums.spot = sc_add_workspace(stages, 2 * sc_bytes(&a.sums.type));
     if (!is_gradient(kernel)) return a;
     a.dy = heads_first(sc_operand_of(kernel, DY));
     a.dots = sc_new_placed(stages, a.sums.type, row_major);
-    sc_placed rest = heads_first(sc_operand_of(kernel, SUMS + 1)), *parts[] = {&a.dq, &a.dk, &a.dv};
+    sc_placed rest = heads_first(sc_operand_of(kernel, kernel->input_count)),
+              *parts[] = {&a.dq, &a.dk, &a.dv};
     int along = rest.type.shape[HEADS] == a.q.type.shape[HEADS] ? POSITIONS : HEADS;
     rest.type.shape[HEADS] = a.q.type.shape[HEADS];
     for (int i = Q; i <= V; i++) {
@@ -193,7 +202,7 @@ static int64_t parts_of_gradient(const sc_attention *a) {
 
 static void write_for_cudnn(sc_dnn_job *job, const scull_kernel *kernel) {
     sc_stages *stages = &job->stages;
-    sc_attention a = tensors_of(stages, kernel);
+    sc_attention a = tensors_of(job, kernel);
     int64_t heads = kernel->operands[is_gradient(kernel) ? Q : K].shape[HEADS];
     a.q = place_input(stages, a.q);
     a.k = place_for_each_head(stages, a.k, heads);
@@ -212,15 +221,17 @@ static void write_for_cudnn(sc_dnn_job *job, const scull_kernel *kernel) {
 }
 
 static void write_generated(sc_dnn_job *job, const scull_kernel *kernel) {
-    sc_attention a = tensors_of(&job->stages, kernel);
+    sc_attention a = tensors_of(job, kernel);
     (is_gradient(kernel) ? sc_generate_attention_gradient : sc_generate_attention)(&job->stages,
                                                                                    &a);
 }
 
-/* The gradient, where the sums may be cuDNN's. */
+/* The gradient, where the sums may be cuDNN's, or were not kept. */
 static void write_generated_with_own_sums(sc_dnn_job *job, const scull_kernel *kernel) {
-    sc_attention a = tensors_of(&job->stages, kernel);
-    place_result(&a, sc_add_workspace(&job->stages, sc_bytes(&kernel->operands[SUMS])));
+    sc_attention a = tensors_of(job, kernel);
+    int64_t bytes =
+        sc_round_up(sc_bytes(&a.y.type), SC_TILE_ALIGNMENT) + 2 * sc_bytes(&a.sums.type);
+    place_result(&a, sc_add_workspace(&job->stages, bytes));
     sc_generate_attention(&job->stages, &a);
     sc_generate_attention_gradient(&job->stages, &a);
 }
@@ -266,6 +277,8 @@ static scull_kernel forward_of(const scull_kernel *gradient, scull_operand *oper
 /* cuDNN's gradient needs cuDNN's sums. */
 static sc_dnn_writer *writer_for(sc_cuda *cuda, const scull_kernel *kernel) {
     scull_operand operands[SUMS];
+    if (has_ranges(kernel))
+        return is_gradient(kernel) ? write_generated_with_own_sums : write_generated;
     scull_kernel forward = is_gradient(kernel) ? forward_of(kernel, operands) : *kernel;
     if (!cudnn_supports(cuda, &forward) || !sc_dnn_accepts(cuda, &forward, write_for_cudnn))
         return write_generated;
@@ -285,5 +298,6 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
         .release = sc_dnn_release                                                                  \
     }
 
-const scull_kernel_entry sc_cuda_attentions[] = {ENTRY("attention_with_sums"),
-                                                 ENTRY("attention_gradient_from_sums")};
+const scull_kernel_entry sc_cuda_attentions[] = {
+    ENTRY("attention_with_sums"), ENTRY("attention_gradient_from_sums"),
+    ENTRY("attention_in_ranges"), ENTRY("attention_in_ranges_gradient")};

@@ -128,7 +128,7 @@ scull_status sc_cuda_need_no_capture(const sc_cuda *cuda, const char *action);
 extern const sc_driver sc_cuda_driver;
 
 /* ---- matmul.c, conv.c and attention.c */
-extern const scull_kernel_entry sc_cuda_matmul, sc_cuda_convolutions[3], sc_cuda_attentions[2];
+extern const scull_kernel_entry sc_cuda_matmuls[2], sc_cuda_convolutions[3], sc_cuda_attentions[4];
 
 /* ---- dnn_plans.c */
 void sc_cuda_close_cudnn(sc_cuda *cuda);

@@ -198,9 +198,17 @@ static void leave(void *device) {
     (void)((const sc_cuda *)device)->driver.cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
-static const scull_kernel_entry *const kernels[] = {
-    SC_GENERATED_ENTRIES,     &sc_cuda_matmul,    sc_cuda_convolutions,   sc_cuda_convolutions + 1,
-    sc_cuda_convolutions + 2, sc_cuda_attentions, sc_cuda_attentions + 1, NULL};
+static const scull_kernel_entry *const kernels[] = {SC_GENERATED_ENTRIES,
+                                                    sc_cuda_matmuls,
+                                                    sc_cuda_matmuls + 1,
+                                                    sc_cuda_convolutions,
+                                                    sc_cuda_convolutions + 1,
+                                                    sc_cuda_convolutions + 2,
+                                                    sc_cuda_attentions,
+                                                    sc_cuda_attentions + 1,
+                                                    sc_cuda_attentions + 2,
+                                                    sc_cuda_attentions + 3,
+                                                    NULL};
 
 const scull_device sc_cuda_device = {.size = sizeof sc_cuda_device,
                                      .version = SCULL_DEVICE_VERSION,

@@ -42,6 +42,7 @@ typedef struct sc_dnn_graph {
 } sc_dnn_graph;
 
 typedef struct sc_dnn_job {
+    const sc_cuda *cuda;
     sc_stages stages;
     int graph_count;
     sc_dnn_graph graphs[2];

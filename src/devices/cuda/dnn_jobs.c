@@ -54,6 +54,7 @@ static scull_status make_job(sc_cuda *cuda, const scull_kernel *kernel, sc_dnn_w
                              sc_dnn_job **made) {
     sc_dnn_job *job = *made = sc_alloc(cuda->runner.host, 1, sizeof *job);
     if (!job) return SCULL_ERR_MEMORY;
+    job->cuda = cuda;
     job->stages = sc_no_stages(&cuda->runner);
     write(job, kernel);
     for (sc_dnn_graph *g = job->graphs; g < job->graphs + job->graph_count; g++) {

@@ -6,14 +6,13 @@
 
 enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, BIAS, POINTERS };
 enum { MOST_WORKSPACE = 32 << 20 };
-enum { MOST_BATCH = 65535 }; /* some of its kernels lay the batch along a grid's third axis */
 
 static scull_dtype dtype_of(const sc_gemm *g, int which) {
     return g->matrices.of[which].placed.type.dtype;
 }
 
 static int64_t matrices_in_a_call(const sc_gemm *g) {
-    return sc_ceil_div(g->matrices.batch, sc_ceil_div(g->matrices.batch, MOST_BATCH));
+    return sc_ceil_div(g->matrices.batch, sc_ceil_div(g->matrices.batch, SC_MOST_GEMM_BATCH));
 }
 
 static scull_status check(const sc_cuda *cuda, const char *call, int code) {
@@ -150,9 +149,9 @@ static scull_status launch(sc_cuda *cuda, sc_gemm *g, void *const *pointers, voi
     const void *zero = is_f64 ? (const void *)doubles : singles;
     const void *one = is_f64 ? (const void *)(doubles + 1) : singles + 1;
     return CALL(cuda, cublasLtMatmul, cuda->cublaslt_handle, g->operation, one, pointers[B],
-                g->layouts[B], pointers[A], g->layouts[A], zero, pointers[RESULT],
-                g->layouts[RESULT], pointers[RESULT], g->layouts[RESULT], &g->algorithm,
-                g->workspace_bytes ? workspace : NULL, (size_t)g->workspace_bytes,
+                g->layouts[B], pointers[A], g->layouts[A], g->accumulates ? one : zero,
+                pointers[RESULT], g->layouts[RESULT], pointers[RESULT], g->layouts[RESULT],
+                &g->algorithm, g->workspace_bytes ? workspace : NULL, (size_t)g->workspace_bytes,
                 cuda->streams[SCULL_STREAM_COMPUTE]);
 }
 

@@ -5,12 +5,17 @@
 #include "devices/cuda/cuda.h"
 #include "devices/generate/matrices.h"
 
+enum {
+    SC_MOST_GEMM_BATCH = 65535
+}; /* some of its kernels lay the batch along a grid's third axis */
+
 /* result = a b, with a bias in the result's type added to each row. Fill in the first part, and
  * zero the rest. */
 typedef struct sc_gemm {
     int64_t rows, columns, depth;
     sc_matrices matrices;
     bool has_bias;
+    bool accumulates; /* it adds to the result. The batch is then at most SC_MOST_GEMM_BATCH */
 
     int64_t workspace_bytes;
     void *operation, *layouts[SC_MATRICES];

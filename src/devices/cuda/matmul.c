@@ -2,12 +2,15 @@
  *
  * A large product whose sizes would keep it off the tensor cores gets padded copies of its
  * matrices. cuBLASLt stores the result in f32 or adds a bias, if that is all that the program does.
- * It gets no activation, since nothing promises that its ReLU lets NaN through. */
+ * It gets no activation, since nothing promises that its ReLU lets NaN through.
+ *
+ * An adapter's thin product is stored first, and the wide one adds to it as it stores its own. */
 #include "base/instruction.h"
 #include "devices/cuda/gemm.h"
 #include "devices/generate/own_program.h"
 
 enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, MATRICES, NONE = -1 };
+enum { THIN_A = 2, THIN_B }; /* the further inputs of sum_of_matmuls */
 enum { ROWS, COLUMNS, DEPTH, DIMENSIONS };
 /* Padding pays from this many multiply-adds, if no matrix is so thin that its copy costs more. */
 enum { LEAST_PADDED_WORK = 1 << 28, LEAST_PADDED_DIM = 64 };
@@ -18,7 +21,7 @@ static const int dimensions_of[MATRICES][2] = {{ROWS, DEPTH}, {DEPTH, COLUMNS}, 
 typedef struct product {
     sc_stages stages;
     int64_t stages_before; /* the rest follow the product */
-    sc_gemm gemm;
+    sc_gemm thin, gemm;    /* either may have a batch of 0 */
     sc_spot bias, workspace;
 } product;
 
@@ -132,14 +135,14 @@ static int64_t pad(const sc_cuda *cuda, const sc_placed *given, int64_t *dims) {
 }
 
 /* Gives where the elements of `given` are for cuBLASLt. */
-static sc_placed place_matrix(product *p, int which, sc_placed given, bool has_memory,
-                              const int64_t *dims, int64_t unit) {
+static sc_placed place_matrix(sc_stages *stages, sc_gemm *g, int which, sc_placed given,
+                              bool has_memory, const int64_t *dims, int64_t unit) {
     scull_operand padded = given.type;
     for (int i = 0; i < 2; i++) padded.shape[padded.rank - 2 + i] = dims[dimensions_of[which][i]];
     if (has_memory && sc_same_shape(&padded, &given.type) &&
-        sc_use_matrix(&p->gemm.matrices, which, &given, unit))
+        sc_use_matrix(&g->matrices, which, &given, unit))
         return given;
-    return sc_stage_matrix(&p->stages, &p->gemm.matrices, which, given, padded);
+    return sc_stage_matrix(stages, &g->matrices, which, given, padded);
 }
 
 /* A batch that shares b is one taller product, if its matrices' rows follow one another. */
@@ -171,6 +174,36 @@ static sc_placed unfolded(sc_placed result, const sc_placed *original) {
     return result;
 }
 
+/* given: [MATRICES], overwritten. Gives where the result will be. */
+static sc_placed place_gemm(const sc_cuda *cuda, sc_stages *stages, sc_gemm *g, sc_placed *given,
+                            bool has_result, bool may_pad) {
+    sc_placed result = given[RESULT], computed;
+    int32_t last = result.type.rank - 1;
+    fold_batch_into_rows(given);
+    int64_t dims[] = {given[A].type.shape[last - 1], result.type.shape[last],
+                      given[A].type.shape[last]};
+    int64_t unit = may_pad ? pad(cuda, given, dims) : 1;
+    for (int i = 0; i < MATRICES; i++)
+        computed = place_matrix(stages, g, i, given[i], i != RESULT || has_result, dims, unit);
+    g->rows = dims[ROWS], g->columns = dims[COLUMNS], g->depth = dims[DEPTH];
+    sc_choose_batch(&g->matrices);
+    return computed.spot.operand == SC_WORKSPACE ? unfolded(computed, &result) : result;
+}
+
+/* It goes where the wide product will, which cuBLASLt can write as it is. */
+static scull_status plan_thin(sc_cuda *cuda, product *p, const scull_kernel *k, sc_placed result) {
+    sc_placed given[] = {sc_operand_of(k, THIN_A), {result.type, {THIN_B, 0}}, result};
+    scull_operand *b = &given[B].type;
+    b->dtype = k->operands[THIN_B].dtype;
+    memset(b->strides, 0, sizeof b->strides);
+    for (int i = 0; i < 2; i++) {
+        b->shape[b->rank - 2 + i] = k->operands[THIN_B].shape[i];
+        b->strides[b->rank - 2 + i] = k->operands[THIN_B].strides[i];
+    }
+    place_gemm(cuda, &p->stages, &p->thin, given, true, false);
+    return sc_gemm_prepare(cuda, &p->thin);
+}
+
 static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool may_add_bias) {
     int32_t last = k->space.rank - 1;
     epilogue e = find_epilogue(k, may_add_bias && k->operands[A].dtype != SCULL_F64 &&
@@ -181,24 +214,18 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
     *p = (product){.stages = sc_no_stages(&cuda->runner)};
 
     if (sc_elements(&given[A].type) && sc_elements(&given[B].type)) {
-        fold_batch_into_rows(given);
-        int64_t dims[] = {given[A].type.shape[last - 1], k->space.shape[last],
-                          given[A].type.shape[last]};
-        int64_t unit = pad(cuda, given, dims);
-        for (int i = 0; i < MATRICES; i++)
-            computed = place_matrix(p, i, given[i], i != RESULT || e.result != NONE, dims, unit);
-        computed = computed.spot.operand == SC_WORKSPACE ? unfolded(computed, &result) : result;
-        p->gemm.rows = dims[ROWS], p->gemm.columns = dims[COLUMNS];
-        p->gemm.depth = dims[DEPTH];
-        sc_choose_batch(&p->gemm.matrices);
+        computed = place_gemm(cuda, &p->stages, &p->gemm, given, e.result != NONE, true);
         p->gemm.has_bias = e.bias != NONE;
+        p->gemm.accumulates = k->input_count > THIN_A;
         if (p->gemm.has_bias &&
             (p->gemm.matrices.batch > 1 || computed.spot.operand == SC_WORKSPACE))
             return SCULL_ERR_UNSUPPORTED;
         if (p->gemm.has_bias)
             p->bias = place_bias(&p->stages, sc_operand_of(k, e.bias), result.type.dtype);
         SC_TRY(sc_gemm_prepare(cuda, &p->gemm));
-        p->workspace = sc_add_workspace(&p->stages, p->gemm.workspace_bytes);
+        if (p->gemm.accumulates) SC_TRY(plan_thin(cuda, p, k, computed));
+        p->workspace =
+            sc_add_workspace(&p->stages, sc_max(p->gemm.workspace_bytes, p->thin.workspace_bytes));
     } else {
         if (e.result == NONE)
             computed.spot = sc_add_workspace(&p->stages, sc_bytes(&computed.type));
@@ -213,6 +240,7 @@ static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool 
 }
 
 static void clear(const sc_cuda *cuda, product *p) {
+    sc_gemm_release(cuda, &p->thin);
     sc_gemm_release(cuda, &p->gemm);
     sc_runner_release(&p->stages);
 }
@@ -236,30 +264,46 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     return status;
 }
 
-static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
-                           const scull_memory *operands, scull_memory workspace) {
-    (void)kernel;
-    product *p = prepared;
+static scull_status multiply(sc_cuda *cuda, const product *p, sc_gemm *g,
+                             const scull_memory *operands, scull_memory workspace) {
     int64_t index[SCULL_MAX_RANK] = {0};
-    SC_TRY(sc_runner_launch(device, &p->stages, 0, p->stages_before, operands, workspace));
-    const sc_matrices *m = &p->gemm.matrices;
+    const sc_matrices *m = &g->matrices;
     for (bool more = m->batch > 0; more; more = sc_next_index(&m->calls, index)) {
         void *pointers[MATRICES + 1] = {NULL};
         for (int i = 0; i < MATRICES; i++)
             pointers[i] =
                 sc_device_pointer(sc_matrix_memory(&m->of[i], index, operands, workspace));
-        if (p->gemm.has_bias)
+        if (g->has_bias)
             pointers[MATRICES] = sc_device_pointer(sc_memory_at(p->bias, operands, workspace));
-        SC_TRY(sc_gemm_launch(device, &p->gemm, pointers,
+        SC_TRY(sc_gemm_launch(cuda, g, pointers,
                               sc_device_pointer(sc_memory_at(p->workspace, operands, workspace))));
     }
+    return SCULL_OK;
+}
+
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
+    (void)kernel;
+    product *p = prepared;
+    SC_TRY(sc_runner_launch(device, &p->stages, 0, p->stages_before, operands, workspace));
+    SC_TRY(multiply(device, p, &p->thin, operands, workspace));
+    SC_TRY(multiply(device, p, &p->gemm, operands, workspace));
     return sc_runner_launch(device, &p->stages, p->stages_before, p->stages.count, operands,
                             workspace);
 }
 
-const scull_kernel_entry sc_cuda_matmul = {.op = "matmul",
-                                           .takes_program = true,
-                                           .accepts = sc_runner_accepts,
-                                           .prepare = prepare,
-                                           .launch = launch,
-                                           .release = release};
+static bool accepts_sum(void *device, const scull_kernel *kernel) {
+    for (int32_t i = 0; i < kernel->input_count; i++)
+        if (!sc_elements(&kernel->operands[i])) return false;
+    return sc_dim_product(&kernel->space, 0, kernel->space.rank - 2) <= SC_MOST_GEMM_BATCH &&
+           sc_runner_accepts(device, kernel);
+}
+
+#define ENTRY(name, test)                                                                          \
+    {                                                                                              \
+        .op = (name), .takes_program = true, .accepts = (test), .prepare = prepare,                \
+        .launch = launch, .release = release                                                       \
+    }
+
+const scull_kernel_entry sc_cuda_matmuls[] = {ENTRY("matmul", sc_runner_accepts),
+                                              ENTRY("sum_of_matmuls", accepts_sum)};

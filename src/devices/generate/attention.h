@@ -1,5 +1,5 @@
 /* attention.h: attention and its gradient as generated kernels, in CUDA C. They hold no scores in
- * memory, compute in f32 without tensor cores, and take any strides. */
+ * memory, and take any strides. */
 #ifndef SC_GENERATE_ATTENTION_H
 #define SC_GENERATE_ATTENTION_H
 
@@ -13,6 +13,8 @@ typedef struct sc_attention {
     sc_placed sums; /* f32, of width 1 and dense, with room for a second after it */
     sc_placed mask; /* [samples or 1, heads or 1, positions or 1, key positions or 1] */
     bool is_causal, has_mask;
+    bool has_ranges;       /* `mask` is i64 [positions, 4], as for attention_in_ranges */
+    bool has_tensor_cores; /* for its type, if that has 16 bits */
     float scale;
     /* For the gradient. dk and dv have as many heads as q. */
     sc_placed dy, dq, dk, dv;

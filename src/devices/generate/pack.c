@@ -159,8 +159,28 @@ static bool draws_a_pack(const sc_stage_writer *w, const scull_instruction *in) 
     return in->opcode == SCULL_OP_RANDOM && is_packed(w, in->operand) && !sc_arguments_vary(w, in);
 }
 
+/* Next to 16-bit values, the last few bits of a power are not worth their time. */
+static bool is_quick_exp(const sc_stage_writer *w, int32_t i) {
+    const scull_instruction *exp = &w->kernel->instructions[i];
+    if (exp->opcode != SCULL_OP_EXP || sc_held(exp->dtype) != SCULL_F32) return false;
+    SC_EACH_INSTRUCTION(w, j, in) {
+        if (j < i && in->opcode == SCULL_OP_LOAD && sc_is_half(in->dtype)) return true;
+    }
+    return false;
+}
+
+/* A sigmoid's divisor. Other quotients may have to be exact, as before a floor. */
+static bool has_quick_inverse(const sc_stage_writer *w, int32_t i) {
+    const scull_instruction *all = w->kernel->instructions, *sum = &all[i];
+    return sum->opcode == SCULL_OP_ADD && is_quick_exp(w, sum->args[0]) &&
+           all[sum->args[1]].opcode == SCULL_OP_CONSTANT && all[sum->args[1]].real == 1;
+}
+
 static sc_phrase value_of(sc_stage_writer *w, int32_t i, const scull_instruction *in) {
     sc_phrase a = name_of(in->args[0]), b = name_of(in->args[1]), c = name_of(in->args[2]);
+    if (is_quick_exp(w, i)) return sc_say("quick_exp(%s)", a.chars);
+    if (in->opcode == SCULL_OP_DIV && has_quick_inverse(w, in->args[1]))
+        return sc_say("%s * quick_inverse(%s)", a.chars, b.chars);
     switch (in->opcode) {
     case SCULL_OP_LOAD: return load_of(w, in->operand);
     case SCULL_OP_CONSTANT: return sc_literal(in->dtype, in->real, in->integer);

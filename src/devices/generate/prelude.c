@@ -52,9 +52,54 @@ static const char cuda[] =
     "#define AWAIT_EARLIER_KERNELS\n"
     "#endif\n"
     "#if __CUDA_ARCH__ >= 800\n"
-    "#define HAS_TO_BF16\n"
-    "FUNCTION u16 to_bf16(float x) {\n"
-    "    u16 h; asm(\"cvt.rn.bf16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(x)); return h;\n"
+    "#define HAS_BF16\n"
+    /* The conversion of one value has a quarter of the speed of this one of two. */
+    "FUNCTION u32 two_bf16(const float *x) {\n"
+    "    u32 h; asm(\"cvt.rn.bf16x2.f32 %0, %2, %1;\" : \"=r\"(h) : \"f\"(x[0]), \"f\"(x[1]));\n"
+    "    return h;\n"
+    "}\n"
+    "FUNCTION u16 to_bf16(float x) { const float both[] = {x, 0}; return (u16)two_bf16(both); }\n"
+    "FUNCTION float as_bf16(float x) { const float both[] = {0, x}; return F32(two_bf16(both)); }\n"
+    "#define HAS_HIGHER\n"
+    "FUNCTION float higher(float a, float b) {\n"
+    "    asm(\"max.NaN.f32 %0, %0, %1;\" : \"+f\"(a) : \"f\"(b)); return a;\n"
+    "}\n"
+    "#endif\n"
+    "#ifdef __CUDA_ARCH__\n"
+    "#define HAS_QUICK_MATH\n"
+    "FUNCTION float quick_exp(float x) {\n"
+    "    x *= 1.44269504f; asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x;\n"
+    "}\n"
+    "FUNCTION float quick_inverse(float x) {\n"
+    "    asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x;\n"
+    "}\n"
+    "#endif\n";
+
+/* mma_TYPE adds a [16, 16] times b [16, 8] to a warp's sums, of which a thread has two from `upper`
+ * and two from `lower`. Turing does that in two halves, and only in f16. */
+static const char tensor_cores[] =
+    "#ifdef __CUDA_ARCH__\n"
+    "#define LOAD_MATRICES(name, how) FUNCTION void name(u32 *r, const u16 *line) { \\\n"
+    "    asm volatile(\"ldmatrix.sync.aligned.m8n8.x4\" how \".shared.b16 {%0,%1,%2,%3}, [%4];\" "
+    "\\\n"
+    "        : \"=r\"(r[0]), \"=r\"(r[1]), \"=r\"(r[2]), \"=r\"(r[3]) \\\n"
+    "        : \"r\"((u32)__cvta_generic_to_shared(line)) : \"memory\"); }\n"
+    "LOAD_MATRICES(load_matrices, \"\")\n"
+    "LOAD_MATRICES(load_transposed, \".trans\")\n"
+    "#define MMA(depth, type, factors) asm volatile( \\\n"
+    "    \"mma.sync.aligned.m16n8k\" depth \".row.col.f32.\" type \".\" type \".f32 \" \\\n"
+    "    \"{%0,%1,%2,%3}, \" factors \", {%0,%1,%2,%3};\" \\\n"
+    "    : \"+f\"(upper[0]), \"+f\"(upper[1]), \"+f\"(lower[0]), \"+f\"(lower[1]) \\\n"
+    "    : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"r\"(b[0]), \"r\"(b[1]))\n"
+    "FUNCTION void mma_f16(float *upper, float *lower, const u32 *a, const u32 *b) {\n"
+    "#if __CUDA_ARCH__ < 800\n"
+    "    MMA(\"8\", \"f16\", \"{%4,%5}, {%8}\"); MMA(\"8\", \"f16\", \"{%6,%7}, {%9}\");\n"
+    "#else\n"
+    "    MMA(\"16\", \"f16\", \"{%4,%5,%6,%7}, {%8,%9}\");\n"
+    "}\n"
+    "FUNCTION void mma_bf16(float *upper, float *lower, const u32 *a, const u32 *b) {\n"
+    "    MMA(\"16\", \"bf16\", \"{%4,%5,%6,%7}, {%8,%9}\");\n"
+    "#endif\n"
     "}\n"
     "#endif\n";
 
@@ -62,11 +107,21 @@ static const char conversions[] =
     "#define WORD(i) table.word[first_word + i]\n"
     "#define EACH_LANE(count) _Pragma(\"unroll\") for (int lane = 0; lane < count; lane++)\n"
     "FUNCTION float from_bf16(u16 h) { return F32((u32)h << 16); }\n"
-    "#ifndef HAS_TO_BF16\n"
+    "FUNCTION u32 two_f16(const float *x) { return to_f16(x[0]) | (u32)to_f16(x[1]) << 16; }\n"
+    "#ifndef HAS_BF16\n"
     "FUNCTION u16 to_bf16(float x) {\n"
     "    const u32 bits = BITS(x);\n"
     "    return (u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);\n"
     "}\n"
+    "FUNCTION float as_bf16(float x) { return from_bf16(to_bf16(x)); }\n"
+    "FUNCTION u32 two_bf16(const float *x) { return to_bf16(x[0]) | (u32)to_bf16(x[1]) << 16; }\n"
+    "#endif\n"
+    "#ifndef HAS_HIGHER\n"
+    "FUNCTION float higher(float a, float b) { return a > b || a != a ? a : b; }\n"
+    "#endif\n"
+    "#ifndef HAS_QUICK_MATH\n"
+    "FUNCTION float quick_exp(float x) { return exp(x); }\n"
+    "FUNCTION float quick_inverse(float x) { return 1 / x; }\n"
     "#endif\n"
     "#define TRUNCATED(x) (x != x ? 0 : x >= 9223372036854775808.0f ? 0x7fffffffffffffff \\\n"
     "    : x <= -9223372036854775808.0f ? -0x7fffffffffffffff - 1 : (i64)x)\n";
@@ -115,8 +170,9 @@ void sc_add_prelude(sc_text *text, const sc_source_target *target) {
                 "#define ROUNDS %d\n"
                 "#define MULTIPLIER_0 %uu\n#define MULTIPLIER_1 %uu\n"
                 "#define KEY_STEP_0 %uu\n#define KEY_STEP_1 %uu\n"
-                "%s%s%s",
+                "%s%s%s%s",
                 SC_PHILOX_ROUNDS, SC_PHILOX_MULTIPLIER_0, SC_PHILOX_MULTIPLIER_1,
                 SC_PHILOX_KEY_STEP_0, SC_PHILOX_KEY_STEP_1,
-                target->dialect == SC_OPENCL_C ? opencl : cuda, conversions, random_numbers);
+                target->dialect == SC_OPENCL_C ? opencl : cuda,
+                target->dialect == SC_OPENCL_C ? "" : tensor_cores, conversions, random_numbers);
 }

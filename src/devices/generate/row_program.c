@@ -80,26 +80,36 @@ static void write_lanes(sc_stage_writer *w, const passes *p, int32_t pass) {
 #define EACH_ROW_REDUCTION(w, p, pass, i, in)                                                      \
     SC_EACH_INSTRUCTION(w, i, in) if (sc_is_row_reduction(in) && (p)->known_in[i] == (pass) + 1)
 
+static void write_shuffles(sc_stage_writer *w, int32_t i, int threads) {
+    sc_source *s = &w->source;
+    sc_line(s, "_Pragma(\"unroll\") for (int step = 1; step < %d; step *= 2) {", threads);
+    sc_line(s, "const %s other = SHUFFLE(v%d, step);",
+            sc_c_type(sc_held(w->kernel->instructions[i].dtype)), i);
+    sc_write_join(w, "", i, "other");
+    sc_line(s, "}");
+}
+
 /* Gives every thread of a row its totals. Rows take turns at two places in shared memory, since a
  * warp may be one barrier ahead of another. */
 static void join_threads(sc_stage_writer *w, const passes *p, int32_t pass) {
+    enum { MANY_WARPS = 16 };
     sc_source *s = &w->source;
     int32_t warps = w->walk.apart / SC_WARP, all_warps = w->walk.group_size / SC_WARP;
     EACH_ROW_REDUCTION(w, p, pass, i, in) {
-        const char *type = sc_c_type(sc_held(in->dtype));
-        sc_line(s, "_Pragma(\"unroll\") for (int step = 1; step < %d; step *= 2) {",
-                (int)sc_min(w->walk.apart, SC_WARP));
-        sc_line(s, "const %s other = SHUFFLE(v%d, step);", type, i);
-        sc_write_join(w, "", i, "other");
-        sc_line(s, "}");
+        write_shuffles(w, i, (int)sc_min(w->walk.apart, SC_WARP));
         if (warps < 2) continue;
-        sc_line(s, "SHARED %s warps%d[2][%d];", type, i, all_warps);
+        sc_line(s, "SHARED %s warps%d[2][%d];", sc_c_type(sc_held(in->dtype)), i, all_warps);
         sc_line(s, "if (thread %% %d == 0) warps%d[turn][thread / %d] = v%d;", SC_WARP, i, SC_WARP,
                 i);
     }
     if (warps < 2) return;
     sc_line(s, "BARRIER;");
     EACH_ROW_REDUCTION(w, p, pass, i, in) {
+        if (warps % MANY_WARPS == 0) {
+            sc_line(s, "v%d = warps%d[turn][mate * %d + thread %% %d];", i, i, warps, warps);
+            write_shuffles(w, i, warps);
+            continue;
+        }
         sc_line(s, "v%d = warps%d[turn][mate * %d];", i, i, warps);
         sc_line(s, "EACH_LANE(%d) {", warps - 1);
         sc_write_join(w, "", i, sc_say("warps%d[turn][mate * %d + 1 + lane]", i, warps).chars);

@@ -31,6 +31,7 @@ sc_phrase sc_stored(scull_dtype to, scull_dtype from, const char *value) {
 }
 
 sc_phrase sc_converted(scull_dtype to, scull_dtype from, const char *value) {
+    if (to == SCULL_BF16) return sc_say("as_bf16((float)%s)", value);
     return sc_loaded(to, sc_stored(to, from, value).chars);
 }
 
@@ -93,6 +94,8 @@ sc_phrase sc_operation(scull_opcode opcode, scull_dtype dtype, const char *a, co
     case SCULL_OP_SHRINK: return sc_say("fabs(%s) < %s ? 0 : %s", a, b, a);
     case SCULL_OP_ROW_MAX:
     case SCULL_OP_STORE_MAX:
+        if (sc_held(dtype) == SCULL_F32) return sc_say("higher(%s, %s)", a, b);
+        return extreme(dtype, a, '>', b);
     case SCULL_OP_MAXIMUM: return extreme(dtype, a, '>', b);
     case SCULL_OP_ROW_MIN:
     case SCULL_OP_STORE_MIN:

@@ -96,6 +96,7 @@ typedef struct product {
     bool is_transposed[2];
     void *workspace;
     size_t workspace_bytes;
+    double beta;
 } product;
 
 static int64_t batch_offset(const layout *l, int64_t matrix) {
@@ -116,6 +117,7 @@ static void multiply(void *argument) {
                 int64_t at_b = batch_offset(b, matrix) + j * (p->is_transposed[1] ? 1 : b->pitch);
                 int64_t at_d = batch_offset(d, matrix) + i + j * d->pitch;
                 double sum = p->bias ? element_at(d->dtype, p->bias, i) : 0;
+                if (p->beta != 0) sum += p->beta * element_at(d->dtype, p->memory[2], at_d);
                 for (int64_t k = 0; k < depth; k++)
                     sum += element_at(a->dtype, p->memory[0], at_a + k * a_step) *
                            element_at(b->dtype, p->memory[1], at_b + k * b_step);
@@ -135,12 +137,12 @@ int cublasLtMatmul(void *handle, void *operation, const void *alpha, const void 
                  .is_transposed = {s->at[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T,
                                    s->at[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T},
                  workspace,
-                 algorithm->data[3]};
+                 algorithm->data[3],
+                 element_at(dtype_of(s->scale_type), beta, 0)};
     const layout *l = p.layouts;
     REQUIRE(handle && c == d && c_layout == d_layout && workspace_bytes >= p.workspace_bytes);
     REQUIRE((uintptr_t)workspace % 256 == 0 && (!workspace || is_on_card(workspace, WORKSPACE)));
     REQUIRE(element_at(dtype_of(s->scale_type), alpha, 0) == 1);
-    REQUIRE(element_at(dtype_of(s->scale_type), beta, 0) == 0);
     REQUIRE((p.is_transposed[0] ? l[0].columns : l[0].rows) == l[2].rows);
     REQUIRE((p.is_transposed[1] ? l[1].rows : l[1].columns) == l[2].columns);
     REQUIRE((p.is_transposed[0] ? l[0].rows : l[0].columns) ==

@@ -76,6 +76,52 @@ static void __syncthreads(void) {
         taken;                                                                                     \
     })
 
+/* ---- Tensor cores, as the PTX manual lays out the fragments of ldmatrix and mma.m16n8k16 ---- */
+
+#define WARP_START (threadIdx.x / 32 * 32)
+#define FRAGMENT_ROW (threadIdx.x % 32 / 4)
+#define FRAGMENT_COLUMN (threadIdx.x % 4 * 2)
+
+static void load_four(unsigned *to, const unsigned short *line, bool transposes) {
+    static const unsigned short *lines[MOST_THREADS];
+    if ((size_t)line % 16) __builtin_trap();
+    lines[threadIdx.x] = line;
+    __syncthreads();
+    for (unsigned matrix = 0; matrix < 4; matrix++) {
+        const unsigned short **rows = lines + WARP_START + 8 * matrix;
+        to[matrix] = 0;
+        for (unsigned i = 0; i < 2; i++)
+            to[matrix] |= (unsigned)(transposes ? rows[FRAGMENT_COLUMN + i][FRAGMENT_ROW]
+                                                : rows[FRAGMENT_ROW][FRAGMENT_COLUMN + i])
+                          << 16 * i;
+    }
+    __syncthreads();
+}
+#define load_matrices(to, line) load_four(to, line, false)
+#define load_transposed(to, line) load_four(to, line, true)
+
+static void multiply(float *upper, float *lower, const unsigned *a, const unsigned *b,
+                     float (*widen)(unsigned short)) {
+    static float left[MOST_THREADS / 32][16][16], right[MOST_THREADS / 32][16][8];
+    unsigned warp = threadIdx.x / 32, row = FRAGMENT_ROW, column = FRAGMENT_COLUMN;
+    for (unsigned i = 0; i < 8; i++)
+        left[warp][row + i / 2 % 2 * 8][column + i % 2 + i / 4 * 8] =
+            widen((unsigned short)(a[i / 2] >> i % 2 * 16));
+    for (unsigned i = 0; i < 4; i++)
+        right[warp][column + i % 2 + i / 2 * 8][row] =
+            widen((unsigned short)(b[i / 2] >> i % 2 * 16));
+    __syncthreads();
+    for (unsigned i = 0; i < 4; i++)
+        for (unsigned k = 0; k < 16; k++)
+            (i < 2 ? upper : lower)[i % 2] +=
+                left[warp][row + i / 2 * 8][k] * right[warp][k][column + i % 2];
+    __syncthreads();
+}
+#define mma_f16(...) multiply(__VA_ARGS__, from_f16)
+#define mma_bf16(...) multiply(__VA_ARGS__, from_bf16)
+
+/* ---- Running ---- */
+
 /* Once started, a coroutine serves every later group too. */
 static void serve(void) {
     for (;;) {
