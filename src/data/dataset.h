@@ -39,6 +39,7 @@ typedef struct sc_lengths {
     int bucket_count;                 /* 0 where all samples have one shape */
     int64_t truncated, dropped;       /* samples that were too long */
     bool is_packed;                   /* as packs.h says, in the place of that padding */
+    bool has_long_packs;              /* each holds a whole micro-batch */
     int64_t tokens, labels;           /* of all samples */
     int64_t most_labels;              /* of one */
 } sc_lengths;

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { LABEL_STEP = 8, TOKEN_STEP = SC_USUAL_PACK_TOKENS / 4 };
+enum { LABEL_STEP = 8, FEWEST_TOKENS = 256 };
 
 typedef struct pack_shape {
     int64_t tokens, labels;
@@ -21,6 +21,9 @@ static pack_shape shape_of(const sc_dataset *data, int64_t tokens, int64_t label
 /* For a pack whose first sample has that length and that many labels. */
 static pack_shape largest_shape(const sc_dataset *data, int64_t micro_batch_size, int64_t length,
                                 int64_t labels) {
+    if (data->lengths.has_long_packs)
+        return (pack_shape){micro_batch_size * sc_longest_bucket(data),
+                            micro_batch_size * data->lengths.most_labels};
     int64_t usual = sc_min(micro_batch_size, SC_USUAL_PACK_TOKENS) * sc_longest_bucket(data);
     return shape_of(data, sc_max(sc_min(usual, SC_USUAL_PACK_TOKENS), length), labels);
 }
@@ -67,9 +70,12 @@ static int64_t fill(const sc_batch *batch, int64_t first, int64_t most, pack_sha
         if (more.tokens > shape->tokens || more.labels > shape->labels) break;
         used = more;
     }
-    int64_t tokens = sc_round_up(sc_max(used.tokens, 2 * TOKEN_STEP), TOKEN_STEP);
-    for (; tokens < sc_min(shape->tokens, SC_USUAL_PACK_TOKENS); tokens += TOKEN_STEP)
-        if (used.labels <= shape_of(data, tokens, 0).labels) *shape = shape_of(data, tokens, 0);
+    /* The lengths are the powers of two, and those half way between. */
+    int64_t end = data->lengths.has_long_packs ? INT64_MAX : SC_USUAL_PACK_TOKENS;
+    for (int64_t tokens = FEWEST_TOKENS; tokens < sc_min(shape->tokens, end);
+         tokens += tokens % 3 ? tokens / 2 : tokens / 3)
+        if (used.tokens <= tokens && used.labels <= shape_of(data, tokens, 0).labels)
+            *shape = shape_of(data, tokens, 0);
     return count;
 }
 

@@ -6,7 +6,7 @@
 
 #include "data/loader.h"
 
-/* Enough rows for products at full speed. More would only take more memory. */
+/* Enough rows for a CPU's products at full speed. More would only take more memory. */
 enum { SC_USUAL_PACK_TOKENS = 512 };
 
 /* Whether that many samples may need more than one pack. */

@@ -39,9 +39,9 @@ typedef struct sc_text_options {
     sc_chat *chat;
     bool decides_framing; /* of prompts, since no --template does */
     int64_t window;       /* the tokens in each sample of a text, which is cut into such */
-    bool is_packed;
-    bool has_fixed_length; /* all samples are padded to the sequence length */
-    int64_t least_length;  /* of the schema, which also covers other data */
+    bool is_packed, has_long_packs; /* as in sc_lengths */
+    bool has_fixed_length;          /* all samples are padded to the sequence length */
+    int64_t least_length;           /* of the schema, which also covers other data */
 } sc_text_options;
 
 typedef struct sc_data_request {

@@ -207,6 +207,7 @@ static scull_status make_features(encoder *r, sc_schema *schema) {
                   data->lengths.dropped);
     data->lengths.of_sample = length_of;
     data->lengths.is_packed = request->text.is_packed;
+    data->lengths.has_long_packs = request->text.has_long_packs;
     sc_schema_set_sequences(schema, sc_max(sc_longest_bucket(data), request->text.least_length),
                             scull_tokenizer_size(request->text.chat->tokenizer));
     SC_TRY(add_feature(data, (sc_feature){schema->inputs[0], read_ids, .divisor = 1}, &r->tokens,

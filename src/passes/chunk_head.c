@@ -2,7 +2,7 @@
  * gives its losses and its gradient at once, and is then dead, so the whole matrix never exists. */
 #include "passes/passes.h"
 
-enum { CHUNK_ROWS = 144 }; /* each chunk reads the whole head twice */
+enum { CHUNK_ROWS = 144, CHUNK_ROWS_ON_GPU = 2048 }; /* each chunk reads the whole head twice */
 enum { LOSSES, HIDDEN, SLOPES };
 
 /* The losses, whose gradient in each row of HIDDEN is that row of SLOPES. */
@@ -24,6 +24,10 @@ typedef struct chunker {
     int32_t *readers; /* for each old node */
 } chunker;
 
+static int64_t chunk_rows(const chunker *c) {
+    return c->binding->target->device->host_memory ? CHUNK_ROWS : CHUNK_ROWS_ON_GPU;
+}
+
 static void mark(sc_rewriting *self, const sc_node *old) {
     for (int32_t i = 0; i < old->input_count; i++) {
         self->needed[old->in[i]->id] = true;
@@ -41,7 +45,7 @@ static const sc_node *logits_of(const chunker *c, const sc_node *loss) {
 
 static bool is_frozen_head(const chunker *c, const sc_node *loss) {
     const sc_node *logits = logits_of(c, loss);
-    if (!logits || sc_elements(&loss->type) <= CHUNK_ROWS) return false;
+    if (!logits || sc_elements(&loss->type) <= chunk_rows(c)) return false;
     bool is_flipped;
     int64_t index = sc_matrix_behind(logits->in[1], &is_flipped);
     return index >= 0 && index < c->binding->declaration_count &&
@@ -54,13 +58,14 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     sc_node *const *factors = logits_of(self->user, old)->in;
     sc_node *hidden = self->counterparts[factors[0]->id],
             *head = self->counterparts[factors[1]->id];
-    int64_t rows = sc_elements(&old->type), chunks = sc_ceil_div(rows, CHUNK_ROWS);
+    int64_t rows = sc_elements(&old->type), each = chunk_rows(self->user);
+    int64_t chunks = sc_ceil_div(rows, each);
     sc_node **losses = sc_graph_alloc(g, 2 * chunks, sizeof(sc_node *));
     if (!losses) return like->in[0];
     sc_node *matrix = sc_reshape(g, hidden, rows, head->type.shape[0]), **slopes = losses + chunks;
     sc_node *labels = sc_reshape(g, like->in[1], rows);
-    for (int64_t i = 0, first = 0; i < chunks && !sc_failed(g); i++, first += CHUNK_ROWS) {
-        int64_t end = sc_min(first + CHUNK_ROWS, rows);
+    for (int64_t i = 0, first = 0; i < chunks && !sc_failed(g); i++, first += each) {
+        int64_t end = sc_min(first + each, rows);
         sc_node *logits = sc_padded_matmul(g, scull_slice(g, matrix, 0, first, end, 1), head);
         sc_node *dx[SC_MAX_INPUTS];
         losses[i] = scull_cross_entropy(g, sc_widen(g, logits),

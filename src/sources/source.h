@@ -35,6 +35,7 @@ typedef struct sc_signature {
     int64_t fixed_length;  /* the one sequence length that it takes; else 0 */
     int64_t max_positions; /* 0 if it does not say */
     bool takes_packs;
+    bool holds_scores; /* of its attention, which grow with the square of a pack's length */
     bool has_kv_cache;
     bool caches_one_token; /* at a time */
     bool caches_batches;   /* of samples that are each at a position of their own */

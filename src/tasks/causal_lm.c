@@ -1,5 +1,6 @@
 /* causal_lm.c: a language model learns each next token of texts and chats. */
 #include "formats/json.h"
+#include "passes/passes.h"
 #include "runtime/context.h"
 #include "tasks/tasks.h"
 
@@ -41,6 +42,17 @@ static scull_status choose_window(const sc_task *task, const sc_draft *draft, sc
                : SCULL_OK;
 }
 
+/* A GPU wants many rows at once, which it can have only if no scores are held. */
+static void choose_packing(const sc_task *task, sc_text_options *text) {
+    const sc_signature *signature = &task->source->signature;
+    const scull_device *device = task->source->context->device;
+    text->has_long_packs =
+        signature->takes_packs && !signature->holds_scores && !device->host_memory &&
+        sc_real_type(task->config) != SCULL_F64 &&
+        sc_has_own_kernel(&(sc_target){.device = device}, "attention_in_ranges", SCULL_F32);
+    text->is_packed = text->has_long_packs || (signature->takes_packs && device->host_memory);
+}
+
 static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
                         sc_schema *schema, sc_data_request *request) {
     const sc_config *config = task->config;
@@ -60,9 +72,7 @@ static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draf
     request->text.chat = task->chat;
     request->text.decides_framing = schema->chat && !config->language.template;
     request->text.has_fixed_length = task->source->signature.fixed_length > 0;
-    /* A GPU wants larger micro-batches than a pack, and has no kernel for their attention. */
-    request->text.is_packed =
-        task->source->signature.takes_packs && task->source->context->device->host_memory;
+    choose_packing(task, &request->text);
     request->sequence_length = config->language.sequence_length;
     /* The output is each row's count of tokens that were predicted right. */
     task->head = (sc_model_head){SC_LOSS_CROSS_ENTROPY, sc_dense(SCULL_F32, 0, NULL), 1};

@@ -37,6 +37,7 @@ static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *dr
         .is_language_model = true,
         .max_positions = hf->config.max_positions,
         .takes_packs = hf->forward == sc_decoder_forward && sc_decoder_takes_packs(&hf->config),
+        .holds_scores = hf->config.score_cap > 0,
         .has_kv_cache = true,
         .caches_batches = sc_decoder_keeps_cache(&hf->config, 1, hf->config.max_positions),
         .published = hf->files[0].path};
