@@ -8,7 +8,9 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-enum { SPINS_PER_YIELD = 256 };
+enum { SPINS_PER_YIELD = 256, MOST_ESTIMATED_THREADS = 64 };
+#define BARRIER_SECONDS                                                                            \
+    0.25e-6                 /* assumed for each further thread: its range changes caches twice */
 #define SPIN_SECONDS 300e-6 /* longer than the gaps within a step */
 
 typedef struct worker {
@@ -21,6 +23,7 @@ typedef struct worker {
 struct sc_pool {
     const scull_host *host;
     int threads;
+    sc_pool_estimate *estimate; /* or NULL */
     sc_monitor monitor;
     /* Read only after claiming a task, which keeps the job from ending. */
     sc_pool_task *run;
@@ -109,8 +112,33 @@ void sc_pool_free(sc_pool *pool) {
 
 int sc_pool_threads(const sc_pool *pool) { return pool->threads; }
 
+void sc_pool_set_estimate(sc_pool *pool, sc_pool_estimate *estimate) { pool->estimate = estimate; }
+
+/* Since threads help each other, each task counts for the one that is free first. */
+static void run_for_estimate(sc_pool_estimate *e, sc_pool_task *run, void *job, int64_t count) {
+    double busy[MOST_ESTIMATED_THREADS] = {0}, longest = 0, start = sc_seconds();
+    assert(e->threads <= MOST_ESTIMATED_THREADS);
+    for (int64_t task = 0, range = 1; range <= e->threads; range++) {
+        e->begin_range(e->user);
+        for (; task < count * range / e->threads; task++) {
+            double *idlest = busy;
+            for (int i = 1; i < e->threads; i++)
+                if (busy[i] < *idlest) idlest = &busy[i];
+            double before = sc_seconds();
+            run(job, task, 0);
+            *idlest += sc_seconds() - before;
+            if (*idlest > longest) longest = *idlest;
+        }
+    }
+    e->saved_seconds += sc_seconds() - start - longest - (e->threads - 1) * BARRIER_SECONDS;
+}
+
 void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count) {
     assert(count <= UINT32_MAX);
+    if (pool->estimate && count > 1) {
+        run_for_estimate(pool->estimate, run, job, count);
+        return;
+    }
     if (count <= 1 || pool->threads == 1) {
         for (int64_t task = 0; task < count; task++) run(job, task, 0);
         return;

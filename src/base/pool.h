@@ -17,4 +17,14 @@ int sc_pool_threads(const sc_pool *pool);
  * its own range of them, so that it meets the same data from job to job, then helps the rest. */
 void sc_pool_run(sc_pool *pool, sc_pool_task *run, void *job, int64_t count);
 
+/* For estimates of scaling, the caller alone runs and times the tasks of up to 64 threads. */
+typedef struct sc_pool_estimate {
+    int threads;
+    void (*begin_range)(void *user); /* before each thread's own tasks */
+    void *user;
+    double saved_seconds; /* by those threads so far, after the cost of their barriers */
+} sc_pool_estimate;
+/* NULL goes back to the pool's own threads. */
+void sc_pool_set_estimate(sc_pool *pool, sc_pool_estimate *estimate);
+
 #endif

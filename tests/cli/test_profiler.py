@@ -52,6 +52,14 @@ def test_the_profile_has_each_kernel_of_the_plan(scull):
     assert profile["peak_gflop_s"] < 1000, "no one core does that: the loop was optimized away"
 
 
+def test_the_profile_estimates_scaling_on_the_cpu_alone(scull):
+    profile = scull.json(f"{BENCH} --profile")
+    assert set(profile["estimated_speedup"]) == {"16", "64"}
+    assert all(row["estimated_ms_on_16"] > 0 for row in profile["kernels"])
+    assert "estimated speed" in scull(f"{BENCH} --profile").stdout
+    assert "estimated" not in scull(f"{BENCH} --profile --device ref").stdout
+
+
 def test_bench_times_a_model_on_its_own_data_with_the_options_of_train(scull):
     words = "bench mlp:hidden=8 --batch 5 --seconds 0 --profile"
     plain, frozen = (
