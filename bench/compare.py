@@ -16,6 +16,7 @@ import imported
 import kernels
 import replicas
 import steps
+import tables
 import turns
 from common import ROOT, Settings
 
@@ -31,6 +32,7 @@ TABLES = {
     "conv": turns.conv,
     "kernels": kernels.kernels,
     "replicas": replicas.replicas,
+    "tables": tables.tables,
 }
 SECTIONS = ["steps", *TABLES]
 

@@ -1,10 +1,14 @@
 /* What Scull shares with others: Philox, DLPack's layout, and the 16-bit floats. */
 #include "base/dtype.h"
+#include "base/number.h"
 #include "base/random.h"
 #include "support/fixture.h"
 
 #include <Random123/philox.h>
 #include <dlpack/dlpack.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 TEST(philox_equals_random123) {
     test_rng rng = {1};
@@ -19,6 +23,21 @@ TEST(philox_equals_random123) {
         for (uint64_t half = 0; half < 8; half++)
             assert_int_equal(sc_random_bits(seed, 8 * block + half, step, stream),
                              half % 2 ? wanted.v[half / 2] >> 16 : wanted.v[half / 2] & 0xffff);
+    }
+}
+
+/* Odd digits just past 2^53 lie half way between two doubles, and so do five times those in tenths.
+ */
+TEST(numbers_are_rounded_as_strtod_rounds_them) {
+    for (uint64_t i = 0; i < 200000; i++) {
+        uint64_t bits = sc_hash_mix(7, i), digits = bits >> i % 64;
+        int decimals = (int)(i % 25);
+        if (i % 3 == 0) digits = (bits >> 11 | 1 | UINT64_C(1) << 53) * 5 + i % 2, decimals = 1;
+        char text[48];
+        double value;
+        snprintf(text, sizeof text, "%" PRIu64 "e-%d", digits, decimals);
+        assert_true(sc_parse_real(text, &value));
+        if (value != strtod(text, NULL)) fail_msg("%s gave %a", text, value);
     }
 }
 
@@ -102,6 +121,7 @@ TEST(bf16_conversions) { check_format(&(half_format){7, 127, sc_bf16_to_f32, sc_
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(philox_equals_random123),
+        cmocka_unit_test(numbers_are_rounded_as_strtod_rounds_them),
         cmocka_unit_test(streams_are_fnv_1a),
         cmocka_unit_test(a_tensor_is_laid_out_as_in_dlpack),
         cmocka_unit_test(f16_conversions),

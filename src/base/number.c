@@ -16,17 +16,31 @@ bool sc_parse_integer(const char *text, int64_t *value) {
     return !*end && !errno;
 }
 
-/* digits * 10^exponent, correctly rounded. digits: [capacity], with the first `count` set. */
-static double scaled(char *digits, int count, size_t capacity, int64_t exponent) {
-    if (count > 15 || llabs(exponent) > 22) {
-        /* With no decimal point in it, the text reads alike in every locale. */
-        snprintf(digits + count, capacity - (size_t)count, "e%lld", (long long)exponent);
-        return strtod(digits, NULL);
-    }
-    double whole = 0, power = 1; /* both stay exact */
-    for (int i = 0; i < count; i++) whole = whole * 10 + (digits[i] - '0');
-    for (int64_t i = llabs(exponent); i > 0; i--) power *= 10;
-    return exponent < 0 ? whole / power : whole * power;
+uint64_t sc_power_of_ten(int exponent) {
+    static const uint64_t small[] = {1, 10, 100, 1000, 10000};
+    static const uint64_t large[] = {1, 100000, 10000000000, 1000000000000000};
+    return small[exponent % 5] * large[exponent / 5];
+}
+
+/* Up to 10^22, doubles hold these exactly. */
+static double exact_power(int exponent) {
+    static const double small[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7}, large[] = {1, 1e8, 1e16};
+    return small[exponent % 8] * large[exponent / 8];
+}
+
+/* Digits that a double cannot hold are divided by the power of 5 as integers. The quotient has 63
+ * bits or more, and its last one says whether anything remains, so it rounds only once. */
+double sc_decimal_value(uint64_t digits, int decimals) {
+    __extension__ typedef unsigned __int128 wide;
+    if (digits <= UINT64_C(1) << 53) return (double)digits / exact_power(decimals);
+    double two_to_decimals = (double)(1 << decimals);
+    uint64_t divisor = (uint64_t)(exact_power(decimals) / two_to_decimals);
+    int up = __builtin_clzll(digits), down = __builtin_clzll(divisor);
+    wide dividend = (wide)(digits << up) << 63;
+    uint64_t quotient = (uint64_t)(dividend / (divisor <<= down));
+    quotient |= (wide)quotient * divisor != dividend;
+    return (double)quotient * (0x1p-63 / two_to_decimals / (double)(1 << up)) *
+           (double)(UINT64_C(1) << down);
 }
 
 bool sc_parse_real(const char *text, double *value) {
@@ -34,7 +48,8 @@ bool sc_parse_real(const char *text, double *value) {
     char digits[MOST_DIGITS + 24];
     int count = 0;
     int64_t exponent = 0, stated = 0;
-    bool negative = *text == '-', point = false;
+    uint64_t whole = 0;
+    bool negative = *text == '-', point = false, fits = true;
     for (text += negative || *text == '+'; is_digit(*text) || (*text == '.' && !point); text++) {
         if (*text == '.') {
             point = true;
@@ -43,13 +58,22 @@ bool sc_parse_real(const char *text, double *value) {
         if (count == MOST_DIGITS) return false;
         digits[count++] = *text;
         exponent -= point;
+        fits = fits && whole < UINT64_MAX / 10;
+        whole = 10 * whole + (uint64_t)(*text - '0');
     }
     if (*text && ((*text != 'e' && *text != 'E') || !sc_parse_integer(text + 1, &stated)))
         return false;
     if (!count || stated > LARGEST_EXPONENT || stated < -LARGEST_EXPONENT) return false;
-    double magnitude = scaled(digits, count, sizeof digits, exponent + stated);
-    *value = negative ? -magnitude : magnitude;
-    return isfinite(magnitude);
+    exponent += stated;
+    if (fits && exponent <= 0 && exponent >= -SC_MOST_DECIMALS) {
+        *value = sc_decimal_value(whole, (int)-exponent);
+    } else {
+        /* With no decimal point in it, the text reads alike in every locale. */
+        snprintf(digits + count, sizeof digits - (size_t)count, "e%lld", (long long)exponent);
+        *value = strtod(digits, NULL);
+    }
+    if (negative) *value = -*value;
+    return isfinite(*value);
 }
 
 sc_digits sc_rounded_text(double value, int digits) {

@@ -9,6 +9,11 @@
 bool sc_parse_integer(const char *text, int64_t *value);
 bool sc_parse_real(const char *text, double *value);
 
+enum { SC_MOST_DECIMALS = 22 };
+/* digits / 10^decimals, correctly rounded. */
+double sc_decimal_value(uint64_t digits, int decimals);
+uint64_t sc_power_of_ten(int exponent); /* up to 19 */
+
 typedef struct sc_digits {
     char chars[40];
 } sc_digits;

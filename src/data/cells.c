@@ -53,7 +53,7 @@ bool sc_cell_is_empty_or_none(const char *text) {
 
 bool sc_cell_is_total(const char *text) {
     size_t length = strlen(text);
-    return !is_digit(*text) &&
+    return (*text & 0x80 || strchr("GgSsTt", *text)) &&
            find_word("total|totals|grand total|sum|summe|gesamt|totale|totaal|Итого|合計|合计|총계",
                      text, length - (length && text[length - 1] == ':')) >= 0;
 }
@@ -336,7 +336,38 @@ static bool take_day(const char **text, int reading, int *days, int *seconds) {
     return *days < days_to_month(year.value, month.value + 1);
 }
 
+/* Of `count` digits, after the text matched its pattern. */
+static int number_at(const char *text, int count) {
+    int value = 0;
+    for (int i = 0; i < count; i++) value = 10 * value + (text[i] - '0');
+    return value;
+}
+
+static bool has_pattern(const char *text, const char *pattern) {
+    for (; *pattern; pattern++, text++)
+        if (*pattern == '0' ? !is_digit(*text) : *text != *pattern) return false;
+    return true;
+}
+
+bool sc_cell_iso_date(const char *text, double *days) {
+    if (!has_pattern(text, "0000-00-00")) return false;
+    int year = number_at(text, 4), month = number_at(text + 5, 2), day = number_at(text + 8, 2);
+    int hour = 0, minute = 0, second = 0;
+    text += 10;
+    if ((*text == 'T' || *text == ' ') && has_pattern(text + 1, "00:00:00")) {
+        hour = number_at(text + 1, 2), minute = number_at(text + 4, 2);
+        second = number_at(text + 7, 2);
+        text += 9 + (text[9] == 'Z');
+    }
+    if (*text || !year || !month || month > 12 || !day || hour > 23 || minute > 59 || second > 60)
+        return false;
+    day += days_to_month(year, month) - 1;
+    *days = day + (double)((hour * 60 + minute) * 60 + second) / SECONDS_IN_A_DAY;
+    return day < days_to_month(year, month + 1);
+}
+
 bool sc_cell_date(const char *text, int reading, double *days) {
+    if (sc_cell_iso_date(text, days)) return true;
     int day, seconds = 0;
     char buffer[LONGEST_VALUE] = "";
     text = narrowed(text, buffer, sizeof buffer);
@@ -368,8 +399,9 @@ sc_cell_fields sc_cell_fields_of(const char *text) {
 }
 
 void sc_date_parts(double days, int parts[SC_DATE_PARTS]) {
-    int day = (int)floor(days), year = 1970 + (int)floor(days / 365.2425) + 1, month = 12;
+    int day = (int)floor(days), year = 1970 + (int)floor(days / 365.2425) + 1;
     while (days_to_month(year, 1) > day) year--;
+    int month = (day - days_to_month(year, 1)) / 29 + 1;
     while (days_to_month(year, month) > day) month--;
     parts[0] = month - 1;
     parts[1] = ((day + 3) % 7 + 7) % 7; /* from Monday */

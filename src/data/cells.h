@@ -48,6 +48,8 @@ bool sc_cell_is_measure(const char *text);
 /* Such as 2024-01-31T09:30Z, 31/1/24, "Jan 31, 2024 9:30 PM" and 31-Jan-2024, as days since 1970.
  * The time is taken as it is written, whatever its zone. */
 bool sc_cell_date(const char *text, int reading, double *days);
+/* The same, quickly, for 2024-01-31 and 2024-01-31 09:30:00, which every order reads alike. */
+bool sc_cell_iso_date(const char *text, double *days);
 
 /* Numbers with one kind of mark between them and nothing else, as in 24/01/31 or 192.168.0.1.
  * A time may follow. With anything else, or more than four, `count` is 0. */

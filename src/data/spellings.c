@@ -6,14 +6,18 @@
 #include <inttypes.h>
 #include <string.h>
 
-scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text) {
+scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text, int64_t uses) {
     int64_t index;
     SC_TRY(sc_names_add(names, text, &index));
+    names->items[index].uses += uses - 1;
     const char *first = names->items[index].text;
     if (!strcmp(text, first)) return SCULL_OK;
     SC_TRY(sc_names_compose(names, first, &first));
     SC_TRY(sc_names_compose(others, text, &text));
-    return strcmp(text, first) ? sc_names_add(others, text, &index) : SCULL_OK;
+    if (!strcmp(text, first)) return SCULL_OK;
+    SC_TRY(sc_names_add(others, text, &index));
+    others->items[index].uses += uses - 1;
+    return SCULL_OK;
 }
 
 typedef struct spelling {

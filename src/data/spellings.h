@@ -11,9 +11,9 @@ static inline bool sc_is_frequent_spelling(int64_t uses, int64_t commonest_uses)
     return 2 * (double)uses * (double)uses > (double)commonest_uses;
 }
 
-/* Counts `text` in `names`, which ignores case, and also in `others`, which does not, if it is not
- * the spelling that was met first. */
-scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text);
+/* Counts `uses` of `text` in `names`, which ignores case, and also in `others`, which does not, if
+ * it is not the spelling that was met first. */
+scull_status sc_count_spelling(sc_names *names, sc_names *others, const char *text, int64_t uses);
 
 /* Then parts the names that have several frequent spellings, and gives each of the rest its
  * commonest. A notice for each outcome begins with `where`. */

@@ -1,6 +1,7 @@
 /* table.c: turns a table's cells into the model's inputs. */
 #include "data/table.h"
 
+#include "base/number.h"
 #include "formats/foreign.h"
 
 #include <float.h>
@@ -14,7 +15,8 @@ static scull_status bad_cell(const sc_table *table, const sc_table_row *row, int
     return sc_fail(table->host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": '%s' in the column '%s' is %s; correct it or leave it "
                    "empty%s",
-                   table->request->path, row->head.line, sc_printable_of(row->cells[index]).chars,
+                   table->request->path, row->head.line,
+                   sc_printable_of(sc_cell_text(table, row, index)).chars,
                    sc_printable_of(table->columns[index].name).chars, fault,
                    table->schema->is_fitted ? ""
                                             : ", or name the column in --categorical or --drop");
@@ -32,10 +34,10 @@ static bool lacks_century(const char *text, double days) {
            !strstr(text, "２０");
 }
 
-scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
-                            double *value) {
+static scull_status value_of_text(const sc_table *table, const sc_table_row *row, int64_t column,
+                                  double *value) {
     const sc_table_column *read = &table->columns[column];
-    const char *text = row->cells[column];
+    const char *text = sc_cell_text(table, row, column);
     bool is_date = read->column->kind == SC_DATE;
     bool is_target = table->request->with_target && column == table->count - 1;
     if (sc_table_parse(read, text, value))
@@ -54,34 +56,70 @@ scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int6
                     is_date ? "not a date like the others" : "not a number like the others");
 }
 
+scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
+                            double *value) {
+    const sc_table_column *read = &table->columns[column];
+    sc_distinct *distinct = sc_distinct_in(table, row, column);
+    sc_plain_number plain = sc_plain_of(row->cells[column]);
+    if (distinct) {
+        if (!distinct->has_value) SC_TRY(value_of_text(table, row, column, &distinct->value));
+        distinct->has_value = true;
+        *value = distinct->value;
+    } else if (sc_is_plain(row->cells[column]) && read->column->kind == SC_NUMBER &&
+               (read->reading == SC_DECIMAL_POINT || !plain.decimals)) {
+        *value = sc_decimal_value(plain.digits, plain.decimals) * (1 - 2 * plain.is_negative);
+    } else {
+        return value_of_text(table, row, column, value);
+    }
+    return SCULL_OK;
+}
+
+typedef union element {
+    float real;
+    int32_t integer;
+} element;
+
 typedef struct encoder {
     sc_table *table;
     sc_table_row row;
-    sc_writer arrays[ARRAY_COUNT]; /* f32, i32, and either */
-    int64_t first_id;              /* of the next field in the row */
+    sc_writer arrays[ARRAY_COUNT];                  /* f32, i32, and either */
+    element *rows[ARRAY_COUNT], *ends[ARRAY_COUNT]; /* of each, until the row is whole */
+    int64_t first_id;                               /* of the next field in the row */
 } encoder;
 
-static void put_real(sc_writer *array, double value) {
-    sc_writer_put(array, &(float){(float)value}, sizeof(float));
-}
+static void put_real(encoder *e, int array, double value) { e->ends[array]++->real = (float)value; }
 
 /* index: among a field's `values`, or -1 for the row before them. */
 static void put_id(encoder *e, int64_t index, int64_t values) {
-    sc_writer_put(&e->arrays[IDS], &(int32_t){(int32_t)(e->first_id + 1 + index)}, sizeof(int32_t));
+    e->ends[IDS]++->integer = (int32_t)(e->first_id + 1 + index);
     e->first_id += 1 + values;
 }
 
-static scull_status encode_number(encoder *e, int64_t index, sc_writer *array) {
+static void end_row(encoder *e) {
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        if (e->ends[i] == e->rows[i]) continue;
+        sc_writer_put(&e->arrays[i], e->rows[i],
+                      (e->ends[i] - e->rows[i]) * (int64_t)sizeof(element));
+        e->ends[i] = e->rows[i];
+    }
+}
+
+static void tally_cell(const encoder *e, sc_tally *tally, int64_t column) {
+    sc_tally_add(tally, e->row.head.line,
+                 tally->count ? "" : sc_cell_text(e->table, &e->row, column));
+}
+
+static scull_status encode_number(encoder *e, int64_t index, int array) {
     const sc_column *column = e->table->columns[index].column;
     double value;
     SC_TRY(sc_table_value(e->table, &e->row, index, &value));
     double standard = isnan(value) ? 0 : (value - column->mean) / column->scale;
     if (fabs(standard) > FLT_MAX) return bad_cell(e->table, &e->row, index, "too large for f32");
-    put_real(array, standard);
+    put_real(e, array, standard);
     if (column->has_missing)
-        put_real(array, isnan(value) ? 1 : 0);
+        put_real(e, array, isnan(value) ? 1 : 0);
     else if (isnan(value))
-        sc_tally_add(&e->table->columns[index].unknown, e->row.head.line, e->row.cells[index]);
+        tally_cell(e, &e->table->columns[index].unknown, index);
     if (column->kind != SC_DATE) return SCULL_OK;
     int parts[SC_DATE_PARTS] = {-1, -1, -1};
     if (!isnan(value)) sc_date_parts(value, parts);
@@ -89,20 +127,34 @@ static scull_status encode_number(encoder *e, int64_t index, sc_writer *array) {
     return SCULL_OK;
 }
 
+/* Sets found->category and is_respelt. */
+static scull_status find_category(const encoder *e, int64_t column, sc_names *known,
+                                  sc_distinct *found) {
+    sc_distinct *distinct = sc_distinct_in(e->table, &e->row, column);
+    if (distinct && distinct->has_category) return *found = *distinct, SCULL_OK;
+    const char *label = sc_cell_text(e->table, &e->row, column);
+    sc_label_buffer buffer;
+    bool is_missing = false;
+    int64_t index;
+    if (known != &e->table->schema->classes)
+        SC_TRY(sc_table_is_missing(e->table, label, column, known, &is_missing));
+    if (is_missing) label = "";
+    SC_TRY(sc_find_label(known, &label, &buffer, &index));
+    if (!distinct) distinct = found;
+    distinct->has_category = true;
+    distinct->category = (int32_t)index;
+    distinct->is_respelt = index >= 0 && strcmp(label, known->items[index].text) != 0;
+    *found = *distinct;
+    return SCULL_OK;
+}
+
 static scull_status encode_category(encoder *e, int64_t column) {
     sc_table_column *read = &e->table->columns[column];
-    sc_names *categories = &read->column->categories;
-    sc_label_buffer buffer;
-    bool is_missing;
-    int64_t index;
-    SC_TRY(sc_table_is_missing(e->table, &e->row, column, categories, &is_missing));
-    const char *text = e->row.cells[column], *label = is_missing ? "" : text;
-    SC_TRY(sc_find_label(categories, &label, &buffer, &index));
-    if (index < 0)
-        sc_tally_add(&read->unknown, e->row.head.line, text);
-    else if (strcmp(label, categories->items[index].text) != 0)
-        sc_tally_add(&read->respelt, e->row.head.line, text);
-    put_id(e, index, categories->count);
+    sc_distinct found = {0};
+    SC_TRY(find_category(e, column, &read->column->categories, &found));
+    if (found.category < 0) tally_cell(e, &read->unknown, column);
+    if (found.is_respelt) tally_cell(e, &read->respelt, column);
+    put_id(e, found.category, read->column->categories.count);
     return SCULL_OK;
 }
 
@@ -134,16 +186,17 @@ static scull_status review_columns(const sc_table *table) {
     return SCULL_OK;
 }
 
-static scull_status encode_label(encoder *e, const char *text) {
+static scull_status encode_label(encoder *e) {
     const sc_table *table = e->table;
     sc_names *classes = &table->schema->classes;
-    int64_t index;
-    SC_TRY(sc_find_label(classes, &(const char *){text}, &(sc_label_buffer){{0}}, &index));
-    if (index < 0)
+    sc_distinct found = {0};
+    SC_TRY(find_category(e, table->count - 1, classes, &found));
+    if (found.category < 0)
         return sc_fail(table->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": " SC_UNKNOWN_LABEL,
-                       table->request->path, e->row.head.line, sc_printable_of(text).chars,
+                       table->request->path, e->row.head.line,
+                       sc_printable_of(sc_cell_text(table, &e->row, table->count - 1)).chars,
                        sc_text_of_names(classes).chars);
-    sc_writer_put(&e->arrays[TARGETS], &(int32_t){(int32_t)index}, sizeof(int32_t));
+    e->ends[TARGETS]++->integer = found.category;
     return SCULL_OK;
 }
 
@@ -154,14 +207,15 @@ static scull_status encode_row(encoder *e) {
     for (int64_t i = 0; i < target; i++) {
         const sc_column *column = table->columns[i].column;
         if (!column) continue;
-        SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, i)
-                                           : encode_number(e, i, &e->arrays[NUMBERS]));
+        SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, i) : encode_number(e, i, NUMBERS));
     }
     bool has_number = table->request->with_target && !table->schema->classes.count;
-    return has_number ? encode_number(e, target, &e->arrays[TARGETS]) : SCULL_OK;
+    return has_number ? encode_number(e, target, TARGETS) : SCULL_OK;
 }
 
 static scull_status start_array(encoder *e, int array, int64_t width) {
+    e->rows[array] = sc_region_alloc(&e->table->region, (size_t)width + 1, sizeof(element));
+    if (!(e->ends[array] = e->rows[array])) return SCULL_ERR_MEMORY;
     sc_writer_spool(&e->arrays[array], e->table->host,
                     sc_min(e->table->rows * width * 4, SC_TABLE_SPOOL));
     return e->arrays[array].status;
@@ -179,8 +233,8 @@ static scull_status finish_array(sc_dataset *data, sc_writer *spool, sc_field fi
 static scull_status encode_labels(encoder *e, sc_dataset *data, sc_array *target) {
     SC_TRY(start_array(e, TARGETS, 1));
     sc_table_row start = e->row;
-    while (sc_table_next(e->table, &e->row))
-        SC_TRY(encode_label(e, e->row.cells[e->table->count - 1]));
+    e->row = sc_for_target(e->table, start);
+    for (; sc_table_next(e->table, &e->row); end_row(e)) SC_TRY(encode_label(e));
     e->row = start;
     return finish_array(data, &e->arrays[TARGETS], e->table->schema->target, SCULL_I32, target);
 }
@@ -193,7 +247,7 @@ static scull_status encode_rows(encoder *e, sc_dataset *data, sc_array target) {
     SC_TRY(start_array(e, NUMBERS, counts.numbers));
     SC_TRY(start_array(e, IDS, counts.ids));
     if (has_number) SC_TRY(start_array(e, TARGETS, 1));
-    while (sc_table_next(e->table, &e->row)) SC_TRY(encode_row(e));
+    for (; sc_table_next(e->table, &e->row); end_row(e)) SC_TRY(encode_row(e));
     SC_TRY(review_columns(e->table));
     for (int64_t i = 0; i < schema->input_count; i++) {
         bool is_real = schema->inputs[i].sample.dtype == SCULL_F32;
@@ -268,7 +322,7 @@ static void close_table(sc_reading *reading) {
     state *s = reading->state;
     for (int i = 0; i < ARRAY_COUNT; i++) sc_writer_close(&s->encoder.arrays[i]);
     for (int64_t i = 0; i < s->table.count; i++) sc_names_free(&s->table.columns[i].spellings);
-    sc_blob_free(s->table.host, &s->table.cells);
+    sc_spool_free(&s->table.spool);
     sc_region_free(&s->table.region);
 }
 

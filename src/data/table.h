@@ -1,7 +1,7 @@
 /* table.h: a CSV or TSV file as a dataset.
  *
  *   table_read.c      finds the header, and the columns that are needed
- *   table_rows.c      spools their cells, in one pass over the file
+ *   table_rows.c      checks the rows in one pass over the file, and table_spool.c keeps them
  *   table_survey.c    leaves out rows with no target, and notes what each column looks like
  *   table_kinds.c     decides what the columns are, with table_ids.c for row numbers
  *   table_codes.c     finds codes that are equal only as numbers
@@ -10,13 +10,13 @@
  *   table.c           turns the cells into arrays
  *
  * Spools and arrays go to temporary files when they are large, so memory holds little but the
- * categories. */
+ * categories and the spool's distinct texts. */
 #ifndef SC_TABLE_H
 #define SC_TABLE_H
 
 #include "data/cells.h"
 #include "data/reader.h"
-#include "formats/csv_reader.h"
+#include "data/table_spool.h"
 #include "formats/quote.h"
 
 enum { SC_TABLE_SPOOL = 8 << 20 }; /* bytes of the cells, or of an array, that stay in memory */
@@ -33,8 +33,14 @@ typedef struct sc_tally {
     sc_cell_example first;
 } sc_tally;
 
+static inline void sc_tally_add_many(sc_tally *tally, int64_t count, int64_t line,
+                                     const char *text) {
+    if (!tally->count) tally->first = (sc_cell_example){line, sc_printable_of(text)};
+    tally->count += count;
+}
+
 static inline void sc_tally_add(sc_tally *tally, int64_t line, const char *text) {
-    if (!tally->count++) tally->first = (sc_cell_example){line, sc_printable_of(text)};
+    sc_tally_add_many(tally, 1, line, text);
 }
 
 /* How well a column's cells read as numbers. */
@@ -100,7 +106,7 @@ typedef struct sc_table {
     int64_t count, rows;
     int64_t
         known_count; /* how many of the columns the schema has already. It may lack the target */
-    sc_blob cells;   /* for each row: an sc_row_head, then `count` times a bool and a text */
+    sc_spool spool;
     uint8_t *unlabelled; /* a bit for each of those rows; or NULL */
     sc_tally short_rows;
 } sc_table;
@@ -113,10 +119,9 @@ scull_status sc_table_read(sc_table *table);
 
 /* ---- Rows ---- */
 
-/* Start as {.table = table}, with a spool as `cells`. */
+/* Start as {.table = table}, once its spool is open. */
 typedef struct sc_row_spooler {
     sc_table *table;
-    sc_writer cells;
     sc_tally empty, blank, headers, totals;
     bool ends_in_total;
     sc_tally swallowed; /* quoted cells that look like whole rows */
@@ -127,17 +132,28 @@ scull_status sc_spool_row(sc_row_spooler *spooler, const sc_csv_row *row);
 scull_status sc_finish_rows(sc_row_spooler *spooler);
 void sc_notice_rows(const sc_table *table, sc_tally rows, const char *what);
 
-typedef struct sc_row_head {
-    int64_t line, width; /* the cells that it has in the file; the rest are empty */
-} sc_row_head;
-
 typedef struct sc_table_row {
     int64_t offset, number; /* of the next row in the spool; start at 0 */
     sc_row_head head;
-    const char **cells; /* [count] */
+    sc_cell *cells; /* [count] */
+    int64_t first;  /* the columns before it are not read */
 } sc_table_row;
-static inline bool sc_is_quoted(const sc_table_row *row, int64_t column) {
-    return row->cells[column][-1];
+/* For a pass that reads only the target. */
+static inline sc_table_row sc_for_target(const sc_table *table, sc_table_row row) {
+    row.first = table->count - 1;
+    return row;
+}
+/* It lasts until the next call for that column. */
+static inline const char *sc_cell_text(const sc_table *table, const sc_table_row *row,
+                                       int64_t column) {
+    return sc_spool_text(&table->spool, column, row->cells[column]);
+}
+/* Of such a text. */
+static inline bool sc_is_quoted(const char *text) { return text[-1]; }
+/* NULL unless the cell is one of its column's distinct texts. */
+static inline sc_distinct *sc_distinct_in(const sc_table *table, const sc_table_row *row,
+                                          int64_t column) {
+    return sc_distinct_of(&table->spool.columns[column], row->cells[column]);
 }
 /* False after the last. The first passes over the rows with no target. */
 bool sc_table_next(const sc_table *table, sc_table_row *row);
@@ -151,7 +167,7 @@ scull_status sc_check_short_rows(const sc_table *table, sc_table_row row);
 scull_status sc_table_survey(sc_table *table, sc_table_row row);
 /* Whether a cell of a column of words is missing. It is not where it is one of the `known` values,
  * such as NA, and is written as one. With NULL for those, how the file writes it decides alone. */
-scull_status sc_table_is_missing(const sc_table *table, const sc_table_row *row, int64_t column,
+scull_status sc_table_is_missing(const sc_table *table, const char *text, int64_t column,
                                  sc_names *known, bool *is_missing);
 
 sc_column_kind sc_apparent_kind(const sc_table *table, const sc_table_column *column);
@@ -165,7 +181,8 @@ scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t c
                               bool has_classes, bool *verdict);
 scull_status sc_table_choose_readings(sc_table *table);
 
-void sc_observe_padding(sc_padding_evidence *evidence, const char *text);
+void sc_observe_padding(sc_padding_evidence *evidence, const char *text, int64_t cells);
+void sc_observe_plain_padding(sc_padding_evidence *evidence, sc_plain_number number);
 /* Where two frequent values are equal only as numbers, refuses a column that would be numeric, and
  * keeps them apart in one of categories. */
 scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc_column_kind kind);

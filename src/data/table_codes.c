@@ -2,6 +2,7 @@
  * 01 and 1 are, and the versions 1.1 and 1.10. */
 #include "data/table.h"
 
+#include "base/number.h"
 #include "data/spellings.h"
 
 #include <string.h>
@@ -21,15 +22,26 @@ static const char *unpadded(const char *text, sc_label_buffer *buffer) {
     return buffer->chars;
 }
 
-void sc_observe_padding(sc_padding_evidence *e, const char *text) {
+void sc_observe_padding(sc_padding_evidence *e, const char *text, int64_t cells) {
     sc_label_buffer buffer;
     const char *value = unpadded(text, &buffer), *point = strchr(text, '.');
     if (!value) return;
     bool is_whole = !strchr(value, '.');
-    e->whole += is_whole;
-    e->whole_with_point += is_whole && point;
-    e->padded += (*text == '0' && *value != '0') || (!is_whole && text[strlen(text) - 1] == '0');
+    if (is_whole) e->whole += cells;
+    if (is_whole && point) e->whole_with_point += cells;
+    if ((*text == '0' && *value != '0') || (!is_whole && text[strlen(text) - 1] == '0'))
+        e->padded += cells;
     e->has_hundredths |= point && point[1] == '0' && point[2];
+}
+
+void sc_observe_plain_padding(sc_padding_evidence *e, sc_plain_number number) {
+    int decimals = (int)sc_min(number.decimals, 19); /* which is more than it has digits */
+    uint64_t fraction = number.digits % sc_power_of_ten(decimals);
+    bool counts = !number.is_negative; /* with no branch, since signs come at random */
+    e->whole += counts & !fraction;
+    e->whole_with_point += counts & !fraction & (decimals > 0);
+    e->padded += counts & (fraction > 0) & (fraction % 10 == 0);
+    e->has_hundredths |= decimals > 1 && counts & (fraction < sc_power_of_ten(decimals - 1));
 }
 
 /* Among numbers, 3 and 3.0 are one spelling; among categories, 01 and 1 are two values already. */
@@ -38,7 +50,7 @@ static scull_status count_spellings(const sc_table *table, sc_table_row row, int
     enum { MOST_SPELLINGS = 20000 };
     while (spellings->count < MOST_SPELLINGS && sc_table_next(table, &row)) {
         sc_label_buffer buffer;
-        const char *text = row.cells[index];
+        const char *text = sc_cell_text(table, &row, index);
         int64_t place;
         if (unpadded(text, &buffer))
             SC_TRY(sc_names_add(spellings, kind == SC_NUMBER ? sc_cell_label(text, &buffer) : text,

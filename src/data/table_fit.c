@@ -20,19 +20,37 @@ typedef struct moments {
     double count, mean, squares;
 } moments;
 
+/* The target's categories are the classes. */
+static scull_status learn_category(sc_table *table, int64_t index, const char *text, int64_t uses) {
+    sc_table_column *read = &table->columns[index];
+    bool is_target = index == table->count - 1, is_missing = false;
+    sc_label_buffer buffer;
+    if (!is_target) SC_TRY(sc_table_is_missing(table, text, index, NULL, &is_missing));
+    read->column->has_missing |= is_missing;
+    return sc_count_spelling(is_target ? &table->schema->classes : &read->column->categories,
+                             &read->spellings,
+                             is_missing ? "" : sc_label_to_learn(read, text, &buffer), uses);
+}
+
+/* A distinct text is learnt where it first comes, and its repeats by `learn_repeats`. */
+static scull_status learn_first(sc_table *table, const sc_table_row *row, int64_t index) {
+    sc_distinct *distinct = sc_distinct_in(table, row, index);
+    if (distinct && distinct->uses++) return SCULL_OK;
+    return learn_category(table, index, sc_cell_text(table, row, index), 1);
+}
+
+static scull_status learn_repeats(sc_table *table, int64_t index) {
+    const sc_spooled_column *c = &table->spool.columns[index];
+    for (int64_t i = 0; i < c->count; c->distinct[i++].uses = 0)
+        if (c->distinct[i].uses > 1)
+            SC_TRY(learn_category(table, index, c->distinct[i].text, c->distinct[i].uses - 1));
+    return SCULL_OK;
+}
+
 static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t index,
                                moments *m) {
-    sc_table_column *read = &table->columns[index];
-    sc_column *column = read->column;
-    if (column->kind == SC_CATEGORY) {
-        sc_label_buffer buffer;
-        bool is_missing;
-        SC_TRY(sc_table_is_missing(table, row, index, NULL, &is_missing));
-        column->has_missing |= is_missing;
-        return sc_count_spelling(&column->categories, &read->spellings,
-                                 is_missing ? ""
-                                            : sc_label_to_learn(read, row->cells[index], &buffer));
-    }
+    sc_column *column = table->columns[index].column;
+    if (column->kind == SC_CATEGORY) return learn_first(table, row, index);
     double value;
     SC_TRY(sc_table_value(table, row, index, &value));
     column->has_missing |= isnan(value);
@@ -54,6 +72,7 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, const sc_holdo
         for (int64_t i = table->known_count; i < table->count - has_classes; i++)
             if (table->columns[i].column) SC_TRY(learn_cell(table, &row, i, &sums[i]));
     }
+    for (int64_t i = 0; i < table->count; i++) SC_TRY(learn_repeats(table, i));
     return SCULL_OK;
 }
 
@@ -76,9 +95,9 @@ static scull_status finish_column(const sc_table *table, sc_table_column *read, 
 static scull_status learn_classes(sc_table *table, sc_table_row row, const char *where) {
     sc_table_column *target = &table->columns[table->count - 1];
     sc_names *classes = &table->schema->classes, *spellings = &target->spellings;
-    for (sc_label_buffer buffer; classes->count <= SC_MOST_CLASSES && sc_table_next(table, &row);)
-        SC_TRY(sc_count_spelling(classes, spellings,
-                                 sc_label_to_learn(target, row.cells[table->count - 1], &buffer)));
+    while (classes->count <= SC_MOST_CLASSES && sc_table_next(table, &row))
+        SC_TRY(learn_first(table, &row, table->count - 1));
+    SC_TRY(learn_repeats(table, table->count - 1));
     SC_TRY(sc_part_spellings(classes, spellings, where));
     sc_names_free(spellings);
     int64_t rare = 0;
@@ -96,7 +115,7 @@ scull_status sc_table_fit_target(sc_table *table, sc_table_row row) {
              sc_printable_of(target->name).chars);
     schema->classes.ignores_case = true;
     if (target->kind == SC_CATEGORY && !sc_fixed_classes(table))
-        SC_TRY(learn_classes(table, row, where));
+        SC_TRY(learn_classes(table, sc_for_target(table, row), where));
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
                    : target->kind == SC_NUMBER      ? SC_LOSS_MSE
                    : schema->classes.count == 2     ? SC_LOSS_BCE

@@ -57,8 +57,8 @@ static bool integer_in(const char *text, int64_t *value) {
 static integers scan(const sc_table *table, sc_table_row row, int64_t column, bool must_rise) {
     integers found = {true, true, INT64_MAX, INT64_MIN};
     for (int64_t value; sc_table_next(table, &row);) {
-        if (sc_cell_is_empty_or_none(row.cells[column])) continue;
-        if (!integer_in(row.cells[column], &value)) return (integers){0};
+        if (sc_cell_is_empty_or_none(sc_cell_text(table, &row, column))) continue;
+        if (!integer_in(sc_cell_text(table, &row, column), &value)) return (integers){0};
         found.rise &= value > found.most;
         if (must_rise && !found.rise) return (integers){0};
         found.least = sc_min(found.least, value);
@@ -77,7 +77,8 @@ static scull_status are_distinct(const sc_table *table, sc_table_row row, int64_
                                  bool *verdict) {
     int64_t *values = sc_alloc(table->host, (size_t)table->rows, sizeof *values), repeats = 0;
     if (!values) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; sc_table_next(table, &row); i++) integer_in(row.cells[column], &values[i]);
+    for (int64_t i = 0; sc_table_next(table, &row); i++)
+        integer_in(sc_cell_text(table, &row, column), &values[i]);
     qsort(values, (size_t)table->rows, sizeof *values, by_value);
     for (int64_t i = 1; i < table->rows; i++) repeats += values[i] == values[i - 1];
     sc_free(table->host, values);
@@ -91,7 +92,7 @@ static scull_status is_sorted_by_class(const sc_table *table, sc_table_row row, 
     scull_status status = SCULL_OK;
     int64_t stretches = 0, previous = -1, index = 0;
     while (!status && sc_table_next(table, &row)) {
-        status = sc_names_add(&seen, row.cells[table->count - 1], &index);
+        status = sc_names_add(&seen, sc_cell_text(table, &row, table->count - 1), &index);
         stretches += index != previous;
         previous = index;
     }
@@ -107,7 +108,8 @@ static bool is_sorted_by_target(const sc_table *table, sc_table_row row) {
     bool rises = false, falls = false;
     double value, previous = NAN;
     while (sc_table_next(table, &row)) {
-        if (!sc_cell_number(row.cells[target], column->unit ? column->unit : "", mark, &value))
+        if (!sc_cell_number(sc_cell_text(table, &row, target), column->unit ? column->unit : "",
+                            mark, &value))
             return false;
         rises |= !isnan(previous) && value > previous;
         falls |= !isnan(previous) && value < previous;

@@ -65,7 +65,7 @@ static scull_status has_numbered_classes(const sc_table *table, sc_table_row row
     *verdict = true;
     while (*verdict && !status && sc_table_next(table, &row)) {
         sc_label_buffer buffer;
-        const char *label = sc_cell_label(row.cells[table->count - 1], &buffer);
+        const char *label = sc_cell_label(sc_cell_text(table, &row, table->count - 1), &buffer);
         *verdict = sc_parse_integer(label, &number);
         status = sc_names_add(&seen, label, &number);
         *verdict = *verdict && seen.count <= most;
@@ -84,7 +84,8 @@ static scull_status target_kind(const sc_table *table, sc_table_row row, sc_colu
     if (loss == SC_LOSS_UNKNOWN && !table->request->classes && target->filled &&
         sc_apparent_kind(table, target) == SC_NUMBER) {
         is_classes = false;
-        if (target->forced_kind < 0) SC_TRY(has_numbered_classes(table, row, &is_classes));
+        if (target->forced_kind < 0)
+            SC_TRY(has_numbered_classes(table, sc_for_target(table, row), &is_classes));
     }
     *kind = is_classes ? SC_CATEGORY : SC_NUMBER;
     return SCULL_OK;

@@ -221,7 +221,13 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
 static scull_status take_row(void *user, const sc_csv_row *row) {
     reading *r = user;
     if (row->line > r->best.line) return sc_spool_row(&r->rows, row);
-    return row->line < r->best.line ? SCULL_OK : take_header(r, row);
+    if (row->line < r->best.line) return SCULL_OK;
+    sc_table *table = r->table;
+    SC_TRY(take_header(r, row));
+    SC_TRY(sc_spool_open(&table->spool, table->host, table->count, SC_TABLE_SPOOL));
+    for (int64_t i = 0; i < table->count; i++)
+        table->spool.columns[i].place = table->columns[i].place;
+    return SCULL_OK;
 }
 
 static scull_status read_table(reading *r) {
@@ -238,8 +244,6 @@ static scull_status read_table(reading *r) {
     SC_TRY(find_header(r));
     table->separator = r->best.separator;
     table->header_line = r->best.line;
-    sc_writer_spool(&r->rows.cells, table->host, SC_TABLE_SPOOL);
-    SC_TRY(r->rows.cells.status);
     SC_TRY(sc_csv_read(table->host, source_of(r, table->separator, 0), take_row, r));
     return sc_finish_rows(&r->rows);
 }
@@ -248,7 +252,6 @@ scull_status sc_table_read(sc_table *table) {
     sc_names none = {.region.host = table->host, .ignores_case = true};
     reading r = {table, table->request->path, .known = none, .header = none, .rows.table = table};
     scull_status status = read_table(&r);
-    sc_writer_close(&r.rows.cells);
     sc_names_free(&r.known);
     sc_names_free(&r.header);
     return status;

@@ -18,15 +18,10 @@ static scull_status keep_row(sc_row_spooler *s, const sc_csv_row *row, sc_row_he
     sc_table *table = s->table;
     bool is_empty = !table->request->with_target;
     table->rows++;
-    sc_writer_put(&s->cells, &head, sizeof head);
-    for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++) {
-        const char *text = c->place < row->count ? row->cells[c->place] : "";
-        sc_writer_put(&s->cells, &(char){(char)(*text && row->is_quoted[c->place])}, 1);
-        sc_writer_put(&s->cells, text, (int64_t)strlen(text) + 1);
-        is_empty &= !*text;
-    }
+    for (int64_t i = 0; i < table->count && is_empty; i++)
+        is_empty = table->columns[i].place >= row->count || !row->lengths[table->columns[i].place];
     if (is_empty) sc_tally_add(&s->empty, row->line, "");
-    return s->cells.status;
+    return sc_spool_add(&table->spool, row, head);
 }
 
 /* Predictions must line up with the file's rows. One column has no separator to mark a row by. */
@@ -171,16 +166,12 @@ scull_status sc_finish_rows(sc_row_spooler *s) {
     sc_notice_rows(table, s->empty, "empty rows are predicted with every value missing");
     sc_notice_rows(table, s->blank, "blank lines get no prediction");
     sc_notice_rows(table, s->headers, "lines that repeat the header are passed over");
-    return sc_writer_finish_spool(&s->cells, &table->cells);
+    return sc_spool_finish(&table->spool);
 }
 
 bool sc_table_next_of_all(const sc_table *table, sc_table_row *row) {
-    if (row->offset == table->cells.size) return false;
-    const char *at = table->cells.data + row->offset;
-    memcpy(&row->head, at, sizeof row->head);
-    at += sizeof row->head;
-    for (int64_t i = 0; i < table->count; i++, at += strlen(at) + 1) row->cells[i] = ++at;
-    row->offset = at - table->cells.data;
+    if (!sc_spool_next(&table->spool, &row->offset, &row->head, row->cells, row->first))
+        return false;
     row->number++;
     return true;
 }
@@ -194,7 +185,7 @@ bool sc_table_next(const sc_table *table, sc_table_row *row) {
 /* A line of one cell may be a note. If it is in the target's place, it must not become a class. */
 static scull_status check_lone_cell(const sc_table *table, const sc_table_row *row) {
     const sc_table_column *target = &table->columns[table->count - 1];
-    const char *text = row->cells[table->count - 1];
+    const char *text = sc_cell_text(table, row, table->count - 1);
     sc_names *classes = &table->schema->classes;
     int64_t index;
     double value;
@@ -208,10 +199,10 @@ static scull_status check_lone_cell(const sc_table *table, const sc_table_row *r
 static scull_status check_cells(const sc_table *table, const sc_table_row *row) {
     for (int64_t i = 0; i < table->count; i++) {
         const sc_table_column *column = &table->columns[i];
+        const char *text = sc_cell_text(table, row, i);
         double value;
         if (column->column && column->column->kind != SC_CATEGORY &&
-            !sc_cell_is_empty_or_none(row->cells[i]) &&
-            !sc_table_parse(column, row->cells[i], &value))
+            !sc_cell_is_empty_or_none(text) && !sc_table_parse(column, text, &value))
             return wrong_width(
                 table, row->head,
                 "they do not match the first columns, so complete the line or remove it");

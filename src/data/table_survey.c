@@ -7,6 +7,14 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Equal cells of a column. */
+typedef struct cells {
+    const char *text;
+    int64_t count, line; /* of the first */
+} cells;
+
+static void tally(sc_tally *t, cells c) { sc_tally_add_many(t, c.count, c.line, c.text); }
+
 /* ---- Numbers ------------------------------------------------------------------------------- */
 
 /* Such as 1.20.300 and 192.168.100.200, which a decimal comma would make numbers. */
@@ -20,21 +28,19 @@ static bool is_dotted_code(const char *text) {
     return f.count > 2 && (!has_thousands || is_address);
 }
 
-static void observe_symbol(sc_number_evidence *e, const char *text, const char *unit, double value,
-                           int64_t line) {
-    sc_symbol symbol = sc_cell_symbol(text, unit);
+static void observe_symbol(sc_number_evidence *e, cells c, const char *unit, double value) {
+    sc_symbol symbol = sc_cell_symbol(c.text, unit);
     if (!*symbol.chars) {
-        if (value != 0) sc_tally_add(&e->bare, line, text);
+        if (value != 0) tally(&e->bare, c);
         return;
     }
     if (!e->with_symbol.count) e->symbol = symbol;
-    sc_tally_add(strcmp(symbol.chars, e->symbol.chars) ? &e->with_other_symbol : &e->with_symbol,
-                 line, text);
+    tally(strcmp(symbol.chars, e->symbol.chars) ? &e->with_other_symbol : &e->with_symbol, c);
     e->largest = fmax(e->largest, fabs(value));
 }
 
-static bool observe_number(const sc_table *table, sc_table_column *column, const char *text,
-                           int64_t line) {
+static bool observe_number(const sc_table *table, sc_table_column *column, cells c) {
+    const char *text = c.text;
     sc_number_evidence *e = &column->numbers;
     double point = 0, comma;
     bool has_point = sc_cell_number(text, column->unit, SC_DECIMAL_POINT, &point),
@@ -45,26 +51,41 @@ static bool observe_number(const sc_table *table, sc_table_column *column, const
     if (has_comma && !has_point && !sc_has_first_rules(table) && is_dotted_code(text))
         has_comma = false;
     if (!has_point && !has_comma) return false;
-    e->valid[SC_DECIMAL_POINT] += has_point;
-    e->valid[SC_DECIMAL_COMMA] += has_comma;
-    e->readable++;
-    if (has_point && has_comma && point != comma) sc_tally_add(&e->ambiguous, line, text);
+    e->valid[SC_DECIMAL_POINT] += has_point * c.count;
+    e->valid[SC_DECIMAL_COMMA] += has_comma * c.count;
+    e->readable += c.count;
+    if (has_point && has_comma && point != comma) tally(&e->ambiguous, c);
     if (has_point != has_comma)
         e->shows_groups |= strchr(text, has_point ? ',' : '.') != NULL ||
                            strstr(text, has_point ? "，" : "．") != NULL;
-    observe_symbol(e, text, column->unit, has_point ? point : comma, line);
+    observe_symbol(e, c, column->unit, has_point ? point : comma);
+    return true;
+}
+
+/* What `observe` would do, without the text. False where that is needed for a first example. */
+static bool observe_plain(sc_table_column *column, sc_plain_number number) {
+    sc_number_evidence *e = &column->numbers;
+    bool is_ambiguous = number.decimals == 3 && number.digits >= 1000 && number.digits < 1000000;
+    if (!e->bare.count || (is_ambiguous && !e->ambiguous.count)) return false;
+    column->filled++;
+    if (!column->column) sc_observe_plain_padding(&column->padding, number);
+    e->valid[SC_DECIMAL_POINT]++;
+    e->valid[SC_DECIMAL_COMMA] += is_ambiguous || !number.decimals;
+    e->readable++;
+    e->ambiguous.count += is_ambiguous;
+    e->bare.count += number.digits != 0;
     return true;
 }
 
 /* ---- Dates --------------------------------------------------------------------------------- */
 
-static void observe_reversible(sc_date_evidence *e, const sc_cell_fields *f) {
+static void observe_reversible(sc_date_evidence *e, const sc_cell_fields *f, int64_t count) {
     for (int end = 0; end < 2; end++) {
         int value = f->value[2 * end];
         if (e->reversible.count == 1 || value < e->least[end]) e->least[end] = value;
         if (value > e->most[end]) e->most[end] = value;
     }
-    e->at_month_ends += f->value[2] == 1 || f->value[2] >= 28;
+    if (f->value[2] == 1 || f->value[2] >= 28) e->at_month_ends += count;
 }
 
 /* The earlier order that must give the same as `order`, which saves parsing again; or -1. */
@@ -74,7 +95,15 @@ static int same_order(const char *text, int order) {
     return order == SC_MONTH_FIRST_WITH_DOTS && !strpbrk(text, ".\xEF") ? SC_MONTH_FIRST : -1;
 }
 
-static bool observe_date(sc_date_evidence *e, const char *text, int64_t line) {
+static bool observe_iso_date(sc_date_evidence *e, cells c) {
+    if (!sc_cell_iso_date(c.text, &(double){0})) return false;
+    for (int i = 0; i < SC_DATE_ORDERS; i++) e->valid[i] += c.count;
+    e->readable += c.count;
+    return true;
+}
+
+static bool observe_date(sc_date_evidence *e, cells c) {
+    const char *text = c.text;
     bool valid[SC_DATE_ORDERS] = {false}, is_any = false;
     double days[SC_DATE_ORDERS] = {0};
     if (!strpbrk(text, "0123456789\xEF")) return false; /* full-width digits begin with that byte */
@@ -85,22 +114,22 @@ static bool observe_date(sc_date_evidence *e, const char *text, int64_t line) {
             valid[i] = valid[same], days[i] = days[same];
         else if (i != SC_YEAR_FIRST || f.digits[2] != 4)
             valid[i] = sc_cell_date(text, i, &days[i]);
-        e->valid[i] += valid[i];
+        e->valid[i] += valid[i] * c.count;
         is_any |= valid[i];
     }
     if (!is_any) return false;
-    e->readable++;
+    e->readable += c.count;
     if (valid[SC_DAY_FIRST] && valid[SC_MONTH_FIRST] && days[SC_DAY_FIRST] != days[SC_MONTH_FIRST])
-        sc_tally_add(&e->ambiguous, line, text);
+        tally(&e->ambiguous, c);
     if (f.count != 3 || f.digits[0] > 2) return true;
     e->has_dots |= f.mark == '.';
-    e->terse += f.digits[2] == 1 && !f.has_time;
+    if (f.digits[2] == 1 && !f.has_time) e->terse += c.count;
     if (valid[SC_DAY_FIRST] && valid[SC_YEAR_FIRST] && days[SC_DAY_FIRST] != days[SC_YEAR_FIRST]) {
-        sc_tally_add(&e->reversible, line, text);
-        observe_reversible(e, &f);
+        tally(&e->reversible, c);
+        observe_reversible(e, &f, c.count);
     }
     if (f.mark == '.' && f.digits[2] <= 2 && !f.is_padded && !f.has_time) {
-        sc_tally_add(&e->versions, line, text);
+        tally(&e->versions, c);
         e->has_terse_version |= f.digits[0] == 1 || f.digits[1] == 1 || f.digits[2] == 1;
         e->has_late_day |= f.value[0] > 12;
     }
@@ -111,26 +140,46 @@ static bool observe_date(sc_date_evidence *e, const char *text, int64_t line) {
 
 static bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
 
-static scull_status observe(sc_table *table, const sc_table_row *row, int64_t index) {
-    sc_table_column *column = &table->columns[index];
-    const char *text = row->cells[index];
+static scull_status observe(sc_table *table, sc_table_column *column, cells c) {
+    const char *text = c.text;
     if (sc_cell_is_empty_or_none(text)) {
-        column->quotes_missing |= sc_is_quoted(row, index) && sc_cell_is_missing_or_word(text);
+        column->quotes_missing |= sc_is_quoted(text) && sc_cell_is_missing_or_word(text);
         return SCULL_OK;
     }
-    column->filled++;
-    column->quoted += sc_is_quoted(row, index);
-    column->codes += is_capital(text[0]) && is_capital(text[1]) && !text[2];
+    column->filled += c.count;
+    if (sc_is_quoted(text)) column->quoted += c.count;
+    if (is_capital(text[0]) && is_capital(text[1]) && !text[2]) column->codes += c.count;
     if (column->column && column->column->kind == SC_CATEGORY) return SCULL_OK;
-    if (!column->column) sc_observe_padding(&column->padding, text);
     if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
     if (!column->unit) return SCULL_ERR_MEMORY;
-    if (observe_number(table, column, text, row->head.line) ||
-        observe_date(&column->dates, text, row->head.line))
-        return SCULL_OK;
-    column->numbers.measures += sc_cell_is_measure(text);
+    if (observe_iso_date(&column->dates, c)) return SCULL_OK;
+    if (!column->column) sc_observe_padding(&column->padding, text, c.count);
+    if (observe_number(table, column, c) || observe_date(&column->dates, c)) return SCULL_OK;
+    if (sc_cell_is_measure(text)) column->numbers.measures += c.count;
     if (!column->first_word.count || !strcmp(text, column->first_word.first.text.chars))
-        sc_tally_add(&column->first_word, row->head.line, text);
+        tally(&column->first_word, c);
+    return SCULL_OK;
+}
+
+/* A distinct text is observed where it first comes, and at the end once for all its repeats. */
+static scull_status observe_columns(sc_table *table, sc_table_row row, int64_t end) {
+    while (sc_table_next(table, &row))
+        for (int64_t i = row.first; i < end; i++) {
+            sc_table_column *column = &table->columns[i];
+            sc_distinct *distinct = sc_distinct_in(table, &row, i);
+            if (distinct
+                    ? distinct->uses++
+                    : sc_is_plain(row.cells[i]) && observe_plain(column, sc_plain_of(row.cells[i])))
+                continue;
+            SC_TRY(observe(table, column, (cells){sc_cell_text(table, &row, i), 1, row.head.line}));
+        }
+    for (int64_t i = row.first; i < end; i++) {
+        const sc_spooled_column *c = &table->spool.columns[i];
+        for (int64_t j = 0; j < c->count; c->distinct[j++].uses = 0)
+            if (c->distinct[j].uses > 1)
+                SC_TRY(observe(table, &table->columns[i],
+                               (cells){c->distinct[j].text, c->distinct[j].uses - 1, 0}));
+    }
     return SCULL_OK;
 }
 
@@ -144,11 +193,10 @@ static bool has_codes(const sc_table_column *column) {
     return column->filled && column->codes == column->filled;
 }
 
-scull_status sc_table_is_missing(const sc_table *table, const sc_table_row *row, int64_t column,
+scull_status sc_table_is_missing(const sc_table *table, const char *text, int64_t column,
                                  sc_names *known, bool *is_missing) {
     const sc_table_column *read = &table->columns[column];
-    const char *text = row->cells[column];
-    bool is_quoted = sc_is_quoted(row, column);
+    bool is_quoted = sc_is_quoted(text);
     *is_missing = sc_cell_is_missing(text);
     if (!*is_missing || sc_has_first_rules(table) || !sc_cell_is_missing_or_word(text) ||
         (!is_quoted && quotes_words(read)))
@@ -171,16 +219,16 @@ static scull_status lacks_label(const sc_table *table, const sc_table_row *row, 
                                 bool *lacks) {
     int64_t target = table->count - 1;
     const sc_table_column *read = &table->columns[target];
-    const char *text = row->cells[target];
+    const char *text = sc_cell_text(table, row, target);
     *lacks = sc_cell_is_missing(text);
     if (!*lacks) return SCULL_OK;
     if (table->schema->loss != SC_LOSS_UNKNOWN || sc_fixed_classes(table))
-        return sc_table_is_missing(table, row, target, &table->schema->classes, lacks);
+        return sc_table_is_missing(table, text, target, &table->schema->classes, lacks);
     if (!read->filled || 5 * read->numbers.readable >= 4 * read->filled) return SCULL_OK;
-    SC_TRY(sc_table_is_missing(table, row, target, NULL, lacks));
+    SC_TRY(sc_table_is_missing(table, text, target, NULL, lacks));
     if (*lacks) return SCULL_OK;
     sc_tally_add(kept, row->head.line, text);
-    if (sc_is_quoted(row, target) || strcmp(text, "NA") != 0) return SCULL_OK;
+    if (sc_is_quoted(text) || strcmp(text, "NA") != 0) return SCULL_OK;
     return sc_fail(
         table->host, SCULL_ERR_DATA,
         "%s: line %" PRId64 ": NA in the column '%s' may be a code like the others, or a "
@@ -218,11 +266,8 @@ static scull_status leave_out_unlabelled(sc_table *table, sc_table_row row) {
 scull_status sc_table_survey(sc_table *table, sc_table_row row) {
     int64_t inputs = table->count - table->request->with_target;
     if (table->request->with_target) {
-        for (sc_table_row each = row; sc_table_next(table, &each);)
-            SC_TRY(observe(table, &each, inputs));
-        SC_TRY(leave_out_unlabelled(table, row));
+        SC_TRY(observe_columns(table, sc_for_target(table, row), table->count));
+        SC_TRY(leave_out_unlabelled(table, sc_for_target(table, row)));
     }
-    while (sc_table_next(table, &row))
-        for (int64_t i = 0; i < inputs; i++) SC_TRY(observe(table, &row, i));
-    return SCULL_OK;
+    return observe_columns(table, row, inputs);
 }

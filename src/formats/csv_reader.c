@@ -4,6 +4,7 @@
 
 #include <csv.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xC2\xA0"
@@ -24,8 +25,10 @@ typedef struct reader {
     char *text;        /* the row's cells so far, each ended by a zero */
     int64_t text_size, text_capacity;
     const char **cells;
+    int64_t *lengths;
     bool *quoted;
-    int64_t cell_capacity, quoted_capacity;
+    int64_t cell_capacity, length_capacity, quoted_capacity;
+    bool is_special[UCHAR_MAX + 1]; /* the bytes at which split_line must look */
     bool is_in_cell, is_in_quotes;
     char *pending; /* the start of a line whose end has not come */
     int64_t pending_size, pending_capacity;
@@ -57,38 +60,50 @@ static int64_t copy_whole(char *to, const char *from, size_t size) {
     return length;
 }
 
-static void end_cell(void *bytes, size_t size, void *user) {
-    reader *r = user;
-    csv_set_opts(&r->parser, CSV_REPALL_NL);
-    if (!r->status &&
-        !(sc_reserve(r->host, &r->text, &r->text_capacity, r->text_size + (int64_t)size + 1, 1) &&
-          sc_reserve(r->host, &r->quoted, &r->quoted_capacity, r->row.count + 1,
-                     sizeof *r->quoted)))
-        r->status = SCULL_ERR_MEMORY;
-    if (r->status) return;
-    r->quoted[r->row.count] = r->is_in_quotes;
-    r->is_in_cell = r->is_in_quotes = false;
-    int64_t length = (r->source.keeps_spaces ? copy_whole : copy_tidied)(r->text + r->text_size,
-                                                                         size ? bytes : "", size);
-    r->text_size += length + 1;
-    r->row.count++;
+/* For one more cell, and `size` more bytes of text. */
+static bool make_room(reader *r, int64_t size) {
+    int64_t cells = r->row.count + 1;
+    size += r->text_size + SC_CSV_SLACK;
+    return (size <= r->text_capacity && cells <= r->cell_capacity) ||
+           (sc_reserve(r->host, &r->text, &r->text_capacity, size, 1) &&
+            sc_reserve(r->host, &r->quoted, &r->quoted_capacity, cells, sizeof *r->quoted) &&
+            sc_reserve(r->host, &r->lengths, &r->length_capacity, cells, sizeof *r->lengths) &&
+            sc_reserve(r->host, &r->cells, &r->cell_capacity, cells, sizeof *r->cells));
+}
+
+static void add_cell(reader *r, int64_t length, bool is_quoted) {
+    r->quoted[r->row.count] = is_quoted;
+    r->lengths[r->row.count++] = length;
     r->row.filled += length > 0;
 }
 
+static void end_cell(void *bytes, size_t size, void *user) {
+    reader *r = user;
+    csv_set_opts(&r->parser, CSV_REPALL_NL);
+    if (!r->status && !make_room(r, (int64_t)size + 1)) r->status = SCULL_ERR_MEMORY;
+    if (r->status) return;
+    int64_t length = (r->source.keeps_spaces ? copy_whole : copy_tidied)(r->text + r->text_size,
+                                                                         size ? bytes : "", size);
+    add_cell(r, length, r->is_in_quotes);
+    r->is_in_cell = r->is_in_quotes = false;
+    r->text_size += length + 1;
+}
+
 static scull_status deliver(reader *r) {
-    if (r->row.count &&
-        !sc_reserve(r->host, &r->cells, &r->cell_capacity, r->row.count, sizeof *r->cells))
-        return SCULL_ERR_MEMORY;
-    const char *cell = r->text;
-    for (int64_t i = 0; i < r->row.count; i++, cell += strlen(cell) + 1) r->cells[i] = cell;
     r->row.cells = r->cells;
+    r->row.lengths = r->lengths;
     r->row.is_quoted = r->quoted;
-    return r->take(r->user, &r->row);
+    scull_status status = r->take(r->user, &r->row);
+    r->row = (sc_csv_row){0};
+    r->row_bytes = 0;
+    return status;
 }
 
 static void end_row(int terminator, void *user) {
     reader *r = user;
     bool is_rest_of_crlf = r->row_bytes == 1 && r->previous == '\r' && terminator == '\n';
+    for (int64_t i = 0, start = 0; i < r->row.count; start += r->lengths[i++] + 1)
+        r->cells[i] = r->text + start;
     if (!r->status && !is_rest_of_crlf) r->status = deliver(r);
     r->row = (sc_csv_row){0};
     r->row_bytes = r->text_size = 0;
@@ -165,14 +180,52 @@ static bool parse_cells(reader *r, const char *bytes, const char *end) {
     return true;
 }
 
+static bool is_blank(char c) { return c == ' ' || c == '\t'; }
+
+/* The end of a cell's text that starts at `at`; or NULL where it must be tidied. */
+static char *end_of_text(const reader *r, char *at, bool is_quoted) {
+    for (;; at++) {
+        while (!r->is_special[(unsigned char)*at]) at++;
+        if (!*at || (*at == NO_BREAK_SPACE[0] && at[1] == NO_BREAK_SPACE[1])) return NULL;
+        if (*at != NO_BREAK_SPACE[0] && !(is_quoted && *at == r->source.separator)) return at;
+    }
+}
+
+/* Most lines are a whole row, with quotes only around whole cells. Cutting those where they lie is
+ * several times as fast as libcsv. False for any other, which it leaves unread. */
+static bool split_line(reader *r, const char *bytes, int64_t size) {
+    if (r->source.separator == ' ' || is_line_end(*after_spaces(bytes)) || !make_room(r, size))
+        return false;
+    for (char *at = memcpy(r->text, bytes, (size_t)size); make_room(r, size);) {
+        bool is_quoted = *at == '"';
+        char *start = at + is_quoted, *end = end_of_text(r, start, is_quoted);
+        if (!end || (*end == '"') != is_quoted) break;
+        at = end + is_quoted;
+        bool is_last = is_line_end(*at);
+        if (!is_last && *at++ != r->source.separator) break;
+        while (!r->source.keeps_spaces && start < end && is_blank(*start)) start++;
+        while (!r->source.keeps_spaces && start < end && is_blank(end[-1])) end--;
+        *end = 0;
+        r->cells[r->row.count] = start;
+        add_cell(r, end - start, is_quoted);
+        if (!is_last) continue;
+        r->status = deliver(r);
+        return true;
+    }
+    r->row.count = r->row.filled = 0;
+    return false;
+}
+
 /* bytes: a line with its end. libcsv is lenient, so that it reads 55" wide, until a quoted cell
  * runs past a line's end. From there it is strict, so that an unclosed quote cannot swallow later
  * rows. */
 static scull_status parse_line(reader *r, const char *bytes, int64_t size) {
     if (r->row_bytes + size > LONGEST_ROW) return long_row(r);
-    if (!r->row_bytes) r->row.line = r->line;
+    bool starts_row = !r->row_bytes;
+    if (starts_row) r->row.line = r->line;
     r->row_bytes += size;
-    bool is_parsed = parse_cells(r, bytes, bytes + size);
+    bool is_parsed =
+        (starts_row && split_line(r, bytes, size)) || parse_cells(r, bytes, bytes + size);
     r->line += !(size == 1 && *bytes == '\n' && r->previous == '\r');
     r->previous = bytes[size - 1];
     SC_TRY(r->status);
@@ -199,8 +252,11 @@ static scull_status decode(reader *r, sc_text_decoder *decoder) {
     while (!decoder->is_over && !is_over(r)) {
         SC_TRY(sc_text_decoder_next(decoder));
         const char *text = decoder->text, *end = text + decoder->size;
-        for (const char *last = text; text < end && !is_over(r); text = ++last) {
-            while (last + 1 < end && !is_line_end(*last)) last++;
+        for (const char *last, *feed = NULL; text < end && !is_over(r); text = last + 1) {
+            if (!feed || feed < text) feed = memchr(text, '\n', (size_t)(end - text));
+            if (!feed) feed = end - 1;
+            last = memchr(text, '\r', (size_t)(feed - text));
+            if (!last) last = feed;
             SC_TRY(take_part(r, text, last + 1 - text));
         }
         if (decoder->is_stuck && !is_over(r)) return sc_text_decoder_fault(decoder, r->line);
@@ -216,6 +272,8 @@ static int is_nothing(unsigned char c) { return (void)c, false; }
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
                          scull_status (*take)(void *user, const sc_csv_row *row), void *user) {
     reader r = {host, source, take, user, .line = 1};
+    const char specials[] = {source.separator, '"', '\r', '\n', 0, NO_BREAK_SPACE[0]};
+    for (size_t i = 0; i < sizeof specials; i++) r.is_special[(unsigned char)specials[i]] = true;
     csv_init(&r.parser, CSV_REPALL_NL);
     csv_set_delim(&r.parser, (unsigned char)source.separator);
     csv_set_space_func(&r.parser, source.keeps_spaces ? is_nothing : is_space);
@@ -227,6 +285,7 @@ scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
     csv_free(&r.parser);
     sc_free(host, r.text);
     sc_free(host, r.cells);
+    sc_free(host, r.lengths);
     sc_free(host, r.quoted);
     sc_free(host, r.pending);
     return status;

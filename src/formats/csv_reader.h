@@ -5,10 +5,13 @@
 
 #include "base/host.h"
 
+enum { SC_CSV_SLACK = 8 }; /* bytes that may be read from the start of any cell */
+
 typedef struct sc_csv_row {
     int64_t line;             /* on which it starts, from 1 */
     int64_t count, filled;    /* of cells, and of those that are not empty */
     const char *const *cells; /* without the spaces around them */
+    const int64_t *lengths;   /* [count] */
     const bool *is_quoted;    /* [count] */
     bool lacks_line_end;      /* the file ends in it */
 } sc_csv_row;

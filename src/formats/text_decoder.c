@@ -60,7 +60,9 @@ static void convert(sc_text_decoder *d, bool is_at_end) {
     d->is_stuck = fault == EILSEQ || (fault == EINVAL && is_at_end);
     /* glibc passes codes beyond Unicode's last, which are no UTF-8 to anyone else. */
     const unsigned char *text = (const unsigned char *)d->text;
-    for (size_t i = 0; i + 1 < d->size; i++)
+    unsigned char highest = 0; /* this loop is vectorized, and mostly spares the next */
+    for (size_t i = 0; i < d->size; i++) highest = text[i] > highest ? text[i] : highest;
+    for (size_t i = 0; highest >= 0xf4 && i + 1 < d->size; i++)
         if (text[i] > 0xf4 || (text[i] == 0xf4 && text[i + 1] > 0x8f))
             d->size = i, d->is_stuck = true;
 }

@@ -368,3 +368,16 @@ def test_an_amount_far_from_zero_keeps_its_digits(scull):
     written = [float(row["prediction"]) for row in read_csv("p.csv")]
     assert written == pytest.approx(wanted, rel=0, abs=1e-4)
     assert written == list(np.load("p.npz")["prediction"]) == list(np.load("p.npz")["output"].flat)
+
+
+def test_cells_give_the_same_however_they_are_kept(scull):
+    """There are more values than a column keeps as distinct. Those in quotes are kept as text."""
+    count = 140_000
+    values = np.random.default_rng(0).normal(size=2 * count).tolist()
+    rows = [(f"{x:.17f}", i // 2 * 7, f"k{i // 2}", int(x > 0)) for i, x in enumerate(values)]
+    for name, quoting in ("plain", csv.QUOTE_MINIMAL), ("quoted", csv.QUOTE_ALL):
+        with open(f"{name}.csv", "w", newline="") as file:
+            csv.writer(file, quoting=quoting).writerows([("x", "code", "key", "late"), *rows])
+        scull(f"{TRAIN} --categorical code --data {name}.csv --out {name}")
+    assert model_bytes("plain") == model_bytes("quoted")
+    assert len(weights("plain")["table.weight"]) == 2 * (count + 1)
