@@ -1,5 +1,7 @@
 /* ties.c: an export may store one weight several times: once for each call of its layer, or
  * transposed. Layers that were cloned are equal too, so the evidence of the file comes first. */
+#include "base/dtype.h"
+#include "base/random.h"
 #include "formats/quote.h"
 #include "onnx/revise/revise.h"
 
@@ -23,6 +25,18 @@ static bool are_transposes(const sc_onnx_value *a, const sc_onnx_value *b) {
         for (int64_t j = 0; j < columns; j++)
             if (sc_onnx_at(a, i * columns + j) != sc_onnx_at(b, j * rows + i)) return false;
     return true;
+}
+
+/* The same for tensors that are equal or transposes: it is of the start of the diagonal. */
+static uint64_t fingerprint(const sc_onnx_value *x) {
+    enum { SAMPLES = 8 };
+    bool is_matrix = x->type.rank == 2;
+    int64_t count = is_matrix ? sc_min(x->type.shape[0], x->type.shape[1]) : sc_elements(&x->type);
+    uint64_t hash = (uint64_t)sc_elements(&x->type);
+    for (int64_t i = 0; i < sc_min(count, SAMPLES); i++) /* adding 0 makes the zeros one */
+        hash = sc_hash_mix(
+            hash, sc_f64_bits(sc_onnx_at(x, is_matrix ? i * (x->type.shape[1] + 1) : i) + 0.0));
+    return hash;
 }
 
 static bool is_table(const sc_onnx_value *value) { return value->place == SC_ONNX_GATHERED; }
@@ -135,13 +149,23 @@ static bool leads(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_va
     return r->is_from_torch && !r->only_guesses && !is_folded(r, a) && is_folded(r, b);
 }
 
+/* Parameters are listed in order under their fingerprints, and only those of a list are compared.
+ */
 void sc_onnx_tie(sc_revision *r) {
     sc_onnx_value **all = r->onnx->values.items;
+    int64_t count = r->onnx->values.count;
     if (r->options.keep & SCULL_ONNX_KEEP_COPIES) return;
-    for (int64_t i = 0; i < r->onnx->values.count; i++)
-        for (int64_t j = 0; j < i && all[i]->kind == SC_ONNX_PARAMETER && !r->status; j++) {
+    int64_t *firsts = sc_onnx_kept(r, count, sizeof *firsts); /* these hold indexes plus one */
+    int64_t *nexts = sc_onnx_kept(r, count, sizeof *nexts);
+    for (int64_t i = 0; i < count && !r->status; i++) {
+        if (all[i]->kind != SC_ONNX_PARAMETER) continue;
+        int64_t *link = &firsts[fingerprint(all[i]) % (uint64_t)count];
+        for (; *link && all[i]->kind == SC_ONNX_PARAMETER && !r->status; link = &nexts[*link - 1]) {
+            int64_t j = *link - 1;
             if (all[j]->kind != SC_ONNX_PARAMETER) continue;
             bool is_later_first = leads(r, all[i], all[j]);
             tie_pair(r, all[is_later_first ? i : j], all[is_later_first ? j : i]);
         }
+        if (!*link) *link = i + 1;
+    }
 }
