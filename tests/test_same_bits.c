@@ -58,7 +58,8 @@ static void gives_the_same_bits(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {ON_ALL_THREADS("scalar"), ON_ALL_THREADS("avx2"),
-                                       ON_ALL_THREADS("avx512"), ON_ALL_THREADS("neon")};
+                                       ON_ALL_THREADS("avx512"), ON_ALL_THREADS("avx512bf16"),
+                                       ON_ALL_THREADS("neon")};
     cmocka_set_test_filter(getenv("SCULL_TEST_PATHS"));
     return cmocka_run_group_tests(tests, take_digests, free_digests);
 }

@@ -1,7 +1,8 @@
 /* attention.c: attention and its gradient, a block of queries at a time. Only that block's scores
  * exist, in the thread's scratch, so memory grows with the context and not with its square. The
- * gradient computes them again. */
-#include "devices/cpu/cpu.h"
+ * gradient computes them again. In bf16, the weights and their gradient are rounded to that type
+ * for the products that take them. */
+#include "devices/cpu/factors.h"
 
 #include <math.h>
 
@@ -20,6 +21,7 @@ typedef struct attention {
     sc_region region;
     sc_cpu *cpu;
     const scull_operand *in, *result;
+    sc_factors factors;
     bool causal, is_gradient;
     bool has_ranges; /* of keys, in the place of the mask */
     float scale;
@@ -30,7 +32,7 @@ typedef struct attention {
     tables by_width, by_key, by_key_flipped;
     /* Offsets in scratch. A name that ends in _t is packed transposed. */
     int64_t keys_t, values, values_t, keys_packed, key_sums, value_sums;
-    int64_t rows, packed_rows, sums, weights, scores, mask;
+    int64_t rows, packed_rows, sums, weights, scores, paired, mask;
 } attention;
 
 typedef struct job {
@@ -72,8 +74,7 @@ static char *locate(const head *h, int which, int64_t first, int64_t count, sc_p
 static void load_rows(const head *h, int which) {
     sc_patch patch;
     const char *from = locate(h, which, h->first, h->rows, &patch);
-    h->a->cpu->isa.moves->loads[sc_stored_as(h->a->result->dtype)](scratch_at(h, h->a->rows), from,
-                                                                   &patch);
+    sc_copy_by_rows(&h->a->factors, scratch_at(h, h->a->rows), from, &patch);
 }
 
 static void store_rows(const head *h, int64_t sums, int64_t first, int64_t count) {
@@ -83,15 +84,17 @@ static void store_rows(const head *h, int64_t sums, int64_t first, int64_t count
                                                                     &patch);
 }
 
-static int64_t panel_pitch(int64_t depth) { return (depth | 1) * SC_PANEL; }
+static int64_t panel_pitch(const attention *a, int64_t depth) {
+    return (sc_words(&a->factors, depth) | 1) * SC_PANEL;
+}
 
 static void pack_rows(const head *h, int which, int64_t first, int64_t count, int64_t to,
                       bool transposed) {
     sc_patch p;
     const char *from = locate(h, which, first, count, &p);
     if (transposed) p = sc_flipped_patch(p);
-    p.pitch = panel_pitch(p.rows);
-    h->a->cpu->isa.moves->pack(scratch_at(h, to), from, h->a->result->dtype, &p);
+    p.pitch = panel_pitch(h->a, p.rows);
+    sc_pack_panels(&h->a->factors, scratch_at(h, to), from, h->a->result->dtype, &p);
 }
 
 #define EACH_SPAN(h, s, column)                                                                    \
@@ -100,42 +103,60 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
 /* The loaded rows, times the visible keys or values, transposed. */
 static void times_transposed(const head *h, int64_t packed, int64_t to) {
     const attention *a = h->a;
-    int64_t pitch = panel_pitch(a->width);
+    int64_t pitch = panel_pitch(a, a->width);
     EACH_SPAN(h, s, column) {
-        a->cpu->isa.tiles->multiply[SC_F32](
-            &(sc_product){.rows = h->rows,
-                          .panels = sc_ceil_div(h->spans[s].count, SC_PANEL),
-                          .depth = a->width,
-                          .a = scratch_at(h, a->rows),
-                          .a_rows = a->by_width.rows,
-                          .a_steps = a->by_width.steps,
-                          .b = scratch_at(h, packed) + h->spans[s].first / SC_PANEL * pitch,
-                          .b_pitch = pitch,
-                          .c = scratch_at(h, to) + column,
-                          .c_rows = a->by_key.rows,
-                          .walk = SC_STEPS_IN_RUNS,
-                          .ahead = h->ahead});
+        sc_multiply(&a->factors,
+                    &(sc_product){.rows = h->rows,
+                                  .panels = sc_ceil_div(h->spans[s].count, SC_PANEL),
+                                  .depth = sc_words(&a->factors, a->width),
+                                  .a = scratch_at(h, a->rows),
+                                  .a_rows = a->by_width.rows,
+                                  .a_steps = a->by_width.steps,
+                                  .b = scratch_at(h, packed) + h->spans[s].first / SC_PANEL * pitch,
+                                  .b_pitch = pitch,
+                                  .c = scratch_at(h, to) + column,
+                                  .c_rows = a->by_key.rows,
+                                  .walk = SC_STEPS_IN_RUNS,
+                                  .ahead = h->ahead});
     }
+}
+
+/* Readies a block of scores for the next two functions. Pairs are rounded as they are made. */
+static void round_scores(const head *h, int64_t scores) {
+    const attention *a = h->a;
+    if (a->factors.dtype == SCULL_BF16 && !a->factors.in_pairs)
+        a->cpu->isa.moves->narrow(
+            scratch_at(h, scores),
+            &(sc_patch){h->rows, sc_round_up(h->keys, SC_PANEL), 0, 0, a->key_pitch});
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
 static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     const attention *a = h->a;
+    const sc_factors *f = &a->factors;
     EACH_SPAN(h, s, column) {
-        a->cpu->isa.tiles->multiply[SC_F32](
-            &(sc_product){.rows = h->rows,
-                          .panels = sc_ceil_div(a->width, SC_PANEL),
-                          .depth = h->spans[s].count,
-                          .a = scratch_at(h, scores) + column,
-                          .a_rows = a->by_key.rows,
-                          .a_steps = a->by_key.steps,
-                          .b = scratch_at(h, packed) + h->spans[s].first * SC_PANEL,
-                          .b_pitch = panel_pitch(a->keys),
-                          .c = scratch_at(h, a->sums),
-                          .c_rows = a->by_width.rows,
-                          .continues = s,
-                          .walk = SC_STEPS_IN_RUNS,
-                          .ahead = h->ahead});
+        span seen = h->spans[s];
+        float *left = scratch_at(h, scores) + column;
+        /* A pair takes in one hidden key, which may be NaN. So the other paths must too. */
+        if (f->dtype == SCULL_BF16)
+            seen.count = sc_min(sc_round_up(seen.count, 2), a->keys - seen.first);
+        if (f->in_pairs)
+            f->isa->pairs->across((uint32_t *)scratch_at(h, a->paired), left, SCULL_F32,
+                                  &(sc_patch){h->rows, seen.count, a->key_pitch, 1, a->key_pitch});
+        sc_multiply(f,
+                    &(sc_product){.rows = h->rows,
+                                  .panels = sc_ceil_div(a->width, SC_PANEL),
+                                  .depth = sc_words(f, seen.count),
+                                  .a = f->in_pairs ? scratch_at(h, a->paired) : left,
+                                  .a_rows = a->by_key.rows,
+                                  .a_steps = a->by_key.steps,
+                                  .b = scratch_at(h, packed) + sc_words(f, seen.first) * SC_PANEL,
+                                  .b_pitch = panel_pitch(a, a->keys),
+                                  .c = scratch_at(h, a->sums),
+                                  .c_rows = a->by_width.rows,
+                                  .continues = s,
+                                  .walk = SC_STEPS_IN_RUNS,
+                                  .ahead = h->ahead});
     }
     store_rows(h, a->sums, h->first, h->rows);
 }
@@ -143,22 +164,27 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
 /* Adds a block of scores, transposed, times the block's rows of an operand, to the keys' sums. */
 static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
     const attention *a = h->a;
+    const sc_factors *f = &a->factors;
     pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
+    if (f->in_pairs)
+        f->isa->pairs->down((uint32_t *)scratch_at(h, a->paired), SC_PANEL, scratch_at(h, scores),
+                            SCULL_F32, &(sc_patch){h->rows, h->keys, a->key_pitch, 1, a->key_pitch},
+                            NULL);
     EACH_SPAN(h, s, column) {
-        a->cpu->isa.tiles->multiply[SC_F32](
-            &(sc_product){.rows = h->spans[s].count,
-                          .panels = sc_ceil_div(a->width, SC_PANEL),
-                          .depth = h->rows,
-                          .a = scratch_at(h, scores) + column,
-                          .a_rows = a->by_key_flipped.rows,
-                          .a_steps = a->by_key_flipped.steps,
-                          .b = scratch_at(h, a->packed_rows),
-                          .b_pitch = panel_pitch(h->rows),
-                          .c = scratch_at(h, sums) + h->spans[s].first * a->width_pitch,
-                          .c_rows = a->by_width.rows,
-                          .continues = true,
-                          .walk = SC_ADJACENT_ROWS,
-                          .ahead = h->ahead});
+        sc_multiply(&a->factors,
+                    &(sc_product){.rows = h->spans[s].count,
+                                  .panels = sc_ceil_div(a->width, SC_PANEL),
+                                  .depth = sc_words(f, h->rows),
+                                  .a = scratch_at(h, f->in_pairs ? a->paired : scores) + column,
+                                  .a_rows = a->by_key_flipped.rows,
+                                  .a_steps = a->by_key_flipped.steps,
+                                  .b = scratch_at(h, a->packed_rows),
+                                  .b_pitch = panel_pitch(a, h->rows),
+                                  .c = scratch_at(h, sums) + h->spans[s].first * a->width_pitch,
+                                  .c_rows = a->by_width.rows,
+                                  .continues = true,
+                                  .walk = SC_ADJACENT_ROWS,
+                                  .ahead = h->ahead});
     }
 }
 
@@ -308,6 +334,7 @@ static void attend(void *user, int64_t task, int thread) {
     }
     look_ahead(&h, task % a->blocks);
     weigh_block(&h, task % a->blocks);
+    round_scores(&h, a->weights);
     finish_rows(&h, a->weights, a->values);
 }
 
@@ -325,13 +352,15 @@ static void differentiate(void *user, int64_t task, int thread) {
     for (int64_t block = 0; block < a->blocks; block++) {
         look_ahead(&h, block);
         weigh_block(&h, block);
-        add_to_keys(&h, a->weights, DY, a->value_sums);
         load_rows(&h, DY);
         times_transposed(&h, a->values_t, a->scores);
         for (int64_t at = 0; at < h.rows * a->key_pitch; at += a->key_pitch)
             a->cpu->isa.softmaxes->gradient(scratch_at(&h, a->scores) + at,
                                             scratch_at(&h, a->weights) + at, a->scale,
                                             sc_round_up(h.keys, SC_PANEL));
+        round_scores(&h, a->weights);
+        add_to_keys(&h, a->weights, DY, a->value_sums);
+        round_scores(&h, a->scores);
         finish_rows(&h, a->scores, a->keys_packed);
         add_to_keys(&h, a->scores, Q, a->key_sums);
     }
@@ -359,18 +388,20 @@ static bool make_tables(attention *a, tables *t, int64_t rows, int64_t row_strid
 
 static int64_t divide_scratch(attention *a) {
     int64_t used = 0, size = sizeof(float), width_panels = sc_ceil_div(a->width, SC_PANEL);
-    int64_t flipped = sc_ceil_div(a->keys, SC_PANEL) * panel_pitch(a->width) * size;
-    int64_t upright = width_panels * panel_pitch(a->keys) * size;
+    int64_t flipped = sc_ceil_div(a->keys, SC_PANEL) * panel_pitch(a, a->width) * size;
+    int64_t upright = width_panels * panel_pitch(a, a->keys) * size;
     a->keys_t = sc_take_scratch(&used, flipped);
     a->values = a->keys_packed = sc_take_scratch(&used, upright);
     a->rows = sc_take_scratch(&used, a->block_rows * a->width_pitch * size);
     a->sums = sc_take_scratch(&used, a->block_rows * a->width_pitch * size);
     a->weights = sc_take_scratch(&used, a->block_rows * a->key_pitch * size);
+    a->paired =
+        sc_take_scratch(&used, a->factors.in_pairs ? a->block_rows * a->key_pitch * size : 0);
     a->mask = sc_take_scratch(&used, a->key_pitch * size);
     if (!a->is_gradient) return used;
     a->values_t = sc_take_scratch(&used, flipped);
     a->scores = sc_take_scratch(&used, a->block_rows * a->key_pitch * size);
-    a->packed_rows = sc_take_scratch(&used, width_panels * panel_pitch(a->block_rows) * size);
+    a->packed_rows = sc_take_scratch(&used, width_panels * panel_pitch(a, a->block_rows) * size);
     a->key_sums = sc_take_scratch(&used, a->keys * a->width_pitch * size);
     a->value_sums = sc_take_scratch(&used, a->keys * a->width_pitch * size);
     return used;
@@ -380,6 +411,10 @@ static void read_kernel(attention *a, const scull_kernel *kernel) {
     const scull_operand *in = a->in = kernel->operands, *mask = &in[MASK];
     a->result = &in[kernel->input_count];
     a->is_gradient = kernel->input_count > DY;
+    bool has_whole_rows = true;
+    for (int32_t i = 0; i < kernel->input_count; i++)
+        has_whole_rows = has_whole_rows && (i == MASK || in[i].strides[3] == 1);
+    a->factors = sc_factors_of(a->cpu, a->result->dtype, has_whole_rows);
     a->causal = kernel->ints[0];
     a->has_ranges = mask->dtype == SCULL_I64;
     a->samples = in[Q].shape[0];
@@ -404,7 +439,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     a->block_rows = narrows ? 2 * SC_PANEL : sc_even_part(a->positions, MOST_ROWS, SC_TILE_ROWS);
     if (a->has_ranges) a->block_rows = 3 * SC_PANEL;
     a->blocks = sc_ceil_div(a->positions, a->block_rows);
-    a->key_pitch = panel_pitch(sc_ceil_div(a->keys, SC_PANEL));
+    a->key_pitch = (sc_ceil_div(a->keys, SC_PANEL) | 1) * SC_PANEL;
     a->width_pitch = sc_round_up(a->width, SC_PANEL);
     *workspace_bytes = 0;
     bool made =

@@ -71,10 +71,13 @@ static void choose_size(sc_bands *b, int64_t pixels) {
 }
 
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
-                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain) {
+                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain,
+                   bool may_pair) {
     const scull_operand *source = &kernel->operands[0];
     int64_t width = sc_narrow_width(kernel, source, target);
+    may_pair = may_pair && !width && grain == 1 && channels % 2 == 0 && source->strides[1] == 1;
     *b = (sc_bands){.cpu = cpu,
+                    .factors = sc_factors_of(cpu, source->dtype, may_pair),
                     .source = *source,
                     .planes = sc_max(width, 1),
                     .plane_stride = width ? channels : 1};
@@ -98,7 +101,7 @@ void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, b
     if (!b->is_staged) return;
     b->staged_lines = reach(&b->axes[0], b->lines);
     b->staged_width = reach(&b->axes[1], b->axes[1].dim);
-    channels *= b->planes;
+    channels = sc_words(&b->factors, channels) * b->planes;
     b->pixel_stride = channels % 128 ? channels : channels + SC_PANEL; /* spreads over cache sets */
     b->line_stride = b->staged_width * b->pixel_stride;
     b->image_stride = b->staged_lines * b->line_stride;
@@ -156,6 +159,7 @@ const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *so
     int64_t lines = reach(&b->axes[0], band->lines);
     for (int64_t image = 0; image < band->images; image++)
         for (int64_t line = 0; line < lines; line++) {
+            if (b->axes[0].taps == 1 && line % b->axes[0].advance) continue; /* never read */
             char *to = buffer + (image * b->image_stride + line * b->line_stride) * held_size;
             if (top + line < 0 || top + line >= b->source.shape[2] || !inside) {
                 memset(to, 0, (size_t)(b->staged_width * pixel_bytes));
@@ -164,8 +168,7 @@ const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *so
             int64_t from =
                 image * strides[0] + (top + line) * strides[2] + (left + before) * strides[3];
             memset(to, 0, (size_t)(before * pixel_bytes));
-            b->cpu->isa.moves->loads[sc_stored_as(b->source.dtype)](to + before * pixel_bytes,
-                                                                    source + from * size, &pixels);
+            sc_copy_by_rows(&b->factors, to + before * pixel_bytes, source + from * size, &pixels);
             if (b->planes > 1)
                 b->cpu->isa.moves->spread((float *)(to + before * pixel_bytes), &pixels, b->planes,
                                           b->plane_stride);

@@ -6,7 +6,7 @@
 #ifndef SC_BANDS_H
 #define SC_BANDS_H
 
-#include "devices/cpu/cpu.h"
+#include "devices/cpu/factors.h"
 
 /* One spatial axis. Position o = j * period + phase reads the source at j * advance + shift, for
  * each tap of that phase. A convolution has one phase; its input's gradient has `stride` of them.
@@ -25,12 +25,13 @@ int64_t sc_tap_phase(const sc_band_axis *axis, int64_t tap);
 typedef struct sc_bands {
     const sc_cpu *cpu;
     scull_operand source; /* [N, C, H, W] */
+    sc_factors factors;   /* how it is staged: pairs are of neighbouring channels */
     sc_band_axis axes[2];
     int64_t images, lines; /* in a full band */
     int64_t per_image, count;
     bool is_staged;
     int64_t staged_lines, staged_width;
-    /* Of what sc_stage_band gives, in elements. Channels are adjacent. */
+    /* Of what sc_stage_band gives, in words. Channels are adjacent. */
     int64_t image_stride, line_stride, pixel_stride;
     int64_t staged_bytes;
     /* A pixel has a plane for each channel of a narrow group. In plane i, every column has its
@@ -54,9 +55,11 @@ static inline bool sc_has_dense_taps(const scull_operand *weights) {
            (weights->shape[2] == 1 || weights->strides[2] == weights->shape[3]);
 }
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
- * pixels: about how many a band should have for each phase. grain: 1 unless the stride is. */
+ * pixels: about how many a band should have for each phase. grain: 1 unless the stride is, and 2
+ * only for Winograd's squares. may_pair: whether the caller could use pairs. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
-                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain);
+                   const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain,
+                   bool may_pair);
 sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `buffer`, or where it lies. */
 const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *source,
@@ -64,7 +67,7 @@ const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *so
 /* Adds the source of the band with that number, if there is one. */
 void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
                      int64_t channels, sc_ahead *ahead);
-/* From that address, in elements. */
+/* From that address, in words. */
 int64_t sc_tap_offset(const sc_bands *b, int64_t tap_row, int64_t tap_column);
 
 #endif

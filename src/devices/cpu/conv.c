@@ -27,7 +27,8 @@ typedef struct conv {
     int64_t tap_count, phase_count;
     int64_t *taps;         /* [tap_count]: row * kernel width + column, phase after phase */
     int64_t *phase_starts; /* [phase_count + 1]: places in `taps` */
-    int32_t *a_steps;      /* [tap_count][channels] */
+    int64_t tap_words;     /* that hold the channels */
+    int32_t *a_steps;      /* [tap_count][tap_words] */
     int64_t staged, packed, sums, tables, registers; /* offsets in scratch */
 } conv;
 
@@ -115,7 +116,6 @@ static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, in
 
 static void multiply_phases(const conv *c, char *scratch, const sc_band *band, const void *staged,
                             const sc_result_block *result, sc_ahead *ahead) {
-    const sc_tiles *tiles = c->cpu->isa.tiles;
     int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
     sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
                     .a = staged,
@@ -123,16 +123,19 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
                     .b_pitch = panel_pitch(c),
                     .c = (void *)result->values,
                     .c_rows = c_rows,
-                    .walk = c->channels % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS,
+                    .walk = c->tap_words % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS,
                     .ahead = ahead};
     ahead->lines = sc_ceil_div(ahead->lines, c->phase_count);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
-        int64_t first = c->phase_starts[phase] * c->channels;
+        int64_t first = c->phase_starts[phase] * c->tap_words;
         p.rows = list_pixels(c, band, phase, result->pitch, a_rows, c_rows);
-        p.depth = c->phase_starts[phase + 1] * c->channels - first;
+        p.depth = c->phase_starts[phase + 1] * c->tap_words - first;
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
-        (c->is_narrow ? tiles->multiply_apart : tiles->multiply[c->held])(&p);
+        if (c->is_narrow)
+            c->cpu->isa.tiles->multiply_apart(&p);
+        else
+            sc_multiply(&c->bands.factors, &p);
     }
 }
 
@@ -151,6 +154,9 @@ static void convolve_band(void *user, int64_t task, int thread) {
         if (c->is_winograd)
             sc_winograd_pack(&c->winograd, scratch, (float *)(scratch + c->packed), panel_pitch(c),
                              panels, c->transposed);
+        else
+            sc_narrow_panels(&b->factors, (float *)(scratch + c->packed), panels,
+                             c->tap_count * c->channels, panel_pitch(c));
     }
 
     sc_band band = sc_band_at(b, number);
@@ -199,7 +205,8 @@ static bool order_taps(conv *c) {
     c->taps = sc_region_alloc(&c->region, (size_t)c->tap_count, sizeof *c->taps);
     c->phase_starts =
         sc_region_alloc(&c->region, (size_t)c->phase_count + 1, sizeof *c->phase_starts);
-    c->a_steps = sc_even_steps(&c->region, c->tap_count * c->channels, 0);
+    c->tap_words = sc_words(&c->bands.factors, c->channels);
+    c->a_steps = sc_even_steps(&c->region, c->tap_count * c->tap_words, 0);
     if (!c->taps || !c->phase_starts || !c->a_steps) return false;
     for (int64_t phase = 0, count = 0; phase < c->phase_count; c->phase_starts[++phase] = count)
         for (int64_t y = 0; y < down->taps; y++)
@@ -207,8 +214,8 @@ static bool order_taps(conv *c) {
                  x++) {
                 if (sc_tap_phase(across, x) != phase % across->period) continue;
                 int64_t offset = sc_tap_offset(&c->bands, y, x);
-                for (int64_t i = 0; i < c->channels; i++)
-                    c->a_steps[count * c->channels + i] =
+                for (int64_t i = 0; i < c->tap_words; i++)
+                    c->a_steps[count * c->tap_words + i] =
                         (int32_t)(offset + i * c->bands.plane_stride);
                 c->taps[count++] = y * across->taps + x;
             }
@@ -237,7 +244,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     sc_bands_init(&c->bands, c->cpu, kernel, c->transposed, &kernel->space,
                   c->is_narrow ? c->block_columns : c->channels,
                   BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS),
-                  c->is_winograd ? 2 : 1);
+                  c->is_winograd ? 2 : 1, true);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);

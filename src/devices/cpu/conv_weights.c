@@ -28,8 +28,11 @@ typedef struct gradient {
     int64_t block_channels, channel_blocks, block_columns, column_blocks;
     int64_t slice_bands, slices;
     int64_t band_pixels;
-    int32_t *a_steps;                     /* [band_pixels] */
-    int64_t staged, packed, tables, sums; /* offsets in scratch */
+    int32_t *a_steps; /* [band_pixels] */
+    /* Pairs are of neighbouring pixels here, so each tap has its own copy of the band. */
+    int32_t *pixels; /* [band_pixels]: their offsets among the staged factors */
+    int64_t paired_pitch;
+    int64_t staged, paired, packed, tables, sums; /* offsets in scratch */
 } gradient;
 
 typedef struct job {
@@ -75,15 +78,23 @@ static const char *dy_at(const job *j, const block *at, int64_t image, int64_t l
     return sc_address(j->operands[1]) + offset * sc_dtype_bytes(k->dy.dtype);
 }
 
+static bool has_even_pixels(const scull_operand *t) {
+    return t->strides[2] == t->shape[3] * t->strides[3] &&
+           t->strides[0] == t->shape[2] * t->strides[2];
+}
+
 static void pack_band(const job *j, const sc_band *band, const block *at, char *packed) {
     const gradient *k = j->k;
     const int64_t *strides = k->dy.strides, row_bytes = SC_PANEL * sc_class_bytes(k->held);
     int64_t width = k->dy.shape[3], together = strides[2] == width * strides[3] ? band->lines : 1;
     sc_patch patch = {together * width, at->columns, strides[3], strides[1], panel_pitch(k)};
-    for (int64_t image = band->first_image; image < band->first_image + band->images; image++)
+    int64_t images = has_even_pixels(&k->dy) ? 1 : band->images;
+    if (images < band->images) patch.rows *= band->images;
+    for (int64_t image = band->first_image; image < band->first_image + images; image++)
         for (int64_t line = band->first_line; line < band->first_line + band->lines;
              line += together, packed += patch.rows * row_bytes)
-            k->cpu->isa.moves->pack(packed, dy_at(j, at, image, line), k->dy.dtype, &patch);
+            sc_pack_panels(&k->bands.factors, packed, dy_at(j, at, image, line), k->dy.dtype,
+                           &patch);
     for (int64_t column = 0; k->is_winograd && column < at->columns; column += SC_PANEL)
         memset(packed + column / SC_PANEL * patch.pitch / SC_PANEL * row_bytes, 0,
                (size_t)row_bytes);
@@ -93,9 +104,7 @@ static void look_at_band(const job *j, int64_t number, const block *at, sc_ahead
     const gradient *k = j->k;
     const int64_t *shape = k->dy.shape, *strides = k->dy.strides;
     sc_start_ahead(ahead);
-    if (number >= k->bands.count || strides[2] != shape[3] * strides[3] ||
-        strides[0] != shape[2] * strides[2])
-        return;
+    if (number >= k->bands.count || !has_even_pixels(&k->dy)) return;
     sc_band band = sc_band_at(&k->bands, number);
     sc_look_ahead(
         ahead, dy_at(j, at, band.first_image, band.first_line), sc_dtype_bytes(k->dy.dtype),
@@ -124,12 +133,25 @@ static void store_channels(const job *j, const block *at, int64_t first, int64_t
             sums + tap * k->block_columns * sc_class_bytes(k->held), &patch);
 }
 
+/* Makes `direct` a product of pairs. */
+static void pair_pixels(const gradient *k, char *scratch, int64_t channels, sc_product *direct) {
+    uint32_t *paired = (uint32_t *)(scratch + k->paired);
+    for (int64_t tap = 0, width = k->dw.shape[3]; tap < k->tap_count; tap++)
+        k->cpu->isa.pairs->down(
+            paired + tap * channels, SC_PANEL,
+            (const uint32_t *)direct->a + sc_tap_offset(&k->bands, tap / width, tap % width),
+            SCULL_BF16, &(sc_patch){direct->depth, channels, 0, 1, k->paired_pitch}, k->pixels);
+    direct->a = paired;
+    direct->depth = sc_words(&k->bands.factors, direct->depth);
+}
+
 static void sum_slice(void *user, int64_t task, int thread) {
     const job *j = user;
     const gradient *k = j->k;
     char *scratch = sc_scratch(k->cpu, thread);
     int64_t slice = task / block_count(k), number = task % block_count(k), width = k->dw.shape[3];
     block at = block_at(k, number);
+    bool in_pairs = k->bands.factors.in_pairs;
     int64_t *a_rows = (int64_t *)(scratch + k->tables),
             *c_rows = a_rows + k->tap_count * k->block_channels;
     sc_ahead ahead;
@@ -146,8 +168,10 @@ static void sum_slice(void *user, int64_t task, int thread) {
     for (int64_t tap = 0; tap < k->tap_count && !k->is_winograd; tap++)
         for (int64_t i = 0, offset = sc_tap_offset(&k->bands, tap / width, tap % width);
              i < at.channels; i++) {
-            a_rows[p.rows] = offset + i * k->bands.plane_stride;
-            c_rows[p.rows++] = (i * k->tap_count + tap) * k->block_columns;
+            a_rows[p.rows] = in_pairs ? p.rows : offset + i * k->bands.plane_stride;
+            /* A staged pair has its first channel in the high half, which is the later in memory.
+             */
+            c_rows[p.rows++] = ((i ^ in_pairs) * k->tap_count + tap) * k->block_columns;
         }
     int64_t end = sc_min((slice + 1) * k->slice_bands, k->bands.count);
     for (int64_t i = slice * k->slice_bands; i < end; i++, p.continues = true) {
@@ -157,11 +181,13 @@ static void sum_slice(void *user, int64_t task, int thread) {
         pack_band(j, &band, &at, scratch + k->packed);
         look_at_band(j, i + 1, &at, &ahead);
         p.depth = band.images * band.lines * k->dy.shape[3];
+        if (in_pairs) pair_pixels(k, scratch, at.channels, &p);
         if (k->is_winograd)
             sc_winograd_add_band(&k->winograd, scratch, &band, at.channels, &p);
+        else if (k->is_narrow)
+            k->cpu->isa.tiles->multiply_apart(&p);
         else
-            (k->is_narrow ? k->cpu->isa.tiles->multiply_apart
-                          : k->cpu->isa.tiles->multiply[k->held])(&p);
+            sc_multiply(&k->bands.factors, &p);
     }
     if (k->is_winograd) sc_winograd_finish(&k->winograd, scratch, at.channels, p.c);
     if (k->slices == 1) store_channels(j, &at, 0, at.channels, p.c);
@@ -217,6 +243,19 @@ static bool list_pixels(gradient *k) {
     return true;
 }
 
+/* The listed pixels become the rows to pair, and the tile then walks their copy. */
+static bool list_pairs(gradient *k, int64_t *scratch_used) {
+    int64_t words = sc_words(&k->bands.factors, k->band_pixels);
+    k->pixels = k->a_steps;
+    for (int64_t i = 0; i < k->band_pixels; i++) k->pixels[i] *= 2;
+    k->paired_pitch =
+        (sc_ceil_div(k->tap_count * k->block_channels + SC_PANEL - 1, SC_PANEL) | 1) * SC_PANEL;
+    k->paired = sc_take_scratch(scratch_used, words * k->paired_pitch * (int64_t)sizeof(uint32_t));
+    k->walk = SC_ADJACENT_ROWS;
+    k->a_steps = sc_even_steps(&k->region, words, k->paired_pitch);
+    return k->a_steps != NULL;
+}
+
 static void choose_blocks(gradient *k, const scull_kernel *kernel) {
     int64_t rows = k->channels * k->tap_count;
     int64_t most_channels = k->is_winograd
@@ -230,7 +269,8 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
     sc_bands_init(&k->bands, k->cpu, kernel, false, &k->dy,
                   k->is_narrow ? k->block_columns : k->block_channels, pixels,
-                  k->is_winograd ? 2 : 1);
+                  k->is_winograd ? 2 : 1,
+                  k->channels % 2 == 0 && k->dy.strides[1] == 1 && has_even_pixels(&k->dy));
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
                             k->is_winograd ? SLICE_DEPTH / pixels : FEWEST_BANDS);
     k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
@@ -251,8 +291,9 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->tap_count = k->dw.shape[2] * k->dw.shape[3];
     k->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &k->dy);
     choose_blocks(k, kernel);
-    if (!list_pixels(k)) return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
     int64_t used = 0;
+    if (!list_pixels(k) || (k->bands.factors.in_pairs && !list_pairs(k, &used)))
+        return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
     k->tables =
         sc_take_scratch(&used, 2 * k->tap_count * k->block_channels * (int64_t)sizeof(int64_t));
     k->staged = sc_take_scratch(&used, k->bands.staged_bytes);

@@ -9,26 +9,34 @@
 typedef struct path {
     const char *name, *needs;
     const sc_isa *isa;
+    const sc_pairs *pairs;
 } path;
+
+#ifdef SC_EMULATE_AVX512
+#define NEEDS(isa) "avx2"
+#else
+#define NEEDS(isa) isa
+#endif
 
 /* The best first. */
 static const path paths[] = {
 #if defined(__x86_64__)
-#ifdef SC_EMULATE_AVX512
-    {"avx512", "avx2", &sc_isa_avx512},
-#else
-    {"avx512", "avx512", &sc_isa_avx512},
-#endif
-    {"avx2", "avx2", &sc_isa_avx2},
+    {"avx512bf16", NEEDS("avx512bf16"), &sc_isa_avx512, &sc_pairs_avx512},
+    {"avx512", NEEDS("avx512"), &sc_isa_avx512, NULL},
+    {"avx2", "avx2", &sc_isa_avx2, NULL},
 #elif defined(__aarch64__)
-    {"neon", "neon", &sc_isa_neon},
+    {"neon", "neon", &sc_isa_neon, NULL},
 #endif
-    {"scalar", "scalar", &sc_isa_scalar}};
+    {"scalar", "scalar", &sc_isa_scalar, NULL}};
+
+/* Intel's cores are reported to multiply pairs of bf16 more slowly than f32. */
+static bool is_default(const path *p) { return !p->pairs || sc_cpu_has("amd"); }
 
 static const path *choose_path(const scull_host *host, const char *option) {
     const char *wanted = option ? option : sc_environment("SCULL_ISA");
     for (int i = 0; i < SC_COUNT(paths); i++)
-        if (sc_cpu_has(paths[i].needs) && (!wanted || !strcmp(wanted, paths[i].name)))
+        if (sc_cpu_has(paths[i].needs) &&
+            (wanted ? !strcmp(wanted, paths[i].name) : is_default(&paths[i])))
             return &paths[i];
     sc_set_message(host, "%s is '%.40s', which this processor does not run; use one of:",
                    option ? "the CPU path" : "SCULL_ISA", wanted);
@@ -52,6 +60,7 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
     sc_cpu *cpu = sc_alloc(host, 1, sizeof *cpu);
     if (!cpu) return SCULL_ERR_MEMORY;
     *cpu = (sc_cpu){.host = host, .isa = *chosen->isa};
+    cpu->isa.pairs = chosen->pairs;
     cpu->pool = sc_pool_new(host, options->threads ? (int)options->threads : sc_usable_cores());
     if (!cpu->pool) {
         close_cpu(cpu);

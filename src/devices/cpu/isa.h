@@ -84,7 +84,31 @@ typedef struct sc_moves {
     /* In each row, row[i * plane_stride + j] = row[j / width * width + i] for all i < width, which
      * is 2 or 4. It may write up to the end of a panel. */
     void (*spread)(float *held, const sc_patch *patch, int64_t width, int64_t plane_stride);
+    /* These set values below SC_LEAST_FACTOR to 0: as they load bf16, in place, and in place after
+     * rounding to bf16. */
+    void (*load_flushed)(void *held, const void *memory, const sc_patch *patch);
+    void (*flush)(float *held, const sc_patch *patch);
+    void (*narrow)(float *held, const sc_patch *patch);
 } sc_moves;
+
+/* The bits of 2^-56. A smaller bf16 factor counts as 0, so every product, and so every sum, is a
+ * multiple of 2^-126. None is then subnormal, which x86's dot product alone would flush. */
+enum { SC_LEAST_FACTOR = (127 - 56) << 23 };
+
+/* ---- pairs.c ---- */
+
+/* From bf16, or from f32, which is rounded. A last factor with no partner gets a 0. Each patch's
+ * pitch is in words, and the first two need adjacent columns. */
+typedef struct sc_pairs {
+    /* to[row][column / 2] */
+    void (*across)(uint32_t *to, const void *from, scull_dtype dtype, const sc_patch *patch);
+    /* to[row / 2][column], in panels that are padded with zeros. `rows` is NULL, or their offsets.
+     */
+    void (*down)(uint32_t *to, int64_t panel_pitch, const void *from, scull_dtype dtype,
+                 const sc_patch *patch, const int32_t *rows);
+    /* [panel][row / 2][SC_PANEL], from adjacent rows of bf16. The pitch is between panels. */
+    void (*transposed)(uint32_t *panels, const uint16_t *from, const sc_patch *patch);
+} sc_pairs;
 
 /* ---- tile.c ---- */
 
@@ -137,6 +161,9 @@ typedef struct sc_tiles {
     /* f32, where each column has its own a, as in a depthwise convolution: that of column j is
      * j elements further on. */
     void (*multiply_apart)(const sc_product *product);
+    /* Each element of a and b is a word with two steps of the sum, in bf16. It needs AVX512-BF16.
+     */
+    void (*multiply_pairs)(const sc_product *product);
 } sc_tiles;
 
 /* ---- thin.c ---- */
@@ -168,10 +195,19 @@ typedef struct sc_softmaxes {
 
 /* ---- winograd.c ---- */
 
-/* Transformed squares: planes[16][count][channels], with these pitches, in floats. */
+/* What a transform makes of its f32 results. All but the first are rounded to bf16. */
+typedef enum sc_square_form {
+    SC_SQUARES_IN_F32,
+    SC_SQUARES_ROUNDED,
+    SC_PAIRS_OF_CHANNELS,
+    SC_PAIRS_OF_SQUARES
+} sc_square_form;
+
+/* Transformed squares: planes[16][count][channels], with these pitches, in words. */
 typedef struct sc_squares {
     float *planes;
     int64_t count, channels, pitch, plane_pitch;
+    sc_square_form form;
 } sc_squares;
 
 /* Counts of channels are multiples of SC_PANEL. */
@@ -286,8 +322,10 @@ typedef struct sc_isa {
     const sc_windows *windows;
     const sc_chains *chains;
     const sc_randoms *randoms;
+    const sc_pairs *pairs; /* NULL unless the path multiplies bf16 in pairs */
 } sc_isa;
 
 extern const sc_isa sc_isa_scalar, sc_isa_avx2, sc_isa_avx512, sc_isa_neon;
+extern const sc_pairs sc_pairs_avx512;
 
 #endif

@@ -77,52 +77,58 @@ static chunk chunk_at(const job *j, const block *at, int64_t k) {
                    matrix_at(&m->a, j->operands[0], at->matrix, a_offset),
                    matrix_at(&m->b, j->operands[1], at->matrix, b_offset),
                    {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
-                   {depth, at->columns, b_strides[0], b_strides[1],
-                    ((m->keeps_b ? m->slice_depth : m->chunk) | 1) * SC_PANEL}};
+                   {depth, at->columns, b_strides[0], b_strides[1], sc_b_pitch(m)}};
 }
 
 static bool *flags_of(const job *j) { return (bool *)j->workspace + j->m->gradient.flags; }
 
-static bool has_any(const float *x, int64_t count) {
-    for (int64_t at = 0; at < count; at += SC_PANEL) {
-        uint32_t bits = 0;
-        for (int64_t i = at; i < sc_min(at + SC_PANEL, count); i++) bits |= sc_f32_bits(x[i]);
-        if (bits << 1) return true;
+/* magnitudes: the bits of a word that are no sign's. */
+static bool has_any(const char *x, int64_t bytes, uint64_t magnitudes) {
+    uint64_t word = 0;
+    for (; bytes >= (int64_t)sizeof word; bytes -= sizeof word, x += sizeof word) {
+        memcpy(&word, x, sizeof word);
+        if (word & magnitudes) return true;
     }
-    return false;
+    memcpy(&word, x, (size_t)bytes);
+    return word & magnitudes;
 }
 
 static void flag_rows(void *user, int64_t task, int thread) {
     (void)thread;
     const job *j = user;
     const sc_gradient_rows *rows = &j->m->gradient;
-    const float *x = (const float *)sc_address(j->operands[rows->operand]);
+    const char *x = sc_address(j->operands[rows->operand]);
+    int64_t size = sc_dtype_bytes(j->m->a.dtype);
+    uint64_t magnitudes = size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff;
     for (int64_t i = task * FLAGGED_ROWS; i < sc_min((task + 1) * FLAGGED_ROWS, rows->count); i++)
-        flags_of(j)[i] = has_any(x + i * rows->stride, rows->length);
+        flags_of(j)[i] = has_any(x + i * rows->stride * size, rows->length * size, magnitudes);
 }
 
-/* Packs a, and b unless `b_buffer` is NULL, for the tile. Returns the depth that is left.
+/* Packs a, and b unless `b_buffer` is NULL, for the tile. Returns the depth that is left, in words.
  */
 static int64_t pack_chunk(const job *j, chunk s, char *a_buffer, char *b_buffer) {
     const sc_matmul *m = j->m;
-    const sc_moves *moves = m->cpu->isa.moves;
     const bool *counts = m->gradient.are_steps ? flags_of(j) + s.first : NULL;
     int64_t depth = s.a_patch.rows, packed = 0;
     for (int64_t k = 0, end = 0; k < depth; k = end) {
         while (end < depth && (!counts || counts[end] == counts[k])) end = counts ? end + 1 : depth;
         if (counts && !counts[k]) continue;
         sc_patch a = s.a_patch, b = s.b_patch;
+        const char *from = s.a + k * a.row_stride * sc_dtype_bytes(m->a.dtype);
         a.rows = b.rows = end - k;
         if (b_buffer)
-            moves->pack((float *)b_buffer + packed * SC_PANEL,
-                        s.b + k * b.row_stride * sc_dtype_bytes(m->b.dtype), m->b.dtype, &b);
-        if (m->a_form == SC_A_BY_ROWS) a = sc_flipped_patch(a);
-        if (m->a_form == SC_A_IN_SLIVERS)
-            moves->pack_slivers((float *)a_buffer + packed * SC_TILE_ROWS,
-                                (const float *)s.a + k * a.row_stride, &a);
-        else if (m->a_form != SC_A_IN_PLACE)
-            moves->loads[sc_stored_as(m->a.dtype)](a_buffer, s.a, &a);
-        packed += end - k;
+            sc_pack_panels(&m->factors, (float *)b_buffer + packed * SC_PANEL,
+                           s.b + k * b.row_stride * sc_dtype_bytes(m->b.dtype), m->b.dtype, &b);
+        if (m->a_form == SC_A_BY_ROWS) {
+            a = sc_flipped_patch(a);
+            sc_copy_by_rows(&m->factors, a_buffer, from, &a);
+        } else if (m->a_form == SC_A_BY_STEPS) {
+            sc_copy_by_steps(&m->factors, (float *)a_buffer + packed * a.pitch, from, &a);
+        } else if (m->a_form == SC_A_IN_SLIVERS) {
+            m->cpu->isa.moves->pack_slivers((float *)a_buffer + packed * SC_TILE_ROWS,
+                                            (const float *)from, &a);
+        }
+        packed += sc_words(&m->factors, end - k);
     }
     return packed;
 }
@@ -211,26 +217,35 @@ static int64_t row_offset(const scull_operand *t, int64_t row) {
 static void add_second_product(const job *j, const block *at, sc_product p, char *scratch,
                                bool packs) {
     const sc_matmul *m = j->m;
-    const scull_operand *right = &m->second[1];
-    int64_t rows[SC_MOST_BLOCK_ROWS], depth = right->shape[0], pitch = (depth | 1) * SC_PANEL;
+    const sc_factors *f = &m->second_factors;
+    const scull_operand *left = m->second, *right = &m->second[1];
+    int64_t rows[SC_MOST_BLOCK_ROWS], depth = right->shape[0], size = sc_dtype_bytes(f->dtype);
+    int64_t step = left->strides[left->rank - 1];
     const int64_t *all = p.c == scratch + m->sums || m->slices > 1 ? m->c_rows : m->result_rows;
+    const char *thin = sc_address(j->operands[2]);
+    bool is_copied = f->dtype != SCULL_F32;
+    p.depth = sc_words(f, depth);
     for (int64_t i = 0, row = 0; i < p.rows; i++) {
         while (all[row] != p.c_rows[i]) row++;
-        rows[i] = row_offset(m->second, at->matrix * m->rows + at->row_block * m->block_rows + row);
+        rows[i] = row_offset(left, at->matrix * m->rows + at->row_block * m->block_rows + row);
+        if (!is_copied) continue;
+        sc_copy_by_rows(f, (float *)(scratch + m->second_rows) + i * p.depth, thin + rows[i] * size,
+                        &(sc_patch){1, depth, 0, step, p.depth});
+        rows[i] = i * p.depth;
     }
-    if (packs)
-        m->cpu->isa.moves->pack(
-            (float *)(scratch + m->packed_second),
-            sc_address(j->operands[3]) +
-                at->column_block * m->block_columns * right->strides[1] * (int64_t)sizeof(float),
-            SCULL_F32,
-            &(sc_patch){depth, at->columns, right->strides[0], right->strides[1], pitch});
-    p.a = (const float *)sc_address(j->operands[2]);
-    p.a_rows = rows, p.a_steps = m->second_steps, p.depth = depth;
-    p.b = scratch + m->packed_second, p.b_pitch = pitch;
-    p.walk = m->second->strides[m->second->rank - 1] == 1 ? SC_STEPS_IN_RUNS : SC_ANY_STEPS;
+    p.a = is_copied ? scratch + m->second_rows : thin;
+    p.a_rows = rows, p.a_steps = m->second_steps;
+    p.b = scratch + m->packed_second, p.b_pitch = (p.depth | 1) * SC_PANEL;
+    p.walk = is_copied || step == 1 ? SC_STEPS_IN_RUNS : SC_ANY_STEPS;
     p.ahead = NULL;
-    m->cpu->isa.tiles->multiply[SC_F32](&p);
+    if (packs)
+        sc_pack_panels(
+            f, scratch + m->packed_second,
+            sc_address(j->operands[3]) +
+                at->column_block * m->block_columns * right->strides[1] * size,
+            f->dtype,
+            &(sc_patch){depth, at->columns, right->strides[0], right->strides[1], p.b_pitch});
+    sc_multiply(f, &p);
 }
 
 /* p: has its c. pending: the block that the epilogue will then take, or NULL. */
@@ -244,8 +259,8 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
     bool packs_b = !m->b_is_packed && (!m->keeps_b || !sc_is_packed(m->cpu, thread, column));
     for (int64_t k = 0; k < depth || !p->continues; k += m->chunk, p->continues = true) {
         chunk now = chunk_at(j, &at, k);
-        char *packed_b =
-            scratch + m->packed_b + (m->keeps_b ? k * SC_PANEL * sc_class_bytes(m->held) : 0);
+        int64_t kept = m->keeps_b ? sc_words(&m->factors, k) : 0;
+        char *packed_b = scratch + m->packed_b + kept * SC_PANEL * sc_class_bytes(m->held);
         p->depth = pack_chunk(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
         p->a = m->a_form == SC_A_IN_PLACE ? now.a : scratch + m->packed_a;
         p->b = m->b_is_packed ? now.b : packed_b;
@@ -254,7 +269,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
         if (!m->b_is_packed) look_past(j, task, at, k, packs_b, p->ahead);
         if (pending && k + m->chunk >= depth)
             sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
-        m->cpu->isa.tiles->multiply[m->held](p);
+        sc_multiply(&m->factors, p);
     }
     if (m->second && !at.slice) add_second_product(j, &at, *p, scratch, packs_b);
 }
@@ -325,7 +340,8 @@ static bool accepts(void *device, const scull_kernel *kernel) {
 }
 
 static bool accepts_sum(void *device, const scull_kernel *kernel) {
-    return kernel->space.dtype == SCULL_F32 && accepts(device, kernel);
+    scull_dtype dtype = kernel->space.dtype;
+    return (dtype == SCULL_F32 || dtype == SCULL_BF16) && accepts(device, kernel);
 }
 
 const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",

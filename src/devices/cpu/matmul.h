@@ -6,6 +6,7 @@
 #ifndef SC_MATMUL_H
 #define SC_MATMUL_H
 
+#include "devices/cpu/factors.h"
 #include "devices/cpu/program.h"
 
 enum { SC_MOST_BLOCK_ROWS = 144 };
@@ -28,6 +29,7 @@ typedef struct sc_matmul {
     sc_epilogue epilogue;
     scull_operand a, b; /* their leading axes are the batch */
     sc_class held;
+    sc_factors factors;
     int64_t batch, rows, columns, depth;
     int64_t a_row_stride, a_depth_stride;
     int64_t block_rows, block_columns, slice_depth, chunk;
@@ -45,9 +47,10 @@ typedef struct sc_matmul {
     int64_t *result_rows;     /* for c_rows, when the tile writes the result itself */
     int32_t *a_steps;
     const scull_operand *second; /* [2], or NULL: a thin product that the sums go on with */
+    sc_factors second_factors;
     int32_t *second_steps;
-    int64_t packed_second;
-    int64_t packed_a, packed_b, sums, registers; /* offsets in scratch */
+    int64_t second_rows, packed_second; /* offsets in scratch, like the next */
+    int64_t packed_a, packed_b, sums, registers;
 } sc_matmul;
 
 static inline int64_t sc_block_count(const sc_matmul *m) {
@@ -56,6 +59,11 @@ static inline int64_t sc_block_count(const sc_matmul *m) {
 
 static inline int64_t sc_block_bytes(const sc_matmul *m) {
     return m->block_rows * m->block_columns * sc_class_bytes(m->held);
+}
+
+/* Between the panels of b's copy. */
+static inline int64_t sc_b_pitch(const sc_matmul *m) {
+    return (sc_words(&m->factors, m->keeps_b ? m->slice_depth : m->chunk) | 1) * SC_PANEL;
 }
 
 /* matmul_blocks.c */

@@ -37,6 +37,9 @@ static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
         m->a.shape[axis] = m->b.shape[axis] = 1;
     }
     m->batch = sc_dim_product(&m->a, 0, last - 1);
+    m->factors = sc_factors_of(m->cpu, m->a.dtype,
+                               sc_has_unit_stride(m->a_row_stride, m->a_depth_stride) &&
+                                   sc_has_unit_stride(m->b.strides[last - 1], m->b.strides[last]));
 }
 
 static void cut(sc_matmul *m, int64_t most_rows, int64_t most_columns) {
@@ -73,7 +76,8 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
         if (sc_block_count(m) * m->slices >= sc_max(sc_min(wanted, 2), wanted / 4)) break;
     }
     m->slices = sc_ceil_div(depth, m->slice_depth);
-    m->chunk = sc_even_part(m->slice_depth, CHUNK, SC_RUN);
+    int64_t per_word = 1 + m->factors.in_pairs;
+    m->chunk = sc_even_part(m->slice_depth, CHUNK * per_word, SC_RUN * per_word);
 }
 
 /* The order of tasks changes no result, so it may follow the threads. Each row group packs all of
@@ -100,18 +104,18 @@ static void choose_thin(sc_matmul *m) {
 /* Gives the elements of room that a's copy needs. */
 static int64_t choose_a_form(sc_matmul *m) {
     bool has_whole_rows = m->a_depth_stride == 1 || m->depth <= 1;
-    int64_t row_stride = 1, step = 1, groups = 0;
+    int64_t row_stride = 1, step = 1, groups = 0, words = sc_words(&m->factors, m->chunk);
     if (has_whole_rows && sc_is_native(m->a.dtype)) {
         m->a_form = SC_A_IN_PLACE;
         row_stride = m->a_row_stride;
     } else if (m->a_row_stride != 1) {
         m->a_form = SC_A_BY_ROWS;
-        row_stride = m->a_pitch = (sc_ceil_div(m->chunk, SC_PANEL) | 1) * SC_PANEL;
+        row_stride = m->a_pitch = (sc_ceil_div(words, SC_PANEL) | 1) * SC_PANEL;
         groups = m->block_rows;
     } else if (m->a.dtype != SCULL_F32) {
         m->a_form = SC_A_BY_STEPS;
         step = m->a_pitch = (sc_ceil_div(m->block_rows, SC_PANEL) | 1) * SC_PANEL;
-        groups = m->chunk;
+        groups = words;
     } else {
         m->a_form = SC_A_IN_SLIVERS;
         step = SC_TILE_ROWS;
@@ -124,22 +128,36 @@ static int64_t choose_a_form(sc_matmul *m) {
                            : i * row_stride;
         m->c_rows[i] = i * m->block_columns;
     }
-    m->a_steps = sc_even_steps(&m->region, m->chunk, step);
+    m->a_steps = sc_even_steps(&m->region, words, step);
     return groups * m->a_pitch;
 }
 
 static sc_gradient_rows gradient_rows(const sc_matmul *m, int64_t which) {
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->a.dtype != SCULL_F32 || m->batch != 1 || m->thin || sc_min(m->rows, m->columns) < 64 ||
+    if (m->held != SC_F32 || m->batch != 1 || m->thin || sc_min(m->rows, m->columns) < 64 ||
         (double)m->rows * (double)m->columns * (double)m->depth < 8.0 * TASK_WORK)
         return (sc_gradient_rows){0};
-    if (which == SCULL_GRADIENT_IN_A && m->a_form == SC_A_IN_PLACE)
+    bool is_by_steps = m->a_form >= SC_A_BY_STEPS;
+    if (which == SCULL_GRADIENT_IN_A && !is_by_steps && m->a_depth_stride == 1)
         return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride, .operand = 0};
-    if (which == SCULL_GRADIENT_IN_A && m->a_form == SC_A_IN_SLIVERS)
+    if (which == SCULL_GRADIENT_IN_A && is_by_steps)
         return (sc_gradient_rows){m->depth, m->rows, m->a_depth_stride, .are_steps = true};
-    if (which == SCULL_GRADIENT_IN_B && m->a_form == SC_A_IN_SLIVERS && b_strides[1] == 1)
+    if (which == SCULL_GRADIENT_IN_B && is_by_steps && b_strides[1] == 1)
         return (sc_gradient_rows){m->depth, m->columns, b_strides[0], 1, .are_steps = true};
     return (sc_gradient_rows){0};
+}
+
+static bool prepare_second_product(sc_matmul *m, int64_t *scratch_used) {
+    const scull_operand *left = m->second, *right = &m->second[1];
+    int64_t step = left->strides[left->rank - 1], size = sizeof(float);
+    m->second_factors = sc_factors_of(
+        m->cpu, left->dtype, step == 1 && sc_has_unit_stride(right->strides[0], right->strides[1]));
+    int64_t words = sc_words(&m->second_factors, right->shape[0]);
+    bool is_copied = left->dtype != SCULL_F32;
+    m->second_rows = sc_take_scratch(scratch_used, is_copied ? m->block_rows * words * size : 0);
+    m->packed_second = sc_take_scratch(scratch_used, m->block_columns * (words | 1) * size);
+    m->second_steps = sc_even_steps(&m->region, words, is_copied ? 1 : step);
+    return m->second_steps != NULL;
 }
 
 scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
@@ -165,15 +183,9 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     m->registers = sc_take_scratch(&used, m->epilogue.program.scratch_bytes);
     m->sums = sc_take_scratch(&used, sc_block_bytes(m));
     m->packed_a = sc_take_scratch(&used, a_elements * size);
-    m->packed_b = sc_take_scratch(&used, m->block_columns *
-                                             ((m->keeps_b ? m->slice_depth : m->chunk) | 1) * size);
-    if (m->second) {
-        int64_t depth = m->second[1].shape[0];
-        m->packed_second = sc_take_scratch(&used, m->block_columns * (depth | 1) * size);
-        if (!(m->second_steps =
-                  sc_even_steps(&m->region, depth, m->second->strides[m->second->rank - 1])))
-            return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
-    }
+    m->packed_b = sc_take_scratch(&used, m->block_columns / SC_PANEL * sc_b_pitch(m) * size);
+    if (m->second && !prepare_second_product(m, &used))
+        return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->gradient = gradient_rows(m, kernel->ints[0]);
     m->gradient.flags = m->epilogue.workspace_bytes +
                         (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);

@@ -15,11 +15,25 @@ bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
            shape[0] * (shape[2] / 2) * (shape[3] / 2) >= FEWEST_SQUARES;
 }
 
+static sc_winograd winograd_on(const sc_bands *bands, int64_t channels, int64_t columns,
+                               sc_square_form paired) {
+    sc_factors f = sc_factors_of(bands->cpu, bands->source.dtype, true);
+    sc_square_form single = f.dtype == SCULL_BF16 ? SC_SQUARES_ROUNDED : SC_SQUARES_IN_F32;
+    return (sc_winograd){bands, f, f.in_pairs ? paired : single, channels, columns, .squares = 0};
+}
+
 /* An odd number of cache lines apart, so that the planes spread over the sets. */
-static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channels) {
-    int64_t pitch = channels % 128 ? channels : channels + SC_PANEL;
-    return (sc_squares){(float *)memory, 0, channels, pitch,
-                        (w->squares * pitch / SC_PANEL | 1) * SC_PANEL};
+static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channels,
+                             sc_square_form form) {
+    int64_t words = form == SC_PAIRS_OF_CHANNELS ? channels / 2 : channels;
+    int64_t rows = form == SC_PAIRS_OF_SQUARES ? sc_ceil_div(w->squares, 2) : w->squares;
+    int64_t pitch = words % 128 ? words : words + SC_PANEL;
+    return (sc_squares){(float *)memory,
+                        0,
+                        channels,
+                        pitch,
+                        (sc_ceil_div(rows * pitch, SC_PANEL) | 1) * SC_PANEL,
+                        form};
 }
 
 static int64_t panel_pitch(const sc_winograd *w) { return (PLANES * w->channels + 1) * SC_PANEL; }
@@ -31,11 +45,12 @@ static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used) {
     int64_t all = squares_in(bands, bands->images, bands->lines), size = sizeof(float);
-    *w = (sc_winograd){.bands = bands, .channels = channels, .columns = columns};
+    *w = winograd_on(bands, channels, columns, SC_PAIRS_OF_CHANNELS);
     /* With few channels the planes can stay in L1. With many, the weights must be used for longer.
      */
     w->squares = sc_even_part(all, channels + columns <= 32 ? 12 : 54, SC_TILE_ROWS);
-    sc_squares inputs = squares_at(w, NULL, channels), products = squares_at(w, NULL, columns);
+    sc_squares inputs = squares_at(w, NULL, channels, w->form),
+               products = squares_at(w, NULL, columns, SC_SQUARES_IN_F32);
     for (int64_t i = 0; i < w->squares; i++)
         w->a_rows[i] = i * inputs.pitch, w->c_rows[i] = i * products.pitch;
     w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
@@ -53,6 +68,8 @@ void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
             (float *)(scratch + w->weights) + panel * panel_pitch(w),
             taps + panel * tap_panel_pitch + (flips ? 8 * count : 0), flips ? -count : count,
             count);
+    sc_narrow_panels(&w->factors, (float *)(scratch + w->weights), panels, PLANES * w->channels,
+                     panel_pitch(w));
 }
 
 /* Some squares of a band. */
@@ -89,7 +106,7 @@ static void start_groups(const sc_winograd *w, const sc_band *band, group *g, sc
 
 static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const group *g,
                                    const float *staged, int64_t channels) {
-    sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels);
+    sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels, w->form);
     inputs.count = g->count;
     inputs.channels = channels;
     w->bands->cpu->isa.winograds->inputs(&inputs, staged, g->corners, w->bands->line_stride,
@@ -100,9 +117,9 @@ static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const gr
 void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
                      const sc_result_block *result, sc_ahead *ahead) {
     const sc_isa *isa = &w->bands->cpu->isa;
-    sc_squares products = squares_at(w, scratch + w->products, w->columns);
+    sc_squares products = squares_at(w, scratch + w->products, w->columns, SC_SQUARES_IN_F32);
     sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
-                    .depth = w->channels,
+                    .depth = sc_words(&w->factors, w->channels),
                     .a_rows = w->a_rows,
                     .a_steps = w->a_steps,
                     .b_pitch = panel_pitch(w),
@@ -116,9 +133,9 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
         p.rows = products.count = g.count;
         for (int64_t plane = 0; plane < PLANES; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;
-            p.b = (float *)(scratch + w->weights) + plane * w->channels * SC_PANEL;
+            p.b = (float *)(scratch + w->weights) + plane * p.depth * SC_PANEL;
             p.c = products.planes + plane * products.plane_pitch;
-            isa->tiles->multiply[SC_F32](&p);
+            sc_multiply(&w->factors, &p);
         }
         isa->winograds->results(&products, (float *)result->values, (const int64_t(*)[4])g.pixels);
     }
@@ -127,16 +144,17 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
 /* The gradient's `products` hold dy as [panels][planes][squares][SC_PANEL], and its `weights` the
  * sums, as [planes][channels][columns]. */
 static sc_squares sums_at(const sc_winograd *w, char *scratch, int64_t channels) {
-    return (sc_squares){(float *)(scratch + w->weights), channels, w->columns, w->columns,
-                        w->channels * w->columns + SC_PANEL};
+    return (sc_squares){
+        (float *)(scratch + w->weights),     channels,         w->columns, w->columns,
+        w->channels * w->columns + SC_PANEL, SC_SQUARES_IN_F32};
 }
 
 bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
                                int64_t channels, int64_t columns, int64_t *scratch_used) {
     int64_t size = sizeof(float);
-    *w = (sc_winograd){.bands = bands, .channels = channels, .columns = columns};
+    *w = winograd_on(bands, channels, columns, SC_PAIRS_OF_SQUARES);
     w->squares = sc_even_part(squares_in(bands, bands->images, bands->lines), SC_MOST_SQUARES, 1);
-    sc_squares inputs = squares_at(w, NULL, channels);
+    sc_squares inputs = squares_at(w, NULL, channels, w->form);
     for (int64_t i = 0; i < channels; i++) w->a_rows[i] = i, w->c_rows[i] = i * columns;
     w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
     w->products = sc_take_scratch(scratch_used, columns * (PLANES * (w->squares | 1) + 1) * size);
@@ -149,7 +167,7 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
                           int64_t channels, const sc_product *direct) {
     const sc_isa *isa = &w->bands->cpu->isa;
     float *panels = (float *)(scratch + w->products);
-    sc_squares dy = squares_at(w, NULL, SC_PANEL), sums = sums_at(w, scratch, channels);
+    sc_squares dy = squares_at(w, NULL, SC_PANEL, w->form), sums = sums_at(w, scratch, channels);
     sc_product p = {.rows = channels,
                     .panels = direct->panels,
                     .a_rows = w->a_rows,
@@ -163,7 +181,7 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
     for (start_groups(w, band, &g, p.ahead); next_group(w, band, SC_PANEL, &g);
          p.continues = true) {
         sc_squares inputs = transform_inputs(w, scratch, &g, direct->a, channels);
-        p.depth = dy.count = g.count;
+        p.depth = sc_words(&w->factors, dy.count = g.count);
         for (int64_t panel = 0; panel < p.panels; panel++) {
             dy.planes = panels + panel * p.b_pitch;
             isa->winograds->results_gradient(&dy,
@@ -174,7 +192,7 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
             p.a = inputs.planes + plane * inputs.plane_pitch;
             p.b = panels + plane * dy.plane_pitch;
             p.c = sums.planes + plane * sums.plane_pitch;
-            isa->tiles->multiply[SC_F32](&p);
+            sc_multiply(&w->factors, &p);
         }
     }
 }

@@ -10,6 +10,8 @@ enum { SC_MOST_SQUARES = 66 }; /* and no more channels in a block of the weights
 
 typedef struct sc_winograd {
     const sc_bands *bands;
+    sc_factors factors; /* of the transformed squares and weights */
+    sc_square_form form;
     int64_t channels, columns; /* of the source, and in a block of the result */
     int64_t squares;           /* transformed at a time */
     int64_t a_rows[SC_MOST_SQUARES], c_rows[SC_MOST_SQUARES];

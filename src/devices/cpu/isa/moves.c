@@ -207,10 +207,26 @@ static void spread(float *held, const sc_patch *patch, int64_t width, int64_t pl
         spread_groups(held, *patch, 4, plane_stride);
 }
 
+INLINE float flushed(float x) { return fabsf(x) < sc_f32_from_bits(SC_LEAST_FACTOR) ? 0 : x; }
+LOAD(load_flushed, float, uint16_t, NO_RUN, flushed(sc_bf16_to_f32(x)))
+
+#define IN_PLACE(name, converted)                                                                  \
+    static void name(float *x, const sc_patch *patch) {                                            \
+        sc_patch p = *patch;                                                                       \
+        if (p.pitch == p.columns) p.columns *= p.rows, p.rows = 1;                                 \
+        for (; p.rows; p.rows--, x += p.pitch)                                                     \
+            for (int64_t i = 0; i < p.columns; i++) x[i] = (converted);                            \
+    }
+IN_PLACE(flush, flushed(x[i]))
+IN_PLACE(narrow, flushed(sc_bf16_to_f32(sc_f32_to_bf16(x[i]))))
+
 const sc_moves SC_MOVES = {
     .loads = {load_f32, load_f64, load_i64, load_bool, load_f16, load_bf16, load_i32, load_u8},
     .stores = {store_f32, store_f64, store_i64, store_bool, store_f16, store_bf16, store_i32,
                store_u8},
     .pack = pack,
     .pack_slivers = pack_slivers,
-    .spread = spread};
+    .spread = spread,
+    .load_flushed = load_flushed,
+    .flush = flush,
+    .narrow = narrow};

@@ -5,12 +5,17 @@
 
 enum {
     UNROLL = 4, /* a core that is shared has few slots to spare for loop counters */
-    MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1) /* so that a chunk of b stays in L1 */
+    MOST_DEPTH = 320 / (TILE_PANELS > 1 ? 2 : 1), /* so that a chunk of b stays in L1 */
+    /* Where a panel is one vector, six of them are too few sums to hide the latency. */
+    TALL = PARTS == 1 ? 12 : 0,
+    TALL_ADJACENT = PARTS == 1 ? 16 : 0,
+    MOST_ROWS = PARTS == 1 ? TALL_ADJACENT : SC_TILE_ROWS
 };
 
 typedef struct tile_shape {
     int rows, panels;
     sc_step_pattern walk;
+    bool in_pairs;
 } tile_shape;
 
 /* Row i has its element at a[i][*start + k]. b is volatile so that each vector is loaded once. */
@@ -22,7 +27,12 @@ INLINE void add_products(panel_row sums[][TILE_PANELS], const float *const *a, i
     UNROLLED for (int i = 0; i < t.rows; i++) {
         if (t.walk == SC_STEPS_IN_RUNS) OPAQUE(*start); /* so that k is part of each address */
         const float *x = t.walk == SC_ADJACENT_ROWS ? a[0] + i : a[i] + *start + k;
-        UNROLLED for (int j = 0; j < t.panels; j++) add_multiple(&sums[i][j], x, &across[j]);
+        UNROLLED for (int j = 0; j < t.panels; j++) {
+            if (t.in_pairs)
+                add_pairs(&sums[i][j], x, &across[j], t.panels == 1);
+            else
+                add_multiple(&sums[i][j], x, &across[j]);
+        }
     }
 }
 
@@ -75,8 +85,8 @@ INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
 
 /* The shape is a constant here, so the sums live in registers. */
 INLINE void tile(const sc_product *p, int64_t first_row, const tile_shape t) {
-    const float *a[SC_TILE_ROWS];
-    panel_row sums[SC_TILE_ROWS][TILE_PANELS];
+    const float *a[MOST_ROWS];
+    panel_row sums[MOST_ROWS][TILE_PANELS];
     UNROLLED for (int i = 0; i < t.rows; i++) {
         if (!i || t.walk != SC_ADJACENT_ROWS) {
             a[i] = (const float *)p->a + p->a_rows[first_row + i];
@@ -103,44 +113,60 @@ INLINE void tile(const sc_product *p, int64_t first_row, const tile_shape t) {
     }
 }
 
+INLINE tile_shape with_rows(tile_shape t, int rows) {
+    return (tile_shape){rows, t.panels, rows < 4 ? SC_ANY_STEPS : t.walk, t.in_pairs};
+}
+
+/* Gives the rows that it has done. */
+INLINE int64_t tall_tiles_down(const sc_product *p, int64_t lines, const tile_shape t) {
+    const int rows = t.walk == SC_ADJACENT_ROWS ? TALL_ADJACENT : TALL;
+    int64_t row = 0;
+    if (!rows || t.panels > 1 || t.walk == SC_ANY_STEPS || p->rows < rows ||
+        (t.walk == SC_ADJACENT_ROWS && p->a_rows[p->rows - 1] - p->a_rows[0] != p->rows - 1))
+        return 0;
+    for (; p->rows - row >= rows; row += rows) {
+        OPAQUE(p);
+        if (lines) fetch_ahead(p->ahead, lines * rows / SC_TILE_ROWS);
+        tile(p, row, with_rows(t, rows));
+    }
+    return row;
+}
+
 /* Two tiles of 4 rows beat one of 6 and one of 2, which would wait on its own results. */
-INLINE void tiles_down(const sc_product *p, int64_t lines, const int panels,
-                       const sc_step_pattern walk) {
-    int64_t row = 0, last = p->rows - 1;
-    bool ends_in_fours = p->rows % SC_TILE_ROWS == 2 && p->rows > 2 &&
-                         (walk != SC_ADJACENT_ROWS || p->a_rows[last] - p->a_rows[last - 2] == 2);
+INLINE void tiles_down(const sc_product *p, int64_t lines, const tile_shape t) {
+    int64_t row = tall_tiles_down(p, lines, t), last = p->rows - 1;
+    bool ends_in_fours = (p->rows - row) % SC_TILE_ROWS == 2 && p->rows > 2 &&
+                         (t.walk != SC_ADJACENT_ROWS || p->a_rows[last] - p->a_rows[last - 2] == 2);
     for (; p->rows - row >= (ends_in_fours ? 9 : SC_TILE_ROWS); row += SC_TILE_ROWS) {
         OPAQUE(p);
         if (lines) fetch_ahead(p->ahead, lines);
-        tile(p, row, (tile_shape){SC_TILE_ROWS, panels, walk});
+        tile(p, row, t);
     }
-    for (; p->rows - row >= 4; row += 4) tile(p, row, (tile_shape){4, panels, walk});
-    for (; p->rows - row >= 3; row += 3) tile(p, row, (tile_shape){3, panels, SC_ANY_STEPS});
-    for (; p->rows - row >= 2; row += 2) tile(p, row, (tile_shape){2, panels, SC_ANY_STEPS});
-    for (; row < p->rows; row++) tile(p, row, (tile_shape){1, panels, SC_ANY_STEPS});
+    for (; p->rows - row >= 4; row += 4) tile(p, row, with_rows(t, 4));
+    for (; p->rows - row >= 3; row += 3) tile(p, row, with_rows(t, 3));
+    for (; p->rows - row >= 2; row += 2) tile(p, row, with_rows(t, 2));
+    for (; row < p->rows; row++) tile(p, row, with_rows(t, 1));
 }
 
 /* Apart, so that the loops around them take none of their registers. */
 typedef void column_of_tiles(const sc_product *p, int64_t lines);
-#define COLUMN(name, panels, walk)                                                                 \
+#define COLUMN(name, panels, walk, in_pairs)                                                       \
     static __attribute__((noinline)) void name(const sc_product *p, int64_t lines) {               \
-        tiles_down(p, lines, (panels) < TILE_PANELS ? (panels) : TILE_PANELS, walk);               \
+        const int taken = (panels) < TILE_PANELS ? (panels) : TILE_PANELS;                         \
+        tiles_down(p, lines, (tile_shape){SC_TILE_ROWS, taken, walk, in_pairs});                   \
     }
-COLUMN(single_tiles, 1, SC_ANY_STEPS)
-COLUMN(single_tiles_in_runs, 1, SC_STEPS_IN_RUNS)
-COLUMN(single_tiles_adjacent, 1, SC_ADJACENT_ROWS)
-COLUMN(double_tiles, 2, SC_ANY_STEPS)
-COLUMN(double_tiles_in_runs, 2, SC_STEPS_IN_RUNS)
-COLUMN(double_tiles_adjacent, 2, SC_ADJACENT_ROWS)
-COLUMN(widest_tiles, 4, SC_ANY_STEPS)
-COLUMN(widest_tiles_in_runs, 4, SC_STEPS_IN_RUNS)
-COLUMN(widest_tiles_adjacent, 4, SC_ADJACENT_ROWS)
+COLUMN(single_tiles, 1, SC_ANY_STEPS, false)
+COLUMN(single_tiles_in_runs, 1, SC_STEPS_IN_RUNS, false)
+COLUMN(single_tiles_adjacent, 1, SC_ADJACENT_ROWS, false)
+COLUMN(double_tiles, 2, SC_ANY_STEPS, false)
+COLUMN(double_tiles_in_runs, 2, SC_STEPS_IN_RUNS, false)
+COLUMN(double_tiles_adjacent, 2, SC_ADJACENT_ROWS, false)
+COLUMN(widest_tiles, 4, SC_ANY_STEPS, false)
+COLUMN(widest_tiles_in_runs, 4, SC_STEPS_IN_RUNS, false)
+COLUMN(widest_tiles_adjacent, 4, SC_ADJACENT_ROWS, false)
 
-static void multiply_f32(const sc_product *whole) {
-    static column_of_tiles *const columns[][3] = {
-        {single_tiles, single_tiles_in_runs, single_tiles_adjacent},
-        {double_tiles, double_tiles_in_runs, double_tiles_adjacent},
-        {widest_tiles, widest_tiles_in_runs, widest_tiles_adjacent}};
+/* columns: by half their panels, and by walk. */
+static void multiply_words(const sc_product *whole, column_of_tiles *const columns[3][3]) {
     int64_t chunks = whole->depth <= MOST_DEPTH ? 1 : sc_ceil_div(whole->depth, MOST_DEPTH);
     int64_t chunk =
         chunks == 1 ? MOST_DEPTH : sc_round_up(sc_ceil_div(whole->depth, chunks), SC_RUN);
@@ -166,6 +192,36 @@ static void multiply_f32(const sc_product *whole) {
         }
     }
 }
+
+static void multiply_f32(const sc_product *p) {
+    static column_of_tiles *const columns[][3] = {
+        {single_tiles, single_tiles_in_runs, single_tiles_adjacent},
+        {double_tiles, double_tiles_in_runs, double_tiles_adjacent},
+        {widest_tiles, widest_tiles_in_runs, widest_tiles_adjacent}};
+    multiply_words(p, columns);
+}
+
+#ifdef SC_ISA_IS_avx512
+COLUMN(single_pairs, 1, SC_ANY_STEPS, true)
+COLUMN(single_pairs_in_runs, 1, SC_STEPS_IN_RUNS, true)
+COLUMN(single_pairs_adjacent, 1, SC_ADJACENT_ROWS, true)
+COLUMN(double_pairs, 2, SC_ANY_STEPS, true)
+COLUMN(double_pairs_in_runs, 2, SC_STEPS_IN_RUNS, true)
+COLUMN(double_pairs_adjacent, 2, SC_ADJACENT_ROWS, true)
+COLUMN(widest_pairs, 4, SC_ANY_STEPS, true)
+COLUMN(widest_pairs_in_runs, 4, SC_STEPS_IN_RUNS, true)
+COLUMN(widest_pairs_adjacent, 4, SC_ADJACENT_ROWS, true)
+
+static void multiply_pairs(const sc_product *p) {
+    static column_of_tiles *const columns[][3] = {
+        {single_pairs, single_pairs_in_runs, single_pairs_adjacent},
+        {double_pairs, double_pairs_in_runs, double_pairs_adjacent},
+        {widest_pairs, widest_pairs_in_runs, widest_pairs_adjacent}};
+    multiply_words(p, columns);
+}
+#else
+#define multiply_pairs NULL
+#endif
 
 INLINE void tile_apart(const sc_product *p, int64_t panel, int64_t first_row, const int rows) {
     const floats *b = (const floats *)((const float *)p->b + panel * p->b_pitch);
@@ -219,4 +275,4 @@ static void multiply_f64(const sc_product *p) {
         }
 }
 
-const sc_tiles SC_TILES = {{multiply_f32, multiply_f64}, multiply_apart};
+const sc_tiles SC_TILES = {{multiply_f32, multiply_f64}, multiply_apart, multiply_pairs};

@@ -68,7 +68,8 @@ extern const sc_randoms SC_RANDOMS;
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef uint64_t words __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
-enum { WORD_LANES = LANES / 2 };
+typedef uint32_t uints __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+enum { WORD_LANES = LANES / 2, HAS_PAIRS = LANES == 16 };
 
 /* For each set:
  *   splat(x)            x in every lane
@@ -157,6 +158,35 @@ INLINE void add_multiple(panel_row *sums, const float *x, const panel_row *row) 
 #else
     UNROLLED for (int j = 0; j < PARTS; j++) sums->part[j] =
         fused(splat(*x), row->part[j], sums->part[j]);
+#endif
+}
+
+/* The same where each word is a pair of bf16. It is assembly, so that the set's other code needs no
+ * AVX512-BF16. is_only: no other panel takes this x. */
+INLINE void add_pairs(panel_row *sums, const float *x, const panel_row *row, bool is_only) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    if (is_only)
+        __asm__("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums->part[0]) : "v"(row->part[0]), "m"(*x));
+    else
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums->part[0]) : "v"(row->part[0]), "v"(splat(*x)));
+#else
+    (void)is_only;
+    for (int j = 0; j < PARTS; j++) {
+        uints a = (uints)splat(*x), b = (uints)row->part[j];
+        floats first = fused((floats)(a >> 16 << 16), (floats)(b >> 16 << 16), sums->part[j]);
+        sums->part[j] = fused((floats)(a << 16), (floats)(b << 16), first);
+    }
+#endif
+}
+
+/* The lanes' high halves, as LANES / 2 pairs. */
+INLINE void store_as_pairs(void *to, uints x) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    uints word = {0, 1, 2, 3, 4, 5, 6, 7}, halves = (4 * word + 1) << 16 | (4 * word + 3);
+    _mm256_storeu_si256(
+        to, _mm512_castsi512_si256(_mm512_permutexvar_epi16((__m512i)halves, (__m512i)x)));
+#else
+    for (int i = 0; i < LANES; i += 2) ((uint32_t *)to)[i / 2] = x[i] >> 16 << 16 | x[i + 1] >> 16;
 #endif
 }
 

@@ -27,25 +27,64 @@ static void weights(float *to, const float *taps, int64_t tap_pitch, int64_t cou
     }
 }
 
+/* Where a square's channel goes in the first plane. */
+INLINE float *place_of(const sc_squares *s, int64_t square, int64_t channel, sc_square_form form) {
+    return s->planes + (form == SC_PAIRS_OF_SQUARES ? square / 2 : square) * s->pitch +
+           (form == SC_PAIRS_OF_CHANNELS ? channel / 2 : channel);
+}
+
+/* Ties round away from 0, which takes two instructions. Sums of flushed factors need no flush of
+ * their own, and a NaN among them has no low bits to carry from. */
+INLINE void put(float *to, floats x, sc_square_form form, bool is_later) {
+    uints rounded = (uints)x + 0x8000;
+    if (form == SC_SQUARES_IN_F32)
+        AT(to) = x;
+    else if (form == SC_PAIRS_OF_CHANNELS)
+        store_as_pairs(to, rounded);
+    else if (is_later)
+        *(uints *)to |= rounded >> 16;
+    else
+        *(uints *)to = rounded & 0xffff0000;
+}
+
+/* Calls the transform on each square, with the last two arguments as constants. */
+#define EACH_SQUARE(transform, s, ...)                                                             \
+    for (int64_t square = 0; square < (s).count; square++)                                         \
+        if ((s).form == SC_SQUARES_IN_F32)                                                         \
+            transform(&(s), square, __VA_ARGS__, SC_SQUARES_IN_F32, false);                        \
+        else if (HAS_PAIRS && (s).form == SC_PAIRS_OF_CHANNELS)                                    \
+            transform(&(s), square, __VA_ARGS__, SC_PAIRS_OF_CHANNELS, false);                     \
+        else if (!HAS_PAIRS || (s).form == SC_SQUARES_ROUNDED)                                     \
+            transform(&(s), square, __VA_ARGS__, SC_SQUARES_ROUNDED, false);                       \
+        else if (square % 2 == 0)                                                                  \
+            transform(&(s), square, __VA_ARGS__, SC_PAIRS_OF_SQUARES, false);                      \
+        else                                                                                       \
+            transform(&(s), square, __VA_ARGS__, SC_PAIRS_OF_SQUARES, true)
+
+INLINE void transform_input(const sc_squares *s, int64_t square, const float *corner, int64_t line,
+                            int64_t pixel, sc_square_form form, bool is_later) {
+    for (int64_t at = 0; at < s->channels; at += LANES) {
+        const float *from = corner + at;
+        float *to = place_of(s, square, at, form);
+        floats across[4][4], down[4];
+        UNROLLED for (int i = 0; i < 4; i++, from += line) {
+            OPAQUE(from);
+            mix_pixels(across[i], AT(from), AT(from + pixel), AT(from + 2 * pixel),
+                       AT(from + 3 * pixel));
+        }
+        UNROLLED for (int j = 0; j < 4; j++, to += s->plane_pitch) {
+            OPAQUE(to);
+            mix_pixels(down, across[0][j], across[1][j], across[2][j], across[3][j]);
+            UNROLLED for (int64_t i = 0; i < 4; i++)
+                put(to + 4 * i * s->plane_pitch, down[i], form, is_later);
+        }
+    }
+}
+
 static void inputs(const sc_squares *given, const float *image, const int64_t *corners,
                    int64_t line, int64_t pixel) {
     const sc_squares s = *given;
-    for (int64_t square = 0; square < s.count; square++)
-        for (int64_t at = 0; at < s.channels; at += LANES) {
-            const float *from = image + corners[square] + at;
-            float *to = s.planes + square * s.pitch + at;
-            floats across[4][4], down[4];
-            UNROLLED for (int i = 0; i < 4; i++, from += line) {
-                OPAQUE(from);
-                mix_pixels(across[i], AT(from), AT(from + pixel), AT(from + 2 * pixel),
-                           AT(from + 3 * pixel));
-            }
-            UNROLLED for (int j = 0; j < 4; j++, to += s.plane_pitch) {
-                OPAQUE(to);
-                mix_pixels(down, across[0][j], across[1][j], across[2][j], across[3][j]);
-                UNROLLED for (int64_t i = 0; i < 4; i++) AT(to + 4 * i * s.plane_pitch) = down[i];
-            }
-        }
+    EACH_SQUARE(transform_input, s, image + corners[square], line, pixel);
 }
 
 static void results(const sc_squares *given, float *image, const int64_t (*pixels)[4]) {
@@ -72,22 +111,26 @@ INLINE void spread_pair(floats out[4], floats a, floats b) {
     out[0] = a, out[1] = a + b, out[2] = a - b, out[3] = -b;
 }
 
+INLINE void transform_gradient(const sc_squares *s, int64_t square, const float *image,
+                               const int64_t *pixels, sc_square_form form, bool is_later) {
+    for (int64_t at = 0; at < s->channels; at += LANES) {
+        float *to = place_of(s, square, at, form);
+        floats down[2][4], across[4];
+        UNROLLED for (int j = 0; j < 2; j++)
+            spread_pair(down[j], AT(image + pixels[j] + at), AT(image + pixels[2 + j] + at));
+        UNROLLED for (int i = 0; i < 4; i++, to += 4 * s->plane_pitch) {
+            OPAQUE(to);
+            spread_pair(across, down[0][i], down[1][i]);
+            UNROLLED for (int64_t j = 0; j < 4; j++)
+                put(to + j * s->plane_pitch, across[j], form, is_later);
+        }
+    }
+}
+
 static void results_gradient(const sc_squares *given, const float *image,
                              const int64_t (*pixels)[4]) {
     const sc_squares s = *given;
-    for (int64_t square = 0; square < s.count; square++)
-        for (int64_t at = 0; at < s.channels; at += LANES) {
-            float *to = s.planes + square * s.pitch + at;
-            floats down[2][4], across[4];
-            UNROLLED for (int j = 0; j < 2; j++)
-                spread_pair(down[j], AT(image + pixels[square][j] + at),
-                            AT(image + pixels[square][2 + j] + at));
-            UNROLLED for (int i = 0; i < 4; i++, to += 4 * s.plane_pitch) {
-                OPAQUE(to);
-                spread_pair(across, down[0][i], down[1][i]);
-                UNROLLED for (int64_t j = 0; j < 4; j++) AT(to + j * s.plane_pitch) = across[j];
-            }
-        }
+    EACH_SQUARE(transform_gradient, s, image, pixels[square]);
 }
 
 INLINE void gather_weights(floats out[3], floats a, floats b, floats c, floats d) {
