@@ -45,6 +45,9 @@ enum {
     SC_MULTIPLY_SUBTRACT,                     /* a * b - c */
     SC_SUBTRACT_PRODUCT,                      /* c - a * b */
     SC_IF_LESS,                               /* a < b ? c : 0 */
+    SC_ROUND,                                 /* to bf16 */
+    SC_WIDEN,                                 /* from bf16 as it is stored */
+    SC_NARROW,                                /* back, from a value that is rounded already */
     SC_DROP,    /* random < constant ? 0 : a * constant; this and the next have no map */
     SC_ONE_HOT, /* index == operand */
     SC_MAP_COUNT
@@ -75,6 +78,9 @@ typedef struct sc_patch {
 typedef struct sc_moves {
     void (*loads[SC_STORED_COUNT])(void *held, const void *memory, const sc_patch *patch);
     void (*stores[SC_STORED_COUNT])(void *memory, const void *held, const sc_patch *patch);
+    /* For 16-bit values that are held as they are stored. */
+    void (*load_halves)(void *held, const void *memory, const sc_patch *patch);
+    void (*store_halves)(void *memory, const void *held, const sc_patch *patch);
     /* Loads floats as panels[panel][row][SC_PANEL], padded with zeros. Here `pitch` is between
      * panels. */
     void (*pack)(void *panels, const void *memory, scull_dtype dtype, const sc_patch *patch);
@@ -210,6 +216,8 @@ typedef struct sc_squares {
     sc_square_form form;
 } sc_squares;
 
+enum { SC_PLANES = 16, SC_SQUARES_TOGETHER = 12 };
+
 /* Counts of channels are multiples of SC_PANEL. */
 typedef struct sc_winograds {
     /* to: [16][count], from 9 taps that are `tap_pitch` apart */
@@ -223,6 +231,10 @@ typedef struct sc_winograds {
     void (*results_gradient)(const sc_squares *given, const float *image,
                              const int64_t (*pixels)[4]);
     void (*weights_gradient)(const sc_squares *given, float *taps);
+    /* What the tile gives for each plane, where a square has at most SC_PANEL words, and so a
+     * panel's weights fit the registers. It works on SC_SQUARES_TOGETHER at a time. Or NULL. */
+    void (*short_products)(const sc_squares *products, const sc_squares *inputs,
+                           const float *weights, int64_t panel_pitch, sc_ahead *ahead);
 } sc_winograds;
 
 /* ---- windows.c ---- */
@@ -263,12 +275,16 @@ typedef enum sc_link_code {
     SC_LINK_MINUS_PRODUCT, /* x - p * q */
     SC_LINK_IF_LESS,       /* p < q ? x : 0 */
     SC_LINK_IF_ABOVE,      /* p < x ? q : 0 */
+    SC_LINK_ROUND,         /* x to bf16 */
+    SC_LINK_WIDEN,         /* p, which is bf16 */
     /* These leave x as it is. */
+    SC_LINK_NARROW,      /* p = x, where p is bf16 and x is rounded */
     SC_LINK_STORE,       /* p = x */
     SC_LINK_SUM,         /* p += x */
     SC_LINK_SUM_SQUARE,  /* p += x * x */
     SC_LINK_SUM_PRODUCT, /* p += x * q */
     SC_LINK_PREFETCH,    /* what follows p */
+    SC_LINK_PREFETCH_BF16,
     SC_LINK_END
 } sc_link_code;
 
@@ -284,7 +300,7 @@ typedef struct sc_chains {
     /* Works on as many of the `count` elements as make whole vectors, and says how many that is. */
     int64_t (*run)(const sc_link *links, int64_t link_count, const void *const *values,
                    int64_t count);
-    /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` elements on.
+    /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` bytes on.
      * `count` is a multiple of SC_LARGEST_CHUNK. A core reads memory faster from several places. */
     void (*run_ways)(const sc_link *links, int64_t link_count, const void *const *values,
                      const int64_t *leaps, int64_t count);

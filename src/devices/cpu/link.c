@@ -20,6 +20,9 @@ static const int *links_for(const sc_step *s) {
         {SC_MULTIPLY_SUBTRACT, {SC_LINK_TIMES_MINUS, SC_LINK_TIMES_MINUS, NO}},
         {SC_SUBTRACT_PRODUCT, {SC_LINK_TIMES_FROM, SC_LINK_TIMES_FROM, SC_LINK_MINUS_PRODUCT}},
         {SC_IF_LESS, {NO, SC_LINK_IF_ABOVE, SC_LINK_IF_LESS}},
+        {SC_ROUND, {SC_LINK_ROUND, NO, NO}},
+        {SC_WIDEN, {SC_LINK_WIDEN, NO, NO}},
+        {SC_NARROW, {SC_LINK_NARROW, NO, NO}},
         {SCULL_OP_STORE_SUM, {SC_LINK_SUM_PRODUCT, SC_LINK_SUM_PRODUCT, NO}}};
     for (int i = 0; i < SC_COUNT(table) && s->held == SC_F32; i++)
         if (table[i].opcode == s->opcode) return table[i].codes;
@@ -42,7 +45,8 @@ static void prefetch(linker *l, int step) {
     const sc_step *s = &l->p->steps[step];
     bool streams =
         step >= l->p->first_varying && (s->opcode == SCULL_OP_LOAD || (s->map && s->operand != NO));
-    if (streams && !l->prefetched[step]) add_link(l, SC_LINK_PREFETCH, step, NO);
+    if (streams && !l->prefetched[step])
+        add_link(l, s->stored ? SC_LINK_PREFETCH_BF16 : SC_LINK_PREFETCH, step, NO);
     l->prefetched[step] = true;
 }
 
@@ -55,7 +59,9 @@ static void link_step(linker *l, int self, bool prefetches) {
         if (prefetches) prefetch(l, s->args[i]);
         if (codes[i] != NO && (place == NO || s->args[place] != l->held)) place = i;
     }
-    if (s->args[place] != l->held) {
+    if (s->opcode == SC_WIDEN) {
+        others[count++] = s->args[place];
+    } else if (s->args[place] != l->held) {
         add_link(l, SC_LINK_LOAD, s->args[place], NO);
         l->needed[s->args[place]] = true;
     }
@@ -73,6 +79,7 @@ static void link_step(linker *l, int self, bool prefetches) {
     }
     add_link(l, codes[place], count ? others[0] : self, others[1]);
     if (prefetches) prefetch(l, self);
+    if (s->opcode == SC_NARROW) return;
     if (l->needed[self]) add_link(l, SC_LINK_STORE, self, NO);
     l->held = self;
 }

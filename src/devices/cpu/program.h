@@ -10,7 +10,7 @@
 enum {
     SC_STRIP = 512,
     SC_MOST_AXES = SCULL_MAX_RANK + 1,
-    SC_MOST_STEPS = 2 * SCULL_MAX_INSTRUCTIONS
+    SC_MOST_STEPS = 2 * SCULL_MAX_INSTRUCTIONS + SCULL_MAX_OPERANDS
 };
 
 /* A program's operand over the reduced axes. */
@@ -29,7 +29,7 @@ typedef struct sc_step {
     bool may_point; /* a load: it may use the operand's memory as it is */
 
     int counter; /* an index, a random number or a drop: the operand that gives its offsets */
-    int stored;  /* a drop and its load: 16-bit if they use such memory as it is; else 0 */
+    int stored;  /* its values' type, where they are 16-bit as in memory; else 0 */
     int64_t scratch_offset; /* offset of its register, or of a reduction's sums */
     int64_t partials;       /* a reduction's offset in the workspace */
     union {

@@ -92,9 +92,10 @@ static const void *fetch(const sc_strips *s, const sc_step *step, void *buffer) 
         int stored = s->program->accesses[step->operand].stored;
         sc_patch patch = patch_of(s, step->operand);
         const char *memory = address_of(s, step->operand);
-        if (step->stored || (step->may_point && stored < SC_BOOL && is_contiguous(&patch)))
+        if (step->may_point && (step->stored || stored < SC_BOOL) && is_contiguous(&patch))
             return memory;
-        cpu->isa.moves->loads[stored](buffer, memory, &patch);
+        (step->stored ? cpu->isa.moves->load_halves : cpu->isa.moves->loads[stored])(buffer, memory,
+                                                                                     &patch);
     } else if (step->opcode == SCULL_OP_ANCHOR) {
         sc_patch patch = {s->rows, s->columns, s->anchor_pitch, 1, s->columns};
         if (is_contiguous(&patch)) return s->anchor;
@@ -127,14 +128,19 @@ static sc_map *combiner(const sc_strip_program *program, const sc_step *step) {
     return program->cpu->isa.maps->maps[step->held][opcodes[step->opcode - SCULL_OP_STORE_SUM]];
 }
 
-/* Runs a map or a reduction, whose destination is set, past the first `done` f32 elements. */
+static void *values_past(const sc_strips *s, int step, int64_t done) {
+    return (char *)s->values[step] + done * (s->program->steps[step].stored ? 2 : 4);
+}
+
+/* Runs a map or a reduction, whose destination is set, past the `done` elements that a chain took.
+ */
 static void map(const sc_strips *s, int self, int64_t done) {
     const sc_step *step = &s->program->steps[self];
-    float *out = (float *)s->values[self] + done;
-    const float *in[3];
+    void *out = values_past(s, self, done);
+    const void *in[3];
     int64_t count = s->rows * s->columns - done;
     for (int i = 0; i < 3; i++)
-        in[i] = step->args[i] < 0 ? NULL : (const float *)s->values[step->args[i]] + done;
+        in[i] = step->args[i] < 0 ? NULL : values_past(s, step->args[i], done);
     if (step->map)
         step->map(out, in[0], in[1], in[2], count);
     else if (in[1])
@@ -157,9 +163,11 @@ static void store(const sc_strips *s, const sc_step *step) {
     char *memory = address_of(s, step->operand);
     sc_patch patch = patch_of(s, step->operand);
     const void *x = s->values[step->args[0]];
-    if (memory != x)
-        s->program->cpu->isa.moves->stores[s->program->accesses[step->operand].stored](memory, x,
-                                                                                       &patch);
+    const sc_moves *moves = s->program->cpu->isa.moves;
+    if (memory == x) return;
+    (s->program->steps[step->args[0]].stored
+         ? moves->store_halves
+         : moves->stores[s->program->accesses[step->operand].stored])(memory, x, &patch);
 }
 
 static void run_steps(sc_strips *s, int first, int end) {
@@ -201,8 +209,11 @@ static bool find_leaps(sc_strips *s, int axis, int64_t apart, int64_t *leaps) {
         }
         if (step->operand < 0 || step->opcode == SCULL_OP_STORE_SUM) continue;
         sc_patch patch = patch_of(s, step->operand);
-        if (p->accesses[step->operand].stored != SC_F32 || !is_contiguous(&patch)) return false;
-        leaps[i] = apart * p->accesses[step->operand].strides[axis];
+        const sc_access *access = &p->accesses[step->operand];
+        bool is_as_held =
+            access->stored == SC_F32 || step->stored || step->opcode == SCULL_OP_STORE;
+        if (!is_as_held || !is_contiguous(&patch)) return false;
+        leaps[i] = apart * access->strides[axis] * access->size;
     }
     return chain_end && s->rows * s->columns % SC_LARGEST_CHUNK == 0;
 }

@@ -10,6 +10,7 @@ typedef struct translator {
     sc_strip_program *p;
     sc_step steps[SC_MOST_STEPS];
     int count;
+    bool is_rounded[SC_MOST_STEPS]; /* bf16 holds each of its values */
 } translator;
 
 static bool is_store(const sc_step *s) {
@@ -36,7 +37,8 @@ static int add_cast(translator *t, int x, scull_dtype to) {
     sc_class held = sc_class_of(to);
     x = add_map(t, SCULL_OP_CAST, casts[t->steps[x].held][held], held, x, NONE, NONE);
     if (sc_stored_as(to) < SC_CLASS_COUNT) return x;
-    return add_map(t, SCULL_OP_CAST, casts[held][sc_stored_as(to)], held, x, NONE, NONE);
+    return add_map(t, to == SCULL_BF16 ? SC_ROUND : SCULL_OP_CAST, casts[held][sc_stored_as(to)],
+                   held, x, NONE, NONE);
 }
 
 static bool is_zero(const sc_step *s) { return s->opcode == SCULL_OP_CONSTANT && !s->constant.i64; }
@@ -153,16 +155,82 @@ static void find_guard(translator *t) {
         if (is_store(s)) s->args[0] = t->steps[s->args[0]].args[2];
 }
 
+static bool has_rows_of_bf16(const sc_strip_program *p, const sc_step *s) {
+    const sc_access *access = &p->accesses[s->operand];
+    return access->stored == SC_STORED_BF16 && access->strides[p->rank - 1] == 1;
+}
+
 static void simplify_stores(translator *t) {
     for (sc_step *s = t->steps; s < t->steps + t->count; s++) {
         if (!is_store(s)) continue;
         const sc_step *x = &t->steps[s->args[0]];
         int stored = t->p->accesses[s->operand].stored;
-        if (s->opcode == SCULL_OP_STORE && stored >= SC_CLASS_COUNT &&
+        bool is_linked = has_rows_of_bf16(t->p, s) && x->opcode == SC_ROUND &&
+                         t->steps[x->args[0]].opcode != SC_DROP;
+        if (s->opcode == SCULL_OP_STORE && stored >= SC_CLASS_COUNT && !is_linked &&
             x->map == t->p->cpu->isa.maps->casts[s->held][stored])
             s->args[0] = x->args[0]; /* the store rounds anyway */
         if (s->opcode == SCULL_OP_STORE_SUM && x->opcode == SCULL_OP_MUL && s->held == SC_F32)
             s->args[0] = x->args[0], s->args[1] = x->args[1];
+    }
+}
+
+static bool stays_rounded(const translator *t, const sc_step *s) {
+    const bool *rounded = t->is_rounded;
+    switch (s->opcode) {
+    case SCULL_OP_LOAD: return t->p->accesses[s->operand].stored == SC_STORED_BF16;
+    case SCULL_OP_CONSTANT: return s->held == SC_F32 && !(sc_f32_bits(s->constant.f32) << 16);
+    case SCULL_OP_NEG:
+    case SCULL_OP_ABS: return rounded[s->args[0]];
+    case SCULL_OP_MAXIMUM:
+    case SCULL_OP_MINIMUM: return rounded[s->args[0]] && rounded[s->args[1]];
+    case SCULL_OP_SELECT: return rounded[s->args[1]] && rounded[s->args[2]];
+    case SC_IF_LESS: return rounded[s->args[2]];
+    default: return s->opcode == SC_ROUND;
+    }
+}
+
+static void skip_idle_roundings(translator *t) {
+    for (int i = 0; i < t->count; i++) {
+        sc_step *s = &t->steps[i];
+        for (int j = 0; j < 4; j++) s->args[j] = past_idle_casts(t, s->args[j]);
+        if (s->opcode == SC_ROUND && t->is_rounded[s->args[0]])
+            s->opcode = SCULL_OP_CAST, s->map = NULL;
+        t->is_rounded[i] = stays_rounded(t, s);
+    }
+}
+
+static int add_conversion(translator *t, int opcode, int x) {
+    int step = add_map(t, opcode, t->p->cpu->isa.maps->maps[SC_F32][opcode], SC_F32, x, NONE, NONE);
+    if (opcode != SC_ROUND) t->steps[opcode == SC_WIDEN ? x : step].stored = SC_STORED_BF16;
+    return step;
+}
+
+/* Makes the conversions of bf16 memory steps of their own, which chains then take in. Dropout by
+ * itself needs none. */
+static void split_conversions(translator *t) {
+    translator old = *t;
+    int place[SC_MOST_STEPS], narrowed[SC_MOST_STEPS];
+    bool is_stored[SC_MOST_STEPS] = {0}, is_dropped[SC_MOST_STEPS] = {0};
+    for (const sc_step *s = old.steps; s < old.steps + old.count; s++) {
+        if (s->opcode == SCULL_OP_STORE && has_rows_of_bf16(t->p, s))
+            is_stored[s->args[0]] = old.steps[s->args[0]].opcode != SC_DROP;
+        if (s->opcode == SC_DROP) is_dropped[s->args[3]] = true;
+    }
+    t->count = 0;
+    for (int i = 0; i < old.count; i++) {
+        sc_step s = old.steps[i];
+        for (int j = 0; j < 4; j++)
+            if (s.args[j] != NONE) s.args[j] = place[s.args[j]];
+        if (s.opcode == SCULL_OP_STORE && has_rows_of_bf16(t->p, &s) &&
+            is_stored[old.steps[i].args[0]])
+            s.args[0] = narrowed[old.steps[i].args[0]];
+        place[i] = add_step(t, s);
+        if (s.opcode == SCULL_OP_LOAD && has_rows_of_bf16(t->p, &s) && !is_dropped[i])
+            place[i] = add_conversion(t, SC_WIDEN, place[i]);
+        if (!is_stored[i]) continue;
+        narrowed[i] = add_conversion(
+            t, SC_NARROW, old.is_rounded[i] ? place[i] : add_conversion(t, SC_ROUND, place[i]));
     }
 }
 
@@ -211,7 +279,8 @@ static void avoid_copies(sc_strip_program *p, const int *last_use) {
          store++) {
         if (store->opcode != SCULL_OP_STORE) continue;
         int value = store->args[0];
-        bool is_free = p->accesses[store->operand].stored < SC_BOOL && value >= p->first_varying &&
+        bool is_free = (p->accesses[store->operand].stored < SC_BOOL || p->steps[value].stored) &&
+                       value >= p->first_varying &&
                        (p->steps[value].map || p->steps[value].opcode == SC_DROP) &&
                        p->steps[value].operand == NONE;
         for (int i = 0; i < p->first_store; i++) {
@@ -269,10 +338,10 @@ bool sc_program_steps(sc_strip_program *p, sc_region *region, const scull_kernel
     int results[SCULL_MAX_INSTRUCTIONS] = {0}, last_use[SC_MOST_STEPS] = {0};
     for (int32_t i = 0; i < kernel->instruction_count; i++)
         results[i] = translate(&t, &kernel->instructions[i], results);
-    for (int i = 0; i < t.count; i++)
-        for (int j = 0; j < 4; j++) t.steps[i].args[j] = past_idle_casts(&t, t.steps[i].args[j]);
+    skip_idle_roundings(&t);
     find_guard(&t);
     simplify_stores(&t);
+    split_conversions(&t);
     p->steps = sc_region_alloc(region, (size_t)t.count, sizeof *p->steps);
     if (!p->steps) return false;
     order_steps(&t, varying_axes);

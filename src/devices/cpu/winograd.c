@@ -1,6 +1,6 @@
 #include "devices/cpu/winograd.h"
 
-enum { PLANES = 16, FEWEST_SQUARES = 96 };
+enum { PLANES = SC_PLANES, FEWEST_SQUARES = 96 };
 
 bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
                       const scull_operand *target) {
@@ -48,7 +48,10 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
     *w = winograd_on(bands, channels, columns, SC_PAIRS_OF_CHANNELS);
     /* With few channels the planes can stay in L1. With many, the weights must be used for longer.
      */
-    w->squares = sc_even_part(all, channels + columns <= 32 ? 12 : 54, SC_TILE_ROWS);
+    w->is_short =
+        bands->cpu->isa.winograds->short_products && sc_words(&w->factors, channels) <= SC_PANEL;
+    w->squares = w->is_short ? SC_SQUARES_TOGETHER
+                             : sc_even_part(all, channels + columns <= 32 ? 12 : 54, SC_TILE_ROWS);
     sc_squares inputs = squares_at(w, NULL, channels, w->form),
                products = squares_at(w, NULL, columns, SC_SQUARES_IN_F32);
     for (int64_t i = 0; i < w->squares; i++)
@@ -131,7 +134,10 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
     for (start_groups(w, band, &g, ahead); next_group(w, band, result->pitch, &g);) {
         sc_squares inputs = transform_inputs(w, scratch, &g, staged, w->channels);
         p.rows = products.count = g.count;
-        for (int64_t plane = 0; plane < PLANES; plane++) {
+        if (w->is_short)
+            isa->winograds->short_products(&products, &inputs, (float *)(scratch + w->weights),
+                                           p.b_pitch, ahead);
+        for (int64_t plane = 0; plane < PLANES && !w->is_short; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;
             p.b = (float *)(scratch + w->weights) + plane * p.depth * SC_PANEL;
             p.c = products.planes + plane * products.plane_pitch;

@@ -14,6 +14,7 @@ typedef struct sc_winograd {
     sc_square_form form;
     int64_t channels, columns; /* of the source, and in a block of the result */
     int64_t squares;           /* transformed at a time */
+    bool is_short;             /* the products need no tile */
     int64_t a_rows[SC_MOST_SQUARES], c_rows[SC_MOST_SQUARES];
     int32_t *a_steps;
     int64_t weights, inputs, products; /* offsets in scratch */

@@ -3,7 +3,7 @@
  * Each link gives the same bits as its map in maps.c. */
 #include "devices/cpu/isa/vector.h"
 
-enum { HELD = 8, LINE = 16, AHEAD = 384 }; /* the last two in floats */
+enum { HELD = LANES == 16 ? 16 : 8, LINE = 16, AHEAD = 384 }; /* the last two in floats */
 
 typedef int32_t truths __attribute__((vector_size(LANES * 4)));
 
@@ -16,6 +16,13 @@ INLINE floats root(floats x) {
 INLINE floats larger(floats a, floats b) {
     truths first = (a > b) | (a != a); // NOLINT(misc-redundant-expression): a test for NaN
     return (floats)((first & (truths)a) | (~first & (truths)b));
+}
+
+/* As sc_f32_to_bf16 does. */
+INLINE floats rounded(floats x) {
+    uints bits = (uints)x, is_nan = (uints)(x != x); // NOLINT(misc-redundant-expression)
+    uints nearest = bits + 0x7fff + (bits >> 16 & 1);
+    return (floats)(((is_nan & (bits | 0x400000)) | (~is_nan & nearest)) & 0xffff0000);
 }
 
 /* A link with its addresses. */
@@ -56,6 +63,13 @@ INLINE int64_t run_chunks(const placed *links, int64_t at, int64_t count, const 
             LINK(SC_LINK_MINUS_PRODUCT, fused(-p[i], Q, x[i]));
             LINK(SC_LINK_IF_LESS, only_where(p[i] < Q, x[i]));
             LINK(SC_LINK_IF_ABOVE, only_where(p[i] < x[i], Q));
+            LINK(SC_LINK_ROUND, rounded(x[i]));
+            LINK(SC_LINK_WIDEN, floats_at(link->p, at + (int64_t)i * LANES, SCULL_BF16));
+        case SC_LINK_NARROW: {
+            uint16_t *to = (uint16_t *)link->p + at;
+            EACH store_high_halves(to + (int64_t)i * LANES, (uints)x[i]);
+            continue;
+        }
         case SC_LINK_STORE: EACH p[i] = x[i]; continue;
         case SC_LINK_SUM: EACH p[i] += x[i]; continue;
         case SC_LINK_SUM_SQUARE: EACH p[i] = fused(x[i], x[i], p[i]); continue;
@@ -67,6 +81,10 @@ INLINE int64_t run_chunks(const placed *links, int64_t at, int64_t count, const 
         case SC_LINK_PREFETCH:
             UNROLLED for (int i = 0; i < held * LANES; i += LINE)
                 __builtin_prefetch((float *)p + AHEAD + i);
+            continue;
+        case SC_LINK_PREFETCH_BF16:
+            UNROLLED for (int i = 0; i < held * LANES; i += 2 * LINE)
+                __builtin_prefetch((uint16_t *)link->p + at + 2 * AHEAD + i);
             continue;
         case SC_LINK_END:
             if ((at += held * LANES) + held * LANES > count) return at;
@@ -80,7 +98,7 @@ INLINE int64_t run_chunks(const placed *links, int64_t at, int64_t count, const 
 static int64_t run_placed(placed *list, placed *end, int64_t count) {
     *end = (placed){SC_LINK_END, list[1].p, NULL};
     int64_t at = run_chunks(list, 0, count, HELD);
-    at = run_chunks(list, at, count, HELD / 2);
+    at = run_chunks(list, at, count, 4);
     return run_chunks(list, at, count, 1);
 }
 
@@ -98,9 +116,10 @@ static void run_ways(const sc_link *links, int64_t link_count, const void *const
     placed list[SC_WAYS * SC_MOST_LINKS_IN_A_WAY + 2], *end = list + 1;
     for (int64_t way = 0; way < SC_WAYS; way++)
         for (const sc_link *link = links; link < links + link_count; link++)
-            if (link->code != SC_LINK_PREFETCH)
-                *end++ = (placed){link->code, (float *)values[link->p] + way * leaps[link->p],
-                                  (const float *)values[link->q] + way * leaps[link->q]};
+            if (link->code < SC_LINK_PREFETCH)
+                *end++ =
+                    (placed){link->code, (float *)((char *)values[link->p] + way * leaps[link->p]),
+                             (const float *)((const char *)values[link->q] + way * leaps[link->q])};
     run_placed(list, end, count);
 }
 

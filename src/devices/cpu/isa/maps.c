@@ -127,6 +127,8 @@ CAST(f32_to_f64, double, float, a[i])
 CAST(f32_to_i64, int64_t, float, sc_real_to_integer(a[i]))
 CAST(f32_to_bool, int32_t, float, a[i] != 0)
 CAST(f32_to_bf16, float, float, sc_bf16_to_f32(sc_f32_to_bf16(a[i])))
+CAST(widen_bf16, float, uint16_t, sc_bf16_to_f32(a[i]))
+CAST(narrow_bf16, uint16_t, float, (uint16_t)(sc_f32_bits(a[i]) >> 16))
 CAST(f64_to_f32, float, double, (float)a[i])
 CAST(f64_to_i64, int64_t, double, sc_real_to_integer(a[i]))
 CAST(f64_to_bool, int32_t, double, a[i] != 0)
@@ -203,7 +205,7 @@ const sc_maps SC_MAPS = {
             [SCULL_OP_MAXIMUM] = maximum_f32, minimum_f32, equal_f32, less_f32, less_equal_f32,
             select_f32,
             [SC_MULTIPLY_ADD] = multiply_add_f32, multiply_subtract_f32, subtract_product_f32,
-            if_less_f32},
+            if_less_f32, f32_to_bf16, widen_bf16, narrow_bf16},
         [SC_F64] = {
             [SCULL_OP_NEG] = neg_f64, abs_f64, sqrt_f64, exp_f64, log_f64, log1p_f64, tanh_f64,
             erf_f64, sin_f64, cos_f64, floor_f64,

@@ -71,6 +71,7 @@ INLINE int64_t copy_run(float *to, const float *from, int64_t count) {
 LOAD(load_f32_by_rows, float, float, copy_run, x)
 LOAD(load_f16, float, uint16_t, widen_run, sc_f16_to_f32(x))
 LOAD(load_bf16, float, uint16_t, NO_RUN, sc_bf16_to_f32(x))
+LOAD(load_halves, uint16_t, uint16_t, NO_RUN, x)
 LOAD(load_f64, double, double, NO_RUN, x)
 LOAD(load_i64, int64_t, int64_t, NO_RUN, x)
 LOAD(load_i32, int64_t, int32_t, NO_RUN, x)
@@ -80,6 +81,7 @@ LOAD(load_bool, int32_t, uint8_t, NO_RUN, x != 0)
 STORE(store_f32_by_rows, float, float, copy_run, x)
 STORE(store_f16, float, uint16_t, narrow_run, sc_f32_to_f16(x))
 STORE(store_bf16, float, uint16_t, NO_RUN, sc_f32_to_bf16(x))
+STORE(store_halves, uint16_t, uint16_t, NO_RUN, x)
 STORE(store_f64, double, double, NO_RUN, x)
 STORE(store_i64, int64_t, int64_t, NO_RUN, x)
 STORE(store_i32, int64_t, int32_t, NO_RUN, (int32_t)x)
@@ -224,6 +226,8 @@ const sc_moves SC_MOVES = {
     .loads = {load_f32, load_f64, load_i64, load_bool, load_f16, load_bf16, load_i32, load_u8},
     .stores = {store_f32, store_f64, store_i64, store_bool, store_f16, store_bf16, store_i32,
                store_u8},
+    .load_halves = load_halves,
+    .store_halves = store_halves,
     .pack = pack,
     .pack_slivers = pack_slivers,
     .spread = spread,

@@ -70,19 +70,6 @@ INLINE void add_all_products(panel_row sums[][TILE_PANELS], const float **a, con
         add_products(sums, a, &(int64_t){*step}, 0, b, b_pitch, t);
 }
 
-INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
-    for (; lines > 0 && ahead->part_count;) {
-        struct sc_ahead_rows *part = &ahead->parts[ahead->part_count - 1];
-        int64_t at = ahead->done, end = sc_min(at + lines * SC_ALIGNMENT, part->bytes);
-        for (; at < end; at += SC_ALIGNMENT, lines--) __builtin_prefetch(part->start + at, 0, 2);
-        ahead->done = at;
-        if (at < part->bytes) return;
-        ahead->done = 0;
-        part->start += part->stride;
-        if (!--part->count) ahead->part_count--;
-    }
-}
-
 /* The shape is a constant here, so the sums live in registers. */
 INLINE void tile(const sc_product *p, int64_t first_row, const tile_shape t) {
     const float *a[MOST_ROWS];

@@ -3,6 +3,7 @@
 #ifndef SC_VECTOR_H
 #define SC_VECTOR_H
 
+#include "base/shape.h"
 #include "devices/cpu/isa.h"
 
 #include <math.h>
@@ -179,7 +180,19 @@ INLINE void add_pairs(panel_row *sums, const float *x, const panel_row *row, boo
 #endif
 }
 
-/* The lanes' high halves, as LANES / 2 pairs. */
+INLINE void store_high_halves(uint16_t *to, uints x) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)(x >> 16)));
+#elif defined(SC_ISA_IS_avx2)
+    __m256i low = (__m256i)(x >> 16);
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(low),
+                                                  _mm256_extracti128_si256(low, 1)));
+#else
+    for (int i = 0; i < LANES; i++) to[i] = (uint16_t)(x[i] >> 16);
+#endif
+}
+
+/* The same as LANES / 2 pairs. */
 INLINE void store_as_pairs(void *to, uints x) {
 #if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
     uints word = {0, 1, 2, 3, 4, 5, 6, 7}, halves = (4 * word + 1) << 16 | (4 * word + 3);
@@ -247,6 +260,19 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
         for (int64_t j = 0; j < BLOCK; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
 #endif
+
+INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
+    for (; lines > 0 && ahead->part_count;) {
+        struct sc_ahead_rows *part = &ahead->parts[ahead->part_count - 1];
+        int64_t at = ahead->done, end = sc_min(at + lines * SC_ALIGNMENT, part->bytes);
+        for (; at < end; at += SC_ALIGNMENT, lines--) __builtin_prefetch(part->start + at, 0, 2);
+        ahead->done = at;
+        if (at < part->bytes) return;
+        ahead->done = 0;
+        part->start += part->stride;
+        if (!--part->count) ahead->part_count--;
+    }
+}
 
 /* Rows of a weight are too short for the processor to fetch ahead by itself. `at` may be past the
  * end of the array, which is of f32, f16 or bf16. */

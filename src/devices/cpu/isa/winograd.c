@@ -154,4 +154,47 @@ static void weights_gradient(const sc_squares *given, float *taps) {
         }
 }
 
-const sc_winograds SC_WINOGRADS = {weights, inputs, results, results_gradient, weights_gradient};
+#ifdef SC_ISA_IS_avx512
+INLINE void multiply_plane(float *c, int64_t c_pitch, const float *a, const float *b, int64_t count,
+                           const int depth, bool in_pairs) {
+    panel_row weights[SC_PANEL], sums[SC_SQUARES_TOGETHER];
+    UNROLLED for (int k = 0; k < depth; k++) weights[k].part[0] = ((const floats *)b)[k];
+    for (; count > 0; count -= SC_SQUARES_TOGETHER, a += (int64_t)SC_SQUARES_TOGETHER * depth) {
+        UNROLLED for (int i = 0; i < SC_SQUARES_TOGETHER; i++) sums[i].part[0] = splat(0);
+        UNROLLED for (int k = 0; k < depth; k++)
+            UNROLLED for (int64_t i = 0; i < SC_SQUARES_TOGETHER; i++) {
+            if (in_pairs)
+                add_pairs(&sums[i], a + i * depth + k, &weights[k], true);
+            else
+                add_multiple(&sums[i], a + i * depth + k, &weights[k]);
+        }
+        UNROLLED for (int i = 0; i < SC_SQUARES_TOGETHER; i++, c += c_pitch) {
+            OPAQUE(c);
+            AT(c) = sums[i].part[0];
+        }
+    }
+}
+
+static void short_products(const sc_squares *products, const sc_squares *inputs,
+                           const float *weights, int64_t panel_pitch, sc_ahead *ahead) {
+    const sc_squares to = *products, from = *inputs;
+    for (int64_t plane = 0; plane < SC_PLANES; plane++) {
+        const float *a = from.planes + plane * from.plane_pitch,
+                    *b = weights + plane * from.pitch * SC_PANEL;
+        float *c = to.planes + plane * to.plane_pitch;
+        fetch_ahead(ahead, ahead->lines);
+        for (int64_t at = 0; at < to.channels; at += SC_PANEL, b += panel_pitch)
+            if (from.form != SC_PAIRS_OF_CHANNELS)
+                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL, false);
+            else if (from.pitch == SC_PANEL)
+                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL, true);
+            else
+                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL / 2, true);
+    }
+}
+#else
+#define short_products NULL
+#endif
+
+const sc_winograds SC_WINOGRADS = {weights,          inputs,           results,
+                                   results_gradient, weights_gradient, short_products};
