@@ -95,10 +95,12 @@ void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
     find_start(p, block, s.index);
     sc_start_strips(&s);
     if (p->reduces) sc_clear_sums(&s, most_rows * s.columns);
-    for (int64_t done = 0; done < block->rows; done += s.rows) {
-        s.rows = sc_min(sc_min(most_rows, block->rows - done), p->shape[row] - s.index[row]);
+    for (int64_t done = 0, count; done < block->rows; done += count * s.rows) {
+        int64_t left = sc_min(block->rows - done, p->shape[row] - s.index[row]);
+        s.rows = sc_min(most_rows, left);
+        count = left / s.rows;
         s.anchor = (const char *)block->values + done * block->pitch * e->value_bytes;
-        sc_run_strip(&s);
+        sc_run_strips(&s, row, s.rows, count);
         s.index[row] += s.rows;
         for (int axis = row; axis > 0 && s.index[axis] == p->shape[axis]; axis--)
             s.index[axis] = 0, s.index[axis - 1]++;

@@ -113,6 +113,9 @@ bool sc_is_guarded(const sc_strip_program *program, const scull_memory *operands
 /* Runs the steps that do not vary, for the strip at hand, which must be as large as any to come. */
 void sc_start_strips(sc_strips *s);
 void sc_run_strip(sc_strips *s);
+/* Runs that one and the next `count` - 1 along an axis, which are `apart` and of the same size. It
+ * leaves the last at hand. */
+void sc_run_strips(sc_strips *s, int axis, int64_t apart, int64_t count);
 /* Runs SC_WAYS strips of one size, which are `apart` along an axis. */
 void sc_run_ways(sc_strips *s, int axis, int64_t apart);
 static inline char *sc_sums(const sc_strips *s, const sc_step *step) {

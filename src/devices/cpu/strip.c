@@ -152,7 +152,6 @@ static void map(const sc_strips *s, int self, int64_t done) {
 static void run_chain(sc_strips *s, int first) {
     const sc_strip_program *p = s->program;
     const sc_step *head = &p->steps[first];
-    for (int i = first; i < head->chain.end; i++) s->values[i] = destination(s, &p->steps[i]);
     int64_t count = s->rows * s->columns;
     int64_t done = p->cpu->isa.chains->run(p->links + head->chain.first_link,
                                            head->chain.link_count, s->values, count);
@@ -170,26 +169,78 @@ static void store(const sc_strips *s, const sc_step *step) {
          : moves->stores[s->program->accesses[step->operand].stored])(memory, x, &patch);
 }
 
+static bool is_map(const sc_strip_program *p, int step) {
+    return p->steps[step].opcode != SCULL_OP_STORE &&
+           (p->steps[step].map || step >= p->first_store);
+}
+
+/* A chain's head runs all of it. Each map has its destination. */
+static inline void run_step(sc_strips *s, int i) {
+    const sc_step *step = &s->program->steps[i];
+    if (step->chain.end)
+        run_chain(s, i);
+    else if (step->opcode == SCULL_OP_STORE)
+        store(s, step);
+    else if (is_map(s->program, i))
+        map(s, i, 0);
+    else
+        s->values[i] = fetch(s, step, destination(s, step));
+}
+
+static int step_after(const sc_strip_program *p, int step) {
+    return p->steps[step].chain.end ? p->steps[step].chain.end : step + 1;
+}
+
 static void run_steps(sc_strips *s, int first, int end) {
-    for (int i = first; i < end; i++) {
-        const sc_step *step = &s->program->steps[i];
-        if (step->chain.end) {
-            run_chain(s, i);
-            i = step->chain.end - 1;
-        } else if (step->opcode == SCULL_OP_STORE) {
-            store(s, step);
-        } else if (step->map || i >= s->program->first_store) {
-            s->values[i] = destination(s, step);
-            map(s, i, 0);
-        } else {
-            s->values[i] = fetch(s, step, destination(s, step));
-        }
-    }
+    const sc_strip_program *p = s->program;
+    for (int i = first; i < end; i++)
+        if (is_map(p, i)) s->values[i] = destination(s, &p->steps[i]);
+    for (int i = first; i < end; i = step_after(p, i)) run_step(s, i);
 }
 
 void sc_start_strips(sc_strips *s) { run_steps(s, 0, s->program->first_varying); }
 
 void sc_run_strip(sc_strips *s) { run_steps(s, s->program->first_varying, s->program->step_count); }
+
+/* Whether the strip that has just run had this step's values outside the registers. */
+static bool is_in_memory(const sc_strips *s, int i) {
+    const sc_step *step = &s->program->steps[i];
+    return i < s->program->first_store && s->values[i] != s->registers + step->scratch_offset;
+}
+
+/* The first strip shows which values are used where they lie. For the others, those only move on.
+ */
+void sc_run_strips(sc_strips *s, int axis, int64_t apart, int64_t count) {
+    const sc_strip_program *p = s->program;
+    sc_run_strip(s);
+    if (count == 1) return;
+    int64_t leaps[SC_MOST_STEPS], anchor_leap = 0; /* in bytes */
+    int moving[SC_MOST_STEPS], working[SC_MOST_STEPS], moving_count = 0, working_count = 0;
+    for (int i = p->first_varying, next = i; i < p->step_count; i++) {
+        const sc_step *step = &p->steps[i];
+        bool is_idle = is_in_memory(s, i) && !step->map && step->opcode != SC_DROP;
+        if (step->opcode == SCULL_OP_STORE)
+            is_idle = s->values[step->args[0]] == address_of(s, step->operand);
+        if (step->opcode == SCULL_OP_ANCHOR)
+            anchor_leap = apart * s->anchor_pitch * sc_class_bytes(step->held);
+        if (is_in_memory(s, i)) {
+            const sc_access *access =
+                step->opcode == SCULL_OP_ANCHOR ? NULL : &p->accesses[step->operand];
+            leaps[moving_count] =
+                access ? apart * access->strides[axis] * access->size : anchor_leap;
+            moving[moving_count++] = i;
+        }
+        if (i == next && !is_idle) working[working_count++] = i;
+        if (i == next) next = step_after(p, i);
+    }
+    while (--count) {
+        s->index[axis] += apart;
+        if (anchor_leap) s->anchor = (const char *)s->anchor + anchor_leap;
+        for (int i = 0; i < moving_count; i++)
+            s->values[moving[i]] = (const char *)s->values[moving[i]] + leaps[i];
+        for (int i = 0; i < working_count; i++) run_step(s, working[i]);
+    }
+}
 
 /* True if the strip is one chain from memory to memory. Then it sets where each value is. */
 static bool find_leaps(sc_strips *s, int axis, int64_t apart, int64_t *leaps) {

@@ -105,12 +105,14 @@ static void size_strip(const sc_sweep *w, sc_strips *s) {
 static void run_along(const sc_sweep *w, sc_strips *s, const odometer *o, int64_t count) {
     int axis = o->axis_count ? o->axes[o->axis_count - 1] : 0;
     for (int64_t dim = w->dims[axis]; count; count--, advance(w, o, s->index)) {
-        int64_t each =
-            w->takes_ways ? sc_min(count, (w->program.shape[axis] - s->index[axis]) / dim) / SC_WAYS
-                          : 0;
+        int64_t whole =
+            o->axis_count ? sc_min(count, (w->program.shape[axis] - s->index[axis]) / dim) : 0;
+        int64_t each = w->takes_ways ? whole / SC_WAYS : 0;
         size_strip(w, s);
         if (each < FEWEST_IN_A_WAY) {
-            sc_run_strip(s);
+            whole = sc_max(whole, 1);
+            sc_run_strips(s, axis, dim, whole);
+            count -= whole - 1;
             continue;
         }
         for (int64_t i = 0; i < each; i++, s->index[axis] += dim) sc_run_ways(s, axis, each * dim);
