@@ -152,7 +152,7 @@ static void each_allocation_may_fail_and_changes_nothing(void **state) {
 }
 
 TEST(every_path_and_count_of_threads_gives_the_same_bits) {
-    const char *paths[] = {"scalar", "avx2", "avx512", "neon"};
+    const char *paths[] = {"scalar", "avx2", "avx512", "avx512bf16", "neon"};
     const int threads[] = {1, 2, 7};
     for (int mixes = 0; mixes < 2; mixes++) {
         uint64_t wanted = 0;

@@ -270,6 +270,8 @@ typedef enum scull_stream {
 #define SCULL_BOUND_BY_MEMORY 2u
 /* Its f32 matmul takes a b in f16 or bf16, and gives what it would for b widened first. */
 #define SCULL_WIDENS_MATMUL_B 4u
+/* Its products are faster in bf16 than in f32, which a run in f32 is told. */
+#define SCULL_FASTER_IN_BF16 8u
 
 /* It comes to the device with the defaults filled in. */
 typedef struct scull_device_facts {

@@ -90,8 +90,8 @@ typedef struct scull_options {
     /* "cpu" by default, "cuda", "ref", a plug-in's name, or with a slash in it a plug-in's path.
      * ":1" after it asks for the second of that kind. */
     const char *device;
-    const char *isa; /* the CPU path: "scalar", "avx2", "avx512" or "neon". By default the one
-                        that SCULL_ISA names in the environment, else the best */
+    const char *isa; /* the CPU path: "scalar", "avx2", "avx512", "avx512bf16" or "neon". By
+                        default the one that SCULL_ISA names in the environment, else the best */
     int64_t threads; /* by default, the cores that this process may use */
     /* Give both or neither. They may be called from the library's own threads. */
     void *(*allocate)(void *user, size_t bytes, size_t alignment);

@@ -35,7 +35,8 @@ const char *sc_library_path(const void *address);
 
 /* The cores that this process may run on, or its CPU quota if that is less. */
 int sc_usable_cores(void);
-/* Whether the processor runs "scalar", "avx2", "avx512" or "neon". */
+/* Whether the processor runs "scalar", "avx2", "avx512", "avx512bf16" or "neon", or is from "amd".
+ */
 bool sc_cpu_has(const char *isa);
 
 /* Sets rounding to nearest, with subnormals kept and no traps. Returns the mode to restore. */

@@ -78,6 +78,7 @@ static sc_run_facts facts_of(const sc_setup *s, bool is_resuming) {
 
 static scull_status describe_run(training *t) {
     const sc_setup *s = t->setup;
+    enum { FEWEST_TO_GAIN_FROM_BF16 = 50000 }; /* parameters */
     sc_parameter_counts parameters;
     SC_TRY(sc_count_parameters(s->model, &parameters));
     sc_notice(s->host, "data     %" PRId64 " samples to train on, %" PRId64 " to test on",
@@ -87,6 +88,9 @@ static scull_status describe_run(training *t) {
     sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained",
               parameters.all, parameters.trained);
     sc_notice(s->host, "device   %s", t->facts.device);
+    if (s->context->facts.traits & SCULL_FASTER_IN_BF16 && sc_precision(s->config) == SCULL_F32 &&
+        !t->is_resuming && parameters.all >= FEWEST_TO_GAIN_FROM_BF16)
+        sc_notice(s->host, "speed    --precision bf16 is faster on this device");
     sc_describe_replicas(s);
     sc_config_notice(s->host, s->config);
     sc_describe_memory(s);

@@ -30,13 +30,13 @@ static const path paths[] = {
     {"scalar", "scalar", &sc_isa_scalar, NULL}};
 
 /* Intel's cores are reported to multiply pairs of bf16 more slowly than f32. */
-static bool is_default(const path *p) { return !p->pairs || sc_cpu_has("amd"); }
+static bool has_fast_pairs(void) { return sc_cpu_has("amd"); }
 
 static const path *choose_path(const scull_host *host, const char *option) {
     const char *wanted = option ? option : sc_environment("SCULL_ISA");
     for (int i = 0; i < SC_COUNT(paths); i++)
         if (sc_cpu_has(paths[i].needs) &&
-            (wanted ? !strcmp(wanted, paths[i].name) : is_default(&paths[i])))
+            (wanted ? !strcmp(wanted, paths[i].name) : !paths[i].pairs || has_fast_pairs()))
             return &paths[i];
     sc_set_message(host, "%s is '%.40s', which this processor does not run; use one of:",
                    option ? "the CPU path" : "SCULL_ISA", wanted);
@@ -76,8 +76,8 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
 static const char *describe(void *device) { return ((sc_cpu *)device)->description; }
 
 static void get_facts(void *device, scull_device_facts *facts) {
-    (void)device;
     facts->traits = SCULL_WIDENS_MATMUL_B;
+    if (((sc_cpu *)device)->isa.pairs && has_fast_pairs()) facts->traits |= SCULL_FASTER_IN_BF16;
 }
 
 /* Each thread copies the samples that it will then work on. */

@@ -179,27 +179,33 @@ static int64_t depth_of(const sc_matmul *m, const block *at) {
     return sc_min(m->slice_depth, m->depth - at->slice * m->slice_depth);
 }
 
-static void multiply_thin(const job *j, const block *at, const sc_product *p) {
+/* Only the vector is widened beforehand. */
+static const float *as_floats(const sc_matmul *m, const char *vector, int64_t depth,
+                              char *scratch) {
+    if (m->a.dtype == SCULL_F32) return (const float *)vector;
+    m->cpu->isa.moves->loads[SC_STORED_BF16](scratch + m->packed_a, vector,
+                                             &(sc_patch){1, depth, 0, 1, 0});
+    return (const float *)(scratch + m->packed_a);
+}
+
+static void multiply_thin(const job *j, const block *at, const sc_product *p, char *scratch) {
     const sc_matmul *m = j->m;
     chunk s = chunk_at(j, at, 0);
-    const float *a = (const float *)s.a;
-    const void *b = s.b;
     bool takes_dots = m->thin == m->cpu->isa.thins->dots;
-    sc_thin t = {at->columns,
-                 depth_of(m, at),
-                 b,
-                 a,
-                 takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
-                 p->c,
-                 1,
-                 m->b.dtype};
+    sc_thin t = {.count = at->columns,
+                 .depth = depth_of(m, at),
+                 .matrix = s.b,
+                 .stride = takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
+                 .result_stride = 1,
+                 .dtype = m->b.dtype};
     if (takes_dots && m->columns == 1) {
-        m->thin(&(sc_thin){at->rows, t.depth, a, b, m->a_row_stride, p->c, m->block_columns,
-                           SCULL_F32});
+        m->thin(&(sc_thin){at->rows, t.depth, s.a, as_floats(m, s.b, t.depth, scratch),
+                           m->a_row_stride, p->c, m->block_columns, m->a.dtype});
         return;
     }
     for (int64_t row = 0; row < at->rows; row++) {
-        t.vector = a + row * m->a_row_stride;
+        t.vector = as_floats(m, s.a + row * m->a_row_stride * sc_dtype_bytes(m->a.dtype), t.depth,
+                             scratch);
         t.result = (float *)p->c + p->c_rows[row];
         m->thin(&t);
     }
@@ -296,7 +302,7 @@ static void multiply_block(void *user, int64_t task, int thread) {
     int64_t tables[2][SC_MOST_BLOCK_ROWS];
     if (m->gradient.count && !m->gradient.are_steps) drop_rows(j, &at, &p, tables);
     if (m->thin)
-        multiply_thin(j, &at, &p);
+        multiply_thin(j, &at, &p, sc_scratch(m->cpu, thread));
     else if (p.rows)
         multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
     if (finishes) finish_block(j, &result, thread);

@@ -92,7 +92,7 @@ static void choose_row_groups(sc_matmul *m) {
 static void choose_thin(sc_matmul *m) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->b_is_packed || m->second || m->a.dtype != SCULL_F32 ||
+    if (m->b_is_packed || m->second || (m->a.dtype != SCULL_F32 && m->a.dtype != SCULL_BF16) ||
         (m->a_depth_stride != 1 && m->depth != 1))
         return;
     if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
@@ -182,6 +182,7 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     int64_t used = 0, size = sc_class_bytes(m->held);
     m->registers = sc_take_scratch(&used, m->epilogue.program.scratch_bytes);
     m->sums = sc_take_scratch(&used, sc_block_bytes(m));
+    if (m->thin && m->a.dtype != SCULL_F32) a_elements = m->slice_depth; /* the widened vector */
     m->packed_a = sc_take_scratch(&used, a_elements * size);
     m->packed_b = sc_take_scratch(&used, m->block_columns / SC_PANEL * sc_b_pitch(m) * size);
     if (m->second && !prepare_second_product(m, &used))
