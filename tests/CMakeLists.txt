@@ -1,4 +1,4 @@
-add_library(test_support STATIC support/cases.c support/digests.c
+add_library(test_support STATIC support/bf16_cases.c support/cases.c support/digests.c
             support/networks.c support/random_graph.c support/snapshot.c)
 if(SCULL_MINIMAL) # its library lacks the case table
   file(GLOB check_sources CONFIGURE_DEPENDS ../src/check/*.c)

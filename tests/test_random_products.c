@@ -86,7 +86,8 @@ static void check_shapes(drawer *draw) {
         char name[48];
         snprintf(name, sizeof name, "SCULL_TEST_SEED=%" PRIu64, seed);
         sc_rng rng = {seed};
-        sc_case row = {name, .types = PICK(&rng, IN_F32, IN_F32, IN_F32, IN_F16, IN_BF16, IN_F64)};
+        sc_case row = {
+            name, .types = PICK(&rng, IN_F32, IN_F32, IN_F32, IN_F16, IN_BF16, IN_BF16, IN_F64)};
         while (draw(&rng, &row) > MOST_WORK) {
         }
         sc_variant v;

@@ -81,6 +81,7 @@ TEST(rows_without_a_gradient_are_passed_over) {
     scull_value *y = poisoned(weight("x", SHAPE(3, 110, 330)), counts);
     y = scull_matmul(g, scull_linear(g, "layer", y, 250, true), weight("w", SHAPE(250, 330)));
     check_against_plain(scull_where(g, counts, y, scull_scalar(g, SCULL_F32, 0)));
+    assert_alike(results_of(SCULL_BF16, 0), results_of(SCULL_F64, SCULL_NO_OPTIMIZATION), 3e-2);
 }
 
 /* The weight is NaN, so a row of the input's gradient is 0 only if it was not multiplied. */
@@ -90,12 +91,14 @@ TEST(rows_without_a_gradient_give_the_input_none) {
     scull_value *counts = scull_reshape(g, first_of(330, 37), SHAPE(330, 1));
     y = scull_where(g, counts, y, scull_scalar(g, SCULL_F32, 0));
     scull_minimize(g, scull_sum(g, y, 0, NULL, false), NULL);
-    NEW_MODEL(.precision = SCULL_F32);
-    OK(scull_backward(model, &result));
-    array dx = get(SCULL_GRADIENT, "x");
-    for (int64_t i = 0; i < dx.count; i++)
-        assert_true(i / 250 < 37 ? isnan(dx.values[i]) : dx.values[i] == 0);
-    free(dx.values);
+    for (int in_bf16 = 0; in_bf16 < 2; in_bf16++) {
+        NEW_MODEL(.precision = in_bf16 ? SCULL_BF16 : SCULL_F32);
+        OK(scull_backward(model, &result));
+        array dx = get(SCULL_GRADIENT, "x");
+        for (int64_t i = 0; i < dx.count; i++)
+            assert_true(i / 250 < 37 ? isnan(dx.values[i]) : dx.values[i] == 0);
+        free(dx.values);
+    }
 }
 
 TEST(padded_keys_are_passed_over) {
@@ -113,6 +116,31 @@ TEST(padded_keys_are_passed_over) {
     check_against_plain(y);
 }
 
+TEST(tiny_factors_in_bf16_count_as_zero) {
+    scull_value *a = constant(SCULL_BF16, SHAPE(2, 2), VALUES(0x1p-56, 0, 0x1.fep-57, 0));
+    scull_value *b = constant(SCULL_BF16, SHAPE(2, 2), VALUES(0x1p56, 0x1p-56, 0, 0));
+    scull_output(g, "y", scull_matmul(g, a, b));
+    NEW_MODEL(.precision = SCULL_F32);
+    OK(scull_forward(model));
+    EXACTLY(SCULL_OUTPUT, "y", 1, 0x1p-112, 0, 0);
+}
+
+/* The slice is copied in bf16, and its chain must read all of that before it takes the space. */
+TEST(a_chain_widens_rows_that_lie_apart) {
+    scull_value *rows = scull_input(g, "rows", SCULL_BF16, SHAPE(8, 100));
+    scull_value *x = scull_cast(g, scull_slice(g, rows, 1, 0, 64, 1), SCULL_F32);
+    scull_output(g, "y", scull_abs(g, scull_neg(g, x)));
+    NEW_MODEL(.precision = SCULL_F32);
+    double values[800];
+    for (int i = 0; i < COUNT(values); i++) values[i] = i % 251;
+    put(SCULL_INPUT, "rows", SHAPE(8, 100), COUNT(values), values);
+    OK(scull_forward(model));
+    array y = get(SCULL_OUTPUT, "y");
+    for (int64_t i = 0; i < y.count; i++)
+        assert_near(y.values[i], values[i / 64 * 100 + i % 64], 0);
+    free(y.values);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(one_token_of_a_layer_is_used, "cpu"),
@@ -121,6 +149,8 @@ int main(void) {
         ON_DEVICE(rows_without_a_gradient_are_passed_over, "cpu"),
         ON_DEVICE(rows_without_a_gradient_give_the_input_none, "cpu"),
         ON_DEVICE(padded_keys_are_passed_over, "cpu"),
+        ON_DEVICE(tiny_factors_in_bf16_count_as_zero, "cpu"),
+        ON_DEVICE(a_chain_widens_rows_that_lie_apart, "cpu"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

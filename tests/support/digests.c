@@ -1,5 +1,6 @@
 #include "support/digests.h"
 
+#include "support/bf16_cases.h"
 #include "support/cases.h"
 #include "support/networks.h"
 #include "support/random_graph.h"
@@ -9,7 +10,7 @@
 static const scull_dtype precisions[] = {SCULL_F32, SCULL_F64, SCULL_F16, SCULL_BF16};
 enum { NETWORK_RUNS = NETWORKS * COUNT(precisions), RANDOM_GRAPHS = 24 };
 
-int digest_count(void) { return NETWORK_RUNS + RANDOM_GRAPHS + sc_case_count; }
+int digest_count(void) { return NETWORK_RUNS + RANDOM_GRAPHS + sc_case_count + bf16_case_count; }
 
 digest digest_of(int index, scull_context *context, report *r) {
     digest d;
@@ -26,7 +27,8 @@ digest digest_of(int index, scull_context *context, report *r) {
         d.value = snapshot_digest(&s, 0);
         snapshot_free(&s);
     } else {
-        const sc_case *row = &sc_cases[index - NETWORK_RUNS - RANDOM_GRAPHS];
+        int at = index - NETWORK_RUNS - RANDOM_GRAPHS;
+        const sc_case *row = at < sc_case_count ? &sc_cases[at] : &bf16_cases[at - sc_case_count];
         snprintf(d.name, sizeof d.name, "case %s", row->name);
         d.value = case_digest(row, context, r);
     }

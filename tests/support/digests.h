@@ -9,7 +9,8 @@ typedef struct digest {
     uint64_t value;
 } digest;
 
-/* They cover the case table, whole networks in each precision, and random graphs. */
+/* They cover the case table, whole networks in each precision, random graphs, and the edges of
+ * bf16. */
 int digest_count(void);
 digest digest_of(int index, scull_context *context, report *r);
 

@@ -325,7 +325,8 @@ static void give_registers(sc_strip_program *p, const int *last_use) {
         }
         for (int x = p->first_varying; x < i && i < p->first_store; x++) {
             is_wide = sc_class_bytes(p->steps[x].held) == 8;
-            if (last_use[x] == i)
+            /* A chain would overwrite 16-bit values that it has yet to read. */
+            if (last_use[x] == i && !p->steps[x].stored)
                 free_offsets[is_wide][free_count[is_wide]++] = p->steps[x].scratch_offset;
         }
         p->reduces = p->reduces || is_store(s);
