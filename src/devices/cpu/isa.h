@@ -45,6 +45,9 @@ enum {
     SC_MULTIPLY_SUBTRACT,                     /* a * b - c */
     SC_SUBTRACT_PRODUCT,                      /* c - a * b */
     SC_IF_LESS,                               /* a < b ? c : 0 */
+    SC_ROUND,                                 /* to bf16 */
+    SC_WIDEN,                                 /* from bf16 as it is stored */
+    SC_NARROW,                                /* back, from a value that is rounded already */
     SC_DROP,    /* random < constant ? 0 : a * constant; this and the next have no map */
     SC_ONE_HOT, /* index == operand */
     SC_MAP_COUNT
@@ -75,6 +78,9 @@ typedef struct sc_patch {
 typedef struct sc_moves {
     void (*loads[SC_STORED_COUNT])(void *held, const void *memory, const sc_patch *patch);
     void (*stores[SC_STORED_COUNT])(void *memory, const void *held, const sc_patch *patch);
+    /* For 16-bit values that are held as they are stored. */
+    void (*load_halves)(void *held, const void *memory, const sc_patch *patch);
+    void (*store_halves)(void *memory, const void *held, const sc_patch *patch);
     /* Loads floats as panels[panel][row][SC_PANEL], padded with zeros. Here `pitch` is between
      * panels. */
     void (*pack)(void *panels, const void *memory, scull_dtype dtype, const sc_patch *patch);
@@ -84,7 +90,31 @@ typedef struct sc_moves {
     /* In each row, row[i * plane_stride + j] = row[j / width * width + i] for all i < width, which
      * is 2 or 4. It may write up to the end of a panel. */
     void (*spread)(float *held, const sc_patch *patch, int64_t width, int64_t plane_stride);
+    /* These set values below SC_LEAST_FACTOR to 0: as they load bf16, in place, and in place after
+     * rounding to bf16. */
+    void (*load_flushed)(void *held, const void *memory, const sc_patch *patch);
+    void (*flush)(float *held, const sc_patch *patch);
+    void (*narrow)(float *held, const sc_patch *patch);
 } sc_moves;
+
+/* The bits of 2^-56. A smaller bf16 factor counts as 0, so every product, and so every sum, is a
+ * multiple of 2^-126. None is then subnormal, which x86's dot product alone would flush. */
+enum { SC_LEAST_FACTOR = (127 - 56) << 23 };
+
+/* ---- pairs.c ---- */
+
+/* From bf16, or from f32, which is rounded. A last factor with no partner gets a 0. Each patch's
+ * pitch is in words, and the first two need adjacent columns. */
+typedef struct sc_pairs {
+    /* to[row][column / 2] */
+    void (*across)(uint32_t *to, const void *from, scull_dtype dtype, const sc_patch *patch);
+    /* to[row / 2][column], in panels that are padded with zeros. `rows` is NULL, or their offsets.
+     */
+    void (*down)(uint32_t *to, int64_t panel_pitch, const void *from, scull_dtype dtype,
+                 const sc_patch *patch, const int32_t *rows);
+    /* [panel][row / 2][SC_PANEL], from adjacent rows of bf16. The pitch is between panels. */
+    void (*transposed)(uint32_t *panels, const uint16_t *from, const sc_patch *patch);
+} sc_pairs;
 
 /* ---- tile.c ---- */
 
@@ -137,6 +167,9 @@ typedef struct sc_tiles {
     /* f32, where each column has its own a, as in a depthwise convolution: that of column j is
      * j elements further on. */
     void (*multiply_apart)(const sc_product *product);
+    /* Each element of a and b is a word with two steps of the sum, in bf16. It needs AVX512-BF16.
+     */
+    void (*multiply_pairs)(const sc_product *product);
 } sc_tiles;
 
 /* ---- thin.c ---- */
@@ -168,11 +201,22 @@ typedef struct sc_softmaxes {
 
 /* ---- winograd.c ---- */
 
-/* Transformed squares: planes[16][count][channels], with these pitches, in floats. */
+/* What a transform makes of its f32 results. All but the first are rounded to bf16. */
+typedef enum sc_square_form {
+    SC_SQUARES_IN_F32,
+    SC_SQUARES_ROUNDED,
+    SC_PAIRS_OF_CHANNELS,
+    SC_PAIRS_OF_SQUARES
+} sc_square_form;
+
+/* Transformed squares: planes[16][count][channels], with these pitches, in words. */
 typedef struct sc_squares {
     float *planes;
     int64_t count, channels, pitch, plane_pitch;
+    sc_square_form form;
 } sc_squares;
+
+enum { SC_PLANES = 16, SC_SQUARES_TOGETHER = 12 };
 
 /* Counts of channels are multiples of SC_PANEL. */
 typedef struct sc_winograds {
@@ -187,6 +231,10 @@ typedef struct sc_winograds {
     void (*results_gradient)(const sc_squares *given, const float *image,
                              const int64_t (*pixels)[4]);
     void (*weights_gradient)(const sc_squares *given, float *taps);
+    /* What the tile gives for each plane, where a square has at most SC_PANEL words, and so a
+     * panel's weights fit the registers. It works on SC_SQUARES_TOGETHER at a time. Or NULL. */
+    void (*short_products)(const sc_squares *products, const sc_squares *inputs,
+                           const float *weights, int64_t panel_pitch, sc_ahead *ahead);
 } sc_winograds;
 
 /* ---- windows.c ---- */
@@ -227,12 +275,16 @@ typedef enum sc_link_code {
     SC_LINK_MINUS_PRODUCT, /* x - p * q */
     SC_LINK_IF_LESS,       /* p < q ? x : 0 */
     SC_LINK_IF_ABOVE,      /* p < x ? q : 0 */
+    SC_LINK_ROUND,         /* x to bf16 */
+    SC_LINK_WIDEN,         /* p, which is bf16 */
     /* These leave x as it is. */
+    SC_LINK_NARROW,      /* p = x, where p is bf16 and x is rounded */
     SC_LINK_STORE,       /* p = x */
     SC_LINK_SUM,         /* p += x */
     SC_LINK_SUM_SQUARE,  /* p += x * x */
     SC_LINK_SUM_PRODUCT, /* p += x * q */
     SC_LINK_PREFETCH,    /* what follows p */
+    SC_LINK_PREFETCH_BF16,
     SC_LINK_END
 } sc_link_code;
 
@@ -248,7 +300,7 @@ typedef struct sc_chains {
     /* Works on as many of the `count` elements as make whole vectors, and says how many that is. */
     int64_t (*run)(const sc_link *links, int64_t link_count, const void *const *values,
                    int64_t count);
-    /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` elements on.
+    /* The same on SC_WAYS strips by turns, of which each next has value i `leaps[i]` bytes on.
      * `count` is a multiple of SC_LARGEST_CHUNK. A core reads memory faster from several places. */
     void (*run_ways)(const sc_link *links, int64_t link_count, const void *const *values,
                      const int64_t *leaps, int64_t count);
@@ -286,8 +338,10 @@ typedef struct sc_isa {
     const sc_windows *windows;
     const sc_chains *chains;
     const sc_randoms *randoms;
+    const sc_pairs *pairs; /* NULL unless the path multiplies bf16 in pairs */
 } sc_isa;
 
 extern const sc_isa sc_isa_scalar, sc_isa_avx2, sc_isa_avx512, sc_isa_neon;
+extern const sc_pairs sc_pairs_avx512;
 
 #endif

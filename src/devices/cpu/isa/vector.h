@@ -3,6 +3,7 @@
 #ifndef SC_VECTOR_H
 #define SC_VECTOR_H
 
+#include "base/shape.h"
 #include "devices/cpu/isa.h"
 
 #include <math.h>
@@ -68,7 +69,8 @@ extern const sc_randoms SC_RANDOMS;
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef uint64_t words __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
-enum { WORD_LANES = LANES / 2 };
+typedef uint32_t uints __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+enum { WORD_LANES = LANES / 2, HAS_PAIRS = LANES == 16 };
 
 /* For each set:
  *   splat(x)            x in every lane
@@ -160,6 +162,47 @@ INLINE void add_multiple(panel_row *sums, const float *x, const panel_row *row) 
 #endif
 }
 
+/* The same where each word is a pair of bf16. It is assembly, so that the set's other code needs no
+ * AVX512-BF16. is_only: no other panel takes this x. */
+INLINE void add_pairs(panel_row *sums, const float *x, const panel_row *row, bool is_only) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    if (is_only)
+        __asm__("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sums->part[0]) : "v"(row->part[0]), "m"(*x));
+    else
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums->part[0]) : "v"(row->part[0]), "v"(splat(*x)));
+#else
+    (void)is_only;
+    for (int j = 0; j < PARTS; j++) {
+        uints a = (uints)splat(*x), b = (uints)row->part[j];
+        floats first = fused((floats)(a >> 16 << 16), (floats)(b >> 16 << 16), sums->part[j]);
+        sums->part[j] = fused((floats)(a << 16), (floats)(b << 16), first);
+    }
+#endif
+}
+
+INLINE void store_high_halves(uint16_t *to, uints x) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)(x >> 16)));
+#elif defined(SC_ISA_IS_avx2)
+    __m256i low = (__m256i)(x >> 16);
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(low),
+                                                  _mm256_extracti128_si256(low, 1)));
+#else
+    for (int i = 0; i < LANES; i++) to[i] = (uint16_t)(x[i] >> 16);
+#endif
+}
+
+/* The same as LANES / 2 pairs. */
+INLINE void store_as_pairs(void *to, uints x) {
+#if defined(SC_ISA_IS_avx512) && !defined(SC_EMULATE_AVX512)
+    uints word = {0, 1, 2, 3, 4, 5, 6, 7}, halves = (4 * word + 1) << 16 | (4 * word + 3);
+    _mm256_storeu_si256(
+        to, _mm512_castsi512_si256(_mm512_permutexvar_epi16((__m512i)halves, (__m512i)x)));
+#else
+    for (int i = 0; i < LANES; i += 2) ((uint32_t *)to)[i / 2] = x[i] >> 16 << 16 | x[i + 1] >> 16;
+#endif
+}
+
 #if defined(SC_ISA_IS_avx512) || defined(SC_ISA_IS_avx2)
 enum { BLOCK = 8 };
 INLINE void widen_f16(float *to, const uint16_t *from) {
@@ -217,6 +260,19 @@ INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int
         for (int64_t j = 0; j < BLOCK; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
 #endif
+
+INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
+    for (; lines > 0 && ahead->part_count;) {
+        struct sc_ahead_rows *part = &ahead->parts[ahead->part_count - 1];
+        int64_t at = ahead->done, end = sc_min(at + lines * SC_ALIGNMENT, part->bytes);
+        for (; at < end; at += SC_ALIGNMENT, lines--) __builtin_prefetch(part->start + at, 0, 2);
+        ahead->done = at;
+        if (at < part->bytes) return;
+        ahead->done = 0;
+        part->start += part->stride;
+        if (!--part->count) ahead->part_count--;
+    }
+}
 
 /* Rows of a weight are too short for the processor to fetch ahead by itself. `at` may be past the
  * end of the array, which is of f32, f16 or bf16. */
