@@ -14,6 +14,7 @@ from common import PEERS, Settings, figure, start, table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = Path("/usr/share/common-licenses/GPL-3")  # only their number matters
+MEASURES = ["Seconds", "Peak MiB"]
 
 
 def write_chats(path: Path) -> None:
@@ -46,21 +47,31 @@ def run(settings: Settings, command: list[str]) -> tuple[float, float, str]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024, lines[-1]
 
 
-def chats(settings: Settings) -> str:
-    scull, ours, theirs = str(settings.build / "scull"), [], []
+def measure(settings: Settings, precisions: list[str]) -> list[list[float]]:
+    """The medians of MEASURES: Scull's in each precision, and then TRL's."""
+    scull, rounds = str(settings.build / "scull"), []
     run(settings, [scull, "inspect", MODEL])  # which downloads it
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "chats.jsonl")
         write_chats(data)
         train = [scull, "train", "--model", MODEL, "--data", str(data)]
-        train += ["--lora", "8", "--batch", "4", "--epochs", "1", "--out"]
-        peer = [settings.onnx_python, str(PEERS / "trl_finetune.py"), MODEL, str(data), "f32"]
+        train += ["--lora", "8", "--batch", "4", "--epochs", "1", "--precision"]
+        peer = [settings.onnx_python, str(PEERS / "trl_finetune.py"), MODEL, str(data)]
         for turn in range(settings.rounds):
-            ours.append(run(settings, [*train, f"{folder}/{turn}"])[:2])
-            _, peak, line = run(settings, peer)
-            theirs.append((json.loads(line)["seconds"], peak))
-    rows = []
-    for i, name in enumerate(["Seconds", "Peak MiB"]):
-        a, b = (statistics.median(each[i] for each in side) for side in (ours, theirs))
-        rows.append([name, figure(a), figure(b), f"{b / a:.2f}"])
+            ours = [run(settings, [*train, p, "--out", f"{folder}/{p}{turn}"]) for p in precisions]
+            theirs = [run(settings, [*peer, precision]) for precision in precisions]
+            rounds.append(
+                [(seconds, peak) for seconds, peak, _ in ours]
+                + [(json.loads(line)["seconds"], peak) for _, peak, line in theirs]
+            )
+            print(f"chats: {rounds[-1]}", file=sys.stderr)
+    return [
+        [statistics.median(values) for values in zip(*runs, strict=True)]
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def chats(settings: Settings) -> str:
+    figures = zip(MEASURES, *measure(settings, ["f32"]), strict=True)
+    rows = [[name, figure(a), figure(b), f"{b / a:.2f}"] for name, a, b in figures]
     return table(["", "Scull", "TRL", "Ratio"], rows)

@@ -10,6 +10,7 @@ import re
 import sys
 from pathlib import Path
 
+import bf16
 import chart
 import chats
 import imported
@@ -23,6 +24,7 @@ from common import ROOT, Settings
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "speed.svg"
 TABLES = {
+    "bf16": bf16.bf16,
     "threads": steps.threads,
     "models": turns.models,
     "exported": imported.exported,
@@ -46,6 +48,9 @@ def replace_section(page: Path, section: str, text: str) -> None:
 
 
 def run(settings: Settings, section: str, writes: bool) -> None:
+    if section == "bf16" and not bf16.is_native(settings):
+        print("bf16 is left out: Scull does not multiply it natively on this processor")
+        return
     measured = steps.measure(settings) if section == "steps" else None
     text = steps.tables(measured) if measured else TABLES[section](settings)
     text += f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"

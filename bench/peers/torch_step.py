@@ -1,7 +1,7 @@
-"""Times one PyTorch training step. Usage: torch_step.py cpu|cuda MODE WORKLOAD...
+"""Times one PyTorch training step. Usage: torch_step.py cpu|cpu-bf16|cuda MODE WORKLOAD...
 
 MODE: eager, compile, or graph (compile, then the whole step replayed as one CUDA graph).
-Prints one JSON line a workload. CPU runs in f32, CUDA under bf16 autocast.
+Prints one JSON line a workload. cpu runs in f32, and the others under bf16 autocast.
 """
 
 import json
@@ -14,6 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from workloads import make
 
 device, mode, *names = sys.argv[1:]
+narrows = device != "cpu"
+device = device.removesuffix("-bf16")
 cuda = device == "cuda"
 torch.backends.cudnn.benchmark = True
 sync = torch.cuda.synchronize if cuda else lambda: None
@@ -29,7 +31,7 @@ def measure(name):
     }[kind]()
 
     def forward(inputs, target):
-        with torch.autocast(device, torch.bfloat16, enabled=cuda, cache_enabled=mode != "graph"):
+        with torch.autocast(device, torch.bfloat16, enabled=narrows, cache_enabled=mode != "graph"):
             return loss_of(model(*inputs), target)
 
     batches = [batch() for _ in range(4)]

@@ -64,16 +64,20 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     if (!losses) return like->in[0];
     sc_node *matrix = sc_reshape(g, hidden, rows, head->type.shape[0]), **slopes = losses + chunks;
     sc_node *labels = sc_reshape(g, like->in[1], rows);
+    bool is_narrow =
+        ((chunker *)self->user)->binding->precision == SCULL_BF16 && head->type.dtype == SCULL_F32;
     for (int64_t i = 0, first = 0; i < chunks && !sc_failed(g); i++, first += each) {
         int64_t end = sc_min(first + each, rows);
         sc_node *logits = sc_padded_matmul(g, scull_slice(g, matrix, 0, first, end, 1), head);
         sc_node *dx[SC_MAX_INPUTS];
-        losses[i] = scull_cross_entropy(g, sc_widen(g, logits),
-                                        scull_slice(g, labels, 0, first, end, 1), 1);
+        /* Told that they are narrow, the loss keeps no f32 copy of their powers. */
+        logits = is_narrow ? scull_cast(g, logits, SCULL_BF16) : sc_widen(g, logits);
+        losses[i] = scull_cross_entropy(g, logits, scull_slice(g, labels, 0, first, end, 1), 1);
         if (sc_failed(g)) return losses[i];
         losses[i]->op->gradient(g, losses[i],
                                 scull_full(g, SCULL_F32, 1, &(int64_t){end - first}, 1), dx);
-        slopes[i] = sc_padded_matmul(g, dx[0], sc_flipped(g, head));
+        slopes[i] = sc_padded_matmul(g, is_narrow ? scull_cast(g, dx[0], SCULL_F32) : dx[0],
+                                     sc_flipped(g, head));
     }
     return sc_add(g, &known_gradient_op,
                   {sc_reshape_as(g, scull_concat(g, chunks, losses, 0), &old->type), hidden,

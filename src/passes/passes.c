@@ -41,7 +41,7 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     bound = sc_chunk_head(bound, values, count, binding);
 
     scull_graph *typed = successor(bound, binding->target);
-    if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding->precision);
+    if (!sc_failed(typed)) sc_choose_precisions(typed, bound, values, count, binding);
     scull_graph_free(bound);
     return after(sc_trim, typed, values, count, binding->target);
 }

@@ -128,7 +128,7 @@ scull_graph *sc_adapt(scull_graph *from, sc_node **values, int64_t count,
 scull_graph *sc_chunk_head(scull_graph *from, sc_node **values, int64_t count,
                            const sc_binding *binding);
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                          scull_dtype precision);
+                          const sc_binding *binding);
 /* One of these gives false, and leaves `values` as they were, if it has nothing to do. */
 typedef bool sc_pass(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                      const sc_target *target);

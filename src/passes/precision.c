@@ -9,6 +9,7 @@
 
 typedef struct narrowing {
     scull_dtype precision;
+    bool narrows_rms_norms;
     bool *is_headed_narrow; /* for each old node: an op that narrows comes somewhere after it */
 } narrowing;
 
@@ -53,6 +54,9 @@ static sc_node *narrow_rule(sc_rewriting *self, const sc_node *old, sc_request *
     const narrowing *state = self->user;
     scull_dtype narrow = state->precision;
     sc_precision_rule rule = old->op->precision;
+    /* It subtracts no mean, so nothing cancels, and its gradient has half as much to keep. */
+    if (state->narrows_rms_norms && sc_is_rms_norm(old) && state->is_headed_narrow[old->id])
+        rule = SC_NARROWS;
     /* What comes after the last product is on its way to the loss, and stays in f32. */
     bool mixes = rule == SC_MIXES && state->is_headed_narrow[old->id] && stays_narrow(old, like);
     /* Arithmetic is in f32 anyway. So a small operand, and its gradient's sum, can stay wide. */
@@ -65,8 +69,10 @@ static sc_node *narrow_rule(sc_rewriting *self, const sc_node *old, sc_request *
 }
 
 void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
-                          scull_dtype precision) {
-    narrowing state = {precision, sc_graph_alloc(to, from->nodes.count, sizeof(bool))};
+                          const sc_binding *binding) {
+    scull_dtype precision = binding->precision;
+    narrowing state = {precision, precision == SCULL_BF16 && binding->target->device->host_memory,
+                       sc_graph_alloc(to, from->nodes.count, sizeof(bool))};
     sc_rewriting self = {.to = to, .from = from, .mark = mark, .user = &state};
     self.rule = precision == SCULL_F64  ? widen_rule
                 : sc_is_half(precision) ? narrow_rule

@@ -13,6 +13,8 @@
 
 #include <stdalign.h>
 
+enum { SC_SHARED_BUCKETS = 256 };
+
 typedef struct sc_cpu {
     const scull_host *host; /* first: see host_memory.h */
     sc_isa isa;
@@ -21,6 +23,7 @@ typedef struct sc_cpu {
     char *scratch;
     int64_t scratch_bytes;
     int64_t launches; /* tells a thread whether what it has packed is still good */
+    struct sc_shared *shared[SC_SHARED_BUCKETS];
     char description[64];
 } sc_cpu;
 
@@ -68,6 +71,22 @@ void *sc_new_prepared(sc_cpu *cpu, size_t size);
 void sc_release_prepared(void *device, void *prepared);
 /* Ends a `prepare`: hands the kernel over, or frees it if `status` is an error. */
 scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
+
+/* sharing.c: the start of a prepared program or matmul. Launching one changes nothing in it, and it
+ * keeps no pointer to its description. */
+typedef struct sc_shared {
+    sc_region region;
+    struct sc_shared *next;
+    const int64_t *key;
+    size_t key_length;
+    int64_t users, workspace_bytes;
+} sc_shared;
+typedef scull_status sc_preparer(void *device, const scull_kernel *kernel, void **prepared,
+                                 int64_t *workspace_bytes);
+/* Calls `prepare` only if no equal kernel is prepared. */
+scull_status sc_prepare_shared(sc_cpu *cpu, const scull_kernel *kernel, sc_preparer *prepare,
+                               void **prepared, int64_t *workspace_bytes);
+void sc_release_shared(void *device, void *prepared);
 
 extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_matmul_by_panels,
     sc_cpu_sum_of_matmuls, sc_cpu_conv, sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient,

@@ -277,7 +277,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
             sc_epilogue_ahead(&m->epilogue, pending, j->operands, p->ahead);
         sc_multiply(&m->factors, p);
     }
-    if (m->second && !at.slice) add_second_product(j, &at, *p, scratch, packs_b);
+    if (m->has_second && !at.slice) add_second_product(j, &at, *p, scratch, packs_b);
 }
 
 static void multiply_block(void *user, int64_t task, int thread) {
@@ -355,17 +355,17 @@ const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",
                                                   .accepts = accepts_sum,
                                                   .prepare = sc_prepare_matmul,
                                                   .launch = launch,
-                                                  .release = sc_release_prepared};
+                                                  .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul = {.op = "matmul",
                                           .takes_program = true,
                                           .accepts = accepts,
                                           .prepare = sc_prepare_matmul,
                                           .launch = launch,
-                                          .release = sc_release_prepared};
+                                          .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
                                                     .layout = SCULL_LAYOUT_DENSE,
                                                     .takes_program = true,
                                                     .accepts = accepts,
                                                     .prepare = sc_prepare_matmul,
                                                     .launch = launch,
-                                                    .release = sc_release_prepared};
+                                                    .release = sc_release_shared};

@@ -24,7 +24,7 @@ typedef struct sc_gradient_rows {
 } sc_gradient_rows;
 
 typedef struct sc_matmul {
-    sc_region region;
+    sc_shared shared;
     sc_cpu *cpu;
     sc_epilogue epilogue;
     scull_operand a, b; /* their leading axes are the batch */
@@ -46,7 +46,8 @@ typedef struct sc_matmul {
     int64_t *a_rows, *c_rows; /* [block_rows], like the next */
     int64_t *result_rows;     /* for c_rows, when the tile writes the result itself */
     int32_t *a_steps;
-    const scull_operand *second; /* [2], or NULL: a thin product that the sums go on with */
+    bool has_second;
+    scull_operand second[2]; /* a thin product that the sums go on with */
     sc_factors second_factors;
     int32_t *second_steps;
     int64_t second_rows, packed_second; /* offsets in scratch, like the next */

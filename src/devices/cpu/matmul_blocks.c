@@ -14,7 +14,8 @@ enum {
 static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
     m->a = kernel->operands[0];
     m->b = kernel->operands[1];
-    if (kernel->input_count > 2) m->second = &kernel->operands[2];
+    m->has_second = kernel->input_count > 2;
+    if (m->has_second) memcpy(m->second, &kernel->operands[2], sizeof m->second);
     m->b_is_packed = m->b.rank > m->a.rank;
     if (m->b_is_packed) /* these strides are right at the start of each panel */
         m->b = (scull_operand){.dtype = SCULL_F32,
@@ -92,7 +93,7 @@ static void choose_row_groups(sc_matmul *m) {
 static void choose_thin(sc_matmul *m) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
-    if (m->b_is_packed || m->second || (m->a.dtype != SCULL_F32 && m->a.dtype != SCULL_BF16) ||
+    if (m->b_is_packed || m->has_second || (m->a.dtype != SCULL_F32 && m->a.dtype != SCULL_BF16) ||
         (m->a_depth_stride != 1 && m->depth != 1))
         return;
     if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
@@ -128,7 +129,7 @@ static int64_t choose_a_form(sc_matmul *m) {
                            : i * row_stride;
         m->c_rows[i] = i * m->block_columns;
     }
-    m->a_steps = sc_even_steps(&m->region, words, step);
+    m->a_steps = sc_even_steps(&m->shared.region, words, step);
     return groups * m->a_pitch;
 }
 
@@ -156,12 +157,12 @@ static bool prepare_second_product(sc_matmul *m, int64_t *scratch_used) {
     bool is_copied = left->dtype != SCULL_F32;
     m->second_rows = sc_take_scratch(scratch_used, is_copied ? m->block_rows * words * size : 0);
     m->packed_second = sc_take_scratch(scratch_used, m->block_columns * (words | 1) * size);
-    m->second_steps = sc_even_steps(&m->region, words, is_copied ? 1 : step);
+    m->second_steps = sc_even_steps(&m->shared.region, words, is_copied ? 1 : step);
     return m->second_steps != NULL;
 }
 
-scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
-                               int64_t *workspace_bytes) {
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
     sc_matmul *m = sc_new_prepared(device, sizeof *m);
     if (!m) return SCULL_ERR_MEMORY;
     m->cpu = device;
@@ -169,12 +170,12 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     choose_blocks(m, kernel->instruction_count);
     choose_row_groups(m);
     choose_thin(m);
-    m->a_rows = sc_region_alloc(&m->region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
+    m->a_rows = sc_region_alloc(&m->shared.region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
     if (!m->a_rows) return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->c_rows = m->a_rows + m->block_rows;
     m->result_rows = m->c_rows + m->block_rows;
     int64_t a_elements = choose_a_form(m);
-    if (!m->a_steps || !sc_epilogue_init(&m->epilogue, &m->region, m->cpu, kernel,
+    if (!m->a_steps || !sc_epilogue_init(&m->epilogue, &m->shared.region, m->cpu, kernel,
                                          kernel->space.rank - 1, m->batch * m->row_blocks))
         return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     for (int64_t i = 0; i < m->block_rows; i++) m->result_rows[i] = i * m->epilogue.plain_pitch;
@@ -185,11 +186,16 @@ scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **
     if (m->thin && m->a.dtype != SCULL_F32) a_elements = m->slice_depth; /* the widened vector */
     m->packed_a = sc_take_scratch(&used, a_elements * size);
     m->packed_b = sc_take_scratch(&used, m->block_columns / SC_PANEL * sc_b_pitch(m) * size);
-    if (m->second && !prepare_second_product(m, &used))
+    if (m->has_second && !prepare_second_product(m, &used))
         return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->gradient = gradient_rows(m, kernel->ints[0]);
     m->gradient.flags = m->epilogue.workspace_bytes +
                         (m->slices > 1 ? m->slices * sc_block_count(m) * sc_block_bytes(m) : 0);
     *workspace_bytes = m->gradient.flags + m->gradient.count;
     return sc_hand_over(device, sc_reserve_scratch(m->cpu, used), m, prepared);
+}
+
+scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
+                               int64_t *workspace_bytes) {
+    return sc_prepare_shared(device, kernel, prepare, prepared, workspace_bytes);
 }

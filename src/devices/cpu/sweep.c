@@ -246,16 +246,21 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
 }
 
 typedef struct prepared_sweep {
-    sc_region region;
+    sc_shared shared;
     sc_sweep *sweep;
 } prepared_sweep;
 
-static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
-                            int64_t *workspace_bytes) {
+static scull_status prepare_anew(void *device, const scull_kernel *kernel, void **prepared,
+                                 int64_t *workspace_bytes) {
     prepared_sweep *k = sc_new_prepared(device, sizeof *k);
     if (!k) return SCULL_ERR_MEMORY;
-    k->sweep = sc_sweep_new(device, &k->region, kernel, workspace_bytes);
+    k->sweep = sc_sweep_new(device, &k->shared.region, kernel, workspace_bytes);
     return sc_hand_over(device, k->sweep ? SCULL_OK : SCULL_ERR_MEMORY, k, prepared);
+}
+
+static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
+                            int64_t *workspace_bytes) {
+    return sc_prepare_shared(device, kernel, prepare_anew, prepared, workspace_bytes);
 }
 
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
@@ -310,4 +315,4 @@ const scull_kernel_entry sc_cpu_program = {.launch_list = launch_list,
                                            .takes_program = true,
                                            .prepare = prepare,
                                            .launch = launch,
-                                           .release = sc_release_prepared};
+                                           .release = sc_release_shared};

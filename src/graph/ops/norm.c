@@ -65,6 +65,11 @@ static sc_node *normalize_decompose(scull_graph *g, const sc_node *n) {
 static void normalize_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *inverse_deviation, *y = normalized(g, n, &inverse_deviation),
                                 *rest = dy = sc_widen(g, dy);
+    if (sc_is_half(n->type.dtype) && !n->attrs.ints[CENTRES]) { /* x is half as much to keep */
+        g->repeats = true;
+        y = scull_mul(g, sc_widen(g, n->in[0]), inverse_deviation);
+        g->repeats = false;
+    }
     sc_node *slope = own_mean(g, n, scull_mul(g, dy, y));
     if (n->attrs.ints[CENTRES]) rest = scull_sub(g, dy, own_mean(g, n, dy));
     rest = scull_sub(g, rest, scull_mul(g, y, slope));
@@ -84,6 +89,8 @@ static const sc_op normalize_op = {.name = "normalize",
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon) {
     return sc_add(g, &normalize_op, {x}, .attrs = {{centres, (sc_all_axes(x) + 1) / 2}, epsilon});
 }
+
+bool sc_is_rms_norm(const sc_node *n) { return n->op == &normalize_op && !n->attrs.ints[CENTRES]; }
 
 sc_node *sc_normalize_groups(scull_graph *g, sc_node *x, int64_t groups, double epsilon) {
     return sc_add(g, &normalize_op, {x}, .attrs = {{true, sc_all_axes(x) & ~1u, groups}, epsilon});

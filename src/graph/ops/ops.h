@@ -197,6 +197,7 @@ sc_node *sc_variance_over(scull_graph *g, sc_node *x, sc_node *mean, uint32_t ax
 sc_node *sc_inverse_deviation(scull_graph *g, sc_node *variance, double epsilon);
 /* Over the last axis: x less its mean if `centres`, over its root mean square. */
 sc_node *sc_normalize(scull_graph *g, sc_node *x, bool centres, double epsilon);
+bool sc_is_rms_norm(const sc_node *n);
 /* Centred, over each of the equal groups of a sample's channels, which are on axis 1. */
 sc_node *sc_normalize_groups(scull_graph *g, sc_node *x, int64_t groups, double epsilon);
 /* All but x have size 1 on every axis but 1. `mean` and `inverse_deviation` must
