@@ -7,7 +7,7 @@
 #include "data/loader.h"
 
 /* Enough rows for a CPU's products at full speed. More would only take more memory. */
-enum { SC_USUAL_PACK_TOKENS = 512 };
+enum { SC_USUAL_PACK_TOKENS = 384 };
 
 /* Whether that many samples may need more than one pack. */
 bool sc_may_need_packs(const sc_dataset *data, int64_t samples);

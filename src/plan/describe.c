@@ -1,8 +1,9 @@
 /* describe.c: writes each group as a kernel. It goes from the last to the first, so it knows which
  * values are still needed: the others are not stored, and give their memory to new ones. */
+#include "base/random.h"
 #include "plan/planner.h"
 
-enum { NONE = -1 };
+enum { NONE = -1, RECENT_ARRAYS = 1021 };
 
 /* Where an operand's memory comes from. */
 typedef struct source {
@@ -12,11 +13,18 @@ typedef struct source {
     bool is_read, is_written;
 } source;
 
+typedef struct kept_array {
+    const void *items;
+    size_t bytes;
+} kept_array;
+
 typedef struct describer {
     sc_planner *p;
     sc_plan *plan;
     int32_t *results, *result_groups; /* [nodes]: its instruction, in that group */
     bool *slot_is_read;               /* its old value, by a later kernel */
+
+    kept_array recent[RECENT_ARRAYS]; /* by their hashes */
 
     /* The kernel at hand. */
     int32_t index;
@@ -271,6 +279,20 @@ static void *kept(describer *d, const void *items, int64_t count, size_t size) {
     return copy ? memcpy(copy, items, (size_t)count * size) : NULL;
 }
 
+/* A deep model repeats its kernels in every layer, so equal arrays are kept once. */
+static const void *shared(describer *d, const void *items, int64_t count, size_t size) {
+    size_t bytes = (size_t)count * size;
+    uint64_t hash = 0, word;
+    for (size_t at = 0; at + sizeof word <= bytes; at += sizeof word) {
+        memcpy(&word, (const char *)items + at, sizeof word);
+        hash = sc_hash_mix(hash, word);
+    }
+    kept_array *known = &d->recent[hash % RECENT_ARRAYS];
+    if (!known->items || known->bytes != bytes || memcmp(known->items, items, bytes) != 0)
+        *known = (kept_array){kept(d, items, count, size), bytes};
+    return known->items;
+}
+
 static void record_launch(describer *d, sc_launch *launch) {
     sc_planner *p = d->p;
     const sc_group *group = d->group;
@@ -293,15 +315,15 @@ static void record_launch(describer *d, sc_launch *launch) {
     launch->kernel = (scull_kernel){
         .size = sizeof(scull_kernel),
         .op = group->anchor ? group->anchor->op->name : "program",
-        .ints = kept(d, attrs->ints, SC_MAX_INTS, sizeof(int64_t)),
+        .ints = shared(d, attrs->ints, SC_MAX_INTS, sizeof(int64_t)),
         .real = attrs->real,
         .space = group->space,
         .reduced_axes = group->reduced_axes,
         .input_count = d->input_count,
         .operand_count = d->operand_count,
         .instruction_count = d->instruction_count,
-        .operands = kept(d, d->operands, d->operand_count, sizeof *d->operands),
-        .instructions = kept(d, d->instructions, d->instruction_count, sizeof *d->instructions)};
+        .operands = shared(d, d->operands, d->operand_count, sizeof *d->operands),
+        .instructions = shared(d, d->instructions, d->instruction_count, sizeof *d->instructions)};
 }
 
 static void plan_group(describer *d) {
