@@ -233,8 +233,8 @@ sc_sweep *sc_sweep_new(sc_cpu *cpu, sc_region *region, const scull_kernel *kerne
         sc_reserve_scratch(cpu, (int64_t)sizeof(sc_scratch_head) + p->scratch_bytes) != SCULL_OK)
         return NULL;
     /* With more streams than one, reading each from several places gains nothing. */
-    w->takes_ways =
-        p->is_one_chain && __builtin_popcount(sc_streams_of(p)) == 1 && strips >= 4 * CACHED_STRIPS;
+    w->takes_ways = p->is_one_chain && __builtin_popcount(sc_streams_of(p)) == 1 &&
+                    strips >= 32 * CACHED_STRIPS;
     int64_t strips_per_task = sc_max(strips / WANTED_TASKS,
                                      w->takes_ways ? 4 * SC_WAYS * FEWEST_IN_A_WAY : FEWEST_STRIPS);
     w->piles_per_task = sc_max(strips_per_task / depth, p->piles);
