@@ -72,6 +72,13 @@ def measure(settings: Settings, precisions: list[str]) -> list[list[float]]:
 
 
 def chats(settings: Settings) -> str:
-    figures = zip(MEASURES, *measure(settings, ["f32"]), strict=True)
-    rows = [[name, figure(a), figure(b), f"{b / a:.2f}"] for name, a, b in figures]
-    return table(["", "Scull", "TRL", "Ratio"], rows)
+    precisions = settings.precisions()
+    figures = measure(settings, precisions)
+    rows = []
+    for i, measure_name in enumerate(MEASURES):
+        for j, precision in enumerate(precisions):
+            ours, theirs = figures[j][i], figures[len(precisions) + j][i]
+            rows.append(
+                [f"{measure_name}, {precision}", *map(figure, (ours, theirs, theirs / ours))]
+            )
+    return table(["One epoch on chats", "Scull", "TRL", "TRL / Scull"], rows)

@@ -35,6 +35,11 @@ class Settings:
         options = ["--seconds", str(seconds * self.effort), "--threads", str(threads), "--json"]
         return [str(self.build / "scull"), "bench", workload, *options]
 
+    def precisions(self) -> list[str]:
+        """Without native products bf16 only saves memory, and PyTorch takes very long over it."""
+        is_native = "avx512bf16" in output_of(self.scull_bench("mlp", 0, 1), self.cores)
+        return ["f32", "bf16"] if is_native else ["f32"]
+
 
 def start(
     command: Sequence[str], cores: list[int], variables: Variables = None, stderr: int | None = None

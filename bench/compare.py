@@ -10,22 +10,23 @@ import re
 import sys
 from pathlib import Path
 
-import bf16
 import chart
 import chats
 import imported
 import kernels
 import replicas
+import scaling
 import steps
 import tables
 import turns
 from common import ROOT, Settings
 
 PAGE = ROOT / "docs" / "performance.md"
+README = ROOT / "README.md"
 CHART = ROOT / "docs" / "speed.svg"
 TABLES = {
-    "bf16": bf16.bf16,
     "threads": steps.threads,
+    "scaling": scaling.scaling,
     "models": turns.models,
     "exported": imported.exported,
     "chats": chats.chats,
@@ -48,17 +49,16 @@ def replace_section(page: Path, section: str, text: str) -> None:
 
 
 def run(settings: Settings, section: str, writes: bool) -> None:
-    if section == "bf16" and not bf16.is_native(settings):
-        print("bf16 is left out: Scull does not multiply it natively on this processor")
-        return
     measured = steps.measure(settings) if section == "steps" else None
     text = steps.tables(measured) if measured else TABLES[section](settings)
-    text += f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"
-    print(text, flush=True)
+    method = f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"
+    print(text + method, flush=True)
     if writes:
-        replace_section(PAGE, section, text)
+        replace_section(PAGE, section, text + method)
+        if section == "chats":
+            replace_section(README, section, text)
         if measured:
-            replace_section(ROOT / "README.md", section, steps.headline(measured))
+            replace_section(README, section, steps.headline(measured))
             CHART.write_text(chart.svg(measured), "utf-8")
 
 

@@ -4,6 +4,7 @@ import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
+from itertools import product
 
 from common import PEERS, Settings, figure, json_of, table
 
@@ -18,75 +19,100 @@ MEASURES = {"ms": "ms a step", "first_step_s": "First step, s", "peak_mib": "Pea
 SECONDS = 2
 
 
+Program = tuple[str, str]  # "scull" or a peer, and a precision
+Figures = dict[Program, dict[str, float]]  # by measure
+
+
 @dataclass(frozen=True)
 class Steps:
-    figures: dict[str, dict[str, dict[str, float]]]  # by workload, program and measure
+    figures: dict[str, Figures]  # by workload
     versions: dict[str, str]  # by peer
+    precisions: list[str]
 
 
-def command(settings: Settings, program: str, workload: str) -> list[str]:
-    if program == "scull":
-        return settings.scull_bench(workload, SECONDS, len(settings.cores))
-    if program == "jax":
+def command(settings: Settings, program: Program, workload: str) -> list[str]:
+    name, precision = program
+    if name == "scull":
+        bench = settings.scull_bench(workload, SECONDS, len(settings.cores))
+        return [*bench, "--precision", precision]
+    if name == "jax":
         return [settings.python, str(PEERS / "jax_step.py"), workload]
-    if program == "paddle":
+    if name == "paddle":
         return [settings.paddle_python, str(PEERS / "paddle_step.py"), workload]
-    return [settings.python, str(PEERS / "torch_step.py"), "cpu", program, workload]
+    device = "cpu" if precision == "f32" else "cpu-bf16"
+    return [settings.python, str(PEERS / "torch_step.py"), device, name, workload]
+
+
+def can_run(program: Program, workload: str) -> bool:
+    """JAX has no sparse gradients, and only PyTorch has mixed precision on a CPU."""
+    name, precision = program
+    is_mixed = precision != "f32" and name in ("jax", "paddle")
+    return not is_mixed and (name, workload) != ("jax", "ctr")
 
 
 def measure(settings: Settings) -> Steps:
-    steps = Steps({}, {})
+    steps = Steps({}, {}, settings.precisions())
+    programs = list(product(["scull", *settings.peers], steps.precisions))
     for workload in settings.chosen(WORKLOADS):
-        # JAX has no sparse gradients.
-        programs = [p for p in ["scull", *settings.peers] if (p, workload) != ("jax", "ctr")]
-        runs: dict[str, list[dict[str, float]]] = {program: [] for program in programs}
+        runs: dict[Program, list[dict[str, float]]] = {
+            program: [] for program in programs if can_run(program, workload)
+        }
         with tempfile.TemporaryDirectory() as cache:
             seconds = str(SECONDS * settings.effort)
             variables = {"BENCH_SECONDS": seconds, "TORCHINDUCTOR_CACHE_DIR": cache}
-            for program in programs * settings.rounds:
+            for program in [*runs] * settings.rounds:
                 run = json_of(command(settings, program, workload), settings.cores, variables)
-                print(f"{workload}, {program}: {run['ms']} ms", file=sys.stderr)
+                print(workload, *program, run["ms"], "ms", file=sys.stderr)
                 runs[program].append(run)
-                if program != "scull":
-                    steps.versions[program] = run["version"]
+                if program[0] != "scull":
+                    steps.versions[program[0]] = run["version"]
         figures = steps.figures[workload] = {
-            program: {key: statistics.median(run[key] for run in runs[program]) for key in MEASURES}
-            for program in programs
+            program: {key: statistics.median(run[key] for run in rounds) for key in MEASURES}
+            for program, rounds in runs.items()
         }
-        if "compile" in figures:  # only its first round began with an empty cache
-            figures["compile"]["first_step_s"] = runs["compile"][0]["first_step_s"]
+        for program in figures:
+            if program[0] == "compile":  # only its first round began with an empty cache
+                figures[program]["first_step_s"] = runs[program][0]["first_step_s"]
     return steps
 
 
-def table_of(steps: Steps, key: str) -> str:
-    peers = [peer for peer in PEER_NAMES if peer in steps.versions]
+def lead(figures: Figures, key: str, precision: str) -> str:
+    """The best peer's figure over Scull's. Against bf16, a peer may use either precision."""
+    allowed = ("f32", precision)
+    theirs = [m[key] for (name, p), m in figures.items() if name != "scull" and p in allowed]
+    return figure(min(theirs) / figures["scull", precision][key]) if theirs else ""
+
+
+def table_of(steps: Steps, key: str, precision: str) -> str:
+    names = {"scull": "Scull"} | {
+        peer: name
+        for peer, name in PEER_NAMES.items()
+        if any((peer, precision) in figures for figures in steps.figures.values())
+    }
     rows = []
-    for workload, by_program in steps.figures.items():
-        ours = by_program["scull"][key]
-        theirs = {peer: by_program[peer][key] for peer in peers if peer in by_program}
-        cells = [figure(theirs[peer]) if peer in theirs else "not run" for peer in peers]
-        ratio = figure(min(theirs.values()) / ours) if theirs else ""
-        rows.append([f"`{workload}`", figure(ours), *cells, ratio])
-    head = [MEASURES[key], "Scull", *(PEER_NAMES[peer] for peer in peers), "Best peer / Scull"]
-    return table(head, rows)
+    for workload, figures in steps.figures.items():
+        runs = (figures.get((name, precision)) for name in names)
+        cells = (figure(run[key]) if run else "not run" for run in runs)
+        rows.append([f"`{workload}`", *cells, lead(figures, key, precision)])
+    return table([f"{MEASURES[key]}, {precision}", *names.values(), "Best peer / Scull"], rows)
 
 
 def tables(steps: Steps) -> str:
     versions = ", ".join(f"{PEER_NAMES[p]} {version}" for p, version in steps.versions.items())
-    return "\n".join([*(table_of(steps, key) for key in MEASURES), f"The peers: {versions}.\n"])
+    times = [table_of(steps, "ms", precision) for precision in steps.precisions]
+    others = [table_of(steps, key, "f32") for key in MEASURES if key != "ms"]
+    return "\n".join([*times, *others, f"The peers: {versions}.\n"])
 
 
 def headline(steps: Steps) -> str:
-    rows = []
-    for workload, by_program in steps.figures.items():
-        ours, theirs = by_program["scull"], [by_program[p] for p in by_program if p != "scull"]
-        cells = (
-            f"{figure(ours[key])} and {figure(min(peer[key] for peer in theirs))}"
-            for key in MEASURES
-        )
-        speed = min(peer["ms"] for peer in theirs) / ours["ms"]
-        rows.append([f"`{workload}`", f"{speed:.2f} times", *cells])
-    return table(["Scull and the best peer", "Speed", *MEASURES.values()], rows)
+    columns = {f"Faster in {precision}": ("ms", precision) for precision in steps.precisions}
+    columns |= {"Sooner to the first step": ("first_step_s", "f32")}
+    columns |= {"Less memory": ("peak_mib", "f32")}
+    rows = [
+        [f"`{workload}`", *(lead(figures, *column) for column in columns.values())]
+        for workload, figures in steps.figures.items()
+    ]
+    return table(["Times the best peer", *columns], rows)
 
 
 def threads(settings: Settings) -> str:
