@@ -44,11 +44,14 @@ if(SCULL_MINIMAL) # it downloads nothing
 endif()
 
 add_library(scull_objects OBJECT ${sources})
-# These have no hot loop, and -O3 would only make them larger.
-set(cold ${sources})
-list(FILTER cold INCLUDE REGEX
-     "/src/(devices/(generate|cuda)|check|text/jinja|onnx/(ops|revise|write)|config|sources(/[a-z]+)?|jobs)/[^/]+$")
-set_property(SOURCE ${cold} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# These have no hot loop, and -O3 would only make them larger. The first run seldom, and the second plan.
+set(cold_Os "devices/(generate|cuda)|check|text/jinja|onnx/(ops|revise|write)|config|arch|sources(/[a-z]+)?|onnx|weights|bench|jobs")
+set(cold_O2 "graph(/ops)?|passes|plan|nn|step|direct|model|text|run|tasks")
+foreach(level Os O2)
+  set(cold ${sources})
+  list(FILTER cold INCLUDE REGEX "/src/(${cold_${level}})/[^/]+$")
+  set_property(SOURCE ${cold} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-${level}>)
+endforeach()
 if(NOT SCULL_MINIMAL)
   set(schema ${PROJECT_BINARY_DIR}/schema)
   file(MAKE_DIRECTORY ${schema})
@@ -76,7 +79,7 @@ macro(add_isa name)
   target_compile_options(scull_${name} PRIVATE ${ARGN})
   list(APPEND objects $<TARGET_OBJECTS:scull_${name}>)
 endmacro()
-add_isa(scalar)
+add_isa(scalar $<$<CONFIG:Release>:-O2>) # seldom used, so kept small
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
   add_isa(avx2 ${avx2})

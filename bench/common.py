@@ -22,6 +22,7 @@ class Settings:
     paddle_python: str
     onnx_python: str  # with PyTorch, Transformers, PEFT and what exporting needs
     models: Path  # keeps exports
+    llama: Path  # has llama.cpp's programs, built for this processor
     peers: list[str]
     cores: list[int]
     rounds: int

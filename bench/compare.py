@@ -14,6 +14,7 @@ import chart
 import chats
 import imported
 import kernels
+import quantized
 import replicas
 import scaling
 import steps
@@ -30,6 +31,8 @@ TABLES = {
     "models": turns.models,
     "exported": imported.exported,
     "chats": chats.chats,
+    "quantized": quantized.steps,
+    "generation": quantized.generation,
     "finetuning": imported.finetuning,
     "matmul": turns.matmul,
     "conv": turns.conv,
@@ -79,6 +82,7 @@ def main() -> None:
     add("--python", default=python, help="a Python with PyTorch, JAX and Optax")
     add("--paddle-python", default=str(build / "paddle" / "bin" / "python"))
     add("--onnx-python", default=str(build / "exports-venv" / "bin" / "python"))
+    add("--llama", type=Path, default=build / "llama-native" / "bin", help="llama.cpp's programs")
     o = parser.parse_args()
     if o.rounds < 1 or o.effort < 0 or not 1 <= o.threads <= len(cores):
         parser.error(f"give --rounds from 1, --effort from 0, and --threads from 1 to {len(cores)}")
@@ -90,7 +94,7 @@ def main() -> None:
     models = Path(os.environ.setdefault("SCULL_MODELS", str(build / "models")))
     pythons = o.python, o.paddle_python, o.onnx_python
     settings = Settings(
-        o.build, *pythons, models, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
+        o.build, *pythons, models, o.llama, o.peers, cores[: o.threads], o.rounds, o.effort, o.only
     )
     for section in o.sections or SECTIONS:
         run(settings, section, o.write)

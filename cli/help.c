@@ -4,7 +4,8 @@
 #include <string.h>
 
 #define PUBLISHED                                                                                  \
-    "MODEL is ORG/NAME on the Hugging Face Hub, such a model's folder, or a FILE.onnx.\n"
+    "MODEL is ORG/NAME on the Hugging Face Hub, such a model's folder, a FILE.gguf or a "          \
+    "FILE.onnx.\n"
 #define MODELS                                                                                     \
     PUBLISHED                                                                                      \
     "It may also be mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional sizes:\n"         \
@@ -52,10 +53,13 @@ static const command commands[] = {
     {"chat", ONE_MODEL, "RUN|MODEL", "talk with a language model",
      PUBLISHED "Each line of standard input is a message. Ctrl-D ends the conversation.\n\n"
                "  scull chat run --system 'Be brief.'\n"},
-    {"export", ONE_MODEL, "RUN|MODEL --out FILE.onnx|--hf FOLDER|--adapter FOLDER",
+    {"export", ONE_MODEL,
+     "RUN|MODEL --out FILE.gguf|FILE.onnx | --hf FOLDER | --adapter FOLDER|FILE.gguf",
      "write a model for other programs",
      "An ONNX file keeps its inputs, outputs, names and metadata.\n\n"
      "  scull export run --hf tuned\n"
+     "  scull export run --out tuned.gguf\n"
+     "  scull export run --adapter adapter.gguf\n"
      "  scull export run --out tuned.onnx\n"
      "  scull export run --adapter adapter\n"},
     {"report", ONE_MODEL, "RUN", "write a page about a run: its curves, confusion, memory and time",

@@ -177,6 +177,11 @@ typedef enum scull_gradient_operand {
  *                         for matmul, and a row of c is 0 where that of a is
  *   matmul_by_panels      a [M, K], b [N / SCULL_PANEL, K, SCULL_PANEL] -> [M, N], in f32: a
  *                         matmul of few rows whose b several others share
+ *   dequantize            u8 [..., bytes] -> f32 [..., values]: each row is whole blocks of GGUF's
+ *                         tensor type ints[0]
+ *   quantized_matmul      a [..., M, K], u8 [rows, bytes] -> matmul's result, for the b that
+ *                         dequantize gives, cast to a's type. With two more inputs it is as
+ *                         sum_of_matmuls. ints[0] is as for matmul, and the others are below
  *
  * A device may have this pair in place of attention and its gradient:
  *   attention_with_sums   the same inputs -> a vector: y's elements, and from the next multiple of
@@ -204,6 +209,13 @@ enum {
     SCULL_WINDOW_PAD_BEFORE = 6,
     SCULL_WINDOW_PAD_AFTER = 8,
     SCULL_WINDOW_GROUPS = 10
+};
+
+/* The places in `ints` for quantized_matmul. */
+enum {
+    SCULL_QUANTIZED_TYPE = 1,
+    SCULL_QUANTIZED_IS_TRANSPOSED = 2, /* b is [N, K], and not [K, N] */
+    SCULL_QUANTIZED_MAY_ROUND = 3      /* the factors, to 8 bits or more: it is generating text */
 };
 
 /* It stays valid and unchanged from `prepare` until `release`. */

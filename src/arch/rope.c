@@ -27,15 +27,22 @@ static double share_stretched(const sc_rope_config *c, int64_t pair, double freq
     return c->type == SC_ROPE_LINEAR;
 }
 
+static double plain_frequency(const sc_rope_config *c, int64_t pair) {
+    int64_t pairs = c->dims / 2;
+    return sc_pow_f64(c->theta, -(double)pair / (double)pairs);
+}
+
+double sc_rope_slowing(const sc_rope_config *config, int64_t pair) {
+    double share = share_stretched(config, pair, plain_frequency(config, pair));
+    return 1 - share + share / config->factor;
+}
+
 /* f64 [dims / 2], in radians for each position. `divisors` may be NULL. */
 static sc_node *frequencies(scull_graph *g, const sc_rope_config *c, const double *divisors) {
     int64_t pairs = c->dims / 2;
     double *values = sc_graph_alloc(g, pairs, sizeof *values);
-    for (int64_t i = 0; values && i < pairs; i++) {
-        double plain = sc_pow_f64(c->theta, -(double)i / (double)pairs);
-        double share = share_stretched(c, i, plain);
-        values[i] = plain * (1 - share + share / c->factor) / (divisors ? divisors[i] : 1);
-    }
+    for (int64_t i = 0; values && i < pairs; i++)
+        values[i] = plain_frequency(c, i) * sc_rope_slowing(c, i) / (divisors ? divisors[i] : 1);
     scull_operand type = sc_dense(SCULL_F64, 1, &pairs);
     return sc_constant_in_place(g, &type, values);
 }

@@ -17,13 +17,17 @@ typedef struct sc_rope_config {
     sc_rope_type type;
     int64_t dims; /* the first of a head's, which are rotated; even */
     double theta, factor;
-    double attention_factor;                    /* scales the cosines and sines */
-    int64_t original_positions;                 /* the sequence length of pre-training */
-    double low_freq_factor, high_freq_factor;   /* Llama 3 */
-    double beta_fast, beta_slow;                /* YaRN */
-    bool truncates;                             /* YaRN's blend starts and ends at whole indexes */
-    const double *short_factors, *long_factors; /* LongRoPE: [dims / 2] */
+    double attention_factor;                  /* scales the cosines and sines */
+    int64_t original_positions;               /* the sequence length of pre-training */
+    double low_freq_factor, high_freq_factor; /* Llama 3 */
+    double beta_fast, beta_slow;              /* YaRN */
+    bool truncates;                           /* YaRN's blend starts and ends at whole indexes */
+    /* [dims / 2], which divide the frequencies. Any type may have the first; LongRoPE has both. */
+    const double *short_factors, *long_factors;
 } sc_rope_config;
+
+/* What the scaling multiplies that pair's frequency by, before those factors. */
+double sc_rope_slowing(const sc_rope_config *config, int64_t pair);
 
 /* Each is [batch or 1, length, 1, 1, dims / 2]. All layers with one config share them. */
 typedef struct sc_rope {

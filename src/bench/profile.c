@@ -6,6 +6,7 @@
 #include "formats/json.h"
 #include "run/replicas.h"
 #include "run/update.h"
+#include "runtime/estimate.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -72,14 +73,14 @@ static void record_estimate(void *user, const scull_kernel_event *event) {
 static scull_status estimate_kernels(profile *p, const sc_batch *batch) {
     const sc_setup *s = p->setup;
     scull_status status = SCULL_OK;
-    sc_start_estimating(s, &p->estimate, MANY_THREADS);
+    sc_start_estimating(s->context, &p->estimate, MANY_THREADS);
     scull_trace(s->context, record_estimate, p);
     for (int i = 0; i < FEWEST_STEPS && !status; i++) {
         p->place = 0;
         status = sc_update(s, batch, NULL);
     }
     scull_trace(s->context, NULL, NULL);
-    sc_stop_estimating(s);
+    sc_stop_estimating(s->context);
     return status;
 }
 

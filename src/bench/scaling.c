@@ -2,42 +2,28 @@
 
 #include "base/number.h"
 #include "base/os.h"
-#include "devices/cpu/cpu.h"
-#include "devices/devices.h"
 #include "formats/json.h"
 #include "run/update.h"
-#include "runtime/context.h"
+#include "runtime/estimate.h"
 
 #include <math.h>
 
 enum { ROUNDS = 3 };
 
-static sc_cpu *cpu_of(const sc_setup *s) { return s->context->device_state; }
-
 bool sc_can_estimate_scaling(const sc_setup *s) {
-    return s->context->device->kernels == sc_cpu_device.kernels && s->replicas == 1;
+    return sc_is_cpu(s->context) && s->replicas == 1;
 }
-
-/* Each thread would pack for itself. */
-static void forget_what_is_packed(void *cpu) { ((sc_cpu *)cpu)->launches++; }
-
-void sc_start_estimating(const sc_setup *s, sc_pool_estimate *estimate, int threads) {
-    *estimate = (sc_pool_estimate){threads, forget_what_is_packed, cpu_of(s), 0};
-    sc_pool_set_estimate(cpu_of(s)->pool, estimate);
-}
-
-void sc_stop_estimating(const sc_setup *s) { sc_pool_set_estimate(cpu_of(s)->pool, NULL); }
 
 /* Lowers *seconds to the estimate for one more step. */
 static scull_status take_step(const sc_setup *s, const sc_batch *batch, int threads,
                               double *seconds) {
     sc_pool_estimate estimate;
     SC_TRY(sc_report_progress(s, (scull_progress){.phase = "bench", .loss = NAN}));
-    sc_start_estimating(s, &estimate, threads);
+    sc_start_estimating(s->context, &estimate, threads);
     double start = sc_seconds();
     scull_status status = sc_update(s, batch, NULL);
     *seconds = fmin(*seconds, sc_seconds() - start - estimate.saved_seconds);
-    sc_stop_estimating(s);
+    sc_stop_estimating(s->context);
     return status;
 }
 

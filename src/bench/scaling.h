@@ -4,15 +4,11 @@
 #ifndef SC_SCALING_H
 #define SC_SCALING_H
 
-#include "base/pool.h"
 #include "run/setup.h"
 
 #include "data/loader.h"
 
 bool sc_can_estimate_scaling(const sc_setup *s);
-/* Until sc_stop_estimating, one thread does the work of that many, and `estimate` counts. */
-void sc_start_estimating(const sc_setup *s, sc_pool_estimate *estimate, int threads);
-void sc_stop_estimating(const sc_setup *s);
 /* Takes steps on that batch, and adds the speed-ups on 16 and 64 threads to the results. */
 scull_status sc_report_scaling(const sc_setup *s, const sc_batch *batch);
 

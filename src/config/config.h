@@ -32,6 +32,7 @@ typedef enum sc_option_id {
     SC_OPTION_OUT,
     SC_OPTION_ADAPTER,
     SC_OPTION_HF,
+    SC_OPTION_EXPORT_TYPE,
     SC_OPTION_TARGET,
     SC_OPTION_NUMERIC,
     SC_OPTION_CATEGORICAL,
@@ -90,6 +91,7 @@ typedef enum sc_option_id {
     SC_OPTION_LORA,
     SC_OPTION_LORA_ALPHA,
     SC_OPTION_LORA_TARGET,
+    SC_OPTION_QUANTIZE,
     SC_OPTION_LAZY,
     SC_OPTION_AS_PARAMETER,
     SC_OPTION_AS_CONSTANT,
@@ -123,8 +125,12 @@ typedef enum sc_option_group {
     SC_LORA_OPTIONS = 1 << 6,
     SC_OPTIMIZER_OPTIONS = 1 << 7, /* whose defaults go with one optimizer */
     SC_LENGTH_OPTIONS = 1 << 8,    /* of the run */
-    SC_GENERATION_OPTIONS = 1 << 9
+    SC_GENERATION_OPTIONS = 1 << 9,
+    SC_DECODER_OPTIONS = 1 << 10 /* of a published one */
 } sc_option_group;
+
+#define SC_QUANTIZATION_NAMES "q8_0|q4_0|q4_k_m"
+#define SC_EXPORT_TYPE_NAMES SC_QUANTIZATION_NAMES "|f16|f32"
 
 /* What is not set is 0, false or NULL. An int is a choice: its place among the words that the help
  * shows, or -1. A list is its entries with commas between them. */
@@ -133,7 +139,7 @@ typedef struct sc_config {
         const char *name, *init;
         bool is_path; /* the name is, so the files count and their place does not */
         bool has_new_head;
-        int precision;
+        int precision, quantization;
     } model;
     const char *task; /* NULL: it follows from the model and the data */
     struct {
@@ -210,6 +216,7 @@ typedef struct sc_config {
     } bench;
     struct {
         const char *path, *adapter, *hf, *trace;
+        int type; /* of a GGUF file's matrices */
     } output;
 
     const char *text[SC_OPTION_COUNT]; /* equal for equal values; NULL if it is not set */

@@ -36,6 +36,9 @@ static bool has_scale(const sc_config *c) {
     return sc_precision(c) == SCULL_F16 || c->loss.scale > 0;
 }
 static bool has_lora(const sc_config *c) { return c->lora.rank; }
+static bool has_frozen(const sc_config *c) {
+    return c->lora.rank || c->parameters.trained || c->parameters.frozen;
+}
 
 static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
 static bool lacks_test(const sc_config *c) { return !c->data.test; }
@@ -46,6 +49,7 @@ static const sc_condition with_momentum = {has_momentum, "sgd and a --momentum a
 static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
 static const sc_condition with_scale = {has_scale, "--precision f16 or a --loss-scale"};
 static const sc_condition with_lora = {has_lora, "--lora"};
+static const sc_condition with_frozen = {has_frozen, "--lora, --train or --freeze"};
 static const sc_condition with_best = {sc_tracks_best, "--keep-best or --patience"};
 static const sc_condition without_epochs = {lacks_epochs, "no --epochs"};
 static const sc_condition without_test = {lacks_test, "no --test"};
@@ -81,11 +85,14 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                         .commands = READS | REPORT, .storage = SC_CHANGEABLE},
     [SC_OPTION_OUT] = {HELP("out", "PATH", "where the results go"), PATH(output.path),
                        .commands = TRAIN | PREDICT | EXPORT | REPORT, .storage = SC_NOT_STORED},
-    [SC_OPTION_ADAPTER] = {HELP("adapter", "FOLDER",
-                                "write the adapters of --lora there, for PEFT"),
+    [SC_OPTION_ADAPTER] = {HELP("adapter", "FOLDER|FILE.gguf",
+                                "write the adapters there, for PEFT or llama.cpp"),
                            PATH(output.adapter), .commands = EXPORT, .storage = SC_NOT_STORED},
     [SC_OPTION_HF] = {HELP("hf", "FOLDER", "write the merged model there, for Transformers"),
                       PATH(output.hf), .commands = EXPORT, .storage = SC_NOT_STORED},
+    [SC_OPTION_EXPORT_TYPE] = {HELP("quantize", SC_EXPORT_TYPE_NAMES,
+                                    "the type of a merged GGUF file; f16 by default"),
+                               CHOICE(output.type), .commands = EXPORT, .storage = SC_NOT_STORED},
     [SC_OPTION_TARGET] = {HELP("target", "COLUMN", "the column of a table to predict"),
                           TEXT(table.target), .commands = READS, .group = SC_TABLE_OPTIONS},
     [SC_OPTION_NUMERIC] = {HELP("numeric", "COLUMNS", "read these as numbers"), LIST(table.numeric),
@@ -242,6 +249,10 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                                     "their layers; by default all but a head"),
                                LIST(lora.targets), .commands = PLANS, .group = SC_LORA_OPTIONS,
                                .condition = &with_lora},
+    [SC_OPTION_QUANTIZE] = {HELP("quantize", SC_QUANTIZATION_NAMES,
+                                 "hold the frozen weights so, to save memory"),
+                            CHOICE(model.quantization), .commands = PLANS,
+                            .group = SC_DECODER_OPTIONS, .condition = &with_frozen},
     [SC_OPTION_LAZY] = {HELP("lazy", "GLOB",
                              "tables whose rows change only when a batch uses them"),
                         LIST(parameters.lazy), .commands = PLANS},

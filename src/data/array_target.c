@@ -28,7 +28,7 @@ static int64_t row_of(const labels *all, int64_t number) {
 /* False for what is too long, or not Unicode. */
 static bool read_text(sc_element element, const char *at, char *text) {
     sc_element unit = {SC_ELEMENT_UNSIGNED, element.kind == SC_ELEMENT_UTF32 ? 4 : 1,
-                       element.big_endian};
+                       .big_endian = element.big_endian};
     int64_t length = 0, code;
     for (const char *end = at + element.bytes;
          at < end && length <= LONGEST_LABEL && (code = sc_element_integer(unit, at));

@@ -207,8 +207,8 @@ static scull_status make_labels(sc_dataset *data, sc_array *labels) {
         longest = sc_max(longest, (int64_t)strlen(file->label));
         are_numbers &= is_class_number(file->label, &number);
     }
-    sc_element element =
-        are_numbers ? sc_element_of(SCULL_I64) : (sc_element){SC_ELEMENT_UTF8, longest, false};
+    sc_element element = are_numbers ? sc_element_of(SCULL_I64)
+                                     : (sc_element){SC_ELEMENT_UTF8, longest, .big_endian = false};
     char *at = sc_region_alloc(&data->store.region, (size_t)data->samples, (size_t)element.bytes);
     if (!at) return SCULL_ERR_MEMORY;
     *labels = (sc_array){SC_TARGET, element, sc_dense(SCULL_I64, 1, &data->samples), at};

@@ -36,6 +36,8 @@ sc_type_text sc_shape_text(const scull_operand *layout) {
 
 int64_t sc_array_bytes(const sc_array *array) {
     int64_t bytes;
+    if (array->element.quantization)
+        return sc_quantized_bytes(array->element.quantization, sc_elements(&array->layout));
     bool sane = sc_size_is_sane(&array->layout) &&
                 !__builtin_mul_overflow(sc_elements(&array->layout), array->element.bytes, &bytes);
     return sane ? bytes : -1;

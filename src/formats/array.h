@@ -4,6 +4,7 @@
 #define SC_ARRAY_H
 
 #include "base/input_file.h"
+#include "base/quantized.h"
 #include "base/shape.h"
 
 #include <inttypes.h>
@@ -22,6 +23,7 @@ typedef struct sc_element {
     sc_element_kind kind;
     int64_t bytes;
     bool big_endian;
+    sc_quantized_type quantization; /* of f32 in a GGUF file, whose elements are read by blocks */
 } sc_element;
 sc_element sc_element_of(scull_dtype dtype);
 /* SCULL_DTYPE_ANY where Scull has no such type. */

@@ -4,12 +4,12 @@ enum { MAGIC_BYTES = 4, DIM_BYTES = 4 };
 
 static sc_element element_of(unsigned char code) {
     switch (code) {
-    case 0x08: return (sc_element){SC_ELEMENT_UNSIGNED, 1, true};
-    case 0x09: return (sc_element){SC_ELEMENT_SIGNED, 1, true};
-    case 0x0B: return (sc_element){SC_ELEMENT_SIGNED, 2, true};
-    case 0x0C: return (sc_element){SC_ELEMENT_SIGNED, 4, true};
-    case 0x0D: return (sc_element){SC_ELEMENT_FLOAT, 4, true};
-    case 0x0E: return (sc_element){SC_ELEMENT_FLOAT, 8, true};
+    case 0x08: return (sc_element){SC_ELEMENT_UNSIGNED, 1, .big_endian = true};
+    case 0x09: return (sc_element){SC_ELEMENT_SIGNED, 1, .big_endian = true};
+    case 0x0B: return (sc_element){SC_ELEMENT_SIGNED, 2, .big_endian = true};
+    case 0x0C: return (sc_element){SC_ELEMENT_SIGNED, 4, .big_endian = true};
+    case 0x0D: return (sc_element){SC_ELEMENT_FLOAT, 4, .big_endian = true};
+    case 0x0E: return (sc_element){SC_ELEMENT_FLOAT, 8, .big_endian = true};
     default: return (sc_element){0};
     }
 }
@@ -33,7 +33,8 @@ static scull_status read_header(sc_stream *stream, sc_array *array) {
                        "%s: its IDX header is cut short or damaged; copy the file again",
                        stream->path);
     for (int i = 0; i < rank; i++)
-        shape[i] = sc_element_integer((sc_element){SC_ELEMENT_UNSIGNED, DIM_BYTES, true}, dims[i]);
+        shape[i] = sc_element_integer(
+            (sc_element){SC_ELEMENT_UNSIGNED, DIM_BYTES, .big_endian = true}, dims[i]);
     array->element = element_of(head.bytes[2]);
     array->layout = sc_dense(SCULL_DTYPE_ANY, rank, shape);
     return SCULL_OK;

@@ -33,7 +33,8 @@ static bool parse_element(const char *text, sc_element *element) {
     char *end;
     long long width = strtoll(text + 3, &end, 10);
     if (!letter || *end != '\'' || width < 1 || width > LONGEST_TEXT) return false;
-    *element = (sc_element){(sc_element_kind)(letter - kind_letters), width, text[1] == '>'};
+    *element =
+        (sc_element){(sc_element_kind)(letter - kind_letters), width, .big_endian = text[1] == '>'};
     if (element->kind == SC_ELEMENT_UTF32) element->bytes *= 4;
     return sc_element_is_text(*element) || width == 2 || width == 4 || width == 8 ||
            (width == 1 && element->kind != SC_ELEMENT_FLOAT);
@@ -63,7 +64,8 @@ scull_status sc_npy_parse_header(const scull_host *host, const char *path, const
                                  int64_t size, sc_array *array, int64_t *header_size) {
     int64_t start = MAGIC_BYTES + VERSION_BYTES;
     if (size < start + 4 || memcmp(bytes, MAGIC, MAGIC_BYTES) != 0) return bad_header(host, path);
-    sc_element length_type = {SC_ELEMENT_UNSIGNED, bytes[MAGIC_BYTES] == 1 ? 2 : 4, false};
+    sc_element length_type = {SC_ELEMENT_UNSIGNED, bytes[MAGIC_BYTES] == 1 ? 2 : 4,
+                              .big_endian = false};
     int64_t length = sc_element_integer(length_type, bytes + start);
     start += length_type.bytes;
     *header_size = start + length;

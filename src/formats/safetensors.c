@@ -39,7 +39,7 @@ static scull_status add_tensor(sc_arrays *arrays, const char *path, const char *
     if (!is_whole && sc_json_ran_out()) return sc_json_out_of_memory(host);
     for (int i = 0; i < SC_COUNT(types); i++)
         if (!strcmp(type, types[i].name))
-            array.element = (sc_element){types[i].kind, types[i].bytes, false};
+            array.element = (sc_element){types[i].kind, types[i].bytes, .big_endian = false};
     if (is_whole && !array.element.bytes)
         return sc_fail(host, SCULL_ERR_UNSUPPORTED,
                        "%s: tensor '%s' has the type %s, which Scull does not read; save it as F32",

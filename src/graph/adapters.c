@@ -10,7 +10,8 @@
 #define WEIGHT ".weight"
 
 static bool is_matrix_view(const sc_node *n) {
-    return n->type.rank == 2 && (n->op == &sc_op_permute || n->op == &sc_op_cast);
+    return n->type.rank == 2 &&
+           (n->op == &sc_op_permute || n->op == &sc_op_cast || n->op == &sc_op_dequantize);
 }
 
 int64_t sc_matrix_behind(const sc_node *x, bool *is_flipped) {

@@ -150,6 +150,16 @@ sc_node *sc_parameter_in_place(scull_graph *g, const char *name, const scull_ope
     return declare(g, name, &wide, parameter);
 }
 
+void sc_quantize_parameter(scull_graph *g, sc_node *parameter, sc_quantized_type type,
+                           bool is_data_quantized) {
+    if (sc_failed(g)) return;
+    sc_declaration *all = g->declarations.items,
+                   *d = &all[sc_slot_of(parameter) - SC_CONTROL_SLOTS];
+    d->frozen_dtype = SCULL_DTYPE_ANY;
+    d->quantization = type;
+    if (is_data_quantized) all[sc_slot_of(d->initial) - SC_CONTROL_SLOTS].quantization = type;
+}
+
 sc_node *sc_cache(scull_graph *g, const char *name, const scull_operand *type) {
     sc_checked_name(g, "cache", name);
     return declare(g, name, type, (sc_declaration){.kind = SC_CACHE});

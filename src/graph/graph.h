@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/quantized.h"
 #include "base/region.h"
 #include "base/shape.h"
 #include "base/text.h"
@@ -111,12 +112,19 @@ typedef struct sc_declaration {
     int64_t adapter; /* the index of its adapter's A, which B follows; or 0 */
     double adapter_scale;
     scull_dtype frozen_dtype; /* 16 bits that hold this f32 parameter exactly, or 0 */
-    sc_node *next;            /* what a cache holds after a forward pass, or NULL */
+    /* Of a parameter, the blocks that hold it while it is frozen. Of a constant, those of `data`.
+     */
+    sc_quantized_type quantization;
+    sc_node *next; /* what a cache holds after a forward pass, or NULL */
 } sc_declaration;
 
 /* Whether the weight's memory is in its frozen_dtype. */
 static inline bool sc_is_narrow(const sc_declaration *d) {
     return d->frozen_dtype && !d->has_gradient;
+}
+/* Whether it is in blocks. */
+static inline bool sc_is_quantized(const sc_declaration *d) {
+    return d->kind == SC_PARAMETER && d->quantization && !d->has_gradient;
 }
 
 /* base/unknowns.h gives the dimension that stands for each. */

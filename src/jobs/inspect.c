@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "jobs/jobs.h"
+#include "model/access.h"
 #include "run/build.h"
 #include "run/memory.h"
 #include "sources/workloads.h"
@@ -47,13 +48,14 @@ static scull_status list_weights(const sc_setup *s) {
         bool is_lazy = is_chosen_by(s, SC_OPTION_LAZY, weight.name);
         bool has_no_decay = weight.is_trained && is_chosen_by(s, SC_OPTION_NO_DECAY, weight.name);
 
+        sc_quantized_type blocks = sc_quantization_of(s->model, i);
+        const char *type = blocks ? sc_quantized_name(blocks) : scull_dtype_name(weight.dtype);
         sc_text_add(&s->results->text, "  %-36s %-20s %s%s%s\n", sc_printable_of(weight.name).chars,
-                    sc_text_of(&layout).chars, reason, is_lazy ? ", lazy" : "",
-                    has_no_decay ? ", no decay" : "");
+                    sc_path_format("%s%s", type, sc_shape_text(&layout).chars).chars, reason,
+                    is_lazy ? ", lazy" : "", has_no_decay ? ", no decay" : "");
         sc_append_result(s->results, list,
-                         json_pack("{s:s, s:s, s:o, s:b, s:s}", "name", weight.name, "dtype",
-                                   scull_dtype_name(weight.dtype), "shape",
-                                   sc_json_of_shape(&layout), "trained", weight.is_trained,
+                         json_pack("{s:s, s:s, s:o, s:b, s:s}", "name", weight.name, "dtype", type,
+                                   "shape", sc_json_of_shape(&layout), "trained", weight.is_trained,
                                    "reason", reason));
     }
     sc_add_result(s->results, "parameters", json_integer(parameters.all));

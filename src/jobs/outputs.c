@@ -6,7 +6,7 @@
 static scull_status check_ending(const scull_host *host, sc_command command, const char *out) {
     static const char *const endings[][2] = {
         [SC_PREDICT] = {".npz|.csv|.jsonl", ".npz or .csv, or .jsonl for answers"},
-        [SC_EXPORT] = {".onnx", ".onnx"},
+        [SC_EXPORT] = {".onnx|.gguf", ".onnx or .gguf"},
         [SC_REPORT] = {".html|.htm", ".html or .htm"}};
     sc_entry ending;
     for (const char *list = endings[command][0]; sc_next_entry(&list, '|', &ending);)
@@ -24,6 +24,10 @@ static scull_status add_exports(sc_guard *guard, const scull_host *host, const s
         SC_TRY(sc_guard_add_output(guard, host, "out", out, false));
         if (!sc_is_folder(host, weights.chars))
             SC_TRY(sc_guard_add_output(guard, host, "out", weights.chars, false));
+    }
+    if (adapter && sc_path_ends_with(adapter, ".gguf")) {
+        SC_TRY(sc_guard_add_output(guard, host, "adapter", adapter, false));
+        adapter = NULL;
     }
     for (int i = 0; adapter && i < SC_COUNT(adapter_files); i++)
         SC_TRY(sc_guard_add_output(guard, host, "adapter",

@@ -18,8 +18,13 @@ static int32_t master_slot(const scull_model *model, scull_role role, int64_t in
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index) {
     int32_t slot = master_slot(model, SCULL_WEIGHT, index);
     const sc_declaration *d = &model->spec.declarations[sc_index_at(model, slot)];
-    return sc_is_narrow(d) ? sc_stored_dtype(&model->spec, d->variable->type.dtype)
-                           : model->tensors[slot].type.dtype;
+    return sc_is_narrow(d) || sc_is_quantized(d)
+               ? sc_stored_dtype(&model->spec, d->variable->type.dtype)
+               : model->tensors[slot].type.dtype;
+}
+
+sc_quantized_type sc_quantization_of(const scull_model *model, int64_t index) {
+    return sc_quantization_at(model, model->roles[SCULL_WEIGHT].slots[index]);
 }
 
 static scull_status move_chunk(scull_model *model, int32_t slot, sc_chunk s, bool to_device) {
@@ -34,6 +39,9 @@ static scull_status move_chunk(scull_model *model, int32_t slot, sc_chunk s, boo
 scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
     scull_role role = chunk.role;
     int32_t slot = model->roles[role].slots[chunk.index];
+    if (sc_quantization_at(model, slot) && chunk.dtype != SCULL_U8)
+        return sc_read_quantized(model, slot, chunk.first, chunk.count, chunk.dtype, chunk.data);
+    if (sc_quantization_at(model, slot)) SC_TRY(sc_initialize(model, &slot, 1));
     if (chunk.dtype != model->tensors[slot].type.dtype) {
         int32_t own = slot;
         slot = master_slot(model, role, chunk.index);

@@ -4,7 +4,7 @@
 #ifndef SC_ACCESS_H
 #define SC_ACCESS_H
 
-#include <scull/device.h>
+#include "base/quantized.h"
 
 const scull_host *sc_host_of_model(const scull_model *model);
 
@@ -15,13 +15,17 @@ typedef struct sc_chunk {
     void *data;        /* [count] */
 } sc_chunk;
 
-/* A weight that is read in the type of its master copy is read from that. */
+/* A weight that is read in the type of its master copy is read from that. Of a quantized
+ * one, a chunk is whole blocks, and u8 gives their bytes. */
 scull_status sc_read_chunk(scull_model *model, sc_chunk chunk);
 /* The caller must write every chunk of the tensor. */
 scull_status sc_write_chunk(scull_model *model, sc_chunk chunk);
 
 /* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);
+
+/* The blocks that the weight is held in, if any. */
+sc_quantized_type sc_quantization_of(const scull_model *model, int64_t index);
 
 /* In a model with adapters: whether matmuls take the weight as [in, out]. */
 bool sc_is_in_out_matrix(const scull_model *model, int64_t index);

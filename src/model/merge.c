@@ -16,21 +16,25 @@ static scull_status merge(scull_model *model, const sc_declaration *d, const scu
                           sc_region *scratch) {
     const sc_declaration *factors = &model->spec.declarations[d->adapter];
     const int64_t *shape = d->variable->type.shape, rank = factors->variable->type.shape[0];
-    double *w, *a, *b;
+    double *w, *a, *b, *sums = sc_region_alloc(scratch, (size_t)shape[1], sizeof *sums);
+    if (!sums) return SCULL_ERR_MEMORY;
     SC_TRY(scull_read(model, SCULL_WEIGHT, d->variable->name, to)); /* which checks `to` */
     SC_TRY(read_matrix(model, d, scratch, &w));
     SC_TRY(read_matrix(model, factors, scratch, &a));
     SC_TRY(read_matrix(model, factors + 1, scratch, &b));
     bool is_out_in = d->matrix_uses == SC_OUT_IN;
     uint64_t mode = sc_float_mode_enter();
-    for (int64_t row = 0; row < shape[0]; row++)
-        for (int64_t column = 0; column < shape[1]; column++) {
-            int64_t out = is_out_in ? row : column, in = is_out_in ? column : row;
-            double sum = 0;
-            for (int64_t k = 0; k < rank; k++)
-                sum += b[out * rank + k] * a[k * shape[is_out_in] + in];
-            w[row * shape[1] + column] += d->adapter_scale * sum;
+    for (int64_t row = 0; row < shape[0]; row++) {
+        memset(sums, 0, (size_t)shape[1] * sizeof *sums);
+        for (int64_t k = 0; k < rank; k++) {
+            double factor = is_out_in ? b[row * rank + k] : a[k * shape[0] + row];
+            const double *others = is_out_in ? a + k * shape[1] : b + k;
+            for (int64_t column = 0; column < shape[1]; column++)
+                sums[column] += factor * others[is_out_in ? column : column * rank];
         }
+        for (int64_t column = 0; column < shape[1]; column++)
+            w[row * shape[1] + column] += d->adapter_scale * sums[column];
+    }
     sc_float_mode_leave(mode);
     return scull_tensor_copy(model->context, to,
                              &(scull_tensor){w, .rank = 2, .dtype = SCULL_F64, .shape = shape});

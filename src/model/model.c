@@ -137,6 +137,8 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
                                 .traits = context->facts.traits,
                                 .state = context->device_state,
                                 .flags = model->spec.options.flags};
+    for (int64_t i = 0; i < model->graph->declarations.count; i++)
+        model->target.generates |= model->graph->declarations.items[i].kind == SC_CACHE;
     /* The caller's NCCL is used even for one rank, so that one card can try it. */
     bool exchanges = scull_replica_count(context) > 1 || (context->comm && context->comm->nccl);
     model->comm = exchanges ? context->comm : NULL;

@@ -113,15 +113,27 @@ static inline bool sc_updates(scull_plan_kind kind) {
 scull_status sc_allocate_slot(scull_model *model, int32_t slot);
 /* Makes a cache at least that large. It keeps what it has, and the rest is zeros. */
 scull_status sc_grow_cache(scull_model *model, int32_t slot, const scull_operand *type);
-/* Before a whole weight is written in that type: one that is held in 16 bits, which would round the
- * values, is held in f32 from now on. */
+/* Before a whole weight is written in that type: one that is held in 16 bits or in blocks, which
+ * would round the values, is held in f32 from now on. */
 void sc_widen_slot_for(scull_model *model, int32_t slot, scull_dtype written);
 /* Gives each of these slots that has no data its first value. */
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count);
 
+/* The constant in a file that a weight has not yet been loaded from, and will equal; or NULL. */
+const sc_declaration *sc_unloaded_source(const scull_model *model, int32_t slot);
+
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words);
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
+
+/* quantized.c */
+sc_quantized_type sc_quantization_at(const scull_model *model, int32_t slot);
+/* Fills a slot from a constant, where either is quantized. Blocks that the device can read where
+ * they lie are not copied. */
+scull_status sc_upload_quantized(scull_model *model, int32_t slot, const sc_declaration *from);
+/* `first` and `count` are whole blocks. */
+scull_status sc_read_quantized(scull_model *model, int32_t slot, int64_t first, int64_t count,
+                               scull_dtype dtype, void *values);
 
 /* share.c: an error, for that call, if an update would change a shared weight. */
 scull_status sc_need_own_weights(scull_model *model, const char *call);

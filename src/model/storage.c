@@ -50,8 +50,10 @@ void sc_widen_slot_for(scull_model *model, int32_t slot, scull_dtype written) {
     sc_tensor *tensor = &model->tensors[slot];
     int64_t index = sc_index_at(model, slot);
     sc_declaration *d = (sc_declaration *)&model->spec.declarations[index]; /* our own copy */
-    if (!sc_is_narrow(d) || written == d->frozen_dtype || tensor->is_shared) return;
+    bool would_round = sc_is_quantized(d) || (sc_is_narrow(d) && written != d->frozen_dtype);
+    if (!would_round || tensor->is_shared) return;
     d->frozen_dtype = SCULL_DTYPE_ANY;
+    d->quantization = SC_NOT_QUANTIZED;
     sc_slot_type(&model->spec, SC_VALUE, index, &tensor->type);
     tensor->has_data = false;
     for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
@@ -85,12 +87,23 @@ static const sc_declaration *constant_for(const scull_model *model, int32_t slot
     return is_constant(model, slot) ? declaration_at(model, slot) : NULL;
 }
 
+const sc_declaration *sc_unloaded_source(const scull_model *model, int32_t slot) {
+    const sc_declaration *d = model->tensors[slot].has_data ? NULL : constant_for(model, slot);
+    return d && d->file.is_mapped && !d->quantization && !sc_quantization_at(model, slot) ? d
+                                                                                          : NULL;
+}
+
 /* In parts, so that a mapped file is never resident beside its copy. */
 static scull_status upload_constant(scull_model *model, int32_t slot) {
     enum { PART_BYTES = 4 << 20 };
     const sc_declaration *d = constant_for(model, slot);
     sc_tensor *tensor = &model->tensors[slot];
     if (tensor->has_data) return SCULL_OK;
+    if (d->quantization || sc_quantization_at(model, slot)) {
+        SC_TRY(sc_upload_quantized(model, slot, d));
+        tensor->has_data = true;
+        return SCULL_OK;
+    }
     SC_TRY(sc_allocate_slot(model, slot));
     scull_dtype from = d->variable->type.dtype, to = tensor->type.dtype;
     int64_t all = sc_elements(&tensor->type), most = PART_BYTES / sc_dtype_bytes(from);

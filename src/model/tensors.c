@@ -21,6 +21,8 @@ static scull_status need_role(scull_model *model, scull_role role) {
 /* A gradient has the shape that its input or parameter has now. */
 static scull_operand present_type(const scull_model *model, int32_t slot) {
     scull_operand type = model->tensors[slot].type;
+    if (sc_quantization_at(model, slot))
+        return model->spec.declarations[sc_index_at(model, slot)].variable->type;
     if (sc_slot_kind_at(model, slot) != SC_GRADIENT ||
         model->held[sc_index_at(model, slot)] == SC_DENSE_GRADIENT)
         return type;
@@ -217,6 +219,29 @@ static scull_status read_undense_gradient(scull_model *model, const transfer *t,
     return status;
 }
 
+static scull_status read_quantized(scull_model *model, const transfer *t, const scull_tensor *to) {
+    scull_operand wide = sc_dense(SCULL_F32, t->layout.rank, t->layout.shape);
+    int64_t count = sc_elements(&wide);
+    if (!t->on_device && sc_is_dense(&t->layout))
+        return sc_read_quantized(model, t->slot, 0, count, t->layout.dtype, t->data);
+    scull_tensor all = {sc_alloc_raw(model->host, (size_t)count, sizeof(float)), .rank = wide.rank,
+                        .dtype = wide.dtype, .shape = wide.shape};
+    scull_status status = all.data
+                              ? sc_read_quantized(model, t->slot, 0, count, all.dtype, all.data)
+                              : SCULL_ERR_MEMORY;
+    if (!status) status = scull_tensor_copy(model->context, to, &all);
+    sc_free(model->host, all.data);
+    return status;
+}
+
+/* So that an export holds one weight at a time. */
+static void read_from_file(const sc_declaration *source, const transfer *t) {
+    uint64_t mode = sc_float_mode_enter();
+    sc_copy_elements(&t->layout, t->data, &source->variable->type, source->data);
+    sc_float_mode_leave(mode);
+    sc_blob_evict(source->file);
+}
+
 scull_status scull_read(scull_model *model, scull_role role, const char *name,
                         const scull_tensor *to) {
     transfer t;
@@ -231,6 +256,9 @@ scull_status scull_read(scull_model *model, scull_role role, const char *name,
     SC_TRY(need_fit(model, &t, &type, type.dtype, t.layout.dtype));
     if (role == SCULL_GRADIENT && model->held[sc_index_at(model, t.slot)] != SC_DENSE_GRADIENT)
         return read_undense_gradient(model, &t, &type);
+    if (sc_quantization_at(model, t.slot)) return read_quantized(model, &t, to);
+    const sc_declaration *source = t.on_device ? NULL : sc_unloaded_source(model, t.slot);
+    if (source) return read_from_file(source, &t), SCULL_OK;
     /* One plan draws the whole role. */
     if (!tensor->has_data)
         SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));

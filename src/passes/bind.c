@@ -143,6 +143,11 @@ static sc_node *rebuilt(sc_rewriting *self, const sc_node *old, sc_request *like
         type.shape[i] = bound_dim(self, type.shape[i]);
     type = sc_dense(type.dtype, type.rank, type.shape);
     const sc_declaration *d = declaration_of(binding, old);
+    if (d && sc_is_quantized(d)) {
+        type = sc_quantized_matrix(d->quantization, &type);
+        return sc_dequantized(self->to, sc_variable(self->to, sc_slot_of(old), &type, old->name),
+                              d->quantization);
+    }
     if (d && sc_is_narrow(d)) {
         type.dtype = d->frozen_dtype;
         return sc_widened_weight(self->to,

@@ -57,6 +57,7 @@ scull_graph *sc_finish(scull_graph *from, const sc_target *target) {
         values[i + 1] = from->assignments.items[i / 2].value;
     }
     scull_graph *g = after(sc_trim, from, values, count, target);
+    g = after(sc_dequantize_at_use, g, values, count, target);
     g = after(sc_widen_at_use, g, values, count, target);
     g = after(sc_recompute, g, values, count, target);
     g = after(sc_lower, g, values, count, target);

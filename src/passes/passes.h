@@ -2,8 +2,8 @@
  *
  *   sc_prepare: bind shapes, add adapters, choose precisions, trim
  *   (the caller adds gradients, updates and assignments to that graph)
- *   sc_finish:  trim again, widen 16-bit weights where they are used, recompute if asked,
- *               decompose what the device lacks, rematerialize, choose strides
+ *   sc_finish:  trim again, unpack quantized and 16-bit weights where they are used, recompute
+ *               if asked, decompose what the device lacks, rematerialize, choose strides
  *
  * Each pass builds a new graph from what is still needed of the old, simplifying as it goes. A
  * failure is the new graph's error. The result is NULL only when there was no memory for it. */
@@ -34,6 +34,7 @@ typedef struct sc_target {
     sc_recomputation recomputation;
     bool runs_once;         /* so what falls back in it is worth no notice */
     bool forbids_recording; /* its launches must not be replayed as the device's recording */
+    bool generates;         /* text, for which products with quantized weights may be coarser */
     uint64_t traits;        /* as in scull_device_facts */
     /* Optional: a communicator's kernels, ending with NULL, and what they get as their `device`.
      * They come before the device's own, and their operands are in the device's memory. */
@@ -132,7 +133,7 @@ void sc_choose_precisions(scull_graph *to, const scull_graph *from, sc_node **va
 /* One of these gives false, and leaves `values` as they were, if it has nothing to do. */
 typedef bool sc_pass(scull_graph *to, const scull_graph *from, sc_node **values, int64_t count,
                      const sc_target *target);
-sc_pass sc_trim, sc_widen_at_use, sc_recompute, sc_lower, sc_rematerialize;
+sc_pass sc_trim, sc_dequantize_at_use, sc_widen_at_use, sc_recompute, sc_lower, sc_rematerialize;
 /* widen.c: a 16-bit weight as f32, by a cast that sc_widen_at_use moves to each reader. */
 sc_node *sc_widened_weight(scull_graph *g, sc_node *variable);
 sc_pass sc_choose_strides; /* values: pairs of a variable and what it is assigned */

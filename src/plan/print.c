@@ -26,7 +26,7 @@ void sc_print_launch(sc_text *text, const sc_launch *launch) {
 static double multiply_adds(const scull_kernel *k) {
     const scull_operand *in = k->operands;
     double results = (double)sc_elements(&k->space);
-    if (sc_index_in("matmul|matmul_by_panels|sum_of_matmuls", k->op) >= 0)
+    if (sc_index_in("matmul|matmul_by_panels|sum_of_matmuls|quantized_matmul", k->op) >= 0)
         return results * (double)in[0].shape[in[0].rank - 1];
     if (!strcmp(k->op, "conv")) return results * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_input_gradient"))

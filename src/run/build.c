@@ -2,6 +2,7 @@
 
 #include "base/list.h"
 #include "graph/ops/ops.h"
+#include "model/access.h"
 #include "run/memory.h"
 
 /* ---- Parameters ---- */
@@ -72,7 +73,9 @@ scull_status sc_count_parameters(scull_model *model, sc_parameter_counts *counts
         scull_operand layout = sc_dense(weight.dtype, weight.rank, weight.shape);
         counts->all += weight.is_parameter ? sc_elements(&layout) : 0;
         counts->trained += weight.is_trained ? sc_elements(&layout) : 0;
-        counts->weight_bytes += sc_bytes(&layout);
+        sc_quantized_type type = sc_quantization_of(model, i);
+        counts->weight_bytes +=
+            type ? sc_quantized_bytes(type, sc_elements(&layout)) : sc_bytes(&layout);
     }
     return SCULL_OK;
 }

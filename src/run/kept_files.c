@@ -4,6 +4,7 @@
 #include "base/run_files.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "text/gguf_tokenizer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,10 +124,24 @@ scull_status sc_keep_files(const sc_model_source *s, const char *tokenizer, cons
     for (int64_t i = 0; i < s->file_count && s->type->copy_name; i++)
         SC_TRY(keep(s, &s->files[i], folder, files->copies));
     if (!tokenizer) return SCULL_OK;
-    return keep(s, &(sc_model_file){SC_TOKENIZER_FILE, .path = tokenizer}, folder, files->copies);
+    sc_blob json;
+    SC_TRY(sc_read_tokenizer_file(s->host, tokenizer, &json));
+    scull_status status = keep(s, &(sc_model_file){SC_TOKENIZER_FILE, tokenizer, .bytes = &json},
+                               folder, files->copies);
+    sc_blob_free(s->host, &json);
+    return status;
 }
 
 /* ---- Checking ---- */
+
+/* All that a run copies of a GGUF file. */
+static scull_status sum_tokenizer(const scull_host *host, const char *path, uint64_t *sum) {
+    sc_blob json;
+    SC_TRY(sc_read_tokenizer_file(host, path, &json));
+    scull_status status = sc_checksum_of_blob(host, json, NULL, sum);
+    sc_blob_free(host, &json);
+    return status;
+}
 
 static scull_status compare(const scull_host *host, const char *path, const json_t *checksum,
                             bool *is_equal) {
@@ -134,7 +149,8 @@ static scull_status compare(const scull_host *host, const char *path, const json
     const char *wanted = json_string_value(checksum);
     *is_equal = false;
     if (!wanted || !sc_file_exists(host, path) || sc_is_folder(host, path)) return SCULL_OK;
-    SC_TRY(sc_checksum_of_file(host, path, NULL, &sum));
+    SC_TRY(sc_is_gguf(host, path) ? sum_tokenizer(host, path, &sum)
+                                  : sc_checksum_of_file(host, path, NULL, &sum));
     *is_equal = !strcmp(sc_text_of_checksum(sum).chars, wanted);
     return SCULL_OK;
 }
@@ -156,14 +172,18 @@ scull_status sc_check_copies(const sc_stored_run *run) {
 }
 
 scull_status sc_need_base(const sc_stored_run *run, const sc_config *config) {
+    const scull_host *host = run->options.region.host;
+    const char *base = config->model.name;
+    bool is_file =
+        json_object_size(run->files.base) && !json_object_get(run->files.base, "config.json");
     if (!run->files.base ||
-        sc_source_type_of(run->options.region.host, config->model.name)->has_files)
+        (is_file ? sc_file_exists(host, base) : sc_source_type_of(host, base)->has_files))
         return SCULL_OK;
-    return sc_fail(run->options.region.host, SCULL_ERR_FILE,
-                   "%s: its base model, %s, is missing, and the run needs its config.json and "
-                   "weights; put it back, or give its new place with "
-                   "'scull train --resume --out RUN --model FOLDER'",
-                   run->folder, config->model.name);
+    return sc_fail(host, SCULL_ERR_FILE,
+                   "%s: its base model, %s, is missing, and the run needs its %sweights; put it "
+                   "back, or give its new place with 'scull train --resume --out RUN --model %s'",
+                   run->folder, base, is_file ? "" : "config.json and ",
+                   is_file ? "FILE" : "FOLDER");
 }
 
 /* The name of one that the two do not have alike; or NULL. */

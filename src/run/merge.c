@@ -37,6 +37,8 @@ static scull_status start_from(sc_stored_run *run, sc_draft *draft, sc_schema *s
     if (sc_is_as_stored(run, &draft->config, SC_OPTION_MODEL))
         SC_TRY(sc_need_base(run, &draft->config));
     SC_TRY(sc_inherit_options(draft, stored, SC_LORA_OPTIONS));
+    if (stored->lora.rank && sc_is_as_stored(run, &draft->config, SC_OPTION_MODEL))
+        SC_TRY(sc_inherit_options(draft, stored, SC_DECODER_OPTIONS)); /* its adapters fit those */
     return inherit_chat(run, draft, schema);
 }
 

@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_hub_source};
+static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_gguf_source,
+                                              &sc_hub_source};
 
 const sc_source_type *sc_source_type_of(const scull_host *host, const char *model) {
     for (int i = 0; i < SC_COUNT(types) && model && !sc_is_builtin_name(model); i++)
@@ -26,10 +27,11 @@ static scull_status refuse_path(const scull_host *host, const char *model) {
                        "model in, or an ONNX file",
                        model);
     if (sc_file_exists(host, model))
-        return sc_fail(host, SCULL_ERR_USAGE,
-                       "%s: a model's file must end in .onnx; for a Hugging Face model, give its "
-                       "folder, and give weights alone to --init",
-                       model);
+        return sc_fail(
+            host, SCULL_ERR_USAGE,
+            "%s: a model's file must end in .onnx or .gguf; for a Hugging Face model, give its "
+            "folder, and give weights alone to --init",
+            model);
     if (!strchr(model, '/')) return SCULL_OK;
     sc_path meant = sc_hub_name_within(model);
     if (*meant.chars)
@@ -51,6 +53,8 @@ scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
     if (!(*type)->has_files && !sc_is_builtin_name(model)) SC_TRY(refuse_path(host, model));
     SC_TRY(sc_refuse_options(host, &draft->config, SC_ONNX_OPTIONS & ~(*type)->option_groups,
                              "to an ONNX file"));
+    SC_TRY(sc_refuse_options(host, &draft->config, SC_DECODER_OPTIONS & ~(*type)->option_groups,
+                             "to a language model from the Hub, a folder or a GGUF file"));
     draft->config.model.is_path = (*type)->has_files;
     return (*type)->resolve_name ? (*type)->resolve_name(draft) : SCULL_OK;
 }

@@ -1,6 +1,6 @@
-/* source.h: where a model comes from: a built-in name, an ONNX file, a Hugging Face folder or the
- * Hub. The folders above see only a source's signature and its functions. A kind of source is one
- * sc_source_type, and a row in source.c. */
+/* source.h: where a model comes from: a built-in name, an ONNX file, a Hugging Face folder, the
+ * Hub or a GGUF file. The folders above see only a source's signature and its functions. A kind of
+ * source is one sc_source_type, and a row in source.c. */
 #ifndef SC_MODEL_SOURCE_H
 #define SC_MODEL_SOURCE_H
 
@@ -66,6 +66,15 @@ typedef struct sc_hf_extras {
     const int64_t *end_tokens;   /* [end_token_count], at which the run stops */
     int64_t end_token_count;
 } sc_hf_extras;
+
+typedef struct sc_gguf_export {
+    const char *path;
+    bool is_adapter;
+    int mix;             /* the place in SC_EXPORT_TYPE_NAMES; -1 for the default */
+    bool has_other_base; /* --init has replaced frozen weights of the source's */
+    scull_tokenizer *tokenizer;
+    sc_hf_extras extras;
+} sc_gguf_export;
 
 /* The model that adapters are for, as PEFT names it. */
 typedef struct sc_published_name {
@@ -147,6 +156,9 @@ typedef struct sc_source_type {
     /* Writes the model, with its adapters added in, as Transformers saves one. */
     scull_status (*save_folder)(sc_model_source *source, scull_model *model, sc_hf_extras extras,
                                 const char *folder);
+    /* The same, or the adapters alone, as a file for llama.cpp. */
+    scull_status (*save_gguf)(sc_model_source *source, scull_model *model,
+                              const sc_gguf_export *request, sc_results *results);
     /* For `inspect`, once a step is planned. */
     void (*describe)(sc_model_source *source, sc_results *results);
     /* For `predict`, in the place of all else: runs the model once if the data is whole arrays. */
@@ -155,7 +167,8 @@ typedef struct sc_source_type {
     void (*close)(sc_model_source *source);
 } sc_source_type;
 
-extern const sc_source_type sc_onnx_source, sc_hf_source, sc_hub_source, sc_builtin_source;
+extern const sc_source_type sc_onnx_source, sc_hf_source, sc_hub_source, sc_gguf_source,
+    sc_builtin_source;
 
 /* A built-in name wins, then a path that exists, then a name on the Hub. What no type recognizes
  * is taken for a built-in name too. */

@@ -12,6 +12,7 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
     *type = sc_dense(sc_stored_dtype(spec, declared->dtype), declared->rank, declared->shape);
     if (kind != SC_VALUE && kind != SC_STAGED) type->dtype = sc_wide(type->dtype);
     if (kind == SC_VALUE && sc_is_narrow(d)) type->dtype = d->frozen_dtype;
+    if (kind == SC_VALUE && sc_is_quantized(d)) *type = sc_quantized_matrix(d->quantization, type);
     switch (kind) {
     case SC_VALUE: return true;
     case SC_MASTER: return trained && sc_is_half(declared->dtype);

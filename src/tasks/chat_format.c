@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "data/utf8_file.h"
 #include "formats/quote.h"
+#include "sources/gguf/gguf.h"
 #include "sources/hf/generation.h"
 #include "sources/published.h"
 #include "tasks/tasks.h"
@@ -45,6 +46,8 @@ static scull_status describe(const sc_task *task, sc_schema *schema) {
     }
     SC_TRY(sc_chat_describe(task->host, task->config->language.tokenizer, today(), &schema->chat));
     if (task->source->uses_run) return SCULL_OK; /* of version 1, which had no more than that */
+    if (sc_is_gguf(task->host, task->config->language.tokenizer))
+        return sc_gguf_read_generation(task->host, task->config->language.tokenizer, schema->chat);
     SC_TRY(add_published(task, "generation_config.json", NULL, schema->chat));
     return add_published(task, "config.json", SC_END_IDS_KEY, schema->chat);
 }

@@ -118,7 +118,7 @@ static sc_element label_element(const sc_names *classes) {
         are_integers &= sc_parse_integer(classes->items[i].text, &number);
     }
     return are_integers ? sc_element_of(SCULL_I64)
-                        : (sc_element){SC_ELEMENT_UTF32, longest * 4, false};
+                        : (sc_element){SC_ELEMENT_UTF32, longest * 4, .big_endian = false};
 }
 
 static void put_label(sc_writer *out, sc_element element, const char *text) {
@@ -153,7 +153,7 @@ static void start_list(predictor *p, int array, sc_element element, int64_t coun
 
 static void put_names(predictor *p, const sc_dataset *data) {
     const sc_names *classes = &p->task->schema->classes;
-    sc_element name = {SC_ELEMENT_UTF32, 0, false};
+    sc_element name = {SC_ELEMENT_UTF32, 0, .big_endian = false};
     for (int64_t i = 0; i < data->samples; i++)
         name.bytes = sc_max(name.bytes, 4 * (int64_t)strlen(data->file_names[i]));
     start_list(p, FILE_NAMES, name, data->samples);

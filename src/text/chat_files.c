@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "text/chat_template.h"
+#include "text/gguf_tokenizer.h"
 
 #include <string.h>
 
@@ -118,6 +119,12 @@ static scull_status describe(sc_region *region, const char *tokenizer_path, json
     json_t *templates, *tokens;
     SC_TRY(set(host, description, "templates", templates = json_object()));
     SC_TRY(set(host, description, "special_tokens", tokens = json_object()));
+    if (sc_is_gguf(host, tokenizer_path)) {
+        SC_TRY(sc_gguf_tokenizer_config(host, tokenizer_path, config));
+        SC_TRY(add_configured(host, templates, json_object_get(*config, "chat_template"),
+                              tokenizer_path));
+        return add_tokens(host, tokens, *config);
+    }
     SC_TRY(read_json(host, path.chars, config));
     SC_TRY(add_files(region, templates, tokenizer_path));
     if (!json_object_size(templates))

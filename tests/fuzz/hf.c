@@ -1,10 +1,12 @@
-/* hf.c: the folders that Transformers and PEFT save. */
+/* hf.c: the folders that Transformers and PEFT save, and GGUF files. */
 #include "fuzz/fuzz.h"
 #include "model/tokens.h"
+#include "sources/gguf/gguf.h"
 #include "sources/hf/generation.h"
 #include "sources/hf/model.h"
 #include "sources/hf/peft.h"
 #include "sources/published.h"
+#include "text/gguf_tokenizer.h"
 
 static scull_status read_a_token(const sc_hf_model *hf) {
     scull_model *model;
@@ -48,6 +50,30 @@ scull_status fuzz_hf(const fuzz_case *c) {
     if (!status) status = read_generation(hf);
     sc_hf_close(hf);
     return status;
+}
+
+static scull_status read_tokenizer(scull_context *context, const char *path) {
+    const scull_host *host = sc_host_of(context);
+    scull_tokenizer *tokenizer;
+    json_t *config;
+    SC_TRY(scull_tokenizer_open(context, path, &tokenizer));
+    scull_tokenizer_free(tokenizer);
+    SC_TRY(sc_gguf_tokenizer_config(host, path, &config));
+    scull_status status = sc_gguf_read_generation(host, path, config);
+    json_decref(config);
+    return status;
+}
+
+/* The tokenizer is read even where the model is refused, as --tokenizer would. */
+scull_status fuzz_gguf(const fuzz_case *c) {
+    sc_hf_model *hf;
+    sc_path path = file_of_part(c, 0, "m.gguf");
+    scull_status tokenizer = checked(c, read_tokenizer(c->context, path.chars));
+    SC_TRY(sc_gguf_open(c->context, path.chars, &hf));
+    scull_status status = read_a_token(hf);
+    require(!status || status == SCULL_ERR_MEMORY, "a model that opened does not run");
+    sc_hf_close(hf);
+    return status ? status : tokenizer;
 }
 
 static scull_status load_adapter(scull_context *context, const sc_peft_adapter *adapter) {

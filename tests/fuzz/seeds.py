@@ -18,6 +18,7 @@ TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
 
 from cases import FAMILIES, Draw  # noqa: E402
+from gguf_files import F32, LIST, STRING, U32, File, Tensor, random_blocks  # noqa: E402
 from hf_files import CONFIGS, config_of, tensors_bytes, weights_of  # noqa: E402
 from image_files import bitmaps, png, scene, tiff  # noqa: E402
 from onnx_files import attribute, classifier, field, function, graph, model, node, tensor, value  # noqa: E402
@@ -280,6 +281,38 @@ def hf():
         )
 
 
+def gguf():
+    def ones(length):
+        return Tensor("F32", (length,), np.ones(length, "<f4").tobytes())
+
+    sizes = {"context_length": 8, "embedding_length": 32, "block_count": 1}
+    sizes |= {"feed_forward_length": 32, "attention.head_count": 2, "attention.sliding_window": 4}
+    tokens = {"tokens": (LIST, (STRING, ["<unk>", "<s>", "a", "aa"]))}
+    tokens |= {"token_type": (LIST, (U32, [2, 3, 1, 1])), "eos_token_id": (U32, 1)}
+    pieces = {"model": (STRING, "llama"), "scores": (LIST, (F32, [0, 0, -2, -1]))}
+    merges = {
+        "model": (STRING, "gpt2"),
+        "pre": (STRING, "qwen2"),
+        "merges": (LIST, (STRING, ["a a"])),
+    }
+    for name, kind, tokenizer, more in [
+        ("llama", "Q4_0", pieces, {"rope_freqs": 8}),
+        ("qwen3", "IQ4_NL", merges, {"blk.0.attn_q_norm": 16, "blk.0.attn_k_norm": 16}),
+        ("gemma2", "Q5_1", pieces, {"blk.0.post_attention_norm": 32, "blk.0.post_ffw_norm": 32}),
+    ]:
+        keys = {"general.architecture": (STRING, name), "general.sampling.temp": (F32, 0.5)}
+        keys |= {f"{name}.{key}": (U32, size) for key, size in sizes.items()}
+        keys |= {f"{name}.attention.layer_norm_rms_epsilon": (F32, 1e-5)}
+        keys |= {f"tokenizer.ggml.{key}": value for key, value in (tokens | tokenizer).items()}
+        keys |= {"tokenizer.chat_template": (STRING, "{{ messages[0].content }}")}
+        vectors = dict.fromkeys(["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"], 32) | more
+        tensors = {module: ones(length) for module, length in vectors.items()}
+        tensors["token_embd"] = random_blocks("Q8_0", (4, 32))
+        for module in "attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down":
+            tensors[f"blk.0.{module}"] = random_blocks(kind, (32, 32))
+        yield bytes(File(keys, {f"{module}.weight": t for module, t in tensors.items()}))
+
+
 def peft():
     shapes = {"A": (1, 2), "B": (3, 1)}
     factors = {f"base_model.model.net.fc.lora_{f}.weight": np.ones(s) for f, s in shapes.items()}
@@ -305,6 +338,7 @@ TARGETS = {
         hub,
         hf,
         peft,
+        gguf,
     )
 }
 

@@ -1,6 +1,6 @@
 /* driver.c: runs a Hugging Face folder's model below the job layer, for the tests in Python.
  *
- *     hf_driver FOLDER [NAME=VALUE ...] < TOKENS
+ *     hf_driver FOLDER|FILE.gguf [NAME=VALUE ...] < TOKENS
  *
  * TOKENS is a list of rounds. A round is a batch size, and for each sample a position, a count, and
  * that many ids. Results are JSON lines, but logits go to the file `logits`, as f32.
@@ -12,7 +12,7 @@
  */
 #include "base/list.h"
 #include "model/tokens.h"
-#include "sources/hf/model.h"
+#include "sources/gguf/gguf.h"
 #include "sources/hf/peft.h"
 
 #include <stdio.h>
@@ -110,7 +110,8 @@ static scull_status make_model(const sc_peft_adapter *adapter) {
 }
 
 static scull_status open_model(const char *folder) {
-    SC_TRY(sc_hf_open(context, folder, &hf));
+    SC_TRY((sc_is_gguf(sc_host_of(context), folder) ? sc_gguf_open : sc_hf_open)(context, folder,
+                                                                                 &hf));
     if (!option("adapter")) return make_model(NULL);
     sc_peft_adapter adapter;
     scull_status status = sc_peft_open(sc_host_of(context), option("adapter"), &adapter);

@@ -4,6 +4,7 @@
 #define SC_ISA_H
 
 #include "base/dtype.h"
+#include "base/quantized.h"
 
 #include <scull/device.h>
 
@@ -189,6 +190,32 @@ typedef struct sc_thins {
     void (*weighted_rows)(const sc_thin *given); /* [depth][stride], and the result is dense */
 } sc_thins;
 
+/* ---- quantized.c and quantized_dots.c. A patch's row_stride is in bytes ---- */
+
+typedef struct sc_unpackings {
+    /* From value `first` of each row on. That and the columns are multiples of SC_SMALL_BLOCK. */
+    void (*unpack)(float *to, const uint8_t *rows, sc_quantized_type type, int64_t first,
+                   const sc_patch *patch);
+} sc_unpackings;
+
+/* A piece of a vector, with a scale for each SC_SMALL_BLOCK values. */
+typedef struct sc_rounded {
+    int8_t codes[SC_LARGE_BLOCK];
+    /* For each 4 values: what the matrix's zero takes from their products, their scale, and their
+     * sum. Then the last two for each 16. */
+    int32_t corrections[SC_LARGE_BLOCK / 4];
+    float lane_scales[SC_LARGE_BLOCK / 4], lane_sums[SC_LARGE_BLOCK / 4];
+    float scales[SC_LARGE_BLOCK / 16], sums[SC_LARGE_BLOCK / 16];
+} sc_rounded;
+
+typedef struct sc_quantized_dots {
+    /* For a matrix of that type. */
+    void (*round)(sc_rounded *to, const float *x, int64_t count, sc_quantized_type type);
+    /* Of each whole row with x. */
+    void (*dots)(float *result, const uint8_t *rows, sc_quantized_type type, const sc_rounded *x,
+                 const sc_patch *patch);
+} sc_quantized_dots;
+
 /* ---- softmax.c ---- */
 
 /* On `count` values, a multiple of SC_PANEL. */
@@ -338,6 +365,8 @@ typedef struct sc_isa {
     const sc_windows *windows;
     const sc_chains *chains;
     const sc_randoms *randoms;
+    const sc_unpackings *unpackings;
+    const sc_quantized_dots *quantized_dots;
     const sc_pairs *pairs; /* NULL unless the path multiplies bf16 in pairs */
 } sc_isa;
 

@@ -29,12 +29,38 @@ static block block_at(const sc_matmul *m, int64_t task) {
     return at;
 }
 
-static const char *matrix_at(const scull_operand *t, scull_memory memory, int64_t matrix,
-                             int64_t offset) {
+/* In elements. */
+static int64_t matrix_offset(const scull_operand *t, int64_t matrix) {
+    int64_t offset = 0;
     for (int32_t axis = t->rank - 3; axis >= 0; matrix /= t->shape[axis--])
         offset += matrix % t->shape[axis] * t->strides[axis];
-    return sc_address(memory) + offset * sc_dtype_bytes(t->dtype);
+    return offset;
 }
+
+/* ---- b, whose elements are counted alike whether or not they are in blocks ---- */
+
+static const char *b_at(const job *j, int64_t element) {
+    return sc_address(j->operands[1]) + element * sc_dtype_bytes(j->m->b.dtype);
+}
+
+static const uint8_t *blocks_of(const job *j) { return (uint8_t *)sc_address(j->operands[1]); }
+
+static void pack_b(const job *j, void *panels, int64_t first, const sc_patch *patch) {
+    const sc_matmul *m = j->m;
+    if (m->quantized.type)
+        sc_pack_quantized(&m->factors, panels, blocks_of(j), &m->quantized, first, patch);
+    else
+        sc_pack_panels(&m->factors, panels, b_at(j, first), m->b.dtype, patch);
+}
+
+static void look_at_b(const job *j, sc_ahead *ahead, int64_t first, sc_patch patch) {
+    if (j->m->quantized.type)
+        sc_look_at_quantized(ahead, blocks_of(j), &j->m->quantized, first, patch);
+    else
+        sc_look_ahead(ahead, b_at(j, first), sc_dtype_bytes(j->m->b.dtype), patch);
+}
+
+/* ---- Tasks ---- */
 
 static sc_result_block result_at(const sc_matmul *m, const block *at, const void *sums) {
     return (sc_result_block){.number = at->matrix * m->row_blocks + at->row_block,
@@ -62,7 +88,8 @@ static char *partial_sums(const job *j, int64_t slice, const block *at) {
 /* One chunk of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
 typedef struct chunk {
     int64_t first;
-    const char *a, *b;
+    const char *a;
+    int64_t b; /* its first element */
     sc_patch a_patch, b_patch;
 } chunk;
 
@@ -74,8 +101,9 @@ static chunk chunk_at(const job *j, const block *at, int64_t k) {
     int64_t a_offset = at->row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
     int64_t b_offset = at->column_block * m->block_columns * b_strides[1] + first * b_strides[0];
     return (chunk){first,
-                   matrix_at(&m->a, j->operands[0], at->matrix, a_offset),
-                   matrix_at(&m->b, j->operands[1], at->matrix, b_offset),
+                   sc_address(j->operands[0]) +
+                       (matrix_offset(&m->a, at->matrix) + a_offset) * sc_dtype_bytes(m->a.dtype),
+                   matrix_offset(&m->b, at->matrix) + b_offset,
                    {depth, at->rows, m->a_depth_stride, m->a_row_stride, m->a_pitch},
                    {depth, at->columns, b_strides[0], b_strides[1], sc_b_pitch(m)}};
 }
@@ -116,9 +144,7 @@ static int64_t pack_chunk(const job *j, chunk s, char *a_buffer, char *b_buffer)
         sc_patch a = s.a_patch, b = s.b_patch;
         const char *from = s.a + k * a.row_stride * sc_dtype_bytes(m->a.dtype);
         a.rows = b.rows = end - k;
-        if (b_buffer)
-            sc_pack_panels(&m->factors, (float *)b_buffer + packed * SC_PANEL,
-                           s.b + k * b.row_stride * sc_dtype_bytes(m->b.dtype), m->b.dtype, &b);
+        if (b_buffer) pack_b(j, (float *)b_buffer + packed * SC_PANEL, s.b + k * b.row_stride, &b);
         if (m->a_form == SC_A_BY_ROWS) {
             a = sc_flipped_patch(a);
             sc_copy_by_rows(&m->factors, a_buffer, from, &a);
@@ -155,10 +181,10 @@ static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead 
     block at = block_at(m, next);
     chunk later = chunk_at(j, &at, k);
     sc_patch p = later.b_patch.column_stride == 1 ? later.b_patch : sc_flipped_patch(later.b_patch);
-    int64_t size = sc_dtype_bytes(m->b.dtype), share = sc_ceil_div(p.rows, m->group_blocks - 1),
+    int64_t share = sc_ceil_div(p.rows, m->group_blocks - 1),
             first = sc_min((place - 1) * share, p.rows);
     p.rows = sc_min(share, p.rows - first);
-    sc_look_ahead(ahead, later.b + first * p.row_stride * size, size, p);
+    look_at_b(j, ahead, later.b + first * p.row_stride, p);
 }
 
 /* What the chunk after this one will read, if the thread goes on to the next task. */
@@ -171,7 +197,7 @@ static void look_past(const job *j, int64_t task, block at, int64_t k, bool pack
         at = block_at(m, task + 1), k = 0, packs_b = !m->keeps_b;
     }
     chunk next = chunk_at(j, &at, k);
-    if (packs_b) sc_look_ahead(ahead, next.b, sc_dtype_bytes(m->b.dtype), next.b_patch);
+    if (packs_b) look_at_b(j, ahead, next.b, next.b_patch);
     sc_look_ahead(ahead, next.a, sc_dtype_bytes(m->a.dtype), next.a_patch);
 }
 
@@ -194,12 +220,12 @@ static void multiply_thin(const job *j, const block *at, const sc_product *p, ch
     bool takes_dots = m->thin == m->cpu->isa.thins->dots;
     sc_thin t = {.count = at->columns,
                  .depth = depth_of(m, at),
-                 .matrix = s.b,
+                 .matrix = b_at(j, s.b),
                  .stride = takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
                  .result_stride = 1,
                  .dtype = m->b.dtype};
     if (takes_dots && m->columns == 1) {
-        m->thin(&(sc_thin){at->rows, t.depth, s.a, as_floats(m, s.b, t.depth, scratch),
+        m->thin(&(sc_thin){at->rows, t.depth, s.a, as_floats(m, t.matrix, t.depth, scratch),
                            m->a_row_stride, p->c, m->block_columns, m->a.dtype});
         return;
     }
@@ -207,6 +233,48 @@ static void multiply_thin(const job *j, const block *at, const sc_product *p, ch
         t.vector = as_floats(m, s.a + row * m->a_row_stride * sc_dtype_bytes(m->a.dtype), t.depth,
                              scratch);
         t.result = (float *)p->c + p->c_rows[row];
+        m->thin(&t);
+    }
+}
+
+/* A thread rounds a once, for all its tasks. */
+static void multiply_rounded(const job *j, const block *at, const sc_product *p, int thread) {
+    enum { CACHED_COLUMNS = 8 };
+    const sc_matmul *m = j->m;
+    const sc_quantized_dots *kernels = m->cpu->isa.quantized_dots;
+    char *scratch = sc_scratch(m->cpu, thread);
+    sc_rounded *rounded = (sc_rounded *)(scratch + m->packed_b);
+    int64_t pieces = sc_rounded_pieces(m), each = at->rows > 1 ? CACHED_COLUMNS : at->columns;
+    const char *a = chunk_at(j, at, 0).a;
+    bool is_rounded = sc_is_packed(m->cpu, thread, at->matrix);
+    for (int64_t row = 0; row < at->rows && !is_rounded; row++)
+        kernels->round(
+            rounded + row * pieces,
+            as_floats(m, a + row * m->a_row_stride * sc_dtype_bytes(m->a.dtype), m->depth, scratch),
+            m->depth, m->quantized.type);
+    for (int64_t column = 0; column < at->columns; column += each) {
+        sc_patch rows = {sc_min(each, at->columns - column), m->depth, m->quantized.stride, 1, 0};
+        int64_t first = at->column_block * m->block_columns + column;
+        for (int64_t row = 0; row < at->rows; row++)
+            kernels->dots((float *)p->c + p->c_rows[row] + column,
+                          blocks_of(j) + first * rows.row_stride, m->quantized.type,
+                          rounded + row * pieces, &rows);
+    }
+}
+
+static void multiply_unpacked(const job *j, const block *at, const sc_product *p, char *scratch) {
+    const sc_matmul *m = j->m;
+    sc_thin t = {.depth = m->depth,
+                 .vector = as_floats(m, chunk_at(j, at, 0).a, m->depth, scratch),
+                 .stride = m->depth,
+                 .result_stride = 1,
+                 .dtype = m->b.dtype};
+    for (int64_t column = 0; column < at->columns; column += t.count) {
+        int64_t row = at->column_block * m->block_columns + column;
+        t.count = sc_min(SC_UNPACKED_ROWS, at->columns - column);
+        t.matrix = sc_unpack_rows(&m->factors, (float *)(scratch + m->packed_b),
+                                  blocks_of(j) + row * m->quantized.stride, &m->quantized, t.count);
+        t.result = (float *)p->c + p->c_rows[0] + column;
         m->thin(&t);
     }
 }
@@ -269,7 +337,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
         char *packed_b = scratch + m->packed_b + kept * SC_PANEL * sc_class_bytes(m->held);
         p->depth = pack_chunk(j, now, scratch + m->packed_a, packs_b ? packed_b : NULL);
         p->a = m->a_form == SC_A_IN_PLACE ? now.a : scratch + m->packed_a;
-        p->b = m->b_is_packed ? now.b : packed_b;
+        p->b = m->b_is_packed ? b_at(j, now.b) : packed_b;
         p->b_pitch = m->b_is_packed ? m->depth * SC_PANEL : now.b_patch.pitch;
         sc_start_ahead(p->ahead);
         if (!m->b_is_packed) look_past(j, task, at, k, packs_b, p->ahead);
@@ -301,8 +369,11 @@ static void multiply_block(void *user, int64_t task, int thread) {
                     .ahead = &ahead};
     int64_t tables[2][SC_MOST_BLOCK_ROWS];
     if (m->gradient.count && !m->gradient.are_steps) drop_rows(j, &at, &p, tables);
-    if (m->thin)
-        multiply_thin(j, &at, &p, sc_scratch(m->cpu, thread));
+    if (m->rounds_a)
+        multiply_rounded(j, &at, &p, thread);
+    else if (m->thin)
+        (m->quantized.type ? multiply_unpacked : multiply_thin)(j, &at, &p,
+                                                                sc_scratch(m->cpu, thread));
     else if (p.rows)
         multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
     if (finishes) finish_block(j, &result, thread);
@@ -350,6 +421,17 @@ static bool accepts_sum(void *device, const scull_kernel *kernel) {
     return (dtype == SCULL_F32 || dtype == SCULL_BF16) && accepts(device, kernel);
 }
 
+static bool accepts_blocks(void *device, const scull_kernel *kernel) {
+    return kernel->space.dtype != SCULL_F64 && kernel->operands[1].strides[1] == 1 &&
+           (kernel->input_count > 2 ? accepts_sum : accepts)(device, kernel);
+}
+
+const scull_kernel_entry sc_cpu_quantized_matmul = {.op = "quantized_matmul",
+                                                    .takes_program = true,
+                                                    .accepts = accepts_blocks,
+                                                    .prepare = sc_prepare_matmul,
+                                                    .launch = launch,
+                                                    .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",
                                                   .takes_program = true,
                                                   .accepts = accepts_sum,

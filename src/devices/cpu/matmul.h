@@ -6,10 +6,10 @@
 #ifndef SC_MATMUL_H
 #define SC_MATMUL_H
 
-#include "devices/cpu/factors.h"
 #include "devices/cpu/program.h"
+#include "devices/cpu/quantized.h"
 
-enum { SC_MOST_BLOCK_ROWS = 144 };
+enum { SC_MOST_BLOCK_ROWS = 144, SC_UNPACKED_ROWS = 4 /* at a time, for a thin product */ };
 
 /* How the tile gets a: where it lies, or from a copy of the chunk at hand. */
 typedef enum sc_a_form { SC_A_IN_PLACE, SC_A_BY_ROWS, SC_A_BY_STEPS, SC_A_IN_SLIVERS } sc_a_form;
@@ -27,7 +27,9 @@ typedef struct sc_matmul {
     sc_shared shared;
     sc_cpu *cpu;
     sc_epilogue epilogue;
-    scull_operand a, b; /* their leading axes are the batch */
+    scull_operand a, b;          /* their leading axes are the batch */
+    sc_quantized_rows quantized; /* if it has a type, b describes its values */
+    bool rounds_a;               /* to 8 bits, for dot products with those blocks */
     sc_class held;
     sc_factors factors;
     int64_t batch, rows, columns, depth;
@@ -65,6 +67,11 @@ static inline int64_t sc_block_bytes(const sc_matmul *m) {
 /* Between the panels of b's copy. */
 static inline int64_t sc_b_pitch(const sc_matmul *m) {
     return (sc_words(&m->factors, m->keeps_b ? m->slice_depth : m->chunk) | 1) * SC_PANEL;
+}
+
+/* Of one row of a, once it is rounded. */
+static inline int64_t sc_rounded_pieces(const sc_matmul *m) {
+    return sc_ceil_div(m->depth, SC_LARGE_BLOCK);
 }
 
 /* matmul_blocks.c */

@@ -6,14 +6,32 @@ enum {
     MOST_KEPT = 256 * 1024,      /* elements of b that a thread keeps packed */
     TASK_WORK = 3 * 1024 * 1024, /* multiply-adds that are worth a task */
     MOST_WANTED_TASKS = 64,
-    PACKING_ROWS = 8,     /* packing an element of b costs what this many rows do */
-    INSTRUCTION_DEPTH = 6 /* and an instruction of the epilogue, this much of the sum */
+    MOST_ROUNDED_ROWS = 8, /* beyond which unpacking b for the tile is faster than dot products */
+    PACKING_ROWS = 8,      /* packing an element of b costs what this many rows do */
+    INSTRUCTION_DEPTH = 6  /* and an instruction of the epilogue, this much of the sum */
 };
+
+/* b becomes the matrix that its blocks hold, with a's leading axes. */
+static void read_blocks(sc_matmul *m, const scull_kernel *kernel) {
+    const scull_operand *blocks = &kernel->operands[1];
+    int32_t last = m->a.rank - 1;
+    bool is_transposed = kernel->ints[SCULL_QUANTIZED_IS_TRANSPOSED];
+    int64_t length = is_transposed ? m->a.shape[last] : kernel->space.shape[last];
+    m->quantized = (sc_quantized_rows){(sc_quantized_type)kernel->ints[SCULL_QUANTIZED_TYPE],
+                                       length, blocks->strides[0]};
+    m->b = m->a;
+    memset(m->b.strides, 0, sizeof m->b.strides);
+    m->b.shape[last - 1] = m->a.shape[last];
+    m->b.shape[last] = kernel->space.shape[last];
+    m->b.strides[last - is_transposed] = 1;
+    m->b.strides[last - !is_transposed] = length;
+}
 
 /* Leading axes that share one b, and carry on a's rows, become more rows. */
 static void read_operands(sc_matmul *m, const scull_kernel *kernel) {
     m->a = kernel->operands[0];
     m->b = kernel->operands[1];
+    if (m->b.dtype == SCULL_U8) read_blocks(m, kernel);
     m->has_second = kernel->input_count > 2;
     if (m->has_second) memcpy(m->second, &kernel->operands[2], sizeof m->second);
     m->b_is_packed = m->b.rank > m->a.rank;
@@ -71,6 +89,7 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
          * in a weight's gradient, they also spare each thread some packing. */
         int64_t shortest = m->a_row_stride == 1 ? 384 : 1024;
         m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / shortest), 1);
+        if (m->quantized.type && m->rows <= MOST_ROUNDED_ROWS) m->slices = 1; /* whole rows */
         m->slice_depth = sc_ceil_div(depth, m->slices);
         m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= MOST_KEPT;
         if (!m->keeps_b) cut(m, few_rows[i][0], few_rows[i][1]);
@@ -90,13 +109,17 @@ static void choose_row_groups(sc_matmul *m) {
     m->row_groups = sc_ceil_div(m->row_blocks, m->group_blocks);
 }
 
-static void choose_thin(sc_matmul *m) {
+static void choose_thin(sc_matmul *m, const scull_kernel *kernel) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
     if (m->b_is_packed || m->has_second || (m->a.dtype != SCULL_F32 && m->a.dtype != SCULL_BF16) ||
         (m->a_depth_stride != 1 && m->depth != 1))
         return;
-    if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
+    if (m->quantized.type) {
+        m->rounds_a = kernel->ints[SCULL_QUANTIZED_MAY_ROUND] && b_strides[0] == 1 &&
+                      m->rows <= MOST_ROUNDED_ROWS;
+        if (m->rounds_a || (m->rows == 1 && b_strides[0] == 1)) m->thin = thins->dots;
+    } else if ((m->rows == 1 || m->columns == 1) && b_strides[0] == 1)
         m->thin = thins->dots;
     else if ((m->rows == 1 || m->depth == 1) && b_strides[1] == 1)
         m->thin = thins->weighted_rows;
@@ -169,7 +192,7 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     read_operands(m, kernel);
     choose_blocks(m, kernel->instruction_count);
     choose_row_groups(m);
-    choose_thin(m);
+    choose_thin(m, kernel);
     m->a_rows = sc_region_alloc(&m->shared.region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
     if (!m->a_rows) return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->c_rows = m->a_rows + m->block_rows;
@@ -185,7 +208,11 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     m->sums = sc_take_scratch(&used, sc_block_bytes(m));
     if (m->thin && m->a.dtype != SCULL_F32) a_elements = m->slice_depth; /* the widened vector */
     m->packed_a = sc_take_scratch(&used, a_elements * size);
-    m->packed_b = sc_take_scratch(&used, m->block_columns / SC_PANEL * sc_b_pitch(m) * size);
+    int64_t b_bytes = m->block_columns / SC_PANEL * sc_b_pitch(m) * size;
+    if (m->thin && m->quantized.type) /* in its place, the rounded a or some unpacked rows */
+        b_bytes = m->rounds_a ? m->rows * sc_rounded_pieces(m) * (int64_t)sizeof(sc_rounded)
+                              : 2 * m->depth * size * SC_UNPACKED_ROWS;
+    m->packed_b = sc_take_scratch(&used, b_bytes);
     if (m->has_second && !prepare_second_product(m, &used))
         return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);
     m->gradient = gradient_rows(m, kernel->ints[0]);

@@ -6,8 +6,9 @@
 enum {
     OPERAND_WORDS = 2 + 2 * SCULL_MAX_RANK,
     INSTRUCTION_WORDS = 8,
-    MOST_WORDS =
-        5 + (1 + SCULL_MAX_OPERANDS) * OPERAND_WORDS + SCULL_MAX_INSTRUCTIONS * INSTRUCTION_WORDS
+    MATMUL_INTS = SCULL_QUANTIZED_MAY_ROUND + 1,
+    MOST_WORDS = 4 + MATMUL_INTS + (1 + SCULL_MAX_OPERANDS) * OPERAND_WORDS +
+                 SCULL_MAX_INSTRUCTIONS * INSTRUCTION_WORDS
 };
 
 static int64_t *add_operand(int64_t *key, const scull_operand *t) {
@@ -20,7 +21,8 @@ static int64_t *add_operand(int64_t *key, const scull_operand *t) {
 static size_t write_key(int64_t *start, const scull_kernel *k) {
     int64_t *key = start;
     *key++ = k->input_count, *key++ = k->operand_count, *key++ = k->instruction_count;
-    *key++ = k->reduced_axes, *key++ = k->input_count ? k->ints[0] : 0;
+    *key++ = k->reduced_axes;
+    for (int i = 0; i < MATMUL_INTS; i++) *key++ = k->input_count ? k->ints[i] : 0;
     key = add_operand(key, &k->space);
     for (int32_t i = 0; i < k->operand_count; i++) key = add_operand(key, &k->operands[i]);
     for (const scull_instruction *in = k->instructions; in < k->instructions + k->instruction_count;

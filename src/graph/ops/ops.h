@@ -13,6 +13,10 @@ sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const v
  * frozen, 16-bit data stays 16-bit in the device's memory. */
 sc_node *sc_parameter_in_place(scull_graph *g, const char *name, const scull_operand *type,
                                const void *data, sc_blob file);
+/* Such a parameter, which is a matrix with whole blocks in a row, is held in those while it is
+ * frozen. Its data is in them already, or else is rounded to them. */
+void sc_quantize_parameter(scull_graph *g, sc_node *parameter, sc_quantized_type type,
+                           bool is_data_quantized);
 /* Memory that starts as zeros. Its dims may be unknown: a plan sees the start of it, and it grows
  * when a plan needs more. */
 sc_node *sc_cache(scull_graph *g, const char *name, const scull_operand *type);
@@ -97,6 +101,14 @@ bool sc_is_cross_entropy_of_rows(const sc_node *n); /* whose classes are on the 
 sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
 /* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
 sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b);
+
+/* quantized.c */
+extern const sc_op sc_op_dequantize;
+sc_node *sc_dequantized(scull_graph *g, sc_node *blocks, sc_quantized_type type);
+/* The matmul `like`, with or without an adapter, on other inputs. Its b is `values`, which
+ * sc_dequantized gave. */
+sc_node *sc_quantized_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs,
+                             const sc_node *values, bool is_transposed, bool may_round);
 
 /* view.c */
 extern const sc_op sc_op_permute, sc_op_reshape;

@@ -1,17 +1,36 @@
 #include "base/float_mode.h"
 #include "graph/ops/ops.h"
+#include "sources/gguf/architectures.h"
 #include "sources/hf/peft.h"
 #include "sources/hf/read.h"
 
-const char *sc_hf_add_file(sc_hf_model *hf, const char *name) {
+sc_hf_model *sc_hf_new(scull_context *context) {
+    const scull_host *host = sc_host_of(context);
+    sc_hf_model *hf = sc_alloc(host, 1, sizeof *hf);
+    if (hf) *hf = (sc_hf_model){context, .tensors.region.host = host};
+    return hf;
+}
+
+const char *sc_hf_add_path(sc_hf_model *hf, const char *name, const char *path) {
     sc_region *region = &hf->tensors.region;
-    const char *path = sc_region_format(region, "%s", sc_path_join(hf->folder, name).chars);
+    path = sc_region_format(region, "%s", path);
     if (!path || !(name = sc_region_format(region, "%s", name)) ||
         !sc_reserve(region->host, &hf->files, &hf->file_capacity, hf->file_count + 1,
                     sizeof *hf->files))
         return NULL;
     hf->files[hf->file_count++] = (sc_hf_file){name, path};
     return path;
+}
+
+const char *sc_hf_add_file(sc_hf_model *hf, const char *name) {
+    return sc_hf_add_path(hf, name, sc_path_join(hf->folder, name).chars);
+}
+
+scull_graph *sc_hf_outline(const sc_hf_model *hf) {
+    scull_graph *g = scull_graph_new(hf->context);
+    sc_node *ids = scull_input(g, "ids", SCULL_I64, 2, (int64_t[]){1, 1});
+    sc_decoder_logits(g, &hf->config, hf->forward(g, &hf->config, ids, NULL));
+    return g;
 }
 
 static scull_status read_configs(sc_hf_model *hf) {
@@ -33,12 +52,9 @@ static scull_status read_configs(sc_hf_model *hf) {
 static scull_status open_folder(scull_context *context, const char *folder, bool has_weights,
                                 sc_hf_model **hf) {
     SC_USE_OUR_FLOAT_MODE();
-    const scull_host *host = sc_host_of(context);
-    sc_hf_model *made = sc_alloc(host, 1, sizeof *made);
+    sc_hf_model *made = sc_hf_new(context);
     *hf = NULL;
     if (!made) return SCULL_ERR_MEMORY;
-    made->context = context;
-    made->tensors.region.host = host;
     made->folder = sc_region_format(&made->tensors.region, "%s", folder);
     scull_status status = made->folder ? read_configs(made) : SCULL_ERR_MEMORY;
     if (!status && has_weights) status = sc_hf_read_tensors(made);
@@ -61,9 +77,19 @@ void sc_hf_close(sc_hf_model *hf) {
     if (!hf) return;
     const scull_host *host = sc_host_of(hf->context);
     json_decref(hf->json);
+    sc_gguf_free(&hf->gguf);
     sc_free(host, hf->files);
     sc_arrays_free(&hf->tensors);
     sc_free(host, hf);
+}
+
+void sc_hf_quantize(sc_hf_model *hf, int mix) {
+    for (sc_hf_weight *w = hf->weights; w < hf->weights + hf->weight_count; w++) {
+        const scull_operand *layout = &w->tensor->layout;
+        sc_gguf_weight role = sc_gguf_weight_of(&hf->config, w->name);
+        if (layout->rank == 2 && !w->quantization)
+            w->quantization = sc_type_in_mix((sc_mix)mix, &hf->config, &role, layout->shape[1]);
+    }
 }
 
 void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g) {
@@ -71,7 +97,10 @@ void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g) {
         const sc_array *tensor = w->tensor;
         scull_operand type = sc_dense(sc_dtype_of_element(tensor->element), tensor->layout.rank,
                                       tensor->layout.shape);
-        sc_parameter_in_place(g, w->name, &type, tensor->data, sc_hf_file_of(hf, tensor));
+        sc_node *parameter =
+            sc_parameter_in_place(g, w->name, &type, tensor->data, sc_hf_file_of(hf, tensor));
+        if (w->quantization)
+            sc_quantize_parameter(g, parameter, w->quantization, tensor->element.quantization);
     }
 }
 

@@ -10,6 +10,7 @@
 
 #include "arch/decoder.h"
 #include "formats/array.h"
+#include "formats/gguf.h"
 #include "sources/source.h"
 
 #include <jansson.h>
@@ -19,8 +20,9 @@ typedef struct sc_hf_file {
 } sc_hf_file;
 
 typedef struct sc_hf_weight {
-    const char *name;       /* the parameter's */
-    const sc_array *tensor; /* its name may lack the first part of that */
+    const char *name;               /* the parameter's */
+    const sc_array *tensor;         /* its name may lack the first part of that */
+    sc_quantized_type quantization; /* that it is held in while it is frozen */
 } sc_hf_weight;
 
 typedef struct sc_hf_model {
@@ -33,6 +35,7 @@ typedef struct sc_hf_model {
     sc_hf_weight *weights; /* in the order of the model */
     int64_t weight_count, parameter_count;
     json_t *json;      /* config.json */
+    sc_gguf gguf;      /* in the place of that and of the folder, for a model from such a file */
     sc_arrays tensors; /* its region holds the rest too */
 } sc_hf_model;
 
@@ -44,8 +47,10 @@ scull_status sc_hf_open_configs(scull_context *context, const char *folder, sc_h
 /* Only after the graphs and models that have its weights are freed. */
 void sc_hf_close(sc_hf_model *hf);
 
+/* Has its matrices that are not in blocks held in those of an sc_mix, once they are frozen. */
+void sc_hf_quantize(sc_hf_model *hf, int mix);
 /* Adds all its weights to the graph as f32 parameters. Those that the model is made with frozen
- * stay in the 16 bits that they were published in, until they are written. */
+ * stay in the 16 bits or the blocks that they were published in, until they are written. */
 void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g);
 bool sc_hf_has_weight(const sc_hf_model *hf, const char *name);
 /* An error if a mapped file has been written to since it was opened. */

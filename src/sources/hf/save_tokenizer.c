@@ -2,6 +2,7 @@
  * Those that the tokenizer came with are copied while they agree with the run. The others are
  * written from what the run has stored. */
 #include "base/run_files.h"
+#include "formats/gguf.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "sources/hf/save.h"
@@ -44,7 +45,7 @@ static scull_status are_equal(const scull_host *host, const char *path, const ch
                               bool *are_so) {
     sc_blob first = {0}, second = {0};
     *are_so = false;
-    if (!other || !sc_file_exists(host, other)) return SCULL_OK;
+    if (!other || !sc_file_exists(host, other) || sc_is_gguf(host, other)) return SCULL_OK;
     scull_status status = sc_map_file(host, path, &first);
     if (!status) status = sc_map_file(host, other, &second);
     *are_so = !status && first.size == second.size &&

@@ -1,8 +1,9 @@
-/* source.c: a Hugging Face folder as a model source, and a name on the Hub, which stands for a
- * folder in the cache. A run leaves the folder where it is. */
+/* source.c: the sources of published decoders: a Hugging Face folder, a name on the Hub, which
+ * stands for a folder in the cache, and a GGUF file. A run leaves them where they are. */
 #include "sources/source.h"
 
 #include "base/run_files.h"
+#include "sources/gguf/gguf.h"
 #include "sources/hf/hub.h"
 #include "sources/hf/peft.h"
 #include "sources/hf/read.h"
@@ -28,10 +29,9 @@ static scull_status list_contents(sc_model_source *s, const sc_hf_model *hf) {
     return SCULL_OK;
 }
 
-static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *draft) {
-    sc_hf_model *hf;
-    SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
+static scull_status adopt(sc_model_source *s, sc_hf_model *hf) {
     s->state = hf;
+    if (s->config->model.quantization >= 0) sc_hf_quantize(hf, s->config->model.quantization);
     s->signature = (sc_signature){
         .name = s->path,
         .is_language_model = true,
@@ -40,8 +40,14 @@ static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *dr
         .holds_scores = hf->config.score_cap > 0,
         .has_kv_cache = true,
         .caches_batches = sc_decoder_keeps_cache(&hf->config, 1, hf->config.max_positions),
-        .published = hf->files[0].path};
-    SC_TRY(list_contents(s, hf));
+        .published = hf->folder ? hf->files[0].path : NULL};
+    return list_contents(s, hf);
+}
+
+static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *draft) {
+    sc_hf_model *hf;
+    SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
+    SC_TRY(adopt(s, hf));
     sc_path tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
     if (!s->config->language.tokenizer && !sc_file_exists(s->host, tokenizer.chars))
         return sc_fail(s->host, SCULL_ERR_FILE,
@@ -58,6 +64,14 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
         return sc_fail(s->host, SCULL_ERR_USAGE, "%s: it is the model's folder; give another --out",
                        out);
     return open_at(s, s->path, draft);
+}
+
+static scull_status open_gguf(sc_model_source *s, sc_draft *draft) {
+    sc_hf_model *hf;
+    s->commit = (sc_commit){""};
+    SC_TRY(sc_gguf_open(s->context, s->path, &hf));
+    SC_TRY(adopt(s, hf));
+    return sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_TOKENIZER, s->path);
 }
 
 /* ---- From the Hub ---- */
@@ -132,7 +146,7 @@ static bool keeps_cache(const sc_model_source *s, int64_t cached, int64_t length
 
 static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
     (void)module, (void)inputs;
-    return ((const sc_hf_model *)s->state)->config.has_in_out_matrices;
+    return !strcmp(((const sc_hf_model *)s->state)->model_type, "gpt2");
 }
 
 static scull_status find_published_name(sc_model_source *s, sc_published_name *published) {
@@ -146,16 +160,20 @@ static scull_status save_folder(sc_model_source *s, scull_model *model, sc_hf_ex
     return sc_hf_save(s->state, model, extras, folder);
 }
 
-static void close_folder(sc_model_source *s) { sc_hf_close(s->state); }
+static void close_model(sc_model_source *s) { sc_hf_close(s->state); }
 
 #define WHEREVER_IT_IS_FROM                                                                        \
-    .has_files = true, .token_logits = token_logits, .packed_logits = packed_logits,               \
-    .keeps_cache = keeps_cache, .is_in_out = is_in_out,                                            \
-    .find_published_name = find_published_name, .save_folder = save_folder, .close = close_folder
+    .option_groups = SC_DECODER_OPTIONS, .has_files = true, .token_logits = token_logits,          \
+    .packed_logits = packed_logits, .keeps_cache = keeps_cache, .is_in_out = is_in_out,            \
+    .save_gguf = sc_gguf_save, .close = close_model
+#define FROM_A_FOLDER .find_published_name = find_published_name, .save_folder = save_folder
 
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,
                                      .open = open_folder,
-                                     WHEREVER_IT_IS_FROM};
+                                     WHEREVER_IT_IS_FROM,
+                                     FROM_A_FOLDER};
 const sc_source_type sc_hub_source = {
-    .recognizes = is_on_hub, .open = open_from_hub, WHEREVER_IT_IS_FROM};
+    .recognizes = is_on_hub, .open = open_from_hub, WHEREVER_IT_IS_FROM, FROM_A_FOLDER};
+const sc_source_type sc_gguf_source = {
+    .recognizes = sc_is_gguf, .resolve_name = resolve_name, .open = open_gguf, WHEREVER_IT_IS_FROM};

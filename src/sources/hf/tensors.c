@@ -89,18 +89,18 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const sc_array *)a)->name, ((const sc_array *)b)->name);
 }
 
-static scull_status sort_tensors(sc_hf_model *hf) {
+scull_status sc_hf_sort_tensors(sc_hf_model *hf, const char *place) {
     sc_array *all = hf->tensors.items;
     if (all) qsort(all, (size_t)hf->tensors.count, sizeof *all, by_name);
     for (int64_t i = 1; all && i < hf->tensors.count; i++)
         if (!by_name(&all[i - 1], &all[i]))
             return sc_fail(host_of(hf), SCULL_ERR_DATA,
-                           "%s: the tensor '%s' is in two shards; download the model again",
-                           hf->folder, sc_printable_of(all[i].name).chars);
+                           "%s: the tensor '%s' is in two shards; download the model again", place,
+                           sc_printable_of(all[i].name).chars);
     return SCULL_OK;
 }
 
-static const sc_array *named(const sc_hf_model *hf, const char *name) {
+const sc_array *sc_hf_tensor_named(const sc_hf_model *hf, const char *name) {
     if (!hf->tensors.count) return NULL;
     return bsearch(&(sc_array){.name = name}, hf->tensors.items, (size_t)hf->tensors.count,
                    sizeof(sc_array), by_name);
@@ -108,10 +108,10 @@ static const sc_array *named(const sc_hf_model *hf, const char *name) {
 
 /* A model that was saved without its head lacks the "model." or "transformer." before each name. */
 static const sc_array *tensor_for(const sc_hf_model *hf, const char *name) {
-    const sc_array *tensor = named(hf, name);
+    const sc_array *tensor = sc_hf_tensor_named(hf, name);
     size_t prefix = strcspn(hf->config.modules.layers, ".") + 1;
     if (tensor || strncmp(name, hf->config.modules.layers, prefix) != 0) return tensor;
-    return named(hf, name + prefix);
+    return sc_hf_tensor_named(hf, name + prefix);
 }
 
 static const sc_array *matrix_of(const sc_hf_model *hf, const char *module) {
@@ -163,7 +163,7 @@ static scull_status pair_up(sc_hf_model *hf, const scull_graph *g, bool *is_used
         const sc_node *parameter = g->declarations.items[i].variable;
         if (g->declarations.items[i].kind != SC_PARAMETER) continue;
         sc_hf_weight weight = {sc_region_format(region, "%s", parameter->name),
-                               tensor_for(hf, parameter->name)};
+                               .tensor = tensor_for(hf, parameter->name)};
         if (!weight.name) return SCULL_ERR_MEMORY;
         bool is_embedding = !hf->weight_count; /* which a tied head's name may stand for */
         if (!weight.tensor && is_embedding && hf->config.has_tied_head) weight.tensor = head;
@@ -186,16 +186,14 @@ static scull_status pair_up(sc_hf_model *hf, const scull_graph *g, bool *is_used
 scull_status sc_hf_read_tensors(sc_hf_model *hf) {
     sc_decoder_config *config = &hf->config;
     SC_TRY(read_files(hf));
-    SC_TRY(sort_tensors(hf));
+    SC_TRY(sc_hf_sort_tensors(hf, hf->folder));
     /* As in Transformers, a head that is stored with values of its own is not tied. */
     const sc_array *tokens = matrix_of(hf, config->modules.tokens);
     const sc_array *head = matrix_of(hf, config->modules.head);
     if (config->has_tied_head && tokens && head)
         config->has_tied_head = are_equal(hf, tokens, head);
 
-    scull_graph *g = scull_graph_new(hf->context);
-    sc_node *ids = scull_input(g, "ids", SCULL_I64, 2, (int64_t[]){1, 1});
-    sc_decoder_logits(g, config, hf->forward(g, config, ids, NULL));
+    scull_graph *g = sc_hf_outline(hf);
     bool *is_used = sc_graph_alloc(g, hf->tensors.count, sizeof *is_used);
     scull_status status = is_used ? pair_up(hf, g, is_used) : scull_graph_status(g);
     scull_graph_free(g);

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/float_mode.h"
+#include "text/gguf_tokenizer.h"
 
 static scull_status open_tokenizer(scull_context *context, const char *path, sc_string bytes,
                                    scull_tokenizer **opened) {
@@ -19,10 +20,9 @@ static scull_status open_tokenizer(scull_context *context, const char *path, sc_
     t->decoding = sc_detokenizer_of(t, false);
     t->path = sc_region_format(&t->region, "%s", path ? path : "the tokenizer");
     sc_blob file = {0};
-    scull_status status =
-        t->path ? sc_tokenizer_check_size(t, path ? sc_file_size(host, path) : bytes.size)
-                : SCULL_ERR_MEMORY;
-    if (!status && path) status = sc_map_file(host, path, &file);
+    int64_t size = !path ? bytes.size : sc_is_gguf(host, path) ? 0 : sc_file_size(host, path);
+    scull_status status = t->path ? sc_tokenizer_check_size(t, size) : SCULL_ERR_MEMORY;
+    if (!status && path) status = sc_read_tokenizer_file(host, path, &file);
     if (!status) status = sc_tokenizer_read(t, path ? (sc_string){file.data, file.size} : bytes);
     sc_blob_free(host, &file);
     if (status)

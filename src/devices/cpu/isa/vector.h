@@ -57,6 +57,8 @@ enum { LANES = 4, TILE_PANELS = 1 };
 #define SC_WINDOWS OF_THIS_SET(sc_windows_)
 #define SC_CHAINS OF_THIS_SET(sc_chains_)
 #define SC_RANDOMS OF_THIS_SET(sc_randoms_)
+#define SC_UNPACKINGS OF_THIS_SET(sc_unpackings_)
+#define SC_QUANTIZED_DOTS OF_THIS_SET(sc_quantized_dots_)
 extern const sc_maps SC_MAPS;
 extern const sc_moves SC_MOVES;
 extern const sc_tiles SC_TILES;
@@ -66,6 +68,8 @@ extern const sc_winograds SC_WINOGRADS;
 extern const sc_windows SC_WINDOWS;
 extern const sc_chains SC_CHAINS;
 extern const sc_randoms SC_RANDOMS;
+extern const sc_unpackings SC_UNPACKINGS;
+extern const sc_quantized_dots SC_QUANTIZED_DOTS;
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef uint64_t words __attribute__((vector_size(LANES * 4), aligned(2), may_alias));
@@ -275,11 +279,15 @@ INLINE void fetch_ahead(sc_ahead *ahead, int64_t lines) {
 }
 
 /* Rows of a weight are too short for the processor to fetch ahead by itself. `at` may be past the
- * end of the array, which is of f32, f16 or bf16. */
-INLINE void fetch_soon(const void *array, int64_t at, scull_dtype dtype) {
-    uintptr_t offset = (uintptr_t)at * (dtype == SCULL_F32 ? sizeof(float) : sizeof(uint16_t));
+ * end of the array. */
+INLINE void fetch_bytes_soon(const void *array, int64_t at) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not be taken past the end */
-    __builtin_prefetch((const void *)((uintptr_t)array + offset), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)array + (uintptr_t)at), 0, 2);
+}
+
+/* The same for an element of f32, f16 or bf16. */
+INLINE void fetch_soon(const void *array, int64_t at, scull_dtype dtype) {
+    fetch_bytes_soon(array, at * (dtype == SCULL_F32 ? 4 : 2));
 }
 
 /* LANES elements of an array of f32, f16 or bf16, from that one on. */
@@ -299,7 +307,7 @@ INLINE floats floats_at(const void *array, int64_t at, scull_dtype dtype) {
     return dtype == SCULL_F16 ? vcvt_f32_f16(vreinterpret_f16_u16(bits))
                               : vreinterpretq_f32_u32(vshll_n_u16(bits, 16));
 #else
-    floats wide;
+    floats wide = {0};
     for (int i = 0; i < LANES; i++)
         wide[i] = dtype == SCULL_F16 ? sc_f16_to_f32(from[i]) : sc_bf16_to_f32(from[i]);
     return wide;
