@@ -72,7 +72,8 @@ static void show(progress_bar *bar, const scull_progress *progress, double secon
         sprintf(epoch, "epoch %" PRId64 "/%" PRId64 "  ", progress->epoch, progress->epochs);
         end += sprintf(end, "loss %#-6.4g  ", bar->loss_sum / (double)bar->batches);
     }
-    end += sprintf(end, "%.0f samples/s  ", (double)bar->samples / seconds);
+    double speed = (double)bar->samples / seconds;
+    end += sprintf(end, speed < 10 ? "%.2g samples/s  " : "%.0f samples/s  ", speed);
     if (left >= 3600) end += sprintf(end, "%" PRId64 ":", left / 3600);
     sprintf(end, "%02d:%02d left", (int)(left / 60 % 60), (int)(left % 60));
     if (bar->is_terminal)

@@ -59,7 +59,8 @@ static scull_value *square_with_half_its_gradient(scull_graph *graph, scull_valu
 
 static void a_wrong_gradient_is_caught(void **state) {
     (void)state;
-    sc_case row = {"wrong", IN_F64, {{.present = true}}, .unary = square_with_half_its_gradient};
+    sc_case row = {
+        "wrong", IN_F64, {CASE_INPUT(.rank = 0)}, .unary = square_with_half_its_gradient};
     report r = {0};
     case_check_gradients(&row, reference, &r);
     assert_mentions(r.text, "gives a slope of");

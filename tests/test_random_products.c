@@ -19,13 +19,13 @@ static int64_t dim(sc_rng *rng) {
 }
 
 /* Each gives the work. */
-typedef int64_t drawer(sc_rng *rng, sc_case *row);
+typedef int64_t drawer(sc_rng *rng, sc_case *row, case_input inputs[2]);
 
-static int64_t draw_matmul(sc_rng *rng, sc_case *row) {
+static int64_t draw_matmul(sc_rng *rng, sc_case *row, case_input inputs[2]) {
     int64_t samples = PICK(rng, 1, 1, 2, 3), rows = dim(rng), depth = dim(rng);
     int64_t columns = dim(rng);
-    row->inputs[0] = (case_input){true, 3, .shape = {samples, rows, depth}};
-    row->inputs[1] = (case_input){true, 3, .shape = {PICK(rng, 1, samples), depth, columns}};
+    inputs[0] = (case_input){3, .shape = {samples, rows, depth}};
+    inputs[1] = (case_input){3, .shape = {PICK(rng, 1, samples), depth, columns}};
     row->binary = scull_matmul;
     return samples * (rows + 8) * (depth + 8) * (columns + 8);
 }
@@ -36,14 +36,14 @@ static scull_value *conv(const case_call *c) {
     return c->row->flag ? scull_cumsum(c->g, y, 0) : y;
 }
 
-static int64_t draw_conv(sc_rng *rng, sc_case *row) {
+static int64_t draw_conv(sc_rng *rng, sc_case *row, case_input inputs[2]) {
     bool in_squares = sc_rng_one_in(rng, 3), is_narrow = !in_squares && sc_rng_one_in(rng, 4);
     int64_t groups = is_narrow ? PICK(rng, 3, 16, 17, 48, 272) : PICK(rng, 1, 1, 1, 2);
     int64_t channels = in_squares ? PICK(rng, 16, 16, 32, 80) : PICK(rng, 1, 3, 8, 14, 16, 40, 150);
     int64_t filters = PICK(rng, in_squares ? 16 : 1, in_squares ? 16 : 7, 16, 19, 32, 65, 272);
     if (is_narrow) channels = filters = PICK(rng, 1, 1, 2, 4);
-    case_input x = {true, 4, .shape = {PICK(rng, 1, 2, 5), groups * channels}};
-    case_input w = {true, 4, .shape = {groups * filters, channels}};
+    case_input x = {4, .shape = {PICK(rng, 1, 2, 5), groups * channels}};
+    case_input w = {4, .shape = {groups * filters, channels}};
     scull_window *window = &row->window;
     *window = (scull_window){.size = sizeof *window, .groups = groups};
     int64_t work = x.shape[0] * groups * channels * filters;
@@ -58,7 +58,7 @@ static int64_t draw_conv(sc_rng *rng, sc_case *row) {
         x.shape[2 + i] = (taps - 1) * window->dilation[i] + 1 + sc_rng_below(rng, 24);
         work *= taps * x.shape[2 + i];
     }
-    row->inputs[0] = x, row->inputs[1] = w;
+    inputs[0] = x, inputs[1] = w;
     row->build = conv;
     row->flag = sc_rng_one_in(rng, 2);
     return work;
@@ -88,7 +88,9 @@ static void check_shapes(drawer *draw) {
         sc_rng rng = {seed};
         sc_case row = {
             name, .types = PICK(&rng, IN_F32, IN_F32, IN_F32, IN_F16, IN_BF16, IN_BF16, IN_F64)};
-        while (draw(&rng, &row) > MOST_WORK) {
+        case_input inputs[2];
+        row.inputs[0] = &inputs[0], row.inputs[1] = &inputs[1];
+        while (draw(&rng, &row, inputs) > MOST_WORK) {
         }
         sc_variant v;
         for (int number = !sc_rng_one_in(&rng, 3); !sc_variant_of(&row, number, &v);) number += 2;

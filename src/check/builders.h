@@ -108,7 +108,7 @@ static scull_value *average_pool(const case_call *c) {
 static scull_value *cross_entropy(const case_call *c) {
     scull_dtype type = scull_dtype_of(c->g, c->in[1]);
     scull_value *labels = c->in[1];
-    if (c->row->inputs[1].low < 0)
+    if (c->row->inputs[1]->low < 0)
         labels = scull_where(c->g, scull_less(c->g, labels, scull_scalar(c->g, type, 0)),
                              scull_scalar(c->g, type, SCULL_IGNORED_LABEL), labels);
     return scull_cross_entropy(c->g, c->in[0], labels, c->row->axis);

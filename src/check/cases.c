@@ -3,19 +3,14 @@
 #include "check/builders.h"
 #include "check/direct_calls.h"
 
-#define DIMS(...)                                                                                  \
-    .present = true, .rank = SC_COUNT(((int64_t[]){__VA_ARGS__})), .shape = {__VA_ARGS__}
-#define X(...)                                                                                     \
-    { DIMS(__VA_ARGS__) }
-#define SCALAR                                                                                     \
-    { .present = true }
-#define WITHIN(from, to, ...)                                                                      \
-    { DIMS(__VA_ARGS__), .low = (from), .high = (to) }
+#define DIMS(...) .rank = SC_COUNT(((int64_t[]){__VA_ARGS__})), .shape = {__VA_ARGS__}
+#define X(...) CASE_INPUT(DIMS(__VA_ARGS__))
+#define SCALAR CASE_INPUT(.rank = 0)
+#define WITHIN(from, to, ...) CASE_INPUT(DIMS(__VA_ARGS__), .low = (from), .high = (to))
 #define POSITIVE(...) WITHIN(0.25, 3, __VA_ARGS__)
-#define SPECIAL(...)                                                                               \
-    { DIMS(__VA_ARGS__), .special = true }
+#define SPECIAL(...) CASE_INPUT(DIMS(__VA_ARGS__), .special = true)
 #define TYPED(type, from, to, ...)                                                                 \
-    { DIMS(__VA_ARGS__), .dtype = (type), .low = (from), .high = (to) }
+    CASE_INPUT(DIMS(__VA_ARGS__), .dtype = (type), .low = (from), .high = (to))
 #define IDS(limit, ...) TYPED(SCULL_I64, 0, limit, __VA_ARGS__)
 #define INTS(...) .count = SC_COUNT(((int64_t[]){__VA_ARGS__})), .ints = {__VA_ARGS__}
 #define WINDOW(...) .window = {.size = sizeof(scull_window), __VA_ARGS__}
@@ -27,8 +22,7 @@
 #define TWICE(...) X(__VA_ARGS__), X(__VA_ARGS__)
 #define THRICE(...) X(__VA_ARGS__), TWICE(__VA_ARGS__)
 #define CAUSAL .flag = true
-#define NUMBER(type, from, to)                                                                     \
-    { .present = true, .dtype = (type), .low = (from), .high = (to) }
+#define NUMBER(type, from, to) CASE_INPUT(.dtype = (type), .low = (from), .high = (to))
 #define LR NUMBER(SCULL_F32, 0.25, 1)
 #define FLAG(value) NUMBER(SCULL_BOOL, value, (value) + 1)
 #define TWO_COUNTS NUMBER(SCULL_I32, 1, 2), NUMBER(SCULL_I64, 1, 9)
@@ -53,7 +47,7 @@ const sc_case sc_cases[] = {
     {"cast from bf16", ALL_TYPES & ~IN_F64, {TYPED(SCULL_BF16, -300, 300, 3, 131)}, .build = cast_from, FORWARD},
     {"cast from f32", ALL_TYPES, {TYPED(SCULL_F32, -300, 300, 3, 131)}, .build = cast_from, FORWARD},
     {"cast from f64", ALL_TYPES, {TYPED(SCULL_F64, -300, 300, 3, 131)}, .build = cast_from},
-    {"cast, special", ALL_TYPES, {{DIMS(3, 131), .dtype = SCULL_F32, .special = true}}, .build = cast_from, FORWARD},
+    {"cast, special", ALL_TYPES, {CASE_INPUT(DIMS(3, 131), .dtype = SCULL_F32, .special = true)}, .build = cast_from, FORWARD},
 
     {"neg", NUMBERS, {X(3, 131)}, .unary = scull_neg},
     {"abs", NUMBERS, {X(3, 131)}, .unary = scull_abs},
@@ -119,7 +113,7 @@ const sc_case sc_cases[] = {
     {"dropout, downscaled", FLOATS, {X(5, 131)}, .build = dropout, .real = 0.3, .flag = true},
     {"dropout, by channel", FLOATS, {X(5, 11, 3, 7)}, .build = dropout, .real = 0.5, INTS(0, 1)},
     {"dropout, along the last axis", IN_F32, {X(5, 37)}, .build = dropout, .real = 0.5, INTS(-1)},
-    {"dropout, seeded", IN_F32, {X(5, 19), {.present = true, .dtype = SCULL_I64, .low = -1e15, .high = 1e15}}, .build = dropout, .real = 0.5},
+    {"dropout, seeded", IN_F32, {X(5, 19), CASE_INPUT(.dtype = SCULL_I64, .low = -1e15, .high = 1e15)}, .build = dropout, .real = 0.5},
     {"dropout, none", IN_F32, {X(19)}, .build = dropout, .real = 0},
     {"dropout, all", IN_F32, {X(19)}, .build = dropout, .real = 1},
     {"dropout, scalar", IN_F32, {SCALAR}, .build = dropout, .real = 0.25},
@@ -153,7 +147,7 @@ const sc_case sc_cases[] = {
     {"gather", ALL_TYPES, {X(7, 19), IDS(7, -3, 5)}, .build = gather},
     {"gather, middle axis", FLOATS, {X(3, 7, 5), TYPED(SCULL_I32, 0, 7, 11)}, .build = gather, .axis = 1},
     {"gather, last axis", FLOATS, {X(3, 7), TYPED(SCULL_U8, 0, 7, 2, 5)}, .build = gather, .axis = -1},
-    {"gather, one id", FLOATS, {X(7, 3), {.present = true, .dtype = SCULL_I64, .high = 7}}, .build = gather},
+    {"gather, one id", FLOATS, {X(7, 3), CASE_INPUT(.dtype = SCULL_I64, .high = 7)}, .build = gather},
     {"gather, no ids", FLOATS, {X(7, 3), IDS(7, 0)}, .build = gather},
     {"gather, large", BIG_TYPES, {X(503, 37), IDS(503, 2003)}, .build = gather, LARGE},
     {"scatter_add", NUMBERS, {X(7, 19), IDS(7, 3, 5), X(3, 5, 19)}, .build = scatter_add},

@@ -29,13 +29,13 @@ enum {
 enum { CASE_MAX_INPUTS = 5 };
 
 typedef struct case_input {
-    bool present;
     int32_t rank;
     int64_t shape[SCULL_MAX_RANK]; /* -n: an unknown dimension, which turns out to be n */
     scull_dtype dtype;             /* by default, the type that the row runs in */
     double low, high;              /* by default, a small range that suits the type */
     bool special;                  /* some values are NaN, infinite or zero */
 } case_input;
+#define CASE_INPUT(...) (&(const case_input){__VA_ARGS__})
 
 typedef struct sc_case sc_case;
 /* What a row's `build` is given. */
@@ -49,7 +49,7 @@ typedef struct case_call {
 struct sc_case {
     const char *name;
     unsigned types;
-    case_input inputs[CASE_MAX_INPUTS];
+    const case_input *inputs[CASE_MAX_INPUTS]; /* NULL after the last */
     /* One of these six. */
     scull_value *(*unary)(scull_graph *, scull_value *);
     scull_value *(*binary)(scull_graph *, scull_value *, scull_value *);

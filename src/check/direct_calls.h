@@ -5,7 +5,7 @@
 #include "check/cases.h"
 
 static const scull_tensor *if_present(const sc_case *row, const scull_tensor *t, int i) {
-    return row->inputs[i].present ? &t[i] : NULL;
+    return row->inputs[i] ? &t[i] : NULL;
 }
 
 /* The gradient, and the scale. ints[0]: the count. */

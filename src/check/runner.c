@@ -28,8 +28,8 @@ bool sc_variant_of(const sc_case *row, int number, sc_variant *v) {
     sc_rng rng = {(uint64_t)number};
     for (const char *c = row->name; *c; c++) rng.state = sc_rng_bits(&rng) + (uint8_t)*c;
     *v = (sc_variant){row, &flavors[number / 2], sc_rng_bits(&rng), {DENSE}};
-    for (int i = 0; number % 2 && i < CASE_MAX_INPUTS; i++) {
-        const case_input *input = &row->inputs[i];
+    for (int i = 0; number % 2 && i < CASE_MAX_INPUTS && row->inputs[i]; i++) {
+        const case_input *input = row->inputs[i];
         v->views[i] = input->rank ? (case_view)sc_rng_below(&rng, SC_COUNT(view_names)) : DENSE;
         /* These views need to know a dimension, and what is written cannot repeat. */
         if ((v->views[i] == SLICED && input->shape[input->rank - 1] < 0) ||
@@ -41,7 +41,7 @@ bool sc_variant_of(const sc_case *row, int number, sc_variant *v) {
 
 void sc_report_variant(const sc_variant *v, uint32_t flags, sc_report *r) {
     char views[CASE_MAX_INPUTS * 16] = "";
-    for (int i = 0; i < CASE_MAX_INPUTS && v->row->inputs[i].present; i++)
+    for (int i = 0; i < CASE_MAX_INPUTS && v->row->inputs[i]; i++)
         snprintf(views + strlen(views), sizeof views - strlen(views), "%s%s", i ? ", " : "",
                  view_names[v->views[i]]);
     sc_report_during(r, "case '%s' in %s, flags %u, views: %s; seed %" PRIu64, v->row->name,
@@ -56,7 +56,7 @@ static int32_t stored_axis(case_view how, int32_t rank, int32_t axis) {
 }
 
 static case_input stored_input(const sc_variant *v, int i) {
-    case_input operand = v->row->inputs[i], stored = operand;
+    case_input operand = *v->row->inputs[i], stored = operand;
     int32_t rank = operand.rank;
     for (int32_t axis = 0; axis < rank; axis++)
         stored.shape[stored_axis(v->views[i], rank, axis)] = operand.shape[axis];
@@ -77,7 +77,7 @@ static void with_unknowns(scull_graph *g, case_input *input) {
 static const char *const input_names[CASE_MAX_INPUTS] = {"a", "b", "c", "d", "e"};
 
 static scull_value *add_operand(scull_graph *g, const sc_variant *v, int i) {
-    case_input operand = v->row->inputs[i], stored = stored_input(v, i);
+    case_input operand = *v->row->inputs[i], stored = stored_input(v, i);
     with_unknowns(g, &operand);
     with_unknowns(g, &stored);
     scull_value *x = scull_input(g, input_names[i], stored.dtype, stored.rank, stored.shape);
@@ -144,7 +144,7 @@ bool sc_start_variant(sc_trial *t, const sc_variant *v, uint32_t flags) {
     scull_graph *g = scull_graph_new(t->context);
     case_call call = {g, v->row, v->flavor->dtype, {NULL}};
     int inputs = 0;
-    for (; inputs < CASE_MAX_INPUTS && v->row->inputs[inputs].present; inputs++)
+    for (; inputs < CASE_MAX_INPUTS && v->row->inputs[inputs]; inputs++)
         call.in[inputs] = add_operand(g, v, inputs);
     scull_value *y = apply(&call);
     scull_output(g, "y", y);
@@ -178,7 +178,7 @@ static scull_tensor view_of(const sc_variant *v, int i, const scull_tensor *stor
     scull_operand dense = sc_dense(stored->dtype, stored->rank, stored->shape);
     scull_tensor t = *stored;
     int32_t last = t.rank - 1;
-    t.shape = v->row->inputs[i].shape;
+    t.shape = v->row->inputs[i]->shape;
     t.strides = strides;
     for (int32_t axis = 0; axis < t.rank; axis++)
         strides[axis] = dense.strides[stored_axis(v->views[i], t.rank, axis)];
@@ -195,7 +195,7 @@ static sc_snapshot run_direct(const sc_variant *v, sc_trial *t) {
     sc_rng rng = {v->seed};
     scull_tensor *stored[CASE_MAX_INPUTS] = {NULL}, operands[CASE_MAX_INPUTS] = {{0}};
     int64_t strides[CASE_MAX_INPUTS][SCULL_MAX_RANK];
-    for (int i = 0; i < CASE_MAX_INPUTS && v->row->inputs[i].present; i++) {
+    for (int i = 0; i < CASE_MAX_INPUTS && v->row->inputs[i]; i++) {
         sc_test_tensor a = draw_input(v, i, &rng, t->report);
         scull_tensor values = sc_test_tensor_view(&a);
         if (SC_ATTEMPT(t, scull_tensor_new(t->context, a.dtype, a.rank, a.shape, &stored[i])) &&

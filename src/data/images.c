@@ -274,7 +274,7 @@ static scull_status scan(sc_reading *reading) {
     *images = (sc_images){host, .augment = request->image.augment, .seed = request->seed};
     sc_monitor_init(&images->turn);
     SC_TRY(find_files(reading, images));
-    images->pool = sc_pool_new(host, (int)sc_max(sc_min(request->image.threads, images->count), 1));
+    images->pool = sc_pool_new(host, (int)sc_max(sc_min(request->threads, images->count), 1));
     if (!images->pool) return SCULL_ERR_MEMORY;
     if (images->count >= MANY_FILES)
         sc_notice(host, "%s: checking %" PRId64 " files", request->path, images->count);

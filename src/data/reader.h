@@ -29,7 +29,6 @@ typedef struct sc_image_options {
     unsigned augment; /* for the samples that are not held out */
     bool skips_unreadable;
     bool continues_run; /* so its files must be those that the run began with */
-    int64_t threads;    /* that decode */
 } sc_image_options;
 
 typedef struct sc_text_options {
@@ -50,6 +49,7 @@ typedef struct sc_data_request {
     bool with_target; /* false for predictions */
     double holdout;
     uint64_t seed;
+    int64_t threads; /* that may read and decode */
     sc_table_options table;
     sc_image_options image;
     sc_text_options text;

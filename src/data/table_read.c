@@ -244,7 +244,8 @@ static scull_status read_table(reading *r) {
     SC_TRY(find_header(r));
     table->separator = r->best.separator;
     table->header_line = r->best.line;
-    SC_TRY(sc_csv_read(table->host, source_of(r, table->separator, 0), take_row, r));
+    SC_TRY((table->request->threads > 1 ? sc_csv_read_ahead : sc_csv_read)(
+        table->host, source_of(r, table->separator, 0), take_row, r));
     return sc_finish_rows(&r->rows);
 }
 

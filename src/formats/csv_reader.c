@@ -13,7 +13,7 @@ enum { LONGEST_ROW = 16 << 20 /* bytes */, NO_QUOTE = 0xFF /* which UTF-8 never 
 typedef struct reader {
     const scull_host *host;
     sc_csv_source source;
-    scull_status (*take)(void *user, const sc_csv_row *row);
+    sc_csv_taker *take;
     void *user;
     struct csv_parser parser;
     scull_status status;
@@ -269,8 +269,8 @@ static scull_status decode(reader *r, sc_text_decoder *decoder) {
 static int is_space(unsigned char c) { return c == ' '; }
 static int is_nothing(unsigned char c) { return (void)c, false; }
 
-scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
-                         scull_status (*take)(void *user, const sc_csv_row *row), void *user) {
+scull_status sc_csv_read(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
+                         void *user) {
     reader r = {host, source, take, user, .line = 1};
     const char specials[] = {source.separator, '"', '\r', '\n', 0, NO_BREAK_SPACE[0]};
     for (size_t i = 0; i < sizeof specials; i++) r.is_special[(unsigned char)specials[i]] = true;

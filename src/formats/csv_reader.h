@@ -10,7 +10,7 @@ enum { SC_CSV_SLACK = 8 }; /* bytes that may be read from the start of any cell 
 typedef struct sc_csv_row {
     int64_t line;             /* on which it starts, from 1 */
     int64_t count, filled;    /* of cells, and of those that are not empty */
-    const char *const *cells; /* without the spaces around them */
+    const char *const *cells; /* without the spaces around them; in order, in one buffer */
     const int64_t *lengths;   /* [count] */
     const bool *is_quoted;    /* [count] */
     bool lacks_line_end;      /* the file ends in it */
@@ -26,8 +26,13 @@ typedef struct sc_csv_source {
     bool keeps_spaces; /* cells are then just as they are written */
 } sc_csv_source;
 
+typedef scull_status sc_csv_taker(void *user, const sc_csv_row *row);
+
 /* Calls `take` for each row, until it fails. A blank line is a row of no cells. */
-scull_status sc_csv_read(const scull_host *host, sc_csv_source source,
-                         scull_status (*take)(void *user, const sc_csv_row *row), void *user);
+scull_status sc_csv_read(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
+                         void *user);
+/* The same, but for a large file a second thread reads ahead of `take`. */
+scull_status sc_csv_read_ahead(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
+                               void *user);
 
 #endif

@@ -147,9 +147,8 @@ static scull_status request_data(owner *o) {
         .table = {config->table.target, config->table.numeric, config->table.categorical,
                   config->table.drop, config->table.decimal, config->table.date_order,
                   .is_raw = false},
-        .image = {.skips_unreadable = config->image.skips_unreadable,
-                  .continues_run = is_training,
-                  .threads = o->setup.context->threads},
+        .image = {.skips_unreadable = config->image.skips_unreadable, .continues_run = is_training},
+        .threads = o->setup.context->threads,
         .text = {sc_is_tokenized(config, &o->schema), .resumes = config->train.resumes},
         .loss = (sc_loss)config->loss.kind};
     sc_entry word;

@@ -381,3 +381,17 @@ def test_cells_give_the_same_however_they_are_kept(scull):
         scull(f"{TRAIN} --categorical code --data {name}.csv --out {name}")
     assert model_bytes("plain") == model_bytes("quoted")
     assert len(weights("plain")["table.weight"]) == 2 * (count + 1)
+
+
+def test_a_second_thread_reads_the_same_rows_and_meets_the_same_first_fault(scull):
+    rows = list(make_rows(30000))
+    rows[20000][1] = "a cell of\ntwo lines, and longer than a batch" + "!" * 300_000
+    lines = spell(rows).encode().splitlines(keepends=True)
+    Path("t.csv").write_bytes(b"".join(lines))
+    for threads in 1, 2:
+        scull(f"{TRAIN} --data t.csv --threads {threads} --out run{threads}")
+    assert model_bytes("run1") == model_bytes("run2")
+    for line, fault, words in (25000, b"\xff\n", "no text"), (9000, b"1,2,3,4,5,6\n", "6 cells"):
+        lines[line - 1] = fault
+        Path("t.csv").write_bytes(b"".join(lines))
+        scull.refuses(f"{TRAIN} --data t.csv --threads 2 --out bad", f"line {line}", words)

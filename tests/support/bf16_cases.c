@@ -34,11 +34,9 @@ static scull_value *matmul_of_few_rows(const case_call *c) {
     return scull_slice(c->g, scull_matmul(c->g, c->in[0], c->in[1]), 0, 0, INT64_MAX, 3);
 }
 
-#define DIMS(...) .present = true, .rank = COUNT(((int64_t[]){__VA_ARGS__})), .shape = {__VA_ARGS__}
-#define UP_TO(most, ...)                                                                           \
-    { DIMS(__VA_ARGS__), .low = -(most), .high = (most) }
-#define SPECIAL(...)                                                                               \
-    { DIMS(__VA_ARGS__), .special = true }
+#define DIMS(...) .rank = COUNT(((int64_t[]){__VA_ARGS__})), .shape = {__VA_ARGS__}
+#define UP_TO(most, ...) CASE_INPUT(DIMS(__VA_ARGS__), .low = -(most), .high = (most))
+#define SPECIAL(...) CASE_INPUT(DIMS(__VA_ARGS__), .special = true)
 #define CONV(step)                                                                                 \
     .build = conv, .window = {sizeof(scull_window), .stride = {step, step}, .padding = {1, 1, 1, 1}}
 
