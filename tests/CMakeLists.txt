@@ -1,5 +1,5 @@
 add_library(test_support STATIC support/bf16_cases.c support/cases.c support/digests.c
-            support/networks.c support/random_graph.c support/snapshot.c)
+            support/networks.c support/quantized_digests.c support/random_graph.c support/snapshot.c)
 if(SCULL_MINIMAL) # its library lacks the case table
   file(GLOB check_sources CONFIGURE_DEPENDS ../src/check/*.c)
   target_sources(test_support PRIVATE ${check_sources})

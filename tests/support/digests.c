@@ -3,6 +3,7 @@
 #include "support/bf16_cases.h"
 #include "support/cases.h"
 #include "support/networks.h"
+#include "support/quantized_digests.h"
 #include "support/random_graph.h"
 
 #include <stdio.h>
@@ -10,9 +11,13 @@
 static const scull_dtype precisions[] = {SCULL_F32, SCULL_F64, SCULL_F16, SCULL_BF16};
 enum { NETWORK_RUNS = NETWORKS * COUNT(precisions), RANDOM_GRAPHS = 24 };
 
-int digest_count(void) { return NETWORK_RUNS + RANDOM_GRAPHS + sc_case_count + bf16_case_count; }
+static int graph_count(void) {
+    return NETWORK_RUNS + RANDOM_GRAPHS + sc_case_count + bf16_case_count;
+}
+int digest_count(void) { return graph_count() + quantized_digest_count; }
 
 digest digest_of(int index, scull_context *context, report *r) {
+    if (index >= graph_count()) return quantized_digest(index - graph_count(), context);
     digest d;
     scull_dtype precision = precisions[index % COUNT(precisions)];
     if (index < NETWORK_RUNS) {
