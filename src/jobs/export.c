@@ -33,7 +33,7 @@ static scull_status export_gguf(const sc_setup *s, sc_hf_extras extras, bool is_
                               is_adapter,
                               s->config->output.type,
                               s->has_other_base,
-                              s->task->chat->tokenizer,
+                              s->task->chat ? s->task->chat->tokenizer : NULL,
                               extras};
     return s->source->type->save_gguf(s->source, s->model, &request, s->results);
 }
@@ -71,7 +71,7 @@ static scull_status export(const sc_setup *s) {
         return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
                        "--hf applies only to a model from a Hugging Face folder or the Hub; give "
                        "--out or --adapter");
-    if ((is_gguf(path) || is_gguf(adapter)) && !type->save_gguf)
+    if ((is_gguf(path) || is_gguf(adapter)) && !(type->save_gguf && s->task->chat))
         return sc_fail(s->host, SCULL_ERR_UNSUPPORTED,
                        "only a language model from the Hub, a folder or a GGUF file exports to "
                        "GGUF; give --out FILE.onnx");

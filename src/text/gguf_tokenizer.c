@@ -129,7 +129,7 @@ static scull_status add_tokens(const converter *c) {
                                   "content", text, "special", type != SC_USER_TOKEN, "normalized",
                                   false, "single_word", false, "lstrip", false, "rstrip",
                                   strips && sc_index_in("<unk>|<s>", text) < 0 &&
-                                      strcmp(text, "<|endoftext|>"));
+                                      strcmp(text, "<|endoftext|>") != 0);
         if (json_array_append_new(added, token)) return sc_json_out_of_memory(c->host);
     }
     return SCULL_OK;

@@ -42,7 +42,7 @@ void sc_look_at_quantized(sc_ahead *ahead, const uint8_t *blocks, const sc_quant
     if (p.column_stride != 1) p = sc_flipped_patch(p);
     if (p.rows <= 0 || p.columns <= 0) return;
     int64_t column = first % rows->length, start = sc_quantized_bytes(rows->type, column);
-    int64_t end = sc_round_up(column + p.columns, sc_layout_of(rows->type).values);
+    int64_t end = sc_round_up(column + p.columns, sc_max(sc_layout_of(rows->type).values, 1));
     sc_look_ahead(
         ahead, blocks + first / rows->length * rows->stride + start, 1,
         (sc_patch){p.rows, sc_quantized_bytes(rows->type, end) - start, rows->stride, 1, 0});

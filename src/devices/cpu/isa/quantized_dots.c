@@ -54,7 +54,7 @@ INLINE uints field_at(const uint8_t *block, const uint8_t *next, sc_block_layout
                       unsigned i, int up) {
     const uint8_t *first = i >= (unsigned)l.values ? next : block;
     const uint8_t *second = l.values == SC_SMALL_BLOCK ? next : block;
-    i %= (unsigned)l.values;
+    i &= (unsigned)l.values - 1;
     if (f.run == 1) return spread_bits(first + f.start, second + f.start, i, 1 << up);
     uints x = repeated_bytes(first + sc_byte_of(f, i), second + sc_byte_of(f, i), f.run);
     if (f.width == 8) return x;
