@@ -69,6 +69,14 @@ static bool spell_real(const char *text, bool may_be_zero, double limit, sc_entr
     return true;
 }
 
+/* Other programs write types in capitals, such as BF16 and Q4_K_M. */
+static bool spell_choice(const sc_option *option, const char *text, sc_entry *spelt) {
+    snprintf(spelt->chars, sizeof spelt->chars, "%s", text);
+    for (char *c = spelt->chars; *c; c++)
+        if (*c >= 'A' && *c <= 'Z') *c += 'a' - 'A';
+    return sc_index_in(option->help.value, spelt->chars) >= 0;
+}
+
 /* Leaves `spelt` empty for a value that is kept as it is. */
 static bool spell(const sc_option *option, const char *value, sc_entry *spelt) {
     sc_entry first;
@@ -79,7 +87,7 @@ static bool spell(const sc_option *option, const char *value, sc_entry *spelt) {
     case SC_TEXT:
     case SC_TEXTS:
     case SC_LIST_OF_TEXT: return sc_is_utf8(value);
-    case SC_CHOICE: return sc_index_in(option->help.value, value) >= 0;
+    case SC_CHOICE: return spell_choice(option, value, spelt);
     case SC_POSITIVE_INTEGER: return spell_integer(value, 1, (int64_t)1e15, spelt);
     case SC_NATURAL: return spell_integer(value, 0, INT64_MAX, spelt);
     case SC_AXIS: return spell_integer(value, -SCULL_MAX_RANK, SCULL_MAX_RANK - 1, spelt);

@@ -90,9 +90,11 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                            PATH(output.adapter), .commands = EXPORT, .storage = SC_NOT_STORED},
     [SC_OPTION_HF] = {HELP("hf", "FOLDER", "write the merged model there, for Transformers"),
                       PATH(output.hf), .commands = EXPORT, .storage = SC_NOT_STORED},
-    [SC_OPTION_EXPORT_TYPE] = {HELP("quantize", SC_EXPORT_TYPE_NAMES,
-                                    "the type of a merged GGUF file; f16 by default"),
-                               CHOICE(output.type), .commands = EXPORT, .storage = SC_NOT_STORED},
+    [SC_OPTION_EXPORT_TYPE] =
+        {HELP(
+             "quantize", SC_EXPORT_TYPE_NAMES,
+             "the type of a merged GGUF file; by default f16, but blocks that were not tuned stay"),
+         CHOICE(output.type), .commands = EXPORT, .storage = SC_NOT_STORED},
     [SC_OPTION_TARGET] = {HELP("target", "COLUMN", "the column of a table to predict"),
                           TEXT(table.target), .commands = READS, .group = SC_TABLE_OPTIONS},
     [SC_OPTION_NUMERIC] = {HELP("numeric", "COLUMNS", "read these as numbers"), LIST(table.numeric),

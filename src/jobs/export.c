@@ -31,6 +31,7 @@ static bool is_gguf(const char *path) { return path && sc_path_ends_with(path, "
 static scull_status export_gguf(const sc_setup *s, sc_hf_extras extras, bool is_adapter) {
     sc_gguf_export request = {is_adapter ? s->config->output.adapter : s->config->output.path,
                               is_adapter,
+                              !s->stored->folder && !s->config->model.init,
                               s->config->output.type,
                               s->has_other_base,
                               s->task->chat ? s->task->chat->tokenizer : NULL,
@@ -78,7 +79,9 @@ static scull_status export(const sc_setup *s) {
     if (folder || adapter || is_gguf(path)) SC_TRY(export_with_extras(s));
     if (!path || is_gguf(path)) return SCULL_OK;
     scull_status status = sc_export_onnx(s->source, s->model, path, s->results);
-    if (status != SCULL_ERR_UNSUPPORTED || !type->save_folder) return status;
+    if (status != SCULL_ERR_UNSUPPORTED || !type->save_gguf) return status;
+    if (!type->save_folder)
+        return sc_fail(s->host, status, "%s; give --out FILE.gguf", scull_error(s->context));
     return sc_fail(s->host, status, "%s; give --hf, and export that folder with Optimum",
                    scull_error(s->context));
 }

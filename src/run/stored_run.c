@@ -106,7 +106,7 @@ scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *sche
             sc_is_folder(host, folder) && !sc_folder_has(host, folder, "config.json")
                 ? ", or a model's folder, which has a config.json"
             : sc_file_exists(host, folder) ? ""
-                                           : ", a model's folder, or ORG/NAME on the Hub");
+                                           : ", a model's folder or file, or ORG/NAME on the Hub");
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob file;
     SC_TRY(sc_map_file(host, path.chars, &file));

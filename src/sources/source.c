@@ -3,6 +3,7 @@
 #include "arch/builtin.h"
 #include "base/list.h"
 #include "base/run_files.h"
+#include "formats/gguf.h"
 #include "sources/hf/hub.h"
 
 #include <string.h>
@@ -24,7 +25,7 @@ static scull_status refuse_path(const scull_host *host, const char *model) {
     if (sc_is_folder(host, model))
         return sc_fail(host, SCULL_ERR_FILE,
                        "%s: it has no config.json; give the folder that Transformers saved the "
-                       "model in, or an ONNX file",
+                       "model in, or one ONNX or GGUF file",
                        model);
     if (sc_file_exists(host, model))
         return sc_fail(
@@ -50,6 +51,12 @@ scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
     SC_TRY(sc_require_option(host, &draft->config, SC_OPTION_MODEL));
     const char *model = draft->config.model.name;
     *type = sc_source_type_of(host, model);
+    const char *init = draft->config.model.init;
+    if (sc_is_gguf(host, init))
+        return sc_fail(
+            host, SCULL_ERR_USAGE,
+            "%s: --init reads no GGUF file; give it the run, or give a whole model to --model",
+            init);
     if (!(*type)->has_files && !sc_is_builtin_name(model)) SC_TRY(refuse_path(host, model));
     SC_TRY(sc_refuse_options(host, &draft->config, SC_ONNX_OPTIONS & ~(*type)->option_groups,
                              "to an ONNX file"));

@@ -70,6 +70,7 @@ typedef struct sc_hf_extras {
 typedef struct sc_gguf_export {
     const char *path;
     bool is_adapter;
+    bool is_untrained;   /* there is no run, so the weights are the source's */
     int mix;             /* the place in SC_EXPORT_TYPE_NAMES; -1 for the default */
     bool has_other_base; /* --init has replaced frozen weights of the source's */
     scull_tokenizer *tokenizer;

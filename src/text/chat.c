@@ -43,12 +43,16 @@ static bool ends_in_space(const char *text, size_t length) {
     return length && text[length - 1] == ' ';
 }
 
-/* As a string of the template's, so that none of it is taken for a tag. */
+/* As a string of the template's, so that none of it is taken for a tag. llama.cpp knows few
+ * escapes. */
 static void add_string(sc_text *source, const char *text, size_t length) {
     sc_text_add(source, "'");
     for (size_t i = 0; i < length; i++) {
-        unsigned char c = (unsigned char)text[i];
-        sc_text_add(source, c < ' ' ? "\\x%02x" : c == '\'' || c == '\\' ? "\\%c" : "%c", c);
+        char c = text[i];
+        if (c == '\n' || c == '\r')
+            sc_text_add(source, c == '\n' ? "\\n" : "\\r");
+        else
+            sc_text_add(source, c == '\'' || c == '\\' ? "\\%c" : "%c", c);
     }
     sc_text_add(source, "'");
 }

@@ -125,6 +125,9 @@ def test_a_split_file_is_read_from_its_first_part(scull, small):
         File(keys, {n: small.tensors[n] for n in names[i::3]}).write(f"m-{i + 1:05}-of-00003.gguf")
     assert loss(scull, "m-00001-of-00003.gguf") == loss(scull, "base.gguf")
     scull.refuses(f"eval m-00002-of-00003.gguf {DATA}", "-00001-of-00003.gguf", status=2)
+    os.rename("m-00001-of-00003.gguf", "blob")  # as the Hub's cache keeps it
+    os.symlink("blob", "m-00001-of-00003.gguf")
+    assert loss(scull, "m-00001-of-00003.gguf") == loss(scull, "base.gguf")
     os.remove("m-00003-of-00003.gguf")
     scull.refuses(f"eval m-00001-of-00003.gguf {DATA}", "m-00003-of-00003.gguf", "missing")
 
@@ -207,6 +210,8 @@ def test_a_folder_is_quantized_as_an_export_is(scull, wide, mix, error, checksum
 
 def test_quantize_needs_frozen_weights(scull, small):
     scull.refuses(f"train --model base --quantize q8_0 {DATA} --out run", "--lora", status=2)
+    exported(scull, "base", "q.gguf", "Q8_0")
+    scull.refuses(f"train --model q.gguf --quantize q4_0 {STEPS} --out run", "already", status=2)
     scull.refuses("export base --hf tuned --quantize q8_0", "FILE.gguf", status=2)
 
 
@@ -243,12 +248,29 @@ def test_by_default_what_was_tuned_takes_16_bits_and_the_rest_is_kept(scull, wid
     assert "undo" in scull("export run --out tuned.gguf --quantize q4_k_m").stderr
 
 
-def test_an_export_replaces_only_its_own_earlier_file(scull, small):
+def test_an_untrained_model_keeps_its_blocks(scull, wide):
+    base = wide.with_random_blocks("Q3_K")
+    scull(f"export {base.write('q.gguf')} --out copy.gguf")
+    assert File.read("copy.gguf").tensors == base.tensors
+
+
+def test_an_adapter_says_what_it_cannot_hold(scull, small):
+    for run, option in ("plain", ""), ("ended", "--end-token <|im_start|>"):
+        scull(f"train --model base.gguf {STEPS} {option} --out {run}")
+        assert ("--end-token" in scull(f"export {run} --adapter {run}.gguf").stderr) == bool(option)
+    scull.refuses(
+        f"train --model base.gguf {STEPS} --init plain.gguf --out more", "the run", status=2
+    )
+
+
+def test_an_export_replaces_only_its_own_earlier_file(scull, wide):
     scull(f"train --model base.gguf {STEPS} --out run")
-    small.write("other.gguf")
+    wide.write("other.gguf")
     for _ in range(2):
         scull("export run --out tuned.gguf")
-    for path in "base.gguf", "other.gguf":
+    File.read("tuned.gguf").with_random_blocks("Q8_0").write("requantized.gguf")
+    scull.refuses("export base --out base.gguf", "remove it", status=2)
+    for path in "base.gguf", "other.gguf", "requantized.gguf":
         before = Path(path).read_bytes()
         scull.refuses(f"export run --out {path}", path, status=2)
         assert Path(path).read_bytes() == before

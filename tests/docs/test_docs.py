@@ -100,6 +100,16 @@ def readers_files(tmp_path, monkeypatch):
 def test_the_commands(page, readers_files):
     if page == "onnx-export":  # it begins with a run
         run(SCULL, "train", "--model", "mlp", "--data", "data.npz", "--out", "run")
+    if page == "gguf":
+        run(
+            SCULL,
+            "export",
+            write_model("base"),
+            "--out",
+            "model-Q4_K_M.gguf",
+            "--quantize",
+            "q4_k_m",
+        )
     for line, words in commands(page):
         given = {word for word in words if word.startswith("--")}
         assert given <= options_of(words[0]), line

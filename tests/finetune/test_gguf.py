@@ -105,6 +105,15 @@ def test_llama_cpp_computes_a_tuned_model_from_the_adapter_and_merged(variant):
         assert abs(logits - wanted).max() < 0.01 * abs(before - wanted).max()
 
 
+def test_llama_cpp_renders_a_runs_own_template():
+    write_orders(Path("train.jsonl"), 2, seed=0)
+    own = ["--template", r"Q: {prompt}\nA: {completion}", "--system", "It's\tone.\nTwo\\"]
+    scull(*TRAIN, "--model", write_wide(), "--lora", 2, *own, "--out", "run")
+    scull("export", "run", "--out", "tuned.gguf")
+    shown = llama("completion", "-m", "tuned.gguf", "--jinja", "-st", "-p", "Hi", "-n", 1)
+    assert "It's\tone.\nTwo\\\n\nQ: Hi\nA:" in shown
+
+
 def test_llama_cpps_parts_are_read():
     llama("gguf-split", "--split-max-tensors", 8, write_wide(), "m")
     whole, parts = (Driven(m, sample_ids()).logits for m in ("f32.gguf", "m-00001-of-00003.gguf"))

@@ -36,7 +36,7 @@ static scull_status add_tensor(sc_hf_model *hf, const char *path, const sc_gguf_
 static scull_status add_part(sc_hf_model *hf, const sc_gguf *part, int64_t number) {
     sc_blob file;
     const char *path =
-        sc_hf_add_path(hf, sc_path_format("%" PRId64 ".gguf", number + 1).chars, part->path);
+        sc_hf_add_path(hf, sc_path_format("file %" PRId64, number + 1).chars, part->path);
     if (!path) return SCULL_ERR_MEMORY;
     SC_TRY(sc_arrays_map(&hf->tensors, path, &file));
     for (int64_t i = 0; i < part->tensor_count; i++)

@@ -2,6 +2,8 @@
  * holds one tensor at a time. */
 #include "sources/hf/save.h"
 #include "base/float_mode.h"
+#include "base/number.h"
+#include "base/random.h"
 #include "formats/quote.h"
 #include "graph/ops/ops.h"
 #include "model/access.h"
@@ -13,7 +15,8 @@
 typedef struct origin {
     const char *weight; /* its name in the model; or NULL for `values` */
     const float *values;
-    bool is_kept; /* in the very blocks that the model has it in */
+    const void *blocks; /* the source's own, for one that is kept; or NULL */
+    bool is_kept;       /* in the very blocks that the model has it in */
     bool is_transposed, interleaves, adds_one;
 } origin;
 
@@ -79,6 +82,8 @@ static scull_status add_weight(saver *s, const sc_hf_weight *w) {
     sc_quantized_type wanted = sc_type_in_mix(mix, c, &theirs, shape.shape[1]);
     sc_quantized_type held =
         sc_quantization_of(s->model, scull_find(s->model, SCULL_WEIGHT, w->name));
+    if (s->request->is_untrained)
+        held = w->tensor->element.quantization, from.blocks = w->tensor->data;
     bool is_adapted = factor_of(s, w->name, SC_ADAPTER_DOWN) >= 0;
     from.is_kept =
         held && (s->request->mix < 0 || held == wanted) && !from.is_transposed && !is_adapted;
@@ -146,6 +151,13 @@ static scull_status add_factor(saver *s, const char *weight, bool is_up) {
                         .interleaves = is_up && theirs.is_rotated && s->architecture->interleaves});
 }
 
+static bool has_other_end(const saver *s) {
+    const json_t *tokens = json_object_get(s->request->extras.chat, "special_tokens");
+    const char *own = json_string_value(json_object_get(tokens, "eos_token"));
+    const char *given = s->source->config->language.end_token;
+    return own && given && strcmp(own, given) != 0;
+}
+
 static scull_status plan_adapters(saver *s) {
     const scull_host *host = s->region.host;
     const sc_config *config = s->source->config;
@@ -169,9 +181,11 @@ static scull_status plan_adapters(saver *s) {
         SC_TRY(add_factor(s, w->name, true));
         s->adapters++;
     }
-    if (config->language.template || config->language.system)
-        sc_notice(host, "an adapter holds no template or system message, so give llama.cpp the "
-                        "run's; a file from --out has them");
+    if (config->language.template || config->language.system || has_other_end(s))
+        sc_notice(
+            host,
+            "warning: an adapter cannot hold the run's --template, --system or --end-token, so "
+            "llama.cpp would use the base's; a file from --out has them");
     return SCULL_OK;
 }
 
@@ -199,7 +213,9 @@ static scull_status read_values(const saver *s, const sc_gguf_tensor *t, origin 
 static scull_status make_bytes(const saver *s, const sc_gguf_tensor *t, origin from, buffers *b) {
     int64_t count = sc_elements(&t->layout), bytes = sc_gguf_tensor_bytes(t);
     int64_t rows = t->layout.shape[0];
-    if (from.is_kept) {
+    if (from.is_kept && from.blocks) {
+        memcpy(b->values, from.blocks, (size_t)bytes);
+    } else if (from.is_kept) {
         SC_TRY(sc_read_chunk(s->model, (sc_chunk){SCULL_WEIGHT,
                                                   scull_find(s->model, SCULL_WEIGHT, from.weight),
                                                   0, bytes, SCULL_U8, b->values}));
@@ -249,6 +265,13 @@ static scull_status write_file(const saver *s, int64_t *size) {
     return status;
 }
 
+/* The run's mark, and the tensors' types, since llama-quantize copies the metadata of its input. */
+static sc_path mark_of(const saver *s, const sc_gguf_tensor *tensors, int64_t count) {
+    uint64_t types = 0;
+    for (int64_t i = 0; i < count; i++) types = sc_hash_mix(types, tensors[i].type);
+    return sc_path_format("%s-%016" PRIx64, s->request->extras.mark, types);
+}
+
 /* A model may have taken hours to download, so only the run's own earlier export is replaced. */
 static scull_status check_destination(const saver *s, const char *type) {
     scull_host unguarded = *s->region.host; /* the guard lets no output be read */
@@ -259,13 +282,14 @@ static scull_status check_destination(const saver *s, const char *type) {
     scull_status status = sc_gguf_read(&unguarded, path, &old);
     const char *mark = json_string_value(json_object_get(old.values, SC_HF_RUN_KEY));
     const char *its_type = json_string_value(json_object_get(old.values, "general.type"));
-    bool is_own =
-        mark && !strcmp(mark, s->request->extras.mark) && its_type && !strcmp(its_type, type);
+    bool is_own = !s->request->is_untrained && mark && its_type && !strcmp(its_type, type) &&
+                  !strcmp(mark, mark_of(s, old.tensors, old.tensor_count).chars);
     sc_gguf_free(&old);
     if (is_own || status == SCULL_ERR_MEMORY) return is_own ? SCULL_OK : status;
-    return sc_fail(s->region.host, SCULL_ERR_USAGE,
-                   "%s: it is not this run's earlier export; remove it, or give another --%s", path,
-                   s->request->is_adapter ? "adapter" : "out");
+    return sc_fail(
+        s->region.host, SCULL_ERR_USAGE,
+        "%s: it exists, and is no earlier export of the same run; remove it, or give another --%s",
+        path, s->request->is_adapter ? "adapter" : "out");
 }
 
 static scull_status save(saver *s, sc_results *results) {
@@ -279,16 +303,20 @@ static scull_status save(saver *s, sc_results *results) {
     SC_TRY(check_destination(s, type));
     SC_TRY(put_value(s, "general.architecture", json_string(s->architecture->name)));
     SC_TRY(put_value(s, "general.type", json_string(type)));
-    SC_TRY(put_value(s, SC_HF_RUN_KEY, json_string(request->extras.mark)));
     SC_TRY((request->is_adapter ? plan_adapters : plan_model)(s));
+    sc_path mark = mark_of(s, s->tensors, s->contents.tensor_count);
+    SC_TRY(put_value(s, SC_HF_RUN_KEY, json_string(mark.chars)));
     SC_TRY(write_file(s, &size));
     sc_add_result(results, request->is_adapter ? "adapters" : "weights",
                   json_integer(request->is_adapter ? s->adapters : s->hf->weight_count));
-    sc_text_add(&results->text, "%s: %s, %.1f MB, for llama.cpp\n",
+    bool has_template = json_object_size(json_object_get(request->extras.chat, "templates"));
+    sc_text_add(&results->text, "%s: %s, %s MB, for llama.cpp%s\n",
                 sc_printable_path(request->path).chars,
-                request->is_adapter ? sc_path_format("%" PRId64 " adapters", s->adapters).chars
-                                    : "the model with its trained weights",
-                1e-6 * (double)size);
+                request->is_adapter     ? "the adapters"
+                : request->is_untrained ? "the model"
+                                        : "the model with its trained weights",
+                sc_rounded_text(1e-6 * (double)size, 4).chars,
+                has_template ? " with --jinja" : " with -no-cnv, since it has no chat template");
     return SCULL_OK;
 }
 

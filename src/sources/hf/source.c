@@ -31,6 +31,10 @@ static scull_status list_contents(sc_model_source *s, const sc_hf_model *hf) {
 
 static scull_status adopt(sc_model_source *s, sc_hf_model *hf) {
     s->state = hf;
+    for (int64_t i = 0; i < hf->weight_count && s->config->model.quantization >= 0; i++)
+        if (hf->weights[i].quantization)
+            return sc_fail(s->host, SCULL_ERR_USAGE,
+                           "%s: it is quantized already; leave out --quantize", s->path);
     if (s->config->model.quantization >= 0) sc_hf_quantize(hf, s->config->model.quantization);
     s->signature = (sc_signature){
         .name = s->path,
@@ -64,6 +68,14 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
         return sc_fail(s->host, SCULL_ERR_USAGE, "%s: it is the model's folder; give another --out",
                        out);
     return open_at(s, s->path, draft);
+}
+
+/* The file itself may be a link, as in the Hub's cache, and its other parts lie beside that. */
+static scull_status resolve_gguf_name(sc_draft *draft) {
+    const char *name = draft->config.model.name, *slash = strrchr(name, '/');
+    sc_path folder = sc_path_absolute(sc_path_beside(name, ".").chars);
+    return sc_set_option(draft, SC_OPTION_MODEL,
+                         sc_path_join(folder.chars, slash ? slash + 1 : name).chars);
 }
 
 static scull_status open_gguf(sc_model_source *s, sc_draft *draft) {
@@ -175,5 +187,7 @@ const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      FROM_A_FOLDER};
 const sc_source_type sc_hub_source = {
     .recognizes = is_on_hub, .open = open_from_hub, WHEREVER_IT_IS_FROM, FROM_A_FOLDER};
-const sc_source_type sc_gguf_source = {
-    .recognizes = sc_is_gguf, .resolve_name = resolve_name, .open = open_gguf, WHEREVER_IT_IS_FROM};
+const sc_source_type sc_gguf_source = {.recognizes = sc_is_gguf,
+                                       .resolve_name = resolve_gguf_name,
+                                       .open = open_gguf,
+                                       WHEREVER_IT_IS_FROM};
