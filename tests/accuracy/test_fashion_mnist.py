@@ -24,8 +24,9 @@ def test_mlp(accuracy):
     assert accuracy(MLP) >= 0.883
 
 
-def test_resnet8(accuracy):
-    assert accuracy("--model resnet8 --epochs 3") >= 0.908
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_resnet8(accuracy, precision):
+    assert accuracy(f"--model resnet8 --epochs 3 --precision {precision}") >= 0.908
 
 
 @pytest.mark.parametrize("precision", ["bf16", "f16", "f16 --loss-scale 16777216"])

@@ -40,7 +40,7 @@ def llama(program, *words):
     command = [Path(os.environ["SCULL_LLAMA"], f"llama-{program}"), *map(str, words)]
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
-    return done.stdout.decode()
+    return done.stdout.decode(errors="replace")
 
 
 def llama_results(model, *options):
