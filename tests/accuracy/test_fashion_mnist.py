@@ -24,9 +24,14 @@ def test_mlp(accuracy):
     assert accuracy(MLP) >= 0.883
 
 
-@pytest.mark.parametrize("precision", ["f32", "bf16"])
-def test_resnet8(accuracy, precision):
-    assert accuracy(f"--model resnet8 --epochs 3 --precision {precision}") >= 0.908
+def test_resnet8(accuracy):
+    assert accuracy("--model resnet8 --epochs 3") >= 0.908
+
+
+def test_resnet8_in_bf16(accuracy):
+    """One seed's result moves by half a point with any change in rounding."""
+    runs = [accuracy(f"--model resnet8 --epochs 3 --precision bf16 --seed {s}") for s in range(4)]
+    assert sum(runs) / len(runs) >= 0.908
 
 
 @pytest.mark.parametrize("precision", ["bf16", "f16", "f16 --loss-scale 16777216"])
