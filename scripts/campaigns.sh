@@ -18,7 +18,7 @@ part_races() {
     export TSAN_OPTIONS=halt_on_error=1
     "$build/races/tests/test_sharing"
     "$build/races/tests/test_replicas"
-    at_length races -n "$jobs" tests/cli/test_as_a_guest.py -k several_threads
+    at_length races -n "$jobs" tests/cli/test_{as_a_guest,tables}.py -k "several_threads or second_thread"
 }
 
 part_growth() {
