@@ -72,8 +72,7 @@ static bool spell_real(const char *text, bool may_be_zero, double limit, sc_entr
 /* Other programs write types in capitals, such as BF16 and Q4_K_M. */
 static bool spell_choice(const sc_option *option, const char *text, sc_entry *spelt) {
     snprintf(spelt->chars, sizeof spelt->chars, "%s", text);
-    for (char *c = spelt->chars; *c; c++)
-        if (*c >= 'A' && *c <= 'Z') *c += 'a' - 'A';
+    for (char *c = spelt->chars; *c; c++) *c = sc_ascii_lower(*c);
     return sc_index_in(option->help.value, spelt->chars) >= 0;
 }
 

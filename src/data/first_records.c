@@ -93,7 +93,7 @@ static void add_text(dialogue *d, const char *text, int64_t bytes) {
 static sc_entry plain(const char *word) {
     sc_entry out = {""};
     for (char *to = out.chars; *word && to < out.chars + sizeof out.chars - 1; word++)
-        if (*word != ' ') *to++ = (char)(*word >= 'A' && *word <= 'Z' ? *word + 'a' - 'A' : *word);
+        if (*word != ' ') *to++ = sc_ascii_lower(*word);
     return out;
 }
 

@@ -1,5 +1,6 @@
 #include "data/names.h"
 
+#include "base/list.h"
 #include "base/number.h"
 #include "formats/quote.h"
 
@@ -48,8 +49,7 @@ static const char *normalized(sc_names *names, const char *text, bool folds) {
         return NULL;
     char *result = (char *)names->scratch;
     if (!is_needed) {
-        for (int64_t i = 0; i <= length; i++)
-            result[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
+        for (int64_t i = 0; i <= length; i++) result[i] = sc_ascii_lower(text[i]);
         return result;
     }
     utf8proc_ssize_t codes =

@@ -27,7 +27,7 @@ static scull_status unknown_encoding(const scull_host *host, const char *encodin
     sc_entry plain = {""};
     char *to = plain.chars;
     for (const char *at = encoding; *at && to < plain.chars + sizeof plain.chars - 1; at++)
-        if (!strchr("-_ ", *at)) *to++ = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+        if (!strchr("-_ ", *at)) *to++ = sc_ascii_lower(*at);
     const char *name = NULL;
     for (int i = 0; i < SC_COUNT(names); i++)
         if (sc_index_in(names[i].others, plain.chars) >= 0) name = names[i].name;

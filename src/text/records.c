@@ -26,7 +26,7 @@ typedef struct word {
 static word plain(const char *text) {
     word out = {""};
     for (char *to = out.chars; *text && to < out.chars + sizeof out.chars - 1; text++)
-        if (*text != ' ') *to++ = (char)(*text >= 'A' && *text <= 'Z' ? *text + 'a' - 'A' : *text);
+        if (*text != ' ') *to++ = sc_ascii_lower(*text);
     return out;
 }
 

@@ -30,7 +30,6 @@ TYPES = {
     "IQ2_XXS": (16, 256, 66, [0]),
 }
 QUANTIZED = [name for name, kind in TYPES.items() if kind[3] and name != "IQ2_XXS"]
-FAMILIES = [variant for variant in CONFIGS if " " not in variant]
 
 
 @dataclass

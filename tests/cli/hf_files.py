@@ -70,6 +70,7 @@ CONFIGS: dict[str, dict] = {
     "gpt2 scaled": GPT2
     | {"n_inner": 24, "scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"},
 }
+FAMILIES = [variant for variant in CONFIGS if " " not in variant]
 # A variant, the endings of the modules that have adapters, and keys of the adapter's config.
 ADAPTERS: dict[str, tuple[str, list[str], dict]] = {
     "llama adapter": ("llama", ["q_proj", "down_proj", "not_there"], {}),

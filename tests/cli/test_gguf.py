@@ -12,7 +12,6 @@ import pytest
 from gguf_files import (
     BOOL,
     F32,
-    FAMILIES,
     LIST,
     QUANTIZED,
     STRING,
@@ -22,7 +21,7 @@ from gguf_files import (
     random_blocks,
     write_followed,
 )
-from hf_files import DRIVER, Driven, sample_ids, write_model
+from hf_files import DRIVER, FAMILIES, Driven, sample_ids, write_model
 from language_files import CHAT_TEMPLATE, IM_END, VOCABULARY
 from run_files import metrics, weights
 

@@ -19,8 +19,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "cli"))
 
-from gguf_files import FAMILIES, QUANTIZED, File, write_followed
-from hf_files import Driven, sample_ids
+from gguf_files import QUANTIZED, File, write_followed
+from hf_files import FAMILIES, Driven, sample_ids
 from language_files import encode
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"

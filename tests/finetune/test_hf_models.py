@@ -18,9 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "cli"))
 
-from hf_files import CONFIGS, Driven, write_json, write_model
+from hf_files import CONFIGS, FAMILIES, Driven, write_json, write_model
 
-FAMILIES = [variant for variant in CONFIGS if " " not in variant]
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLISHED = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"]
 PUBLISHED += ["openai-community/gpt2", "distilbert/distilgpt2"]

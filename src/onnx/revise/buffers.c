@@ -2,6 +2,8 @@
  * PyTorch's exporter has not marked them. */
 #include "onnx/revise/revise.h"
 
+#include "base/list.h"
+
 #include <stdio.h>
 
 /* ---- The newer exporter folds both, and lists them ---- */
@@ -67,7 +69,7 @@ static sc_entry own_name(const sc_onnx_value *tensor) {
     const char *dot = strrchr(tensor->name, '.');
     sc_entry name;
     snprintf(name.chars, sizeof name.chars, "%s", dot ? dot + 1 : tensor->name);
-    for (char *c = name.chars; *c; c++) *c = *c >= 'A' && *c <= 'Z' ? (char)(*c + 'a' - 'A') : *c;
+    for (char *c = name.chars; *c; c++) *c = sc_ascii_lower(*c);
     return name;
 }
 

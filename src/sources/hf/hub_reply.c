@@ -66,8 +66,7 @@ void sc_hub_read_header(sc_hub_reply *reply, const char *line, size_t size) {
     char *value = strchr(name, ':');
     if (!value) return;
     *value++ = 0;
-    for (char *c = name; *c; c++) /* not by tolower, which follows the locale */
-        if (*c >= 'A' && *c <= 'Z') *c += 'a' - 'A';
+    for (char *c = name; *c; c++) *c = sc_ascii_lower(*c);
     read_field(reply, name, value + strspn(value, " \t"));
 }
 
