@@ -7,7 +7,7 @@
 static void report(const sc_setup *s, sc_evaluation *e) {
     sc_metric_values values = sc_values_of(e);
     sc_add_result(s->results, "items", json_integer(s->data->samples));
-    sc_report_metrics(s->results, &values);
+    sc_report_metrics(s->task, s->results, &values);
     for (int i = 0; i < e->count; i++)
         if (e->metrics[i]->add_details)
             e->metrics[i]->add_details(s->task, &e->states[i], s->results);

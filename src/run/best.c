@@ -9,31 +9,56 @@ static const char *criterion(const sc_config *config) {
     return config->best.metric ? config->best.metric : "loss";
 }
 
+bool sc_is_criterion(const sc_config *config, const sc_metric *metric) {
+    return !strcmp(metric->name, criterion(config));
+}
+
 scull_status sc_check_best_options(const sc_setup *s) {
     if (sc_tracks_best(s->config) && !s->test.data)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--%s applies only with test data; add --test or --holdout",
                        s->config->best.patience ? "patience" : "keep-best");
     for (const sc_metric *const *metric = s->task->type->metrics; *metric; metric++)
-        if (!strcmp((*metric)->name, criterion(s->config)) && sc_metric_applies(*metric, s->task))
+        if (sc_is_criterion(s->config, *metric) && sc_metric_applies(*metric, s->task))
             return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_USAGE,
                    "--best-by is %s, but this target has no such metric; leave it out",
                    sc_printable_of(criterion(s->config)).chars);
 }
 
-void sc_note_evaluation(const sc_config *config, const sc_metric_values *values,
+static int place_of(const sc_task *task, const sc_metric *metric) {
+    int place = 0;
+    while (task->type->metrics[place] != metric) place++;
+    return place;
+}
+
+void sc_note_evaluation(const sc_task *task, const sc_metric_values *values,
                         sc_position *position) {
     sc_best *best = &position->best;
-    if (!sc_tracks_best(config)) return;
+    if (!sc_tracks_best(task->config)) return;
     best->evaluations_since++;
     for (int i = 0; i < values->count; i++) {
-        if (strcmp(values->metrics[i]->name, criterion(config)) != 0) continue;
+        if (!sc_is_criterion(task->config, values->metrics[i])) continue;
         double now = values->values[i], sign = values->metrics[i]->higher_is_better ? 1 : -1;
-        if (!isfinite(now) || (best->step && sign * now <= sign * best->metrics[i])) return;
+        double before = best->metrics[place_of(task, values->metrics[i])];
+        if (!isfinite(now) || (best->step && sign * now <= sign * before)) return;
         *best = (sc_best){.step = position->step};
-        memcpy(best->metrics, values->values, sizeof best->metrics);
+        for (int j = 0; j < SC_MOST_METRICS; j++) best->metrics[j] = NAN;
+        for (int j = 0; j < values->count; j++)
+            best->metrics[place_of(task, values->metrics[j])] = values->values[j];
     }
+}
+
+/* Leaves out those that the record lacks. */
+static void take_best_values(const sc_task *task, const sc_best *best, sc_metric_values *values) {
+    int count = 0;
+    for (int i = 0; i < values->count; i++) {
+        const sc_metric *metric = values->metrics[count] = values->metrics[i];
+        values->baselines[count] = values->baselines[i];
+        values->values[count] = best->metrics[place_of(task, metric)];
+        count += !isnan(values->values[count]) || !metric->is_optional;
+    }
+    values->count = count;
 }
 
 bool sc_is_best_to_keep(const sc_config *config, const sc_position *position) {
@@ -55,5 +80,5 @@ void sc_report_best(const sc_setup *s, const sc_position *position, sc_metric_va
     sc_add_result(s->results, "best_step", json_integer(best->step));
     sc_text_add(&s->results->text, "the best test %s was at step %" PRId64 "%s\n",
                 criterion(s->config), best->step, is_kept ? ", whose weights are kept" : "");
-    if (is_kept) memcpy(values->values, best->metrics, sizeof best->metrics);
+    if (is_kept) take_best_values(s->task, best, values);
 }

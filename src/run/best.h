@@ -5,10 +5,12 @@
 
 #include "run/evaluate.h"
 
+/* Whether --best-by names it. */
+bool sc_is_criterion(const sc_config *config, const sc_metric *metric);
 /* Refuses those options where there is nothing to judge by. */
 scull_status sc_check_best_options(const sc_setup *s);
 /* Takes note of an evaluation, if either option is given. */
-void sc_note_evaluation(const sc_config *config, const sc_metric_values *values,
+void sc_note_evaluation(const sc_task *task, const sc_metric_values *values,
                         sc_position *position);
 /* Whether --keep-best wants the weights as they are at this position. */
 bool sc_is_best_to_keep(const sc_config *config, const sc_position *position);

@@ -184,10 +184,12 @@ sc_metrics_text sc_text_of_metrics(const sc_metric_values *all) {
     return text;
 }
 
-void sc_report_metrics(sc_results *results, const sc_metric_values *all) {
+void sc_report_metrics(const sc_task *task, sc_results *results, const sc_metric_values *all) {
     for (int i = 0; i < all->count; i++)
         sc_add_result(results, all->metrics[i]->key, sc_json_of_real(all->values[i]));
     sc_text_add(&results->text, "%s\n", sc_text_of_metrics(all).chars);
+    for (int i = 0; i < all->count; i++)
+        if (all->metrics[i]->explain) all->metrics[i]->explain(task, all->values[i], results);
     for (int i = 0; i < all->count; i++) {
         const sc_metric *metric = all->metrics[i];
         double guess = all->baselines[i], own = all->values[i];

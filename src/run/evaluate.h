@@ -37,9 +37,9 @@ scull_status sc_measure(const sc_setup *s, sc_split split, sc_metric_values *val
 
 /* Such as "test loss 0.3301, accuracy 88.52%". */
 typedef struct sc_metrics_text {
-    char chars[256];
+    char chars[64 * SC_MOST_METRICS];
 } sc_metrics_text;
 sc_metrics_text sc_text_of_metrics(const sc_metric_values *all);
-void sc_report_metrics(sc_results *results, const sc_metric_values *all);
+void sc_report_metrics(const sc_task *task, sc_results *results, const sc_metric_values *all);
 
 #endif

@@ -162,17 +162,23 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
 static scull_status evaluate(trainer *t) {
     SC_TRY(sc_measure(t->setup, t->setup->test, &t->metrics));
     t->position.evaluated = t->position.step;
-    sc_note_evaluation(t->setup->config, &t->metrics, &t->position);
+    sc_note_evaluation(t->setup->task, &t->metrics, &t->position);
     stop_if_out_of_patience(t);
     metrics_line line = start_line(t);
-    for (int i = 0; i < t->metrics.count; i++)
-        add_number(&line, t->metrics.metrics[i]->key, t->metrics.values[i]);
+    sc_metric_values logged = {0};
+    for (int i = 0; i < t->metrics.count; i++) {
+        const sc_metric *metric = t->metrics.metrics[i];
+        if (metric->is_for_summary && !sc_is_criterion(t->setup->config, metric)) continue;
+        add_number(&line, metric->key, t->metrics.values[i]);
+        logged.metrics[logged.count] = metric;
+        logged.values[logged.count++] = t->metrics.values[i];
+    }
     /* Little data gives hundreds of epochs, which only the metrics need have. */
     int64_t step = t->position.step, total = t->setup->total_steps;
     if (step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every) {
         t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
         sc_notice(t->setup->host, "epoch %" PRId64 ", step %" PRId64 ": %s", epoch_of(t, step),
-                  step, sc_text_of_metrics(&t->metrics).chars);
+                  step, sc_text_of_metrics(&logged).chars);
     }
     return report(t, &line, 0);
 }
@@ -314,7 +320,7 @@ static void report_results(trainer *t, int64_t first_step, double seconds) {
         sc_text_add(&s->results->text,
                     "its folder was moved meanwhile, and the run has gone with it\n");
     sc_report_best(s, &t->position, &t->metrics);
-    if (t->metrics.count) sc_report_metrics(s->results, &t->metrics);
+    if (t->metrics.count) sc_report_metrics(s->task, s->results, &t->metrics);
 }
 
 scull_status sc_train(const sc_setup *s, sc_run_folder *run, const sc_run_facts *facts,

@@ -15,7 +15,9 @@
 static scull_status balance(const sc_task *task, float *weights, int64_t classes) {
     const sc_dataset *data = task->data;
     if (!data->samples && task->source->uses_run) return SCULL_OK; /* it is only inspected */
-    if (!data->samples || task->type->option_groups & SC_SEQUENCE_OPTIONS)
+    bool labels_tokens = task->type->option_groups & SC_SEQUENCE_OPTIONS &&
+                         task->head.loss != SC_LOSS_BCE && task->schema->target.sample.rank;
+    if (!data->samples || labels_tokens)
         return sc_fail(task->host, SCULL_ERR_USAGE,
                        "--class-weights " BALANCED
                        " needs --data with labels; give numbers instead");

@@ -45,8 +45,13 @@ double sc_predict_class(const sc_task *task, const double *output, int64_t place
     return isfinite(logits[best * stride]) ? (double)best : NAN;
 }
 
+int64_t sc_positive_class(const sc_task *task) {
+    (void)task;
+    return 1;
+}
+
 const sc_metric *const sc_classification_metrics[] = {&sc_metric_loss, &sc_metric_accuracy,
-                                                      &sc_metric_auc, NULL};
+                                                      &sc_metric_auc, &sc_metric_f1, &sc_metric_precision, &sc_metric_recall, &sc_metric_pr_auc, NULL};
 
 const sc_task_type sc_task_classification = {.name = "classification",
                                              .defaults = SC_USUAL_DEFAULTS,

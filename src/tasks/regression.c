@@ -30,7 +30,7 @@ double sc_predict_value(const sc_task *task, const double *output, int64_t place
     return output[place] * task->schema->target_scale + task->schema->target_mean;
 }
 
-static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_rmse, &sc_metric_mae, NULL};
+const sc_metric *const sc_regression_metrics[] = {&sc_metric_loss, &sc_metric_rmse, &sc_metric_mae, &sc_metric_r2, NULL};
 
 const sc_task_type sc_task_regression = {.name = "regression",
                                          .implied_options = "loss=mse",
@@ -38,7 +38,7 @@ const sc_task_type sc_task_regression = {.name = "regression",
                                          .matches = matches,
                                          .fit = fit,
                                          .build = build,
-                                         .metrics = metrics,
+                                         .metrics = sc_regression_metrics,
                                          .predict = sc_predict_value,
                                          .prediction_writer = &sc_array_predictions,
                                          .preview = sc_preview_features};

@@ -27,6 +27,7 @@ extern const sc_metric *const sc_classification_metrics[];
 
 /* regression.c */
 double sc_predict_value(const sc_task *task, const double *output, int64_t place);
+extern const sc_metric *const sc_regression_metrics[];
 
 /* class_loss.c: --label-smoothing and --class-weights. *losses are the plain ones. */
 scull_status sc_shape_class_loss(const sc_task *task, scull_graph *g, scull_value *logits,

@@ -44,10 +44,10 @@ scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
 static json_t *json_digits(int64_t number) { return json_sprintf("%" PRId64, number); }
 
 static json_t *json_of_best(const sc_best *best) {
-    const double *x = best->metrics;
-    return json_sprintf("%" PRId64 ",%" PRId64 ",%s,%s,%s,%s", best->step, best->evaluations_since,
-                        sc_exact_text(x[0]).chars, sc_exact_text(x[1]).chars,
-                        sc_exact_text(x[2]).chars, sc_exact_text(x[3]).chars);
+    sc_path list = sc_path_format("%" PRId64 ",%" PRId64, best->step, best->evaluations_since);
+    for (int i = 0; i < SC_MOST_METRICS; i++)
+        list = sc_path_format("%s,%s", list.chars, sc_exact_text(best->metrics[i]).chars);
+    return json_string(list.chars);
 }
 
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
@@ -92,9 +92,11 @@ static sc_best best_in(const json_t *metadata) {
         !sc_next_entry(&list, ',', &entry) ||
         !sc_parse_integer(entry.chars, &best.evaluations_since))
         return (sc_best){0};
-    for (int i = 0; i < SC_COUNT(best.metrics); i++)
-        if (!sc_next_entry(&list, ',', &entry) || !sc_parse_real(entry.chars, &best.metrics[i]))
-            best.metrics[i] = NAN;
+    int count = 0;
+    for (; count < SC_MOST_METRICS && sc_next_entry(&list, ',', &entry); count++)
+        if (!sc_parse_real(entry.chars, &best.metrics[count])) best.metrics[count] = NAN;
+    if (count == 4) count = 3; /* as the first runs have it, with a last one that is unused */
+    while (count < SC_MOST_METRICS) best.metrics[count++] = NAN;
     return best;
 }
 

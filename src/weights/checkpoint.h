@@ -7,12 +7,12 @@
 #include "weights/tensor_file.h"
 #include "weights/weights.h"
 
-enum { SC_CHECKPOINT_VERSION = 1, SC_MOST_METRICS = 4 };
+enum { SC_CHECKPOINT_VERSION = 1, SC_MOST_METRICS = 8 };
 
 typedef struct sc_best {
     int64_t step; /* of the best evaluation; 0 if there is none */
     int64_t evaluations_since;
-    double metrics[SC_MOST_METRICS]; /* in the order of the task's list */
+    double metrics[SC_MOST_METRICS]; /* by place in the task's list; NaN if unknown */
 } sc_best;
 
 /* What a checkpoint holds besides the model's tensors. */

@@ -34,11 +34,9 @@ def test_a_new_head_learns_the_folders_and_names_its_results(tuner):
 
     scores = tuner.json("eval run --data new")
     assert scores["test_accuracy"] == pytest.approx(5 / 6)
-    assert scores["by_class"] == [
-        {"class": "blue", "items": 2, "accuracy": 1},
-        {"class": "green", "items": 3, "accuracy": pytest.approx(2 / 3)},
-        {"class": "red", "items": 1, "accuracy": 1},
-    ]
+    keys = "class", "items", "accuracy", "precision", "recall", "f1"
+    rows = ("blue", 2, 1, 1, 1, 1), ("green", 3, 2 / 3, 1, 2 / 3, 0.8), ("red", 1, 1, 0.5, 1, 2 / 3)
+    assert scores["by_class"] == [pytest.approx(dict(zip(keys, row, strict=True))) for row in rows]
     assert tuner.json("eval run --data new --device cpu,cpu")["by_class"] == scores["by_class"]
     assert "66.67%        3  green" in tuner("eval run --data new").stdout
 

@@ -17,6 +17,7 @@ typedef struct sc_metric {
     bool higher_is_better;
     bool is_fraction;                          /* it is shown as a percentage */
     bool is_optional;                          /* it is left out where it comes to NaN */
+    bool is_for_summary; /* training logs it only where --best-by names it */
     bool (*applies)(const sc_task *task);      /* NULL for always */
     int64_t (*sum_count)(const sc_task *task); /* NULL for none */
     int record_size;
@@ -28,13 +29,15 @@ typedef struct sc_metric {
     /* Each of these may be NULL. */
     /* What the best constant guess gets, as a model does that has learnt nothing. */
     double (*baseline)(const sc_task *task, const sc_metric_state *state);
+    /* Follows the line of all values, to say what this one is of. */
+    void (*explain)(const sc_task *task, double value, sc_results *results);
     void (*add_details)(const sc_task *task, const sc_metric_state *state, sc_results *results);
     void (*draw)(const sc_task *task, const sc_metric_state *state, sc_text *page);
 } sc_metric;
 #define SC_METRIC_NAME(word) .name = (word), .key = "test_" word
 
 extern const sc_metric sc_metric_loss, sc_metric_accuracy, sc_metric_token_accuracy, sc_metric_auc,
-    sc_metric_rmse, sc_metric_mae, sc_metric_confusion;
+    sc_metric_pr_auc, sc_metric_f1, sc_metric_precision, sc_metric_recall, sc_metric_rmse, sc_metric_mae, sc_metric_r2, sc_metric_confusion;
 
 static inline bool sc_metric_applies(const sc_metric *metric, const sc_task *task) {
     return !metric->applies || metric->applies(task);
@@ -63,6 +66,17 @@ static inline int64_t sc_label_at(const sc_task *task, const sc_batch *batch, in
 static inline int64_t sc_class_count(const sc_task *task) {
     return task->head.loss == SC_LOSS_BCE ? 2 : task->schema->classes.count;
 }
+
+/* Of two. */
+int64_t sc_positive_class(const sc_task *task);
+
+/* accuracy.c: sums of [groups, classes, SC_TALLY]. Each yes or no of a target is a group. */
+enum { SC_TARGETS, SC_CORRECT, SC_PREDICTED, SC_TALLY };
+int64_t sc_tally_sums(const sc_task *task);
+void sc_tally_classes(const sc_task *task, const sc_batch_outputs *outputs, sc_metric_state *state);
+/* f1.c: from one class's tally. */
+typedef enum sc_score { SC_PRECISION, SC_RECALL, SC_F1 } sc_score;
+double sc_class_score(const double *tally, sc_score score);
 
 /* What the model says for that element. */
 static inline double sc_prediction_at(const sc_task *task, const sc_batch_outputs *outputs,
