@@ -68,6 +68,7 @@ typedef enum sc_option_id {
     SC_OPTION_CLASS_AXIS,
     SC_OPTION_LABEL_SMOOTHING,
     SC_OPTION_CLASS_WEIGHTS,
+    SC_OPTION_DPO_BETA,
     SC_OPTION_REDUCE,
     SC_OPTION_OPTIMIZER,
     SC_OPTION_LR,
@@ -126,7 +127,8 @@ typedef enum sc_option_group {
     SC_OPTIMIZER_OPTIONS = 1 << 7, /* whose defaults go with one optimizer */
     SC_LENGTH_OPTIONS = 1 << 8,    /* of the run */
     SC_GENERATION_OPTIONS = 1 << 9,
-    SC_DECODER_OPTIONS = 1 << 10 /* of a published one */
+    SC_DECODER_OPTIONS = 1 << 10, /* of a published one */
+    SC_PREFERENCE_OPTIONS = 1 << 11
 } sc_option_group;
 
 #define SC_QUANTIZATION_NAMES "q8_0|q4_0|q4_k_m"
@@ -179,6 +181,7 @@ typedef struct sc_config {
         int64_t class_axis;
         double label_smoothing;
         const char *class_weights;
+        double dpo_beta;
         double scale;
         int64_t scale_every;
     } loss;

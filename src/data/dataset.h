@@ -40,6 +40,7 @@ typedef struct sc_lengths {
     int64_t truncated, dropped;       /* samples that were too long */
     bool is_packed;                   /* as packs.h says, in the place of that padding */
     bool has_long_packs;              /* each holds a whole micro-batch */
+    bool has_pairs; /* a sample is a chosen and a rejected sequence */
     int64_t tokens, labels;           /* of all samples */
     int64_t most_labels;              /* of one */
 } sc_lengths;
@@ -52,6 +53,7 @@ struct sc_dataset {
     sc_lengths lengths;
     bool has_test_split;
     bool has_chats;
+    double *precomputed; /* [samples]: what the task makes of the initial weights; or NULL */
     const char **file_names; /* [samples], where each is a file; else NULL */
     void *state;             /* the features' own */
     void (*free_state)(void *state);

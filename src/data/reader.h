@@ -38,7 +38,7 @@ typedef struct sc_text_options {
     sc_chat *chat;
     bool decides_framing; /* of prompts, since no --template does */
     int64_t window;       /* the tokens in each sample of a text, which is cut into such */
-    bool is_packed, has_long_packs; /* as in sc_lengths */
+    bool is_packed, has_long_packs, has_pairs; /* as in sc_lengths */
     bool has_fixed_length;          /* all samples are padded to the sequence length */
     int64_t least_length;           /* of the schema, which also covers other data */
 } sc_text_options;
@@ -81,6 +81,7 @@ typedef struct sc_summary {
     sc_data_kind kind;
     const sc_array *target; /* of arrays or images, as the files have it; or NULL */
     bool labels_are_words;
+    bool has_preferences; /* the first record has a chosen and a rejected answer */
     int deep_bits; /* if every image has 16 bits, how many the brightest pixel needs */
 } sc_summary;
 

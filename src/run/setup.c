@@ -6,6 +6,7 @@
 #include "run/init_adapter.h"
 #include "run/kept_files.h"
 #include "run/memory.h"
+#include "run/precompute.h"
 #include "runtime/context.h"
 #include "sources/images.h"
 #include "weights/weights.h"
@@ -99,7 +100,7 @@ static scull_status open_source(owner *o) {
 static scull_status fit_task(owner *o, const sc_summary *summary) {
     const sc_config *config = &o->draft.config;
     const scull_host *host = o->setup.host;
-    SC_TRY(sc_choose_task(&o->task));
+    SC_TRY(sc_choose_task(&o->task, summary));
     const sc_task_type *type = o->task.type;
     if (o->request.phase == SC_GENERATION && !type->encode_prompt)
         return sc_fail(host, SCULL_ERR_USAGE,
@@ -114,6 +115,8 @@ static scull_status fit_task(owner *o, const sc_summary *summary) {
                              "with --tokenizer"));
     SC_TRY(sc_refuse_options(host, config, SC_SEQUENCE_OPTIONS & ~type->option_groups,
                              "to a language model"));
+    SC_TRY(sc_refuse_options(host, config, SC_PREFERENCE_OPTIONS & ~type->option_groups,
+                             "to a language model's preferences"));
     bool has_lora_defaults = config->lora.rank && type->lora_defaults;
     SC_TRY(sc_apply_defaults(&o->draft, SC_FROM_TASK,
                              has_lora_defaults ? type->lora_defaults : type->defaults.options));
@@ -330,6 +333,7 @@ static scull_status set_up(owner *o) {
     if (o->request.is_training_run && !s->config->train.memory) SC_TRY(limit_memory(o));
     if (largest_batch(o))
         SC_TRY(sc_fit_memory(s, phase, largest_batch(o), &s->micro_batch_size, &s->memory));
+    if (phase == SC_EVALUATION) SC_TRY(sc_precompute_for_run(s));
     return o->request.run && o->request.loads_weights ? load_run(o) : SCULL_OK;
 }
 

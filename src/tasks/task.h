@@ -59,17 +59,23 @@ typedef struct sc_task_type {
     const char *implied_options; /* by --task, for the reading of the data; or NULL */
     sc_defaults defaults;
     const char *lora_defaults; /* in the place of those options, with --lora; or NULL */
-    unsigned option_groups;    /* of the sequence's and the chat's, those that apply */
+    unsigned option_groups;    /* of the sequence's, the chat's and the preferences', those that apply */
 
     /* The schema has its target, unless the data goes through a tokenizer. */
     bool (*matches)(const sc_signature *signature, const sc_config *config,
                     const sc_schema *schema);
+    /* Whether the data is for this task, whichever others match too. May be NULL. */
+    bool (*recognizes)(const sc_summary *summary);
     /* Before the data is encoded. With no data, `summary` is NULL. */
     scull_status (*fit)(sc_task *task, const sc_summary *summary, sc_draft *draft,
                         sc_schema *schema, sc_data_request *request);
     scull_status (*describe_data)(const sc_task *task, sc_results *results); /* may be NULL */
     /* The inputs, the model, SC_OUTPUT and the loss. */
     scull_status (*build)(const sc_task *task, scull_graph *g, sc_phase phase);
+    /* May be NULL. Runs the model, which has its initial weights, on the `count` samples that it
+     * has been given, and makes a value for each: that of sc_dataset's `precomputed`. */
+    scull_status (*precompute)(const sc_task *task, scull_model *model, int64_t count,
+                               double *values);
 
     /* The loss first, and NULL last. Checkpoints know them by their places, so add to the end. */
     const struct sc_metric *const *metrics;
@@ -88,8 +94,8 @@ typedef struct sc_task_type {
 
 /* Before the data is read: checks the name in --task, and sets the options that it implies. */
 scull_status sc_follow_task_option(sc_draft *draft);
-/* Sets task->type. */
-scull_status sc_choose_task(sc_task *task);
+/* Sets task->type. With no data, `summary` is NULL. */
+scull_status sc_choose_task(sc_task *task, const sc_summary *summary);
 void sc_close_task(sc_task *task);
 
 /* Reads an output of the graph, for that many samples, into [samples, ...head.shape]. */

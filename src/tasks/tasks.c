@@ -23,17 +23,18 @@ scull_status sc_follow_task_option(sc_draft *draft) {
                    sc_printable_of(name).chars, known.chars);
 }
 
-static const sc_task_type *first_match(const sc_task *task, const char *name) {
+static const sc_task_type *first_match(const sc_task *task, const sc_summary *summary, const char *name) {
     for (int i = 0; i < SC_COUNT(types); i++)
         if ((!name || !strcmp(types[i]->name, name)) &&
-            types[i]->matches(&task->source->signature, task->config, task->schema))
+            ((summary && types[i]->recognizes && types[i]->recognizes(summary)) ||
+            types[i]->matches(&task->source->signature, task->config, task->schema)))
             return types[i];
     return NULL;
 }
 
-scull_status sc_choose_task(sc_task *task) {
-    const sc_task_type *usual = first_match(task, NULL);
-    if ((task->type = first_match(task, task->config->task))) return SCULL_OK;
+scull_status sc_choose_task(sc_task *task, const sc_summary *summary) {
+    const sc_task_type *usual = first_match(task, summary, NULL);
+    if ((task->type = first_match(task, summary, task->config->task))) return SCULL_OK;
     if (!usual) return sc_fail(task->host, SCULL_ERR_DATA, "no task suits this model and its data");
     return sc_fail(task->host, SCULL_ERR_USAGE,
                    "--task is %s, but the model, the data and the loss are for %s; leave it out",
