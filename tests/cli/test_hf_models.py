@@ -224,7 +224,7 @@ def test_saving_spares_other_models():
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"model_type": "bert"}, "'bert', an encoder"),
+        ({"model_type": "electra"}, "'electra', but Scull reads only"),
         (
             {"model_type": "mixtral\x1b"},
             "'mixtral\\x1b', but Scull reads only the folders of llama,",

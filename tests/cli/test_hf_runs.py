@@ -69,11 +69,11 @@ def test_a_built_in_name_wins_then_a_path(scull, hub):
 
 def test_what_is_no_model_is_named(scull):
     Path("empty").mkdir()
-    write_model("encoder", model_type="bert")
+    write_model("encoder", model_type="electra")
     write_adapter("adapter", config_of("llama"), ["q_proj"])
     for name, part, status in [
         ("empty", "no config.json", 1),
-        ("encoder", "an encoder", 1),
+        ("encoder", "Scull reads only the folders of", 1),
         ("adapter", "--init", 2),
         ("base/model.safetensors", "give its folder", 2),
         ("./gone", "no such file or folder", 1),
@@ -131,8 +131,8 @@ def test_a_run_keeps_to_its_commit(scull, hub, monkeypatch):
 
 
 def test_an_unsupported_model_is_refused_before_its_weights(scull, hub):
-    hub.publish(files_in(write_model("encoder", model_type="bert")))
-    scull.refuses(f"{BY_NAME} --out run", "an encoder")
+    hub.publish(files_in(write_model("encoder", model_type="electra")))
+    scull.refuses(f"{BY_NAME} --out run", "Scull reads only the folders of")
     assert {request.file for request in hub.requests} == {"config.json"}
     scull.refuses(f"eval org/tyni {DATA}", "no such file or folder", "no such model")
 

@@ -155,7 +155,7 @@ static scull_status pair_up(sc_hf_model *hf, const sc_gguf_architecture *archite
         const char *name = sc_region_format(region, "%s", parameter->name);
         if (!name) return SCULL_ERR_MEMORY;
         hf->weights[hf->weight_count++] =
-            (sc_hf_weight){name, tensor, tensor->element.quantization};
+            (sc_hf_weight){name, tensor, .quantization = tensor->element.quantization};
         hf->parameter_count += sc_elements(&parameter->type);
     }
     for (int64_t i = 0; i < hf->tensors.count; i++) {

@@ -3,7 +3,7 @@
 #include "base/list.h"
 #include "base/text.h"
 #include "formats/quote.h"
-#include "sources/hf/read.h"
+#include "sources/hf/kinds.h"
 
 #include <math.h>
 #include <string.h>
@@ -30,58 +30,37 @@ static const sc_activation activations[] = {SC_SILU,      SC_SILU,      SC_GELU,
 
 /* ---- The family ---- */
 
-static void refuse_model_type(sc_hf_keys *keys, const char *type, const char *architecture) {
-    bool is_encoder = sc_hf_matches("*bert*|electra|mpnet", type) ||
-                      (architecture && sc_hf_matches("*ForMaskedLM", architecture));
-    sc_text known = {.host = keys->host};
-    for (int i = 0; sc_hf_family_at(i); i++)
-        sc_text_add(&known, "%s%s", i ? ", " : "", sc_hf_family_at(i)->model_type);
-    if (!sc_text_chars(&known)) keys->status = SCULL_ERR_MEMORY;
-    sc_hf_refuse(
-        keys, SCULL_ERR_UNSUPPORTED, "model_type",
-        "is '%s'%s, but Scull reads only the folders of %s; export this model to ONNX, and "
-        "give that file",
-        sc_printable_of(type).chars, is_encoder ? ", an encoder that does not generate text" : "",
-        known.chars);
-    sc_text_clear(&known);
+const char *sc_hf_architecture(const sc_hf_keys *keys) {
+    return json_string_value(json_array_get(json_object_get(keys->given, "architectures"), 0));
 }
 
 static const sc_hf_family *find_family(sc_hf_keys *keys) {
     const char *type = json_string_value(sc_hf_value(keys, "model_type"));
-    const char *architecture =
-        json_string_value(json_array_get(sc_hf_value(keys, "architectures"), 0));
-    const sc_hf_family *family = NULL;
-    for (int i = 0; type && sc_hf_family_at(i); i++)
-        if (!strcmp(sc_hf_family_at(i)->model_type, type)) family = sc_hf_family_at(i);
-    if (!type)
-        sc_hf_refuse(keys, SCULL_ERR_DATA, "model_type",
-                     "is missing; give the folder of a model that Transformers saved");
-    else if (!family)
-        refuse_model_type(keys, type, architecture);
-    else if (architecture && strcmp(architecture, family->architecture) != 0)
+    const char *architecture = sc_hf_architecture(keys);
+    const sc_hf_family *family = sc_hf_family_at(0);
+    while (strcmp(family->model_type, type) != 0) family++;
+    if (architecture && strcmp(architecture, family->architecture) != 0)
         sc_hf_refuse(keys, SCULL_ERR_UNSUPPORTED, "architectures",
                      "has %s, but Scull reads only the folder of a %s; export this model to ONNX, "
                      "and give that file",
                      sc_printable_of(architecture).chars, family->architecture);
-    else if (sc_hf_value(keys, "quantization_config"))
-        sc_hf_refuse(keys, SCULL_ERR_UNSUPPORTED, "quantization_config",
-                     "says that the weights are quantized; use the model that they were made from, "
-                     "in f32, f16 or bf16");
     return keys->status ? NULL : family;
 }
 
-static scull_status read_defaults(sc_hf_keys *keys, const sc_hf_family *family) {
+scull_status sc_hf_follow_keys(sc_hf_keys *keys, const char *defaults, const char *harmless) {
     sc_text text = {.host = keys->host};
-    keys->renamed = family->renamed;
-    const char *list = family->keys, *value;
-    for (sc_entry key; sc_next_pair(&list, &key, &value);)
+    const char *value;
+    for (sc_entry key; sc_next_pair(&defaults, &key, &value);)
         sc_text_add(&text, "%s\"%s\":%s", text.length ? "," : "{", key.chars, value);
     sc_text_add(&text, "}");
     scull_status status = sc_text_chars(&text) ? sc_json_load(keys->host, text.chars, text.length,
                                                               0, NULL, &keys->defaults)
                                                : SCULL_ERR_MEMORY;
     sc_text_clear(&text);
-    return status;
+    SC_TRY(status);
+    sc_hf_refuse_other_keys(keys, sc_path_format(HARMLESS "|%s", harmless ? harmless : "").chars,
+                            HARMLESS_IF_OFF);
+    return keys->status;
 }
 
 /* ---- The model as a whole ---- */
@@ -180,12 +159,11 @@ static scull_status read_layers(sc_hf_model *hf, sc_hf_keys *keys, const sc_hf_f
     return keys->status;
 }
 
-scull_status sc_hf_read_config(sc_hf_model *hf, sc_hf_keys *keys) {
+static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     const sc_hf_family *family = find_family(keys);
     if (!family) return keys->status;
-    SC_TRY(read_defaults(keys, family));
-    sc_path harmless = sc_path_format(HARMLESS "|%s", family->harmless ? family->harmless : "");
-    sc_hf_refuse_other_keys(keys, harmless.chars, HARMLESS_IF_OFF);
+    keys->renamed = family->renamed;
+    SC_TRY(sc_hf_follow_keys(keys, family->keys, family->harmless));
     hf->model_type = family->model_type;
     hf->config = family->fixed;
     hf->forward = family->forward ? family->forward : sc_decoder_forward;
@@ -193,3 +171,10 @@ scull_status sc_hf_read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     read_options(&hf->config, keys, family);
     return keys->status ? keys->status : read_layers(hf, keys, family);
 }
+
+static const char *model_type_at(int index) {
+    return sc_hf_family_at(index) ? sc_hf_family_at(index)->model_type : NULL;
+}
+
+const sc_hf_kind sc_hf_decoder_kind = {model_type_at, .layout = &sc_hub_language_model,
+                                       .read_config = read_config};

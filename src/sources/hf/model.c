@@ -1,8 +1,8 @@
 #include "base/float_mode.h"
 #include "graph/ops/ops.h"
 #include "sources/gguf/architectures.h"
+#include "sources/hf/kinds.h"
 #include "sources/hf/peft.h"
-#include "sources/hf/read.h"
 
 sc_hf_model *sc_hf_new(scull_context *context) {
     const scull_host *host = sc_host_of(context);
@@ -44,7 +44,9 @@ static scull_status read_configs(sc_hf_model *hf) {
                        hf->folder, hf->folder);
     scull_status status = sc_hf_read_keys(&keys);
     hf->json = keys.given;
-    if (!status) status = sc_hf_read_config(hf, &keys);
+    if (!status)
+        status =
+            (hf->kind = sc_hf_find_kind(&keys)) ? hf->kind->read_config(hf, &keys) : keys.status;
     json_decref(keys.defaults);
     return status;
 }
@@ -58,6 +60,7 @@ static scull_status open_folder(scull_context *context, const char *folder, bool
     made->folder = sc_region_format(&made->tensors.region, "%s", folder);
     scull_status status = made->folder ? read_configs(made) : SCULL_ERR_MEMORY;
     if (!status && has_weights) status = sc_hf_read_tensors(made);
+    if (!status && has_weights && made->forward) status = sc_hf_pair_decoder(made);
     if (status)
         sc_hf_close(made);
     else
@@ -97,6 +100,11 @@ void sc_hf_declare_weights(const sc_hf_model *hf, scull_graph *g) {
         const sc_array *tensor = w->tensor;
         scull_operand type = sc_dense(sc_dtype_of_element(tensor->element), tensor->layout.rank,
                                       tensor->layout.shape);
+        if (w->is_statistic) {
+            scull_statistic(g, w->name,
+                            scull_cast(g, sc_constant_in_place(g, &type, tensor->data), SCULL_F32));
+            continue;
+        }
         sc_node *parameter =
             sc_parameter_in_place(g, w->name, &type, tensor->data, sc_hf_file_of(hf, tensor));
         if (w->quantization)

@@ -1,4 +1,4 @@
-/* model.h: a language model in the folder that Transformers saved it in.
+/* model.h: a model in the folder that Transformers saved it in. For a decoder:
  *
  *     sc_hf_open(context, folder, &hf);
  *     sc_hf_declare_weights(hf, g);
@@ -23,13 +23,16 @@ typedef struct sc_hf_weight {
     const char *name;               /* the parameter's */
     const sc_array *tensor;         /* its name may lack the first part of that */
     sc_quantized_type quantization; /* that it is held in while it is frozen */
+    bool is_statistic;
 } sc_hf_weight;
 
 typedef struct sc_hf_model {
     scull_context *context;
     const char *folder, *model_type;
-    sc_decoder_config config;
+    const struct sc_hf_kind *kind;
+    sc_decoder_config config; /* this and the next: of a decoder */
     sc_architecture *forward;
+    void *details;     /* of another kind, in the region of `tensors` */
     sc_hf_file *files; /* all that were read */
     int64_t file_count, file_capacity;
     sc_hf_weight *weights; /* in the order of the model */
@@ -39,8 +42,8 @@ typedef struct sc_hf_model {
     sc_arrays tensors; /* its region holds the rest too */
 } sc_hf_model;
 
-/* Checks the config, and the name, type and shape of each tensor. It reads no weight, except to
- * compare a stored head with the embedding that the config ties it to. */
+/* Checks the config and, of a decoder, the name, type and shape of each tensor. It reads no weight,
+ * except to compare a stored head with the embedding that the config ties it to. */
 scull_status sc_hf_open(scull_context *context, const char *folder, sc_hf_model **hf);
 /* The same for the configs alone, so the folder need have no weights. */
 scull_status sc_hf_open_configs(scull_context *context, const char *folder, sc_hf_model **hf);

@@ -20,14 +20,26 @@ const char *sc_hf_add_file(sc_hf_model *hf, const char *name);
 /* A graph that has the parameters of hf->config, and no weights. */
 scull_graph *sc_hf_outline(const sc_hf_model *hf);
 
-/* config.c: sets hf->config. It leaves the family's defaults in `keys`, for the caller to release.
- */
-scull_status sc_hf_read_config(sc_hf_model *hf, sc_hf_keys *keys);
 /* rope.c: for the layers with a sliding window, or those without. NULL after an error. */
 const sc_rope_config *sc_hf_read_rope(sc_hf_model *hf, sc_hf_keys *keys, const sc_hf_family *family,
                                       bool is_for_sliding);
-/* tensors.c: sets hf->tensors and hf->weights. */
+/* tensors.c: sets hf->tensors. */
 scull_status sc_hf_read_tensors(sc_hf_model *hf);
+
+/* How a model's names meet those in its files. Patterns have '|' between them. Each may be NULL. */
+typedef struct sc_hf_pairing {
+    const char *prefix;   /* such as "bert.", which a model that was saved with no head lacks */
+    const char *unused;   /* patterns of tensors that need no place */
+    const char *optional; /* of weights that need no tensor, and are then drawn */
+    const char *fresh;    /* of weights that are drawn, even if there is a tensor for them */
+    const sc_array *first_weight; /* where it has no tensor of its own */
+} sc_hf_pairing;
+/* Sets hf->weights, for the parameters and statistics of `outline`, which it frees. Nothing may be
+ * missing, and nothing left over. */
+scull_status sc_hf_pair_weights(sc_hf_model *hf, scull_graph *outline, const sc_hf_pairing *rules);
+scull_status sc_hf_pair_decoder(sc_hf_model *hf);
+/* The tensor for a weight, with or without `prefix`; or NULL. */
+const sc_array *sc_hf_tensor_for(const sc_hf_model *hf, const char *prefix, const char *name);
 /* Refuses a name that comes twice, in the model at that place. The next then finds one, or NULL. */
 scull_status sc_hf_sort_tensors(sc_hf_model *hf, const char *place);
 const sc_array *sc_hf_tensor_named(const sc_hf_model *hf, const char *name);

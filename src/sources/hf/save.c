@@ -4,6 +4,7 @@
 #include "base/run_files.h"
 #include "formats/json.h"
 #include "formats/safetensors.h"
+#include "graph/ops/ops.h"
 #include "sources/hf/generation.h"
 #include "sources/hf/read.h"
 
@@ -16,46 +17,70 @@ typedef struct saving {
 
 /* ---- Weights ---- */
 
-static scull_status put_header(const sc_hf_model *hf, const char *mark, sc_writer *file) {
-    sc_arrays list = {.region.host = file->host};
-    json_t *metadata = json_pack("{s:s, s:s*}", "format", "pt", SC_HF_RUN_KEY, mark);
-    scull_status status = metadata ? SCULL_OK : sc_json_out_of_memory(file->host);
-    for (int64_t i = 0; !status && i < hf->weight_count; i++) {
-        sc_array tensor = *hf->weights[i].tensor;
-        tensor.element = sc_element_of(SCULL_F32);
-        status = sc_arrays_add(&list, tensor);
+typedef struct weights_file {
+    const sc_hf_model *hf;
+    scull_model *model;
+    sc_hf_stored_name *name_of;
+    sc_arrays list; /* each one's `data` is its name in the model */
+} weights_file;
+
+static scull_status list_weights(weights_file *w) {
+    for (int64_t i = 0; i < scull_count(w->model, SCULL_WEIGHT); i++) {
+        scull_tensor_info weight = {.size = sizeof weight};
+        SC_TRY(scull_describe(w->model, SCULL_WEIGHT, i, &weight));
+        if (strstr(weight.name, SC_ADAPTER_DOWN) || strstr(weight.name, SC_ADAPTER_UP)) continue;
+        const char *name = w->name_of ? w->name_of(w->hf, weight.name) : weight.name;
+        if (name)
+            SC_TRY(sc_arrays_add(
+                &w->list, (sc_array){name, sc_element_of(SCULL_F32),
+                                     sc_dense(SCULL_F32, weight.rank, weight.shape), weight.name}));
     }
+    return SCULL_OK;
+}
+
+static scull_status put_header(const sc_arrays *list, const char *mark, sc_writer *file) {
+    json_t *metadata = json_pack("{s:s, s:s*}", "format", "pt", SC_HF_RUN_KEY, mark);
     sc_blob header = {0};
-    if (!status) status = sc_safetensors_header(&list, metadata, &header);
+    scull_status status = metadata ? sc_safetensors_header(list, metadata, &header)
+                                   : sc_json_out_of_memory(file->host);
     if (!status) sc_writer_put(file, header.data, header.size);
     sc_blob_free(file->host, &header);
     json_decref(metadata);
-    sc_arrays_free(&list);
     return status;
 }
 
-static scull_status put_weight(const sc_hf_weight *weight, scull_model *model, sc_writer *file) {
-    const scull_operand *layout = &weight->tensor->layout;
+static scull_status put_weight(const sc_array *weight, scull_model *model, sc_writer *file) {
+    const scull_operand *layout = &weight->layout;
     scull_tensor merged = {sc_alloc_raw(file->host, (size_t)sc_elements(layout), sizeof(float)),
                            .rank = layout->rank, .dtype = SCULL_F32, .shape = layout->shape};
     scull_status status =
-        merged.data ? scull_read_merged(model, weight->name, &merged) : SCULL_ERR_MEMORY;
+        merged.data ? scull_read_merged(model, weight->data, &merged) : SCULL_ERR_MEMORY;
     if (!status) sc_writer_put(file, merged.data, sc_elements(layout) * (int64_t)sizeof(float));
     sc_free(file->host, merged.data);
     return status ? status : file->status;
 }
 
-static scull_status write_weights(const saving *s, scull_model *model) {
-    const sc_hf_model *hf = s->hf;
+scull_status sc_hf_write_weights(const sc_hf_model *hf, scull_model *model,
+                                 sc_hf_stored_name *name_of, const char *mark, const char *folder) {
+    const scull_host *host = sc_host_of(hf->context);
+    weights_file w = {hf, model, name_of, {.region.host = host}};
     sc_writer file;
-    sc_writer_replace(&file, s->host, sc_path_join(s->folder, SC_HF_WEIGHTS).chars);
-    scull_status status = file.status ? file.status : put_header(hf, s->extras.mark, &file);
-    for (int64_t i = 0; !status && i < hf->weight_count; i++)
-        status = put_weight(&hf->weights[i], model, &file);
+    sc_writer_replace(&file, host, sc_path_join(folder, SC_HF_WEIGHTS).chars);
+    scull_status status = file.status ? file.status : list_weights(&w);
+    if (!status) status = put_header(&w.list, mark, &file);
+    for (int64_t i = 0; !status && i < w.list.count; i++)
+        status = put_weight(&w.list.items[i], model, &file);
+    sc_arrays_free(&w.list);
     if (!status) status = sc_hf_check_files(hf);
     if (!status) return sc_writer_commit(&file, NULL);
     sc_writer_close(&file);
     return status;
+}
+
+const char *sc_hf_name_as_read(const sc_hf_model *hf, const char *weight) {
+    for (int64_t i = 0; i < hf->weight_count; i++)
+        if (!strcmp(hf->weights[i].name, weight)) return hf->weights[i].tensor->name;
+    return weight;
 }
 
 /* ---- The other files ---- */
@@ -64,16 +89,23 @@ static scull_status write_json(const saving *s, const json_t *json, const char *
     return sc_hf_write_json(s->host, json, sc_path_join(s->folder, name).chars);
 }
 
-static scull_status write_config(const saving *s) {
-    json_t *changes = json_pack("{s:s, s:b}", "dtype", "float32", "tie_word_embeddings",
-                                s->hf->config.has_tied_head);
-    json_t *config = json_object();
-    bool failed = json_object_update(config, s->hf->json) || json_object_update(config, changes);
+scull_status sc_hf_write_config(const sc_hf_model *hf, json_t *changes, const char *folder) {
+    const scull_host *host = sc_host_of(hf->context);
+    json_t *config = json_object(), *value;
+    const char *key;
+    void *next;
+    bool failed = json_object_update(config, hf->json) ||
+                  json_object_set_new(config, "dtype", json_string("float32")) ||
+                  json_object_update(config, changes);
+    json_object_foreach_safe(changes, next, key, value) {
+        if (json_is_null(value)) json_object_del(config, key);
+    }
     /* Versions before 4.56 know only this key. */
     if (json_object_get(config, "torch_dtype"))
-        failed |= json_object_set(config, "torch_dtype", json_object_get(changes, "dtype")) != 0;
+        failed |= json_object_set_new(config, "torch_dtype", json_string("float32")) != 0;
     json_object_del(config, "auto_map"); /* its code is not copied */
-    scull_status status = write_json(s, failed ? NULL : config, SC_HF_CONFIG);
+    scull_status status =
+        sc_hf_write_json(host, failed ? NULL : config, sc_path_join(folder, SC_HF_CONFIG).chars);
     json_decref(config);
     json_decref(changes);
     return status;
@@ -140,8 +172,9 @@ scull_status sc_hf_save(const sc_hf_model *hf, scull_model *model, sc_hf_extras 
     SC_TRY(sc_hf_find_tokenizer_files(host, extras, own_tokenizer.chars, &tokenizer));
     SC_TRY(sc_hf_check_leftovers(&tokenizer, folder));
     SC_TRY(sc_make_folder(host, folder));
-    SC_TRY(write_weights(&s, model)); /* first, since it has the mark */
+    SC_TRY(sc_hf_write_weights(hf, model, sc_hf_name_as_read, extras.mark, folder));
     SC_TRY(sc_hf_save_tokenizer(&tokenizer, folder));
     SC_TRY(write_generation_config(&s));
-    return write_config(&s); /* last, so that a folder with one is whole */
+    return sc_hf_write_config(
+        hf, json_pack("{s:b}", "tie_word_embeddings", hf->config.has_tied_head), folder);
 }

@@ -2,9 +2,22 @@
 #ifndef SC_HF_SAVE_H
 #define SC_HF_SAVE_H
 
-#include "sources/source.h"
+#include "sources/hf/model.h"
 
 #define SC_HF_RUN_KEY "scull.run" /* in the metadata of exported weights: the run's mark */
+
+/* ---- save.c ---- */
+
+/* A weight's name in the file; NULL leaves it out. */
+typedef const char *sc_hf_stored_name(const sc_hf_model *hf, const char *weight);
+sc_hf_stored_name sc_hf_name_as_read;
+/* All the model's weights in f32, with its adapters added in. With no `name_of`, under their own
+ * names. It is a folder's first file, since it has the mark. */
+scull_status sc_hf_write_weights(const sc_hf_model *hf, scull_model *model,
+                                 sc_hf_stored_name *name_of, const char *mark, const char *folder);
+/* The model's config.json with those changes, which it releases. A null removes its key. It is a
+ * folder's last file, so that a folder with one is whole. */
+scull_status sc_hf_write_config(const sc_hf_model *hf, json_t *changes, const char *folder);
 
 /* ---- destination.c ---- */
 

@@ -1,12 +1,11 @@
-/* source.c: the sources of published decoders: a Hugging Face folder, a name on the Hub, which
+/* source.c: the sources of published models: a Hugging Face folder, a name on the Hub, which
  * stands for a folder in the cache, and a GGUF file. A run leaves them where they are. */
 #include "sources/source.h"
 
 #include "base/run_files.h"
 #include "sources/gguf/gguf.h"
-#include "sources/hf/hub.h"
+#include "sources/hf/kinds.h"
 #include "sources/hf/peft.h"
-#include "sources/hf/read.h"
 
 #include <string.h>
 
@@ -18,15 +17,20 @@ static scull_status resolve_name(sc_draft *draft) {
     return sc_set_option(draft, SC_OPTION_MODEL, sc_path_absolute(draft->config.model.name).chars);
 }
 
+scull_status sc_hf_list_weights(sc_model_source *s) {
+    const sc_hf_model *hf = s->state;
+    for (int64_t i = 0, index; i < hf->weight_count; i++)
+        SC_TRY(sc_names_add(&s->weights, hf->weights[i].name, &index));
+    return SCULL_OK;
+}
+
 static scull_status list_contents(sc_model_source *s, const sc_hf_model *hf) {
     s->files = sc_region_alloc(&s->region, (size_t)hf->file_count, sizeof *s->files);
     if (!s->files) return SCULL_ERR_MEMORY;
     for (const sc_hf_file *file = hf->files; file < hf->files + hf->file_count; file++)
         s->files[s->file_count++] = (sc_model_file){file->name, .path = file->path};
-    for (int64_t i = 0, index; i < hf->weight_count; i++)
-        SC_TRY(sc_names_add(&s->weights, hf->weights[i].name, &index));
     s->mapped = &hf->tensors;
-    return SCULL_OK;
+    return sc_hf_list_weights(s);
 }
 
 static scull_status adopt(sc_model_source *s, sc_hf_model *hf) {
@@ -48,16 +52,29 @@ static scull_status adopt(sc_model_source *s, sc_hf_model *hf) {
     return list_contents(s, hf);
 }
 
-static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *draft) {
-    sc_hf_model *hf;
-    SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
-    SC_TRY(adopt(s, hf));
+scull_status sc_hf_offer_tokenizer(const sc_model_source *s, sc_draft *draft) {
+    const sc_hf_model *hf = s->state;
     sc_path tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
     if (!s->config->language.tokenizer && !sc_file_exists(s->host, tokenizer.chars))
         return sc_fail(s->host, SCULL_ERR_FILE,
                        "%s: it has no " SC_TOKENIZER_FILE "; give the model's with --tokenizer",
                        hf->folder);
     return sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_TOKENIZER, tokenizer.chars);
+}
+
+static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *draft) {
+    sc_hf_model *hf;
+    SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
+    if (!hf->kind->type) {
+        SC_TRY(adopt(s, hf));
+        return sc_hf_offer_tokenizer(s, draft);
+    }
+    s->state = hf;
+    s->type = hf->kind->type;
+    s->signature = (sc_signature){.name = s->path, .published = hf->files[0].path};
+    SC_TRY(sc_refuse_options(s->host, s->config, SC_DECODER_OPTIONS, "to a language model"));
+    SC_TRY(s->type->open(s, draft));
+    return list_contents(s, hf);
 }
 
 /* A run's model.safetensors would be taken for the model's own. */
@@ -103,8 +120,8 @@ static scull_status advise_on_damage(const scull_host *host, const char *folder,
 static scull_status check_config(void *source, const char *folder, const sc_hub_layout **layout) {
     const sc_model_source *s = source;
     sc_hf_model *hf;
-    (void)layout;
     SC_TRY(advise_on_damage(s->host, folder, sc_hf_open_configs(s->context, folder, &hf)));
+    *layout = hf->kind->layout;
     sc_hf_close(hf);
     return SCULL_OK;
 }
@@ -161,7 +178,7 @@ static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
     return !strcmp(((const sc_hf_model *)s->state)->model_type, "gpt2");
 }
 
-static scull_status find_published_name(sc_model_source *s, sc_published_name *published) {
+scull_status sc_hf_find_published_name(sc_model_source *s, sc_published_name *published) {
     published->name = *s->commit.chars ? repository_of(s) : sc_path_format("%s", s->path);
     published->commit = s->commit;
     return SCULL_OK;
@@ -172,13 +189,13 @@ static scull_status save_folder(sc_model_source *s, scull_model *model, sc_hf_ex
     return sc_hf_save(s->state, model, extras, folder);
 }
 
-static void close_model(sc_model_source *s) { sc_hf_close(s->state); }
+void sc_hf_close_source(sc_model_source *s) { sc_hf_close(s->state); }
 
 #define WHEREVER_IT_IS_FROM                                                                        \
     .option_groups = SC_DECODER_OPTIONS, .has_files = true, .token_logits = token_logits,          \
     .packed_logits = packed_logits, .keeps_cache = keeps_cache, .is_in_out = is_in_out,            \
-    .save_gguf = sc_gguf_save, .close = close_model
-#define FROM_A_FOLDER .find_published_name = find_published_name, .save_folder = save_folder
+    .save_gguf = sc_gguf_save, .close = sc_hf_close_source
+#define FROM_A_FOLDER .find_published_name = sc_hf_find_published_name, .save_folder = save_folder
 
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,

@@ -1,5 +1,5 @@
 /* tensors.c: opens a folder's safetensors files, and pairs their tensors with the parameters that
- * the decoder has for that config. Nothing may be missing, and nothing left over. */
+ * the model has for that config. */
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 #include "graph/graph.h"
@@ -10,7 +10,8 @@
 #define INDEX SC_HF_WEIGHTS ".index.json"
 /* Masks and frequencies that old versions of Transformers stored, and that follow from the config.
  */
-#define BUFFERS "*.attn.bias|*.attn.masked_bias|*.rotary_emb.inv_freq"
+#define BUFFERS                                                                                    \
+    "*.attn.bias|*.attn.masked_bias|*.rotary_emb.inv_freq|*.position_ids|*.num_batches_tracked"
 enum { MOST_SHARDS = 512 };
 
 static const scull_host *host_of(const sc_hf_model *hf) { return hf->tensors.region.host; }
@@ -106,16 +107,16 @@ const sc_array *sc_hf_tensor_named(const sc_hf_model *hf, const char *name) {
                    sizeof(sc_array), by_name);
 }
 
-/* A model that was saved without its head lacks the "model." or "transformer." before each name. */
-static const sc_array *tensor_for(const sc_hf_model *hf, const char *name) {
+const sc_array *sc_hf_tensor_for(const sc_hf_model *hf, const char *prefix, const char *name) {
     const sc_array *tensor = sc_hf_tensor_named(hf, name);
-    size_t prefix = strcspn(hf->config.modules.layers, ".") + 1;
-    if (tensor || strncmp(name, hf->config.modules.layers, prefix) != 0) return tensor;
-    return sc_hf_tensor_named(hf, name + prefix);
-}
-
-static const sc_array *matrix_of(const sc_hf_model *hf, const char *module) {
-    return tensor_for(hf, sc_path_format("%s.weight", module).chars);
+    if (!tensor && prefix && !strncmp(name, prefix, strlen(prefix)))
+        tensor = sc_hf_tensor_named(hf, name + strlen(prefix));
+    if (tensor || !sc_hf_matches("*LayerNorm.weight|*LayerNorm.bias", name)) return tensor;
+    /* As TensorFlow named them. */
+    const char *member = strrchr(name, '.') + 1;
+    sc_path old =
+        sc_path_format("%.*s%s", (int)(member - name), name, *member == 'w' ? "gamma" : "beta");
+    return sc_hf_tensor_for(hf, prefix, old.chars);
 }
 
 static bool are_equal(const sc_hf_model *hf, const sc_array *a, const sc_array *b) {
@@ -153,49 +154,65 @@ static scull_status check_tensor(const sc_hf_model *hf, const sc_node *parameter
                    hf->folder, tensor->name);
 }
 
-/* g has the decoder. is_used: for each tensor. */
-static scull_status pair_up(sc_hf_model *hf, const scull_graph *g, bool *is_used) {
+/* is_used: for each tensor. */
+static scull_status pair_up(sc_hf_model *hf, const scull_graph *g, const sc_hf_pairing *rules,
+                            bool *is_used) {
     sc_region *region = &hf->tensors.region;
-    const sc_array *head = matrix_of(hf, hf->config.modules.head);
+    hf->weight_count = hf->parameter_count = 0;
     hf->weights = sc_region_alloc(region, (size_t)g->declarations.count, sizeof *hf->weights);
     if (!hf->weights) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; i < g->declarations.count; i++) {
-        const sc_node *parameter = g->declarations.items[i].variable;
-        if (g->declarations.items[i].kind != SC_PARAMETER) continue;
-        sc_hf_weight weight = {sc_region_format(region, "%s", parameter->name),
-                               .tensor = tensor_for(hf, parameter->name)};
+    if (rules->first_weight) is_used[rules->first_weight - hf->tensors.items] = true;
+    for (const sc_declaration *d = g->declarations.items;
+         d < g->declarations.items + g->declarations.count; d++) {
+        if (d->kind != SC_PARAMETER && d->kind != SC_STATISTIC) continue;
+        const char *name = d->variable->name;
+        sc_hf_weight weight = {sc_region_format(region, "%s", name),
+                               sc_hf_tensor_for(hf, rules->prefix, name),
+                               .is_statistic = d->kind == SC_STATISTIC};
         if (!weight.name) return SCULL_ERR_MEMORY;
-        bool is_embedding = !hf->weight_count; /* which a tied head's name may stand for */
-        if (!weight.tensor && is_embedding && hf->config.has_tied_head) weight.tensor = head;
-        SC_TRY(check_tensor(hf, parameter, weight.tensor));
-        is_used[weight.tensor - hf->tensors.items] = true;
+        if (!weight.tensor && !hf->weight_count) weight.tensor = rules->first_weight;
+        if (weight.tensor) is_used[weight.tensor - hf->tensors.items] = true;
+        if (sc_hf_matches(rules->fresh, name) ||
+            (!weight.tensor && sc_hf_matches(rules->optional, name)))
+            continue;
+        SC_TRY(check_tensor(hf, d->variable, weight.tensor));
         hf->weights[hf->weight_count++] = weight;
-        hf->parameter_count += sc_elements(&parameter->type);
+        if (!weight.is_statistic) hf->parameter_count += sc_elements(&d->variable->type);
     }
     for (int64_t i = 0; i < hf->tensors.count; i++) {
-        const sc_array *tensor = &hf->tensors.items[i];
-        if (!is_used[i] && tensor != head && !sc_hf_matches(BUFFERS, tensor->name))
+        const char *name = hf->tensors.items[i].name;
+        if (!is_used[i] && !sc_hf_matches(BUFFERS, name) && !sc_hf_matches(rules->unused, name))
             return sc_fail(host_of(hf), SCULL_ERR_DATA,
                            "%s: its weights have '%s', for which " SC_HF_CONFIG
                            " has no place; use the config and weights of one model",
-                           hf->folder, sc_printable_of(tensor->name).chars);
+                           hf->folder, sc_printable_of(name).chars);
     }
     return SCULL_OK;
 }
 
-scull_status sc_hf_read_tensors(sc_hf_model *hf) {
+scull_status sc_hf_pair_weights(sc_hf_model *hf, scull_graph *outline, const sc_hf_pairing *rules) {
+    bool *is_used = sc_graph_alloc(outline, hf->tensors.count, sizeof *is_used);
+    scull_status status =
+        is_used ? pair_up(hf, outline, rules, is_used) : scull_graph_status(outline);
+    scull_graph_free(outline);
+    return status;
+}
+
+scull_status sc_hf_pair_decoder(sc_hf_model *hf) {
     sc_decoder_config *config = &hf->config;
-    SC_TRY(read_files(hf));
-    SC_TRY(sc_hf_sort_tensors(hf, hf->folder));
+    const sc_decoder_modules *m = &config->modules;
+    sc_path prefix = sc_path_format("%.*s", (int)strcspn(m->layers, ".") + 1, m->layers);
+    const sc_array *tokens =
+        sc_hf_tensor_for(hf, prefix.chars, sc_path_format("%s.weight", m->tokens).chars);
+    const sc_array *head = sc_hf_tensor_named(hf, sc_path_format("%s.weight", m->head).chars);
     /* As in Transformers, a head that is stored with values of its own is not tied. */
-    const sc_array *tokens = matrix_of(hf, config->modules.tokens);
-    const sc_array *head = matrix_of(hf, config->modules.head);
     if (config->has_tied_head && tokens && head)
         config->has_tied_head = are_equal(hf, tokens, head);
+    sc_hf_pairing rules = {prefix.chars, .first_weight = config->has_tied_head ? head : NULL};
+    return sc_hf_pair_weights(hf, sc_hf_outline(hf), &rules);
+}
 
-    scull_graph *g = sc_hf_outline(hf);
-    bool *is_used = sc_graph_alloc(g, hf->tensors.count, sizeof *is_used);
-    scull_status status = is_used ? pair_up(hf, g, is_used) : scull_graph_status(g);
-    scull_graph_free(g);
-    return status;
+scull_status sc_hf_read_tensors(sc_hf_model *hf) {
+    SC_TRY(read_files(hf));
+    return sc_hf_sort_tensors(hf, hf->folder);
 }
