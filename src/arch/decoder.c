@@ -79,7 +79,7 @@ static sc_node *norm(const decoder *d, const char *module, sc_node *x) {
 }
 
 static sc_node *dropout(const decoder *d, const char *place, sc_node *x, double p) {
-    return p > 0 ? scull_dropout(d->g, name_of(d, place, "dropout"), x, p, NULL, NULL) : x;
+    return p > 0 && !d->packing ? scull_dropout(d->g, name_of(d, place, "dropout"), x, p, NULL, NULL) : x;
 }
 
 static sc_node *capped(scull_graph *g, sc_node *x, double cap) {
@@ -177,7 +177,7 @@ static sc_node *self_attention(const decoder *d, sc_node *x) {
 
     sc_node *y =
         (c->score_cap > 0 ? attention_in_steps : fused_attention)(d, parts[Q], parts[K], parts[V]);
-    if (c->attention_dropout > 0 && !(c->score_cap > 0))
+    if (c->attention_dropout > 0 && !(c->score_cap > 0) && !d->packing)
         y = scull_if_training(g, attention_in_steps(d, parts[Q], parts[K], parts[V]), y);
     y = sc_reshape(g, scull_transpose(g, y, 1, 2), d->batch, d->length, c->heads * c->head_dim);
     if (d->packing && c->score_cap > 0) y = sc_packing_zero_padding(g, d->packing, y);

@@ -63,7 +63,8 @@ sc_architecture sc_decoder_forward;
 scull_value *sc_decoder_logits(scull_graph *g, const sc_decoder_config *config,
                                scull_value *hidden);
 
-/* Both at once for packed samples, and only where they have labels: [1, labels, vocab_size]. */
+/* Both at once for packed samples, and only where they have labels: [1, labels, vocab_size].
+ * It has no dropout. */
 scull_value *sc_decoder_packed_logits(scull_graph *g, const sc_decoder_config *config,
                                       const sc_packing *packing);
 /* False where packing would change the result: dropout is drawn by a token's place in the batch,

@@ -13,6 +13,8 @@
 #define SC_CHECKPOINT_FILE "checkpoint.safetensors"
 #define SC_PREVIOUS_FILE "checkpoint.previous.safetensors"
 #define SC_BEST_FILE "checkpoint.best.safetensors"
+#define SC_INITIAL_FILE "checkpoint.initial.safetensors"
+#define SC_PRECOMPUTED_FILE "precomputed.json"
 
 /* Copies, which SC_RUN_FILE lists where the run has them. */
 #define SC_TOKENIZER_FILE "tokenizer.json"

@@ -1,11 +1,11 @@
 /* texts.c: records or plain text, through a tokenizer, as samples of varying length. The
  * first feature has every sample's tokens, one after another, and the second where each sample
- * starts.
- */
+ * starts. A preference is one sample of two such sequences, the chosen one first. */
 #include "data/reader.h"
 
 #include "base/dtype.h"
 #include "data/first_records.h"
+#include "data/packs.h"
 #include "data/record_file.h"
 #include "data/utf8_file.h"
 #include "formats/array_files.h"
@@ -23,6 +23,8 @@ typedef struct encoder {
     int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
     int64_t steps;
     bool has_first_rules;
+    uint32_t *pair; /* [capacity]: the sequences of the preference in hand */
+    int64_t capacity, ties; /* the second: preferences whose answers are the same */
 } encoder;
 
 static void put_start(encoder *r) {
@@ -30,30 +32,46 @@ static void put_start(encoder *r) {
                   sizeof(int64_t));
 }
 
-/* The model sees all but a sample's last token, and predicts all but its first. */
-static void add_sample(encoder *r, const uint32_t *tokens, int64_t count) {
+static void put_sequence(encoder *r, const uint32_t *tokens, int64_t count) {
     sc_writer_put(&r->tokens, tokens, count * (int64_t)sizeof *tokens);
     put_start(r);
-    r->lengths[sc_ceil_div(count - 1, LENGTH_STEP)]++;
-    r->data->samples++;
+}
+
+static int64_t longest_sample(const sc_data_request *request) {
+    return request->text.has_pairs ? SC_SIDES * request->sequence_length : request->sequence_length;
+}
+
+static void count_sample(encoder *r, sc_pack_shape size) {
     sc_lengths *all = &r->data->lengths;
+    r->lengths[sc_ceil_div(sc_max(size.tokens, size.labels), LENGTH_STEP)]++;
+    r->data->samples++;
+    all->tokens += size.tokens;
+    all->labels += size.labels;
+    all->most_labels = sc_max(all->most_labels, size.labels);
+}
+
+/* The model sees all but a sample's last token, and predicts all but its first. */
+static void add_sample(encoder *r, const uint32_t *tokens, int64_t count) {
     int64_t labels = 0;
     for (int64_t i = 1; i < count; i++) labels += tokens[i] >= SC_COUNTED_TOKEN;
-    all->tokens += count - 1;
-    all->labels += labels;
-    all->most_labels = sc_max(all->most_labels, labels);
+    put_sequence(r, tokens, count);
+    count_sample(r, (sc_pack_shape){count - 1, labels});
+}
+
+/* The count of tokens up to the last one that is learnt; at most 1 if none is. */
+static int64_t learnt_end(const uint32_t *tokens, int64_t count) {
+    while (count > 1 && !(tokens[count - 1] & SC_COUNTED_TOKEN)) count--;
+    return count;
 }
 
 /* A chat is one sample. One that is too long ends with the last learnt token that fits. */
 static void add_chat(encoder *r, const uint32_t *tokens, int64_t count) {
-    int64_t learnt_end = count, kept = sc_min(count, r->request->sequence_length + 1);
-    while (learnt_end > 1 && !(tokens[learnt_end - 1] & SC_COUNTED_TOKEN)) learnt_end--;
-    if (kept < learnt_end)
-        while (kept > 1 && !(tokens[kept - 1] & SC_COUNTED_TOKEN)) kept--;
-    bool learns = kept > 1 && learnt_end > 1;
+    int64_t end = learnt_end(tokens, count), kept = sc_min(count, r->request->sequence_length + 1);
+    if (kept < end) kept = learnt_end(tokens, kept);
+    bool learns = kept > 1 && end > 1;
     if (learns) add_sample(r, tokens, kept);
     r->data->lengths.dropped += !learns;
-    r->data->lengths.truncated += learns && kept < learnt_end;
+    r->data->lengths.truncated += learns && kept < end;
     r->data->has_chats = true;
 }
 
@@ -67,6 +85,52 @@ static scull_status add_record(void *user, json_t *record) {
     for (int64_t at = 0; e.kind == SC_TEXT_RECORD && at + 1 < e.count; at += options->window)
         add_sample(r, e.tokens + at, sc_min(e.count - at, options->window + 1));
     return r->tokens.status ? r->tokens.status : r->starts.status;
+}
+
+/* ---- Preferences ---- */
+
+/* Each answer is cut as a chat is. One that is left with no difference teaches nothing. */
+static void add_pair(encoder *r, const uint32_t *const tokens[SC_SIDES], const int64_t ends[SC_SIDES]) {
+    int64_t lengths[SC_SIDES];
+    bool is_cut = false;
+    for (int i = 0; i < SC_SIDES; i++) {
+        lengths[i] = learnt_end(tokens[i], sc_min(ends[i], r->request->sequence_length + 1)) - 1;
+        is_cut |= lengths[i] + 1 < ends[i];
+    }
+    sc_pack_shape size = sc_size_of_pair(tokens, lengths);
+    if (!size.labels || lengths[SC_CHOSEN] < 1 || lengths[SC_REJECTED] < 1) {
+        ++*(is_cut ? &r->data->lengths.dropped : &r->ties);
+        return;
+    }
+    for (int i = 0; i < SC_SIDES; i++) put_sequence(r, tokens[i], lengths[i] + 1);
+    count_sample(r, size);
+    r->data->lengths.truncated += is_cut;
+}
+
+static scull_status add_preference(void *user, json_t *record) {
+    encoder *r = user;
+    int64_t ends[SC_SIDES];
+    sc_encoded_record e;
+    for (int64_t i = 0, at = 0; i < SC_SIDES; at += ends[i++]) {
+        SC_TRY(sc_encode_preference(r->request->text.chat, record, (sc_side)i, &e));
+        ends[i] = learnt_end(e.tokens, e.count);
+        if (!sc_reserve(r->host, &r->pair, &r->capacity, at + ends[i], sizeof *r->pair))
+            return SCULL_ERR_MEMORY;
+        memcpy(r->pair + at, e.tokens, (size_t)ends[i] * sizeof *r->pair);
+    }
+    uint32_t *chosen = r->pair, *rejected = r->pair + ends[SC_CHOSEN];
+    /* The prompt of two texts is the tokens that both begin with, short of the last. */
+    int64_t most = e.kind == SC_TEXT_RECORD ? sc_min(ends[SC_CHOSEN], ends[SC_REJECTED]) - 1 : 0;
+    for (int64_t i = 0; i < most && chosen[i] == rejected[i]; i++)
+        chosen[i] = rejected[i] &= ~SC_COUNTED_TOKEN;
+    r->data->has_chats |= e.kind != SC_TEXT_RECORD;
+    add_pair(r, (const uint32_t *[]){chosen, rejected}, ends);
+    return r->tokens.status ? r->tokens.status : r->starts.status;
+}
+
+static scull_status note_first_record(void *summary, json_t *record) {
+    ((sc_summary *)summary)->has_preferences = sc_is_preference(record);
+    return SCULL_ERR_CANCELLED; /* which ends the reading */
 }
 
 /* ---- Buckets ---- */
@@ -103,7 +167,7 @@ static scull_status choose_buckets(encoder *r) {
     for (int64_t step = 1; step < r->steps; step++)
         if (is_bucket[step])
             facts->buckets[facts->bucket_count++] =
-                sc_min(step * LENGTH_STEP, r->request->sequence_length);
+                sc_min(step * LENGTH_STEP, longest_sample(r->request));
     return SCULL_OK;
 }
 
@@ -179,14 +243,20 @@ static scull_status scan(sc_reading *reading) {
     *file = (sc_record_file){reading->schema->region.host, request->path, request->encoding,
                              .has_first_rules =
                                  request->text.resumes && sc_has_first_chat_rules(reading->schema)};
-    return sc_record_file_open(file);
+    SC_TRY(sc_record_file_open(file));
+    if (file->has_first_rules || file->layout == SC_ONE_TEXT) return SCULL_OK;
+    scull_status status = sc_read_records_again(file, note_first_record, &reading->summary, &(sc_blob){0});
+    return status == SCULL_ERR_CANCELLED ? SCULL_OK : status;
 }
 
 static scull_status read_samples(encoder *r, const sc_record_file *file) {
     const char *path = r->request->path;
     r->has_first_rules = file->has_first_rules;
     put_start(r);
-    SC_TRY(sc_read_records(file, add_record, r));
+    SC_TRY(sc_read_records(file, r->request->text.has_pairs ? add_preference : add_record, r));
+    if (r->ties)
+        sc_notice(r->host, "%s: %" PRId64 " records are left out, since their two answers are the same",
+                  path, r->ties);
     if (r->data->samples) return choose_buckets(r);
     if (!r->data->lengths.dropped)
         return sc_fail(r->host, SCULL_ERR_DATA, "%s: it has no text to learn from", path);
@@ -205,7 +275,11 @@ static scull_status make_features(encoder *r, sc_schema *schema) {
                   " are left out, since nothing of their completions fits",
                   request->path, data->lengths.truncated, request->sequence_length,
                   data->lengths.dropped);
-    data->lengths.of_sample = length_of;
+    data->lengths.has_pairs = request->text.has_pairs;
+    data->lengths.of_sample = data->lengths.has_pairs ? sc_length_of_pair : length_of;
+    if (data->lengths.has_pairs &&
+        !(data->precomputed = sc_region_alloc(&data->store.region, (size_t)data->samples, sizeof(double))))
+        return SCULL_ERR_MEMORY;
     data->lengths.is_packed = request->text.is_packed;
     data->lengths.has_long_packs = request->text.has_long_packs;
     sc_schema_set_sequences(schema, sc_max(sc_longest_bucket(data), request->text.least_length),
@@ -227,7 +301,7 @@ static scull_status encode(sc_reading *reading) {
     const sc_data_request *request = reading->request;
     const scull_host *host = reading->schema->region.host;
     encoder r = {host, request, reading->data,
-                 .steps = sc_ceil_div(request->sequence_length, LENGTH_STEP) + 1};
+                 .steps = sc_ceil_div(longest_sample(request), LENGTH_STEP) + 1};
     r.lengths = sc_region_alloc(&r.data->store.region, (size_t)r.steps, sizeof *r.lengths);
     if (!r.lengths) return SCULL_ERR_MEMORY;
     sc_writer_spool(&r.tokens, host, SC_TEXT_IN_MEMORY);
@@ -239,7 +313,7 @@ static scull_status encode(sc_reading *reading) {
     if (!status) status = make_features(&r, reading->schema);
     sc_writer_close(&r.tokens);
     sc_writer_close(&r.starts);
-
+    sc_free(host, r.pair);
     return status;
 }
 

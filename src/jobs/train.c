@@ -6,6 +6,7 @@
 #include "run/build.h"
 #include "run/init_adapter.h"
 #include "run/memory.h"
+#include "run/precompute.h"
 #include "run/replicas.h"
 #include "run/trainer.h"
 #include "runtime/context.h"
@@ -156,6 +157,7 @@ static scull_status prepare(training *t) {
     SC_TRY(sc_check_best_options(s));
     SC_TRY(need_same_test_data(t));
     SC_TRY(describe_run(t));
+    if (t->run.has_checkpoint) SC_TRY(sc_precompute_for_run(s));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->run.must_save |= s->stored->has_moved_base; /* so that run.json has its new place */
     if (t->has_new_test_data) {
@@ -165,7 +167,8 @@ static scull_status prepare(training *t) {
     }
     SC_TRY(sc_compare_replicas(s, t->position.step));
     SC_TRY(t->position.step ? describe_resume(t) : sc_run_folder_load_init(&t->run, s));
-    return sc_compare_weights(s, "at the start; give every replica the same --init and --out");
+    SC_TRY(sc_compare_weights(s, "at the start; give every replica the same --init and --out"));
+    return t->run.has_checkpoint ? SCULL_OK : sc_precompute(s);
 }
 
 scull_status sc_run_train(const sc_invocation *call) {

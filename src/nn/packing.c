@@ -16,6 +16,18 @@ sc_packing sc_packing_new(scull_graph *g) {
     return p;
 }
 
+sc_packing sc_packing_of_pairs(scull_graph *g) {
+    sc_packing p = sc_packing_new(g);
+    p.prefixes = input(g, SC_PACKED_PREFIXES, p.tokens);
+    p.sequences = input(g, SC_PACKED_SEQUENCES, p.labels);
+    return p;
+}
+
+scull_value *sc_packing_labels_of(scull_graph *g, const sc_packing *p, int side) {
+    sc_node *pairs = sc_reshape(g, scull_iota(g, SC_MOST_PACKED_PAIRS), SC_MOST_PACKED_PAIRS, 1);
+    return scull_equal(g, p->sequences, sc_plus(g, sc_times(g, pairs, 2), side));
+}
+
 /* places: [1, count], with -1 for padding. x: [..., count, width]. */
 static sc_node *zero_padding(scull_graph *g, sc_node *places, sc_node *x) {
     places = sc_reshape(g, places, places->type.shape[1], 1);
@@ -34,6 +46,8 @@ scull_value *sc_packing_key_ranges(scull_graph *g, const sc_packing *p, int64_t 
     double back = window ? 1 - (double)window : -0x1p40;
     sc_node *bounds[] = {scull_maximum(g, sc_plus(g, positions, back), zero), shared,
                          scull_maximum(g, sc_plus(g, places, back), starts), sc_plus(g, places, 1)};
+    for (int i = 0; i < 2 && p->prefixes; i++)
+        bounds[i] = scull_add(g, bounds[i], sc_reshape(g, p->prefixes, p->tokens, 1));
     return zero_padding(g, p->starts, scull_concat(g, SC_COUNT(bounds), bounds, 1));
 }
 

@@ -1,5 +1,6 @@
 /* chunk_head.c: a frozen head and its cross-entropy, a few rows at a time. Each chunk of logits
- * gives its losses and its gradient at once, and is then dead, so the whole matrix never exists. */
+ * gives its losses and its gradient at once, and is then dead, so the whole matrix never exists.
+ * Outside training any head is frozen, and a chunk gives only its losses. */
 #include "passes/passes.h"
 
 enum { CHUNK_ROWS = 144, CHUNK_ROWS_ON_GPU = 2048 }; /* each chunk reads the whole head twice */
@@ -46,6 +47,7 @@ static const sc_node *logits_of(const chunker *c, const sc_node *loss) {
 static bool is_frozen_head(const chunker *c, const sc_node *loss) {
     const sc_node *logits = logits_of(c, loss);
     if (!logits || sc_elements(&loss->type) <= chunk_rows(c)) return false;
+    if (!c->binding->training) return true;
     bool is_flipped;
     int64_t index = sc_matrix_behind(logits->in[1], &is_flipped);
     return index >= 0 && index < c->binding->declaration_count &&
@@ -64,8 +66,8 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     if (!losses) return like->in[0];
     sc_node *matrix = sc_reshape(g, hidden, rows, head->type.shape[0]), **slopes = losses + chunks;
     sc_node *labels = sc_reshape(g, like->in[1], rows);
-    bool is_narrow =
-        ((chunker *)self->user)->binding->precision == SCULL_BF16 && head->type.dtype == SCULL_F32;
+    const sc_binding *binding = ((chunker *)self->user)->binding;
+    bool is_narrow = binding->precision == SCULL_BF16 && head->type.dtype == SCULL_F32;
     for (int64_t i = 0, first = 0; i < chunks && !sc_failed(g); i++, first += each) {
         int64_t end = sc_min(first + each, rows);
         sc_node *logits = sc_padded_matmul(g, scull_slice(g, matrix, 0, first, end, 1), head);
@@ -74,21 +76,22 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
         logits = is_narrow ? scull_cast(g, logits, SCULL_BF16) : sc_widen(g, logits);
         losses[i] = scull_cross_entropy(g, logits, scull_slice(g, labels, 0, first, end, 1), 1);
         if (sc_failed(g)) return losses[i];
+        if (!binding->training) continue;
         losses[i]->op->gradient(g, losses[i],
                                 scull_full(g, SCULL_F32, 1, &(int64_t){end - first}, 1), dx);
         slopes[i] = sc_padded_matmul(g, is_narrow ? scull_cast(g, dx[0], SCULL_F32) : dx[0],
                                      sc_flipped(g, head));
     }
-    return sc_add(g, &known_gradient_op,
-                  {sc_reshape_as(g, scull_concat(g, chunks, losses, 0), &old->type), hidden,
-                   scull_concat(g, chunks, slopes, 0)});
+    sc_node *all = sc_reshape_as(g, scull_concat(g, chunks, losses, 0), &old->type);
+    if (!binding->training) return all;
+    return sc_add(g, &known_gradient_op, {all, hidden, scull_concat(g, chunks, slopes, 0)});
 }
 
 scull_graph *sc_chunk_head(scull_graph *from, sc_node **values, int64_t count,
                            const sc_binding *binding) {
     /* With no loss scale in it, much of that gradient would be too small for f16. */
-    if (sc_failed(from) || !binding->training || !binding->declarations ||
-        binding->precision == SCULL_F16 || binding->target->flags & SCULL_NO_OPTIMIZATION)
+    if (sc_failed(from) || !binding->declarations ||
+        (binding->training && binding->precision == SCULL_F16) || binding->target->flags & SCULL_NO_OPTIMIZATION)
         return from;
     chunker c = {binding, sc_graph_alloc(from, from->nodes.count, sizeof *c.readers)};
     bool may_have_one = false;

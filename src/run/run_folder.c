@@ -6,10 +6,11 @@
 #include "run/changed_weights.h"
 #include "run/init_adapter.h"
 #include "run/kept_files.h"
+#include "run/precompute.h"
 
 static const char *const weights_files[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE, SC_BEST_FILE,
                                             SC_MODEL_FILE};
-static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE};
+static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE, SC_INITIAL_FILE, SC_PRECOMPUTED_FILE};
 
 static scull_status need_absent(const scull_host *host, const char *folder, const char *name) {
     if (!sc_folder_has(host, folder, name)) return SCULL_OK;
@@ -254,6 +255,8 @@ scull_status sc_run_folder_begin(sc_run_folder *run, const sc_setup *s, const sc
     }
     SC_TRY(write_run(run, s, facts));
     if (!position->step) SC_TRY(save_frozen(run, s, run->path, position));
+    if (!position->step) SC_TRY(sc_keep_initial_weights(s, run->path, &run->base));
+    SC_TRY(sc_keep_precomputed(s, run->path));
     SC_TRY(open_metrics(run, s->host, position->metrics_bytes));
     sc_start_events(&run->events, s->host, run->path, position->step + 1);
     run->next_events = sc_next_events_path(s->host, run->path);

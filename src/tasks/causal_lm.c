@@ -97,7 +97,8 @@ static scull_status describe_data(const sc_task *task, sc_results *results) {
     else
         sc_notice(task->host, "lengths  samples are padded to %s tokens", buckets);
     if (task->data->has_chats) return task->chat->template ? sc_chat_notice(task->chat) : SCULL_OK;
-    sc_notice(task->host, "text     it is plain text, so the loss is on every token");
+    sc_notice(task->host, "text     it is plain text, so the loss is on every token%s",
+              lengths->has_pairs ? " from where a pair's two texts differ" : "");
     return SCULL_OK;
 }
 

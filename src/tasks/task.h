@@ -72,10 +72,9 @@ typedef struct sc_task_type {
     scull_status (*describe_data)(const sc_task *task, sc_results *results); /* may be NULL */
     /* The inputs, the model, SC_OUTPUT and the loss. */
     scull_status (*build)(const sc_task *task, scull_graph *g, sc_phase phase);
-    /* May be NULL. Runs the model, which has its initial weights, on the `count` samples that it
-     * has been given, and makes a value for each: that of sc_dataset's `precomputed`. */
-    scull_status (*precompute)(const sc_task *task, scull_model *model, int64_t count,
-                               double *values);
+    /* May be NULL. A sample's value in sc_dataset's `precomputed`, from an evaluation of the initial
+     * weights in which it was 0. */
+    double (*precompute)(const sc_batch_outputs *outputs, int64_t sample);
 
     /* The loss first, and NULL last. Checkpoints know them by their places, so add to the end. */
     const struct sc_metric *const *metrics;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* The first that matches is taken, of those that --task names if it is given. */
-static const sc_task_type *const types[] = {&sc_task_causal_lm,  &sc_task_byte_lm,
+static const sc_task_type *const types[] = {&sc_task_dpo, &sc_task_causal_lm,  &sc_task_byte_lm,
                                             &sc_task_token_lm,   &sc_task_classification,
                                             &sc_task_regression, &sc_task_output_loss};
 

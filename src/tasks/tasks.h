@@ -4,7 +4,7 @@
 
 #include "tasks/metrics/metric.h"
 
-extern const sc_task_type sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
+extern const sc_task_type sc_task_dpo, sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
     sc_task_classification, sc_task_regression, sc_task_output_loss;
 
 /* For a model whose source has no defaults of its own. */

@@ -1,6 +1,7 @@
 #include "text/records.h"
 
 #include "base/list.h"
+#include "base/shape.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 
@@ -16,6 +17,9 @@ typedef struct reader {
 
 #define SYSTEM_KEYS "system|system_prompt"
 #define MESSAGES_KEYS "messages|conversations|conversation"
+
+#define CHOSEN_KEYS "chosen|chosen_response|response_chosen|preferred_output"
+#define REJECTED_KEYS "rejected|rejected_response|response_rejected|non_preferred_output"
 
 #define refuse(r, ...) sc_fail((r)->host, SCULL_ERR_DATA, __VA_ARGS__)
 
@@ -293,6 +297,7 @@ static scull_status add_history(reader *r, json_t *history) {
     return SCULL_OK;
 }
 
+/* With `is_prompt`, only the question. */
 static scull_status add_pair(reader *r, pair p, bool is_prompt) {
     const char *key = p.is_alpaca ? "instruction" : "prompt";
     SC_TRY(add_history(r, p.history));
@@ -311,6 +316,17 @@ static scull_status add_pair(reader *r, pair p, bool is_prompt) {
                      : add_side(r, p.answer, p.is_alpaca ? "output" : "completion", "assistant");
 }
 
+/* first: the number of messages that the record's "system" has given. */
+static scull_status drop_second_system(reader *r, size_t first) {
+    json_t *all = r->record->messages, *next = json_array_get(all, first);
+    if (!first || !sc_message_has_role(next, "system")) return SCULL_OK;
+    if (!json_equal(json_object_get(next, "content"),
+                    json_object_get(json_array_get(all, 0), "content")))
+        return refuse(r, "it has a \"system\", and another system message; remove one");
+    json_array_remove(all, 0);
+    return SCULL_OK;
+}
+
 static scull_status add_turns(reader *r, json_t *json, bool is_prompt) {
     json_t *system = filled_member(json, SYSTEM_KEYS), *all = r->record->messages;
     json_t *messages = filled_member(json, MESSAGES_KEYS);
@@ -327,13 +343,7 @@ static scull_status add_turns(reader *r, json_t *json, bool is_prompt) {
         SC_TRY(add_pair(r, p, is_prompt));
         if (!p.is_alpaca && !system && !r->place) r->record->kind = SC_PAIR_RECORD;
     }
-    json_t *next = json_array_get(all, first);
-    if (!system || !sc_message_has_role(next, "system")) return SCULL_OK;
-    if (!json_equal(json_object_get(next, "content"),
-                    json_object_get(json_array_get(all, 0), "content")))
-        return refuse(r, "it has a \"system\", and another system message; remove one");
-    json_array_remove(all, 0);
-    return SCULL_OK;
+    return drop_second_system(r, first);
 }
 
 static scull_status add_extras(reader *r, json_t *json) {
@@ -362,46 +372,215 @@ static bool has_turns(json_t *json) {
     return filled_member(json, MESSAGES_KEYS) || member(json, "prompt|completion|instruction");
 }
 
-bool sc_is_record(json_t *json) { return has_turns(json) || member(json, "text|chosen|rejected"); }
+static scull_status start_chat(reader *r) {
+    r->record->kind = SC_CHAT_RECORD;
+    if ((r->record->messages = json_array()) && (r->parsed = json_array())) return SCULL_OK;
+    return sc_json_out_of_memory(r->host);
+}
+
+/* ---- Preferences ---- */
+
+bool sc_is_preference(json_t *json) {
+    return member(json, "chosen|rejected") || (member(json, CHOSEN_KEYS) && member(json, REJECTED_KEYS));
+}
+
+static json_t *answer_of(json_t *json, sc_side side) {
+    return member(json, side ? REJECTED_KEYS : CHOSEN_KEYS);
+}
+
+/* OpenAI's form has its messages and its tools within "input". */
+static json_t *context_of(json_t *json) {
+    return json_is_object(member(json, "input")) ? member(json, "input") : json;
+}
+
+static pair question_of(json_t *json) {
+    pair p = pair_of(json);
+    if (!p.question) p.question = filled_member(json, MESSAGES_KEYS);
+    if (!p.question) p.question = member(json, "question|query");
+    if (!p.question) p.question = p.inputs[0], p.inputs[0] = NULL;
+    return p;
+}
+
+/* Makes a list of one message, or of messages that a table has within a string. Other text stays,
+ * also if it is JSON. */
+static scull_status as_messages(reader *r, json_t **side, const char *key) {
+    const char *text = json_string_value(*side);
+    json_t *value = *side;
+    if (text && strspn(text, "[{")) {
+        SC_TRY(sc_json_load(r->host, text, (int64_t)json_string_length(*side), 0, NULL, &value));
+        if (value) SC_TRY(append(r, r->parsed, value));
+        if (!value && !strncmp(text, "[{'", 3) && (strstr(text, "'role':") || strstr(text, "'from':")))
+            return unpack(r, side, JSON_ARRAY, key); /* which says what is wrong */
+    }
+    bool is_one = member(value, "role|from") && member(value, "content|value|tool_calls");
+    if (is_one) return append(r, r->parsed, *side = json_pack("[O]", value));
+    if (is_messages(value)) *side = value;
+    return SCULL_OK;
+}
+
+static bool is_assistants(json_t *message) {
+    const char *stated = json_string_value(member(message, "role|from"));
+    const char *role = role_of(plain(stated ? stated : "").chars);
+    return role && !strcmp(role, "assistant");
+}
+
+static bool is_whole_chat(json_t *side) {
+    return is_messages(side) && !is_assistants(json_array_get(side, 0));
+}
+
+/* The prompt is the messages that both begin with. */
+static scull_status add_whole_chat(reader *r, json_t *own, json_t *other) {
+    size_t common = 0, shorter = (size_t)sc_min((int64_t)json_array_size(own), (int64_t)json_array_size(other));
+    while (common + 1 < shorter && json_equal(json_array_get(own, common), json_array_get(other, common)))
+        common++;
+    if (!common || !is_assistants(json_array_get(own, common)))
+        return refuse(r,
+                      "its \"chosen\" and \"rejected\" must be the same chat up to a message of the "
+                      "assistant's, but message %zu is not so", common + 1);
+    for (size_t i = 0; i < json_array_size(own); i++) {
+        r->place++;
+        SC_TRY(add_message(r, json_array_get(own, i), i >= common));
+    }
+    return SCULL_OK;
+}
+
+/* Whether a prompt beside whole chats is one of their messages again, or ends with one. */
+static bool repeats(json_t *prompt, json_t *chat) {
+    json_t *last = json_array_get(prompt, json_array_size(prompt) - 1), *message;
+    size_t index;
+    if (last) prompt = member(last, "content|value");
+    json_array_foreach(chat, index, message) {
+        if (json_equal(prompt, member(message, "content|value"))) return true;
+    }
+    return false;
+}
+
+/* With no prompt, the two must at least begin with the same word. */
+static scull_status read_whole_text(reader *r, json_t *answers[SC_SIDES], sc_side side) {
+    enum { LEAST_PROMPT = 8 }; /* bytes, in a language that has no spaces */
+    const char *chosen = json_string_value(answers[SC_CHOSEN]), *rejected = json_string_value(answers[SC_REJECTED]);
+    size_t word_end = chosen ? strspn(chosen, " \n") : 0;
+    if (chosen) word_end += (size_t)sc_min((int64_t)strcspn(chosen + word_end, " \n") + 1, LEAST_PROMPT);
+    if (!chosen || !rejected || json_array_size(r->record->messages) ||
+        strncmp(chosen, rejected, word_end) != 0)
+        return refuse(r, "its \"prompt\" is missing, empty or null, and its answers do not begin with one");
+    r->record->kind = SC_TEXT_RECORD;
+    r->record->text = json_incref(answers[side]);
+    return SCULL_OK;
+}
+
+static scull_status add_preference(reader *r, json_t *json, sc_side side) {
+    json_t *answers[SC_SIDES], *context = context_of(json), *system = filled_member(json, SYSTEM_KEYS);
+    pair p = question_of(context);
+    SC_TRY(as_messages(r, &p.question, "prompt"));
+    for (sc_side i = SC_CHOSEN; i < SC_SIDES; i++) {
+        if (!(answers[i] = answer_of(json, i)))
+            return refuse(r, "its \"%s\" is missing, empty or null, but a preference needs both "
+                             "\"chosen\" and \"rejected\"", sc_side_name(i));
+        SC_TRY(as_messages(r, &answers[i], sc_side_name(i)));
+    }
+    if (system) SC_TRY(add_side(r, system, "system", "system"));
+    size_t first = json_array_size(r->record->messages);
+    if (is_whole_chat(answers[SC_CHOSEN]) || is_whole_chat(answers[SC_REJECTED])) {
+        if (json_is_array(p.question) && !repeats(p.question, answers[SC_CHOSEN]) &&
+            !repeats(p.question, answers[SC_REJECTED]))
+            return refuse(r, "its answers are whole chats, which lack its prompt; begin each with "
+                             "the assistant's message, or remove the prompt");
+        SC_TRY(add_whole_chat(r, answers[side], answers[!side]));
+    } else if (p.question) {
+        SC_TRY(add_pair(r, p, true));
+        if (sc_message_has_role(json_array_get(r->record->messages, json_array_size(r->record->messages) - 1), "assistant"))
+            return refuse(r, "its prompt ends with a message of the assistant's; remove that one");
+        SC_TRY(add_side(r, answers[side], sc_side_name(side), "assistant"));
+        bool is_plain = !p.is_alpaca && !system && !r->place && !is_messages(answers[!side]);
+        if (is_plain) r->record->kind = SC_PAIR_RECORD;
+    } else {
+        return read_whole_text(r, answers, side);
+    }
+    SC_TRY(drop_second_system(r, first));
+    return add_extras(r, context);
+}
+
+static bool preference_reads(json_t *json, const json_t *value) {
+    pair p = question_of(json);
+    json_t *chosen = answer_of(json, SC_CHOSEN);
+    if (value == p.question) return !is_whole_chat(chosen) || repeats(p.question, chosen);
+    return value == chosen || value == answer_of(json, SC_REJECTED) || value == p.history ||
+           value == p.inputs[0] || value == p.inputs[1];
+}
+
+/* ---- Any record ---- */
+
+bool sc_is_record(json_t *json) {
+    return has_turns(json) || member(json, "text") || sc_is_preference(json);
+}
 
 bool sc_record_reads(json_t *json, const json_t *value) {
     static const char *const beside_turns[] = {
         SYSTEM_KEYS, MESSAGES_KEYS,          "tools|functions",
         "documents", "chat_template_kwargs", "label"};
-    if (!has_turns(json)) return value == member(json, "text");
+    if (!has_turns(json) && !sc_is_preference(json)) return value == member(json, "text");
     for (int i = 0; i < SC_COUNT(beside_turns); i++)
         if (value == member(json, beside_turns[i])) return true;
+    if (sc_is_preference(json)) return preference_reads(json, value);
     if (filled_member(json, MESSAGES_KEYS)) return false;
     pair p = pair_of(json);
     return value == p.history || value == p.question || value == p.inputs[0] ||
            value == p.inputs[1] || value == p.answer;
 }
 
+/* The place of the first message that is learnt; their number if none is. */
+static size_t first_answer(const sc_record *record) {
+    size_t index = 0, count = json_array_size(record->messages);
+    while (index < count && !sc_message_is_learnt(json_array_get(record->messages, index))) index++;
+    return index;
+}
+
+static scull_status need_answer(reader *r) {
+    if (first_answer(r->record) < json_array_size(r->record->messages)) return SCULL_OK;
+    return refuse(r, "it has no message of the assistant's to learn; remove it");
+}
+
 static scull_status read_chat(reader *r, json_t *json, bool is_prompt) {
     if (!is_prompt && !truth_of(member(json, "label")))
         return refuse(r, "its \"label\" is false, so its answer is one to avoid, but it would be "
                          "learnt; remove it");
-    r->record->kind = SC_CHAT_RECORD;
-    if (!(r->record->messages = json_array()) || !(r->parsed = json_array()))
-        return sc_json_out_of_memory(r->host);
+    SC_TRY(start_chat(r));
     SC_TRY(add_turns(r, json, is_prompt));
     SC_TRY(add_extras(r, json));
-    size_t index;
-    json_t *message;
-    json_array_foreach(r->record->messages, index, message) {
-        if (is_prompt || sc_message_is_learnt(message)) return SCULL_OK;
-    }
-    if (is_prompt) return refuse(r, "it has no message to answer");
-    return refuse(r, "it has no message of the assistant's to learn; remove it");
+    if (!is_prompt) return need_answer(r);
+    return json_array_size(r->record->messages) ? SCULL_OK : refuse(r, "it has no message to answer");
+}
+
+scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side, sc_record *record) {
+    reader r = {host, record, .place = 0};
+    *record = (sc_record){0};
+    scull_status status = start_chat(&r);
+    if (!status) status = add_preference(&r, json, side);
+    if (!status && record->kind != SC_TEXT_RECORD) status = need_answer(&r);
+    json_decref(r.parsed);
+    return status;
+}
+
+static scull_status read_preferences_prompt(const scull_host *host, json_t *json, sc_record *record) {
+    SC_TRY(sc_preference_read(host, json, SC_CHOSEN, record));
+    if (record->kind == SC_TEXT_RECORD)
+        return sc_fail(host, SCULL_ERR_DATA, "it has no \"prompt\" to answer");
+    size_t first = first_answer(record);
+    while (!json_array_remove(record->messages, first)) continue;
+    return SCULL_OK;
 }
 
 scull_status sc_record_read(const scull_host *host, json_t *json, bool is_prompt,
                             sc_record *record) {
     reader r = {host, record, .place = 0};
     *record = (sc_record){0};
-    if (member(json, "chosen|rejected") && !(is_prompt && has_turns(json)))
-        return refuse(&r, "it has \"chosen\" or \"rejected\", so it is a preference; to learn the "
-                          "chosen answer, keep it alone, as \"completion\"");
+    if (is_prompt && !has_turns(json) && sc_is_preference(json))
+        return read_preferences_prompt(host, json, record);
+    if (!is_prompt && member(json, "chosen|rejected"))
+        return refuse(&r, "it has \"chosen\" or \"rejected\", so it is a preference, which needs a "
+                          "file of those alone and --task dpo; to learn the chosen answer, keep it "
+                          "alone, as \"completion\"");
     if (has_turns(json)) {
         scull_status status = read_chat(&r, json, is_prompt);
         json_decref(r.parsed);

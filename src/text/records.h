@@ -25,8 +25,13 @@ typedef struct sc_record {
     json_t *variables; /* more for the template, such as enable_thinking; an object, or NULL */
 } sc_record;
 
+/* A preference has one prompt, and two answers to it. */
+typedef enum sc_side { SC_CHOSEN, SC_REJECTED, SC_SIDES } sc_side;
+static inline const char *sc_side_name(sc_side side) { return side ? "rejected" : "chosen"; }
+
 /* By its keys alone. */
 bool sc_is_record(json_t *json);
+bool sc_is_preference(json_t *json);
 /* Whether reading the record takes that member of it into account. */
 bool sc_record_reads(json_t *json, const json_t *value);
 
@@ -34,6 +39,9 @@ bool sc_record_reads(json_t *json, const json_t *value);
  * comes with a message that does not say where the record is. Free the record, whatever failed. */
 scull_status sc_record_read(const scull_host *host, json_t *json, bool is_prompt,
                             sc_record *record);
+/* The same for a preference's prompt with one of its answers, which alone is learnt. Where the
+ * prompt is just how two texts begin, the record is that whole text. */
+scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side, sc_record *record);
 void sc_record_free(sc_record *record);
 
 bool sc_message_has_role(const json_t *message, const char *role);
