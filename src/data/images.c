@@ -222,6 +222,18 @@ static scull_status make_labels(sc_dataset *data, sc_array *labels) {
     return SCULL_OK;
 }
 
+scull_status sc_list_image_classes(const sc_summary *summary, sc_names *classes) {
+    const sc_array *labels = summary->target;
+    for (int64_t i = 0, index; labels && i < labels->layout.shape[0]; i++) {
+        const char *at = sc_array_element(labels, i);
+        sc_path name = summary->labels_are_words
+                           ? sc_path_format("%.*s", (int)labels->element.bytes, at)
+                           : sc_path_format("%" PRId64, sc_element_integer(labels->element, at));
+        SC_TRY(sc_names_add(classes, name.chars, &index));
+    }
+    return SCULL_OK;
+}
+
 static scull_status fit_target(sc_reading *reading) {
     const sc_data_request *request = reading->request;
     const sc_dataset *data = reading->data;

@@ -32,6 +32,8 @@ typedef struct sc_images {
 /* Whether it is one image, or a folder with no arrays in it. */
 scull_status sc_may_be_images(const scull_host *host, const char *path, bool *may_be);
 sc_path sc_image_path(const sc_images *images, const sc_image_file *file);
+/* Adds the name of each subfolder in the summary's target. */
+scull_status sc_list_image_classes(const sc_summary *summary, sc_names *classes);
 
 /* image_splits.c. Gives the folder that holds the classes: the request's, or one of its splits. */
 scull_status sc_find_image_split(sc_dataset *data, const sc_data_request *request,

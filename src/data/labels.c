@@ -23,6 +23,10 @@ static scull_status add_distinct(sc_names *classes, sc_names *seen, const char *
 /* Transformers calls the outputs of a head that nobody has named LABEL_0 and so on. */
 static bool is_placeholder(const char *name) { return !strncmp(name, "LABEL_", strlen("LABEL_")); }
 
+void sc_forget_placeholders(sc_names *classes) {
+    if (classes->count && is_placeholder(classes->items[0].text)) sc_names_free(classes);
+}
+
 scull_status sc_adopt_labels(sc_names *classes, const sc_model_labels *labels, int64_t outputs,
                              bool *are_adopted) {
     const scull_host *host = classes->region.host;

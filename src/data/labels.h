@@ -17,5 +17,7 @@ typedef struct sc_model_labels {
  * head with that many outputs. */
 scull_status sc_adopt_labels(sc_names *classes, const sc_model_labels *labels, int64_t outputs,
                              bool *are_adopted);
+/* Empties `classes` if they are Transformers' LABEL_0 and so on. */
+void sc_forget_placeholders(sc_names *classes);
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = sizeof MAGIC - 1, VERSION_BYTES = 2, LONGEST_TEXT = 1 << 12 };
@@ -122,4 +123,23 @@ void sc_npy_put_header(sc_writer *out, sc_element element, const scull_operand *
     uint16_t length = (uint16_t)(size - PREFIX);
     memcpy(header + PREFIX - sizeof length, &length, sizeof length);
     sc_writer_put(out, header, size);
+}
+
+void sc_npy_put_text(sc_writer *out, sc_element utf32, const char *text) {
+    for (int64_t bytes = 0; bytes < utf32.bytes; bytes += 4) {
+        utf8proc_int32_t code = 0;
+        if (*text) text += sc_max(utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code), 1);
+        if (code < 0)
+            code = 0xdc00 + (uint8_t)text[-1]; /* as Python spells such a byte of a path */
+        sc_writer_put(out, &code, sizeof code);
+    }
+}
+
+void sc_npy_put_texts(sc_writer *out, const char *const *texts, int64_t count) {
+    sc_element element = {SC_ELEMENT_UTF32, 0, .big_endian = false};
+    scull_operand list = sc_dense(SCULL_I64, 1, &count);
+    for (int64_t i = 0; i < count; i++)
+        element.bytes = sc_max(element.bytes, 4 * (int64_t)strlen(texts[i]));
+    sc_npy_put_header(out, element, &list);
+    for (int64_t i = 0; i < count; i++) sc_npy_put_text(out, element, texts[i]);
 }

@@ -15,5 +15,9 @@ scull_status sc_npy_read(sc_arrays *arrays, const char *path, const char *name);
 
 /* The header of a row-major array, which its elements are to follow. */
 void sc_npy_put_header(sc_writer *out, sc_element element, const scull_operand *shape);
+/* One string of an element's size, from UTF-8. */
+void sc_npy_put_text(sc_writer *out, sc_element utf32, const char *text);
+/* A whole file of such strings. */
+void sc_npy_put_texts(sc_writer *out, const char *const *texts, int64_t count);
 
 #endif

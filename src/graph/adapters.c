@@ -20,10 +20,18 @@ int64_t sc_matrix_behind(const sc_node *x, bool *is_flipped) {
     return x->op->kind == SC_VARIABLE && x->type.rank == 2 ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
 }
 
+int64_t sc_kernel_behind(const sc_node *n) {
+    if (n->op != &sc_op_conv) return -1;
+    for (n = n->in[1]; n->op == &sc_op_cast;) n = n->in[0];
+    return n->op->kind == SC_VARIABLE ? sc_slot_of(n) - SC_CONTROL_SLOTS : -1;
+}
+
 /* Adds what the graph's own nodes do with each matrix to what its imports do. */
 static void note_uses(scull_graph *g) {
     for (int64_t id = 0; id < g->nodes.count; id++) {
         const sc_node *n = g->nodes.items[id];
+        if (sc_kernel_behind(n) >= 0 && n->attrs.ints[SCULL_WINDOW_GROUPS] > 1)
+            g->declarations.items[sc_kernel_behind(n)].matrix_uses |= SC_OTHER_USE;
         for (int32_t i = 0; i < n->input_count && !is_matrix_view(n); i++) {
             bool is_flipped;
             int64_t index = sc_matrix_behind(n->in[i], &is_flipped);
@@ -35,7 +43,8 @@ static void note_uses(scull_graph *g) {
 }
 
 static bool is_adaptable(const sc_declaration *d) {
-    return d->kind == SC_PARAMETER && (d->matrix_uses == SC_IN_OUT || d->matrix_uses == SC_OUT_IN);
+    return d->kind == SC_PARAMETER && (d->matrix_uses == SC_IN_OUT || d->matrix_uses == SC_OUT_IN ||
+                                       d->matrix_uses == SC_KERNEL);
 }
 
 /* "layers.0.q_proj" for the weight "layers.0.q_proj.weight", with an ending of its own. */
@@ -58,15 +67,16 @@ static bool is_chosen(scull_graph *g, const sc_declaration *d, const char *patte
 static void add_adapter(scull_graph *g, int64_t index, const scull_adapter_options *o) {
     sc_declaration d = g->declarations.items[index];
     const scull_operand *type = &d.variable->type;
-    int64_t in = type->shape[d.matrix_uses == SC_OUT_IN];
-    int64_t out = type->shape[d.matrix_uses == SC_IN_OUT];
+    bool is_in_out = d.matrix_uses == SC_IN_OUT;
+    /* As in PEFT, a kernel's A has its height and width, and its B is 1x1. */
+    int64_t down[] = {o->rank, type->shape[!is_in_out], type->shape[2], type->shape[3]};
+    int64_t up[] = {type->shape[is_in_out], o->rank, 1, 1};
+    int64_t in = down[1] * sc_dim_product(type, 2, type->rank);
     scull_dtype dtype = sc_wide(type->dtype);
     double bound = in ? 1 / sqrt((double)in) : 0;
     const char *name = module_name(g, &d, SC_ADAPTER_DOWN);
-    scull_parameter(g, name,
-                    scull_uniform(g, name, dtype, 2, (int64_t[]){o->rank, in}, -bound, bound));
-    scull_parameter(g, module_name(g, &d, SC_ADAPTER_UP),
-                    scull_full(g, dtype, 2, (int64_t[]){out, o->rank}, 0));
+    scull_parameter(g, name, scull_uniform(g, name, dtype, type->rank, down, -bound, bound));
+    scull_parameter(g, module_name(g, &d, SC_ADAPTER_UP), scull_full(g, dtype, type->rank, up, 0));
     if (sc_failed(g)) return;
     d.has_gradient = false;
     d.adapter = g->declarations.count - 2;

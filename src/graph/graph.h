@@ -97,8 +97,9 @@ typedef enum sc_declared_as {
     SC_CACHE /* lasts from one scull_forward to the next, and is never saved */
 } sc_declared_as;
 
-/* How a matrix is used: by a matmul that sums over its first axis or its second, or otherwise. */
-enum { SC_IN_OUT = 1, SC_OUT_IN = 2, SC_OTHER_USE = 4 };
+/* How a matrix is used: by a matmul that sums over its first axis or its second, or otherwise.
+ * SC_KERNEL is for a convolution's weights, where whoever declares them lets them be adapted. */
+enum { SC_IN_OUT = 1, SC_OUT_IN = 2, SC_OTHER_USE = 4, SC_KERNEL = 8 };
 
 typedef struct sc_declaration {
     sc_declared_as kind;

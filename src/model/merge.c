@@ -8,21 +8,23 @@ static scull_status read_matrix(scull_model *model, const sc_declaration *d, sc_
                                 double **values) {
     const scull_operand *type = &d->variable->type;
     *values = sc_region_alloc(scratch, (size_t)sc_elements(type), sizeof **values);
-    scull_tensor all = {*values, .rank = 2, .dtype = SCULL_F64, .shape = type->shape};
+    scull_tensor all = {*values, .rank = type->rank, .dtype = SCULL_F64, .shape = type->shape};
     return *values ? scull_read(model, SCULL_WEIGHT, d->variable->name, &all) : SCULL_ERR_MEMORY;
 }
 
 static scull_status merge(scull_model *model, const sc_declaration *d, const scull_tensor *to,
                           sc_region *scratch) {
     const sc_declaration *factors = &model->spec.declarations[d->adapter];
-    const int64_t *shape = d->variable->type.shape, rank = factors->variable->type.shape[0];
+    const scull_operand *type = &d->variable->type;
+    const int64_t shape[] = {type->shape[0], sc_dim_product(type, 1, type->rank)};
+    const int64_t rank = factors->variable->type.shape[0];
     double *w, *a, *b, *sums = sc_region_alloc(scratch, (size_t)shape[1], sizeof *sums);
     if (!sums) return SCULL_ERR_MEMORY;
     SC_TRY(scull_read(model, SCULL_WEIGHT, d->variable->name, to)); /* which checks `to` */
     SC_TRY(read_matrix(model, d, scratch, &w));
     SC_TRY(read_matrix(model, factors, scratch, &a));
     SC_TRY(read_matrix(model, factors + 1, scratch, &b));
-    bool is_out_in = d->matrix_uses == SC_OUT_IN;
+    bool is_out_in = d->matrix_uses != SC_IN_OUT;
     uint64_t mode = sc_float_mode_enter();
     for (int64_t row = 0; row < shape[0]; row++) {
         memset(sums, 0, (size_t)shape[1] * sizeof *sums);
@@ -36,8 +38,9 @@ static scull_status merge(scull_model *model, const sc_declaration *d, const scu
             w[row * shape[1] + column] += d->adapter_scale * sums[column];
     }
     sc_float_mode_leave(mode);
-    return scull_tensor_copy(model->context, to,
-                             &(scull_tensor){w, .rank = 2, .dtype = SCULL_F64, .shape = shape});
+    return scull_tensor_copy(
+        model->context, to,
+        &(scull_tensor){w, .rank = type->rank, .dtype = SCULL_F64, .shape = type->shape});
 }
 
 scull_status scull_read_merged(scull_model *model, const char *name, const scull_tensor *to) {

@@ -1,5 +1,6 @@
-/* adapt.c: adds each adapter's two thin products to the matmuls that use its weight. The sum of the
- * weight and the adapter is never formed, so neither is a gradient of the weight's size. */
+/* adapt.c: adds each adapter's two thin products to the matmuls or convolutions that use its
+ * weight. The sum of the weight and the adapter is never formed, so neither is a gradient of the
+ * weight's size. */
 #include "passes/passes.h"
 
 static sc_node *factor(scull_graph *g, const sc_declaration *d, const sc_node *product) {
@@ -7,10 +8,24 @@ static sc_node *factor(scull_graph *g, const sc_declaration *d, const sc_node *p
     return scull_cast(g, x, product->type.dtype);
 }
 
+/* y: the convolution `like`, of the weight that d declares. */
+static sc_node *adapted_conv(scull_graph *g, const sc_binding *binding, const sc_declaration *d,
+                             sc_request like, sc_node *y) {
+    like.in[1] = factor(g, &binding->declarations[d->adapter], y);
+    like.type = NULL;
+    sc_node *thin = sc_add_request(g, &like);
+    if (d->adapter_scale != 1) thin = sc_times(g, thin, d->adapter_scale);
+    sc_node *up = factor(g, &binding->declarations[d->adapter + 1], y);
+    return scull_add(g, y, scull_conv(g, thin, up, &(scull_window){.size = sizeof(scull_window)}));
+}
+
 static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     scull_graph *g = self->to;
     const sc_binding *binding = self->user;
     sc_node *y = sc_add_request(g, like);
+    int64_t kernel = sc_kernel_behind(old);
+    if (kernel >= 0 && kernel < binding->declaration_count && binding->declarations[kernel].adapter)
+        return adapted_conv(g, binding, &binding->declarations[kernel], *like, y);
     for (int32_t side = 0; side < 2 && old->op == &sc_op_matmul; side++) {
         bool is_flipped;
         int64_t index = sc_matrix_behind(old->in[side], &is_flipped);

@@ -87,14 +87,18 @@ const char *sc_published_weight_name(sc_model_source *source, const char *weight
     return alias ? alias : weight;
 }
 
-bool sc_is_new_head_weight(sc_model_source *source, const char *weight) {
+static bool is_listed_head_weight(const sc_model_source *source, const char *weight) {
     for (const char *const *name = source->signature.head_weights; *name; name++)
-        if (source->schema->has_new_head && !strcmp(*name, weight)) return true;
+        if (!strcmp(*name, weight)) return true;
     return false;
 }
 
+bool sc_is_new_head_weight(sc_model_source *source, const char *weight) {
+    return source->schema->has_new_head && is_listed_head_weight(source, weight);
+}
+
 bool sc_is_head_weight(sc_model_source *source, const char *weight) {
-    if (sc_is_new_head_weight(source, weight)) return true;
+    if (is_listed_head_weight(source, weight)) return true;
     const char *name = sc_published_weight_name(source, weight), *dot = strrchr(name, '.');
     return dot &&
            sc_index_in("classifier|classifier.dense|classifier.out_proj|pre_classifier|score",

@@ -47,7 +47,6 @@ static sc_node *weight_gradient_decompose(scull_graph *g, const sc_node *n) {
     return scull_cast(g, sc_reshape_as(g, sc_sum_over(g, by_sample, 1), &n->type), n->type.dtype);
 }
 
-static const sc_op conv_op;
 static const sc_op weight_gradient_op = {.name = "conv_weight_gradient",
                                          .decompose = weight_gradient_decompose};
 
@@ -60,7 +59,7 @@ static void transpose_shape(scull_graph *g, sc_node *n) {
 static void transpose_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     sc_node *w = n->in[1];
     dx[1] = sc_add(g, &weight_gradient_op, {dy, n->in[0]}, .attrs = n->attrs, .type = &w->type);
-    dx[0] = sc_add(g, &conv_op, {dy, w}, .attrs = n->attrs);
+    dx[0] = sc_add(g, &sc_op_conv, {dy, w}, .attrs = n->attrs);
 }
 
 static const sc_op input_gradient_op = {.name = "conv_input_gradient",
@@ -96,11 +95,11 @@ static void conv_shape(scull_graph *g, sc_node *n) {
     n->type.shape[1] = w->type.shape[0];
 }
 
-static const sc_op conv_op = {.name = "conv",
-                              .precision = SC_NARROWS,
-                              .shape = conv_shape,
-                              .gradient = conv_gradient,
-                              .decompose = conv_decompose};
+const sc_op sc_op_conv = {.name = "conv",
+                          .precision = SC_NARROWS,
+                          .shape = conv_shape,
+                          .gradient = conv_gradient,
+                          .decompose = conv_decompose};
 
 scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
                         const scull_window *window) {
@@ -111,6 +110,6 @@ scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
                   "conv: the weights are %s, but must be [out channels, in channels / groups, "
                   "height, width], with no unknown",
                   sc_describe(weights).chars);
-    return sc_add(g, &conv_op, {x, weights},
+    return sc_add(g, &sc_op_conv, {x, weights},
                   .attrs = sc_checked_window(g, "conv", window, weights->type.shape + 2));
 }

@@ -31,6 +31,8 @@ sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const sc
 #define SC_ADAPTER_UP ".lora_B.weight"
 /* The declaration of the matrix that x is, but for transposes and casts; else a negative number. */
 int64_t sc_matrix_behind(const sc_node *x, bool *is_flipped);
+/* The same for the weights of `n`, if it is a convolution. */
+int64_t sc_kernel_behind(const sc_node *n);
 /* Of a matrix that is a matmul's operand 0 or 1, transposed or not. */
 static inline int sc_product_use(int64_t side, bool is_flipped) {
     return (side == 1) != is_flipped ? SC_IN_OUT : SC_OUT_IN;
@@ -175,7 +177,9 @@ sc_node *sc_unfold(scull_graph *g, sc_node *x, const sc_attributes *window, doub
 sc_node *sc_fold(scull_graph *g, sc_node *patches, const sc_attributes *window,
                  const scull_operand *image);
 
-/* conv.c. The gradient of a convolution's input, which has the shape of `image`, given `y`. */
+/* conv.c */
+extern const sc_op sc_op_conv;
+/* The gradient of a convolution's input, which has the shape of `image`, given `y`. */
 sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
                            const sc_attributes *window, const scull_operand *image);
 
