@@ -5,9 +5,15 @@
 #include <string.h>
 
 /* The first that matches is taken, of those that --task names if it is given. */
-static const sc_task_type *const types[] = {&sc_task_dpo, &sc_task_causal_lm,  &sc_task_byte_lm,
-                                            &sc_task_token_lm,   &sc_task_classification,
-                                            &sc_task_regression, &sc_task_output_loss};
+static const sc_task_type *const types[] = {&sc_task_dpo,
+                                            &sc_task_causal_lm,
+                                            &sc_task_byte_lm,
+                                            &sc_task_token_lm,
+                                            &sc_task_image_classification,
+                                            &sc_task_image_embedding,
+                                            &sc_task_classification,
+                                            &sc_task_regression,
+                                            &sc_task_output_loss};
 
 scull_status sc_follow_task_option(sc_draft *draft) {
     const char *name = draft->config.task;
@@ -23,11 +29,12 @@ scull_status sc_follow_task_option(sc_draft *draft) {
                    sc_printable_of(name).chars, known.chars);
 }
 
-static const sc_task_type *first_match(const sc_task *task, const sc_summary *summary, const char *name) {
+static const sc_task_type *first_match(const sc_task *task, const sc_summary *summary,
+                                       const char *name) {
     for (int i = 0; i < SC_COUNT(types); i++)
         if ((!name || !strcmp(types[i]->name, name)) &&
             ((summary && types[i]->recognizes && types[i]->recognizes(summary)) ||
-            types[i]->matches(&task->source->signature, task->config, task->schema)))
+             types[i]->matches(&task->source->signature, task->config, task->schema)))
             return types[i];
     return NULL;
 }

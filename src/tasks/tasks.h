@@ -5,7 +5,8 @@
 #include "tasks/metrics/metric.h"
 
 extern const sc_task_type sc_task_dpo, sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
-    sc_task_classification, sc_task_regression, sc_task_output_loss;
+    sc_task_image_classification, sc_task_image_embedding, sc_task_classification,
+    sc_task_regression, sc_task_output_loss;
 
 /* For a model whose source has no defaults of its own. */
 #define SC_USUAL_LENGTH .epochs = 3, .least_steps = 100
@@ -56,5 +57,7 @@ scull_status sc_preview_features(const sc_task *task, int64_t index, json_t *jso
 
 /* predictions.c: as an npz or a CSV file. */
 extern const sc_prediction_writer sc_array_predictions;
+/* vector_predictions.c: the same for a model whose output is an embedding. */
+extern const sc_prediction_writer sc_vector_predictions;
 
 #endif
