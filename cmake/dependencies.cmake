@@ -1,8 +1,8 @@
 # Finds what the file formats need. All that is missing is named at once, by Debian's packages.
 set(modules jansson zlib libzip libxxhash libutf8proc libprotobuf-c libpcre2-8>=10.40 libjpeg spng libexif
-            libwebp libwebpdemux libtiff-4>=4.5)
+            libwebp libwebpdemux libtiff-4>=4.5 expat)
 set(packages libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libutf8proc-dev libprotobuf-c-dev
-             libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev libwebp-dev libtiff-dev)
+             libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev libwebp-dev libtiff-dev libexpat1-dev)
 set(missing "")
 find_package(PkgConfig QUIET)
 find_library(CSV_LIBRARY csv) # libcsv has no pkg-config file

@@ -42,7 +42,7 @@ need() {
     tools=(gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler)
     libraries=(libjansson-dev zlib1g-dev libzip-dev libxxhash-dev libcsv-dev libutf8proc-dev
         libprotobuf-c-dev libpcre2-dev libjpeg-dev libspng-dev libexif-dev libwebp-dev
-        libtiff-dev libcurl4-openssl-dev)
+        libtiff-dev libexpat1-dev libcurl4-openssl-dev)
     test_libraries=(libcmocka-dev librandom123-dev libdlpack-dev)
     # Some tests build as the docs say, with CMake's default, which is make.
     for_tests=("${tools[@]}" "${libraries[@]}" "${test_libraries[@]}" make locales openssl

@@ -37,6 +37,8 @@ typedef enum sc_option_id {
     SC_OPTION_NUMERIC,
     SC_OPTION_CATEGORICAL,
     SC_OPTION_DROP,
+    SC_OPTION_ID,
+    SC_OPTION_SHEET,
     SC_OPTION_ENCODING,
     SC_OPTION_DECIMAL,
     SC_OPTION_DATE_ORDER,
@@ -53,7 +55,11 @@ typedef enum sc_option_id {
     SC_OPTION_AUGMENT,
     SC_OPTION_SKIP_UNREADABLE,
     SC_OPTION_TEST,
+    SC_OPTION_TEST_SHEET,
     SC_OPTION_HOLDOUT,
+    SC_OPTION_HOLDOUT_GROUP,
+    SC_OPTION_HOLDOUT_TIME,
+    SC_OPTION_VALIDATION,
     SC_OPTION_EVAL_EVERY,
     SC_OPTION_KEEP_BEST,
     SC_OPTION_PATIENCE,
@@ -65,6 +71,9 @@ typedef enum sc_option_id {
     SC_OPTION_MEMORY,
     SC_OPTION_TASK,
     SC_OPTION_LOSS,
+    SC_OPTION_HUBER_DELTA,
+    SC_OPTION_POSITIVE,
+    SC_OPTION_THRESHOLD,
     SC_OPTION_CLASS_AXIS,
     SC_OPTION_LABEL_SMOOTHING,
     SC_OPTION_CLASS_WEIGHTS,
@@ -157,12 +166,12 @@ typedef struct sc_config {
     } onnx;
 
     struct {
-        const char *path, *test, *encoding;
-        double holdout;
+        const char *path, *test, *encoding, *sheet, *test_sheet;
+        double holdout, validation;
         bool no_shuffle;
     } data;
     struct {
-        const char *target, *numeric, *categorical, *drop;
+        const char *target, *numeric, *categorical, *drop, *id, *group, *time;
         int decimal, date_order;
     } table;
     struct {
@@ -179,12 +188,16 @@ typedef struct sc_config {
     struct {
         int kind, reduce;
         int64_t class_axis;
-        double label_smoothing;
+        double label_smoothing, huber_delta;
         const char *class_weights;
         double dpo_beta;
         double scale;
         int64_t scale_every;
     } loss;
+    struct {
+        const char *positive;
+        double threshold;
+    } decision;
     struct {
         int kind, schedule;
         double learning_rate, momentum, betas[2], weight_decay, clip_norm;

@@ -40,6 +40,11 @@ static bool has_frozen(const sc_config *c) {
     return c->lora.rank || c->parameters.trained || c->parameters.frozen;
 }
 
+static bool has_huber(const sc_config *c) { return c->loss.kind == SC_LOSS_HUBER; }
+static bool has_test(const sc_config *c) { return c->data.test; }
+static bool may_track_best(const sc_config *c) { return sc_tracks_best(c) || c->data.validation > 0; }
+
+static bool lacks_group(const sc_config *c) { return !c->table.group; }
 static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
 static bool lacks_test(const sc_config *c) { return !c->data.test; }
 
@@ -50,7 +55,10 @@ static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
 static const sc_condition with_scale = {has_scale, "--precision f16 or a --loss-scale"};
 static const sc_condition with_lora = {has_lora, "--lora"};
 static const sc_condition with_frozen = {has_frozen, "--lora, --train or --freeze"};
-static const sc_condition with_best = {sc_tracks_best, "--keep-best or --patience"};
+static const sc_condition with_best = {may_track_best, "--keep-best or --patience"};
+static const sc_condition with_huber = {has_huber, "--loss huber"};
+static const sc_condition with_test = {has_test, "--test"};
+static const sc_condition without_group = {lacks_group, "no --holdout-group"};
 static const sc_condition without_epochs = {lacks_epochs, "no --epochs"};
 static const sc_condition without_test = {lacks_test, "no --test"};
 
@@ -104,6 +112,10 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                                .group = SC_TABLE_OPTIONS},
     [SC_OPTION_DROP] = {HELP("drop", "COLUMNS", "leave these out"), LIST(table.drop),
                         .commands = FITS, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_ID] = {HELP("id", "COLUMN", "copy this into the predictions"), TEXT(table.id),
+                      .commands = PREDICT, .storage = SC_NOT_STORED, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_SHEET] = {HELP("sheet", "NAME", "of a workbook; by default the one with the columns"),
+                         TEXT(data.sheet), .commands = READS, .storage = SC_CHANGEABLE, .group = SC_TEXT_FILE_OPTIONS},
     [SC_OPTION_ENCODING] = {HELP("encoding", "NAME", "of a table or text; UTF-8 by default"),
                             TEXT(data.encoding), .commands = READS, .storage = SC_CHANGEABLE,
                             .group = SC_TEXT_FILE_OPTIONS},
@@ -152,8 +164,16 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                                    .storage = SC_CHANGEABLE, .group = SC_IMAGE_OPTIONS},
     [SC_OPTION_TEST] = {HELP("test", "DATA", "evaluate on this after each epoch"), PATH(data.test),
                         .commands = TRAIN, .storage = SC_CHANGEABLE},
+    [SC_OPTION_TEST_SHEET] = {HELP("test-sheet", "NAME", "of that workbook"), TEXT(data.test_sheet),
+        .commands = TRAIN, .storage = SC_CHANGEABLE, .group = SC_TEXT_FILE_OPTIONS, .condition = &with_test},
     [SC_OPTION_HOLDOUT] = {HELP("holdout", "FRACTION", "or on this fraction of the samples"),
                            FRACTION(data.holdout), .commands = TRAIN, .condition = &without_test},
+    [SC_OPTION_HOLDOUT_GROUP] = {HELP("holdout-group", "COLUMN", "hold out whole groups, such as customers"),
+        TEXT(table.group), .commands = TRAIN, .group = SC_TABLE_OPTIONS},
+    [SC_OPTION_HOLDOUT_TIME] = {HELP("holdout-time", "COLUMN", "or the latest rows"), TEXT(table.time),
+        .commands = TRAIN, .group = SC_TABLE_OPTIONS, .condition = &without_group},
+    [SC_OPTION_VALIDATION] = {HELP("validation", "FRACTION", "of the training samples, to choose the best weights by"),
+        FRACTION(data.validation), .commands = TRAIN},
     [SC_OPTION_EVAL_EVERY] = {HELP("eval-every", "N", "evaluate every N steps instead"),
                               COUNT(train.eval_every), .commands = TRAIN, .storage = SC_CHANGEABLE},
     [SC_OPTION_KEEP_BEST] = {HELP("keep-best", NULL, "keep the weights of the best evaluation"),
@@ -161,8 +181,7 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
     [SC_OPTION_PATIENCE] = {HELP("patience", "N",
                                  "early stopping, after N evaluations with none better"),
                             COUNT(best.patience), .commands = TRAIN, .storage = SC_CHANGEABLE},
-    [SC_OPTION_BEST_BY] = {HELP("best-by", "loss|accuracy|auc",
-                                "the metric for those two; loss by default"),
+    [SC_OPTION_BEST_BY] = {HELP("best-by", "loss|accuracy|auc|f1|pr_auc", "or another metric, for those two; loss by default"),
                            TEXT(best.metric), .commands = TRAIN, .condition = &with_best},
     [SC_OPTION_EPOCHS] = {HELP("epochs", "N", "how long to train, in passes over the data"),
                           COUNT(train.epochs), .commands = TRAIN, .storage = SC_CHANGEABLE,
@@ -182,6 +201,12 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                         TEXT(task), .commands = FITS},
     [SC_OPTION_LOSS] = {HELP("loss", SC_LOSS_NAMES, "by default it follows from the target"),
                         CHOICE(loss.kind), .commands = FITS},
+    [SC_OPTION_HUBER_DELTA] = {HELP("huber-delta", "D", "the error from which huber is linear"),
+        POSITIVE(loss.huber_delta), .commands = PLANS, .condition = &with_huber},
+    [SC_OPTION_POSITIVE] = {HELP("positive", "CLASS", "of two, the one that the scores are about"),
+        TEXT(decision.positive), .commands = TRAIN | EVAL | PREDICT},
+    [SC_OPTION_THRESHOLD] = {HELP("threshold", "P", "the least probability at which that is predicted"),
+        PROBABILITY(decision.threshold), .commands = EVAL | PREDICT, .storage = SC_NOT_STORED},
     [SC_OPTION_CLASS_AXIS] = {HELP("class-axis", "AXIS", "of the output; the last by default"),
                               AXIS(loss.class_axis), .commands = PLANS},
     [SC_OPTION_LABEL_SMOOTHING] = {HELP("label-smoothing", "FRACTION",

@@ -49,12 +49,14 @@ struct sc_dataset {
     sc_arrays store;                         /* holds the features' memory */
     sc_feature features[SC_MOST_INPUTS + 1]; /* the target, if any, is last */
     int64_t feature_count, samples;
-    sc_holdout holdout;
+    sc_holdout holdout;           /* all that is not trained on */
+    sc_holdout tested, validated; /* its two parts */
     sc_lengths lengths;
     bool has_test_split;
     bool has_chats;
     double *precomputed; /* [samples]: what the task makes of the initial weights; or NULL */
-    const char **file_names; /* [samples], where each is a file; else NULL */
+    const char **file_names; /* [samples], where each is a file or has an id; else NULL */
+    const char *id_column;   /* where those are ids, its name */
     void *state;             /* the features' own */
     void (*free_state)(void *state);
 };

@@ -1,8 +1,6 @@
 #include "data/reader.h"
 
-#include "data/stratify.h"
 #include "formats/foreign.h"
-#include "formats/quote.h"
 
 /* The first that recognizes the data reads it. The last takes whatever is left. */
 static const sc_data_reader *const readers[] = {&sc_texts_reader,  &sc_idx_reader,
@@ -22,7 +20,7 @@ static scull_status need_schemas_kind(const sc_reading *reading) {
                    : kind != SC_ARRAY_DATA
                        ? "no npz, npy or safetensors file, but the model is for arrays"
                    : schema->is_text ? "no text file, but the model is for text"
-                                     : "no CSV or TSV file, but the model is for a table");
+                                     : "no CSV, TSV or xlsx file, but the model is for a table");
 }
 
 scull_status sc_scan_data(sc_reading *reading) {
@@ -33,6 +31,9 @@ scull_status sc_scan_data(sc_reading *reading) {
         SC_TRY(sc_read_file_prefix(host, path, &reading->head));
         SC_TRY(sc_refuse_foreign_file(host, path, &reading->head));
     }
+    if (reading->request->sheet && !reading->head.is_workbook)
+        return sc_fail(host, SCULL_ERR_USAGE, "--%s applies only to an xlsx file; leave it out",
+                       sc_sheet_option(reading->request));
     bool is_recognized = false;
     for (int i = 0; i < SC_COUNT(readers) && !is_recognized; i++)
         SC_TRY((reading->reader = readers[i])->recognizes(reading, &is_recognized));
@@ -43,31 +44,6 @@ scull_status sc_scan_data(sc_reading *reading) {
 
 scull_status sc_fit_target(sc_reading *reading) {
     return reading->reader->fit_target ? reading->reader->fit_target(reading) : SCULL_OK;
-}
-
-scull_status sc_choose_holdout(sc_reading *reading, const sc_array *target) {
-    const sc_data_request *request = reading->request;
-    const sc_schema *schema = reading->schema;
-    sc_dataset *data = reading->data;
-    const scull_host *host = schema->region.host;
-    const sc_names *names = &schema->classes;
-    data->holdout = sc_holdout_of(data->samples, request->holdout, request->seed);
-    if (request->holdout > 0 && !data->holdout.held)
-        return sc_fail(host, SCULL_ERR_DATA,
-                       "%s: it has one sample, so none can be held out; leave --holdout out",
-                       request->path);
-    int64_t classes = schema->loss == SC_LOSS_BCE ? 2 : names->count;
-    if (!schema->is_stratified || !data->holdout.held || !target || !classes ||
-        schema->target.sample.rank)
-        return SCULL_OK;
-    sc_absent_classes absent;
-    SC_TRY(sc_stratify(&data->store.region, target, classes, &data->holdout, &absent));
-    const char *first = names->count ? names->items[absent.first].text : absent.first ? "1" : "0";
-    if (absent.count)
-        sc_notice(host,
-                  "%s: classes too rare to be held out are not tested: %" PRId64 ", the first '%s'",
-                  request->path, absent.count, sc_printable_of(first).chars);
-    return SCULL_OK;
 }
 
 scull_status sc_encode_data(sc_reading *reading) {

@@ -20,6 +20,7 @@ typedef struct sc_table_options {
     const char *numeric, *categorical, *drop; /* lists of names or patterns */
     int decimal, date_order;
     bool is_raw; /* for an imported model: numbers alone, as they are and in the file's order */
+    const char *id, *group, *time; /* the last two are --holdout-group and --holdout-time */
 } sc_table_options;
 
 #define SC_AUGMENT_NAMES "crop|flip"
@@ -47,7 +48,10 @@ typedef struct sc_data_request {
     const char *path, *encoding;
     bool test_split;  /* of data that has its own */
     bool with_target; /* false for predictions */
-    double holdout;
+    bool trains;      /* so this is for a run, and not only a look at the data */
+    const char *sheet;   /* of a workbook; or NULL */
+    bool is_test_option; /* the path is that of --test */
+    double holdout, validation;
     uint64_t seed;
     int64_t threads; /* that may read and decode */
     sc_table_options table;
@@ -57,6 +61,7 @@ typedef struct sc_data_request {
 
     /* What the model asks for. These are used only to fit a schema. */
     sc_loss loss;                    /* SC_LOSS_UNKNOWN: it is inferred from the target */
+    bool wants_classes;              /* as far as that can be, whatever the target looks like */
     bool reads_ids;                  /* whether an array called "ids" is an input */
     int64_t classes;                 /* 0, or how many numbered classes there are */
     bool has_class_names;            /* the schema has those classes already */
@@ -67,6 +72,10 @@ typedef struct sc_data_request {
     int64_t input_count;
     sc_model_labels labels; /* for a target of words */
 } sc_data_request;
+
+static inline const char *sc_sheet_option(const sc_data_request *request) {
+    return request->is_test_option ? "test-sheet" : "sheet";
+}
 
 typedef enum sc_data_kind {
     SC_ARRAY_DATA,
@@ -80,6 +89,7 @@ typedef enum sc_data_kind {
 typedef struct sc_summary {
     sc_data_kind kind;
     const sc_array *target; /* of arrays or images, as the files have it; or NULL */
+    int64_t rows;           /* of a table */
     bool labels_are_words;
     bool has_preferences; /* the first record has a chosen and a rejected answer */
     int deep_bits; /* if every image has 16 bits, how many the brightest pixel needs */
@@ -96,6 +106,8 @@ typedef struct sc_reading {
     bool is_folder;
     sc_file_prefix head; /* of a file */
     void *state;         /* the reader's own, in the data set's region */
+    /* [samples], or NULL. The highest are held out, and equal ones together. */
+    const double *keys;
 } sc_reading;
 
 scull_status sc_scan_data(sc_reading *reading);
@@ -120,7 +132,7 @@ typedef struct sc_data_reader {
 extern const sc_data_reader sc_texts_reader, sc_idx_reader, sc_images_reader, sc_arrays_reader,
     sc_bytes_reader, sc_table_reader;
 
-/* Sets the holdout, once the samples and the classes are known. `target` may be NULL. A reader
+/* holdout.c: sets the holdout, once the samples and the classes are known. `target` may be NULL. A reader
  * calls this only if it needs the holdout before its features are made. */
 scull_status sc_choose_holdout(sc_reading *reading, const sc_array *target);
 

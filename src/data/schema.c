@@ -1,11 +1,13 @@
 #include "data/schema.h"
 
+#include "base/list.h"
 #include "base/number.h"
 #include "base/shape.h"
 #include "formats/json.h"
 #include "formats/quote.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static const char *const loss_names[] = {"cross-entropy", "mse", "bce", "output"};
@@ -59,6 +61,7 @@ void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const i
 
 void sc_schema_forget_target(sc_schema *schema) {
     sc_names_free(&schema->classes);
+    schema->is_first_positive = false;
     schema->loss = SC_LOSS_UNKNOWN;
 }
 
@@ -99,6 +102,16 @@ static bool has_gaps(const sc_names *classes) {
            !(first == -1 && last == 1);
 }
 
+/* Of two classes it is the rare one that is sought, unless they say themselves which is positive. */
+static bool is_first_sought(const sc_names *classes) {
+    sc_entry second;
+    snprintf(second.chars, sizeof second.chars, "%s", classes->items[1].text);
+    for (char *c = second.chars; *c; c++) *c = sc_ascii_lower(*c);
+    return 2 * classes->items[0].uses < classes->items[1].uses &&
+           !sc_parse_real(second.chars, &(double){0}) &&
+           sc_index_in("yes|y|true|t|positive|pos", second.chars) < 0;
+}
+
 scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_t labels) {
     const scull_host *host = schema->region.host;
     sc_names *classes = &schema->classes;
@@ -110,12 +123,13 @@ scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_
                        "--loss or target, or the model's classes=N",
                        where, classes->count, sc_text_of_names(classes).chars,
                        sc_loss_name(schema->loss), most == 2 ? "two" : "from two to 2^20");
+    schema->is_first_positive = classes->count == 2 && is_first_sought(classes);
     if (classes->count > 20 && classes->count > labels / 2)
         sc_notice(host, "%s: most labels occur once; for regression, give --loss mse", where);
-    else if (has_gaps(classes))
+    else if (has_gaps(classes) && !schema->columns.count)
         sc_notice(host,
                   "%s: the labels %s are not consecutive, and only they become classes; the "
-                  "model's classes=N would keep 0 to N-1",
+                  "model's classes=N would keep 0 to N-1, and for counts or amounts give --task regression",
                   where, sc_text_of_names(classes).chars);
     return SCULL_OK;
 }
@@ -172,6 +186,7 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
     if (schema->follows_marks)
         failed |= json_object_set_new(json, "follows_marks", json_true()) != 0;
+    if (schema->is_first_positive) failed |= json_object_set_new(json, "first_is_positive", json_true()) != 0;
     if (schema->is_stratified) failed |= json_object_set_new(json, "stratified", json_true()) != 0;
     if (failed) json_decref(json);
     return failed ? NULL : json;
@@ -244,6 +259,7 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
     schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
     schema->follows_marks = json_is_true(json_object_get(json, "follows_marks"));
+    schema->is_first_positive = json_is_true(json_object_get(json, "first_is_positive")) && schema->classes.count == 2;
     schema->is_stratified |= json_is_true(json_object_get(json, "stratified"));
     if (tokens && !strcmp(tokens, "tokenizer")) {
         sc_schema_set_sequences(schema, sc_elements(&target), id_rows);

@@ -15,15 +15,20 @@
 #define SC_OUTPUT "output"
 #define SC_PROBABILITIES "probabilities"
 
-#define SC_LOSS_NAMES "cross-entropy|mse|bce|output"
+#define SC_LOSS_NAMES "cross-entropy|mse|bce|output|mae|huber"
 
 typedef enum sc_loss {
     SC_LOSS_UNKNOWN = -1,
     SC_LOSS_CROSS_ENTROPY, /* from here, in the order of SC_LOSS_NAMES */
     SC_LOSS_MSE,
     SC_LOSS_BCE,
-    SC_LOSS_OUTPUT
+    SC_LOSS_OUTPUT,
+    SC_LOSS_MAE, /* only the option has these two. To the data and the model they are mse */
+    SC_LOSS_HUBER
 } sc_loss;
+static inline sc_loss sc_target_loss(int option) {
+    return option >= SC_LOSS_MAE ? SC_LOSS_MSE : (sc_loss)option;
+}
 const char *sc_loss_name(sc_loss loss);
 
 enum { SC_MOST_INPUTS = 64, SC_MOST_CLASSES = 1 << 20, SC_BYTE_VALUES = 256 };
@@ -58,6 +63,7 @@ typedef struct sc_schema {
     sc_loss loss;     /* SC_LOSS_UNKNOWN: the next data fills in the target, even if it is fitted */
     sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
     sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
+    bool is_first_positive; /* of two classes */
     bool has_new_head;  /* an imported model's last layer is sized by the target */
     bool follows_marks; /* an imported model's; else it has only the guesses of the first runs */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
@@ -89,11 +95,6 @@ scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_
 /* The end of a message about a label that is none of the classes. */
 #define SC_UNKNOWN_LABEL                                                                           \
     "the label '%s' is none of the model's classes, which are %s; correct it, or train with it"
-
-/* A loss of the model, as it is for a target that is not standardized. */
-static inline double sc_loss_in_target_units(const sc_schema *schema, double loss) {
-    return loss * schema->target_scale * schema->target_scale;
-}
 
 /* Tells the user, in a few lines. */
 void sc_schema_notice(const sc_schema *schema);

@@ -11,7 +11,8 @@ typedef struct stratum {
     int64_t seen, taken; /* of its rows so far, and of those the held ones */
 } stratum;
 
-static int64_t class_of(const sc_array *labels, int64_t row, int64_t classes) {
+static int64_t class_of(const sc_array *labels, const sc_holdout *outer, int64_t row, int64_t classes) {
+    row = sc_kept_row(outer, row);
     double label = sc_element_real(labels->element, sc_array_element(labels, row)) + 0.5;
     return label >= 0 && label < (double)classes ? (int64_t)label : classes;
 }
@@ -54,18 +55,18 @@ static void apportion(stratum *strata, stratum **queue, int64_t count, const sc_
         if (!queue[i]->part.held) queue[i]->part.held++, largest->part.held--;
 }
 
-static scull_status stratify(sc_region *region, const sc_array *labels, int64_t classes,
+static scull_status stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer, int64_t classes,
                              stratum *strata, stratum **queue, sc_holdout *holdout) {
     int64_t spare = holdout->rows;
     for (int64_t row = 0; row < holdout->rows; row++)
-        spare -= !strata[class_of(labels, row, classes)].part.rows++;
+        spare -= !strata[class_of(labels, outer, row, classes)].part.rows++;
     if (!spare) return SCULL_OK;
     holdout->held = sc_min(holdout->held, spare);
     apportion(strata, queue, classes + 1, holdout);
     holdout->listed = sc_region_alloc(region, (size_t)holdout->held, sizeof *holdout->listed);
     if (!holdout->listed) return SCULL_ERR_MEMORY;
     for (int64_t row = 0, held = 0; row < holdout->rows; row++) {
-        stratum *s = &strata[class_of(labels, row, classes)];
+        stratum *s = &strata[class_of(labels, outer, row, classes)];
         if (s->taken < s->part.held && s->seen == sc_held_row(&s->part, s->taken)) {
             holdout->listed[held++] = row;
             s->taken++;
@@ -75,12 +76,12 @@ static scull_status stratify(sc_region *region, const sc_array *labels, int64_t 
     return SCULL_OK;
 }
 
-scull_status sc_stratify(sc_region *region, const sc_array *labels, int64_t classes,
+scull_status sc_stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer, int64_t classes,
                          sc_holdout *holdout, sc_absent_classes *absent) {
     stratum *strata = sc_alloc(region->host, (size_t)classes + 1, sizeof *strata);
     stratum **queue = strata ? sc_alloc(region->host, (size_t)classes + 1, sizeof *queue) : NULL;
     scull_status status =
-        queue ? stratify(region, labels, classes, strata, queue, holdout) : SCULL_ERR_MEMORY;
+        queue ? stratify(region, labels, outer, classes, strata, queue, holdout) : SCULL_ERR_MEMORY;
     *absent = (sc_absent_classes){0};
     for (int64_t i = 0; i < classes && !status && holdout->listed; i++)
         if (strata[i].part.rows && !strata[i].part.held && !absent->count++) absent->first = i;

@@ -204,7 +204,7 @@ static scull_status encode_row(encoder *e) {
     const sc_table *table = e->table;
     int64_t target = table->count - table->request->with_target;
     e->first_id = 0;
-    for (int64_t i = 0; i < target; i++) {
+    for (int64_t i = 0; i < target - !!table->key; i++) {
         const sc_column *column = table->columns[i].column;
         if (!column) continue;
         SC_TRY(column->kind == SC_CATEGORY ? encode_category(e, i) : encode_number(e, i, NUMBERS));
@@ -283,7 +283,7 @@ static scull_status scan(sc_reading *reading) {
     if (!s) return SCULL_ERR_MEMORY;
     sc_table *table = s->encoder.table = &s->table;
     sc_table_row *row = &s->encoder.row;
-    *table = (sc_table){host, reading->request, schema, .region.host = host};
+    *table = (sc_table){host, reading->request, schema, .region.host = host, .is_workbook = reading->head.is_workbook};
     if (!schema->is_fitted) schema->columns.rules = SC_TABLE_RULES;
     SC_TRY(sc_table_read(table));
     if (!schema->is_fitted) schema->columns.separator = table->separator;
@@ -297,6 +297,13 @@ static scull_status scan(sc_reading *reading) {
         reading->summary.labels_are_words =
             sc_apparent_kind(table, &table->columns[table->count - 1]) != SC_NUMBER;
     }
+    if (table->key && reading->request->table.time && reading->request->with_target) {
+        bool is_number = sc_apparent_kind(table, table->key) == SC_NUMBER;
+        table->time = (sc_column){table->key->name, is_number ? SC_NUMBER : SC_DATE, "", "",
+                                  SC_UNDECIDED, SC_UNDECIDED, .scale = 1};
+        table->key->column = &table->time;
+    }
+    reading->summary.rows = table->rows;
     return sc_table_choose_readings(table);
 }
 
@@ -313,6 +320,8 @@ static scull_status encode(sc_reading *reading) {
     data->samples = s->table.rows;
     if (reading->request->with_target && reading->schema->classes.count)
         SC_TRY(encode_labels(&s->encoder, data, &labels));
+    SC_TRY(sc_table_name_rows(&s->table, s->encoder.row, data));
+    SC_TRY(sc_table_holdout_keys(&s->table, s->encoder.row, &reading->keys));
     SC_TRY(sc_choose_holdout(reading, labels.data ? &labels : NULL));
     if (s->needs_fitting) SC_TRY(sc_table_fit(&s->table, s->encoder.row, &data->holdout));
     return encode_rows(&s->encoder, data, labels);

@@ -1,12 +1,14 @@
-/* table.h: a CSV or TSV file as a dataset.
+/* table.h: a CSV or TSV file, or a workbook's sheet, as a dataset.
  *
  *   table_read.c      finds the header, and the columns that are needed
  *   table_rows.c      checks the rows in one pass over the file, and table_spool.c keeps them
  *   table_survey.c    leaves out rows with no target, and notes what each column looks like
  *   table_kinds.c     decides what the columns are, with table_ids.c for row numbers
+ *   table_target.c    decides whether a target of whole numbers is classes
  *   table_codes.c     finds codes that are equal only as numbers
  *   table_readings.c  decides how their numbers and dates are written
  *   table_fit.c       learns the classes, the categories and the statistics
+ *   table_keys.c      reads the column that a holdout goes by, or that names the predictions
  *   table.c           turns the cells into arrays
  *
  * Spools and arrays go to temporary files when they are large, so memory holds little but the
@@ -84,6 +86,7 @@ typedef struct sc_table_column {
     sc_number_evidence numbers;
     sc_date_evidence dates;
     sc_padding_evidence padding;
+    bool has_point;        /* in a number that a workbook stores as one */
     bool keeps_zeros;      /* 250 and 250.0 are two of its categories */
     int64_t quoted, codes; /* of the filled cells; a code is two capitals, as EU */
     sc_tally first_word;   /* the first that is no number or date, and how often it comes */
@@ -100,9 +103,12 @@ typedef struct sc_table {
     const sc_data_request *request;
     sc_schema *schema;
     sc_region region;
-    char separator;
+    bool is_workbook;
+    char separator; /* a tab for a workbook */
     int64_t header_line, width; /* up to the header's last cell that has a name */
     sc_table_column *columns;   /* in the schema's order; with a target, it is last */
+    sc_table_column *key; /* of table_keys.c, after the inputs; or NULL */
+    sc_column time;       /* what that is, if it is a time. No schema has it */
     int64_t count, rows;
     int64_t
         known_count; /* how many of the columns the schema has already. It may lack the target */
@@ -176,6 +182,12 @@ sc_column_kind sc_apparent_kind(const sc_table *table, const sc_table_column *co
 scull_status sc_check_categories(const sc_table *table, const sc_table_column *column,
                                  int64_t rare);
 scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row);
+/* A name's first and last words, in lower case. With one word, `first` is "". */
+typedef struct sc_name_ends {
+    char first[16], last[16];
+} sc_name_ends;
+sc_name_ends sc_ends_of_name(const char *name);
+bool sc_has_numbered_classes(const sc_table *table, sc_table_row row);
 /* Whether a column of numbers only tells the rows apart. */
 scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t column,
                               bool has_classes, bool *verdict);
@@ -204,5 +216,9 @@ int64_t sc_fixed_classes(const sc_table *table);
 scull_status sc_table_fit_target(sc_table *table, sc_table_row row);
 /* The columns' statistics and categories, from the training rows. */
 scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout);
+
+/* Each does nothing without a key of its kind. *keys: as in sc_reading. */
+scull_status sc_table_holdout_keys(sc_table *table, sc_table_row row, const double **keys);
+scull_status sc_table_name_rows(const sc_table *table, sc_table_row row, sc_dataset *data);
 
 #endif

@@ -61,6 +61,10 @@ static scull_status learn_cell(sc_table *table, const sc_table_row *row, int64_t
     return SCULL_OK;
 }
 
+static bool is_learnt(const sc_table *table, int64_t index) {
+    return table->columns[index].column && &table->columns[index] != table->key;
+}
+
 static scull_status learn_rows(sc_table *table, sc_table_row row, const sc_holdout *holdout,
                                moments *sums) {
     bool has_classes = table->columns[table->count - 1].column->kind == SC_CATEGORY;
@@ -70,7 +74,7 @@ static scull_status learn_rows(sc_table *table, sc_table_row row, const sc_holdo
             continue;
         }
         for (int64_t i = table->known_count; i < table->count - has_classes; i++)
-            if (table->columns[i].column) SC_TRY(learn_cell(table, &row, i, &sums[i]));
+            if (is_learnt(table, i)) SC_TRY(learn_cell(table, &row, i, &sums[i]));
     }
     for (int64_t i = 0; i < table->count; i++) SC_TRY(learn_repeats(table, i));
     return SCULL_OK;
@@ -139,7 +143,7 @@ scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *h
     if (!sums) return SCULL_ERR_MEMORY;
     SC_TRY(learn_rows(table, row, holdout, sums));
     for (int64_t i = table->known_count; i < table->count; i++)
-        if (table->columns[i].column) SC_TRY(finish_column(table, &table->columns[i], sums[i]));
+        if (is_learnt(table, i)) SC_TRY(finish_column(table, &table->columns[i], sums[i]));
     sc_schema_set_inputs_from_columns(schema);
     schema->target_mean = target->mean;
     schema->target_scale = target->scale;

@@ -14,26 +14,31 @@ typedef enum name_kind { ANY_NAME, COUNTER_NAME, ID_NAME } name_kind;
 static bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
 static bool is_small(char c) { return c >= 'a' && c <= 'z'; }
 
-/* By its first or last word, as in Id, PassengerId, id_user and "Row No.". */
-static name_kind kind_of_name(const char *name) {
-    char words[2][16] = {"", ""};
+sc_name_ends sc_ends_of_name(const char *name) {
+    sc_name_ends ends = {"", ""};
     size_t length = 0;
-    /* The names that pandas and R give a column that had none. */
-    if (sc_index_in("X|...1|#|№", name) >= 0 || !strncmp(name, "Unnamed: 0", 10))
-        return COUNTER_NAME;
     for (const char *at = name; *at; at++) {
         if (!is_capital(*at) && !is_small(*at)) continue;
         if (at > name && !is_small(at[-1]) && !is_capital(at[-1])) length = 0;
         if (at > name && is_small(at[-1]) && is_capital(*at)) length = 0;
-        if (!length && !*words[0]) memcpy(words[0], words[1], sizeof *words);
-        if (length == sizeof *words - 1) continue;
-        words[1][length++] = (char)(*at | ' ');
-        words[1][length] = 0;
+        if (!length && !*ends.first) memcpy(ends.first, ends.last, sizeof ends.last);
+        if (length == sizeof ends.last - 1) continue;
+        ends.last[length++] = (char)(*at | ' ');
+        ends.last[length] = 0;
     }
-    if (!strcmp(words[0], "id") ||
-        sc_index_in("id|rowid|userid|customerid|identifier", words[1]) >= 0)
+    return ends;
+}
+
+/* As in Id, PassengerId, id_user and "Row No.". */
+static name_kind kind_of_name(const char *name) {
+    sc_name_ends ends = sc_ends_of_name(name);
+    /* The names that pandas and R give a column that had none. */
+    if (sc_index_in("X|...1|#|№", name) >= 0 || !strncmp(name, "Unnamed: 0", 10))
+        return COUNTER_NAME;
+    if (!strcmp(ends.first, "id") ||
+        sc_index_in("id|rowid|userid|customerid|identifier", ends.last) >= 0)
         return ID_NAME;
-    return sc_index_in("index|idx|row|rownum|rownames|no|nr|num|number|serial|key", words[1]) >= 0
+    return sc_index_in("index|idx|row|rownum|rownames|no|nr|num|number|serial|key", ends.last) >= 0
                ? COUNTER_NAME
                : ANY_NAME;
 }

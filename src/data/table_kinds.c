@@ -2,8 +2,6 @@
  */
 #include "data/table.h"
 
-#include "base/number.h"
-
 /* A few words among numbers are mistakes to report, and do not make the column categorical. */
 static bool are_most(const sc_table_column *column, int64_t cells) {
     return 5 * cells >= 4 * column->filled;
@@ -57,23 +55,6 @@ scull_status sc_check_categories(const sc_table *table, const sc_table_column *c
             : "is its one word among numbers or dates; leave it empty if it means a missing value");
 }
 
-/* Whether the target is a few whole numbers that recur. */
-static scull_status has_numbered_classes(const sc_table *table, sc_table_row row, bool *verdict) {
-    sc_names seen = {.region.host = table->host};
-    scull_status status = SCULL_OK;
-    int64_t most = sc_most_numbered_classes(table->rows), number;
-    *verdict = true;
-    while (*verdict && !status && sc_table_next(table, &row)) {
-        sc_label_buffer buffer;
-        const char *label = sc_cell_label(sc_cell_text(table, &row, table->count - 1), &buffer);
-        *verdict = sc_parse_integer(label, &number);
-        status = sc_names_add(&seen, label, &number);
-        *verdict = *verdict && seen.count <= most;
-    }
-    sc_names_free(&seen);
-    return status;
-}
-
 static scull_status target_kind(const sc_table *table, sc_table_row row, sc_column_kind *kind) {
     const sc_table_column *target = &table->columns[table->count - 1];
     sc_loss loss = table->request->loss;
@@ -82,11 +63,8 @@ static scull_status target_kind(const sc_table *table, sc_table_row row, sc_colu
         return sc_fail(table->host, SCULL_ERR_USAGE,
                        "--loss output does not apply to a table, which has a target");
     if (loss == SC_LOSS_UNKNOWN && !table->request->classes && target->filled &&
-        sc_apparent_kind(table, target) == SC_NUMBER) {
-        is_classes = false;
-        if (target->forced_kind < 0)
-            SC_TRY(has_numbered_classes(table, sc_for_target(table, row), &is_classes));
-    }
+        sc_apparent_kind(table, target) == SC_NUMBER)
+        is_classes = target->forced_kind < 0 && sc_has_numbered_classes(table, row);
     *kind = is_classes ? SC_CATEGORY : SC_NUMBER;
     return SCULL_OK;
 }
@@ -149,7 +127,7 @@ static scull_status choose_input(sc_table *table, sc_table_row row, int64_t inde
 
 scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     sc_columns *columns = &table->schema->columns;
-    int64_t target = table->count - 1, last_filled = target - 1;
+    int64_t target = table->count - 1, inputs = target - !!table->key, last_filled = inputs - 1;
     if (table->request->rows_per_field)
         return sc_fail(table->host, SCULL_ERR_USAGE,
                        "the model's rows=N does not apply to a table, whose categories decide it");
@@ -162,7 +140,7 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     if (kind == SC_CATEGORY || table->request->loss == SC_LOSS_UNKNOWN)
         SC_TRY(sc_check_codes(table, row, target, kind));
     while (last_filled > 0 && !table->columns[last_filled].filled) last_filled--;
-    for (int64_t i = table->known_count; i < target; i++)
+    for (int64_t i = table->known_count; i < inputs; i++)
         SC_TRY(choose_input(table, row, i, kind == SC_CATEGORY, columns->count || i < last_filled));
     SC_TRY(add_column(table, &table->columns[target], kind));
     if (columns->count > 1) return SCULL_OK;

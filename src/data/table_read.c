@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "base/os.h"
+#include "formats/xlsx.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,11 +24,12 @@ typedef struct reading {
     sc_names header;
     int64_t *places; /* in a row, of each name in the header */
     sc_row_spooler rows;
+    sc_workbook book;
 } reading;
 
 static sc_csv_source source_of(const reading *r, char separator, int64_t last_line) {
     return (sc_csv_source){r->path, r->table->request->encoding, separator, last_line,
-                           .has_greedy_quotes = sc_has_first_rules(r->table)};
+                           .has_greedy_quotes = sc_has_first_rules(r->table), .workbook = r->table->is_workbook ? &r->book : NULL};
 }
 
 /* The header is the first row with the most known names. So a title or a "sep=" line above it is
@@ -61,10 +63,28 @@ static scull_status refuse_spaces(reading *r) {
                    r->path, r->trial.line);
 }
 
+/* With no known name, a sheet with cells is better than an empty one, and ties do not count. */
+static scull_status judge_sheet(void *user, int64_t *score) {
+    reading *r = user;
+    r->trial = (candidate){.separator = '\t'};
+    SC_TRY(sc_csv_read(r->table->host, source_of(r, '\t', LAST_HEADER_LINE), try_as_header, r));
+    *score = r->trial.known ? 1 + r->trial.known : r->trial.filled && !r->best.filled;
+    if (r->trial.filled) r->best = r->trial;
+    return SCULL_OK;
+}
+
+static scull_status open_sheet(reading *r) {
+    const sc_data_request *request = r->table->request;
+    SC_TRY(sc_open_workbook(&r->book, r->table->host, r->path));
+    SC_TRY(sc_choose_sheet(&r->book, request->sheet, sc_sheet_option(request), judge_sheet, r));
+    r->best = (candidate){0};
+    return SCULL_OK;
+}
+
 static scull_status find_header(reading *r) {
     const scull_host *host = r->table->host;
     scull_status fault = SCULL_OK;
-    for (const char *separator = ",;\t|"; *separator; separator++) {
+    for (const char *separator = r->table->is_workbook ? "\t" : ",;\t|"; *separator; separator++) {
         r->trial = (candidate){.separator = *separator};
         /* Under a wrong separator quotes may seem broken. A real fault is met again later. */
         scull_status status =
@@ -75,7 +95,7 @@ static scull_status find_header(reading *r) {
             (r->trial.known == r->best.known && r->trial.filled > r->best.filled))
             r->best = r->trial;
     }
-    if (!r->best.known && r->best.filled == 1) SC_TRY(refuse_spaces(r));
+    if (!r->best.known && r->best.filled == 1 && !r->table->is_workbook) SC_TRY(refuse_spaces(r));
     if (r->best.line) return SCULL_OK;
     return fault
                ? fault
@@ -194,6 +214,20 @@ static scull_status keep_new_columns(reading *r, const sc_csv_row *row, const in
     return SCULL_OK;
 }
 
+static scull_status find_key(reading *r, int64_t *index) {
+    const sc_data_request *request = r->table->request;
+    const sc_table_options *o = &request->table;
+    const char *name = !request->with_target ? o->id : o->group ? o->group : o->time;
+    if (!name || (request->with_target && request->test_split))
+        return SCULL_OK;
+    SC_TRY(sc_names_find(&r->header, name, index));
+    if (*index >= 0) return SCULL_OK;
+    return sc_fail(r->table->host, SCULL_ERR_DATA,
+                   "%s: --%s is '%s', which is no column; line %" PRId64 " names %s", r->path,
+                   name == o->id ? "id" : o->group ? "holdout-group" : "holdout-time",
+                   sc_printable_of(name).chars, r->best.line, sc_text_of_names(&r->header).chars);
+}
+
 static scull_status take_header(reading *r, const sc_csv_row *row) {
     sc_table *table = r->table;
     const sc_table_options *options = &table->request->table;
@@ -202,15 +236,23 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     int64_t target = -1, names = r->header.count;
     if (r->target) SC_TRY(find_column(r, r->target, &target));
     int *choices = sc_region_alloc(&table->region, (size_t)names, sizeof *choices);
-    table->columns = sc_region_alloc(&table->region, (size_t)(names + table->schema->columns.count),
+    table->columns = sc_region_alloc(&table->region, (size_t)(names + table->schema->columns.count + 1),
                                      sizeof *table->columns);
     if (!choices || !table->columns) return SCULL_ERR_MEMORY;
     for (int64_t i = 0; i < names; i++) choices[i] = AS_FOUND;
+    int64_t key = -1;
+    SC_TRY(find_key(r, &key));
+    /* No group that is held out has been learnt, so a new model does not read them. */
+    if (key >= 0 && options->group && !table->schema->is_fitted) choices[key] = DROPPED;
     SC_TRY(choose(r, "numeric", options->numeric, SC_NUMBER, choices));
     SC_TRY(choose(r, "categorical", options->categorical, SC_CATEGORY, choices));
     SC_TRY(choose(r, "drop", options->drop, DROPPED, choices));
     SC_TRY(table->schema->is_fitted ? keep_known_columns(r, choices, target)
                                     : keep_new_columns(r, row, choices, target));
+    if (key >= 0) {
+        table->key = &table->columns[table->count];
+        SC_TRY(keep_column(r, r->header.items[key].text, NULL, AS_FOUND));
+    }
     if (!r->target) return SCULL_OK;
     const sc_columns *known = &table->schema->columns;
     if (table->schema->loss != SC_LOSS_UNKNOWN)
@@ -241,6 +283,7 @@ static scull_status read_table(reading *r) {
     }
     for (int64_t i = 0; i < known->count - 1; i++)
         SC_TRY(sc_names_add(&r->known, known->items[i].name, &index));
+    if (table->is_workbook) SC_TRY(open_sheet(r));
     SC_TRY(find_header(r));
     table->separator = r->best.separator;
     table->header_line = r->best.line;
@@ -253,6 +296,7 @@ scull_status sc_table_read(sc_table *table) {
     sc_names none = {.region.host = table->host, .ignores_case = true};
     reading r = {table, table->request->path, .known = none, .header = none, .rows.table = table};
     scull_status status = read_table(&r);
+    sc_close_workbook(&r.book);
     sc_names_free(&r.known);
     sc_names_free(&r.header);
     return status;

@@ -45,7 +45,7 @@ static shown_mark mark_of_file(const sc_table *table, bool changes) {
     bool shown[SC_DECIMAL_MARKS] = {false, false}, has_groups = false;
     for (const sc_table_column *c = table->columns; c < table->columns + table->count; c++) {
         shown_mark own = mark_of_column(c);
-        if (!is_of_kind(c, SC_NUMBER) || own.mark == SC_UNDECIDED ||
+        if (!is_of_kind(c, SC_NUMBER) || own.mark == SC_UNDECIDED || c->has_point ||
             (changes && own.mark == c->column->decimal))
             continue;
         shown[own.mark] = true;
@@ -88,7 +88,7 @@ static int choose_mark(const sc_table *table, const sc_table_column *column,
 
 static scull_status read_numbers(const sc_table *table, sc_table_column *column,
                                  const shown_mark *of_file) {
-    int mark = table->request->table.decimal;
+    int mark = column->has_point ? SC_DECIMAL_POINT : table->request->table.decimal;
     if (mark == SC_UNDECIDED) mark = choose_mark(table, column, of_file);
     if (is_new(table, column)) column->column->decimal = mark;
     column->reading = mark == SC_UNDECIDED ? SC_DECIMAL_POINT : mark;

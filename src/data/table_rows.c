@@ -21,6 +21,8 @@ static scull_status keep_row(sc_row_spooler *s, const sc_csv_row *row, sc_row_he
     for (int64_t i = 0; i < table->count && is_empty; i++)
         is_empty = table->columns[i].place >= row->count || !row->lengths[table->columns[i].place];
     if (is_empty) sc_tally_add(&s->empty, row->line, "");
+    for (sc_table_column *c = table->columns; row->is_number && c < table->columns + table->count; c++)
+        c->has_point |= c->place < row->count && row->is_number[c->place] && strchr(row->cells[c->place], '.');
     return sc_spool_add(&table->spool, row, head);
 }
 
@@ -131,6 +133,8 @@ scull_status sc_spool_row(sc_row_spooler *s, const sc_csv_row *row) {
     while (head.width > table->width && !*row->cells[head.width - 1]) head.width--;
     if (head.width < table->width) return take_short_row(s, row, head);
     if (head.width == table->width) return keep_row(s, row, head);
+    if (table->is_workbook)
+        return wrong_width(table, head, "give the last column a name, or clear its cells");
     return wrong_width(table, head,
                        !table->rows && head.width == table->width + 1
                            ? "if the rows begin with R's row names, put a separator at the start "

@@ -107,7 +107,7 @@ static scull_status take_rows(const scull_host *host, queue *q, sc_csv_taker *ta
 
 scull_status sc_csv_read_ahead(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
                                void *user) {
-    if (sc_file_size(host, source.path) < BATCH_BYTES) return sc_csv_read(host, source, take, user);
+    if (source.workbook || sc_file_size(host, source.path) < BATCH_BYTES) return sc_csv_read(host, source, take, user);
     queue q = {.host = *host, .source = source};
     q.host.message = q.message, q.host.message_size = sizeof q.message;
     sc_monitor_init(&q.monitor);

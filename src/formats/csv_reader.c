@@ -1,6 +1,7 @@
 #include "formats/csv_reader.h"
 
 #include "formats/text_decoder.h"
+#include "formats/xlsx.h"
 
 #include <csv.h>
 #include <inttypes.h>
@@ -60,6 +61,10 @@ static int64_t copy_whole(char *to, const char *from, size_t size) {
     return length;
 }
 
+int64_t sc_csv_copy_cell(const sc_csv_source *source, char *to, const char *from, size_t size) {
+    return (source->keeps_spaces ? copy_whole : copy_tidied)(to, from, size);
+}
+
 /* For one more cell, and `size` more bytes of text. */
 static bool make_room(reader *r, int64_t size) {
     int64_t cells = r->row.count + 1;
@@ -82,8 +87,7 @@ static void end_cell(void *bytes, size_t size, void *user) {
     csv_set_opts(&r->parser, CSV_REPALL_NL);
     if (!r->status && !make_room(r, (int64_t)size + 1)) r->status = SCULL_ERR_MEMORY;
     if (r->status) return;
-    int64_t length = (r->source.keeps_spaces ? copy_whole : copy_tidied)(r->text + r->text_size,
-                                                                         size ? bytes : "", size);
+    int64_t length = sc_csv_copy_cell(&r->source, r->text + r->text_size, size ? bytes : "", size);
     add_cell(r, length, r->is_in_quotes);
     r->is_in_cell = r->is_in_quotes = false;
     r->text_size += length + 1;
@@ -271,6 +275,7 @@ static int is_nothing(unsigned char c) { return (void)c, false; }
 
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
                          void *user) {
+    if (source.workbook) return sc_read_sheet(source, take, user);
     reader r = {host, source, take, user, .line = 1};
     const char specials[] = {source.separator, '"', '\r', '\n', 0, NO_BREAK_SPACE[0]};
     for (size_t i = 0; i < sizeof specials; i++) r.is_special[(unsigned char)specials[i]] = true;

@@ -14,6 +14,7 @@ typedef struct sc_csv_row {
     const int64_t *lengths;   /* [count] */
     const bool *is_quoted;    /* [count] */
     bool lacks_line_end;      /* the file ends in it */
+    const bool *is_number;    /* [count], in a workbook; else NULL */
 } sc_csv_row;
 
 typedef struct sc_csv_source {
@@ -24,7 +25,11 @@ typedef struct sc_csv_source {
     /* A quote that begins a cell always opens it, even in "Big" Jim, and it runs on to another. */
     bool has_greedy_quotes;
     bool keeps_spaces; /* cells are then just as they are written */
+    const struct sc_workbook *workbook; /* to read in the file's place, as xlsx.h says; or NULL */
 } sc_csv_source;
+
+/* Copies a cell's bytes as the source wants them, with a zero at the end. Gives the length. */
+int64_t sc_csv_copy_cell(const sc_csv_source *source, char *to, const char *from, size_t size);
 
 typedef scull_status sc_csv_taker(void *user, const sc_csv_row *row);
 

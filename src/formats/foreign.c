@@ -9,7 +9,7 @@
 #include <zip.h>
 
 #define SAVE_AS_CSV "save the table as CSV"
-#define SAVE_SHEET "save the sheet as CSV in UTF-8"
+#define SAVE_SHEET "save it as xlsx, or the sheet as CSV in UTF-8"
 #define UNPACK "unpack it first (only gzip is read as it is)"
 
 static scull_status refuse(const scull_host *host, const char *path, const char *what,
@@ -24,8 +24,8 @@ static scull_status refuse_members(const scull_host *host, const char *path, zip
         const char *name = zip_get_name(zip, (zip_uint64_t)i, ZIP_FL_ENC_RAW);
         if (!name || sc_path_ends_with(name, ".npy") || sc_path_ends_with(name, "/data.pkl"))
             return SCULL_OK; /* the reader of npz files speaks of those */
-        if (!strncmp(name, "xl/", 3))
-            return refuse(host, path, "an Excel workbook (xlsx)", SAVE_SHEET);
+        if (!strcmp(name, "xl/workbook.bin"))
+            return refuse(host, path, "a binary Excel workbook (xlsb)", SAVE_SHEET);
         if (!strcmp(name, "content.xml"))
             return refuse(host, path, "an OpenDocument spreadsheet (ods)", SAVE_SHEET);
         if (sc_path_ends_with(name, ".iwa"))
@@ -115,5 +115,5 @@ scull_status sc_refuse_structured_text(const scull_host *host, const char *path,
         what = "XML";
     if (!what) return SCULL_OK;
     return sc_fail(host, SCULL_ERR_DATA,
-                   "%s: it is %s, but a table must be CSV or TSV; " SAVE_AS_CSV, path, what);
+                   "%s: it is %s, but a table must be CSV, TSV or xlsx; " SAVE_AS_CSV, path, what);
 }

@@ -8,7 +8,7 @@
 #include <zip.h>
 
 bool sc_is_zip(const sc_file_prefix *head) {
-    return !head->is_gzipped &&
+    return !head->is_gzipped && !head->is_workbook &&
            (!memcmp(head->bytes, "PK\3\4", 4) || !memcmp(head->bytes, "PK\5\6", 4));
 }
 

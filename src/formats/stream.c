@@ -1,6 +1,8 @@
 #include "formats/stream.h"
 
 #include "base/file.h"
+#include "formats/npz.h"
+#include "formats/xlsx.h"
 
 #include <zlib.h>
 
@@ -57,5 +59,5 @@ scull_status sc_read_file_prefix(const scull_host *host, const char *path, sc_fi
     scull_status status = sc_stream_read(&stream, head->bytes, sizeof head->bytes, &head->size);
     head->is_gzipped = sc_stream_is_gzipped(&stream);
     sc_stream_close(&stream);
-    return status;
+    return status || !sc_is_zip(head) ? status : sc_is_workbook(host, path, &head->is_workbook);
 }

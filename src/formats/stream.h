@@ -26,6 +26,7 @@ typedef struct sc_file_prefix {
     unsigned char bytes[272]; /* tar has its mark at 257 */
     int size;
     bool is_gzipped;
+    bool is_workbook; /* an xlsx file */
 } sc_file_prefix;
 scull_status sc_read_file_prefix(const scull_host *host, const char *path, sc_file_prefix *head);
 

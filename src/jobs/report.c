@@ -18,7 +18,8 @@ enum { MOST_BARS = 10 };
 
 /* A chart for each row. */
 static const char *const charted[][2] = {{"loss", "test_loss"},
-                                         {"test_accuracy", "test_auc"},
+                                         {"validation_loss"},
+{"test_accuracy", "test_auc"},
                                          {"test_rmse", "test_mae"},
                                          {"lr"},
                                          {"grad_norm"},

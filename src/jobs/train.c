@@ -11,6 +11,7 @@
 #include "run/trainer.h"
 #include "runtime/context.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,10 +52,10 @@ static scull_status need_same_test_data(training *t) {
     const sc_setup *s = t->setup;
     const sc_config *config = s->config;
     const char *was = s->stored->facts.test_checksum.chars;
-    if ((!config->best.is_kept && !config->best.patience) || s->test.is_held) return SCULL_OK;
+    if (!sc_tracks_best(config) || !s->test.data || s->test.is_held) return SCULL_OK;
     t->facts.test_checksum = sc_text_of_checksum(sc_dataset_checksum(s->test.data));
     t->has_new_test_data = t->is_resuming && *was && strcmp(was, t->facts.test_checksum.chars) != 0;
-    if (!t->has_new_test_data || !config->best.is_kept) return SCULL_OK;
+    if (!t->has_new_test_data || !config->best.is_kept || s->validation.data) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
                    "%s: %s is not the test data that --keep-best has gone by; give that data with "
                    "--test, or start a new run from this one with --init",
@@ -85,6 +86,9 @@ static scull_status describe_run(training *t) {
     sc_notice(s->host, "data     %" PRId64 " samples to train on, %" PRId64 " to test on",
               sc_split_samples((sc_split){.data = s->data}),
               s->test.data ? sc_split_samples(s->test) : 0);
+    if (s->validation.data)
+        sc_notice(s->host, "         %" PRId64 " to choose the best weights by",
+                  sc_split_samples(s->validation));
     sc_schema_notice(s->schema);
     sc_notice(s->host, "model    %" PRId64 " parameters, %" PRId64 " of them trained",
               parameters.all, parameters.trained);
@@ -151,7 +155,7 @@ static scull_status describe_resume(training *t) {
 static scull_status prepare(training *t) {
     const sc_setup *s = t->setup;
     t->facts = facts_of(s, t->is_resuming);
-    if (!s->test.data && s->config->train.eval_every)
+    if (!s->test.data && !s->validation.data && s->config->train.eval_every)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--eval-every applies only with test data; add --test or --holdout");
     SC_TRY(sc_check_best_options(s));
@@ -160,7 +164,10 @@ static scull_status prepare(training *t) {
     if (t->run.has_checkpoint) SC_TRY(sc_precompute_for_run(s));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->run.must_save |= s->stored->has_moved_base; /* so that run.json has its new place */
-    if (t->has_new_test_data) {
+    if (t->has_new_test_data && s->validation.data) {
+        t->position.best.metrics[0] = NAN; /* the best weights were not tested on this */
+        t->run.must_save = true;
+    } else if (t->has_new_test_data) {
         sc_notice(s->host, "the test data has changed, so --patience starts to count again");
         t->position.best = (sc_best){0};
         t->run.must_save = true;

@@ -176,8 +176,15 @@ static sc_metrics_text text_of(const sc_metric *metric, double value) {
     return text;
 }
 
+sc_metric_key sc_key_of(const sc_metric_values *all, int index) {
+    sc_metric_key key;
+    snprintf(key.chars, sizeof key.chars, "%s_%s", sc_part_of(all), all->metrics[index]->name);
+    return key;
+}
+
 sc_metrics_text sc_text_of_metrics(const sc_metric_values *all) {
-    sc_metrics_text text = {"test"};
+    sc_metrics_text text;
+    snprintf(text.chars, sizeof text.chars, "%s", sc_part_of(all));
     for (int i = 0; i < all->count; i++)
         sprintf(text.chars + strlen(text.chars), "%s %.60s", i ? "," : "",
                 text_of(all->metrics[i], all->values[i]).chars);
@@ -186,7 +193,7 @@ sc_metrics_text sc_text_of_metrics(const sc_metric_values *all) {
 
 void sc_report_metrics(const sc_task *task, sc_results *results, const sc_metric_values *all) {
     for (int i = 0; i < all->count; i++)
-        sc_add_result(results, all->metrics[i]->key, sc_json_of_real(all->values[i]));
+        sc_add_result(results, sc_key_of(all, i).chars, sc_json_of_real(all->values[i]));
     sc_text_add(&results->text, "%s\n", sc_text_of_metrics(all).chars);
     for (int i = 0; i < all->count; i++)
         if (all->metrics[i]->explain) all->metrics[i]->explain(task, all->values[i], results);

@@ -29,7 +29,17 @@ typedef struct sc_metric_values {
     const sc_metric *metrics[SC_MOST_METRICS]; /* the loss first */
     double values[SC_MOST_METRICS];
     double baselines[SC_MOST_METRICS]; /* NaN where there is none */
+    bool is_validation;
 } sc_metric_values;
+
+static inline const char *sc_part_of(const sc_metric_values *all) {
+    return all->is_validation ? "validation" : "test";
+}
+/* Such as "test_loss". */
+typedef struct sc_metric_key {
+    char chars[48];
+} sc_metric_key;
+sc_metric_key sc_key_of(const sc_metric_values *all, int index);
 
 sc_metric_values sc_values_of(sc_evaluation *evaluation);
 /* All of that, for the task's metrics. */

@@ -104,7 +104,7 @@ static scull_status try_size(fitting *f, int64_t samples) {
     SC_TRY(sc_plan_batch(s, f->phase, f->batch_size, samples, &plan));
     f->bytes = needed_for(&plan);
     f->recomputed = plan.recomputed;
-    if (f->phase != SC_TRAINING || !(s->test.data || s->data->precomputed)) return SCULL_OK;
+    if (f->phase != SC_TRAINING || !(s->test.data || s->validation.data || s->data->precomputed)) return SCULL_OK;
     SC_TRY(sc_plan_batch(s, SC_EVALUATION, f->batch_size, samples, &plan));
     f->bytes = sc_max(f->bytes, needed_for(&plan));
     return SCULL_OK;

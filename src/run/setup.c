@@ -9,6 +9,7 @@
 #include "run/precompute.h"
 #include "runtime/context.h"
 #include "sources/images.h"
+#include "tasks/tasks.h"
 #include "weights/weights.h"
 
 #include <math.h>
@@ -25,6 +26,7 @@ typedef struct owner {
     sc_schema schema;
     sc_data_request data_request;
     sc_dataset data, test_data;
+    sc_dataset tested, validated; /* views of `data`, that hold out only those rows */
     sc_path model_path, tokenizer_path;
 } owner;
 
@@ -146,14 +148,18 @@ static scull_status request_data(owner *o) {
         .test_split = !is_training,
         .with_target = o->request.phase != SC_PREDICTION,
         .holdout = is_training ? config->data.holdout : 0,
+        .validation = is_training ? config->data.validation : 0,
+        .trains = o->request.is_training_run,
+        .sheet = config->data.sheet,
         .seed = (uint64_t)config->seed,
         .table = {config->table.target, config->table.numeric, config->table.categorical,
                   config->table.drop, config->table.decimal, config->table.date_order,
-                  .is_raw = false},
+                  .is_raw = false, config->table.id, config->table.group, config->table.time},
         .image = {.skips_unreadable = config->image.skips_unreadable, .continues_run = is_training},
         .threads = o->setup.context->threads,
         .text = {sc_is_tokenized(config, &o->schema), .resumes = config->train.resumes},
-        .loss = (sc_loss)config->loss.kind};
+        .loss = sc_target_loss(config->loss.kind),
+        .wants_classes = sc_wants_classes(config)};
     sc_entry word;
     for (const char *list = config->image.augment; sc_next_entry(&list, ',', &word);) {
         int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);
@@ -199,14 +205,26 @@ static scull_status open_data(owner *o, sc_dataset *data) {
     return status;
 }
 
+static sc_split split_of(const sc_dataset *data, sc_holdout part, sc_dataset *view) {
+    if (!part.held) return (sc_split){0};
+    *view = *data;
+    view->holdout = part;
+    return (sc_split){view, true};
+}
+
 static scull_status open_test_data(owner *o) {
     const sc_config *config = &o->draft.config;
     sc_data_request *request = &o->data_request;
-    if (o->data.holdout.held) o->setup.test = (sc_split){&o->data, true};
-    if (o->data.holdout.held || !(config->data.test || o->data.has_test_split)) return SCULL_OK;
+    o->setup.test = split_of(&o->data, o->data.tested, &o->tested);
+    o->setup.validation = split_of(&o->data, o->data.validated, &o->validated);
+    if (o->data.validated.held && !config->best.patience)
+        SC_TRY(sc_default_option(&o->draft, SC_FROM_TABLE, SC_OPTION_KEEP_BEST, "on"));
+    if (o->data.tested.held || !(config->data.test || o->data.has_test_split)) return SCULL_OK;
     if (config->data.test) request->path = config->data.test;
+    request->is_test_option = true;
+    request->sheet = config->data.test_sheet;
     request->test_split = true;
-    request->holdout = 0;
+    request->holdout = request->validation = 0;
     request->image.augment = 0;
     request->image.continues_run = config->train.resumes;
     request->text.least_length = sc_longest_bucket(&o->data); /* memory is planned for both */
@@ -232,6 +250,9 @@ static scull_status choose_length(owner *o) {
 }
 
 static scull_status open_all_data(owner *o) {
+    const sc_config *config = &o->draft.config;
+    if ((config->table.group || config->table.time) && !config->data.test)
+        SC_TRY(sc_default_option(&o->draft, SC_FROM_TABLE, SC_OPTION_HOLDOUT, "0.2"));
     SC_TRY(request_data(o));
     SC_TRY(open_data(o, &o->data));
     if (o->task.type->describe_data)

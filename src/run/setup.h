@@ -54,7 +54,7 @@ typedef struct sc_setup {
     bool has_other_base; /* a run that is used has frozen weights of its own */
 
     /* Of a whole run. */
-    sc_split test; /* its data is NULL if there is none */
+    sc_split test, validation; /* the data of each is NULL if there is none */
     uint64_t data_checksum;
     int64_t steps_per_epoch, total_steps;
 } sc_setup;

@@ -27,7 +27,7 @@ typedef struct trainer {
     int64_t last_step; /* where this process stops */
     sc_position position, saved;
     double saved_at, flushed_at; /* sc_seconds */
-    sc_metric_values metrics;    /* at this step, if their count is not 0 */
+    sc_metric_values test, validation; /* at this step, if their count is not 0 */
     double loss;
     int64_t skipped, next_shown;
     bool lacks_updates;    /* every step of the run has been skipped */
@@ -91,7 +91,7 @@ static scull_status report(trainer *t, metrics_line *line, int64_t samples) {
 
 static bool evaluation_is_due(const trainer *t, int64_t step) {
     int64_t every = t->setup->config->train.eval_every;
-    return t->setup->test.data && step > t->position.evaluated &&
+    return (t->setup->test.data || t->setup->validation.data) && step > t->position.evaluated &&
            (step == t->setup->total_steps ||
             step % (every ? every : t->setup->steps_per_epoch) == 0);
 }
@@ -146,8 +146,8 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
                        scull_error(s->context));
     SC_TRY(status);
     t->position.step++;
-    t->metrics.count = 0;
-    t->loss = sc_loss_in_target_units(s->schema, result.loss);
+    t->test.count = t->validation.count = 0;
+    t->loss = sc_loss_in_target_units(s->task, result.loss);
     t->skipped += result.skipped;
     t->lacks_updates = !result.updates;
     metrics_line line = start_line(t);
@@ -159,28 +159,46 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
     return report(t, &line, samples);
 }
 
-static scull_status evaluate(trainer *t) {
-    SC_TRY(sc_measure(t->setup, t->setup->test, &t->metrics));
-    t->position.evaluated = t->position.step;
-    sc_note_evaluation(t->setup->task, &t->metrics, &t->position);
-    stop_if_out_of_patience(t);
+static scull_status measure(trainer *t) {
+    const sc_setup *s = t->setup;
+    if (s->validation.data) SC_TRY(sc_measure(s, s->validation, &t->validation));
+    t->validation.is_validation = true;
+    return s->test.data ? sc_measure(s, s->test, &t->test) : SCULL_OK;
+}
+
+/* As a line of the metrics, and perhaps as a notice. */
+static scull_status log_values(trainer *t, const sc_metric_values *all, bool is_shown) {
     metrics_line line = start_line(t);
-    sc_metric_values logged = {0};
-    for (int i = 0; i < t->metrics.count; i++) {
-        const sc_metric *metric = t->metrics.metrics[i];
+    sc_metric_values logged = {.is_validation = all->is_validation};
+    sc_metric_key keys[SC_MOST_METRICS];
+    for (int i = 0; i < all->count; i++) {
+        const sc_metric *metric = all->metrics[i];
         if (metric->is_for_summary && !sc_is_criterion(t->setup->config, metric)) continue;
-        add_number(&line, metric->key, t->metrics.values[i]);
+        keys[i] = sc_key_of(all, i);
+        add_number(&line, keys[i].chars, all->values[i]);
         logged.metrics[logged.count] = metric;
-        logged.values[logged.count++] = t->metrics.values[i];
+        logged.values[logged.count++] = all->values[i];
     }
+    if (is_shown)
+        sc_notice(t->setup->host, "epoch %" PRId64 ", step %" PRId64 ": %s",
+                  epoch_of(t, t->position.step), t->position.step, sc_text_of_metrics(&logged).chars);
+    return report(t, &line, 0);
+}
+
+static scull_status evaluate(trainer *t) {
+    SC_TRY(measure(t));
+    t->position.evaluated = t->position.step;
+    sc_note_evaluation(t->setup->task, &t->test, &t->validation, &t->position);
+    stop_if_out_of_patience(t);
     /* Little data gives hundreds of epochs, which only the metrics need have. */
     int64_t step = t->position.step, total = t->setup->total_steps;
-    if (step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every) {
-        t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
-        sc_notice(t->setup->host, "epoch %" PRId64 ", step %" PRId64 ": %s", epoch_of(t, step),
-                  step, sc_text_of_metrics(&logged).chars);
-    }
-    return report(t, &line, 0);
+    bool is_shown = step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every;
+    if (is_shown) t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
+    /* Both lines are written before a request to stop is followed. */
+    scull_status status = t->validation.count ? log_values(t, &t->validation, is_shown && !t->test.count) : SCULL_OK;
+    if (!t->test.count || (status && status != SCULL_ERR_CANCELLED)) return status;
+    scull_status later = log_values(t, &t->test, is_shown);
+    return later ? later : status;
 }
 
 static bool has_moved(const trainer *t) {
@@ -241,17 +259,18 @@ static scull_status need_sound_model(trainer *t) {
         return sc_fail(s->host, SCULL_ERR_DIVERGED,
                        "no step made an update, since its gradient was not finite or no label "
                        "counted; look for NaN, huge values and ignored labels in the data");
-    if (has_best(t) || (t->metrics.count && isfinite(t->metrics.values[0]))) return SCULL_OK;
+    const sc_metric_values *judged = t->validation.count ? &t->validation : &t->test;
+    if (has_best(t) || (judged->count && isfinite(judged->values[0]))) return SCULL_OK;
     SC_TRY(sc_has_diverged(s, t->training, &has_diverged));
     if (has_diverged)
         return sc_fail(s->host, SCULL_ERR_DIVERGED,
                        "the loss is not finite after step %" PRId64 "; train anew with a lower "
                        "--lr, or look for huge values in the data",
                        t->position.step);
-    if (!t->metrics.count || !is_finished(t)) return SCULL_OK;
+    if (!judged->count || !is_finished(t)) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
-                   "the test loss is not finite, though the training loss is; look for huge values "
-                   "in the test data, or give a wider --precision");
+                   "the %s loss is not finite, though the training loss is; look for huge values "
+                   "in the %s data, or give a wider --precision", sc_part_of(judged), sc_part_of(judged));
 }
 
 static scull_status take_steps(trainer *t, sc_loader *loader) {
@@ -319,8 +338,7 @@ static void report_results(trainer *t, int64_t first_step, double seconds) {
     if (t->run->is_ours && !sc_run_is_in_place(s->call->guard))
         sc_text_add(&s->results->text,
                     "its folder was moved meanwhile, and the run has gone with it\n");
-    sc_report_best(s, &t->position, &t->metrics);
-    if (t->metrics.count) sc_report_metrics(s->task, s->results, &t->metrics);
+    sc_report_best(s, &t->position, t->test, t->validation);
 }
 
 scull_status sc_train(const sc_setup *s, sc_run_folder *run, const sc_run_facts *facts,
@@ -335,7 +353,7 @@ scull_status sc_train(const sc_setup *s, sc_run_folder *run, const sc_run_facts 
                  .saved = position};
     stop_if_out_of_patience(&t);
     scull_status status = train(&t);
-    if (!status && s->test.data && !t.metrics.count) status = sc_measure(s, s->test, &t.metrics);
+    if (!status && !t.test.count && !t.validation.count) status = measure(&t);
     if (!status || status == SCULL_ERR_CANCELLED) {
         scull_status ended = sc_run_folder_end_with_best(run, s, t.position);
         if (ended) status = ended;

@@ -70,7 +70,7 @@ scull_status sc_workload_schema(const sc_model_spec *spec, const sc_config *conf
     if (w->id_fields) sc_schema_add_input(schema, SC_IDS, sc_dense(SCULL_I64, 1, &w->id_fields));
     schema->id_rows = w->id_fields * sc_max(spec->rows, 1);
     int64_t classes = spec->classes ? spec->classes : w->classes;
-    sc_loss loss = (sc_loss)config->loss.kind;
+    sc_loss loss = sc_target_loss(config->loss.kind);
     if (loss == SC_LOSS_UNKNOWN) loss = classes ? SC_LOSS_CROSS_ENTROPY : SC_LOSS_BCE;
     sc_schema_set_target(schema, loss, 0, NULL);
     return loss == SC_LOSS_CROSS_ENTROPY ? sc_schema_number_classes(schema, classes ? classes : 2)

@@ -3,11 +3,18 @@
 #include "tasks/tasks.h"
 
 #include <math.h>
+#include <string.h>
+#include <strings.h>
 
 static bool matches(const sc_signature *signature, const sc_config *config,
                     const sc_schema *schema) {
     (void)signature, (void)config;
     return schema->loss == SC_LOSS_CROSS_ENTROPY || schema->loss == SC_LOSS_BCE;
+}
+
+bool sc_wants_classes(const sc_config *config) {
+    return (config->task && !strcmp(config->task, sc_task_classification.name)) ||
+           config->loss.class_weights || config->loss.label_smoothing > 0;
 }
 
 static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
@@ -34,20 +41,35 @@ scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase p
     return SCULL_OK;
 }
 
+int64_t sc_positive_class(const sc_task *task) {
+    const char *name = task->config->decision.positive;
+    const sc_name *classes = task->schema->classes.items;
+    if (sc_target_places(task) != 1) return 1;
+    if (!name) return !task->schema->is_first_positive;
+    return strcmp(name, classes[0].text) && !strcasecmp(name, classes[1].text);
+}
+
+/* margin: the second class's logit, less the first's. */
+static double by_threshold(const sc_task *task, double margin) {
+    double threshold = task->config->decision.threshold;
+    int64_t positive = sc_positive_class(task);
+    if (!isfinite(margin)) return NAN;
+    bool is_found = (positive ? margin : -margin) >= log(threshold / (1 - threshold));
+    return (double)(is_found ? positive : !positive);
+}
+
 double sc_predict_class(const sc_task *task, const double *output, int64_t place) {
+    bool has_threshold = sc_is_set(task->config, SC_OPTION_THRESHOLD);
+    if (task->head.loss == SC_LOSS_BCE && has_threshold) return by_threshold(task, output[place]);
     if (task->head.loss == SC_LOSS_BCE)
         return isfinite(output[place]) ? (double)(output[place] > 0) : NAN;
     int64_t classes = task->schema->classes.count, best = 0;
     int64_t stride = task->head.shape.strides[task->head.class_axis];
     const double *logits = output + place / stride * stride * classes + place % stride;
+    if (has_threshold) return by_threshold(task, logits[stride] - logits[0]);
     for (int64_t i = 1; i < classes; i++)
         if (logits[i * stride] > logits[best * stride] || isnan(logits[i * stride])) best = i;
     return isfinite(logits[best * stride]) ? (double)best : NAN;
-}
-
-int64_t sc_positive_class(const sc_task *task) {
-    (void)task;
-    return 1;
 }
 
 const sc_metric *const sc_classification_metrics[] = {&sc_metric_loss, &sc_metric_accuracy,

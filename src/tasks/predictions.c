@@ -70,7 +70,7 @@ static void put_numbered(predictor *p, const char *name, int64_t count) {
 
 static void put_csv_header(predictor *p) {
     const sc_names *classes = &p->task->schema->classes;
-    if (p->task->data->file_names) sc_csv_put(&p->csv, FILE_NAME, "");
+    if (p->task->data->file_names) sc_csv_put(&p->csv, "", p->task->data->id_column ? p->task->data->id_column : FILE_NAME);
     put_numbered(p, PREDICTION, p->places);
     if (!shows_classes(p)) put_numbered(p, "probability", probability_columns(p));
     for (int64_t i = 0; shows_classes(p) && i < classes->count; i++)
@@ -153,7 +153,7 @@ static void start_list(predictor *p, int array, sc_element element, int64_t coun
 
 static void put_names(predictor *p, const sc_dataset *data) {
     const sc_names *classes = &p->task->schema->classes;
-    sc_element name = {SC_ELEMENT_UTF32, 0, .big_endian = false};
+    sc_element name = {SC_ELEMENT_UTF32, 4, .big_endian = false};
     for (int64_t i = 0; i < data->samples; i++)
         name.bytes = sc_max(name.bytes, 4 * (int64_t)strlen(data->file_names[i]));
     start_list(p, FILE_NAMES, name, data->samples);
@@ -195,7 +195,7 @@ static void put_array_rows(predictor *p, const double *output, const double *pro
 }
 
 static scull_status finish_arrays(predictor *p) {
-    const char *names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES, FILE_NAME,
+    const char *names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES, p->task->data->id_column ? "id" : FILE_NAME,
                                       "classes"};
     sc_blob files[ARRAY_COUNT];
     int count = 0;

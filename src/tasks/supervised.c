@@ -1,14 +1,35 @@
 /* supervised.c: what the tasks with a target for each output have in common. */
+#include "formats/quote.h"
 #include "tasks/tasks.h"
+
+#include <strings.h>
+
+static scull_status check_positive_class(const sc_task *task, sc_loss loss) {
+    const sc_names *classes = &task->schema->classes;
+    const char *name = task->config->decision.positive;
+    bool has_two = loss != SC_LOSS_MSE && classes->count == 2;
+    if (sc_is_set(task->config, SC_OPTION_THRESHOLD) && !has_two && loss != SC_LOSS_BCE)
+        return sc_fail(task->host, SCULL_ERR_USAGE,
+                       "--threshold applies only to two classes, or to labels of yes or no");
+    if (name && (!has_two || sc_target_places(task) != 1))
+        return sc_fail(task->host, SCULL_ERR_USAGE,
+                       "--positive applies only to one label of two named classes");
+    if (!name || !strcasecmp(name, classes->items[0].text) ||
+        !strcasecmp(name, classes->items[1].text))
+        return SCULL_OK;
+    return sc_fail(task->host, SCULL_ERR_USAGE, "--positive is '%s', but the classes are %s",
+                   sc_printable_of(name).chars, sc_text_of_names(classes).chars);
+}
 
 scull_status sc_require_loss(const sc_task *task, sc_draft *draft, sc_loss loss) {
     const sc_config *config = task->config;
     const char *name = sc_loss_name(loss);
     SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_LOSS, name));
-    if (config->loss.kind != loss)
+    if (sc_target_loss(config->loss.kind) != loss)
         return sc_fail(task->host, SCULL_ERR_USAGE,
                        "--loss is %s, but the run that this starts from has %s; leave it out",
                        config->text[SC_OPTION_LOSS], name);
+    SC_TRY(check_positive_class(task, loss));
     if (sc_is_set(config, SC_OPTION_CLASS_AXIS) && loss != SC_LOSS_CROSS_ENTROPY)
         return sc_fail(task->host, SCULL_ERR_USAGE,
                        "--class-axis applies only with cross-entropy, but the loss is %s", name);
@@ -17,7 +38,7 @@ scull_status sc_require_loss(const sc_task *task, sc_draft *draft, sc_loss loss)
         return SCULL_OK;
     return sc_fail(task->host, SCULL_ERR_USAGE,
                    "--%s applies only with cross-entropy or bce, but the loss is %s",
-                   config->loss.class_weights ? "class-weights" : "label-smoothing", name);
+                   config->loss.class_weights ? "class-weights" : "label-smoothing", config->text[SC_OPTION_LOSS]);
 }
 
 /* The target's shape, with the classes as one more axis for cross-entropy. A single number is [1].

@@ -22,11 +22,16 @@ scull_status sc_fit_supervised(sc_task *task, sc_draft *draft);
 scull_status sc_build_output(const sc_task *task, scull_graph *g, scull_value **output);
 
 /* classification.c */
+/* Whether the options say so, before the data is read. */
+bool sc_wants_classes(const sc_config *config);
 scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase phase);
 double sc_predict_class(const sc_task *task, const double *output, int64_t place);
 extern const sc_metric *const sc_classification_metrics[];
 
 /* regression.c */
+/* As --loss says. The target may lack the output's last axis, where that is 1. */
+scull_value *sc_regression_losses(const sc_task *task, scull_graph *g, scull_value *output,
+                                  scull_value *target);
 double sc_predict_value(const sc_task *task, const double *output, int64_t place);
 extern const sc_metric *const sc_regression_metrics[];
 

@@ -47,6 +47,8 @@ static json_t *json_of_best(const sc_best *best) {
     sc_path list = sc_path_format("%" PRId64 ",%" PRId64, best->step, best->evaluations_since);
     for (int i = 0; i < SC_MOST_METRICS; i++)
         list = sc_path_format("%s,%s", list.chars, sc_exact_text(best->metrics[i]).chars);
+    for (int i = 0; i < SC_MOST_METRICS; i++)
+        list = sc_path_format("%s,%s", list.chars, sc_exact_text(best->validation[i]).chars);
     return json_string(list.chars);
 }
 
@@ -97,6 +99,9 @@ static sc_best best_in(const json_t *metadata) {
         if (!sc_parse_real(entry.chars, &best.metrics[count])) best.metrics[count] = NAN;
     if (count == 4) count = 3; /* as the first runs have it, with a last one that is unused */
     while (count < SC_MOST_METRICS) best.metrics[count++] = NAN;
+    for (int i = 0; i < SC_MOST_METRICS; i++)
+        if (!sc_next_entry(&list, ',', &entry) || !sc_parse_real(entry.chars, &best.validation[i]))
+            best.validation[i] = NAN;
     return best;
 }
 

@@ -12,7 +12,8 @@ enum { SC_CHECKPOINT_VERSION = 1, SC_MOST_METRICS = 8 };
 typedef struct sc_best {
     int64_t step; /* of the best evaluation; 0 if there is none */
     int64_t evaluations_since;
-    double metrics[SC_MOST_METRICS]; /* by place in the task's list; NaN if unknown */
+    /* Of the test and the validation, by place in the task's list; NaN if unknown. */
+    double metrics[SC_MOST_METRICS], validation[SC_MOST_METRICS];
 } sc_best;
 
 /* What a checkpoint holds besides the model's tensors. */

@@ -472,7 +472,7 @@ def database():
 
 PLAIN = b"x,y\n1,p\n5,q\n"
 FOREIGN = {
-    "Excel": zipped("[Content_Types].xml", "xl/workbook.xml"),
+    "Excel": zipped("[Content_Types].xml", "xl/workbook.bin"),
     "OpenDocument": zipped("mimetype", "content.xml"),
     "zip archive that holds 'table.csv'": zipped("table.csv"),
     "xls": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500),

@@ -243,7 +243,7 @@ scull_status sc_onnx_declare_schema(sc_model_source *s, sc_schema *schema) {
     }
     SC_TRY(sc_onnx_output_type(s, &output));
     for (int32_t i = 1; i < output.rank; i++) output.shape[i] = sc_max(output.shape[i], 1);
-    sc_loss loss = (sc_loss)s->config->loss.kind;
+    sc_loss loss = sc_target_loss(s->config->loss.kind);
     int32_t rank = (int32_t)sc_max(output.rank - 1, 0);
     if (loss == SC_LOSS_UNKNOWN)
         loss = rank && output.shape[rank] > 1 ? SC_LOSS_CROSS_ENTROPY : SC_LOSS_MSE;

@@ -18,14 +18,19 @@ static void add_loss(const sc_task *task, const sc_batch_outputs *outputs, sc_me
     state->sums[TERMS] += (double)outputs->counted;
 }
 
+double sc_loss_in_target_units(const sc_task *task, double loss) {
+    double scale = task->schema->target_scale;
+    return loss * scale * (task->config->loss.kind == SC_LOSS_MAE ? 1 : scale);
+}
+
 static double loss(const sc_task *task, sc_metric_state *state) {
-    return sc_loss_in_target_units(task->schema, state->sums[TOTAL] / fmax(state->sums[TERMS], 1));
+    return sc_loss_in_target_units(task, state->sums[TOTAL] / fmax(state->sums[TERMS], 1));
 }
 
 const sc_metric sc_metric_loss = {SC_METRIC_NAME("loss"), .sum_count = mean_sums,
                                   .update = add_loss, .result = loss};
 
-/* ---- RMSE: the loss's sums, then the targets' moments ---- */
+/* ---- RMSE: the sums of a mean, then the targets' moments ---- */
 
 static void add_moments(double *moments, double target) {
     moments[COUNT]++;
@@ -44,12 +49,19 @@ static int64_t rmse_sums(const sc_task *task) {
 static void add_squares(const sc_task *task, const sc_batch_outputs *outputs,
                         sc_metric_state *state) {
     int64_t places = sc_target_places(task);
-    add_loss(task, outputs, state);
-    for (int64_t i = 0; i < outputs->batch->samples * places; i++)
-        add_moments(state->sums + MEAN_SUMS + MOMENTS * (i % places), sc_target_at(outputs->batch, i));
+    bool is_the_loss = task->config->loss.kind < SC_LOSS_MAE;
+    if (is_the_loss) add_loss(task, outputs, state);
+    for (int64_t i = 0; i < outputs->batch->samples * places; i++) {
+        double target = sc_target_at(outputs->batch, i), error = outputs->values[i] - target;
+        add_moments(state->sums + MEAN_SUMS + MOMENTS * (i % places), target);
+        if (!is_the_loss) state->sums[TOTAL] += error * error, state->sums[TERMS]++;
+    }
 }
 
-static double rmse(const sc_task *task, sc_metric_state *state) { return sqrt(loss(task, state)); }
+static double rmse(const sc_task *task, sc_metric_state *state) {
+    double scale = task->schema->target_scale;
+    return sqrt(state->sums[TOTAL] / fmax(state->sums[TERMS], 1) * scale * scale);
+}
 
 static double rmse_of_mean(const sc_task *task, const sc_metric_state *state) {
     double targets = 0, squared_error = 0;

@@ -54,7 +54,7 @@ static void explain_recall(const sc_task *task, double value, sc_results *result
     sc_text_add(&results->text, "the positive class is '%s'%s\n", sc_printable_of(name).chars,
                 value > 0 ? ""
                           : ", and the model finds none of it; if it is rare, train with "
-                            "--class-weights balanced");
+                            "--class-weights balanced, or predict with a lower --threshold");
 }
 
 #define SCORE(word)                                                                                \

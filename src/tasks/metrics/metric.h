@@ -13,7 +13,7 @@ typedef struct sc_metric_state {
 } sc_metric_state;
 
 typedef struct sc_metric {
-    const char *name, *key; /* such as "loss" and "test_loss" */
+    const char *name; /* such as "loss", whose result is "test_loss" */
     bool higher_is_better;
     bool is_fraction;                          /* it is shown as a percentage */
     bool is_optional;                          /* it is left out where it comes to NaN */
@@ -34,7 +34,7 @@ typedef struct sc_metric {
     void (*add_details)(const sc_task *task, const sc_metric_state *state, sc_results *results);
     void (*draw)(const sc_task *task, const sc_metric_state *state, sc_text *page);
 } sc_metric;
-#define SC_METRIC_NAME(word) .name = (word), .key = "test_" word
+#define SC_METRIC_NAME(word) .name = (word)
 
 extern const sc_metric sc_metric_loss, sc_metric_accuracy, sc_metric_token_accuracy, sc_metric_auc,
     sc_metric_pr_auc, sc_metric_f1, sc_metric_precision, sc_metric_recall, sc_metric_rmse, sc_metric_mae, sc_metric_r2, sc_metric_confusion;
@@ -66,6 +66,9 @@ static inline int64_t sc_label_at(const sc_task *task, const sc_batch *batch, in
 static inline int64_t sc_class_count(const sc_task *task) {
     return task->head.loss == SC_LOSS_BCE ? 2 : task->schema->classes.count;
 }
+
+/* errors.c: a loss of the model, as it is for a target that is not standardized. */
+double sc_loss_in_target_units(const sc_task *task, double loss);
 
 /* Of two. */
 int64_t sc_positive_class(const sc_task *task);

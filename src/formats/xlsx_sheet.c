@@ -1,0 +1,306 @@
+/* xlsx_sheet.c: a sheet's cells, as rows of text. */
+#include "formats/xlsx.h"
+
+#include "base/list.h"
+#include "base/number.h"
+#include "base/shape.h"
+#include "formats/quote.h"
+#include "formats/stream.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { MOST_COLUMNS = 1 << 14, MOST_ROWS = 1 << 20, LONGEST_ROW = 16 << 20 /* bytes */ };
+#define ENOUGH_ROWS SCULL_ERR_CANCELLED /* stops the parser at the source's last line */
+
+typedef struct place {
+    int64_t row, column; /* from 1, and from 0 */
+} place;
+
+/* Of cells in one column. */
+typedef struct merge {
+    place first;
+    int64_t last_row;
+} merge;
+
+typedef struct column {
+    const char *merged; /* the value of its cells down to `merged_until` */
+    int64_t merged_until;
+    bool is_merged_number;
+} column;
+
+#define CELL_TYPES "|n|s|b|str|inlineStr|e|d"
+enum { NO_TYPE, NUMBER, SHARED, BOOLEAN, FORMULA_TEXT };
+
+typedef struct reading {
+    const sc_workbook *book;
+    sc_csv_source source;
+    sc_csv_taker *take;
+    void *user;
+    sc_region region;
+    merge *merges; /* in the order of the cells */
+    int64_t merge_count, merge_capacity, next_merge;
+    bool has_enough;
+
+    place at; /* of the last row and cell that were opened */
+    sc_xlsx_text value;
+    int type;
+    sc_cell_format format;
+    bool has_formula;
+
+    /* The row in the making. Each array has MOST_COLUMNS. */
+    column *columns;
+    const char **cells;
+    int64_t *lengths;
+    bool *is_number, *is_quoted;
+    char *text;
+    int64_t count, filled, text_size, text_capacity;
+    int64_t width, last_given; /* of the widest row so far; the last row's number */
+    int64_t bytes_given;
+} reading;
+
+static scull_status damaged(const reading *r, const char *fault) {
+    return sc_archive_is_damaged(&r->book->archive, r->book->sheet->member, fault);
+}
+
+/* Such as AB12. Returns what follows it, or NULL. */
+static const char *parse_place(const char *text, place *p) {
+    *p = (place){0, 0};
+    for (; *text >= 'A' && *text <= 'Z' && p->column <= MOST_COLUMNS; text++)
+        p->column = 26 * p->column + *text - 'A' + 1;
+    for (; *text >= '0' && *text <= '9' && p->row <= MOST_ROWS; text++)
+        p->row = 10 * p->row + *text - '0';
+    p->column--;
+    return p->column >= 0 && p->column < MOST_COLUMNS && p->row && p->row <= MOST_ROWS ? text : NULL;
+}
+
+/* ---- Merged cells, which are listed after all the rows ---- */
+
+static scull_status take_merge(void *user, const char *tag, const char **attributes) {
+    reading *r = user;
+    place first, last;
+    if (strcmp(tag, "mergeCell") != 0) return SCULL_OK;
+    const char *rest = parse_place(sc_xml_attribute(attributes, "ref"), &first);
+    if (!rest || *rest != ':' || !parse_place(rest + 1, &last) || last.row <= first.row)
+        return SCULL_OK;
+    if (!sc_reserve(r->region.host, &r->merges, &r->merge_capacity, r->merge_count + 1,
+                    sizeof *r->merges))
+        return SCULL_ERR_MEMORY;
+    r->merges[r->merge_count++] = (merge){first, last.row};
+    return SCULL_OK;
+}
+
+/* Of places, or of merges. */
+static int by_place(const void *first, const void *second) {
+    const place *a = first, *b = second;
+    return (int)(a->row != b->row ? a->row - b->row : a->column - b->column);
+}
+
+static scull_status note_merge(reading *r, const char *text, bool is_number) {
+    while (r->next_merge < r->merge_count && by_place(&r->merges[r->next_merge], &r->at) < 0)
+        r->next_merge++;
+    if (r->next_merge == r->merge_count || by_place(&r->merges[r->next_merge], &r->at))
+        return SCULL_OK;
+    const char *kept = sc_region_format(&r->region, "%s", text);
+    r->columns[r->at.column] = (column){kept, r->merges[r->next_merge].last_row, is_number};
+    return kept ? SCULL_OK : SCULL_ERR_MEMORY;
+}
+
+/* ---- Rows ---- */
+
+/* A small file can hold many uses of a long string, or many cells that it leaves out. */
+static scull_status count_bytes(reading *r, int64_t bytes) {
+    const sc_xml_archive *archive = &r->book->archive;
+    return sc_check_unpacked_size(archive->host, archive->path, archive->size,
+                                  r->bytes_given += bytes);
+}
+
+static scull_status add_cell(reading *r, const char *text, bool is_number) {
+    int64_t size = (int64_t)strlen(text);
+    if (r->text_size + size > LONGEST_ROW) return damaged(r, "a row of over 16 MiB");
+    SC_TRY(count_bytes(r, size + 1));
+    if (!sc_reserve(r->region.host, &r->text, &r->text_capacity,
+                    r->text_size + size + 1 + SC_CSV_SLACK, 1))
+        return SCULL_ERR_MEMORY;
+    int64_t length = sc_csv_copy_cell(&r->source, r->text + r->text_size, text, (size_t)size);
+    r->text_size += length + 1;
+    r->is_number[r->count] = is_number;
+    r->lengths[r->count++] = length;
+    r->filled += length > 0;
+    return SCULL_OK;
+}
+
+/* Adds the cells that the file leaves out, up to that count. */
+static scull_status fill_in(reading *r, int64_t count) {
+    while (r->count < count) {
+        const column *c = &r->columns[r->count];
+        bool is_merged = c->merged_until >= r->at.row;
+        SC_TRY(add_cell(r, is_merged ? c->merged : "", is_merged && c->is_merged_number));
+    }
+    return SCULL_OK;
+}
+
+static scull_status give_empty_rows(reading *r) {
+    static const char empty[SC_CSV_SLACK] = "";
+    static const int64_t no_length[2] = {0};
+    static const bool no[2] = {false};
+    /* As a line of separators alone. */
+    const char *cells[2] = {empty, empty};
+    while (++r->last_given < r->at.row)
+        SC_TRY(r->take(r->user, &(sc_csv_row){r->last_given, sc_min(r->width, 2), 0, cells,
+                                              no_length, no, .is_number = no}));
+    return SCULL_OK;
+}
+
+/* Empty rows are given only once a later one has a value, since formatting alone makes many. A row
+ * with only its first cell stays short, as it may be a note. */
+static scull_status end_row(reading *r) {
+    if (r->filled) {
+        r->width = sc_max(r->width, r->count);
+        SC_TRY(fill_in(r, r->width));
+        SC_TRY(give_empty_rows(r));
+        for (int64_t i = 0, start = 0; i < r->count; start += r->lengths[i++] + 1)
+            r->cells[i] = r->text + start;
+        int64_t count = r->filled == 1 && r->lengths[0] ? 1 : r->count;
+        SC_TRY(r->take(r->user, &(sc_csv_row){r->at.row, count, r->filled, r->cells, r->lengths,
+                                              r->is_quoted, .is_number = r->is_number}));
+    }
+    r->count = r->filled = r->text_size = 0;
+    return SCULL_OK;
+}
+
+static scull_status start_row(reading *r, const char *number) {
+    int64_t row = r->at.row + 1;
+    if ((*number && !sc_parse_integer(number, &row)) || row <= r->at.row || row > MOST_ROWS ||
+        r->count)
+        return damaged(r, "rows out of order");
+    r->at = (place){row, -1};
+    r->has_enough = r->source.last_line && row > r->source.last_line;
+    return r->has_enough ? ENOUGH_ROWS : SCULL_OK;
+}
+
+/* ---- Cells ---- */
+
+/* Days since 1900 or 1904. The first count has a 29 February 1900. False outside the calendar. */
+static bool spell_date(const reading *r, double days, sc_digits *text) {
+    enum { DAY = 86400, TO_1970 = 25569, TO_1904 = 1462, TO_10000 = 2958466 };
+    if (r->format == SC_AS_TIME && days >= 0 && days < TO_10000) {
+        int64_t s = llround(days * DAY);
+        return snprintf(text->chars, sizeof text->chars, "%02" PRId64 ":%02d:%02d", s / 3600,
+                        (int)(s / 60 % 60), (int)(s % 60));
+    }
+    days += r->book->counts_from_1904 ? TO_1904 : days >= 1 && days < 60;
+    if (r->format != SC_AS_DATE || fabs(days) >= TO_10000) return false;
+    time_t seconds = (time_t)llround(days * DAY) - (time_t)TO_1970 * DAY;
+    struct tm parts;
+    return gmtime_r(&seconds, &parts) &&
+           strftime(text->chars, sizeof text->chars, seconds % DAY ? "%Y-%m-%d %H:%M:%S" : "%Y-%m-%d",
+                    &parts);
+}
+
+static scull_status lacks_result(const reading *r) {
+    return sc_fail(r->region.host, SCULL_ERR_DATA,
+                   "%s: line %" PRId64 ": the formula in column %" PRId64 " of the sheet '%s' has "
+                   "no stored result; calculate the workbook in a spreadsheet program, and save it",
+                   r->book->archive.path, r->at.row, r->at.column + 1,
+                   sc_printable_of(r->book->sheet->name).chars);
+}
+
+static scull_status end_cell(reading *r) {
+    const char *text = sc_xlsx_text_finish(&r->value);
+    bool is_number = false;
+    sc_digits spelt;
+    double value;
+    int64_t index;
+    bool is_stand_in = !*text || (r->book->needs_calculation && !strcmp(text, "0"));
+    if (r->has_formula && r->type <= NUMBER && is_stand_in && !r->source.last_line)
+        return lacks_result(r);
+    if (!*text) return SCULL_OK;
+    if (r->at.column < r->count) return damaged(r, "cells out of order");
+    if (r->type == SHARED) {
+        if (!sc_parse_integer(text, &index) || index < 0 || index >= r->book->string_count)
+            return damaged(r, "a string that the workbook lacks");
+        text = r->book->strings[index];
+    } else if (r->type == BOOLEAN) {
+        text = strcmp(text, "0") && strcmp(text, "false") ? "TRUE" : "FALSE";
+    } else if (r->type <= NUMBER && sc_parse_real(text, &value)) {
+        is_number = !spell_date(r, value, &spelt);
+        if (is_number && strpbrk(text, ".eE")) spelt = sc_exact_text(value); /* 1.1000000000000001 */
+        if (!is_number || strpbrk(text, ".eE")) text = spelt.chars;
+    }
+    SC_TRY(fill_in(r, r->at.column));
+    SC_TRY(note_merge(r, text, is_number));
+    return add_cell(r, text, is_number);
+}
+
+static scull_status start_cell(reading *r, const char **attributes) {
+    const char *name = sc_xml_attribute(attributes, "r");
+    place p = {r->at.row, r->at.column + 1};
+    int64_t style;
+    if ((*name && !parse_place(name, &p)) || !r->at.row || p.column >= MOST_COLUMNS)
+        return damaged(r, "a cell with no place");
+    r->at.column = p.column;
+    const char *type = sc_xml_attribute(attributes, "t");
+    r->type = *type ? sc_index_in(CELL_TYPES, type) : NO_TYPE;
+    if (r->type < 0) return damaged(r, "a cell of no known type");
+    bool has_style = sc_parse_integer(sc_xml_attribute(attributes, "s"), &style) && style >= 0 &&
+                     style < r->book->style_count;
+    r->format = has_style ? r->book->formats[style] : SC_AS_NUMBER;
+    r->has_formula = false;
+    r->value.length = 0;
+    return SCULL_OK;
+}
+
+static scull_status open_tag(void *user, const char *tag, const char **attributes) {
+    reading *r = user;
+    sc_xlsx_text_tag(&r->value, tag, true);
+    r->has_formula |= !strcmp(tag, "f");
+    if (!strcmp(tag, "c")) return start_cell(r, attributes);
+    return strcmp(tag, "row") ? SCULL_OK : start_row(r, sc_xml_attribute(attributes, "r"));
+}
+
+static scull_status close_tag(void *user, const char *tag) {
+    reading *r = user;
+    sc_xlsx_text_tag(&r->value, tag, false);
+    if (!strcmp(tag, "c")) return end_cell(r);
+    if (!strcmp(tag, "row")) return end_row(r);
+    r->has_enough = !strcmp(tag, "sheetData"); /* drawings have tags of the same names */
+    return r->has_enough ? ENOUGH_ROWS : SCULL_OK;
+}
+
+static scull_status add_text(void *user, const char *text, int64_t length) {
+    reading *r = user;
+    return sc_xlsx_text_add(r->book, &r->value, text, length);
+}
+
+static scull_status read_sheet(reading *r) {
+    static const sc_xml_handler merges = {.open = take_merge},
+                                cells = {open_tag, close_tag, add_text};
+    const sc_workbook *book = r->book;
+    r->columns = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->columns);
+    r->cells = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->cells);
+    r->lengths = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->lengths);
+    r->is_number = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->is_number);
+    r->is_quoted = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->is_quoted);
+    if (!r->columns || !r->cells || !r->lengths || !r->is_number || !r->is_quoted)
+        return SCULL_ERR_MEMORY;
+    if (!r->source.last_line) SC_TRY(sc_read_xml(&book->archive, book->sheet->member, &merges, r));
+    if (r->merges) qsort(r->merges, (size_t)r->merge_count, sizeof *r->merges, by_place);
+    scull_status status = sc_read_xml(&book->archive, book->sheet->member, &cells, r);
+    return r->has_enough ? SCULL_OK : status;
+}
+
+scull_status sc_read_sheet(sc_csv_source source, sc_csv_taker *take, void *user) {
+    const scull_host *host = source.workbook->region.host;
+    reading r = {source.workbook, source, take, user, .region.host = host, .value.host = host};
+    scull_status status = read_sheet(&r);
+    sc_free(host, r.merges);
+    sc_free(host, r.value.chars);
+    sc_free(host, r.text);
+    sc_region_free(&r.region);
+    return status;
+}
