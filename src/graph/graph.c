@@ -154,22 +154,29 @@ static bool are_twins(const sc_node *a, const sc_node *b) {
            !memcmp(a->in, b->in, (size_t)a->input_count * sizeof(sc_node *));
 }
 
-/* Where n's twin is in the table, or else where n belongs. */
-static sc_node **twin_place(scull_graph *g, const sc_node *n) {
-    for (uint64_t at = hash_of(n);; at++) {
-        sc_node **place = &g->twins.items[at % (uint64_t)g->twins.capacity];
-        if (!*place || are_twins(*place, n)) return place;
+/* Where n's twin is in the table, or else where n belongs. The first places to try go by its newest
+ * input, which keeps most searches of a large graph within the cache. */
+static sc_twin *twin_place(scull_graph *g, const sc_node *n) {
+    enum { NEAR = 2 };
+    uint32_t hash = (uint32_t)hash_of(n);
+    uint64_t newest = 0;
+    for (int32_t i = 0; i < n->input_count; i++) newest = (uint64_t)sc_max((int64_t)newest, n->in[i]->id);
+    for (uint64_t probe = 0;; probe++) {
+        uint64_t at = probe + (probe < NEAR ? NEAR * newest : hash);
+        sc_twin *place = &g->twins.items[at % (uint64_t)g->twins.capacity];
+        if (!place->next_id) place->hash = hash;
+        if (!place->next_id || (place->hash == hash && are_twins(g->nodes.items[place->next_id - 1], n)))
+            return place;
     }
 }
 
 static bool reserve_twin(scull_graph *g) {
     if (2 * g->nodes.count < g->twins.capacity) return true;
-    if (!sc_graph_reserve(g, &g->twins.items, &g->twins.capacity, 4 * g->nodes.count + 256,
-                          sizeof(sc_node *)))
+    if (!sc_graph_reserve(g, &g->twins.items, &g->twins.capacity, 4 * g->nodes.count + 256, sizeof(sc_twin)))
         return false;
-    memset(g->twins.items, 0, (size_t)g->twins.capacity * sizeof(sc_node *));
+    memset(g->twins.items, 0, (size_t)g->twins.capacity * sizeof(sc_twin));
     for (int64_t i = 0; i < g->nodes.count; i++)
-        *twin_place(g, g->nodes.items[i]) = g->nodes.items[i];
+        twin_place(g, g->nodes.items[i])->next_id = (int32_t)i + 1;
     return true;
 }
 
@@ -229,7 +236,9 @@ sc_node *sc_add_request(scull_graph *g, const sc_request *request) {
     if (simpler) return simpler;
     if (!g->merges) return keep(g, &draft);
     if (!reserve_twin(g)) return PLACEHOLDER;
-    sc_node **place = twin_place(g, &draft);
-    if (!*place) *place = keep(g, &draft);
-    return *place;
+    sc_twin *place = twin_place(g, &draft);
+    if (place->next_id) return g->nodes.items[place->next_id - 1];
+    sc_node *n = keep(g, &draft);
+    if (!sc_failed(g)) place->next_id = n->id + 1;
+    return n;
 }

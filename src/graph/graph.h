@@ -85,6 +85,11 @@ struct scull_value {
     const sc_node *source; /* an input or weight that it depends on, or NULL */
 };
 
+typedef struct sc_twin {
+    uint32_t hash;
+    int32_t next_id; /* the node's id + 1; 0 in a free place */
+} sc_twin;
+
 /* A variable names a slot of memory, which whoever runs the plan supplies. The first slots are
  * scalars that steer a step, and declarations follow. */
 enum { SC_SLOT_SEED, SC_SLOT_STEP, SC_SLOT_FIRST_SAMPLE, SC_CONTROL_SLOTS = 32 };
@@ -205,7 +210,8 @@ struct scull_graph {
     bool repeats;        /* marks it as a repeat: it is part of one */
     bool (*must_decompose)(const void *user, const sc_node *n);
     const void *must_decompose_user;
-    SC_LIST(sc_node *) twins; /* an open hash table */
+    /* An open hash table. It has the hashes, so that a search reads no node but the twin. */
+    SC_LIST(sc_twin) twins;
 };
 
 /* Appends an item to one of the graph's lists. False when there was no memory. */
