@@ -283,6 +283,16 @@ static scull_status prepare_adapters(sc_model_source *s, scull_graph *g) {
     return SCULL_OK;
 }
 
+/* Nothing reads a batch norm's count, but Transformers warns of an export that lacks it. */
+static void declare_batch_counts(const sc_hf_model *hf, scull_graph *g) {
+    for (const sc_hf_weight *w = hf->weights; w < hf->weights + hf->weight_count; w++) {
+        const char *member = strstr(w->name, "running_mean");
+        if (!member) continue;
+        sc_path name = sc_path_format("%.*snum_batches_tracked", (int)(member - w->name), w->name);
+        scull_statistic(g, name.chars, scull_scalar(g, SCULL_F32, 0));
+    }
+}
+
 static void declare_resized_positions(sc_vision_model *model, scull_graph *g,
                                       const sc_image_rules *rules) {
     const sc_array *stored = model->stored_positions;
@@ -301,6 +311,7 @@ static scull_status forward(sc_model_source *s, scull_graph *g, const sc_model_h
     sc_vision_model model = *sc_vision_of(s);
     scull_value *images = sc_declare_field(g, &s->schema->inputs[0]);
     sc_hf_declare_weights(s->state, g);
+    if (model.resnet.names == SC_TRANSFORMERS_NAMES) declare_batch_counts(s->state, g);
     if (model.stored_positions) declare_resized_positions(&model, g, &s->schema->image);
     *output =
         build(&model, g, images, head->loss == SC_LOSS_OUTPUT ? 0 : sc_elements(&head->shape));
