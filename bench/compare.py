@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 import chats
+import images
 import imported
 import kernels
 import quantized
@@ -34,6 +35,7 @@ TABLES = {
     "quantized": quantized.steps,
     "generation": quantized.generation,
     "finetuning": imported.finetuning,
+    "images": images.images,
     "matmul": turns.matmul,
     "conv": turns.conv,
     "kernels": kernels.kernels,

@@ -25,7 +25,7 @@ def images(settings: Settings) -> str:
         name, precision = names[label]
         batch = str(BATCHES[name])
         options = ["--data", photos, "--batch", batch, "--precision", precision]
-        options += ["--optimizer", "adamw", "--lr", "0.00001", "--clip", "0"]
+        options += ["--optimizer", "adamw", "--lr", "0.00001"]  # naming it drops the clipping
         runs = [scull_run(settings, name, options, SECONDS)]
         runs += [peer_run(settings, PEER, [name, batch, precision, m], SECONDS) for m in MODES]
         ours, *theirs = medians(settings, runs)

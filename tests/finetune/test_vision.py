@@ -1,6 +1,7 @@
 """ViT, DINOv2 and the ResNets beside Transformers, timm and PEFT: tiny, then published."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -155,25 +156,16 @@ def test_a_vit_at_another_size_is_that_of_interpolate_pos_encoding():
 
 def test_the_metrics_are_scikit_learns():
     data = write_pictures("data", 20)
-    scull(
-        "train",
-        "--model",
-        write_model("base"),
-        "--data",
-        data,
-        "--steps",
-        9,
-        "--lr",
-        1e-3,
-        "--out",
-        "run",
-    )
+    options = ["--data", data, "--test", data, "--steps", 9, "--lr", 1e-3, "--out", "run"]
+    scull("train", "--model", write_model("base"), *options)
     labels, guesses = labels_of(data, LABELS), predicted("run", data).argmax(1)
     results = scull("eval", "run", "--data", data)
     assert 0.4 < results["test_accuracy"] < 1
     assert results["test_accuracy"] == pytest.approx(accuracy_score(labels, guesses))
     assert results["test_f1"] == pytest.approx(f1_score(labels, guesses, average="macro"))
-    assert results["confusion"] == confusion_matrix(labels, guesses).tolist()
+    scull("report", "run", "--seconds", 0, "--out", "page.html")
+    cells = re.findall(r"<td style='background:#\w+'>(\d+)", Path("page.html").read_text())
+    assert list(map(int, cells)) == confusion_matrix(labels, guesses).ravel().tolist()
 
 
 # ---- Published models ----

@@ -17,6 +17,7 @@ import numpy as np
 TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
 
+import vision_files  # noqa: E402
 from cases import FAMILIES, Draw  # noqa: E402
 from gguf_files import F32, LIST, STRING, U32, File, Tensor, random_blocks  # noqa: E402
 from hf_files import CONFIGS, config_of, tensors_bytes, weights_of  # noqa: E402
@@ -281,6 +282,14 @@ def hf():
         )
 
 
+def vision():
+    for config in vision_files.CONFIGS.values():
+        files = [json.dumps(config), tensors_bytes(vision_files.weights_of(config), "BF16")]
+        if "model_type" in config:
+            files.append(json.dumps(vision_files.PROCESSORS[config["model_type"]]))
+        yield parts(*files)
+
+
 def gguf():
     def ones(length):
         return Tensor("F32", (length,), np.ones(length, "<f4").tobytes())
@@ -339,6 +348,7 @@ TARGETS = {
         hf,
         peft,
         gguf,
+        vision,
     )
 }
 
