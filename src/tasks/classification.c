@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+extern const sc_metric sc_metric_balanced_loss;
+
 static bool matches(const sc_signature *signature, const sc_config *config,
                     const sc_schema *schema) {
     (void)signature, (void)config;
@@ -20,7 +22,9 @@ bool sc_wants_classes(const sc_config *config) {
 static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
                         sc_schema *schema, sc_data_request *request) {
     (void)summary, (void)schema, (void)request;
-    return sc_fit_supervised(task, draft);
+    SC_TRY(sc_fit_supervised(task, draft));
+    if (!sc_metric_applies(&sc_metric_balanced_loss, task)) return SCULL_OK;
+    return sc_default_option(draft, SC_FROM_TASK, SC_OPTION_BEST_BY, sc_metric_balanced_loss.name);
 }
 
 scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase phase) {
@@ -73,7 +77,7 @@ double sc_predict_class(const sc_task *task, const double *output, int64_t place
 }
 
 const sc_metric *const sc_classification_metrics[] = {&sc_metric_loss, &sc_metric_accuracy,
-                                                      &sc_metric_auc, &sc_metric_f1, &sc_metric_precision, &sc_metric_recall, &sc_metric_pr_auc, NULL};
+                                                      &sc_metric_auc, &sc_metric_f1, &sc_metric_precision, &sc_metric_recall, &sc_metric_pr_auc, &sc_metric_balanced_loss, NULL};
 
 const sc_task_type sc_task_classification = {.name = "classification",
                                              .defaults = SC_USUAL_DEFAULTS,

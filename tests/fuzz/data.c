@@ -2,6 +2,7 @@
 #include "fuzz/fuzz.h"
 
 #include <string.h>
+#include <zip.h>
 
 scull_status read_dataset(const sc_data_request *request, sc_schema *schema, sc_dataset *data) {
     sc_reading reading = {request, schema, .data = data};
@@ -104,4 +105,26 @@ scull_status fuzz_safetensors(const fuzz_case *c) { return one_file(c, 8, '{'); 
 scull_status fuzz_table(const fuzz_case *c) {
     return train_then_predict(c, file_of_part(c, 0, "train.csv").chars,
                               file_of_part(c, c->part_count > 1, "later.csv").chars);
+}
+
+/* A sheet; the strings and the styles; and the workbook with its relationships. They are zipped
+ * here, since a change to a zip file would only break its checksum. */
+scull_status fuzz_xlsx(const fuzz_case *c) {
+    static const struct {
+        const char *name;
+        int part;
+    } members[] = {{"xl/worksheets/0.xml", 0}, {"xl/strings.xml", 1}, {"xl/styles.xml", 1},
+                   {"xl/workbook.xml", 2}, {"xl/_rels/workbook.xml.rels", 2}};
+    sc_path path = sc_path_join(c->folder, "book.xlsx");
+    zip_t *zip = zip_open(path.chars, ZIP_CREATE | ZIP_TRUNCATE, NULL);
+    require(zip, "cannot make a zip file");
+    for (int i = 0; i < SC_COUNT(members); i++) {
+        sc_blob part = c->parts[members[i].part % c->part_count];
+        zip_source_t *source = zip_source_buffer(zip, part.data, (zip_uint64_t)part.size, 0);
+        require(zip_file_add(zip, members[i].name, source, 0) == i &&
+                    !zip_set_file_compression(zip, (zip_uint64_t)i, ZIP_CM_STORE, 0),
+                "cannot add to a zip file");
+    }
+    require(!zip_close(zip), "cannot write a zip file");
+    return train_then_predict(c, path.chars, path.chars);
 }

@@ -29,6 +29,7 @@ scull_status fuzz_idx(const fuzz_case *c);
 scull_status fuzz_npy(const fuzz_case *c);
 scull_status fuzz_safetensors(const fuzz_case *c);
 scull_status fuzz_table(const fuzz_case *c);
+scull_status fuzz_xlsx(const fuzz_case *c);
 scull_status fuzz_chats(const fuzz_case *c);
 scull_status fuzz_jinja(const fuzz_case *c);
 scull_status fuzz_records(const fuzz_case *c);

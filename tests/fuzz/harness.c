@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #define TARGET_NAMES                                                                               \
-    "idx|npy|safetensors|table|chats|jinja|records|checkpoint|tokenizer|onnx|image|hub|hf|peft|"   \
+    "idx|npy|safetensors|table|xlsx|chats|jinja|records|checkpoint|tokenizer|onnx|image|hub|hf|peft|"   \
     "gguf|vision"
 static scull_status (*const targets[])(const fuzz_case *) = {
-    fuzz_idx,     fuzz_npy,        fuzz_safetensors, fuzz_table, fuzz_chats, fuzz_jinja,
+    fuzz_idx,     fuzz_npy,        fuzz_safetensors, fuzz_table, fuzz_xlsx, fuzz_chats, fuzz_jinja,
     fuzz_records, fuzz_checkpoint, fuzz_tokenizer,   fuzz_onnx,  fuzz_image, fuzz_hub,
     fuzz_hf,      fuzz_peft,       fuzz_gguf,        fuzz_vision};
 

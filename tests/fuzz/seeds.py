@@ -10,6 +10,7 @@ import json
 import shutil
 import struct
 import sys
+from datetime import datetime, time
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from onnx_files import attribute, classifier, field, function, graph, model, nod
 from run_files import blobs, safetensors_bytes  # noqa: E402
 from template_seeds import jinja, records  # noqa: E402
 from torch_files import lossy_export, older_pair, two_modes  # noqa: E402
+from workbook_files import OWN_DATE, Raw, members  # noqa: E402
 
 X, Y = blobs(6)["input"], blobs(6)["target"]
 
@@ -95,6 +97,23 @@ def table():
         + 'EU,3,A\nNA,4,É,,,,55"\ntarget,Id,code,version,day,share,name\n',
         'Id;code;version;day;share;name\n1;a;;01/02/03;1.25%;"x "y" z"\n2\n',
     )
+
+
+def xlsx():
+    day, formula = datetime(2024, 1, 31, 9, 30), Raw("><f>1+1</f><v>2</v>")
+    rows = [
+        ["Title"],
+        ["a", "b", "c", "target"],
+        ["x_x000D_", day, 1.5, True],
+        [],
+        [None, day, formula, False],
+        [time(9), None, Raw('t="e"><v>#N/A</v>'), True],
+    ]
+    for options in {"merges": ["A3:A5"]}, {"inline": True, "from_1904": True, "date_style": OWN_DATE}:
+        files = members({"Data": rows, "Old": []}, hidden=["Old"], **options)
+        book = files["xl/workbook.xml"] + files["xl/_rels/workbook.xml.rels"]
+        shared = files["xl/strings.xml"] + files["xl/styles.xml"]
+        yield parts(files["xl/worksheets/0.xml"], f"<a>{shared}</a>", f"<a>{book}</a>")
 
 
 def chats():
@@ -337,6 +356,7 @@ TARGETS = {
         npy,
         safetensors,
         table,
+        xlsx,
         chats,
         jinja,
         records,
