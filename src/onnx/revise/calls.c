@@ -78,7 +78,7 @@ bool sc_onnx_has_folded(const sc_revision *r, const char *module, sc_onnx_kind k
         const sc_module_tensor *tensor = r->module_tensors.items[i];
         bool is_within =
             !length || (!strncmp(tensor->name, module, length) && tensor->name[length] == '.');
-        if (!tensor->is_traced && tensor->kind == kind && is_within &&
+        if (tensor->kind == kind && is_within &&
             sc_path_ends_with(tensor->name, ending))
             return true;
     }
@@ -275,6 +275,11 @@ void sc_onnx_read_calls(sc_revision *r) {
         if (text) read_call(r, nodes + first, end - first);
         r->has_scopes |= text != NULL;
     }
+    int64_t untraced = 0;
+    for (int64_t i = 0; i < r->module_tensors.count; i++)
+        if (!r->module_tensors.items[i]->is_traced)
+            r->module_tensors.items[untraced++] = r->module_tensors.items[i];
+    r->module_tensors.count = untraced;
 }
 
 sc_onnx_origin sc_onnx_origin_of(const sc_onnx_node *node, int64_t input) {

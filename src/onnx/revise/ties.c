@@ -61,20 +61,28 @@ static bool are_in_stack(const char *a, const char *b) {
     return *a == '.' && !strcmp(a, b);
 }
 
+static void list_addends(sc_revision *r) {
+    r->addends = sc_onnx_kept(r, r->onnx->values.count, sizeof(sc_onnx_value *));
+    for (int64_t n = r->onnx->nodes.count - 1; n >= 0 && r->addends; n--) {
+        const sc_onnx_node *add = r->onnx->nodes.items[n];
+        for (int side = 0; side < 2 && sc_onnx_is(add, "Add") && add->input_count == 2; side++) {
+            const sc_onnx_node *layer = add->in[side] ? add->in[side]->producer : NULL;
+            if (layer && layer->out[0]) r->addends[layer->out[0]->id] = add->in[!side];
+        }
+    }
+}
+
 /* That of the weight's layer, if it has kept its name; else NULL. */
 static const sc_onnx_value *bias_of(const sc_revision *r, const sc_onnx_value *weight) {
-    const sc_onnx_value *bias = sc_onnx_input_of(weight->layer, 2);
-    for (int64_t n = 0; n < r->onnx->nodes.count && !bias; n++) {
-        const sc_onnx_node *add = r->onnx->nodes.items[n];
-        for (int side = 0; side < 2 && sc_onnx_is(add, "Add") && add->input_count == 2; side++)
-            if (add->in[side] && add->in[side]->producer == weight->layer) bias = add->in[!side];
-    }
+    const sc_onnx_node *layer = weight->layer;
+    const sc_onnx_value *bias = sc_onnx_input_of(layer, 2);
+    if (!bias && layer->output_count && layer->out[0]) bias = r->addends[layer->out[0]->id];
     return sc_onnx_is_tensor(bias) && !sc_onnx_is_nameless(r, bias) ? bias : NULL;
 }
 
-static bool has_cloned_tensor(const sc_revision *r) {
-    for (int64_t i = 0; i < r->onnx->values.count; i++) {
-        const sc_onnx_value *x = r->onnx->values.items[i];
+static bool has_cloned_tensor(sc_revision *r) {
+    for (; r->first_clone < r->onnx->values.count; r->first_clone++) {
+        const sc_onnx_value *x = r->onnx->values.items[r->first_clone];
         if (sc_onnx_is_tensor(x) && x->original && !sc_onnx_is_nameless(r, x) &&
             !sc_onnx_repeats(x, 1))
             return true;
@@ -83,7 +91,7 @@ static bool has_cloned_tensor(const sc_revision *r) {
 }
 
 /* Of two equal tensors that it has folded. A clone of a layer has an equal copy of its bias too. */
-static verdict by_modules(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b) {
+static verdict by_modules(sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b) {
     sc_entry one = sc_onnx_module_of(a->layer), other = sc_onnx_module_of(b->layer);
     const sc_onnx_value *bias = bias_of(r, a), *other_bias = bias_of(r, b);
     bool is_again = is_later_call(one.chars, other.chars) || is_later_call(other.chars, one.chars);
@@ -102,7 +110,7 @@ static bool is_folded(const sc_revision *r, const sc_onnx_value *x) {
     return r->has_scopes ? !x->marked_kind && !x->original : sc_onnx_is_nameless(r, x);
 }
 
-static verdict by_evidence(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b,
+static verdict by_evidence(sc_revision *r, const sc_onnx_value *a, const sc_onnx_value *b,
                            bool is_equal) {
     if (a->origin && b->origin) return a->origin == b->origin ? TIED : APART;
     if (is_folded(r, a) != is_folded(r, b)) /* a layer's weight is folded as its transpose */
@@ -149,17 +157,24 @@ static bool leads(const sc_revision *r, const sc_onnx_value *a, const sc_onnx_va
     return r->is_from_torch && !r->only_guesses && !is_folded(r, a) && is_folded(r, b);
 }
 
-/* Parameters are listed in order under their fingerprints, and only those of a list are compared.
- */
+/* Most equal tensors are a norm's ones or zeros. Only their origin ties such, or the modules of
+ * those that the older exporter has folded. */
+static uint64_t key_of(const sc_revision *r, const sc_onnx_value *x) {
+    if (!sc_onnx_repeats(x, 1) || (!r->has_scopes && is_folded(r, x))) return fingerprint(x);
+    return sc_hash_mix(fingerprint(x), x->origin ? (uintptr_t)x->origin : (uint64_t)x->id);
+}
+
+/* Parameters are listed in order under their keys, and only those of a list are compared. */
 void sc_onnx_tie(sc_revision *r) {
     sc_onnx_value **all = r->onnx->values.items;
     int64_t count = r->onnx->values.count;
     if (r->options.keep & SCULL_ONNX_KEEP_COPIES) return;
     int64_t *firsts = sc_onnx_kept(r, count, sizeof *firsts); /* these hold indexes plus one */
     int64_t *nexts = sc_onnx_kept(r, count, sizeof *nexts);
+    list_addends(r);
     for (int64_t i = 0; i < count && !r->status; i++) {
         if (all[i]->kind != SC_ONNX_PARAMETER) continue;
-        int64_t *link = &firsts[fingerprint(all[i]) % (uint64_t)count];
+        int64_t *link = &firsts[key_of(r, all[i]) % (uint64_t)count];
         for (; *link && all[i]->kind == SC_ONNX_PARAMETER && !r->status; link = &nexts[*link - 1]) {
             int64_t j = *link - 1;
             if (all[j]->kind != SC_ONNX_PARAMETER) continue;
