@@ -24,6 +24,7 @@ static const command commands[] = {
      "Ctrl-C saves and stops.\n\n"
      "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
      "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
+     "  scull train --model distilbert/distilbert-base-uncased --data reviews.csv --out run\n"
      "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
      "  scull train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 \\\n"
      "      --out run\n"

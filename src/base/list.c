@@ -29,3 +29,9 @@ bool sc_next_pair(const char **list, sc_entry *name, const char **value) {
     *value = equals ? equals + 1 : "";
     return true;
 }
+
+bool sc_is_same_name(const char *a, const char *b) {
+    a += strspn(a, " "), b += strspn(b, " ");
+    while (*a && sc_ascii_lower(*a) == sc_ascii_lower(*b)) a++, b++;
+    return !a[strspn(a, " ")] && !b[strspn(b, " ")];
+}

@@ -15,6 +15,9 @@ bool sc_next_entry(const char **list, char separator, sc_entry *entry);
 /* The same for "name=value,...": `name` is cut at the "=". *value is "" where there is none. */
 bool sc_next_pair(const char **list, sc_entry *name, const char **value);
 
+/* But for the case of ASCII letters, and spaces around them. */
+bool sc_is_same_name(const char *a, const char *b);
+
 /* For comparing names. tolower would follow the locale. */
 static inline char sc_ascii_lower(char c) {
     return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);

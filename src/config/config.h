@@ -34,6 +34,7 @@ typedef enum sc_option_id {
     SC_OPTION_HF,
     SC_OPTION_EXPORT_TYPE,
     SC_OPTION_TARGET,
+    SC_OPTION_TEXT,
     SC_OPTION_NUMERIC,
     SC_OPTION_CATEGORICAL,
     SC_OPTION_DROP,
@@ -171,7 +172,7 @@ typedef struct sc_config {
         bool no_shuffle;
     } data;
     struct {
-        const char *target, *numeric, *categorical, *drop, *id, *group, *time;
+        const char *target, *text, *numeric, *categorical, *drop, *id, *group, *time;
         int decimal, date_order;
     } table;
     struct {

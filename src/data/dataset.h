@@ -28,7 +28,7 @@ typedef struct sc_feature {
     sc_array array; /* what `read` works from, and the checksum covers */
     double divisor; /* 1, or 255 for pixels */
     int64_t scratch_bytes;
-    bool is_padded; /* along its first axis, to its batch's length */
+    bool is_padded; /* along its first axis, to its batch's length, or to its own if that is less */
 } sc_feature;
 
 /* Where samples differ in length, each is padded to that of a bucket. */
@@ -40,7 +40,7 @@ typedef struct sc_lengths {
     int64_t truncated, dropped;       /* samples that were too long */
     bool is_packed;                   /* as packs.h says, in the place of that padding */
     bool has_long_packs;              /* each holds a whole micro-batch */
-    bool has_pairs; /* a sample is a chosen and a rejected sequence */
+    bool has_pairs;                   /* a sample is a chosen and a rejected sequence */
     int64_t tokens, labels;           /* of all samples */
     int64_t most_labels;              /* of one */
 } sc_lengths;
@@ -54,7 +54,7 @@ struct sc_dataset {
     sc_lengths lengths;
     bool has_test_split;
     bool has_chats;
-    double *precomputed; /* [samples]: what the task makes of the initial weights; or NULL */
+    double *precomputed;     /* [samples]: what the task makes of the initial weights; or NULL */
     const char **file_names; /* [samples], where each is a file or has an id; else NULL */
     const char *id_column;   /* where those are ids, its name */
     void *state;             /* the features' own */

@@ -51,9 +51,9 @@ static scull_status choose_part(sc_reading *reading, const sc_array *target,
     if (!part->held)
         return sc_fail(host, SCULL_ERR_DATA, "%s: it has one %s%s, so none can be held out; %s",
                        request->path,
-                       !reading->keys         ? "sample"
-                       : request->table.group ? "group"
-                                              : "time",
+                       !reading->keys        ? "sample"
+                       : request->table.time ? "time"
+                                             : "group",
                        is_tested ? "" : " to train on",
                        is_tested ? "leave --holdout out" : "give --validation 0");
     int64_t classes = schema->loss == SC_LOSS_BCE ? 2 : names->count;

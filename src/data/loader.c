@@ -15,7 +15,8 @@ scull_dtype sc_batch_dtype(const sc_batch *batch, int64_t feature) {
 
 scull_operand sc_batch_type(const sc_batch *batch, int64_t feature, int64_t samples) {
     scull_operand sample = batch->data->features[feature].field.sample;
-    if (batch->length && batch->data->features[feature].is_padded) sample.shape[0] = batch->length;
+    if (batch->length && batch->data->features[feature].is_padded)
+        sample.shape[0] = sc_min(batch->length, sample.shape[0]);
     sample.dtype = sc_batch_dtype(batch, feature);
     return sc_batch_shape(samples, &sample);
 }

@@ -3,15 +3,16 @@
 #include "formats/foreign.h"
 
 /* The first that recognizes the data reads it. The last takes whatever is left. */
-static const sc_data_reader *const readers[] = {&sc_texts_reader,  &sc_idx_reader,
-                                                &sc_images_reader, &sc_arrays_reader,
-                                                &sc_bytes_reader,  &sc_table_reader};
+static const sc_data_reader *const readers[] = {
+    &sc_text_samples_reader, &sc_texts_reader, &sc_idx_reader,  &sc_images_reader,
+    &sc_arrays_reader,       &sc_bytes_reader, &sc_table_reader};
 
 /* Images and texts have messages of their own. */
 static scull_status need_schemas_kind(const sc_reading *reading) {
     const sc_schema *schema = reading->schema;
     sc_data_kind kind = reading->reader->kind;
     if (!schema->is_fitted || kind == SC_IMAGE_DATA || kind == SC_TEXT_DATA ||
+        kind == SC_TEXT_SAMPLES ||
         (kind != SC_ARRAY_DATA) == (schema->columns.count || schema->is_text))
         return SCULL_OK;
     return sc_fail(schema->region.host, SCULL_ERR_DATA, "%s: it is %s; give data of that kind",

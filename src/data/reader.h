@@ -10,7 +10,6 @@
 #define SC_READER_H
 
 #include "data/dataset.h"
-#include "data/labels.h"
 #include "formats/stream.h"
 #include "text/chat.h"
 
@@ -34,21 +33,26 @@ typedef struct sc_image_options {
 
 typedef struct sc_text_options {
     bool is_tokenized;
-    bool resumes; /* a run, and so keeps the rules that it began with */
+    bool resumes;               /* a run, and so keeps the rules that it began with */
+    const sc_text_model *model; /* if it can classify texts; else NULL */
+    const char *columns;        /* --text */
+    sc_text_layout layout;      /* that --task asks for */
+    bool has_other_task, wants_new_head;
     /* The rest is needed only to encode. */
+    scull_tokenizer *tokenizer;
     sc_chat *chat;
     bool decides_framing; /* of prompts, since no --template does */
     int64_t window;       /* the tokens in each sample of a text, which is cut into such */
     bool is_packed, has_long_packs, has_pairs; /* as in sc_lengths */
-    bool has_fixed_length;          /* all samples are padded to the sequence length */
-    int64_t least_length;           /* of the schema, which also covers other data */
+    bool has_fixed_length;                     /* all samples are padded to the sequence length */
+    int64_t least_length;                      /* of the schema, which also covers other data */
 } sc_text_options;
 
 typedef struct sc_data_request {
     const char *path, *encoding;
-    bool test_split;  /* of data that has its own */
-    bool with_target; /* false for predictions */
-    bool trains;      /* so this is for a run, and not only a look at the data */
+    bool test_split;     /* of data that has its own */
+    bool with_target;    /* false for predictions */
+    bool trains;         /* so this is for a run, and not only a look at the data */
     const char *sheet;   /* of a workbook; or NULL */
     bool is_test_option; /* the path is that of --test */
     double holdout, validation;
@@ -82,7 +86,8 @@ typedef enum sc_data_kind {
     SC_IMAGE_DATA,
     SC_TABLE_DATA,
     SC_BYTE_DATA,
-    SC_TEXT_DATA
+    SC_TEXT_DATA,
+    SC_TEXT_SAMPLES /* as text_reading.h says */
 } sc_data_kind;
 
 /* What a scan has found. */
@@ -92,7 +97,7 @@ typedef struct sc_summary {
     int64_t rows;           /* of a table */
     bool labels_are_words;
     bool has_preferences; /* the first record has a chosen and a rejected answer */
-    int deep_bits; /* if every image has 16 bits, how many the brightest pixel needs */
+    int deep_bits;        /* if every image has 16 bits, how many the brightest pixel needs */
 } sc_summary;
 
 /* Start as {&request, &schema, &data}. It must be closed, whatever failed. */
@@ -129,11 +134,11 @@ typedef struct sc_data_reader {
     void (*close)(sc_reading *reading); /* may be NULL */
 } sc_data_reader;
 
-extern const sc_data_reader sc_texts_reader, sc_idx_reader, sc_images_reader, sc_arrays_reader,
-    sc_bytes_reader, sc_table_reader;
+extern const sc_data_reader sc_text_samples_reader, sc_texts_reader, sc_idx_reader,
+    sc_images_reader, sc_arrays_reader, sc_bytes_reader, sc_table_reader;
 
-/* holdout.c: sets the holdout, once the samples and the classes are known. `target` may be NULL. A reader
- * calls this only if it needs the holdout before its features are made. */
+/* holdout.c: sets the holdout, once the samples and the classes are known. `target` may be NULL. A
+ * reader calls this only if it needs the holdout before its features are made. */
 scull_status sc_choose_holdout(sc_reading *reading, const sc_array *target);
 
 /* array_inputs.c: makes the arrays in the store the inputs, by their names, and finds the target.

@@ -16,13 +16,13 @@ static bool is_about_record(scull_status status) {
     return status == SCULL_ERR_DATA || status == SCULL_ERR_USAGE || status == SCULL_ERR_UNSUPPORTED;
 }
 
-static scull_status at_line(const sc_record_file *file, scull_status status, int64_t line) {
+scull_status sc_at_record_line(const sc_record_file *file, scull_status status, int64_t line) {
+    if (!is_about_record(status)) return status;
     return sc_fail(file->host, status, "%s: line %" PRId64 ": %s", file->path, line,
                    file->host->message);
 }
 
-/* Also before the ending ".gz". */
-static bool has_ending(const char *path, const char *endings) {
+bool sc_has_ending(const char *path, const char *endings) {
     for (sc_entry ending; sc_next_entry(&endings, '|', &ending);)
         if (sc_path_ends_with(path, ending.chars) ||
             sc_path_ends_with(path, sc_path_format("%s.gz", ending.chars).chars))
@@ -62,8 +62,7 @@ static scull_status read_json(const sc_record_file *file, sc_take_record *take, 
         if (record) *text = (sc_blob){at, error.position, false};
         scull_status status = record ? take(user, record) : unparsed(file->host, &error);
         json_decref(record);
-        if (status)
-            return is_about_record(status) ? at_line(file, status, sc_line_at(start, at)) : status;
+        if (status) return sc_at_record_line(file, status, sc_line_at(start, at));
         at += error.position;
     }
     return SCULL_OK;
@@ -81,7 +80,7 @@ static scull_status is_json(const sc_record_file *file, bool *is_so) {
     const char *second = memchr(at, '\n', (size_t)(end - at));
     second = second ? past(second, end, " \t\n") : end;
     SC_TRY(sc_json_load_first(file->host, second, end - second, &(json_error_t){0}, &first));
-    *is_so = sc_is_record(first) || has_ending(file->path, ".jsonl|.json|.ndjson|.jsonlines");
+    *is_so = sc_is_record(first) || sc_has_ending(file->path, ".jsonl|.json|.ndjson|.jsonlines");
     json_decref(first);
     return SCULL_OK;
 }
@@ -89,8 +88,12 @@ static scull_status is_json(const sc_record_file *file, bool *is_so) {
 /* ---- Tables ---- */
 
 static sc_csv_source source_of(const sc_record_file *file, char separator, int64_t last_line) {
-    return (sc_csv_source){file->path, file->encoding, separator, last_line,
-                           .keeps_spaces = !file->is_padded};
+    return (sc_csv_source){file->path,
+                           file->encoding,
+                           separator,
+                           last_line,
+                           .keeps_spaces = !file->is_padded,
+                           .workbook = file->workbook};
 }
 
 static bool is_blank_row(const sc_csv_row *row) {
@@ -129,7 +132,7 @@ static scull_status try_as_header(void *user, const sc_csv_row *row) {
 
 /* Under another name than a table's, a header is the first line, and has several columns. */
 static scull_status find_header(sc_record_file *file) {
-    bool is_named = has_ending(file->path, ".csv|.tsv");
+    bool is_named = sc_has_ending(file->path, ".csv|.tsv");
     search s = {file, .least_cells = is_named ? 1 : 2};
     for (const char *separator = ",;\t|"; (s.separator = *separator); separator++) {
         scull_status status =
@@ -171,7 +174,7 @@ static scull_status take_cells(table *t, const sc_csv_row *row, json_t *record) 
     for (int64_t i = 0; i < row->count; i++) {
         const char *name = json_string_value(json_array_get(t->header, (size_t)i)),
                    *cell = row->cells[i];
-        if (!*cell) continue;
+        if (!*cell || (name && !*name && t->file->has_any_columns)) continue;
         if (!name)
             return sc_fail(t->file->host, SCULL_ERR_DATA,
                            "it has more cells than the header; put quotes around a cell that has "
@@ -181,7 +184,7 @@ static scull_status take_cells(table *t, const sc_csv_row *row, json_t *record) 
             return sc_json_out_of_memory(t->file->host);
     }
     if (is_header) return SCULL_OK;
-    if (sc_is_record(record)) return t->take(t->user, record);
+    if (t->file->has_any_columns || sc_is_record(record)) return t->take(t->user, record);
     return sc_fail(t->file->host, SCULL_ERR_DATA,
                    "the cell for its prompt or text is empty; fill it in, or remove the row");
 }
@@ -193,7 +196,7 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
     scull_status status =
         row->line == t->file->header_line ? take_header(t, row) : take_cells(t, row, record);
     json_decref(record);
-    return is_about_record(status) ? at_line(t->file, status, row->line) : status;
+    return sc_at_record_line(t->file, status, row->line);
 }
 
 /* ---- The file ---- */
@@ -202,7 +205,7 @@ scull_status sc_record_file_open(sc_record_file *file) {
     bool has_json;
     SC_TRY(sc_read_as_utf8(file->host, file->path, file->encoding, &file->text));
     SC_TRY(is_json(file, &has_json));
-    if (!has_json && !file->has_first_rules) SC_TRY(find_header(file));
+    if (!has_json && !file->has_first_rules && !file->has_any_columns) SC_TRY(find_header(file));
     file->layout = has_json ? SC_JSON_RECORDS : file->header_line ? SC_TABLE_RECORDS : SC_ONE_TEXT;
     return SCULL_OK;
 }

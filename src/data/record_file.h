@@ -9,21 +9,28 @@
 
 typedef enum sc_record_layout { SC_ONE_TEXT, SC_JSON_RECORDS, SC_TABLE_RECORDS } sc_record_layout;
 
-/* Fill in the first four. It must be closed, whatever failed. */
+/* Fill in the first five. It must be closed, whatever failed. */
 typedef struct sc_record_file {
     const scull_host *host;
     const char *path, *encoding;
     bool has_first_rules; /* which know no tables, and fewer files as JSON */
+    bool has_any_columns; /* so the caller finds a table's header itself */
 
     sc_record_layout layout;
     sc_blob text;
     char separator;
     int64_t header_line;
+    const struct sc_workbook *workbook; /* or NULL */
     bool is_padded; /* as the header shows, spaces around a cell are no part of it */
 } sc_record_file;
 
 scull_status sc_record_file_open(sc_record_file *file);
 void sc_record_file_close(sc_record_file *file);
+
+/* endings: with '|' between them. Each may be followed by ".gz". */
+bool sc_has_ending(const char *path, const char *endings);
+/* Puts the file's name and the line before a message that is about a record. */
+scull_status sc_at_record_line(const sc_record_file *file, scull_status status, int64_t line);
 
 /* A message of `take` that is about the record gets the file's name and the line. */
 typedef scull_status sc_take_record(void *user, json_t *record);

@@ -29,12 +29,14 @@ sc_schema sc_schema_empty(const scull_host *host) {
                        .loss = SC_LOSS_UNKNOWN,
                        .classes.region.host = host,
                        .target_scale = 1,
+                       .text = sc_text_schema_empty(host),
                        .columns = {.region.host = host, .rules = SC_FIRST_TABLE_RULES}};
 }
 
 void sc_schema_free(sc_schema *schema) {
     sc_names_free(&schema->classes);
     sc_columns_free(&schema->columns);
+    sc_text_schema_free(&schema->text);
     json_decref(schema->chat);
     sc_region_free(&schema->region);
     *schema = sc_schema_empty(schema->region.host);
@@ -60,6 +62,8 @@ void sc_schema_set_target(sc_schema *schema, sc_loss loss, int32_t rank, const i
 }
 
 void sc_schema_forget_target(sc_schema *schema) {
+    sc_text_schema_free(&schema->text);
+    schema->text = sc_text_schema_empty(schema->region.host);
     sc_names_free(&schema->classes);
     schema->is_first_positive = false;
     schema->loss = SC_LOSS_UNKNOWN;
@@ -102,7 +106,8 @@ static bool has_gaps(const sc_names *classes) {
            !(first == -1 && last == 1);
 }
 
-/* Of two classes it is the rare one that is sought, unless they say themselves which is positive. */
+/* Of two classes it is the rare one that is sought, unless they say themselves which is positive.
+ */
 static bool is_first_sought(const sc_names *classes) {
     sc_entry second;
     snprintf(second.chars, sizeof second.chars, "%s", classes->items[1].text);
@@ -129,7 +134,8 @@ scull_status sc_schema_sort_classes(sc_schema *schema, const char *where, int64_
     else if (has_gaps(classes) && !schema->columns.count)
         sc_notice(host,
                   "%s: the labels %s are not consecutive, and only they become classes; the "
-                  "model's classes=N would keep 0 to N-1, and for counts or amounts give --task regression",
+                  "model's classes=N would keep 0 to N-1, and for counts or amounts give --task "
+                  "regression",
                   where, sc_text_of_names(classes).chars);
     return SCULL_OK;
 }
@@ -143,7 +149,10 @@ void sc_schema_notice(const sc_schema *schema) {
         return;
     }
     sc_columns_notice(&schema->columns);
-    for (int64_t i = 0; i < schema->input_count && !schema->columns.count; i++)
+    sc_text_schema_notice(&schema->text);
+    if (schema->text.layout && !schema->classes.count) return;
+    for (int64_t i = 0; i < schema->input_count && !schema->columns.count && !schema->text.layout;
+         i++)
         sc_notice(host, "%-8s %s for each sample", sc_printable_of(schema->inputs[i].name).chars,
                   sc_text_of(&schema->inputs[i].sample).chars);
     if (schema->image.height)
@@ -180,13 +189,16 @@ json_t *sc_schema_to_json(const sc_schema *schema) {
                               : NULL);
     failed |= !sc_columns_to_json(&schema->columns, json);
     if (schema->chat) failed |= json_object_set(json, "chat", schema->chat) != 0;
+    if (schema->text.layout)
+        failed |= json_object_set_new(json, "text", sc_text_schema_to_json(&schema->text)) != 0;
     if (schema->has_pixels) failed |= json_object_set_new(json, "pixels", json_true()) != 0;
     if (schema->image.height)
         failed |= json_object_set_new(json, "image", sc_image_rules_to_json(&schema->image)) != 0;
     if (schema->has_new_head) failed |= json_object_set_new(json, "new_head", json_true()) != 0;
     if (schema->follows_marks)
         failed |= json_object_set_new(json, "follows_marks", json_true()) != 0;
-    if (schema->is_first_positive) failed |= json_object_set_new(json, "first_is_positive", json_true()) != 0;
+    if (schema->is_first_positive)
+        failed |= json_object_set_new(json, "first_is_positive", json_true()) != 0;
     if (schema->is_stratified) failed |= json_object_set_new(json, "stratified", json_true()) != 0;
     if (failed) json_decref(json);
     return failed ? NULL : json;
@@ -228,6 +240,22 @@ static bool matches_text(const sc_schema *schema) {
            schema->classes.count == schema->id_rows;
 }
 
+static scull_status text_from_json(sc_schema *schema, json_t *json) {
+    const sc_text_schema *text = &schema->text;
+    const scull_operand *target = &schema->target.sample;
+    schema->classes.ignores_case = true;
+    SC_TRY(sc_text_schema_from_json(&schema->text, json_object_get(json, "text")));
+    bool has_classes = schema->loss == SC_LOSS_CROSS_ENTROPY;
+    bool matches = text->layout == SC_TAGGED_WORDS ? has_classes
+                   : text->labels.count
+                       ? schema->loss == SC_LOSS_BCE && sc_elements(target) == text->labels.count
+                       : !target->rank || text->layout == SC_RELATED_TEXTS;
+    return matches && schema->inputs[0].sample.rank == 1 && !schema->columns.count &&
+                   !json_object_get(json, "tokens") && !json_object_get(json, "image")
+               ? SCULL_OK
+               : SCULL_ERR_DATA;
+}
+
 scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
     json_t *inputs, *target_shape, *classes;
     json_int_t id_rows;
@@ -254,12 +282,14 @@ scull_status sc_schema_from_json(sc_schema *schema, json_t *json) {
         sc_schema_set_inputs_from_columns(schema);
         schema->classes.ignores_case = true;
     }
+    if (json_object_get(json, "text")) SC_TRY(text_from_json(schema, json));
     SC_TRY(sc_names_from_json(&schema->classes, classes));
     json_t *image = json_object_get(json, "image");
     if (image && !image_from_json(schema, image)) return SCULL_ERR_DATA;
     schema->has_new_head = json_is_true(json_object_get(json, "new_head"));
     schema->follows_marks = json_is_true(json_object_get(json, "follows_marks"));
-    schema->is_first_positive = json_is_true(json_object_get(json, "first_is_positive")) && schema->classes.count == 2;
+    schema->is_first_positive =
+        json_is_true(json_object_get(json, "first_is_positive")) && schema->classes.count == 2;
     schema->is_stratified |= json_is_true(json_object_get(json, "stratified"));
     if (tokens && !strcmp(tokens, "tokenizer")) {
         sc_schema_set_sequences(schema, sc_elements(&target), id_rows);

@@ -5,6 +5,7 @@
 
 #include "data/columns.h"
 #include "data/image_rules.h"
+#include "data/text_schema.h"
 
 /* The inputs that built-in models look for in the graph. The first axis is the samples. */
 #define SC_INPUT_NAME "input"              /* f32; for a language model, i64 [N, T] */
@@ -59,12 +60,13 @@ typedef struct sc_schema {
     bool has_tokenizer; /* or a text's tokens, of up to the input's length; there are no classes */
     json_t *chat;       /* with a tokenizer: a description, as in text/chat_template.h; or NULL */
     sc_image_rules image;
+    sc_text_schema text; /* of whole texts, which are no language model's */
 
     sc_loss loss;     /* SC_LOSS_UNKNOWN: the next data fills in the target, even if it is fitted */
     sc_field target;  /* unless the loss is SC_LOSS_OUTPUT */
     sc_names classes; /* in the order of their numbers; empty where targets are used as they are */
     bool is_first_positive; /* of two classes */
-    bool has_new_head;  /* an imported model's last layer is sized by the target */
+    bool has_new_head;      /* an imported model's last layer is sized by the target */
     bool follows_marks; /* an imported model's; else it has only the guesses of the first runs */
     double target_mean, target_scale; /* the model learns (target - mean) / scale */
     sc_columns columns;

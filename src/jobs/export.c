@@ -50,7 +50,7 @@ static scull_status export_adapters(const sc_setup *s, sc_hf_extras extras) {
 static scull_status export_with_extras(const sc_setup *s) {
     const char *folder = s->config->output.hf;
     sc_checksum_text mark = mark_of(s);
-    sc_hf_extras extras = {s->task->chat ? s->task->tokenizer_path : NULL,
+    sc_hf_extras extras = {s->task->chat || s->task->tokenizer ? s->task->tokenizer_path : NULL,
                            s->config->language.tokenizer, .mark = mark.chars,
                            .end_tokens = s->task->end_tokens,
                            .end_token_count = s->task->end_token_count};

@@ -55,7 +55,7 @@ scull_status sc_visit_outputs(const sc_setup *s, sc_split split, sc_phase phase,
     sc_loader loader;
     scull_status status = sc_loader_open(
         &loader, (sc_loader_options){split, batch_size, sc_ceil_div(samples, batch_size),
-                                     .micro_batch_size = shard, .groups = true,
+                                     .micro_batch_size = shard, .groups = phase != SC_PREDICTION,
                                      .real = sc_real_type(s->config), .replica = s->replica,
                                      .replicas = s->replicas});
     if (!status) status = visit_batches(s, &loader, phase, values, visit, user);
@@ -85,7 +85,7 @@ static scull_status add_sums(const sc_setup *s, sc_metric_state *state) {
     return status;
 }
 
-static scull_status join_records(const sc_setup *s, int size, sc_metric_state *state) {
+static scull_status join_records(const sc_setup *s, int64_t size, sc_metric_state *state) {
     double *counts, *all = NULL;
     int64_t most = 0;
     scull_status status = gather(s, &(double){(double)state->record_count}, 1, 1, &counts);
@@ -102,6 +102,10 @@ static scull_status join_records(const sc_setup *s, int size, sc_metric_state *s
 
 /* ---- Evaluations ---- */
 
+static int64_t record_size(const sc_task *task, const sc_metric *metric) {
+    return metric->size_of_record ? metric->size_of_record(task) : metric->record_size;
+}
+
 static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_t samples) {
     const sc_setup *s = e->setup;
     if (e->count == SC_MOST_METRICS)
@@ -109,9 +113,11 @@ static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_
                        SC_MOST_METRICS);
     sc_metric_state *state = &e->states[e->count];
     e->metrics[e->count++] = metric;
+    if (metric->reads) return SCULL_OK;
     state->sum_count = metric->sum_count ? metric->sum_count(s->task) : 0;
-    state->sums = sc_alloc(s->host, (size_t)(state->sum_count + samples * metric->record_size),
-                           sizeof *state->sums);
+    state->sums =
+        sc_alloc(s->host, (size_t)(state->sum_count + samples * record_size(s->task, metric)),
+                 sizeof *state->sums);
     if (!state->sums) return SCULL_ERR_MEMORY;
     state->records = state->sums + state->sum_count;
     return SCULL_OK;
@@ -120,7 +126,7 @@ static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_
 static scull_status update_metrics(void *evaluation, const sc_batch_outputs *outputs) {
     sc_evaluation *e = evaluation;
     for (int i = 0; i < e->count; i++)
-        e->metrics[i]->update(e->setup->task, outputs, &e->states[i]);
+        if (!e->metrics[i]->reads) e->metrics[i]->update(e->setup->task, outputs, &e->states[i]);
     return SCULL_OK;
 }
 
@@ -132,16 +138,19 @@ scull_status sc_evaluate(const sc_setup *s, sc_split split, const sc_metric *con
             SC_TRY(add_metric(e, *metrics, sc_split_samples(split)));
     if (!e->count) return SCULL_OK;
     SC_TRY(sc_visit_outputs(s, split, SC_EVALUATION, update_metrics, e));
-    for (int i = 0; i < e->count && s->replicas > 1; i++) {
-        SC_TRY(add_sums(s, &e->states[i]));
-        if (e->metrics[i]->record_size)
-            SC_TRY(join_records(s, e->metrics[i]->record_size, &e->states[i]));
+    for (int i = 0; i < e->count; i++) {
+        int64_t size = record_size(s->task, e->metrics[i]);
+        if (s->replicas > 1 && !e->metrics[i]->reads) SC_TRY(add_sums(s, &e->states[i]));
+        if (s->replicas > 1 && size) SC_TRY(join_records(s, size, &e->states[i]));
+        for (int j = 0; j < i; j++)
+            if (e->metrics[i]->reads == e->metrics[j]) e->states[i] = e->states[j];
     }
     return SCULL_OK;
 }
 
 void sc_evaluation_free(sc_evaluation *e) {
-    for (int i = 0; i < e->count; i++) sc_free(e->setup->host, e->states[i].sums);
+    for (int i = 0; i < e->count; i++)
+        if (!e->metrics[i]->reads) sc_free(e->setup->host, e->states[i].sums);
 }
 
 sc_metric_values sc_values_of(sc_evaluation *e) {

@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "text/gguf_tokenizer.h"
+#include "text/vocabulary_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,7 +135,7 @@ scull_status sc_keep_files(const sc_model_source *s, const char *tokenizer, cons
 
 /* ---- Checking ---- */
 
-/* All that a run copies of a GGUF file. */
+/* All that a run copies of a GGUF file or a vocab.txt. */
 static scull_status sum_tokenizer(const scull_host *host, const char *path, uint64_t *sum) {
     sc_blob json;
     SC_TRY(sc_read_tokenizer_file(host, path, &json));
@@ -149,8 +150,9 @@ static scull_status compare(const scull_host *host, const char *path, const json
     const char *wanted = json_string_value(checksum);
     *is_equal = false;
     if (!wanted || !sc_file_exists(host, path) || sc_is_folder(host, path)) return SCULL_OK;
-    SC_TRY(sc_is_gguf(host, path) ? sum_tokenizer(host, path, &sum)
-                                  : sc_checksum_of_file(host, path, NULL, &sum));
+    SC_TRY(sc_is_gguf(host, path) || sc_is_vocabulary_file(path)
+               ? sum_tokenizer(host, path, &sum)
+               : sc_checksum_of_file(host, path, NULL, &sum));
     *is_equal = !strcmp(sc_text_of_checksum(sum).chars, wanted);
     return SCULL_OK;
 }

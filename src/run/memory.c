@@ -6,6 +6,7 @@
 #include "comm/comm.h"
 #include "data/packs.h"
 #include "model/access.h"
+#include "run/shared_values.h"
 #include "run/update.h"
 #include "runtime/context.h"
 
@@ -33,6 +34,7 @@ scull_status sc_plan_batch(const sc_setup *s, sc_phase phase, int64_t batch_size
     int64_t samples = sc_min(micro_batch_size, batch_size);
     bool accumulates = sc_accumulates(s, batch_size, samples);
     SC_TRY(write_shapes(s, samples));
+    SC_TRY(sc_shape_other_samples(s, batch_size * s->replicas - samples));
     *plan = (scull_plan_info){.size = sizeof *plan};
     scull_plan_info last = *plan; /* of a replica's micro-batches, which holds what it sends too */
     if (phase == SC_TRAINING && accumulates)
@@ -104,7 +106,8 @@ static scull_status try_size(fitting *f, int64_t samples) {
     SC_TRY(sc_plan_batch(s, f->phase, f->batch_size, samples, &plan));
     f->bytes = needed_for(&plan);
     f->recomputed = plan.recomputed;
-    if (f->phase != SC_TRAINING || !(s->test.data || s->validation.data || s->data->precomputed)) return SCULL_OK;
+    if (f->phase != SC_TRAINING || !(s->test.data || s->validation.data || s->data->precomputed))
+        return SCULL_OK;
     SC_TRY(sc_plan_batch(s, SC_EVALUATION, f->batch_size, samples, &plan));
     f->bytes = sc_max(f->bytes, needed_for(&plan));
     return SCULL_OK;
@@ -136,7 +139,8 @@ static scull_status split(fitting *f, int64_t too_many) {
     if (f->bytes > f->limit) {
         f->bytes = sc_min(f->bytes, unsplit_bytes); /* a split holds every gradient at once */
         const sc_setup *s = f->setup;
-        bool is_tuned = f->phase == SC_TRAINING && s->schema->has_tokenizer;
+        bool is_tuned =
+            f->phase == SC_TRAINING && (s->schema->has_tokenizer || s->schema->text.layout);
         return refuse(f, "the smallest plan",
                       !is_tuned ? "take a smaller model"
                       : s->config->lora.rank

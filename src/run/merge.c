@@ -11,7 +11,7 @@ static bool differs(const char *given, const char *stored) {
 
 /* The run's system message and its end token go only with its own template. */
 static scull_status inherit_chat(sc_stored_run *run, sc_draft *draft, const sc_schema *schema) {
-    if (!schema->has_tokenizer) return SCULL_OK;
+    if (!schema->has_tokenizer && !schema->text.layout) return SCULL_OK;
     if (differs(draft->config.language.template, run->options.config.language.template)) {
         sc_unset_option(&run->options, SC_OPTION_SYSTEM);
         sc_unset_option(&run->options, SC_OPTION_END_TOKEN);

@@ -1,6 +1,7 @@
 #include "run/setup.h"
 
 #include "base/list.h"
+#include "data/text_samples.h"
 #include "formats/quote.h"
 #include "run/build.h"
 #include "run/init_adapter.h"
@@ -79,6 +80,8 @@ static scull_status open_source(owner *o) {
         SC_TRY(sc_follow_init_adapter(&o->draft));
     SC_TRY(sc_follow_task_option(&o->draft));
     SC_TRY(sc_choose_source(&o->draft, &source->type));
+    if (o->request.stops_at_source && (o->request.run || !source->type->save_folder))
+        return SCULL_OK;
     o->schema.is_stratified |= is_new_run; /* a stored run keeps its own holdout */
     if (is_new_run && config->model.has_new_head) SC_TRY(prepare_new_head(o));
     SC_TRY(sc_refuse_conflicts(&o->draft));
@@ -86,7 +89,7 @@ static scull_status open_source(owner *o) {
 
     o->model_path = sc_path_to_read(&o->stored, config, SC_OPTION_MODEL);
     source->path = o->model_path.chars;
-    source->is_previewed = o->request.stops_at_data;
+    source->is_previewed = o->request.stops_at_data || o->request.stops_at_source;
     source->on_download = report_download;
     source->user = o->setup.call;
     if (sc_is_as_stored(&o->stored, config, SC_OPTION_MODEL))
@@ -104,6 +107,10 @@ static scull_status fit_task(owner *o, const sc_summary *summary) {
     const scull_host *host = o->setup.host;
     SC_TRY(sc_choose_task(&o->task, summary));
     const sc_task_type *type = o->task.type;
+    if (o->request.phase == SC_GENERATION && type->text_layout)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "%s is for %s, and does not generate text; use 'scull predict'",
+                       o->request.run ? o->request.run : config->model.name, type->name);
     if (o->request.phase == SC_GENERATION && !type->encode_prompt)
         return sc_fail(host, SCULL_ERR_USAGE,
                        "%s: it was not trained on text; give a run of gpt-mini or gpt2 on a text "
@@ -133,6 +140,9 @@ static scull_status fit_task_without_data(owner *o) {
         SC_TRY(sc_require_option(o->setup.host, config, SC_OPTION_TOKENIZER));
     if (!o->schema.is_fitted && !config->language.tokenizer && o->source.type->declare_schema)
         SC_TRY(o->source.type->declare_schema(&o->source, &o->schema));
+    const sc_text_model *model = o->source.signature.text;
+    if (!o->schema.is_fitted && model && !model->is_language_model)
+        SC_TRY(sc_take_own_text_target(&o->schema, model));
     return fit_task(o, NULL);
 }
 
@@ -157,7 +167,10 @@ static scull_status request_data(owner *o) {
                   .is_raw = false, config->table.id, config->table.group, config->table.time},
         .image = {.skips_unreadable = config->image.skips_unreadable, .continues_run = is_training},
         .threads = o->setup.context->threads,
-        .text = {sc_is_tokenized(config, &o->schema), .resumes = config->train.resumes},
+        .text = {sc_is_tokenized(config, &o->schema), config->train.resumes,
+                 o->source.signature.text, config->table.text, sc_layout_of_task(config),
+                 .has_other_task = config->task,
+                 .wants_new_head = is_training && config->model.has_new_head},
         .loss = sc_target_loss(config->loss.kind),
         .wants_classes = sc_wants_classes(config)};
     sc_entry word;
@@ -181,7 +194,11 @@ static scull_status refuse_other_kinds_options(const owner *o, const sc_reading 
     sc_data_kind kind = reading->summary.kind;
     if (kind != SC_IMAGE_DATA && (!reading->request->test_split || !o->schema.image.height))
         SC_TRY(sc_refuse_options(host, config, SC_IMAGE_OPTIONS, "to images"));
-    unsigned groups = (kind != SC_TABLE_DATA ? SC_TABLE_OPTIONS : 0) |
+    if (config->table.text && kind != SC_TEXT_SAMPLES)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "--text applies only to a published model of texts, such as "
+                       "distilbert/distilbert-base-uncased; give one to --model");
+    unsigned groups = (kind != SC_TABLE_DATA && kind != SC_TEXT_SAMPLES ? SC_TABLE_OPTIONS : 0) |
                       (kind == SC_ARRAY_DATA || kind == SC_IMAGE_DATA ? SC_TEXT_FILE_OPTIONS : 0);
     return sc_refuse_options(host, config, groups, "to a CSV or TSV table");
 }
@@ -249,6 +266,17 @@ static scull_status choose_length(owner *o) {
     return sc_fail(s->host, SCULL_ERR_USAGE, "--epochs is too large; give fewer");
 }
 
+/* The table's default has only stood in until the steps were known. */
+static scull_status choose_warmup(owner *o) {
+    double fraction = o->task.type->warmup_fraction;
+    if (fraction == 0 || o->draft.origin[SC_OPTION_WARMUP] != SC_FROM_TABLE ||
+        !sc_has_default_optimizer(&o->draft))
+        return SCULL_OK;
+    sc_unset_option(&o->draft, SC_OPTION_WARMUP);
+    return sc_default_integer(&o->draft, SC_FROM_TASK, SC_OPTION_WARMUP,
+                              (int64_t)(fraction * (double)o->setup.total_steps));
+}
+
 static scull_status open_all_data(owner *o) {
     const sc_config *config = &o->draft.config;
     if ((config->table.group || config->table.time) && !config->data.test)
@@ -263,7 +291,8 @@ static scull_status open_all_data(owner *o) {
         SC_TRY(sc_match_stored_data(&o->stored, o->setup.data_checksum,
                                     o->source.signature.fixed_batch, &o->draft));
     SC_TRY(open_test_data(o));
-    return choose_length(o);
+    SC_TRY(choose_length(o));
+    return choose_warmup(o);
 }
 
 /* ---- 6 and 7: the model ---- */
@@ -341,6 +370,7 @@ static scull_status set_up(owner *o) {
     sc_setup *s = &o->setup;
     sc_phase phase = o->request.phase;
     SC_TRY(open_source(o));
+    if (o->request.stops_at_source) return SCULL_OK;
     SC_TRY(o->draft.config.data.path ? open_all_data(o) : fit_task_without_data(o));
     if (phase != SC_GENERATION && !o->request.stops_at_data && o->source.type->fit_head)
         SC_TRY(o->source.type->fit_head(&o->source, &o->task.head, &o->draft, &o->schema));
@@ -423,6 +453,18 @@ sc_setup_request sc_request_trained_model(const sc_invocation *call, sc_phase ph
     if (!sc_is_run_folder(call->host, model) && sc_source_type_of(call->host, model)->has_files)
         return (sc_setup_request){.phase = phase};
     return (sc_setup_request){phase, .run = model ? model : "", SC_USE_RUN, .loads_weights = true};
+}
+
+scull_status sc_reads_whole_texts(const sc_invocation *call, bool *does_so) {
+    sc_setup_request request = sc_request_trained_model(call, SC_PREDICTION);
+    const sc_setup *s;
+    *does_so = false;
+    request.stops_at_source = true;
+    scull_status status = sc_set_up(call, request, &s);
+    const sc_text_model *text = status ? NULL : s->source->signature.text;
+    *does_so = !status && (s->schema->text.layout || (text && !text->is_language_model));
+    sc_tear_down(s);
+    return status;
 }
 
 scull_status sc_report_progress(const sc_setup *s, scull_progress progress) {

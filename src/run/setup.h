@@ -24,6 +24,7 @@ typedef struct sc_setup_request {
     bool is_training_run; /* it has the test data too, and a number of steps */
     bool loads_weights;   /* the run's, if there is one */
     bool stops_at_data;   /* after step 5, so there is no model */
+    bool stops_at_source; /* as soon as it is known what a model reads */
 } sc_setup_request;
 
 /* How a batch was fitted in --memory. */
@@ -68,6 +69,9 @@ scull_status sc_with_setup(const sc_invocation *call, sc_setup_request request,
 
 /* For a command whose MODEL is a run, or a model that comes with weights. */
 sc_setup_request sc_request_trained_model(const sc_invocation *call, sc_phase phase);
+
+/* Whether that MODEL classifies, tags, embeds or ranks texts. */
+scull_status sc_reads_whole_texts(const sc_invocation *call, bool *does_so);
 
 /* Calls the host, and then checks the model's files. */
 scull_status sc_report_progress(const sc_setup *s, scull_progress progress);

@@ -28,7 +28,7 @@ typedef struct sc_signature {
     sc_defaults defaults;
     int64_t fixed_batch;         /* the one batch size that it takes; else 0 */
     bool may_mix_samples;        /* in other ways than by a batch norm */
-    const char *head_weights[3]; /* of a new head, then NULL. Known once the graph is built */
+    const char *head_weights[7]; /* of a new head, then NULL. Known once the graph is built */
 
     bool is_language_model; /* and nothing else, whatever the data */
     /* The rest is for a model that reads tokens. */
@@ -41,6 +41,7 @@ typedef struct sc_signature {
     bool caches_batches;   /* of samples that are each at a position of their own */
     const char *chat;      /* that it was trained with, as the JSON of a schema's `chat`; or NULL */
     const char *published; /* a file that its config.json lies beside; or NULL */
+    const sc_text_model *text; /* if it can classify whole texts; else NULL */
 } sc_signature;
 
 /* What a task needs of the model's output. */

@@ -10,6 +10,11 @@
  * it, so that runs can be compared. */
 #define SC_PLAIN_LOSS "plain loss"
 
+/* Of a loss that compares the samples of a batch: an output [batch, width] with all that it needs
+ * of each, and an input [others, width] with the same of the rest of the whole batch. */
+#define SC_SHARED_VALUES "shared values"
+#define SC_OTHER_SAMPLES "other samples"
+
 #define SC_LAST_POSITION "last" /* [1]: in generation with no cache, whose logits are wanted */
 
 /* What a graph is built for. */
@@ -25,8 +30,9 @@ typedef struct sc_task {
     const char *tokenizer_path; /* to read it from: the option, or a run's copy */
 
     /* From here on: set by the type's `fit`. */
-    sc_model_head head; /* its shape is that of the graph's SC_OUTPUT */
-    sc_chat *chat;      /* NULL unless the task has a tokenizer */
+    sc_model_head head;         /* its shape is that of the graph's SC_OUTPUT */
+    sc_chat *chat;              /* NULL unless the task is a language model's, with a tokenizer */
+    scull_tokenizer *tokenizer; /* of another task; or NULL */
     /* Of a task that generates. */
     int64_t vocabulary;
     const int64_t *end_tokens; /* [end_token_count] */
@@ -59,9 +65,14 @@ typedef struct sc_task_type {
     const char *implied_options; /* by --task, for the reading of the data; or NULL */
     sc_defaults defaults;
     const char *lora_defaults; /* in the place of those options, with --lora; or NULL */
-    unsigned option_groups;    /* of the sequence's, the chat's and the preferences', those that apply */
+    double warmup_fraction;    /* of the steps, by default */
+    unsigned
+        option_groups; /* of the sequence's, the chat's and the preferences', those that apply */
 
-    /* The schema has its target, unless the data goes through a tokenizer. */
+    sc_text_layout text_layout; /* of the records that it is for, if they are whole texts */
+
+    /* The schema has its target, unless the data is a language model's. May be NULL with a layout.
+     */
     bool (*matches)(const sc_signature *signature, const sc_config *config,
                     const sc_schema *schema);
     /* Whether the data is for this task, whichever others match too. May be NULL. */
@@ -72,8 +83,8 @@ typedef struct sc_task_type {
     scull_status (*describe_data)(const sc_task *task, sc_results *results); /* may be NULL */
     /* The inputs, the model, SC_OUTPUT and the loss. */
     scull_status (*build)(const sc_task *task, scull_graph *g, sc_phase phase);
-    /* May be NULL. A sample's value in sc_dataset's `precomputed`, from an evaluation of the initial
-     * weights in which it was 0. */
+    /* May be NULL. A sample's value in sc_dataset's `precomputed`, from an evaluation of the
+     * initial weights in which it was 0. */
     double (*precompute)(const sc_batch_outputs *outputs, int64_t sample);
 
     /* The loss first, and NULL last. Checkpoints know them by their places, so add to the end. */
@@ -83,6 +94,7 @@ typedef struct sc_task_type {
      * the target's own units. NaN where the output is not finite. */
     double (*predict)(const sc_task *task, const double *output, int64_t place);
     const sc_prediction_writer *prediction_writer; /* NULL where the task only generates */
+    bool predicts_json_lines;                      /* as well as npz and CSV files */
     /* A record's prompt, as tokens that last until the next one or as long as the region. NULL
      * unless the task generates. */
     scull_status (*encode_prompt)(const sc_task *task, json_t *record, sc_region *region,
@@ -93,6 +105,8 @@ typedef struct sc_task_type {
 
 /* Before the data is read: checks the name in --task, and sets the options that it implies. */
 scull_status sc_follow_task_option(sc_draft *draft);
+/* That which --task asks for, if any. */
+sc_text_layout sc_layout_of_task(const sc_config *config);
 /* Sets task->type. With no data, `summary` is NULL. */
 scull_status sc_choose_task(sc_task *task, const sc_summary *summary);
 void sc_close_task(sc_task *task);

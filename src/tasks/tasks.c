@@ -5,7 +5,12 @@
 #include <string.h>
 
 /* The first that matches is taken, of those that --task names if it is given. */
-static const sc_task_type *const types[] = {&sc_task_dpo,
+static const sc_task_type *const types[] = {&sc_task_text_classification,
+                                            &sc_task_text_regression,
+                                            &sc_task_token_classification,
+                                            &sc_task_embedding,
+                                            &sc_task_reranking,
+                                            &sc_task_dpo,
                                             &sc_task_causal_lm,
                                             &sc_task_byte_lm,
                                             &sc_task_token_lm,
@@ -29,11 +34,19 @@ scull_status sc_follow_task_option(sc_draft *draft) {
                    sc_printable_of(name).chars, known.chars);
 }
 
+sc_text_layout sc_layout_of_task(const sc_config *config) {
+    for (int i = 0; i < SC_COUNT(types) && config->task; i++)
+        if (!strcmp(types[i]->name, config->task)) return types[i]->text_layout;
+    return SC_NO_TEXTS;
+}
+
 static const sc_task_type *first_match(const sc_task *task, const sc_summary *summary,
                                        const char *name) {
     for (int i = 0; i < SC_COUNT(types); i++)
         if ((!name || !strcmp(types[i]->name, name)) &&
-            ((summary && types[i]->recognizes && types[i]->recognizes(summary)) ||
+            types[i]->text_layout == task->schema->text.layout &&
+            (!types[i]->matches ||
+             (summary && types[i]->recognizes && types[i]->recognizes(summary)) ||
              types[i]->matches(&task->source->signature, task->config, task->schema)))
             return types[i];
     return NULL;
@@ -51,11 +64,17 @@ scull_status sc_choose_task(sc_task *task, const sc_summary *summary) {
 void sc_close_task(sc_task *task) {
     if (task->chat) sc_chat_close(task->chat);
     sc_free(task->host, task->chat);
+    scull_tokenizer_free(task->tokenizer);
 }
 
 scull_status sc_read_output(const sc_task *task, scull_model *model, const char *name,
                             int64_t samples, double *values) {
     scull_operand all = sc_batch_shape(samples, &task->head.shape);
+    scull_tensor_info own = {.size = sizeof own};
+    if (task->schema->text.layout == SC_TAGGED_WORDS) { /* the head has the longest length */
+        SC_TRY(scull_describe(model, SCULL_OUTPUT, scull_find(model, SCULL_OUTPUT, name), &own));
+        all.shape[1] = sc_min(all.shape[1], own.shape[1]);
+    }
     scull_tensor tensor = {.rank = all.rank, .dtype = SCULL_F64, .shape = all.shape};
     tensor.data = values;
     return scull_read(model, SCULL_OUTPUT, name, &tensor);

@@ -4,9 +4,10 @@
 
 #include "tasks/metrics/metric.h"
 
-extern const sc_task_type sc_task_dpo, sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm,
-    sc_task_image_classification, sc_task_image_embedding, sc_task_classification,
-    sc_task_regression, sc_task_output_loss;
+extern const sc_task_type sc_task_text_classification, sc_task_text_regression,
+    sc_task_token_classification, sc_task_embedding, sc_task_reranking, sc_task_dpo,
+    sc_task_causal_lm, sc_task_byte_lm, sc_task_token_lm, sc_task_image_classification,
+    sc_task_image_embedding, sc_task_classification, sc_task_regression, sc_task_output_loss;
 
 /* For a model whose source has no defaults of its own. */
 #define SC_USUAL_LENGTH .epochs = 3, .least_steps = 100

@@ -6,6 +6,7 @@
 #include "base/os.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "text/vocabulary_file.h"
 
 #include <stdlib.h>
 
@@ -302,6 +303,7 @@ static scull_status convert(converter *c, const char *path) {
 }
 
 scull_status sc_read_tokenizer_file(const scull_host *host, const char *path, sc_blob *json) {
+    if (sc_is_vocabulary_file(path)) return sc_convert_vocabulary_file(host, path, json);
     if (!sc_is_gguf(host, path)) return sc_map_file(host, path, json);
     converter c = {.host = host};
     scull_status status = convert(&c, path);

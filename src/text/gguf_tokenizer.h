@@ -31,7 +31,8 @@ bool sc_gguf_name_strips_spaces(const char *name);
 
 /* ---- gguf_tokenizer.c ---- */
 
-/* The bytes of a tokenizer.json: that file's own, or those that stand for a GGUF file's. */
+/* The bytes of a tokenizer.json: that file's own, or those that stand for a GGUF file's or a
+ * vocab.txt. */
 scull_status sc_read_tokenizer_file(const scull_host *host, const char *path, sc_blob *json);
 /* What its tokenizer_config.json would hold: the templates and the special tokens. */
 scull_status sc_gguf_tokenizer_config(const scull_host *host, const char *path, json_t **config);

@@ -229,7 +229,7 @@ def test_saving_spares_other_models():
             {"model_type": "mixtral\x1b"},
             "'mixtral\\x1b', but Scull reads only the folders of llama,",
         ),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"architectures": ["LlamaForQuestionAnswering"]}, "LlamaForQuestionAnswering"),
         ({"quantization_config": {"bits": 4}}, "'quantization_config' says"),
         ({"residual_multiplier": 0.2}, "'residual_multiplier', which may change"),
         ({"sliding_window": 4}, "'sliding_window', which may change"),

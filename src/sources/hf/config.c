@@ -3,7 +3,7 @@
 #include "base/list.h"
 #include "base/text.h"
 #include "formats/quote.h"
-#include "sources/hf/kinds.h"
+#include "sources/hf/text_model.h"
 
 #include <math.h>
 #include <string.h>
@@ -34,17 +34,8 @@ const char *sc_hf_architecture(const sc_hf_keys *keys) {
     return json_string_value(json_array_get(json_object_get(keys->given, "architectures"), 0));
 }
 
-static const sc_hf_family *find_family(sc_hf_keys *keys) {
-    const char *type = json_string_value(sc_hf_value(keys, "model_type"));
-    const char *architecture = sc_hf_architecture(keys);
-    const sc_hf_family *family = sc_hf_family_at(0);
-    while (strcmp(family->model_type, type) != 0) family++;
-    if (architecture && strcmp(architecture, family->architecture) != 0)
-        sc_hf_refuse(keys, SCULL_ERR_UNSUPPORTED, "architectures",
-                     "has %s, but Scull reads only the folder of a %s; export this model to ONNX, "
-                     "and give that file",
-                     sc_printable_of(architecture).chars, family->architecture);
-    return keys->status ? NULL : family;
+sc_activation sc_hf_activation(sc_hf_keys *keys, const char *key) {
+    return activations[sc_hf_choice(keys, key, -1, ACTIVATIONS)];
 }
 
 scull_status sc_hf_follow_keys(sc_hf_keys *keys, const char *defaults, const char *harmless) {
@@ -88,7 +79,7 @@ static void read_sizes(sc_decoder_config *c, sc_hf_keys *keys) {
 
 static void read_options(sc_decoder_config *c, sc_hf_keys *keys, const sc_hf_family *family) {
     c->norm_epsilon = sc_hf_real(keys, "rms_norm_eps", -1, 0, 1);
-    c->activation = activations[sc_hf_choice(keys, "hidden_act", -1, ACTIVATIONS)];
+    c->activation = sc_hf_activation(keys, "hidden_act");
     c->has_qkv_bias = sc_hf_flag(keys, "attention_bias", c->has_qkv_bias);
     c->has_attention_output_bias = sc_hf_flag(keys, "attention_bias", c->has_attention_output_bias);
     c->has_mlp_bias = sc_hf_flag(keys, "mlp_bias", c->has_mlp_bias);
@@ -160,8 +151,11 @@ static scull_status read_layers(sc_hf_model *hf, sc_hf_keys *keys, const sc_hf_f
 }
 
 static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
-    const sc_hf_family *family = find_family(keys);
-    if (!family) return keys->status;
+    const sc_hf_family *family = sc_hf_family_at(0);
+    while (strcmp(family->model_type, json_string_value(sc_hf_value(keys, "model_type"))) != 0)
+        family++;
+    sc_hf_text *text = sc_hf_new_text(hf, keys, family->architecture);
+    if (!text) return keys->status;
     keys->renamed = family->renamed;
     SC_TRY(sc_hf_follow_keys(keys, family->keys, family->harmless));
     hf->model_type = family->model_type;
@@ -169,6 +163,9 @@ static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     hf->forward = family->forward ? family->forward : sc_decoder_forward;
     read_sizes(&hf->config, keys);
     read_options(&hf->config, keys, family);
+    text->per_text = (sc_classifier_config){SC_LAST_TOKEN, .output = "score"};
+    text->model.vocabulary = hf->config.vocab_size;
+    text->model.padding_id = hf->config.padding_id;
     return keys->status ? keys->status : read_layers(hf, keys, family);
 }
 

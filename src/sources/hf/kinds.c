@@ -1,11 +1,13 @@
 #include "sources/hf/kinds.h"
 
 #include "formats/quote.h"
+#include "sources/hf/text_model.h"
 #include "sources/vision/vision.h"
 
 #include <string.h>
 
-static const sc_hf_kind *const kinds[] = {&sc_hf_decoder_kind, &sc_hf_vision_kind};
+static const sc_hf_kind *const kinds[] = {&sc_hf_decoder_kind, &sc_hf_encoder_kind,
+                                          &sc_hf_vision_kind};
 
 static bool is_of_kind(const sc_hf_kind *kind, const char *type, const json_t *config) {
     for (int i = 0; type && kind->model_type_at(i); i++)

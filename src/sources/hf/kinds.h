@@ -28,6 +28,7 @@ const sc_hf_kind *sc_hf_find_kind(sc_hf_keys *keys);
 /* config.c. Makes `keys` follow those in `defaults`, "key=JSON,...", and refuses any other but for
  * those that no model's results depend on, and the patterns in `harmless`, which may be NULL. */
 scull_status sc_hf_follow_keys(sc_hf_keys *keys, const char *defaults, const char *harmless);
+sc_activation sc_hf_activation(sc_hf_keys *keys, const char *key);
 /* The first of the config's `architectures`; or NULL. */
 const char *sc_hf_architecture(const sc_hf_keys *keys);
 
@@ -38,7 +39,10 @@ void sc_hf_close_source(sc_model_source *source);
     .has_files = true, .find_published_name = sc_hf_find_published_name, .close = sc_hf_close_source
 /* Gives source->weights those that have been paired. */
 scull_status sc_hf_list_weights(sc_model_source *source);
-/* Makes the folder's tokenizer.json the default of --tokenizer. */
+bool sc_hf_is_in_out(sc_model_source *source, const char *module, int64_t inputs);
+/* The folder's tokenizer.json, or an encoder's vocab.txt if it has only that. */
+sc_path sc_hf_own_tokenizer(const sc_hf_model *hf);
+/* Makes that the default of --tokenizer. */
 scull_status sc_hf_offer_tokenizer(const sc_model_source *source, sc_draft *draft);
 
 #endif

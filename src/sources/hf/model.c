@@ -1,8 +1,8 @@
 #include "base/float_mode.h"
 #include "graph/ops/ops.h"
 #include "sources/gguf/architectures.h"
-#include "sources/hf/kinds.h"
 #include "sources/hf/peft.h"
+#include "sources/hf/text_model.h"
 
 sc_hf_model *sc_hf_new(scull_context *context) {
     const scull_host *host = sc_host_of(context);
@@ -60,7 +60,9 @@ static scull_status open_folder(scull_context *context, const char *folder, bool
     made->folder = sc_region_format(&made->tensors.region, "%s", folder);
     scull_status status = made->folder ? read_configs(made) : SCULL_ERR_MEMORY;
     if (!status && has_weights) status = sc_hf_read_tensors(made);
-    if (!status && has_weights && made->forward) status = sc_hf_pair_decoder(made);
+    if (!status && has_weights && made->forward &&
+        ((sc_hf_text *)made->details)->model.is_language_model)
+        status = sc_hf_pair_decoder(made);
     if (status)
         sc_hf_close(made);
     else
@@ -80,6 +82,7 @@ void sc_hf_close(sc_hf_model *hf) {
     if (!hf) return;
     const scull_host *host = sc_host_of(hf->context);
     json_decref(hf->json);
+    json_decref(hf->prompts);
     sc_gguf_free(&hf->gguf);
     sc_free(host, hf->files);
     sc_arrays_free(&hf->tensors);

@@ -32,12 +32,13 @@ typedef struct sc_hf_model {
     const struct sc_hf_kind *kind;
     sc_decoder_config config; /* this and the next: of a decoder */
     sc_architecture *forward;
-    void *details;     /* of another kind, in the region of `tensors` */
+    void *details;     /* its kind's, in the region of `tensors` */
     sc_hf_file *files; /* all that were read */
     int64_t file_count, file_capacity;
     sc_hf_weight *weights; /* in the order of the model */
     int64_t weight_count, parameter_count;
     json_t *json;      /* config.json */
+    json_t *prompts;   /* of sentence-transformers; or NULL */
     sc_gguf gguf;      /* in the place of that and of the folder, for a model from such a file */
     sc_arrays tensors; /* its region holds the rest too */
 } sc_hf_model;

@@ -25,6 +25,8 @@ const sc_rope_config *sc_hf_read_rope(sc_hf_model *hf, sc_hf_keys *keys, const s
                                       bool is_for_sliding);
 /* tensors.c: sets hf->tensors. */
 scull_status sc_hf_read_tensors(sc_hf_model *hf);
+/* Adds those of one more file in the folder. */
+scull_status sc_hf_read_shard(sc_hf_model *hf, const char *name);
 
 /* How a model's names meet those in its files. Patterns have '|' between them. Each may be NULL. */
 typedef struct sc_hf_pairing {

@@ -8,6 +8,8 @@
 #include "sources/hf/save.h"
 #include "sources/published.h"
 #include "text/chat_template.h"
+#include "text/gguf_tokenizer.h"
+#include "text/vocabulary_file.h"
 
 #include <string.h>
 
@@ -24,6 +26,7 @@ static const struct {
                   {"added_tokens.json", OF_VOCABULARY},
                   {"tokenizer.model", OF_VOCABULARY},
                   {"vocab.json", OF_VOCABULARY},
+                  {SC_VOCABULARY_FILE, OF_VOCABULARY},
                   {"merges.txt", OF_VOCABULARY},
                   {TEMPLATE, OF_TEMPLATE},
                   {"chat_template.json", OF_TEMPLATE},
@@ -46,8 +49,8 @@ static scull_status are_equal(const scull_host *host, const char *path, const ch
     sc_blob first = {0}, second = {0};
     *are_so = false;
     if (!other || !sc_file_exists(host, other) || sc_is_gguf(host, other)) return SCULL_OK;
-    scull_status status = sc_map_file(host, path, &first);
-    if (!status) status = sc_map_file(host, other, &second);
+    scull_status status = sc_read_tokenizer_file(host, path, &first);
+    if (!status) status = sc_read_tokenizer_file(host, other, &second);
     *are_so = !status && first.size == second.size &&
               (!first.size || !memcmp(first.data, second.data, (size_t)first.size));
     sc_blob_free(host, &first);
@@ -166,11 +169,20 @@ scull_status sc_hf_check_leftovers(const sc_hf_tokenizer_files *files, const cha
     return SCULL_OK;
 }
 
+static scull_status write_tokenizer(const scull_host *host, const char *from, const char *folder) {
+    sc_blob json;
+    sc_writer file;
+    SC_TRY(sc_read_tokenizer_file(host, from, &json));
+    sc_writer_replace(&file, host, sc_path_join(folder, SC_TOKENIZER_FILE).chars);
+    sc_writer_put(&file, json.data, json.size);
+    sc_blob_free(host, &json);
+    return sc_writer_commit(&file, NULL);
+}
+
 scull_status sc_hf_save_tokenizer(const sc_hf_tokenizer_files *files, const char *folder) {
     const scull_host *host = files->host;
     if (sc_file_exists(host, files->extras.tokenizer))
-        SC_TRY(sc_hf_copy(host, files->extras.tokenizer,
-                          sc_path_join(folder, SC_TOKENIZER_FILE).chars));
+        SC_TRY(write_tokenizer(host, files->extras.tokenizer, folder));
     for (int i = 0; i < SC_COUNT(companions); i++)
         if (is_copied(files, i))
             SC_TRY(sc_hf_copy(host, sc_path_join(files->folder.chars, companions[i].name).chars,

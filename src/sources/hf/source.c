@@ -4,8 +4,9 @@
 
 #include "base/run_files.h"
 #include "sources/gguf/gguf.h"
-#include "sources/hf/kinds.h"
 #include "sources/hf/peft.h"
+#include "sources/hf/text_model.h"
+#include "text/vocabulary_file.h"
 
 #include <string.h>
 
@@ -52,9 +53,16 @@ static scull_status adopt(sc_model_source *s, sc_hf_model *hf) {
     return list_contents(s, hf);
 }
 
+sc_path sc_hf_own_tokenizer(const sc_hf_model *hf) {
+    const scull_host *host = sc_host_of(hf->context);
+    bool is_old = !hf->forward && !sc_folder_has(host, hf->folder, SC_TOKENIZER_FILE) &&
+                  sc_folder_has(host, hf->folder, SC_VOCABULARY_FILE);
+    return sc_path_join(hf->folder, is_old ? SC_VOCABULARY_FILE : SC_TOKENIZER_FILE);
+}
+
 scull_status sc_hf_offer_tokenizer(const sc_model_source *s, sc_draft *draft) {
     const sc_hf_model *hf = s->state;
-    sc_path tokenizer = sc_path_join(hf->folder, SC_TOKENIZER_FILE);
+    sc_path tokenizer = sc_hf_own_tokenizer(hf);
     if (!s->config->language.tokenizer && !sc_file_exists(s->host, tokenizer.chars))
         return sc_fail(s->host, SCULL_ERR_FILE,
                        "%s: it has no " SC_TOKENIZER_FILE "; give the model's with --tokenizer",
@@ -67,7 +75,7 @@ static scull_status open_at(sc_model_source *s, const char *folder, sc_draft *dr
     SC_TRY((s->is_previewed ? sc_hf_open_configs : sc_hf_open)(s->context, folder, &hf));
     if (!hf->kind->type) {
         SC_TRY(adopt(s, hf));
-        return sc_hf_offer_tokenizer(s, draft);
+        return sc_hf_open_text(s, draft);
     }
     s->state = hf;
     s->type = hf->kind->type;
@@ -173,7 +181,7 @@ static bool keeps_cache(const sc_model_source *s, int64_t cached, int64_t length
     return sc_decoder_keeps_cache(&((const sc_hf_model *)s->state)->config, cached, length);
 }
 
-static bool is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
+bool sc_hf_is_in_out(sc_model_source *s, const char *module, int64_t inputs) {
     (void)module, (void)inputs;
     return !strcmp(((const sc_hf_model *)s->state)->model_type, "gpt2");
 }
@@ -193,9 +201,11 @@ void sc_hf_close_source(sc_model_source *s) { sc_hf_close(s->state); }
 
 #define WHEREVER_IT_IS_FROM                                                                        \
     .option_groups = SC_DECODER_OPTIONS, .has_files = true, .token_logits = token_logits,          \
-    .packed_logits = packed_logits, .keeps_cache = keeps_cache, .is_in_out = is_in_out,            \
+    .packed_logits = packed_logits, .keeps_cache = keeps_cache, .is_in_out = sc_hf_is_in_out,      \
     .save_gguf = sc_gguf_save, .close = sc_hf_close_source
-#define FROM_A_FOLDER .find_published_name = sc_hf_find_published_name, .save_folder = save_folder
+#define FROM_A_FOLDER                                                                              \
+    .fit_head = sc_hf_fit_text_head, .find_published_name = sc_hf_find_published_name,             \
+    .save_folder = save_folder
 
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,

@@ -18,7 +18,7 @@ static const scull_host *host_of(const sc_hf_model *hf) { return hf->tensors.reg
 
 /* ---- Files ---- */
 
-static scull_status read_shard(sc_hf_model *hf, const char *name) {
+scull_status sc_hf_read_shard(sc_hf_model *hf, const char *name) {
     sc_blob file;
     const char *path = sc_hf_add_file(hf, name);
     if (!path) return SCULL_ERR_MEMORY;
@@ -47,7 +47,7 @@ static scull_status read_listed_shards(sc_hf_model *hf, sc_hf_keys *index) {
             sc_hf_refuse(index, SCULL_ERR_UNSUPPORTED, "weight_map",
                          "has more than %d files; save the model in larger shards", MOST_SHARDS);
         else if (at == hf->file_count)
-            SC_TRY(read_shard(hf, name));
+            SC_TRY(sc_hf_read_shard(hf, name));
         if (index->status) break;
     }
     return index->status;
@@ -58,7 +58,7 @@ static bool has_file(const sc_hf_model *hf, const char *name) {
 }
 
 static scull_status read_files(sc_hf_model *hf) {
-    if (has_file(hf, SC_HF_WEIGHTS)) return read_shard(hf, SC_HF_WEIGHTS);
+    if (has_file(hf, SC_HF_WEIGHTS)) return sc_hf_read_shard(hf, SC_HF_WEIGHTS);
     if (has_file(hf, INDEX)) {
         sc_hf_keys index = {host_of(hf), .path = sc_hf_add_file(hf, INDEX)};
         scull_status status = index.path ? sc_hf_read_keys(&index) : SCULL_ERR_MEMORY;

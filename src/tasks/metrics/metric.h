@@ -17,10 +17,12 @@ typedef struct sc_metric {
     bool higher_is_better;
     bool is_fraction;                          /* it is shown as a percentage */
     bool is_optional;                          /* it is left out where it comes to NaN */
-    bool is_for_summary; /* training logs it only where --best-by names it */
+    bool is_for_summary;                       /* training logs it only where --best-by names it */
     bool (*applies)(const sc_task *task);      /* NULL for always */
     int64_t (*sum_count)(const sc_task *task); /* NULL for none */
     int record_size;
+    int64_t (*size_of_record)(const sc_task *task); /* in its place, where the task decides */
+    const struct sc_metric *reads; /* an earlier one, whose state it has in the place of its own */
 
     void (*update)(const sc_task *task, const sc_batch_outputs *outputs, sc_metric_state *state);
     /* It may reorder the records. A chart has none. */
@@ -37,7 +39,8 @@ typedef struct sc_metric {
 #define SC_METRIC_NAME(word) .name = (word)
 
 extern const sc_metric sc_metric_loss, sc_metric_accuracy, sc_metric_token_accuracy, sc_metric_auc,
-    sc_metric_pr_auc, sc_metric_f1, sc_metric_precision, sc_metric_recall, sc_metric_rmse, sc_metric_mae, sc_metric_r2, sc_metric_confusion;
+    sc_metric_pr_auc, sc_metric_f1, sc_metric_precision, sc_metric_recall, sc_metric_rmse,
+    sc_metric_mae, sc_metric_r2, sc_metric_confusion;
 
 static inline bool sc_metric_applies(const sc_metric *metric, const sc_task *task) {
     return !metric->applies || metric->applies(task);

@@ -238,6 +238,7 @@ static scull_status read_wrapping(scull_tokenizer *t, const json_t *part) {
     for (size_t i = 0; kind == SEQUENCE && i < json_array_size(list); i++)
         SC_TRY(read_wrapping(t, json_array_get(list, i)));
     if (kind >= BYTE_LEVEL) return SCULL_OK;
+    sc_read_pair_template(t, part, kind == ROBERTA);
     if (kind == TEMPLATE) return read_template(t, part);
     SC_TRY(insert_id(t, &t->opening, 0, json_array_get(json_object_get(part, "cls"), 1)));
     return insert_id(t, &t->closing, t->closing.count,

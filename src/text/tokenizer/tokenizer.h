@@ -36,6 +36,17 @@ scull_status sc_encode_spans(scull_tokenizer *t, const char *text, int64_t bytes
                              const sc_span *plain, int64_t plain_count, sc_encoding *out);
 bool sc_token_is_special(const scull_tokenizer *t, int64_t id);
 
+/* What the post-processor makes of one text or two. Each item is a token, or one of these. */
+enum { SC_FIRST_TEXT = -1, SC_SECOND_TEXT = -2, SC_NO_ID = -3 };
+typedef struct sc_template_item {
+    int32_t id, type;
+} sc_template_item;
+typedef struct sc_pair_template {
+    sc_template_item items[SC_MOST_WRAPPING_IDS];
+    int count;
+} sc_pair_template;
+scull_status sc_template_for(const scull_tokenizer *t, int texts, sc_pair_template *to);
+
 /* Decodes one id at a time. The pieces that it gives, joined, are scull_decode's text. */
 typedef struct sc_detokenizer {
     scull_tokenizer *tokenizer;
@@ -208,6 +219,7 @@ struct scull_tokenizer {
     int normalizer_count, encoder_count, step_count; /* where each of those ends */
     int always_tracked;          /* the steps before one that asks where the text starts */
     sc_id_list opening, closing; /* around each text */
+    sc_pair_template pair;       /* it is checked only when it is used */
 
     struct pcre2_real_general_context_8 *allocator;
     struct pcre2_real_match_context_8 *limits;
@@ -266,6 +278,7 @@ scull_status sc_tokenizer_read(scull_tokenizer *t, sc_string file);
 scull_status sc_tokenizer_read_steps(scull_tokenizer *t, const json_t *root);
 scull_status sc_read_text_field(scull_tokenizer *t, const json_t *object, const char *key,
                                 const char **text);
+void sc_read_pair_template(scull_tokenizer *t, const json_t *part, bool is_roberta); /* pairs.c */
 bool sc_read_flag(const json_t *object, const char *key, bool otherwise);
 /* The place of the part's type in a list such as "A|B", or an error that names it. */
 scull_status sc_read_kind(scull_tokenizer *t, const json_t *part, const char *role,
