@@ -5,6 +5,7 @@
 #include "graph/ops/ops.h"
 #include "model/access.h"
 #include "sources/export.h"
+#include "sources/hf/keys.h"
 #include "sources/hf/peft.h"
 #include "sources/hf/save.h"
 
@@ -76,6 +77,8 @@ static scull_status add_weight(exporter *e, int64_t index) {
     const char *name = sc_published_weight_name(e->source, weight.name), *dot = strrchr(name, '.');
     if (dot && (e->request.trains_head ? sc_is_head_weight : sc_is_new_head_weight)(e->source,
                                                                                     weight.name)) {
+        /* For a task, PEFT itself saves the whole classifier, and cannot save a part of it too. */
+        if (e->request.task_type && sc_hf_matches("classifier.*", name)) dot = strchr(name, '.');
         SC_TRY(add_module(e, e->whole_modules, name, dot));
         return add_array(e, &weight, name, sc_is_in_out_matrix(e->model, index));
     }
@@ -181,6 +184,13 @@ static scull_status export(exporter *e, sc_results *results) {
     sc_text_add(&results->text, "%s: %" PRId64 " adapters%s, for PEFT\n",
                 sc_printable_path(folder).chars, count,
                 json_array_size(e->whole_modules) ? " and the head" : "");
+    const sc_schema *schema = e->source->schema;
+    const sc_names *labels = schema->text.labels.count ? &schema->text.labels : &schema->classes;
+    if (json_array_size(e->whole_modules) && labels->count) {
+        sc_add_result(results, "labels", sc_names_to_json(labels));
+        sc_text_add(&results->text, "its head's outputs are, in order, %s\n",
+                    sc_text_of_names(labels).chars);
+    }
     if (*base.name.chars)
         sc_text_add(&results->text, "its base model is %s\n",
                     sc_printable_path(base.name.chars).chars);

@@ -55,7 +55,12 @@ def modules_of(family, config):
     layer = {"intermediate.dense": UP, "output.dense": DOWN, "output.LayerNorm": NORM}
     if family == "distilbert":
         layer = {f"attention.{m}_lin": SQUARE for m in ("q", "k", "v", "out")}
-        layer |= {"ffn.lin1": UP, "ffn.lin2": DOWN, "sa_layer_norm": NORM, "output_layer_norm": NORM}
+        layer |= {
+            "ffn.lin1": UP,
+            "ffn.lin2": DOWN,
+            "sa_layer_norm": NORM,
+            "output_layer_norm": NORM,
+        }
     elif family == "mpnet":
         own["encoder.relative_attention_bias"] = (32, 2)
         layer |= {f"attention.attn.{m}": SQUARE for m in "qkvo"} | {"attention.LayerNorm": NORM}
@@ -80,8 +85,32 @@ def head_of(family, head, outputs):
     return {"classifier.dense": SQUARE, "classifier.out_proj": (outputs, WIDTH)}
 
 
+def write_tokenizer(folder, family):
+    """The families before RoBERTa get only a vocab.txt."""
+    if family in ("bert", "distilbert", "mpnet"):
+        write_json(folder, "tokenizer_config.json", {"tokenizer_class": "BertTokenizer"})
+        (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+        return
+    wrapping = {"type": "RobertaProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
+    wrapping |= {"trim_offsets": False, "add_prefix_space": False}
+    if family == "modernbert":
+        items = [{"SpecialToken": {"id": name, "type_id": 0}} for name in ("[CLS]", "[SEP]")]
+        a, b = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+        specials = {
+            VOCABULARY[i]: {"id": VOCABULARY[i], "ids": [i], "tokens": [""]} for i in (2, 3)
+        }
+        wrapping = {"type": "TemplateProcessing", "single": [items[0], a, items[1]]}
+        wrapping |= {"pair": [items[0], a, items[1], b, items[1]], "special_tokens": specials}
+    model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##"}
+    model |= {"max_input_chars_per_word": 100, "vocab": {t: i for i, t in enumerate(VOCABULARY)}}
+    whole = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    write_json(folder, "tokenizer.json", whole | {"post_processor": wrapping, "model": model})
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]"}
+    write_json(folder, "tokenizer_config.json", config)
+
+
 def write_encoder(folder, family="bert", head=BARE, labels=(), **changes):
-    """Its tokenizer is a vocab.txt. `changes` are config keys."""
+    """`changes` are config keys."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     config = {"model_type": family, "architectures": [STEMS[family] + head], **CONFIGS[family]}
@@ -97,8 +126,7 @@ def write_encoder(folder, family="bert", head=BARE, labels=(), **changes):
         if not is_table and (family != "modernbert" or module == "classifier"):
             weights[f"{module}.bias"] = drawn(f"{module}.bias", shape[:1]) / 4
     write_json(folder, "config.json", config)
-    write_json(folder, "tokenizer_config.json", {"tokenizer_class": "BertTokenizer"})
-    (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+    write_tokenizer(folder, family)
     save_tensors(folder / "model.safetensors", weights)
     return folder
 
@@ -111,16 +139,26 @@ def add_stages(folder, pooling=("mean",), dense=0, normalizes=True, **settings):
         path = f"{i}_{stage}" if i else ""
         Path(folder, path).mkdir(exist_ok=True)
         listed.append(
-            {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{stage}"}
+            {
+                "idx": i,
+                "name": str(i),
+                "path": path,
+                "type": f"sentence_transformers.models.{stage}",
+            }
         )
     write_json(folder, "modules.json", listed)
     write_json(folder, "sentence_bert_config.json", {"max_seq_length": 40})
     write_json(folder, "config_sentence_transformers.json", settings)
-    write_json(folder, "1_Pooling/config.json", {"embedding_dimension": WIDTH, "pooling_mode": pooling})
+    write_json(
+        folder, "1_Pooling/config.json", {"embedding_dimension": WIDTH, "pooling_mode": pooling}
+    )
     if dense:
         inputs = WIDTH * len(pooling)
         write_json(folder, "2_Dense/config.json", {"in_features": inputs, "out_features": dense})
-        weights = {"linear.weight": drawn("w", (dense, inputs)), "linear.bias": drawn("b", (dense,))}
+        weights = {
+            "linear.weight": drawn("w", (dense, inputs)),
+            "linear.bias": drawn("b", (dense,)),
+        }
         save_tensors(Path(folder, "2_Dense/model.safetensors"), weights)
     return folder
 
@@ -133,7 +171,10 @@ def sentence(rng, *words, most=9):
 def reviews(count, seed=0):
     rng = random.Random(seed)
     return [
-        {"text": sentence(rng, rng.choice(GOOD if i % 2 else BAD), most=20), "label": ["no", "yes"][i % 2]}
+        {
+            "text": sentence(rng, rng.choice(GOOD if i % 2 else BAD), most=20),
+            "label": ["no", "yes"][i % 2],
+        }
         for i in range(count)
     ]
 
@@ -176,7 +217,9 @@ def judged(queries, seed=0):
     for query in related(queries, seed):
         for grade in rng.sample([0, 0, 1, 2], 4):
             words = rng.choices(GOOD, k=grade) or [rng.choice(BAD)]
-            records.append({"query": query["anchor"], "passage": sentence(rng, *words), "label": grade})
+            records.append(
+                {"query": query["anchor"], "passage": sentence(rng, *words), "label": grade}
+            )
     return records
 
 

@@ -253,12 +253,8 @@ def test_the_merged_model_scores_as_the_run(scull, family):
     assert files_in("tuned").keys() == files_in("base").keys()
     for name in "tokenizer_config.json", "generation_config.json":
         assert files_in("tuned")[name] == files_in("base")[name]
-    if family == "gpt2":
-        scull("export run --out tuned.onnx")
-        assert loss(scull, "tuned.onnx --tokenizer base/tokenizer.json") == wanted
-    else:
-        scull.refuses("export run --out tuned.onnx", "ONNX has nothing for", "--hf")
-        assert not Path("tuned.onnx").exists()
+    scull("export run --out tuned.onnx")
+    assert loss(scull, "tuned.onnx --tokenizer base/tokenizer.json") == wanted
 
 
 def test_the_merged_model_has_the_runs_tokenizer_and_template(scull):

@@ -411,6 +411,22 @@ static const char *rotary(sc_onnx_draft *d, const call *c) {
     return OP("Add", straight, OP("Mul", swapped, OP("Sin", angle)));
 }
 
+/* The same, from the cosines and sines of half the width. */
+static const char *rotate(sc_onnx_draft *d, const call *c) {
+    int32_t last = c->n->type.rank - 1;
+    int64_t width = c->n->type.shape[last], side = c->n->in[1]->type.rank - 2;
+    int64_t *partners = sc_onnx_draft_alloc(d, width, sizeof *partners);
+    for (int64_t i = 0; partners && i < width; i++) partners[i] = (i + width / 2) % width;
+    const char *cosine = over(d, "Squeeze", 13, converted(d, c, 1), 1, &side);
+    const char *sine = over(d, "Squeeze", 13, converted(d, c, 2), 1, &side);
+    cosine = along(d, "Concat", side, cosine, cosine);
+    sine = along(d, "Concat", side, OP("Neg", sine), sine);
+    const char *straight = OP("Mul", c->in[0], cosine);
+    const char *swapped =
+        along(d, "Gather", last, c->in[0], sc_onnx_draft_vector(d, width, partners));
+    return OP("Add", straight, OP("Mul", swapped, sine));
+}
+
 /* ---- Losses ---- */
 
 static const char *cross_entropy(sc_onnx_draft *d, const call *c) {
@@ -481,7 +497,7 @@ const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *cons
         {"conv", window, "Conv"}, {"max_pool", window, "MaxPool"},
         {"average_pool", window, "AveragePool"}, {"normalize", normalize, NULL},
         {"batch_norm", batch_norm, "BatchNormalization"}, {"attention", attention, NULL},
-        {"rotary", rotary, NULL}, {"cross_entropy", cross_entropy, NULL},
+        {"rotary", rotary, NULL}, {"rotate", rotate, NULL}, {"cross_entropy", cross_entropy, NULL},
         {"squared_error", squared_error, NULL}, {"binary_cross_entropy", binary_cross_entropy, NULL}};
     /* clang-format on */
     bool has_bf16 = n->type.dtype == SCULL_BF16;
