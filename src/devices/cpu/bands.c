@@ -72,15 +72,20 @@ static void choose_size(sc_bands *b, int64_t pixels) {
 
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
                    const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain,
-                   bool may_pair) {
+                   sc_band_pairing pairing) {
     const scull_operand *source = &kernel->operands[0];
     int64_t width = sc_narrow_width(kernel, source, target);
-    may_pair = may_pair && !width && grain == 1 && channels % 2 == 0 && source->strides[1] == 1;
+    bool is_planar = !width && channels > 1 && channels < SC_RUN && source->strides[3] == 1 &&
+                     source->strides[1] != 1;
+    bool may_pair = is_planar ? pairing == SC_ANY_PAIRS
+                              : pairing != SC_NO_PAIRS && !width && grain == 1 &&
+                                    channels % 2 == 0 && source->strides[1] == 1;
     *b = (sc_bands){.cpu = cpu,
                     .factors = sc_factors_of(cpu, source->dtype, may_pair),
                     .source = *source,
                     .planes = sc_max(width, 1),
-                    .plane_stride = width ? channels : 1};
+                    .plane_stride = width ? channels : 1,
+                    .is_planar = is_planar};
     for (int i = 0; i < 2; i++)
         b->axes[i] =
             axis_of(kernel->ints + i, transposed, target->shape[2 + i], source->shape[2 + i]);
@@ -104,6 +109,11 @@ void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, b
     channels = sc_words(&b->factors, channels) * b->planes;
     b->pixel_stride = channels % 128 ? channels : channels + SC_PANEL; /* spreads over cache sets */
     b->line_stride = b->staged_width * b->pixel_stride;
+    if (is_planar) { /* pairs are written in whole panels */
+        b->pixel_stride = 1;
+        b->plane_stride = b->staged_width + SC_PANEL;
+        b->line_stride = channels * b->plane_stride;
+    }
     b->image_stride = b->staged_lines * b->line_stride;
     b->staged_bytes = b->images * b->image_stride * sc_class_bytes(sc_class_of(source->dtype));
 }
@@ -128,19 +138,21 @@ static int64_t top_line(const sc_bands *b, const sc_band *band) {
 void sc_look_at_band(const sc_bands *b, int64_t number, const char *source, int64_t first_channel,
                      int64_t channels, sc_ahead *ahead) {
     const int64_t *shape = b->source.shape, *strides = b->source.strides;
-    if (number >= b->count || strides[2] != shape[3] * strides[3] ||
-        b->axes[0].taps < b->axes[0].advance)
-        return;
+    if (number >= b->count || strides[2] != shape[3] * strides[3]) return;
     sc_band band = sc_band_at(b, number);
     int64_t size = sc_dtype_bytes(b->source.dtype), top = top_line(b, &band),
             first = sc_max(top, 0);
     int64_t lines = sc_min(top + reach(&b->axes[0], band.lines), shape[2]) - first;
     if (strides[0] == shape[2] * strides[2]) lines += (band.images - 1) * shape[2];
-    sc_look_ahead(
-        ahead,
-        source + (band.first_image * strides[0] + first_channel * strides[1] + first * strides[2]) *
-                     size,
-        size, (sc_patch){lines * shape[3], channels, strides[3], strides[1], 0});
+    sc_patch used = {lines * shape[3], channels, strides[3], strides[1], 0};
+    int64_t advance = b->axes[0].advance;
+    if (b->axes[0].taps < advance) { /* some lines are never read */
+        if (b->axes[0].taps > 1 || channels != strides[3] || strides[1] != 1) return;
+        used = (sc_patch){sc_ceil_div(lines, advance), strides[2], advance * strides[2], 1, 0};
+    }
+    source +=
+        (band.first_image * strides[0] + first_channel * strides[1] + first * strides[2]) * size;
+    sc_look_ahead(ahead, source, size, used);
 }
 
 const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *source,
@@ -156,17 +168,22 @@ const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *so
             pixel_bytes = b->pixel_stride * held_size;
     int64_t inside = sc_max(sc_min(b->staged_width, b->source.shape[3] - left) - before, 0);
     sc_patch pixels = {inside, channels, strides[3], strides[1], b->pixel_stride};
+    sc_patch planes = {channels, inside, strides[1], 1, b->plane_stride};
     int64_t lines = reach(&b->axes[0], band->lines);
     for (int64_t image = 0; image < band->images; image++)
         for (int64_t line = 0; line < lines; line++) {
             if (b->axes[0].taps == 1 && line % b->axes[0].advance) continue; /* never read */
             char *to = buffer + (image * b->image_stride + line * b->line_stride) * held_size;
-            if (top + line < 0 || top + line >= b->source.shape[2] || !inside) {
-                memset(to, 0, (size_t)(b->staged_width * pixel_bytes));
-                continue;
-            }
+            bool is_padding = top + line < 0 || top + line >= b->source.shape[2] || !inside;
+            if (is_padding || b->is_planar) memset(to, 0, (size_t)(b->line_stride * held_size));
+            if (is_padding) continue;
             int64_t from =
                 image * strides[0] + (top + line) * strides[2] + (left + before) * strides[3];
+            if (b->is_planar) {
+                sc_copy_by_steps(&b->factors, to + before * pixel_bytes, source + from * size,
+                                 &planes);
+                continue;
+            }
             memset(to, 0, (size_t)(before * pixel_bytes));
             sc_copy_by_rows(&b->factors, to + before * pixel_bytes, source + from * size, &pixels);
             if (b->planes > 1)

@@ -31,13 +31,18 @@ typedef struct sc_bands {
     int64_t per_image, count;
     bool is_staged;
     int64_t staged_lines, staged_width;
-    /* Of what sc_stage_band gives, in words. Channels are adjacent. */
+    /* Of what sc_stage_band gives, in words. Channels are adjacent, unless it is planar. */
     int64_t image_stride, line_stride, pixel_stride;
     int64_t staged_bytes;
     /* A pixel has a plane for each channel of a narrow group. In plane i, every column has its
      * group's channel i. Other convolutions have one plane. */
     int64_t planes, plane_stride;
+    /* A few channels that lie apart, as an image's do, stay apart: a staged line has a row for each
+     * word of a pixel, `plane_stride` from the last. */
+    bool is_planar;
 } sc_bands;
+
+typedef enum sc_band_pairing { SC_NO_PAIRS, SC_PAIRS_UNLESS_PLANAR, SC_ANY_PAIRS } sc_band_pairing;
 
 typedef struct sc_band {
     int64_t first_image, images, first_line, lines;
@@ -56,10 +61,10 @@ static inline bool sc_has_dense_taps(const scull_operand *weights) {
 }
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
  * pixels: about how many a band should have for each phase. grain: 1 unless the stride is, and 2
- * only for Winograd's squares. may_pair: whether the caller could use pairs. */
+ * only for Winograd's squares. pairing: which bands the caller could use in pairs. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
                    const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain,
-                   bool may_pair);
+                   sc_band_pairing pairing);
 sc_band sc_band_at(const sc_bands *b, int64_t number);
 /* The source at the band's first position and the lowest shifts: in `buffer`, or where it lies. */
 const void *sc_stage_band(const sc_bands *b, const sc_band *band, const char *source,

@@ -28,8 +28,12 @@ typedef struct conv {
     int64_t *taps;         /* [tap_count]: row * kernel width + column, phase after phase */
     int64_t *phase_starts; /* [phase_count + 1]: places in `taps` */
     int64_t tap_words;     /* that hold the channels */
-    int32_t *a_steps;      /* [tap_count][tap_words] */
-    int64_t staged, packed, sums, tables, registers; /* offsets in scratch */
+    int64_t tap_rows;      /* of packed weights: the channels, and zeros to fill the last pair */
+    /* [phase_count][phase_pixels]: where a full band's pixels read, and where they write in scratch
+     * and in the result itself. A smaller band has the first of each phase. */
+    int64_t *a_rows, *c_rows, *home_rows, phase_pixels;
+    int32_t *a_steps;                                 /* [tap_count][tap_words] */
+    int64_t staged, widened, packed, sums, registers; /* offsets in scratch */
 } conv;
 
 typedef struct job {
@@ -38,7 +42,7 @@ typedef struct job {
     char *workspace;
 } job;
 
-static int64_t panel_pitch(const conv *c) { return (c->tap_count * c->channels | 1) * SC_PANEL; }
+static int64_t panel_pitch(const conv *c) { return (c->tap_count * c->tap_rows | 1) * SC_PANEL; }
 
 static int64_t band_pixels(const conv *c) {
     return c->bands.images * c->bands.lines * c->bands.axes[1].dim;
@@ -46,15 +50,34 @@ static int64_t band_pixels(const conv *c) {
 
 /* Reads each filter's taps together, since they are neighbours in memory. */
 static void pack_by_taps(const conv *c, const float *weights, const sc_patch *p, float *packed) {
-    sc_patch taps = {c->tap_count, SC_PANEL, 1, p->column_stride, c->channels * SC_PANEL};
+    sc_patch taps = {c->tap_count, SC_PANEL, 1, p->column_stride, c->tap_rows * SC_PANEL};
     int64_t panels = p->columns / SC_PANEL;
-    for (int64_t i = 0; i < panels * c->channels; i++) {
-        int64_t panel = c->transposed ? i % panels : i / c->channels,
-                channel = c->transposed ? i / panels : i % c->channels;
+    for (int64_t i = 0; i < panels * p->rows; i++) {
+        int64_t panel = c->transposed ? i % panels : i / p->rows,
+                channel = c->transposed ? i / panels : i % p->rows;
         c->cpu->isa.moves->loads[SC_F32](
             packed + panel * p->pitch + channel * SC_PANEL,
             weights + channel * p->row_stride + panel * SC_PANEL * p->column_stride, &taps);
     }
+}
+
+/* The same for 16 bits, which are first widened a square of channels and columns at a time. */
+static void widen_by_taps(const conv *c, const uint16_t *weights, const sc_patch *p, float *wide,
+                          float *packed) {
+    int64_t taps = c->tap_count, pitch = SC_PANEL * taps;
+    for (int64_t column = 0; column < p->columns; column += SC_PANEL, packed += p->pitch)
+        for (int64_t first = 0; first < p->rows; first += SC_PANEL) {
+            int64_t channels = sc_min(SC_PANEL, p->rows - first);
+            sc_patch filters = {SC_PANEL, channels * taps, p->column_stride, 1, pitch};
+            sc_patch square = {channels, SC_PANEL, taps, pitch, p->pitch};
+            if (c->transposed) {
+                filters = (sc_patch){channels, pitch, p->row_stride, 1, pitch};
+                square.row_stride = pitch, square.column_stride = taps;
+            }
+            c->cpu->isa.moves->loads[sc_stored_as(c->weights.dtype)](
+                wide, weights + first * p->row_stride + column * p->column_stride, &filters);
+            pack_by_taps(c, wide, &square, packed + first * SC_PANEL);
+        }
 }
 
 /* From one tap. Such columns are evenly spaced only within a group. */
@@ -73,7 +96,8 @@ static void pack_narrow_transposed(const conv *c, const char *weights, int64_t c
 }
 
 static void pack_weights(const conv *c, const char *weights, int64_t group, int64_t first_column,
-                         int64_t columns, char *packed) {
+                         int64_t columns, char *scratch) {
+    char *packed = scratch + c->packed;
     const int64_t *strides = c->weights.strides, width = c->weights.shape[3];
     sc_patch patch = {c->channels, columns, strides[!c->transposed], strides[c->transposed],
                       panel_pitch(c)};
@@ -81,14 +105,20 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
     int64_t start =
         group * c->weights.shape[0] / c->groups * strides[0] + first_column * patch.column_stride;
     bool is_uneven = c->transposed && c->bands.planes > 1;
+    if (c->tap_rows > c->channels)
+        memset(packed, 0, (size_t)(sc_ceil_div(columns, SC_PANEL) * patch.pitch) * sizeof(float));
     if (c->has_dense_taps && c->tap_count > 1 && columns % SC_PANEL == 0 && !is_uneven) {
-        pack_by_taps(c, (const float *)weights + start, &patch, (float *)packed);
+        if (c->weights.dtype == SCULL_F32)
+            pack_by_taps(c, (const float *)weights + start, &patch, (float *)packed);
+        else
+            widen_by_taps(c, (const uint16_t *)weights + start, &patch,
+                          (float *)(scratch + c->widened), (float *)packed);
         return;
     }
     for (int64_t i = 0; i < c->tap_count; i++) {
         int64_t offset = start + c->taps[i] / width * strides[2] + c->taps[i] % width * strides[3];
         const char *from = weights + offset * sc_dtype_bytes(c->weights.dtype);
-        char *to = packed + i * c->channels * SC_PANEL * sc_class_bytes(c->held);
+        char *to = packed + i * c->tap_rows * SC_PANEL * sc_class_bytes(c->held);
         if (is_uneven)
             pack_narrow_transposed(c, from, columns, (float *)to);
         else
@@ -96,39 +126,28 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
     }
 }
 
-/* Lists where the band's pixels of one phase read and write. Returns how many there are. */
-static int64_t list_pixels(const conv *c, const sc_band *band, int64_t phase, int64_t pitch,
-                           int64_t *a_rows, int64_t *c_rows) {
-    const sc_bands *b = &c->bands;
-    const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
-    int64_t count = 0, first_x = phase % across->period,
-            width = sc_ceil_div(across->dim - first_x, across->period);
-    int64_t a_step = across->advance * b->pixel_stride, c_step = across->period * pitch;
-    for (int64_t image = 0; image < band->images; image++)
-        for (int64_t y = phase / across->period, j = 0; y < band->lines; y += down->period, j++) {
-            int64_t a = image * b->image_stride + j * down->advance * b->line_stride;
-            int64_t to = ((image * band->lines + y) * across->dim + first_x) * pitch;
-            for (int64_t i = 0; i < width; i++, count++)
-                a_rows[count] = a + i * a_step, c_rows[count] = to + i * c_step;
-        }
-    return count;
+/* Of that many positions along an axis, those of one phase. */
+static int64_t in_phase(const sc_band_axis *axis, int64_t count, int64_t phase) {
+    return (count - phase + axis->period - 1) / axis->period;
 }
 
 static void multiply_phases(const conv *c, char *scratch, const sc_band *band, const void *staged,
                             const sc_result_block *result, sc_ahead *ahead) {
-    int64_t *a_rows = (int64_t *)(scratch + c->tables), *c_rows = a_rows + band_pixels(c);
+    const sc_band_axis *down = &c->bands.axes[0], *across = &c->bands.axes[1];
+    const int64_t *c_rows = result->pitch == c->block_columns ? c->c_rows : c->home_rows;
     sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
                     .a = staged,
-                    .a_rows = a_rows,
                     .b_pitch = panel_pitch(c),
                     .c = (void *)result->values,
-                    .c_rows = c_rows,
                     .walk = c->tap_words % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS,
                     .ahead = ahead};
     ahead->lines = sc_ceil_div(ahead->lines, c->phase_count);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->tap_words;
-        p.rows = list_pixels(c, band, phase, result->pitch, a_rows, c_rows);
+        p.rows = band->images * in_phase(down, band->lines, phase / across->period) *
+                 in_phase(across, across->dim, phase % across->period);
+        p.a_rows = c->a_rows + phase * c->phase_pixels;
+        p.c_rows = c_rows + phase * c->phase_pixels;
         p.depth = c->phase_starts[phase + 1] * c->tap_words - first;
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
@@ -149,14 +168,13 @@ static void convolve_band(void *user, int64_t task, int thread) {
     int64_t columns = sc_min(c->block_columns, c->columns - first_column);
     int64_t panels = sc_ceil_div(columns, SC_PANEL);
     if (!sc_is_packed(c->cpu, thread, block)) {
-        pack_weights(c, sc_address(j->operands[1]), group, first_column, columns,
-                     scratch + c->packed);
+        pack_weights(c, sc_address(j->operands[1]), group, first_column, columns, scratch);
         if (c->is_winograd)
             sc_winograd_pack(&c->winograd, scratch, (float *)(scratch + c->packed), panel_pitch(c),
                              panels, c->transposed);
         else
             sc_narrow_panels(&b->factors, (float *)(scratch + c->packed), panels,
-                             c->tap_count * c->channels, panel_pitch(c));
+                             c->tap_count * c->tap_rows, panel_pitch(c));
     }
 
     sc_band band = sc_band_at(b, number);
@@ -206,6 +224,7 @@ static bool order_taps(conv *c) {
     c->phase_starts =
         sc_region_alloc(&c->region, (size_t)c->phase_count + 1, sizeof *c->phase_starts);
     c->tap_words = sc_words(&c->bands.factors, c->channels);
+    c->tap_rows = c->tap_words << c->bands.factors.in_pairs;
     c->a_steps = sc_even_steps(&c->region, c->tap_count * c->tap_words, 0);
     if (!c->taps || !c->phase_starts || !c->a_steps) return false;
     for (int64_t phase = 0, count = 0; phase < c->phase_count; c->phase_starts[++phase] = count)
@@ -219,6 +238,29 @@ static bool order_taps(conv *c) {
                         (int32_t)(offset + i * c->bands.plane_stride);
                 c->taps[count++] = y * across->taps + x;
             }
+    return true;
+}
+
+static bool list_pixels(conv *c) {
+    const sc_bands *b = &c->bands;
+    const sc_band_axis *down = &b->axes[0], *across = &b->axes[1];
+    c->phase_pixels = b->images * in_phase(down, b->lines, 0) * in_phase(across, across->dim, 0);
+    int64_t all = c->phase_count * c->phase_pixels;
+    if (!(c->a_rows = sc_region_alloc(&c->region, 3 * (size_t)all, sizeof *c->a_rows)))
+        return false;
+    c->c_rows = c->a_rows + all, c->home_rows = c->c_rows + all;
+    for (int64_t phase = 0; phase < c->phase_count; phase++)
+        for (int64_t image = 0, at = phase * c->phase_pixels; image < b->images; image++)
+            for (int64_t y = phase / across->period; y < b->lines; y += down->period)
+                for (int64_t x = phase % across->period; x < across->dim;
+                     x += across->period, at++) {
+                    int64_t pixel = (image * b->lines + y) * across->dim + x;
+                    c->a_rows[at] = image * b->image_stride +
+                                    y / down->period * down->advance * b->line_stride +
+                                    x / across->period * across->advance * b->pixel_stride;
+                    c->c_rows[at] = pixel * c->block_columns;
+                    c->home_rows[at] = pixel * c->epilogue.plain_pitch;
+                }
     return true;
 }
 
@@ -244,15 +286,18 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     sc_bands_init(&c->bands, c->cpu, kernel, c->transposed, &kernel->space,
                   c->is_narrow ? c->block_columns : c->channels,
                   BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS),
-                  c->is_winograd ? 2 : 1, true);
+                  c->is_winograd ? 2 : 1, SC_ANY_PAIRS);
     if (!order_taps(c) ||
-        !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count))
+        !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count) ||
+        (!c->is_winograd && !list_pixels(c)))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);
-    c->has_dense_taps =
-        c->phase_count == 1 && sc_has_dense_taps(&c->weights) && c->weights.dtype == SCULL_F32;
+    bool is_widened = sc_is_half(c->weights.dtype) && c->weights.strides[1] == taps &&
+                      !(c->is_narrow && c->transposed);
+    c->has_dense_taps = c->phase_count == 1 && sc_has_dense_taps(&c->weights) &&
+                        (c->weights.dtype == SCULL_F32 || is_widened);
     int64_t used = 0, size = sc_class_bytes(c->held);
     c->registers = sc_take_scratch(&used, c->epilogue.program.scratch_bytes);
-    c->tables = sc_take_scratch(&used, 2 * band_pixels(c) * (int64_t)sizeof(int64_t));
+    c->widened = sc_take_scratch(&used, is_widened ? SC_PANEL * SC_PANEL * taps * size : 0);
     c->sums = sc_take_scratch(&used, (band_pixels(c) + 1) * c->block_columns * size);
     c->staged = sc_take_scratch(&used, c->bands.staged_bytes);
     c->packed = sc_take_scratch(&used, c->block_columns / SC_PANEL * panel_pitch(c) * size);

@@ -20,6 +20,8 @@ typedef struct gradient {
     sc_bands bands;
     sc_winograd winograd;
     bool is_winograd;
+    sc_factors factors; /* of the product */
+    bool reads_dy_in_place;
     sc_step_pattern walk;
     scull_operand dy, dw;
     sc_class held;
@@ -29,7 +31,8 @@ typedef struct gradient {
     int64_t slice_bands, slices;
     int64_t band_pixels;
     int32_t *a_steps; /* [band_pixels] */
-    /* Pairs are of neighbouring pixels here, so each tap has its own copy of the band. */
+    /* Pairs are of neighbouring pixels here, so each tap has its own copy of the band. In a planar
+     * band each value is paired with that of the next window, and one copy serves all taps. */
     int32_t *pixels; /* [band_pixels]: their offsets among the staged factors */
     int64_t paired_pitch;
     int64_t staged, paired, packed, tables, sums; /* offsets in scratch */
@@ -88,16 +91,21 @@ static void pack_band(const job *j, const sc_band *band, const block *at, char *
     const int64_t *strides = k->dy.strides, row_bytes = SC_PANEL * sc_class_bytes(k->held);
     int64_t width = k->dy.shape[3], together = strides[2] == width * strides[3] ? band->lines : 1;
     sc_patch patch = {together * width, at->columns, strides[3], strides[1], panel_pitch(k)};
+    char *first = packed;
     int64_t images = has_even_pixels(&k->dy) ? 1 : band->images;
     if (images < band->images) patch.rows *= band->images;
     for (int64_t image = band->first_image; image < band->first_image + images; image++)
         for (int64_t line = band->first_line; line < band->first_line + band->lines;
              line += together, packed += patch.rows * row_bytes)
-            sc_pack_panels(&k->bands.factors, packed, dy_at(j, at, image, line), k->dy.dtype,
-                           &patch);
-    for (int64_t column = 0; k->is_winograd && column < at->columns; column += SC_PANEL)
-        memset(packed + column / SC_PANEL * patch.pitch / SC_PANEL * row_bytes, 0,
-               (size_t)row_bytes);
+            sc_pack_panels(&k->factors, packed, dy_at(j, at, image, line), k->dy.dtype, &patch);
+    if (!k->is_winograd) return;
+    /* Squares reach past an odd side: into the line after a short band, or to the spare row. */
+    int64_t after = band->lines < k->bands.lines ? width : 0;
+    for (int64_t panel = 0; panel < sc_ceil_div(at->columns, SC_PANEL); panel++) {
+        int64_t start = panel * patch.pitch / SC_PANEL;
+        memset(packed + start * row_bytes, 0, (size_t)(after * row_bytes));
+        memset(first + (start + k->band_pixels) * row_bytes, 0, (size_t)row_bytes);
+    }
 }
 
 static void look_at_band(const job *j, int64_t number, const block *at, sc_ahead *ahead) {
@@ -145,6 +153,16 @@ static void pair_pixels(const gradient *k, char *scratch, int64_t channels, sc_p
     direct->depth = sc_words(&k->bands.factors, direct->depth);
 }
 
+static void pair_windows(const gradient *k, char *scratch, sc_product *direct) {
+    const sc_bands *b = &k->bands;
+    int64_t advance = b->axes[1].advance;
+    k->cpu->isa.pairs->down((uint32_t *)(scratch + k->paired), SC_PANEL, direct->a, SCULL_F32,
+                            &(sc_patch){2, b->images * b->image_stride - advance, advance, 1, 0},
+                            NULL);
+    direct->a = scratch + k->paired;
+    direct->depth /= 2;
+}
+
 static void sum_slice(void *user, int64_t task, int thread) {
     const job *j = user;
     const gradient *k = j->k;
@@ -178,16 +196,22 @@ static void sum_slice(void *user, int64_t task, int thread) {
         sc_band band = sc_band_at(&k->bands, i);
         p.a = sc_stage_band(&k->bands, &band, sc_address(j->operands[0]), at.first_staged,
                             at.staged, scratch + k->staged);
-        pack_band(j, &band, &at, scratch + k->packed);
+        if (k->reads_dy_in_place)
+            p.b = dy_at(j, &at, band.first_image, band.first_line), p.b_pitch = SC_PANEL;
+        else
+            pack_band(j, &band, &at, scratch + k->packed);
         look_at_band(j, i + 1, &at, &ahead);
         p.depth = band.images * band.lines * k->dy.shape[3];
-        if (in_pairs) pair_pixels(k, scratch, at.channels, &p);
+        if (in_pairs)
+            pair_pixels(k, scratch, at.channels, &p);
+        else if (k->factors.in_pairs)
+            pair_windows(k, scratch, &p);
         if (k->is_winograd)
             sc_winograd_add_band(&k->winograd, scratch, &band, at.channels, &p);
         else if (k->is_narrow)
             k->cpu->isa.tiles->multiply_apart(&p);
         else
-            sc_multiply(&k->bands.factors, &p);
+            sc_multiply(&k->factors, &p);
     }
     if (k->is_winograd) sc_winograd_finish(&k->winograd, scratch, at.channels, p.c);
     if (k->slices == 1) store_channels(j, &at, 0, at.channels, p.c);
@@ -236,7 +260,7 @@ static bool list_pixels(gradient *k) {
                     (int32_t)(image * b->image_stride + y * b->axes[0].advance * b->line_stride +
                               x * b->axes[1].advance * b->pixel_stride);
     if (!step) return false;
-    bool is_even = k->tap_count == 1;
+    bool is_even = k->tap_count == 1 && !b->is_planar;
     for (int64_t i = 2; i < k->band_pixels; i++)
         is_even = is_even && k->a_steps[i] == i * k->a_steps[1];
     k->walk = is_even ? SC_ADJACENT_ROWS : SC_ANY_STEPS;
@@ -256,6 +280,21 @@ static bool list_pairs(gradient *k, int64_t *scratch_used) {
     return k->a_steps != NULL;
 }
 
+/* The tile takes every other pixel. */
+static void skip_paired_windows(gradient *k, int64_t *scratch_used) {
+    for (int64_t i = 0; i < k->band_pixels / 2; i++) k->a_steps[i] = k->a_steps[2 * i];
+    k->paired = sc_take_scratch(scratch_used, k->bands.staged_bytes + SC_ALIGNMENT);
+}
+
+/* Winograd's transform reads pixels that are any distance apart, and the tile one panel's. */
+static bool can_read_dy_in_place(const gradient *k) {
+    const scull_operand *dy = &k->dy;
+    return dy->dtype == SCULL_F32 && dy->strides[1] == 1 && has_even_pixels(dy) &&
+           k->columns % SC_PANEL == 0 &&
+           (k->is_winograd ? dy->shape[2] % 2 == 0 && dy->shape[3] % 2 == 0
+                           : dy->strides[3] == SC_PANEL);
+}
+
 static void choose_blocks(gradient *k, const scull_kernel *kernel) {
     int64_t rows = k->channels * k->tap_count;
     int64_t most_channels = k->is_winograd
@@ -267,10 +306,15 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
         k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
+    bool dy_pairs = k->dy.strides[1] == 1 && has_even_pixels(&k->dy);
     sc_bands_init(&k->bands, k->cpu, kernel, false, &k->dy,
                   k->is_narrow ? k->block_columns : k->block_channels, pixels,
                   k->is_winograd ? 2 : 1,
-                  k->channels % 2 == 0 && k->dy.strides[1] == 1 && has_even_pixels(&k->dy));
+                  k->channels % 2 == 0 && dy_pairs ? SC_PAIRS_UNLESS_PLANAR : SC_NO_PAIRS);
+    k->factors = k->bands.factors;
+    if (k->bands.is_planar && k->bands.axes[1].advance < k->bands.plane_stride)
+        k->factors = sc_factors_of(k->cpu, k->dy.dtype, dy_pairs && k->dy.shape[3] % 2 == 0);
+    k->reads_dy_in_place = can_read_dy_in_place(k);
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
                             k->is_winograd ? SLICE_DEPTH / pixels : FEWEST_BANDS);
     k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
@@ -294,14 +338,17 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     int64_t used = 0;
     if (!list_pixels(k) || (k->bands.factors.in_pairs && !list_pairs(k, &used)))
         return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
+    if (k->factors.in_pairs && k->bands.is_planar) skip_paired_windows(k, &used);
     k->tables =
         sc_take_scratch(&used, 2 * k->tap_count * k->block_channels * (int64_t)sizeof(int64_t));
     k->staged = sc_take_scratch(&used, k->bands.staged_bytes);
     k->packed = sc_take_scratch(&used, k->block_columns / SC_PANEL * panel_pitch(k) *
                                            sc_class_bytes(k->held));
     k->sums = sc_take_scratch(&used, k->slices > 1 ? 0 : sums_offset(k, 0, 1, 0));
-    if (k->is_winograd && !sc_winograd_gradient_init(&k->winograd, &k->region, &k->bands,
-                                                     k->block_channels, k->block_columns, &used))
+    if (k->is_winograd &&
+        !sc_winograd_gradient_init(&k->winograd, &k->region, &k->bands, k->block_channels,
+                                   k->block_columns,
+                                   k->reads_dy_in_place ? k->dy.strides[3] : SC_PANEL, &used))
         return sc_hand_over(device, SCULL_ERR_MEMORY, k, prepared);
     *workspace_bytes = k->slices > 1 ? sums_offset(k, k->slices, 0, 0) : 0;
     return sc_hand_over(device, sc_reserve_scratch(k->cpu, used), k, prepared);

@@ -266,15 +266,16 @@ typedef struct sc_winograds {
 
 /* ---- windows.c ---- */
 
-/* `count` windows in a plane of [pixels][SC_PANEL] floats. Offsets are in floats. */
+/* `count` windows in lines of [pixels][channels] floats. Offsets are in floats. */
 typedef struct sc_window_line {
     int64_t count, step;
+    int64_t channels; /* a multiple of SC_PANEL */
     int64_t tap_count;
-    const int64_t *taps; /* the first is 0 */
+    const int64_t *taps;
 } sc_window_line;
 
 typedef struct sc_windows {
-    /* y: [count][SC_PANEL], like dy. The gradient adds to dx, a plane like x. */
+    /* y: [count][channels], like dy. The gradient adds to dx, which is laid out as x is. */
     void (*maximum)(const sc_window_line *line, const float *x, float *y);
     void (*maximum_gradient)(const sc_window_line *line, const float *x, const float *dy,
                              float *dx);

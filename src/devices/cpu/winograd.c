@@ -42,6 +42,28 @@ static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
     return images * sc_ceil_div(lines, 2) * sc_ceil_div(b->axes[1].dim, 2);
 }
 
+/* pitch: between the band's pixels. */
+static bool list_squares(sc_winograd *w, sc_region *region, int64_t pitch) {
+    const sc_bands *b = w->bands;
+    size_t count = (size_t)squares_in(b, b->images, b->lines);
+    int64_t width = b->axes[1].dim, outside = b->images * b->lines * width;
+    w->corners = sc_region_alloc(region, count, sizeof *w->corners);
+    w->pixels = sc_region_alloc(region, count, sizeof *w->pixels);
+    if (!w->corners || !w->pixels) return false;
+    for (int64_t image = 0, at = 0; image < b->images; image++)
+        for (int64_t y = 0; y < b->lines; y += 2)
+            for (int64_t x = 0; x < width; x += 2, at++) {
+                int64_t first = (image * b->lines + y) * width + x;
+                w->corners[at] = image * b->image_stride + y * b->line_stride + x * b->pixel_stride;
+                for (int i = 0; i < 4; i++) {
+                    bool is_inside = y + i / 2 < b->lines && x + i % 2 < width;
+                    w->pixels[at][i] =
+                        (is_inside ? first + i / 2 * width + i % 2 : outside) * pitch;
+                }
+            }
+    return true;
+}
+
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used) {
     int64_t all = squares_in(bands, bands->images, bands->lines), size = sizeof(float);
@@ -60,7 +82,7 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
     w->products = sc_take_scratch(scratch_used, PLANES * products.plane_pitch * size);
     w->weights = sc_take_scratch(scratch_used, columns / SC_PANEL * panel_pitch(w) * size);
     w->a_steps = sc_even_steps(region, channels, 1);
-    return w->a_steps != NULL;
+    return w->a_steps && list_squares(w, region, columns);
 }
 
 void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
@@ -75,36 +97,23 @@ void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
                      panel_pitch(w));
 }
 
-/* Some squares of a band. */
+/* Some of a band's squares. */
 typedef struct group {
-    int64_t count, image, y, x; /* the last three: of the next square */
-    int64_t corners[SC_MOST_SQUARES], pixels[SC_MOST_SQUARES][4];
+    int64_t first, count, end; /* the last: of all */
 } group;
 
-/* False after the last. pitch: between the band's pixels. */
-static bool next_group(const sc_winograd *w, const sc_band *band, int64_t pitch, group *g) {
-    const sc_bands *b = w->bands;
-    int64_t width = b->axes[1].dim, outside = band->images * band->lines * width;
-    int64_t count = 0, image = g->image, y = g->y, x = g->x;
-    for (; count < w->squares && image < band->images; count++) {
-        int64_t first = (image * band->lines + y) * width + x;
-        g->corners[count] = image * b->image_stride + y * b->line_stride + x * b->pixel_stride;
-        for (int i = 0; i < 4; i++) {
-            bool is_inside = y + i / 2 < band->lines && x + i % 2 < width;
-            g->pixels[count][i] = (is_inside ? first + i / 2 * width + i % 2 : outside) * pitch;
-        }
-        if ((x += 2) >= width) x = 0, y += 2;
-        if (y >= band->lines) y = 0, image++;
-    }
-    g->count = count, g->image = image, g->y = y, g->x = x;
-    return count > 0;
+/* False after the last. */
+static bool next_group(const sc_winograd *w, group *g) {
+    g->first += g->count;
+    g->count = sc_min(w->squares, g->end - g->first);
+    return g->count > 0;
 }
 
-/* Readies the first group, and shares what is to be fetched among all groups' products. */
-static void start_groups(const sc_winograd *w, const sc_band *band, group *g, sc_ahead *ahead) {
-    int64_t groups = sc_ceil_div(squares_in(w->bands, band->images, band->lines), w->squares);
-    ahead->lines = sc_ceil_div(ahead->lines, groups * PLANES);
-    g->image = g->y = g->x = 0;
+/* Gives the group before the first, and shares what is to be fetched among all groups' products. */
+static group start_groups(const sc_winograd *w, const sc_band *band, sc_ahead *ahead) {
+    int64_t squares = squares_in(w->bands, band->images, band->lines);
+    ahead->lines = sc_ceil_div(ahead->lines, sc_ceil_div(squares, w->squares) * PLANES);
+    return (group){.end = squares};
 }
 
 static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const group *g,
@@ -112,8 +121,8 @@ static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const gr
     sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels, w->form);
     inputs.count = g->count;
     inputs.channels = channels;
-    w->bands->cpu->isa.winograds->inputs(&inputs, staged, g->corners, w->bands->line_stride,
-                                         w->bands->pixel_stride);
+    w->bands->cpu->isa.winograds->inputs(&inputs, staged, w->corners + g->first,
+                                         w->bands->line_stride, w->bands->pixel_stride);
     return inputs;
 }
 
@@ -130,8 +139,7 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
                     .walk = SC_STEPS_IN_RUNS,
                     .ahead = ahead};
     products.channels = p.panels * SC_PANEL;
-    group g;
-    for (start_groups(w, band, &g, ahead); next_group(w, band, result->pitch, &g);) {
+    for (group g = start_groups(w, band, ahead); next_group(w, &g);) {
         sc_squares inputs = transform_inputs(w, scratch, &g, staged, w->channels);
         p.rows = products.count = g.count;
         if (w->is_short)
@@ -143,7 +151,8 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
             p.c = products.planes + plane * products.plane_pitch;
             sc_multiply(&w->factors, &p);
         }
-        isa->winograds->results(&products, (float *)result->values, (const int64_t(*)[4])g.pixels);
+        isa->winograds->results(&products, (float *)result->values,
+                                (const int64_t(*)[4])w->pixels + g.first);
     }
 }
 
@@ -156,7 +165,8 @@ static sc_squares sums_at(const sc_winograd *w, char *scratch, int64_t channels)
 }
 
 bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
-                               int64_t channels, int64_t columns, int64_t *scratch_used) {
+                               int64_t channels, int64_t columns, int64_t pitch,
+                               int64_t *scratch_used) {
     int64_t size = sizeof(float);
     *w = winograd_on(bands, channels, columns, SC_PAIRS_OF_SQUARES);
     w->squares = sc_even_part(squares_in(bands, bands->images, bands->lines), SC_MOST_SQUARES, 1);
@@ -166,7 +176,7 @@ bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands
     w->products = sc_take_scratch(scratch_used, columns * (PLANES * (w->squares | 1) + 1) * size);
     w->weights = sc_take_scratch(scratch_used, PLANES * (channels * columns + SC_PANEL) * size);
     w->a_steps = sc_even_steps(region, w->squares, inputs.pitch);
-    return w->a_steps != NULL;
+    return w->a_steps && list_squares(w, region, pitch);
 }
 
 void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
@@ -183,16 +193,14 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
                     .continues = direct->continues,
                     .walk = SC_ADJACENT_ROWS,
                     .ahead = direct->ahead};
-    group g;
-    for (start_groups(w, band, &g, p.ahead); next_group(w, band, SC_PANEL, &g);
-         p.continues = true) {
+    for (group g = start_groups(w, band, p.ahead); next_group(w, &g); p.continues = true) {
         sc_squares inputs = transform_inputs(w, scratch, &g, direct->a, channels);
         p.depth = sc_words(&w->factors, dy.count = g.count);
         for (int64_t panel = 0; panel < p.panels; panel++) {
             dy.planes = panels + panel * p.b_pitch;
             isa->winograds->results_gradient(&dy,
                                              (const float *)direct->b + panel * direct->b_pitch,
-                                             (const int64_t(*)[4])g.pixels);
+                                             (const int64_t(*)[4])w->pixels + g.first);
         }
         for (int64_t plane = 0; plane < PLANES; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;

@@ -17,6 +17,10 @@ typedef struct sc_winograd {
     bool is_short;             /* the products need no tile */
     int64_t a_rows[SC_MOST_SQUARES], c_rows[SC_MOST_SQUARES];
     int32_t *a_steps;
+    /* For each square of a full band, of which a smaller one has the first: where its source
+     * starts, and where its results are. What lies outside the image is the pixel after the band's
+     * last. */
+    int64_t *corners, (*pixels)[4];
     int64_t weights, inputs, products; /* offsets in scratch */
 } sc_winograd;
 
@@ -34,10 +38,12 @@ void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
 void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
                      const sc_result_block *result, sc_ahead *ahead);
 
-/* The weights' gradient goes the same way backward, and sums over the squares. */
+/* The weights' gradient goes the same way backward, and sums over the squares. pitch: between the
+ * pixels of dy. */
 bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands *bands,
-                               int64_t channels, int64_t columns, int64_t *scratch_used);
-/* direct: the product for the band, whose b has a row of zeros after its last. */
+                               int64_t channels, int64_t columns, int64_t pitch,
+                               int64_t *scratch_used);
+/* direct: the product for the band, whose b has zeros wherever a square reaches past the image. */
 void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
                           int64_t channels, const sc_product *direct);
 /* taps: [channels][9][columns] */

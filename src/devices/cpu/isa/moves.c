@@ -80,7 +80,7 @@ LOAD(load_bool, int32_t, uint8_t, NO_RUN, x != 0)
 
 STORE(store_f32_by_rows, float, float, copy_run, x)
 STORE(store_f16, float, uint16_t, narrow_run, sc_f32_to_f16(x))
-STORE(store_bf16, float, uint16_t, NO_RUN, sc_f32_to_bf16(x))
+STORE(store_bf16_by_rows, float, uint16_t, NO_RUN, sc_f32_to_bf16(x))
 STORE(store_halves, uint16_t, uint16_t, NO_RUN, x)
 STORE(store_f64, double, double, NO_RUN, x)
 STORE(store_i64, int64_t, int64_t, NO_RUN, x)
@@ -118,6 +118,23 @@ static void store_f32(void *memory, const void *held, const sc_patch *p) {
         transpose(memory, p->column_stride, held, p->pitch, p->rows, p->columns);
     else
         store_f32_by_rows(memory, held, p);
+}
+
+static void store_bf16(void *memory, const void *held, const sc_patch *p) {
+    enum { CHUNK = 64 };
+    float turned[SC_PANEL][CHUNK];
+    if (!is_transposed(p) || p->rows < BLOCK) {
+        store_bf16_by_rows(memory, held, p);
+        return;
+    }
+    for (int64_t column = 0; column < p->columns; column += SC_PANEL)
+        for (int64_t row = 0; row < p->rows; row += CHUNK) {
+            sc_patch part = {sc_min(SC_PANEL, p->columns - column), sc_min(CHUNK, p->rows - row),
+                             p->column_stride, 1, CHUNK};
+            transpose(turned[0], CHUNK, (const float *)held + row * p->pitch + column, p->pitch,
+                      part.columns, part.rows);
+            store_bf16_by_rows((uint16_t *)memory + column * p->column_stride + row, turned, &part);
+        }
 }
 
 /* Meanwhile it fetches the same rows of the next panel. */
