@@ -22,25 +22,27 @@ uint64_t sc_power_of_ten(int exponent) {
     return small[exponent % 5] * large[exponent / 5];
 }
 
-/* Up to 10^22, doubles hold these exactly. */
-static double exact_power(int exponent) {
-    static const double small[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7}, large[] = {1, 1e8, 1e16};
-    return small[exponent % 8] * large[exponent / 8];
+static double power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(1023 + exponent) << 52;
+    double power;
+    memcpy(&power, &bits, sizeof power);
+    return power;
 }
 
-/* Digits that a double cannot hold are divided by the power of 5 as integers. The quotient has 63
+/* Digits that a double cannot hold are divided by the power of 5 as integers. The quotient has 62
  * bits or more, and its last one says whether anything remains, so it rounds only once. */
 double sc_decimal_value(uint64_t digits, int decimals) {
     __extension__ typedef unsigned __int128 wide;
-    if (digits <= UINT64_C(1) << 53) return (double)digits / exact_power(decimals);
-    double two_to_decimals = (double)(1 << decimals);
-    uint64_t divisor = (uint64_t)(exact_power(decimals) / two_to_decimals);
+    /* Doubles hold these exactly. */
+    static const double powers[SC_MOST_DECIMALS + 1] = {1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11,
+        1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+    if (digits <= UINT64_C(1) << 53) return (double)(int64_t)digits / powers[decimals];
+    uint64_t divisor = (uint64_t)(int64_t)(powers[decimals] * power_of_two(-decimals));
     int up = __builtin_clzll(digits), down = __builtin_clzll(divisor);
-    wide dividend = (wide)(digits << up) << 63;
+    wide dividend = (wide)(digits << up) << 62;
     uint64_t quotient = (uint64_t)(dividend / (divisor <<= down));
     quotient |= (wide)quotient * divisor != dividend;
-    return (double)quotient * (0x1p-63 / two_to_decimals / (double)(1 << up)) *
-           (double)(UINT64_C(1) << down);
+    return (double)(int64_t)quotient * power_of_two(down - up - decimals - 62);
 }
 
 bool sc_parse_real(const char *text, double *value) {
