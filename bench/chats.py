@@ -1,4 +1,5 @@
-"""A whole fine-tuning job: one epoch of LoRA on 32 ragged chats under one system message."""
+"""A whole fine-tuning job: one epoch of LoRA on 32 ragged chats under one system message, or on as
+many preferences, whose answers are two such."""
 
 import json
 import os
@@ -17,7 +18,7 @@ WORDS = Path("/usr/share/common-licenses/GPL-3")  # only their number matters
 MEASURES = ["Seconds", "Peak MiB"]
 
 
-def write_chats(path: Path) -> None:
+def write_chats(path: Path, answers: tuple[str, ...] = ("completion",)) -> None:
     words, draw = WORDS.read_text("utf-8").split(), random.Random(0)
 
     def message(role: str, shortest: int, longest: int) -> dict[str, str]:
@@ -29,7 +30,7 @@ def write_chats(path: Path) -> None:
     chats = [
         {
             "prompt": [system, message("user", 15, 160)],
-            "completion": [message("assistant", 10, 100)],
+            **{key: [message("assistant", 10, 100)] for key in answers},
         }
         for _ in range(32)
     ]
@@ -47,13 +48,13 @@ def run(settings: Settings, command: list[str]) -> tuple[float, float, str]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024, lines[-1]
 
 
-def measure(settings: Settings, precisions: list[str]) -> list[list[float]]:
+def measure(settings: Settings, precisions: list[str], answers: tuple[str, ...]) -> list[list[float]]:
     """The medians of MEASURES: Scull's in each precision, and then TRL's."""
     scull, rounds = str(settings.build / "scull"), []
     run(settings, [scull, "inspect", MODEL])  # which downloads it
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "chats.jsonl")
-        write_chats(data)
+        write_chats(data, answers)
         train = [scull, "train", "--model", MODEL, "--data", str(data)]
         train += ["--lora", "8", "--batch", "4", "--epochs", "1", "--precision"]
         peer = [settings.onnx_python, str(PEERS / "trl_finetune.py"), MODEL, str(data)]
@@ -71,9 +72,9 @@ def measure(settings: Settings, precisions: list[str]) -> list[list[float]]:
     ]
 
 
-def chats(settings: Settings) -> str:
+def compare(settings: Settings, title: str, answers: tuple[str, ...]) -> str:
     precisions = settings.precisions()
-    figures = measure(settings, precisions)
+    figures = measure(settings, precisions, answers)
     rows = []
     for i, measure_name in enumerate(MEASURES):
         for j, precision in enumerate(precisions):
@@ -81,4 +82,12 @@ def chats(settings: Settings) -> str:
             rows.append(
                 [f"{measure_name}, {precision}", *map(figure, (ours, theirs, theirs / ours))]
             )
-    return table(["One epoch on chats", "Scull", "TRL", "TRL / Scull"], rows)
+    return table([title, "Scull", "TRL", "TRL / Scull"], rows)
+
+
+def chats(settings: Settings) -> str:
+    return compare(settings, "One epoch on chats", ("completion",))
+
+
+def preferences(settings: Settings) -> str:
+    return compare(settings, "One epoch of DPO", ("chosen", "rejected"))

@@ -32,6 +32,7 @@ TABLES = {
     "models": turns.models,
     "exported": imported.exported,
     "chats": chats.chats,
+    "preferences": chats.preferences,
     "quantized": quantized.steps,
     "generation": quantized.generation,
     "finetuning": imported.finetuning,

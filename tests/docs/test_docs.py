@@ -94,6 +94,7 @@ def readers_files(tmp_path, monkeypatch):
     for name, family in STAND_INS.items():
         write_model(name, family)
     Path("chats.jsonl").write_text(blocks("language-models", "json")[0] * 5)
+    Path("prefs.jsonl").write_text(blocks("language-models", "json")[1] * 10)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])

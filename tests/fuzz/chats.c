@@ -1,5 +1,6 @@
 /* chats.c: JSON Lines, a table or plain text, through a tokenizer; then perhaps a template in place
  * of ChatML. */
+#include "data/packs.h"
 #include "fuzz/fuzz.h"
 #include "text/chat.h"
 
@@ -30,16 +31,27 @@ static void read_samples(const sc_dataset *data) {
     }
 }
 
-static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_rules) {
+static void read_pairs(const sc_dataset *data) {
+    for (int64_t row = 0, length; row < data->samples; row++) {
+        require(sc_length_of_pair(data, row) <= sc_longest_bucket(data), "a pair fits no bucket");
+        for (int side = 0; side < SC_SIDES; side++) {
+            const uint32_t *tokens = sc_tokens_of(data, SC_SIDES * row + side, &length);
+            require(length >= 1 && length <= CONTEXT, "an answer is empty, or beyond the context");
+            require(tokens[length] & SC_COUNTED_TOKEN, "an answer ends with no label");
+        }
+    }
+}
+
+static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_rules, bool has_pairs) {
     const scull_host *host = sc_host_of(c->context);
     sc_path path = file_of_part(c, 0, "chats");
     sc_data_request request = {path.chars, .with_target = true, .sequence_length = CONTEXT,
-                               .text = {true, has_first_rules, chat, .window = CONTEXT}};
+                               .text = {true, has_first_rules, chat, .window = CONTEXT, .has_pairs = has_pairs}};
     sc_schema schema = sc_schema_empty(host);
     sc_dataset data = sc_dataset_empty(host);
     schema.has_tokenizer = true;
     scull_status status = read_dataset(&request, &schema, &data);
-    if (!status) read_samples(&data);
+    if (!status) (has_pairs ? read_pairs : read_samples)(&data);
     sc_dataset_free(&data);
     sc_schema_free(&schema);
     return status;
@@ -58,8 +70,8 @@ scull_status fuzz_chats(const fuzz_case *c) {
     if (!status) status = sc_describe_prompt_format(&chat, description);
     if (!status) status = sc_chat_open(&chat, description);
     if (!status) status = sc_chat_notice(&chat);
-    if (!status) checked(c, read_by(c, &chat, true));
-    if (!status) status = read_by(c, &chat, false);
+    if (!status) checked(c, read_by(c, &chat, true, false));
+    if (!status && checked(c, read_by(c, &chat, false, true))) status = read_by(c, &chat, false, false);
     json_decref(description);
     sc_chat_close(&chat);
     return status;

@@ -127,6 +127,13 @@ def chats():
     yield parts(json.dumps(records[2:], indent=1), "Q: {prompt}\\nA: {completion}")
     yield parts('Prompt;Completion\r\nab;"b; a"\r\n;\r\na;12\r\n')
     yield parts(gzip.compress(b"plain\rtext ab\n" * 9, mtime=0), "none")
+    answers = {"chosen": turns[2:], "rejected": {"from": "gpt", "value": "b " * 30}}
+    pairs = [{"question": "a", "chosen": "b", "rejected": ""}, {"prompt": turns[:2]} | answers]
+    pairs += [{"prompt": "a", "chosen": turns[1:], "rejected": [turns[1], answers["rejected"]]}]
+    pairs += [{"chosen": "ab a", "rejected": "ab b"}]
+    pairs += [{"input": {"messages": turns[1:2]}, "preferred_output": 1, "non_preferred_output": 2}]
+    yield parts("\n".join(map(json.dumps, pairs)), "none")
+    yield parts('prompt,chosen,rejected\na,"[{""role"": ""assistant"", ""content"": ""a""}]",b\n')
 
 
 def checkpoint():
