@@ -46,7 +46,7 @@ static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_ru
     const scull_host *host = sc_host_of(c->context);
     sc_path path = file_of_part(c, 0, "chats");
     sc_data_request request = {path.chars, .with_target = true, .sequence_length = CONTEXT,
-                               .text = {true, has_first_rules, chat, .window = CONTEXT, .has_pairs = has_pairs}};
+                               .text = {true, .resumes = has_first_rules, .chat = chat, .window = CONTEXT, .has_pairs = has_pairs}};
     sc_schema schema = sc_schema_empty(host);
     sc_dataset data = sc_dataset_empty(host);
     schema.has_tokenizer = true;
