@@ -483,6 +483,7 @@ typedef struct scull_model_options {
     /* Bytes for a plan's arena and tensors; 0 for no limit. To fit, training computes part of the
      * forward pass twice, which changes no result. A plan that still needs more is not run. */
     int64_t memory_limit;
+    int64_t shard; /* 1: replicas split the optimizer's state and tables; see scull_serve_shards */
 } scull_model_options;
 
 /* The model takes a copy of the graph. Weights are allocated and drawn when first needed. */
@@ -571,6 +572,14 @@ scull_status scull_conclude(scull_model *model, scull_result *result);
  * what it would for one replica. scull_step finds that out by itself. A step in micro-batches does
  * not: without this call it gets masks that differ between replicas, and depend on their number. */
 scull_status scull_set_first_item(scull_model *model, int64_t first);
+
+/* With options.shard, each replica holds a part of the optimizer's state, and some rows of each
+ * table whose gradient is row-sparse. Every call still takes and gives whole tensors. One that
+ * reads such a tensor, or runs a model with such a table, waits for the other replicas' answers.
+ * They give those within any such call of their own, within an update, and within this one, which
+ * returns when all have made it. So make it where replicas may have made different numbers of those
+ * calls, before any collective call but an update. Without sharding it does nothing. */
+scull_status scull_serve_shards(scull_model *model);
 
 /* Replaces options.rate from the next step on, with no new plan. Here 0 means 0. It is not saved.
  */
@@ -874,7 +883,8 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
  * minimal build lacks them. What the command line prints as it goes, such as the settings in
  * effect, reaches the context's notice callback, a line at a time. With replicas, "train", "eval"
  * and "bench" share out each batch, the other commands run on the first replica alone, and only
- * that one writes files and gives notices. */
+ * that one gives notices and writes files. With "shard", the others also write their parts of
+ * checkpoints, and give "predict" their rows. */
 typedef struct scull_job scull_job;
 
 typedef struct scull_setting {

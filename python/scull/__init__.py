@@ -1,7 +1,7 @@
 """Scull trains neural networks. This package is a thin layer over its C library."""
 
 from . import _native
-from ._context import Context
+from ._context import Context, Team
 from ._from_torch import from_torch
 from ._graph import Graph, Value
 from ._jobs import (
@@ -44,6 +44,7 @@ __all__ = [
     "Onnx",
     "Progress",
     "Result",
+    "Team",
     "Tensor",
     "Tensors",
     "Value",

@@ -7,13 +7,26 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._native import Error, Owner, Pointer, StrPath, decoded, encoded, ffi, lib, sized
+from ._native import Error, Owner, Pointer, StrPath, decoded, encoded, ffi, lib, not_zero, sized
 
 log = logging.getLogger("scull")
 
 
+class Team(Owner):
+    """What the contexts of `count` replicas in one process meet through, each on its own thread."""
+
+    def __init__(self, count: int) -> None:
+        self._handle: Pointer = lib.scull_team_new(ffi.NULL, count)
+        if not self._handle:
+            raise Error(f"there can be no team of {count} replicas; give 1 to 1024")
+        weakref.finalize(self, lib.scull_team_free, self._handle).atexit = False
+
+
 class Context(Owner):
-    """Threads may share one, and then take turns. Notices go to the logger "scull"."""
+    """Threads may share one, and then take turns. Notices go to the logger "scull".
+
+    It is the replica `index` of a `team`, or with `mpi` one of the ranks that a launcher started.
+    """
 
     def __init__(
         self,
@@ -25,7 +38,21 @@ class Context(Owner):
         fallback: bool = True,
         tf32: bool = False,
         map_files: bool = False,
+        team: Team | None = None,
+        index: int | None = None,
+        mpi: bool = False,
+        timeout: float | None = None,
     ) -> None:
+        if (team is None) != (index is None) or (team and mpi):
+            raise Error("a replica takes either team= and index=, or mpi=True")
+        replicas = sized(
+            "scull_replica_options",
+            link=lib.SCULL_LINK_THREADS if team else lib.SCULL_LINK_LAUNCHER,
+            team=team._handle if team else None,
+            index=index,
+            **not_zero(timeout=timeout),
+        )
+        self._ends_at_exit = mpi  # a rank that exits without a word has failed, for its launcher
         self._lock = threading.RLock()
         self._raised: list[BaseException] = []  # in callbacks, during the call at hand
         notice = self._callback("void(void *, const char *)", tell)
@@ -38,6 +65,7 @@ class Context(Owner):
             tf32=tf32,
             flags=lib.SCULL_MAP_FILES if map_files else 0,
             notice=notice,
+            replicas=replicas if team or mpi else None,
             **kept,
         )
         made = ffi.new("scull_context **")
@@ -46,7 +74,7 @@ class Context(Owner):
         close = weakref.finalize(
             self, lambda handle, *_: lib.scull_close(handle), made[0], notice, kept
         )
-        close.atexit = False
+        close.atexit = self._ends_at_exit
         self._check(status)
 
     def __repr__(self) -> str:
@@ -55,6 +83,14 @@ class Context(Owner):
     @property
     def description(self) -> str:
         return decoded(lib.scull_device_description(self._handle))
+
+    @property
+    def replica_index(self) -> int:
+        return int(lib.scull_replica_index(self._handle))
+
+    @property
+    def replica_count(self) -> int:
+        return int(lib.scull_replica_count(self._handle))
 
     def _callback(self, signature: str, function: Callable[..., object]) -> Pointer:
         """If it raises, as it does on Ctrl-C, it returns 0, and `_check` raises that again."""
@@ -88,7 +124,8 @@ class Context(Owner):
             with self._lock:
                 free(*arguments)
 
-        weakref.finalize(owner, locked).atexit = False  # another thread may still be using it
+        # At exit, another thread may still be using it.
+        weakref.finalize(owner, locked).atexit = self._ends_at_exit
 
 
 def tell(_: Pointer, text: Pointer) -> None:

@@ -31,7 +31,7 @@ Inputs: TypeAlias = Mapping[str, Array] | None
 
 @dataclass(frozen=True)
 class Result:
-    """Only `step` and `update` set more than the first two."""
+    """Only `step`, `update` and `conclude` set more than the first two."""
 
     loss: float
     counted: int
@@ -110,6 +110,8 @@ class Model(Owner):
         loss_scale: float | None = None,
         loss_scale_every: int | None = None,
         memory_limit: int | None = None,
+        reduce: Literal["items", "replicas", "sum"] = "items",
+        shard: bool = False,
     ) -> None:
         kept = None if betas is None else ffi.new("double[2]", pair("betas", betas))
         options = sized(
@@ -128,6 +130,8 @@ class Model(Owner):
             clip_norm=clip_norm,
             loss_scale_every=scale_period(loss_scale_every),
             memory_limit=memory_limit,
+            reduce=constant("scull_reduce", reduce, "SCULL_REDUCE_"),
+            shard=shard,
             **not_zero(epsilon=epsilon, loss_scale=loss_scale),
         )
         self.context = graph.context
@@ -180,6 +184,15 @@ class Model(Owner):
 
     def update(self) -> Result:
         return self._run(lib.scull_update)
+
+    def conclude(self, inputs: Inputs = None, /, **more: Array) -> Result:
+        return self._run(lib.scull_conclude, inputs, more)
+
+    def set_first_item(self, first: int) -> None:
+        self._call(lib.scull_set_first_item, first)
+
+    def serve_shards(self) -> None:
+        self._call(lib.scull_serve_shards)
 
     def forward(self, inputs: Inputs = None, /, **more: Array) -> dict[str, Tensor]:
         with self.context._lock:

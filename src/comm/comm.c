@@ -1,7 +1,6 @@
 /* comm.c: joining replicas and leaving them, and the queue of requests. */
 #include "comm/comm.h"
 
-#include "base/dtype.h"
 #include "base/os.h"
 
 #include <math.h>
@@ -44,7 +43,7 @@ static bool may_call(sc_transport *transport) {
     return !transport || !transport->may_call || transport->may_call(transport);
 }
 
-static scull_status need_whole(const sc_comm *comm) {
+scull_status sc_comm_need_whole(const sc_comm *comm) {
     if (is_forked(comm))
         return sc_fail(comm->host, SCULL_ERR_USAGE, "a forked child is none of the replicas");
     if (!may_call(comm->transport)) return sc_fail(comm->host, SCULL_ERR_USAGE, SC_WRONG_THREAD);
@@ -75,7 +74,8 @@ scull_status sc_comm_break(sc_comm *comm, scull_status status) {
 }
 
 int64_t sc_result_bytes(const sc_comm *comm, const sc_collective *what) {
-    return what->count * sc_dtype_bytes(what->dtype) * (what->gathers ? comm->count : 1);
+    if (what->kind == SC_ALL_TO_ALL) return sc_count_bytes(what) * what->rows.received[comm->count];
+    return sc_count_bytes(what) * (what->kind == SC_ALL_GATHER ? comm->count : 1);
 }
 
 /* NULL when there is no memory. */
@@ -91,13 +91,13 @@ static sc_comm_request *new_request(sc_comm *comm, sc_collective what) {
 }
 
 scull_status sc_comm_start(sc_comm *comm, sc_collective what) {
-    SC_TRY(need_whole(comm));
+    SC_TRY(sc_comm_need_whole(comm));
     sc_comm_request *request = new_request(comm, what);
     return sc_comm_break(comm, request ? comm->exchanger->start(comm, request) : SCULL_ERR_MEMORY);
 }
 
 scull_status sc_comm_await(sc_comm *comm, scull_memory to, const sc_comm_request **request) {
-    SC_TRY(need_whole(comm));
+    SC_TRY(sc_comm_need_whole(comm));
     *request = &comm->requests[comm->awaited];
     return sc_comm_break(comm, comm->exchanger->await(comm, &comm->requests[comm->awaited++], to));
 }
@@ -119,15 +119,28 @@ void *sc_comm_buffer(sc_comm *comm, int64_t bytes) {
                : NULL;
 }
 
-scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
-    SC_TRY(need_whole(comm));
-    if (!comm->transport) return sc_comm_break(comm, sc_nccl_gather(comm, own, all, bytes));
-    sc_comm_request *request = new_request(comm, (sc_collective){true, SCULL_U8, .count = bytes});
+static scull_status exchange_on_host(sc_comm *comm, sc_collective what, void *from, void *to) {
+    SC_TRY(sc_comm_need_whole(comm));
+    if (!comm->transport) return sc_comm_break(comm, sc_nccl_exchange(comm, what, from, to));
+    sc_comm_request *request = new_request(comm, what);
     if (!request) return sc_comm_break(comm, SCULL_ERR_MEMORY);
-    request->data = all;
-    memmove(request->data + comm->index * bytes, own, (size_t)bytes);
+    request->data = to;
+    request->source = from;
+    if (what.kind == SC_ALL_GATHER)
+        memmove(request->data + comm->index * what.count, from, (size_t)what.count);
     comm->awaited++;
     return sc_comm_break(comm, sc_relay_complete(comm, request));
+}
+
+scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
+    return exchange_on_host(comm, (sc_collective){SC_ALL_GATHER, SCULL_U8, .count = bytes},
+                            (void *)own, all);
+}
+
+scull_status sc_comm_all_to_all(sc_comm *comm, void *sent, void *received, int64_t row_bytes,
+                                sc_row_starts rows) {
+    return exchange_on_host(comm, (sc_collective){SC_ALL_TO_ALL, SCULL_U8, row_bytes, .rows = rows},
+                            sent, received);
 }
 
 static bool is_cuda(const scull_device *device) {
@@ -135,7 +148,7 @@ static bool is_cuda(const scull_device *device) {
 }
 
 scull_status sc_comm_get_ready(sc_comm *comm) {
-    if (comm->exchanger) return need_whole(comm);
+    if (comm->exchanger) return sc_comm_need_whole(comm);
     if (is_cuda(comm->device)) SC_TRY(sc_comm_break(comm, sc_nccl_connect(comm)));
     if (!comm->exchanger) comm->exchanger = &sc_relay_exchanger;
     return SCULL_OK;

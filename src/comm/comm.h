@@ -5,23 +5,41 @@
 #ifndef SC_COMM_H
 #define SC_COMM_H
 
+#include "base/dtype.h"
 #include "base/host.h"
 #include "base/machine.h"
 #include "comm/transport.h"
 
-/* `to` becomes the sum of every replica's `from`, or their concatenation by index. */
+typedef enum sc_collective_kind {
+    SC_ALL_REDUCE,     /* `to` becomes the sum of every replica's `from` */
+    SC_ALL_GATHER,     /* or their concatenation by index */
+    SC_REDUCE_SCATTER, /* of the sum's equal parts, only that with this replica's index */
+    SC_ALL_TO_ALL      /* `to` becomes the rows that each replica has for this one */
+} sc_collective_kind;
+#define SC_COLLECTIVE_NAMES "all_reduce|all_gather|reduce_scatter|all_to_all"
+
+/* Where each replica's rows start in `from` and in `to`. Each is [replicas + 1]. */
+typedef struct sc_row_starts {
+    int64_t *sent, *received;
+} sc_row_starts;
+
 typedef struct sc_collective {
-    bool gathers;
+    sc_collective_kind kind;
     scull_dtype dtype; /* of a sum: f32, f64 or i64 */
-    int64_t count;     /* elements of `from` */
+    int64_t count;     /* elements of `from`, or in an all-to-all of one row */
     scull_memory from, to;
+    sc_row_starts rows; /* of an all-to-all. They and `from` must last until it is awaited */
 } sc_collective;
+
+static inline int64_t sc_count_bytes(const sc_collective *what) {
+    return what->count * sc_dtype_bytes(what->dtype);
+}
 
 /* A collective from its start until it has been awaited. */
 typedef struct sc_comm_request {
     sc_collective what;
     double started_at, completed_at; /* sc_seconds */
-    char *data;                      /* relay.c: `to` as the host sees it */
+    char *data, *source; /* relay.c: `to` as the host sees it, and an all-to-all's `from` */
     /* These are kept for the next request in this place. */
     char *staging;
     int64_t staging_bytes;
@@ -53,7 +71,8 @@ typedef struct sc_shutdown_message {
 typedef struct sc_relay {
     int64_t collectives; /* finished */
     int64_t completed;   /* of the requests */
-    int64_t done, round; /* elements of the request after those: finished, and on their way */
+    /* Elements of the request after those: all, finished, and on their way. */
+    int64_t length, done, round;
     enum { SC_IDLE, SC_SUMMING, SC_SPREADING } phase;
     char *scratch;
     int64_t scratch_bytes;
@@ -82,6 +101,7 @@ struct sc_comm {
     int64_t started, awaited, request_capacity;
     char *buffer;
     int64_t buffer_bytes;
+    const sc_row_starts *planned_rows; /* for the all-to-alls of the plan at hand, by number */
 
     bool is_broken;
     scull_status status; /* of the break, or else of the job that ran last */
@@ -101,10 +121,15 @@ void sc_comm_note_outcome(sc_comm *comm, scull_status status);
 /* Sends the shutdown message, with the host's last error. Comes before the device closes. */
 void sc_comm_close(sc_comm *comm);
 
+/* An error if it is broken, or is not for this process or thread to use. */
+scull_status sc_comm_need_whole(const sc_comm *comm);
 /* [count][bytes] for sc_comm_gather, until the next call. NULL when there is no memory. */
 void *sc_comm_buffer(sc_comm *comm, int64_t bytes);
 /* In the host's memory, and blocking. all: [count][bytes]. No request may be on its way. */
 scull_status sc_comm_gather(sc_comm *comm, const void *own, void *all, int64_t bytes);
+/* Likewise, for rows of that many bytes. */
+scull_status sc_comm_all_to_all(sc_comm *comm, void *sent, void *received, int64_t row_bytes,
+                                sc_row_starts rows);
 /* Blocking the first time: chooses the exchanger. It precedes sc_comm_start. */
 scull_status sc_comm_get_ready(sc_comm *comm);
 scull_status sc_comm_start(sc_comm *comm, sc_collective what);
@@ -155,7 +180,8 @@ scull_status sc_join_mpi(const scull_host *host, const char *path, const void *h
 scull_status sc_nccl_adopt(sc_comm *comm, void *handle);
 /* Makes a communicator if every replica has NCCL and a card of its own. Else it leaves none. */
 scull_status sc_nccl_connect(sc_comm *comm);
-scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t bytes);
+/* A gather or an all-to-all of bytes in the host's memory. */
+scull_status sc_nccl_exchange(sc_comm *comm, sc_collective what, const void *from, void *to);
 void sc_nccl_abort(sc_comm *comm);
 void sc_nccl_close(sc_comm *comm);
 

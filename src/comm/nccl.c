@@ -2,7 +2,6 @@
  * kernel that makes its input, and before the first that reads its result. */
 #include "comm/nccl.h"
 
-#include "base/dtype.h"
 #include "base/nvidia.h"
 #include "base/os.h"
 #include "comm/comm.h"
@@ -60,33 +59,70 @@ static scull_status mark(const sc_comm *comm, scull_stream stream, void **event)
     return comm->device->mark(comm->device_state, stream, *event = made);
 }
 
+static scull_memory after(scull_memory memory, int64_t bytes) {
+    return (scull_memory){memory.buffer, memory.offset + bytes};
+}
+
 static void *pointer_to(scull_memory memory) {
     return (void *)((uintptr_t)memory.buffer + /* NOLINT(performance-no-int-to-ptr) */
                     (uintptr_t)memory.offset);
+}
+
+/* NCCL has no all-to-all of unequal lengths, but runs a group of messages as one. */
+static int send_rows(const sc_comm *comm, const sc_collective *what, void *stream) {
+    const sc_nccl *nccl = comm->nccl;
+    const int64_t *sent = what->rows.sent, *received = what->rows.received;
+    int64_t row_bytes = sc_count_bytes(what);
+    int result = nccl->api.GroupStart();
+    if (result) return result;
+    for (int32_t peer = 0; peer < comm->count && !result; peer++) {
+        result = nccl->api.Send(pointer_to(after(what->from, sent[peer] * row_bytes)),
+                                (size_t)((sent[peer + 1] - sent[peer]) * row_bytes), SC_NCCL_U8,
+                                peer, nccl->handle, stream);
+        if (result) break;
+        result = nccl->api.Recv(pointer_to(after(what->to, received[peer] * row_bytes)),
+                                (size_t)((received[peer + 1] - received[peer]) * row_bytes),
+                                SC_NCCL_U8, peer, nccl->handle, stream);
+    }
+    int ended = nccl->api.GroupEnd();
+    return result ? result : ended;
+}
+
+/* own: this replica's input. */
+static int enqueue(const sc_comm *comm, const sc_collective *what, void *own) {
+    const sc_nccl *nccl = comm->nccl;
+    void *stream = comm->device->native_stream(comm->device_state, SCULL_STREAM_EXCHANGE);
+    int64_t bytes = sc_count_bytes(what);
+    int type = what->dtype == SCULL_F32   ? SC_NCCL_F32
+               : what->dtype == SCULL_F64 ? SC_NCCL_F64
+                                          : SC_NCCL_I64;
+    switch (what->kind) {
+    case SC_ALL_REDUCE:
+        return nccl->api.AllReduce(own, own, (size_t)what->count, type, SC_NCCL_SUM, nccl->handle,
+                                   stream);
+    case SC_ALL_GATHER:
+        return nccl->api.AllGather(own, pointer_to(what->to), (size_t)bytes, SC_NCCL_U8,
+                                   nccl->handle, stream);
+    case SC_REDUCE_SCATTER:
+        return nccl->api.ReduceScatter(
+            own, pointer_to(after(what->to, bytes / comm->count * comm->index)),
+            (size_t)(what->count / comm->count), type, SC_NCCL_SUM, nccl->handle, stream);
+    default: return send_rows(comm, what, stream);
+    }
 }
 
 static scull_status start(sc_comm *comm, sc_comm_request *request) {
     sc_nccl *nccl = comm->nccl;
     const scull_device *device = comm->device;
     const sc_collective *what = &request->what;
-    int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
+    int64_t bytes = sc_count_bytes(what);
     /* In place, so that the plan may use `from` again at once. */
-    scull_memory own = {what->to.buffer,
-                        what->to.offset + (what->gathers ? comm->index * bytes : 0)};
-    if (pointer_to(own) != pointer_to(what->from))
+    scull_memory own = after(what->to, what->kind == SC_ALL_GATHER ? comm->index * bytes : 0);
+    if (what->kind != SC_ALL_TO_ALL && pointer_to(own) != pointer_to(what->from))
         SC_TRY(device->copy(comm->device_state, own, what->from, bytes));
     SC_TRY(mark(comm, SCULL_STREAM_COMPUTE, &nccl->event));
     SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_EXCHANGE, nccl->event));
-
-    void *stream = device->native_stream(comm->device_state, SCULL_STREAM_EXCHANGE);
-    void *from = pointer_to(own), *to = pointer_to(what->to);
-    int type = what->dtype == SCULL_F32   ? SC_NCCL_F32
-               : what->dtype == SCULL_F64 ? SC_NCCL_F64
-                                          : SC_NCCL_I64;
-    SC_TRY(ON_CARD(comm, what->gathers ? nccl->api.AllGather(from, to, (size_t)bytes, SC_NCCL_U8,
-                                                             nccl->handle, stream)
-                                       : nccl->api.AllReduce(from, to, (size_t)what->count, type,
-                                                             SC_NCCL_SUM, nccl->handle, stream)));
+    SC_TRY(ON_CARD(comm, enqueue(comm, what, pointer_to(own))));
     return mark(comm, SCULL_STREAM_EXCHANGE, &request->event);
 }
 
@@ -94,9 +130,9 @@ static scull_status await(sc_comm *comm, sc_comm_request *request, scull_memory 
     const scull_device *device = comm->device;
     SC_TRY(device->stream_wait(comm->device_state, SCULL_STREAM_COMPUTE, request->event));
     request->completed_at = sc_seconds();
-    if (pointer_to(to) == pointer_to(request->what.to)) return SCULL_OK;
-    return device->copy(comm->device_state, to, request->what.to,
-                        sc_result_bytes(comm, &request->what));
+    int64_t bytes = sc_result_bytes(comm, &request->what);
+    if (!bytes || pointer_to(to) == pointer_to(request->what.to)) return SCULL_OK;
+    return device->copy(comm->device_state, to, request->what.to, bytes);
 }
 
 /* A blocking call on the device would wait for a dead peer for ever. */
@@ -123,25 +159,34 @@ static scull_status wait_for_all(sc_comm *comm) {
 static const sc_exchanger exchanger = {
     .start = start, .await = await, .wait_for_all = wait_for_all};
 
-scull_status sc_nccl_gather(sc_comm *comm, const void *own, void *all, int64_t bytes) {
+static scull_status reserve_buffer(sc_comm *comm, int64_t bytes) {
     sc_nccl *nccl = comm->nccl;
     const scull_device *device = comm->device;
-    void *state = comm->device_state;
-    if (comm->count * bytes > nccl->buffer_bytes) {
-        void *larger;
-        SC_TRY(device->wait(state));
-        SC_TRY(device->allocate(state, comm->count * bytes, &larger));
-        if (nccl->buffer) device->release(state, nccl->buffer);
-        nccl->buffer = larger;
-        nccl->buffer_bytes = comm->count * bytes;
-    }
-    scull_memory from = {nccl->buffer, comm->index * bytes}, to = {nccl->buffer, 0};
+    void *larger;
+    if (bytes <= nccl->buffer_bytes) return SCULL_OK;
+    SC_TRY(device->wait(comm->device_state));
+    SC_TRY(device->allocate(comm->device_state, bytes, &larger));
+    if (nccl->buffer) device->release(comm->device_state, nccl->buffer);
+    nccl->buffer = larger;
+    nccl->buffer_bytes = bytes;
+    return SCULL_OK;
+}
+
+scull_status sc_nccl_exchange(sc_comm *comm, sc_collective what, const void *from, void *to) {
+    const scull_device *device = comm->device;
+    bool has_rows = what.kind == SC_ALL_TO_ALL;
+    int64_t bytes = what.count * (has_rows ? what.rows.sent[comm->count] : 1);
+    int64_t result_bytes = sc_result_bytes(comm, &what);
     const sc_comm_request *request;
-    SC_TRY(device->upload(state, from, own, bytes));
-    SC_TRY(sc_comm_start(comm, (sc_collective){true, SCULL_U8, bytes, from, to}));
-    SC_TRY(sc_comm_await(comm, to, &request));
+    SC_TRY(reserve_buffer(comm, result_bytes + (has_rows ? bytes : 0)));
+    what.to = (scull_memory){comm->nccl->buffer, 0};
+    what.from = after(what.to, has_rows ? result_bytes : comm->index * bytes);
+    if (bytes) SC_TRY(device->upload(comm->device_state, what.from, from, bytes));
+    SC_TRY(sc_comm_start(comm, what));
+    SC_TRY(sc_comm_await(comm, what.to, &request));
     SC_TRY(wait_for_all(comm));
-    return device->download(state, all, to, comm->count * bytes);
+    return result_bytes ? device->download(comm->device_state, to, what.to, result_bytes)
+                        : SCULL_OK;
 }
 
 scull_status sc_nccl_adopt(sc_comm *comm, void *handle) {

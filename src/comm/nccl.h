@@ -26,7 +26,13 @@ typedef struct sc_nccl_id {
     X(AllReduce, int, (const void *from, void *to, size_t count, int type, int op, void *comm,     \
                        void *stream))                                                              \
     X(AllGather, int, (const void *from, void *to, size_t count, int type, void *comm,             \
-                       void *stream))
+                       void *stream))                                                              \
+    X(ReduceScatter, int, (const void *from, void *to, size_t count, int type, int op, void *comm, \
+                           void *stream))                                                          \
+    X(GroupStart, int, (void))                                                                     \
+    X(GroupEnd, int, (void))                                                                       \
+    X(Send, int, (const void *from, size_t count, int type, int peer, void *comm, void *stream))   \
+    X(Recv, int, (void *to, size_t count, int type, int peer, void *comm, void *stream))
 /* clang-format on */
 
 typedef struct sc_nccl_api {

@@ -2,9 +2,9 @@
  *
  * For a sum, each replica receives one part of the elements from all the others, adds them up in
  * the order of the replicas, and sends the sums back. That moves as few bytes as a ring does, and
- * the bits depend on neither the length nor the library. Each replica also hears from each other
- * one directly, so it can name one that is silent. Requests take their turns, one after another. */
-#include "base/dtype.h"
+ * the bits depend on neither the length nor the library. A reduce-scatter is the first half of
+ * that. Each replica also hears from each other one directly, so it can name one that is silent.
+ * Requests take their turns, one after another, and a long one goes in rounds. */
 #include "base/os.h"
 #include "base/shape.h"
 #include "comm/comm.h"
@@ -47,9 +47,8 @@ typedef struct part {
 static part part_of(const sc_comm *comm, const sc_comm_request *request, int32_t replica) {
     const sc_relay *r = &comm->relay;
     int64_t size = sc_dtype_bytes(request->what.dtype);
-    if (request->what.gathers)
-        return (part){request->data + (replica * request->what.count + r->done) * size,
-                      r->round * size};
+    if (request->what.kind != SC_ALL_REDUCE)
+        return (part){request->data + (replica * r->length + r->done) * size, r->round * size};
     int64_t first = r->round * replica / comm->count, end = r->round * (replica + 1) / comm->count;
     return (part){request->data + (r->done + first) * size, (end - first) * size};
 }
@@ -73,6 +72,33 @@ static void post_round(sc_comm *comm, const sc_comm_request *request) {
     }
 }
 
+/* Two replicas agree on the length of what one has for the other, and so on its rounds. */
+static void post_rows(sc_comm *comm, const sc_comm_request *request, sc_route route) {
+    const sc_collective *what = &request->what;
+    const int64_t *starts = route.sends ? what->rows.sent : what->rows.received;
+    int64_t size = sc_dtype_bytes(what->dtype);
+    int64_t first = starts[route.peer] * what->count + comm->relay.done;
+    int64_t count = sc_min(starts[route.peer + 1] * what->count - first, comm->relay.round);
+    if (count <= 0 && comm->relay.done) return;
+    comm->transport->post(comm->transport, route,
+                          (route.sends ? request->source : request->data) + first * size,
+                          count * size);
+}
+
+static void post_round_of_rows(sc_comm *comm, const sc_comm_request *request) {
+    for (int32_t i = 1; i < comm->count; i++) {
+        int32_t peer = (comm->index + i) % comm->count;
+        post_rows(comm, request, (sc_route){peer, SC_DATA_LANE, false});
+        post_rows(comm, request, (sc_route){peer, SC_DATA_LANE, true});
+    }
+    if (comm->relay.done) return;
+    const sc_row_starts *rows = &request->what.rows;
+    int64_t own = comm->index, row_bytes = sc_count_bytes(&request->what);
+    memcpy(request->data + rows->received[own] * row_bytes,
+           request->source + rows->sent[own] * row_bytes,
+           (size_t)((rows->sent[own + 1] - rows->sent[own]) * row_bytes));
+}
+
 static void add_terms(const sc_comm *comm, const sc_comm_request *request) {
     scull_dtype dtype = request->what.dtype;
     part own = part_of(comm, request, comm->index);
@@ -83,16 +109,29 @@ static void add_terms(const sc_comm *comm, const sc_comm_request *request) {
             replica == comm->index ? earlier : terms_of(comm, own, replica), count);
 }
 
+/* The elements that the rounds go through: all of a sum's, and else the most for one replica. */
+static int64_t length_of(const sc_comm *comm, const sc_collective *what) {
+    if (what->kind == SC_REDUCE_SCATTER) return what->count / comm->count;
+    if (what->kind != SC_ALL_TO_ALL) return what->count;
+    int64_t most = 0;
+    for (int32_t i = 0; i < comm->count; i++)
+        most = sc_max(most, sc_max(what->rows.sent[i + 1] - what->rows.sent[i],
+                                   what->rows.received[i + 1] - what->rows.received[i]));
+    return most * what->count;
+}
+
 static scull_status begin_round(sc_comm *comm, const sc_comm_request *request) {
     sc_relay *r = &comm->relay;
+    sc_collective_kind kind = request->what.kind;
     int64_t size = sc_dtype_bytes(request->what.dtype);
-    r->round = sc_min(request->what.count - r->done, ROUND_BYTES / size);
-    r->phase = request->what.gathers ? SC_SPREADING : SC_SUMMING;
-    if (r->phase == SC_SUMMING &&
-        !grow(comm->host, &r->scratch, &r->scratch_bytes,
-              (comm->count - 1) * sc_ceil_div(r->round, comm->count) * size))
+    int64_t sharers = kind == SC_ALL_REDUCE ? comm->count : 1; /* of a round's elements */
+    r->length = length_of(comm, &request->what);
+    r->round = sc_min(r->length - r->done, ROUND_BYTES / size * sharers / comm->count);
+    r->phase = kind == SC_ALL_REDUCE || kind == SC_REDUCE_SCATTER ? SC_SUMMING : SC_SPREADING;
+    if (r->phase == SC_SUMMING && !grow(comm->host, &r->scratch, &r->scratch_bytes,
+                                        (comm->count - 1) * sc_ceil_div(r->round, sharers) * size))
         return SCULL_ERR_MEMORY;
-    post_round(comm, request);
+    (kind == SC_ALL_TO_ALL ? post_round_of_rows : post_round)(comm, request);
     return SCULL_OK;
 }
 
@@ -127,15 +166,15 @@ static scull_status poll_requests(sc_comm *comm) {
             all_are_heard = all_are_heard && is_heard;
         }
         if (!all_are_heard) break;
-        if (r->phase == SC_SUMMING) {
-            add_terms(comm, request);
+        if (r->phase == SC_SUMMING) add_terms(comm, request);
+        if (r->phase == SC_SUMMING && request->what.kind == SC_ALL_REDUCE) {
             r->phase = SC_SPREADING;
             post_round(comm, request);
             continue;
         }
         r->phase = SC_IDLE;
         r->done += r->round;
-        if (r->done < request->what.count) continue;
+        if (r->done < r->length) continue;
         request->completed_at = sc_seconds();
         r->done = 0;
         r->completed++;
@@ -195,13 +234,18 @@ static char *address_of(scull_memory memory) { return (char *)memory.buffer + me
 static scull_status start(sc_comm *comm, sc_comm_request *request) {
     const scull_device *device = comm->device;
     const sc_collective *what = &request->what;
-    if (!device->host_memory &&
-        !grow(comm->host, &request->staging, &request->staging_bytes, sc_result_bytes(comm, what)))
+    bool has_rows = what->kind == SC_ALL_TO_ALL;
+    int64_t bytes = sc_count_bytes(what) * (has_rows ? what->rows.sent[comm->count] : 1);
+    int64_t result_bytes = sc_result_bytes(comm, what);
+    if (!device->host_memory && !grow(comm->host, &request->staging, &request->staging_bytes,
+                                      result_bytes + (has_rows ? bytes : 0)))
         return SCULL_ERR_MEMORY;
     request->data = device->host_memory ? address_of(what->to) : request->staging;
-    int64_t bytes = what->count * sc_dtype_bytes(what->dtype);
-    char *own = request->data + (what->gathers ? comm->index * bytes : 0);
-    if (!device->host_memory || own != address_of(what->from))
+    char *own = request->data + (what->kind == SC_ALL_GATHER ? comm->index * bytes : 0);
+    if (has_rows)
+        own = request->source =
+            device->host_memory ? address_of(what->from) : request->staging + result_bytes;
+    if (bytes && (!device->host_memory || own != address_of(what->from)))
         return device->download(comm->device_state, own, what->from, bytes);
     return device->wait ? device->wait(comm->device_state) : SCULL_OK;
 }
@@ -209,8 +253,11 @@ static scull_status start(sc_comm *comm, sc_comm_request *request) {
 static scull_status await(sc_comm *comm, sc_comm_request *request, scull_memory to) {
     SC_TRY(sc_relay_complete(comm, request));
     if (comm->device->host_memory && address_of(to) == request->data) return SCULL_OK;
-    return comm->device->upload(comm->device_state, to, request->data,
-                                sc_result_bytes(comm, &request->what));
+    int64_t bytes = sc_result_bytes(comm, &request->what), first = 0;
+    if (request->what.kind == SC_REDUCE_SCATTER) first = comm->index * (bytes /= comm->count);
+    to.offset += first;
+    return bytes ? comm->device->upload(comm->device_state, to, request->data + first, bytes)
+                 : SCULL_OK;
 }
 
 const sc_exchanger sc_relay_exchanger = {.start = start, .await = await, .poll = poll_requests};

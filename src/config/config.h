@@ -80,6 +80,7 @@ typedef enum sc_option_id {
     SC_OPTION_CLASS_WEIGHTS,
     SC_OPTION_DPO_BETA,
     SC_OPTION_REDUCE,
+    SC_OPTION_SHARD,
     SC_OPTION_OPTIMIZER,
     SC_OPTION_LR,
     SC_OPTION_MOMENTUM,
@@ -209,7 +210,7 @@ typedef struct sc_config {
         int64_t epochs, steps, batch_size, micro_batch_size;
         int64_t memory; /* bytes */
         int64_t eval_every, save_every, stop_after;
-        bool resumes;
+        bool resumes, shards;
     } train;
     struct {
         bool is_kept;

@@ -235,6 +235,8 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                             .group = SC_PREFERENCE_OPTIONS},
     [SC_OPTION_REDUCE] = {HELP("reduce", "items|replicas|sum", "how replicas weigh"),
                           CHOICE(loss.reduce), .commands = PLANS, .default_text = "items"},
+    [SC_OPTION_SHARD] = {HELP("shard", NULL, "split the optimizer's state and tables among replicas"),
+                         SWITCH(train.shards), .commands = RUNS, .storage = SC_CHANGEABLE},
     [SC_OPTION_OPTIMIZER] = {HELP("optimizer", SC_OPTIMIZER_NAMES,
                                   "when named, it has no momentum unless given"),
                              CHOICE(optimizer.kind), .commands = PLANS},

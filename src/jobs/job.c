@@ -72,13 +72,14 @@ static scull_status run_command(sc_invocation *call) {
     bool is_shared = command == SC_TRAIN || command == SC_EVAL || command == SC_BENCH;
     call->replica = scull_replica_index(context);
     call->replicas = is_shared || command == SC_INSPECT ? scull_replica_count(context) : 1;
-    if (call->replica && !is_shared) return SCULL_OK;
+    bool only_serves = call->replica && command == SC_PREDICT;
+    if (call->replica && !is_shared && !only_serves) return SCULL_OK;
     scull_host host = context->host;
     if (call->replica) context->host.notice = NULL;
     sc_guard_open(call->guard);
     context->host.guard = call->guard;
-    scull_status status = sc_guard_outputs(call);
-    if (!status) status = commands[command](call);
+    scull_status status = only_serves ? sc_serve_prediction(call) : sc_guard_outputs(call);
+    if (!status && !only_serves) status = commands[command](call);
     context->host.guard = host.guard;
     context->host.notice = host.notice;
     sc_guard_close(call->guard);

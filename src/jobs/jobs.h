@@ -20,6 +20,9 @@ scull_status sc_run_chat(const sc_invocation *call);
 /* What `predict` does for an --out that ends in .jsonl. */
 scull_status sc_answer_prompts(const sc_invocation *call);
 
+/* What the replicas but the first do in `predict`: give it the rows of a run's sharded tables. */
+scull_status sc_serve_prediction(const sc_invocation *call);
+
 /* outputs.c: tells the job's guard which files its options name, before it reads anything. */
 scull_status sc_guard_outputs(const sc_invocation *call);
 

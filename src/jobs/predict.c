@@ -1,8 +1,10 @@
 /* predict.c: a trained model's prediction for each sample of some data. */
 #include "formats/quote.h"
 #include "jobs/jobs.h"
+#include "model/access.h"
 #include "run/evaluate.h"
 #include "run/memory.h"
+#include "run/replicas.h"
 
 typedef struct prediction {
     const sc_setup *setup;
@@ -15,11 +17,19 @@ static scull_status write_batch(void *user, const sc_batch_outputs *outputs) {
     return p->writer->write(p->state, p->setup->model, outputs);
 }
 
+/* The first replica predicts alone, but with the others' rows. */
+static scull_status need_same_run(const sc_setup *s) {
+    sc_setup all = *s;
+    all.replicas = sc_has_sharded_tables(s->model) ? scull_replica_count(s->context) : 1;
+    return sc_compare_weights(&all, "in the run; give every replica the same");
+}
+
 static scull_status predict(const sc_setup *s) {
     const char *path = s->config->output.path;
     int64_t samples = s->data->samples;
     prediction p = {s, .writer = s->task->type->prediction_writer};
     sc_describe_memory(s);
+    SC_TRY(need_same_run(s));
     scull_status status =
         p.writer->open(s->task, sc_min(s->micro_batch_size, samples), path, &p.state);
     if (!status)
@@ -46,4 +56,27 @@ scull_status sc_run_predict(const sc_invocation *call) {
         SC_TRY(type->run_on_arrays(call->context, given, call->results, &has_run));
     return has_run ? SCULL_OK
                    : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);
+}
+
+static scull_status serve(const sc_setup *s) {
+    SC_TRY(need_same_run(s));
+    return sc_has_sharded_tables(s->model) ? scull_serve_shards(s->model) : SCULL_OK;
+}
+
+/* A run that cannot be read is for the first replica to report. */
+static bool is_sharded_run(const sc_invocation *call) {
+    const char *folder = call->given->model.name;
+    sc_stored_run run = sc_stored_run_empty(call->host);
+    sc_schema schema = sc_schema_empty(call->host);
+    bool is_so = sc_is_run_folder(call->host, folder) && !sc_read_run(folder, &run, &schema) &&
+                 (call->given->train.shards || run.options.config.train.shards);
+    sc_schema_free(&schema);
+    sc_stored_run_free(&run);
+    return is_so;
+}
+
+scull_status sc_serve_prediction(const sc_invocation *call) {
+    const char *out = call->given->output.path;
+    if (!out || sc_path_ends_with(out, ".jsonl") || !is_sharded_run(call)) return SCULL_OK;
+    return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), serve);
 }

@@ -2,6 +2,7 @@
 #include "base/os.h"
 #include "formats/quote.h"
 #include "jobs/jobs.h"
+#include "model/access.h"
 #include "run/best.h"
 #include "run/build.h"
 #include "run/init_adapter.h"
@@ -181,8 +182,14 @@ static scull_status prepare(training *t) {
 scull_status sc_run_train(const sc_invocation *call) {
     training t = {0};
     double started_at = sc_seconds();
-    scull_status status = set_up(&t, call);
+    sc_invocation own = *call;
+    bool is_asked_to_stop = false;
+    scull_status status = set_up(&t, &own);
     if (!status) status = prepare(&t);
+    if (!status && sc_is_sharded(t.setup->model)) { /* so that all save together */
+        own.deferred_stop = &is_asked_to_stop;
+        status = sc_follow_first_replica(t.setup, &t.run.must_save);
+    }
     if (!status) status = sc_train(t.setup, &t.run, &t.facts, t.position, started_at);
     sc_run_folder_close(&t.run, call);
     sc_tear_down(t.setup);

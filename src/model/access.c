@@ -1,6 +1,6 @@
 #include "model/access.h"
 
-#include "model/model.h"
+#include "model/shards.h"
 
 const scull_host *sc_host_of_model(const scull_model *model) { return model->host; }
 
@@ -27,13 +27,52 @@ sc_quantized_type sc_quantization_of(const scull_model *model, int64_t index) {
     return sc_quantization_at(model, model->roles[SCULL_WEIGHT].slots[index]);
 }
 
-static scull_status move_chunk(scull_model *model, int32_t slot, sc_chunk s, bool to_device) {
-    scull_operand ours = sc_dense(model->tensors[slot].type.dtype, 1, &s.count);
-    scull_operand theirs = sc_dense(s.dtype, 1, &s.count);
+scull_status sc_move_held(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                          void *data, bool to_device) {
+    scull_operand ours = sc_dense(model->tensors[slot].type.dtype, 1, &range.count);
+    scull_operand theirs = sc_dense(dtype, 1, &range.count);
     scull_memory memory = model->memory[slot];
-    memory.offset += s.first * sc_dtype_bytes(ours.dtype);
-    return to_device ? sc_upload(model->context, &ours, memory, &theirs, s.data)
-                     : sc_download(model->context, &theirs, s.data, &ours, memory);
+    memory.offset += range.first * sc_dtype_bytes(ours.dtype);
+    return to_device ? sc_upload(model->context, &ours, memory, &theirs, data)
+                     : sc_download(model->context, &theirs, data, &ours, memory);
+}
+
+scull_status sc_read_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                              void *data) {
+    return model->tensors[slot].sharding.kind ? sc_read_sharded(model, slot, range, dtype, data)
+                                              : sc_move_held(model, slot, range, dtype, data, false);
+}
+
+scull_status sc_write_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                               const void *data) {
+    return model->tensors[slot].sharding.kind
+               ? sc_write_sharded(model, slot, range, dtype, data)
+               : sc_move_held(model, slot, range, dtype, (void *)data, true);
+}
+
+bool sc_is_sharded(const scull_model *model) { return model->shards; }
+
+bool sc_has_sharded_tables(const scull_model *model) {
+    return model->shards && model->shards->table_count;
+}
+
+scull_context *sc_context_of_model(const scull_model *model) { return model->context; }
+
+sc_sharding sc_sharding_to_save(const scull_model *model, scull_role role, int64_t index) {
+    int32_t slot = model->roles[role].slots[index];
+    if (slot < SC_CONTROL_SLOTS) return (sc_sharding){SC_WHOLE};
+    return sc_slot_sharding(&model->spec, SC_OPTIMIZER_STATE, sc_index_at(model, slot));
+}
+
+scull_status sc_read_own_chunk(scull_model *model, sc_chunk chunk) {
+    const int32_t *slots = model->roles[chunk.role].slots;
+    const sc_tensor *tensor = &model->tensors[slots[chunk.index]];
+    sc_sharding sharding = sc_sharding_to_save(model, chunk.role, chunk.index);
+    if (!tensor->has_data) SC_TRY(sc_initialize(model, slots, model->roles[chunk.role].count));
+    if (!tensor->sharding.kind)
+        chunk.first += model->spec.replica * sc_part_type(&sharding, &tensor->type).shape[0];
+    return sc_move_held(model, slots[chunk.index], (sc_range){chunk.first, chunk.count},
+                        chunk.dtype, chunk.data, false);
 }
 
 scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
@@ -49,7 +88,7 @@ scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
     }
     if (!model->tensors[slot].has_data) /* one plan draws the whole role */
         SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));
-    return move_chunk(model, slot, chunk, false);
+    return sc_read_elements(model, slot, (sc_range){chunk.first, chunk.count}, chunk.dtype, chunk.data);
 }
 
 scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
@@ -59,7 +98,7 @@ scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
     for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;
-        SC_TRY(move_chunk(model, slots[i], chunk, true));
+        SC_TRY(sc_write_elements(model, slots[i], (sc_range){chunk.first, chunk.count}, chunk.dtype, chunk.data));
     }
     return SCULL_OK;
 }

@@ -5,8 +5,10 @@
 #define SC_ACCESS_H
 
 #include "base/quantized.h"
+#include "base/sharding.h"
 
 const scull_host *sc_host_of_model(const scull_model *model);
+scull_context *sc_context_of_model(const scull_model *model);
 
 typedef struct sc_chunk {
     scull_role role;
@@ -20,6 +22,14 @@ typedef struct sc_chunk {
 scull_status sc_read_chunk(scull_model *model, sc_chunk chunk);
 /* The caller must write every chunk of the tensor. */
 scull_status sc_write_chunk(scull_model *model, sc_chunk chunk);
+
+bool sc_is_sharded(const scull_model *model);
+bool sc_has_sharded_tables(const scull_model *model);
+/* How the replicas share the saving of a tensor. That goes for a trained weight too, though each
+ * has all of it. */
+sc_sharding sc_sharding_to_save(const scull_model *model, scull_role role, int64_t index);
+/* A chunk of this replica's part of that, in the tensor's own type. No other replica is asked. */
+scull_status sc_read_own_chunk(scull_model *model, sc_chunk chunk);
 
 /* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);

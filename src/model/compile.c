@@ -1,7 +1,7 @@
 /* compile.c: the plan for each kind of call, cached by the shapes that it was made for. */
 #include "base/float_mode.h"
 #include "base/os.h"
-#include "model/model.h"
+#include "model/shards.h"
 
 static const sc_tensor *value_tensor(const scull_model *model, int64_t index) {
     return &model->tensors[sc_slot(&model->spec, SC_VALUE, index)];
@@ -163,6 +163,7 @@ static scull_graph *graph_for(const scull_model *model, sc_cached_plan *entry, s
 
 void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
     sc_plan_free(entry->plan);
+    sc_plan_free(entry->ids_plan);
     sc_free(model->host, entry->consulted);
     sc_free(model->host, entry->input_types);
     sc_free(model->host, entry->held);
@@ -172,6 +173,24 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
     *entry = (sc_cached_plan){0};
 }
 
+/* Takes g over. */
+static scull_status plan_with_lookups(scull_model *model, sc_cached_plan *entry, scull_graph *g,
+                                      const sc_target *target, sc_plan **plan) {
+    scull_graph *ids;
+    scull_status status =
+        sc_plan_new(sc_cut_at_lookups(g, &model->spec, target, &ids), target, plan);
+    if (status || entry->ids_plan)
+        scull_graph_free(ids);
+    else
+        status = sc_plan_new(ids, &model->target, &entry->ids_plan);
+    /* A plan that changes no table has only its fetched rows, but the part is in memory too. */
+    for (int64_t i = 0; !status && !sc_updates(entry->kind) && i < model->spec.count; i++)
+        if (sc_is_sharded_table(&model->spec, i))
+            (*plan)->slot_bytes += sc_bytes(&value_tensor(model, i)->type);
+    if (status) sc_plan_free(*plan), *plan = NULL;
+    return status;
+}
+
 static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
                               sc_recomputation recomputation, sc_plan **plan) {
     sc_region scratch = {.host = model->host};
@@ -179,7 +198,10 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     target.recomputation = recomputation;
     if (exchanges(model, entry->kind)) sc_add_collectives(model->context, &target);
     uint64_t mode = sc_float_mode_enter(); /* constants are folded */
-    scull_status status = sc_plan_new(graph_for(model, entry, &scratch), &target, plan);
+    scull_graph *g = graph_for(model, entry, &scratch);
+    scull_status status = sc_has_sharded_tables(model)
+                              ? plan_with_lookups(model, entry, g, &target, plan)
+                              : sc_plan_new(g, &target, plan);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);
     /* The optimizer's state stays in memory while the micro-batches run. */

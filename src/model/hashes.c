@@ -87,8 +87,11 @@ scull_status sc_hash_graph(const scull_model *model, uint64_t hashes[SC_GRAPH_HA
 
 scull_status sc_hash_weight(scull_model *model, int64_t index, uint64_t *hash) {
     enum { CHUNK = 1 << 17 }; /* elements */
-    const scull_operand *type = &model->tensors[model->roles[SCULL_WEIGHT].slots[index]].type;
-    int64_t size = sc_dtype_bytes(type->dtype), elements = sc_elements(type);
+    const sc_tensor *tensor = &model->tensors[model->roles[SCULL_WEIGHT].slots[index]];
+    const scull_operand *type = &tensor->type;
+    /* No two replicas have the same row of a sharded table. */
+    int64_t size = sc_dtype_bytes(type->dtype),
+            elements = tensor->sharding.kind ? 0 : sc_elements(type);
     sc_chunk at = {SCULL_WEIGHT, index, .dtype = type->dtype,
                    .data =
                        sc_alloc_raw(model->host, (size_t)sc_min(CHUNK, elements), (size_t)size)};

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "base/float_mode.h"
+#include "model/shards.h"
 #include "passes/bind.h"
 
 #include <stdlib.h>
@@ -26,7 +27,8 @@ static bool list_slot(scull_model *model, sc_slot_kind kind, int64_t index) {
     int32_t slot = sc_slot(&model->spec, kind, index);
     sc_tensor *tensor = &model->tensors[slot];
     const char *name = d->variable->name;
-    if (!sc_slot_type(&model->spec, kind, index, &tensor->type)) return true;
+    if (!sc_held_type(&model->spec, kind, index, &tensor->type)) return true;
+    tensor->sharding = sc_slot_sharding(&model->spec, kind, index);
     tensor->has_shape = sc_shape_is_known(&tensor->type);
     if (kind == SC_VALUE && d->kind != SC_CONSTANT && d->kind != SC_CACHE)
         enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
@@ -143,8 +145,14 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     bool exchanges = scull_replica_count(context) > 1 || (context->comm && context->comm->nccl);
     model->comm = exchanges ? context->comm : NULL;
     model->shard_start = -1;
-    if (!copy_lists(model, model->graph) || !list_tensors(model) || !sort_names(model))
-        return SCULL_ERR_MEMORY;
+    model->spec.replica = scull_replica_index(context);
+    model->spec.replicas = scull_replica_count(context);
+    if (!copy_lists(model, model->graph)) return SCULL_ERR_MEMORY;
+    if (model->comm && model->spec.options.shard) {
+        SC_TRY(sc_choose_sharding(model->graph, &model->spec, &model->region));
+        SC_TRY(sc_open_shards(model));
+    }
+    if (!list_tensors(model) || !sort_names(model)) return SCULL_ERR_MEMORY;
     return start_controls(model);
 }
 
@@ -179,6 +187,7 @@ void scull_model_free(scull_model *model) {
         sc_upload_queue_free(model->context, &model->tensors[slot].uploads);
     }
     for (int i = 0; i < SC_OPEN_STEPS; i++) sc_pinned_free(model->context, &model->late[i]);
+    sc_close_shards(model);
     sc_buffer_free(model->context, &model->controls);
     sc_arena_free(model->context, &model->arena);
     scull_graph_free(model->graph);

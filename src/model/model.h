@@ -10,7 +10,8 @@ enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 
 
 typedef struct sc_tensor {
     const char *name; /* as users see it; NULL if they cannot */
-    scull_operand type;
+    scull_operand type; /* with sharding, of this replica's part */
+    sc_sharding sharding;
     sc_buffer buffer;
     sc_upload_queue uploads; /* an input's */
     bool has_shape, has_data;
@@ -24,6 +25,7 @@ typedef struct sc_name_entry {
 
 typedef struct sc_cached_plan {
     sc_plan *plan; /* NULL: the entry is free */
+    sc_plan *ids_plan; /* with sharded tables, it runs first; else NULL */
     scull_plan_kind kind;
     int64_t last_used;
     bool has_run;
@@ -82,6 +84,7 @@ struct scull_model {
     int64_t *capacities;      /* [declarations]: the most rows of any replica, when last compared */
     uint64_t graph_hashes[3]; /* as hashes.h has them; zeros until replicas are first compared */
     bool has_new_weights;     /* that the replicas have not compared yet */
+    struct sc_shards *shards; /* NULL with no sharding */
 
     /* Step n of those that scull_start_step began leaves its controls in late[n % SC_OPEN_STEPS].
      */
@@ -104,6 +107,13 @@ static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
     return (slot - SC_CONTROL_SLOTS) % sc_max(model->spec.count, 1);
 }
 
+static inline scull_operand sc_whole_type(const scull_model *model, int32_t slot) {
+    scull_operand type = model->tensors[slot].type;
+    if (model->tensors[slot].sharding.kind)
+        sc_slot_type(&model->spec, sc_slot_kind_at(model, slot), sc_index_at(model, slot), &type);
+    return type;
+}
+
 static inline bool sc_updates(scull_plan_kind kind) {
     return kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE || kind == SCULL_PLAN_CONCLUDE;
 }
@@ -119,12 +129,32 @@ void sc_widen_slot_for(scull_model *model, int32_t slot, scull_dtype written);
 /* Gives each of these slots that has no data its first value. */
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count);
 
+/* Replaces each of `values`, which are initial ones in the user's graph or NULL. */
+scull_graph *sc_prepare_first_values(const scull_model *model, sc_node **values, int64_t count);
+/* Gives the slots of a plan of such a graph their memory, and constants their values. */
+scull_status sc_provide_for_drawing(scull_model *model, const sc_plan *plan);
+
 /* The constant in a file that a weight has not yet been loaded from, and will equal; or NULL. */
 const sc_declaration *sc_unloaded_source(const scull_model *model, int32_t slot);
 
 scull_status sc_write_controls(scull_model *model, sc_control first, int count,
                                const sc_control_word *words);
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
+
+/* access.c. A range of the whole tensor's elements, to or from dense memory of the host's. The slot
+ * has its memory. A sharded one is read with the other replicas' help, and keeps what is its own. */
+scull_status sc_read_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                              void *data);
+scull_status sc_write_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                               const void *data);
+
+/* The same within what this replica holds. */
+scull_status sc_move_held(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
+                          void *data, bool to_device);
+
+/* draw_table.c: gives a sharded table, or its master, the rows that a whole one would start with.
+ */
+scull_status sc_draw_table(scull_model *model, int32_t slot);
 
 /* quantized.c */
 sc_quantized_type sc_quantization_at(const scull_model *model, int32_t slot);
@@ -150,8 +180,9 @@ bool sc_is_within_limit(const scull_model *model, const sc_plan *plan);
 void sc_drop_plan(scull_model *model, sc_cached_plan *entry);
 
 /* replicas.c */
-/* Collective. Replaces the plan by one that suits the other replicas' too, and adds the samples of
- * those before this one to *earlier_samples. */
-scull_status sc_agree_on_step(scull_model *model, sc_cached_plan **entry, int64_t *earlier_samples);
+/* Collective. Sets model->capacities, and adds the samples of the replicas before this one to
+ * *earlier_samples. */
+scull_status sc_agree_on_step(scull_model *model, const sc_cached_plan *entry,
+                              int64_t *earlier_samples);
 
 #endif

@@ -19,7 +19,7 @@
     X(clip_norm)                                                                                   \
     X(loss_scale_every)                                                                            \
     X(loss_scale_growth)                                                                           \
-    X(loss_scale_backoff) X(loss_scale_min) X(loss_scale_max) X(loss_weight) X(reduce)
+    X(loss_scale_backoff) X(loss_scale_min) X(loss_scale_max) X(loss_weight) X(reduce) X(shard)
 #define NAME_OF(option) #option,
 #define VALUE_OF(option) (double)o->option,
 
@@ -122,15 +122,15 @@ static scull_status need_same_weights(scull_model *model) {
     return SCULL_OK;
 }
 
-scull_status sc_agree_on_step(scull_model *model, sc_cached_plan **entry,
+scull_status sc_agree_on_step(scull_model *model, const sc_cached_plan *entry,
                               int64_t *earlier_samples) {
     sc_comm *comm = model->comm;
-    const int64_t *own = (*entry)->own;
+    const int64_t *own = entry->own;
     int64_t count = model->spec.count, bytes = sizeof(summary);
     for (int64_t i = 0; i < count; i++) bytes += own[i] >= 0 ? (int64_t)sizeof(int64_t) : 0;
     summary *first = sc_comm_buffer(comm, bytes);
     if (!first) return SCULL_ERR_MEMORY;
-    SC_TRY(fill_in(model, *entry, first));
+    SC_TRY(fill_in(model, entry, first));
     SC_TRY(sc_comm_gather(comm, first, first, bytes));
 
     bool has_new_weights = false;
@@ -145,9 +145,7 @@ scull_status sc_agree_on_step(scull_model *model, sc_cached_plan **entry,
                 model->capacities[i] = sc_max(model->capacities[i], other->rows[table++]);
     }
     if (has_new_weights) SC_TRY(need_same_weights(model));
-    SC_TRY(sc_comm_get_ready(comm));
-    /* From here on the others count on this replica. */
-    return sc_comm_break(comm, sc_padded_plan_for(model, (*entry)->kind, model->capacities, entry));
+    return sc_comm_get_ready(comm);
 }
 
 scull_status scull_set_first_item(scull_model *model, int64_t first) {

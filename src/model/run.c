@@ -1,7 +1,7 @@
 /* run.c: the calls that run a plan, and what they report. */
 #include "base/float_mode.h"
 #include "base/random.h"
-#include "model/model.h"
+#include "model/shards.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@ static bool is_input(const scull_model *model, int32_t slot) {
 static bool follows_batch(const scull_model *model, int32_t slot) {
     sc_slot_kind kind = sc_slot_kind_at(model, slot);
     return slot >= sc_output_slot(model, 0) || kind == SC_ROW_IDS || kind == SC_ROW_VALUES ||
-           (kind == SC_GRADIENT && is_input(model, slot));
+           sc_is_for_lookups(kind) || (kind == SC_GRADIENT && is_input(model, slot));
 }
 
 static scull_status initialize_for(scull_model *model, const sc_plan *plan) {
@@ -42,13 +42,20 @@ static scull_status place_rows(scull_model *model, const sc_slot_use *use, bool 
     return SCULL_OK;
 }
 
-static scull_status check_ready(scull_model *model, const sc_plan *plan) {
+static scull_status need_inputs(scull_model *model, const sc_plan *plan) {
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++)
         if (is_input(model, use->slot) && !follows_batch(model, use->slot) &&
             !model->tensors[use->slot].has_data)
             return sc_fail(model->host, SCULL_ERR_USAGE,
                            "the input '%s' has no data; give it some before this call",
                            model->tensors[use->slot].name);
+    return SCULL_OK;
+}
+
+static scull_status check_ready(scull_model *model, const sc_cached_plan *entry) {
+    const sc_plan *plan = entry->plan;
+    SC_TRY(need_inputs(model, plan));
+    if (entry->ids_plan) SC_TRY(need_inputs(model, entry->ids_plan));
     if (sc_is_within_limit(model, plan)) return SCULL_OK;
     return sc_fail(model->host, SCULL_ERR_MEMORY,
                    "this batch needs %.1f MiB of memory at the least, but the limit is %.1f; raise "
@@ -57,8 +64,7 @@ static scull_status check_ready(scull_model *model, const sc_plan *plan) {
                    (double)model->spec.options.memory_limit / 0x1p20);
 }
 
-static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
-    const sc_plan *plan = entry->plan;
+static scull_status provide_slots(scull_model *model, const sc_cached_plan *entry, const sc_plan *plan) {
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
         sc_tensor *tensor = &model->tensors[use->slot];
         sc_slot_kind kind = sc_slot_kind_at(model, use->slot);
@@ -75,9 +81,7 @@ static scull_status provide_slots(scull_model *model, sc_cached_plan *entry) {
             tensor->has_data = true;
         }
     }
-    if (!entry->has_run) SC_TRY(initialize_for(model, plan));
-    entry->has_run = true;
-    return SCULL_OK;
+    return entry->has_run ? SCULL_OK : initialize_for(model, plan);
 }
 
 static const char *name_at(const scull_model *model, sc_control_word slot) {
@@ -167,11 +171,30 @@ static scull_status set_up(scull_model *model, sc_cached_plan *entry, int64_t ea
     if (first != model->first_sample)
         SC_TRY(sc_write_controls(model, SC_FIRST_SAMPLE, 1, &(sc_control_word){first}));
     model->first_sample = first;
-    return provide_slots(model, entry);
+    if (entry->ids_plan) SC_TRY(provide_slots(model, entry, entry->ids_plan));
+    SC_TRY(provide_slots(model, entry, entry->plan));
+    entry->has_run = true;
+    return SCULL_OK;
+}
+
+/* From here on the others count on this replica. Replaces the plan by one that suits theirs. */
+static scull_status set_up_exchange(scull_model *model, sc_cached_plan **entry,
+                                    int64_t earlier_samples) {
+    if ((*entry)->ids_plan) {
+        SC_TRY(set_up(model, *entry, earlier_samples));
+        SC_TRY(sc_fetch_rows(model, *entry));
+    }
+    SC_TRY(sc_padded_plan_for(model, (*entry)->kind, model->capacities, entry));
+    return set_up(model, *entry, earlier_samples);
+}
+
+static scull_status run_plan(scull_model *model, const sc_cached_plan *entry, const char *call) {
+    if (entry->ids_plan && !sc_updates(entry->kind)) SC_TRY(sc_fetch_rows(model, entry));
+    return sc_plan_run(entry->plan, call, model->memory, &model->arena);
 }
 
 static bool reads_seed(const sc_plan *plan) {
-    for (int64_t i = 0; i < plan->slot_count; i++)
+    for (int64_t i = 0; plan && i < plan->slot_count; i++)
         if (plan->slots[i].slot == SC_SEED) return true;
     return false;
 }
@@ -183,12 +206,12 @@ static scull_status write_seed(scull_model *model, uint64_t seed) {
 /* The step does not move between evaluations, so each later one, and each replica, draws from a
  * seed of its own. The count starts again at an update, so a resumed run draws what it would have.
  */
-static scull_status run_evaluation(scull_model *model, const sc_plan *plan, const char *call) {
+static scull_status run_evaluation(scull_model *model, const sc_cached_plan *entry, const char *call) {
     uint64_t seed = model->spec.options.seed;
     uint64_t turn = (uint64_t)(model->evaluations++ * scull_replica_count(model->context) +
                                scull_replica_index(model->context));
     if (turn) SC_TRY(write_seed(model, sc_hash_mix(sc_hash_mix(0, seed), turn)));
-    scull_status status = sc_plan_run(plan, call, model->memory, &model->arena);
+    scull_status status = run_plan(model, entry, call);
     scull_status restored = turn ? write_seed(model, seed) : SCULL_OK;
     return status ? status : restored;
 }
@@ -198,21 +221,22 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
     sc_cached_plan *entry;
     if (sc_updates(kind)) SC_TRY(sc_need_own_weights(model, "update"));
     SC_TRY(sc_plan_for(model, kind, &entry));
-    SC_TRY(check_ready(model, entry->plan));
+    SC_TRY(check_ready(model, entry));
     if (starts_batch) SC_TRY(sc_forget_batch(model));
     SC_TRY(set_up(model, entry, 0));
     if (model->comm && sc_updates(kind)) {
         int64_t earlier_samples = 0;
-        SC_TRY(sc_agree_on_step(model, &entry, &earlier_samples));
-        SC_TRY(sc_comm_break(model->comm, set_up(model, entry, earlier_samples)));
+        SC_TRY(scull_serve_shards(model));
+        SC_TRY(sc_agree_on_step(model, entry, &earlier_samples));
+        SC_TRY(sc_comm_break(model->comm, set_up_exchange(model, &entry, earlier_samples)));
     }
     static const char *const calls[] = {"step",     "forward", "evaluate",
                                         "backward", "update",  "conclude"};
     *launched = entry;
     if (sc_updates(kind)) model->evaluations = 0;
-    if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) && reads_seed(entry->plan))
-        return run_evaluation(model, entry->plan, calls[kind]);
-    return sc_plan_run(entry->plan, calls[kind], model->memory, &model->arena);
+    if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) && (reads_seed(entry->plan) || reads_seed(entry->ids_plan)))
+        return run_evaluation(model, entry, calls[kind]);
+    return run_plan(model, entry, calls[kind]);
 }
 
 /* A result that cannot be written must not cost a step. */

@@ -41,7 +41,8 @@ static header header_of(const scull_model *model) {
 static scull_status visit_tensor(scull_model *model, pass what, scull_role role, int32_t slot,
                                  cursor *c) {
     sc_tensor *tensor = &model->tensors[slot];
-    const scull_operand *type = &tensor->type;
+    const scull_operand whole = sc_whole_type(model, slot), *type = &whole;
+    sc_range all = {0, sc_elements(type)};
     size_t name_length = strlen(tensor->name), start = c->at;
     record r = {role, type->dtype, type->rank, {0}, (int64_t)name_length};
     memcpy(r.shape, type->shape, (size_t)type->rank * sizeof *r.shape);
@@ -60,11 +61,11 @@ static scull_status visit_tensor(scull_model *model, pass what, scull_role role,
     char *name = c->bytes + start + sizeof r, *elements = name + name_length;
     if (what == READ) {
         tensor->has_data = true;
-        return sc_upload(model->context, type, model->memory[slot], type, elements);
+        return sc_write_elements(model, slot, all, type->dtype, elements);
     }
     memcpy(c->bytes + start, &r, sizeof r);
     memcpy(name, tensor->name, name_length);
-    return sc_download(model->context, type, elements, type, model->memory[slot]);
+    return sc_read_elements(model, slot, all, type->dtype, elements);
 }
 
 static scull_status visit_all(scull_model *model, pass what, cursor *c) {

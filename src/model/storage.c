@@ -105,44 +105,56 @@ static scull_status upload_constant(scull_model *model, int32_t slot) {
         return SCULL_OK;
     }
     SC_TRY(sc_allocate_slot(model, slot));
-    scull_dtype from = d->variable->type.dtype, to = tensor->type.dtype;
-    int64_t all = sc_elements(&tensor->type), most = PART_BYTES / sc_dtype_bytes(from);
+    scull_dtype from = d->variable->type.dtype;
+    int64_t all = sc_elements(&d->variable->type), most = PART_BYTES / sc_dtype_bytes(from);
     for (int64_t first = 0; first < all; first += most) {
-        int64_t count = sc_min(most, all - first);
-        scull_operand source = sc_dense(from, 1, &count), part = sc_dense(to, 1, &count);
         const char *data = (const char *)d->data + first * sc_dtype_bytes(from);
-        scull_memory memory = model->memory[slot];
-        memory.offset += first * sc_dtype_bytes(to);
-        SC_TRY(sc_upload(model->context, &part, memory, &source, data));
+        SC_TRY(sc_write_elements(model, slot, (sc_range){first, sc_min(most, all - first)}, from,
+                                 data));
         sc_blob_evict(d->file);
     }
     tensor->has_data = true;
     return SCULL_OK;
 }
 
-/* Initial values are those of step 0, whenever they are drawn. */
-static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *unused) {
-    (void)unused;
+/* Initial values are those of step 0, whenever they are drawn. Another replica may ask for a
+ * sharded one in the middle of an evaluation, which has a seed of its own. */
+static sc_node *at_the_start(scull_graph *g, sc_node *variable, const void *user) {
+    const scull_model *model = user;
+    if (model->shards && sc_slot_of(variable) == SC_SLOT_SEED)
+        return sc_integer(g, (int64_t)model->spec.options.seed);
     return sc_slot_of(variable) == SC_SLOT_STEP ? sc_integer(g, 0) : NULL;
+}
+
+scull_graph *sc_prepare_first_values(const scull_model *model, sc_node **values, int64_t count) {
+    scull_dtype precision = model->spec.options.precision;
+    sc_binding binding = {.target = &model->target,
+                          .precision = precision == SCULL_F64 ? precision : SCULL_F32,
+                          .substitute = at_the_start, .user = model};
+    return sc_prepare(model->graph, values, count, &binding);
 }
 
 /* slots, values: [count]. A weight's value is its initial one in the user's graph; others' NULL. */
 static scull_status plan_first_values(scull_model *model, const int32_t *slots, sc_node **values,
                                       int64_t count, sc_plan **plan) {
-    scull_dtype precision = model->spec.options.precision;
-    sc_binding binding = {.target = &model->target,
-                          .precision = precision == SCULL_F64 ? precision : SCULL_F32,
-                          .substitute = at_the_start};
-    scull_graph *g = sc_prepare(model->graph, values, count, &binding);
+    scull_graph *g = sc_prepare_first_values(model, values, count);
     for (int64_t i = 0; i < count && !sc_failed(g); i++) {
         const sc_tensor *tensor = &model->tensors[slots[i]];
         sc_node *value =
             values[i] ? scull_cast(g, values[i], tensor->type.dtype) : sc_fill(g, &tensor->type, 0);
+        if (values[i] && tensor->sharding.kind) value = sc_own_part(g, &model->spec, value);
         sc_assign(g, sc_variable(g, slots[i], &tensor->type, tensor->name), value);
     }
     sc_target target = model->target;
     target.runs_once = true;
     return sc_plan_new(g, &target, plan);
+}
+
+scull_status sc_provide_for_drawing(scull_model *model, const sc_plan *plan) {
+    for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++)
+        SC_TRY((is_constant(model, use->slot) ? upload_constant : sc_allocate_slot)(model,
+                                                                                    use->slot));
+    return SCULL_OK;
 }
 
 static scull_status draw(scull_model *model, const int32_t *slots, sc_node **values,
@@ -151,11 +163,7 @@ static scull_status draw(scull_model *model, const int32_t *slots, sc_node **val
     uint64_t mode = sc_float_mode_enter();
     scull_status status = plan_first_values(model, slots, values, count, &plan);
     sc_float_mode_leave(mode);
-    for (int64_t i = 0; !status && i < plan->slot_count; i++) {
-        int32_t slot = plan->slots[i].slot;
-        status =
-            is_constant(model, slot) ? upload_constant(model, slot) : sc_allocate_slot(model, slot);
-    }
+    if (!status) status = sc_provide_for_drawing(model, plan);
     if (!status) status = sc_plan_run(plan, "initialize", model->memory, &model->arena);
     for (int64_t i = 0; !status && i < count; i++) model->tensors[slots[i]].has_data = true;
     sc_plan_free(plan);
@@ -166,7 +174,11 @@ scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t cou
     int64_t missing = 0;
     for (int64_t i = 0; i < count; i++) {
         if (constant_for(model, slots[i])) SC_TRY(upload_constant(model, slots[i]));
-        missing += !model->tensors[slots[i]].has_data;
+        const sc_tensor *tensor = &model->tensors[slots[i]];
+        if (!tensor->has_data && tensor->sharding.kind == SC_BY_ROWS &&
+            sc_slot_kind_at(model, slots[i]) <= SC_MASTER)
+            SC_TRY(sc_draw_table(model, slots[i]));
+        missing += !tensor->has_data;
     }
     if (!missing) return SCULL_OK;
     sc_region region = {.host = model->host};

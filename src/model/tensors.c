@@ -20,15 +20,15 @@ static scull_status need_role(scull_model *model, scull_role role) {
 
 /* A gradient has the shape that its input or parameter has now. */
 static scull_operand present_type(const scull_model *model, int32_t slot) {
-    scull_operand type = model->tensors[slot].type;
+    scull_operand type = sc_whole_type(model, slot);
     if (sc_quantization_at(model, slot))
         return model->spec.declarations[sc_index_at(model, slot)].variable->type;
     if (sc_slot_kind_at(model, slot) != SC_GRADIENT ||
         model->held[sc_index_at(model, slot)] == SC_DENSE_GRADIENT)
         return type;
-    const sc_tensor *value =
-        &model->tensors[sc_slot(&model->spec, SC_VALUE, sc_index_at(model, slot))];
-    return sc_dense(type.dtype, value->type.rank, value->type.shape);
+    scull_operand value =
+        sc_whole_type(model, sc_slot(&model->spec, SC_VALUE, sc_index_at(model, slot)));
+    return sc_dense(type.dtype, value.rank, value.shape);
 }
 
 scull_status scull_describe(scull_model *model, scull_role role, int64_t index,
@@ -131,9 +131,48 @@ static scull_status need_no_wrapping(scull_model *model, const transfer *t, scul
     return SCULL_OK;
 }
 
+static scull_status copy_whole(scull_model *model, const transfer *t, const scull_tensor *copy,
+                               bool is_write) {
+    scull_operand dense = sc_dense(copy->dtype, copy->rank, copy->shape);
+    if (t->on_device)
+        return scull_tensor_copy(model->context, is_write ? copy : t->on_device,
+                                 is_write ? t->on_device : copy);
+    if (is_write)
+        sc_convert(&dense, copy->data, &t->layout, t->data);
+    else
+        sc_convert(&t->layout, t->data, &dense, copy->data);
+    return SCULL_OK;
+}
+
+/* A caller's tensor that is strided, or on the device, goes through a dense copy on the host. */
+static scull_status move_sharded(scull_model *model, int32_t slot, const transfer *t,
+                                 bool is_write) {
+    sc_range all = {0, sc_elements(&t->layout)};
+    bool is_copied = t->on_device || !sc_is_dense(&t->layout);
+    scull_tensor whole = {t->data, .rank = t->layout.rank, .dtype = t->layout.dtype,
+                          .shape = t->layout.shape};
+    if (is_copied && !(whole.data = sc_alloc_raw(model->host, (size_t)sc_bytes(&t->layout), 1)))
+        return SCULL_ERR_MEMORY;
+    scull_status status = is_copied && is_write ? copy_whole(model, t, &whole, true) : SCULL_OK;
+    if (!status)
+        status = is_write ? sc_write_elements(model, slot, all, whole.dtype, whole.data)
+                          : sc_read_elements(model, slot, all, whole.dtype, whole.data);
+    if (!status && is_copied && !is_write) status = copy_whole(model, t, &whole, false);
+    if (is_copied) sc_free(model->host, whole.data);
+    return status;
+}
+
+static scull_status put_sharded(scull_model *model, int32_t slot, const transfer *t) {
+    SC_TRY(sc_allocate_slot(model, slot));
+    SC_TRY(move_sharded(model, slot, t, true));
+    model->tensors[slot].has_data = true;
+    return SCULL_OK;
+}
+
 /* Nothing changes unless there is memory for the new data. */
 static scull_status put(scull_model *model, int32_t slot, const transfer *t, bool is_input) {
     sc_tensor *tensor = &model->tensors[slot];
+    if (tensor->sharding.kind) return put_sharded(model, slot, t);
     scull_operand old = tensor->type;
     bool has_data = t->data || !sc_elements(&t->layout);
     tensor->type = sc_dense(old.dtype, t->layout.rank, t->layout.shape);
@@ -162,6 +201,9 @@ scull_status scull_write(scull_model *model, scull_role role, const char *name,
     if (role == SCULL_OUTPUT)
         return sc_fail(model->host, SCULL_ERR_USAGE, "%s cannot be written, only read", t.what);
     int64_t index = sc_index_at(model, t.slot);
+    if (role == SCULL_GRADIENT && sc_is_sharded_table(&model->spec, index))
+        return sc_fail(model->host, SCULL_ERR_UNSUPPORTED,
+                       "%s cannot be written, since its table is sharded by rows", t.what);
     scull_operand wanted = present_type(model, t.slot), master;
     if (role == SCULL_INPUT) sc_slot_type(&model->spec, SC_VALUE, index, &wanted);
     SC_TRY(need_fit(model, &t, &wanted, t.layout.dtype, wanted.dtype));
@@ -257,6 +299,7 @@ scull_status scull_read(scull_model *model, scull_role role, const char *name,
     if (role == SCULL_GRADIENT && model->held[sc_index_at(model, t.slot)] != SC_DENSE_GRADIENT)
         return read_undense_gradient(model, &t, &type);
     if (sc_quantization_at(model, t.slot)) return read_quantized(model, &t, to);
+    if (tensor->sharding.kind) return move_sharded(model, t.slot, &t, false);
     const sc_declaration *source = t.on_device ? NULL : sc_unloaded_source(model, t.slot);
     if (source) return read_from_file(source, &t), SCULL_OK;
     /* One plan draws the whole role. */

@@ -114,6 +114,9 @@ scull_status sc_build_model(const sc_setup *s, sc_phase phase, scull_model **mod
     scull_model_options options = {.size = sizeof options,
                                    .seed = (uint64_t)s->config->seed,
                                    .precision = sc_precision(s->config)};
+    /* The other replicas take no part in most commands, but serve a run's predictions. */
+    bool is_served = s->call->command == SC_PREDICT && phase == SC_PREDICTION && s->stored->folder;
+    options.shard = s->config->train.shards && (s->replicas > 1 || is_served);
     if (phase != SC_GENERATION) options.memory_limit = sc_plan_limit(s->config);
     if (phase == SC_TRAINING) {
         set_training(s->config, &options);

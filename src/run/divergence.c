@@ -1,5 +1,6 @@
 #include "run/divergence.h"
 
+#include "model/access.h"
 #include "run/memory.h"
 
 #include <math.h>
@@ -34,5 +35,5 @@ scull_status sc_has_diverged(const sc_setup *s, sc_split training, bool *has_div
                                      .replicas = 1});
     if (!status) status = try_batches(s, &loader, has_diverged);
     sc_loader_close(&loader);
-    return status;
+    return status || !sc_has_sharded_tables(s->model) ? status : scull_serve_shards(s->model);
 }

@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "formats/json.h"
+#include "model/access.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -61,7 +62,7 @@ scull_status sc_visit_outputs(const sc_setup *s, sc_split split, sc_phase phase,
     if (!status) status = visit_batches(s, &loader, phase, values, visit, user);
     sc_loader_close(&loader);
     sc_free(s->host, values);
-    return status;
+    return status || !sc_has_sharded_tables(s->model) ? status : scull_serve_shards(s->model);
 }
 
 /* ---- Merging the replicas' states ---- */

@@ -10,5 +10,6 @@ scull_status sc_call_back(const sc_invocation *call, scull_progress progress) {
     if (sc_is_forked(call))
         return sc_fail(call->host, SCULL_ERR_USAGE,
                        "a job goes on only in the process that began it");
-    return goes_on ? SCULL_OK : sc_fail(call->host, SCULL_ERR_CANCELLED, "stopped, as asked");
+    if (!goes_on && call->deferred_stop) *call->deferred_stop = true;
+    return goes_on || call->deferred_stop ? SCULL_OK : sc_fail(call->host, SCULL_ERR_CANCELLED, SC_CANCELLED_TEXT);
 }

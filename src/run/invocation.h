@@ -17,10 +17,12 @@ typedef struct sc_invocation {
     scull_job_options options;
     int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_results *results;
+    bool *deferred_stop; /* if it is not NULL, a request to stop only sets it */
 } sc_invocation;
 
 /* Whether this is a child that the host has forked from a callback. It must write nothing. */
 bool sc_is_forked(const sc_invocation *call);
+#define SC_CANCELLED_TEXT "stopped, as asked"
 /* SCULL_ERR_CANCELLED if the host asks to stop. */
 scull_status sc_call_back(const sc_invocation *call, scull_progress progress);
 

@@ -4,6 +4,7 @@
 #include "comm/comm.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "model/access.h"
 #include "model/hashes.h"
 #include "run/kept_files.h"
 #include "runtime/context.h"
@@ -142,12 +143,29 @@ scull_status sc_compare_weights(const sc_setup *s, const char *when) {
     return status;
 }
 
-scull_status sc_follow_first_replica(const sc_setup *s, bool *choice) {
+scull_status sc_copy_from_first_replica(const sc_setup *s, void *bytes, int64_t size) {
     if (s->replicas == 1) return SCULL_OK;
-    bool *choices = sc_comm_buffer(s->context->comm, sizeof *choice);
-    if (!choices) return SCULL_ERR_MEMORY;
-    SC_TRY(scull_gather_bytes(s->context, choice, choices, sizeof *choice));
-    *choice = *choices;
+    void *all = sc_comm_buffer(s->context->comm, size);
+    if (!all) return SCULL_ERR_MEMORY;
+    SC_TRY(scull_gather_bytes(s->context, bytes, all, (size_t)size));
+    memcpy(bytes, all, (size_t)size);
+    return SCULL_OK;
+}
+
+scull_status sc_follow_first_replica(const sc_setup *s, bool *choice) {
+    return sc_copy_from_first_replica(s, choice, sizeof *choice);
+}
+
+scull_status sc_agree_between_steps(const sc_setup *s, bool *saves) {
+    if (!sc_is_sharded(s->model)) return SCULL_OK;
+    struct {
+        bool saves, stops;
+    } own = {*saves, *s->call->deferred_stop}, *all = sc_comm_buffer(s->context->comm, sizeof own);
+    if (!all) return SCULL_ERR_MEMORY;
+    SC_TRY(scull_gather_bytes(s->context, &own, all, sizeof own));
+    *saves = all->saves;
+    for (int64_t i = 0; i < s->replicas; i++)
+        if (all[i].stops) return sc_fail(s->host, SCULL_ERR_CANCELLED, SC_CANCELLED_TEXT);
     return SCULL_OK;
 }
 

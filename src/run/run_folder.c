@@ -7,6 +7,8 @@
 #include "run/init_adapter.h"
 #include "run/kept_files.h"
 #include "run/precompute.h"
+#include "run/replicas.h"
+#include "weights/parts.h"
 
 static const char *const weights_files[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE, SC_BEST_FILE,
                                             SC_MODEL_FILE};
@@ -54,6 +56,20 @@ scull_status sc_run_folder_open(sc_run_folder *run, const sc_invocation *call, c
 }
 
 /* ---- Weights ---- */
+
+/* With sharding, every replica writes and loads its part of a checkpoint. Where the first goes on
+ * alone to read whole weights, the others serve it meanwhile. */
+static bool takes_part(const sc_run_folder *run, const sc_setup *s) {
+    return run->is_ours || sc_is_sharded(s->model);
+}
+
+static scull_status save_checkpoint(const sc_run_folder *run, const sc_setup *s,
+                                    sc_position position, const char *name, const char *previous) {
+    SC_TRY(sc_save_checkpoint(s->host, s->model, position, sc_path_join(run->path, name).chars,
+                              previous ? sc_path_join(run->path, previous).chars : NULL));
+    if (run->is_ours) SC_TRY(sc_remove_unlisted_parts(s->host, run->path));
+    return scull_serve_shards(s->model);
+}
 
 /* An ONNX file's new head is among its weights, but comes from the seed. */
 static scull_status describe_base(sc_run_folder *run, const sc_setup *s) {
@@ -158,8 +174,7 @@ static scull_status remake_frozen(sc_run_folder *run, const sc_setup *s, sc_posi
 
 static scull_status save_best(const sc_run_folder *run, const sc_setup *s, sc_position position) {
     position.metrics_bytes = 0; /* nothing resumes from it, and equal runs give equal bytes */
-    return sc_save_checkpoint(s->host, s->model, position,
-                              sc_path_join(run->path, SC_BEST_FILE).chars, NULL);
+    return save_checkpoint(run, s, position, SC_BEST_FILE, NULL);
 }
 
 /* Now, since the next save removes model.safetensors, which has the same weights. */
@@ -184,7 +199,7 @@ static scull_status check_best(sc_run_folder *run, const sc_setup *s, sc_positio
         position->best = (sc_best){0};
         run->must_save = true;
     }
-    if (!has_spare || !run->is_ours) return SCULL_OK;
+    if (!has_spare || !takes_part(run, s)) return SCULL_OK;
     SC_TRY(sc_load_weights(file_at(run, s, &model), s->model));
     SC_TRY(save_best(run, s, *position));
     position->frozen = 0; /* so that they are read again too */
@@ -206,9 +221,9 @@ scull_status sc_run_folder_load(sc_run_folder *run, const sc_setup *s, sc_positi
 scull_status sc_run_folder_keep_changes(sc_run_folder *run, const sc_setup *s) {
     bool has_the_weights = !run->is_behind && !s->config->best.is_kept;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    return run->is_ours
-               ? sc_keep_changed_weights(file_at(run, s, &model), has_the_weights ? s->model : NULL)
-               : SCULL_OK;
+    if (run->is_ours)
+        SC_TRY(sc_keep_changed_weights(file_at(run, s, &model), has_the_weights ? s->model : NULL));
+    return scull_serve_shards(s->model);
 }
 
 /* ---- Saving ---- */
@@ -242,9 +257,8 @@ static scull_status write_run(const sc_run_folder *run, const sc_setup *s,
                         run->files, s->schema);
 }
 
-scull_status sc_run_folder_begin(sc_run_folder *run, const sc_setup *s, const sc_run_facts *facts,
+static scull_status begin(sc_run_folder *run, const sc_setup *s, const sc_run_facts *facts,
                                  sc_position *position) {
-    if (!run->is_ours) return SCULL_OK;
     /* Otherwise the next save would keep the damaged one, and drop the sound one. */
     if (run->is_behind) sc_file_remove(s->host, sc_path_join(run->path, SC_CHECKPOINT_FILE).chars);
     if (!run->files.copies) {
@@ -263,53 +277,73 @@ scull_status sc_run_folder_begin(sc_run_folder *run, const sc_setup *s, const sc
     return run->events.status;
 }
 
-/* The checkpoint comes after the metrics, which it speaks for, and before the model. So weights
- * with no checkpoint are never what a kill left, and a full disk costs no progress. */
-scull_status sc_run_folder_save(sc_run_folder *run, const sc_setup *s, sc_position position,
-                                bool is_last) {
-    if (!run->is_ours) return SCULL_OK;
-    if (sc_file_exists(s->host, run->next_events.chars))
-        return sc_fail(s->host, SCULL_ERR_FILE,
+scull_status sc_run_folder_begin(sc_run_folder *run, const sc_setup *s, const sc_run_facts *facts,
+                                 sc_position *position) {
+    if (run->is_ours) SC_TRY(begin(run, s, facts, position));
+    if (!sc_is_sharded(s->model)) return SCULL_OK;
+    SC_TRY(scull_serve_shards(s->model));
+    SC_TRY(sc_copy_from_first_replica(s, position, sizeof *position));
+    /* Now, and not at the first save. */
+    if (sc_is_run_folder(s->host, run->path)) return SCULL_OK;
+    return sc_fail(s->host, SCULL_ERR_FILE,
+                   "%s: it is not the first replica's folder; with --shard, put --out where every "
+                   "replica can write",
+                   run->path);
+}
+
+static scull_status sync_metrics(sc_run_folder *run, const scull_host *host) {
+    if (sc_file_exists(host, run->next_events.chars))
+        return sc_fail(host, SCULL_ERR_FILE,
                        "%s: another process has begun to train here, which this file system's "
                        "locks did not prevent, so this one stops",
                        run->path);
     SC_TRY(sc_writer_sync(&run->metrics));
-    SC_TRY(sc_writer_sync(&run->events));
+    return sc_writer_sync(&run->events);
+}
+
+/* The checkpoint comes after the metrics, which it speaks for, and before the model. So weights
+ * with no checkpoint are never what a kill left, and a full disk costs no progress. */
+scull_status sc_run_folder_save(sc_run_folder *run, const sc_setup *s, sc_position position,
+                                bool is_last) {
+    if (!takes_part(run, s)) return SCULL_OK;
+    if (run->is_ours) SC_TRY(sync_metrics(run, s->host));
     position.metrics_bytes = run->metrics.size;
     sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    /* To write the frozen weights again would cost much, and old weights would mislead. */
-    bool has_model = !s->config->best.is_kept && (is_last || !sc_has_frozen_weights(s->model));
-    if (!has_model) sc_file_remove(s->host, model.chars);
-    SC_TRY(sc_save_checkpoint(s->host, s->model, position,
-                              sc_path_join(run->path, SC_CHECKPOINT_FILE).chars,
-                              sc_path_join(run->path, SC_PREVIOUS_FILE).chars));
-    return has_model ? sc_save_weights(file_at(run, s, &model), s->model) : SCULL_OK;
+    /* To write frozen or sharded weights each time would cost much, and old ones would mislead. */
+    bool is_costly = sc_has_frozen_weights(s->model) || sc_is_sharded(s->model);
+    bool has_model = !s->config->best.is_kept && (is_last || !is_costly);
+    if (run->is_ours && !has_model) sc_file_remove(s->host, model.chars);
+    SC_TRY(save_checkpoint(run, s, position, SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE));
+    if (run->is_ours && has_model) SC_TRY(sc_save_weights(file_at(run, s, &model), s->model));
+    return scull_serve_shards(s->model);
+}
+
+/* Writes model.safetensors, unless it has the model's weights already. */
+static scull_status refresh_model(sc_run_folder *run, const sc_setup *s, bool is_told) {
+    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    bool is_saved = true;
+    if (run->is_ours) SC_TRY(sc_weights_are_saved(file_at(run, s, &model), s->model, &is_saved));
+    if (!is_saved && is_told) sc_notice(s->host, "writing %s from the checkpoint", model.chars);
+    if (!is_saved) SC_TRY(sc_save_weights(file_at(run, s, &model), s->model));
+    return scull_serve_shards(s->model);
 }
 
 scull_status sc_run_folder_update_model(sc_run_folder *run, const sc_setup *s) {
-    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
-    bool is_saved = true;
-    if (run->is_ours && !s->config->best.is_kept)
-        SC_TRY(sc_weights_are_saved(file_at(run, s, &model), s->model, &is_saved));
-    if (is_saved) return SCULL_OK;
-    sc_notice(s->host, "writing %s from the checkpoint", model.chars);
-    return sc_save_weights(file_at(run, s, &model), s->model);
+    return s->config->best.is_kept ? SCULL_OK : refresh_model(run, s, true);
 }
 
 scull_status sc_run_folder_keep_best(sc_run_folder *run, const sc_setup *s, sc_position position) {
-    return run->is_ours && sc_is_best_to_keep(s->config, &position) ? save_best(run, s, position)
-                                                                    : SCULL_OK;
+    return takes_part(run, s) && sc_is_best_to_keep(s->config, &position)
+               ? save_best(run, s, position)
+               : SCULL_OK;
 }
 
 scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s,
                                          sc_position position) {
-    if (!run->is_ours || !s->config->best.is_kept || !position.step) return SCULL_OK;
-    sc_path model = sc_path_join(run->path, SC_MODEL_FILE);
+    if (!takes_part(run, s) || !s->config->best.is_kept || !position.step) return SCULL_OK;
     sc_path best = sc_path_join(run->path, SC_BEST_FILE);
-    bool is_saved;
     if (position.best.step) SC_TRY(sc_load_checkpoint(file_at(run, s, &best), s->model, &position));
-    SC_TRY(sc_weights_are_saved(file_at(run, s, &model), s->model, &is_saved));
-    return is_saved ? SCULL_OK : sc_save_weights(file_at(run, s, &model), s->model);
+    return refresh_model(run, s, false);
 }
 
 void sc_run_folder_close(sc_run_folder *run, const sc_invocation *call) {

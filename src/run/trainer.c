@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/quote.h"
+#include "model/access.h"
 #include "run/best.h"
 #include "run/divergence.h"
 #include "run/replicas.h"
@@ -231,7 +232,7 @@ static bool is_between_steps(const trainer *t) {
 static scull_status save_after_failure(trainer *t, scull_status failure) {
     const sc_setup *s = t->setup;
     if (failure == SCULL_ERR_DIVERGED || failure == SCULL_ERR_DEVICE || !isfinite(t->loss) ||
-        !t->run->is_ours || t->is_saving || !has_moved(t) || sc_is_forked(s->call))
+        !t->run->is_ours || sc_is_sharded(s->model) || t->is_saving || !has_moved(t) || sc_is_forked(s->call))
         return failure;
     char cause[SC_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", scull_error(s->context));
@@ -279,7 +280,9 @@ static scull_status take_steps(trainer *t, sc_loader *loader) {
     for (;;) {
         if (evaluation_is_due(t, t->position.step)) SC_TRY(evaluate(t));
         if (t->position.step >= t->last_step) return SCULL_OK;
-        if (!t->samples_ahead && save_is_due(t, t->position.step)) SC_TRY(save(t, false));
+        bool saves = !t->samples_ahead && save_is_due(t, t->position.step);
+        SC_TRY(sc_agree_between_steps(t->setup, &saves));
+        if (saves) SC_TRY(save(t, false));
         int64_t before = t->position.step;
         scull_status status = take_step(t, loader);
         bool is_ahead =

@@ -90,6 +90,7 @@ scull_status sc_resolve_options(const scull_host *host, const scull_model_option
                             ? "a cosine or linear schedule needs total_steps of 1 or more"
                             : NULL;
     if (fault) return sc_fail(host, SCULL_ERR_USAGE, "%s", fault);
+    SC_TRY(need_range(host, "shard", (double)o->shard, 0, 1, "0 or 1"));
     SC_TRY(need_size(host, "total_steps", (double)o->total_steps));
     SC_TRY(need_size(host, "memory_limit", (double)o->memory_limit));
     SC_TRY(need_size(host, "warmup_steps", (double)o->warmup_steps));

@@ -82,6 +82,39 @@ static sc_gradient own_gradient(const replica *r, int64_t index) {
     return sum;
 }
 
+int64_t sc_room_for_rows(int64_t own, int64_t received) {
+    int64_t room = own + own / 8 + 64;
+    while (room < received) room *= 2;
+    return room;
+}
+
+/* Repeats are merged first. The host has found the places, from the ids, before the plan runs. */
+static void send_to_owners(const replica *r, sc_exchange *e, int64_t index, sc_rows *rows) {
+    scull_graph *g = r->g;
+    int64_t count = rows->ids->type.shape[0], *capacity = &r->how->capacities[index];
+    *capacity = sc_max(*capacity, sc_room_for_rows(count, 0));
+    sc_assign(g, sc_ids_slot(g, r->spec, SC_SENT_IDS, index, count), rows->ids);
+    rows->values =
+        sc_scatter_add(g, sc_fill(g, &rows->values->type, 0),
+                       sc_ids_slot(g, r->spec, SC_SENT_PLACES, index, count), rows->values, 0);
+    rows->ids = sc_ids_slot(g, r->spec, SC_RECEIVED_IDS, index, *capacity);
+    sc_exchange_to_owners(e, &rows->values, index, *capacity);
+}
+
+static void send_gradient(const replica *r, sc_exchange *e, int64_t index, sc_gradient *gradient) {
+    bool is_sharded = sc_sharding_at(r->spec, index) != SC_WHOLE;
+    if (gradient->rows.ids && is_sharded) {
+        send_to_owners(r, e, index, &gradient->rows);
+    } else if (gradient->rows.ids) {
+        sc_exchange_rows(e, &gradient->rows, r->how->capacities[index]);
+    } else if (gradient->dense && is_sharded) {
+        gradient->dense = sc_all_parts(r->g, r->spec, gradient->dense);
+        sc_exchange_sum_parts(e, &gradient->dense);
+    } else if (gradient->dense) {
+        sc_exchange_sum(e, &gradient->dense);
+    }
+}
+
 /* The backward pass mostly meets the parameters from the last to the first. */
 static void send_gradients(const replica *r, sc_exchange *e, sc_gradient *gradients) {
     for (int64_t i = r->spec->count - 1; i >= 0 && !sc_failed(r->g); i--) {
@@ -89,8 +122,7 @@ static void send_gradients(const replica *r, sc_exchange *e, sc_gradient *gradie
         if (r->spec->declarations[i].kind == SC_PARAMETER) *gradient = own_gradient(r, i);
         r->how->own[i] = sc_how_held(*gradient);
         r->how->capacities[i] = sc_max(r->how->capacities[i], r->how->own[i]);
-        if (gradient->rows.ids) sc_exchange_rows(e, &gradient->rows, r->how->capacities[i]);
-        if (gradient->dense) sc_exchange_sum(e, &gradient->dense);
+        send_gradient(r, e, i, gradient);
     }
 }
 
@@ -149,9 +181,11 @@ void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forw
     sc_fault_values fault = forward ? sc_find_faults(g) : sc_no_fault(g);
     if (forward) r.micro_batch = sc_add_micro_batch(g, spec, forward);
     sc_update update = {.gradients = sc_graph_alloc(g, spec->count, sizeof(sc_gradient)),
-                        .statistics = sc_graph_alloc(g, spec->count, sizeof(sc_node *))};
+                        .statistics = sc_graph_alloc(g, spec->count, sizeof(sc_node *)),
+                        .bucket_bytes = how->bucket_bytes};
     sc_exchange e = sc_exchange_begin(g, how->replicas, how->bucket_bytes, 2 * spec->count + 2);
     if (sc_failed(g)) return;
+    e.replica = spec->replica;
     int32_t first_node = (int32_t)g->nodes.count;
 
     sc_node *total = forward ? r.micro_batch.total : scull_scalar(g, SCULL_F64, 0);

@@ -87,6 +87,10 @@ static sc_gradient *backward_pass(scull_graph *g, const sc_step_spec *spec,
                       "'%s' cannot be lazy, since the model does more with it than look up rows; "
                       "leave it out of the lazy ones",
                       spec->declarations[i].variable->name);
+        if (gradients[i].dense && sc_is_sharded_table(spec, i))
+            sc_refuse(g, SCULL_ERR_UNSUPPORTED,
+                      "the table '%s' is sharded by rows, but its gradient is dense; do not shard",
+                      spec->declarations[i].variable->name);
     }
     return sc_failed(g) ? NULL : gradients;
 }
@@ -121,16 +125,9 @@ sc_node *sc_scaled_by(scull_graph *g, sc_node *x, sc_node *factor) {
     return scull_mul(g, x, scull_cast(g, factor, x->type.dtype));
 }
 
-static sc_node *slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
-                          int64_t index, const scull_operand *t) {
-    scull_operand type = sc_dense(t->dtype, t->rank, t->shape);
-    return sc_variable(g, sc_slot(spec, kind, index), &type,
-                       spec->declarations[index].variable->name);
-}
-
 static void hold(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
                  sc_node *x) {
-    sc_assign(g, slot_like(g, spec, kind, index, &x->type), x);
+    sc_assign(g, sc_slot_like(g, spec, kind, index, &x->type), x);
 }
 
 void sc_add_backward(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,
@@ -175,11 +172,11 @@ void sc_add_backward(scull_graph *g, const sc_step_spec *spec, const sc_forward 
 }
 
 sc_rows sc_held_rows(scull_graph *g, const sc_step_spec *spec, int64_t index, int64_t count) {
-    scull_operand ids = {.dtype = SCULL_I64, .rank = 1, .shape = {count}}, values;
+    scull_operand values;
     sc_slot_type(spec, SC_GRADIENT, index, &values);
     values.shape[0] = count;
-    sc_rows rows = {slot_like(g, spec, SC_ROW_IDS, index, &ids), NULL};
-    rows.values = slot_like(g, spec, SC_ROW_VALUES, index, &values);
+    sc_rows rows = {sc_ids_slot(g, spec, SC_ROW_IDS, index, count), NULL};
+    rows.values = sc_slot_like(g, spec, SC_ROW_VALUES, index, &values);
     return rows;
 }
 

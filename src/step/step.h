@@ -3,6 +3,7 @@
 #ifndef SC_STEP_H
 #define SC_STEP_H
 
+#include "base/sharding.h"
 #include "passes/passes.h"
 
 /* The scalars that steer a step, as slots. Each is an i64 or an f64. */
@@ -60,8 +61,19 @@ typedef enum sc_slot_kind {
     SC_ROW_IDS,    /* a row-sparse gradient, micro-batch after micro-batch, */
     SC_ROW_VALUES, /* of the batch's summed loss */
     SC_STAGED,     /* a statistic's value after the micro-batches so far */
+    /* Of a table that is sharded by rows, for the plan at hand. */
+    SC_WANTED_IDS,    /* that its lookups read, */
+    SC_WANTED_PLACES, /* and where each one's row is */
+    SC_FETCHED_ROWS,  /* among these */
+    SC_SENT_IDS,      /* of its gradient's rows, */
+    SC_SENT_PLACES,   /* and where each is among the merged rows that go to their owners */
+    SC_RECEIVED_IDS,  /* within this replica's part, of the rows that come to it; then -1 */
     SC_SLOT_KIND_COUNT
 } sc_slot_kind;
+
+static inline bool sc_is_for_lookups(sc_slot_kind kind) {
+    return kind >= SC_WANTED_IDS && kind <= SC_RECEIVED_IDS;
+}
 
 /* How a gradient is held: this, or else as that many rows. */
 enum { SC_DENSE_GRADIENT = -1, SC_NO_GRADIENT = -2 };
@@ -76,7 +88,17 @@ typedef struct sc_step_spec {
     int64_t count;
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
+    /* [count], or NULL with no sharding. By elements, only a parameter's state is split. */
+    const sc_sharding_kind *sharded;
+    int64_t replica, replicas;
 } sc_step_spec;
+
+static inline sc_sharding_kind sc_sharding_at(const sc_step_spec *spec, int64_t index) {
+    return spec->sharded ? spec->sharded[index] : SC_WHOLE;
+}
+static inline bool sc_is_sharded_table(const sc_step_spec *spec, int64_t index) {
+    return sc_sharding_at(spec, index) == SC_BY_ROWS;
+}
 
 static inline int32_t sc_slot(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
     return (int32_t)(SC_CONTROL_SLOTS + (int64_t)kind * spec->count + index);
@@ -94,8 +116,16 @@ scull_status sc_check_learning_rate(const scull_host *host, double learning_rate
 scull_dtype sc_stored_dtype(const sc_step_spec *spec, scull_dtype declared);
 /* False if the declaration has no slot of that kind. An input's dimensions may be unknown. */
 bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type);
+sc_sharding sc_slot_sharding(const sc_step_spec *spec, sc_slot_kind kind, int64_t index);
+/* The type of what this replica holds of it. */
+bool sc_held_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type);
 sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index);
+/* These two are for slots whose shapes follow the batch. */
+sc_node *sc_slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
+                      const scull_operand *t);
+sc_node *sc_ids_slot(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
+                     int64_t count);
 sc_node *sc_control_variable(scull_graph *g, sc_control control);
 void sc_set_control(scull_graph *g, sc_control control, sc_node *value); /* converts the value */
 void sc_set_control_unless(scull_graph *g, sc_node *skip, sc_control control, sc_node *value);
@@ -143,6 +173,9 @@ sc_node *sc_scheduled_learning_rate(scull_graph *g, const scull_model_options *o
 /* Assigns the parameter and its state. Rows must be merged. */
 void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gradient gradient,
                  sc_node *learning_rate, sc_node *skip);
+/* For one that is sharded by elements: assigns its state, and gives this replica's new part. */
+sc_node *sc_optimize_part(scull_graph *g, const sc_step_spec *spec, int64_t index,
+                          sc_node *gradient, sc_node *learning_rate, sc_node *skip);
 /* Assigns a parameter, through its master if that is not NULL. The outputs may be the inputs. */
 typedef struct sc_weights {
     sc_node *parameter, *master;
@@ -158,6 +191,7 @@ typedef struct sc_update {
     sc_node **statistics;   /* [declarations]: new values, or NULL */
     sc_node *is_empty;      /* nothing counted */
     sc_fault_values fault;
+    int64_t bucket_bytes; /* with sharding, where the gradients are this replica's parts */
 } sc_update;
 void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *update);
 
@@ -198,10 +232,30 @@ typedef struct sc_replication {
     const int64_t
         *held;    /* how earlier micro-batches have left the gradients; NULL if there are none */
     int64_t *own; /* set to how this replica has them in the end */
-    int64_t *capacities; /* the most rows that a replica has; raised to this one's own */
+    /* The most rows that a replica has, raised to this one's own. Of a sharded table, the room for
+     * those that this one receives. */
+    int64_t *capacities;
 } sc_replication;
 /* With no forward pass, the earlier micro-batches are the whole shard. */
 void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forward *forward,
                          const sc_replication *how);
+/* That room, for a replica that has `own` rows itself. It follows from these two alone, since the
+ * bits of the gradient's norm depend on it. */
+int64_t sc_room_for_rows(int64_t own, int64_t received);
+
+/* sharding.c */
+/* Sets spec->sharded, in the region. g: the user's. */
+scull_status sc_choose_sharding(const scull_graph *g, sc_step_spec *spec, sc_region *region);
+bool sc_is_lookup(const sc_node *n); /* of rows of a variable, by the user */
+/* x by elements, padded with zeros: as [replicas, n], and this replica's [n]. */
+sc_node *sc_all_parts(scull_graph *g, const sc_step_spec *spec, sc_node *x);
+sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x);
+void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t index,
+                            sc_node *parts);
+
+/* lookups.c. Gives `from`, which it frees, with fetched rows in the place of sharded tables. *ids
+ * assigns their SC_WANTED_IDS and SC_SENT_IDS; it may be NULL if the result has failed. */
+scull_graph *sc_cut_at_lookups(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
+                               scull_graph **ids);
 
 #endif

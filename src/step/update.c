@@ -1,5 +1,7 @@
 /* update.c: the last phase of a step, which alone changes weights and state: unscale and check the
- * gradients, decide whether to skip, clip, update. */
+ * gradients, decide whether to skip, clip, update. With sharding, each replica does that for its
+ * own parts. */
+#include "graph/ops/exchange.h"
 #include "step/step.h"
 
 static sc_node *either(scull_graph *g, sc_node *a, sc_node *b) { return scull_maximum(g, a, b); }
@@ -14,6 +16,24 @@ typedef struct verdict {
     sc_node *is_bad;    /* some gradient is not finite */
     sc_node *first_bad; /* its parameter's slot */
 } verdict;
+
+static sc_exchange begin_exchange(scull_graph *g, const sc_step_spec *spec,
+                                  const sc_update *update) {
+    return sc_exchange_begin(g, spec->replicas, update->bucket_bytes, spec->count + 1);
+}
+
+/* The sum of the replicas' squares, and the least of their slots. Both are exact enough in f64. */
+static void pool_checks(sc_exchange e, sc_node **squares, sc_node **first_bad) {
+    scull_graph *g = e.g;
+    sc_node *own[] = {sc_reshape(g, *squares, 1, 1),
+                      sc_reshape(g, scull_cast(g, *first_bad, SCULL_F64), 1, 1)};
+    sc_node *all = scull_concat(g, 2, own, 1);
+    sc_exchange_gather(&e, &all);
+    sc_exchange_await(&e);
+    *squares = scull_sum(g, scull_slice(g, all, 1, 0, 1, 1), 0, NULL, false);
+    *first_bad =
+        scull_cast(g, scull_min(g, scull_slice(g, all, 1, 1, 2, 1), 0, NULL, false), SCULL_I64);
+}
 
 /* Both sums over each gradient join the kernel that makes it. */
 static verdict unscale_and_check(scull_graph *g, const sc_step_spec *spec,
@@ -37,6 +57,7 @@ static verdict unscale_and_check(scull_graph *g, const sc_step_spec *spec,
         first_bad =
             scull_minimum(g, first_bad, scull_where(g, sc_is_nan(g, scaled.poison), slot, none));
     }
+    if (spec->sharded) pool_checks(begin_exchange(g, spec, update), &squares, &first_bad);
     sc_node *norm = scull_sqrt(g, squares);
     return (verdict){norm, scull_less(g, first_bad, none), first_bad};
 }
@@ -76,17 +97,29 @@ void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *up
             *skip = either(g, is_void, v.is_bad);
     sc_node *learning_rate = sc_scheduled_learning_rate(g, options);
     sc_node *clip = options->clip_norm > 0 ? clip_factor(g, v.norm, options->clip_norm) : NULL;
+    /* Each new part sets out while the later ones are still being updated. */
+    sc_exchange e = begin_exchange(g, spec, update);
+    sc_node **parts = sc_graph_alloc(g, spec->count, sizeof(sc_node *));
+    if (sc_failed(g)) return;
 
     for (int64_t i = 0; i < spec->count; i++) {
         sc_gradient gradient = update->gradients[i];
         sc_node **values = values_of(&gradient), *statistic = update->statistics[i];
         if (*values && clip)
             *values = scull_mul(g, *values, scull_cast(g, clip, (*values)->type.dtype));
-        if (*values) sc_optimize(g, spec, i, gradient, learning_rate, skip);
+        if (*values && sc_sharding_at(spec, i) == SC_BY_ELEMENTS) {
+            parts[i] = sc_optimize_part(g, spec, i, *values, learning_rate, skip);
+            sc_exchange_join_parts(&e, &parts[i]);
+        } else if (*values) {
+            sc_optimize(g, spec, i, gradient, learning_rate, skip);
+        }
         if (!statistic) continue;
         sc_node *old = sc_slot_variable(g, spec, SC_VALUE, i);
         sc_assign(g, old, scull_where(g, skip, old, scull_cast(g, statistic, old->type.dtype)));
     }
+    sc_exchange_await(&e);
+    for (int64_t i = 0; i < spec->count; i++)
+        if (parts[i]) sc_assign_joined_parts(g, spec, i, parts[i]);
 
     sc_record_fault(g, sc_first_fault(g, update->fault, note_outcome(g, options, &v, is_void)));
     sc_set_control_unless(g, is_blocked, SC_STEP, sc_plus(g, sc_control_variable(g, SC_STEP), 1));

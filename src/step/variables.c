@@ -24,12 +24,37 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
     }
 }
 
+sc_sharding sc_slot_sharding(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
+    sc_sharding_kind how = sc_sharding_at(spec, index);
+    if (kind >= SC_GRADIENT || (kind == SC_VALUE && how == SC_BY_ELEMENTS) || how == SC_WHOLE)
+        return (sc_sharding){SC_WHOLE};
+    return sc_sharding_of(how, spec->replicas, &spec->declarations[index].variable->type);
+}
+
+bool sc_held_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, scull_operand *type) {
+    sc_sharding sharding = sc_slot_sharding(spec, kind, index);
+    bool exists = sc_slot_type(spec, kind, index, type);
+    *type = sc_part_type(&sharding, type);
+    return exists;
+}
+
+sc_node *sc_slot_like(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
+                      const scull_operand *t) {
+    scull_operand type = sc_dense(t->dtype, t->rank, t->shape);
+    return sc_variable(g, sc_slot(spec, kind, index), &type,
+                       spec->declarations[index].variable->name);
+}
+
+sc_node *sc_ids_slot(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind, int64_t index,
+                     int64_t count) {
+    return sc_slot_like(g, spec, kind, index,
+                        &(scull_operand){.dtype = SCULL_I64, .rank = 1, .shape = {count}});
+}
+
 sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index) {
     scull_operand type;
-    if (!sc_slot_type(spec, kind, index, &type)) return NULL;
-    return sc_variable(g, sc_slot(spec, kind, index), &type,
-                       spec->declarations[index].variable->name);
+    return sc_held_type(spec, kind, index, &type) ? sc_slot_like(g, spec, kind, index, &type) : NULL;
 }
 
 sc_node *sc_control_variable(scull_graph *g, sc_control control) {

@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "formats/json.h"
 #include "formats/safetensors.h"
+#include "weights/parts.h"
 
 #include <math.h>
 #include <string.h>
@@ -54,18 +55,22 @@ static json_t *json_of_best(const sc_best *best) {
 
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous) {
-    sc_saving out = {host, model, groups, SC_COUNT(groups), .is_sealed = true};
+    bool has_parts = sc_is_sharded(model);
+    sc_saving out = {host, model, groups, SC_COUNT(groups), .is_sealed = true,
+ .which = has_parts ? SC_THE_REST : SC_WHOLE_TENSORS};
     out.metadata = json_pack(
         "{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
-        json_digits(SC_CHECKPOINT_VERSION), "step", json_digits(position.step), "evaluated",
+        json_digits(has_parts ? SC_CHECKPOINT_VERSION : 1), "step", json_digits(position.step), "evaluated",
         json_digits(position.evaluated), "metrics_bytes", json_digits(position.metrics_bytes),
         "run", json_digits(position.run), "frozen", json_digits(position.frozen));
     bool has_best = position.best.step || position.best.evaluations_since;
     bool is_whole =
         out.metadata &&
         !(has_best && json_object_set_new(out.metadata, "best", json_of_best(&position.best)));
-    scull_status status =
-        is_whole ? sc_save_tensors(&out, path, previous) : sc_json_out_of_memory(host);
+    scull_status status = is_whole ? SCULL_OK : sc_json_out_of_memory(host);
+    if (!status && has_parts) status = sc_save_parts(&out, path);
+    if (!status && !(has_parts && scull_replica_index(sc_context_of_model(model))))
+        status = sc_save_tensors(&out, path, previous);
     json_decref(out.metadata);
     return status;
 }
@@ -155,6 +160,7 @@ static scull_status load_checkpoint(sc_loading *in, sc_position *position) {
     SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
     scull_status parsed = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
     scull_status status = parsed == SCULL_ERR_MEMORY ? parsed : verify(in, file, metadata, &found);
+    if (!status && !parsed) status = sc_open_parts(in, metadata);
     json_decref(metadata);
     SC_TRY(status ? status : parsed);
     if (position && found.run != position->run)
@@ -177,14 +183,10 @@ scull_status sc_load_checkpoint(sc_weights_file file, scull_model *model, sc_pos
 }
 
 scull_status sc_run_of_checkpoint(const scull_host *host, const char *path, int64_t *run) {
-    sc_arrays arrays = {.region.host = host};
-    sc_blob file;
-    json_t *metadata = NULL;
-    scull_status status = sc_arrays_map(&arrays, path, &file);
-    if (!status) status = sc_safetensors_parse(&arrays, path, file, &metadata);
-    if (status || !get_number(metadata, "run", run)) *run = -1;
+    json_t *metadata;
+    scull_status status = sc_read_metadata(host, path, &metadata);
+    if (!get_number(metadata, "run", run)) *run = -1;
     json_decref(metadata);
-    sc_arrays_free(&arrays);
     return status == SCULL_ERR_MEMORY ? status : SCULL_OK;
 }
 

@@ -7,7 +7,8 @@
 #include "weights/tensor_file.h"
 #include "weights/weights.h"
 
-enum { SC_CHECKPOINT_VERSION = 1, SC_MOST_METRICS = 8 };
+/* A checkpoint with no parts is of version 1. */
+enum { SC_CHECKPOINT_VERSION = 2, SC_MOST_METRICS = 8 };
 
 typedef struct sc_best {
     int64_t step; /* of the best evaluation; 0 if there is none */
@@ -32,7 +33,7 @@ bool sc_has_frozen_weights(scull_model *model);
 scull_status sc_save_frozen_weights(const scull_host *host, scull_model *model,
                                     sc_base_weights *base, const char *folder,
                                     sc_position *position);
-/* The file that was at `path` gets the name `previous`. */
+/* The file that was at `path` gets the name `previous`. Collective for a sharded model. */
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous);
 /* position->run says which run it must belong to, and position->frozen which frozen weights the

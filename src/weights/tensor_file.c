@@ -6,7 +6,7 @@
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 #include "graph/ops/ops.h"
-#include "model/access.h"
+#include "weights/parts.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -64,6 +64,17 @@ static scull_status is_in_base(sc_base_weights *base, const char *name, bool *is
     return SCULL_OK;
 }
 
+/* Whether the tensor belongs in that file of a sharded checkpoint. A part is a vector. */
+static bool choose_part(const sc_saving *out, stored_tensor *t) {
+    sc_sharding sharding = sc_sharding_to_save(out->model, t->stretch.role, t->stretch.index);
+    if (!sharding.kind || out->which == SC_THE_REST)
+        return !sharding.kind && out->which == SC_THE_REST;
+    int64_t replica = scull_replica_index(sc_context_of_model(out->model));
+    sc_range own = sc_range_in_part(&sharding, replica, (sc_range){0, sharding.elements});
+    t->layout = sc_dense(t->layout.dtype, 1, &own.count);
+    return true;
+}
+
 typedef scull_status tensor_visitor(sc_saving *out, stored_tensor *t, void *user);
 
 static scull_status visit_saved(sc_saving *out, tensor_visitor *visit, void *user) {
@@ -73,6 +84,7 @@ static scull_status visit_saved(sc_saving *out, tensor_visitor *visit, void *use
         for (int64_t i = 0; i < scull_count(out->model, group.role); i++) {
             stored_tensor t;
             SC_TRY(describe(out->model, group, i, &t));
+            if (out->which && !choose_part(out, &t)) continue;
             bool is_frozen = sc_is_frozen(&t.info), is_left_out = false;
             if (group.which != SC_EVERY_TENSOR && is_frozen != (group.which == SC_FROZEN_ONES))
                 continue;
@@ -98,7 +110,7 @@ static scull_status put_tensor(sc_saving *out, stored_tensor *t, void *unused) {
     }
     t->stretch.data = out->buffer;
     for (int64_t bytes; !out->file.status && (bytes = next_stretch(t));) {
-        SC_TRY(sc_read_chunk(out->model, t->stretch));
+        SC_TRY((out->which == SC_OWN_PARTS ? sc_read_own_chunk : sc_read_chunk)(out->model, t->stretch));
         put(out, out->buffer, bytes);
     }
     return out->file.status;
@@ -140,10 +152,14 @@ static scull_status put_all(sc_saving *out) {
     return finish_saving(out, status);
 }
 
-scull_status sc_save_tensors(sc_saving *out, const char *path, const char *previous) {
-    if (!path) return put_all(out);
+void sc_write_tensors(sc_saving *out, const char *path) {
     sc_writer_replace(&out->file, out->host, path);
     if (!out->file.status) out->file.status = put_all(out);
+}
+
+scull_status sc_save_tensors(sc_saving *out, const char *path, const char *previous) {
+    if (!path) return put_all(out);
+    sc_write_tensors(out, path);
     return sc_writer_commit(&out->file, previous);
 }
 
@@ -164,9 +180,21 @@ scull_status sc_checksum_to_save(sc_saving *out, uint64_t *sum) {
 
 scull_status sc_finish_loading(sc_loading *in, scull_status status) {
     if (!status) status = sc_arrays_check(&in->arrays, in->host);
+    sc_close_parts(in);
     sc_arrays_free(&in->arrays);
     sc_free(in->host, in->buffer);
     return status;
+}
+
+scull_status sc_read_metadata(const scull_host *host, const char *path, json_t **metadata) {
+    sc_arrays arrays = {.region.host = host};
+    sc_blob file;
+    *metadata = NULL;
+    scull_status status = sc_arrays_map(&arrays, path, &file);
+    if (!status) status = sc_safetensors_parse(&arrays, path, file, metadata);
+    sc_arrays_free(&arrays);
+    if (status) json_decref(*metadata), *metadata = NULL;
+    return status == SCULL_ERR_DATA || status == SCULL_ERR_UNSUPPORTED ? SCULL_OK : status;
 }
 
 static void note_read(sc_loading *in, int64_t bytes) {
@@ -223,10 +251,16 @@ static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_te
     sc_chunk *s = &t->stretch;
     s->data = in->buffer;
     for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t));) {
+        sc_array source = *array;
+        sc_chunk read = *s;
+        if (in->parts && !array->data) {
+            SC_TRY(sc_read_from_parts(in, array, (sc_range){s->first, s->count}, &source));
+            read.first = 0;
+        }
         uint64_t mode = sc_float_mode_enter();
-        sc_array_read(array, s->first, s->count, s->dtype, s->data);
+        sc_array_read(&source, read.first, read.count, read.dtype, read.data);
         sc_float_mode_leave(mode);
-        if (in->is_initial) SC_TRY(check_finite(in, array, *s));
+        if (in->is_initial) SC_TRY(check_finite(in, &source, read));
         SC_TRY(sc_write_chunk(in->model, *s));
         note_read(in, bytes);
     }

@@ -4,6 +4,7 @@
 #define SC_TENSOR_FILE_H
 
 #include "formats/array.h"
+#include "model/access.h"
 #include "weights/base.h"
 #include "weights/checksum.h"
 
@@ -30,6 +31,8 @@ typedef struct sc_saving {
     sc_base_weights *base; /* frozen weights that it gives are left out; or NULL */
     json_t *metadata;      /* or NULL */
     bool is_sealed;
+    /* Of a sharded model's checkpoint, a replica's parts go in one file, and the rest in another. */
+    enum { SC_WHOLE_TENSORS, SC_OWN_PARTS, SC_THE_REST } which;
     char *memory;      /* the bytes go here, unless it is NULL */
     bool is_measuring; /* only `size` is wanted */
 
@@ -44,6 +47,8 @@ typedef struct sc_saving {
 
 /* With no path, writes no file. The one that was at `path` gets the name `previous`, if any. */
 scull_status sc_save_tensors(sc_saving *out, const char *path, const char *previous);
+/* The same, but the caller commits out->file, which holds any failure. */
+void sc_write_tensors(sc_saving *out, const char *path);
 
 /* Start with `arrays.region.host` set too. */
 typedef struct sc_loading {
@@ -57,6 +62,7 @@ typedef struct sc_loading {
     bool is_checking;           /* names and shapes, and nothing is written */
     bool is_partial;            /* the file says that it leaves out the base's */
     sc_arrays arrays;           /* the file's */
+    struct sc_parts *parts;     /* that have the arrays with no data; or NULL */
     char *buffer;
     int64_t unevicted; /* bytes read */
 } sc_loading;
@@ -73,6 +79,9 @@ typedef enum sc_lacking {
 scull_status sc_load_tensors(sc_loading *in, sc_tensor_group group, sc_lacking may_lack);
 /* Frees what it holds, and gives the status back. */
 scull_status sc_finish_loading(sc_loading *in, scull_status status);
+
+/* Of a safetensors file, unchecked; NULL if it has none or is damaged. The caller releases it. */
+scull_status sc_read_metadata(const scull_host *host, const char *path, json_t **metadata);
 
 /* The sum, over the tensors, of the XXH3-64 of a name, a zero byte and the data. So it outlives
  * another program's way of ordering a file. */

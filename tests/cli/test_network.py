@@ -1,4 +1,4 @@
-"""A job over TCP between three hosts: network namespaces with their own names, on one bridge.
+"""Jobs over TCP between hosts: network namespaces with their own names, on one bridge.
 
 It needs root, and runs for each MPI in SCULL_TEST_MPI if SCULL_TEST_NETWORK is set."""
 
@@ -8,13 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from launchers import MPIS, Launcher, rank_of, wait_for_step
-from run_files import metrics, model_bytes
+from run_files import metrics, model_bytes, weights
 
 pytestmark = pytest.mark.skipif("SCULL_TEST_NETWORK" not in os.environ, reason="needs --network")
 
-HOSTS = [f"10.213.0.{i + 1}" for i in range(3)]
+HOSTS = [f"10.213.0.{i + 1}" for i in range(8)]
 TIMEOUT = 5
 TRAIN = (
     f"train --model mlp --data data.npz --batch 16 --steps 600 --save-every 40 --timeout {TIMEOUT}"
@@ -74,7 +75,7 @@ class Cluster(Launcher):
 
     def command(self, count):
         first = ["unshare", "--uts", "sh", "-c", 'hostname host1; exec "$@"', "-"]
-        hosts = ["-host" if self.name == "openmpi" else "-hosts", ",".join(HOSTS)]
+        hosts = ["-host" if self.name == "openmpi" else "-hosts", ",".join(HOSTS[:count])]
         return ["ip", "netns", "exec", self.spaces[0], *first, *super().command(count), *hosts]
 
     def ranks(self):
@@ -146,3 +147,30 @@ def test_a_killed_rank_and_a_cut_link_lose_nothing(scull, cluster):
     scull(f"{TRAIN} --out unbroken --device cpu,cpu,cpu")
     assert model_bytes("run") == model_bytes("unbroken")
     assert metrics("run") == metrics("unbroken")
+
+
+def bytes_in_a_step(cluster, count, train):
+    """The most that a host sends. The difference of two runs leaves out their starts and ends."""
+    totals = [[cluster.bytes_sent_by(host) for host in range(count)]]
+    for steps in 2, 12:
+        cluster(count, f"{train} --steps {steps} --out run{count}-{steps} --shard")
+        totals.append([cluster.bytes_sent_by(host) for host in range(count)])
+    return np.diff(totals, n=2, axis=0).max() / 10
+
+
+def test_sharded_dense_weights_cost_about_the_least_bytes(cluster):
+    train = "train --model mlp:hidden=1024x512 --data data.npz --batch 16 --optimizer adamw"
+    sent = bytes_in_a_step(cluster, 8, train)
+    least = 2 * 7 / 8 * sum(array.nbytes for array in weights("run8-2").values())
+    print(f"{cluster.name}: {sent:.0f} bytes a step, {sent / least:.3f} times the least")
+    assert least < sent < 1.1 * least
+
+
+def test_a_sharded_tables_bytes_hardly_grow_with_the_ranks(cluster):
+    batch, fields, rows = 256, 8, 20_000
+    ids = np.random.default_rng(0).integers(0, fields * rows, (8 * batch, fields))
+    np.savez("ids.npz", ids=ids, target=ids[:, 0] % 2)
+    train = f"train --model ctr:hidden=1,width=64,rows={rows} --data ids.npz --optimizer sgd"
+    two, eight = (bytes_in_a_step(cluster, n, f"{train} --batch {n * batch}") for n in (2, 8))
+    print(f"{cluster.name}: {two:.0f} bytes a step among 2, and {eight / two:.3f} times that among 8")
+    assert 0.9 * batch * fields * 64 * 4 < two < eight < 2 * two

@@ -165,5 +165,5 @@ void mixed_replicas(int how_many) {
 
 int main(int argument_count, char **arguments) {
     if (argument_count > 1) cmocka_set_test_filter(arguments[1]);
-    return test_steps() + test_failures() + test_direct_calls() + test_cards() > 0;
+    return test_steps() + test_failures() + test_direct_calls() + test_cards() + test_shards() > 0;
 }

@@ -10,7 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-enum { MOST = 5 };
+enum { MOST = 8 };
 
 typedef struct replica {
     pthread_t thread;
@@ -75,5 +75,6 @@ int test_steps(void);
 int test_failures(void);
 int test_direct_calls(void);
 int test_cards(void);
+int test_shards(void);
 
 #endif

@@ -16,15 +16,23 @@ typedef struct communicator {
     bool is_aborted;
     /* Of its collective number n, it has shown its input at 2n + 1, and read all at 2n + 2. */
     atomic_long progress;
-    void *shown;
+    char *shown;
+    size_t starts[SIMULATED_CARDS + 1]; /* in that, of a group's bytes for each rank */
 } communicator;
+
+typedef struct message {
+    char *data;
+    size_t bytes;
+} message;
 
 typedef struct collective {
     communicator *comm;
     const void *from;
     char *to;
     size_t count;
-    scull_dtype dtype; /* u8 for a gather */
+    scull_dtype dtype; /* u8 for a gather, and none for a group of messages */
+    bool scatters;
+    message sent[SIMULATED_CARDS], received[SIMULATED_CARDS];
 } collective;
 
 typedef struct card {
@@ -66,9 +74,34 @@ static bool all_have_reached(const communicator *own) {
     return true;
 }
 
-static void combine(const collective *op, size_t size) {
+static void show(const collective *op, size_t size) {
+    communicator *comm = op->comm;
+    size_t bytes = op->count * size * (op->scatters ? (size_t)comm->count : 1);
+    for (int rank = 0; rank < comm->count; rank++)
+        comm->starts[rank + 1] = comm->starts[rank] + op->sent[rank].bytes;
+    comm->shown = malloc(bytes + comm->starts[comm->count] + 1);
+    if (bytes) memcpy(comm->shown, op->from, bytes);
+    for (int rank = 0; rank < comm->count; rank++)
+        if (op->sent[rank].bytes)
+            memcpy(comm->shown + comm->starts[rank], op->sent[rank].data, op->sent[rank].bytes);
+}
+
+static void deliver(const collective *op) {
     for (int rank = 0; rank < op->comm->count; rank++) {
+        const size_t *starts = communicators[rank].starts + op->comm->rank;
+        if (starts[1] - starts[0] != op->received[rank].bytes)
+            simulated.was_misused = true;
+        else if (op->received[rank].bytes)
+            memcpy(op->received[rank].data, communicators[rank].shown + starts[0],
+                   op->received[rank].bytes);
+    }
+}
+
+static void combine(const collective *op, size_t size) {
+    deliver(op);
+    for (int rank = 0; op->count && rank < op->comm->count; rank++) {
         const char *shown = communicators[rank].shown;
+        if (op->scatters) shown += (size_t)op->comm->rank * op->count * size;
         if (op->dtype == SCULL_U8) memcpy(op->to + (size_t)rank * op->count, shown, op->count);
         for (size_t at = 0; op->dtype != SCULL_U8 && at < op->count * size; at += size)
             sc_store_real(op->dtype, op->to + at,
@@ -83,8 +116,7 @@ static bool advance(card *c, long count) {
         const collective *op = &c->queue[c->done % MOST_QUEUED];
         size_t size = scull_dtype_size(op->dtype);
         if (c->stage && !op->comm->is_aborted && !all_have_reached(op->comm)) return false;
-        if (c->stage == 0)
-            op->comm->shown = memcpy(malloc(op->count * size), op->from, op->count * size);
+        if (c->stage == 0) show(op, size);
         if (c->stage == 1 && !op->comm->is_aborted) combine(op, size);
         if (c->stage == 2) free(op->comm->shown);
         if (c->stage < 2 && !op->comm->is_aborted) op->comm->progress++;
@@ -161,16 +193,54 @@ int ncclCommUserRank(void *comm, int *rank) {
 
 int ncclCommCuDevice(void *comm, int *ordinal) { return ncclCommUserRank(comm, ordinal); }
 
+static scull_dtype dtype_of(int type) {
+    return type == SC_NCCL_F32 ? SCULL_F32 : type == SC_NCCL_F64 ? SCULL_F64 : SCULL_I64;
+}
+
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int op, void *comm,
                   void *stream) {
-    scull_dtype dtype = type == SC_NCCL_F32   ? SCULL_F32
-                        : type == SC_NCCL_F64 ? SCULL_F64
-                                              : SCULL_I64;
-    return op != SC_NCCL_SUM || enqueue(stream, (collective){comm, from, to, count, dtype});
+    return op != SC_NCCL_SUM ||
+           enqueue(stream, (collective){comm, from, to, count, .dtype = dtype_of(type)});
+}
+
+int ncclReduceScatter(const void *from, void *to, size_t count, int type, int op, void *comm,
+                      void *stream) {
+    return op != SC_NCCL_SUM ||
+           enqueue(stream, (collective){comm, from, to, count, dtype_of(type), .scatters = true});
 }
 
 int ncclAllGather(const void *from, void *to, size_t count, int type, void *comm, void *stream) {
-    return type != SC_NCCL_U8 || enqueue(stream, (collective){comm, from, to, count, SCULL_U8});
+    return type != SC_NCCL_U8 ||
+           enqueue(stream, (collective){comm, from, to, count, .dtype = SCULL_U8});
+}
+
+/* A message outside a group would wait for its peer, so here that is an error. */
+static _Thread_local struct {
+    bool is_open;
+    collective op;
+    card *stream;
+} group;
+
+int ncclGroupStart(void) {
+    group.op = (collective){0};
+    group.is_open = true;
+    return SC_NCCL_SUCCESS;
+}
+
+int ncclGroupEnd(void) {
+    group.is_open = false;
+    return enqueue(group.stream, group.op);
+}
+
+int ncclSend(const void *from, size_t count, int type, int peer, void *comm, void *stream) {
+    group.op.sent[peer] = (message){(char *)from, count};
+    group.op.comm = comm, group.stream = stream;
+    return type != SC_NCCL_U8 || !group.is_open;
+}
+
+int ncclRecv(void *to, size_t count, int type, int peer, void *comm, void *stream) {
+    group.op.received[peer] = (message){to, count};
+    return type != SC_NCCL_U8 || !group.is_open || comm != group.op.comm || stream != group.stream;
 }
 
 /* ---- The device. Its compute stream runs each launch at once. ------------------------------ */

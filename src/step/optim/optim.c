@@ -29,7 +29,8 @@ bool sc_may_stay_sparse(const sc_step_spec *spec, int64_t index) {
     bool other_rows_stay = optimizer->keeps_rows_sparse &&
                            optimizer->keeps_rows_sparse(&spec->options) &&
                            decay_of(spec, index) == 0;
-    return d->kind == SC_PARAMETER && (d->lazy || other_rows_stay);
+    return d->kind == SC_PARAMETER && sc_sharding_at(spec, index) != SC_BY_ELEMENTS &&
+           (d->lazy || other_rows_stay);
 }
 
 sc_node *sc_updates_made(scull_graph *g) {
@@ -79,6 +80,11 @@ void sc_descend(scull_graph *g, sc_weights to, sc_weights from, sc_gradient dire
               sc_scatter(g, from.parameter, sc_ids_unless(g, skip, ids), rounded, 0));
 }
 
+static sc_node *rate_for(const sc_parameter_update *u, sc_node *learning_rate) {
+    learning_rate = sc_times(u->g, learning_rate, u->spec->declarations[u->index].lr_factor);
+    return scull_cast(u->g, learning_rate, u->weights->type.dtype);
+}
+
 void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gradient gradient,
                  sc_node *learning_rate, sc_node *skip) {
     sc_weights weights = {sc_slot_variable(g, spec, SC_VALUE, index), NULL};
@@ -87,7 +93,17 @@ void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gra
     sc_parameter_update u = {g, spec, index, precise, gradient.rows.ids, skip};
     sc_node **values = u.ids ? &gradient.rows.values : &gradient.dense;
     *values = spec->optimizer->direction(&u, *values);
-    learning_rate = sc_times(g, learning_rate, spec->declarations[index].lr_factor);
-    sc_descend(g, weights, weights, gradient, scull_cast(g, learning_rate, precise->type.dtype),
-               skip);
+    sc_descend(g, weights, weights, gradient, rate_for(&u, learning_rate), skip);
+}
+
+sc_node *sc_optimize_part(scull_graph *g, const sc_step_spec *spec, int64_t index,
+                          sc_node *gradient, sc_node *learning_rate, sc_node *skip) {
+    sc_node *old = sc_own_part(g, spec, sc_slot_variable(g, spec, SC_VALUE, index));
+    sc_node *master = sc_slot_variable(g, spec, SC_MASTER, index);
+    sc_parameter_update u = {g, spec, index, master ? master : old, NULL, skip};
+    sc_node *direction = spec->optimizer->direction(&u, gradient);
+    sc_node *next = sc_sgd(g, u.weights, direction, rate_for(&u, learning_rate), skip);
+    if (!master) return next;
+    sc_assign(g, master, next);
+    return scull_where(g, skip, old, scull_cast(g, next, old->type.dtype));
 }

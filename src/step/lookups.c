@@ -1,0 +1,120 @@
+/* lookups.c: a plan whose tables are sharded by rows.
+ *
+ * Up to here the graph has each table whole, so its checks and gradients are the usual ones. Now
+ * each lookup is made to read rows that the host has fetched, and what computes the ids is copied
+ * into a graph of its own, which runs first. */
+#include "step/step.h"
+
+typedef struct table {
+    int64_t id_count; /* of all its lookups */
+    int64_t placed;   /* of those, in the lookups rewritten so far */
+    sc_node *ids;     /* of those too */
+} table;
+
+typedef struct cutter {
+    const sc_step_spec *spec;
+    table *tables; /* [declarations] */
+} cutter;
+
+/* The declaration of the sharded table that x is, or -1. */
+static int64_t table_index(const sc_step_spec *spec, const sc_node *x) {
+    int64_t index = x->op->kind == SC_VARIABLE ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
+    return index >= 0 && index < spec->count && sc_is_sharded_table(spec, index) ? index : -1;
+}
+
+static int64_t looked_up_by(const sc_step_spec *spec, const sc_node *n) {
+    return sc_is_lookup(n) ? table_index(spec, n->in[0]) : -1;
+}
+
+static void mark(sc_rewriting *self, const sc_node *old) {
+    const cutter *c = self->user;
+    int64_t index = looked_up_by(c->spec, old);
+    if (index >= 0) c->tables[index].id_count += sc_elements(&old->in[1]->type);
+    for (int32_t i = 0; index < 0 && i < old->input_count; i++) self->needed[old->in[i]->id] = true;
+}
+
+static sc_node *with_whole_table_refused(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    const sc_step_spec *spec = ((const cutter *)self->user)->spec;
+    int64_t index = table_index(spec, old);
+    scull_operand part;
+    if (index < 0 || (sc_held_type(spec, SC_VALUE, index, &part) && sc_same_shape(&part, &old->type)))
+        return sc_add_request(self->to, like);
+    return sc_refuse(self->to, SCULL_ERR_UNSUPPORTED,
+                     "the table '%s' is sharded by rows, but an imported model reads it too; do "
+                     "not shard",
+                     old->name);
+}
+
+static sc_node *with_fetched_rows(sc_rewriting *self, const sc_node *old, sc_request *like) {
+    const cutter *c = self->user;
+    scull_graph *g = self->to;
+    int64_t index = looked_up_by(c->spec, old);
+    if (index < 0) return with_whole_table_refused(self, old, like);
+    table *t = &c->tables[index];
+    scull_operand rows = old->in[0]->type;
+    rows.shape[0] = t->id_count;
+    sc_node *places = sc_ids_slot(g, c->spec, SC_WANTED_PLACES, index, t->id_count);
+    int64_t first = t->placed;
+    t->placed += sc_elements(&old->in[1]->type);
+    places = sc_reshape_as(g, scull_slice(g, places, 0, first, t->placed, 1), &old->in[1]->type);
+    return sc_gather(g, sc_slot_like(g, c->spec, SC_FETCHED_ROWS, index, &rows), places, 0);
+}
+
+static bool is_for_host(const sc_step_spec *spec, const sc_node *variable) {
+    int32_t slot = sc_slot_of(variable), first = sc_slot(spec, SC_SENT_IDS, 0);
+    return (slot >= first && slot < first + spec->count) ||
+           (slot >= sc_slot(spec, SC_WANTED_IDS, 0) &&
+            slot < sc_slot(spec, SC_WANTED_IDS, spec->count));
+}
+
+/* Rebuilds the assignments that the host reads, or else all others. */
+static void rewrite(sc_rewriting *self, bool are_for_host) {
+    const scull_graph *from = self->from;
+    sc_node **values = sc_graph_alloc(self->to, 2 * from->assignments.count, sizeof(sc_node *));
+    int64_t count = 0;
+    if (!values) return;
+    for (int64_t i = 0; i < from->assignments.count; i++) {
+        const sc_assignment *a = &from->assignments.items[i];
+        if (is_for_host(((const cutter *)self->user)->spec, a->variable) != are_for_host) continue;
+        values[count++] = a->variable;
+        values[count++] = a->value;
+    }
+    self->to->samples = from->samples;
+    sc_mark_needed(self, values, count);
+    sc_rewrite_needed(self, values, count);
+    for (int64_t i = 0; i < count; i += 2) sc_assign(self->to, values[i], values[i + 1]);
+}
+
+/* needed: [the nodes that `g` has now]. */
+static void assign_wanted_ids(scull_graph *g, const cutter *c, const bool *needed) {
+    for (int64_t id = 0, count = g->nodes.count; id < count; id++) {
+        const sc_node *n = g->nodes.items[id];
+        int64_t index = needed[id] ? looked_up_by(c->spec, n) : -1;
+        if (index < 0) continue;
+        sc_node *ids = sc_reshape(g, n->in[1], sc_elements(&n->in[1]->type));
+        table *t = &c->tables[index];
+        t->ids = t->ids ? scull_concat(g, 2, (sc_node *[]){t->ids, ids}, 0) : ids;
+    }
+    for (int64_t i = 0; i < c->spec->count; i++)
+        if (c->tables[i].ids)
+            sc_assign(g, sc_ids_slot(g, c->spec, SC_WANTED_IDS, i, c->tables[i].id_count),
+                      c->tables[i].ids);
+}
+
+scull_graph *sc_cut_at_lookups(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
+                               scull_graph **ids) {
+    *ids = NULL;
+    if (sc_failed(from)) return from;
+    scull_graph *g = sc_bound_graph(from->context, target);
+    cutter c = {spec, g ? sc_graph_alloc(g, spec->count, sizeof *c.tables) : NULL};
+    sc_rewriting self = {.to = g, .from = from, .rule = with_fetched_rows, .mark = mark, .user = &c};
+    if (!sc_failed(g)) rewrite(&self, false);
+    if (!sc_failed(g)) assign_wanted_ids(from, &c, self.needed);
+    if (!sc_failed(g) && sc_adopt(g, scull_graph_status(from))) {
+        *ids = sc_bound_graph(from->context, target);
+        self = (sc_rewriting){.to = *ids, .from = from, .rule = with_whole_table_refused, .user = &c};
+        if (sc_adopt(g, *ids ? SCULL_OK : SCULL_ERR_MEMORY)) rewrite(&self, true);
+    }
+    scull_graph_free(from);
+    return g;
+}
