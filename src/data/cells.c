@@ -46,12 +46,14 @@ static bool is_spreadsheet_error(const char *text) {
 }
 
 bool sc_cell_is_empty_or_none(const char *text) {
+    if (is_digit(*text)) return false;
     return sc_cell_is_missing(text) || is_spreadsheet_error(text) ||
            (strchr("-?.Nn\xE2", *text) &&
             find_word("-|--|–|—|?|.|none|nil", text, strlen(text)) >= 0);
 }
 
 bool sc_cell_is_total(const char *text) {
+    if (is_digit(*text)) return false;
     size_t length = strlen(text);
     return (*text & 0x80 || strchr("GgSsTt", *text)) &&
            find_word("total|totals|grand total|sum|summe|gesamt|totale|totaal|Итого|合計|合计|총계",
@@ -343,9 +345,10 @@ static int number_at(const char *text, int count) {
     return value;
 }
 
-static bool has_pattern(const char *text, const char *pattern) {
-    for (; *pattern; pattern++, text++)
-        if (*pattern == '0' ? !is_digit(*text) : *text != *pattern) return false;
+static inline bool has_pattern(const char *text, const char *pattern) {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < strlen(pattern); i++)
+        if (pattern[i] == '0' ? !is_digit(text[i]) : text[i] != pattern[i]) return false;
     return true;
 }
 

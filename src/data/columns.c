@@ -40,21 +40,22 @@ void sc_columns_follow_decimal(sc_columns *columns, int decimal) {
         if (columns->items[i].decimal == SC_UNDECIDED) columns->items[i].decimal = decimal;
 }
 
+void sc_add_input_counts(sc_input_counts *counts, const sc_column *column) {
+    if (column->kind == SC_CATEGORY) {
+        counts->ids++;
+        counts->id_rows += 1 + column->categories.count;
+        return;
+    }
+    counts->numbers += 1 + column->has_missing;
+    for (int part = 0; part < SC_DATE_PARTS && column->kind == SC_DATE; part++) {
+        counts->ids++;
+        counts->id_rows += 1 + sc_date_part_values[part];
+    }
+}
+
 sc_input_counts sc_count_inputs(const sc_columns *columns) {
     sc_input_counts counts = {0};
-    for (int64_t i = 0; i < columns->count - 1; i++) {
-        const sc_column *column = &columns->items[i];
-        if (column->kind == SC_CATEGORY) {
-            counts.ids++;
-            counts.id_rows += 1 + column->categories.count;
-            continue;
-        }
-        counts.numbers += 1 + column->has_missing;
-        for (int part = 0; part < SC_DATE_PARTS && column->kind == SC_DATE; part++) {
-            counts.ids++;
-            counts.id_rows += 1 + sc_date_part_values[part];
-        }
-    }
+    for (int64_t i = 0; i < columns->count - 1; i++) sc_add_input_counts(&counts, &columns->items[i]);
     return counts;
 }
 

@@ -51,6 +51,7 @@ typedef struct sc_input_counts {
     int64_t numbers, ids, id_rows;
 } sc_input_counts;
 sc_input_counts sc_count_inputs(const sc_columns *columns);
+void sc_add_input_counts(sc_input_counts *counts, const sc_column *column);
 
 void sc_columns_notice(const sc_columns *columns);
 /* Adds their keys to a schema's object. False when there is no memory. */

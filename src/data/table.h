@@ -9,13 +9,15 @@
  *   table_readings.c  decides how their numbers and dates are written
  *   table_fit.c       learns the classes, the categories and the statistics
  *   table_keys.c      reads the column that a holdout goes by, or that names the predictions
- *   table.c           turns the cells into arrays
+ *   table_encode.c    turns the cells into arrays, with table_values.c for numbers and dates
+ *   table.c           takes those steps in order
  *
  * Spools and arrays go to temporary files when they are large, so memory holds little but the
  * categories and the spool's distinct texts. */
 #ifndef SC_TABLE_H
 #define SC_TABLE_H
 
+#include "base/number.h"
 #include "data/cells.h"
 #include "data/reader.h"
 #include "data/table_spool.h"
@@ -81,6 +83,7 @@ typedef struct sc_padding_evidence {
 
 typedef struct sc_table_column {
     const char *name, *unit;
+    char found_unit[16];
     int64_t place;  /* in the file's rows */
     int64_t filled; /* cells that are not missing */
     sc_number_evidence numbers;
@@ -113,7 +116,7 @@ typedef struct sc_table {
     int64_t
         known_count; /* how many of the columns the schema has already. It may lack the target */
     sc_spool spool;
-    uint8_t *unlabelled; /* a bit for each of those rows; or NULL */
+    uint8_t *unlabelled; /* a bit for each row of the spool; or NULL */
     sc_tally short_rows;
 } sc_table;
 
@@ -138,39 +141,71 @@ scull_status sc_spool_row(sc_row_spooler *spooler, const sc_csv_row *row);
 scull_status sc_finish_rows(sc_row_spooler *spooler);
 void sc_notice_rows(const sc_table *table, sc_tally rows, const char *what);
 
+/* A place among the rows. It starts before the first. */
 typedef struct sc_table_row {
-    int64_t offset, number; /* of the next row in the spool; start at 0 */
-    sc_row_head head;
-    sc_cell *cells; /* [count] */
-    int64_t first;  /* the columns before it are not read */
+    const scull_host *host; /* for a failure's message: this may be another thread */
+    const sc_block *block, *end;
+    int64_t index, number;  /* in the block, and in the spool */
+    const uint8_t *skipped; /* a bit for each row that is passed over; or NULL */
 } sc_table_row;
-/* For a pass that reads only the target. */
-static inline sc_table_row sc_for_target(const sc_table *table, sc_table_row row) {
-    row.first = table->count - 1;
-    return row;
+
+/* Of the rows with a target, if there is one. */
+sc_table_row sc_table_rows(const sc_table *table);
+/* False after the last. */
+static inline bool sc_table_next(sc_table_row *row) {
+    do {
+        if (++row->index == row->block->rows) {
+            if (sc_next_block(row->block) == row->end) return false;
+            row->block = sc_next_block(row->block), row->index = 0;
+        }
+        row->number++;
+    } while (row->skipped && row->skipped[row->number / 8] >> row->number % 8 & 1);
+    return true;
+}
+
+static inline sc_cell sc_cell_in(const sc_table_row *row, int64_t column) {
+    return sc_block_cell(row->block, row->index, column);
+}
+static inline int64_t sc_line_of(const sc_table_row *row) {
+    return row->block->first_line + (int64_t)sc_cell_in(row, SC_LINES);
 }
 /* It lasts until the next call for that column. */
 static inline const char *sc_cell_text(const sc_table *table, const sc_table_row *row,
                                        int64_t column) {
-    return sc_spool_text(&table->spool, column, row->cells[column]);
+    return sc_spool_text(&table->spool, row->block, column, sc_cell_in(row, column));
 }
 /* Of such a text. */
 static inline bool sc_is_quoted(const char *text) { return text[-1]; }
 /* NULL unless the cell is one of its column's distinct texts. */
 static inline sc_distinct *sc_distinct_in(const sc_table *table, const sc_table_row *row,
                                           int64_t column) {
-    return sc_distinct_of(&table->spool.columns[column], row->cells[column]);
+    return sc_distinct_of(&table->spool.columns[column], sc_cell_in(row, column));
 }
-/* False after the last. The first passes over the rows with no target. */
-bool sc_table_next(const sc_table *table, sc_table_row *row);
-bool sc_table_next_of_all(const sc_table *table, sc_table_row *row);
+
+/* For a pass over a column, most of whose distinct texts are out of the cache. */
+static inline void sc_fetch_ahead(const sc_table *table, const sc_table_row *row, int64_t column) {
+    enum { AHEAD = 16, MOST_CACHED = 1 << 10 };
+    const sc_spooled_column *c = &table->spool.columns[column];
+    if (c->count > MOST_CACHED && row->index + AHEAD < row->block->rows)
+        __builtin_prefetch(sc_distinct_of(c, sc_block_cell(row->block, row->index + AHEAD, column)));
+}
+
+/* Goes through *row's rows for one column. Other threads have other columns meanwhile. */
+typedef scull_status sc_column_task(void *user, sc_table_row *row, int64_t column);
+enum { SC_STRETCH_BLOCKS = 8 };
+/* Takes the next few blocks off `rest`. False at its end. */
+bool sc_next_stretch(sc_table_row *rest, sc_table_row *stretch);
+/* For the columns from `first` to before `end`. The error is that of the first row that has one. */
+scull_status sc_for_columns(sc_table *table, sc_table_row stretch, int64_t first, int64_t end,
+                            sc_column_task *task, void *user);
+
 /* Refuses a short row that is a note, or lacks other cells than its last. The columns must have
  * their readings, and the target its classes. */
-scull_status sc_check_short_rows(const sc_table *table, sc_table_row row);
+scull_status sc_check_short_rows(const sc_table *table);
 
 /* ---- Columns ---- */
 
-scull_status sc_table_survey(sc_table *table, sc_table_row row);
+scull_status sc_table_survey(sc_table *table);
 /* Whether a cell of a column of words is missing. It is not where it is one of the `known` values,
  * such as NA, and is written as one. With NULL for those, how the file writes it decides alone. */
 scull_status sc_table_is_missing(const sc_table *table, const char *text, int64_t column,
@@ -181,15 +216,15 @@ sc_column_kind sc_apparent_kind(const sc_table *table, const sc_table_column *co
  * or dates, but for its units or a word such as "unknown". */
 scull_status sc_check_categories(const sc_table *table, const sc_table_column *column,
                                  int64_t rare);
-scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row);
+scull_status sc_table_choose_kinds(sc_table *table);
 /* A name's first and last words, in lower case. With one word, `first` is "". */
 typedef struct sc_name_ends {
     char first[16], last[16];
 } sc_name_ends;
 sc_name_ends sc_ends_of_name(const char *name);
-bool sc_has_numbered_classes(const sc_table *table, sc_table_row row);
+bool sc_has_numbered_classes(const sc_table *table);
 /* Whether a column of numbers only tells the rows apart. */
-scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t column,
+scull_status sc_is_row_number(const sc_table *table, int64_t column,
                               bool has_classes, bool *verdict);
 scull_status sc_table_choose_readings(sc_table *table);
 
@@ -197,7 +232,7 @@ void sc_observe_padding(sc_padding_evidence *evidence, const char *text, int64_t
 void sc_observe_plain_padding(sc_padding_evidence *evidence, sc_plain_number number);
 /* Where two frequent values are equal only as numbers, refuses a column that would be numeric, and
  * keeps them apart in one of categories. */
-scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc_column_kind kind);
+scull_status sc_check_codes(sc_table *table, int64_t index, sc_column_kind kind);
 const char *sc_label_to_learn(const sc_table_column *column, const char *text,
                               sc_label_buffer *buffer);
 /* Looks for *text as it is written, and then as its sc_cell_label, which it becomes. */
@@ -206,19 +241,46 @@ scull_status sc_find_label(sc_names *known, const char **text, sc_label_buffer *
 
 /* Whether the text is a number or a date in the column's reading. */
 bool sc_table_parse(const sc_table_column *column, const char *text, double *value);
+/* "...is `fault`". */
+scull_status sc_bad_cell(const sc_table *table, const sc_table_row *row, int64_t index, const char *fault);
 /* That value; NaN for a missing one. */
-scull_status sc_table_value(const sc_table *table, const sc_table_row *row, int64_t column,
-                            double *value);
+scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, int64_t column, double *value);
+/* The same, but mostly without the text. */
+static inline scull_status sc_table_value(const sc_table *table, const sc_table_row *row,
+                                          int64_t column, double *value) {
+    const sc_table_column *read = &table->columns[column];
+    sc_cell cell = sc_cell_in(row, column);
+    sc_distinct *distinct = sc_distinct_of(&table->spool.columns[column], cell);
+    sc_plain_number plain = sc_plain_of(cell);
+    if (distinct) {
+        if (!distinct->has_value) {
+            SC_TRY(sc_value_of_text(table, row, column, &distinct->value));
+            distinct->has_value = true;
+        }
+        *value = distinct->value;
+    } else if (sc_is_plain(cell) && read->column->kind == SC_NUMBER &&
+               (read->reading == SC_DECIMAL_POINT || !plain.decimals)) {
+        *value = sc_decimal_value(plain.digits, plain.decimals) * (1 - 2 * plain.is_negative);
+    } else {
+        return sc_value_of_text(table, row, column, value);
+    }
+    return SCULL_OK;
+}
 
 /* How many classes there are whatever the labels, or 0. */
 int64_t sc_fixed_classes(const sc_table *table);
 /* The loss, and the classes. They come from every row, since the holdout goes by them. */
-scull_status sc_table_fit_target(sc_table *table, sc_table_row row);
+scull_status sc_table_fit_target(sc_table *table);
 /* The columns' statistics and categories, from the training rows. */
-scull_status sc_table_fit(sc_table *table, sc_table_row row, const sc_holdout *holdout);
+scull_status sc_table_fit(sc_table *table, const sc_holdout *holdout);
 
 /* Each does nothing without a key of its kind. *keys: as in sc_reading. */
-scull_status sc_table_holdout_keys(sc_table *table, sc_table_row row, const double **keys);
-scull_status sc_table_name_rows(const sc_table *table, sc_table_row row, sc_dataset *data);
+scull_status sc_table_holdout_keys(sc_table *table, const double **keys);
+scull_status sc_table_name_rows(const sc_table *table, sc_dataset *data);
+
+/* *labels: [rows], of i32. */
+scull_status sc_table_encode_labels(sc_table *table, sc_dataset *data, sc_array *labels);
+/* Makes the features. `labels` has no data unless there are classes. */
+scull_status sc_table_encode(sc_table *table, sc_dataset *data, sc_array labels);
 
 #endif

@@ -35,6 +35,7 @@ void sc_observe_padding(sc_padding_evidence *e, const char *text, int64_t cells)
 }
 
 void sc_observe_plain_padding(sc_padding_evidence *e, sc_plain_number number) {
+    if (e->has_hundredths && number.decimals && number.digits % 10) return; /* as most do */
     int decimals = (int)sc_min(number.decimals, 19); /* which is more than it has digits */
     uint64_t fraction = number.digits % sc_power_of_ten(decimals);
     bool counts = !number.is_negative; /* with no branch, since signs come at random */
@@ -45,10 +46,11 @@ void sc_observe_plain_padding(sc_padding_evidence *e, sc_plain_number number) {
 }
 
 /* Among numbers, 3 and 3.0 are one spelling; among categories, 01 and 1 are two values already. */
-static scull_status count_spellings(const sc_table *table, sc_table_row row, int64_t index,
+static scull_status count_spellings(const sc_table *table, int64_t index,
                                     sc_column_kind kind, sc_names *spellings) {
     enum { MOST_SPELLINGS = 20000 };
-    while (spellings->count < MOST_SPELLINGS && sc_table_next(table, &row)) {
+    sc_table_row row = sc_table_rows(table);
+    while (spellings->count < MOST_SPELLINGS && sc_table_next(&row)) {
         sc_label_buffer buffer;
         const char *text = sc_cell_text(table, &row, index);
         int64_t place;
@@ -104,13 +106,13 @@ static bool may_have_twins(const sc_table_column *column, sc_column_kind kind) {
     return kind == SC_NUMBER && column->forced_kind < 0 && e->padded > 1 && !e->has_hundredths;
 }
 
-scull_status sc_check_codes(sc_table *table, sc_table_row row, int64_t index, sc_column_kind kind) {
+scull_status sc_check_codes(sc_table *table, int64_t index, sc_column_kind kind) {
     sc_table_column *column = &table->columns[index];
     if (sc_has_first_rules(table) || !may_have_twins(column, kind)) return SCULL_OK;
     sc_names spellings = {.region.host = table->host}, values = spellings;
     const sc_name **commonest = NULL;
     const char *twins[2] = {NULL, NULL};
-    scull_status status = count_spellings(table, row, index, kind, &spellings);
+    scull_status status = count_spellings(table, index, kind, &spellings);
     if (!status && spellings.count) {
         commonest = sc_region_alloc(&values.region, (size_t)spellings.count, sizeof *commonest);
         status =

@@ -59,9 +59,10 @@ static bool integer_in(const char *text, int64_t *value) {
     return is_whole && !*sc_cell_symbol(text, "").chars;
 }
 
-static integers scan(const sc_table *table, sc_table_row row, int64_t column, bool must_rise) {
+static integers scan(const sc_table *table, int64_t column, bool must_rise) {
     integers found = {true, true, INT64_MAX, INT64_MIN};
-    for (int64_t value; sc_table_next(table, &row);) {
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t value; sc_table_next(&row);) {
         if (sc_cell_is_empty_or_none(sc_cell_text(table, &row, column))) continue;
         if (!integer_in(sc_cell_text(table, &row, column), &value)) return (integers){0};
         found.rise &= value > found.most;
@@ -78,11 +79,12 @@ static int by_value(const void *first, const void *second) {
 }
 
 /* A few may recur, as where a row was entered twice, or be missing. */
-static scull_status are_distinct(const sc_table *table, sc_table_row row, int64_t column,
+static scull_status are_distinct(const sc_table *table, int64_t column,
                                  bool *verdict) {
     int64_t *values = sc_alloc(table->host, (size_t)table->rows, sizeof *values), repeats = 0;
     if (!values) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; sc_table_next(table, &row); i++)
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t i = 0; sc_table_next(&row); i++)
         integer_in(sc_cell_text(table, &row, column), &values[i]);
     qsort(values, (size_t)table->rows, sizeof *values, by_value);
     for (int64_t i = 1; i < table->rows; i++) repeats += values[i] == values[i - 1];
@@ -92,11 +94,12 @@ static scull_status are_distinct(const sc_table *table, sc_table_row row, int64_
 }
 
 /* Each class comes in one stretch, or nearly. */
-static scull_status is_sorted_by_class(const sc_table *table, sc_table_row row, bool *verdict) {
+static scull_status is_sorted_by_class(const sc_table *table, bool *verdict) {
     sc_names seen = {.region.host = table->host, .ignores_case = true};
     scull_status status = SCULL_OK;
     int64_t stretches = 0, previous = -1, index = 0;
-    while (!status && sc_table_next(table, &row)) {
+    sc_table_row row = sc_table_rows(table);
+    while (!status && sc_table_next(&row)) {
         status = sc_names_add(&seen, sc_cell_text(table, &row, table->count - 1), &index);
         stretches += index != previous;
         previous = index;
@@ -106,13 +109,14 @@ static scull_status is_sorted_by_class(const sc_table *table, sc_table_row row, 
     return status;
 }
 
-static bool is_sorted_by_target(const sc_table *table, sc_table_row row) {
+static bool is_sorted_by_target(const sc_table *table) {
     int64_t target = table->count - 1;
     const sc_table_column *column = &table->columns[target];
     int mark = column->numbers.valid[SC_DECIMAL_COMMA] > column->numbers.valid[SC_DECIMAL_POINT];
     bool rises = false, falls = false;
     double value, previous = NAN;
-    while (sc_table_next(table, &row)) {
+    sc_table_row row = sc_table_rows(table);
+    while (sc_table_next(&row)) {
         if (!sc_cell_number(sc_cell_text(table, &row, target), column->unit ? column->unit : "",
                             mark, &value))
             return false;
@@ -123,23 +127,23 @@ static bool is_sorted_by_target(const sc_table *table, sc_table_row row) {
     return rises != falls;
 }
 
-scull_status sc_is_row_number(const sc_table *table, sc_table_row row, int64_t column,
+scull_status sc_is_row_number(const sc_table *table, int64_t column,
                               bool has_classes, bool *verdict) {
     enum { FEWEST_ROWS = 4, FIRST_YEAR = 1800, LAST_YEAR = 2100 };
     name_kind name = kind_of_name(table->columns[column].name);
     *verdict = false;
     if (table->rows < FEWEST_ROWS || 10 * table->columns[column].filled < 9 * table->rows)
         return SCULL_OK;
-    integers found = scan(table, row, column, name == ANY_NAME);
+    integers found = scan(table, column, name == ANY_NAME);
     bool is_dense = (uint64_t)found.most - (uint64_t)found.least < 2 * (uint64_t)table->rows;
     if (!found.are_all || (name != ID_NAME && !is_dense)) return SCULL_OK;
     *verdict = found.rise;
-    if (name != ANY_NAME) return found.rise ? SCULL_OK : are_distinct(table, row, column, verdict);
+    if (name != ANY_NAME) return found.rise ? SCULL_OK : are_distinct(table, column, verdict);
     /* Under another name it may be an age, a year or a day, and is left out only where it leaks.
      * A regression target may be meant to follow it, if there is next to nothing else. */
     bool is_year = found.least >= FIRST_YEAR && found.most <= LAST_YEAR;
     *verdict &= found.least == 0 || found.least == 1 || (found.least >= 100 && !is_year);
-    if (*verdict && has_classes) return is_sorted_by_class(table, row, verdict);
-    *verdict = *verdict && table->count > 3 && is_sorted_by_target(table, row);
+    if (*verdict && has_classes) return is_sorted_by_class(table, verdict);
+    *verdict = *verdict && table->count > 3 && is_sorted_by_target(table);
     return SCULL_OK;
 }

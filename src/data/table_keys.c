@@ -9,14 +9,15 @@ static scull_status bad_key(const sc_table *table, const sc_table_row *row, cons
     return sc_fail(table->host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": the holdout goes by the column '%s', but '%s' is no %s; "
                    "fill it in, or remove the row",
-                   table->request->path, row->head.line, sc_printable_of(table->key->name).chars,
+                   table->request->path, sc_line_of(row), sc_printable_of(table->key->name).chars,
                    sc_printable_of(sc_cell_text(table, row, key)).chars, what);
 }
 
 /* Each row gets its group's place in a random order. */
-static scull_status rank_groups(const sc_table *table, sc_table_row row, sc_names *groups,
+static scull_status rank_groups(const sc_table *table, sc_names *groups,
                                 double *keys) {
-    for (int64_t i = 0, group; sc_table_next(table, &row); i++) {
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t i = 0, group; sc_table_next(&row); i++) {
         const char *text = sc_cell_text(table, &row, table->key - table->columns);
         if (!*text) return bad_key(table, &row, "group");
         SC_TRY(sc_names_add(groups, sc_cell_label(text, &(sc_label_buffer){{0}}), &group));
@@ -28,8 +29,9 @@ static scull_status rank_groups(const sc_table *table, sc_table_row row, sc_name
 }
 
 /* A month such as 2024-01 is a time too, though the model takes it for a category. */
-static scull_status read_times(const sc_table *table, sc_table_row row, double *keys) {
-    for (int64_t i = 0; sc_table_next(table, &row); i++) {
+static scull_status read_times(const sc_table *table, double *keys) {
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t i = 0; sc_table_next(&row); i++) {
         const char *text = sc_cell_text(table, &row, table->key - table->columns);
         char day[sizeof "2024-01-01 "];
         if (sc_table_parse(table->key, text, &keys[i])) continue;
@@ -40,28 +42,27 @@ static scull_status read_times(const sc_table *table, sc_table_row row, double *
     return SCULL_OK;
 }
 
-scull_status sc_table_holdout_keys(sc_table *table, sc_table_row row, const double **keys) {
+scull_status sc_table_holdout_keys(sc_table *table, const double **keys) {
     const sc_data_request *request = table->request;
     if (!table->key || !request->with_target) return SCULL_OK;
     double *values = sc_region_alloc(&table->region, (size_t)table->rows, sizeof *values);
     if (!(*keys = values)) return SCULL_ERR_MEMORY;
-    row.first = table->key - table->columns;
-    if (request->table.time) return read_times(table, row, values);
+    if (request->table.time) return read_times(table, values);
     sc_names groups = {.region.host = table->host, .ignores_case = true};
-    scull_status status = rank_groups(table, row, &groups, values);
+    scull_status status = rank_groups(table, &groups, values);
     sc_names_free(&groups);
     return status;
 }
 
-scull_status sc_table_name_rows(const sc_table *table, sc_table_row row, sc_dataset *data) {
+scull_status sc_table_name_rows(const sc_table *table, sc_dataset *data) {
     if (!table->key || table->request->with_target) return SCULL_OK;
     sc_region *region = &data->store.region;
     data->id_column = sc_region_format(region, "%s", table->key->name);
     data->file_names = sc_region_alloc(region, (size_t)table->rows, sizeof *data->file_names);
     if (!data->id_column || !data->file_names) return SCULL_ERR_MEMORY;
-    row.first = table->key - table->columns;
-    for (int64_t i = 0; sc_table_next(table, &row); i++) {
-        data->file_names[i] = sc_region_format(region, "%s", sc_cell_text(table, &row, row.first));
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t i = 0; sc_table_next(&row); i++) {
+        data->file_names[i] = sc_region_format(region, "%s", sc_cell_text(table, &row, table->key - table->columns));
         if (!data->file_names[i]) return SCULL_ERR_MEMORY;
     }
     return SCULL_OK;

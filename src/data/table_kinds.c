@@ -55,7 +55,7 @@ scull_status sc_check_categories(const sc_table *table, const sc_table_column *c
             : "is its one word among numbers or dates; leave it empty if it means a missing value");
 }
 
-static scull_status target_kind(const sc_table *table, sc_table_row row, sc_column_kind *kind) {
+static scull_status target_kind(const sc_table *table, sc_column_kind *kind) {
     const sc_table_column *target = &table->columns[table->count - 1];
     sc_loss loss = table->request->loss;
     bool is_classes = loss != SC_LOSS_MSE;
@@ -64,7 +64,7 @@ static scull_status target_kind(const sc_table *table, sc_table_row row, sc_colu
                        "--loss output does not apply to a table, which has a target");
     if (loss == SC_LOSS_UNKNOWN && !table->request->classes && target->filled &&
         sc_apparent_kind(table, target) == SC_NUMBER)
-        is_classes = target->forced_kind < 0 && sc_has_numbered_classes(table, row);
+        is_classes = target->forced_kind < 0 && sc_has_numbered_classes(table);
     *kind = is_classes ? SC_CATEGORY : SC_NUMBER;
     return SCULL_OK;
 }
@@ -95,7 +95,7 @@ static scull_status add_column(sc_table *table, sc_table_column *column, sc_colu
 }
 
 /* has_others: some other column is left to learn from. */
-static scull_status choose_input(sc_table *table, sc_table_row row, int64_t index, bool has_classes,
+static scull_status choose_input(sc_table *table, int64_t index, bool has_classes,
                                  bool has_others) {
     sc_table_column *column = &table->columns[index];
     sc_column_kind kind = sc_apparent_kind(table, column);
@@ -114,10 +114,10 @@ static scull_status choose_input(sc_table *table, sc_table_row row, int64_t inde
         return SCULL_OK;
     }
     SC_TRY(check_versions(table, column));
-    SC_TRY(sc_check_codes(table, row, index, kind));
+    SC_TRY(sc_check_codes(table, index, kind));
     bool is_row_number = false;
     if (kind == SC_NUMBER && column->forced_kind < 0 && has_others)
-        SC_TRY(sc_is_row_number(table, row, index, has_classes, &is_row_number));
+        SC_TRY(sc_is_row_number(table, index, has_classes, &is_row_number));
     if (!is_row_number) return add_column(table, column, kind);
     sc_notice(table->host,
               "%s: the column '%s' is a row number, and is left out; --numeric keeps it", path,
@@ -125,7 +125,7 @@ static scull_status choose_input(sc_table *table, sc_table_row row, int64_t inde
     return SCULL_OK;
 }
 
-scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
+scull_status sc_table_choose_kinds(sc_table *table) {
     sc_columns *columns = &table->schema->columns;
     int64_t target = table->count - 1, inputs = target - !!table->key, last_filled = inputs - 1;
     if (table->request->rows_per_field)
@@ -136,12 +136,12 @@ scull_status sc_table_choose_kinds(sc_table *table, sc_table_row row) {
     else
         SC_TRY(sc_columns_reserve(columns, table->count));
     sc_column_kind kind;
-    SC_TRY(target_kind(table, row, &kind));
+    SC_TRY(target_kind(table, &kind));
     if (kind == SC_CATEGORY || table->request->loss == SC_LOSS_UNKNOWN)
-        SC_TRY(sc_check_codes(table, row, target, kind));
+        SC_TRY(sc_check_codes(table, target, kind));
     while (last_filled > 0 && !table->columns[last_filled].filled) last_filled--;
     for (int64_t i = table->known_count; i < inputs; i++)
-        SC_TRY(choose_input(table, row, i, kind == SC_CATEGORY, columns->count || i < last_filled));
+        SC_TRY(choose_input(table, i, kind == SC_CATEGORY, columns->count || i < last_filled));
     SC_TRY(add_column(table, &table->columns[target], kind));
     if (columns->count > 1) return SCULL_OK;
     return sc_fail(table->host, SCULL_ERR_DATA,

@@ -266,9 +266,9 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
     if (row->line < r->best.line) return SCULL_OK;
     sc_table *table = r->table;
     SC_TRY(take_header(r, row));
-    SC_TRY(sc_spool_open(&table->spool, table->host, table->count, SC_TABLE_SPOOL));
+    SC_TRY(sc_spool_open(&table->spool, table->host, table->count, SC_TABLE_SPOOL, table->request->threads));
     for (int64_t i = 0; i < table->count; i++)
-        table->spool.columns[i].place = table->columns[i].place;
+        table->spool.places[i] = table->columns[i].place;
     return SCULL_OK;
 }
 
@@ -287,8 +287,7 @@ static scull_status read_table(reading *r) {
     SC_TRY(find_header(r));
     table->separator = r->best.separator;
     table->header_line = r->best.line;
-    SC_TRY((table->request->threads > 1 ? sc_csv_read_ahead : sc_csv_read)(
-        table->host, source_of(r, table->separator, 0), take_row, r));
+    SC_TRY(sc_csv_read(table->host, source_of(r, table->separator, 0), take_row, r));
     return sc_finish_rows(&r->rows);
 }
 

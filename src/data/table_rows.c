@@ -173,17 +173,57 @@ scull_status sc_finish_rows(sc_row_spooler *s) {
     return sc_spool_finish(&table->spool);
 }
 
-bool sc_table_next_of_all(const sc_table *table, sc_table_row *row) {
-    if (!sc_spool_next(&table->spool, &row->offset, &row->head, row->cells, row->first))
-        return false;
-    row->number++;
-    return true;
+sc_table_row sc_table_rows(const sc_table *table) {
+    sc_blob bytes = table->spool.bytes;
+    return (sc_table_row){table->host, (const sc_block *)bytes.data,
+                          (const sc_block *)(bytes.data + bytes.size), -1, -1, table->unlabelled};
 }
 
-bool sc_table_next(const sc_table *table, sc_table_row *row) {
-    for (int64_t i = row->number; sc_table_next_of_all(table, row); i++)
-        if (!table->unlabelled || !(table->unlabelled[i / 8] >> i % 8 & 1)) return true;
-    return false;
+bool sc_next_stretch(sc_table_row *rest, sc_table_row *stretch) {
+    *stretch = *rest;
+    for (int i = 0; i < SC_STRETCH_BLOCKS && rest->block != rest->end; i++) {
+        rest->number += rest->block->rows;
+        rest->block = sc_next_block(rest->block);
+    }
+    stretch->end = rest->block;
+    return stretch->block != stretch->end;
+}
+
+typedef struct pass {
+    sc_table *table;
+    sc_table_row stretch;
+    int64_t first;
+    sc_column_task *task;
+    void *user;
+} pass;
+
+/* The names that a task may add to must fail into its own thread's message. */
+static void lend_names(sc_table *table, int64_t index, const scull_host *host) {
+    if (index < 0) return;
+    sc_table_column *read = &table->columns[index];
+    read->spellings.region.host = host;
+    if (read->column) read->column->categories.region.host = host;
+}
+
+static scull_status take_column(void *job, int64_t task, sc_worker *worker) {
+    const pass *p = job;
+    sc_table_row row = p->stretch;
+    lend_names(p->table, p->first + task, row.host = &worker->host);
+    scull_status status = p->task(p->user, &row, p->first + task);
+    lend_names(p->table, p->first + task, p->table->host);
+    worker->rank = row.number;
+    return status;
+}
+
+scull_status sc_for_columns(sc_table *table, sc_table_row stretch, int64_t first, int64_t end,
+                            sc_column_task *task, void *user) {
+    pass p = {table, stretch, first, task, user};
+    sc_crew_start(&table->spool.crew, take_column, &p, sc_max(end - first, 0));
+    return sc_crew_finish(&table->spool.crew);
+}
+
+static sc_row_head head_of(const sc_table_row *row) {
+    return (sc_row_head){sc_line_of(row), (int64_t)sc_cell_in(row, SC_WIDTHS)};
 }
 
 /* A line of one cell may be a note. If it is in the target's place, it must not become a class. */
@@ -197,7 +237,7 @@ static scull_status check_lone_cell(const sc_table *table, const sc_table_row *r
     if (sc_cell_is_missing(text) || sc_table_parse(target, text, &value) ||
         (index >= 0 && (table->known_count == table->count || classes->items[index].uses > 1)))
         return SCULL_OK;
-    return wrong_width(table, row->head, "complete the line, or remove it");
+    return wrong_width(table, head_of(row), "complete the line, or remove it");
 }
 
 static scull_status check_cells(const sc_table *table, const sc_table_row *row) {
@@ -208,16 +248,18 @@ static scull_status check_cells(const sc_table *table, const sc_table_row *row) 
         if (column->column && column->column->kind != SC_CATEGORY &&
             !sc_cell_is_empty_or_none(text) && !sc_table_parse(column, text, &value))
             return wrong_width(
-                table, row->head,
+                table, head_of(row),
                 "they do not match the first columns, so complete the line or remove it");
     }
     return SCULL_OK;
 }
 
-scull_status sc_check_short_rows(const sc_table *table, sc_table_row row) {
-    while (table->short_rows.count && sc_table_next_of_all(table, &row)) {
-        if (row.head.width == table->width) continue;
-        bool is_lone = row.head.width == 1 && table->request->with_target;
+scull_status sc_check_short_rows(const sc_table *table) {
+    sc_table_row row = sc_table_rows(table);
+    row.skipped = NULL;
+    while (table->short_rows.count && sc_table_next(&row)) {
+        if (head_of(&row).width == table->width) continue;
+        bool is_lone = head_of(&row).width == 1 && table->request->with_target;
         SC_TRY(is_lone ? check_lone_cell(table, &row) : check_cells(table, &row));
     }
     sc_notice_rows(table, table->short_rows, "short rows are read with their last cells empty");

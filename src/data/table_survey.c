@@ -140,47 +140,58 @@ static bool observe_date(sc_date_evidence *e, cells c) {
 
 static bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
 
-static scull_status observe(sc_table *table, sc_table_column *column, cells c) {
+static void observe(const sc_table *table, sc_table_column *column, cells c) {
     const char *text = c.text;
     if (sc_cell_is_empty_or_none(text)) {
         column->quotes_missing |= sc_is_quoted(text) && sc_cell_is_missing_or_word(text);
-        return SCULL_OK;
+        return;
     }
     column->filled += c.count;
     if (sc_is_quoted(text)) column->quoted += c.count;
     if (is_capital(text[0]) && is_capital(text[1]) && !text[2]) column->codes += c.count;
-    if (column->column && column->column->kind == SC_CATEGORY) return SCULL_OK;
-    if (!column->unit) column->unit = sc_region_format(&table->region, "%s", sc_cell_unit(text));
-    if (!column->unit) return SCULL_ERR_MEMORY;
-    if (observe_iso_date(&column->dates, c)) return SCULL_OK;
+    if (column->column && column->column->kind == SC_CATEGORY) return;
+    if (!column->unit) {
+        snprintf(column->found_unit, sizeof column->found_unit, "%s", sc_cell_unit(text));
+        column->unit = column->found_unit;
+    }
+    if (observe_iso_date(&column->dates, c)) return;
     if (!column->column) sc_observe_padding(&column->padding, text, c.count);
-    if (observe_number(table, column, c) || observe_date(&column->dates, c)) return SCULL_OK;
+    if (observe_number(table, column, c) || observe_date(&column->dates, c)) return;
     if (sc_cell_is_measure(text)) column->numbers.measures += c.count;
     if (!column->first_word.count || !strcmp(text, column->first_word.first.text.chars))
         tally(&column->first_word, c);
-    return SCULL_OK;
 }
 
 /* A distinct text is observed where it first comes, and at the end once for all its repeats. */
-static scull_status observe_columns(sc_table *table, sc_table_row row, int64_t end) {
-    while (sc_table_next(table, &row))
-        for (int64_t i = row.first; i < end; i++) {
-            sc_table_column *column = &table->columns[i];
-            sc_distinct *distinct = sc_distinct_in(table, &row, i);
-            if (distinct
-                    ? distinct->uses++
-                    : sc_is_plain(row.cells[i]) && observe_plain(column, sc_plain_of(row.cells[i])))
-                continue;
-            SC_TRY(observe(table, column, (cells){sc_cell_text(table, &row, i), 1, row.head.line}));
-        }
-    for (int64_t i = row.first; i < end; i++) {
-        const sc_spooled_column *c = &table->spool.columns[i];
-        for (int64_t j = 0; j < c->count; c->distinct[j++].uses = 0)
-            if (c->distinct[j].uses > 1)
-                SC_TRY(observe(table, &table->columns[i],
-                               (cells){c->distinct[j].text, c->distinct[j].uses - 1, 0}));
+static scull_status observe_stretch(void *user, sc_table_row *row, int64_t index) {
+    const sc_table *table = user;
+    sc_table_column *column = &table->columns[index];
+    while (sc_table_next(row)) {
+        sc_fetch_ahead(table, row, index);
+        sc_cell cell = sc_cell_in(row, index);
+        sc_distinct *distinct = sc_distinct_of(&table->spool.columns[index], cell);
+        if (distinct ? distinct->uses++ : sc_is_plain(cell) && observe_plain(column, sc_plain_of(cell)))
+            continue;
+        observe(table, column, (cells){sc_cell_text(table, row, index), 1, sc_line_of(row)});
     }
     return SCULL_OK;
+}
+
+static scull_status observe_repeats(void *user, sc_table_row *row, int64_t index) {
+    const sc_table *table = user;
+    const sc_spooled_column *c = &table->spool.columns[index];
+    (void)row;
+    for (int64_t i = 0; i < c->count; c->distinct[i++].uses = 0)
+        if (c->distinct[i].uses > 1)
+            observe(table, &table->columns[index], (cells){c->distinct[i].text, c->distinct[i].uses - 1, 0});
+    return SCULL_OK;
+}
+
+static scull_status observe_columns(sc_table *table, int64_t first, int64_t end) {
+    sc_table_row rest = sc_table_rows(table), stretch;
+    while (sc_next_stretch(&rest, &stretch))
+        SC_TRY(sc_for_columns(table, stretch, first, end, observe_stretch, table));
+    return sc_for_columns(table, rest, first, end, observe_repeats, table);
 }
 
 /* As R does, so that a bare NA can only be a missing value. */
@@ -227,24 +238,25 @@ static scull_status lacks_label(const sc_table *table, const sc_table_row *row, 
     if (!read->filled || 5 * read->numbers.readable >= 4 * read->filled) return SCULL_OK;
     SC_TRY(sc_table_is_missing(table, text, target, NULL, lacks));
     if (*lacks) return SCULL_OK;
-    sc_tally_add(kept, row->head.line, text);
+    sc_tally_add(kept, sc_line_of(row), text);
     if (sc_is_quoted(text) || strcmp(text, "NA") != 0) return SCULL_OK;
     return sc_fail(
         table->host, SCULL_ERR_DATA,
         "%s: line %" PRId64 ": NA in the column '%s' may be a code like the others, or a "
         "missing value; write a code as \"NA\", in quotes, and leave a missing one empty",
-        table->request->path, row->head.line, sc_printable_of(read->name).chars);
+        table->request->path, sc_line_of(row), sc_printable_of(read->name).chars);
 }
 
-static scull_status leave_out_unlabelled(sc_table *table, sc_table_row row) {
+static scull_status leave_out_unlabelled(sc_table *table) {
     sc_printable name = sc_printable_of(table->columns[table->count - 1].name);
     sc_tally unlabelled = {0}, kept = {0};
     uint8_t *bits = sc_region_alloc(&table->region, (size_t)table->rows / 8 + 1, 1);
     if (!bits) return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; sc_table_next(table, &row); i++) {
+    sc_table_row row = sc_table_rows(table);
+    for (int64_t i = 0; sc_table_next(&row); i++) {
         bool lacks;
         SC_TRY(lacks_label(table, &row, &kept, &lacks));
-        if (lacks) sc_tally_add(&unlabelled, row.head.line, "");
+        if (lacks) sc_tally_add(&unlabelled, sc_line_of(&row), "");
         bits[i / 8] |= (uint8_t)(lacks << i % 8);
     }
     table->unlabelled = bits;
@@ -263,11 +275,11 @@ static scull_status leave_out_unlabelled(sc_table *table, sc_table_row row) {
     return SCULL_OK;
 }
 
-scull_status sc_table_survey(sc_table *table, sc_table_row row) {
+scull_status sc_table_survey(sc_table *table) {
     int64_t inputs = table->count - table->request->with_target;
     if (table->request->with_target) {
-        SC_TRY(observe_columns(table, sc_for_target(table, row), table->count));
-        SC_TRY(leave_out_unlabelled(table, sc_for_target(table, row)));
+        SC_TRY(observe_columns(table, inputs, table->count));
+        if (table->columns[inputs].filled < table->rows) SC_TRY(leave_out_unlabelled(table));
     }
-    return observe_columns(table, row, inputs);
+    return observe_columns(table, 0, inputs);
 }

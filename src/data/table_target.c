@@ -11,9 +11,10 @@ typedef struct histogram {
     int64_t count;
 } histogram;
 
-/* False if the value finds no room. */
-static bool add_value(histogram *h, int64_t value, int64_t most) {
-    int64_t at = 0;
+/* False if it is no whole number, or finds no room. */
+static bool add_label(histogram *h, const char *text, int64_t uses, int64_t most) {
+    int64_t at = 0, value;
+    if (!sc_parse_integer(sc_cell_label(text, &(sc_label_buffer){{0}}), &value)) return false;
     while (at < h->count && h->values[at] < value) at++;
     if (at == h->count || h->values[at] != value) {
         if (h->count == most) return false;
@@ -21,20 +22,24 @@ static bool add_value(histogram *h, int64_t value, int64_t most) {
             h->values[i] = h->values[i - 1], h->uses[i] = h->uses[i - 1];
         h->values[at] = value, h->uses[at] = 0;
     }
-    h->uses[at]++;
+    h->uses[at] += uses;
     return true;
 }
 
 /* Whether the target is a few whole numbers that recur. */
-static bool count_values(const sc_table *table, sc_table_row row, histogram *h) {
-    int64_t most = sc_most_numbered_classes(table->rows), value;
-    while (sc_table_next(table, &row)) {
-        const char *text = sc_cell_text(table, &row, table->count - 1);
-        if (!sc_parse_integer(sc_cell_label(text, &(sc_label_buffer){{0}}), &value) ||
-            !add_value(h, value, most))
-            return false;
+static bool count_values(const sc_table *table, histogram *h) {
+    int64_t most = sc_most_numbered_classes(table->rows), target = table->count - 1;
+    bool are_few = true;
+    sc_table_row row = sc_table_rows(table);
+    while (are_few && sc_table_next(&row)) {
+        sc_distinct *distinct = sc_distinct_in(table, &row, target);
+        if (!distinct || !distinct->uses++)
+            are_few = add_label(h, sc_cell_text(table, &row, target), 1, most);
     }
-    return true;
+    const sc_spooled_column *c = &table->spool.columns[target];
+    for (int64_t i = 0; i < c->count; c->distinct[i++].uses = 0)
+        if (c->distinct[i].uses > 1) add_label(h, c->distinct[i].text, c->distinct[i].uses - 1, most);
+    return are_few;
 }
 
 /* Counts rise to one peak, as far as chance shows, and then thin out. Many have more zeros. */
@@ -55,10 +60,10 @@ static bool is_named(sc_name_ends name, const char *words) {
     return sc_index_in(words, name.first) >= 0 || sc_index_in(words, name.last) >= 0;
 }
 
-bool sc_has_numbered_classes(const sc_table *table, sc_table_row row) {
+bool sc_has_numbered_classes(const sc_table *table) {
     const sc_table_column *target = &table->columns[table->count - 1];
     histogram h = {0};
-    if (!count_values(table, sc_for_target(table, row), &h)) return false;
+    if (!count_values(table, &h)) return false;
     if (h.count <= 2 || table->request->table.is_raw || table->request->wants_classes) return true;
     sc_name_ends name = sc_ends_of_name(target->name);
     if (is_named(name, "class|label|type|category|cluster|group|code|id|digit")) return true;

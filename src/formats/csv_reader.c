@@ -5,7 +5,6 @@
 
 #include <csv.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xC2\xA0"
@@ -29,7 +28,6 @@ typedef struct reader {
     int64_t *lengths;
     bool *quoted;
     int64_t cell_capacity, length_capacity, quoted_capacity;
-    bool is_special[UCHAR_MAX + 1]; /* the bytes at which split_line must look */
     bool is_in_cell, is_in_quotes;
     char *pending; /* the start of a line whose end has not come */
     int64_t pending_size, pending_capacity;
@@ -65,15 +63,17 @@ int64_t sc_csv_copy_cell(const sc_csv_source *source, char *to, const char *from
     return (source->keeps_spaces ? copy_whole : copy_tidied)(to, from, size);
 }
 
+static bool reserve_cells(reader *r, int64_t cells) {
+    return sc_reserve(r->host, &r->quoted, &r->quoted_capacity, cells, sizeof *r->quoted) &&
+           sc_reserve(r->host, &r->lengths, &r->length_capacity, cells, sizeof *r->lengths) &&
+           sc_reserve(r->host, &r->cells, &r->cell_capacity, cells, sizeof *r->cells);
+}
+
 /* For one more cell, and `size` more bytes of text. */
 static bool make_room(reader *r, int64_t size) {
-    int64_t cells = r->row.count + 1;
     size += r->text_size + SC_CSV_SLACK;
-    return (size <= r->text_capacity && cells <= r->cell_capacity) ||
-           (sc_reserve(r->host, &r->text, &r->text_capacity, size, 1) &&
-            sc_reserve(r->host, &r->quoted, &r->quoted_capacity, cells, sizeof *r->quoted) &&
-            sc_reserve(r->host, &r->lengths, &r->length_capacity, cells, sizeof *r->lengths) &&
-            sc_reserve(r->host, &r->cells, &r->cell_capacity, cells, sizeof *r->cells));
+    return (size <= r->text_capacity || sc_reserve(r->host, &r->text, &r->text_capacity, size, 1)) &&
+           (r->row.count < r->cell_capacity || reserve_cells(r, r->row.count + 1));
 }
 
 static void add_cell(reader *r, int64_t length, bool is_quoted) {
@@ -186,37 +186,70 @@ static bool parse_cells(reader *r, const char *bytes, const char *end) {
 
 static bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
-/* The end of a cell's text that starts at `at`; or NULL where it must be tidied. */
-static char *end_of_text(const reader *r, char *at, bool is_quoted) {
-    for (;; at++) {
-        while (!r->is_special[(unsigned char)*at]) at++;
-        if (!*at || (*at == NO_BREAK_SPACE[0] && at[1] == NO_BREAK_SPACE[1])) return NULL;
-        if (*at != NO_BREAK_SPACE[0] && !(is_quoted && *at == r->source.separator)) return at;
+enum { SCANNED = 64 }; /* bytes at a time */
+
+/* Gives the places at which split_line must look, in order. */
+typedef struct scanner {
+    char *chunk;
+    uint64_t places; /* a bit for each that is left in the chunk */
+    char separator;
+} scanner;
+
+static uint64_t special_places(const char *chunk, char separator) {
+    typedef char bytes __attribute__((vector_size(16)));
+    uint64_t places = 0;
+    for (int at = 0; at < SCANNED; at += sizeof(bytes)) {
+        bytes x;
+        uint64_t halves[2];
+        memcpy(&x, chunk + at, sizeof x);
+        x = ((x == separator) | (x == '"') | (x == 0) | (x == NO_BREAK_SPACE[0])) & 1;
+        memcpy(halves, &x, sizeof x);
+        for (int i = 0; i < 2; i++) /* the product gathers a bit from each byte in its top one */
+            places |= halves[i] * UINT64_C(0x0102040810204080) >> 56 << (at + 8 * i);
+    }
+    return places;
+}
+
+/* The end of the next cell's text; or NULL where it must be tidied. */
+static char *end_of_text(scanner *s, bool is_quoted) {
+    for (;;) {
+        while (!s->places) s->places = special_places(s->chunk += SCANNED, s->separator);
+        char *at = s->chunk + __builtin_ctzll(s->places);
+        s->places &= s->places - 1;
+        if (*at == s->separator ? !is_quoted : *at != NO_BREAK_SPACE[0]) return at;
+        if (*at == NO_BREAK_SPACE[0] && at[1] == NO_BREAK_SPACE[1]) return NULL;
     }
 }
 
 /* Most lines are a whole row, with quotes only around whole cells. Cutting those where they lie is
  * several times as fast as libcsv. False for any other, which it leaves unread. */
 static bool split_line(reader *r, const char *bytes, int64_t size) {
-    if (r->source.separator == ' ' || is_line_end(*after_spaces(bytes)) || !make_room(r, size))
+    char separator = r->source.separator;
+    bool trims = !r->source.keeps_spaces;
+    if (separator == ' ' || is_line_end(*after_spaces(bytes)) || !make_room(r, size + SCANNED))
         return false;
-    for (char *at = memcpy(r->text, bytes, (size_t)size); make_room(r, size);) {
+    char *at = memcpy(r->text, bytes, (size_t)size), *line_end = at + size - 1;
+    *line_end = 0;
+    scanner s = {at, special_places(at, separator), separator};
+    for (int64_t count = 0, filled = 0;;) {
+        if (count == r->cell_capacity && !reserve_cells(r, count + 1)) break;
         bool is_quoted = *at == '"';
-        char *start = at + is_quoted, *end = end_of_text(r, start, is_quoted);
+        if (is_quoted) end_of_text(&s, true);
+        char *start = at + is_quoted, *end = end_of_text(&s, is_quoted);
         if (!end || (*end == '"') != is_quoted) break;
         at = end + is_quoted;
-        bool is_last = is_line_end(*at);
-        if (!is_last && *at++ != r->source.separator) break;
-        while (!r->source.keeps_spaces && start < end && is_blank(*start)) start++;
-        while (!r->source.keeps_spaces && start < end && is_blank(end[-1])) end--;
+        if (at != line_end && *at != separator) break;
+        if (is_quoted) end_of_text(&s, false);
+        while (trims && is_blank(*start) && start < end) start++;
+        while (trims && start < end && is_blank(end[-1])) end--;
         *end = 0;
-        r->cells[r->row.count] = start;
-        add_cell(r, end - start, is_quoted);
-        if (!is_last) continue;
+        r->cells[count] = start, r->quoted[count] = is_quoted, r->lengths[count++] = end - start;
+        filled += end > start;
+        if (at++ != line_end) continue;
+        r->row.count = count, r->row.filled = filled;
         r->status = deliver(r);
         return true;
     }
-    r->row.count = r->row.filled = 0;
     return false;
 }
 
@@ -277,8 +310,6 @@ scull_status sc_csv_read(const scull_host *host, sc_csv_source source, sc_csv_ta
                          void *user) {
     if (source.workbook) return sc_read_sheet(source, take, user);
     reader r = {host, source, take, user, .line = 1};
-    const char specials[] = {source.separator, '"', '\r', '\n', 0, NO_BREAK_SPACE[0]};
-    for (size_t i = 0; i < sizeof specials; i++) r.is_special[(unsigned char)specials[i]] = true;
     csv_init(&r.parser, CSV_REPALL_NL);
     csv_set_delim(&r.parser, (unsigned char)source.separator);
     csv_set_space_func(&r.parser, source.keeps_spaces ? is_nothing : is_space);

@@ -36,8 +36,5 @@ typedef scull_status sc_csv_taker(void *user, const sc_csv_row *row);
 /* Calls `take` for each row, until it fails. A blank line is a row of no cells. */
 scull_status sc_csv_read(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
                          void *user);
-/* The same, but for a large file a second thread reads ahead of `take`. */
-scull_status sc_csv_read_ahead(const scull_host *host, sc_csv_source source, sc_csv_taker *take,
-                               void *user);
 
 #endif

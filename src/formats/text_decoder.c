@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -42,12 +43,20 @@ static scull_status unknown_encoding(const scull_host *host, const char *encodin
 scull_status sc_text_decoder_open(sc_text_decoder *d, const scull_host *host, const char *path,
                                   const char *encoding) {
     *d = (sc_text_decoder){.encoding = encoding ? encoding : "UTF-8"};
+    d->is_utf8 = !strcasecmp(d->encoding, "UTF-8");
     iconv_t converter = *d->encoding ? iconv_open("UTF-8", d->encoding) : NULL;
     if ((intptr_t)converter == -1 && errno != EINVAL)
         return sc_fail(host, SCULL_ERR_MEMORY, "%s: out of memory for decoding it", path);
     if ((intptr_t)converter == -1) return unknown_encoding(host, d->encoding);
     d->converter = converter;
     return sc_stream_open(&d->stream, host, path);
+}
+
+static unsigned char highest_byte(const char *text, size_t size) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    unsigned char highest = 0;
+    for (size_t i = 0; i < size; i++) highest = bytes[i] > highest ? bytes[i] : highest;
+    return highest;
 }
 
 static void convert(sc_text_decoder *d, bool is_at_end) {
@@ -60,8 +69,7 @@ static void convert(sc_text_decoder *d, bool is_at_end) {
     d->is_stuck = fault == EILSEQ || (fault == EINVAL && is_at_end);
     /* glibc passes codes beyond Unicode's last, which are no UTF-8 to anyone else. */
     const unsigned char *text = (const unsigned char *)d->text;
-    unsigned char highest = 0; /* this loop is vectorized, and mostly spares the next */
-    for (size_t i = 0; i < d->size; i++) highest = text[i] > highest ? text[i] : highest;
+    unsigned char highest = highest_byte(d->text, d->size); /* which mostly spares this loop */
     for (size_t i = 0; highest >= 0xf4 && i + 1 < d->size; i++)
         if (text[i] > 0xf4 || (text[i] == 0xf4 && text[i + 1] > 0x8f))
             d->size = i, d->is_stuck = true;
@@ -69,10 +77,12 @@ static void convert(sc_text_decoder *d, bool is_at_end) {
 
 scull_status sc_text_decoder_next(sc_text_decoder *d) {
     int got;
-    SC_TRY(sc_stream_read(&d->stream, d->converter ? d->raw + d->waiting : d->text,
+    bool may_be_as_it_is = !d->converter || (d->is_utf8 && !d->waiting);
+    SC_TRY(sc_stream_read(&d->stream, may_be_as_it_is ? d->text : d->raw + d->waiting,
                           (int)(sizeof d->raw - d->waiting), &got));
     d->size = (size_t)got;
-    if (d->converter) {
+    if (d->converter && !(may_be_as_it_is && highest_byte(d->text, d->size) < 0x80)) {
+        if (may_be_as_it_is) memcpy(d->raw, d->text, d->size);
         d->waiting += (size_t)got;
         convert(d, !got);
     }

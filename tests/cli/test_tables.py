@@ -383,6 +383,24 @@ def test_cells_give_the_same_however_they_are_kept(scull):
     assert len(weights("plain")["table.weight"]) == 2 * (count + 1)
 
 
+def test_a_second_thread_names_the_first_bad_cell_whatever_its_column(scull):
+    rows = [[i / 8, i % 50, f"k{i % 3000}", i % 7 / 4] for i in range(120_000)]
+
+    def save():
+        Path("t.csv").write_text("a,b,c,late\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+    for row in rows[::11]:
+        row[3] = ""
+    save()
+    for threads in 1, 3:
+        scull(f"{TRAIN} --data t.csv --holdout 0.01 --threads {threads} --out run{threads}")
+    assert model_bytes("run1") == model_bytes("run3")
+    rows[110_001][0], rows[100_000][1], rows[100_000][3] = "third", "first", "second"
+    save()
+    for threads in 1, 3:
+        scull.refuses(f"{TRAIN} --data t.csv --threads {threads} --out bad", "line 100002: 'first'")
+
+
 def test_a_second_thread_reads_the_same_rows_and_meets_the_same_first_fault(scull):
     rows = list(make_rows(30000))
     rows[20000][1] = "a cell of\ntwo lines, and longer than a batch" + "!" * 300_000
