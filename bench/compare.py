@@ -20,6 +20,7 @@ import replicas
 import scaling
 import steps
 import tables
+import texts
 import turns
 from common import ROOT, Settings
 
@@ -36,6 +37,7 @@ TABLES = {
     "quantized": quantized.steps,
     "generation": quantized.generation,
     "finetuning": imported.finetuning,
+    "texts": texts.texts,
     "images": images.images,
     "matmul": turns.matmul,
     "conv": turns.conv,

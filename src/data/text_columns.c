@@ -46,11 +46,14 @@ bool sc_is_passage_column(const char *name) {
     return is_among(PASSAGES, '|', name) || is_negative_column(name);
 }
 
-bool sc_is_known_column(const sc_text_reading *r, const char *name) {
+bool sc_is_usual_column(const char *name) {
     for (int i = 0; i < SC_COUNT(pairs); i++)
         if (is_among(pairs[i][0], '|', name) || is_among(pairs[i][1], '|', name)) return true;
-    return is_among(TARGETS "|" WORDS "|" TAGS, '|', name) ||
-           is_among(r->request->text.columns, ',', name) ||
+    return is_among(TARGETS "|" WORDS "|" TAGS, '|', name);
+}
+
+bool sc_is_known_column(const sc_text_reading *r, const char *name) {
+    return sc_is_usual_column(name) || is_among(r->request->text.columns, ',', name) ||
            is_among(r->request->table.target, ',', name) || is_in(&r->schema->text.texts, name) ||
            is_in(&r->schema->text.targets, name);
 }

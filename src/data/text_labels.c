@@ -220,7 +220,8 @@ static scull_status infer_problem(survey *s, sc_label_kind *problem) {
     SC_TRY(has_joined_labels(s, &is_joined));
     /* Many whole numbers are classes if they number them, with no gaps. */
     bool are_classes = s->cells.count <= sc_most_numbered_classes(s->records) ||
-                       ((double)s->cells.count >= s->most && 2 * s->cells.count <= s->records);
+                       ((double)s->cells.count >= s->most &&
+                        s->cells.count <= sc_max(s->records / 2, SC_MOST_NUMBERED_CLASSES));
     bool regresses = r->model->labels.outputs == 1 && !r->request->text.wants_new_head;
     *problem = r->targets.count > 1 || s->lists || loss == SC_LOSS_BCE      ? SC_MULTI_LABEL
                : loss == SC_LOSS_MSE                                        ? SC_NUMBER_LABEL
@@ -340,7 +341,7 @@ static scull_status take_new_labels(sc_text_reading *r, sc_label_kind problem,
     set_target(schema, problem, names->count);
     SC_TRY(sc_names_find(names, r->targets.items[0].text, &header));
     if (header >= 0 && r->targets.count == 1 && r->file.header_line &&
-        !sc_is_known_column(r, r->targets.items[0].text))
+        !sc_is_usual_column(r->targets.items[0].text))
         return sc_fail(r->host, SCULL_ERR_DATA,
                        "%s: its first row looks like a sample; add a header, such as label,text",
                        r->file.path);

@@ -47,7 +47,8 @@ scull_status sc_list_in(const scull_host *host, json_t *value, json_t **list);
 
 /* ---- text_columns.c ---- */
 
-/* Whether that is a usual name of a column, or one that the options or the schema give. */
+bool sc_is_usual_column(const char *name);
+/* The same, or one that the options or the schema name. */
 bool sc_is_known_column(const sc_text_reading *r, const char *name);
 bool sc_is_query_column(const char *name);
 bool sc_is_passage_column(const char *name);

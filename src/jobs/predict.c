@@ -28,6 +28,9 @@ static scull_status predict(const sc_setup *s) {
     const char *path = s->config->output.path;
     int64_t samples = s->data->samples;
     prediction p = {s, .writer = s->task->type->prediction_writer};
+    if (sc_path_ends_with(path, ".jsonl") && !s->task->type->predicts_json_lines)
+        return sc_fail(s->host, SCULL_ERR_USAGE, "--out must end in .csv or .npz for %s",
+                       s->task->type->name);
     sc_describe_memory(s);
     SC_TRY(need_same_run(s));
     scull_status status =
@@ -48,9 +51,11 @@ scull_status sc_run_predict(const sc_invocation *call) {
     const sc_source_type *type = sc_source_type_of(call->host, given->model.name);
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));
-    if (sc_path_ends_with(given->output.path, ".jsonl")) return sc_answer_prompts(call);
+    bool is_for_lines = sc_path_ends_with(given->output.path, ".jsonl"), reads_texts = false;
+    if (is_for_lines) SC_TRY(sc_reads_whole_texts(call, &reads_texts));
+    if (is_for_lines && !reads_texts) return sc_answer_prompts(call);
     SC_TRY(sc_refuse_options(call->host, given, SC_GENERATION_OPTIONS,
-                             "with an --out that ends in .jsonl"));
+                             "to a language model, with an --out that ends in .jsonl"));
     bool has_run = false;
     if (type->run_on_arrays)
         SC_TRY(type->run_on_arrays(call->context, given, call->results, &has_run));

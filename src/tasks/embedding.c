@@ -95,9 +95,12 @@ static sc_node *shared_values(const sc_task *task, scull_graph *g, sc_node *vect
     return scull_cast(g, scull_concat(g, 2, parts, 1), SCULL_F32);
 }
 
-/* This micro-batch's own losses, with the gradient of the whole batch's. */
-static sc_node *own_losses(scull_graph *g, sc_node *all, int64_t batch) {
-    sc_node *total = scull_sum(g, all, 0, NULL, false);
+/* This micro-batch's own losses, with the gradient of the whole batch's. The term that is 0 gives a
+ * replica with no samples the same gradients to exchange as the others have. */
+static sc_node *own_losses(scull_graph *g, sc_node *all, sc_node *own) {
+    int64_t batch = scull_extent_of(g, own, 0);
+    sc_node *total = scull_add(g, scull_sum(g, all, 0, NULL, false),
+                               sc_times(g, scull_sum(g, own, 0, NULL, false), 0));
     sc_node *count =
         scull_cast(g, scull_maximum(g, scull_extent_value(g, batch), sc_integer(g, 1)), SCULL_F32);
     return scull_add(g, scull_detach(g, scull_gather(g, all, scull_iota(g, batch), 0)),
@@ -122,7 +125,7 @@ static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
     parts[1] = scull_input(g, SC_OTHER_SAMPLES, SCULL_F32, 2, shape);
     sc_node *all = (sc_has_scores(task) ? ordering_losses
                                         : ranking_losses)(task, g, scull_concat(g, 2, parts, 0));
-    scull_minimize(g, scull_if_training(g, own_losses(g, all, batch), none), NULL);
+    scull_minimize(g, scull_if_training(g, own_losses(g, all, parts[0]), none), NULL);
     return SCULL_OK;
 }
 

@@ -179,6 +179,10 @@ def reviews(count, seed=0):
     ]
 
 
+def paired_reviews(count):
+    return [r | {"text_pair": reviews(1, i)[0]["text"]} for i, r in enumerate(reviews(count))]
+
+
 def tagged(count, seed=0):
     """The second word of a name has several tokens."""
     rng, records = random.Random(seed), []
@@ -186,7 +190,7 @@ def tagged(count, seed=0):
         parts = [[(word, "O")] for word in rng.choices(FILLERS, k=rng.randint(1, 9))]
         parts.append([(rng.choice(NAMES), "B-PER"), *[("zork", "I-PER")] * rng.randint(0, 1)])
         parts += [[(rng.choice(PLACES), "B-LOC")]] * rng.randint(0, 2)
-        words, tags = zip(*sum(rng.sample(parts, len(parts)), []), strict=True)
+        words, tags = zip(*(x for part in rng.sample(parts, len(parts)) for x in part), strict=True)
         records.append({"tokens": list(words), "ner_tags": list(tags)})
     return records
 

@@ -161,11 +161,9 @@ FORMS = {
 
 def labelled(form, count):
     """Records, and the labels that Transformers takes."""
-    records, labels = files.reviews(count), []
+    records, labels = (files.paired_reviews if form == "pair" else files.reviews)(count), []
     for i, record in enumerate(records):
         labels.append(i % 2)
-        if form == "pair":
-            record["text_pair"] = files.reviews(1, seed=i)[0]["text"]
         if form == "labels":
             labels[i] = [float(len(record["text"]) > 50), float(i % 2)]
             record["label"] = [n for n, on in zip(FORMS[form][0], labels[i], strict=True) if on]

@@ -42,6 +42,8 @@ scull_status fuzz_hf(const fuzz_case *c);
 scull_status fuzz_peft(const fuzz_case *c);
 scull_status fuzz_gguf(const fuzz_case *c);
 scull_status fuzz_vision(const fuzz_case *c);
+scull_status fuzz_texts(const fuzz_case *c);
+scull_status fuzz_encoder(const fuzz_case *c);
 
 /* Runs the target that SCULL_FUZZ_TARGET names. */
 scull_status fuzz_one(const void *bytes, size_t size);

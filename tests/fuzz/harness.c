@@ -10,12 +10,14 @@
 #include <unistd.h>
 
 #define TARGET_NAMES                                                                               \
-    "idx|npy|safetensors|table|xlsx|chats|jinja|records|checkpoint|tokenizer|onnx|image|hub|hf|peft|"   \
-    "gguf|vision"
+    "idx|npy|safetensors|table|xlsx|chats|jinja|records|checkpoint|tokenizer|onnx|image|hub|hf|"   \
+    "peft|"                                                                                        \
+    "gguf|vision|texts|encoder"
 static scull_status (*const targets[])(const fuzz_case *) = {
-    fuzz_idx,     fuzz_npy,        fuzz_safetensors, fuzz_table, fuzz_xlsx, fuzz_chats, fuzz_jinja,
-    fuzz_records, fuzz_checkpoint, fuzz_tokenizer,   fuzz_onnx,  fuzz_image, fuzz_hub,
-    fuzz_hf,      fuzz_peft,       fuzz_gguf,        fuzz_vision};
+    fuzz_idx,   fuzz_npy,    fuzz_safetensors, fuzz_table,      fuzz_xlsx,
+    fuzz_chats, fuzz_jinja,  fuzz_records,     fuzz_checkpoint, fuzz_tokenizer,
+    fuzz_onnx,  fuzz_image,  fuzz_hub,         fuzz_hf,         fuzz_peft,
+    fuzz_gguf,  fuzz_vision, fuzz_texts,       fuzz_encoder};
 
 enum { LARGEST_ALLOCATION = 32 << 20, ALL_ALLOCATIONS = 256 << 20 };
 
@@ -91,7 +93,10 @@ static void remove_folder(const char *path) {
     DIR *folder = opendir(path);
     require(folder, "cannot list the folder");
     for (struct dirent *entry; (entry = readdir(folder));)
-        unlinkat(dirfd(folder), entry->d_name, 0);
+        if (*entry->d_name != '.' && entry->d_type == DT_DIR)
+            remove_folder(sc_path_join(path, entry->d_name).chars);
+        else
+            unlinkat(dirfd(folder), entry->d_name, 0);
     closedir(folder);
     require(!rmdir(path), "cannot remove the folder");
 }

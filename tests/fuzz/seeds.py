@@ -18,6 +18,7 @@ import numpy as np
 TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "onnx")]
 
+import encoder_files  # noqa: E402
 import vision_files  # noqa: E402
 from cases import FAMILIES, Draw  # noqa: E402
 from gguf_files import F32, LIST, STRING, U32, File, Tensor, random_blocks  # noqa: E402
@@ -109,7 +110,10 @@ def xlsx():
         [None, day, formula, False],
         [time(9), None, Raw('t="e"><v>#N/A</v>'), True],
     ]
-    for options in {"merges": ["A3:A5"]}, {"inline": True, "from_1904": True, "date_style": OWN_DATE}:
+    for options in (
+        {"merges": ["A3:A5"]},
+        {"inline": True, "from_1904": True, "date_style": OWN_DATE},
+    ):
         files = members({"Data": rows, "Old": []}, hidden=["Old"], **options)
         book = files["xl/workbook.xml"] + files["xl/_rels/workbook.xml.rels"]
         shared = files["xl/strings.xml"] + files["xl/styles.xml"]
@@ -316,6 +320,36 @@ def vision():
         yield parts(*files)
 
 
+def texts():
+    yield parts("0", "Title\nText;Label\na b ab;x\nb;y\nb a;x|y\n")
+    yield parts("0", 'tokens,tags\n"[\'a\', ""b\'""]","[\'B-X\' \'O\']"\n')
+    yield parts("0", "sentence1\tsentence2\tscore\na a a a a a\tb b b b b b\t1,5\nb\ta\t2\n")
+    yield parts("1", '{"query": "a", "passage": "b", "label": 2}')
+    yield parts("1", '{"anchor": "a", "positive": "b", "negative": "ab"}')
+    yield parts("1", '[{"text": "a", "labels": [0, 1]}, {"text": "é", "labels": [1, 1]}]')
+    yield parts("2", "-DOCSTART- O\n\n" + "abab B-X\nb O\n" * 9 + "\n# O\n")
+    yield parts("3", "1 a N\n2 b V\n")
+
+
+def encoder():
+    stages = enumerate(["Transformer", "Pooling", "Dense", "Normalize"])
+    beside = {
+        "tokenizer_config.json": {"added_tokens_decoder": {"4": {"content": "[MASK]"}}},
+        "special_tokens_map.json": {"cls_token": {"content": "[CLS]"}},
+        "sentence_bert_config.json": {"max_seq_length": 9, "do_lower_case": True},
+        "config_sentence_transformers.json": {"prompts": {"query": "a "}},
+        "1_Pooling/config.json": {"pooling_mode_cls_token": True},
+        "2_Dense/config.json": {"out_features": 2},
+        "modules.json": [
+            {"path": f"{i}_{name}" * bool(i), "type": f"sentence_transformers.models.{name}"}
+            for i, name in stages
+        ],
+    }
+    for family, config in encoder_files.CONFIGS.items():
+        vocabulary = "\n".join(encoder_files.VOCABULARY[:9])
+        yield parts(json.dumps(config | {"model_type": family}), vocabulary, json.dumps(beside))
+
+
 def gguf():
     def ones(length):
         return Tensor("F32", (length,), np.ones(length, "<f4").tobytes())
@@ -376,6 +410,8 @@ TARGETS = {
         peft,
         gguf,
         vision,
+        texts,
+        encoder,
     )
 }
 
