@@ -1,7 +1,7 @@
 """Records for each task on texts, from Princeton's WordNet 3.0 as Debian's wordnet-base has it.
 
-The definitions, their classes and their words are the lexicographers' own. The tags are made up by a
-rule: a run of capitalized words is an entity if WordNet has it as a person, a place or a group.
+The definitions, their classes and their words are the lexicographers' own. The tags are made up by
+a rule: a run of capitalized words is an entity if WordNet has it as a person, a place or a group.
 """
 
 import json

@@ -55,9 +55,9 @@ def classifier() -> Any:
 
 
 def sentence_trainer() -> Any:
-    import sentence_transformers as st  # noqa: PLC0415 (the others need not hold it in memory)
-    from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss  # noqa: PLC0415
-    from sentence_transformers.sentence_transformer import losses  # noqa: PLC0415
+    import sentence_transformers as st  # here, so that the others do not hold it in memory
+    from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
+    from sentence_transformers.sentence_transformer import losses
 
     recipe = options | ONE_EPOCH | {"learning_rate": 2e-5, "warmup_steps": 0.1}
     transformers.set_seed(0)

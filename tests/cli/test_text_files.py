@@ -63,8 +63,8 @@ def test_a_table_as_it_is_saved(shown, name):
         ("a.conll", "ada B-PER\nzork I-PER\nmet O\nbob B-PER\n\n# O\nrome B-LOC\n' O"),
         (
             "train.txt",
-            "-DOCSTART- -X- O\r\n\r\nada N B-PER\r\nzork N I-PER\r\nmet V O\r\nbob N B-PER\r\n \r\n\r\n"
-            "# id = 2\r\n# X O\r\nrome N B-LOC\r\n' X O\r\n",
+            "-DOCSTART- -X- O\r\n\r\nada N B-PER\r\nzork N I-PER\r\nmet V O\r\n"
+            "bob N B-PER\r\n \r\n\r\n# id = 2\r\n# X O\r\nrome N B-LOC\r\n' X O\r\n",
         ),
         (
             "a.tsv",

@@ -1,6 +1,6 @@
 """The docs' commands and code run, and what the docs name exists.
 
-Files that the reader would bring are small stand-ins. The guides to Python and to embedding models
+Files that the reader would bring are small stand-ins. The guides to Python and to embedding in C
 run in tests/python and tests/finetune, and the lines for users' builds in tests/install.
 """
 
@@ -13,6 +13,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import encoder_files
 import numpy as np
 import pytest
 from hf_files import write_model
@@ -93,6 +94,12 @@ def readers_files(tmp_path, monkeypatch):
     write_tokenizer()
     for name, family in STAND_INS.items():
         write_model(name, family)
+    encoder_files.write_encoder("distilbert/distilbert-base-uncased", "distilbert")
+    encoder_files.add_stages(encoder_files.write_encoder("sentence-transformers/all-MiniLM-L6-v2"))
+    for name in "reviews.csv", "new.csv":
+        encoder_files.save_records(name, encoder_files.reviews(40))
+    encoder_files.save_records("pairs.jsonl", encoder_files.related(40))
+    Path("passages.txt").write_text("bees and bread\nships in the rain\n")
     Path("chats.jsonl").write_text(blocks("language-models", "json")[0] * 5)
     Path("prefs.jsonl").write_text(blocks("language-models", "json")[1] * 10)
 
@@ -120,6 +127,15 @@ def test_the_commands(page, readers_files):
         if words[0] == "train" and "--resume" not in words:
             shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
         run(SCULL, *words, *SHORTENING.get(words[0], "").split())
+
+
+@pytest.mark.parametrize("page", ["text-models", "embedding-models"])
+def test_the_records_of_texts(page, readers_files):
+    for line in "".join(blocks(page, "json")).splitlines():
+        other = line.replace("delivery", "billing")  # a second class
+        Path("records.jsonl").write_text(f"{line}\n{other}\n")
+        if "entities" not in line:
+            run(SCULL, "preview", "distilbert/distilbert-base-uncased", "--data", "records.jsonl")
 
 
 def test_the_c_code(readers_files):

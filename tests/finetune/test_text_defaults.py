@@ -1,4 +1,4 @@
-"""With no options, each task on texts scores as well as its peer's usual recipe, on held-out data."""
+"""With no options, each task on texts scores as well on held-out data as its peer's recipe."""
 
 import subprocess
 import sys
@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from command import scull
 from hub import fetch
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoTokenizer, BertModel
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
-sys.path.insert(0, str(BENCH))
-import wordnet
+sys.path.append(str(BENCH))
+import wordnet  # noqa: E402
 
 TRAINED, HELD_OUT = 1200, 2000
 
@@ -28,7 +28,7 @@ TRAINED, HELD_OUT = 1200, 2000
 def test_defaults(task, score, tmp_path):
     model = fetch("sentence-transformers/all-MiniLM-L6-v2", "*.json", "model.safetensors")
     if task != "embedding":  # the encoder alone
-        for kind in AutoModel, AutoTokenizer:
+        for kind in BertModel, AutoTokenizer:
             kind.from_pretrained(model).save_pretrained(tmp_path / "encoder")
         model = tmp_path / "encoder"
     records = wordnet.TASKS[task]()
