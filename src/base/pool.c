@@ -112,6 +112,10 @@ void sc_pool_free(sc_pool *pool) {
 
 int sc_pool_threads(const sc_pool *pool) { return pool->threads; }
 
+int sc_pool_sharers(const sc_pool *pool) {
+    return pool->estimate ? pool->estimate->threads : pool->threads;
+}
+
 void sc_pool_set_estimate(sc_pool *pool, sc_pool_estimate *estimate) { pool->estimate = estimate; }
 
 /* Since threads help each other, each task counts for the one that is free first. */

@@ -12,6 +12,8 @@ typedef void sc_pool_task(void *job, int64_t task, int thread);
 sc_pool *sc_pool_new(const scull_host *host, int threads);
 void sc_pool_free(sc_pool *pool);
 int sc_pool_threads(const sc_pool *pool);
+/* How many will share the next job: those, or an estimate's. */
+int sc_pool_sharers(const sc_pool *pool);
 
 /* Runs tasks 0 to count - 1, count < 2^32, and returns when all are done. Each thread starts on
  * its own range of them, so that it meets the same data from job to job, then helps the rest. */

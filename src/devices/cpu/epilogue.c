@@ -79,9 +79,10 @@ void sc_epilogue_run(const sc_epilogue *e, const sc_result_block *block,
     const sc_strip_program *p = &e->program;
     if (sc_is_guarded(p, operands)) return;
     int row = p->rank - 2, column = row + 1;
-    int64_t most_rows = sc_min(SC_STRIP / block->columns, block->rows);
+    int64_t width = p->reduces && block->whole_columns ? block->whole_columns : block->columns;
+    int64_t most_rows = sc_min(SC_STRIP / width, block->rows);
     /* A strip of one row can be used where it lies, with no copy. */
-    if (block->columns < p->shape[column] && block->columns >= LONG_ROW) most_rows = 1;
+    if (width < p->shape[column] && width >= LONG_ROW) most_rows = 1;
 
     sc_strips s;
     s.program = p;

@@ -9,25 +9,30 @@ typedef struct job {
     char *workspace;
 } job;
 
-/* A task's block of the result, and its slice of the sum. A row group's last may have no rows. */
+/* A task's block of the result, and its slice of the sum. At an edge its part may be empty. */
 typedef struct block {
-    int64_t slice, matrix, column_block, row_block, rows, columns;
+    int64_t slice, matrix, column_block, row_block;
+    int64_t first_row, first_column, rows, columns; /* of its part of that block */
 } block;
 
-static int64_t task_count(const sc_matmul *m) {
-    return m->slices * m->batch * m->row_groups * m->column_blocks * m->group_blocks;
-}
-
 static block block_at(const sc_matmul *m, int64_t task) {
-    int64_t column = task / m->group_blocks, row_group = column / m->column_blocks;
-    block at = {.slice = row_group / m->row_groups / m->batch,
-                .matrix = row_group / m->row_groups % m->batch,
-                .column_block = column % m->column_blocks,
-                .row_block = row_group % m->row_groups * m->group_blocks + task % m->group_blocks};
-    at.rows = sc_min(m->block_rows, m->rows - at.row_block * m->block_rows);
-    at.columns = sc_min(m->block_columns, m->columns - at.column_block * m->block_columns);
+    const sc_matmul_tasks *t = &m->tasks;
+    int64_t row_group = task / t->down / t->across, across = task / t->down % t->across;
+    int64_t down = row_group % t->row_groups * t->down + task % t->down;
+    block at = {.slice = row_group / t->row_groups / m->batch,
+                .matrix = row_group / t->row_groups % m->batch,
+                .column_block = across / t->column_parts,
+                .row_block = down / t->row_parts};
+    at.first_row = at.row_block * m->block_rows + down % t->row_parts * t->rows;
+    at.first_column = at.column_block * m->block_columns + across % t->column_parts * t->columns;
+    int64_t end_row = sc_min((at.row_block + 1) * m->block_rows, m->rows);
+    int64_t end_column = sc_min((at.column_block + 1) * m->block_columns, m->columns);
+    at.rows = sc_min(t->rows, end_row - at.first_row);
+    at.columns = sc_min(t->columns, end_column - at.first_column);
     return at;
 }
+
+static bool is_empty(const block *at) { return at->rows <= 0 || at->columns <= 0; }
 
 /* In elements. */
 static int64_t matrix_offset(const scull_operand *t, int64_t matrix) {
@@ -64,12 +69,13 @@ static void look_at_b(const job *j, sc_ahead *ahead, int64_t first, sc_patch pat
 
 static sc_result_block result_at(const sc_matmul *m, const block *at, const void *sums) {
     return (sc_result_block){.number = at->matrix * m->row_blocks + at->row_block,
-                             .first_row = at->matrix * m->rows + at->row_block * m->block_rows,
+                             .first_row = at->matrix * m->rows + at->first_row,
                              .rows = at->rows,
-                             .first_column = at->column_block * m->block_columns,
+                             .first_column = at->first_column,
                              .columns = at->columns,
                              .values = sums,
-                             .pitch = m->block_columns};
+                             .pitch = m->block_columns,
+ .whole_columns = sc_min(m->block_columns, m->columns - at->column_block * m->block_columns)};
 }
 
 static void finish_block(const job *j, const sc_result_block *result, int thread) {
@@ -81,8 +87,9 @@ static char *partial_sums(const job *j, int64_t slice, const block *at) {
     const sc_matmul *m = j->m;
     int64_t number =
         (at->matrix * m->row_blocks + at->row_block) * m->column_blocks + at->column_block;
+    int64_t within = at->first_row % m->block_rows * m->block_columns + at->first_column % m->block_columns;
     return j->workspace + m->epilogue.workspace_bytes +
-           (slice * sc_block_count(m) + number) * sc_block_bytes(m);
+           (slice * sc_block_count(m) + number) * sc_block_bytes(m) + within * sc_class_bytes(m->held);
 }
 
 /* One chunk of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
@@ -98,8 +105,8 @@ static chunk chunk_at(const job *j, const block *at, int64_t k) {
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
     int64_t first = at->slice * m->slice_depth + k;
     int64_t depth = sc_min(sc_min(m->chunk, m->slice_depth - k), m->depth - first);
-    int64_t a_offset = at->row_block * m->block_rows * m->a_row_stride + first * m->a_depth_stride;
-    int64_t b_offset = at->column_block * m->block_columns * b_strides[1] + first * b_strides[0];
+    int64_t a_offset = at->first_row * m->a_row_stride + first * m->a_depth_stride;
+    int64_t b_offset = at->first_column * b_strides[1] + first * b_strides[0];
     return (chunk){first,
                    sc_address(j->operands[0]) +
                        (matrix_offset(&m->a, at->matrix) + a_offset) * sc_dtype_bytes(m->a.dtype),
@@ -112,24 +119,31 @@ static bool *flags_of(const job *j) { return (bool *)j->workspace + j->m->gradie
 
 /* magnitudes: the bits of a word that are no sign's. */
 static bool has_any(const char *x, int64_t bytes, uint64_t magnitudes) {
-    uint64_t word = 0;
-    for (; bytes >= (int64_t)sizeof word; bytes -= sizeof word, x += sizeof word) {
-        memcpy(&word, x, sizeof word);
-        if (word & magnitudes) return true;
+    enum { RUN = 32 }; /* words that are looked at together, once the first is 0 */
+    uint64_t word, all = 0;
+    for (int64_t run = 1; bytes >= (int64_t)sizeof word && !(all & magnitudes); run = RUN) {
+        run = sc_min(run, bytes / (int64_t)sizeof word);
+        for (int64_t i = 0; i < run; i++, bytes -= sizeof word, x += sizeof word) {
+            memcpy(&word, x, sizeof word);
+            all |= word;
+        }
     }
-    memcpy(&word, x, (size_t)bytes);
-    return word & magnitudes;
+    if (!(all & magnitudes)) memcpy(&all, x, (size_t)bytes);
+    return all & magnitudes;
+}
+
+static bool row_counts(const job *j, int64_t row) {
+    const sc_gradient_rows *rows = &j->m->gradient;
+    int64_t size = sc_dtype_bytes(j->m->a.dtype);
+    return has_any(sc_address(j->operands[rows->operand]) + row * rows->stride * size, rows->length * size,
+                   size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff);
 }
 
 static void flag_rows(void *user, int64_t task, int thread) {
     (void)thread;
     const job *j = user;
-    const sc_gradient_rows *rows = &j->m->gradient;
-    const char *x = sc_address(j->operands[rows->operand]);
-    int64_t size = sc_dtype_bytes(j->m->a.dtype);
-    uint64_t magnitudes = size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff;
-    for (int64_t i = task * FLAGGED_ROWS; i < sc_min((task + 1) * FLAGGED_ROWS, rows->count); i++)
-        flags_of(j)[i] = has_any(x + i * rows->stride * size, rows->length * size, magnitudes);
+    int64_t end = sc_min((task + 1) * FLAGGED_ROWS, j->m->gradient.count);
+    for (int64_t i = task * FLAGGED_ROWS; i < end; i++) flags_of(j)[i] = row_counts(j, i);
 }
 
 /* Packs a, and b unless `b_buffer` is NULL, for the tile. Returns the depth that is left, in words.
@@ -162,10 +176,10 @@ static int64_t pack_chunk(const job *j, chunk s, char *a_buffer, char *b_buffer)
 /* Gives the rows that do not count their zeros, and leaves the others in p. */
 static void drop_rows(const job *j, const block *at, sc_product *p,
                       int64_t tables[2][SC_MOST_BLOCK_ROWS]) {
-    const bool *counts = flags_of(j) + at->row_block * j->m->block_rows;
+    const bool *counts = flags_of(j) + at->first_row;
     p->rows = 0;
     for (int64_t i = 0; i < at->rows; i++)
-        if (counts[i])
+        if (j->m->gradient.is_seen_in_tasks ? row_counts(j, at->first_row + i) : counts[i])
             tables[0][p->rows] = p->a_rows[i], tables[1][p->rows++] = p->c_rows[i];
         else
             memset((float *)p->c + p->c_rows[i], 0, (size_t)p->panels * SC_PANEL * sizeof(float));
@@ -176,12 +190,13 @@ static void drop_rows(const job *j, const block *at, sc_product *p,
 /* The b that will be kept next is fetched a share at a time, by the tasks of the column before. */
 static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead *ahead) {
     const sc_matmul *m = j->m;
-    int64_t place = task % m->group_blocks, next = task - place + m->group_blocks;
-    if (!place || next == task_count(m)) return;
+    int64_t place = task % m->tasks.down, next = task - place + m->tasks.down;
+    if (!place || next == m->tasks.count) return;
     block at = block_at(m, next);
+    if (is_empty(&at)) return;
     chunk later = chunk_at(j, &at, k);
     sc_patch p = later.b_patch.column_stride == 1 ? later.b_patch : sc_flipped_patch(later.b_patch);
-    int64_t share = sc_ceil_div(p.rows, m->group_blocks - 1),
+    int64_t share = sc_ceil_div(p.rows, m->tasks.down - 1),
             first = sc_min((place - 1) * share, p.rows);
     p.rows = sc_min(share, p.rows - first);
     look_at_b(j, ahead, later.b + first * p.row_stride, p);
@@ -191,10 +206,11 @@ static void look_at_next_column(const job *j, int64_t task, int64_t k, sc_ahead 
 static void look_past(const job *j, int64_t task, block at, int64_t k, bool packs_b,
                       sc_ahead *ahead) {
     const sc_matmul *m = j->m;
-    if (!packs_b && m->column_blocks > 1) look_at_next_column(j, task, k, ahead);
+    if (!packs_b && m->tasks.across > 1) look_at_next_column(j, task, k, ahead);
     if ((k += m->chunk) >= m->slice_depth) {
-        if (task + 1 == task_count(m)) return;
+        if (task + 1 == m->tasks.count) return;
         at = block_at(m, task + 1), k = 0, packs_b = !m->keeps_b;
+        if (is_empty(&at)) return;
     }
     chunk next = chunk_at(j, &at, k);
     if (packs_b) look_at_b(j, ahead, next.b, next.b_patch);
@@ -254,7 +270,7 @@ static void multiply_rounded(const job *j, const block *at, const sc_product *p,
             m->depth, m->quantized.type);
     for (int64_t column = 0; column < at->columns; column += each) {
         sc_patch rows = {sc_min(each, at->columns - column), m->depth, m->quantized.stride, 1, 0};
-        int64_t first = at->column_block * m->block_columns + column;
+        int64_t first = at->first_column + column;
         for (int64_t row = 0; row < at->rows; row++)
             kernels->dots((float *)p->c + p->c_rows[row] + column,
                           blocks_of(j) + first * rows.row_stride, m->quantized.type,
@@ -270,7 +286,7 @@ static void multiply_unpacked(const job *j, const block *at, const sc_product *p
                  .result_stride = 1,
                  .dtype = m->b.dtype};
     for (int64_t column = 0; column < at->columns; column += t.count) {
-        int64_t row = at->column_block * m->block_columns + column;
+        int64_t row = at->first_column + column;
         t.count = sc_min(SC_UNPACKED_ROWS, at->columns - column);
         t.matrix = sc_unpack_rows(&m->factors, (float *)(scratch + m->packed_b),
                                   blocks_of(j) + row * m->quantized.stride, &m->quantized, t.count);
@@ -301,7 +317,7 @@ static void add_second_product(const job *j, const block *at, sc_product p, char
     p.depth = sc_words(f, depth);
     for (int64_t i = 0, row = 0; i < p.rows; i++) {
         while (all[row] != p.c_rows[i]) row++;
-        rows[i] = row_offset(left, at->matrix * m->rows + at->row_block * m->block_rows + row);
+        rows[i] = row_offset(left, at->matrix * m->rows + at->first_row + row);
         if (!is_copied) continue;
         sc_copy_by_rows(f, (float *)(scratch + m->second_rows) + i * p.depth, thin + rows[i] * size,
                         &(sc_patch){1, depth, 0, step, p.depth});
@@ -316,7 +332,7 @@ static void add_second_product(const job *j, const block *at, sc_product p, char
         sc_pack_panels(
             f, scratch + m->packed_second,
             sc_address(j->operands[3]) +
-                at->column_block * m->block_columns * right->strides[1] * size,
+                at->first_column * right->strides[1] * size,
             f->dtype,
             &(sc_patch){depth, at->columns, right->strides[0], right->strides[1], p.b_pitch});
     sc_multiply(f, &p);
@@ -329,7 +345,7 @@ static void multiply_in_tiles(const job *j, int64_t task, int thread, sc_product
     char *scratch = sc_scratch(m->cpu, thread);
     block at = block_at(m, task);
     int64_t depth = depth_of(m, &at),
-            column = (at.slice * m->batch + at.matrix) * m->column_blocks + at.column_block;
+            column = (at.slice * m->batch + at.matrix) * m->columns + at.first_column;
     bool packs_b = !m->b_is_packed && (!m->keeps_b || !sc_is_packed(m->cpu, thread, column));
     for (int64_t k = 0; k < depth || !p->continues; k += m->chunk, p->continues = true) {
         chunk now = chunk_at(j, &at, k);
@@ -352,7 +368,7 @@ static void multiply_block(void *user, int64_t task, int thread) {
     const job *j = user;
     const sc_matmul *m = j->m;
     block at = block_at(m, task);
-    if (at.rows <= 0) return;
+    if (is_empty(&at)) return;
     void *sums =
         m->slices > 1 ? partial_sums(j, at.slice, &at) : sc_scratch(m->cpu, thread) + m->sums;
     sc_result_block result = result_at(m, &at, sums);
@@ -383,7 +399,7 @@ static void add_slices(void *user, int64_t task, int thread) {
     const job *j = user;
     const sc_matmul *m = j->m;
     block at = block_at(m, task);
-    if (at.rows <= 0) return;
+    if (is_empty(&at)) return;
     char *sums = partial_sums(j, 0, &at);
     sc_patch used = {at.rows, sc_round_up(at.columns, SC_PANEL), 0, 0, m->block_columns};
     if (used.columns == used.pitch) used.columns *= used.rows, used.rows = 1;
@@ -401,12 +417,14 @@ static void add_slices(void *user, int64_t task, int thread) {
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)kernel;
-    const sc_matmul *m = prepared;
+    sc_matmul *m = prepared;
+    int threads = sc_pool_sharers(m->cpu->pool);
+    if (m->tasks.threads != threads) m->tasks = sc_choose_matmul_tasks(m, threads);
     job j = {m, operands, sc_address(workspace)};
     m->cpu->launches++;
-    sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
-    sc_pool_run(m->cpu->pool, multiply_block, &j, task_count(m));
-    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, &j, task_count(m) / m->slices);
+    if (!m->gradient.is_seen_in_tasks) sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
+    sc_pool_run(m->cpu->pool, multiply_block, &j, m->tasks.count);
+    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, &j, m->tasks.count / m->slices);
     sc_epilogue_finish(&m->epilogue, operands, j.workspace);
     return SCULL_OK;
 }

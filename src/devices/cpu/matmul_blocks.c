@@ -100,15 +100,6 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
     m->chunk = sc_even_part(m->slice_depth, CHUNK * per_word, SC_RUN * per_word);
 }
 
-/* The order of tasks changes no result, so it may follow the threads. Each row group packs all of
- * b, and in return has a share of a and of the result to itself. */
-static void choose_row_groups(sc_matmul *m) {
-    double worth = (double)m->rows / (double)m->columns + (double)m->rows / (double)m->slice_depth;
-    int64_t wanted = sc_min(sc_pool_threads(m->cpu->pool) / (m->slices * m->batch), (int64_t)worth);
-    m->group_blocks = sc_ceil_div(m->row_blocks, m->keeps_b ? sc_max(wanted, 1) : m->row_blocks);
-    m->row_groups = sc_ceil_div(m->row_blocks, m->group_blocks);
-}
-
 static void choose_thin(sc_matmul *m, const scull_kernel *kernel) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
@@ -163,7 +154,7 @@ static sc_gradient_rows gradient_rows(const sc_matmul *m, int64_t which) {
         return (sc_gradient_rows){0};
     bool is_by_steps = m->a_form >= SC_A_BY_STEPS;
     if (which == SCULL_GRADIENT_IN_A && !is_by_steps && m->a_depth_stride == 1)
-        return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride, .operand = 0};
+        return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride, .is_seen_in_tasks = m->slices == 1};
     if (which == SCULL_GRADIENT_IN_A && is_by_steps)
         return (sc_gradient_rows){m->depth, m->rows, m->a_depth_stride, .are_steps = true};
     if (which == SCULL_GRADIENT_IN_B && is_by_steps && b_strides[1] == 1)
@@ -191,7 +182,6 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     m->cpu = device;
     read_operands(m, kernel);
     choose_blocks(m, kernel->instruction_count);
-    choose_row_groups(m);
     choose_thin(m, kernel);
     m->a_rows = sc_region_alloc(&m->shared.region, 3 * (size_t)m->block_rows, sizeof *m->a_rows);
     if (!m->a_rows) return sc_hand_over(device, SCULL_ERR_MEMORY, m, prepared);

@@ -154,6 +154,7 @@ typedef struct sc_result_block {
     int64_t number, first_row, rows, first_column, columns; /* columns: at most SC_STRIP */
     const void *values;                                     /* [rows][pitch] */
     int64_t pitch;
+    int64_t whole_columns; /* of the block that it is a part of, whose order its sums keep; or 0 */
 } sc_result_block;
 
 bool sc_epilogue_accepts(const scull_kernel *kernel, int column_axis);

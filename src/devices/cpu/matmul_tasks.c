@@ -1,0 +1,57 @@
+/* matmul_tasks.c: shares a product's blocks among the threads.
+ *
+ * Blocks are as large as one thread likes them. Among many threads they would be too few to come out
+ * even, and each thread would pack a wide panel of b for a few rows. So they are cut into the parts
+ * for which the busiest thread should finish first. */
+#include "devices/cpu/matmul.h"
+
+/* Costs, in multiply-adds. */
+enum {
+    PACKING_B = 16, /* for each of its elements */
+    READING_A = 8,
+    PACKING_A = 24,
+    TASK = 20000,
+    BARRIER = 12000 /* for each thread */
+};
+enum { FEW_THREADS = 2, MOST_ROW_PARTS = 8 };
+
+static sc_matmul_tasks cut(const sc_matmul *m, int threads, int64_t most_rows, int64_t most_columns) {
+    sc_matmul_tasks t = {threads, sc_even_part(m->block_rows, most_rows, SC_TILE_ROWS),
+                         .columns = sc_even_part(m->block_columns, most_columns, SC_PANEL)};
+    t.row_parts = sc_ceil_div(m->block_rows, t.rows);
+    t.column_parts = sc_ceil_div(m->block_columns, t.columns);
+    t.across = m->column_blocks * t.column_parts;
+    /* Each row group packs all of b, and in return has a share of a and of the result to itself. */
+    double worth = (double)m->rows / (double)m->columns + (double)m->rows / (double)m->slice_depth;
+    int64_t wanted = sc_min(threads / (m->slices * m->batch * t.column_parts), (int64_t)worth);
+    int64_t all = m->row_blocks * t.row_parts;
+    t.down = sc_ceil_div(all, m->keeps_b ? sc_max(wanted, 1) : all);
+    t.row_groups = sc_ceil_div(all, t.down);
+    t.count = m->slices * m->batch * t.row_groups * t.across * t.down;
+    return t;
+}
+
+/* Of the busiest thread. Its range of tasks packs b once for each column that it meets. */
+static double cost_of(const sc_matmul *m, const sc_matmul_tasks *t) {
+    int64_t tasks = sc_ceil_div(t->count, t->threads), packs = 0;
+    for (int64_t i = 0; i < t->threads && !m->b_is_packed; i++) {
+        int64_t first = t->count * i / t->threads, end = t->count * (i + 1) / t->threads;
+        if (end > first) packs = sc_max(packs, (end - 1) / t->down - first / t->down + 1);
+    }
+    int64_t row = t->columns + (m->a_form == SC_A_IN_PLACE ? READING_A : PACKING_A);
+    double step = (double)tasks * (double)(t->rows * row) + (double)packs * (double)(t->columns * PACKING_B);
+    return step * (double)m->slice_depth + (double)tasks * TASK + (t->count > 1 ? t->threads * BARRIER : 0);
+}
+
+sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads) {
+    sc_matmul_tasks best = cut(m, threads, m->block_rows, m->block_columns);
+    if (threads <= FEW_THREADS || m->thin) return best;
+    /* An epilogue's sums go down a block's rows in order. */
+    int64_t most_row_parts = m->epilogue.program.reduces ? 1 : MOST_ROW_PARTS;
+    for (int64_t parts = 1; parts <= most_row_parts; parts++)
+        for (int64_t columns = m->block_columns; columns > 0; columns -= SC_PANEL) {
+            sc_matmul_tasks t = cut(m, threads, sc_ceil_div(m->block_rows, parts), columns);
+            if (cost_of(m, &t) < cost_of(m, &best)) best = t;
+        }
+    return best;
+}
