@@ -132,7 +132,7 @@ static scull_status try_as_header(void *user, const sc_csv_row *row) {
 
 /* Under another name than a table's, a header is the first line, and has several columns. */
 static scull_status find_header(sc_record_file *file) {
-    bool is_named = sc_has_ending(file->path, ".csv|.tsv");
+    bool is_named = file->workbook || sc_has_ending(file->path, ".csv|.tsv");
     search s = {file, .least_cells = is_named ? 1 : 2};
     for (const char *separator = ",;\t|"; (s.separator = *separator); separator++) {
         scull_status status =
@@ -201,6 +201,23 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
 
 /* ---- The file ---- */
 
+static scull_status judge_sheet(void *user, int64_t *score) {
+    sc_record_file trial = *(sc_record_file *)user;
+    scull_status status = find_header(&trial);
+    *score = !status;
+    return status == SCULL_ERR_DATA ? SCULL_OK : status;
+}
+
+scull_status sc_record_file_open_sheet(sc_record_file *file, const char *sheet,
+                                       const char *option) {
+    sc_workbook *book = &file->own_workbook;
+    file->workbook = book;
+    file->layout = SC_TABLE_RECORDS;
+    SC_TRY(sc_open_workbook(book, file->host, file->path));
+    SC_TRY(sc_choose_sheet(book, sheet, option, judge_sheet, file));
+    return find_header(file);
+}
+
 scull_status sc_record_file_open(sc_record_file *file) {
     bool has_json;
     SC_TRY(sc_read_as_utf8(file->host, file->path, file->encoding, &file->text));
@@ -210,7 +227,10 @@ scull_status sc_record_file_open(sc_record_file *file) {
     return SCULL_OK;
 }
 
-void sc_record_file_close(sc_record_file *file) { sc_blob_free(file->host, &file->text); }
+void sc_record_file_close(sc_record_file *file) {
+    sc_blob_free(file->host, &file->text);
+    sc_close_workbook(&file->own_workbook);
+}
 
 scull_status sc_read_records_again(const sc_record_file *file, sc_take_record *take, void *user,
                                    sc_blob *text) {

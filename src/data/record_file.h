@@ -4,6 +4,7 @@
 #define SC_RECORD_FILE_H
 
 #include "base/file.h"
+#include "formats/xlsx.h"
 
 #include <jansson.h>
 
@@ -22,9 +23,12 @@ typedef struct sc_record_file {
     int64_t header_line;
     const struct sc_workbook *workbook; /* or NULL */
     bool is_padded; /* as the header shows, spaces around a cell are no part of it */
+    sc_workbook own_workbook;
 } sc_record_file;
 
 scull_status sc_record_file_open(sc_record_file *file);
+/* In its place, for a workbook. `sheet` and `option` are as for sc_choose_sheet. */
+scull_status sc_record_file_open_sheet(sc_record_file *file, const char *sheet, const char *option);
 void sc_record_file_close(sc_record_file *file);
 
 /* endings: with '|' between them. Each may be followed by ".gz". */

@@ -243,7 +243,7 @@ static scull_status scan(sc_reading *reading) {
     *file = (sc_record_file){reading->schema->region.host, request->path, request->encoding,
                              .has_first_rules =
                                  request->text.resumes && sc_has_first_chat_rules(reading->schema)};
-    SC_TRY(sc_record_file_open(file));
+    SC_TRY(reading->head.is_workbook ? sc_record_file_open_sheet(file, request->sheet, sc_sheet_option(request)) : sc_record_file_open(file));
     if (file->has_first_rules || file->layout == SC_ONE_TEXT) return SCULL_OK;
     scull_status status = sc_read_records_again(file, note_first_record, &reading->summary, &(sc_blob){0});
     return status == SCULL_ERR_CANCELLED ? SCULL_OK : status;

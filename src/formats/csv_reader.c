@@ -226,13 +226,13 @@ static char *end_of_text(scanner *s, bool is_quoted) {
 static bool split_line(reader *r, const char *bytes, int64_t size) {
     char separator = r->source.separator;
     bool trims = !r->source.keeps_spaces;
-    if (separator == ' ' || is_line_end(*after_spaces(bytes)) || !make_room(r, size + SCANNED))
-        return false;
+    if (separator == ' ' || is_line_end(*after_spaces(bytes))) return false;
+    if (!make_room(r, size + SCANNED)) return r->status = SCULL_ERR_MEMORY, true;
     char *at = memcpy(r->text, bytes, (size_t)size), *line_end = at + size - 1;
     *line_end = 0;
     scanner s = {at, special_places(at, separator), separator};
     for (int64_t count = 0, filled = 0;;) {
-        if (count == r->cell_capacity && !reserve_cells(r, count + 1)) break;
+        if (count == r->cell_capacity && !reserve_cells(r, count + 1)) return r->status = SCULL_ERR_MEMORY, true;
         bool is_quoted = *at == '"';
         if (is_quoted) end_of_text(&s, true);
         char *start = at + is_quoted, *end = end_of_text(&s, is_quoted);

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-extern const sc_metric sc_metric_balanced_loss;
-
 static bool matches(const sc_signature *signature, const sc_config *config,
                     const sc_schema *schema) {
     (void)signature, (void)config;

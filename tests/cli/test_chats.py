@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hf_files import write_json, write_model
 from language_files import CHAT_TEMPLATE, END, SPECIALS, encode, write_decoder
+from workbook_files import save_workbook
 
 EOT, START, STOP = SPECIALS
 PAIR = {"prompt": "Hello", "completion": "Hi"}
@@ -248,6 +249,8 @@ def test_a_table_is_read_as_records(model):
         with Path("data.csv").open("w", newline="") as file:
             csv.writer(file, delimiter=delimiter).writerows(rows)
         assert model.samples_of("data.csv") == [marked(CHAT)]
+    save_workbook("data.xlsx", {"Notes": [["About"]], "Chats": [["Title"], *tables[0][1]]})
+    assert model.samples_of("data.xlsx") == [marked(CHAT)]
     Path("data.csv").write_text("prompt,completion\nHello, Hi\n")
     assert model.samples_of("data.csv") == [marked(CHAT.replace("Hi", " Hi"))]
 

@@ -5,6 +5,7 @@ import re
 from datetime import datetime, time, timedelta
 from pathlib import Path
 
+from kinds_of_run import host
 from run_files import model_bytes, read_csv
 from workbook_files import OWN_DATE, Raw, members, save_members, save_workbook
 
@@ -127,3 +128,8 @@ def test_a_small_workbook_cannot_unpack_without_bound(scull):
     text = "x" * 900_000
     save_workbook("bomb.xlsx", {"Data": [["x", "y", "late"]] + [[1, text, "no"]] * 200})
     scull.refuses(f"{TRAIN} --drop y --data bomb.xlsx --out run", "would unpack to over 64 MiB")
+
+
+def test_each_allocation_may_fail(scull):
+    save_workbook("book.xlsx", {"Notes": [["About"]], "Data": TABLE}, merges=["A2:A9"])
+    assert int(host(scull, "starve 1 preview ctr --data book.xlsx --target late")) > 50
