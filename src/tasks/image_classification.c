@@ -8,7 +8,8 @@ static bool matches(const sc_signature *signature, const sc_config *config,
 
 static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
                         sc_schema *schema, sc_data_request *request) {
-    (void)summary, (void)schema, (void)request;
+    (void)schema;
+    if (summary && !request->test_split) sc_notice(task->host, "task     %s", task->type->name);
     return sc_fit_supervised(task, draft);
 }
 

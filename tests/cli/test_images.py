@@ -11,6 +11,7 @@ from image_files import COLOURS, guides_commands, mirror, network, photos, save,
 from onnx_files import classifier, model, node, tensor, value
 from PIL import Image
 from run_files import metrics, weights
+from vision_files import write_model
 
 TUNE = "train --model net.onnx --data photos --new-head --lr 0.05 --batch 6 --threads 1"
 
@@ -255,7 +256,10 @@ def test_the_guides_commands_work(tuner):
     Path("resnet18").mkdir()
     Path("net.onnx").rename("resnet18/model.onnx")
     photos("new", each=1, seed=1)
-    commands = [words for words in guides_commands() if "resnet18" not in words]
-    assert {words[0] for words in commands} == {"train", "eval", "predict", "export"}
+    write_model("timm/resnet18.a1_in1k", "timm")
+    write_model("facebook/dinov2-small", "dinov2-headless")
+    commands = guides_commands()
+    assert {words[0] for words in commands} == {"train", "eval", "predict", "report", "export"}
     for words in commands:
-        tuner("", *words, "--threads", 1)
+        shorter = {"train": ["--stop-after", 4], "report": ["--seconds", 0]}.get(words[0], [])
+        tuner("", *words, *shorter, "--threads", 1)

@@ -127,6 +127,15 @@ def test_it_learns_with_no_options_and_resumes_to_the_same_bits(scull, variant):
     assert model_bytes("parts") == model_bytes("whole")
 
 
+def test_a_resnets_learning_rate_follows_the_size_of_its_kernels(scull):
+    for size, rate in (0.15, 0.003), (0.025, 0.0005):
+        stored = weights_of(CONFIGS["timm"]).items()
+        write_model(
+            "base", "timm", weights={n: w * 0 + size if w.ndim == 4 else w for n, w in stored}
+        )
+        assert float(scull.json("inspect base --data shades")["settings"]["lr"]) == rate
+
+
 def test_a_run_starts_from_another_with_its_head_or_a_new_one(scull):
     write_model("base", "resnet")
     scull(f"{TRAIN} --data shades --out first")

@@ -16,6 +16,7 @@ from pathlib import Path
 import encoder_files
 import numpy as np
 import pytest
+import vision_files
 from hf_files import write_model
 from image_files import network, photos
 from language_files import write_decoder, write_tokenizer
@@ -94,6 +95,8 @@ def readers_files(tmp_path, monkeypatch):
     write_tokenizer()
     for name, family in STAND_INS.items():
         write_model(name, family)
+    vision_files.write_model("timm/resnet18.a1_in1k", "timm")
+    vision_files.write_model("facebook/dinov2-small", "dinov2-headless")
     encoder_files.write_encoder("distilbert/distilbert-base-uncased", "distilbert")
     encoder_files.add_stages(encoder_files.write_encoder("sentence-transformers/all-MiniLM-L6-v2"))
     for name in "reviews.csv", "new.csv":

@@ -154,6 +154,16 @@ def test_a_vit_at_another_size_is_that_of_interpolate_pos_encoding():
     assert_close("outputs", predicted("base"), theirs.numpy())
 
 
+def test_a_vits_adapter_from_another_size_loads_in_peft():
+    options = ["--image-size", 48, "--lora", 2, "--lr", 0.01, "--steps", 3, "--out", "run"]
+    scull("train", "--model", write_model("base"), "--data", "held", *options)
+    scull("export", "run", "--hf", "tuned", "--adapter", "adapter")
+    adapted = PeftModel.from_pretrained(Peer("base").model, "adapter")
+    with torch.no_grad():
+        theirs = adapted(Peer("tuned").pixels("held"), interpolate_pos_encoding=True).logits
+    assert_close("outputs", predicted("run"), theirs.numpy())
+
+
 def test_the_metrics_are_scikit_learns():
     data = write_pictures("data", 20)
     options = ["--data", data, "--test", data, "--steps", 9, "--lr", 1e-3, "--out", "run"]
@@ -192,8 +202,8 @@ def test_a_published_model_by_name(name):
 
 
 def few_clothes(each):
-    for path in resnet.photos().glob("*/*/*"):
-        if path.parts[-3] == "val" or int(path.stem) < each:
+    for path in resnet.photos().glob("train/*/*"):
+        if int(path.stem) < each:
             copy = Path("clothes", *path.parts[-3:])
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
@@ -218,6 +228,40 @@ def test_twenty_steps_of_a_published_model(name, size, rate, precision, toleranc
     dtype = {"f32": torch.float32, "f64": torch.float64}[precision]
     theirs = peers_losses(Peer("first"), data / "train", classes, 6, rate, dtype)
     assert_close(f"{name}: losses", losses_of("run"), theirs, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "rate", "batch"),
+    [
+        ("timm/resnet18.a1_in1k", 64, 1e-3, 32),
+        ("microsoft/resnet-18", 64, 1e-3, 32),
+        ("facebook/dinov2-small", 56, 5e-5, 8),
+    ],
+)
+def test_the_defaults_do_as_well_as_the_usual_recipe(name, size, rate, batch):
+    """That is Trainer's: three epochs of AdamW, a linear decay and clipping at 1. For a ResNet it
+    has PyTorch's learning rate, since Trainer's is far too low. Small pictures keep it quick."""
+    data, classes = resnet.photos(), sorted(resnet.CLASSES.values())
+    train = ["train", "--model", name, "--data", data, "--image-size", size]
+    ours = scull(*train, "--out", "run")["test_accuracy"]
+
+    scull(*train, "--lr", 0, "--steps", 1, "--lora", 1, "--out", "start")
+    scull("export", "start", "--hf", "first")  # the published weights, a head and that size
+    torch.manual_seed(0)
+    peer = Peer("first")
+    pixels, labels = peer.pixels(data / "train"), labels_of(data / "train", classes)
+    batches = [rows for _ in range(3) for rows in torch.randperm(len(labels)).split(batch)]
+    optimizer = torch.optim.AdamW(peer.model.train().parameters(), rate, weight_decay=0)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(batches))
+    for rows in batches:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(peer(pixels[rows]), labels[rows]).backward()
+        torch.nn.utils.clip_grad_norm_(peer.model.parameters(), 1)
+        optimizer.step()
+        schedule.step()
+    theirs = accuracy_score(labels_of(data / "val", classes), peer.outputs(data / "val").argmax(1))
+    print(f"\n{name}: held-out accuracy {ours:.3f}; the recipe's {theirs:.3f}", end="")
+    assert ours > theirs - 0.02  # a standard error, on 300 pictures
 
 
 if __name__ == "__main__":  # writes the references, after a change to the tiny models

@@ -11,7 +11,6 @@
 #include <string.h>
 
 #define PIXELS "pixel_values"
-enum { EPOCHS = 3, LEAST_STEPS = 100 };
 
 /* ---- The config ---- */
 
@@ -82,14 +81,13 @@ static scull_status open_model(sc_model_source *s, sc_draft *draft) {
     if (s->config->language.tokenizer)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "--tokenizer applies only to a model of text; leave it out");
-    s->signature.defaults = (sc_defaults){
-        s->config->lora.rank ? family->lora_defaults : family->defaults, EPOCHS, LEAST_STEPS};
     head[0] = sc_region_format(&s->region, "%s.weight", family->head);
     head[1] = sc_region_format(&s->region, "%s.bias", family->head);
     if (!head[0] || !head[1]) return SCULL_ERR_MEMORY;
     model->has_head |= model->outputs && has_tensor(s, head[0]);
     if (!has_tensor(s, "vit.pooler.dense.weight")) model->pooler_size = 0;
-    return s->is_previewed ? SCULL_OK : pair_weights(s, 0);
+    if (!s->is_previewed) SC_TRY(pair_weights(s, 0));
+    return sc_choose_vision_defaults(s);
 }
 
 /* ---- The data ---- */

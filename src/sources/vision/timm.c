@@ -124,8 +124,5 @@ static scull_status read_config(sc_vision_model *model, sc_hf_keys *keys) {
     return args.status;
 }
 
-const sc_vision_family sc_timm_resnet_family = {.head = "fc",
-                                                .defaults = SC_RESNET_DEFAULTS,
-                                                .lora_defaults = SC_RESNET_LORA_DEFAULTS,
-                                                .read_config = read_config,
-                                                .features = sc_vision_resnet_features};
+const sc_vision_family sc_timm_resnet_family = {
+    .head = "fc", .read_config = read_config, .features = sc_vision_resnet_features};

@@ -215,18 +215,15 @@ scull_value *sc_vision_resnet_features(const sc_vision_model *model, scull_graph
 #define ATTENTION_NAMES                                                                            \
     "attention.query=q_proj,attention.key=k_proj,attention.value=v_proj,"                          \
     "attention.output.dense=attention.o_proj,"
-#define LORA_DEFAULTS "optimizer=adamw,lr=0.001,schedule=linear,clip=1,batch=8"
 
 static const sc_vision_family families[] = {
-    {"vit", "ViT", "vit.", "classifier",
-     "optimizer=adamw,lr=0.00005,schedule=linear,clip=1,batch=8", LORA_DEFAULTS,
+    {"vit", "ViT", "vit.", "classifier", "0.00005",
      ATTENTION_NAMES "encoder.layer.=layers.,intermediate.dense=mlp.fc1,output.dense=mlp.fc2",
      read_vit, vit_features},
-    {"dinov2", "Dinov2", "dinov2.", "classifier",
-     "optimizer=adamw,lr=0.00002,schedule=linear,clip=1,batch=8", LORA_DEFAULTS,
+    {"dinov2", "Dinov2", "dinov2.", "classifier", "0.00002",
      ATTENTION_NAMES "mlp.weights_out=mlp.down_proj", read_dinov2, dinov2_features},
-    {"resnet", "ResNet", "resnet.", "classifier.1", SC_RESNET_DEFAULTS, SC_RESNET_LORA_DEFAULTS,
-     NULL, read_resnet, sc_vision_resnet_features}};
+    {"resnet", "ResNet", "resnet.", "classifier.1", NULL, NULL, read_resnet,
+     sc_vision_resnet_features}};
 
 const sc_vision_family *sc_transformers_vision_family(int index) {
     return index < SC_COUNT(families) ? &families[index] : NULL;

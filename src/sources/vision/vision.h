@@ -2,6 +2,7 @@
  *
  *   transformers.c, timm.c  each family's config, and its graph up to the head
  *   source.c                the images, the classes, the head and the weights
+ *   defaults.c              how to train it
  *   save.c                  the folder of a fine-tuned model */
 #ifndef SC_VISION_H
 #define SC_VISION_H
@@ -12,17 +13,15 @@
 
 #define SC_PREPROCESSOR_CONFIG "preprocessor_config.json"
 #define SC_PROCESSOR_CONFIG "processor_config.json"
-#define SC_RESNET_DEFAULTS "optimizer=adamw,lr=0.001,schedule=linear,batch=16"
-#define SC_RESNET_LORA_DEFAULTS "optimizer=adamw,lr=0.001,schedule=linear,batch=16"
 
 typedef struct sc_vision_model sc_vision_model;
 
 typedef struct sc_vision_family {
-    const char *model_type; /* NULL for timm's */
-    const char *class_name; /* in Transformers, before "Model" or "ForImageClassification" */
-    const char *prefix;     /* as in sc_hf_pairing */
-    const char *head;       /* its module */
-    const char *defaults, *lora_defaults;
+    const char *model_type;    /* NULL for timm's */
+    const char *class_name;    /* in Transformers, before "Model" or "ForImageClassification" */
+    const char *prefix;        /* as in sc_hf_pairing */
+    const char *head;          /* its module */
+    const char *learning_rate; /* for all its weights; NULL where it follows from their size */
     /* "old=new,...": where Transformers 5 calls a module otherwise than the files do. Each part of
      * a name is replaced once, in this order. */
     const char *renamed;
@@ -68,6 +67,8 @@ void sc_read_transformers_head(sc_vision_model *model, sc_hf_keys *keys);
 scull_value *sc_vision_resnet_features(const sc_vision_model *model, scull_graph *g,
                                        scull_value *images, bool is_for_head);
 
+/* Sets those of the signature, once the weights are paired. */
+scull_status sc_choose_vision_defaults(sc_model_source *source);
 scull_status sc_save_vision_folder(sc_model_source *source, scull_model *model, sc_hf_extras extras,
                                    const char *folder);
 
