@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -176,57 +177,82 @@ def step_of_checkpoint(run):
     return int(load_safetensors(path)["state/step"]) if path.exists() else 0
 
 
-def is_saving(run):
-    return any(Path(run).glob("*.partial"))
+def stop_in_a_save(pid, name, deadline):
+    """Leaves the process stopped while that file is being written."""
+    while time.monotonic() < deadline:
+        partial = next(Path("run").glob(f"checkpoint.{name}.*.partial"), None)
+        if partial:
+            os.kill(pid, signal.SIGSTOP)
+            if partial.exists():
+                return
+            os.kill(pid, signal.SIGCONT)
+    raise TimeoutError
 
 
-def kill_a_rank(mpirun, train, rng, during_a_save):
-    """Gives the step of the checkpoint at the kill, and whether a file was being written."""
+def kill_a_rank(mpirun, train, rng, in_a_save):
+    """Gives the step of the checkpoint at the kill."""
+    saved, rank = step_of_checkpoint("run"), rng.randrange(3)
     with mpirun.running(3, train) as job:
-        saved, deadline = step_of_checkpoint("run"), time.monotonic() + 120
+        deadline = time.monotonic() + 120
         while step_of_checkpoint("run") == saved:
             assert job.poll() is None and time.monotonic() < deadline
             time.sleep(0.005)
-        victim = ranks_of(job)[rng.randrange(3)]
+        victim = ranks_of(job)[rank]
         time.sleep(rng.uniform(0, 0.03))
-        while during_a_save and not is_saving("run"):
-            assert time.monotonic() < deadline
+        if in_a_save:
+            stop_in_a_save(victim, rng.choice([f"part-{rank}", "safetensors"]), deadline)
         saved = step_of_checkpoint("run")
         os.kill(victim, signal.SIGKILL)
         said = job.communicate(timeout=60)[1]
     assert job.returncode != 0 and "warning" not in said, said
-    return saved, is_saving("run")
+    return saved
 
 
 def test_kills_lose_nothing_and_hang_no_job(mpirun):
-    kills, rng = int(os.environ.get("SCULL_TEST_KILLS", 50 if IS_LONG else 3)), random.Random(0)
+    kills, rng = 50 if IS_LONG else 3, random.Random(0)
     train = "train --model mlp:hidden=8 --data table.csv --target y --batch 16 --shard"
     train += " --optimizer adagrad --schedule constant --steps 100000000 --save-every 3 --resume"
     rows = [f"a{i * i % 211},{i % 7},{i % 3}\n" for i in range(400)]
     Path("table.csv").write_text("a,b,y\n" + "".join(rows))
-    cut_saves = 0
     for kill in range(kills):
-        saved, has_cut_a_save = kill_a_rank(mpirun, f"{train} --out run", rng, kill % 2)
+        saved = kill_a_rank(mpirun, f"{train} --out run", rng, kill % 2)
         assert step_of_checkpoint("run") >= saved
-        cut_saves += has_cut_a_save
     last = step_of_checkpoint("run") + 7
-    print(f"{mpirun.name}: {kills} kills in {last} steps, {cut_saves} of them in a file's writing")
+    print(f"{mpirun.name}: {kills} kills in {last} steps, every other one in a save")
     assert "warning" not in mpirun(3, f"{train} --out run --stop-after {last}").stderr
     Launcher("threads", mpirun.scull)(3, f"{train} --out unbroken --stop-after {last}")
     assert model_bytes("run") == model_bytes("unbroken") and metrics("run") == metrics("unbroken")
     assert len(parts_in("run")) == 2 * 3
 
 
+PEAK = """
+import os, resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], close_fds=False)
+with open(f"{os.getpid()}.peak", "w") as file:
+    print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=file)
+sys.exit(status)
+"""
+
+
 def peaks_of(mpirun, count, words):
     """Each rank's most resident memory, in bytes."""
-    peak = "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:], close_fds=False)"
-    peak += "; print('peak', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); exit(code)"
-    Path("peak.py").write_text(peak)
-    measured = Launcher(mpirun.name, "python3")
-    lines = measured(count, f"peak.py {mpirun.scull} {words}").stdout.splitlines()
-    peaks = [1024 * int(line.split()[1]) for line in lines if line.startswith("peak ")]
+    Path("peak.py").write_text(PEAK)
+    Launcher(mpirun.name, sys.executable)(count, f"peak.py {mpirun.scull} {words}")
+    peaks = []
+    for path in Path().glob("*.peak"):
+        peaks.append(int(path.read_text()))
+        path.unlink()
     assert len(peaks) == count
     return peaks
+
+
+def test_adamws_state_takes_a_quarter_on_each_of_four_ranks(mpirun):
+    train = "train --model mlp:hidden=2048x2048 --data data.npz --steps 2"
+    bare = max(peaks_of(mpirun, 4, f"{train} --optimizer sgd --shard --out bare"))
+    adamw = max(peaks_of(mpirun, 4, f"{train} --optimizer adamw --shard --out run"))
+    state = 2 * sum(array.nbytes for array in weights("run").values())
+    print(f"{mpirun.name}: AdamW adds {(adamw - bare) / state:.3f} of its state to a rank")
+    assert 0.15 * state < adamw - bare < 0.35 * state
 
 
 def test_no_rank_holds_a_whole_table(mpirun):
