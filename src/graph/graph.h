@@ -163,6 +163,10 @@ typedef struct sc_import_use {
     void *state; /* the import's own; NULL at first */
 } sc_import_use;
 
+/* How a value is read, as bits: as rows at ids that no parameter decides, by an op that narrows it
+ * in 16-bit precision, or otherwise. */
+enum { SC_LOOKED_UP = 1, SC_NARROWED = 2, SC_READ_AS_IT_IS = 4 };
+
 /* A piece of a user's graph that can be built only when shapes are known: an imported model. One
  * node stands for each of its values, which it tells apart by an id. */
 typedef struct sc_import {
@@ -171,6 +175,9 @@ typedef struct sc_import {
     void (*release)(struct sc_import *self);
     int64_t index;                                      /* among the graph's imports */
     uint64_t (*checksum)(const struct sc_import *self); /* of its content */
+    /* Adds its own to `readings`. is_learnt: it depends on a parameter. Both are for each node of
+     * the user's graph. False when there is no memory. */
+    bool (*note_readings)(const struct sc_import *self, const bool *is_learnt, uint8_t *readings);
 } sc_import;
 
 #define SC_LIST(type)                                                                              \

@@ -174,18 +174,19 @@ void sc_drop_plan(scull_model *model, sc_cached_plan *entry) {
 }
 
 /* Takes g over. */
-static scull_status plan_with_lookups(scull_model *model, sc_cached_plan *entry, scull_graph *g,
-                                      const sc_target *target, sc_plan **plan) {
-    scull_graph *ids;
-    scull_status status =
-        sc_plan_new(sc_cut_at_lookups(g, &model->spec, target, &ids), target, plan);
-    if (status || entry->ids_plan)
+static scull_status plan_sharded(scull_model *model, sc_cached_plan *entry, scull_graph *g,
+                                 const sc_target *target, sc_plan **plan) {
+    scull_graph *ids = NULL;
+    bool needs_ids = sc_has_sharded_tables(model) && !entry->ids_plan;
+    g = sc_with_held_weights(g, &model->spec, target, needs_ids ? &ids : NULL);
+    scull_status status = sc_plan_new(g, target, plan);
+    if (status)
         scull_graph_free(ids);
-    else
+    else if (needs_ids)
         status = sc_plan_new(ids, &model->target, &entry->ids_plan);
-    /* A plan that changes no table has only its fetched rows, but the part is in memory too. */
+    /* Only an update reads this replica's parts of the weights, but they are always in memory. */
     for (int64_t i = 0; !status && !sc_updates(entry->kind) && i < model->spec.count; i++)
-        if (sc_is_sharded_table(&model->spec, i))
+        if (value_tensor(model, i)->sharding.kind)
             (*plan)->slot_bytes += sc_bytes(&value_tensor(model, i)->type);
     if (status) sc_plan_free(*plan), *plan = NULL;
     return status;
@@ -199,8 +200,7 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     if (exchanges(model, entry->kind)) sc_add_collectives(model->context, &target);
     uint64_t mode = sc_float_mode_enter(); /* constants are folded */
     scull_graph *g = graph_for(model, entry, &scratch);
-    scull_status status = sc_has_sharded_tables(model)
-                              ? plan_with_lookups(model, entry, g, &target, plan)
+    scull_status status = model->shards ? plan_sharded(model, entry, g, &target, plan)
                               : sc_plan_new(g, &target, plan);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);

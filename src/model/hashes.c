@@ -87,18 +87,22 @@ scull_status sc_hash_graph(const scull_model *model, uint64_t hashes[SC_GRAPH_HA
 
 scull_status sc_hash_weight(scull_model *model, int64_t index, uint64_t *hash) {
     enum { CHUNK = 1 << 17 }; /* elements */
-    const sc_tensor *tensor = &model->tensors[model->roles[SCULL_WEIGHT].slots[index]];
+    int32_t slot = model->roles[SCULL_WEIGHT].slots[index], rounded = sc_rounded_slot(model, slot);
+    const sc_tensor *tensor = &model->tensors[rounded ? rounded : slot];
     const scull_operand *type = &tensor->type;
     /* No two replicas have the same row of a sharded table. */
     int64_t size = sc_dtype_bytes(type->dtype),
             elements = tensor->sharding.kind ? 0 : sc_elements(type);
+    if (rounded) SC_TRY(sc_initialize(model, &rounded, 1));
     sc_chunk at = {SCULL_WEIGHT, index, .dtype = type->dtype,
                    .data =
                        sc_alloc_raw(model->host, (size_t)sc_min(CHUNK, elements), (size_t)size)};
     scull_status status = at.data ? SCULL_OK : SCULL_ERR_MEMORY;
     for (*hash = 0; !status && at.first < elements; at.first += CHUNK) {
         at.count = sc_min(CHUNK, elements - at.first);
-        status = sc_read_chunk(model, at);
+        status = rounded ? sc_read_elements(model, rounded, (sc_range){at.first, at.count},
+                                            at.dtype, at.data)
+                         : sc_read_chunk(model, at);
         if (!status) *hash = mix_bytes(*hash, at.data, at.count * size);
     }
     sc_free(model->host, at.data);

@@ -149,7 +149,7 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     model->spec.replicas = scull_replica_count(context);
     if (!copy_lists(model, model->graph)) return SCULL_ERR_MEMORY;
     if (model->comm && model->spec.options.shard) {
-        SC_TRY(sc_choose_sharding(model->graph, &model->spec, &model->region));
+        SC_TRY(sc_choose_holdings(model->graph, &model->spec, &model->region));
         SC_TRY(sc_open_shards(model));
     }
     if (!list_tensors(model) || !sort_names(model)) return SCULL_ERR_MEMORY;

@@ -107,6 +107,13 @@ static inline int64_t sc_index_at(const scull_model *model, int32_t slot) {
     return (slot - SC_CONTROL_SLOTS) % sc_max(model->spec.count, 1);
 }
 
+/* The slot of a weight's whole copy in 16 bits, or 0 if it has none. */
+static inline int32_t sc_rounded_slot(const scull_model *model, int32_t slot) {
+    bool has_one = sc_slot_kind_at(model, slot) == SC_VALUE &&
+                   sc_holding_at(&model->spec, sc_index_at(model, slot)) == SC_HOLDS_ROUNDED;
+    return has_one ? sc_slot(&model->spec, SC_ROUNDED, sc_index_at(model, slot)) : 0;
+}
+
 static inline scull_operand sc_whole_type(const scull_model *model, int32_t slot) {
     scull_operand type = model->tensors[slot].type;
     if (model->tensors[slot].sharding.kind)
@@ -152,9 +159,8 @@ scull_status sc_write_elements(scull_model *model, int32_t slot, sc_range range,
 scull_status sc_move_held(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                           void *data, bool to_device);
 
-/* draw_table.c: gives a sharded table, or its master, the rows that a whole one would start with.
- */
-scull_status sc_draw_table(scull_model *model, int32_t slot);
+/* draw_sharded.c: gives a sharded weight its part of what a whole one would start with. */
+scull_status sc_draw_sharded(scull_model *model, int32_t slot);
 
 /* quantized.c */
 sc_quantized_type sc_quantization_at(const scull_model *model, int32_t slot);

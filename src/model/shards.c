@@ -189,12 +189,21 @@ scull_status sc_read_sharded(scull_model *model, int32_t slot, sc_range range, s
     return SCULL_OK;
 }
 
+static scull_status write_rounded(scull_model *model, int32_t slot, sc_range range,
+                                  scull_dtype dtype, const char *data) {
+    SC_TRY(sc_move_held(model, slot, range, dtype, (void *)data, true));
+    model->tensors[slot].has_data = true;
+    return SCULL_OK;
+}
+
 scull_status sc_write_sharded(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                               const char *data) {
     const sc_sharding *sharding = &model->tensors[slot].sharding;
     int64_t size = sc_dtype_bytes(dtype), most = STRETCH_BYTES / size, replica = model->spec.replica;
     char *part = sc_room_in(model->host, &model->shards->scratch, sc_min(most, range.count) * size);
     if (!part) return SCULL_ERR_MEMORY;
+    if (sc_rounded_slot(model, slot))
+        SC_TRY(write_rounded(model, sc_rounded_slot(model, slot), range, dtype, data));
     for (int64_t done = 0; done < range.count; done += most) {
         sc_range stretch = {range.first + done, sc_min(most, range.count - done)};
         sc_copy_to_part(sharding, replica, stretch, size, part, data + done * size);

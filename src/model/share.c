@@ -26,7 +26,7 @@ static scull_status pair_slots(scull_model *model, const scull_model *owner, con
         theirs[*count] = owner->roles[SCULL_WEIGHT].slots[index];
         if (weight->sharding.kind || owner->tensors[theirs[*count]].sharding.kind)
             return sc_fail(model->host, SCULL_ERR_UNSUPPORTED,
-                           "share_weights: the table '%s' is sharded; give a pattern for the others",
+                           "share_weights: the weight '%s' is sharded; give a pattern for the others",
                            weight->name);
         const scull_operand *type = &owner->tensors[theirs[(*count)++]].type;
         if (type->dtype != weight->type.dtype || !sc_same_shape(type, &weight->type))

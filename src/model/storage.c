@@ -16,6 +16,7 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
     model->has_new_weights |=
         sc_slot_kind_at(model, slot) == SC_VALUE &&
         model->spec.declarations[sc_index_at(model, slot)].kind == SC_PARAMETER;
+    if (sc_rounded_slot(model, slot)) SC_TRY(sc_allocate_slot(model, sc_rounded_slot(model, slot)));
     if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
         return SCULL_OK;
     char what[384];
@@ -142,7 +143,6 @@ static scull_status plan_first_values(scull_model *model, const int32_t *slots, 
         const sc_tensor *tensor = &model->tensors[slots[i]];
         sc_node *value =
             values[i] ? scull_cast(g, values[i], tensor->type.dtype) : sc_fill(g, &tensor->type, 0);
-        if (values[i] && tensor->sharding.kind) value = sc_own_part(g, &model->spec, value);
         sc_assign(g, sc_variable(g, slots[i], &tensor->type, tensor->name), value);
     }
     sc_target target = model->target;
@@ -170,15 +170,22 @@ static scull_status draw(scull_model *model, const int32_t *slots, sc_node **val
     return status;
 }
 
+/* For a slot that is not drawn with the others. A rounded weight is written with its own value. */
+static scull_status initialize_alone(scull_model *model, int32_t slot) {
+    sc_tensor *tensor = &model->tensors[slot];
+    if (constant_for(model, slot)) return upload_constant(model, slot);
+    if (tensor->has_data) return SCULL_OK;
+    if (sc_slot_kind_at(model, slot) == SC_ROUNDED)
+        return initialize_alone(model, sc_slot(&model->spec, SC_VALUE, sc_index_at(model, slot)));
+    bool is_drawn = tensor->sharding.kind && sc_slot_kind_at(model, slot) <= SC_MASTER;
+    return is_drawn ? sc_draw_sharded(model, slot) : SCULL_OK;
+}
+
 scull_status sc_initialize(scull_model *model, const int32_t *slots, int64_t count) {
     int64_t missing = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (constant_for(model, slots[i])) SC_TRY(upload_constant(model, slots[i]));
-        const sc_tensor *tensor = &model->tensors[slots[i]];
-        if (!tensor->has_data && tensor->sharding.kind == SC_BY_ROWS &&
-            sc_slot_kind_at(model, slots[i]) <= SC_MASTER)
-            SC_TRY(sc_draw_table(model, slots[i]));
-        missing += !tensor->has_data;
+        SC_TRY(initialize_alone(model, slots[i]));
+        missing += !model->tensors[slots[i]].has_data;
     }
     if (!missing) return SCULL_OK;
     sc_region region = {.host = model->host};

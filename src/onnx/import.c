@@ -188,6 +188,12 @@ static uint64_t checksum(const sc_import *part) {
     return sum;
 }
 
+static bool note_readings(const sc_import *part, const bool *is_learnt, uint8_t *readings) {
+    const import *self = (const import *)part;
+    return sc_onnx_note_readings(self->onnx, self->reached, self->given, self->taken, is_learnt,
+                                 readings);
+}
+
 sc_onnx_part sc_onnx_part_of(const sc_import *part) {
     const import *self = (const import *)part;
     return (sc_onnx_part){self->onnx, self->given};
@@ -209,6 +215,7 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
                              .build = build,
                              .release = release,
                              .checksum = checksum,
+                             .note_readings = note_readings,
                              .index = g->imports.count};
     self->g = g, self->onnx = onnx;
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));

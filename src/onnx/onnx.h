@@ -209,6 +209,9 @@ bool sc_onnx_is_past(const sc_onnx_value *input);
 /* Tells g's declarations how the nodes that are reached use them. The lists are [values]. */
 void sc_onnx_note_matrix_uses(scull_graph *g, const scull_onnx *onnx, const bool *reached,
                               sc_node *const *given);
+/* An sc_import's note_readings. taken: what stands for each value that the user has, or NULL. */
+bool sc_onnx_note_readings(const scull_onnx *onnx, const bool *reached, sc_node *const *given,
+                           sc_node *const *taken, const bool *is_learnt, uint8_t *readings);
 /* The file that a tensor's data lies in; else empty. */
 sc_blob sc_onnx_file_of(const scull_onnx *onnx, const void *data);
 

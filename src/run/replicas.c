@@ -169,6 +169,19 @@ scull_status sc_agree_between_steps(const sc_setup *s, bool *saves) {
     return SCULL_OK;
 }
 
+static void describe_shards(const sc_setup *s) {
+    int64_t elements[SC_BY_ROWS + 1] = {0}, tables = 0;
+    for (int64_t i = 0; i < scull_count(s->model, SCULL_WEIGHT); i++) {
+        sc_sharding sharding = sc_sharding_to_save(s->model, SCULL_WEIGHT, i);
+        elements[sharding.kind] += sharding.elements;
+        tables += sharding.kind == SC_BY_ROWS;
+    }
+    sc_notice(s->host,
+              "shards   %" PRId64 " parameters by rows, in %" PRId64 " table%s; the state of %" PRId64
+              " others",
+              elements[SC_BY_ROWS], tables, tables == 1 ? "" : "s", elements[SC_BY_ELEMENTS]);
+}
+
 void sc_describe_replicas(const sc_setup *s) {
     if (s->replicas == 1) return;
     const sc_comm *comm = s->context->comm;
@@ -186,6 +199,7 @@ void sc_describe_replicas(const sc_setup *s) {
               : comm->placements ? "MPI"
                                  : "threads",
               comm->timeout);
+    if (sc_is_sharded(s->model)) describe_shards(s);
     if (comm->device->host_memory && here && sc_environment("OMPI_MCA_orte_bound_at_launch") &&
         here * sc_usable_cores() < sc_machine_cores())
         sc_notice(s->host,

@@ -4,66 +4,79 @@
 
 /* ---- The choice ---- */
 
-typedef enum use { UNUSED, LOOKED_UP, READ_WHOLE } use;
-
-static int64_t parameter_index(const sc_step_spec *spec, const sc_node *x) {
-    int64_t index = x && x->op->kind == SC_VARIABLE ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
-    return index >= 0 && spec->declarations[index].kind == SC_PARAMETER ? index : -1;
-}
-
-static void note_use(const sc_step_spec *spec, use *uses, const sc_node *x, use how) {
-    int64_t index = parameter_index(spec, x);
-    if (index >= 0 && uses[index] < how) uses[index] = how;
-}
-
 bool sc_is_lookup(const sc_node *n) {
     return n->op == &sc_op_gather && !n->attrs.ints[0] && n->op->range(n).ids &&
            n->in[0]->op->kind == SC_VARIABLE;
 }
 
-/* Rows are fetched before a plan runs, so their ids must come from no parameter.
- * is_learnt: [nodes]. uses: [declarations]. */
-static void find_uses(const scull_graph *g, const sc_step_spec *spec, bool *is_learnt, use *uses) {
+static bool is_parameter(const sc_step_spec *spec, const sc_node *x) {
+    int64_t index = x->op->kind == SC_VARIABLE ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
+    return index >= 0 && spec->declarations[index].kind == SC_PARAMETER;
+}
+
+/* Both lists are [nodes], here and below. */
+static void find_learnt(const scull_graph *g, const sc_step_spec *spec, bool *is_learnt) {
     for (int64_t id = 0; id < g->nodes.count; id++) {
         const sc_node *n = g->nodes.items[id];
-        bool looks_up = sc_is_lookup(n) && !is_learnt[n->in[1]->id];
-        is_learnt[id] = n->op == &sc_op_imported || parameter_index(spec, n) >= 0;
-        for (int32_t i = 0; i < n->input_count; i++) {
-            is_learnt[id] |= is_learnt[n->in[i]->id];
-            note_use(spec, uses, n->in[i], looks_up ? LOOKED_UP : READ_WHOLE);
-        }
+        is_learnt[id] = n->op == &sc_op_imported || is_parameter(spec, n);
+        for (int32_t i = 0; i < n->input_count; i++) is_learnt[id] |= is_learnt[n->in[i]->id];
     }
-    for (int64_t i = 0; i < g->outputs.count; i++)
-        note_use(spec, uses, g->outputs.items[i].value, READ_WHOLE);
-    for (int64_t i = 0; i < spec->count; i++) note_use(spec, uses, spec->assigned[i], READ_WHOLE);
-    note_use(spec, uses, g->losses, READ_WHOLE);
 }
 
-static scull_status choose_kinds(const scull_host *host, const sc_step_spec *spec, const use *uses,
-                                 sc_sharding_kind *kinds) {
+/* Rows are fetched before a plan runs, so their ids must come from no parameter. */
+static uint8_t reading_by(const sc_node *n, const bool *is_learnt, const uint8_t *readings) {
+    if (sc_is_lookup(n) && !is_learnt[n->in[1]->id]) return SC_LOOKED_UP;
+    bool is_narrowed = n->op->kind == SC_VIEW ? readings[n->id] == SC_NARROWED
+                                              : n->op->precision == SC_NARROWS;
+    return is_narrowed ? SC_NARROWED : SC_READ_AS_IT_IS;
+}
+
+static bool find_readings(const scull_graph *g, const sc_step_spec *spec, const bool *is_learnt,
+                          uint8_t *readings) {
+    for (int64_t i = 0; i < g->imports.count; i++)
+        if (!g->imports.items[i]->note_readings(g->imports.items[i], is_learnt, readings))
+            return false;
+    for (int64_t i = 0; i < g->outputs.count; i++)
+        readings[g->outputs.items[i].value->id] |= SC_READ_AS_IT_IS;
+    for (int64_t i = 0; i < spec->count; i++)
+        if (spec->assigned[i]) readings[spec->assigned[i]->id] |= SC_READ_AS_IT_IS;
+    if (g->losses) readings[g->losses->id] |= SC_READ_AS_IT_IS;
+    for (int64_t id = g->nodes.count - 1; id >= 0; id--) {
+        const sc_node *n = g->nodes.items[id];
+        for (int32_t i = 0; i < n->input_count; i++)
+            readings[n->in[i]->id] |= reading_by(n, is_learnt, readings);
+    }
+    return true;
+}
+
+static sc_holding holding_for(const sc_step_spec *spec, int64_t index, uint8_t readings) {
+    const sc_declaration *d = &spec->declarations[index];
+    const scull_operand *type = &d->variable->type;
+    if (d->kind != SC_PARAMETER || !d->has_gradient || !sc_elements(type)) return SC_HOLDS_ALL;
+    if (readings == SC_LOOKED_UP && sc_may_stay_sparse(spec, index)) return SC_HOLDS_ROWS;
+    bool is_only_narrowed = readings == SC_NARROWED && sc_is_half(spec->options.precision) &&
+                            type->dtype == SCULL_F32 && type->rank > 1 && !d->adapter;
+    return is_only_narrowed ? SC_HOLDS_ROUNDED : SC_HOLDS_WEIGHT;
+}
+
+scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_region *region) {
+    sc_holding *holdings = sc_region_alloc(region, (size_t)spec->count, sizeof *holdings);
+    uint8_t *readings = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *readings);
+    bool *is_learnt = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *is_learnt);
+    if (!holdings || !readings || !is_learnt) return SCULL_ERR_MEMORY;
+    find_learnt(g, spec, is_learnt);
+    if (!find_readings(g, spec, is_learnt, readings)) return SCULL_ERR_MEMORY;
     for (int64_t i = 0; i < spec->count; i++) {
         const sc_declaration *d = &spec->declarations[i];
-        if (d->kind != SC_PARAMETER || !d->has_gradient || !sc_elements(&d->variable->type))
-            continue;
-        kinds[i] = uses[i] == LOOKED_UP && sc_may_stay_sparse(spec, i) ? SC_BY_ROWS : SC_BY_ELEMENTS;
-        if (d->lazy && kinds[i] != SC_BY_ROWS)
-            return sc_fail(host, SCULL_ERR_UNSUPPORTED,
-                           "'%s' is lazy, but cannot be sharded by rows: it is in an ONNX file, or "
-                           "is not only looked up at ids from the inputs; leave it out of the lazy "
-                           "ones, or do not shard",
+        holdings[i] = holding_for(spec, i, readings[d->variable->id]);
+        if (d->lazy && holdings[i] && holdings[i] != SC_HOLDS_ROWS)
+            return sc_fail(g->host, SCULL_ERR_UNSUPPORTED,
+                           "'%s' is lazy, but cannot be sharded by rows, since the model does more "
+                           "with it than look up rows at ids that no weight decides; leave it out "
+                           "of the lazy ones, or do not shard",
                            d->variable->name);
     }
-    return SCULL_OK;
-}
-
-scull_status sc_choose_sharding(const scull_graph *g, sc_step_spec *spec, sc_region *region) {
-    sc_sharding_kind *kinds = sc_region_alloc(region, (size_t)spec->count, sizeof *kinds);
-    use *uses = sc_region_alloc(region, (size_t)spec->count, sizeof *uses);
-    bool *is_learnt = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *is_learnt);
-    if (!kinds || !uses || !is_learnt) return SCULL_ERR_MEMORY;
-    find_uses(g, spec, is_learnt, uses);
-    SC_TRY(choose_kinds(g->host, spec, uses, kinds));
-    spec->sharded = kinds;
+    spec->holdings = holdings;
     return SCULL_OK;
 }
 
@@ -87,7 +100,8 @@ sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x) {
 
 void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t index,
                             sc_node *parts) {
-    sc_node *whole = sc_slot_variable(g, spec, SC_VALUE, index);
+    bool is_rounded = sc_holding_at(spec, index) == SC_HOLDS_ROUNDED;
+    sc_node *whole = sc_slot_variable(g, spec, is_rounded ? SC_ROUNDED : SC_VALUE, index);
     parts = sc_reshape(g, parts, sc_elements(&parts->type));
     parts = scull_slice(g, parts, 0, 0, sc_elements(&whole->type), 1);
     sc_assign(g, whole, sc_reshape_as(g, parts, &whole->type));

@@ -61,6 +61,7 @@ typedef enum sc_slot_kind {
     SC_ROW_IDS,    /* a row-sparse gradient, micro-batch after micro-batch, */
     SC_ROW_VALUES, /* of the batch's summed loss */
     SC_STAGED,     /* a statistic's value after the micro-batches so far */
+    SC_ROUNDED, /* with SC_HOLDS_ROUNDED, the whole weight in 16 bits */
     /* Of a table that is sharded by rows, for the plan at hand. */
     SC_WANTED_IDS,    /* that its lookups read, */
     SC_WANTED_PLACES, /* and where each one's row is */
@@ -78,6 +79,14 @@ static inline bool sc_is_for_lookups(sc_slot_kind kind) {
 /* How a gradient is held: this, or else as that many rows. */
 enum { SC_DENSE_GRADIENT = -1, SC_NO_GRADIENT = -2 };
 
+/* What a replica holds of a parameter. With all but the first, it has a part of the state. */
+typedef enum sc_holding {
+    SC_HOLDS_ALL,
+    SC_HOLDS_WEIGHT,
+    SC_HOLDS_ROUNDED, /* all of it in 16 bits, which is all that plans read, and a part in f32 */
+    SC_HOLDS_ROWS     /* some of a table's */
+} sc_holding;
+
 typedef struct sc_optimizer_type sc_optimizer_type; /* in optim/optim.h */
 
 /* All that a step's graph depends on, besides the forward pass. */
@@ -88,13 +97,17 @@ typedef struct sc_step_spec {
     int64_t count;
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
-    /* [count], or NULL with no sharding. By elements, only a parameter's state is split. */
-    const sc_sharding_kind *sharded;
+    const sc_holding *holdings; /* [count], or NULL with no sharding */
     int64_t replica, replicas;
 } sc_step_spec;
 
+static inline sc_holding sc_holding_at(const sc_step_spec *spec, int64_t index) {
+    return spec->holdings ? spec->holdings[index] : SC_HOLDS_ALL;
+}
+/* How its update is shared out. */
 static inline sc_sharding_kind sc_sharding_at(const sc_step_spec *spec, int64_t index) {
-    return spec->sharded ? spec->sharded[index] : SC_WHOLE;
+    sc_holding holding = sc_holding_at(spec, index);
+    return holding == SC_HOLDS_ROWS ? SC_BY_ROWS : holding ? SC_BY_ELEMENTS : SC_WHOLE;
 }
 static inline bool sc_is_sharded_table(const sc_step_spec *spec, int64_t index) {
     return sc_sharding_at(spec, index) == SC_BY_ROWS;
@@ -173,7 +186,8 @@ sc_node *sc_scheduled_learning_rate(scull_graph *g, const scull_model_options *o
 /* Assigns the parameter and its state. Rows must be merged. */
 void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gradient gradient,
                  sc_node *learning_rate, sc_node *skip);
-/* For one that is sharded by elements: assigns its state, and gives this replica's new part. */
+/* For one that is sharded by elements: assigns what this replica alone holds, and gives its part
+ * of what all hold. */
 sc_node *sc_optimize_part(scull_graph *g, const sc_step_spec *spec, int64_t index,
                           sc_node *gradient, sc_node *learning_rate, sc_node *skip);
 /* Assigns a parameter, through its master if that is not NULL. The outputs may be the inputs. */
@@ -244,8 +258,8 @@ void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forw
 int64_t sc_room_for_rows(int64_t own, int64_t received);
 
 /* sharding.c */
-/* Sets spec->sharded, in the region. g: the user's. */
-scull_status sc_choose_sharding(const scull_graph *g, sc_step_spec *spec, sc_region *region);
+/* Sets spec->holdings, in the region. g: the user's. */
+scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_region *region);
 bool sc_is_lookup(const sc_node *n); /* of rows of a variable, by the user */
 /* x by elements, padded with zeros: as [replicas, n], and this replica's [n]. */
 sc_node *sc_all_parts(scull_graph *g, const sc_step_spec *spec, sc_node *x);
@@ -253,9 +267,10 @@ sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x);
 void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t index,
                             sc_node *parts);
 
-/* lookups.c. Gives `from`, which it frees, with fetched rows in the place of sharded tables. *ids
- * assigns their SC_WANTED_IDS and SC_SENT_IDS; it may be NULL if the result has failed. */
-scull_graph *sc_cut_at_lookups(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
-                               scull_graph **ids);
+/* held.c. Gives `from`, which it frees, with what a replica holds in the place of whole weights.
+ * Unless `ids` is NULL, *ids assigns the tables' SC_WANTED_IDS and SC_SENT_IDS; it may be NULL if
+ * the result has failed. */
+scull_graph *sc_with_held_weights(scull_graph *from, const sc_step_spec *spec,
+                                  const sc_target *target, scull_graph **ids);
 
 #endif

@@ -57,7 +57,7 @@ static verdict unscale_and_check(scull_graph *g, const sc_step_spec *spec,
         first_bad =
             scull_minimum(g, first_bad, scull_where(g, sc_is_nan(g, scaled.poison), slot, none));
     }
-    if (spec->sharded) pool_checks(begin_exchange(g, spec, update), &squares, &first_bad);
+    if (spec->holdings) pool_checks(begin_exchange(g, spec, update), &squares, &first_bad);
     sc_node *norm = scull_sqrt(g, squares);
     return (verdict){norm, scull_less(g, first_bad, none), first_bad};
 }

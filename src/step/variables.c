@@ -13,7 +13,9 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
     if (kind != SC_VALUE && kind != SC_STAGED) type->dtype = sc_wide(type->dtype);
     if (kind == SC_VALUE && sc_is_narrow(d)) type->dtype = d->frozen_dtype;
     if (kind == SC_VALUE && sc_is_quantized(d)) *type = sc_quantized_matrix(d->quantization, type);
+    if (kind == SC_ROUNDED) type->dtype = spec->options.precision;
     switch (kind) {
+    case SC_ROUNDED: return sc_holding_at(spec, index) == SC_HOLDS_ROUNDED;
     case SC_VALUE: return true;
     case SC_MASTER: return trained && sc_is_half(declared->dtype);
     case SC_GRADIENT: return d->has_gradient;
@@ -26,7 +28,7 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
 
 sc_sharding sc_slot_sharding(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
     sc_sharding_kind how = sc_sharding_at(spec, index);
-    if (kind >= SC_GRADIENT || (kind == SC_VALUE && how == SC_BY_ELEMENTS) || how == SC_WHOLE)
+    if (kind >= SC_GRADIENT || how == SC_WHOLE || (kind == SC_VALUE && sc_holding_at(spec, index) == SC_HOLDS_WEIGHT))
         return (sc_sharding){SC_WHOLE};
     return sc_sharding_of(how, spec->replicas, &spec->declarations[index].variable->type);
 }

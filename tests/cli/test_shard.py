@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from launchers import MPIS, Launcher, ranks_of, wait_for_step
+from onnx_files import model, node, tensor, value
 from run_files import TINY_GPT, contents, load_safetensors, metrics, model_bytes, read_csv, weights
 
 IS_LONG = "SCULL_TEST_LONG" in os.environ
@@ -150,6 +151,23 @@ def test_a_run_starts_from_weights_and_leaves_frozen_ones(scull, launch):
     Path("first/model.safetensors").unlink()
     launch(3, f"{tune} first --shard --out run")
     assert_close("run", "whole", 1e-9)
+
+
+def test_an_onnx_files_tables_are_sharded_too(scull, launch):
+    """Only the first is read at nothing but the input's ids."""
+    rng = np.random.default_rng(0)
+    shapes = {"table": (50, 4), "tied": (50, 4), "w": (4, 4)}
+    tensors = [tensor(name, rng.normal(size=shape).astype("f4")) for name, shape in shapes.items()]
+    steps = "a = Gather table ids", "b = Gather tied ids", "c = Add a b", "d = MatMul c w"
+    nodes = [*map(node, steps), node("y = Gemm d tied", transB=1)]
+    Path("net.onnx").write_bytes(model(nodes, [value("ids", ["n"], "int64")], tensors))
+    np.savez("ids.npz", ids=rng.integers(-50, 50, 40), target=rng.integers(0, 50, 40))
+    train = "train --model net.onnx --data ids.npz --batch 8 --steps 4 --precision bf16 --lazy"
+    launch(3, f"{train} table --out whole")
+    said = launch(3, f"{train} table --out run --shard").stderr
+    assert "200 parameters by rows, in 1 table" in said
+    assert_close("run", "whole", 1e-6)
+    assert "cannot be sharded by rows" in launch(2, f"{train} tied --out no --shard", 1).stderr
 
 
 def test_an_interrupt_of_one_rank_has_all_save(launch):

@@ -349,6 +349,20 @@ TEST(four_replicas_each_hold_a_quarter_of_adamws_state) {
                      whole / 4);
 }
 
+/* The matrix has 16 bits on each, and a quarter of its master. The bias is read in f32. */
+TEST(master_weights_exist_once) {
+    int64_t in_f32 = bytes_for_a_step(4, OPTIONS(.shard = true));
+    assert_int_equal(bytes_for_a_step(4, OPTIONS(.precision = SCULL_BF16)), in_f32);
+    assert_int_equal(bytes_for_a_step(4, OPTIONS(.precision = SCULL_BF16, .shard = true)),
+                     in_f32 - 256 * 256 * (4 - 2 - 1));
+}
+
+/* With no clipping and no sparse table, nothing is summed in another order. */
+TEST(rounded_weights_give_the_bits_of_whole_ones) {
+    recipe how = {.options = OPTIONS(.optimizer = SCULL_ADAMW, .precision = SCULL_BF16)};
+    compare_with_unsharded(3, 2, how, 3);
+}
+
 TEST(parts_are_summed_within_the_backward_pass) {
     scull_plan_info plan = {.size = sizeof plan};
     build_all(2, (recipe){.options = OPTIONS(.rate = 1)}, true);
@@ -403,6 +417,8 @@ int test_shards(void) {
         ON_ONLY(a_lazy_table_with_learnt_ids_is_refused, "cpu"),
         ON_ONLY(the_parts_of_a_tensor_hold_each_element_once, "cpu"),
         ON_ONLY(four_replicas_each_hold_a_quarter_of_adamws_state, "cpu"),
+        ON_ONLY(master_weights_exist_once, "cpu"),
+        ON_ALL(rounded_weights_give_the_bits_of_whole_ones),
         ON_ONLY(parts_are_summed_within_the_backward_pass, "cpu"),
         ON_ALL(a_second_sharded_step_allocates_nothing),
         ON_ONLY(any_failed_allocation_ends_a_sharded_step_on_all_replicas, "cpu"),

@@ -98,8 +98,10 @@ void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gra
 
 sc_node *sc_optimize_part(scull_graph *g, const sc_step_spec *spec, int64_t index,
                           sc_node *gradient, sc_node *learning_rate, sc_node *skip) {
-    sc_node *old = sc_own_part(g, spec, sc_slot_variable(g, spec, SC_VALUE, index));
-    sc_node *master = sc_slot_variable(g, spec, SC_MASTER, index);
+    bool is_rounded = sc_holding_at(spec, index) == SC_HOLDS_ROUNDED;
+    sc_node *whole = sc_slot_variable(g, spec, is_rounded ? SC_ROUNDED : SC_VALUE, index);
+    sc_node *master = sc_slot_variable(g, spec, is_rounded ? SC_VALUE : SC_MASTER, index);
+    sc_node *old = sc_own_part(g, spec, whole);
     sc_parameter_update u = {g, spec, index, master ? master : old, NULL, skip};
     sc_node *direction = spec->optimizer->direction(&u, gradient);
     sc_node *next = sc_sgd(g, u.weights, direction, rate_for(&u, learning_rate), skip);

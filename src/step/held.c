@@ -1,8 +1,8 @@
-/* lookups.c: a plan whose tables are sharded by rows.
+/* held.c: a sharded plan, on what a replica holds.
  *
- * Up to here the graph has each table whole, so its checks and gradients are the usual ones. Now
- * each lookup is made to read rows that the host has fetched, and what computes the ids is copied
- * into a graph of its own, which runs first. */
+ * Up to here the graph has each weight whole and as declared, so its checks and gradients are the
+ * usual ones. Now a rounded weight is read from its 16 bits. Each lookup in a table reads rows that
+ * the host has fetched, and what computes the ids is copied into a graph that runs first. */
 #include "step/step.h"
 
 typedef struct table {
@@ -16,14 +16,14 @@ typedef struct cutter {
     table *tables; /* [declarations] */
 } cutter;
 
-/* The declaration of the sharded table that x is, or -1. */
-static int64_t table_index(const sc_step_spec *spec, const sc_node *x) {
+/* The declaration that x is the value of, if it is held so; else -1. */
+static int64_t index_if_held(const sc_step_spec *spec, const sc_node *x, sc_holding holding) {
     int64_t index = x->op->kind == SC_VARIABLE ? sc_slot_of(x) - SC_CONTROL_SLOTS : -1;
-    return index >= 0 && index < spec->count && sc_is_sharded_table(spec, index) ? index : -1;
+    return index >= 0 && index < spec->count && sc_holding_at(spec, index) == holding ? index : -1;
 }
 
 static int64_t looked_up_by(const sc_step_spec *spec, const sc_node *n) {
-    return sc_is_lookup(n) ? table_index(spec, n->in[0]) : -1;
+    return sc_is_lookup(n) ? index_if_held(spec, n->in[0], SC_HOLDS_ROWS) : -1;
 }
 
 static void mark(sc_rewriting *self, const sc_node *old) {
@@ -33,15 +33,20 @@ static void mark(sc_rewriting *self, const sc_node *old) {
     for (int32_t i = 0; index < 0 && i < old->input_count; i++) self->needed[old->in[i]->id] = true;
 }
 
-static sc_node *with_whole_table_refused(sc_rewriting *self, const sc_node *old, sc_request *like) {
+/* The update reads parts, which are told from whole weights by their shapes. */
+static sc_node *with_rounded_weights(sc_rewriting *self, const sc_node *old, sc_request *like) {
     const sc_step_spec *spec = ((const cutter *)self->user)->spec;
-    int64_t index = table_index(spec, old);
+    scull_graph *g = self->to;
     scull_operand part;
-    if (index < 0 || (sc_held_type(spec, SC_VALUE, index, &part) && sc_same_shape(&part, &old->type)))
-        return sc_add_request(self->to, like);
-    return sc_refuse(self->to, SCULL_ERR_UNSUPPORTED,
-                     "the table '%s' is sharded by rows, but an imported model reads it too; do "
-                     "not shard",
+    int64_t index = sc_max(index_if_held(spec, old, SC_HOLDS_ROUNDED),
+                           index_if_held(spec, old, SC_HOLDS_ROWS));
+    if (index < 0 ||
+        (sc_held_type(spec, SC_VALUE, index, &part) && sc_same_shape(&part, &old->type)))
+        return sc_add_request(g, like);
+    if (!sc_is_sharded_table(spec, index))
+        return sc_widened_weight(g, sc_slot_variable(g, spec, SC_ROUNDED, index));
+    return sc_refuse(g, SCULL_ERR_UNSUPPORTED,
+                     "the table '%s' is sharded by rows, but this plan reads it whole; do not shard",
                      old->name);
 }
 
@@ -49,7 +54,7 @@ static sc_node *with_fetched_rows(sc_rewriting *self, const sc_node *old, sc_req
     const cutter *c = self->user;
     scull_graph *g = self->to;
     int64_t index = looked_up_by(c->spec, old);
-    if (index < 0) return with_whole_table_refused(self, old, like);
+    if (index < 0) return with_rounded_weights(self, old, like);
     table *t = &c->tables[index];
     scull_operand rows = old->in[0]->type;
     rows.shape[0] = t->id_count;
@@ -101,18 +106,18 @@ static void assign_wanted_ids(scull_graph *g, const cutter *c, const bool *neede
                       c->tables[i].ids);
 }
 
-scull_graph *sc_cut_at_lookups(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
+scull_graph *sc_with_held_weights(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
                                scull_graph **ids) {
-    *ids = NULL;
+    if (ids) *ids = NULL;
     if (sc_failed(from)) return from;
     scull_graph *g = sc_bound_graph(from->context, target);
     cutter c = {spec, g ? sc_graph_alloc(g, spec->count, sizeof *c.tables) : NULL};
     sc_rewriting self = {.to = g, .from = from, .rule = with_fetched_rows, .mark = mark, .user = &c};
     if (!sc_failed(g)) rewrite(&self, false);
-    if (!sc_failed(g)) assign_wanted_ids(from, &c, self.needed);
-    if (!sc_failed(g) && sc_adopt(g, scull_graph_status(from))) {
+    if (ids && !sc_failed(g)) assign_wanted_ids(from, &c, self.needed);
+    if (ids && !sc_failed(g) && sc_adopt(g, scull_graph_status(from))) {
         *ids = sc_bound_graph(from->context, target);
-        self = (sc_rewriting){.to = *ids, .from = from, .rule = with_whole_table_refused, .user = &c};
+        self = (sc_rewriting){.to = *ids, .from = from, .rule = with_rounded_weights, .user = &c};
         if (sc_adopt(g, *ids ? SCULL_OK : SCULL_ERR_MEMORY)) rewrite(&self, true);
     }
     scull_graph_free(from);
