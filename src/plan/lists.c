@@ -1,8 +1,10 @@
 /* lists.c: finds neighbouring kernels that do not depend on one another, such as the updates of
  * many parameters, so that a device can run them with one launch. */
+#include "devices/devices.h"
 #include "plan/planner.h"
 
-enum { LARGEST_NEW_BLOCK = 1 << 12 }; /* bytes: a list keeps all its results alive at once */
+/* In bytes: a list keeps all its results alive at once. */
+enum { LARGEST_NEW_BLOCK = 1 << 12, LARGEST_THIN_RESULT = 1 << 16 };
 
 uint32_t sc_written_operands(const scull_kernel *kernel) {
     uint32_t written = kernel->instruction_count ? 0 : 1u << kernel->input_count;
@@ -22,12 +24,19 @@ static bool disturbs(const sc_planner *p, const sc_plan *plan, int64_t writer, i
     return false;
 }
 
-static bool may_be_listed(const sc_planner *p, const sc_plan *plan, int64_t index) {
+/* The CPU takes products of any kind together, so that an adapter's thin ones share the barrier of
+ * the wide one before them. */
+static bool is_cpus_product(const sc_planner *p, const sc_launch *launch) {
+    return p->target->device->kernels == sc_cpu_device.kernels && launch->kernel.input_count;
+}
+
+static bool may_be_listed(const sc_planner *p, const sc_plan *plan, int64_t index, bool leads) {
     const sc_launch *launch = &plan->launches[index];
+    int64_t largest = !is_cpus_product(p, launch) ? LARGEST_NEW_BLOCK : leads ? INT64_MAX : LARGEST_THIN_RESULT;
     for (int32_t i = 0; i < launch->kernel.operand_count; i++) {
         int32_t block = p->operand_blocks[index][i];
         if (block >= 0 && p->blocks[block].first == index &&
-            p->blocks[block].bytes > LARGEST_NEW_BLOCK)
+            p->blocks[block].bytes > largest)
             return false;
     }
     return launch->is_prepared && launch->entry->launch_list &&
@@ -35,9 +44,10 @@ static bool may_be_listed(const sc_planner *p, const sc_plan *plan, int64_t inde
 }
 
 static bool may_join(const sc_planner *p, const sc_plan *plan, int64_t first, int64_t index) {
-    if (index - first >= SCULL_MAX_LIST ||
-        plan->launches[first].entry != plan->launches[index].entry ||
-        !may_be_listed(p, plan, first) || !may_be_listed(p, plan, index))
+    const sc_launch *a = &plan->launches[first], *b = &plan->launches[index];
+    bool is_alike = a->entry == b->entry || (is_cpus_product(p, a) && a->entry->launch_list == b->entry->launch_list);
+    if (index - first >= SCULL_MAX_LIST || !is_alike ||
+        !may_be_listed(p, plan, first, true) || !may_be_listed(p, plan, index, false))
         return false;
     for (int64_t other = first; other < index; other++)
         if (disturbs(p, plan, index, other) || disturbs(p, plan, other, index)) return false;

@@ -7,7 +7,8 @@
 #include <math.h>
 
 enum { Q, K, V, MASK, DY };
-enum { MOST_ROWS = 72, SHORT_CONTEXT = 256 };
+enum { MOST_ROWS = 72, SHORT_CONTEXT = 256, KEYS_IN_TASK = 96 };
+enum { MOST_KEPT_BYTES = 2 << 20 }; /* of scores, for each thread */
 #define HIDDEN (-1e30f) /* in a mask, beside one above */
 #define SEEN (-1e20f)
 
@@ -49,6 +50,7 @@ typedef struct head {
     const attention *a;
     const scull_memory *operands;
     char *scratch;
+    float *weights; /* [block_rows][key_pitch] */
     sc_ahead *ahead;
     int64_t sample, index, first, rows;
     /* The keys that the block can see, whose scores lie side by side. Each span starts a panel. */
@@ -101,7 +103,7 @@ static void pack_rows(const head *h, int which, int64_t first, int64_t count, in
     for (int64_t s = 0, column = 0; s < 2 && (h)->spans[s].count; column += (h)->spans[s++].count)
 
 /* The loaded rows, times the visible keys or values, transposed. */
-static void times_transposed(const head *h, int64_t packed, int64_t to) {
+static void times_transposed(const head *h, int64_t packed, float *to) {
     const attention *a = h->a;
     int64_t pitch = panel_pitch(a, a->width);
     EACH_SPAN(h, s, column) {
@@ -114,7 +116,7 @@ static void times_transposed(const head *h, int64_t packed, int64_t to) {
                                   .a_steps = a->by_width.steps,
                                   .b = scratch_at(h, packed) + h->spans[s].first / SC_PANEL * pitch,
                                   .b_pitch = pitch,
-                                  .c = scratch_at(h, to) + column,
+                                  .c = to + column,
                                   .c_rows = a->by_key.rows,
                                   .walk = SC_STEPS_IN_RUNS,
                                   .ahead = h->ahead});
@@ -122,21 +124,21 @@ static void times_transposed(const head *h, int64_t packed, int64_t to) {
 }
 
 /* Readies a block of scores for the next two functions. Pairs are rounded as they are made. */
-static void round_scores(const head *h, int64_t scores) {
+static void round_scores(const head *h, float *scores) {
     const attention *a = h->a;
     if (a->factors.dtype == SCULL_BF16 && !a->factors.in_pairs)
         a->cpu->isa.moves->narrow(
-            scratch_at(h, scores),
+            scores,
             &(sc_patch){h->rows, sc_round_up(h->keys, SC_PANEL), 0, 0, a->key_pitch});
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
-static void finish_rows(const head *h, int64_t scores, int64_t packed) {
+static void finish_rows(const head *h, float *scores, int64_t packed) {
     const attention *a = h->a;
     const sc_factors *f = &a->factors;
     EACH_SPAN(h, s, column) {
         span seen = h->spans[s];
-        float *left = scratch_at(h, scores) + column;
+        float *left = scores + column;
         /* A pair takes in one hidden key, which may be NaN. So the other paths must too. */
         if (f->dtype == SCULL_BF16)
             seen.count = sc_min(sc_round_up(seen.count, 2), a->keys - seen.first);
@@ -161,26 +163,33 @@ static void finish_rows(const head *h, int64_t scores, int64_t packed) {
     store_rows(h, a->sums, h->first, h->rows);
 }
 
-/* Adds a block of scores, transposed, times the block's rows of an operand, to the keys' sums. */
-static void add_to_keys(const head *h, int64_t scores, int which, int64_t sums) {
+/* Adds a block of scores, transposed, times the block's rows of an operand, to the sums of those
+ * keys that are wanted. These start a panel. */
+static void add_to_keys(const head *h, float *scores, int which, int64_t sums, span wanted) {
     const attention *a = h->a;
     const sc_factors *f = &a->factors;
-    pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
-    if (f->in_pairs)
-        f->isa->pairs->down((uint32_t *)scratch_at(h, a->paired), SC_PANEL, scratch_at(h, scores),
-                            SCULL_F32, &(sc_patch){h->rows, h->keys, a->key_pitch, 1, a->key_pitch},
-                            NULL);
+    bool is_packed = false;
     EACH_SPAN(h, s, column) {
+        span seen = h->spans[s];
+        int64_t first = sc_max(seen.first, wanted.first);
+        int64_t count = sc_min(seen.first + seen.count, wanted.first + wanted.count) - first;
+        const float *left = scores + column + first - seen.first;
+        if (count <= 0) continue;
+        if (!is_packed) pack_rows(h, which, h->first, h->rows, a->packed_rows, false);
+        is_packed = true;
+        if (f->in_pairs)
+            f->isa->pairs->down((uint32_t *)scratch_at(h, a->paired), SC_PANEL, left, SCULL_F32,
+                                &(sc_patch){h->rows, count, a->key_pitch, 1, a->key_pitch}, NULL);
         sc_multiply(&a->factors,
-                    &(sc_product){.rows = h->spans[s].count,
+                    &(sc_product){.rows = count,
                                   .panels = sc_ceil_div(a->width, SC_PANEL),
                                   .depth = sc_words(f, h->rows),
-                                  .a = scratch_at(h, f->in_pairs ? a->paired : scores) + column,
+                                  .a = f->in_pairs ? scratch_at(h, a->paired) : left,
                                   .a_rows = a->by_key_flipped.rows,
                                   .a_steps = a->by_key_flipped.steps,
                                   .b = scratch_at(h, a->packed_rows),
                                   .b_pitch = panel_pitch(a, h->rows),
-                                  .c = scratch_at(h, sums) + h->spans[s].first * a->width_pitch,
+                                  .c = scratch_at(h, sums) + (first - wanted.first) * a->width_pitch,
                                   .c_rows = a->by_width.rows,
                                   .continues = true,
                                   .walk = SC_ADJACENT_ROWS,
@@ -214,7 +223,7 @@ static void weigh_under_mask(head *h) {
     if (mask_type == SCULL_F32 && strides[3])
         h->keys = seen_keys(h, (const float *)sc_address(h->operands[MASK]) + start);
     h->spans[0].count = h->keys;
-    times_transposed(h, a->keys_t, a->weights);
+    times_transposed(h, a->keys_t, h->weights);
     float *mask = scratch_at(h, a->mask);
     int64_t padded = sc_round_up(h->keys, SC_PANEL), seen = 0;
     for (int64_t i = 0; i < padded; i++) mask[i] = -INFINITY;
@@ -227,7 +236,7 @@ static void weigh_under_mask(head *h) {
             a->cpu->isa.moves->loads[sc_stored_as(mask_type)](
                 mask + from, sc_address(h->operands[MASK]) + offset * sc_dtype_bytes(mask_type),
                 &(sc_patch){1, seen - from, 0, strides[3], 0});
-        a->cpu->isa.softmaxes->softmax(scratch_at(h, a->weights) + row * a->key_pitch, mask,
+        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask,
                                        a->scale, padded);
     }
 }
@@ -266,7 +275,7 @@ static void choose_spans(head *h) {
 static void weigh_in_ranges(head *h) {
     const attention *a = h->a;
     choose_spans(h);
-    times_transposed(h, a->keys_t, a->weights);
+    times_transposed(h, a->keys_t, h->weights);
     float *mask = scratch_at(h, a->mask);
     int64_t padded = sc_round_up(h->keys, SC_PANEL);
     for (int64_t row = 0; row < h->rows; row++) {
@@ -277,14 +286,18 @@ static void weigh_in_ranges(head *h) {
                                                        : h->spans[0].first;
             if (seen.count) memset(mask + seen.first - shift, 0, (size_t)seen.count * sizeof *mask);
         }
-        a->cpu->isa.softmaxes->softmax(scratch_at(h, a->weights) + row * a->key_pitch, mask,
+        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask,
                                        a->scale, padded);
     }
 }
 
-static void weigh_block(head *h, int64_t block) {
+static void choose_block(head *h, int64_t block) {
     h->first = block * h->a->block_rows;
     h->rows = sc_min(h->a->block_rows, h->a->positions - h->first);
+}
+
+static void weigh_block(head *h, int64_t block) {
+    choose_block(h, block);
     load_rows(h, Q);
     (h->a->has_ranges ? weigh_in_ranges : weigh_under_mask)(h);
 }
@@ -293,6 +306,7 @@ static head head_at(const job *j, int64_t number, int thread, sc_ahead *ahead) {
     return (head){.a = j->a,
                   .operands = j->operands,
                   .scratch = sc_scratch(j->a->cpu, thread),
+                  .weights = (float *)(sc_scratch(j->a->cpu, thread) + j->a->weights),
                   .ahead = ahead,
                   .sample = number / j->a->heads,
                   .index = number % j->a->heads};
@@ -334,47 +348,132 @@ static void attend(void *user, int64_t task, int thread) {
     }
     look_ahead(&h, task % a->blocks);
     weigh_block(&h, task % a->blocks);
-    round_scores(&h, a->weights);
-    finish_rows(&h, a->weights, a->values);
+    round_scores(&h, h.weights);
+    finish_rows(&h, h.weights, a->values);
 }
 
-static void differentiate(void *user, int64_t task, int thread) {
+/* ---- The gradient ---- */
+
+static void pack_for_gradient(const head *h, int thread) {
+    const attention *a = h->a;
+    if (sc_is_packed(a->cpu, thread, (h->sample * a->heads + h->index) / a->group)) return;
+    pack_rows(h, K, 0, a->keys, a->keys_t, true);
+    pack_rows(h, K, 0, a->keys, a->keys_packed, false);
+    pack_rows(h, V, 0, a->keys, a->values_t, true);
+}
+
+/* Leaves the block's weights, and the gradient of its scores. */
+static void differentiate_scores(head *h, int64_t block, float *scores) {
+    const attention *a = h->a;
+    look_ahead(h, block);
+    weigh_block(h, block);
+    load_rows(h, DY);
+    times_transposed(h, a->values_t, scores);
+    for (int64_t at = 0; at < h->rows * a->key_pitch; at += a->key_pitch)
+        a->cpu->isa.softmaxes->gradient(scores + at, h->weights + at, a->scale,
+                                        sc_round_up(h->keys, SC_PANEL));
+    round_scores(h, h->weights);
+    round_scores(h, scores);
+}
+
+static void clear_sums(const head *h, int64_t sums, int64_t keys) {
+    memset(scratch_at(h, sums), 0, (size_t)(keys * h->a->width_pitch) * sizeof(float));
+}
+
+static void differentiate_head(void *user, int64_t task, int thread) {
     const attention *a = ((const job *)user)->a;
     sc_ahead ahead;
     head h = head_at(user, task, thread, &ahead);
-    if (!sc_is_packed(a->cpu, thread, task / a->group)) {
-        pack_rows(&h, K, 0, a->keys, a->keys_t, true);
-        pack_rows(&h, K, 0, a->keys, a->keys_packed, false);
-        pack_rows(&h, V, 0, a->keys, a->values_t, true);
-    }
-    memset(scratch_at(&h, a->key_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
-    memset(scratch_at(&h, a->value_sums), 0, (size_t)(a->keys * a->width_pitch) * sizeof(float));
+    float *scores = scratch_at(&h, a->scores);
+    pack_for_gradient(&h, thread);
+    clear_sums(&h, a->key_sums, a->keys);
+    clear_sums(&h, a->value_sums, a->keys);
     for (int64_t block = 0; block < a->blocks; block++) {
-        look_ahead(&h, block);
-        weigh_block(&h, block);
-        load_rows(&h, DY);
-        times_transposed(&h, a->values_t, a->scores);
-        for (int64_t at = 0; at < h.rows * a->key_pitch; at += a->key_pitch)
-            a->cpu->isa.softmaxes->gradient(scratch_at(&h, a->scores) + at,
-                                            scratch_at(&h, a->weights) + at, a->scale,
-                                            sc_round_up(h.keys, SC_PANEL));
-        round_scores(&h, a->weights);
-        add_to_keys(&h, a->weights, DY, a->value_sums);
-        round_scores(&h, a->scores);
-        finish_rows(&h, a->scores, a->keys_packed);
-        add_to_keys(&h, a->scores, Q, a->key_sums);
+        differentiate_scores(&h, block, scores);
+        add_to_keys(&h, h.weights, DY, a->value_sums, (span){0, a->keys});
+        finish_rows(&h, scores, a->keys_packed);
+        add_to_keys(&h, scores, Q, a->key_sums, (span){0, a->keys});
     }
     store_rows(&h, a->key_sums, a->positions, a->keys);
     store_rows(&h, a->value_sums, a->positions + a->keys, a->keys);
 }
 
+/* Where whole heads would leave many threads idle, each block of queries is a task that keeps its
+ * weights and their gradient. Then a few keys are a task, which adds the blocks in the same order. */
+
+typedef struct kept_block {
+    span spans[2];
+    alignas(SC_ALIGNMENT) float values[]; /* [2][block_rows][key_pitch] */
+} kept_block;
+
+static int64_t kept_block_bytes(const attention *a) {
+    return (int64_t)sizeof(kept_block) + 2 * a->block_rows * a->key_pitch * (int64_t)sizeof(float);
+}
+
+static kept_block *kept_at(const attention *a, int64_t number) {
+    return (kept_block *)(void *)(a->cpu->common + number * kept_block_bytes(a));
+}
+
+/* 0 where whole heads are the tasks. */
+static int64_t kept_bytes(const attention *a) {
+    int64_t threads = sc_pool_sharers(a->cpu->pool), heads = a->samples * a->heads;
+    if (!a->is_gradient || threads <= SC_FEW_THREADS || a->blocks < 2 ||
+        2 * sc_round_up(heads, threads) < 3 * heads ||
+        kept_block_bytes(a) > threads * MOST_KEPT_BYTES / heads / a->blocks)
+        return 0;
+    return heads * a->blocks * kept_block_bytes(a);
+}
+
+static void differentiate_queries(void *user, int64_t task, int thread) {
+    const attention *a = ((const job *)user)->a;
+    sc_ahead ahead;
+    head h = head_at(user, task / a->blocks, thread, &ahead);
+    kept_block *kept = kept_at(a, task);
+    float *scores = kept->values + a->block_rows * a->key_pitch;
+    h.weights = kept->values;
+    pack_for_gradient(&h, thread);
+    differentiate_scores(&h, task % a->blocks, scores);
+    finish_rows(&h, scores, a->keys_packed);
+    memcpy(kept->spans, h.spans, sizeof h.spans);
+}
+
+static void differentiate_keys(void *user, int64_t task, int thread) {
+    const attention *a = ((const job *)user)->a;
+    int64_t parts = sc_ceil_div(a->keys, KEYS_IN_TASK), number = task / parts / 2;
+    int64_t first = task % parts * KEYS_IN_TASK;
+    span wanted = {first, sc_min(KEYS_IN_TASK, a->keys - first)};
+    bool is_of_values = task / parts % 2;
+    head h = head_at(user, number, thread, NULL);
+    clear_sums(&h, a->key_sums, wanted.count);
+    for (int64_t block = 0; block < a->blocks; block++) {
+        kept_block *kept = kept_at(a, number * a->blocks + block);
+        choose_block(&h, block);
+        memcpy(h.spans, kept->spans, sizeof h.spans);
+        add_to_keys(&h, kept->values + (is_of_values ? 0 : a->block_rows * a->key_pitch),
+                    is_of_values ? DY : Q, a->key_sums, wanted);
+    }
+    store_rows(&h, a->key_sums, a->positions + is_of_values * a->keys + first, wanted.count);
+}
+
+/* ---- The kernel ---- */
+
 static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)kernel, (void)workspace;
     const attention *a = prepared;
+    sc_pool *pool = a->cpu->pool;
+    int64_t heads = a->samples * a->heads;
+    job j = {a, operands};
     a->cpu->launches++;
-    sc_pool_run(a->cpu->pool, a->is_gradient ? differentiate : attend, &(job){a, operands},
-                a->samples * a->heads * (a->is_gradient ? 1 : a->blocks));
+    if (!a->is_gradient) {
+        sc_pool_run(pool, attend, &j, heads * a->blocks);
+    } else if (!kept_bytes(a)) {
+        sc_pool_run(pool, differentiate_head, &j, heads);
+    } else {
+        SC_TRY(sc_reserve_common(a->cpu, kept_bytes(a))); /* only an estimate needs more by now */
+        sc_pool_run(pool, differentiate_queries, &j, heads * a->blocks);
+        sc_pool_run(pool, differentiate_keys, &j, 2 * heads * sc_ceil_div(a->keys, KEYS_IN_TASK));
+    }
     return SCULL_OK;
 }
 
@@ -446,9 +545,9 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
         make_tables(a, &a->by_width, sc_max(a->keys, a->block_rows), a->width_pitch, a->width, 1) &&
         make_tables(a, &a->by_key, a->block_rows, a->key_pitch, a->keys, 1) &&
         make_tables(a, &a->by_key_flipped, a->keys, 1, a->block_rows, a->key_pitch);
-    return sc_hand_over(device,
-                        made ? sc_reserve_scratch(a->cpu, divide_scratch(a)) : SCULL_ERR_MEMORY, a,
-                        prepared);
+    scull_status status = made ? sc_reserve_scratch(a->cpu, divide_scratch(a)) : SCULL_ERR_MEMORY;
+    if (!status) status = sc_reserve_common(a->cpu, kept_bytes(a));
+    return sc_hand_over(device, status, a, prepared);
 }
 
 static bool accepts(void *device, const scull_kernel *kernel) {

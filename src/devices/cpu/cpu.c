@@ -49,6 +49,7 @@ static void close_cpu(void *device) {
     sc_cpu *cpu = device;
     sc_pool_free(cpu->pool);
     sc_free(cpu->host, cpu->scratch);
+    sc_free(cpu->host, cpu->common);
     sc_free(cpu->host, cpu);
 }
 

@@ -1,7 +1,7 @@
 /* cpu.h: the CPU device's state, and its kernels.
  *
- * How work is cut into tasks, and so the order of every sum, follows from shapes alone. Threads
- * only decide who runs a task. */
+ * The order of every sum follows from shapes alone. Threads only decide who runs a task, and how
+ * finely work is cut where that changes no sum. */
 #ifndef SC_CPU_H
 #define SC_CPU_H
 
@@ -13,7 +13,7 @@
 
 #include <stdalign.h>
 
-enum { SC_SHARED_BUCKETS = 256 };
+enum { SC_SHARED_BUCKETS = 256, SC_FEW_THREADS = 2 /* which need no finer tasks than one */ };
 
 typedef struct sc_cpu {
     const scull_host *host; /* first: see host_memory.h */
@@ -22,6 +22,8 @@ typedef struct sc_cpu {
     /* Each thread has scratch of its own, at one address for all kernels, so it stays in cache. */
     char *scratch;
     int64_t scratch_bytes;
+    char *common; /* scratch that passes values between the threads; or NULL */
+    int64_t common_bytes;
     int64_t launches; /* tells a thread whether what it has packed is still good */
     struct sc_shared *shared[SC_SHARED_BUCKETS];
     char description[64];
@@ -48,7 +50,7 @@ int32_t *sc_even_steps(sc_region *region, int64_t depth, int64_t stride);
 /* The start of each thread's scratch. */
 typedef struct sc_scratch_head {
     alignas(SC_ALIGNMENT) int64_t packed_launch;
-    int64_t packed_key;
+    int64_t packed_key, packed_kernel;
 } sc_scratch_head;
 
 /* Divides a thread's scratch: gives the offset of `bytes` more. Start `used` at 0. */
@@ -58,11 +60,14 @@ static inline int64_t sc_take_scratch(int64_t *used, int64_t bytes) {
     return offset;
 }
 scull_status sc_reserve_scratch(sc_cpu *cpu, int64_t bytes);
+scull_status sc_reserve_common(sc_cpu *cpu, int64_t bytes);
 static inline char *sc_scratch(const sc_cpu *cpu, int thread) {
     return cpu->scratch + thread * cpu->scratch_bytes;
 }
 /* Whether this thread has packed `key` during this launch. From now on it counts as packed. */
 bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key);
+/* For a launch of several kernels: what this thread has packed for another of them is lost. */
+void sc_use_scratch_for(const sc_cpu *cpu, int thread, int64_t kernel);
 
 void sc_copy_on_threads(const sc_cpu *cpu, void *to, const void *from, int64_t bytes);
 
@@ -72,7 +77,7 @@ void sc_release_prepared(void *device, void *prepared);
 /* Ends a `prepare`: hands the kernel over, or frees it if `status` is an error. */
 scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
 
-/* sharing.c: the start of a prepared program or matmul. Launching one changes nothing in it, and it
+/* sharing.c: the start of a prepared program or matmul. Launching one changes none of its results, and it
  * keeps no pointer to its description. */
 typedef struct sc_shared {
     sc_region region;

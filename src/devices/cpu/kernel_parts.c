@@ -14,8 +14,18 @@ scull_status sc_reserve_scratch(sc_cpu *cpu, int64_t bytes) {
     cpu->scratch_bytes = bytes;
     for (int thread = 0; thread < threads; thread++) {
         sc_scratch_head *head = (sc_scratch_head *)sc_scratch(cpu, thread);
-        head->packed_launch = head->packed_key = 0;
+        *head = (sc_scratch_head){0};
     }
+    return SCULL_OK;
+}
+
+scull_status sc_reserve_common(sc_cpu *cpu, int64_t bytes) {
+    if (bytes <= cpu->common_bytes) return SCULL_OK;
+    char *common = sc_alloc_raw(cpu->host, (size_t)bytes, 1);
+    if (!common) return SCULL_ERR_MEMORY;
+    sc_free(cpu->host, cpu->common);
+    cpu->common = common;
+    cpu->common_bytes = bytes;
     return SCULL_OK;
 }
 
@@ -25,6 +35,11 @@ bool sc_is_packed(const sc_cpu *cpu, int thread, int64_t key) {
     head->packed_launch = cpu->launches;
     head->packed_key = key;
     return is_packed;
+}
+
+void sc_use_scratch_for(const sc_cpu *cpu, int thread, int64_t kernel) {
+    sc_scratch_head *head = (sc_scratch_head *)sc_scratch(cpu, thread);
+    if (head->packed_kernel != kernel) *head = (sc_scratch_head){.packed_kernel = kernel};
 }
 
 void sc_look_ahead(sc_ahead *ahead, const void *start, int64_t size, sc_patch p) {

@@ -414,18 +414,71 @@ static void add_slices(void *user, int64_t task, int thread) {
     finish_block(j, &result, thread);
 }
 
-static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
-                           const scull_memory *operands, scull_memory workspace) {
-    (void)device, (void)kernel;
-    sc_matmul *m = prepared;
+static job start_job(const scull_launch *launch) {
+    sc_matmul *m = launch->prepared;
     int threads = sc_pool_sharers(m->cpu->pool);
     if (m->tasks.threads != threads) m->tasks = sc_choose_matmul_tasks(m, threads);
-    job j = {m, operands, sc_address(workspace)};
-    m->cpu->launches++;
-    if (!m->gradient.is_seen_in_tasks) sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
-    sc_pool_run(m->cpu->pool, multiply_block, &j, m->tasks.count);
-    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, &j, m->tasks.count / m->slices);
-    sc_epilogue_finish(&m->epilogue, operands, j.workspace);
+    job j = {m, launch->operands, sc_address(launch->workspace)};
+    if (!m->gradient.is_seen_in_tasks)
+        sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
+    return j;
+}
+
+static void finish_job(job *j) {
+    const sc_matmul *m = j->m;
+    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, j, m->tasks.count / m->slices);
+    sc_epilogue_finish(&m->epilogue, j->operands, j->workspace);
+}
+
+static scull_status launch(void *device, const scull_kernel *kernel, void *prepared,
+                           const scull_memory *operands, scull_memory workspace) {
+    sc_cpu *cpu = device;
+    job j = start_job(&(scull_launch){kernel, prepared, operands, workspace});
+    cpu->launches++;
+    sc_pool_run(cpu->pool, multiply_block, &j, j.m->tasks.count);
+    finish_job(&j);
+    return SCULL_OK;
+}
+
+/* Several products before one barrier. Each thread's range has its usual share of each in turn. */
+typedef struct job_list {
+    job jobs[SCULL_MAX_LIST];
+    int64_t starts[SCULL_MAX_LIST + 1]; /* within a range */
+    int64_t threads, range;
+} job_list;
+
+static void multiply_listed_block(void *user, int64_t task, int thread) {
+    job_list *list = user;
+    int64_t owner = task / list->range, place = task % list->range, at = 0;
+    while (place >= list->starts[at + 1]) at++;
+    int64_t count = list->jobs[at].m->tasks.count;
+    task = count * owner / list->threads + place - list->starts[at];
+    if (task >= count * (owner + 1) / list->threads) return;
+    sc_use_scratch_for(list->jobs->m->cpu, thread, at);
+    multiply_block(&list->jobs[at], task, thread);
+}
+
+static scull_status launch_list(void *device, int32_t count, const scull_launch *launches) {
+    sc_cpu *cpu = device;
+    int64_t threads = sc_pool_sharers(cpu->pool);
+    if (threads <= SC_FEW_THREADS) {
+        for (const scull_launch *l = launches; l < launches + count; l++)
+            SC_TRY(launch(device, l->kernel, l->prepared, l->operands, l->workspace));
+        return SCULL_OK;
+    }
+    job_list list = {.threads = threads};
+    int64_t tasks = 0;
+    for (int32_t i = 0; i < count; i++) {
+        list.jobs[i] = start_job(&launches[i]);
+        tasks += list.jobs[i].m->tasks.count;
+        list.starts[i + 1] = list.range += sc_ceil_div(list.jobs[i].m->tasks.count, threads);
+    }
+    cpu->launches++;
+    if (tasks > count)
+        sc_pool_run(cpu->pool, multiply_listed_block, &list, threads * list.range);
+    else /* none is worth waking the threads */
+        for (int32_t i = 0; i < count; i++, cpu->launches++) multiply_block(&list.jobs[i], 0, 0);
+    for (int32_t i = 0; i < count; i++) finish_job(&list.jobs[i]);
     return SCULL_OK;
 }
 
@@ -449,18 +502,21 @@ const scull_kernel_entry sc_cpu_quantized_matmul = {.op = "quantized_matmul",
                                                     .accepts = accepts_blocks,
                                                     .prepare = sc_prepare_matmul,
                                                     .launch = launch,
+.launch_list = launch_list,
                                                     .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",
                                                   .takes_program = true,
                                                   .accepts = accepts_sum,
                                                   .prepare = sc_prepare_matmul,
                                                   .launch = launch,
+.launch_list = launch_list,
                                                   .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul = {.op = "matmul",
                                           .takes_program = true,
                                           .accepts = accepts,
                                           .prepare = sc_prepare_matmul,
                                           .launch = launch,
+.launch_list = launch_list,
                                           .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
                                                     .layout = SCULL_LAYOUT_DENSE,
@@ -468,4 +524,5 @@ const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
                                                     .accepts = accepts,
                                                     .prepare = sc_prepare_matmul,
                                                     .launch = launch,
+.launch_list = launch_list,
                                                     .release = sc_release_shared};

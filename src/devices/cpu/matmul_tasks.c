@@ -13,7 +13,7 @@ enum {
     TASK = 20000,
     BARRIER = 12000 /* for each thread */
 };
-enum { FEW_THREADS = 2, MOST_ROW_PARTS = 8 };
+enum { MOST_ROW_PARTS = 8 };
 
 static sc_matmul_tasks cut(const sc_matmul *m, int threads, int64_t most_rows, int64_t most_columns) {
     sc_matmul_tasks t = {threads, sc_even_part(m->block_rows, most_rows, SC_TILE_ROWS),
@@ -45,7 +45,7 @@ static double cost_of(const sc_matmul *m, const sc_matmul_tasks *t) {
 
 sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads) {
     sc_matmul_tasks best = cut(m, threads, m->block_rows, m->block_columns);
-    if (threads <= FEW_THREADS || m->thin) return best;
+    if (threads <= SC_FEW_THREADS || m->thin) return best;
     /* An epilogue's sums go down a block's rows in order. */
     int64_t most_row_parts = m->epilogue.program.reduces ? 1 : MOST_ROW_PARTS;
     for (int64_t parts = 1; parts <= most_row_parts; parts++)

@@ -123,7 +123,7 @@ static void scatter(job *j, scull_memory values, bool skips) {
         sc_copy_on_threads(j->cpu, j->to, j->from, j->outer * j->height * j->row_bytes);
     if (skips) return;
     j->from = sc_address(values);
-    j->tasks = sc_min(sc_ceil_div(sc_pool_threads(j->cpu->pool), j->outer),
+    j->tasks = sc_min(sc_ceil_div(sc_pool_sharers(j->cpu->pool), j->outer),
                       1 + j->id_count * j->row_bytes / TASK_BYTES);
     sc_pool_run(j->cpu->pool, scatter_rows, j, j->outer * j->tasks);
 }

@@ -146,14 +146,24 @@ static void reduce_piles(const job *j, sc_strips *s, int64_t first, int64_t coun
     }
 }
 
+/* Many threads get smaller tasks, but for piles that grow together. */
+static int64_t piles_per_task(const sc_sweep *w) {
+    enum { TASKS_PER_THREAD = 8 };
+    int64_t threads = sc_pool_sharers(w->program.cpu->pool);
+    if (threads <= SC_FEW_THREADS || w->program.piles > 1 || w->takes_ways ||
+        w->piles.count * w->depth.count <= 2 * FEWEST_STRIPS)
+        return w->piles_per_task;
+    int64_t even = sc_ceil_div(w->piles.count * w->slices, TASKS_PER_THREAD * threads);
+    return sc_min(w->piles_per_task, sc_max(even, sc_ceil_div(FEWEST_STRIPS / 4, w->slice_depth)));
+}
+
 static void run_task(void *user, int64_t task, int thread) {
     const job *j = user;
     const sc_sweep *w = j->sweep;
     const sc_strip_program *p = &w->program;
     int row = p->rank - 2, column = row + 1;
-    int64_t groups = sc_ceil_div(w->piles.count, w->piles_per_task), slice = task / groups;
-    int64_t first = task % groups * w->piles_per_task,
-            end = sc_min(first + w->piles_per_task, w->piles.count);
+    int64_t each = piles_per_task(w), groups = sc_ceil_div(w->piles.count, each), slice = task / groups;
+    int64_t first = task % groups * each, end = sc_min(first + each, w->piles.count);
     int64_t depth = sc_min(w->slice_depth, w->depth.count - slice * w->slice_depth);
 
     sc_strips s;
@@ -188,7 +198,7 @@ static int64_t task_count(const job *j) {
     const sc_sweep *w = j->sweep;
     return sc_is_guarded(&w->program, j->operands)
                ? 0
-               : w->slices * sc_ceil_div(w->piles.count, w->piles_per_task);
+               : w->slices * sc_ceil_div(w->piles.count, piles_per_task(w));
 }
 
 /* Returns the axes along which there are several strips. */
