@@ -69,6 +69,10 @@ static scull_status find_in(const sc_text_reading *r, sc_names *names, const cha
 scull_status sc_class_of_label(sc_text_reading *r, const json_t *value, int64_t *number) {
     sc_entry label;
     SC_TRY(spell(r, value, &label));
+    /* Among words, such a label may be meant as it is. */
+    if (sc_cell_is_missing(label.chars) &&
+        sc_parse_integer(r->schema->classes.items[0].text, number))
+        return spell(r, NULL, &label);
     return find_in(r, &r->schema->classes, label.chars, number);
 }
 

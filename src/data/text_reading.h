@@ -64,7 +64,7 @@ scull_status sc_fit_text_target(sc_text_reading *r);
 /* values: for each element of the schema's target. Not for tags, nor for texts with no target. */
 scull_status sc_encode_text_target(sc_text_reading *r, json_t *record, float *values);
 /* The number of the class that a label names. */
-scull_status sc_class_of_label(sc_text_reading *r, const json_t *label, int64_t *number);
+scull_status sc_class_of_label(sc_text_reading *r, const json_t *value, int64_t *number);
 
 /* ---- text_words.c ---- */
 

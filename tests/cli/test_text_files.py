@@ -134,6 +134,7 @@ def test_a_pair_is_cut_at_its_longer_text(shown):
     ("name", "text", "parts"),
     [
         ("d.csv", "text,label\nso good,a\nso bad,\nso,b\n", ["line 3", "label is missing"]),
+        ("d.csv", "text,label\nso,0\nso,1\nso,0\nso,1\nso,1\nso,NaN\n", ["line 7", "missing"]),
         ("d.csv", "text,label\nso good,a\n ,b\n", ["line 3", "'text' is empty"]),
         ("d.csv", "text,label\nso good,a\nso, bad,b\nso,b\n", ["line 3", "more cells"]),
         ("d.csv", "text,score\na,1.5\nb,2.5\nc,high\n", ["line 4", "'high', must be a number"]),
