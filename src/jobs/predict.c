@@ -46,14 +46,25 @@ static scull_status predict(const sc_setup *s) {
     return SCULL_OK;
 }
 
+static scull_status find_prompts(const sc_invocation *call, bool *are_prompts) {
+    bool is_for_lines = sc_path_ends_with(call->given->output.path, ".jsonl"), reads_texts = false;
+    if (is_for_lines) SC_TRY(sc_reads_whole_texts(call, &reads_texts));
+    *are_prompts = is_for_lines && !reads_texts;
+    return SCULL_OK;
+}
+
 scull_status sc_run_predict(const sc_invocation *call) {
     const sc_config *given = call->given;
     const sc_source_type *type = sc_source_type_of(call->host, given->model.name);
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_DATA));
     SC_TRY(sc_require_option(call->host, given, SC_OPTION_OUT));
-    bool is_for_lines = sc_path_ends_with(given->output.path, ".jsonl"), reads_texts = false;
-    if (is_for_lines) SC_TRY(sc_reads_whole_texts(call, &reads_texts));
-    if (is_for_lines && !reads_texts) return sc_answer_prompts(call);
+    bool are_prompts;
+    SC_TRY(find_prompts(call, &are_prompts));
+    if (given->train.shards && (are_prompts || !sc_is_run_folder(call->host, given->model.name)))
+        return sc_fail(call->host, SCULL_ERR_USAGE,
+                       "--shard applies only to a run's predictions, and not to answers to "
+                       "prompts; leave it out");
+    if (are_prompts) return sc_answer_prompts(call);
     SC_TRY(sc_refuse_options(call->host, given, SC_GENERATION_OPTIONS,
                              "to a language model, with an --out that ends in .jsonl"));
     bool has_run = false;
@@ -81,7 +92,8 @@ static bool is_sharded_run(const sc_invocation *call) {
 }
 
 scull_status sc_serve_prediction(const sc_invocation *call) {
-    const char *out = call->given->output.path;
-    if (!out || sc_path_ends_with(out, ".jsonl") || !is_sharded_run(call)) return SCULL_OK;
-    return sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), serve);
+    bool are_prompts;
+    if (!call->given->output.path || !is_sharded_run(call)) return SCULL_OK;
+    SC_TRY(find_prompts(call, &are_prompts));
+    return are_prompts ? SCULL_OK : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), serve);
 }

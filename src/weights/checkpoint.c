@@ -160,12 +160,13 @@ static scull_status load_checkpoint(sc_loading *in, sc_position *position) {
     SC_TRY(sc_arrays_map(&in->arrays, in->path, &file));
     scull_status parsed = sc_safetensors_parse(&in->arrays, in->path, file, &metadata);
     scull_status status = parsed == SCULL_ERR_MEMORY ? parsed : verify(in, file, metadata, &found);
-    if (!status && !parsed) status = sc_open_parts(in, metadata);
-    json_decref(metadata);
-    SC_TRY(status ? status : parsed);
-    if (position && found.run != position->run)
-        return sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
+    if (!status) status = parsed;
+    if (!status && position && found.run != position->run)
+        status = sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
                        in->path);
+    if (!status) status = sc_open_parts(in, metadata);
+    json_decref(metadata);
+    SC_TRY(status);
     if (!in->model) return SCULL_OK;
     if (found.frozen && !(position && position->frozen == found.frozen))
         SC_TRY(load_frozen(in, found.frozen));

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from encoder_files import save_records, tagged, write_encoder
 from launchers import MPIS, Launcher, ranks_of, wait_for_step
 from onnx_files import model, node, tensor, value
 from run_files import TINY_GPT, contents, load_safetensors, metrics, model_bytes, read_csv, weights
@@ -131,6 +132,16 @@ def test_evaluation_and_prediction_use_every_replicas_rows(scull, launch):
             assert json.loads(got)["test_loss"] == pytest.approx(alone["test_loss"], rel=1e-12)
         launch(2, "predict run --data table.csv --out shared.csv")
         assert read_csv("shared.csv") == read_csv("alone.csv")
+
+
+def test_an_encoders_predictions_use_them_too(scull, launch):
+    write_encoder("encoder")
+    save_records("tagged.jsonl", tagged(20))
+    launch(2, "train --model encoder --data tagged.jsonl --steps 2 --shard --out run")
+    scull("predict run --data tagged.jsonl --out alone.jsonl")
+    launch(3, "predict run --data tagged.jsonl --out shared.jsonl")
+    assert Path("shared.jsonl").read_text() == Path("alone.jsonl").read_text()
+    scull.refuses("predict encoder --data tagged.jsonl --out y.npz --shard", "--shard", status=2)
 
 
 def test_the_best_weights_are_kept(launch):
