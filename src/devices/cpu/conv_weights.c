@@ -11,7 +11,7 @@ enum {
     WANTED_TASKS = 64,
     FEWEST_BANDS = 2,
     SLICE_DEPTH = 768, /* pixels that pay for a slice of Winograd's larger sums */
-    ADDED_CHANNELS = 8 /* in a task that adds slices */
+    ADDED_CHANNELS = 8
 };
 
 typedef struct gradient {
@@ -42,6 +42,9 @@ typedef struct job {
     const gradient *k;
     const scull_memory *operands;
     char *workspace;
+    /* These change no sum, and so follow the threads. */
+    int64_t parts;          /* of a block's channels, each a task in every slice */
+    int64_t added_channels; /* in a task that adds slices */
 } job;
 
 typedef struct block {
@@ -167,8 +170,13 @@ static void sum_slice(void *user, int64_t task, int thread) {
     const job *j = user;
     const gradient *k = j->k;
     char *scratch = sc_scratch(k->cpu, thread);
-    int64_t slice = task / block_count(k), number = task % block_count(k), width = k->dw.shape[3];
+    int64_t first = task % j->parts * k->block_channels / j->parts, width = k->dw.shape[3];
+    int64_t slice = task / j->parts / block_count(k), number = task / j->parts % block_count(k);
     block at = block_at(k, number);
+    if (j->parts > 1) {
+        at.first_channel += first, at.first_staged += first;
+        at.channels = at.staged = k->block_channels / j->parts;
+    }
     bool in_pairs = k->bands.factors.in_pairs;
     int64_t *a_rows = (int64_t *)(scratch + k->tables),
             *c_rows = a_rows + k->tap_count * k->block_channels;
@@ -178,7 +186,7 @@ static void sum_slice(void *user, int64_t task, int thread) {
                     .a_steps = k->a_steps,
                     .b = scratch + k->packed,
                     .b_pitch = panel_pitch(k),
-                    .c = k->slices > 1 ? j->workspace + sums_offset(k, slice, number, 0)
+                    .c = k->slices > 1 ? j->workspace + sums_offset(k, slice, number, first)
                                        : scratch + k->sums,
                     .c_rows = c_rows,
                     .walk = k->walk,
@@ -217,18 +225,17 @@ static void sum_slice(void *user, int64_t task, int thread) {
     if (k->slices == 1) store_channels(j, &at, 0, at.channels, p.c);
 }
 
-static int64_t parts_of_a_block(const gradient *k) {
-    return sc_ceil_div(k->block_channels, ADDED_CHANNELS);
+static int64_t adding_tasks(const job *j) {
+    return sc_ceil_div(j->k->block_channels, j->added_channels); /* for each block */
 }
 
 static void add_slices(void *user, int64_t task, int thread) {
     (void)thread;
     const job *j = user;
     const gradient *k = j->k;
-    int64_t number = task / parts_of_a_block(k),
-            first = task % parts_of_a_block(k) * ADDED_CHANNELS;
+    int64_t number = task / adding_tasks(j), first = task % adding_tasks(j) * j->added_channels;
     block at = block_at(k, number);
-    int64_t count = sc_min(ADDED_CHANNELS, at.channels - first);
+    int64_t count = sc_min(j->added_channels, at.channels - first);
     if (count <= 0) return;
     char *sums = j->workspace + sums_offset(k, 0, number, first);
     for (int64_t slice = 1; slice < k->slices; slice++)
@@ -242,10 +249,18 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)kernel;
     const gradient *k = prepared;
-    job j = {k, operands, sc_address(workspace)};
-    sc_pool_run(k->cpu->pool, sum_slice, &j, k->slices * block_count(k));
+    job j = {k, operands, sc_address(workspace), 1, ADDED_CHANNELS};
+    int64_t threads = sc_pool_sharers(k->cpu->pool), tasks = k->slices * block_count(k);
+    if (threads > SC_FEW_THREADS) {
+        /* Each part transforms dy again, so there are no more than give idle threads work. */
+        while (k->is_winograd && 2 * j.parts * tasks <= threads && k->channels % k->block_channels == 0 &&
+               k->block_channels % (2 * j.parts * SC_PANEL) == 0)
+            j.parts *= 2;
+        j.added_channels = sc_min(sc_ceil_div(block_count(k) * k->block_channels, threads), ADDED_CHANNELS);
+    }
+    sc_pool_run(k->cpu->pool, sum_slice, &j, tasks * j.parts);
     if (k->slices > 1)
-        sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * parts_of_a_block(k));
+        sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * adding_tasks(&j));
     return SCULL_OK;
 }
 

@@ -1,8 +1,6 @@
 /* matmul.c: runs a matrix product's tasks. */
 #include "devices/cpu/matmul.h"
 
-enum { FLAGGED_ROWS = 64 }; /* in a task */
-
 typedef struct job {
     const sc_matmul *m;
     const scull_memory *operands;
@@ -15,8 +13,7 @@ typedef struct block {
     int64_t first_row, first_column, rows, columns; /* of its part of that block */
 } block;
 
-static block block_at(const sc_matmul *m, int64_t task) {
-    const sc_matmul_tasks *t = &m->tasks;
+static block part_at(const sc_matmul *m, const sc_matmul_tasks *t, int64_t task) {
     int64_t row_group = task / t->down / t->across, across = task / t->down % t->across;
     int64_t down = row_group % t->row_groups * t->down + task % t->down;
     block at = {.slice = row_group / t->row_groups / m->batch,
@@ -32,6 +29,7 @@ static block block_at(const sc_matmul *m, int64_t task) {
     return at;
 }
 
+static block block_at(const sc_matmul *m, int64_t task) { return part_at(m, &m->tasks, task); }
 static bool is_empty(const block *at) { return at->rows <= 0 || at->columns <= 0; }
 
 /* In elements. */
@@ -139,11 +137,17 @@ static bool row_counts(const job *j, int64_t row) {
                    size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff);
 }
 
+/* In a task. A row of zeros is read to its end. */
+static int64_t flagged_rows(const sc_matmul *m) {
+    enum { MOST_ROWS = 64, MOST_ELEMENTS = 1 << 17 };
+    return sc_min(sc_ceil_div(MOST_ELEMENTS, m->gradient.length + 1), MOST_ROWS);
+}
+
 static void flag_rows(void *user, int64_t task, int thread) {
     (void)thread;
     const job *j = user;
-    int64_t end = sc_min((task + 1) * FLAGGED_ROWS, j->m->gradient.count);
-    for (int64_t i = task * FLAGGED_ROWS; i < end; i++) flags_of(j)[i] = row_counts(j, i);
+    int64_t each = flagged_rows(j->m), end = sc_min((task + 1) * each, j->m->gradient.count);
+    for (int64_t i = task * each; i < end; i++) flags_of(j)[i] = row_counts(j, i);
 }
 
 /* Packs a, and b unless `b_buffer` is NULL, for the tile. Returns the depth that is left, in words.
@@ -398,7 +402,7 @@ static void multiply_block(void *user, int64_t task, int thread) {
 static void add_slices(void *user, int64_t task, int thread) {
     const job *j = user;
     const sc_matmul *m = j->m;
-    block at = block_at(m, task);
+    block at = part_at(m, &m->adding, task);
     if (is_empty(&at)) return;
     char *sums = partial_sums(j, 0, &at);
     sc_patch used = {at.rows, sc_round_up(at.columns, SC_PANEL), 0, 0, m->block_columns};
@@ -417,16 +421,19 @@ static void add_slices(void *user, int64_t task, int thread) {
 static job start_job(const scull_launch *launch) {
     sc_matmul *m = launch->prepared;
     int threads = sc_pool_sharers(m->cpu->pool);
-    if (m->tasks.threads != threads) m->tasks = sc_choose_matmul_tasks(m, threads);
+    if (m->tasks.threads != threads) {
+m->tasks = sc_choose_matmul_tasks(m, threads);
+m->adding = sc_choose_adding_tasks(m, threads);
+}
     job j = {m, launch->operands, sc_address(launch->workspace)};
     if (!m->gradient.is_seen_in_tasks)
-        sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, FLAGGED_ROWS));
+        sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, flagged_rows(m)));
     return j;
 }
 
 static void finish_job(job *j) {
     const sc_matmul *m = j->m;
-    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, j, m->tasks.count / m->slices);
+    if (m->slices > 1) sc_pool_run(m->cpu->pool, add_slices, j, m->adding.count / m->slices);
     sc_epilogue_finish(&m->epilogue, j->operands, j->workspace);
 }
 

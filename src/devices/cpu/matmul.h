@@ -49,7 +49,7 @@ typedef struct sc_matmul {
     int64_t a_row_stride, a_depth_stride;
     int64_t block_rows, block_columns, slice_depth, chunk;
     int64_t row_blocks, column_blocks, slices;
-    sc_matmul_tasks tasks;
+    sc_matmul_tasks tasks, adding; /* the second: for the sum of the slices */
     void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
     bool keeps_b, b_is_packed;          /* the last: in memory already */
     sc_gradient_rows gradient;
@@ -86,6 +86,7 @@ static inline int64_t sc_rounded_pieces(const sc_matmul *m) {
 
 /* matmul_tasks.c */
 sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads);
+sc_matmul_tasks sc_choose_adding_tasks(const sc_matmul *m, int threads);
 
 /* matmul_blocks.c */
 scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,

@@ -48,10 +48,21 @@ sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads) {
     if (threads <= SC_FEW_THREADS || m->thin) return best;
     /* An epilogue's sums go down a block's rows in order. */
     int64_t most_row_parts = m->epilogue.program.reduces ? 1 : MOST_ROW_PARTS;
+    double least = cost_of(m, &best);
     for (int64_t parts = 1; parts <= most_row_parts; parts++)
         for (int64_t columns = m->block_columns; columns > 0; columns -= SC_PANEL) {
             sc_matmul_tasks t = cut(m, threads, sc_ceil_div(m->block_rows, parts), columns);
-            if (cost_of(m, &t) < cost_of(m, &best)) best = t;
+            double cost = cost_of(m, &t);
+            if (cost < least) best = t, least = cost;
+            columns = t.columns;
         }
     return best;
+}
+
+sc_matmul_tasks sc_choose_adding_tasks(const sc_matmul *m, int threads) {
+    enum { NARROWEST = 4 * SC_PANEL };
+    int64_t parts = threads > SC_FEW_THREADS ? sc_ceil_div(2 * (int64_t)threads, sc_block_count(m)) : 1;
+    if (m->epilogue.program.reduces)
+        return cut(m, threads, m->block_rows, sc_max(sc_ceil_div(m->block_columns, parts), NARROWEST));
+    return cut(m, threads, sc_ceil_div(m->block_rows, parts), m->block_columns);
 }
