@@ -66,14 +66,17 @@ static int64_t epoch_of(const trainer *t, int64_t step) {
     return sc_max(sc_ceil_div(step, t->setup->steps_per_epoch), 1);
 }
 
-/* Ends the line, if there is one, adds it to the metrics, and tells the host. */
-static scull_status report(trainer *t, metrics_line *line, int64_t samples) {
-    if (line) line->length += sprintf(line->chars + line->length, "}");
-    if (line && t->run->is_ours) {
-        sc_writer_put_text(&t->run->metrics, line->chars);
-        sc_writer_put_text(&t->run->metrics, "\n");
-        sc_add_event(&t->run->events, &line->scalars);
-    }
+/* Ends the line, and adds it to the metrics. */
+static void write_line(trainer *t, metrics_line *line) {
+    line->length += sprintf(line->chars + line->length, "}");
+    if (!t->run->is_ours) return;
+    sc_writer_put_text(&t->run->metrics, line->chars);
+    sc_writer_put_text(&t->run->metrics, "\n");
+    sc_add_event(&t->run->events, &line->scalars);
+}
+
+/* Tells the host, of that line if there is one. */
+static scull_status report(trainer *t, const metrics_line *line, int64_t samples) {
     if (t->run->is_ours && sc_seconds() - t->flushed_at > SECONDS_BETWEEN_FLUSHES) {
         SC_TRY(sc_writer_flush(&t->run->metrics));
         SC_TRY(sc_writer_flush(&t->run->events));
@@ -157,6 +160,7 @@ static scull_status take_step(trainer *t, sc_loader *loader) {
     add_number(&line, "grad_norm", result.grad_norm);
     add_number(&line, "loss_scale", result.loss_scale);
     add_text(&line, "skipped", result.skipped ? "true" : "false");
+    write_line(t, &line);
     return report(t, &line, samples);
 }
 
@@ -168,7 +172,7 @@ static scull_status measure(trainer *t) {
 }
 
 /* As a line of the metrics, and perhaps as a notice. */
-static scull_status log_values(trainer *t, const sc_metric_values *all, bool is_shown) {
+static metrics_line log_values(trainer *t, const sc_metric_values *all, bool is_shown) {
     metrics_line line = start_line(t);
     sc_metric_values logged = {.is_validation = all->is_validation};
     sc_metric_key keys[SC_MOST_METRICS];
@@ -183,7 +187,8 @@ static scull_status log_values(trainer *t, const sc_metric_values *all, bool is_
     if (is_shown)
         sc_notice(t->setup->host, "epoch %" PRId64 ", step %" PRId64 ": %s",
                   epoch_of(t, t->position.step), t->position.step, sc_text_of_metrics(&logged).chars);
-    return report(t, &line, 0);
+    write_line(t, &line);
+    return line;
 }
 
 static scull_status evaluate(trainer *t) {
@@ -195,11 +200,12 @@ static scull_status evaluate(trainer *t) {
     int64_t step = t->position.step, total = t->setup->total_steps;
     bool is_shown = step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every;
     if (is_shown) t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
-    /* Both lines are written before a request to stop is followed. */
-    scull_status status = t->validation.count ? log_values(t, &t->validation, is_shown && !t->test.count) : SCULL_OK;
-    if (!t->test.count || (status && status != SCULL_ERR_CANCELLED)) return status;
-    scull_status later = log_values(t, &t->test, is_shown);
-    return later ? later : status;
+    metrics_line lines[2]; /* both are written before the host can ask to stop */
+    int count = 0;
+    if (t->validation.count) lines[count++] = log_values(t, &t->validation, is_shown && !t->test.count);
+    if (t->test.count) lines[count++] = log_values(t, &t->test, is_shown);
+    for (int i = 0; i < count; i++) SC_TRY(report(t, &lines[i], 0));
+    return SCULL_OK;
 }
 
 static bool has_moved(const trainer *t) {

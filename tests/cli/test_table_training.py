@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kinds_of_run import host
 from run_files import contents, metrics, model_bytes, read_csv, weights
 
 TRAIN = "train --model mlp:hidden=64,dropout=0 --target y --data table.csv"
@@ -53,6 +54,8 @@ def test_a_validated_run_resumes_and_its_test_data_may_change(scull):
     assert "96 samples to train on, 30 to test on" in done.stderr and " 24 to choose" in done.stderr
     parts = scull.json("train --resume --out parts")
     assert contents("parts") == contents("whole") and parts["test_r2"] == whole["test_r2"]
+    host(scull, f"cancel 0 {train} --holdout 0.2 --resume --out stopped")
+    assert contents("stopped") == contents("whole")
 
     save_noise("test.csv", seed=1)
     first = scull.json(f"{train} --test test.csv --stop-after 11 --out run")
