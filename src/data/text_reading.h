@@ -4,12 +4,15 @@
  *   text_columns.c   which columns hold the texts and the target, and so the layout
  *   text_labels.c    what the target is, and each record's
  *   text_words.c     the words of a record that is tagged, and their tokens
- *   text_samples.c   the reader: each record's tokens, and the features
+ *   text_tokens.c    each record's tokens
+ *   text_features.c  the features that pad them
+ *   text_samples.c   the reader
  *
  * Each step reads the file again, so memory holds little but the labels' names. */
 #ifndef SC_TEXT_READING_H
 #define SC_TEXT_READING_H
 
+#include "data/buckets.h"
 #include "data/reader.h"
 #include "data/record_file.h"
 #include "data/text_samples.h"
@@ -83,5 +86,31 @@ typedef struct sc_words {
 
 scull_status sc_read_words(sc_text_reading *r, json_t *record, sc_words *words);
 void sc_words_free(sc_words *words);
+
+/* ---- text_tokens.c and text_features.c ---- */
+
+/* Those of sc_text_samples; the targets, in f32; the keys of sc_reading; and the ids, as strings.
+ */
+enum {
+    SC_TEXT_TOKENS,
+    SC_TEXT_STARTS,
+    SC_TEXT_MARKS,
+    SC_TEXT_ORIGINS,
+    SC_TEXT_STRINGS,
+    SC_TEXT_TARGETS,
+    SC_TEXT_KEYS,
+    SC_TEXT_NAMES,
+    SC_TEXT_SPOOLS
+};
+
+typedef struct sc_encoded_texts {
+    sc_writer spools[SC_TEXT_SPOOLS];
+    sc_length_counts counts;
+    int64_t longest[SC_MOST_TEXTS]; /* of each of a sample's sequences */
+    const double *keys;             /* once there are features; or NULL */
+} sc_encoded_texts;
+
+scull_status sc_encode_texts(sc_reading *reading);
+scull_status sc_make_text_features(const sc_text_reading *r, sc_encoded_texts *e);
 
 #endif
