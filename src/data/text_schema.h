@@ -58,7 +58,7 @@ typedef struct sc_text_model {
     bool compares_by_dot;   /* its embeddings; else by the cosine */
     int64_t embedding_size; /* of an encoder */
     int64_t usual_length;   /* that its files give; or 0 */
-    int64_t vocabulary, padding_id;
+    int64_t vocabulary, padding_id, hidden_size;
     json_t *prompts; /* for related texts, by the names of columns; or NULL */
     const char *default_prompt;
 } sc_text_model;

@@ -134,7 +134,7 @@ static const sc_metric *const metrics[] = {&sc_metric_similarity_loss, &sc_metri
                                            &sc_metric_spearman,        NULL};
 
 const sc_task_type sc_task_embedding = {
-    SC_TEXT_TASK("embedding", SC_RELATED_TEXTS, "batch=32,lr=0.00005", 2),
+    SC_TEXT_TASK("embedding", SC_RELATED_TEXTS, "batch=32,lr=0.00005", 2, 100),
     .peft_name = "FEATURE_EXTRACTION",
     .fit = fit,
     .build = build,

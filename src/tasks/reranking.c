@@ -17,7 +17,7 @@ static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_reranking
                                            &sc_metric_ndcg, NULL};
 
 const sc_task_type sc_task_reranking = {
-    SC_TEXT_TASK("reranking", SC_JUDGED_PAIRS, "batch=16,lr=0.00002", 2),
+    SC_TEXT_TASK("reranking", SC_JUDGED_PAIRS, "batch=16,lr=0.00002", 2, 100),
     .peft_name = "SEQ_CLS",
     .fit = fit,
     .build = sc_build_classifier,

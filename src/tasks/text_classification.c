@@ -18,7 +18,7 @@ static scull_status build_regression(const sc_task *task, scull_graph *g, sc_pha
 }
 
 #define EITHER                                                                                     \
-    SC_TEXT_TASK("text-classification", SC_LABELLED_TEXTS, "batch=16,lr=0.00005", 3),              \
+    SC_TEXT_TASK("text-classification", SC_LABELLED_TEXTS, "batch=16,lr=0.00005", 3, 300),         \
         .peft_name = "SEQ_CLS", .fit = fit, .prediction_writer = &sc_array_predictions
 
 const sc_task_type sc_task_text_classification = {EITHER,

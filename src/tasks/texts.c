@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 
+#include <math.h>
 #include <string.h>
 
 static scull_status choose_sequence_length(const sc_task *task, sc_draft *draft) {
@@ -17,6 +18,17 @@ static scull_status choose_sequence_length(const sc_task *task, sc_draft *draft)
                    "--context is %" PRId64 ", but %s takes at most %" PRId64
                    " tokens; leave it out",
                    task->config->language.sequence_length, signature->name, most);
+}
+
+/* The defaults are for BERT's base size. Adam's best rate falls as a model gets wider. */
+static scull_status scale_learning_rate(const sc_task *task, sc_draft *draft) {
+    double factor = fmin(fmax(768 / (double)task->source->signature.text->hidden_size, 0.4), 2);
+    sc_digits rate = sc_rounded_text(task->config->optimizer.learning_rate * factor, 2);
+    if (draft->origin[SC_OPTION_LR] != SC_FROM_TASK || task->config->lora.rank ||
+        !sc_has_default_optimizer(draft) || !task->schema->has_new_head)
+        return SCULL_OK;
+    sc_unset_option(draft, SC_OPTION_LR);
+    return sc_default_option(draft, SC_FROM_TASK, SC_OPTION_LR, rate.chars);
 }
 
 scull_status sc_fit_texts(sc_task *task, const sc_summary *summary, sc_draft *draft,
@@ -35,6 +47,7 @@ scull_status sc_fit_texts(sc_task *task, const sc_summary *summary, sc_draft *dr
                            sc_option_name(of_chats[i]), task->type->name);
     SC_TRY(sc_default_option(draft, SC_FROM_TASK, SC_OPTION_TASK, task->type->name));
     SC_TRY(choose_sequence_length(task, draft));
+    SC_TRY(scale_learning_rate(task, draft));
     SC_TRY(scull_tokenizer_open(task->source->context, task->tokenizer_path, &task->tokenizer));
     if (scull_tokenizer_size(task->tokenizer) > model->vocabulary)
         return sc_fail(task->host, SCULL_ERR_DATA,

@@ -6,10 +6,10 @@
 #include "tasks/tasks.h"
 
 #define SC_TEXT_RECIPE "optimizer=adamw,clip=1,schedule=linear,"
-#define SC_TEXT_TASK(its_name, layout, rates, its_epochs)                                          \
+#define SC_TEXT_TASK(its_name, layout, rates, its_epochs, its_steps)                               \
     .name = (its_name), .text_layout = (layout),                                                   \
-    .defaults = {SC_TEXT_RECIPE rates, (its_epochs), .least_steps = 100}, .warmup_fraction = 0.1,  \
-    .lora_defaults = SC_TEXT_RECIPE "batch=16,lr=0.0005",                                          \
+    .defaults = {SC_TEXT_RECIPE rates, (its_epochs), .least_steps = (its_steps)},                  \
+    .warmup_fraction = 0.1, .lora_defaults = SC_TEXT_RECIPE "batch=16,lr=0.0005",                  \
     .option_groups = SC_SEQUENCE_OPTIONS | SC_CHAT_OPTIONS, .describe_data = sc_describe_texts,    \
     .preview = sc_preview_texts
 

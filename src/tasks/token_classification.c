@@ -26,7 +26,7 @@ static const sc_metric *const metrics[] = {&sc_metric_loss,          &sc_metric_
                                            &sc_metric_entity_recall, NULL};
 
 const sc_task_type sc_task_token_classification = {
-    SC_TEXT_TASK("token-classification", SC_TAGGED_WORDS, "batch=16,lr=0.00005", 3),
+    SC_TEXT_TASK("token-classification", SC_TAGGED_WORDS, "batch=16,lr=0.00005", 3, 300),
     .peft_name = "TOKEN_CLS",
     .fit = fit,
     .build = build,

@@ -165,6 +165,7 @@ static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     read_options(&hf->config, keys, family);
     text->per_text = (sc_classifier_config){SC_LAST_TOKEN, .output = "score"};
     text->model.vocabulary = hf->config.vocab_size;
+    text->model.hidden_size = hf->config.hidden_size;
     text->model.padding_id = hf->config.padding_id;
     return keys->status ? keys->status : read_layers(hf, keys, family);
 }

@@ -230,6 +230,7 @@ static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     text->model.is_encoder = true;
     text->model.reads_token_types = c->modules.token_types && c->token_type_count > 1;
     text->model.vocabulary = c->vocab_size;
+    text->model.hidden_size = c->hidden_size;
     text->model.padding_id = c->padding_id;
     return keys->status ? keys->status : read_layers(&hf->tensors.region, c, keys);
 }
