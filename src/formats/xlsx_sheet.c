@@ -226,7 +226,7 @@ static scull_status end_cell(reading *r) {
             return damaged(r, "a string that the workbook lacks");
         text = r->book->strings[index];
     } else if (r->type == BOOLEAN) {
-        text = strcmp(text, "0") && strcmp(text, "false") ? "TRUE" : "FALSE";
+        text = sc_index_in("0|false", text) < 0 ? "TRUE" : "FALSE";
     } else if (r->type <= NUMBER && sc_parse_real(text, &value)) {
         is_number = !spell_date(r, value, &spelt);
         if (is_number && strpbrk(text, ".eE")) spelt = sc_exact_text(value); /* 1.1000000000000001 */

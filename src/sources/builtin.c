@@ -67,18 +67,19 @@ static scull_status request_data(sc_model_source *s, sc_data_request *request, s
 }
 
 /* A dense model soon overfits a table, so some rows choose which epoch's weights to keep. The test
- * data does not, since its scores would then flatter the model. */
-static scull_status validate_by_default(const sc_summary *summary, sc_data_request *request,
+ * data does not, since its scores would then flatter the model. A few epochs over many rows
+ * stop in time anyway, and then the rows are worth more to training. */
+static scull_status validate_by_default(const sc_builtin *model, const sc_summary *summary, sc_data_request *request,
                                         sc_draft *draft) {
-    enum { FEWEST_ROWS = 100, ENOUGH_VALIDATED = 10000 };
+    enum { FEWEST_ROWS = 100, MANY_ROWS = 10000, FEW_EPOCHS = 3 };
     const sc_config *config = &draft->config;
     double rows = (double)summary->rows * (1 - request->holdout);
     bool goes_by_test = sc_tracks_best(config) && (config->data.test || request->holdout > 0);
     if (!request->trains || config->train.epochs || config->train.steps || goes_by_test ||
-        rows < FEWEST_ROWS)
+        rows < FEWEST_ROWS || (rows >= MANY_ROWS && model->epochs <= FEW_EPOCHS))
         return SCULL_OK;
     SC_TRY(sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_VALIDATION,
-                             sc_rounded_text(fmin(0.1, ENOUGH_VALIDATED / rows), 1).chars));
+                             sc_rounded_text(fmin(0.1, MANY_ROWS / rows), 1).chars));
     request->validation = config->data.validation;
     return SCULL_OK;
 }
@@ -88,7 +89,7 @@ static scull_status fit_data(sc_model_source *s, const sc_summary *summary,
                              sc_data_request *request, sc_draft *draft, sc_schema *schema) {
     const sc_builtin *model = ((const sc_model_spec *)s->state)->model;
     const char *init = draft->config.model.init;
-    if (summary->kind == SC_TABLE_DATA) return validate_by_default(summary, request, draft);
+    if (summary->kind == SC_TABLE_DATA) return validate_by_default(model, summary, request, draft);
     if (summary->kind != SC_IMAGE_DATA) return SCULL_OK;
     if (model->sequence_length)
         return sc_fail(s->host, SCULL_ERR_DATA, "%s: it holds images, but %s is a language model",

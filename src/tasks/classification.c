@@ -48,7 +48,7 @@ int64_t sc_positive_class(const sc_task *task) {
     const sc_name *classes = task->schema->classes.items;
     if (sc_target_places(task) != 1) return 1;
     if (!name) return !task->schema->is_first_positive;
-    return strcmp(name, classes[0].text) && !strcasecmp(name, classes[1].text);
+    return strcmp(name, classes[0].text) != 0 && !strcasecmp(name, classes[1].text);
 }
 
 /* margin: the second class's logit, less the first's. */

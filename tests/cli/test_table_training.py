@@ -210,3 +210,10 @@ def test_options_of_predictions_that_do_not_suit_are_refused(scull):
     scull.refuses(f"{predict} --positive maybe", "the classes are no, yes", status=2)
     scull(f"{TRAIN} --target x --steps 1 --out amounts")
     scull.refuses("eval amounts --data table.csv --threshold 0.3", "two classes", status=2)
+
+
+def test_a_few_epochs_over_many_rows_need_no_validation(scull):
+    train = "train --model ctr:hidden=0 --target y --data table.csv --batch 5000 --stop-after 1"
+    for rows, is_validated in (9999, True), (10000, False):
+        save(x=np.arange(rows) % 7, y=np.arange(rows) % 2)
+        assert ("--validation" in scull(f"{train} --out {rows}").stderr) == is_validated
