@@ -7,7 +7,7 @@ typedef struct job {
     char *workspace;
 } job;
 
-/* A task's block of the result, and its slice of the sum. At an edge its part may be empty. */
+/* A task's block of the result, and its slice of the sum. A row group's last may have no rows. */
 typedef struct block {
     int64_t slice, matrix, column_block, row_block;
     int64_t first_row, first_column, rows, columns; /* of its part of that block */
@@ -30,7 +30,7 @@ static block part_at(const sc_matmul *m, const sc_matmul_tasks *t, int64_t task)
 }
 
 static block block_at(const sc_matmul *m, int64_t task) { return part_at(m, &m->tasks, task); }
-static bool is_empty(const block *at) { return at->rows <= 0 || at->columns <= 0; }
+static bool is_empty(const block *at) { return at->rows <= 0; }
 
 /* In elements. */
 static int64_t matrix_offset(const scull_operand *t, int64_t matrix) {

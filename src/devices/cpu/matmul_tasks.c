@@ -7,24 +7,29 @@
 
 /* Costs, in multiply-adds. */
 enum {
-    PACKING_B = 16, /* for each of its elements */
+    PACKING_B = 24, /* this and the next three: for each element */
+    READING_B = 1,
     READING_A = 8,
-    PACKING_A = 24,
+    PACKING_A = 8,
     TASK = 20000,
     BARRIER = 12000 /* for each thread */
 };
 enum { MOST_ROW_PARTS = 8 };
+
+static int64_t part_count(int64_t dim, int64_t block, int64_t part) {
+    return dim / block * sc_ceil_div(block, part) + sc_ceil_div(dim % block, part);
+}
 
 static sc_matmul_tasks cut(const sc_matmul *m, int threads, int64_t most_rows, int64_t most_columns) {
     sc_matmul_tasks t = {threads, sc_even_part(m->block_rows, most_rows, SC_TILE_ROWS),
                          .columns = sc_even_part(m->block_columns, most_columns, SC_PANEL)};
     t.row_parts = sc_ceil_div(m->block_rows, t.rows);
     t.column_parts = sc_ceil_div(m->block_columns, t.columns);
-    t.across = m->column_blocks * t.column_parts;
+    t.across = part_count(m->columns, m->block_columns, t.columns);
     /* Each row group packs all of b, and in return has a share of a and of the result to itself. */
     double worth = (double)m->rows / (double)m->columns + (double)m->rows / (double)m->slice_depth;
     int64_t wanted = sc_min(threads / (m->slices * m->batch * t.column_parts), (int64_t)worth);
-    int64_t all = m->row_blocks * t.row_parts;
+    int64_t all = part_count(m->rows, m->block_rows, t.rows);
     t.down = sc_ceil_div(all, m->keeps_b ? sc_max(wanted, 1) : all);
     t.row_groups = sc_ceil_div(all, t.down);
     t.count = m->slices * m->batch * t.row_groups * t.across * t.down;
@@ -38,8 +43,10 @@ static double cost_of(const sc_matmul *m, const sc_matmul_tasks *t) {
         int64_t first = t->count * i / t->threads, end = t->count * (i + 1) / t->threads;
         if (end > first) packs = sc_max(packs, (end - 1) / t->down - first / t->down + 1);
     }
-    int64_t row = t->columns + (m->a_form == SC_A_IN_PLACE ? READING_A : PACKING_A);
-    double step = (double)tasks * (double)(t->rows * row) + (double)packs * (double)(t->columns * PACKING_B);
+    int64_t panels = t->columns / SC_PANEL; /* the widest tiles take four, then two, then one */
+    int64_t passes = panels / 4 + panels / 2 % 2 + panels % 2;
+    int64_t row = t->columns + passes * READING_A + (m->a_form == SC_A_IN_PLACE ? 0 : PACKING_A);
+    double step = (double)tasks * (double)(t->rows * row + t->columns * READING_B) + (double)packs * (double)(t->columns * PACKING_B);
     return step * (double)m->slice_depth + (double)tasks * TASK + (t->count > 1 ? t->threads * BARRIER : 0);
 }
 
