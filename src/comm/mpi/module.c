@@ -127,12 +127,25 @@ static void give_up(mpi_transport *self, sc_lane lane) {
 
 static void withdraw(sc_transport *transport) { give_up((mpi_transport *)transport, SC_DATA_LANE); }
 
+/* Between machines, an older MPICH hangs in MPI_Finalize if a rank is still in its last call while
+ * another closes its connections: that one then stops answering (pmodels/mpich, pull 6596). */
+static void let_last_calls_end(void) {
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+    const char *here = getenv("MPI_LOCALNRANKS");
+    int count;
+    MPI_Comm_size(MPI_COMM_WORLD, &count);
+    if (!here || strtol(here, NULL, 10) < count) usleep(500000);
+#endif
+}
+
 /* It waits for all ranks. A process that ends without it makes its launcher end the others. */
 static void finalize_if_due(void) {
     int has_ended;
     if (!shared.starter || !shared.is_exiting || shared.transports) return;
     MPI_Finalized(&has_ended);
-    if (!has_ended) MPI_Finalize();
+    if (has_ended) return;
+    let_last_calls_end();
+    MPI_Finalize();
 }
 
 /* If a context is still open, a later handler of the host's may close it. */
