@@ -1,24 +1,52 @@
-/* checkpoint.c: run.json with a checkpoint, and the bytes of scull_save. Their checksums are put
+/* checkpoint.c: run.json with a checkpoint, a sharded checkpoint, and the bytes of scull_save. Their checksums are put
  * right first, or no change would get past them. */
 #include "fuzz/fuzz.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
 #define IN_MEMORY "SCULLMEM"
+#define PARTS_KEY "\"parts\":"
 
 static bool stop_after_one(void *user, const scull_progress *progress) {
     (void)user;
     return !progress->items;
 }
 
+static uint64_t seal(sc_blob file) {
+    if (file.size < 8) return 0;
+    uint64_t sum = XXH3_64bits(file.data, (size_t)file.size - sizeof sum);
+    memcpy((char *)file.data + file.size - sizeof sum, &sum, sizeof sum);
+    return sum;
+}
+
+/* The checkpoint and two parts. It has 16 times A, and B, where their checksums belong. */
+static scull_status load_sharded(const fuzz_case *c) {
+    for (int part = 1; part < c->part_count; part++) {
+        char sum[17], mark[16];
+        snprintf(sum, sizeof sum, "%016" PRIx64, seal(c->parts[part]));
+        char *place = memmem(c->parts->data, (size_t)c->parts->size,
+                             memset(mark, 'A' + part - 1, sizeof mark), sizeof mark);
+        if (place) memcpy(place, sum, sizeof mark);
+        file_of_part(c, part, sc_path_format("checkpoint.part-%d.%s.safetensors", part - 1, sum).chars);
+    }
+    seal(c->parts[0]);
+    scull_graph *g = scull_graph_new(c->context);
+    scull_parameter(g, "table", scull_full(g, SCULL_F32, 2, (int64_t[]){4, 2}, 0));
+    scull_parameter(g, "w", scull_full(g, SCULL_F32, 1, (int64_t[]){3}, 0));
+    scull_model *model;
+    scull_status status = scull_model_new(g, NULL, &model);
+    if (!status) status = scull_load_weights(model, file_of_part(c, 0, "checkpoint.safetensors").chars);
+    scull_model_free(model);
+    scull_graph_free(g);
+    return status;
+}
+
 /* run.json, the checkpoint, and the data. */
 static scull_status resume(const fuzz_case *c) {
-    sc_blob checkpoint = c->parts[1];
-    if (checkpoint.size >= 8) {
-        uint64_t sum = XXH3_64bits(checkpoint.data, (size_t)checkpoint.size - sizeof sum);
-        memcpy((char *)checkpoint.data + checkpoint.size - sizeof sum, &sum, sizeof sum);
-    }
+    seal(c->parts[1]);
     file_of_part(c, 0, "run.json");
     file_of_part(c, 1, "checkpoint.safetensors");
     scull_job *job;
@@ -53,6 +81,7 @@ static scull_status load_changed(scull_model *model, const char *changes, int64_
 scull_status fuzz_checkpoint(const fuzz_case *c) {
     const int64_t skipped = sizeof IN_MEMORY - 1;
     sc_blob first = c->parts[0];
+    if (memmem(first.data, (size_t)first.size, PARTS_KEY, strlen(PARTS_KEY))) return load_sharded(c);
     if (first.size <= skipped || memcmp(first.data, IN_MEMORY, (size_t)skipped) != 0)
         return resume(c);
     scull_graph *g = scull_graph_new(c->context);

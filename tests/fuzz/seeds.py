@@ -146,6 +146,20 @@ def checkpoint():
     yield parts(*((stored / name).read_bytes() for name in files))
     yield b"SCULLMEM" + bytes(1200)
 
+    def sealed(counts, **metadata):
+        header, end = {"__metadata__": metadata}, 0
+        for name, count in {**counts, "checksum": 2}.items():
+            offsets = [end, end := end + 4 * count]
+            header[name] = {"dtype": "F32", "shape": [count], "data_offsets": offsets}
+        return safetensors_bytes(header, bytes(end))
+
+    listing = {"weight/table": "rows,4,2", "weight/w": "elements,3", "version": "2"}
+    listing |= dict.fromkeys(("step", "evaluated", "metrics_bytes", "run"), "0")
+    yield parts(
+        sealed({"state/step": 1}, parts=f"{'A' * 16},{'B' * 16}", **listing),
+        *(sealed({"weight/table": 4, "weight/w": count}) for count in (2, 1)),
+    )
+
 
 def tokenizer():
     def kind(name, **fields):
