@@ -22,7 +22,7 @@ typedef struct encoder {
     sc_writer tokens, starts;
     int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
     int64_t steps;
-    bool has_first_rules;
+    bool has_first_rules, has_whole_texts; /* the second: preferences with no prompt of their own */
     uint32_t *pair; /* [capacity]: the sequences of the preference in hand */
     int64_t capacity, ties; /* the second: preferences whose answers are the same */
 } encoder;
@@ -118,12 +118,16 @@ static scull_status add_preference(void *user, json_t *record) {
             return SCULL_ERR_MEMORY;
         memcpy(r->pair + at, e.tokens, (size_t)ends[i] * sizeof *r->pair);
     }
+    /* A record that has lost its prompt must not pass for two texts that begin alike. */
+    *(e.kind == SC_TEXT_RECORD ? &r->has_whole_texts : &r->data->has_chats) = true;
+    if (r->has_whole_texts && r->data->has_chats)
+        return sc_fail(r->host, SCULL_ERR_DATA, "it has %s \"prompt\", unlike the records before it",
+                       e.kind == SC_TEXT_RECORD ? "no" : "a");
     uint32_t *chosen = r->pair, *rejected = r->pair + ends[SC_CHOSEN];
     /* The prompt of two texts is the tokens that both begin with, short of the last. */
     int64_t most = e.kind == SC_TEXT_RECORD ? sc_min(ends[SC_CHOSEN], ends[SC_REJECTED]) - 1 : 0;
     for (int64_t i = 0; i < most && chosen[i] == rejected[i]; i++)
         chosen[i] = rejected[i] &= ~SC_COUNTED_TOKEN;
-    r->data->has_chats |= e.kind != SC_TEXT_RECORD;
     add_pair(r, (const uint32_t *[]){chosen, rejected}, ends);
     return r->tokens.status ? r->tokens.status : r->starts.status;
 }

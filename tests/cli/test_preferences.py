@@ -141,7 +141,8 @@ def test_micro_batches_and_replicas_give_the_loss_of_the_whole_batch(scull):
     write([*PAIRS, *LONG, pair("Hu", "x", "y")])
     options = f"{SGD} --batch 5 --steps 3 --lora 2 --test pairs.jsonl"
     wanted = train(scull, "whole", options)
-    for out, split in ("micro", "--micro-batch 1"), ("replicas", "--device cpu,cpu"):
+    splits = {"micro": "--micro-batch 1", "replicas": "--device cpu,cpu"}
+    for out, split in splits.items():
         found = train(scull, out, f"{options} {split}")
         assert found["test_margin"] == pytest.approx(wanted["test_margin"], abs=1e-4)
         for key in "loss", "grad_norm":
@@ -172,6 +173,28 @@ def test_a_gguf_base_in_16_bits(scull):
     assert train(scull, "run", options, "base.gguf")["test_accuracy"] == 1
     assert metrics("run")[0]["loss"] == pytest.approx(math.log(2), abs=0.005)
     scull("export run --out tuned.gguf --adapter adapter.gguf")
+
+
+@pytest.mark.parametrize("options", ["--precision f64", "--precision f16 --loss-scale 256", "--device ref"])
+def test_other_precisions_and_devices_come_close(scull, options):
+    write_model("model")
+    write(PAIRS[:2])
+    for out, more in ("wanted", ""), ("found", options):
+        train(scull, out, f"--lora 2 {SGD} --steps 2 {more}")
+    assert metrics("found")[1]["loss"] == pytest.approx(metrics("wanted")[1]["loss"], rel=0.02)
+
+
+def test_the_other_commands_take_the_run(scull):
+    write_model("model")
+    write(PAIRS)
+    train(scull, "run", "--lora 2 --steps 2 --test pairs.jsonl --validation 0.3 --best-by margin --keep-best")
+    assert scull.json("inspect run")["arena_bytes"] and scull.json("report run --seconds 0")["out"]
+    assert scull("preview run --data pairs.jsonl").stdout.count("-- rejected") == len(PAIRS)
+    with open("said.txt", "w+") as said_file:
+        print("Hi", file=said_file, flush=True)
+        said_file.seek(0)
+        answer = scull("chat run --tokens 4 --temperature 0", stdin=said_file, errors="replace").stdout
+    assert answer.strip() == scull("generate run --prompt Hi --tokens 4 --temperature 0").stdout.strip()
 
 
 # ---- Records ----
@@ -219,8 +242,9 @@ def test_only_what_follows_an_implicit_prompt_is_learnt(scull):
     write_model("model")
     earlier = [said("user", "A"), said("assistant", "B"), said("user", "C")]
     texts = {"chosen": "Q: a A: b", "rejected": "Q: a A: cd"}
-    write([{side: earlier + answer for side, answer in ANSWERS.items()}, texts])
-    shown = scull("preview model --data pairs.jsonl").stdout
+    write([{side: earlier + answer for side, answer in ANSWERS.items()}])
+    write([texts], "texts.jsonl")
+    shown = "".join(scull(f"preview model --data {name}.jsonl").stdout for name in ("pairs", "texts"))
     assert shown.count("⟦") == 4 and "⟦Yes<|im_end|>⟧" in shown and "⟦No<|im_end|>⟧" in shown
     assert "Q: a A: ⟦b<|im_end|>⟧" in shown and "Q: a A: ⟦cd<|im_end|>⟧" in shown
 
@@ -242,6 +266,7 @@ def test_pairs_are_cut_and_those_with_no_difference_are_left_out(scull):
         (pair("a", "b", 1.5), '"rejected" is of another kind'),
         ({"frage": "a"} | WORDS, '"prompt" is missing'),
         (ANSWERS, '"prompt" is missing'),
+        (pair(None, "It is", "It is not"), 'no "prompt", unlike'),
         (WHOLE | {"rejected": [ASKED[0], said("user", "Ho"), *ANSWERS["rejected"]]}, "message 2"),
         (WHOLE | {"rejected": "No"}, "the same chat"),
         (WHOLE | {"prompt": [said("user", "Ho")]}, "lack its prompt"),

@@ -134,7 +134,7 @@ def chats():
     answers = {"chosen": turns[2:], "rejected": {"from": "gpt", "value": "b " * 30}}
     pairs = [{"question": "a", "chosen": "b", "rejected": ""}, {"prompt": turns[:2]} | answers]
     pairs += [{"prompt": "a", "chosen": turns[1:], "rejected": [turns[1], answers["rejected"]]}]
-    pairs += [{"chosen": "ab a", "rejected": "ab b"}]
+    yield parts(json.dumps({"chosen": "ab a", "rejected": "ab b"}))
     pairs += [{"input": {"messages": turns[1:2]}, "preferred_output": 1, "non_preferred_output": 2}]
     yield parts("\n".join(map(json.dumps, pairs)), "none")
     yield parts('prompt,chosen,rejected\na,"[{""role"": ""assistant"", ""content"": ""a""}]",b\n')
