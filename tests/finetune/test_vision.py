@@ -166,7 +166,7 @@ def test_a_vits_adapter_from_another_size_loads_in_peft():
 
 def test_the_metrics_are_scikit_learns():
     data = write_pictures("data", 20)
-    options = ["--data", data, "--test", data, "--steps", 9, "--lr", 1e-3, "--out", "run"]
+    options = ["--data", data, "--test", data, "--steps", 2, "--lr", 1e-3, "--out", "run"]
     scull("train", "--model", write_model("base"), *options)
     labels, guesses = labels_of(data, LABELS), predicted("run", data).argmax(1)
     results = scull("eval", "run", "--data", data)

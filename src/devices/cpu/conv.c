@@ -141,7 +141,7 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
                     .c = (void *)result->values,
                     .walk = c->tap_words % SC_RUN ? SC_ANY_STEPS : SC_STEPS_IN_RUNS,
                     .ahead = ahead};
-    ahead->lines = sc_ceil_div(ahead->lines, c->phase_count);
+    int64_t lines_for_a_tap = sc_ceil_div(ahead->lines, c->tap_count);
     for (int64_t phase = 0; phase < c->phase_count; phase++) {
         int64_t first = c->phase_starts[phase] * c->tap_words;
         p.rows = band->images * in_phase(down, band->lines, phase / across->period) *
@@ -149,6 +149,7 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
         p.a_rows = c->a_rows + phase * c->phase_pixels;
         p.c_rows = c_rows + phase * c->phase_pixels;
         p.depth = c->phase_starts[phase + 1] * c->tap_words - first;
+        ahead->lines = lines_for_a_tap * (c->phase_starts[phase + 1] - c->phase_starts[phase]);
         p.a_steps = c->a_steps + first;
         p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
         if (c->is_narrow)
@@ -283,10 +284,12 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->block_columns =
         sc_even_part(c->columns, sc_max(widest / SC_PANEL * SC_PANEL, FEWEST_COLUMNS), SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
+    int64_t pixels = BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS);
+    /* With one panel, the work on a band would hardly pay for starting it. */
+    if (c->is_winograd && c->block_columns == SC_PANEL) pixels *= 2;
     sc_bands_init(&c->bands, c->cpu, kernel, c->transposed, &kernel->space,
-                  c->is_narrow ? c->block_columns : c->channels,
-                  BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS),
-                  c->is_winograd ? 2 : 1, SC_ANY_PAIRS);
+                  c->is_narrow ? c->block_columns : c->channels, pixels, c->is_winograd ? 2 : 1,
+                  SC_ANY_PAIRS);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count) ||
         (!c->is_winograd && !list_pixels(c)))

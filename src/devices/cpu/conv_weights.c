@@ -253,14 +253,15 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
     int64_t threads = sc_pool_sharers(k->cpu->pool), tasks = k->slices * block_count(k);
     if (threads > SC_FEW_THREADS) {
         /* Each part transforms dy again, so there are no more than give idle threads work. */
-        while (k->is_winograd && 2 * j.parts * tasks <= threads && k->channels % k->block_channels == 0 &&
+        while (k->is_winograd && 2 * j.parts * tasks <= threads &&
+               k->channels % k->block_channels == 0 &&
                k->block_channels % (2 * j.parts * SC_PANEL) == 0)
             j.parts *= 2;
-        j.added_channels = sc_min(sc_ceil_div(block_count(k) * k->block_channels, threads), ADDED_CHANNELS);
+        j.added_channels =
+            sc_min(sc_ceil_div(block_count(k) * k->block_channels, threads), ADDED_CHANNELS);
     }
     sc_pool_run(k->cpu->pool, sum_slice, &j, tasks * j.parts);
-    if (k->slices > 1)
-        sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * adding_tasks(&j));
+    if (k->slices > 1) sc_pool_run(k->cpu->pool, add_slices, &j, block_count(k) * adding_tasks(&j));
     return SCULL_OK;
 }
 
@@ -321,6 +322,7 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
         k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
+    if (k->is_winograd && k->block_columns == SC_PANEL) pixels *= 2; /* as in conv.c */
     bool dy_pairs = k->dy.strides[1] == 1 && has_even_pixels(&k->dy);
     sc_bands_init(&k->bands, k->cpu, kernel, false, &k->dy,
                   k->is_narrow ? k->block_columns : k->block_channels, pixels,

@@ -33,7 +33,7 @@ bool sc_epilogue_init(sc_epilogue *e, sc_region *region, const sc_cpu *cpu,
     sc_strip_program *p = &e->program;
     if (!sc_program_axes(p, region, cpu, kernel, column_axis) ||
         !sc_program_steps(p, region, kernel, (1u << (p->rank - 1)) - 1) ||
-        !sc_link_program(p, region, false))
+        !sc_link_program(p, region, true))
         return false;
     e->row_blocks = row_blocks;
     e->streams = sc_streams_of(p);

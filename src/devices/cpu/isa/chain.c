@@ -3,7 +3,7 @@
  * Each link gives the same bits as its map in maps.c. */
 #include "devices/cpu/isa/vector.h"
 
-enum { HELD = LANES == 16 ? 16 : 8, LINE = 16, AHEAD = 384 }; /* the last two in floats */
+enum { HELD = LANES == 16 ? 16 : 8, LINE = 16, AHEAD = 1024 }; /* the last two in floats */
 
 typedef int32_t truths __attribute__((vector_size(LANES * 4)));
 
@@ -110,16 +110,14 @@ static int64_t run(const sc_link *links, int64_t link_count, const void *const *
     return run_placed(list, end, count);
 }
 
-/* The processor prefetches better by itself here. */
 static void run_ways(const sc_link *links, int64_t link_count, const void *const *values,
                      const int64_t *leaps, int64_t count) {
     placed list[SC_WAYS * SC_MOST_LINKS_IN_A_WAY + 2], *end = list + 1;
     for (int64_t way = 0; way < SC_WAYS; way++)
         for (const sc_link *link = links; link < links + link_count; link++)
-            if (link->code < SC_LINK_PREFETCH)
-                *end++ =
-                    (placed){link->code, (float *)((char *)values[link->p] + way * leaps[link->p]),
-                             (const float *)((const char *)values[link->q] + way * leaps[link->q])};
+            *end++ =
+                (placed){link->code, (float *)((char *)values[link->p] + way * leaps[link->p]),
+                         (const float *)((const char *)values[link->q] + way * leaps[link->q])};
     run_placed(list, end, count);
 }
 

@@ -161,7 +161,7 @@ static void multiply_words(const sc_product *whole, column_of_tiles *const colum
     if (whole->ahead && whole->rows >= SC_TILE_ROWS && whole->depth)
         lines = sc_min(
             sc_ceil_div(whole->ahead->lines, chunks * whole->panels * (whole->rows / SC_TILE_ROWS)),
-            sc_min(chunk, whole->depth) / SC_RUN + 4);
+            sc_min(chunk, whole->depth) / SC_RUN + 16);
     for (int64_t i = 0; !whole->depth && !whole->continues && i < whole->rows; i++)
         for (int64_t j = 0; j < whole->panels * PARTS; j++)
             ((floats *)((float *)whole->c + whole->c_rows[i]))[j] = splat(0);
