@@ -48,7 +48,9 @@ def run(settings: Settings, command: list[str]) -> tuple[float, float, str]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024, lines[-1]
 
 
-def measure(settings: Settings, precisions: list[str], answers: tuple[str, ...]) -> list[list[float]]:
+def measure(
+    settings: Settings, precisions: list[str], answers: tuple[str, ...]
+) -> list[list[float]]:
     """The medians of MEASURES: Scull's in each precision, and then TRL's."""
     scull, rounds = str(settings.build / "scull"), []
     run(settings, [scull, "inspect", MODEL])  # which downloads it

@@ -79,7 +79,9 @@ static sc_node *norm(const decoder *d, const char *module, sc_node *x) {
 }
 
 static sc_node *dropout(const decoder *d, const char *place, sc_node *x, double p) {
-    return p > 0 && !d->packing ? scull_dropout(d->g, name_of(d, place, "dropout"), x, p, NULL, NULL) : x;
+    return p > 0 && !d->packing
+               ? scull_dropout(d->g, name_of(d, place, "dropout"), x, p, NULL, NULL)
+               : x;
 }
 
 static sc_node *capped(scull_graph *g, sc_node *x, double cap) {

@@ -105,8 +105,9 @@ scull_status sc_is_run(const scull_host *host, const char *folder, const char *s
 
 static bool is_written_by_training(const char *name) {
     static const char *const patterns[] = {
-        SC_RUN_FILE,    SC_METRICS_FILE,    (SC_EVENTS_PREFIX "*"), SC_MODEL_FILE,
-        SC_FROZEN_FILE, SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE,       SC_BEST_FILE, SC_INITIAL_FILE, SC_PRECOMPUTED_FILE};
+        SC_RUN_FILE,     SC_METRICS_FILE,    (SC_EVENTS_PREFIX "*"), SC_MODEL_FILE,
+        SC_FROZEN_FILE,  SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE,       SC_BEST_FILE,
+        SC_INITIAL_FILE, SC_PRECOMPUTED_FILE};
     for (int i = 0; i < SC_COUNT(patterns); i++)
         if (sc_glob_matches(patterns[i], name)) return true;
     return false;

@@ -16,10 +16,10 @@ static sc_pack_shape shape_of(const sc_dataset *data, int64_t tokens, int64_t la
 
 /* For a pack whose first sample has that length and that many labels. */
 static sc_pack_shape largest_shape(const sc_dataset *data, int64_t micro_batch_size, int64_t length,
-                                int64_t labels) {
+                                   int64_t labels) {
     if (data->lengths.has_long_packs)
         return (sc_pack_shape){micro_batch_size * sc_longest_bucket(data),
-                            micro_batch_size * data->lengths.most_labels};
+                               micro_batch_size * data->lengths.most_labels};
     int64_t usual = sc_min(micro_batch_size, SC_USUAL_PACK_TOKENS) * sc_longest_bucket(data);
     return shape_of(data, sc_max(sc_min(usual, SC_USUAL_PACK_TOKENS), length), labels);
 }
@@ -100,7 +100,8 @@ static sample sample_at(const sc_batch *batch, int64_t number, const sample *lea
 
 /* A pair is packed for any model, and LongRoPE goes by the longest sequence of a pack. So a pair
  * that is longer than the usual pack shares none. */
-static bool has_room(const sc_lengths *lengths, sc_pack_shape shape, sc_pack_shape wanted, int64_t count) {
+static bool has_room(const sc_lengths *lengths, sc_pack_shape shape, sc_pack_shape wanted,
+                     int64_t count) {
     if (wanted.tokens > shape.tokens || wanted.labels > shape.labels) return false;
     return !lengths->has_pairs || count == 1 ||
            (count <= SC_MOST_PACKED_PAIRS &&
@@ -204,7 +205,8 @@ scull_status sc_write_packed_samples(const sc_batch *batch, scull_model *model, 
     }
     sample leader = {0};
     for (int64_t i = 0; i < count; i++) {
-        sample s = i ? sample_at(batch, first + i, &leader) : (leader = sample_at(batch, first, NULL));
+        sample s =
+            i ? sample_at(batch, first + i, &leader) : (leader = sample_at(batch, first, NULL));
         int64_t prefix = has_pairs ? p.used.tokens : 0;
         for (int side = 0; side < s.count; side++)
             add_sequence(&p, &s.sequences[side], prefix, s.count * i + side);

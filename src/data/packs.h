@@ -9,7 +9,8 @@
 /* Enough rows for a CPU's products at full speed. More would only take more memory. */
 enum { SC_USUAL_PACK_TOKENS = 384 };
 
-#define SC_PACKED_REFERENCES "references" /* [1, SC_MOST_PACKED_PAIRS]: each one's precomputed value */
+#define SC_PACKED_REFERENCES                                                                       \
+    "references" /* [1, SC_MOST_PACKED_PAIRS]: each one's precomputed value */
 
 /* The tokens that a pair takes in a pack, and its labels. Those that both answers begin with cancel
  * in the loss, and are left out. Each sequence has `lengths` + 1 tokens. */

@@ -23,8 +23,8 @@ typedef struct encoder {
     int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
     int64_t steps;
     bool has_first_rules, has_whole_texts; /* the second: preferences with no prompt of their own */
-    uint32_t *pair; /* [capacity]: the sequences of the preference in hand */
-    int64_t capacity, ties; /* the second: preferences whose answers are the same */
+    uint32_t *pair;                        /* [capacity]: the sequences of the preference in hand */
+    int64_t capacity, ties;                /* the second: preferences whose answers are the same */
 } encoder;
 
 static void put_start(encoder *r) {
@@ -90,7 +90,8 @@ static scull_status add_record(void *user, json_t *record) {
 /* ---- Preferences ---- */
 
 /* Each answer is cut as a chat is. One that is left with no difference teaches nothing. */
-static void add_pair(encoder *r, const uint32_t *const tokens[SC_SIDES], const int64_t ends[SC_SIDES]) {
+static void add_pair(encoder *r, const uint32_t *const tokens[SC_SIDES],
+                     const int64_t ends[SC_SIDES]) {
     int64_t lengths[SC_SIDES];
     bool is_cut = false;
     for (int i = 0; i < SC_SIDES; i++) {
@@ -121,7 +122,8 @@ static scull_status add_preference(void *user, json_t *record) {
     /* A record that has lost its prompt must not pass for two texts that begin alike. */
     *(e.kind == SC_TEXT_RECORD ? &r->has_whole_texts : &r->data->has_chats) = true;
     if (r->has_whole_texts && r->data->has_chats)
-        return sc_fail(r->host, SCULL_ERR_DATA, "it has %s \"prompt\", unlike the records before it",
+        return sc_fail(r->host, SCULL_ERR_DATA,
+                       "it has %s \"prompt\", unlike the records before it",
                        e.kind == SC_TEXT_RECORD ? "no" : "a");
     uint32_t *chosen = r->pair, *rejected = r->pair + ends[SC_CHOSEN];
     /* The prompt of two texts is the tokens that both begin with, short of the last. */
@@ -247,9 +249,12 @@ static scull_status scan(sc_reading *reading) {
     *file = (sc_record_file){reading->schema->region.host, request->path, request->encoding,
                              .has_first_rules =
                                  request->text.resumes && sc_has_first_chat_rules(reading->schema)};
-    SC_TRY(reading->head.is_workbook ? sc_record_file_open_sheet(file, request->sheet, sc_sheet_option(request)) : sc_record_file_open(file));
+    SC_TRY(reading->head.is_workbook
+               ? sc_record_file_open_sheet(file, request->sheet, sc_sheet_option(request))
+               : sc_record_file_open(file));
     if (file->has_first_rules || file->layout == SC_ONE_TEXT) return SCULL_OK;
-    scull_status status = sc_read_records_again(file, note_first_record, &reading->summary, &(sc_blob){0});
+    scull_status status =
+        sc_read_records_again(file, note_first_record, &reading->summary, &(sc_blob){0});
     return status == SCULL_ERR_CANCELLED ? SCULL_OK : status;
 }
 
@@ -259,7 +264,8 @@ static scull_status read_samples(encoder *r, const sc_record_file *file) {
     put_start(r);
     SC_TRY(sc_read_records(file, r->request->text.has_pairs ? add_preference : add_record, r));
     if (r->ties)
-        sc_notice(r->host, "%s: %" PRId64 " records are left out, since their two answers are the same",
+        sc_notice(r->host,
+                  "%s: %" PRId64 " records are left out, since their two answers are the same",
                   path, r->ties);
     if (r->data->samples) return choose_buckets(r);
     if (!r->data->lengths.dropped)
@@ -282,7 +288,8 @@ static scull_status make_features(encoder *r, sc_schema *schema) {
     data->lengths.has_pairs = request->text.has_pairs;
     data->lengths.of_sample = data->lengths.has_pairs ? sc_length_of_pair : length_of;
     if (data->lengths.has_pairs &&
-        !(data->precomputed = sc_region_alloc(&data->store.region, (size_t)data->samples, sizeof(double))))
+        !(data->precomputed =
+              sc_region_alloc(&data->store.region, (size_t)data->samples, sizeof(double))))
         return SCULL_ERR_MEMORY;
     data->lengths.is_packed = request->text.is_packed;
     data->lengths.has_long_packs = request->text.has_long_packs;

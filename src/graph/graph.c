@@ -160,19 +160,22 @@ static sc_twin *twin_place(scull_graph *g, const sc_node *n) {
     enum { NEAR = 2 };
     uint32_t hash = (uint32_t)hash_of(n);
     uint64_t newest = 0;
-    for (int32_t i = 0; i < n->input_count; i++) newest = (uint64_t)sc_max((int64_t)newest, n->in[i]->id);
+    for (int32_t i = 0; i < n->input_count; i++)
+        newest = (uint64_t)sc_max((int64_t)newest, n->in[i]->id);
     for (uint64_t probe = 0;; probe++) {
         uint64_t at = probe + (probe < NEAR ? NEAR * newest : hash);
         sc_twin *place = &g->twins.items[at % (uint64_t)g->twins.capacity];
         if (!place->next_id) place->hash = hash;
-        if (!place->next_id || (place->hash == hash && are_twins(g->nodes.items[place->next_id - 1], n)))
+        if (!place->next_id ||
+            (place->hash == hash && are_twins(g->nodes.items[place->next_id - 1], n)))
             return place;
     }
 }
 
 static bool reserve_twin(scull_graph *g) {
     if (2 * g->nodes.count < g->twins.capacity) return true;
-    if (!sc_graph_reserve(g, &g->twins.items, &g->twins.capacity, 4 * g->nodes.count + 256, sizeof(sc_twin)))
+    if (!sc_graph_reserve(g, &g->twins.items, &g->twins.capacity, 4 * g->nodes.count + 256,
+                          sizeof(sc_twin)))
         return false;
     memset(g->twins.items, 0, (size_t)g->twins.capacity * sizeof(sc_twin));
     for (int64_t i = 0; i < g->nodes.count; i++)

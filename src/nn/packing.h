@@ -13,10 +13,10 @@
 /* The inputs that packing adds to its graph. All are i64. */
 #define SC_PACKED_IDS "packed.ids"             /* [1, tokens] */
 #define SC_PACKED_POSITIONS "packed.positions" /* [1, tokens]: each one's, within its sample */
-#define SC_PACKED_STARTS "packed.starts" /* [1, tokens]: where its own ones begin, or -1 */
-#define SC_PACKED_LEARNT "packed.learnt" /* [1, labels]: the token that each follows, or -1 */
+#define SC_PACKED_STARTS "packed.starts"       /* [1, tokens]: where its own ones begin, or -1 */
+#define SC_PACKED_LEARNT "packed.learnt"       /* [1, labels]: the token that each follows, or -1 */
 /* Only in a pack of pairs. */
-#define SC_PACKED_PREFIXES "packed.prefixes" /* [1, tokens]: where its pair begins */
+#define SC_PACKED_PREFIXES "packed.prefixes"   /* [1, tokens]: where its pair begins */
 #define SC_PACKED_SEQUENCES "packed.sequences" /* [1, labels]: 2 x pair + side, or -1 */
 
 enum { SC_MOST_PACKED_PAIRS = 64 };

@@ -91,7 +91,8 @@ scull_graph *sc_chunk_head(scull_graph *from, sc_node **values, int64_t count,
                            const sc_binding *binding) {
     /* With no loss scale in it, much of that gradient would be too small for f16. */
     if (sc_failed(from) || !binding->declarations ||
-        (binding->training && binding->precision == SCULL_F16) || binding->target->flags & SCULL_NO_OPTIMIZATION)
+        (binding->training && binding->precision == SCULL_F16) ||
+        binding->target->flags & SCULL_NO_OPTIMIZATION)
         return from;
     chunker c = {binding, sc_graph_alloc(from, from->nodes.count, sizeof *c.readers)};
     bool may_have_one = false;

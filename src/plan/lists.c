@@ -32,11 +32,12 @@ static bool is_cpus_product(const sc_planner *p, const sc_launch *launch) {
 
 static bool may_be_listed(const sc_planner *p, const sc_plan *plan, int64_t index, bool leads) {
     const sc_launch *launch = &plan->launches[index];
-    int64_t largest = !is_cpus_product(p, launch) ? LARGEST_NEW_BLOCK : leads ? INT64_MAX : LARGEST_THIN_RESULT;
+    int64_t largest = !is_cpus_product(p, launch) ? LARGEST_NEW_BLOCK
+                      : leads                     ? INT64_MAX
+                                                  : LARGEST_THIN_RESULT;
     for (int32_t i = 0; i < launch->kernel.operand_count; i++) {
         int32_t block = p->operand_blocks[index][i];
-        if (block >= 0 && p->blocks[block].first == index &&
-            p->blocks[block].bytes > largest)
+        if (block >= 0 && p->blocks[block].first == index && p->blocks[block].bytes > largest)
             return false;
     }
     return launch->is_prepared && launch->entry->launch_list &&
@@ -45,9 +46,10 @@ static bool may_be_listed(const sc_planner *p, const sc_plan *plan, int64_t inde
 
 static bool may_join(const sc_planner *p, const sc_plan *plan, int64_t first, int64_t index) {
     const sc_launch *a = &plan->launches[first], *b = &plan->launches[index];
-    bool is_alike = a->entry == b->entry || (is_cpus_product(p, a) && a->entry->launch_list == b->entry->launch_list);
-    if (index - first >= SCULL_MAX_LIST || !is_alike ||
-        !may_be_listed(p, plan, first, true) || !may_be_listed(p, plan, index, false))
+    bool is_alike = a->entry == b->entry ||
+                    (is_cpus_product(p, a) && a->entry->launch_list == b->entry->launch_list);
+    if (index - first >= SCULL_MAX_LIST || !is_alike || !may_be_listed(p, plan, first, true) ||
+        !may_be_listed(p, plan, index, false))
         return false;
     for (int64_t other = first; other < index; other++)
         if (disturbs(p, plan, index, other) || disturbs(p, plan, other, index)) return false;

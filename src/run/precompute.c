@@ -96,7 +96,8 @@ scull_status sc_keep_precomputed(const sc_setup *s, const char *folder) {
             failed |= json_array_append_new(list, json_real(all[i]->precomputed[sample])) != 0;
         failed |= json_object_set_new(json, key_of(all[i]).chars, list) != 0;
     }
-    failed = failed || json_object_set_new(json, CHECKSUM_KEY, json_string(checksum_of(json).chars));
+    failed =
+        failed || json_object_set_new(json, CHECKSUM_KEY, json_string(checksum_of(json).chars));
     char *text = sc_json_dump(s->host, failed ? NULL : json, JSON_COMPACT);
     json_decref(json);
     if (!text) return SCULL_ERR_MEMORY;

@@ -12,7 +12,8 @@
 
 static const char *const weights_files[] = {SC_CHECKPOINT_FILE, SC_PREVIOUS_FILE, SC_BEST_FILE,
                                             SC_MODEL_FILE};
-static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE, SC_INITIAL_FILE, SC_PRECOMPUTED_FILE};
+static const char *const other_files[] = {SC_RUN_FILE, SC_METRICS_FILE, SC_FROZEN_FILE,
+                                          SC_INITIAL_FILE, SC_PRECOMPUTED_FILE};
 
 static scull_status need_absent(const scull_host *host, const char *folder, const char *name) {
     if (!sc_folder_has(host, folder, name)) return SCULL_OK;
@@ -258,7 +259,7 @@ static scull_status write_run(const sc_run_folder *run, const sc_setup *s,
 }
 
 static scull_status begin(sc_run_folder *run, const sc_setup *s, const sc_run_facts *facts,
-                                 sc_position *position) {
+                          sc_position *position) {
     /* Otherwise the next save would keep the damaged one, and drop the sound one. */
     if (run->is_behind) sc_file_remove(s->host, sc_path_join(run->path, SC_CHECKPOINT_FILE).chars);
     if (!run->files.copies) {

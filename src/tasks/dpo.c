@@ -59,8 +59,10 @@ static scull_status build_loss(const sc_task *task, scull_graph *g) {
     sc_node *rejected = sc_packing_labels_of(g, &packing, SC_REJECTED);
     sc_node *terms = scull_sub(g, sc_zero_unless(g, rejected, surprisals),
                                sc_zero_unless(g, chosen, surprisals)); /* [pairs, labels] */
-    sc_node *scores = sc_times(g, scull_sum(g, terms, 1, (int32_t[]){1}, false), task->config->loss.dpo_beta);
-    sc_node *margins = scull_sub(g, scores, scull_input(g, SC_PACKED_REFERENCES, SCULL_F32, 2, pairs));
+    sc_node *scores =
+        sc_times(g, scull_sum(g, terms, 1, (int32_t[]){1}, false), task->config->loss.dpo_beta);
+    sc_node *margins =
+        scull_sub(g, scores, scull_input(g, SC_PACKED_REFERENCES, SCULL_F32, 2, pairs));
     sc_node *is_pair = sc_max_over(g, scull_maximum(g, chosen, rejected), 1u << 1);
     scull_minimize(g, scull_binary_cross_entropy(g, margins, scull_full(g, SCULL_F32, 2, pairs, 1)),
                    scull_reshape(g, is_pair, 2, pairs));
@@ -115,8 +117,9 @@ static double mean(const sc_task *task, sc_metric_state *state) {
     return state->sums[TOTAL] / state->sums[PAIRS];
 }
 
-static const sc_metric wins = {SC_METRIC_NAME("accuracy"), .higher_is_better = true, .is_fraction = true,
-                               .sum_count = sum_count, .update = add_wins, .result = mean};
+static const sc_metric wins = {SC_METRIC_NAME("accuracy"), .higher_is_better = true,
+                               .is_fraction = true,        .sum_count = sum_count,
+                               .update = add_wins,         .result = mean};
 static const sc_metric margin = {SC_METRIC_NAME("margin"), .higher_is_better = true,
                                  .sum_count = sum_count, .update = add_margins, .result = mean};
 static const sc_metric *const metrics[] = {&sc_metric_loss, &wins, &margin, NULL};

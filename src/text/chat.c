@@ -237,7 +237,8 @@ scull_status sc_encode_record(sc_chat *chat, json_t *json, bool is_prompt, sc_en
     return status;
 }
 
-scull_status sc_encode_preference(sc_chat *chat, json_t *json, sc_side side, sc_encoded_record *out) {
+scull_status sc_encode_preference(sc_chat *chat, json_t *json, sc_side side,
+                                  sc_encoded_record *out) {
     sc_record record;
     scull_status status = sc_preference_read(chat->region.host, json, side, &record);
     if (!status) status = encode(chat, &record, false, out);

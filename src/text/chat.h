@@ -51,7 +51,8 @@ typedef struct sc_encoded_record {
 /* Messages do not say where the record is. */
 scull_status sc_encode_record(sc_chat *chat, json_t *json, bool is_prompt, sc_encoded_record *out);
 /* A preference's prompt, with that answer. */
-scull_status sc_encode_preference(sc_chat *chat, json_t *json, sc_side side, sc_encoded_record *out);
+scull_status sc_encode_preference(sc_chat *chat, json_t *json, sc_side side,
+                                  sc_encoded_record *out);
 
 /* Adds the tokens' text, with special tokens and with control characters escaped. `open` and
  * `close` go around each run of those that are learnt. */

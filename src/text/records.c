@@ -381,7 +381,8 @@ static scull_status start_chat(reader *r) {
 /* ---- Preferences ---- */
 
 bool sc_is_preference(json_t *json) {
-    return member(json, "chosen|rejected") || (member(json, CHOSEN_KEYS) && member(json, REJECTED_KEYS));
+    return member(json, "chosen|rejected") ||
+           (member(json, CHOSEN_KEYS) && member(json, REJECTED_KEYS));
 }
 
 static json_t *answer_of(json_t *json, sc_side side) {
@@ -409,7 +410,8 @@ static scull_status as_messages(reader *r, json_t **side, const char *key) {
     if (text && strspn(text, "[{")) {
         SC_TRY(sc_json_load(r->host, text, (int64_t)json_string_length(*side), 0, NULL, &value));
         if (value) SC_TRY(append(r, r->parsed, value));
-        if (!value && !strncmp(text, "[{'", 3) && (strstr(text, "'role':") || strstr(text, "'from':")))
+        if (!value && !strncmp(text, "[{'", 3) &&
+            (strstr(text, "'role':") || strstr(text, "'from':")))
             return unpack(r, side, JSON_ARRAY, key); /* which says what is wrong */
     }
     bool is_one = member(value, "role|from") && member(value, "content|value|tool_calls");
@@ -430,13 +432,17 @@ static bool is_whole_chat(json_t *side) {
 
 /* The prompt is the messages that both begin with. */
 static scull_status add_whole_chat(reader *r, json_t *own, json_t *other) {
-    size_t common = 0, shorter = (size_t)sc_min((int64_t)json_array_size(own), (int64_t)json_array_size(other));
-    while (common + 1 < shorter && json_equal(json_array_get(own, common), json_array_get(other, common)))
+    size_t common = 0,
+           shorter = (size_t)sc_min((int64_t)json_array_size(own), (int64_t)json_array_size(other));
+    while (common + 1 < shorter &&
+           json_equal(json_array_get(own, common), json_array_get(other, common)))
         common++;
     if (!common || !is_assistants(json_array_get(own, common)))
-        return refuse(r,
-                      "its \"chosen\" and \"rejected\" must be the same chat up to a message of the "
-                      "assistant's, but message %zu is not so", common + 1);
+        return refuse(
+            r,
+            "its \"chosen\" and \"rejected\" must be the same chat up to a message of the "
+            "assistant's, but message %zu is not so",
+            common + 1);
     for (size_t i = 0; i < json_array_size(own); i++) {
         r->place++;
         SC_TRY(add_message(r, json_array_get(own, i), i >= common));
@@ -458,25 +464,31 @@ static bool repeats(json_t *prompt, json_t *chat) {
 /* With no prompt, the two must at least begin with the same word. */
 static scull_status read_whole_text(reader *r, json_t *answers[SC_SIDES], sc_side side) {
     enum { LEAST_PROMPT = 8 }; /* bytes, in a language that has no spaces */
-    const char *chosen = json_string_value(answers[SC_CHOSEN]), *rejected = json_string_value(answers[SC_REJECTED]);
+    const char *chosen = json_string_value(answers[SC_CHOSEN]),
+               *rejected = json_string_value(answers[SC_REJECTED]);
     size_t word_end = chosen ? strspn(chosen, " \n") : 0;
-    if (chosen) word_end += (size_t)sc_min((int64_t)strcspn(chosen + word_end, " \n") + 1, LEAST_PROMPT);
+    if (chosen)
+        word_end += (size_t)sc_min((int64_t)strcspn(chosen + word_end, " \n") + 1, LEAST_PROMPT);
     if (!chosen || !rejected || json_array_size(r->record->messages) ||
         strncmp(chosen, rejected, word_end) != 0)
-        return refuse(r, "its \"prompt\" is missing, empty or null, and its answers do not begin with one");
+        return refuse(
+            r, "its \"prompt\" is missing, empty or null, and its answers do not begin with one");
     r->record->kind = SC_TEXT_RECORD;
     r->record->text = json_incref(answers[side]);
     return SCULL_OK;
 }
 
 static scull_status add_preference(reader *r, json_t *json, sc_side side) {
-    json_t *answers[SC_SIDES], *context = context_of(json), *system = filled_member(json, SYSTEM_KEYS);
+    json_t *answers[SC_SIDES], *context = context_of(json),
+                               *system = filled_member(json, SYSTEM_KEYS);
     pair p = question_of(context);
     SC_TRY(as_messages(r, &p.question, "prompt"));
     for (sc_side i = SC_CHOSEN; i < SC_SIDES; i++) {
         if (!(answers[i] = answer_of(json, i)))
-            return refuse(r, "its \"%s\" is missing, empty or null, but a preference needs both "
-                             "\"chosen\" and \"rejected\"", sc_side_name(i));
+            return refuse(r,
+                          "its \"%s\" is missing, empty or null, but a preference needs both "
+                          "\"chosen\" and \"rejected\"",
+                          sc_side_name(i));
         SC_TRY(as_messages(r, &answers[i], sc_side_name(i)));
     }
     if (system) SC_TRY(add_side(r, system, "system", "system"));
@@ -489,7 +501,9 @@ static scull_status add_preference(reader *r, json_t *json, sc_side side) {
         SC_TRY(add_whole_chat(r, answers[side], answers[!side]));
     } else if (p.question) {
         SC_TRY(add_pair(r, p, true));
-        if (sc_message_has_role(json_array_get(r->record->messages, json_array_size(r->record->messages) - 1), "assistant"))
+        if (sc_message_has_role(
+                json_array_get(r->record->messages, json_array_size(r->record->messages) - 1),
+                "assistant"))
             return refuse(r, "its prompt ends with a message of the assistant's; remove that one");
         SC_TRY(add_side(r, answers[side], sc_side_name(side), "assistant"));
         bool is_plain = !p.is_alpaca && !system && !r->place && !is_messages(answers[!side]);
@@ -549,10 +563,12 @@ static scull_status read_chat(reader *r, json_t *json, bool is_prompt) {
     SC_TRY(add_turns(r, json, is_prompt));
     SC_TRY(add_extras(r, json));
     if (!is_prompt) return need_answer(r);
-    return json_array_size(r->record->messages) ? SCULL_OK : refuse(r, "it has no message to answer");
+    return json_array_size(r->record->messages) ? SCULL_OK
+                                                : refuse(r, "it has no message to answer");
 }
 
-scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side, sc_record *record) {
+scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side,
+                                sc_record *record) {
     reader r = {host, record, .place = 0};
     *record = (sc_record){0};
     scull_status status = start_chat(&r);
@@ -562,7 +578,8 @@ scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side si
     return status;
 }
 
-static scull_status read_preferences_prompt(const scull_host *host, json_t *json, sc_record *record) {
+static scull_status read_preferences_prompt(const scull_host *host, json_t *json,
+                                            sc_record *record) {
     SC_TRY(sc_preference_read(host, json, SC_CHOSEN, record));
     if (record->kind == SC_TEXT_RECORD)
         return sc_fail(host, SCULL_ERR_DATA, "it has no \"prompt\" to answer");

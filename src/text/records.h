@@ -41,7 +41,8 @@ scull_status sc_record_read(const scull_host *host, json_t *json, bool is_prompt
                             sc_record *record);
 /* The same for a preference's prompt with one of its answers, which alone is learnt. Where the
  * prompt is just how two texts begin, the record is that whole text. */
-scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side, sc_record *record);
+scull_status sc_preference_read(const scull_host *host, json_t *json, sc_side side,
+                                sc_record *record);
 void sc_record_free(sc_record *record);
 
 bool sc_message_has_role(const json_t *message, const char *role);

@@ -9,7 +9,7 @@ from run_files import model_bytes
 
 
 def adapted(scull):
-    """Products with a thin second one, lists of products, and attention in ranges with few heads."""
+    """Sums of two products, lists of products, and attention in ranges with few heads."""
     write_followed("model", "llama", is_wide=True, num_hidden_layers=1)
     with open("data.jsonl", "w") as file:
         for size in 90, 130, 7:

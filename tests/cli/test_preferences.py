@@ -68,7 +68,8 @@ def assert_margins(scull, results, tuned, reference, records, beta=0.1):
 @pytest.mark.parametrize("variant", ["mistral", "gemma2", "gpt2"])
 def test_the_first_gradient_is_that_of_the_two_answers(scull, variant):
     write_model("plain", variant)
-    write_model("model", variant, **({"attn_pdrop": 0.5, "resid_pdrop": 0.5} if variant == "gpt2" else {}))
+    dropout = {"attn_pdrop": 0.5, "resid_pdrop": 0.5} if variant == "gpt2" else {}
+    write_model("model", variant, **dropout)
     write(PAIRS[:2])
     train(scull, "run", f"{SGD} --steps 1 --dpo-beta 0.4")
     assert metrics("run")[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
@@ -175,7 +176,9 @@ def test_a_gguf_base_in_16_bits(scull):
     scull("export run --out tuned.gguf --adapter adapter.gguf")
 
 
-@pytest.mark.parametrize("options", ["--precision f64", "--precision f16 --loss-scale 256", "--device ref"])
+@pytest.mark.parametrize(
+    "options", ["--precision f64", "--precision f16 --loss-scale 256", "--device ref"]
+)
 def test_other_precisions_and_devices_come_close(scull, options):
     write_model("model")
     write(PAIRS[:2])
@@ -187,14 +190,15 @@ def test_other_precisions_and_devices_come_close(scull, options):
 def test_the_other_commands_take_the_run(scull):
     write_model("model")
     write(PAIRS)
-    train(scull, "run", "--lora 2 --steps 2 --test pairs.jsonl --validation 0.3 --best-by margin --keep-best")
+    best = "--validation 0.3 --keep-best --best-by margin"
+    train(scull, "run", f"--lora 2 --steps 2 --test pairs.jsonl {best}")
     assert scull.json("inspect run")["arena_bytes"] and scull.json("report run --seconds 0")["out"]
     assert scull("preview run --data pairs.jsonl").stdout.count("-- rejected") == len(PAIRS)
-    with open("said.txt", "w+") as said_file:
-        print("Hi", file=said_file, flush=True)
-        said_file.seek(0)
-        answer = scull("chat run --tokens 4 --temperature 0", stdin=said_file, errors="replace").stdout
-    assert answer.strip() == scull("generate run --prompt Hi --tokens 4 --temperature 0").stdout.strip()
+    Path("typed.txt").write_text("Hi\n")
+    ask = "run --tokens 4 --temperature 0"
+    with open("typed.txt") as typed:
+        answer = scull(f"chat {ask}", stdin=typed).stdout
+    assert answer.strip() == scull(f"generate {ask} --prompt Hi").stdout.strip()
 
 
 # ---- Records ----
@@ -229,8 +233,9 @@ def test_every_form_gives_the_tokens_of_its_two_completions(scull):
     assert preview(scull, "pairs.jsonl") == [wanted] * len(FORMS)
     assert "not shown" not in scull("preview model --data pairs.jsonl").stderr
     with open("pairs.csv", "w", newline="", encoding="utf-8-sig") as file:
-        rows = [["My pairs"], [], ["Prompt", "Chosen", "Rejected"], [json.dumps(ASKED), "Yes", "No"]]
-        csv.writer(file, delimiter=";").writerows([*rows, ["", *map(json.dumps, WHOLE.values())]])
+        head = [["My pairs"], [], ["Prompt", "Chosen", "Rejected"]]
+        rows = [[json.dumps(ASKED), "Yes", "No"], ["", *map(json.dumps, WHOLE.values())]]
+        csv.writer(file, delimiter=";").writerows(head + rows)
     assert preview(scull, "pairs.csv") == [wanted] * 2
     write([FORMS[0], FORMS[2], FORMS[4]])
     scull("predict model --data pairs.jsonl --out answers.jsonl --tokens 3 --temperature 0")
@@ -244,14 +249,17 @@ def test_only_what_follows_an_implicit_prompt_is_learnt(scull):
     texts = {"chosen": "Q: a A: b", "rejected": "Q: a A: cd"}
     write([{side: earlier + answer for side, answer in ANSWERS.items()}])
     write([texts], "texts.jsonl")
-    shown = "".join(scull(f"preview model --data {name}.jsonl").stdout for name in ("pairs", "texts"))
+    shown = "".join(
+        scull(f"preview model --data {name}.jsonl").stdout for name in ("pairs", "texts")
+    )
     assert shown.count("⟦") == 4 and "⟦Yes<|im_end|>⟧" in shown and "⟦No<|im_end|>⟧" in shown
     assert "Q: a A: ⟦b<|im_end|>⟧" in shown and "Q: a A: ⟦cd<|im_end|>⟧" in shown
 
 
 def test_pairs_are_cut_and_those_with_no_difference_are_left_out(scull):
     write_model("model")
-    write([pair("a", "b" * 20, "c"), pair("a" * 20, "b", "c"), pair("a", "b" * 20, "b" * 21), pair("a", "b", "b")])
+    cut = [pair("a", "b" * 20, "c"), pair("a" * 20, "b", "c"), pair("a", "b" * 20, "b" * 21)]
+    write([*cut, pair("a", "b", "b")])
     done = scull("preview model --data pairs.jsonl --template none --context 8 --json")
     assert [len(sample["labels"]) for sample in json.loads(done.stdout).values()] == [9, 3]
     assert "1 samples are cut" in done.stderr and "2 are left out" in done.stderr
@@ -287,4 +295,6 @@ def test_what_does_not_go_with_preferences_is_refused(scull):
     scull.refuses(f"{command} model --label-smoothing 0.1", "--label-smoothing", status=2)
     scull.refuses(f"{command} model --task causal-lm", "line 1", "--task dpo")
     scull.refuses(f"{command} gpt-mini --tokenizer model/tokenizer.json", "a GGUF file", status=2)
-    scull.refuses("train --model mlp --data data.npz --out run --dpo-beta 1", "--dpo-beta", status=2)
+    scull.refuses(
+        "train --model mlp --data data.npz --out run --dpo-beta 1", "--dpo-beta", status=2
+    )

@@ -42,11 +42,13 @@ static void read_pairs(const sc_dataset *data) {
     }
 }
 
-static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_rules, bool has_pairs) {
+static scull_status read_by(const fuzz_case *c, sc_chat *chat, bool has_first_rules,
+                            bool has_pairs) {
     const scull_host *host = sc_host_of(c->context);
     sc_path path = file_of_part(c, 0, "chats");
     sc_data_request request = {path.chars, .with_target = true, .sequence_length = CONTEXT,
-                               .text = {true, .resumes = has_first_rules, .chat = chat, .window = CONTEXT, .has_pairs = has_pairs}};
+                               .text = {true, .resumes = has_first_rules, .chat = chat,
+                                        .window = CONTEXT, .has_pairs = has_pairs}};
     sc_schema schema = sc_schema_empty(host);
     sc_dataset data = sc_dataset_empty(host);
     schema.has_tokenizer = true;
@@ -71,7 +73,8 @@ scull_status fuzz_chats(const fuzz_case *c) {
     if (!status) status = sc_chat_open(&chat, description);
     if (!status) status = sc_chat_notice(&chat);
     if (!status) checked(c, read_by(c, &chat, true, false));
-    if (!status && checked(c, read_by(c, &chat, false, true))) status = read_by(c, &chat, false, false);
+    if (!status && checked(c, read_by(c, &chat, false, true)))
+        status = read_by(c, &chat, false, false);
     json_decref(description);
     sc_chat_close(&chat);
     return status;

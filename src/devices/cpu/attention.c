@@ -9,7 +9,7 @@
 enum { Q, K, V, MASK, DY };
 enum { MOST_ROWS = 72, SHORT_CONTEXT = 256, KEYS_IN_TASK = 96 };
 enum { MOST_KEPT_BYTES = 2 << 20 }; /* of scores, for each thread */
-#define HIDDEN (-1e30f) /* in a mask, beside one above */
+#define HIDDEN (-1e30f)             /* in a mask, beside one above */
 #define SEEN (-1e20f)
 
 /* A matrix in scratch as the tile's `a` or `c`: element (i, k) is at rows[i] + steps[k]. */
@@ -128,8 +128,7 @@ static void round_scores(const head *h, float *scores) {
     const attention *a = h->a;
     if (a->factors.dtype == SCULL_BF16 && !a->factors.in_pairs)
         a->cpu->isa.moves->narrow(
-            scores,
-            &(sc_patch){h->rows, sc_round_up(h->keys, SC_PANEL), 0, 0, a->key_pitch});
+            scores, &(sc_patch){h->rows, sc_round_up(h->keys, SC_PANEL), 0, 0, a->key_pitch});
 }
 
 /* A block of scores, times the visible keys or values, into the result. */
@@ -180,20 +179,20 @@ static void add_to_keys(const head *h, float *scores, int which, int64_t sums, s
         if (f->in_pairs)
             f->isa->pairs->down((uint32_t *)scratch_at(h, a->paired), SC_PANEL, left, SCULL_F32,
                                 &(sc_patch){h->rows, count, a->key_pitch, 1, a->key_pitch}, NULL);
-        sc_multiply(&a->factors,
-                    &(sc_product){.rows = count,
-                                  .panels = sc_ceil_div(a->width, SC_PANEL),
-                                  .depth = sc_words(f, h->rows),
-                                  .a = f->in_pairs ? scratch_at(h, a->paired) : left,
-                                  .a_rows = a->by_key_flipped.rows,
-                                  .a_steps = a->by_key_flipped.steps,
-                                  .b = scratch_at(h, a->packed_rows),
-                                  .b_pitch = panel_pitch(a, h->rows),
-                                  .c = scratch_at(h, sums) + (first - wanted.first) * a->width_pitch,
-                                  .c_rows = a->by_width.rows,
-                                  .continues = true,
-                                  .walk = SC_ADJACENT_ROWS,
-                                  .ahead = h->ahead});
+        sc_multiply(&a->factors, &(sc_product){.rows = count,
+                                               .panels = sc_ceil_div(a->width, SC_PANEL),
+                                               .depth = sc_words(f, h->rows),
+                                               .a = f->in_pairs ? scratch_at(h, a->paired) : left,
+                                               .a_rows = a->by_key_flipped.rows,
+                                               .a_steps = a->by_key_flipped.steps,
+                                               .b = scratch_at(h, a->packed_rows),
+                                               .b_pitch = panel_pitch(a, h->rows),
+                                               .c = scratch_at(h, sums) +
+                                                    (first - wanted.first) * a->width_pitch,
+                                               .c_rows = a->by_width.rows,
+                                               .continues = true,
+                                               .walk = SC_ADJACENT_ROWS,
+                                               .ahead = h->ahead});
     }
 }
 
@@ -236,8 +235,7 @@ static void weigh_under_mask(head *h) {
             a->cpu->isa.moves->loads[sc_stored_as(mask_type)](
                 mask + from, sc_address(h->operands[MASK]) + offset * sc_dtype_bytes(mask_type),
                 &(sc_patch){1, seen - from, 0, strides[3], 0});
-        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask,
-                                       a->scale, padded);
+        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask, a->scale, padded);
     }
 }
 
@@ -286,8 +284,7 @@ static void weigh_in_ranges(head *h) {
                                                        : h->spans[0].first;
             if (seen.count) memset(mask + seen.first - shift, 0, (size_t)seen.count * sizeof *mask);
         }
-        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask,
-                                       a->scale, padded);
+        a->cpu->isa.softmaxes->softmax(h->weights + row * a->key_pitch, mask, a->scale, padded);
     }
 }
 
@@ -399,7 +396,8 @@ static void differentiate_head(void *user, int64_t task, int thread) {
 }
 
 /* Where whole heads would leave many threads idle, each block of queries is a task that keeps its
- * weights and their gradient. Then a few keys are a task, which adds the blocks in the same order. */
+ * weights and their gradient. Then a few keys are a task, which adds the blocks in the same order.
+ */
 
 typedef struct kept_block {
     span spans[2];

@@ -77,8 +77,8 @@ void sc_release_prepared(void *device, void *prepared);
 /* Ends a `prepare`: hands the kernel over, or frees it if `status` is an error. */
 scull_status sc_hand_over(sc_cpu *cpu, scull_status status, void *kernel, void **prepared);
 
-/* sharing.c: the start of a prepared program or matmul. Launching one changes none of its results, and it
- * keeps no pointer to its description. */
+/* sharing.c: the start of a prepared program or matmul. Launching one changes none of its results,
+ * and it keeps no pointer to its description. */
 typedef struct sc_shared {
     sc_region region;
     struct sc_shared *next;

@@ -66,14 +66,16 @@ static void look_at_b(const job *j, sc_ahead *ahead, int64_t first, sc_patch pat
 /* ---- Tasks ---- */
 
 static sc_result_block result_at(const sc_matmul *m, const block *at, const void *sums) {
-    return (sc_result_block){.number = at->matrix * m->row_blocks + at->row_block,
-                             .first_row = at->matrix * m->rows + at->first_row,
-                             .rows = at->rows,
-                             .first_column = at->first_column,
-                             .columns = at->columns,
-                             .values = sums,
-                             .pitch = m->block_columns,
- .whole_columns = sc_min(m->block_columns, m->columns - at->column_block * m->block_columns)};
+    return (sc_result_block){
+        .number = at->matrix * m->row_blocks + at->row_block,
+        .first_row = at->matrix * m->rows + at->first_row,
+        .rows = at->rows,
+        .first_column = at->first_column,
+        .columns = at->columns,
+        .values = sums,
+        .pitch = m->block_columns,
+        .whole_columns =
+            sc_min(m->block_columns, m->columns - at->column_block * m->block_columns)};
 }
 
 static void finish_block(const job *j, const sc_result_block *result, int thread) {
@@ -85,9 +87,11 @@ static char *partial_sums(const job *j, int64_t slice, const block *at) {
     const sc_matmul *m = j->m;
     int64_t number =
         (at->matrix * m->row_blocks + at->row_block) * m->column_blocks + at->column_block;
-    int64_t within = at->first_row % m->block_rows * m->block_columns + at->first_column % m->block_columns;
+    int64_t within =
+        at->first_row % m->block_rows * m->block_columns + at->first_column % m->block_columns;
     return j->workspace + m->epilogue.workspace_bytes +
-           (slice * sc_block_count(m) + number) * sc_block_bytes(m) + within * sc_class_bytes(m->held);
+           (slice * sc_block_count(m) + number) * sc_block_bytes(m) +
+           within * sc_class_bytes(m->held);
 }
 
 /* One chunk of one task's sum: its parts of a and b, each as [depth][rows or columns]. */
@@ -133,7 +137,8 @@ static bool has_any(const char *x, int64_t bytes, uint64_t magnitudes) {
 static bool row_counts(const job *j, int64_t row) {
     const sc_gradient_rows *rows = &j->m->gradient;
     int64_t size = sc_dtype_bytes(j->m->a.dtype);
-    return has_any(sc_address(j->operands[rows->operand]) + row * rows->stride * size, rows->length * size,
+    return has_any(sc_address(j->operands[rows->operand]) + row * rows->stride * size,
+                   rows->length * size,
                    size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff);
 }
 
@@ -335,9 +340,7 @@ static void add_second_product(const job *j, const block *at, sc_product p, char
     if (packs)
         sc_pack_panels(
             f, scratch + m->packed_second,
-            sc_address(j->operands[3]) +
-                at->first_column * right->strides[1] * size,
-            f->dtype,
+            sc_address(j->operands[3]) + at->first_column * right->strides[1] * size, f->dtype,
             &(sc_patch){depth, at->columns, right->strides[0], right->strides[1], p.b_pitch});
     sc_multiply(f, &p);
 }
@@ -422,9 +425,9 @@ static job start_job(const scull_launch *launch) {
     sc_matmul *m = launch->prepared;
     int threads = sc_pool_sharers(m->cpu->pool);
     if (m->tasks.threads != threads) {
-m->tasks = sc_choose_matmul_tasks(m, threads);
-m->adding = sc_choose_adding_tasks(m, threads);
-}
+        m->tasks = sc_choose_matmul_tasks(m, threads);
+        m->adding = sc_choose_adding_tasks(m, threads);
+    }
     job j = {m, launch->operands, sc_address(launch->workspace)};
     if (!m->gradient.is_seen_in_tasks)
         sc_pool_run(m->cpu->pool, flag_rows, &j, sc_ceil_div(m->gradient.count, flagged_rows(m)));
@@ -509,21 +512,21 @@ const scull_kernel_entry sc_cpu_quantized_matmul = {.op = "quantized_matmul",
                                                     .accepts = accepts_blocks,
                                                     .prepare = sc_prepare_matmul,
                                                     .launch = launch,
-.launch_list = launch_list,
+                                                    .launch_list = launch_list,
                                                     .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_sum_of_matmuls = {.op = "sum_of_matmuls",
                                                   .takes_program = true,
                                                   .accepts = accepts_sum,
                                                   .prepare = sc_prepare_matmul,
                                                   .launch = launch,
-.launch_list = launch_list,
+                                                  .launch_list = launch_list,
                                                   .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul = {.op = "matmul",
                                           .takes_program = true,
                                           .accepts = accepts,
                                           .prepare = sc_prepare_matmul,
                                           .launch = launch,
-.launch_list = launch_list,
+                                          .launch_list = launch_list,
                                           .release = sc_release_shared};
 const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
                                                     .layout = SCULL_LAYOUT_DENSE,
@@ -531,5 +534,5 @@ const scull_kernel_entry sc_cpu_matmul_by_panels = {.op = "matmul_by_panels",
                                                     .accepts = accepts,
                                                     .prepare = sc_prepare_matmul,
                                                     .launch = launch,
-.launch_list = launch_list,
+                                                    .launch_list = launch_list,
                                                     .release = sc_release_shared};

@@ -19,19 +19,20 @@ typedef struct sc_gradient_rows {
     int64_t count; /* 0 if it is not worth looking */
     int64_t length, stride;
     int operand;
-    bool are_steps; /* of the sum; else they are the result's rows */
-    int64_t flags;  /* offset in the workspace of a bool for each: whether it counts */
+    bool are_steps;        /* of the sum; else they are the result's rows */
+    int64_t flags;         /* offset in the workspace of a bool for each: whether it counts */
     bool is_seen_in_tasks; /* which look at their own rows, and so need no flags */
 } sc_gradient_rows;
 
 /* How the blocks become tasks. This changes no result, so it follows the threads: for many, each
  * block is cut into parts. Tasks go down a row group, then along its columns, then on to the next
- * row group. A thread so keeps to the rows that it had in the kernel before, which are in its cache.
+ * row group. A thread so keeps to the rows that it had in the kernel before, which are in its
+ * cache.
  */
 typedef struct sc_matmul_tasks {
-    int threads; /* that it was chosen for; 0 before the first launch */
-    int64_t rows, columns;           /* of a part */
-    int64_t row_parts, column_parts; /* of a block */
+    int threads;                      /* that it was chosen for; 0 before the first launch */
+    int64_t rows, columns;            /* of a part */
+    int64_t row_parts, column_parts;  /* of a block */
     int64_t down, across, row_groups; /* the first two: a row group's parts */
     int64_t count;
 } sc_matmul_tasks;
@@ -49,7 +50,7 @@ typedef struct sc_matmul {
     int64_t a_row_stride, a_depth_stride;
     int64_t block_rows, block_columns, slice_depth, chunk;
     int64_t row_blocks, column_blocks, slices;
-    sc_matmul_tasks tasks, adding; /* the second: for the sum of the slices */
+    sc_matmul_tasks tasks, adding;      /* the second: for the sum of the slices */
     void (*thin)(const sc_thin *given); /* in place of the tile, or NULL */
     bool keeps_b, b_is_packed;          /* the last: in memory already */
     sc_gradient_rows gradient;

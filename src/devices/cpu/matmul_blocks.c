@@ -154,7 +154,8 @@ static sc_gradient_rows gradient_rows(const sc_matmul *m, int64_t which) {
         return (sc_gradient_rows){0};
     bool is_by_steps = m->a_form >= SC_A_BY_STEPS;
     if (which == SCULL_GRADIENT_IN_A && !is_by_steps && m->a_depth_stride == 1)
-        return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride, .is_seen_in_tasks = m->slices == 1};
+        return (sc_gradient_rows){m->rows, m->depth, m->a_row_stride,
+                                  .is_seen_in_tasks = m->slices == 1};
     if (which == SCULL_GRADIENT_IN_A && is_by_steps)
         return (sc_gradient_rows){m->depth, m->rows, m->a_depth_stride, .are_steps = true};
     if (which == SCULL_GRADIENT_IN_B && is_by_steps && b_strides[1] == 1)

@@ -1,8 +1,8 @@
 /* matmul_tasks.c: shares a product's blocks among the threads.
  *
- * Blocks are as large as one thread likes them. Among many threads they would be too few to come out
- * even, and each thread would pack a wide panel of b for a few rows. So they are cut into the parts
- * for which the busiest thread should finish first. */
+ * Blocks are as large as one thread likes them. Among many threads they would be too few to come
+ * out even, and each thread would pack a wide panel of b for a few rows. So they are cut into the
+ * parts for which the busiest thread should finish first. */
 #include "devices/cpu/matmul.h"
 
 /* Costs, in multiply-adds. */
@@ -20,7 +20,8 @@ static int64_t part_count(int64_t dim, int64_t block, int64_t part) {
     return dim / block * sc_ceil_div(block, part) + sc_ceil_div(dim % block, part);
 }
 
-static sc_matmul_tasks cut(const sc_matmul *m, int threads, int64_t most_rows, int64_t most_columns) {
+static sc_matmul_tasks cut(const sc_matmul *m, int threads, int64_t most_rows,
+                           int64_t most_columns) {
     sc_matmul_tasks t = {threads, sc_even_part(m->block_rows, most_rows, SC_TILE_ROWS),
                          .columns = sc_even_part(m->block_columns, most_columns, SC_PANEL)};
     t.row_parts = sc_ceil_div(m->block_rows, t.rows);
@@ -46,8 +47,10 @@ static double cost_of(const sc_matmul *m, const sc_matmul_tasks *t) {
     int64_t panels = t->columns / SC_PANEL; /* the widest tiles take four, then two, then one */
     int64_t passes = panels / 4 + panels / 2 % 2 + panels % 2;
     int64_t row = t->columns + passes * READING_A + (m->a_form == SC_A_IN_PLACE ? 0 : PACKING_A);
-    double step = (double)tasks * (double)(t->rows * row + t->columns * READING_B) + (double)packs * (double)(t->columns * PACKING_B);
-    return step * (double)m->slice_depth + (double)tasks * TASK + (t->count > 1 ? t->threads * BARRIER : 0);
+    double step = (double)tasks * (double)(t->rows * row + t->columns * READING_B) +
+                  (double)packs * (double)(t->columns * PACKING_B);
+    return step * (double)m->slice_depth + (double)tasks * TASK +
+           (t->count > 1 ? t->threads * BARRIER : 0);
 }
 
 sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads) {
@@ -68,8 +71,10 @@ sc_matmul_tasks sc_choose_matmul_tasks(const sc_matmul *m, int threads) {
 
 sc_matmul_tasks sc_choose_adding_tasks(const sc_matmul *m, int threads) {
     enum { NARROWEST = 4 * SC_PANEL };
-    int64_t parts = threads > SC_FEW_THREADS ? sc_ceil_div(2 * (int64_t)threads, sc_block_count(m)) : 1;
+    int64_t parts =
+        threads > SC_FEW_THREADS ? sc_ceil_div(2 * (int64_t)threads, sc_block_count(m)) : 1;
     if (m->epilogue.program.reduces)
-        return cut(m, threads, m->block_rows, sc_max(sc_ceil_div(m->block_columns, parts), NARROWEST));
+        return cut(m, threads, m->block_rows,
+                   sc_max(sc_ceil_div(m->block_columns, parts), NARROWEST));
     return cut(m, threads, sc_ceil_div(m->block_rows, parts), m->block_columns);
 }

@@ -162,7 +162,8 @@ static void run_task(void *user, int64_t task, int thread) {
     const sc_sweep *w = j->sweep;
     const sc_strip_program *p = &w->program;
     int row = p->rank - 2, column = row + 1;
-    int64_t each = piles_per_task(w), groups = sc_ceil_div(w->piles.count, each), slice = task / groups;
+    int64_t each = piles_per_task(w), groups = sc_ceil_div(w->piles.count, each),
+            slice = task / groups;
     int64_t first = task % groups * each, end = sc_min(first + each, w->piles.count);
     int64_t depth = sc_min(w->slice_depth, w->depth.count - slice * w->slice_depth);
 

@@ -78,8 +78,7 @@ bool sc_onnx_has_folded(const sc_revision *r, const char *module, sc_onnx_kind k
         const sc_module_tensor *tensor = r->module_tensors.items[i];
         bool is_within =
             !length || (!strncmp(tensor->name, module, length) && tensor->name[length] == '.');
-        if (tensor->kind == kind && is_within &&
-            sc_path_ends_with(tensor->name, ending))
+        if (tensor->kind == kind && is_within && sc_path_ends_with(tensor->name, ending))
             return true;
     }
     return false;

@@ -23,8 +23,9 @@ typedef struct sc_revision {
     SC_LIST(sc_module_tensor *) module_tensors; /* for each; after the calls, the untraced */
     bool has_signature;                         /* the file lists them all */
     /* While weights are tied. */
-    const sc_onnx_value **addends; /* by the id of a node's first result: what is first added to one */
-    int64_t first_clone;           /* no value before this one is a clone with a name */
+    const sc_onnx_value *
+        *addends;        /* by the id of a node's first result: what is first added to one */
+    int64_t first_clone; /* no value before this one is a clone with a name */
 } sc_revision;
 
 static inline bool sc_onnx_is_from_older_torch(const sc_revision *r) {
