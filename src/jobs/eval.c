@@ -17,9 +17,13 @@ static scull_status evaluate(const sc_setup *s) {
     sc_describe_memory(s);
     SC_TRY(sc_compare_replicas(s, 0));
     SC_TRY(sc_compare_weights(s, "in the run; give every replica the same"));
+    const sc_metric *metrics[SC_MOST_METRICS + 2] = {0};
+    int count = 0;
+    for (; count < SC_MOST_METRICS && s->task->type->metrics[count]; count++)
+        metrics[count] = s->task->type->metrics[count];
+    if (sc_target_places(s->task) == 1) metrics[count] = s->task->type->chart;
     sc_evaluation evaluation;
-    scull_status status =
-        sc_evaluate(s, (sc_split){.data = s->data}, s->task->type->metrics, &evaluation);
+    scull_status status = sc_evaluate(s, (sc_split){.data = s->data}, metrics, &evaluation);
     if (!status) report(s, &evaluation);
     sc_evaluation_free(&evaluation);
     return status;

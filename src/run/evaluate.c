@@ -109,7 +109,7 @@ static int64_t record_size(const sc_task *task, const sc_metric *metric) {
 
 static scull_status add_metric(sc_evaluation *e, const sc_metric *metric, int64_t samples) {
     const sc_setup *s = e->setup;
-    if (e->count == SC_MOST_METRICS)
+    if (e->count >= SC_MOST_METRICS + !metric->result)
         return sc_fail(s->host, SCULL_ERR_UNSUPPORTED, "a task may have %d metrics at most",
                        SC_MOST_METRICS);
     sc_metric_state *state = &e->states[e->count];
@@ -159,6 +159,7 @@ sc_metric_values sc_values_of(sc_evaluation *e) {
     sc_metric_values all = {0};
     for (int i = 0; i < e->count; i++) {
         const sc_metric *metric = e->metrics[i];
+        if (!metric->result) continue;
         double value = metric->result(task, &e->states[i]);
         if (isnan(value) && metric->is_optional) continue;
         all.metrics[all.count] = metric;

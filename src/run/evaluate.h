@@ -15,8 +15,8 @@ scull_status sc_visit_outputs(const sc_setup *s, sc_split split, sc_phase phase,
 typedef struct sc_evaluation {
     const sc_setup *setup;
     int count;
-    const sc_metric *metrics[SC_MOST_METRICS];
-    sc_metric_state states[SC_MOST_METRICS];
+    const sc_metric *metrics[SC_MOST_METRICS + 1]; /* and a chart */
+    sc_metric_state states[SC_MOST_METRICS + 1];
 } sc_evaluation;
 
 /* metrics: up to a NULL. The evaluation must be freed, whatever failed. */

@@ -70,9 +70,14 @@ static void put_numbered(predictor *p, const char *name, int64_t count) {
 
 static void put_csv_header(predictor *p) {
     const sc_names *classes = &p->task->schema->classes;
-    if (p->task->data->file_names) sc_csv_put(&p->csv, "", p->task->data->id_column ? p->task->data->id_column : FILE_NAME);
-    put_numbered(p, PREDICTION, p->places);
-    if (!shows_classes(p)) put_numbered(p, "probability", probability_columns(p));
+    if (p->task->data->file_names)
+        sc_csv_put(&p->csv, "", p->task->data->id_column ? p->task->data->id_column : FILE_NAME);
+    const sc_names *labels = &p->task->schema->text.labels;
+    for (int64_t i = 0; i < 2 * labels->count; i++)
+        sc_csv_put(&p->csv, i < labels->count ? "is_" : "p_",
+                   labels->items[i % labels->count].text);
+    if (!labels->count) put_numbered(p, PREDICTION, p->places);
+    if (!labels->count && !shows_classes(p)) put_numbered(p, "probability", probability_columns(p));
     for (int64_t i = 0; shows_classes(p) && i < classes->count; i++)
         sc_csv_put(&p->csv, "p_", classes->items[i].text);
     sc_csv_end_row(&p->csv);
@@ -152,16 +157,19 @@ static void start_list(predictor *p, int array, sc_element element, int64_t coun
 }
 
 static void put_names(predictor *p, const sc_dataset *data) {
-    const sc_names *classes = &p->task->schema->classes;
     sc_element name = {SC_ELEMENT_UTF32, 4, .big_endian = false};
     for (int64_t i = 0; i < data->samples; i++)
         name.bytes = sc_max(name.bytes, 4 * (int64_t)strlen(data->file_names[i]));
     start_list(p, FILE_NAMES, name, data->samples);
     for (int64_t i = 0; i < data->samples; i++)
         put_label(&p->files[FILE_NAMES], name, data->file_names[i]);
-    if (classes->count) start_list(p, CLASSES, p->label, classes->count);
+}
+
+static void put_classes(predictor *p, const sc_names *classes) {
+    sc_element label = label_element(classes);
+    if (classes->count) start_list(p, CLASSES, label, classes->count);
     for (int64_t i = 0; i < classes->count; i++)
-        put_label(&p->files[CLASSES], p->label, classes->items[i].text);
+        put_label(&p->files[CLASSES], label, classes->items[i].text);
 }
 
 static void start_arrays(predictor *p) {
@@ -176,6 +184,9 @@ static void start_arrays(predictor *p) {
         sc_npy_put_header(&p->files[i], i == PREDICTIONS ? p->label : real, &all);
     }
     if (task->data->file_names) put_names(p, task->data);
+    const sc_text_schema *text = &task->schema->text;
+    if (task->data->file_names || text->layout)
+        put_classes(p, text->labels.count ? &text->labels : &task->schema->classes);
 }
 
 static void put_array_rows(predictor *p, const double *output, const double *probabilities) {
@@ -195,8 +206,8 @@ static void put_array_rows(predictor *p, const double *output, const double *pro
 }
 
 static scull_status finish_arrays(predictor *p) {
-    const char *names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES, p->task->data->id_column ? "id" : FILE_NAME,
-                                      "classes"};
+    const char *names[ARRAY_COUNT] = {SC_OUTPUT, PREDICTION, SC_PROBABILITIES,
+                                      p->task->data->id_column ? "id" : FILE_NAME, "classes"};
     sc_blob files[ARRAY_COUNT];
     int count = 0;
     for (int i = 0; i < ARRAY_COUNT; i++) {

@@ -129,7 +129,9 @@ def test_a_task_may_be_named(scull):
     assert "test_rmse" in scull.json(f"{train} regression --out numbers")
     assert "test_rmse" in scull.json("eval numbers --data test.npz")
     scull.refuses(f"{train} causal-lm --out run", "are for classification", status=2)
-    scull.refuses(f"{train} x --out run", "one of causal-lm, classification, regression", status=2)
+    scull.refuses(
+        f"{train} x --out run", "one of text-classification, token-classification", status=2
+    )
 
 
 def test_a_run_with_balanced_weights_is_inspected_without_its_data(scull):

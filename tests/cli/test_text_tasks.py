@@ -146,6 +146,29 @@ def test_a_decoder_classifies_where_the_records_have_a_label(scull, family):
     assert "plain text" in scull(f"{TRAIN} --steps 1 --task causal-lm --out text").stderr
 
 
+def test_eval_counts_what_predict_gives(scull):
+    write_encoder("m", "roberta", SEQUENCE, ["no", "yes", "maybe"])
+    records = [
+        r | {"label": ["no", "yes", "yes", "maybe"][i % 4]} for i, r in enumerate(files.reviews(40))
+    ]
+    save_records("d.jsonl", records)
+    wanted = np.zeros((3, 3), int)
+    np.add.at(wanted, ([0, 1, 1, 2] * 10, outputs(scull, "m").argmax(1)), 1)
+    assert scull.json("eval m --data d.jsonl")["confusion"] == wanted.tolist()
+
+
+def test_several_labels_keep_their_names(scull):
+    write_encoder("m")
+    save_records("d.jsonl", [{"text": "so", "labels": ["b", "a"]}, {"text": "it", "labels": []}])
+    scull(f"{TRAIN} --lr 0.01 --steps 40 --out run")
+    scull("predict run --data d.jsonl --out out.csv")
+    assert [(row["is_a"], float(row["p_b"]) > 0.5) for row in read_csv("out.csv")] == [
+        ("1", True),
+        ("0", False),
+    ]
+    assert [c["class"] for c in scull.json("eval run --data d.jsonl")["by_class"]] == ["a", "b"]
+
+
 def test_padding_and_order_change_no_prediction(scull):
     write_encoder("m", "modernbert", SEQUENCE, ["no", "yes"])
     records = files.reviews(40)

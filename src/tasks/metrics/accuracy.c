@@ -29,7 +29,7 @@ int64_t sc_tally_sums(const sc_task *task) {
 }
 
 void sc_tally_classes(const sc_task *task, const sc_batch_outputs *outputs,
-                        sc_metric_state *state) {
+                      sc_metric_state *state) {
     int64_t groups = group_count(task), classes = sc_class_count(task);
     for (int64_t i = 0, count = outputs->batch->samples * sc_target_places(task); i < count; i++) {
         int64_t label = sc_label_at(task, outputs->batch, i);
@@ -58,9 +58,8 @@ static double accuracy_of_commonest(const sc_task *task, const sc_metric_state *
 
 /* Leaves out the classes that the data lacks. A class's "accuracy" is its recall. */
 static void add_each_class(const sc_task *task, const sc_metric_state *state, sc_results *results) {
-    const sc_names *classes = &task->schema->classes;
-    bool are_labels = group_count(task) > 1 && group_count(task) == classes->count &&
-                      task->schema->has_tokenizer;
+    bool are_labels = task->schema->text.labels.count;
+    const sc_names *classes = are_labels ? &task->schema->text.labels : &task->schema->classes;
     if (!classes->count || (sc_target_places(task) != 1 && !are_labels)) return;
     json_t *list = json_array();
     sc_text_add(&results->text, "\nprecision       f1   recall  samples  class\n");
@@ -83,7 +82,7 @@ static void add_each_class(const sc_task *task, const sc_metric_state *state, sc
 }
 
 const sc_metric sc_metric_accuracy = {
-    ACCURACY,           .sum_count = sc_tally_sums,           .update = sc_tally_classes,
+    ACCURACY,           .sum_count = sc_tally_sums,        .update = sc_tally_classes,
     .result = accuracy, .baseline = accuracy_of_commonest, .add_details = add_each_class};
 
 /* ---- Of tokens, which the graph has compared. Its output is each row's right ones ---- */

@@ -1,5 +1,6 @@
-/* confusion.c: which classes a model takes for which, as a table on a page. */
+/* confusion.c: which classes a model takes for which, as a table on a page or a terminal. */
 #include "formats/page.h"
+#include "formats/quote.h"
 #include "tasks/metrics/metric.h"
 
 #include <math.h>
@@ -84,5 +85,27 @@ static void draw(const sc_task *task, const sc_metric_state *state, sc_text *pag
     sc_text_add(page, "</table></div>\n");
 }
 
+/* A report's page chooses among more classes. */
+static void add_matrix(const sc_task *task, const sc_metric_state *state, sc_results *results) {
+    const sc_names *classes = &task->schema->classes;
+    if (!classes->count || classes->count > MOST_SHOWN) return;
+    json_t *rows = json_array();
+    sc_text_add(&results->text,
+                "\nconfusion: a row for each true class, and a column for each predicted one\n");
+    for (int64_t label = 0; label < classes->count; label++) {
+        json_t *row = json_array();
+        for (int64_t guess = 0; guess < classes->count; guess++) {
+            int64_t count = (int64_t)state->sums[label * (classes->count + 1) + guess];
+            sc_text_add(&results->text, " %5" PRId64, count);
+            sc_append_result(results, row, json_integer(count));
+        }
+        sc_text_add(&results->text, "  %s\n", sc_printable_of(classes->items[label].text).chars);
+        sc_append_result(results, rows, row);
+    }
+    sc_add_result(results, "classes", sc_names_to_json(classes));
+    sc_add_result(results, "confusion", rows);
+}
+
 const sc_metric sc_metric_confusion = {SC_METRIC_NAME("confusion"), .applies = applies,
-                                       .sum_count = sum_count, .update = update, .draw = draw};
+                                       .sum_count = sum_count,      .update = update,
+                                       .add_details = add_matrix,   .draw = draw};
