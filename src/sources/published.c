@@ -25,18 +25,21 @@ scull_status sc_read_json_beside(const scull_host *host, const char *file, const
 
 /* ---- Labels ---- */
 
-static const json_t *list_in(const json_t *config) {
-    const json_t *places[] = {config, json_object_get(config, "pretrained_cfg")};
+/* timm's, as a list or by their numbers. Its first files called them "labels". */
+static const json_t *names_in(const json_t *config) {
+    const json_t *places[] = {
+        json_object_get(config, "label_names"),
+        json_object_get(json_object_get(config, "pretrained_cfg"), "label_names"),
+        json_object_get(config, "architecture") ? json_object_get(config, "labels") : NULL};
     for (int i = 0; i < SC_COUNT(places); i++)
-        if (json_array_size(json_object_get(places[i], "label_names")))
-            return json_object_get(places[i], "label_names");
-    return NULL;
+        if (json_array_size(places[i]) || json_object_size(places[i])) return places[i];
+    return json_object_get(config, "id2label");
 }
 
 /* Gives the names in the outputs' order. *count is 0 unless there is one for each. */
 static scull_status read_names(sc_region *region, json_t *config, const char ***names,
                                int64_t *count) {
-    const json_t *list = list_in(config), *by_id = json_object_get(config, "id2label");
+    const json_t *by_id = names_in(config), *list = json_array_size(by_id) ? by_id : NULL;
     json_t *by_name = json_object_get(config, "label2id"), *id;
     size_t size =
         list ? json_array_size(list) : json_object_size(json_is_object(by_id) ? by_id : by_name);

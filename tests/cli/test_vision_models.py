@@ -73,6 +73,12 @@ def test_numbered_folders_are_outputs_in_eval_but_new_classes_in_training(scull)
     assert "head     new" in scull(f"{TRAIN} --data colours --out run").stderr
 
 
+@pytest.mark.parametrize("keys", [{"label_names": dict(enumerate(LABELS))}, {"labels": LABELS}])
+def test_timms_other_ways_to_name_classes(scull, keys):
+    write_model("base", "timm", **{"label_names": None} | keys)
+    assert list(predicted(scull, "base", "classes")) == LABELS
+
+
 def test_a_head_with_no_names_takes_as_many_folders(scull):
     write_model("base", "timm", label_names=None)
     assert "head     new" not in scull(f"{TRAIN} --data colours --out run").stderr

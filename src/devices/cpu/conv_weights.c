@@ -316,6 +316,8 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
     int64_t most_channels = k->is_winograd
                                 ? MOST_COLUMNS
                                 : sc_round_up(sc_ceil_div(WANTED_ROWS, k->tap_count), SC_PANEL);
+    /* Packing dy costs the same in bf16, but the products half. */
+    if (k->dw.dtype == SCULL_BF16 && !k->is_winograd && k->tap_count > 1) most_channels *= 2;
     k->block_channels = sc_min(sc_even_part(k->channels, most_channels, SC_PANEL), k->channels);
     k->channel_blocks = sc_ceil_div(k->channels, k->block_channels);
     k->block_columns = sc_even_part(
