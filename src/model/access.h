@@ -23,6 +23,8 @@ scull_status sc_read_chunk(scull_model *model, sc_chunk chunk);
 /* The caller must write every chunk of the tensor. */
 scull_status sc_write_chunk(scull_model *model, sc_chunk chunk);
 
+/* The most of a sharded tensor that one round of messages fetches. */
+enum { SC_SHARDED_CHUNK_BYTES = 16 << 20 };
 bool sc_is_sharded(const scull_model *model);
 bool sc_has_sharded_tables(const scull_model *model);
 /* How the replicas share the saving of a tensor. That goes for a trained weight too, though each

@@ -1,8 +1,6 @@
 /* shards.c: the rounds, and in them the reading of a sharded tensor's elements. */
 #include "model/shards.h"
 
-enum { STRETCH_BYTES = 4 << 20 }; /* of a tensor, in one round */
-
 static bool make_starts(scull_model *model, sc_row_starts *starts) {
     size_t count = (size_t)model->spec.replicas + 1;
     starts->sent = sc_region_alloc(&model->region, count, sizeof *starts->sent);
@@ -173,7 +171,7 @@ scull_status sc_read_sharded(scull_model *model, int32_t slot, sc_range range, s
                              char *data) {
     sc_shards *s = model->shards;
     const sc_tensor *tensor = &model->tensors[slot];
-    int64_t size = size_at(model, slot), most = STRETCH_BYTES / size;
+    int64_t size = size_at(model, slot), most = SC_SHARDED_CHUNK_BYTES / size;
     for (int64_t done = 0; done < range.count; done += most) {
         sc_range stretch = {range.first + done, sc_min(most, range.count - done)};
         SC_TRY(meet(model, &(round_of_requests){SC_WANTS_ELEMENTS, slot, .range = stretch}));
@@ -199,7 +197,7 @@ static scull_status write_rounded(scull_model *model, int32_t slot, sc_range ran
 scull_status sc_write_sharded(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                               const char *data) {
     const sc_sharding *sharding = &model->tensors[slot].sharding;
-    int64_t size = sc_dtype_bytes(dtype), most = STRETCH_BYTES / size, replica = model->spec.replica;
+    int64_t size = sc_dtype_bytes(dtype), most = SC_SHARDED_CHUNK_BYTES / size, replica = model->spec.replica;
     char *part = sc_room_in(model->host, &model->shards->scratch, sc_min(most, range.count) * size);
     if (!part) return SCULL_ERR_MEMORY;
     if (sc_rounded_slot(model, slot))

@@ -35,10 +35,10 @@ static scull_status describe(scull_model *model, sc_tensor_group group, int64_t 
 }
 
 /* Moves on, and gives the new stretch's bytes: 0 at the end. */
-static int64_t next_stretch(stored_tensor *t) {
+static int64_t next_stretch(stored_tensor *t, int64_t most_bytes) {
     sc_chunk *s = &t->stretch;
     s->first += s->count;
-    s->count = sc_min(STRETCH_BYTES / sc_dtype_bytes(s->dtype), sc_elements(&t->layout) - s->first);
+    s->count = sc_min(most_bytes / sc_dtype_bytes(s->dtype), sc_elements(&t->layout) - s->first);
     return s->count * sc_dtype_bytes(s->dtype);
 }
 
@@ -48,6 +48,11 @@ static void start_tensors_sum(XXH3_state_t *state, const char *name) {
 }
 
 /* ---- Saving -------------------------------------------------------------------------------- */
+
+static int64_t stretch_bytes(const sc_saving *out) {
+    bool fetches = sc_is_sharded(out->model) && out->which == SC_WHOLE_TENSORS;
+    return fetches ? SC_SHARDED_CHUNK_BYTES : STRETCH_BYTES;
+}
 
 static void put(sc_saving *out, const void *bytes, int64_t size) {
     if (out->file.host) sc_writer_put(&out->file, bytes, size);
@@ -109,7 +114,7 @@ static scull_status put_tensor(sc_saving *out, stored_tensor *t, void *unused) {
         return SCULL_OK;
     }
     t->stretch.data = out->buffer;
-    for (int64_t bytes; !out->file.status && (bytes = next_stretch(t));) {
+    for (int64_t bytes; !out->file.status && (bytes = next_stretch(t, stretch_bytes(out)));) {
         SC_TRY((out->which == SC_OWN_PARTS ? sc_read_own_chunk : sc_read_chunk)(out->model, t->stretch));
         put(out, out->buffer, bytes);
     }
@@ -133,7 +138,7 @@ static scull_status put_header(sc_saving *out) {
 static scull_status start_saving(sc_saving *out) {
     out->size = out->count = 0;
     out->state = sc_new_checksum(out->host);
-    out->buffer = sc_alloc_raw(out->host, STRETCH_BYTES, 1);
+    out->buffer = sc_alloc_raw(out->host, (size_t)stretch_bytes(out), 1);
     return out->state && out->buffer ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
@@ -250,7 +255,7 @@ static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_te
         SC_TRY(sc_names_add(&in->base->replaced, t->info.name, &(int64_t){0}));
     sc_chunk *s = &t->stretch;
     s->data = in->buffer;
-    for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t));) {
+    for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t, STRETCH_BYTES));) {
         sc_array source = *array;
         sc_chunk read = *s;
         if (in->parts && !array->data) {

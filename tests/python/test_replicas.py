@@ -57,6 +57,13 @@ def test_threads_share_a_job(tmp_path, monkeypatch):
     assert len(list(Path("run").glob("checkpoint.part-*"))) == 2
 
 
+def test_the_guides_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide = (Path(__file__).parents[2] / "docs" / "sharding.md").read_text()
+    subprocess.run([sys.executable, "-c", guide.split("```python")[1].split("```")[0]], check=True)
+    assert Path("table.safetensors").stat().st_size > 1000 * 4 * 4
+
+
 def test_a_replica_needs_its_place():
     for wrong in {"index": 0}, {"team": scull.Team(1)}:
         with pytest.raises(scull.Error, match="team= and index="):

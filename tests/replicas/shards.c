@@ -1,5 +1,7 @@
 /* shards.c: replicas that split the optimizer's state and the tables among them. */
 #include "base/sharding.h"
+#include "comm/comm.h"
+#include "runtime/context.h"
 #include "team.h"
 
 static scull_status serve(replica *r) { return scull_serve_shards(r->model); }
@@ -209,7 +211,7 @@ static void table_replicas(int how_many, scull_model_options options) {
     }
 }
 
-/* It is larger than the block that is drawn at a time, and than what is read in one round. */
+/* It is larger than the block that is drawn at a time. */
 TEST(a_sharded_table_starts_with_a_whole_ones_bits) {
     table_replicas(1, OPTIONS(.seed = 5));
     snapshot whole = weights_now(true);
@@ -327,6 +329,55 @@ TEST(the_parts_of_a_tensor_hold_each_element_once) {
     }
 }
 
+/* ---- Messages that take several rounds ---- */
+
+/* Words from one replica to another: none, less than a round's worth, or more. */
+static int64_t words_between(int64_t from, int64_t to) { return (2 * from + to) % 3 * 400001; }
+
+static scull_status exchange_words(replica *r) {
+    int64_t own = r - replicas, sent[MOST + 1] = {0}, received[MOST + 1] = {0}, wrong = 0;
+    for (int i = 0; i < count; i++) {
+        sent[i + 1] = sent[i] + words_between(own, i);
+        received[i + 1] = received[i] + words_between(i, own);
+    }
+    int64_t *out = test_alloc((size_t)(sent[count] + received[count]), sizeof *out);
+    int64_t *in = out + sent[count];
+    for (int i = 0; i < count; i++)
+        for (int64_t at = 0; at < words_between(own, i); at++)
+            out[sent[i] + at] = 100 * at + 10 * own + i;
+    scull_status status = sc_comm_all_to_all(r->context->comm, out, in, sizeof *out,
+                                             (sc_row_starts){sent, received});
+    for (int i = 0; i < count; i++)
+        for (int64_t at = 0; at < words_between(i, own); at++)
+            wrong += in[received[i] + at] != 100 * at + 10 * (int64_t)i + own;
+    free(out);
+    return wrong ? SCULL_ERR_DATA : status;
+}
+
+TEST(an_all_to_all_carries_any_lengths) {
+    open_all(3);
+    succeed_together(exchange_words);
+}
+
+TEST(a_weight_of_several_rounds_is_updated_and_read) {
+    enum { LENGTH = (1 << 22) + 1001 };
+    snapshot states[2];
+    for (int shards = 0; shards < 2; shards++) {
+        open_all(2);
+        EACH(r) {
+            scull_value *w = scull_parameter(
+                r->g, "w", scull_uniform(r->g, "w", SCULL_F32, SHAPE(LENGTH), -1, 1));
+            scull_value *x = scull_input(r->g, "x", SCULL_F32, SHAPE(1));
+            scull_minimize(r->g, scull_mul(r->g, scull_mul(r->g, w, w), x), NULL);
+            make_model(r, OPTIONS(.rate = LENGTH, .momentum = 0.5, .shard = shards));
+            SAMPLES(r == replicas ? 1 : 4);
+        }
+        succeed_together(step);
+        states[shards] = whole_state();
+    }
+    assert_alike(states[1], states[0], 0);
+}
+
 /* ---- Memory and order ---- */
 
 static int64_t bytes_for_a_step(int how_many, scull_model_options options) {
@@ -416,6 +467,8 @@ int test_shards(void) {
         ON_ALL(a_sharded_tensor_is_written_and_read_with_strides),
         ON_ONLY(a_lazy_table_with_learnt_ids_is_refused, "cpu"),
         ON_ONLY(the_parts_of_a_tensor_hold_each_element_once, "cpu"),
+        ON_ONLY(an_all_to_all_carries_any_lengths, "cpu"),
+        ON_ONLY(a_weight_of_several_rounds_is_updated_and_read, "cpu"),
         ON_ONLY(four_replicas_each_hold_a_quarter_of_adamws_state, "cpu"),
         ON_ONLY(master_weights_exist_once, "cpu"),
         ON_ALL(rounded_weights_give_the_bits_of_whole_ones),
