@@ -84,6 +84,15 @@ def test_a_resume_on_the_same_ranks_gives_the_same_bits(launch):
     assert parts_in("run") == sorted(listed[0] + listed[1])
 
 
+def test_a_device_with_streams_and_recordings_gives_the_cpus_bits(scull, launch):
+    lazy = Path(scull.path).with_name("tests") / "scull-device-lazy.so"
+    for number, options in enumerate(["--precision bf16", "--micro-batch 4"]):
+        train = f"{CTR} {options} --test table.csv --steps 12 --shard --out"
+        launch(3, f"{train} cpu{number}")
+        scull(f"{train} lazy{number} --device {lazy},{lazy},{lazy}")
+        assert contents(f"lazy{number}") == contents(f"cpu{number}")
+
+
 def test_a_run_resumes_on_any_number_of_replicas(scull, launch):
     train = f"{EXACT} --steps 12 --resume --out"
     scull(f"{train} one")
