@@ -106,7 +106,7 @@ def main() -> None:
                 notes.append(f"{name} --shard on 64 GPUs with {network}, in ms: {shares}")
         if ids:
             megabytes = distinct * sum(parts["all_to_all"]) / 1e6
-            notes.append(f"{distinct:.0%} of its {ids} ids are distinct: {megabytes:.0f} MB of rows")
+            notes.append(f"{distinct:.0%} of its {ids} ids are distinct: {megabytes:.0f} MB")
     head = ["Estimate", "One GPU, ms", "A machine's network", "8 GPUs", "64 GPUs", "512 GPUs"]
     print(table(head, lines), *notes, sep="\n")
 

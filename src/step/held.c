@@ -106,20 +106,24 @@ static void assign_wanted_ids(scull_graph *g, const cutter *c, const bool *neede
                       c->tables[i].ids);
 }
 
-scull_graph *sc_with_held_weights(scull_graph *from, const sc_step_spec *spec, const sc_target *target,
-                               scull_graph **ids) {
+/* `rest` has rewritten the other assignments. NULL when there is no memory. */
+static scull_graph *ids_graph(scull_graph *from, const sc_rewriting *rest, const sc_target *target) {
+    assign_wanted_ids(from, rest->user, rest->needed);
+    scull_graph *g = sc_bound_graph(from->context, target);
+    if (g && sc_adopt(g, scull_graph_status(from)))
+        rewrite(&(sc_rewriting){g, from, with_rounded_weights, .user = rest->user}, true);
+    return g;
+}
+
+scull_graph *sc_with_held_weights(scull_graph *from, const sc_step_spec *spec,
+                                  const sc_target *target, scull_graph **ids) {
     if (ids) *ids = NULL;
     if (sc_failed(from)) return from;
     scull_graph *g = sc_bound_graph(from->context, target);
     cutter c = {spec, g ? sc_graph_alloc(g, spec->count, sizeof *c.tables) : NULL};
-    sc_rewriting self = {.to = g, .from = from, .rule = with_fetched_rows, .mark = mark, .user = &c};
-    if (!sc_failed(g)) rewrite(&self, false);
-    if (ids && !sc_failed(g)) assign_wanted_ids(from, &c, self.needed);
-    if (ids && !sc_failed(g) && sc_adopt(g, scull_graph_status(from))) {
-        *ids = sc_bound_graph(from->context, target);
-        self = (sc_rewriting){.to = *ids, .from = from, .rule = with_rounded_weights, .user = &c};
-        if (sc_adopt(g, *ids ? SCULL_OK : SCULL_ERR_MEMORY)) rewrite(&self, true);
-    }
+    sc_rewriting self = {g, from, with_fetched_rows, mark, .user = &c};
+    if (c.tables) rewrite(&self, false);
+    if (ids && self.needed && !sc_failed(g)) *ids = ids_graph(from, &self, target);
     scull_graph_free(from);
     return g;
 }

@@ -268,8 +268,8 @@ void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t in
                             sc_node *parts);
 
 /* held.c. Gives `from`, which it frees, with what a replica holds in the place of whole weights.
- * Unless `ids` is NULL, *ids assigns the tables' SC_WANTED_IDS and SC_SENT_IDS; it may be NULL if
- * the result has failed. */
+ * Unless `ids` is NULL, *ids assigns the tables' SC_WANTED_IDS and SC_SENT_IDS; it is NULL if
+ * there was no memory, or the result has failed. */
 scull_graph *sc_with_held_weights(scull_graph *from, const sc_step_spec *spec,
                                   const sc_target *target, scull_graph **ids);
 

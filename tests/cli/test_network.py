@@ -172,5 +172,5 @@ def test_a_sharded_tables_bytes_hardly_grow_with_the_ranks(cluster):
     np.savez("ids.npz", ids=ids, target=ids[:, 0] % 2)
     train = f"train --model ctr:hidden=1,width=64,rows={rows} --data ids.npz --optimizer sgd"
     two, eight = (bytes_in_a_step(cluster, n, f"{train} --batch {n * batch}") for n in (2, 8))
-    print(f"{cluster.name}: {two:.0f} bytes a step among 2, and {eight / two:.3f} times that among 8")
+    print(f"{cluster.name}: {two:.0f} bytes a step among 2; {eight / two:.3f} times that among 8")
     assert 0.9 * batch * fields * 64 * 4 < two < eight < 2 * two

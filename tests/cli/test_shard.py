@@ -1,4 +1,6 @@
-"""--shard, through threads, or through each MPI that SCULL_TEST_MPI names."""
+"""--shard, through threads, or through each MPI that SCULL_TEST_MPI names.
+
+A launcher takes long to start, so without SCULL_TEST_LONG most tests run on threads alone."""
 
 import json
 import os
@@ -17,6 +19,7 @@ from onnx_files import model, node, tensor, value
 from run_files import TINY_GPT, contents, load_safetensors, metrics, model_bytes, read_csv, weights
 
 IS_LONG = "SCULL_TEST_LONG" in os.environ
+long_under_mpi = pytest.mark.skipif(bool(MPIS) and not IS_LONG, reason="needs SCULL_TEST_LONG")
 CTR = "train --model ctr:hidden=8,dropout=0.2,width=4 --data table.csv --target y --batch 19"
 EXACT = f"{CTR} --precision f64"
 RECIPES = [
@@ -61,9 +64,10 @@ def parts_of(checkpoint):
 
 
 @pytest.mark.parametrize("number", range(len(RECIPES)))
+@long_under_mpi
 def test_sharded_replicas_learn_what_unsharded_ones_do(launch, number):
     train, tolerance = RECIPES[number]
-    for count in (2, 3, 8) if IS_LONG or MPIS else [(2, 3, 8)[number % 3]]:
+    for count in (2, 3, 8) if IS_LONG else [(2, 3, 8)[number % 3]]:
         whole, sharded = f"whole{count}", f"sharded{count}"
         Launcher("threads", launch.scull)(count, f"{train} --steps 9 --out {whole}")
         launch(count, f"{train} --steps 9 --out {sharded} --shard")
@@ -84,6 +88,7 @@ def test_a_resume_on_the_same_ranks_gives_the_same_bits(launch):
     assert parts_in("run") == sorted(listed[0] + listed[1])
 
 
+@long_under_mpi
 def test_a_device_with_streams_and_recordings_gives_the_cpus_bits(scull, launch):
     lazy = Path(scull.path).with_name("tests") / "scull-device-lazy.so"
     for number, options in enumerate(["--precision bf16", "--micro-batch 4"]):
@@ -93,11 +98,12 @@ def test_a_device_with_streams_and_recordings_gives_the_cpus_bits(scull, launch)
         assert contents(f"lazy{number}") == contents(f"cpu{number}")
 
 
+@long_under_mpi
 def test_a_run_resumes_on_any_number_of_replicas(scull, launch):
     train = f"{EXACT} --steps 12 --resume --out"
     scull(f"{train} one")
-    scull(f"{train} run --stop-after 2")
-    launch(3, f"{train} run --stop-after 4 --shard")
+    launch(3, f"{train} run --stop-after 2")
+    assert "--shard is new" in launch(3, f"{train} run --stop-after 4 --shard").stderr
     launch(2, f"{train} run --stop-after 6")
     assert len(parts_of("run/checkpoint.safetensors")) == 2
     scull(f"{train} run --save-every 3")
@@ -105,6 +111,7 @@ def test_a_run_resumes_on_any_number_of_replicas(scull, launch):
     assert not parts_in("run")
 
 
+@long_under_mpi
 def test_the_parts_hold_each_tensor_once(launch):
     launch(4, f"{CTR} --steps 2 --shard --out run")
     parts = [load_safetensors(path) for path in parts_of("run/checkpoint.safetensors")]
@@ -117,6 +124,7 @@ def test_the_parts_hold_each_tensor_once(launch):
 
 
 @pytest.mark.parametrize("damage", ["missing", "damaged"])
+@long_under_mpi
 def test_a_spoilt_part_costs_one_checkpoint(launch, damage):
     train = f"{CTR} --steps 6 --save-every 2 --shard --resume --out"
     launch(2, f"{train} run")
@@ -130,6 +138,7 @@ def test_a_spoilt_part_costs_one_checkpoint(launch, damage):
     assert contents("run") == contents("unbroken")
 
 
+@long_under_mpi
 def test_evaluation_and_prediction_use_every_replicas_rows(scull, launch):
     scores = launch(3, f"{EXACT} --test table.csv --steps 5 --shard --out run --json").stdout
     alone = scull.json("eval run --data table.csv")
@@ -143,6 +152,7 @@ def test_evaluation_and_prediction_use_every_replicas_rows(scull, launch):
         assert read_csv("shared.csv") == read_csv("alone.csv")
 
 
+@long_under_mpi
 def test_an_encoders_predictions_use_them_too(scull, launch):
     write_encoder("encoder")
     save_records("tagged.jsonl", tagged(20))
@@ -153,9 +163,11 @@ def test_an_encoders_predictions_use_them_too(scull, launch):
     scull.refuses("predict encoder --data tagged.jsonl --out y.npz --shard", "--shard", status=2)
 
 
+@long_under_mpi
 def test_the_best_weights_are_kept(launch):
     Path("noisy.csv").write_text(Path("table.csv").read_text().replace("3,yes", "3,no"))
-    train = f"{EXACT} --test noisy.csv --lr 0.1 --steps 30 --eval-every 2 --keep-best --resume --out"
+    train = f"{EXACT} --test noisy.csv --lr 0.1 --steps 30 --eval-every 2 --keep-best"
+    train += " --resume --out"
     best = json.loads(launch(3, f"{train} whole --json").stdout)["best_step"]
     assert 2 < best < 30
     launch(3, f"{train} run --shard --stop-after {best + 1}")
@@ -164,6 +176,7 @@ def test_the_best_weights_are_kept(launch):
     assert_close("run", "whole", 1e-7)
 
 
+@long_under_mpi
 def test_a_run_starts_from_weights_and_leaves_frozen_ones(scull, launch):
     launch(2, f"{EXACT} --steps 2 --shard --out first")
     tune = f"{EXACT} --steps 3 --freeze top.0.* --init"
@@ -173,6 +186,7 @@ def test_a_run_starts_from_weights_and_leaves_frozen_ones(scull, launch):
     assert_close("run", "whole", 1e-9)
 
 
+@long_under_mpi
 def test_an_onnx_files_tables_are_sharded_too(scull, launch):
     """Only the first is read at nothing but the input's ids."""
     rng = np.random.default_rng(0)
@@ -247,7 +261,7 @@ def kill_a_rank(mpirun, train, rng, in_a_save):
 
 
 def test_kills_lose_nothing_and_hang_no_job(mpirun):
-    kills, rng = 50 if IS_LONG else 3, random.Random(0)
+    kills, rng = 50 if IS_LONG else 2, random.Random(0)
     train = "train --model mlp:hidden=8 --data table.csv --target y --batch 16 --shard"
     train += " --optimizer adagrad --schedule constant --steps 100000000 --save-every 3 --resume"
     rows = [f"a{i * i % 211},{i % 7},{i % 3}\n" for i in range(400)]
@@ -284,6 +298,7 @@ def peaks_of(mpirun, count, words):
     return peaks
 
 
+@long_under_mpi
 def test_adamws_state_takes_a_quarter_on_each_of_four_ranks(mpirun):
     train = "train --model mlp:hidden=2048x2048 --data data.npz --steps 2"
     bare = max(peaks_of(mpirun, 4, f"{train} --optimizer sgd --shard --out bare"))
@@ -293,9 +308,10 @@ def test_adamws_state_takes_a_quarter_on_each_of_four_ranks(mpirun):
     assert 0.15 * state < adamw - bare < 0.35 * state
 
 
+@long_under_mpi
 def test_no_rank_holds_a_whole_table(mpirun):
-    """With SCULL_TEST_LONG it has 4 GiB, and the run takes 12 of the disk."""
-    count, table_bytes, most = (8, 4 << 30, 10**9) if IS_LONG else (4, 384 << 20, 240 << 20)
+    """The run takes 16 GiB of the disk."""
+    count, table_bytes, most = 8, 4 << 30, 10**9
     rows = table_bytes // (64 * 4)
     ids = np.random.default_rng(0).integers(0, rows, (3000, 1))
     np.savez("ids.npz", ids=ids, target=ids[:, 0] % 2)
