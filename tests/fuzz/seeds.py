@@ -327,7 +327,10 @@ def hf():
 
 
 def vision():
-    for config in vision_files.CONFIGS.values():
+    sizes = {"hidden_size": 4, "intermediate_size": 2, "num_hidden_layers": 1, "patch_size": 2}
+    sizes |= {"image_size": 4, "embedding_size": 2, "hidden_sizes": [4], "depths": [1]}
+    for keys in vision_files.CONFIGS.values():
+        config = keys | {key: sizes[key] for key in sizes.keys() & keys}
         files = [json.dumps(config), tensors_bytes(vision_files.weights_of(config), "BF16")]
         if "model_type" in config:
             files.append(json.dumps(vision_files.PROCESSORS[config["model_type"]]))
