@@ -258,6 +258,43 @@ TEST(batch_norm_of_one_value_gives_its_bias) {
     EXACTLY(SCULL_WEIGHT, "norm.running_var", 1);
 }
 
+TEST(layers_of_images_and_sequences) {
+    scull_value *ids = constant(SCULL_I64, SHAPE(2, 2), VALUES(2, 0, 1, 1));
+    GIVES(scull_take_along_axis(g, TWO_BY_THREE, ids, 1), 3, 1, 5, 5);
+    GIVES(scull_ignore_label(g, IDS(255, 3), 255), SCULL_IGNORED_LABEL, 3);
+#define ROW GIVEN("a", SHAPE(1, 1, 1, 2), VALUES(1, 5))
+    GIVES(scull_conv_transpose(g, ROW, GIVEN("b", SHAPE(1, 1, 1, 3), VALUES(1, 10, 100)),
+                               WINDOW(.stride = {1, 2}, .output_padding = {0, 1})),
+          1, 10, 105, 50, 500, 0);
+#define RESIZED(...)                                                                               \
+    scull_resize(g, ROW, &(scull_resize_options){sizeof(scull_resize_options), __VA_ARGS__})
+    GIVES(RESIZED(1, .width = 4), 1, 1, 5, 5);
+    GIVES(RESIZED(1, 4, .mode = "bilinear"), 1, 2, 4, 5);
+    GIVES(RESIZED(1, 3, .mode = "bilinear", .align_corners = true), 1, 3, 5);
+    GIVES(scull_group_norm(g, "norm", GIVEN("a", SHAPE(1, 4), VALUES(1, 3, 20, 10)), 2, 0), -1, 1,
+          1, -1);
+
+    /* One unit and two steps. Each gate sees its own multiple of x, and half of h. */
+    for (int64_t gates = 3; gates <= 4; gates++) {
+        double h = 0, c = 0, wanted[2], multiples[] = {1, 2, 3, 4};
+        for (int t = 0; t < 2; t++) {
+            double x = t ? -0.5 : 0.25, s[4];
+            for (int i = 0; i < 4; i++) s[i] = 1 / (1 + exp(-multiples[i] * x - h / 2));
+            c = s[1] * c + s[0] * tanh(3 * x + h / 2);
+            h = gates == 4 ? s[3] * tanh(c) : (1 - s[1]) * tanh(3 * x + s[0] * h / 2) + s[1] * h;
+            wanted[t] = h;
+        }
+        scull_value *column =
+            scull_cast(g, scull_reshape(g, scull_iota(g, gates), SHAPE(gates, 1)), SCULL_F32);
+        scull_parameter(g, "r.weight_ih_l0", scull_add(g, column, scull_scalar(g, SCULL_F32, 1)));
+        scull_parameter(g, "r.weight_hh_l0", scull_full(g, SCULL_F32, SHAPE(gates, 1), 0.5));
+        scull_parameter(g, "r.bias_ih_l0", scull_full(g, SCULL_F32, SHAPE(gates), 0));
+        scull_parameter(g, "r.bias_hh_l0", scull_full(g, SCULL_F32, SHAPE(gates), 0));
+        scull_value *x = GIVEN("a", SHAPE(1, 2, 1), VALUES(0.25, -0.5));
+        GIVES((gates == 4 ? scull_lstm : scull_gru)(g, "r", x, 1, NULL), wanted[0], wanted[1]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH(unary_ops),
@@ -275,6 +312,7 @@ int main(void) {
         ON_BOTH(broadcast_gradients),
         ON_BOTH(a_view_may_be_longer_than_32_bits),
         ON_BOTH(linear_layer),
+        ON_BOTH(layers_of_images_and_sequences),
         ON_BOTH(batch_norm_layer),
         ON_BOTH(batch_norm_of_one_value_gives_its_bias),
     };

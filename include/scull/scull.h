@@ -324,6 +324,9 @@ scull_value *scull_concat(scull_graph *g, int64_t count, scull_value *const *par
 /* NumPy's take: `axis` is replaced by the shape of the integer `ids`. An id outside the axis is an
  * error when the model runs. */
 scull_value *scull_gather(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis);
+/* One element for each id, from the id's own place along every other axis. The ids have x's shape,
+ * but for `axis`. It is PyTorch's gather. */
+scull_value *scull_take_along_axis(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis);
 /* x plus `values`, which has the shape that scull_gather gives, added at `ids` in their order. */
 scull_value *scull_scatter_add(scull_graph *g, scull_value *x, scull_value *ids,
                                scull_value *values, int32_t axis);
@@ -368,18 +371,32 @@ scull_value *scull_rotary(scull_graph *g, scull_value *x, scull_value *positions
 /* A window that slides over the last two axes of [N, C, H, W]. Pairs are (height, width). */
 typedef struct scull_window {
     size_t size;
-    int64_t kernel[2];   /* scull_conv takes it from the weights instead */
-    int64_t stride[2];   /* 1 by default */
-    int64_t dilation[2]; /* 1 by default */
-    int64_t padding[4];  /* top, left, bottom, right */
-    int64_t groups;      /* of channels, in a convolution; 1 by default */
+    int64_t kernel[2];         /* scull_conv takes it from the weights instead */
+    int64_t stride[2];         /* 1 by default */
+    int64_t dilation[2];       /* 1 by default */
+    int64_t padding[4];        /* top, left, bottom, right */
+    int64_t groups;            /* of channels, in a convolution; 1 by default */
+    int64_t output_padding[2]; /* of a transposed convolution, at the bottom and the right */
 } scull_window;
 /* weights: [out channels, C / groups, kernel height, kernel width]. */
 scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
                         const scull_window *window);
+/* The transpose of that convolution. weights: [C, out channels / groups, height, width]. */
+scull_value *scull_conv_transpose(scull_graph *g, scull_value *x, scull_value *weights,
+                                  const scull_window *window);
 scull_value *scull_max_pool(scull_graph *g, scull_value *x, const scull_window *window);
 /* Padding counts as zeros. */
 scull_value *scull_average_pool(scull_graph *g, scull_value *x, const scull_window *window);
+
+typedef struct scull_resize_options {
+    size_t size;
+    int64_t height, width; /* of the result, which may be unknowns; or else */
+    double scale;
+    const char *mode; /* "nearest", the default, "bilinear" or "bicubic" */
+    bool align_corners;
+} scull_resize_options;
+/* Of [N, C, H, W], as PyTorch's interpolate. */
+scull_value *scull_resize(scull_graph *g, scull_value *x, const scull_resize_options *options);
 
 /* Losses give one value for each label or element, for scull_minimize. */
 #define SCULL_IGNORED_LABEL (-100)
@@ -387,6 +404,8 @@ scull_value *scull_average_pool(scull_graph *g, scull_value *x, const scull_wind
  * any other outside the classes is an error when the model runs. */
 scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_value *labels,
                                  int32_t class_axis);
+/* The labels as i64, with SCULL_IGNORED_LABEL in the place of that one, such as a mask's 255. */
+scull_value *scull_ignore_label(scull_graph *g, scull_value *labels, int64_t label);
 /* These two need equal shapes, but match [N] with [N,1]. The target may be of any type. */
 scull_value *scull_squared_error(scull_graph *g, scull_value *prediction, scull_value *target);
 scull_value *scull_binary_cross_entropy(scull_graph *g, scull_value *logits, scull_value *target);
@@ -397,14 +416,56 @@ scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int6
                           bool bias);
 scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, int64_t channels,
                               const scull_window *window, bool bias);
+scull_value *scull_conv_transpose_layer(scull_graph *g, const char *name, scull_value *x,
+                                        int64_t channels, const scull_window *window, bool bias);
 /* Over every axis but 1, with NAME.running_mean and NAME.running_var. PyTorch's defaults are a
  * momentum of 0.1 and an epsilon of 1e-5. */
 scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, double momentum,
                               double epsilon);
 
+/* Within each sample, over each group of the channels on axis 1, and all later axes. */
+scull_value *scull_group_norm(scull_graph *g, const char *name, scull_value *x, int64_t groups,
+                              double epsilon);
 /* Over the last axis. RMS norm does not centre, and has no bias. */
 scull_value *scull_layer_norm(scull_graph *g, const char *name, scull_value *x, double epsilon);
 scull_value *scull_rms_norm(scull_graph *g, const char *name, scull_value *x, double epsilon);
+
+typedef struct scull_recurrent_options {
+    size_t size;
+    int64_t layers; /* 1 by default */
+    bool bidirectional;
+    double dropout; /* between layers */
+    scull_value
+        *lengths; /* integers [samples]. Past its own, a sample keeps its state and gives 0 */
+    /* States are [layers * directions, samples, width]. Only an LSTM has a cell state. */
+    scull_value *hidden, *cell;             /* the first; zeros by default */
+    scull_value **last_hidden, **last_cell; /* unless NULL, these are set to the last */
+} scull_recurrent_options;
+/* From [samples, time steps, features] to [samples, time steps, directions * width]. Their
+ * parameters are NAME.weight_ih_l0 and so on. The steps are unrolled, and at most 16384. */
+scull_value *scull_lstm(scull_graph *g, const char *name, scull_value *x, int64_t width,
+                        const scull_recurrent_options *options);
+scull_value *scull_gru(scull_graph *g, const char *name, scull_value *x, int64_t width,
+                       const scull_recurrent_options *options);
+
+typedef struct scull_transformer_options {
+    size_t size;
+    scull_value *mask; /* these two are as for scull_attention */
+    bool causal;
+    double dropout;
+    /* The rest is for a block. */
+    int64_t feed_forward; /* the width of its hidden layer; 4 times the block's by default */
+    bool gelu;            /* in place of ReLU */
+    bool norm_first;      /* each norm comes before its part, and not after the sum */
+    double epsilon;       /* of the norms; 1e-5 by default */
+} scull_transformer_options;
+/* PyTorch's MultiheadAttention and TransformerEncoderLayer, with their parameters' names, on
+ * [samples, positions, width]. Keys and values come from `memory`, or with NULL from x. */
+scull_value *scull_multi_head_attention(scull_graph *g, const char *name, scull_value *x,
+                                        scull_value *memory, int64_t heads,
+                                        const scull_transformer_options *options);
+scull_value *scull_transformer_block(scull_graph *g, const char *name, scull_value *x,
+                                     int64_t heads, const scull_transformer_options *options);
 
 typedef struct scull_embedding_options {
     size_t size;

@@ -57,7 +57,12 @@ def spread(arguments: Sequence[Any]) -> list[Any]:
 
 
 def window(
-    kernel: Pair, stride: Pair, padding: Pair, dilation: Pair = 1, groups: int = 1
+    kernel: Pair,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair = 1,
+    groups: int = 1,
+    output_padding: Pair = 0,
 ) -> Pointer:
     return sized(
         "scull_window",
@@ -66,6 +71,7 @@ def window(
         dilation=pair("dilation", dilation),
         padding=2 * pair("padding", padding),
         groups=groups,
+        output_padding=pair("output_padding", output_padding),
     )
 
 
@@ -219,6 +225,12 @@ class Value:
     def gather(self, ids: "Value | Array", axis: int = 0) -> "Value":
         return self.graph._apply("gather", self, ids, axis)
 
+    def take_along_axis(self, ids: "Value | Array", axis: int) -> "Value":
+        return self.graph._apply("take_along_axis", self, ids, axis)
+
+    def ignore_label(self, label: int) -> "Value":
+        return self.graph._apply("ignore_label", self, label)
+
     def scatter_add(self, ids: "Value", values: "Value", axis: int = 0) -> "Value":
         return self.graph._apply("scatter_add", self, ids, values, axis)
 
@@ -258,6 +270,39 @@ class Value:
         return self.graph._apply(
             "conv", self, weights, window(0, stride, padding, dilation, groups)
         )
+
+    def conv_transpose(
+        self,
+        weights: "Value",
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        output_padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+    ) -> "Value":
+        sliding = window(0, stride, padding, dilation, groups, output_padding)
+        return self.graph._apply("conv_transpose", self, weights, sliding)
+
+    def resize(
+        self,
+        size: tuple[Extent, Extent] | None = None,
+        *,
+        scale: float = 0,
+        mode: Literal["nearest", "bilinear", "bicubic"] = "nearest",
+        align_corners: bool = False,
+    ) -> "Value":
+        height, width = self.graph._extents(size or (0, 0))[1]
+        kept = encoded(mode)
+        options = sized(
+            "scull_resize_options",
+            height=height,
+            width=width,
+            scale=scale,
+            mode=kept,
+            align_corners=align_corners,
+        )
+        return self.graph._apply("resize", self, options)
 
     def rotary(
         self, positions: "Value", base: float = 10000, *, interleaved: bool = False
@@ -423,6 +468,129 @@ class Graph(Owner):
         return self._apply(
             "conv_layer", name, x, channels, window(kernel, stride, padding, dilation, groups), bias
         )
+
+    def conv_transpose(
+        self,
+        name: str,
+        x: Value,
+        channels: int,
+        kernel: Pair,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        output_padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> Value:
+        sliding = window(kernel, stride, padding, dilation, groups, output_padding)
+        return self._apply("conv_transpose_layer", name, x, channels, sliding, bias)
+
+    def _recurrent(
+        self, kind: str, name: str, x: Value, width: int, **fields: object
+    ) -> list[Value]:
+        last = ffi.new("scull_value *[2]")
+        given = {key: self._for_c(value) for key, value in fields.items() if value is not None}
+        cell = last + 1 if kind == "lstm" else None
+        options = sized("scull_recurrent_options", last_hidden=last, last_cell=cell, **given)
+        return [self._apply(kind, name, x, width, options), *(Value(self, state) for state in last)]
+
+    def lstm(
+        self,
+        name: str,
+        x: Value,
+        width: int,
+        state: tuple[Value, Value] | None = None,
+        *,
+        layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0,
+        lengths: Value | None = None,
+    ) -> tuple[Value, tuple[Value, Value]]:
+        """As in PyTorch, it gives every step's output, and the last hidden and cell states."""
+        hidden, cell = state or (None, None)
+        y, hidden, cell = self._recurrent(
+            "lstm",
+            name,
+            x,
+            width,
+            layers=layers,
+            bidirectional=bidirectional,
+            dropout=dropout,
+            lengths=lengths,
+            hidden=hidden,
+            cell=cell,
+        )
+        return y, (hidden, cell)
+
+    def gru(
+        self,
+        name: str,
+        x: Value,
+        width: int,
+        state: Value | None = None,
+        *,
+        layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0,
+        lengths: Value | None = None,
+    ) -> tuple[Value, Value]:
+        y, hidden, _ = self._recurrent(
+            "gru",
+            name,
+            x,
+            width,
+            layers=layers,
+            bidirectional=bidirectional,
+            dropout=dropout,
+            lengths=lengths,
+            hidden=state,
+        )
+        return y, hidden
+
+    def multi_head_attention(
+        self,
+        name: str,
+        x: Value,
+        heads: int,
+        *,
+        memory: Value | None = None,
+        mask: Value | None = None,
+        causal: bool = False,
+        dropout: float = 0,
+    ) -> Value:
+        options = sized(
+            "scull_transformer_options", mask=self._for_c(mask), causal=causal, dropout=dropout
+        )
+        return self._apply("multi_head_attention", name, x, memory, heads, options)
+
+    def transformer_block(
+        self,
+        name: str,
+        x: Value,
+        heads: int,
+        *,
+        mask: Value | None = None,
+        causal: bool = False,
+        dropout: float = 0,
+        feed_forward: int | None = None,
+        gelu: bool = False,
+        norm_first: bool = False,
+        epsilon: float = 1e-5,
+    ) -> Value:
+        options = sized(
+            "scull_transformer_options",
+            mask=self._for_c(mask),
+            causal=causal,
+            dropout=dropout,
+            gelu=gelu,
+            norm_first=norm_first,
+            **not_zero(feed_forward=feed_forward, epsilon=epsilon),
+        )
+        return self._apply("transformer_block", name, x, heads, options)
+
+    def group_norm(self, name: str, x: Value, groups: int, epsilon: float = 1e-5) -> Value:
+        return self._apply("group_norm", name, x, groups, epsilon)
 
     def batch_norm(
         self, name: str, x: Value, momentum: float = 0.1, epsilon: float = 1e-5

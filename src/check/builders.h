@@ -84,6 +84,9 @@ static scull_value *concat_many(const case_call *c) {
 static scull_value *gather(const case_call *c) {
     return scull_gather(c->g, c->in[0], c->in[1], c->row->axis);
 }
+static scull_value *take_along_axis(const case_call *c) {
+    return scull_take_along_axis(c->g, c->in[0], c->in[1], c->row->axis);
+}
 static scull_value *scatter_add(const case_call *c) {
     return scull_scatter_add(c->g, c->in[0], c->in[1], c->in[2], c->row->axis);
 }
@@ -92,6 +95,20 @@ static scull_value *scatter_add(const case_call *c) {
 
 static scull_value *conv(const case_call *c) {
     return scull_conv(c->g, c->in[0], c->in[1], &c->row->window);
+}
+static scull_value *conv_transpose(const case_call *c) {
+    return scull_conv_transpose(c->g, c->in[0], c->in[1], &c->row->window);
+}
+/* axis: the mode; real: the scale, or else the second input has the size; flag: align the corners.
+ */
+static scull_value *resize(const case_call *c) {
+    static const char *const modes[] = {"nearest", "bilinear", "bicubic"};
+    scull_resize_options options = {sizeof options, .scale = c->row->real,
+                                    .mode = modes[c->row->axis], .align_corners = c->row->flag};
+    if (!c->in[1]) return scull_resize(c->g, c->in[0], &options);
+    options.height = scull_extent_of(c->g, c->in[1], 0);
+    options.width = scull_extent_of(c->g, c->in[1], 1);
+    return scull_add(c->g, scull_resize(c->g, c->in[0], &options), c->in[1]);
 }
 static scull_value *max_pool(const case_call *c) {
     return scull_max_pool(c->g, c->in[0], &c->row->window);
@@ -104,10 +121,10 @@ static scull_value *max_pool_by_pixel(const case_call *c) {
 static scull_value *average_pool(const case_call *c) {
     return scull_average_pool(c->g, c->in[0], &c->row->window);
 }
-/* A label below 0 is ignored. */
+/* A label below 0 is ignored, or with the flag the label 2. */
 static scull_value *cross_entropy(const case_call *c) {
     scull_dtype type = scull_dtype_of(c->g, c->in[1]);
-    scull_value *labels = c->in[1];
+    scull_value *labels = c->row->flag ? scull_ignore_label(c->g, c->in[1], 2) : c->in[1];
     if (c->row->inputs[1]->low < 0)
         labels = scull_where(c->g, scull_less(c->g, labels, scull_scalar(c->g, type, 0)),
                              scull_scalar(c->g, type, SCULL_IGNORED_LABEL), labels);
@@ -143,6 +160,34 @@ static scull_value *relu_dropout(const case_call *c) {
 static scull_value *conv_layer(const case_call *c) {
     return scull_conv_layer(c->g, "layer", c->in[0], c->row->ints[0], &c->row->window,
                             c->row->flag);
+}
+static scull_value *conv_transpose_layer(const case_call *c) {
+    return scull_conv_transpose_layer(c->g, "layer", c->in[0], c->row->ints[0], &c->row->window,
+                                      c->row->flag);
+}
+/* ints: the width and the layers; flag: bidirectional; real: the dropout. After x, the inputs are
+ * the lengths and the first states, and with those the last states count too. */
+static scull_value *recurrent(const case_call *c, bool is_lstm) {
+    scull_value *last[2] = {0};
+    scull_recurrent_options options = {sizeof options,
+                                       c->row->ints[1],
+                                       c->row->flag,
+                                       c->row->real,
+                                       c->in[1],
+                                       c->in[2],
+                                       c->in[3],
+                                       c->in[2] ? &last[0] : NULL,
+                                       c->in[3] ? &last[1] : NULL};
+    scull_value *y =
+        (is_lstm ? scull_lstm : scull_gru)(c->g, "rnn", c->in[0], c->row->ints[0], &options);
+    for (int i = 0; i < 2 && last[i]; i++)
+        y = scull_add(c->g, y, scull_mean(c->g, last[i], 0, NULL, false));
+    return y;
+}
+static scull_value *lstm(const case_call *c) { return recurrent(c, true); }
+static scull_value *gru(const case_call *c) { return recurrent(c, false); }
+static scull_value *group_norm(const case_call *c) {
+    return scull_group_norm(c->g, "norm", c->in[0], c->row->ints[0], 1e-5);
 }
 static scull_value *batch_norm(const case_call *c) {
     return scull_batch_norm(c->g, "norm", c->in[0], 0.1, 1e-5);
@@ -223,6 +268,21 @@ static scull_value *one_token(const case_call *c) {
     scull_value *y = scull_gelu(c->g, scull_linear(c->g, "up", x, 9, true));
     y = scull_linear(c->g, "down", y, scull_extent_of(c->g, x, 2), true);
     return scull_slice(c->g, scull_add(c->g, x, y), 1, 2, 3, 1);
+}
+/* The inputs are x, a mask and the memory. ints: the heads; flag: causal; real: the dropout. */
+static scull_value *multi_head_attention(const case_call *c) {
+    scull_transformer_options options = {sizeof options, c->in[1], c->row->flag,
+                                         .dropout = c->row->real};
+    return scull_multi_head_attention(c->g, "attention", c->in[0], c->in[2], c->row->ints[0],
+                                      &options);
+}
+/* With the flag it is also GPT's kind: GELU, and the norms first. */
+static scull_value *transformer_block(const case_call *c) {
+    bool flag = c->row->flag;
+    scull_transformer_options options = {sizeof options,    c->in[1],          flag,
+                                         c->row->real,      .feed_forward = 7, .gelu = flag,
+                                         .norm_first = flag};
+    return scull_transformer_block(c->g, "block", c->in[0], c->row->ints[0], &options);
 }
 /* flag: interleaved; real: the base. */
 static scull_value *rotary(const case_call *c) {

@@ -202,6 +202,7 @@ static sc_node *keep(scull_graph *g, const sc_node *draft) {
 
 static bool is_replaced_by_parts(const scull_graph *g, const sc_node *n) {
     if (n->op->kind == SC_MACRO) return g->expands_macros;
+    if (n->op->kind == SC_COMPOSITE) return g->expands_composites;
     return n->op->decompose && g->must_decompose && g->must_decompose(g->must_decompose_user, n);
 }
 

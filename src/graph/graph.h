@@ -23,12 +23,13 @@ typedef struct sc_attributes {
 } sc_attributes;
 
 typedef enum sc_op_kind {
-    SC_ANCHOR,   /* a kernel that a device knows by name, or else the decomposition */
-    SC_MACRO,    /* decomposed before gradients are taken, so it needs no gradient rule */
-    SC_VARIABLE, /* memory outside the plan */
-    SC_VIEW,     /* its input's memory, with other strides */
-    SC_SCALAR,   /* one instruction for each element; inputs broadcast */
-    SC_REDUCE    /* over the axes whose bits are set in ints[0], which keep dimension 1 */
+    SC_ANCHOR,    /* a kernel that a device knows by name, or else the decomposition */
+    SC_MACRO,     /* decomposed before gradients are taken, so it needs no gradient rule */
+    SC_COMPOSITE, /* decomposed as soon as shapes are known, so that every pass sees its parts */
+    SC_VARIABLE,  /* memory outside the plan */
+    SC_VIEW,      /* its input's memory, with other strides */
+    SC_SCALAR,    /* one instruction for each element; inputs broadcast */
+    SC_REDUCE     /* over the axes whose bits are set in ints[0], which keep dimension 1 */
 } sc_op_kind;
 
 /* What the precision pass does with an input that it has made 16-bit. */
@@ -210,7 +211,7 @@ struct scull_graph {
     /* What sc_add does to a node before keeping it. */
     bool optimizes; /* simplifies it */
     bool merges;    /* finds its twin */
-    bool expands_macros;
+    bool expands_macros, expands_composites;
     bool keeps_dropouts; /* the device has a kernel for them, so their gradients use it too */
     bool reduces_rows;   /* the device does, so one more sum over a row takes no pass over memory */
     bool sorts_ids;      /* the device has sort_ids and sum_runs */

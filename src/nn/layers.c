@@ -1,110 +1,64 @@
 /* layers.c: ops with their parameters, laid out and drawn as in PyTorch. */
 #include "base/float_mode.h"
-#include "base/unknowns.h"
-#include "graph/ops/ops.h"
+#include "nn/parameters.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-
-static const char *member_name(scull_graph *g, const char *layer, const char *member) {
-    size_t size = sc_failed(g) ? 0 : strlen(layer) + strlen(member) + 2;
-    char *name = sc_graph_alloc(g, (int64_t)size, 1);
-    if (name) snprintf(name, size, "%s.%s", layer, member);
-    return name;
-}
-
-typedef scull_value *declarer(scull_graph *g, const char *name, scull_value *initial);
-
-/* The weight of that name if there is one, else a new one. */
-static sc_node *shared(scull_graph *g, declarer *declare, const char *name, sc_node *initial) {
-    sc_node *known = scull_lookup(g, name);
-    if (!known) return declare(g, name, initial);
-    if (known->type.dtype != initial->type.dtype || !sc_same_shape(&known->type, &initial->type))
-        return sc_refuse(g, SCULL_ERR_SHAPE,
-                         "%s exists, but this layer needs %s; give the layer another name",
-                         sc_describe(known).chars, sc_describe(initial).chars);
-    return known;
-}
-
-static sc_node *drawn(scull_graph *g, const char *layer, const char *member,
-                      const scull_operand *type, int64_t fan_in) {
-    const char *name = member_name(g, layer, member);
-    double bound = fan_in > 0 ? 1 / sqrt((double)fan_in) : 0;
-    sc_node *initial = /* a name is drawn once, and a second use needs just the type */
-        scull_lookup(g, name)
-            ? sc_fill(g, type, 0)
-            : scull_uniform(g, name, type->dtype, type->rank, type->shape, -bound, bound);
-    return shared(g, scull_parameter, name, initial);
-}
-
-/* The dimension of x that sizes a layer's weights. */
-static int64_t input_width(scull_graph *g, const char *op, const char *name, sc_node *x,
-                           int32_t axis, const char *what) {
-    if (!sc_checked_name(g, op, name)) return 0;
-    if (!sc_is_float(x->type.dtype))
-        sc_refuse(g, SCULL_ERR_TYPE,
-                  "%s '%s': it got %s, but a float type is needed; convert it with scull_cast", op,
-                  name, sc_describe(x).chars);
-    if (axis < 0 || axis >= x->type.rank || x->type.shape[axis] < 0)
-        sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': it got %s, but needs %s", op, name,
-                  sc_describe(x).chars, what);
-    return sc_failed(g) ? 0 : x->type.shape[axis];
-}
-
-static void need_size(scull_graph *g, const char *op, const char *name, const char *what,
-                      int64_t size) {
-    if (size < 0 && g && g->unknowns.count && size <= sc_unknown_dim(0) / 2)
-        sc_refuse(
-            g, SCULL_ERR_SHAPE,
-            "%s '%s': %s depends on an unknown dimension, but weights need a size that is known",
-            op, name, what);
-    if (size < 0)
-        sc_refuse(g, SCULL_ERR_SHAPE, "%s '%s': %s is %" PRId64 ", but must be 0 or more", op, name,
-                  what, size);
-}
 
 scull_value *scull_linear(scull_graph *g, const char *name, scull_value *x, int64_t features,
                           bool bias) {
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "linear", x);
     int64_t width =
-        input_width(g, "linear", name, x, x->type.rank - 1, "a last axis of known size");
-    need_size(g, "linear", name, "features", features);
+        sc_input_width(g, "linear", name, x, x->type.rank - 1, "a last axis of known size");
+    sc_need_size(g, "linear", name, "features", features);
     scull_operand type = {.dtype = x->type.dtype, .rank = 2, .shape = {features, width}};
-    sc_node *weight = scull_transpose(g, drawn(g, name, "weight", &type, width), 0, 1);
+    sc_node *weight =
+        scull_transpose(g, sc_drawn_weight(g, name, "weight", &type, (double)width), 0, 1);
     sc_node *y = x->type.rank > 1
                      ? scull_matmul(g, x, weight)
                      : sc_reshape(g, scull_matmul(g, sc_reshape(g, x, 1, width), weight), features);
     type.rank = 1;
-    return bias ? scull_add(g, y, drawn(g, name, "bias", &type, width)) : y;
+    return bias ? scull_add(g, y, sc_drawn_weight(g, name, "bias", &type, (double)width)) : y;
 }
 
-/* A vector, shaped to broadcast along axis 1 of x. */
-static sc_node *by_channel(scull_graph *g, sc_node *vector, const sc_node *x) {
-    scull_operand type = x->type;
-    for (int32_t i = 0; i < type.rank; i++) type.shape[i] = i == 1 ? vector->type.shape[0] : 1;
-    return sc_reshape_as(g, vector, &type);
+static sc_node *conv_layer(scull_graph *g, const char *name, sc_node *x, int64_t channels,
+                           const scull_window *window, bool bias, bool is_transposed) {
+    SC_USE_OUR_FLOAT_MODE();
+    const char *op = is_transposed ? "conv_transpose" : "conv";
+    x = sc_checked(g, op, x);
+    int64_t width = sc_input_width(g, op, name, x, x->type.rank == 4 ? 1 : -1,
+                                   "[samples, channels, height, width] with known channels");
+    sc_need_size(g, op, name, "channels", channels);
+    sc_attributes attrs = sc_checked_window(g, op, window, NULL);
+    if (sc_failed(g)) return sc_checked(g, op, x);
+    const int64_t *kernel = attrs.ints + SCULL_WINDOW_KERNEL;
+    int64_t groups = attrs.ints[SCULL_WINDOW_GROUPS];
+    if (is_transposed && channels % groups)
+        return sc_refuse(g, SCULL_ERR_SHAPE,
+                         "%s '%s': its %" PRId64 " groups must divide its %" PRId64 " channels", op,
+                         name, groups, channels);
+    scull_operand type = {.dtype = x->type.dtype,
+                          .rank = 4,
+                          .shape = {is_transposed ? width : channels,
+                                    (is_transposed ? channels : width) / groups, kernel[0],
+                                    kernel[1]}};
+    double fan_in = sc_size_is_sane(&type) ? (double)sc_dim_product(&type, 1, 4) : 0;
+    sc_node *weights = sc_drawn_weight(g, name, "weight", &type, fan_in);
+    sc_node *y = (is_transposed ? scull_conv_transpose : scull_conv)(g, x, weights, window);
+    if (!bias) return y;
+    type = sc_dense(type.dtype, 1, &channels);
+    return scull_add(g, y, sc_by_channel(g, sc_drawn_weight(g, name, "bias", &type, fan_in), y));
 }
 
 scull_value *scull_conv_layer(scull_graph *g, const char *name, scull_value *x, int64_t channels,
                               const scull_window *window, bool bias) {
-    SC_USE_OUR_FLOAT_MODE();
-    x = sc_checked(g, "conv", x);
-    int64_t width = input_width(g, "conv", name, x, x->type.rank == 4 ? 1 : -1,
-                                "[samples, channels, height, width] with known channels");
-    need_size(g, "conv", name, "channels", channels);
-    sc_attributes attrs = sc_checked_window(g, "conv", window, NULL);
-    if (sc_failed(g)) return sc_checked(g, "conv", x);
-    const int64_t *kernel = attrs.ints + SCULL_WINDOW_KERNEL;
-    scull_operand type = {
-        .dtype = x->type.dtype,
-        .rank = 4,
-        .shape = {channels, width / attrs.ints[SCULL_WINDOW_GROUPS], kernel[0], kernel[1]}};
-    int64_t fan_in = sc_size_is_sane(&type) ? sc_dim_product(&type, 1, 4) : 0;
-    sc_node *y = scull_conv(g, x, drawn(g, name, "weight", &type, fan_in), window);
-    type.rank = 1;
-    return bias ? scull_add(g, y, by_channel(g, drawn(g, name, "bias", &type, fan_in), y)) : y;
+    return conv_layer(g, name, x, channels, window, bias, false);
+}
+
+scull_value *scull_conv_transpose_layer(scull_graph *g, const char *name, scull_value *x,
+                                        int64_t channels, const scull_window *window, bool bias) {
+    return conv_layer(g, name, x, channels, window, bias, true);
 }
 
 /* For training: the bind pass takes `frozen` if the parameter is. */
@@ -137,7 +91,7 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, "batch_norm", x);
     int64_t channels =
-        input_width(g, "batch_norm", name, x, 1, "[samples, channels, ...] with known channels");
+        sc_input_width(g, "batch_norm", name, x, 1, "[samples, channels, ...] with known channels");
     if (!(momentum >= 0 && momentum <= 1 && epsilon >= 0 && isfinite(epsilon)))
         sc_refuse(g, SCULL_ERR_USAGE,
                   "batch_norm '%s': momentum is %g and epsilon %g, but they must be from 0 to 1, "
@@ -146,12 +100,14 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     scull_dtype dtype = sc_wide(x->type.dtype);
     sc_node *ones = scull_full(g, dtype, 1, &channels, 1),
             *zeros = scull_full(g, dtype, 1, &channels, 0);
-    sc_node *weight = shared(g, scull_parameter, member_name(g, name, "weight"), ones);
-    sc_node *scale = by_channel(g, weight, x);
-    sc_node *bias =
-        by_channel(g, shared(g, scull_parameter, member_name(g, name, "bias"), zeros), x);
-    sc_node *running_mean = shared(g, scull_statistic, member_name(g, name, "running_mean"), zeros);
-    sc_node *running_var = shared(g, scull_statistic, member_name(g, name, "running_var"), ones);
+    sc_node *weight = sc_shared_weight(g, scull_parameter, sc_member_name(g, name, "weight"), ones);
+    sc_node *scale = sc_by_channel(g, weight, x);
+    sc_node *bias = sc_by_channel(
+        g, sc_shared_weight(g, scull_parameter, sc_member_name(g, name, "bias"), zeros), x);
+    sc_node *running_mean =
+        sc_shared_weight(g, scull_statistic, sc_member_name(g, name, "running_mean"), zeros);
+    sc_node *running_var =
+        sc_shared_weight(g, scull_statistic, sc_member_name(g, name, "running_var"), ones);
 
     uint32_t axes = sc_all_axes(x) & ~2u;
     sc_node *wide = sc_widen(g, x), *mean = sc_mean_over(g, wide, axes);
@@ -169,8 +125,8 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
     move_toward(g, weight, running_var, unbiased, momentum,
                 scull_less(g, sc_like(g, count, 1), count));
 
-    sc_node *fixed = by_channel(g, sc_inverse_deviation(g, running_var, epsilon), x);
-    sc_node *centre = by_channel(g, running_mean, x);
+    sc_node *fixed = sc_by_channel(g, sc_inverse_deviation(g, running_var, epsilon), x);
+    sc_node *centre = sc_by_channel(g, running_mean, x);
     /* The op's gradient holds only for the batch's own statistics. */
     sc_node *frozen = scull_mul(g, scull_sub(g, wide, centre), scull_mul(g, fixed, scale));
     frozen = scull_cast(g, scull_add(g, frozen, bias), x->type.dtype);
@@ -178,20 +134,40 @@ scull_value *scull_batch_norm(scull_graph *g, const char *name, scull_value *x, 
                              sc_batch_norm(g, x, centre, fixed, scale, bias));
 }
 
+static void need_epsilon(scull_graph *g, const char *op, const char *name, double epsilon) {
+    if (!(epsilon >= 0 && isfinite(epsilon)))
+        sc_refuse(g, SCULL_ERR_USAGE, "%s '%s': epsilon is %g, but must be 0 or more", op, name,
+                  epsilon);
+}
+
+scull_value *scull_group_norm(scull_graph *g, const char *name, scull_value *x, int64_t groups,
+                              double epsilon) {
+    SC_USE_OUR_FLOAT_MODE();
+    x = sc_checked(g, "group_norm", x);
+    int64_t channels =
+        sc_input_width(g, "group_norm", name, x, 1, "[samples, channels, ...] with known channels");
+    need_epsilon(g, "group_norm", name, epsilon);
+    if (groups < 1 || channels % groups)
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "group_norm '%s': %" PRId64 " groups do not divide the channels of %s", name,
+                  groups, sc_describe(x).chars);
+    sc_node *scale = sc_filled_weight(g, name, "weight", x->type.dtype, channels, 1);
+    sc_node *bias = sc_filled_weight(g, name, "bias", x->type.dtype, channels, 0);
+    sc_node *y = sc_normalize_groups(g, x, groups, epsilon);
+    y = scull_mul(g, y, sc_by_channel(g, scale, x));
+    return scull_add(g, y, sc_by_channel(g, bias, x));
+}
+
 static sc_node *row_norm(scull_graph *g, const char *op, const char *name, sc_node *x, bool centres,
                          double epsilon) {
     SC_USE_OUR_FLOAT_MODE();
     x = sc_checked(g, op, x);
-    int64_t width = input_width(g, op, name, x, x->type.rank - 1, "a last axis of known size");
-    if (!(epsilon >= 0 && isfinite(epsilon)))
-        sc_refuse(g, SCULL_ERR_USAGE, "%s '%s': epsilon is %g, but must be 0 or more", op, name,
-                  epsilon);
-    sc_node *ones = scull_full(g, x->type.dtype, 1, &width, 1);
-    sc_node *scale = shared(g, scull_parameter, member_name(g, name, "weight"), ones);
+    int64_t width = sc_input_width(g, op, name, x, x->type.rank - 1, "a last axis of known size");
+    need_epsilon(g, op, name, epsilon);
+    sc_node *scale = sc_filled_weight(g, name, "weight", x->type.dtype, width, 1);
     sc_node *y = scull_mul(g, sc_normalize(g, x, centres, epsilon), scale);
     if (!centres) return y;
-    sc_node *zeros = scull_full(g, x->type.dtype, 1, &width, 0);
-    return scull_add(g, y, shared(g, scull_parameter, member_name(g, name, "bias"), zeros));
+    return scull_add(g, y, sc_filled_weight(g, name, "bias", x->type.dtype, width, 0));
 }
 
 scull_value *scull_layer_norm(scull_graph *g, const char *name, scull_value *x, double epsilon) {
@@ -208,15 +184,15 @@ scull_value *scull_embedding(scull_graph *g, const char *name, scull_value *ids,
     if (!sc_checked_name(g, "embedding", name) ||
         !sc_adopt(g, sc_read_sized(g->host, "scull_embedding_options", &o, sizeof o, options)))
         return sc_checked(g, "embedding", ids);
-    need_size(g, "embedding", name, "rows", rows);
-    need_size(g, "embedding", name, "width", width);
+    sc_need_size(g, "embedding", name, "rows", rows);
+    sc_need_size(g, "embedding", name, "width", width);
     int64_t padding_id = o.padding_id ? *o.padding_id : -1;
     if (o.padding_id && (padding_id < 0 || padding_id >= rows))
         return sc_refuse(g, SCULL_ERR_USAGE,
                          "embedding '%s': the padding id is %" PRId64
                          ", but must be from 0 to %" PRId64,
                          name, padding_id, rows - 1);
-    name = member_name(g, name, "weight");
+    name = sc_member_name(g, name, "weight");
     int64_t shape[] = {rows, width};
     sc_node *initial = scull_lookup(g, name) ? scull_full(g, SCULL_F32, 2, shape, 0)
                                              : scull_normal(g, name, SCULL_F32, 2, shape, 0,
@@ -226,5 +202,5 @@ scull_value *scull_embedding(scull_graph *g, const char *name, scull_value *ids,
         initial = sc_zero_unless(g, scull_not(g, scull_equal(g, row, sc_integer(g, padding_id))),
                                  initial);
     }
-    return sc_look_up_rows(g, shared(g, scull_parameter, name, initial), ids, padding_id);
+    return sc_look_up_rows(g, sc_shared_weight(g, scull_parameter, name, initial), ids, padding_id);
 }

@@ -138,21 +138,4 @@ double sc_onnx_element(sc_onnx_call *c, int64_t input, int64_t index);
 /* x's elements if they follow from constants and shapes alone, else NULL. */
 const void *sc_onnx_constant(sc_onnx_call *c, sc_node *x);
 
-/* Small builders. Shapes are known, and axes count from the first. */
-sc_node *sc_as(scull_graph *g, sc_node *x, scull_dtype dtype); /* x itself if it has that type */
-sc_node *sc_part_of(scull_graph *g, sc_node *x, int32_t axis, int64_t start, int64_t count);
-sc_node *sc_insert_axis(scull_graph *g, sc_node *x, int32_t axis);
-/* A vector, shaped to broadcast along that one of `rank` axes. */
-sc_node *sc_along(scull_graph *g, sc_node *vector, int32_t axis, int32_t rank);
-/* `value`, a scalar, before and after x along the axis. A negative amount cuts x instead. */
-sc_node *sc_pad(scull_graph *g, sc_node *x, int32_t axis, int64_t before, int64_t after,
-                sc_node *value);
-/* The whole axis, or each element along it, that many times. */
-sc_node *sc_repeat(scull_graph *g, sc_node *x, int32_t axis, int64_t times, bool each_element);
-sc_node *sc_clamp(scull_graph *g, sc_node *x, double low, double high);
-sc_node *sc_ceil(scull_graph *g, sc_node *x);
-sc_node *sc_product_over(scull_graph *g, sc_node *x, uint32_t axes);
-/* As i64, with negative ones counted from the end. */
-sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t dim);
-
 #endif

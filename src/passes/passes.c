@@ -36,6 +36,7 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     /* Nothing is simplified yet: a constant folded in f32 would be too coarse for f64. */
     scull_graph *bound = scull_graph_new(from->context);
     if (bound) bound->merges = !(binding->target->flags & SCULL_NO_OPTIMIZATION);
+    if (bound) bound->expands_composites = true;
     if (bound) sc_bind(bound, from, values, count, binding);
     bound = sc_adapt(bound, values, count, binding);
     bound = sc_chunk_head(bound, values, count, binding);

@@ -113,3 +113,77 @@ scull_value *scull_conv(scull_graph *g, scull_value *x, scull_value *weights,
     return sc_add(g, &sc_op_conv, {x, weights},
                   .attrs = sc_checked_window(g, "conv", window, weights->type.shape + 2));
 }
+
+/* ---- Transposed, where the result's size follows from the input's ---- */
+
+/* The last of `ints` holds both output paddings. */
+enum { OUTPUT_PADDINGS = SCULL_WINDOW_GROUPS + 1, PADDING_BITS = 32 };
+
+int64_t sc_output_padding(const sc_node *n, int axis) {
+    return n->attrs.ints[OUTPUT_PADDINGS] >> (axis * PADDING_BITS) & INT32_MAX;
+}
+
+static void transposed_shape(scull_graph *g, sc_node *n) {
+    sc_node *x = n->in[0], *w = n->in[1];
+    transpose_shape(g, n);
+    if (x->type.rank != 4 || !sc_dims_fit(x->type.shape[1], w->type.shape[0]) ||
+        w->type.shape[0] % groups_of(n) || w->type.shape[1] > INT32_MAX)
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "conv_transpose: the input is %s and the weights %s, in %" PRId64
+                  " group(s); the input must be [samples, channels, height, width], and its "
+                  "channels the weights' first dimension, which the groups divide",
+                  sc_describe(x).chars, sc_describe(w).chars, groups_of(n));
+    if (sc_failed(g)) return;
+    n->type.shape[1] = w->type.shape[1] * groups_of(n);
+    for (int i = 0; i < 2; i++) {
+        const int64_t *ints = n->attrs.ints + i;
+        int64_t *dim = &n->type.shape[2 + i], given = *dim;
+        *dim = SCULL_INFER;
+        if (given < 0) continue;
+        if (given && given <= INT32_MAX)
+            *dim = (given - 1) * ints[SCULL_WINDOW_STRIDE] + sc_output_padding(n, i) +
+                   (ints[SCULL_WINDOW_KERNEL] - 1) * ints[SCULL_WINDOW_DILATION] + 1 -
+                   ints[SCULL_WINDOW_PAD_BEFORE] - ints[SCULL_WINDOW_PAD_AFTER];
+        if (*dim < 1)
+            sc_refuse(g, SCULL_ERR_SHAPE,
+                      "conv_transpose: %s would give a result with no %s; use less padding",
+                      sc_describe(x).chars, i ? "width" : "height");
+    }
+}
+
+static sc_node *transposed_decompose(scull_graph *g, const sc_node *n) {
+    sc_attributes window = n->attrs;
+    window.ints[OUTPUT_PADDINGS] = 0;
+    return sc_conv_transpose(g, n->in[0], n->in[1], &window, &n->type);
+}
+
+static const sc_op transposed_op = {.name = "conv_transpose",
+                                    .kind = SC_COMPOSITE,
+                                    .precision = SC_NARROWS,
+                                    .shape = transposed_shape,
+                                    .decompose = transposed_decompose};
+
+scull_value *scull_conv_transpose(scull_graph *g, scull_value *x, scull_value *weights,
+                                  const scull_window *window) {
+    const char *op = transposed_op.name;
+    x = sc_checked(g, op, x);
+    weights = sc_checked(g, op, weights);
+    if (weights->type.rank != 4 || !sc_shape_is_known(&weights->type))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "conv_transpose: the weights are %s, but must be [in channels, out channels / "
+                  "groups, height, width], with no unknown",
+                  sc_describe(weights).chars);
+    sc_attributes attrs = sc_checked_window(g, op, window, weights->type.shape + 2);
+    scull_window w = {0};
+    if (!sc_failed(g)) sc_adopt(g, sc_read_sized(g->host, "scull_window", &w, sizeof w, window));
+    for (int i = 0; i < 2; i++) {
+        int64_t padding = w.output_padding[i];
+        if (padding < 0 || padding >= attrs.ints[SCULL_WINDOW_STRIDE + i])
+            return sc_refuse(g, SCULL_ERR_USAGE,
+                             "conv_transpose: the output padding is %" PRId64
+                             ", but must be 0 or more, and below the stride",
+                             padding);
+        attrs.ints[OUTPUT_PADDINGS] |= padding << (i * PADDING_BITS);
+    }
+    return sc_add(g, &transposed_op, {x, weights}, .attrs = attrs);
+}

@@ -212,3 +212,50 @@ scull_value *scull_scatter_add(scull_graph *g, scull_value *x, scull_value *ids,
                   sc_describe(x).chars);
     return scatter_add(g, x, ids, values, sc_checked_axis(g, "scatter_add", x, axis), true);
 }
+
+/* ---- take_along_axis: ints[0] is the axis ---- */
+
+sc_node *sc_place_within(scull_graph *g, sc_node *place, sc_node *ids, int64_t dim) {
+    ids = scull_gather(g, scull_iota(g, dim), ids, 0);
+    return scull_add(g, scull_mul(g, place, sc_integer(g, dim)), ids);
+}
+
+sc_node *sc_places_along(scull_graph *g, const scull_operand *x, sc_node *ids, int32_t axis) {
+    sc_node *place = sc_integer(g, 0);
+    for (int32_t i = 0; i < x->rank; i++) {
+        if (i == axis) {
+            place = sc_place_within(g, place, ids, x->shape[i]);
+        } else {
+            place = scull_mul(g, place, sc_integer(g, x->shape[i]));
+            place = scull_add(g, place, sc_index_along(g, &ids->type, i));
+        }
+    }
+    return place;
+}
+
+static void take_shape(scull_graph *g, sc_node *n) {
+    int64_t axis = n->attrs.ints[AXIS];
+    n->type.shape[axis] = n->in[1]->type.shape[axis];
+    if (!sc_shapes_fit(&n->type, &n->in[1]->type))
+        sc_refuse(g, SCULL_ERR_SHAPE,
+                  "take_along_axis: it got %s and the ids %s, but only axis %d may differ",
+                  sc_describe(n->in[0]).chars, sc_describe(n->in[1]).chars, (int)axis);
+}
+
+static sc_node *take_decompose(scull_graph *g, const sc_node *n) {
+    sc_node *x = n->in[0];
+    sc_node *places = sc_places_along(g, &x->type, n->in[1], (int32_t)n->attrs.ints[AXIS]);
+    return sc_gather(g, sc_reshape(g, x, sc_elements(&x->type)), places, 0);
+}
+
+static const sc_op take_op = {.name = "take_along_axis",
+                              .kind = SC_COMPOSITE,
+                              .shape = take_shape,
+                              .decompose = take_decompose};
+
+scull_value *scull_take_along_axis(scull_graph *g, scull_value *x, scull_value *ids, int32_t axis) {
+    x = sc_checked(g, "take_along_axis", x);
+    ids = sc_checked_integers(g, "take_along_axis", "ids", ids);
+    return sc_add(g, &take_op, {x, ids},
+                  .attrs.ints = {sc_checked_axis(g, "take_along_axis", x, axis)});
+}

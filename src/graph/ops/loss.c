@@ -89,6 +89,12 @@ scull_value *scull_cross_entropy(scull_graph *g, scull_value *logits, scull_valu
     return sc_add(g, &cross_entropy_op, {logits, labels}, .attrs.ints = {class_axis});
 }
 
+scull_value *scull_ignore_label(scull_graph *g, scull_value *labels, int64_t label) {
+    labels = sc_checked_integers(g, "ignore_label", "labels", labels);
+    sc_node *is_it = scull_equal(g, labels, sc_integer(g, label));
+    return scull_where(g, is_it, sc_integer(g, SCULL_IGNORED_LABEL), labels);
+}
+
 bool sc_is_cross_entropy_of_rows(const sc_node *n) {
     return n->op == &cross_entropy_op && class_axis_of(n) == n->type.rank;
 }

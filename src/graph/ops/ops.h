@@ -140,6 +140,23 @@ sc_node *sc_sum_to(scull_graph *g, sc_node *x, const scull_operand *t);
 uint32_t sc_checked_axes(scull_graph *g, const char *op, const sc_node *x, int64_t count,
                          const int32_t *axes);
 
+/* shorthand.c. Shapes are known. */
+sc_node *sc_as(scull_graph *g, sc_node *x, scull_dtype dtype); /* x itself if it has that type */
+sc_node *sc_part_of(scull_graph *g, sc_node *x, int32_t axis, int64_t start, int64_t count);
+sc_node *sc_insert_axis(scull_graph *g, sc_node *x, int32_t axis);
+/* A vector, shaped to broadcast along that one of `rank` axes. */
+sc_node *sc_along(scull_graph *g, sc_node *vector, int32_t axis, int32_t rank);
+/* `value`, a scalar, before and after x along the axis. A negative amount cuts x instead. */
+sc_node *sc_pad(scull_graph *g, sc_node *x, int32_t axis, int64_t before, int64_t after,
+                sc_node *value);
+/* The whole axis, or each element along it, that many times. */
+sc_node *sc_repeat(scull_graph *g, sc_node *x, int32_t axis, int64_t times, bool each_element);
+sc_node *sc_clamp(scull_graph *g, sc_node *x, double low, double high);
+sc_node *sc_ceil(scull_graph *g, sc_node *x);
+sc_node *sc_product_over(scull_graph *g, sc_node *x, uint32_t axes);
+/* As i64, with negative ones counted from the end. */
+sc_node *sc_from_start(scull_graph *g, sc_node *ids, int64_t dim);
+
 /* indexing.c. Here an id outside the axis is passed over, and is no error. */
 extern const sc_op sc_op_concat, sc_op_gather;
 sc_node *sc_gather(scull_graph *g, sc_node *x, sc_node *ids, int32_t axis);
@@ -151,6 +168,10 @@ sc_node *sc_look_up_rows(scull_graph *g, sc_node *table, sc_node *ids, int64_t p
  */
 sc_node *sc_interlock(scull_graph *g, sc_node *a, sc_node *b);
 sc_node *sc_checked_integers(scull_graph *g, const char *op, const char *what, sc_node *ids);
+/* place * dim + ids, where an id outside the dimension is an error when the model runs. */
+sc_node *sc_place_within(scull_graph *g, sc_node *place, sc_node *ids, int64_t dim);
+/* The row-major places in x of the elements that scull_take_along_axis takes. Shapes are known. */
+sc_node *sc_places_along(scull_graph *g, const scull_operand *x, sc_node *ids, int32_t axis);
 
 /* rows.c. A row-sparse value is a scatter-add of rows into zeros. */
 typedef struct sc_rows {
@@ -182,6 +203,7 @@ extern const sc_op sc_op_conv;
 /* The gradient of a convolution's input, which has the shape of `image`, given `y`. */
 sc_node *sc_conv_transpose(scull_graph *g, sc_node *y, sc_node *weights,
                            const sc_attributes *window, const scull_operand *image);
+int64_t sc_output_padding(const sc_node *n, int axis); /* of a scull_conv_transpose; 0 or 1 */
 
 /* attention.c. For the pass that lowers, on a device that has this kernel: what stands for `old`,
  * whose inputs are now as in `like`. NULL for other ops, and where the device declines. */

@@ -13,13 +13,6 @@ static sc_node *gather(scull_graph *g, sc_onnx_call *c) {
     return scull_gather(g, x, sc_from_start(g, ids, dim), axis);
 }
 
-/* place * dimension + ids, where an id outside the dimension is an error when the model runs. */
-static sc_node *within(scull_graph *g, sc_node *place, sc_node *ids, int64_t dim) {
-    ids = sc_from_start(g, ids, dim);
-    ids = scull_gather(g, scull_iota(g, dim), ids, 0);
-    return scull_add(g, scull_mul(g, place, sc_integer(g, dim)), ids);
-}
-
 /* The data as [rows, width], the row for each index, and the shape of what those rows hold. */
 typedef struct places {
     sc_node *rows, *ids;
@@ -31,19 +24,10 @@ enum { ELEMENTS, SLICES };
 static places element_places(scull_graph *g, sc_onnx_call *c) {
     const scull_operand *x = &c->in[0]->type, *ids = &c->in[1]->type;
     int32_t axis = sc_onnx_axis(c, sc_onnx_int(c, "axis", 0), x->rank);
-    sc_node *place = sc_integer(g, 0);
-    for (int32_t i = 0; i < x->rank; i++) {
-        if (!sc_onnx_need(c, ids->rank == x->rank && (i == axis || ids->shape[i] <= x->shape[i]),
-                          "its indices, %s, do not fit %s", sc_text_of(ids).chars,
-                          sc_text_of(x).chars))
-            break;
-        if (i == axis) {
-            place = within(g, place, c->in[1], x->shape[i]);
-        } else {
-            place = scull_mul(g, place, sc_integer(g, x->shape[i]));
-            place = scull_add(g, place, sc_index_along(g, ids, i));
-        }
-    }
+    for (int32_t i = 0; i < x->rank; i++)
+        sc_onnx_need(c, ids->rank == x->rank && (i == axis || ids->shape[i] <= x->shape[i]),
+                     "its indices, %s, do not fit %s", sc_text_of(ids).chars, sc_text_of(x).chars);
+    sc_node *place = sc_places_along(g, x, sc_from_start(g, c->in[1], x->shape[axis]), axis);
     return (places){sc_reshape(g, c->in[0], sc_elements(x), 1), place, *ids};
 }
 
@@ -63,8 +47,10 @@ static places slice_places(scull_graph *g, sc_onnx_call *c) {
     sc_node *place = sc_reshape_as(g, scull_iota(g, sc_elements(&samples)), &samples);
     shape.shape[last] = 1;
     place = sc_broadcast_to(g, place, &shape);
-    for (int64_t i = 0; i < depth; i++)
-        place = within(g, place, sc_part_of(g, c->in[1], last, i, 1), x->shape[batch + i]);
+    for (int64_t i = 0; i < depth; i++) {
+        sc_node *own = sc_from_start(g, sc_part_of(g, c->in[1], last, i, 1), x->shape[batch + i]);
+        place = sc_place_within(g, place, own, x->shape[batch + i]);
+    }
     shape.rank--;
     for (int32_t i = end; i < x->rank; i++) shape.shape[shape.rank++] = x->shape[i];
     return (places){

@@ -85,7 +85,7 @@ static scull_window pair_window(const slide *down, const slide *across, int64_t 
                           {down->dilation, across->dilation},
                           {down->before, across->before, down->after + down->overhang,
                            across->after + across->overhang},
-                          groups};
+                          .groups = groups};
 }
 
 /* ---- Convolutions ---- */

@@ -158,6 +158,11 @@ void sc_onnx_draft_ints(sc_onnx_draft *d, const char *name, int64_t count, const
     if (a) a->n_ints = (size_t)count, a->ints = copy_of(d, values, count, sizeof *values);
 }
 
+void sc_onnx_draft_text(sc_onnx_draft *d, const char *name, const char *text) {
+    Pb__Attribute *a = sc_onnx_draft_attribute(d, name, SC_ONNX_STRING);
+    if (a) a->s = (char *)text;
+}
+
 void sc_onnx_draft_real(sc_onnx_draft *d, const char *name, double value) {
     Pb__Attribute *a = sc_onnx_draft_attribute(d, name, SC_ONNX_FLOAT);
     if (a) a->has_f = true, a->f = (float)value;

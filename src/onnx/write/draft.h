@@ -69,6 +69,7 @@ Pb__Attribute *sc_onnx_draft_attribute(sc_onnx_draft *d, const char *name,
                                        int32_t type); /* or NULL */
 void sc_onnx_draft_int(sc_onnx_draft *d, const char *name, int64_t value);
 void sc_onnx_draft_ints(sc_onnx_draft *d, const char *name, int64_t count, const int64_t *values);
+void sc_onnx_draft_text(sc_onnx_draft *d, const char *name, const char *text); /* it must last */
 void sc_onnx_draft_real(sc_onnx_draft *d, const char *name, double value);
 
 /* Constants. The first repeats the data, which must last, to fill `stored_type`. */

@@ -1,9 +1,10 @@
 /* ops.c: each op of a user's graph in ONNX's ops, for any opset from 11. What ONNX has only in its
  * later opsets is spelt out as PyTorch spells it, which runtimes and fuse.c know. */
-#include "graph/ops/ops.h"
 #include "base/list.h"
 #include "base/math.h"
 #include "base/unknowns.h"
+#include "graph/ops/recurrent.h"
+#include "graph/ops/resize.h"
 #include "onnx/write/draft.h"
 
 #include <math.h>
@@ -247,7 +248,7 @@ static const char *concat(sc_onnx_draft *d, const call *c) {
 }
 
 static const char *gather(sc_onnx_draft *d, const call *c) {
-    return along(d, "Gather", c->n->attrs.ints[0], c->in[0], c->in[1]);
+    return along(d, c->op, c->n->attrs.ints[0], c->in[0], c->in[1]);
 }
 
 static const char *scatter_add(sc_onnx_draft *d, const call *c) {
@@ -256,8 +257,7 @@ static const char *scatter_add(sc_onnx_draft *d, const call *c) {
     const char *x = fronted(d, c->in[0], rank, axis, 1, false);
     const char *values = fronted(d, c->in[2], rank + depth - 1, axis, depth, false);
     x = OP("ScatterND", x, unsqueezed(d, c->in[1], depth), values);
-    Pb__Attribute *reduction = sc_onnx_draft_attribute(d, "reduction", SC_ONNX_STRING);
-    if (reduction) reduction->s = (char *)"add";
+    sc_onnx_draft_text(d, "reduction", "add");
     return fronted(d, x, rank, axis, 1, true);
 }
 
@@ -303,19 +303,80 @@ static const char *window(sc_onnx_draft *d, const call *c) {
     if (is_dilated) sc_onnx_draft_ints(d, "dilations", 2, dilations);
     if (averages) sc_onnx_draft_int(d, "count_include_pad", 1);
     if (c->in[1]) sc_onnx_draft_int(d, "group", w[SCULL_WINDOW_GROUPS]);
+    if (!strcmp(c->op, "ConvTranspose"))
+        sc_onnx_draft_ints(d, "output_padding", 2,
+                           (int64_t[]){sc_output_padding(c->n, 0), sc_output_padding(c->n, 1)});
     return y;
+}
+
+static const char *resize(sc_onnx_draft *d, const call *c) {
+    static const char *const modes[] = {"nearest", "linear", "cubic"};
+    sc_resizing how = sc_resizing_of(c->n);
+    float *scales = sc_onnx_draft_alloc(d, 4, sizeof *scales);
+    for (int i = 0; scales && i < 4; i++) scales[i] = i < 2 ? 1 : (float)c->n->attrs.real;
+    bool has_size = c->n->attrs.real == 0;
+    scull_operand none = sc_dense(SCULL_F32, 1, (int64_t[]){0}),
+                  four = sc_dense(SCULL_F32, 1, (int64_t[]){4});
+    const char *empty = d->opset < 13 ? sc_onnx_draft_constant(d, none, none, scales) : "";
+    const char *y =
+        has_size ? OP("Resize", c->in[0], empty, empty, shape_of(c->stage, &c->n->type))
+                 : OP("Resize", c->in[0], empty, sc_onnx_draft_constant(d, four, four, scales));
+    sc_onnx_draft_text(d, "mode", modes[how.mode]);
+    sc_onnx_draft_text(d, "nearest_mode", "floor");
+    sc_onnx_draft_text(d, "coordinate_transformation_mode",
+                       how.mapping == SC_ASYMMETRIC      ? "asymmetric"
+                       : how.mapping == SC_ALIGN_CORNERS ? "align_corners"
+                                                         : "half_pixel");
+    return y;
+}
+
+/* That input with its gates in ONNX's order, behind an axis for the one direction. */
+static const char *by_onnx_gates(sc_onnx_draft *d, const call *c, int input) {
+    sc_cell_kind kind = (sc_cell_kind)c->n->attrs.ints[SC_CELL_KIND];
+    int64_t width = c->n->in[SC_CELL_WEIGHTS]->type.shape[1];
+    const char *parts[SC_LSTM + 1] = {0};
+    for (int gate = 0; gate < (int)kind; gate++) {
+        int64_t first = sc_pytorchs_gate(kind, gate) * width;
+        parts[gate] = sliced(d, c->in[input], 0, first, first + width, 1);
+    }
+    return unsqueezed(d, joined(d, 0, parts), 0);
+}
+
+static const char *recurrent(sc_onnx_draft *d, const call *c) {
+    const int64_t *ints = c->n->attrs.ints, swapped[] = {1, 0, 2};
+    bool is_lstm = ints[SC_CELL_KIND] == SC_LSTM;
+    const char *in[7] = {permuted(d, c->in[SC_CELL_X], 3, swapped)}, *biases[3] = {0};
+    for (int i = 0; i < 2; i++) in[1 + i] = by_onnx_gates(d, c, SC_CELL_INPUT_WEIGHTS + i);
+    for (int i = 0; i < 2; i++) biases[i] = by_onnx_gates(d, c, SC_CELL_INPUT_BIAS + i);
+    in[3] = joined(d, 1, biases);
+    in[4] = c->in[SC_CELL_LENGTHS] ? as(d, c->in[SC_CELL_LENGTHS], SCULL_I64, SCULL_I32) : "";
+    for (int i = 0; i <= is_lstm; i++) in[5 + i] = unsqueezed(d, converted(d, c, SC_CELL_H + i), 0);
+    int64_t result = ints[SC_CELL_RESULT], direction_axis = result == SC_ALL_STEPS;
+    const char *op = is_lstm ? "LSTM" : "GRU", *y = "";
+    Pb__Node *node = sc_onnx_draft_node(d, op, 6 + is_lstm, result + 1);
+    if (!node) return y;
+    memcpy(node->input, in, node->n_input * sizeof *in);
+    for (int64_t i = 0; i <= result; i++)
+        y = node->output[i] = (char *)sc_onnx_draft_name(d, "/", op);
+    sc_onnx_draft_int(d, "hidden_size", c->n->in[SC_CELL_WEIGHTS]->type.shape[1]);
+    sc_onnx_draft_text(d, "direction", ints[SC_CELL_GOES_BACK] ? "reverse" : "forward");
+    if (!is_lstm) sc_onnx_draft_int(d, "linear_before_reset", 1);
+    y = over(d, "Squeeze", 13, y, 1, &direction_axis);
+    return result == SC_ALL_STEPS ? permuted(d, y, 3, swapped) : y;
 }
 
 static const char *normalize(sc_onnx_draft *d, const call *c) {
     scull_dtype dtype = c->n->type.dtype, wide = sc_wide(dtype);
-    int64_t last = c->n->type.rank - 1;
+    int64_t groups = c->n->attrs.ints[2], last = groups ? 2 : c->n->type.rank - 1;
     const char *x = as(d, c->in[0], dtype, wide);
+    if (groups) x = OP("Reshape", x, sc_onnx_draft_vector(d, 3, (int64_t[]){0, groups, -1}));
     if (c->n->attrs.ints[0]) x = OP("Sub", x, over(d, "ReduceMean", 18, x, 1, &last));
     const char *mean =
         over(d, "ReduceMean", 18, OP("Pow", x, sc_onnx_draft_number(d, wide, 2)), 1, &last);
     const char *deviation =
         OP("Sqrt", OP("Add", mean, sc_onnx_draft_number(d, wide, c->n->attrs.real)));
-    return as(d, OP("Div", x, deviation), wide, dtype);
+    x = OP("Div", x, deviation);
+    return as(d, groups ? OP("Reshape", x, OP("Shape", c->in[0])) : x, wide, dtype);
 }
 
 /* The first with that op, going back from x along last inputs. */
@@ -490,11 +551,13 @@ const char *sc_write_node(sc_export_stage *s, const sc_node *n, const char *cons
         {"fill", fill, NULL}, {"index", index_of, NULL}, {"extent", plain, "Size"},
         {"reshape", reshape, NULL}, {"flatten", reshape, NULL}, {"permute", permute, NULL},
         {"broadcast", broadcast, NULL}, {"slice", slice, NULL}, {"concat", concat, NULL},
-        {"gather", gather, NULL}, {"scatter_add", scatter_add, NULL},
+        {"gather", gather, "Gather"}, {"take_along_axis", gather, "GatherElements"},
+        {"scatter_add", scatter_add, NULL},
         {"sum", reduce, "ReduceSum"}, {"mean", reduce, "ReduceMean"}, {"max", reduce, "ReduceMax"},
         {"min", reduce, "ReduceMin"}, {"cumsum", cumsum, NULL}, {"softmax", softmax, "Softmax"},
         {"log_softmax", softmax, "LogSoftmax"}, {"broadcast_matmul", plain, "MatMul"},
-        {"conv", window, "Conv"}, {"max_pool", window, "MaxPool"},
+        {"conv", window, "Conv"}, {"conv_transpose", window, "ConvTranspose"},
+        {"resize", resize, NULL}, {"recurrent", recurrent, NULL}, {"max_pool", window, "MaxPool"},
         {"average_pool", window, "AveragePool"}, {"normalize", normalize, NULL},
         {"batch_norm", batch_norm, "BatchNormalization"}, {"attention", attention, NULL},
         {"rotary", rotary, NULL}, {"rotate", rotate, NULL}, {"cross_entropy", cross_entropy, NULL},
