@@ -70,6 +70,74 @@ static scull_status choose_part(sc_reading *reading, const sc_array *target,
     return SCULL_OK;
 }
 
+/* ---- Repeated samples ---- */
+
+typedef struct copy {
+    double identity;
+    int64_t row;
+} copy;
+
+static int by_identity(const void *first, const void *second) {
+    const copy *a = first, *b = second;
+    if (a->identity != b->identity) return a->identity < b->identity ? -1 : 1;
+    return (a->row > b->row) - (a->row < b->row);
+}
+
+/* firsts: [rows], set to the first row with the same inputs. Gives whether any is repeated. */
+static bool find_firsts(const sc_reading *reading, copy *copies, int64_t *firsts) {
+    int64_t rows = reading->data->samples, repeated = 0;
+    for (int64_t i = 0; i < rows; i++) copies[i] = (copy){reading->identities[i], i};
+    qsort(copies, (size_t)rows, sizeof *copies, by_identity);
+    for (int64_t i = 0; i < rows; i++) {
+        bool repeats = i && copies[i].identity == copies[i - 1].identity;
+        firsts[copies[i].row] = repeats ? firsts[copies[i - 1].row] : copies[i].row;
+        repeated += repeats;
+    }
+    return repeated;
+}
+
+/* Chooses among first occurrences, and their repeats follow them. is_held: [rows]. */
+static scull_status choose_among_firsts(sc_reading *reading, const sc_array *target,
+                                        const sc_holdout *outer, bool is_tested,
+                                        const int64_t *firsts, bool *is_held, sc_holdout *part) {
+    sc_holdout passed = {.rows = outer->rows}, chosen;
+    passed.listed =
+        sc_region_alloc(&reading->data->store.region, (size_t)outer->rows, sizeof *firsts);
+    if (!passed.listed) return SCULL_ERR_MEMORY;
+    for (int64_t row = 0, held = 0; row < outer->rows; row++) {
+        bool is_out = held < outer->held && sc_held_row(outer, held) == row;
+        held += is_out;
+        if (is_out || firsts[row] != row) passed.listed[passed.held++] = row;
+    }
+    SC_TRY(choose_part(reading, target, &passed, is_tested, &chosen));
+    for (int64_t i = 0; i < chosen.held; i++)
+        is_held[sc_kept_row(&passed, sc_held_row(&chosen, i))] = true;
+    *part = (sc_holdout){outer->rows - outer->held, 0, chosen.seed, passed.listed};
+    for (int64_t i = 0; i < part->rows; i++)
+        if (is_held[firsts[sc_kept_row(outer, i)]]) part->listed[part->held++] = i;
+    return SCULL_OK;
+}
+
+static scull_status choose_whole_part(sc_reading *reading, const sc_array *target,
+                                      const sc_holdout *outer, bool is_tested, sc_holdout *part) {
+    double fraction = is_tested ? reading->request->holdout : reading->request->validation;
+    if (!reading->identities || fraction == 0)
+        return choose_part(reading, target, outer, is_tested, part);
+    sc_region scratch = {.host = reading->schema->region.host};
+    copy *copies = sc_region_alloc(&scratch, (size_t)outer->rows, sizeof *copies);
+    int64_t *firsts = sc_region_alloc(&scratch, (size_t)outer->rows, sizeof *firsts);
+    bool *is_held = sc_region_alloc(&scratch, (size_t)outer->rows, sizeof *is_held);
+    scull_status status = SCULL_ERR_MEMORY;
+    if (copies && firsts && is_held)
+        status = find_firsts(reading, copies, firsts)
+                     ? choose_among_firsts(reading, target, outer, is_tested, firsts, is_held, part)
+                     : choose_part(reading, target, outer, is_tested, part);
+    sc_region_free(&scratch);
+    return status;
+}
+
+/* ---- Both parts ---- */
+
 /* Numbers the validation's rows as the data does, and joins them to the test's. */
 static scull_status join_parts(sc_dataset *data, sc_holdout inner) {
     const sc_holdout *tested = &data->tested;
@@ -93,8 +161,8 @@ static scull_status join_parts(sc_dataset *data, sc_holdout inner) {
 scull_status sc_choose_holdout(sc_reading *reading, const sc_array *target) {
     sc_dataset *data = reading->data;
     sc_holdout none = {.rows = data->samples}, inner;
-    SC_TRY(choose_part(reading, target, &none, true, &data->tested));
-    SC_TRY(choose_part(reading, target, &data->tested, false, &inner));
+    SC_TRY(choose_whole_part(reading, target, &none, true, &data->tested));
+    SC_TRY(choose_whole_part(reading, target, &data->tested, false, &inner));
     data->holdout = data->tested;
     return inner.held ? join_parts(data, inner) : SCULL_OK;
 }

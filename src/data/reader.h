@@ -113,6 +113,9 @@ typedef struct sc_reading {
     void *state;         /* the reader's own, in the data set's region */
     /* [samples], or NULL. The highest are held out, and equal ones together. */
     const double *keys;
+    /* Or else [samples], or NULL: equal for samples that have the same inputs. Those stay together,
+     * and the choice among the distinct ones is as usual. */
+    const double *identities;
 } sc_reading;
 
 scull_status sc_scan_data(sc_reading *reading);

@@ -2,6 +2,7 @@
  * names, then the usual names, and then what the first records look like. */
 #include "base/list.h"
 #include "base/number.h"
+#include "base/random.h"
 #include "data/cells.h"
 #include "data/text_reading.h"
 #include "formats/quote.h"
@@ -11,12 +12,14 @@
 
 #define TEXTS "text|sentence"
 #define QUERIES "query|question|anchor"
-#define PASSAGES "positive|passage|document|answer|response|context"
-#define TARGETS "label|labels|target|score|class|category|relevance|similarity|sentiment"
+#define PASSAGES "positive|pos|passage|document|answer|response|context"
+#define SURE_TARGETS "label|labels|target|gold_label"
+#define TARGETS                                                                                    \
+    SURE_TARGETS "|score|class|category|relevance|relevant|similarity|sentiment|is_duplicate"
 #define WORDS SC_WORDS_KEY "|words"
 #define TAGS SC_TAGS_KEY "|tags|labels|ner|pos_tags"
 #define ROW_NUMBERS "id|idx|index|uid|unnamed: 0"
-enum { SURVEYED_RECORDS = 1000, MOST_COLUMNS = 1024 };
+enum { SURVEYED_RECORDS = 1000, MOST_COLUMNS = 1024, FEW_VALUES = 16 };
 
 static const char *const pairs[][2] = {
     {"sentence1", "sentence2"}, {"sentence_a", "sentence_b"}, {"text1", "text2"},
@@ -62,6 +65,8 @@ bool sc_is_known_column(const sc_text_reading *r, const char *name) {
 
 typedef struct column {
     int64_t filled, sentences, lists, numbers, flags; /* a flag is 0 or 1 */
+    int64_t distinct;                                 /* texts, up to one more than these */
+    uint32_t values[FEW_VALUES];                      /* their hashes */
 } column;
 
 typedef struct survey {
@@ -94,6 +99,11 @@ static void note_value(column *c, const json_t *value) {
     c->numbers += is_number;
     c->flags += is_number && (number == 0 || number == 1);
     c->sentences += text && !is_list && is_sentence(text);
+    uint32_t hash = text ? sc_stream_of(text) : 0;
+    int64_t at = 0;
+    while (at < sc_min(c->distinct, FEW_VALUES) && c->values[at] != hash) at++;
+    if (at < FEW_VALUES) c->values[at] = hash;
+    c->distinct = sc_max(c->distinct, at + 1);
 }
 
 static scull_status note_record(void *user, json_t *record) {
@@ -122,6 +132,8 @@ static bool is_free(const survey *s, int64_t index) {
     const sc_table_options *options = &s->reading->request->table;
     return s->columns[index].filled && !is_among(options->id, '\n', name_at(s, index)) &&
            !is_among(options->group, '\n', name_at(s, index)) &&
+           !is_among(options->drop, ',', name_at(s, index)) &&
+           !is_in(&s->reading->negatives, name_at(s, index)) &&
            !is_in(&s->reading->texts, name_at(s, index)) &&
            !is_in(&s->reading->targets, name_at(s, index));
 }
@@ -171,6 +183,20 @@ static scull_status take_option(const survey *s, const char *option, const char 
     return SCULL_OK;
 }
 
+static scull_status need_named_columns(const survey *s) {
+    const sc_data_request *request = s->reading->request;
+    const char *const named[][2] = {
+        {"id", request->table.id},
+        {"holdout-group", request->test_split ? NULL : request->table.group}};
+    for (int i = 0; i < SC_COUNT(named); i++)
+        if (named[i][1] && !is_in(&s->names, named[i][1]))
+            return refuse(
+                s,
+                sc_path_format("it has no column '%s'", sc_printable_of(named[i][1]).chars).chars,
+                sc_path_format("Give one of those to --%s", named[i][0]).chars);
+    return SCULL_OK;
+}
+
 static scull_status take_stored(const survey *s, const sc_names *stored, sc_names *chosen) {
     bool has_all = !chosen->count;
     for (int64_t i = 0; i < stored->count; i++) has_all &= is_in(&s->names, stored->items[i].text);
@@ -190,11 +216,21 @@ static scull_status take_usual_pair(const survey *s) {
     return SCULL_OK;
 }
 
-static scull_status take_negatives(const survey *s) {
+static scull_status take_negatives(const survey *s, sc_names *chosen) {
     for (int64_t i = 0; i < s->names.count; i++)
-        if (is_free(s, i) && is_negative_column(name_at(s, i)))
-            SC_TRY(take(s, &s->reading->texts, i));
+        if (is_free(s, i) && is_negative_column(name_at(s, i))) SC_TRY(take(s, chosen, i));
     return SCULL_OK;
+}
+
+static scull_status take_usual_target(const survey *s) {
+    int64_t found = find(s, SURE_TARGETS);
+    for (int64_t i = 0, sure = found; sure < 0 && i < s->names.count; i++) {
+        if (!is_free(s, i) || !is_among(TARGETS, '|', name_at(s, i))) continue;
+        if (found >= 0)
+            return refuse(s, "it is not clear which is the label", "Name it with --target COLUMN");
+        found = i;
+    }
+    return found < 0 ? SCULL_OK : take(s, &s->reading->targets, found);
 }
 
 /* ---- The choice ---- */
@@ -204,7 +240,7 @@ static scull_status choose_texts(const survey *s, int64_t wanted, bool may_relat
     sc_names *texts = &s->reading->texts;
     if (wanted != 1) SC_TRY(take_usual_pair(s));
     if (texts->count)
-        return may_relate && !s->reading->targets.count ? take_negatives(s) : SCULL_OK;
+        return may_relate && !s->reading->targets.count ? take_negatives(s, texts) : SCULL_OK;
     if (wanted < 2 && find(s, TEXTS) >= 0) return take(s, texts, find(s, TEXTS));
     int64_t free_count = 0, last_free = -1;
     for (int64_t i = 0; i < s->names.count; i++) {
@@ -215,7 +251,12 @@ static scull_status choose_texts(const survey *s, int64_t wanted, bool may_relat
     if (!texts->count && free_count == 1) SC_TRY(take(s, texts, last_free));
     bool are_related =
         may_relate && texts->count == 2 && free_count == 2 && !s->reading->targets.count;
-    if (texts->count == sc_max(wanted, 1) || (!wanted && are_related)) return SCULL_OK;
+    /* A pair has an order. A run's own column may be missing, and the file have another text. */
+    const sc_text_schema *known = &s->reading->schema->text;
+    bool is_guess =
+        wanted == 2 || (known->texts.count && known->layout != SC_RELATED_TEXTS && free_count > 1);
+    if (!is_guess && (texts->count == sc_max(wanted, 1) || (!wanted && are_related)))
+        return SCULL_OK;
     return refuse(s,
                   wanted == 2 ? "it is not clear which are the two texts"
                               : "it is not clear which is the text",
@@ -236,12 +277,39 @@ static scull_status choose_other_target(const survey *s) {
     return SCULL_OK;
 }
 
+static bool is_id_column(const char *name) {
+    size_t length = strlen(name);
+    while (length && strchr("0123456789_", name[length - 1])) length--;
+    return is_among(ROW_NUMBERS, '|', name) || !*name ||
+           sc_path_ends_with(sc_path_format("%.*s", (int)length, name).chars, "id");
+}
+
+/* Without a label every pair is learnt as a match, so none may be overlooked. */
+static scull_status need_no_label(const survey *s) {
+    for (int64_t i = 0; i < s->names.count; i++) {
+        const column *c = &s->columns[i];
+        bool has_few = c->distinct > 1 && c->distinct <= sc_min(FEW_VALUES, c->filled / 2);
+        if (is_free(s, i) && !is_id_column(name_at(s, i)) && !is_mostly(c, c->sentences) &&
+            (has_few || is_mostly(c, c->numbers)))
+            return refuse(s,
+                          sc_path_format("'%s' may say whether a pair matches",
+                                         sc_printable_of(name_at(s, i)).chars)
+                              .chars,
+                          "If so, give it to --target. If every pair matches, give it to --drop");
+    }
+    return SCULL_OK;
+}
+
+static bool is_reranker(const sc_text_model *model) {
+    return model->own_layout == SC_LABELLED_TEXTS && model->labels.outputs == 1 &&
+           model->problem != SC_NUMBER_LABEL;
+}
+
 static sc_text_layout infer_layout(const survey *s) {
     const sc_text_reading *r = s->reading;
     const sc_text_model *model = r->model;
     bool is_pair = r->texts.count == 2, embeds = model->own_layout == SC_RELATED_TEXTS;
-    bool ranks = is_pair && model->own_layout == SC_LABELLED_TEXTS && model->labels.outputs == 1 &&
-                 model->problem != SC_NUMBER_LABEL;
+    bool ranks = is_pair && is_reranker(model);
     if (!r->targets.count)
         return !r->request->with_target       ? (ranks ? SC_JUDGED_PAIRS : model->own_layout)
                : r->texts.count > 1 && !ranks ? SC_RELATED_TEXTS
@@ -308,22 +376,32 @@ static scull_status choose(const survey *s, sc_text_layout *layout) {
     bool with_target = request->with_target;
     if (!*layout && !with_target && r->model->own_layout != SC_LABELLED_TEXTS)
         *layout = r->model->own_layout ? r->model->own_layout : SC_RELATED_TEXTS;
+    SC_TRY(need_named_columns(s));
     SC_TRY(take_option(s, "text", request->text.columns, &r->texts));
     if (with_target) SC_TRY(take_option(s, "target", request->table.target, &r->targets));
     if (with_target || *layout != SC_RELATED_TEXTS)
         SC_TRY(take_stored(s, &known->texts, &r->texts));
     if (with_target) SC_TRY(take_stored(s, &known->targets, &r->targets));
     r->lists_words = has_words(s);
+    if (!r->targets.count && find(s, "word|token") >= 0 && find(s, "tag|ner|ner_tag|pos") >= 0)
+        return refuse(s, "it seems to have a word and its tag in each row",
+                      "Save those two as a CoNLL file, with an empty line after each sentence");
     if (!*layout && r->lists_words) *layout = SC_TAGGED_WORDS;
     if (*layout == SC_TAGGED_WORDS) return choose_words(s);
 
+    bool ranks = *layout ? *layout == SC_JUDGED_PAIRS : is_reranker(r->model);
     bool may_relate =
-        with_target && r->model->is_encoder && (!*layout || *layout == SC_RELATED_TEXTS);
-    if (with_target && !r->targets.count && find(s, TARGETS) >= 0)
-        SC_TRY(take(s, &r->targets, find(s, TARGETS)));
+        with_target && r->model->is_encoder && !ranks && (!*layout || *layout == SC_RELATED_TEXTS);
+    if (with_target && !r->targets.count) SC_TRY(take_usual_target(s));
     if (!r->texts.count) SC_TRY(choose_texts(s, wanted_texts(r, *layout), may_relate));
-    if (with_target && !r->targets.count && !(may_relate && r->texts.count > 1))
-        SC_TRY(choose_other_target(s));
+    if (with_target && ranks && !r->targets.count && r->texts.count == 2)
+        SC_TRY(take_negatives(s, &r->negatives));
+    if (r->negatives.count) {
+        *layout = SC_JUDGED_PAIRS;
+        return sc_names_add(&r->targets, SC_RELEVANCE_KEY, &(int64_t){0});
+    }
+    if (with_target && !r->targets.count)
+        SC_TRY((may_relate && r->texts.count > 1 ? need_no_label : choose_other_target)(s));
     if (!*layout) *layout = infer_layout(s);
     return check_counts(s, *layout);
 }
@@ -341,8 +419,11 @@ static scull_status keep_choice(const survey *s, sc_text_layout layout) {
     sc_text_reading *r = s->reading;
     sc_text_schema *known = &r->schema->text;
     for (int64_t i = 0; i < r->texts.count && r->file.header_line; i++)
-        if (!sc_is_known_column(r, r->texts.items[i].text) && strlen(r->texts.items[i].text) > 40)
-            return refuse(s, "its first row looks like a sample", "Add a header that names them");
+        if (!sc_is_known_column(r, r->texts.items[i].text) &&
+            (strlen(r->texts.items[i].text) > 40 ||
+             (s->names.count == 1 && strchr(r->texts.items[i].text, ' '))))
+            return refuse(s, "its first row looks like a sample",
+                          "Add a header that names them, or if that is one, give it to --text");
     if (!r->model->is_encoder && (layout == SC_TAGGED_WORDS || layout == SC_RELATED_TEXTS))
         return sc_fail(r->host, SCULL_ERR_USAGE,
                        "%s is a decoder, which can classify and rank texts, but not tag or embed "
@@ -391,7 +472,16 @@ static scull_status choose_and_keep(const survey *s, void *unused) {
         r->schema->text.layout ? r->schema->text.layout : r->request->text.layout;
     (void)unused;
     SC_TRY(choose(s, &layout));
-    return keep_choice(s, layout);
+    bool are_known = r->schema->text.texts.count;
+    for (int64_t i = 0; i < r->texts.count; i++)
+        are_known &= is_in(&r->schema->text.texts, r->texts.items[i].text);
+    SC_TRY(keep_choice(s, layout));
+    if (!are_known && !r->request->trains &&
+        r->format == SC_JSON_OR_TABLE) /* a run says so itself */
+        sc_notice(r->host, "columns  %s%s%s", sc_text_of_names(&r->texts).chars,
+                  r->targets.count ? "; the target is " : "",
+                  r->targets.count ? sc_text_of_names(&r->targets).chars : "");
+    return SCULL_OK;
 }
 
 scull_status sc_choose_text_columns(sc_text_reading *r) {

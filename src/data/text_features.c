@@ -95,8 +95,7 @@ scull_status sc_make_text_features(const sc_text_reading *r, sc_encoded_texts *e
                                  all[SC_TEXT_STRINGS].data};
     data->state = samples, data->free_state = keep_state;
     data->lengths.of_sample = longest_of;
-    if (schema->text.layout != SC_LABELLED_TEXTS || r->request->table.group)
-        e->keys = (const void *)all[SC_TEXT_KEYS].data;
+    e->keys = (const void *)all[SC_TEXT_KEYS].data;
     if (r->request->table.id) SC_TRY(list_ids(data, r->request->table.id, all[SC_TEXT_NAMES].data));
     sc_choose_buckets(&e->counts, &data->lengths);
     SC_TRY(sc_set_text_inputs(schema, r->model, samples->sequences,

@@ -26,7 +26,9 @@ static scull_status spell(const sc_text_reading *r, const json_t *value, sc_entr
         return sc_fail(r->host, SCULL_ERR_DATA,
                        size ? "its label has over 511 bytes, so it may be a text; see --target"
                        : json_is_array(value) || json_is_object(value)
-                           ? "its label must be a word or a number, as in the other records"
+                           ? "a label must be a word or a number. Entities are given as a list of "
+                             "words in " SC_WORDS_KEY " and a list of tags in " SC_TAGS_KEY
+                             ", and not as spans"
                            : "its label is missing; fill it in, or remove the record");
     sc_label_buffer buffer;
     snprintf(label->chars, sizeof label->chars, "%.*s", (int)size, text);
@@ -69,10 +71,14 @@ static scull_status find_in(const sc_text_reading *r, sc_names *names, const cha
 scull_status sc_class_of_label(sc_text_reading *r, const json_t *value, int64_t *number) {
     sc_entry label;
     SC_TRY(spell(r, value, &label));
-    /* Among words, such a label may be meant as it is. */
-    if (sc_cell_is_missing(label.chars) &&
-        sc_parse_integer(r->schema->classes.items[0].text, number))
-        return spell(r, NULL, &label);
+    /* Among words, NA may be meant as it is. */
+    bool may_be_meant = sc_is_same_name(label.chars, "na") &&
+                        !sc_parse_integer(r->schema->classes.items[0].text, number);
+    if (sc_cell_is_missing(label.chars) && !may_be_meant)
+        return sc_fail(r->host, SCULL_ERR_DATA,
+                       "its label is missing, as '%s' says; fill it in, or remove the record. If "
+                       "that is a class, give it another name",
+                       sc_printable_of(label.chars).chars);
     return find_in(r, &r->schema->classes, label.chars, number);
 }
 
@@ -380,6 +386,17 @@ static scull_status fit(survey *s) {
                                             ? &s->parts
                                             : &s->cells;
     SC_TRY(choose_head(r, problem, found));
+    if (layout == SC_JUDGED_PAIRS && r->request->trains && !r->request->test_split && s->numbers &&
+        s->squares == 0)
+        return sc_fail(
+            r->host, SCULL_ERR_DATA,
+            "%s: all its pairs have the same relevance, so there is nothing to rank; add "
+            "passages that do not answer their queries",
+            r->file.path);
+    if (problem == SC_NUMBER_LABEL && layout == SC_LABELLED_TEXTS &&
+        r->request->loss == SC_LOSS_UNKNOWN && !r->request->test_split)
+        sc_notice(r->host,
+                  "target   a number to predict; --loss cross-entropy makes classes of it");
     if (layout == SC_JUDGED_PAIRS) {
         schema->text.top_relevance = fmax(s->most, 1);
         sc_schema_set_target(schema, SC_LOSS_BCE, 0, NULL);
@@ -397,6 +414,8 @@ scull_status sc_fit_text_target(sc_text_reading *r) {
     sc_schema *schema = r->schema;
     schema->classes.ignores_case = true;
     if (schema->text.layout == SC_RELATED_TEXTS) {
+        if (r->model->labels.outputs && r->request->with_target && schema->loss == SC_LOSS_UNKNOWN)
+            sc_notice(r->host, "head     left out, since embeddings come from the encoder alone");
         /* With no score, each text has its number among the distinct ones. */
         sc_schema_set_target(schema, SC_LOSS_MSE, !r->targets.count, &r->texts.count);
         return SCULL_OK;

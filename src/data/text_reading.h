@@ -20,6 +20,7 @@
 
 #define SC_WORDS_KEY "tokens" /* these two: of CoNLL's records */
 #define SC_TAGS_KEY "ner_tags"
+#define SC_RELEVANCE_KEY "label" /* of the pairs that such a record gives */
 
 typedef enum sc_text_format { SC_JSON_OR_TABLE, SC_CONLL, SC_PLAIN_LINES } sc_text_format;
 
@@ -33,6 +34,7 @@ typedef struct sc_text_reading {
     sc_workbook workbook;
     sc_text_format format;
     sc_names texts, targets; /* the columns, as this file names them */
+    sc_names negatives;      /* where a reranker's records are a query, a positive and these */
     bool lists_words;        /* its texts' column has lists */
     bool names_labels;       /* its lists of labels are not multi-hot */
 } sc_text_reading;
@@ -107,7 +109,7 @@ typedef struct sc_encoded_texts {
     sc_writer spools[SC_TEXT_SPOOLS];
     sc_length_counts counts;
     int64_t longest[SC_MOST_TEXTS]; /* of each of a sample's sequences */
-    const double *keys;             /* once there are features; or NULL */
+    const double *keys;             /* once there are features */
 } sc_encoded_texts;
 
 scull_status sc_encode_texts(sc_reading *reading);

@@ -157,6 +157,21 @@ static scull_status take_at(const sc_text_reading *r, sc_take_record *take, void
     return sc_at_record_line(&r->file, status, number);
 }
 
+/* Those at the end shift no prediction. */
+static void note_blank_lines(const sc_text_reading *r) {
+    int64_t first = 0, blank = 0, shifting = 0;
+    for (line l = {0}; next_line(r, &l);) {
+        if (fields_of(l).count)
+            shifting = blank;
+        else if (!blank++)
+            first = l.number;
+    }
+    if (shifting)
+        sc_notice(r->host,
+                  "%s: blank lines get no prediction: %" PRId64 ", the first on line %" PRId64,
+                  r->file.path, shifting, first);
+}
+
 static scull_status read_plain_lines(const sc_text_reading *r, sc_take_record *take, void *user) {
     for (line l = {0}; next_line(r, &l);)
         if (fields_of(l).count)
@@ -249,10 +264,46 @@ scull_status sc_open_text_records(sc_text_reading *r, bool is_workbook) {
     else if (layout != SC_TAGGED_WORDS || !r->request->with_target)
         r->format = r->request->with_target || sc_has_ending(path, ".tsv") ? SC_JSON_OR_TABLE
                                                                            : SC_PLAIN_LINES;
+    if (r->format == SC_PLAIN_LINES) note_blank_lines(r);
+    return SCULL_OK;
+}
+
+/* ---- A query with its positives and negatives, as judged pairs ---- */
+
+typedef struct pairing {
+    const sc_text_reading *reading;
+    sc_take_record *take;
+    void *user;
+} pairing;
+
+static scull_status take_pair(const pairing *p, json_t *record, json_t *passage, bool is_relevant) {
+    const sc_text_reading *r = p->reading;
+    json_t *pair = json_copy(record);
+    bool failed = !pair ||
+                  json_object_set(pair, r->texts.items[1].text, passage ? passage : json_null()) ||
+                  json_object_set_new(pair, SC_RELEVANCE_KEY, json_integer(is_relevant));
+    scull_status status = failed ? sc_json_out_of_memory(r->host) : p->take(p->user, pair);
+    json_decref(pair);
+    return status;
+}
+
+/* A record need not have as many negatives as the others. */
+static scull_status take_pairs(void *user, json_t *record) {
+    const pairing *p = user;
+    const sc_text_reading *r = p->reading;
+    for (int64_t i = -1; i < r->negatives.count; i++) {
+        json_t *value =
+            sc_column_of(record, (i < 0 ? &r->texts.items[1] : &r->negatives.items[i])->text);
+        if (!json_is_array(value) && (value || i < 0)) SC_TRY(take_pair(p, record, value, i < 0));
+        for (size_t j = 0; j < json_array_size(value); j++)
+            SC_TRY(take_pair(p, record, json_array_get(value, j), i < 0));
+    }
     return SCULL_OK;
 }
 
 scull_status sc_read_text_records(const sc_text_reading *r, sc_take_record *take, void *user) {
+    pairing pairs = {r, take, user};
+    if (r->negatives.count) take = take_pairs, user = &pairs;
     scull_status status = r->format == SC_CONLL ? read_conll(r, take, user)
                           : r->format == SC_PLAIN_LINES
                               ? read_plain_lines(r, take, user)

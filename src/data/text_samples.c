@@ -8,6 +8,7 @@ static void close_reading(sc_reading *reading) {
     sc_close_workbook(&r->workbook);
     sc_names_free(&r->texts);
     sc_names_free(&r->targets);
+    sc_names_free(&r->negatives);
 }
 
 static scull_status open_reading(sc_reading *reading) {
@@ -26,7 +27,8 @@ static scull_status open_reading(sc_reading *reading) {
                            reading->schema,
                            reading->data,
                            .texts = none,
-                           .targets = none};
+                           .targets = none,
+                           .negatives = none};
     return sc_open_text_records(r, reading->head.is_workbook);
 }
 
@@ -49,10 +51,10 @@ static scull_status recognizes(sc_reading *reading, bool *is_recognized) {
 
 static scull_status scan(sc_reading *reading) {
     const sc_table_options *o = &reading->request->table;
-    if (o->numeric || o->categorical || o->drop || o->time || o->decimal >= 0 || o->date_order >= 0)
+    if (o->numeric || o->categorical || o->time || o->decimal >= 0 || o->date_order >= 0)
         return sc_fail(reading->schema->region.host, SCULL_ERR_USAGE,
-                       "of a table's options, texts take only --target, --id and --holdout-group; "
-                       "leave the others out");
+                       "of a table's options, texts take only --target, --drop, --id and "
+                       "--holdout-group; leave the others out");
     return sc_choose_text_columns(reading->state);
 }
 

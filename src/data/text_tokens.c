@@ -1,6 +1,7 @@
 /* text_tokens.c: each record's tokens and target, into spools. */
 #include "base/list.h"
 #include "base/number.h"
+#include "data/cells.h"
 #include "data/text_reading.h"
 #include "data/utf8_file.h"
 #include "formats/quote.h"
@@ -17,8 +18,9 @@ typedef struct encoder {
     sc_pair_template template;
     int64_t capacity; /* for the tokens of a sequence's texts */
     sc_encoded_texts out;
-    int64_t records;
-    int64_t *first_ids; /* [capacity + 1]: of a pair */
+    int64_t records, empty; /* the second: texts */
+    uint64_t identity;      /* of the record's query or anchor, or else of all its texts */
+    int64_t *first_ids;     /* [capacity + 1]: of a pair */
     float *target;
     sc_names distinct; /* texts, by their hashes */
     sc_text text;
@@ -71,19 +73,37 @@ static scull_status spell_cell(encoder *e, json_t *record, const char *column) {
                     json_is_real(value) ? sc_exact_text(json_real_value(value)).chars
                                         : json_string_value(value));
     else
-        return sc_fail(e->host, SCULL_ERR_DATA,
-                       "it has no text or number in '%s'; its columns must have that",
+        return sc_fail(e->host, SCULL_ERR_DATA, "it has no text or number in '%s'; fill that in",
                        sc_printable_of(column).chars);
     return e->text.failed ? SCULL_ERR_MEMORY : SCULL_OK;
 }
 
-/* A query, an anchor or a long record lies on one side of a holdout, or its test would be learnt.
- */
-static scull_status put_key(encoder *e, json_t *record, int64_t group) {
+static void add_lowered(sc_text *to, const char *text) {
+    for (sc_string rest = sc_string_of(text); rest.size;) {
+        int32_t code;
+        rest = sc_part_of(rest, sc_max(sc_code_at(rest, 0, &code), 1), rest.size);
+        sc_put_code(to, utf8proc_tolower(code));
+    }
+}
+
+static void identify_by(encoder *e, const int64_t *ids, int64_t count) {
+    e->identity = XXH3_64bits_withSeed(ids, (size_t)count * sizeof *ids, e->identity);
+}
+
+/* A query, an anchor, a long record or a repeated one lies on one side of a holdout, or its test
+ * would be learnt. A group's name is read as a label is. */
+static scull_status put_key(encoder *e, json_t *record) {
     const sc_data_request *request = e->reading->request;
-    uint64_t hash = XXH3_64bits_withSeed(&group, sizeof group, request->seed);
+    uint64_t hash = e->identity;
     if (request->table.group && !request->test_split) {
         SC_TRY(spell_cell(e, record, request->table.group));
+        const char *start = e->text.chars + strspn(e->text.chars, " \t");
+        int size = (int)sc_min((int64_t)strlen(start), INT32_MAX);
+        while (size && strchr(" \t", start[size - 1])) size--;
+        sc_path name = sc_path_format("%.*s", size, start);
+        e->text.length = 0;
+        add_lowered(&e->text, sc_cell_label(name.chars, &(sc_label_buffer){""}));
+        if (e->text.failed) return SCULL_ERR_MEMORY;
         hash = XXH3_64bits_withSeed(e->text.chars, (size_t)e->text.length, request->seed);
     }
     sc_writer_put(&e->out.spools[SC_TEXT_KEYS], &(double){(double)(hash >> 11)}, sizeof(double));
@@ -95,7 +115,7 @@ static scull_status end_sample(encoder *e, json_t *record, int64_t length,
     const char *id = e->reading->request->table.id;
     if (id) SC_TRY(spell_cell(e, record, id));
     if (id) sc_writer_put(&e->out.spools[SC_TEXT_NAMES], e->text.chars, e->text.length + 1);
-    SC_TRY(put_key(e, record, origin.group));
+    SC_TRY(put_key(e, record));
     sc_count_length(&e->out.counts, sc_max(length, 1));
     sc_writer_put(&e->out.spools[SC_TEXT_ORIGINS], &origin, sizeof origin);
     e->reading->data->samples++;
@@ -125,21 +145,15 @@ static const char *prompt_for(const encoder *e, const char *column) {
                                    : "";
 }
 
-static void add_lowered(sc_text *to, const char *text) {
-    for (sc_string rest = sc_string_of(text); rest.size;) {
-        int32_t code;
-        rest = sc_part_of(rest, sc_max(sc_code_at(rest, 0, &code), 1), rest.size);
-        sc_put_code(to, utf8proc_tolower(code));
-    }
-}
-
 /* The ids last until the next call. A table's empty cell keeps its row among the predictions. */
 static scull_status encode_text(encoder *e, json_t *record, int64_t index, part *p) {
     const sc_text_reading *r = e->reading;
     const char *column = r->texts.items[index].text;
     const json_t *value = sc_column_of(record, column);
     const char *text = !value && r->file.header_line ? "" : json_string_value(value);
-    if (!text || (r->request->with_target && !text[strspn(text, " \t\n")]))
+    bool is_empty = !text || !text[strspn(text, " \t\n")];
+    e->empty += is_empty;
+    if (!text || (r->request->with_target && is_empty))
         return sc_fail(e->host, SCULL_ERR_DATA,
                        value && !text ? "its '%s' must be a text, in quotes"
                                       : "its '%s' is empty; fill it in, or remove the record",
@@ -184,6 +198,7 @@ static scull_status add_related(encoder *e, json_t *record, int64_t *length, int
         if (r->request->with_target && !r->targets.count) SC_TRY(number_text(e, *p, &number));
         if (!r->targets.count) e->target[i] = (float)number;
         if (!i) *group = number;
+        if (!i || r->targets.count) identify_by(e, p->ids, p->count);
         *length = sc_max(*length, put_sequence(e, p, i));
     }
     r->data->lengths.truncated += is_cut;
@@ -194,13 +209,15 @@ static scull_status add_joined(encoder *e, json_t *record, int64_t *length, int6
     sc_text_reading *r = e->reading;
     part parts[2] = {{0}};
     SC_TRY(encode_text(e, record, 0, &parts[0]));
-    if (r->schema->text.layout == SC_JUDGED_PAIRS && r->targets.count)
-        SC_TRY(number_text(e, parts[0], group));
+    bool has_query = r->schema->text.layout == SC_JUDGED_PAIRS;
+    if (has_query && r->targets.count) SC_TRY(number_text(e, parts[0], group));
+    identify_by(e, parts[0].ids, parts[0].count);
     if (r->texts.count == 2) {
         memcpy(e->first_ids, parts[0].ids,
                (size_t)sc_min(parts[0].count, e->capacity) * sizeof(int64_t));
         parts[0].ids = e->first_ids;
         SC_TRY(encode_text(e, record, 1, &parts[1]));
+        if (!has_query) identify_by(e, parts[1].ids, parts[1].count);
     }
     if (parts[0].count + parts[1].count > e->capacity) {
         cut_pair(parts, e->capacity);
@@ -214,6 +231,7 @@ static scull_status add_texts(void *user, json_t *record) {
     encoder *e = user;
     sc_text_reading *r = e->reading;
     int64_t length = 0, group = e->records;
+    e->identity = r->request->seed;
     SC_TRY((r->schema->text.layout == SC_RELATED_TEXTS ? add_related
                                                        : add_joined)(e, record, &length, &group));
     if (r->targets.count) SC_TRY(sc_encode_text_target(r, record, e->target));
@@ -254,6 +272,8 @@ static scull_status put_windows(encoder *e, json_t *record, sc_encoding tokens,
     if (!e->reading->request->with_target)
         sc_writer_put(&e->out.spools[SC_TEXT_STRINGS], words->text.chars, words->text.length + 1);
     e->reading->data->lengths.truncated += tokens.count > e->capacity;
+    e->identity = e->reading->request->seed;
+    identify_by(e, tokens.ids, tokens.count);
     int64_t at = 0;
     do {
         int64_t end = sc_min(at + e->capacity, tokens.count), cut = end;
@@ -318,6 +338,9 @@ static scull_status encode_all(encoder *e) {
                   " tokens of --context, and are %s",
                   r->file.path, r->data->lengths.truncated, r->request->sequence_length,
                   has_words ? "read in parts" : "cut there");
+    if (e->empty)
+        sc_notice(e->host, "%s: %" PRId64 " texts are empty, and keep their rows all the same",
+                  r->file.path, e->empty);
     return sc_make_text_features(r, &e->out);
 }
 
@@ -332,7 +355,9 @@ scull_status sc_encode_texts(sc_reading *reading) {
     for (int i = 0; i < SC_TEXT_SPOOLS; i++)
         sc_writer_spool(&e.out.spools[i], r->host, SC_TEXT_IN_MEMORY);
     scull_status status = encode_all(&e);
-    reading->keys = e.out.keys;
+    bool keeps_proportions =
+        r->schema->text.layout == SC_LABELLED_TEXTS && !r->request->table.group;
+    *(keeps_proportions ? &reading->identities : &reading->keys) = e.out.keys;
     for (int i = 0; i < SC_TEXT_SPOOLS; i++) sc_writer_close(&e.out.spools[i]);
     sc_names_free(&e.distinct);
     sc_text_clear(&e.text);

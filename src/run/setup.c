@@ -1,6 +1,7 @@
 #include "run/setup.h"
 
 #include "base/list.h"
+#include "data/overlap.h"
 #include "data/text_samples.h"
 #include "formats/quote.h"
 #include "run/build.h"
@@ -291,6 +292,7 @@ static scull_status open_all_data(owner *o) {
         SC_TRY(sc_match_stored_data(&o->stored, o->setup.data_checksum,
                                     o->source.signature.fixed_batch, &o->draft));
     SC_TRY(open_test_data(o));
+    SC_TRY(sc_warn_of_overlap(&o->schema, (sc_split){&o->data, false}, o->setup.test));
     SC_TRY(choose_length(o));
     return choose_warmup(o);
 }

@@ -4,6 +4,9 @@
 
 static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draft,
                         sc_schema *schema, sc_data_request *request) {
+    if (sc_is_set(task->config, SC_OPTION_THRESHOLD))
+        return sc_fail(task->host, SCULL_ERR_USAGE,
+                       "--threshold does not apply to reranking, which gives scores; leave it out");
     SC_TRY(sc_fit_texts(task, summary, draft, schema, request));
     return sc_fit_supervised(task, draft);
 }

@@ -24,7 +24,8 @@ typedef struct predictor {
 
 static void start_csv(predictor *p) {
     sc_writer_replace(p->csv.out = &p->files[0], p->task->host, p->path);
-    if (p->task->data->file_names) sc_csv_put(&p->csv, FILE_NAME, "");
+    const char *id = p->task->data->id_column;
+    if (p->task->data->file_names) sc_csv_put(&p->csv, "", id ? id : FILE_NAME);
     for (int64_t i = 0; i < p->width; i++)
         sc_csv_put(&p->csv, EMBEDDING "_", sc_exact_text((double)i).chars);
     sc_csv_end_row(&p->csv);
@@ -78,7 +79,7 @@ static scull_status write_batch(void *state, scull_model *model, const sc_batch_
 
 static scull_status commit(void *state) {
     predictor *p = state;
-    const char *names[ARRAY_COUNT] = {EMBEDDING, FILE_NAME};
+    const char *names[ARRAY_COUNT] = {EMBEDDING, p->task->data->id_column ? "id" : FILE_NAME};
     sc_blob files[ARRAY_COUNT];
     int count = p->task->data->file_names ? ARRAY_COUNT : 1;
     if (p->csv.out) return sc_writer_commit(p->csv.out, NULL);

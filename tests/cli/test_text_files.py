@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import encoder_files as files
@@ -189,3 +190,75 @@ def test_a_group_is_held_out_whole(scull):
     save_records("d.csv", [r | {"author": i % 4} for i, r in enumerate(files.reviews(40))])
     done = scull("train --model m --data d.csv --holdout-group author --steps 1 --out run")
     assert "30 samples to train on, 10 to test on" in done.stderr
+
+
+PAIRS = [
+    {"qid1": i, "question1": f"was it good {i}", "question2": "it was bad", "verdict": i % 2}
+    for i in range(8)
+]
+
+
+def test_a_label_of_pairs_is_never_overlooked(scull, shown):
+    name = save_records("d.jsonl", PAIRS)
+    scull.refuses(f"preview m --data {name}", "'verdict' may say whether", "--target", "--drop")
+    assert [x["labels"] for x in shown(name, options="--target verdict")][:2] == [0, 1]
+    assert "labels" not in shown(name, options="--drop verdict")[0]
+    save_records(
+        "two.jsonl", [r | {"score": 2, "category": r["label"], "label": None} for r in REVIEWS]
+    )
+    scull.refuses("preview m --data two.jsonl", "not clear which is the label")
+
+
+def test_a_reranker_takes_triplets(scull, shown):
+    triplets = [{"query": "rome", "pos": ["so good"], "neg": ["bad", "it was bad"]}]
+    pairs = [
+        {"query": "rome", "passage": text, "label": int(text == "so good")}
+        for text in ["so good", "bad", "it was bad"]
+    ]
+    wanted = shown(save_records("pairs.jsonl", pairs))
+    assert shown(save_records("d.jsonl", triplets), options="--task reranking") == wanted
+    write_encoder("ranker", "bert", SEQUENCE, ["LABEL_0"])
+    assert (
+        scull.json("train --model ranker --data d.jsonl --steps 1 --out run")["task"] == "reranking"
+    )
+    assert "test_mrr" in scull.json("eval run --data d.jsonl")
+    save_records("easy.jsonl", pairs[:1] * 3)
+    scull.refuses("train --model ranker --data easy.jsonl --out easy", "nothing to rank")
+    save_records("other.jsonl", [{"doc": "so good, and fine", "q": "was it so good"}])
+    scull.refuses("predict run --data other.jsonl --out p.csv", "not clear which are the two")
+
+
+def test_copies_and_groups_stay_on_one_side(scull):
+    write_encoder("m")
+    texts = [{"text": "so " * i + "good", "label": i % 2, "user": f"u{i}"} for i in range(10)]
+    save_records("d.jsonl", texts * 2 + [r | {"user": r["user"].upper() + " "} for r in texts] * 3)
+    train = "train --model m --data d.jsonl --steps 1"
+    for seed in range(3):
+        for group in "", "--holdout-group user":
+            out = f"run{seed}{len(group)}"
+            said = scull(f"{train} --holdout 0.23 --seed {seed} {group} --out {out}").stderr
+            assert re.search(r"\b40\b.*\b10\b", said), said
+            assert "very inputs" not in said
+    assert "50 of 50 test samples" in scull(f"{train} --test d.jsonl --out both").stderr
+    scull.refuses(f"{train} --holdout-group usr --out typo", "no column 'usr'", "user")
+
+
+def test_what_predictions_leave_out_is_said(scull):
+    write_encoder("m", "bert", SEQUENCE, ["no", "yes"])
+    Path("lines.txt").write_text("so good\n\nit was bad\n\n")
+    assert "1, the first on line 2" in scull("predict m --data lines.txt --out p.csv").stderr
+    Path("bare.csv").write_text("so good\nit was bad\n")
+    scull.refuses("predict m --data bare.csv --out q.csv", "looks like a sample")
+    Path("none.csv").write_text(CLEAN + "fine,#N/A\n")
+    scull.refuses("train --model m --data none.csv --out run", "line 8", "label is missing")
+
+
+def test_an_export_has_the_config_of_a_tokenizer_that_is_a_link(scull):
+    write_encoder("m", "roberta")
+    Path("blobs").mkdir()
+    Path("m/tokenizer.json").rename("blobs/1")
+    Path("m/tokenizer.json").symlink_to("../blobs/1")
+    Path("m/tokenizer_config.json").write_text('{"do_lower_case": false}')
+    scull(f"train --model m --data {save_records('d.jsonl', REVIEWS)} --steps 1 --out run")
+    scull("export run --hf out")
+    assert json.loads(Path("out/tokenizer_config.json").read_text()) == {"do_lower_case": False}

@@ -48,7 +48,7 @@ def test_each_task_is_found_learnt_and_exported(scull, task):
     records, score, least = TASKS[task]
     write_encoder("m")
     save_records("d.jsonl", records)
-    results = scull.json(f"{TRAIN} --lr 0.004 --steps 200 --holdout 0.2 --out run")
+    results = scull.json(f"{TRAIN} --lr 0.004 --steps 300 --holdout 0.2 --out run")
     assert results["task"] == task
     assert results[f"test_{score}"] > least
     scull("export run --hf hf --out run.onnx")

@@ -72,17 +72,18 @@ static scull_status compare_with_run(sc_hf_tokenizer_files *f, const char *token
     return SCULL_OK;
 }
 
-/* Another tokenizer's vocabulary and special tokens would contradict the run's. */
+/* Another tokenizer's vocabulary and special tokens would contradict the run's. The first place may
+ * be where a link led, as in the Hub's cache, with nothing beside it. */
 scull_status sc_hf_find_tokenizer_files(const scull_host *host, sc_hf_extras extras,
                                         const char *base, sc_hf_tokenizer_files *files) {
     const char *const places[] = {extras.first_tokenizer, base};
     *files = (sc_hf_tokenizer_files){host, .extras = extras};
-    for (int i = 0; i < SC_COUNT(places); i++) {
+    for (int i = 0; i < SC_COUNT(places) && !files->has_config; i++) {
         bool is_found;
         SC_TRY(are_equal(host, extras.tokenizer, places[i], &is_found));
         if (!is_found) continue;
         files->folder = sc_path_beside(places[i], "");
-        return compare_with_run(files, places[i]);
+        SC_TRY(compare_with_run(files, places[i]));
     }
     return SCULL_OK;
 }
