@@ -30,9 +30,12 @@ static scull_status take_step(const sc_setup *s, const sc_batch *batch, int thre
 scull_status sc_report_scaling(const sc_setup *s, const sc_batch *batch) {
     static const int threads[] = {1, 16, 64};
     double seconds[] = {INFINITY, INFINITY, INFINITY};
-    for (int i = 0; i < SC_COUNT(threads); i++)
-        for (int round = 0; round <= ROUNDS; round++) /* in the first, kernels choose their tasks */
+    for (int round = 0; round < ROUNDS; round++)
+        for (int i = 0; i < SC_COUNT(threads); i++) {
+            /* A run chooses its tasks for its threads once, so that step does not count. */
+            SC_TRY(take_step(s, batch, threads[i], &(double){0}));
             SC_TRY(take_step(s, batch, threads[i], &seconds[i]));
+        }
     double on_16 = seconds[0] / seconds[1], on_64 = seconds[0] / seconds[2];
     sc_text_add(&s->results->text,
                 "estimated speed against one thread: %s times on 16 threads, and %s on 64\n",
