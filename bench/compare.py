@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 import chats
+import examples
 import images
 import imported
 import kernels
@@ -39,6 +40,7 @@ TABLES = {
     "finetuning": imported.finetuning,
     "texts": texts.texts,
     "images": images.images,
+    "examples": examples.examples,
     "matmul": turns.matmul,
     "conv": turns.conv,
     "kernels": kernels.kernels,

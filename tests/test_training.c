@@ -77,6 +77,43 @@ TEST(adagrad) {
     ABOUT(SCULL_WEIGHT, "w", 0 + 2 * 4 / (sqrt(9 + 16) + 3));
 }
 
+TEST(adam_adds_decay_to_the_gradient) {
+    step_twice(OPTIONS(.optimizer = SCULL_ADAM, .rate = 0.5, .betas = (double[]){0.5, 0.75},
+                       .weight_decay = 2)); /* the gradients are 4, then -3 */
+    ABOUT(SCULL_WEIGHT, "w", 0.5 + 0.5 * (0.5 / 0.75) / sqrt(5.25 / 0.4375));
+}
+
+TEST(rmsprop) {
+    step_twice(OPTIONS(.optimizer = SCULL_RMSPROP, .rate = 0.5, .alpha = 0.75));
+    ABOUT(SCULL_WEIGHT, "w", 1 - 0.5 * 2 + 0.5 * 4 / sqrt(4.75));
+    step_twice(OPTIONS(.optimizer = SCULL_RMSPROP, .rate = 0.5, .alpha = 0.75, .momentum = 0.5));
+    ABOUT(SCULL_WEIGHT, "w", 1 - 0.5 * 2 - 0.5 * (1 - 4 / sqrt(4.75)));
+    REFUSED(try_model(OPTIONS(.alpha = 0.5)), SCULL_ERR_USAGE, "sgd takes no alpha");
+}
+
+TEST(muon_takes_hidden_matrices_alone) {
+    scull_value *x = scull_embedding(g, "table", constant(SCULL_I64, SHAPE(2), VALUES(0, 1)), 2, 2, NULL);
+    scull_value *y = scull_linear(g, "head", scull_linear(g, "hidden", x, 2, true), 2, false);
+    scull_minimize(g, scull_sum(g, y, 0, NULL, false), NULL);
+    NEW_MODEL(.optimizer = SCULL_MUON, .rate = 1);
+    const char *states[] = {"exp_avg/table.weight", "momentum/hidden.weight", "exp_avg/hidden.bias",
+                            "exp_avg/head.weight"};
+    for (int i = 0; i < COUNT(states); i++) assert_true(scull_find(model, SCULL_STATE, states[i]) >= 0);
+    assert_int_equal(scull_find(model, SCULL_STATE, "exp_avg_sq/hidden.weight"), -1);
+
+    /* On a diagonal matrix, the iterations act on each value by itself. */
+    double moved[] = {0.6, -0.8};
+    for (int i = 0; i < 10; i++) {
+        double *s = &moved[i % 2], square = *s * *s;
+        *s *= 3.4445 - 4.7750 * square + 2.0315 * square * square;
+    }
+    put(SCULL_WEIGHT, "hidden.weight", SHAPE(2, 2), VALUES(0, 0, 0, 0));
+    put(SCULL_GRADIENT, "hidden.weight", SHAPE(2, 2), VALUES(3, 0, 0, -4));
+    OK(scull_update(model, NULL));
+    check_values(HERE, SCULL_WEIGHT, "hidden.weight", 1e-4,
+                 VALUES(-0.2 * M_SQRT2 * moved[0], 0, 0, -0.2 * M_SQRT2 * moved[1]));
+}
+
 TEST(the_loss_weight_scales_gradients_alone) {
     sample_graph(SCULL_F32, 1);
     NEW_MODEL(.rate = 1, .loss_weight = 0.25);
@@ -249,6 +286,9 @@ int main(void) {
         ON_BOTH(sgd_adds_decay_to_the_gradient),
         ON_BOTH(adamw),
         ON_BOTH(adagrad),
+ ON_BOTH(adam_adds_decay_to_the_gradient),
+ ON_BOTH(rmsprop),
+ ON_BOTH(muon_takes_hidden_matrices_alone),
         ON_BOTH(the_loss_weight_scales_gradients_alone),
         ON_BOTH(clipping_takes_the_norm_of_all_gradients),
         ON_BOTH(parameter_groups),

@@ -231,6 +231,10 @@ void scull_output(scull_graph *g, const char *name, scull_value *x);
  * `counted` is a bool of the same shape. With NULL all count, but for the ignored labels of a
  * scull_cross_entropy that `losses` comes from element by element. */
 void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted);
+/* Adds a loss: training minimises the sum of each one's weight times its own mean, over the whole
+ * batch. A result's `counted` is then of them all. With replicas, scull_backward is collective too.
+ * For a batch in micro-batches, see scull_count_losses. */
+void scull_add_loss(scull_graph *g, scull_value *losses, scull_value *counted, double weight);
 /* Makes scull_backward give this input's gradient too. After scull_accumulate it is that of the
  * mean over the micro-batches so far. */
 void scull_want_gradient(scull_graph *g, scull_value *input);
@@ -239,7 +243,10 @@ typedef enum scull_parameter_setting {
     SCULL_PARAMETER_TRAINED = 0,     /* 1 by default; 0 freezes */
     SCULL_PARAMETER_RATE_FACTOR = 1, /* multiplies the model's learning rate; 1 by default */
     SCULL_PARAMETER_DECAY = 2,       /* replaces the model's weight decay */
-    SCULL_PARAMETER_LAZY = 3         /* 1: rows of a table that a batch leaves out do not change */
+    SCULL_PARAMETER_LAZY = 3,        /* 1: rows of a table that a batch leaves out do not change */
+    /* Of a batch norm's weight. 1: in training the layer uses the batch's statistics, and moves its
+     * running ones. 0: it uses those. By default it is 1 unless the weight is frozen. */
+    SCULL_PARAMETER_BATCH_STATISTICS = 4
 } scull_parameter_setting;
 /* Sets it for each parameter whose name matches the shell pattern. No match is an error. */
 void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
@@ -493,7 +500,16 @@ scull_value *scull_dropout(scull_graph *g, const char *name, scull_value *x, dou
 /* A graph with its weights, its optimizer's state and its compiled plans. */
 typedef struct scull_model scull_model;
 
-typedef enum scull_optimizer { SCULL_SGD = 0, SCULL_ADAMW = 1, SCULL_ADAGRAD = 2 } scull_optimizer;
+/* Each is as in PyTorch. Muon is for the matrices of hidden layers, and leaves biases, norms,
+ * embeddings and the head to AdamW. Its steps have AdamW's size, so one learning rate serves both. */
+typedef enum scull_optimizer {
+    SCULL_SGD = 0,
+    SCULL_ADAMW = 1,
+    SCULL_ADAGRAD = 2,
+    SCULL_ADAM = 3,
+    SCULL_RMSPROP = 4,
+    SCULL_MUON = 5
+} scull_optimizer;
 typedef enum scull_schedule {
     SCULL_CONSTANT = 0,
     SCULL_COSINE = 1,
@@ -521,14 +537,15 @@ typedef struct scull_model_options {
 
     scull_optimizer optimizer;
     scull_schedule schedule;
-    /* The learning rate: by default 0.001 for AdamW, else 0.01. scull_set_rate can make it 0. */
+    /* The learning rate: by default 0.001 for Adam, AdamW and Muon, else 0.01. scull_set_rate can
+     * make it 0. */
     double rate;
     int64_t total_steps; /* where a cosine or linear schedule reaches 0 */
     int64_t warmup_steps;
-    double momentum;     /* SGD */
+    double momentum;     /* SGD and RMSprop; and Muon, where it is 0.95 by default */
     bool nesterov;       /* SGD with momentum */
-    const double *betas; /* [2], AdamW; 0.9 and 0.999 by default */
-    double epsilon;      /* AdamW, 1e-8 by default; Adagrad, 1e-10 */
+    const double *betas; /* [2], Adam and AdamW; 0.9 and 0.999 by default */
+    double epsilon;      /* 1e-8 by default, but for Adagrad 1e-10 */
     double weight_decay;
     double clip_norm; /* the most that the norm of all gradients may be; 0 for no limit */
 
@@ -545,12 +562,23 @@ typedef struct scull_model_options {
      * forward pass twice, which changes no result. A plan that still needs more is not run. */
     int64_t memory_limit;
     int64_t shard; /* 1: replicas split the optimizer's state and tables; see scull_serve_shards */
+    double alpha;  /* RMSprop's smoothing constant; 0.99 by default */
 } scull_model_options;
 
 /* The model takes a copy of the graph. Weights are allocated and drawn when first needed. */
 scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
                              scull_model **model);
 void scull_model_free(scull_model *model);
+
+/* Another optimizer for some of a model's weights, as for a GAN's generator. The part is a model
+ * with the very same weights, and with its own loss, options, state and inputs. It trains those that
+ * match the shell pattern and are not frozen, and assigns only the statistics that match.
+ * `losses` and `counted` are as for scull_minimize, from the graph as it was when the model was made.
+ * The model needs no loss itself, and may be freed first. Weights must be in f32 or f64, and not
+ * sharded. To resume, save and load each part. */
+scull_status scull_part_new(scull_model *model, const char *pattern, scull_value *losses,
+                            scull_value *counted, const scull_model_options *options,
+                            scull_model **part);
 
 typedef enum scull_role {
     SCULL_INPUT = 0,
@@ -626,6 +654,11 @@ scull_status scull_update(scull_model *model, scull_result *result);
  * With replicas, the exchange then runs beside this last micro-batch's backward pass. */
 scull_status scull_conclude(scull_model *model, scull_result *result);
 
+/* With several losses, each mean needs its count in the whole batch before the first gradient. So
+ * write each micro-batch and call this, and then go through them again to accumulate. Without that,
+ * a micro-batch whose counts are in other proportions is refused. With one loss it does nothing. */
+scull_status scull_count_losses(scull_model *model);
+
 /* With replicas, the calls that update report on the whole batch. All other results, outputs and
  * gradients are of this replica's samples alone; it may have none.
  *
@@ -691,6 +724,12 @@ scull_status scull_load_weights_bytes(scull_model *model, const void *buffer, si
  * - The owner may predict meanwhile. It may change them only while the model is idle, and this
  *   call must then be made again. A call that fails changes nothing. */
 scull_status scull_share_weights(scull_model *model, scull_model *owner, const char *pattern);
+
+/* Sets each of the model's weights that match the pattern, or with NULL all, to `decay` times itself
+ * plus 1 - decay times the source's. So 0 copies, as for a target network, and 0.999 keeps a moving
+ * average. Integers are copied. The contexts and the weights are as for scull_share_weights. */
+scull_status scull_average_weights(scull_model *model, scull_model *source, const char *pattern,
+                                   double decay);
 
 /* ---- ONNX ---------------------------------------------------------------------------------- */
 
@@ -940,7 +979,7 @@ scull_status scull_check_device(scull_context *context, const scull_check_option
 /* ---- Jobs ---------------------------------------------------------------------------------- */
 
 /* One of the commands "train", "eval", "predict", "generate", "chat", "preview", "export",
- * "report", "inspect" and "bench", with its settings and its results. Jobs work on files, so a
+ * "report", "inspect" and "bench", with its settings and its results. Jobs write files, so a
  * minimal build lacks them. What the command line prints as it goes, such as the settings in
  * effect, reaches the context's notice callback, a line at a time. With replicas, "train", "eval"
  * and "bench" share out each batch, the other commands run on the first replica alone, and only
@@ -964,6 +1003,29 @@ void scull_job_free(scull_job *job);
 /* The value is spelt as on the command line, whatever the locale; NULL turns a switch on. A second
  * value replaces the first, but for a setting that is a list, where it is added. */
 scull_status scull_job_set(scull_job *job, const char *name, const char *value);
+
+/* Named arrays in the host's memory, with the samples on their first axis, as in an npz file. */
+typedef struct scull_data {
+    size_t size;
+    int64_t count;
+    const char *const *names;   /* [count] */
+    const scull_tensor *arrays; /* [count] */
+    /* Optional. The arrays are then only room, which each call fills from the start with the next
+     * samples. It gives their number, 0 at the end, or a negative one if it fails. Each run of the
+     * job reads to the end before it does anything else. */
+    int64_t (*read)(void *user);
+    void *user;
+} scull_data;
+/* For the setting "data" or "test", in the place of a file. What `data` points to must last, and not
+ * change, while the job runs. */
+scull_status scull_job_set_data(scull_job *job, const char *name, const scull_data *data);
+
+/* The model to train, or the one that a stored run was trained with. `build` declares inputs with
+ * the arrays' names and an unknown first dimension, and gives the output. The job adds the loss for
+ * the array "target", unless `build` adds losses itself. It is called several times, and must build
+ * the same each time. */
+scull_status scull_job_set_graph(scull_job *job, scull_value *(*build)(void *user, scull_graph *g),
+                                 void *user);
 
 typedef struct scull_progress {
     size_t size;

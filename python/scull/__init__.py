@@ -28,7 +28,7 @@ from ._kernels import (
     sgd,
     update_loss_scale,
 )
-from ._model import Model, Result, Tensors
+from ._model import Model, Part, Result, Tensors
 from ._native import DType, Error
 from ._onnx import Onnx
 from ._tensor import Array, Tensor
@@ -42,6 +42,7 @@ __all__ = [
     "Graph",
     "Model",
     "Onnx",
+    "Part",
     "Progress",
     "Result",
     "Team",

@@ -321,6 +321,13 @@ class Graph(Owner):
             self._handle: Pointer = lib.scull_graph_new(self.context._handle)
         self.context._free_with(self, lib.scull_graph_free, self._handle)
 
+    @classmethod
+    def _of(cls, context: Context, handle: Pointer) -> "Graph":
+        """One that a job owns."""
+        lent = cls.__new__(cls)
+        lent.context, lent._handle = context, handle
+        return lent
+
     def _call(self, name: str, *arguments: object) -> Pointer:
         """scull_NAME(graph, ...), with Values and text as they are, and arrays as constants."""
         given = [self._for_c(x) for x in arguments]
@@ -373,13 +380,16 @@ class Graph(Owner):
     def minimize(self, losses: Value, counted: Value | None = None) -> None:
         self._call("minimize", losses, counted)
 
+    def add_loss(self, losses: Value, counted: Value | None = None, weight: float = 1) -> None:
+        self._call("add_loss", losses, counted, weight)
+
     def want_gradient(self, input: Value) -> None:
         self._call("want_gradient", input)
 
     def set_parameters(
         self,
         pattern: str,
-        setting: Literal["trained", "rate_factor", "decay", "lazy"],
+        setting: Literal["trained", "rate_factor", "decay", "lazy", "batch_statistics"],
         value: float,
     ) -> None:
         number = constant("scull_parameter_setting", setting, "SCULL_PARAMETER_")

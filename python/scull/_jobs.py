@@ -2,14 +2,19 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import count, takewhile
 from numbers import Real
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias, cast
 
 from ._context import Context, default_context
+from ._data import Arrays, is_table, save_table
+from ._graph import Graph, Value
 from ._native import Error, Pointer, StrPath, decoded, encoded, ffi, lib, sized
 
 Setting: TypeAlias = StrPath | float | Iterable[str | float] | None  # True turns a switch on
@@ -30,13 +35,17 @@ class Progress:
 
 
 Watcher: TypeAlias = Callable[[Progress], object]
+Builder: TypeAlias = Callable[[Graph], Value | None]
 
 
 class Command(Protocol):
     def __call__(
         self,
-        model: StrPath | None = None,
+        model: StrPath | Builder | None = None,
         *,
+        graph: Builder | None = None,
+        data: object = None,
+        test: object = None,
         device: Context | str | None = None,
         progress: Watcher | None = None,
         **settings: Setting,
@@ -55,7 +64,7 @@ def spelt(key: str, value: Setting) -> StrPath | None:
         advice = (
             "give a Context as device="
             if isinstance(value, Context)
-            else "data goes in a file, as from numpy.savez"
+            else "arrays go in a mapping, as in data={'input': x, 'target': y}"
         )
         raise TypeError(
             f"{key} must be a text, a path, a number or a list, but got {type(value).__name__}; "
@@ -101,10 +110,30 @@ def check_keywords(name: str, settings: Iterable[str]) -> None:
             raise Error(f"{key!r} is no option{hint}; see 'scull {name} --help'")
 
 
+def add_data(c: Context, given: dict[str, Any], settings: dict[str, Any], stack: ExitStack, *, fits: bool) -> dict[str, Arrays]:
+    """Files, and tables as files, join the settings. It gives the data that is arrays."""
+    own = {}
+    for key, value in given.items():
+        if is_table(value):
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            settings[key], categories = save_table(value, folder, key)
+            if key == "data" and categories and fits and "categorical" not in settings:
+                taken = {settings.get("target"), settings.get("id"), settings.get("holdout_group")}
+                settings["categorical"] = [column for column in categories if column not in taken]
+        elif isinstance(value, Mapping | Iterator):
+            own[key] = Arrays(c, value)
+        elif value is not None:
+            settings[key] = value
+    return own
+
+
 def command(name: str, python_name: str | None = None) -> Command:
     def run(
-        model: StrPath | None = None,
+        model: StrPath | Builder | None = None,
         *,
+        graph: Builder | None = None,
+        data: object = None,
+        test: object = None,
         device: Context | str | None = None,
         progress: Watcher | None = None,
         **settings: Setting,
@@ -113,6 +142,12 @@ def command(name: str, python_name: str | None = None) -> Command:
         messages = iter(messages_in(settings) if name == "chat" else ())
         held: list[Pointer] = []
         check_keywords(name, settings)
+        if callable(model):
+            graph, model = model, None
+
+        def build(_: Pointer, handle: Pointer) -> Pointer:
+            output = graph(Graph._of(c, handle)) if graph else None
+            return ffi.NULL if output is None else output._handle
 
         def ask(_: Pointer) -> Pointer:
             message = next(messages, None)
@@ -130,14 +165,21 @@ def command(name: str, python_name: str | None = None) -> Command:
         callback = c._callback("bool(void *, const scull_progress *)", tell)
         asking = c._callback("const char *(void *)", ask)
         options = sized("scull_job_options", progress=callback, next_message=asking)
+        building = c._callback("scull_value *(void *, scull_graph *)", build)
         made = ffi.new("scull_job **")
-        with c._lock:
+        with c._lock, ExitStack() as stack:
+            is_new = name == "train" and not settings.get("resume") and not settings.get("init")
+            own = add_data(c, {"data": data, "test": test}, settings, stack, fits=is_new)
             try:
                 c._call(lib.scull_job_new, c._handle, encoded(name), made)
                 for key, value in {"model": model, **settings}.items():
                     for each in values_of(key, value):
                         option = encoded(key.replace("_", "-"))
                         c._call(lib.scull_job_set, made[0], option, encoded(spelt(key, each)))
+                for key, arrays in own.items():
+                    c._call(lib.scull_job_set_data, made[0], encoded(key), arrays.data)
+                if graph:
+                    c._call(lib.scull_job_set_graph, made[0], building, ffi.NULL)
                 c._call(lib.scull_job_run, made[0], options)
                 lines = decoded(lib.scull_job_json(made[0])).split("\n")
                 found = [dict(json.loads(line)) for line in lines]

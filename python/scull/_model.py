@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias
 
-from ._graph import Graph
+from ._context import Context
+from ._graph import Graph, Value
 from ._native import (
     DType,
     Error,
@@ -41,6 +42,16 @@ class Result:
     grad_norm: float
     loss_scale: float
     skipped: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """In the place of a graph, it makes a Model that trains those weights of `model`, in place."""
+
+    model: "Model"
+    pattern: str
+    losses: Value
+    counted: Value | None = None
 
 
 class Tensors(Mapping[str, Tensor]):
@@ -92,8 +103,8 @@ class Model(Owner):
 
     def __init__(
         self,
-        graph: Graph,
-        optimizer: Literal["sgd", "adamw", "adagrad"] = "adamw",
+        graph: Graph | Part,
+        optimizer: Literal["sgd", "adamw", "adagrad", "adam", "rmsprop", "muon"] = "adamw",
         rate: float = 1e-3,
         *,
         seed: int = 0,
@@ -104,6 +115,7 @@ class Model(Owner):
         momentum: float = 0,
         nesterov: bool = False,
         betas: tuple[float, float] | None = None,
+        alpha: float | None = None,
         epsilon: float | None = None,
         weight_decay: float = 0,
         clip_norm: float | None = None,
@@ -132,12 +144,16 @@ class Model(Owner):
             memory_limit=memory_limit,
             reduce=constant("scull_reduce", reduce, "SCULL_REDUCE_"),
             shard=shard,
-            **not_zero(epsilon=epsilon, loss_scale=loss_scale),
+            **not_zero(alpha=alpha, epsilon=epsilon, loss_scale=loss_scale),
         )
-        self.context = graph.context
-        self._handle = self.context._make(
-            self, "model", lib.scull_model_new, graph._handle, options
-        )
+        if isinstance(graph, Part):
+            self.context: Context = graph.model.context
+            counted = graph.counted._handle if graph.counted is not None else ffi.NULL
+            whole = graph.model._handle, encoded(graph.pattern), graph.losses._handle, counted
+            self._handle: Pointer = self.context._make(self, "model", lib.scull_part_new, *whole, options)
+        else:
+            self.context = graph.context
+            self._handle = self.context._make(self, "model", lib.scull_model_new, graph._handle, options)
         if rate == 0:  # in the options, 0 asks for the default
             self.set_rate(0)
 
@@ -181,6 +197,17 @@ class Model(Owner):
 
     def accumulate(self, inputs: Inputs = None, /, **more: Array) -> Result:
         return self._run(lib.scull_accumulate, inputs, more)
+
+    def count_losses(self, inputs: Inputs = None, /, **more: Array) -> None:
+        with self.context._lock:
+            self._write(inputs, more)
+            self._call(lib.scull_count_losses)
+
+    def average_weights(self, source: "Model", decay: float, pattern: str | None = None) -> None:
+        """A decay of 0 copies them."""
+        first, second = sorted((self.context, source.context), key=id)
+        with first._lock, second._lock:
+            self._call(lib.scull_average_weights, source._handle, encoded(pattern), decay)
 
     def update(self) -> Result:
         return self._run(lib.scull_update)

@@ -136,6 +136,11 @@ static scull_value *linear(const case_call *c) {
 static scull_value *linear_twice(const case_call *c) {
     return scull_linear(c->g, "layer", scull_tanh(c->g, linear(c)), c->row->ints[0], c->row->flag);
 }
+/* A tall matrix, a wide one and a head. */
+static scull_value *three_layers(const case_call *c) {
+    scull_value *y = scull_linear(c->g, "middle", scull_tanh(c->g, linear(c)), 5, true);
+    return scull_linear(c->g, "head", scull_tanh(c->g, y), 3, true);
+}
 static scull_value *recurrence(const case_call *c) {
     case_call step = *c;
     for (int i = 0; i < 5; i++) step.in[0] = scull_tanh(c->g, linear(&step));

@@ -311,6 +311,12 @@ const sc_case sc_cases[] = {
     {"embedding, no ids", IN_F32, {IDS(11, 0)}, .build = embedding, INTS(11, 3)},
     {"embedding, large", IN_F32, {IDS(1009, 131, 26)}, .build = embedding, INTS(1009, 16), LARGE},
 
+    {"adamw", IN_F32 | WIDENED, {X(-17, 6)}, .build = three_layers, INTS(9), .optimizer = SCULL_ADAMW},
+    {"adam", IN_F32 | WIDENED, {X(-17, 6)}, .build = three_layers, INTS(9), .optimizer = SCULL_ADAM},
+    {"adagrad", IN_F32 | WIDENED, {X(-17, 6)}, .build = three_layers, INTS(9), .optimizer = SCULL_ADAGRAD},
+    {"rmsprop", IN_F32 | WIDENED, {X(-17, 6)}, .build = three_layers, INTS(9), .optimizer = SCULL_RMSPROP},
+    {"muon", IN_F32 | WIDENED, {X(-17, 6)}, .build = three_layers, INTS(9), .optimizer = SCULL_MUON},
+
     {"adapted matmul", FLOATS | PRECISIONS, {X(2, 7, 5), X(5, 19), X(5, 3), X(3, 19)}, .build = adapted_matmul, INTERNAL, .real = 0.5},
     {"adapted matmul, of one row", IN_F32, {X(1, 5), X(32, 5), X(1, 5), X(32, 1)}, .build = adapted_matmul, INTERNAL, .real = 1, .flag = true},
     {"adapted matmul, large", BIG_TYPES, {X(1, 151, 353), X(288, 353), X(8, 353), X(288, 8)}, .build = adapted_matmul, INTERNAL, .real = 2, .flag = true, LARGE},

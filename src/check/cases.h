@@ -63,6 +63,7 @@ struct sc_case {
     int64_t ints[SCULL_MAX_RANK];
     double real;
     scull_window window;
+    scull_optimizer optimizer;
     bool flag;        /* keep the axes, add a bias, and the like */
     bool no_gradient; /* the result is a float, but no function to differentiate */
     bool large;       /* too slow for finite differences, or too likely to cross a kink */

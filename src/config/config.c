@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "config/options.h"
 #include "formats/quote.h"
+#include "step/optim/optim.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -16,6 +17,16 @@ scull_dtype sc_precision(const sc_config *config) {
 
 scull_dtype sc_real_type(const sc_config *config) {
     return sc_precision(config) == SCULL_F64 ? SCULL_F64 : SCULL_F32;
+}
+
+const sc_optimizer_type *sc_chosen_optimizer(const sc_config *config) {
+    return sc_optimizer_of((scull_optimizer)config->optimizer.kind);
+}
+
+bool sc_steps_like_adamw(const sc_config *config) { return sc_chosen_optimizer(config)->steps_like_adamw; }
+
+bool sc_is_in_memory(const char *path) {
+    return path && (!strcmp(path, SC_DATA_IN_MEMORY) || !strcmp(path, SC_TEST_IN_MEMORY));
 }
 
 double sc_lora_alpha(const sc_config *config) {
@@ -66,7 +77,7 @@ void sc_config_notice(const scull_host *host, const sc_config *config) {
 static const char *stored_text(const sc_config *config, sc_option_id id, const char *folder,
                                sc_path *buffer) {
     const char *text = config->text[id];
-    if (sc_options[id].kind != SC_PATH) return text;
+    if (sc_options[id].kind != SC_PATH || sc_is_in_memory(text)) return text;
     *buffer = sc_path_absolute(folder && *text != '/' ? sc_path_join(folder, text).chars : text);
     return buffer->chars;
 }

@@ -76,6 +76,7 @@ typedef enum sc_option_id {
     SC_OPTION_POSITIVE,
     SC_OPTION_THRESHOLD,
     SC_OPTION_CLASS_AXIS,
+    SC_OPTION_IGNORE_LABEL,
     SC_OPTION_LABEL_SMOOTHING,
     SC_OPTION_CLASS_WEIGHTS,
     SC_OPTION_DPO_BETA,
@@ -189,7 +190,7 @@ typedef struct sc_config {
 
     struct {
         int kind, reduce;
-        int64_t class_axis;
+        int64_t class_axis, ignored_label;
         double label_smoothing, huber_delta;
         const char *class_weights;
         double dpo_beta;
@@ -240,6 +241,12 @@ typedef struct sc_config {
     const char *text[SC_OPTION_COUNT]; /* equal for equal values; NULL if it is not set */
 } sc_config;
 
+/* What stands in the options for a program's own data and graph. */
+#define SC_DATA_IN_MEMORY "<data in memory>"
+#define SC_TEST_IN_MEMORY "<test data in memory>"
+#define SC_OWN_GRAPH "<graph>"
+bool sc_is_in_memory(const char *path); /* either of the first two */
+
 static inline bool sc_tracks_best(const sc_config *config) {
     return config->best.is_kept || config->best.patience;
 }
@@ -248,6 +255,9 @@ scull_dtype sc_precision(const sc_config *config);
 /* The type of the model's real inputs and outputs. */
 scull_dtype sc_real_type(const sc_config *config);
 double sc_lora_alpha(const sc_config *config);
+const struct sc_optimizer_type *sc_chosen_optimizer(const sc_config *config); /* SGD until one is set */
+/* Whether a learning rate that was chosen for AdamW suits it. */
+bool sc_steps_like_adamw(const sc_config *config);
 
 scull_status sc_require_option(const scull_host *host, const sc_config *config, sc_option_id id);
 /* Refuses the first that is set in any of the groups: "--NAME applies only `where`". */

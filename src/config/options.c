@@ -28,9 +28,9 @@ enum {
 
 /* ---- Conditions ---- */
 
-static bool is_sgd(const sc_config *c) { return c->optimizer.kind == SCULL_SGD; }
-static bool is_adamw(const sc_config *c) { return c->optimizer.kind == SCULL_ADAMW; }
-static bool has_momentum(const sc_config *c) { return c->optimizer.momentum > 0; }
+static bool takes_momentum(const sc_config *c) { return sc_chosen_optimizer(c)->uses_momentum; }
+static bool takes_betas(const sc_config *c) { return sc_chosen_optimizer(c)->uses_betas; }
+static bool has_momentum(const sc_config *c) { return sc_chosen_optimizer(c)->uses_nesterov && c->optimizer.momentum > 0; }
 static bool has_decay(const sc_config *c) { return c->optimizer.weight_decay > 0; }
 static bool has_scale(const sc_config *c) {
     return sc_precision(c) == SCULL_F16 || c->loss.scale > 0;
@@ -50,8 +50,8 @@ static bool lacks_group(const sc_config *c) { return !c->table.group; }
 static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
 static bool lacks_test(const sc_config *c) { return !c->data.test; }
 
-static const sc_condition with_sgd = {is_sgd, "--optimizer sgd"};
-static const sc_condition with_adamw = {is_adamw, "--optimizer adamw"};
+static const sc_condition with_momentum_taken = {takes_momentum, "--optimizer sgd, rmsprop or muon"};
+static const sc_condition with_betas_taken = {takes_betas, "--optimizer adamw, adam or muon"};
 static const sc_condition with_momentum = {has_momentum, "sgd and a --momentum above 0"};
 static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
 static const sc_condition with_scale = {has_scale, "--precision f16 or a --loss-scale"};
@@ -81,6 +81,7 @@ static const sc_condition without_test = {lacks_test, "no --test"};
 #define CHOICE(field) FIELD(SC_CHOICE, int, field)
 #define COUNT(field) FIELD(SC_POSITIVE_INTEGER, int64_t, field)
 #define NATURAL(field) FIELD(SC_NATURAL, int64_t, field)
+#define INTEGER(field) FIELD(SC_INTEGER, int64_t, field)
 #define AXIS(field) FIELD(SC_AXIS, int64_t, field)
 #define BYTES(field) FIELD(SC_BYTE_COUNT, int64_t, field)
 #define POSITIVE(field) FIELD(SC_POSITIVE, double, field)
@@ -224,6 +225,8 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                              .storage = SC_NOT_STORED},
     [SC_OPTION_CLASS_AXIS] = {HELP("class-axis", "AXIS", "of the output; the last by default"),
                               AXIS(loss.class_axis), .commands = PLANS},
+    [SC_OPTION_IGNORE_LABEL] = {HELP("ignore-label", "N", "in arrays, such as a mask's 255"),
+                                INTEGER(loss.ignored_label), .commands = PLANS},
     [SC_OPTION_LABEL_SMOOTHING] = {HELP("label-smoothing", "FRACTION",
                                         "of each label, to spread over all classes"),
                                    FRACTION(loss.label_smoothing), .commands = PLANS},
@@ -239,19 +242,19 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                               "split the optimizer's state and tables among replicas"),
                          SWITCH(train.shards), .commands = RUNS, .storage = SC_CHANGEABLE},
     [SC_OPTION_OPTIMIZER] = {HELP("optimizer", SC_OPTIMIZER_NAMES,
-                                  "when named, it has no momentum unless given"),
+                                  "a named sgd has no momentum unless given"),
                              CHOICE(optimizer.kind), .commands = PLANS},
     [SC_OPTION_LR] = {HELP("lr", "RATE", "the learning rate"),
                       NOT_NEGATIVE(optimizer.learning_rate), .commands = PLANS},
-    [SC_OPTION_MOMENTUM] = {HELP("momentum", "M", "of sgd"), FRACTION(optimizer.momentum),
+    [SC_OPTION_MOMENTUM] = {HELP("momentum", "M", "of sgd or rmsprop; muon's is 0.95"), FRACTION(optimizer.momentum),
                             .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .default_text = "0",
-                            .condition = &with_sgd},
+                            .condition = &with_momentum_taken},
     [SC_OPTION_NESTEROV] = {HELP("nesterov", NULL, "Nesterov's momentum"),
                             SWITCH(optimizer.nesterov), .commands = PLANS,
                             .group = SC_OPTIMIZER_OPTIONS, .condition = &with_momentum},
-    [SC_OPTION_BETAS] = {HELP("betas", "B1,B2", "of adamw"), FRACTION_PAIR(optimizer.betas),
+    [SC_OPTION_BETAS] = {HELP("betas", "B1,B2", "of adamw or adam"), FRACTION_PAIR(optimizer.betas),
                          .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS,
-                         .default_text = "0.9,0.999", .condition = &with_adamw},
+                         .default_text = "0.9,0.999", .condition = &with_betas_taken},
     [SC_OPTION_WEIGHT_DECAY] = {HELP("weight-decay", "D", "of every trained parameter"),
                                 NOT_NEGATIVE(optimizer.weight_decay), .commands = PLANS,
                                 .group = SC_OPTIMIZER_OPTIONS, .default_text = "0"},

@@ -14,6 +14,7 @@ typedef enum sc_value_kind {
     SC_CHOICE,
     SC_POSITIVE_INTEGER,
     SC_NATURAL,
+    SC_INTEGER,
     SC_AXIS,
     SC_BYTE_COUNT,
     SC_POSITIVE,

@@ -17,6 +17,7 @@ typedef struct labels {
     const char *path;
     const sc_array *array;
     int64_t count;
+    const char *ignored; /* as text; or NULL */
     char text[LONGEST_LABEL + 8]; /* of the one last read */
     bool is_ignored;
 } labels;
@@ -47,6 +48,7 @@ static bool read_text(sc_element element, const char *at, char *text) {
 static scull_status read_label(labels *all, int64_t number) {
     sc_element element = all->array->element;
     const char *at = sc_array_element(all->array, number), *fault = NULL;
+    all->is_ignored = false;
     if (sc_element_is_text(element)) {
         if (!read_text(element, at, all->text)) fault = "is not UTF-8 text of at most 1024 bytes";
     } else if (element.kind == SC_ELEMENT_UNSIGNED) {
@@ -58,6 +60,7 @@ static scull_status read_label(labels *all, int64_t number) {
         all->is_ignored = label == SCULL_IGNORED_LABEL;
         snprintf(all->text, sizeof all->text, "%" PRId64, label);
     }
+    all->is_ignored |= all->ignored && !strcmp(all->text, all->ignored);
     if (!fault) return SCULL_OK;
     return sc_fail(all->host, SCULL_ERR_DATA, "%s: the label in row %" PRId64 " (from 0) %s",
                    all->path, row_of(all, number), fault);
@@ -116,7 +119,7 @@ static sc_loss inferred_loss(const labels *all, bool has_fixed_head) {
 static scull_status fit_target(labels *all, const sc_data_request *request, sc_schema *schema) {
     const scull_operand *layout = &all->array->layout;
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
-                   : request->classes               ? SC_LOSS_CROSS_ENTROPY
+                   : request->classes || request->ignored_label ? SC_LOSS_CROSS_ENTROPY
                                                     : inferred_loss(all, request->has_fixed_head);
     bool is_single = all->count == layout->shape[0];
     sc_schema_set_target(schema, loss, is_single ? 0 : layout->rank - 1, layout->shape + 1);
@@ -167,7 +170,7 @@ static scull_status refuse_ignored_labels(const labels *all) {
 static labels labels_of(const sc_reading *reading) {
     const sc_array *target = reading->summary.target;
     return (labels){reading->schema->region.host, reading->request->path, target,
-                    .count = sc_elements(&target->layout)};
+                    .count = sc_elements(&target->layout), reading->request->ignored_label};
 }
 
 scull_status sc_fit_array_target(sc_reading *reading) {

@@ -22,7 +22,10 @@ static scull_status scan(sc_reading *reading) {
     }
     if (request->with_target) *next = SC_TARGET;
     data->store.wanted = wanted;
-    scull_status status = sc_read_array_files(&data->store, request->path, wanted[0]);
+    scull_status status =
+        request->arrays ? SCULL_OK : sc_read_array_files(&data->store, request->path, wanted[0]);
+    for (int64_t i = 0; request->arrays && !status && i < request->arrays->count; i++)
+        status = sc_arrays_add(&data->store, request->arrays->items[i]);
     data->store.wanted = NULL;
     SC_TRY(status);
     if (!data->store.count)

@@ -27,15 +27,20 @@ static scull_status need_schemas_kind(const sc_reading *reading) {
 scull_status sc_scan_data(sc_reading *reading) {
     const scull_host *host = reading->schema->region.host;
     const char *path = reading->request->path;
-    reading->is_folder = sc_is_folder(host, path);
-    if (!reading->is_folder) {
+    const sc_text_options *text = &reading->request->text;
+    bool is_in_memory = reading->request->arrays;
+    if (is_in_memory && (text->is_tokenized || text->model))
+        return sc_fail(host, SCULL_ERR_USAGE, "the model reads texts, and not arrays; give a file");
+    reading->is_folder = !is_in_memory && sc_is_folder(host, path);
+    if (!reading->is_folder && !is_in_memory) {
         SC_TRY(sc_read_file_prefix(host, path, &reading->head));
         SC_TRY(sc_refuse_foreign_file(host, path, &reading->head));
     }
     if (reading->request->sheet && !reading->head.is_workbook)
         return sc_fail(host, SCULL_ERR_USAGE, "--%s applies only to an xlsx file; leave it out",
                        sc_sheet_option(reading->request));
-    bool is_recognized = false;
+    bool is_recognized = is_in_memory;
+    reading->reader = &sc_arrays_reader;
     for (int i = 0; i < SC_COUNT(readers) && !is_recognized; i++)
         SC_TRY((reading->reader = readers[i])->recognizes(reading, &is_recognized));
     reading->summary.kind = reading->reader->kind;

@@ -50,6 +50,8 @@ typedef struct sc_text_options {
 
 typedef struct sc_data_request {
     const char *path, *encoding;
+    const sc_arrays *arrays;   /* of the program's own; the path is then only for messages */
+    const char *ignored_label; /* or NULL */
     bool test_split;     /* of data that has its own */
     bool with_target;    /* false for predictions */
     bool trains;         /* so this is for a run, and not only a look at the data */

@@ -1,4 +1,4 @@
-/* declare.c: a graph's edges: its inputs, weights, constants, outputs and loss. */
+/* declare.c: a graph's edges: its inputs, weights, constants and outputs. */
 #include "base/float_mode.h"
 #include "base/os.h"
 #include "base/random.h"
@@ -172,6 +172,10 @@ void sc_update_cache(scull_graph *g, sc_node *cache, sc_node *value) {
     d->next = value;
 }
 
+sc_node *sc_loss_ratio(scull_graph *g, sc_node *count) {
+    return declare(g, NULL, &count->type, (sc_declaration){.kind = SC_LOSS_RATIO, .next = count});
+}
+
 const sc_op sc_op_imported = {.name = "imported"};
 
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
@@ -212,24 +216,6 @@ void scull_output(scull_graph *g, const char *name, scull_value *x) {
     (void)SC_APPEND(g, g->outputs, output);
 }
 
-void scull_minimize(scull_graph *g, scull_value *losses, scull_value *counted) {
-    losses = sc_checked(g, "minimize", losses);
-    counted = counted ? sc_checked(g, "minimize", counted) : sc_labels_counted(g, losses);
-    if (!sc_is_float(losses->type.dtype))
-        sc_refuse(g, SCULL_ERR_TYPE, "minimize: the losses are %s, but a float type is needed",
-                  sc_describe(losses).chars);
-    if (counted &&
-        (counted->type.dtype != SCULL_BOOL || !sc_shapes_fit(&counted->type, &losses->type)))
-        sc_refuse(g, SCULL_ERR_SHAPE, "minimize: `counted` is %s, but must be a bool shaped as %s",
-                  sc_describe(counted).chars, sc_describe(losses).chars);
-    if (!sc_failed(g) && g->losses)
-        sc_refuse(g, SCULL_ERR_USAGE,
-                  "minimize: the graph has a loss already; minimize the sum of the two");
-    if (sc_failed(g)) return;
-    g->losses = losses;
-    g->counted = counted;
-}
-
 void scull_want_gradient(scull_graph *g, scull_value *input) {
     sc_declaration *declaration = declaration_of(g, "want_gradient", input, SC_INPUT);
     if (!declaration) return;
@@ -239,11 +225,16 @@ void scull_want_gradient(scull_graph *g, scull_value *input) {
     declaration->has_gradient = true;
 }
 
+bool sc_declaration_matches(const sc_declaration *d, const char *pattern) {
+    return (d->variable->name && sc_glob_matches(pattern, d->variable->name)) ||
+           (d->alias && sc_glob_matches(pattern, d->alias));
+}
+
 void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_setting setting,
                           double value) {
     SC_USE_OUR_FLOAT_MODE();
     if (!sc_checked_name(g, "set_parameters", pattern)) return;
-    if ((unsigned)setting > SCULL_PARAMETER_LAZY || !(value >= 0) || isinf(value))
+    if ((unsigned)setting > SCULL_PARAMETER_BATCH_STATISTICS || !(value >= 0) || isinf(value))
         sc_refuse(g, SCULL_ERR_USAGE,
                   "set_parameters: setting %d cannot be %g; give a scull_parameter_setting and a "
                   "finite value of 0 or more",
@@ -254,15 +245,14 @@ void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_s
         sc_declaration *d = &g->declarations.items[i];
         if (d->kind != SC_PARAMETER) continue;
         if (!example) example = d->variable->name;
-        if (!sc_glob_matches(pattern, d->variable->name) &&
-            !(d->alias && sc_glob_matches(pattern, d->alias)))
-            continue;
+        if (!sc_declaration_matches(d, pattern)) continue;
         matched = true;
         switch (setting) {
         case SCULL_PARAMETER_TRAINED: d->has_gradient = value != 0; break;
         case SCULL_PARAMETER_RATE_FACTOR: d->lr_factor = value; break;
         case SCULL_PARAMETER_DECAY: d->decay = value, d->has_own_decay = true; break;
         case SCULL_PARAMETER_LAZY: d->lazy = value != 0; break;
+        case SCULL_PARAMETER_BATCH_STATISTICS: d->takes_batch_statistics = value != 0, d->has_own_mode = true; break;
         }
     }
     if (!matched)

@@ -100,7 +100,10 @@ typedef enum sc_declared_as {
     SC_PARAMETER,
     SC_STATISTIC,
     SC_CONSTANT,
-    SC_CACHE /* lasts from one scull_forward to the next, and is never saved */
+    SC_CACHE, /* lasts from one scull_forward to the next, and is never saved */
+    /* Of one loss among several: how many count in all, over how many of its own do, in the whole
+     * batch. The model sets it. With 0 the inputs are the whole batch. */
+    SC_LOSS_RATIO
 } sc_declared_as;
 
 /* How a matrix is used: by a matmul that sums over its first axis or its second, or otherwise.
@@ -113,6 +116,7 @@ typedef struct sc_declaration {
     const void *data;  /* a constant's elements, dense; or an example of an input's */
     const char *alias; /* a second name that patterns match, or NULL */
     bool has_gradient, lazy, has_own_decay;
+    bool has_own_mode, takes_batch_statistics; /* as SCULL_PARAMETER_BATCH_STATISTICS has set */
     double lr_factor, decay;
     sc_blob file;    /* that `data` lies in, if any */
     int matrix_uses; /* a bit for each that is known so far */
@@ -122,9 +126,13 @@ typedef struct sc_declaration {
     /* Of a parameter, the blocks that hold it while it is frozen. Of a constant, those of `data`.
      */
     sc_quantized_type quantization;
-    sc_node *next; /* what a cache holds after a forward pass, or NULL */
+    sc_node *next; /* what a cache holds after a forward pass; a loss's own count; or NULL */
 } sc_declaration;
 
+/* Whether a batch norm with that weight uses its running statistics in training too. */
+static inline bool sc_keeps_statistics(const sc_declaration *d) {
+    return !(d->has_own_mode ? d->takes_batch_statistics : d->has_gradient);
+}
 /* Whether the weight's memory is in its frozen_dtype. */
 static inline bool sc_is_narrow(const sc_declaration *d) {
     return d->frozen_dtype && !d->has_gradient;
@@ -144,6 +152,12 @@ typedef struct sc_output {
     const char *name;
     sc_node *value;
 } sc_output;
+
+typedef struct sc_loss_term {
+    sc_node *losses, *counted; /* the second may be NULL */
+    double weight;
+    sc_node *ratio; /* its SC_LOSS_RATIO, once there are several */
+} sc_loss_term;
 
 /* The variable takes the value after everything has read its old one. */
 typedef struct sc_assignment {
@@ -179,6 +193,8 @@ typedef struct sc_import {
     /* Adds its own to `readings`. is_learnt: it depends on a parameter. Both are for each node of
      * the user's graph. False when there is no memory. */
     bool (*note_readings)(const struct sc_import *self, const bool *is_learnt, uint8_t *readings);
+    /* The weights of its last layer, as a node of the user's graph; or NULL. */
+    const sc_node *(*head)(const struct sc_import *self);
 } sc_import;
 
 #define SC_LIST(type)                                                                              \
@@ -204,7 +220,8 @@ struct scull_graph {
     SC_LIST(sc_unknown) unknowns;
     SC_LIST(sc_node *) dropouts; /* and random values, to keep their streams apart */
     SC_LIST(sc_import *) imports;
-    sc_node *losses, *counted;
+    SC_LIST(sc_loss_term) loss_terms;
+    sc_node *losses, *counted; /* all of those as one */
     int64_t samples;       /* in the batch, once shapes are bound */
     int32_t forward_count; /* the nodes that came before any gradient */
 

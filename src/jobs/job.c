@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "jobs/jobs.h"
+#include "jobs/own_data.h"
 #include "runtime/context.h"
 
 #include <math.h>
@@ -14,6 +15,8 @@ struct scull_job {
     sc_command command;
     sc_draft given;
     sc_results results;
+    scull_data own[2]; /* for the options of own_options */
+    sc_graph_builder builder;
     char *json; /* of those, once the job has run */
 };
 
@@ -22,6 +25,11 @@ static scull_status (*const commands[])(const sc_invocation *) = {
     [SC_INSPECT] = sc_run_inspect, [SC_BENCH] = sc_run_bench,   [SC_GENERATE] = sc_run_generate,
     [SC_EXPORT] = sc_run_export,   [SC_REPORT] = sc_run_report, [SC_PREVIEW] = sc_run_preview,
     [SC_CHAT] = sc_run_chat};
+
+static const struct {
+    sc_option_id id;
+    const char *text;
+} own_options[] = {{SC_OPTION_DATA, SC_DATA_IN_MEMORY}, {SC_OPTION_TEST, SC_TEST_IN_MEMORY}};
 
 scull_status scull_job_new(scull_context *context, const char *command, scull_job **job) {
     if (job) *job = NULL;
@@ -66,6 +74,28 @@ scull_status scull_job_set(scull_job *job, const char *name, const char *value) 
     return status;
 }
 
+scull_status scull_job_set_data(scull_job *job, const char *name, const scull_data *data) {
+    if (!job) return SCULL_ERR_USAGE;
+    const scull_host *host = sc_host_of(job->context);
+    int which = sc_index_in("data|test", name);
+    if (which < 0 || !data)
+        return sc_fail(host, SCULL_ERR_USAGE, "job_set_data: give data, for \"data\" or \"test\"");
+    scull_data ours;
+    SC_TRY(sc_read_sized(host, "scull_data", &ours, sizeof ours, data));
+    SC_TRY(scull_job_set(job, name, own_options[which].text));
+    ours.size = sizeof ours;
+    job->own[which] = ours;
+    return SCULL_OK;
+}
+
+scull_status scull_job_set_graph(scull_job *job, scull_value *(*build)(void *user, scull_graph *g),
+                                 void *user) {
+    if (!job) return SCULL_ERR_USAGE;
+    if (!build) return sc_fail(sc_host_of(job->context), SCULL_ERR_USAGE, "job_set_graph: `build` is NULL");
+    job->builder = (sc_graph_builder){build, user};
+    return job->given.config.model.name ? SCULL_OK : scull_job_set(job, "model", SC_OWN_GRAPH);
+}
+
 static scull_status run_command(sc_invocation *call) {
     scull_context *context = call->context;
     sc_command command = call->command;
@@ -86,11 +116,12 @@ static scull_status run_command(sc_invocation *call) {
     return status;
 }
 
-static scull_status invoke(scull_job *job, scull_job_options options) {
+static scull_status invoke(scull_job *job, scull_job_options options, sc_graph_builder builder,
+                           const sc_arrays *own) {
     const scull_host *host = sc_host_of(job->context);
     sc_guard guard;
     sc_invocation call = {job->command, &job->given.config, job->context, host,
-                          &guard,       sc_process_id(),    options,      .results = &job->results};
+                          &guard,       sc_process_id(),    options,      .results = &job->results, .data = own[0].count ? &own[0] : NULL, .test = own[1].count ? &own[1] : NULL, .builder = builder};
     job->results.json = json_object();
     scull_status status = run_command(&call);
     sc_comm_note_outcome(job->context->comm, status);
@@ -109,6 +140,7 @@ static scull_status invoke(scull_job *job, scull_job_options options) {
 
 typedef struct caller {
     scull_job_options options;
+    sc_graph_builder builder;
     uint64_t float_mode;
 } caller;
 
@@ -128,9 +160,25 @@ static const char *ask_for_message(void *user) {
     return message;
 }
 
+static scull_value *build_graph(void *user, scull_graph *g) {
+    caller *c = user;
+    sc_float_mode_leave(c->float_mode);
+    scull_value *output = c->builder.build(c->builder.user, g);
+    c->float_mode = sc_float_mode_enter();
+    return output;
+}
+
+/* A setting may have been given a file since. */
+static scull_status take_own_data(const scull_job *job, sc_arrays *own) {
+    for (int i = 0; i < SC_COUNT(own_options); i++)
+        if (job->own[i].size && sc_is_in_memory(job->given.config.text[own_options[i].id]))
+            SC_TRY(sc_take_own_data(&job->own[i], own_options[i].text, &own[i]));
+    return SCULL_OK;
+}
+
 scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     if (!job) return SCULL_ERR_USAGE;
-    caller c;
+    caller c = {.builder = job->builder};
     forget_results(job);
     SC_TRY(sc_read_sized(sc_host_of(job->context), "scull_job_options", &c.options,
                          sizeof c.options, options));
@@ -138,9 +186,16 @@ scull_status scull_job_run(scull_job *job, const scull_job_options *options) {
     ours.user = &c;
     if (ours.progress) ours.progress = call_back;
     if (ours.next_message) ours.next_message = ask_for_message;
+    sc_graph_builder builder = {job->builder.build ? build_graph : NULL, &c};
+    sc_arrays none = {.region.host = sc_host_of(job->context)}, own[] = {none, none};
+    scull_status status = take_own_data(job, own);
     c.float_mode = sc_float_mode_enter(); /* the data's statistics reach the weights */
-    scull_status status = invoke(job, ours);
+    if (status)
+        sc_comm_note_outcome(job->context->comm, status);
+    else
+        status = invoke(job, ours, builder, own);
     sc_float_mode_leave(c.float_mode);
+    for (int i = 0; i < SC_COUNT(own); i++) sc_arrays_free(&own[i]);
     return status;
 }
 

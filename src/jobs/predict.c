@@ -68,7 +68,7 @@ scull_status sc_run_predict(const sc_invocation *call) {
     SC_TRY(sc_refuse_options(call->host, given, SC_GENERATION_OPTIONS,
                              "to a language model, with an --out that ends in .jsonl"));
     bool has_run = false;
-    if (type->run_on_arrays)
+    if (type->run_on_arrays && !sc_is_in_memory(given->data.path))
         SC_TRY(type->run_on_arrays(call->context, given, call->results, &has_run));
     return has_run ? SCULL_OK
                    : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), predict);

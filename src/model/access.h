@@ -48,4 +48,8 @@ bool sc_is_in_out_matrix(const scull_model *model, int64_t index);
 scull_status sc_find_mixing(const scull_model *model, bool training, int64_t batch, bool is_fixed,
                             bool *does_mix);
 
+bool sc_has_several_losses(const scull_model *model);
+/* The outputs that scull_backward would give, and nothing else. */
+scull_status sc_forward_in_training(scull_model *model);
+
 #endif

@@ -70,8 +70,8 @@ static void assign_outputs(scull_graph *g, const scull_model *model, sc_node **o
     }
 }
 
-/* values: [declarations], NULL for all but caches. */
-static void assign_caches(scull_graph *g, const scull_model *model, sc_node **values) {
+/* values: [declarations], NULL for all but those that have a `next`. */
+static void assign_next_values(scull_graph *g, const scull_model *model, sc_node **values) {
     for (int64_t i = 0; i < model->spec.count; i++)
         if (values[i])
             sc_assign(g,
@@ -103,16 +103,18 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
                                        sc_node **values, const scull_operand **input_types) {
     const sc_step_spec *spec = &model->spec;
     scull_plan_kind kind = entry->kind;
-    bool training = trains(kind);
+    bool training = trains(kind) || kind > SCULL_PLAN_CONCLUDE;
+    bool has_loss = kind != SCULL_PLAN_FORWARD && kind <= SCULL_PLAN_CONCLUDE;
     sc_node **statistics = values + 2, **outputs = statistics + spec->count;
-    if (kind != SCULL_PLAN_FORWARD) values[0] = model->losses, values[1] = model->counted;
+    if (has_loss) values[0] = model->losses, values[1] = model->counted;
     for (int64_t i = 0; i < spec->count; i++) {
-        if (training) statistics[i] = (sc_node *)spec->assigned[i];
-        if (kind == SCULL_PLAN_FORWARD) statistics[i] = spec->declarations[i].next;
+        const sc_declaration *d = &spec->declarations[i];
+        if (trains(kind)) statistics[i] = (sc_node *)spec->assigned[i];
+        if (kind == (d->kind == SC_CACHE ? SCULL_PLAN_FORWARD : SC_PLAN_COUNTS)) statistics[i] = d->next;
         entry->input_types[i] = value_tensor(model, i)->type;
         if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
     }
-    for (int64_t i = 0; i < model->output_count && !sc_updates(kind); i++)
+    for (int64_t i = 0; i < model->output_count && !sc_updates(kind) && kind != SC_PLAN_COUNTS; i++)
         outputs[i] = model->outputs[i].value;
 
     sc_binding binding = {.target = &model->target,
@@ -133,7 +135,8 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
     entry->samples = g->samples;
     sc_forward forward = {values[0], values[1], statistics};
     assign_outputs(g, model, outputs);
-    if (kind == SCULL_PLAN_FORWARD) assign_caches(g, model, statistics);
+    if (!has_loss) assign_next_values(g, model, statistics);
+    if (kind == SC_PLAN_COUNTS) return g;
     if (exchanges(model, kind))
         add_replica_step(g, model, entry, &forward);
     else if (kind == SCULL_PLAN_STEP)

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "model/shards.h"
 #include "passes/bind.h"
+#include "step/optim/optim.h"
 
 #include <stdlib.h>
 
@@ -30,10 +31,10 @@ static bool list_slot(scull_model *model, sc_slot_kind kind, int64_t index) {
     if (!sc_held_type(&model->spec, kind, index, &tensor->type)) return true;
     tensor->sharding = sc_slot_sharding(&model->spec, kind, index);
     tensor->has_shape = sc_shape_is_known(&tensor->type);
-    if (kind == SC_VALUE && d->kind != SC_CONSTANT && d->kind != SC_CACHE)
+    if (kind == SC_VALUE && d->kind <= SC_STATISTIC)
         enlist(model, d->kind == SC_INPUT ? SCULL_INPUT : SCULL_WEIGHT, slot, name);
     if (kind == SC_GRADIENT) enlist(model, SCULL_GRADIENT, slot, name);
-    const char *state = sc_state_name(&model->spec, kind);
+    const char *state = sc_state_name(&model->spec, kind, index);
     if (!state) return true;
     name = sc_region_format(&model->region, "%s/%s", state, name);
     enlist(model, SCULL_STATE, slot, name);
@@ -117,6 +118,7 @@ static bool copy_lists(scull_model *model, const scull_graph *g) {
     model->output_count = g->outputs.count;
     model->losses = g->losses;
     model->counted = g->counted;
+    model->node_count = g->nodes.count;
     return true;
 }
 
@@ -147,7 +149,13 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     model->shard_start = -1;
     model->spec.replica = scull_replica_index(context);
     model->spec.replicas = scull_replica_count(context);
-    if (!copy_lists(model, model->graph)) return SCULL_ERR_MEMORY;
+    return copy_lists(model, model->graph) ? SCULL_OK : SCULL_ERR_MEMORY;
+}
+
+scull_status sc_finish_model(scull_model *model) {
+    if (model->spec.optimizer->others)
+        SC_TRY(sc_find_hidden_matrices(model->graph, model->losses, &model->spec, &model->region));
+    SC_TRY(sc_open_loss_counts(model));
     if (model->comm && model->spec.options.shard) {
         SC_TRY(sc_choose_holdings(model->graph, &model->spec, &model->region));
         SC_TRY(sc_open_shards(model));
@@ -156,31 +164,34 @@ static scull_status set_up(scull_model *model, const scull_model_options *option
     return start_controls(model);
 }
 
+scull_status sc_begin_model(scull_graph *g, const scull_model_options *options, scull_model **model) {
+    *model = NULL;
+    SC_TRY(scull_graph_status(g));
+    SC_TRY(sc_need_device(g->context));
+    scull_model *made = *model = sc_alloc(g->host, 1, sizeof *made);
+    if (!made) return SCULL_ERR_MEMORY;
+    made->context = g->context;
+    made->host = made->region.host = made->text.host = g->host;
+    made->graph = g;
+    made->owners = 1;
+    g->owners++;
+    return set_up(made, options);
+}
+
 scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
                              scull_model **model) {
     SC_USE_OUR_FLOAT_MODE();
     if (!model)
         return g ? sc_fail(g->host, SCULL_ERR_USAGE, "model_new: `model` is NULL")
                  : SCULL_ERR_USAGE;
-    *model = NULL;
-    SC_TRY(scull_graph_status(g));
-    SC_TRY(sc_need_device(g->context));
-    scull_model *made = sc_alloc(g->host, 1, sizeof *made);
-    if (!made) return SCULL_ERR_MEMORY;
-    made->context = g->context;
-    made->host = made->region.host = made->text.host = g->host;
-    made->graph = g;
-    g->owners++;
-    scull_status status = set_up(made, options);
-    if (status)
-        scull_model_free(made);
-    else
-        *model = made;
+    scull_status status = sc_begin_model(g, options, model);
+    if (!status) status = sc_finish_model(*model);
+    if (status) scull_model_free(*model), *model = NULL;
     return status;
 }
 
 void scull_model_free(scull_model *model) {
-    if (!model) return;
+    if (!model || --model->owners) return;
     for (int i = 0; i < SC_CACHED_PLANS; i++) sc_drop_plan(model, &model->plans[i]);
     for (int32_t slot = 0; model->tensors && slot < model->slot_count; slot++) {
         sc_buffer_free(model->context, &model->tensors[slot].buffer);
@@ -191,6 +202,7 @@ void scull_model_free(scull_model *model) {
     sc_buffer_free(model->context, &model->controls);
     sc_arena_free(model->context, &model->arena);
     scull_graph_free(model->graph);
+    scull_model_free(model->whole);
     sc_text_clear(&model->text);
     sc_region_free(&model->region);
     sc_free(model->host, model);

@@ -8,6 +8,10 @@
 
 enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 };
 
+/* Two kinds that only the library asks for: each loss's count, and the outputs in training mode. */
+#define SC_PLAN_COUNTS ((scull_plan_kind)(SCULL_PLAN_CONCLUDE + 1))
+#define SC_PLAN_TRAINING_OUTPUTS ((scull_plan_kind)(SCULL_PLAN_CONCLUDE + 2))
+
 typedef struct sc_tensor {
     const char *name; /* as users see it; NULL if they cannot */
     scull_operand type; /* with sharding, of this replica's part */
@@ -16,6 +20,7 @@ typedef struct sc_tensor {
     sc_upload_queue uploads; /* an input's */
     bool has_shape, has_data;
     bool is_shared; /* its memory is another model's, and must not be written */
+    bool is_borrowed; /* a part's weight: its memory is the whole model's */
 } sc_tensor;
 
 typedef struct sc_name_entry {
@@ -51,6 +56,8 @@ struct scull_model {
     sc_region region;
     sc_target target;
     sc_text text;
+    int owners;         /* the user, and each part */
+    scull_model *whole; /* that it is a part of; or NULL */
 
     /* Nodes never change, so sharing them is as good as a copy. The lists are copied. */
     scull_graph *graph;
@@ -58,6 +65,8 @@ struct scull_model {
     const sc_output *outputs;
     int64_t output_count;
     sc_node *losses, *counted;
+    int64_t node_count;                 /* of the graph, when the model was made */
+    struct sc_loss_counts *loss_counts; /* NULL unless it has several losses */
 
     /* Controls, then each slot kind of each declaration, then outputs. */
     int32_t slot_count;
@@ -125,6 +134,16 @@ static inline bool sc_updates(scull_plan_kind kind) {
     return kind == SCULL_PLAN_STEP || kind == SCULL_PLAN_UPDATE || kind == SCULL_PLAN_CONCLUDE;
 }
 
+/* model.c: scull_model_new in two halves, between which the lists may be changed. After a failure
+ * *model is NULL, or for the caller to free. */
+scull_status sc_begin_model(scull_graph *g, const scull_model_options *options, scull_model **model);
+scull_status sc_finish_model(scull_model *model);
+
+/* losses.c */
+scull_status sc_open_loss_counts(scull_model *model);
+/* Sets each SC_LOSS_RATIO for that call. It is collective where a batch starts. */
+scull_status sc_weigh_losses(scull_model *model, scull_plan_kind kind, bool starts_batch);
+
 /* storage.c */
 /* Gives the slot memory for its present type. */
 scull_status sc_allocate_slot(scull_model *model, int32_t slot);
@@ -176,6 +195,8 @@ scull_status sc_need_own_weights(scull_model *model, const char *call);
 
 /* run.c: drops the gradients, and the statistics that wait for an update. */
 scull_status sc_forget_batch(scull_model *model);
+/* Leaves each loss's count in the place of its SC_LOSS_RATIO. */
+scull_status sc_run_counts(scull_model *model);
 
 /* compile.c */
 scull_status sc_plan_for(scull_model *model, scull_plan_kind kind, sc_cached_plan **found);

@@ -1,6 +1,7 @@
 /* run.c: the calls that run a plan, and what they report. */
 #include "base/float_mode.h"
 #include "base/random.h"
+#include "model/access.h"
 #include "model/shards.h"
 
 #include <inttypes.h>
@@ -161,6 +162,7 @@ static int64_t first_sample_of(const scull_model *model, scull_plan_kind kind,
     enum { APART = 1 << 24 }; /* samples between shards, where nothing says where each begins */
     int64_t start = model->shard_start;
     if (kind == SCULL_PLAN_STEP) return start >= 0 ? start : earlier_samples;
+    if (kind == SC_PLAN_TRAINING_OUTPUTS) return sc_max(start, 0);
     if (kind != SCULL_PLAN_BACKWARD && kind != SCULL_PLAN_CONCLUDE) return 0;
     return model->batch_samples +
            (start >= 0 ? start : scull_replica_index(model->context) * APART);
@@ -220,6 +222,7 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
                            sc_cached_plan **launched) {
     sc_cached_plan *entry;
     if (sc_updates(kind)) SC_TRY(sc_need_own_weights(model, "update"));
+    SC_TRY(sc_weigh_losses(model, kind, starts_batch));
     SC_TRY(sc_plan_for(model, kind, &entry));
     SC_TRY(check_ready(model, entry));
     if (starts_batch) SC_TRY(sc_forget_batch(model));
@@ -231,7 +234,7 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
         SC_TRY(sc_comm_break(model->comm, set_up_exchange(model, &entry, earlier_samples)));
     }
     static const char *const calls[] = {"step",     "forward", "evaluate",
-                                        "backward", "update",  "conclude"};
+                                        "backward", "update",  "conclude", "count_losses", "forward"};
     *launched = entry;
     if (sc_updates(kind)) model->evaluations = 0;
     if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) && (reads_seed(entry->plan) || reads_seed(entry->ids_plan)))
@@ -309,6 +312,15 @@ scull_status scull_finish_step(scull_model *model, scull_result *result) {
 
 scull_status scull_forward(scull_model *model) {
     return run(model, SCULL_PLAN_FORWARD, false, NULL);
+}
+
+scull_status sc_forward_in_training(scull_model *model) {
+    return run(model, SC_PLAN_TRAINING_OUTPUTS, false, NULL);
+}
+
+scull_status sc_run_counts(scull_model *model) {
+    sc_cached_plan *entry;
+    return launch(model, SC_PLAN_COUNTS, false, &entry);
 }
 
 scull_status scull_evaluate(scull_model *model, scull_result *result) {

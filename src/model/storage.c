@@ -16,6 +16,7 @@ scull_status sc_allocate_slot(scull_model *model, int32_t slot) {
     model->has_new_weights |=
         sc_slot_kind_at(model, slot) == SC_VALUE &&
         model->spec.declarations[sc_index_at(model, slot)].kind == SC_PARAMETER;
+    if (tensor->is_borrowed) return SCULL_OK;
     if (sc_rounded_slot(model, slot)) SC_TRY(sc_allocate_slot(model, sc_rounded_slot(model, slot)));
     if (tensor->buffer.memory && sc_bytes(&tensor->type) <= tensor->buffer.capacity)
         return SCULL_OK;

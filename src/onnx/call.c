@@ -30,10 +30,10 @@ bool sc_onnx_wants(const sc_onnx_call *c, int64_t output) {
 
 bool sc_onnx_is_frozen(const sc_onnx_call *c, int64_t input) {
     const sc_node *given = c->translation->given[c->node->in[input]->id];
-    if (!given || c->node->in[input]->kind != SC_ONNX_PARAMETER || c->node->in[input]->is_frozen ||
-        given->op->kind != SC_VARIABLE)
+    if (!given || c->node->in[input]->kind != SC_ONNX_PARAMETER || given->op->kind != SC_VARIABLE)
         return false;
-    return !c->translation->declarations[sc_slot_of(given) - SC_CONTROL_SLOTS].has_gradient;
+    const sc_declaration *d = &c->translation->declarations[sc_slot_of(given) - SC_CONTROL_SLOTS];
+    return (d->has_own_mode || !c->node->in[input]->is_frozen) && sc_keeps_statistics(d);
 }
 
 /* ---- Attributes ---- */

@@ -2,6 +2,7 @@
  * Each computed value that the user takes is one node, which the bind pass has translated. */
 #include "base/float_mode.h"
 #include "formats/quote.h"
+#include "onnx/head.h"
 #include "onnx/translate.h"
 
 #include <xxhash.h>
@@ -194,6 +195,12 @@ static bool note_readings(const sc_import *part, const bool *is_learnt, uint8_t 
                                  readings);
 }
 
+static const sc_node *head_of(const sc_import *part) {
+    const import *self = (const import *)part;
+    sc_onnx_head head;
+    return sc_onnx_find_head(self->onnx, &head) ? NULL : self->given[head.weight->id];
+}
+
 sc_onnx_part sc_onnx_part_of(const sc_import *part) {
     const import *self = (const import *)part;
     return (sc_onnx_part){self->onnx, self->given};
@@ -216,6 +223,7 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
                              .release = release,
                              .checksum = checksum,
                              .note_readings = note_readings,
+ .head = head_of,
                              .index = g->imports.count};
     self->g = g, self->onnx = onnx;
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));

@@ -33,7 +33,7 @@ static sc_import *import_of(const sc_rewriting *self, const sc_node *old) {
 
 bool sc_is_for_frozen(const sc_node *x, const sc_declaration *declarations) {
     int64_t slot = x->op == &sc_op_if_training ? x->attrs.ints[0] : 0;
-    return slot && !declarations[slot - SC_CONTROL_SLOTS].has_gradient;
+    return slot && sc_keeps_statistics(&declarations[slot - SC_CONTROL_SLOTS]);
 }
 
 /* Which input of an if_training is taken. */

@@ -6,6 +6,7 @@
 #include "base/guard.h"
 #include "config/config.h"
 #include "formats/results.h"
+#include "sources/source.h"
 
 typedef struct sc_invocation {
     sc_command command;
@@ -18,6 +19,8 @@ typedef struct sc_invocation {
     int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_results *results;
     bool *deferred_stop; /* if it is not NULL, a request to stop only sets it */
+    const sc_arrays *data, *test; /* the program's own; or NULL */
+    sc_graph_builder builder;
 } sc_invocation;
 
 /* Whether this is a child that the host has forked from a callback. It must write nothing. */

@@ -32,6 +32,8 @@ static scull_status start_from(sc_stored_run *run, sc_draft *draft, sc_schema *s
     SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_MODEL, stored->model.name));
     if (!draft->config.model.has_new_head)
         SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_TASK, stored->task));
+    SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_IGNORE_LABEL,
+                             stored->text[SC_OPTION_IGNORE_LABEL]));
     SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_CLASS_AXIS,
                              stored->text[SC_OPTION_CLASS_AXIS]));
     if (sc_is_as_stored(run, &draft->config, SC_OPTION_MODEL))

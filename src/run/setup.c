@@ -93,6 +93,7 @@ static scull_status open_source(owner *o) {
     source->is_previewed = o->request.stops_at_data || o->request.stops_at_source;
     source->on_download = report_download;
     source->user = o->setup.call;
+    source->builder = o->setup.call->builder;
     if (sc_is_as_stored(&o->stored, config, SC_OPTION_MODEL))
         source->commit = o->stored.facts.base_commit;
     SC_TRY(sc_open_source(source, &o->draft));
@@ -149,6 +150,17 @@ static scull_status fit_task_without_data(owner *o) {
 
 /* ---- 2 to 4: the data ---- */
 
+static scull_status find_own_arrays(const sc_invocation *call, sc_data_request *request) {
+    request->arrays = NULL;
+    if (!sc_is_in_memory(request->path)) return SCULL_OK;
+    bool is_test = !strcmp(request->path, SC_TEST_IN_MEMORY);
+    if ((request->arrays = is_test ? call->test : call->data)) return SCULL_OK;
+    return sc_fail(call->host, SCULL_ERR_USAGE,
+                   "the run's %s was in a program's memory; give it again, from there or as an npz "
+                   "file to --%s",
+                   is_test ? "test data" : "data", is_test ? "test" : "data");
+}
+
 static scull_status request_data(owner *o) {
     const sc_config *config = &o->draft.config;
     bool is_training = o->request.phase == SC_TRAINING;
@@ -156,6 +168,7 @@ static scull_status request_data(owner *o) {
     *request = (sc_data_request){
         .path = config->data.path,
         .encoding = config->data.encoding,
+        .ignored_label = config->text[SC_OPTION_IGNORE_LABEL],
         .test_split = !is_training,
         .with_target = o->request.phase != SC_PREDICTION,
         .holdout = is_training ? config->data.holdout : 0,
@@ -174,6 +187,7 @@ static scull_status request_data(owner *o) {
                  .wants_new_head = is_training && config->model.has_new_head},
         .loss = sc_target_loss(config->loss.kind),
         .wants_classes = sc_wants_classes(config)};
+    SC_TRY(find_own_arrays(o->setup.call, request));
     sc_entry word;
     for (const char *list = config->image.augment; sc_next_entry(&list, ',', &word);) {
         int bit = sc_index_in(SC_AUGMENT_NAMES, word.chars);
@@ -212,6 +226,10 @@ static scull_status read_data(owner *o, sc_reading *reading) {
                                         &o->schema));
     SC_TRY(sc_match_image_options(&o->source));
     SC_TRY(sc_fit_target(reading));
+    if (o->data_request.ignored_label && o->data_request.with_target &&
+        (reading->summary.kind != SC_ARRAY_DATA || o->schema.loss != SC_LOSS_CROSS_ENTROPY))
+        return sc_fail(o->setup.host, SCULL_ERR_USAGE,
+                       "--ignore-label applies only to arrays, under cross-entropy; leave it out");
     if (!o->task.type) SC_TRY(fit_task(o, &reading->summary));
     return sc_encode_data(reading);
 }
@@ -239,6 +257,7 @@ static scull_status open_test_data(owner *o) {
         SC_TRY(sc_default_option(&o->draft, SC_FROM_TABLE, SC_OPTION_KEEP_BEST, "on"));
     if (o->data.tested.held || !(config->data.test || o->data.has_test_split)) return SCULL_OK;
     if (config->data.test) request->path = config->data.test;
+    SC_TRY(find_own_arrays(o->setup.call, request));
     request->is_test_option = true;
     request->sheet = config->data.test_sheet;
     request->test_split = true;

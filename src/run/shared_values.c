@@ -1,5 +1,7 @@
 #include "run/shared_values.h"
 
+#include "model/access.h"
+
 #include <string.h>
 
 /* 0 for a loss that shares nothing. */
@@ -27,7 +29,7 @@ static scull_status run_micro_batches(const sc_setup *s, const sc_batch *batch,
         SC_TRY(sc_batch_write(batch, s->model, first, count));
         SC_TRY(sc_write_other_samples(s, batch, v, first, count));
         SC_TRY(scull_set_first_item(s->model, batch->offset + first));
-        SC_TRY(scull_backward(s->model, NULL));
+        SC_TRY(sc_forward_in_training(s->model));
         SC_TRY(scull_read(s->model, SCULL_OUTPUT, SC_SHARED_VALUES,
                           &(scull_tensor){own + first * v->width, .rank = 2, .dtype = SCULL_F64,
                                           .shape = (int64_t[]){count, v->width}}));

@@ -1,6 +1,7 @@
 #include "run/update.h"
 
 #include "data/packs.h"
+#include "model/access.h"
 #include "run/shared_values.h"
 
 bool sc_accumulates(const sc_setup *s, int64_t batch_size, int64_t micro_batch_size) {
@@ -8,10 +9,22 @@ bool sc_accumulates(const sc_setup *s, int64_t batch_size, int64_t micro_batch_s
            (s->data->lengths.is_packed && sc_may_need_packs(s->data, batch_size));
 }
 
+static scull_status count_losses(const sc_setup *s, const sc_batch *batch) {
+    if (!sc_has_several_losses(s->model) || sc_micro_batch_samples(batch, 0) == batch->samples)
+        return SCULL_OK;
+    for (int64_t first = 0, count; first < batch->samples; first += count) {
+        count = sc_micro_batch_samples(batch, first);
+        SC_TRY(sc_batch_write(batch, s->model, first, count));
+        SC_TRY(scull_count_losses(s->model));
+    }
+    return SCULL_OK;
+}
+
 static scull_status update(const sc_setup *s, const sc_batch *batch, const sc_shared_values *shared,
                            scull_result *result) {
     int64_t first = 0, count;
     SC_TRY(scull_set_first_item(s->model, batch->offset));
+    SC_TRY(count_losses(s, batch));
     for (; first + (count = sc_micro_batch_samples(batch, first)) < batch->samples;
          first += count) {
         SC_TRY(sc_batch_write(batch, s->model, first, count));

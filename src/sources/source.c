@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-static const sc_source_type *const types[] = {&sc_onnx_source, &sc_hf_source, &sc_gguf_source,
+static const sc_source_type *const types[] = {&sc_own_graph_source, &sc_onnx_source, &sc_hf_source, &sc_gguf_source,
                                               &sc_hub_source};
 
 const sc_source_type *sc_source_type_of(const scull_host *host, const char *model) {
@@ -57,7 +57,7 @@ scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
             host, SCULL_ERR_USAGE,
             "%s: --init reads no GGUF file; give it the run, or give a whole model to --model",
             init);
-    if (!(*type)->has_files && !sc_is_builtin_name(model)) SC_TRY(refuse_path(host, model));
+    if (*type == &sc_builtin_source && !sc_is_builtin_name(model)) SC_TRY(refuse_path(host, model));
     SC_TRY(sc_refuse_options(host, &draft->config, SC_ONNX_OPTIONS & ~(*type)->option_groups,
                              "to an ONNX file"));
     SC_TRY(sc_refuse_options(host, &draft->config, SC_DECODER_OPTIONS & ~(*type)->option_groups,
@@ -68,6 +68,10 @@ scull_status sc_choose_source(sc_draft *draft, const sc_source_type **type) {
 
 scull_status sc_open_source(sc_model_source *source, sc_draft *draft) {
     source->region.host = source->weights.region.host = source->host;
+    if (source->builder.build && source->type != &sc_own_graph_source)
+        return sc_fail(source->host, SCULL_ERR_USAGE,
+                       "the job has a graph of its own, but its model is %s; leave one out",
+                       draft->config.model.name);
     SC_TRY(source->type->open(source, draft));
     return sc_apply_defaults(draft, SC_FROM_SOURCE, source->signature.defaults.options);
 }

@@ -1,5 +1,5 @@
 /* source.h: where a model comes from: a built-in name, an ONNX file, a Hugging Face folder, the
- * Hub or a GGUF file. The folders above see only a source's signature and its functions. A kind of
+ * Hub, a GGUF file or a program's own graph. The folders above see only a source's signature and its functions. A kind of
  * source is one sc_source_type, and a row in source.c. */
 #ifndef SC_MODEL_SOURCE_H
 #define SC_MODEL_SOURCE_H
@@ -84,6 +84,12 @@ typedef struct sc_published_name {
     sc_commit commit;
 } sc_published_name;
 
+/* As scull_job_set_graph was given it. */
+typedef struct sc_graph_builder {
+    scull_value *(*build)(void *user, scull_graph *g); /* or NULL */
+    void *user;
+} sc_graph_builder;
+
 typedef struct sc_model_source {
     const struct sc_source_type *type;
     scull_context *context;
@@ -93,6 +99,7 @@ typedef struct sc_model_source {
     const char *path;        /* to read the model from: its name, or a run's copy */
     const sc_config *stored; /* of the run that is used, resumed or started from; or NULL */
     bool uses_run;           /* as it stands, without training it further */
+    sc_graph_builder builder;
     bool is_previewed;       /* no graph will be built, so no weight is needed */
 
     /* Hears of a download, in bytes. Any status but SCULL_OK cancels it. */
@@ -170,7 +177,7 @@ typedef struct sc_source_type {
 } sc_source_type;
 
 extern const sc_source_type sc_onnx_source, sc_hf_source, sc_hub_source, sc_gguf_source,
-    sc_builtin_source;
+    sc_builtin_source, sc_own_graph_source;
 
 /* A built-in name wins, then a path that exists, then a name on the Hub. What no type recognizes
  * is taken for a built-in name too. */

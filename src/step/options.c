@@ -62,15 +62,20 @@ static scull_status resolve_optimizer(const scull_host *host, sc_step_spec *spec
                        optimizer->name);
     if (o->betas && !optimizer->uses_betas)
         return sc_fail(host, SCULL_ERR_USAGE, "%s takes no betas; leave them out", optimizer->name);
-    if (o->nesterov && o->momentum == 0)
+    if (o->alpha != 0 && optimizer->alpha == 0)
+        return sc_fail(host, SCULL_ERR_USAGE, "%s takes no alpha; leave it out", optimizer->name);
+    if (o->nesterov && (o->momentum == 0 || !optimizer->uses_nesterov))
         return sc_fail(host, SCULL_ERR_USAGE, "nesterov needs SGD with a momentum above 0");
     spec->betas[0] = o->betas ? o->betas[0] : 0.9;
     spec->betas[1] = o->betas ? o->betas[1] : 0.999;
     o->betas = NULL;
     set_default(&o->epsilon, optimizer->epsilon);
+    set_default(&o->momentum, optimizer->momentum);
+    set_default(&o->alpha, optimizer->alpha);
     set_default(&o->rate, optimizer->learning_rate);
     SC_TRY(sc_check_learning_rate(host, o->rate));
-    SC_TRY(need_size(host, "momentum", o->momentum));
+    SC_TRY((optimizer->momentum != 0 ? need_fraction : need_size)(host, "momentum", o->momentum));
+    SC_TRY(need_fraction(host, "alpha", o->alpha));
     SC_TRY(need_fraction(host, "betas[0]", spec->betas[0]));
     SC_TRY(need_fraction(host, "betas[1]", spec->betas[1]));
     SC_TRY(need_size(host, "epsilon", o->epsilon));

@@ -98,6 +98,7 @@ typedef struct sc_step_spec {
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
     const sc_holding *holdings; /* [count], or NULL with no sharding */
+    const bool *is_hidden_matrix; /* [count], for an optimizer that asks; else NULL */
     int64_t replica, replicas;
 } sc_step_spec;
 
@@ -179,7 +180,7 @@ typedef struct sc_gradient {
     sc_rows rows;   /* or neither, for no gradient */
 } sc_gradient;
 /* What checkpoints call a parameter's state of that kind; NULL if it is no state, or is unused. */
-const char *sc_state_name(const sc_step_spec *spec, sc_slot_kind kind);
+const char *sc_state_name(const sc_step_spec *spec, sc_slot_kind kind, int64_t index);
 /* Whether updating only the rows in the gradient is what the user asked for. */
 bool sc_may_stay_sparse(const sc_step_spec *spec, int64_t index);
 sc_node *sc_scheduled_learning_rate(scull_graph *g, const scull_model_options *options);
@@ -257,10 +258,16 @@ void sc_add_replica_step(scull_graph *g, const sc_step_spec *spec, const sc_forw
  * bits of the gradient's norm depend on it. */
 int64_t sc_room_for_rows(int64_t own, int64_t received);
 
+/* readings.c: how the user's graph g reads its parameters. Results are in the region. */
+bool sc_is_lookup(const sc_node *n); /* of rows of a variable, by the user */
+/* SC_LOOKED_UP and so on, for each node. NULL with no memory. */
+const uint8_t *sc_find_readings(const scull_graph *g, const sc_node *losses, const sc_step_spec *spec, sc_region *region);
+/* Sets spec->is_hidden_matrix. The losses may be NULL. */
+scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses, sc_step_spec *spec, sc_region *region);
+
 /* sharding.c */
 /* Sets spec->holdings, in the region. g: the user's. */
 scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_region *region);
-bool sc_is_lookup(const sc_node *n); /* of rows of a variable, by the user */
 /* x by elements, padded with zeros: as [replicas, n], and this replica's [n]. */
 sc_node *sc_all_parts(scull_graph *g, const sc_step_spec *spec, sc_node *x);
 sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x);

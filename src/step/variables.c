@@ -22,7 +22,7 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
     case SC_STAGED: return spec->assigned[index] != NULL;
     case SC_ROW_IDS:
     case SC_ROW_VALUES: return false; /* they have the shape that a batch gives them */
-    default: return trained && sc_state_name(spec, kind);
+    default: return trained && sc_state_name(spec, kind, index);
     }
 }
 

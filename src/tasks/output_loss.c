@@ -1,4 +1,5 @@
 /* output_loss.c: --loss output. The model computes its own loss, and the data has no target. */
+#include "graph/graph.h"
 #include "tasks/tasks.h"
 
 static bool matches(const sc_signature *signature, const sc_config *config,
@@ -16,7 +17,7 @@ static scull_status fit(sc_task *task, const sc_summary *summary, sc_draft *draf
 static scull_status build(const sc_task *task, scull_graph *g, sc_phase phase) {
     scull_value *losses;
     SC_TRY(sc_build_output(task, g, &losses));
-    if (phase != SC_PREDICTION) scull_minimize(g, losses, NULL);
+    if (phase != SC_PREDICTION && !sc_failed(g) && !g->losses) scull_minimize(g, losses, NULL);
     return SCULL_OK;
 }
 

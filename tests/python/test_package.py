@@ -193,7 +193,7 @@ def test_errors_are_exceptions(call, status, word):
 def test_an_array_in_the_wrong_place():
     with pytest.raises(TypeError, match="by name"):
         classifier().step(X)
-    with pytest.raises(TypeError, match="savez"):
+    with pytest.raises(TypeError, match="in a mapping"):
         scull.train("mlp", data=X, out="run")
     with pytest.raises(TypeError, match="bytes"):
         scull.train("mlp", data=b"data.npz", out="run")

@@ -48,6 +48,26 @@ def test_threads_learn_what_one_replica_does(shard):
     assert_as_alone(on_threads(5, lambda context: trained(context, shard=shard))[0])
 
 
+@pytest.mark.parametrize("shard", [False, True])
+def test_each_of_several_losses_is_counted_over_all_replicas(shard):
+    def learn(context):
+        g = scull.Graph(context)
+        ids = g.input("ids", "i64", ["batch", 2])
+        rows = g.embedding("table", ids, 50, 4).flatten(1)
+        g.add_loss(g.cross_entropy(g.linear("head", rows, 50), ids[:, 1]))
+        g.add_loss(g.linear("other", rows, 1)[:, 0].exp(), ids[:, 0] < 15, 0.5)
+        model = scull.Model(g, "sgd", 0.1, precision="f64", shard=shard)
+        own = np.array_split(IDS, context.replica_count)[context.replica_index]
+        losses = [model.step(ids=own).loss]
+        if context.replica_index % 2:
+            model.count_losses(ids=own[:1]), model.count_losses(ids=own[1:])
+            model.backward(ids=own[:1])
+            own = own[1:]
+        return [*losses, model.conclude(ids=own).loss, model.step(ids=IDS).loss]
+
+    assert on_threads(5, learn)[0] == pytest.approx(learn(scull.Context()), rel=1e-12)
+
+
 def test_threads_share_a_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", ids=IDS, target=LABELS)

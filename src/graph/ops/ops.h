@@ -6,6 +6,7 @@
 #include "graph/graph.h"
 
 /* declare.c */
+bool sc_declaration_matches(const sc_declaration *d, const char *pattern);
 void sc_assign(scull_graph *g, sc_node *variable, sc_node *value);
 /* The dense data must last as long as the graph. */
 sc_node *sc_constant_in_place(scull_graph *g, const scull_operand *type, const void *data);
@@ -22,9 +23,13 @@ void sc_quantize_parameter(scull_graph *g, sc_node *parameter, sc_quantized_type
 sc_node *sc_cache(scull_graph *g, const char *name, const scull_operand *type);
 /* Each scull_forward ends by giving the cache that value. */
 void sc_update_cache(scull_graph *g, sc_node *cache, sc_node *value);
+sc_node *sc_loss_ratio(scull_graph *g, sc_node *count); /* an f64 scalar, as `count` is */
 extern const sc_op sc_op_imported; /* ints: the import's index, and the value's id */
 sc_node *sc_imported(scull_graph *g, const sc_import *part, int64_t id, const scull_operand *type,
                      const char *name);
+
+/* losses.c: a caller's, where a NULL `counted` gets its default. */
+sc_loss_term sc_checked_loss(scull_graph *g, const char *op, sc_node *losses, sc_node *counted);
 
 /* adapters.c */
 #define SC_ADAPTER_DOWN ".lora_A.weight"

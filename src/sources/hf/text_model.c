@@ -173,7 +173,7 @@ static scull_status forward(sc_model_source *s, scull_graph *g, const sc_model_h
         if (embeds && strstr(name, POOLER)) d->has_gradient = false;
     }
     /* Adam then learns a number of any size as it would a standardized one. */
-    if (s->schema->text.deviation != 1 && s->config->optimizer.kind == SCULL_ADAMW)
+    if (s->schema->text.deviation != 1 && sc_steps_like_adamw(s->config))
         scull_set_parameters(g, sc_path_format("%s.*", classifier_of(s, head).output).chars,
                              SCULL_PARAMETER_RATE_FACTOR, s->schema->text.deviation);
     return SCULL_OK;

@@ -4,6 +4,7 @@
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/translate.h"
+#include "sources/fixed_head.h"
 #include "sources/onnx/onnx_source.h"
 #include "sources/published.h"
 
@@ -110,9 +111,9 @@ static scull_status follow_metadata(sc_model_source *s, sc_data_request *request
     request->table.is_raw = !sc_onnx_has_own_table(s);
     if (schema->is_fitted || !request->path) return SCULL_OK;
     sc_file_prefix head;
-    bool is_folder = sc_is_folder(s->host, request->path);
-    if (!is_folder) SC_TRY(sc_read_file_prefix(s->host, request->path, &head));
-    bool is_table = !is_folder && !sc_is_array_file(&head) && !request->sequence_length;
+    bool is_file = !request->arrays && !sc_is_folder(s->host, request->path);
+    if (is_file) SC_TRY(sc_read_file_prefix(s->host, request->path, &head));
+    bool is_table = is_file && !sc_is_array_file(&head) && !request->sequence_length;
     if (is_table && sc_onnx_has_own_table(s)) return follow_own_table(s, schema);
     if (s->config->model.has_new_head) return SCULL_OK;
     request->has_class_names = sc_onnx_has_own_classes(s) && request->loss != SC_LOSS_MSE &&
@@ -164,14 +165,6 @@ scull_status sc_onnx_request_data(sc_model_source *s, sc_data_request *request, 
 
 /* ---- After it ---- */
 
-/* Whether the target has the output's dimensions but for that axis. */
-static bool lacks_axis(const scull_operand *target, const scull_operand *output, int32_t axis) {
-    if (sc_elements(target) == target->shape[0] && output->rank == 2) return axis == 1;
-    for (int32_t i = 1; i < target->rank; i++)
-        if (target->shape[i] != output->shape[i + (i >= axis)]) return false;
-    return target->rank == output->rank - 1;
-}
-
 /* Labels number the classes of the model's own head. */
 static scull_status infer_classes(sc_model_source *s, const sc_array *target,
                                   sc_data_request *request, sc_draft *draft) {
@@ -180,29 +173,13 @@ static scull_status infer_classes(sc_model_source *s, const sc_array *target,
     const char *ending = onnx->ending.op;
     if (request->loss == SC_LOSS_UNKNOWN && ending && !strcmp(ending, "Sigmoid"))
         request->loss = SC_LOSS_BCE;
-    if (s->config->model.has_new_head || sc_element_is_text(target->element) ||
-        request->loss > SC_LOSS_CROSS_ENTROPY)
+    if (s->config->model.has_new_head || !sc_may_be_numbered_classes(target, request))
         return SCULL_OK;
-    request->has_fixed_head = true;
-    if (request->loss == SC_LOSS_UNKNOWN && !sc_all_are_whole(target)) return SCULL_OK;
     SC_TRY(sc_onnx_output_type(s, &output));
-    int64_t axis = output.rank - 1, given = s->config->loss.class_axis;
-    while (axis > 0 && !lacks_axis(&target->layout, &output, (int32_t)axis)) axis--;
     /* Shapes may fit several axes, but a softmax names its own. */
     int64_t named = onnx->ending.axis + (onnx->ending.axis < 0 ? output.rank : 0);
-    if (ending && sc_onnx_loss_undoes(&onnx->ending, SC_LOSS_CROSS_ENTROPY) && named > 0 &&
-        named < output.rank && lacks_axis(&target->layout, &output, (int32_t)named))
-        axis = named;
-    if (sc_is_set(s->config, SC_OPTION_CLASS_AXIS)) axis = given < 0 ? given + output.rank : given;
-    if (axis < 1 || axis >= output.rank || output.shape[axis] < 2) {
-        if (request->loss == SC_LOSS_UNKNOWN && !sc_element_is_real(target->element))
-            request->loss = SC_LOSS_BCE;
-        return SCULL_OK;
-    }
-    request->loss = SC_LOSS_CROSS_ENTROPY;
-    request->classes = output.shape[axis];
-    if (axis == output.rank - 1) return SCULL_OK;
-    return sc_default_integer(draft, SC_FROM_SOURCE, SC_OPTION_CLASS_AXIS, axis);
+    bool is_named = ending && sc_onnx_loss_undoes(&onnx->ending, SC_LOSS_CROSS_ENTROPY);
+    return sc_follow_output(target, &output, is_named ? named : 0, request, draft);
 }
 
 /* Labels that are words name the outputs as the model's config does. */

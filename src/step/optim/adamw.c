@@ -4,7 +4,7 @@
 
 enum { MEAN, SQUARES };
 
-static sc_optimizer_state state(const scull_model_options *options) {
+sc_optimizer_state sc_adam_state(const scull_model_options *options) {
     (void)options;
     return (sc_optimizer_state){{[MEAN] = "exp_avg", [SQUARES] = "exp_avg_sq"}};
 }
@@ -15,7 +15,7 @@ static sc_node *bias_correction(scull_graph *g, double beta) {
     return sc_plus(g, scull_neg(g, scull_pow(g, sc_like(g, t, beta), t)), 1);
 }
 
-static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
+sc_node *sc_adam_direction(const sc_parameter_update *u, sc_node *gradient) {
     scull_graph *g = u->g;
     const double *betas = u->spec->betas;
     scull_dtype dtype = gradient->type.dtype;
@@ -28,7 +28,11 @@ static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
     sc_node *gain = scull_cast(g, scull_div(g, c1, root_c2), dtype);
     sc_node *least = scull_cast(g, sc_times(g, c1, u->spec->options.epsilon), dtype);
     sc_node *divisor = scull_add(g, scull_mul(g, scull_sqrt(g, squares), gain), least);
-    return sc_add_weight_decay(u, scull_div(g, mean, divisor));
+    return scull_div(g, mean, divisor);
+}
+
+static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
+    return sc_add_weight_decay(u, sc_adam_direction(u, gradient));
 }
 
 const sc_optimizer_type sc_optimizer_adamw = {
@@ -36,6 +40,7 @@ const sc_optimizer_type sc_optimizer_adamw = {
     .learning_rate = 1e-3,
     .epsilon = 1e-8,
     .uses_betas = true,
-    .state = state,
+    .steps_like_adamw = true,
+    .state = sc_adam_state,
     .direction = direction,
 };

@@ -11,11 +11,16 @@ const sc_optimizer_type *sc_optimizer_of(scull_optimizer optimizer) {
     return (unsigned)optimizer < SC_COUNT(optimizers) ? optimizers[optimizer] : NULL;
 }
 
-const char *sc_state_name(const sc_step_spec *spec, sc_slot_kind kind) {
+static const sc_optimizer_type *optimizer_at(const sc_step_spec *spec, int64_t index) {
+    const sc_optimizer_type *others = spec->optimizer->others;
+    return others && !spec->is_hidden_matrix[index] ? others : spec->optimizer;
+}
+
+const char *sc_state_name(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
     if (kind == SC_MASTER) return "master";
     int state = (int)kind - SC_OPTIMIZER_STATE;
     if (state < 0 || state >= SC_MOST_OPTIMIZER_STATES) return NULL;
-    return spec->optimizer->state(&spec->options).names[state];
+    return optimizer_at(spec, index)->state(&spec->options).names[state];
 }
 
 static double decay_of(const sc_step_spec *spec, int64_t index) {
@@ -24,7 +29,7 @@ static double decay_of(const sc_step_spec *spec, int64_t index) {
 }
 
 bool sc_may_stay_sparse(const sc_step_spec *spec, int64_t index) {
-    const sc_optimizer_type *optimizer = spec->optimizer;
+    const sc_optimizer_type *optimizer = optimizer_at(spec, index);
     const sc_declaration *d = &spec->declarations[index];
     bool other_rows_stay = optimizer->keeps_rows_sparse &&
                            optimizer->keeps_rows_sparse(&spec->options) &&
@@ -92,7 +97,7 @@ void sc_optimize(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_gra
     sc_node *precise = weights.master ? weights.master : weights.parameter;
     sc_parameter_update u = {g, spec, index, precise, gradient.rows.ids, skip};
     sc_node **values = u.ids ? &gradient.rows.values : &gradient.dense;
-    *values = spec->optimizer->direction(&u, *values);
+    *values = optimizer_at(spec, index)->direction(&u, *values);
     sc_descend(g, weights, weights, gradient, rate_for(&u, learning_rate), skip);
 }
 
@@ -103,7 +108,7 @@ sc_node *sc_optimize_part(scull_graph *g, const sc_step_spec *spec, int64_t inde
     sc_node *master = sc_slot_variable(g, spec, is_rounded ? SC_VALUE : SC_MASTER, index);
     sc_node *old = sc_own_part(g, spec, whole);
     sc_parameter_update u = {g, spec, index, master ? master : old, NULL, skip};
-    sc_node *direction = spec->optimizer->direction(&u, gradient);
+    sc_node *direction = optimizer_at(spec, index)->direction(&u, gradient);
     sc_node *next = sc_sgd(g, u.weights, direction, rate_for(&u, learning_rate), skip);
     if (!master) return next;
     sc_assign(g, master, next);

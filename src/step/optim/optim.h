@@ -23,8 +23,11 @@ typedef struct sc_optimizer_state {
 
 struct sc_optimizer_type {
     const char *name;
-    double learning_rate, epsilon;  /* the defaults */
-    bool uses_momentum, uses_betas; /* if not, those options are refused */
+    double learning_rate, epsilon, momentum, alpha; /* the defaults */
+    bool uses_momentum, uses_nesterov, uses_betas;  /* if not, those options are refused */
+    bool steps_like_adamw; /* so a learning rate that was chosen for AdamW suits it */
+    /* Unless it is NULL, this one takes hidden layers' matrices, whole, and that one the rest. */
+    const sc_optimizer_type *others;
     sc_optimizer_state (*state)(const scull_model_options *options);
     /* Whether a row with a zero gradient stays as it is, weight decay aside. If so, a step updates
      * only the rows of an embedding table that the batch has read. NULL means never. */
@@ -37,8 +40,8 @@ struct sc_optimizer_type {
 const sc_optimizer_type *sc_optimizer_of(scull_optimizer optimizer);
 
 /* The table, in the order of scull_optimizer, and its names for the help. */
-#define SC_OPTIMIZERS(X) X(sc_optimizer_sgd) X(sc_optimizer_adamw) X(sc_optimizer_adagrad)
-#define SC_OPTIMIZER_NAMES "sgd|adamw|adagrad"
+#define SC_OPTIMIZERS(X) X(sc_optimizer_sgd) X(sc_optimizer_adamw) X(sc_optimizer_adagrad) X(sc_optimizer_adam) X(sc_optimizer_rmsprop) X(sc_optimizer_muon)
+#define SC_OPTIMIZER_NAMES "sgd|adamw|adagrad|adam|rmsprop|muon"
 
 #define SC_DECLARE_OPTIMIZER(type) extern const sc_optimizer_type type;
 SC_OPTIMIZERS(SC_DECLARE_OPTIMIZER)
@@ -50,6 +53,9 @@ sc_node *sc_update_state(const sc_parameter_update *u, int state, double decay, 
                          sc_node *x);
 /* x + weight_decay * weights. */
 sc_node *sc_add_weight_decay(const sc_parameter_update *u, sc_node *x);
+/* adamw.c: Adam's, with no weight decay. */
+sc_optimizer_state sc_adam_state(const scull_model_options *options);
+sc_node *sc_adam_direction(const sc_parameter_update *u, sc_node *gradient);
 /* An f64 scalar: the updates before this one. Skipped steps do not count. */
 sc_node *sc_updates_made(scull_graph *g);
 

@@ -22,6 +22,7 @@ const sc_optimizer_type sc_optimizer_sgd = {
     .name = "sgd",
     .learning_rate = 1e-2,
     .uses_momentum = true,
+    .uses_nesterov = true,
     .state = state,
     .keeps_rows_sparse = keeps_rows_sparse,
     .direction = direction,
