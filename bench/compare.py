@@ -12,7 +12,6 @@ from pathlib import Path
 
 import chart
 import chats
-import examples
 import images
 import imported
 import kernels
@@ -24,6 +23,8 @@ import tables
 import texts
 import turns
 from common import ROOT, Settings
+
+import examples
 
 PAGE = ROOT / "docs" / "performance.md"
 README = ROOT / "README.md"

@@ -45,7 +45,8 @@ static double seconds(void) {
 }
 
 int main(void) {
-    scull_tensor x = {.data = points, .dtype = SCULL_F32, .rank = 2, .shape = (int64_t[]){BATCH, 2}};
+    scull_tensor x = {
+        .data = points, .dtype = SCULL_F32, .rank = 2, .shape = (int64_t[]){BATCH, 2}};
     scull_context *context;
     scull_status status = scull_open(NULL, &context);
     scull_graph *g = status ? NULL : scull_graph_new(context);
@@ -61,7 +62,8 @@ int main(void) {
     scull_model *model = NULL, *average = NULL, *discriminator = NULL, *generator = NULL;
     if (!status) status = scull_model_new(g, NULL, &model);
     if (!status) status = scull_model_new(g, NULL, &average);
-    if (!status) status = scull_part_new(model, "discriminator.*", judged, NULL, &adam, &discriminator);
+    if (!status)
+        status = scull_part_new(model, "discriminator.*", judged, NULL, &adam, &discriminator);
     if (!status) status = scull_part_new(model, "generator.*", passed, NULL, &adam, &generator);
 
     double spent = 0;

@@ -44,7 +44,8 @@ static void build(scull_graph *g) {
 static scull_status write_batch(scull_model *model) {
     const int64_t strides[] = {PAST + AHEAD, 1, 1};
     scull_tensor past = {.data = series, .dtype = SCULL_F32, .rank = 3, .strides = strides};
-    scull_tensor future = {.data = &series[0][PAST], .dtype = SCULL_F32, .rank = 2, .strides = strides};
+    scull_tensor future = {
+        .data = &series[0][PAST], .dtype = SCULL_F32, .rank = 2, .strides = strides};
     past.shape = (int64_t[]){BATCH, PAST, 1};
     future.shape = (int64_t[]){BATCH, AHEAD};
     scull_status status = scull_write(model, SCULL_INPUT, "past", &past);

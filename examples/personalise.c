@@ -53,14 +53,16 @@ static bool on_progress(void *user, const scull_progress *p) {
 static scull_status run(scull_context *context, const char *command, const char *const *settings,
                         watch *w, double *accuracy) {
     const int64_t shape[] = {SAMPLES, READINGS};
-    const scull_tensor arrays[] = {{.data = readings, .dtype = SCULL_F32, .rank = 2, .shape = shape},
-                                   {.data = gestures, .dtype = SCULL_I32, .rank = 1, .shape = shape}};
+    const scull_tensor arrays[] = {
+        {.data = readings, .dtype = SCULL_F32, .rank = 2, .shape = shape},
+        {.data = gestures, .dtype = SCULL_I32, .rank = 1, .shape = shape}};
     const char *const names[] = {"readings", "target"};
     scull_data data = {.size = sizeof data, .count = 2, .names = names, .arrays = arrays};
     scull_job_options options = {.size = sizeof options, .progress = on_progress, .user = w};
     scull_job *job;
     scull_status status = scull_job_new(context, command, &job);
-    for (; !status && *settings; settings += 2) status = scull_job_set(job, settings[0], settings[1]);
+    for (; !status && *settings; settings += 2)
+        status = scull_job_set(job, settings[0], settings[1]);
     if (!status) status = scull_job_set_graph(job, build, NULL);
     if (!status) status = scull_job_set_data(job, "data", &data);
     if (!status) status = scull_job_run(job, &options);
@@ -72,8 +74,8 @@ static scull_status run(scull_context *context, const char *command, const char 
 int main(void) {
     const char *general[] = {"out", "general", "epochs", "10", NULL};
     const char *test[] = {"model", "general", NULL};
-    const char *tune[] = {"init", "general", "out", "personal", "epochs", "20", "holdout", "0.2",
-                          "keep-best", NULL, "resume", NULL, NULL};
+    const char *tune[] = {"init", "general",   "out", "personal", "epochs", "20", "holdout",
+                          "0.2",  "keep-best", NULL,  "resume",   NULL,     NULL};
     watch whole = {0}, cancelled = {.stop_at = 40};
     double before = NAN, after = NAN;
     scull_context *context;

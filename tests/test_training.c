@@ -92,13 +92,15 @@ TEST(rmsprop) {
 }
 
 TEST(muon_takes_hidden_matrices_alone) {
-    scull_value *x = scull_embedding(g, "table", constant(SCULL_I64, SHAPE(2), VALUES(0, 1)), 2, 2, NULL);
+    scull_value *x =
+        scull_embedding(g, "table", constant(SCULL_I64, SHAPE(2), VALUES(0, 1)), 2, 2, NULL);
     scull_value *y = scull_linear(g, "head", scull_linear(g, "hidden", x, 2, true), 2, false);
     scull_minimize(g, scull_sum(g, y, 0, NULL, false), NULL);
     NEW_MODEL(.optimizer = SCULL_MUON, .rate = 1);
     const char *states[] = {"exp_avg/table.weight", "momentum/hidden.weight", "exp_avg/hidden.bias",
                             "exp_avg/head.weight"};
-    for (int i = 0; i < COUNT(states); i++) assert_true(scull_find(model, SCULL_STATE, states[i]) >= 0);
+    for (int i = 0; i < COUNT(states); i++)
+        assert_true(scull_find(model, SCULL_STATE, states[i]) >= 0);
     assert_int_equal(scull_find(model, SCULL_STATE, "exp_avg_sq/hidden.weight"), -1);
 
     /* On a diagonal matrix, the iterations act on each value by itself. */
@@ -286,9 +288,9 @@ int main(void) {
         ON_BOTH(sgd_adds_decay_to_the_gradient),
         ON_BOTH(adamw),
         ON_BOTH(adagrad),
- ON_BOTH(adam_adds_decay_to_the_gradient),
- ON_BOTH(rmsprop),
- ON_BOTH(muon_takes_hidden_matrices_alone),
+        ON_BOTH(adam_adds_decay_to_the_gradient),
+        ON_BOTH(rmsprop),
+        ON_BOTH(muon_takes_hidden_matrices_alone),
         ON_BOTH(the_loss_weight_scales_gradients_alone),
         ON_BOTH(clipping_takes_the_norm_of_all_gradients),
         ON_BOTH(parameter_groups),

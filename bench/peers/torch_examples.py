@@ -4,6 +4,7 @@ Usage: torch_examples.py unet|lstm|gan|personalise eager|compile. The batch is i
 """
 
 import copy
+import itertools
 import json
 import sys
 
@@ -29,7 +30,7 @@ def stepper(optimizer, loss, clip=None):
 
 
 def mlp(*sizes):
-    pairs = zip(sizes, sizes[1:], strict=False)
+    pairs = itertools.pairwise(sizes)
     return nn.Sequential(*[x for pair in pairs for x in (nn.Linear(*pair), nn.ReLU(True))][:-1])
 
 
@@ -74,7 +75,9 @@ def gan():
     def judged():
         with torch.no_grad():
             fake = generator(torch.randn(256, 8))
-        return 2 * F.binary_cross_entropy_with_logits(discriminator(torch.cat([fake, real])), labels)
+        return 2 * F.binary_cross_entropy_with_logits(
+            discriminator(torch.cat([fake, real])), labels
+        )
 
     def passed():
         logits = discriminator(generator(torch.randn(256, 8)))

@@ -501,7 +501,8 @@ scull_value *scull_dropout(scull_graph *g, const char *name, scull_value *x, dou
 typedef struct scull_model scull_model;
 
 /* Each is as in PyTorch. Muon is for the matrices of hidden layers, and leaves biases, norms,
- * embeddings and the head to AdamW. Its steps have AdamW's size, so one learning rate serves both. */
+ * embeddings and the head to AdamW. Its steps have AdamW's size, so one learning rate serves both.
+ */
 typedef enum scull_optimizer {
     SCULL_SGD = 0,
     SCULL_ADAMW = 1,
@@ -571,11 +572,11 @@ scull_status scull_model_new(scull_graph *g, const scull_model_options *options,
 void scull_model_free(scull_model *model);
 
 /* Another optimizer for some of a model's weights, as for a GAN's generator. The part is a model
- * with the very same weights, and with its own loss, options, state and inputs. It trains those that
- * match the shell pattern and are not frozen, and assigns only the statistics that match.
- * `losses` and `counted` are as for scull_minimize, from the graph as it was when the model was made.
- * The model needs no loss itself, and may be freed first. Weights must be in f32 or f64, and not
- * sharded. To resume, save and load each part. */
+ * with the very same weights, and with its own loss, options, state and inputs. It trains those
+ * that match the shell pattern and are not frozen, and assigns only the statistics that match.
+ * `losses` and `counted` are as for scull_minimize, from the graph as it was when the model was
+ * made. The model needs no loss itself, and may be freed first. Weights must be in f32 or f64, and
+ * not sharded. To resume, save and load each part. */
 scull_status scull_part_new(scull_model *model, const char *pattern, scull_value *losses,
                             scull_value *counted, const scull_model_options *options,
                             scull_model **part);
@@ -725,9 +726,10 @@ scull_status scull_load_weights_bytes(scull_model *model, const void *buffer, si
  *   call must then be made again. A call that fails changes nothing. */
 scull_status scull_share_weights(scull_model *model, scull_model *owner, const char *pattern);
 
-/* Sets each of the model's weights that match the pattern, or with NULL all, to `decay` times itself
- * plus 1 - decay times the source's. So 0 copies, as for a target network, and 0.999 keeps a moving
- * average. Integers are copied. The contexts and the weights are as for scull_share_weights. */
+/* Sets each of the model's weights that match the pattern, or with NULL all, to `decay` times
+ * itself plus 1 - decay times the source's. So 0 copies, as for a target network, and 0.999 keeps a
+ * moving average. Integers are copied. The contexts and the weights are as for scull_share_weights.
+ */
 scull_status scull_average_weights(scull_model *model, scull_model *source, const char *pattern,
                                    double decay);
 
@@ -1016,8 +1018,8 @@ typedef struct scull_data {
     int64_t (*read)(void *user);
     void *user;
 } scull_data;
-/* For the setting "data" or "test", in the place of a file. What `data` points to must last, and not
- * change, while the job runs. */
+/* For the setting "data" or "test", in the place of a file. What `data` points to must last, and
+ * not change, while the job runs. */
 scull_status scull_job_set_data(scull_job *job, const char *name, const scull_data *data);
 
 /* The model to train, or the one that a stored run was trained with. `build` declares inputs with

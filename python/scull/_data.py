@@ -28,9 +28,15 @@ def save_table(table: Any, folder: Path, name: str) -> tuple[Path, list[str]]:
     if hasattr(table, "to_csv"):
         table = table.to_frame() if table.ndim == 1 else table
         categories = [str(key) for key, kind in table.dtypes.items() if kind.name == "category"]
-        cells = (cell for _, column in table.select_dtypes(object).items() for cell in column.dropna()[:1])
+        cells = (
+            cell
+            for _, column in table.select_dtypes(object).items()
+            for cell in column.dropna()[:1]
+        )
         if any(isinstance(cell, list | tuple | dict) or getattr(cell, "ndim", 0) for cell in cells):
-            table.to_json(folder / f"{name}.jsonl", orient="records", lines=True, double_precision=15)
+            table.to_json(
+                folder / f"{name}.jsonl", orient="records", lines=True, double_precision=15
+            )
             return folder / f"{name}.jsonl", []
         table.to_csv(folder / f"{name}.csv", index=False)
         return folder / f"{name}.csv", categories
@@ -55,11 +61,15 @@ class Arrays:
             views = {name: self.views(array) for name, array in first.items()}
             self.parts = self.cut(chain([first], given))
             self.room = given = {name: self.room_for(view) for name, view in views.items()}
-            self.read = ffi.callback("int64_t(void *)", self.fill, -1, lambda _, error, __: context._raised.append(error))
+            self.read = ffi.callback(
+                "int64_t(void *)", self.fill, -1, lambda _, error, __: context._raised.append(error)
+            )
         self.names = [encoded(name) for name in given]
         self.listed = ffi.new("const char *[]", self.names)
         count, self.tensors = self.views.listed(list(given.values()))
-        self.data = sized("scull_data", count=count, names=self.listed, arrays=self.tensors, read=self.read)
+        self.data = sized(
+            "scull_data", count=count, names=self.listed, arrays=self.tensors, read=self.read
+        )
 
     def room_for(self, view: Pointer) -> Tensor:
         kind = ffi.string(lib.scull_dtype_name(view.dtype)).decode()

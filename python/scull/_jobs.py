@@ -110,7 +110,9 @@ def check_keywords(name: str, settings: Iterable[str]) -> None:
             raise Error(f"{key!r} is no option{hint}; see 'scull {name} --help'")
 
 
-def add_data(c: Context, given: dict[str, Any], settings: dict[str, Any], stack: ExitStack, *, fits: bool) -> dict[str, Arrays]:
+def add_data(
+    c: Context, given: dict[str, Any], settings: dict[str, Any], stack: ExitStack, *, fits: bool
+) -> dict[str, Arrays]:
     """Files, and tables as files, join the settings. It gives the data that is arrays."""
     own = {}
     for key, value in given.items():

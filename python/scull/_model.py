@@ -150,10 +150,14 @@ class Model(Owner):
             self.context: Context = graph.model.context
             counted = graph.counted._handle if graph.counted is not None else ffi.NULL
             whole = graph.model._handle, encoded(graph.pattern), graph.losses._handle, counted
-            self._handle: Pointer = self.context._make(self, "model", lib.scull_part_new, *whole, options)
+            self._handle: Pointer = self.context._make(
+                self, "model", lib.scull_part_new, *whole, options
+            )
         else:
             self.context = graph.context
-            self._handle = self.context._make(self, "model", lib.scull_model_new, graph._handle, options)
+            self._handle = self.context._make(
+                self, "model", lib.scull_model_new, graph._handle, options
+            )
         if rate == 0:  # in the options, 0 asks for the default
             self.set_rate(0)
 

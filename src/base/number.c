@@ -34,7 +34,8 @@ static double power_of_two(int exponent) {
 double sc_decimal_value(uint64_t digits, int decimals) {
     __extension__ typedef unsigned __int128 wide;
     /* Doubles hold these exactly. */
-    static const double powers[SC_MOST_DECIMALS + 1] = {1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11,
+    static const double powers[SC_MOST_DECIMALS + 1] = {
+        1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
         1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (digits <= UINT64_C(1) << 53) return (double)(int64_t)digits / powers[decimals];
     uint64_t divisor = (uint64_t)(int64_t)(powers[decimals] * power_of_two(-decimals));

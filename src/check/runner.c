@@ -159,7 +159,7 @@ bool sc_start_variant(sc_trial *t, const sc_variant *v, uint32_t flags) {
                                    .flags = flags,
                                    .precision = v->flavor->precision,
                                    .optimizer = v->row->optimizer,
- .rate = v->row->optimizer ? 0x1p-3 : 0x1p-10,
+                                   .rate = v->row->optimizer ? 0x1p-3 : 0x1p-10,
                                    .loss_scale = v->flavor->precision == SCULL_F16 ? 4 : 0};
     (void)SC_ATTEMPT(t, scull_model_new(g, &options, &t->model));
     scull_graph_free(g);

@@ -23,7 +23,9 @@ const sc_optimizer_type *sc_chosen_optimizer(const sc_config *config) {
     return sc_optimizer_of((scull_optimizer)config->optimizer.kind);
 }
 
-bool sc_steps_like_adamw(const sc_config *config) { return sc_chosen_optimizer(config)->steps_like_adamw; }
+bool sc_steps_like_adamw(const sc_config *config) {
+    return sc_chosen_optimizer(config)->steps_like_adamw;
+}
 
 bool sc_is_in_memory(const char *path) {
     return path && (!strcmp(path, SC_DATA_IN_MEMORY) || !strcmp(path, SC_TEST_IN_MEMORY));

@@ -255,7 +255,8 @@ scull_dtype sc_precision(const sc_config *config);
 /* The type of the model's real inputs and outputs. */
 scull_dtype sc_real_type(const sc_config *config);
 double sc_lora_alpha(const sc_config *config);
-const struct sc_optimizer_type *sc_chosen_optimizer(const sc_config *config); /* SGD until one is set */
+const struct sc_optimizer_type *
+sc_chosen_optimizer(const sc_config *config); /* SGD until one is set */
 /* Whether a learning rate that was chosen for AdamW suits it. */
 bool sc_steps_like_adamw(const sc_config *config);
 

@@ -22,7 +22,7 @@ static const char *const wanted[] = {[SC_SWITCH] = "left out: it takes no value"
                                      [SC_POSITIVE_INTEGER] = "a whole number from 1 to 10^15",
                                      [SC_NATURAL] = "a whole number from 0",
                                      [SC_INTEGER] = "a whole number",
- [SC_AXIS] = "an axis, from -8 to 7",
+                                     [SC_AXIS] = "an axis, from -8 to 7",
                                      [SC_BYTE_COUNT] = "a size above 0, such as 512M or 1.5G",
                                      [SC_POSITIVE] = "a number above 0",
                                      [SC_NOT_NEGATIVE] = "a number from 0",
@@ -190,7 +190,9 @@ scull_status sc_apply_defaults(sc_draft *draft, sc_origin origin, const char *de
     for (sc_entry name; sc_next_pair(&defaults, &name, &value);) {
         sc_option_id id;
         SC_TRY(sc_find_option(draft->region.host, SC_TRAIN, name.chars, &id));
-        if (id == SC_OPTION_OPTIMIZER && chosen) is_their_own = !strcmp(chosen, value) || (!strcmp(value, sc_optimizer_adamw.name) && sc_steps_like_adamw(&draft->config));
+        if (id == SC_OPTION_OPTIMIZER && chosen)
+            is_their_own = !strcmp(chosen, value) || (!strcmp(value, sc_optimizer_adamw.name) &&
+                                                      sc_steps_like_adamw(&draft->config));
         if (chosen && sc_options[id].group == SC_OPTIMIZER_OPTIONS) continue;
         if (id != SC_OPTION_LR || is_their_own) SC_TRY(sc_default_option(draft, origin, id, value));
     }
@@ -217,11 +219,14 @@ scull_status sc_refuse_conflicts(const sc_draft *draft) {
 scull_status sc_complete_draft(sc_draft *draft) {
     const sc_config *config = &draft->config;
     const sc_optimizer_type *optimizer = sc_chosen_optimizer(config);
-    SC_TRY(sc_default_option(draft, SC_FROM_TABLE, SC_OPTION_LR, sc_exact_text(optimizer->learning_rate).chars));
+    SC_TRY(sc_default_option(draft, SC_FROM_TABLE, SC_OPTION_LR,
+                             sc_exact_text(optimizer->learning_rate).chars));
     if (optimizer->momentum != 0)
-        SC_TRY(sc_default_option(draft, SC_FROM_TABLE, SC_OPTION_MOMENTUM, sc_exact_text(optimizer->momentum).chars));
+        SC_TRY(sc_default_option(draft, SC_FROM_TABLE, SC_OPTION_MOMENTUM,
+                                 sc_exact_text(optimizer->momentum).chars));
     if (optimizer->momentum != 0 && config->optimizer.momentum == 0)
-        return sc_fail(draft->region.host, SCULL_ERR_USAGE, "%s needs a --momentum above 0; leave it out", optimizer->name);
+        return sc_fail(draft->region.host, SCULL_ERR_USAGE,
+                       "%s needs a --momentum above 0; leave it out", optimizer->name);
     if (sc_precision(config) == SCULL_F16)
         SC_TRY(sc_default_option(draft, SC_FROM_TABLE, SC_OPTION_LOSS_SCALE, "65536"));
     for (sc_option_id id = 0; id < SC_OPTION_COUNT; id++)

@@ -30,7 +30,9 @@ enum {
 
 static bool takes_momentum(const sc_config *c) { return sc_chosen_optimizer(c)->uses_momentum; }
 static bool takes_betas(const sc_config *c) { return sc_chosen_optimizer(c)->uses_betas; }
-static bool has_momentum(const sc_config *c) { return sc_chosen_optimizer(c)->uses_nesterov && c->optimizer.momentum > 0; }
+static bool has_momentum(const sc_config *c) {
+    return sc_chosen_optimizer(c)->uses_nesterov && c->optimizer.momentum > 0;
+}
 static bool has_decay(const sc_config *c) { return c->optimizer.weight_decay > 0; }
 static bool has_scale(const sc_config *c) {
     return sc_precision(c) == SCULL_F16 || c->loss.scale > 0;
@@ -50,7 +52,8 @@ static bool lacks_group(const sc_config *c) { return !c->table.group; }
 static bool lacks_epochs(const sc_config *c) { return !c->train.epochs; }
 static bool lacks_test(const sc_config *c) { return !c->data.test; }
 
-static const sc_condition with_momentum_taken = {takes_momentum, "--optimizer sgd, rmsprop or muon"};
+static const sc_condition with_momentum_taken = {takes_momentum,
+                                                 "--optimizer sgd, rmsprop or muon"};
 static const sc_condition with_betas_taken = {takes_betas, "--optimizer adamw, adam or muon"};
 static const sc_condition with_momentum = {has_momentum, "sgd and a --momentum above 0"};
 static const sc_condition with_decay = {has_decay, "a --weight-decay above 0"};
@@ -246,8 +249,9 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                              CHOICE(optimizer.kind), .commands = PLANS},
     [SC_OPTION_LR] = {HELP("lr", "RATE", "the learning rate"),
                       NOT_NEGATIVE(optimizer.learning_rate), .commands = PLANS},
-    [SC_OPTION_MOMENTUM] = {HELP("momentum", "M", "of sgd or rmsprop; muon's is 0.95"), FRACTION(optimizer.momentum),
-                            .commands = PLANS, .group = SC_OPTIMIZER_OPTIONS, .default_text = "0",
+    [SC_OPTION_MOMENTUM] = {HELP("momentum", "M", "of sgd or rmsprop; muon's is 0.95"),
+                            FRACTION(optimizer.momentum), .commands = PLANS,
+                            .group = SC_OPTIMIZER_OPTIONS, .default_text = "0",
                             .condition = &with_momentum_taken},
     [SC_OPTION_NESTEROV] = {HELP("nesterov", NULL, "Nesterov's momentum"),
                             SWITCH(optimizer.nesterov), .commands = PLANS,

@@ -17,7 +17,7 @@ typedef struct labels {
     const char *path;
     const sc_array *array;
     int64_t count;
-    const char *ignored; /* as text; or NULL */
+    const char *ignored;          /* as text; or NULL */
     char text[LONGEST_LABEL + 8]; /* of the one last read */
     bool is_ignored;
 } labels;
@@ -119,8 +119,9 @@ static sc_loss inferred_loss(const labels *all, bool has_fixed_head) {
 static scull_status fit_target(labels *all, const sc_data_request *request, sc_schema *schema) {
     const scull_operand *layout = &all->array->layout;
     sc_loss loss = request->loss != SC_LOSS_UNKNOWN ? request->loss
-                   : request->classes || request->ignored_label ? SC_LOSS_CROSS_ENTROPY
-                                                    : inferred_loss(all, request->has_fixed_head);
+                   : request->classes || request->ignored_label
+                       ? SC_LOSS_CROSS_ENTROPY
+                       : inferred_loss(all, request->has_fixed_head);
     bool is_single = all->count == layout->shape[0];
     sc_schema_set_target(schema, loss, is_single ? 0 : layout->rank - 1, layout->shape + 1);
     if (request->classes) return sc_schema_number_classes(schema, request->classes);

@@ -55,7 +55,8 @@ void sc_add_input_counts(sc_input_counts *counts, const sc_column *column) {
 
 sc_input_counts sc_count_inputs(const sc_columns *columns) {
     sc_input_counts counts = {0};
-    for (int64_t i = 0; i < columns->count - 1; i++) sc_add_input_counts(&counts, &columns->items[i]);
+    for (int64_t i = 0; i < columns->count - 1; i++)
+        sc_add_input_counts(&counts, &columns->items[i]);
     return counts;
 }
 

@@ -52,11 +52,11 @@ typedef struct sc_data_request {
     const char *path, *encoding;
     const sc_arrays *arrays;   /* of the program's own; the path is then only for messages */
     const char *ignored_label; /* or NULL */
-    bool test_split;     /* of data that has its own */
-    bool with_target;    /* false for predictions */
-    bool trains;         /* so this is for a run, and not only a look at the data */
-    const char *sheet;   /* of a workbook; or NULL */
-    bool is_test_option; /* the path is that of --test */
+    bool test_split;           /* of data that has its own */
+    bool with_target;          /* false for predictions */
+    bool trains;               /* so this is for a run, and not only a look at the data */
+    const char *sheet;         /* of a workbook; or NULL */
+    bool is_test_option;       /* the path is that of --test */
     double holdout, validation;
     uint64_t seed;
     int64_t threads; /* that may read and decode */

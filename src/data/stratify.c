@@ -11,7 +11,8 @@ typedef struct stratum {
     int64_t seen, taken; /* of its rows so far, and of those the held ones */
 } stratum;
 
-static int64_t class_of(const sc_array *labels, const sc_holdout *outer, int64_t row, int64_t classes) {
+static int64_t class_of(const sc_array *labels, const sc_holdout *outer, int64_t row,
+                        int64_t classes) {
     row = sc_kept_row(outer, row);
     double label = sc_element_real(labels->element, sc_array_element(labels, row)) + 0.5;
     return label >= 0 && label < (double)classes ? (int64_t)label : classes;
@@ -55,8 +56,9 @@ static void apportion(stratum *strata, stratum **queue, int64_t count, const sc_
         if (!queue[i]->part.held) queue[i]->part.held++, largest->part.held--;
 }
 
-static scull_status stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer, int64_t classes,
-                             stratum *strata, stratum **queue, sc_holdout *holdout) {
+static scull_status stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer,
+                             int64_t classes, stratum *strata, stratum **queue,
+                             sc_holdout *holdout) {
     int64_t spare = holdout->rows;
     for (int64_t row = 0; row < holdout->rows; row++)
         spare -= !strata[class_of(labels, outer, row, classes)].part.rows++;
@@ -76,8 +78,8 @@ static scull_status stratify(sc_region *region, const sc_array *labels, const sc
     return SCULL_OK;
 }
 
-scull_status sc_stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer, int64_t classes,
-                         sc_holdout *holdout, sc_absent_classes *absent) {
+scull_status sc_stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer,
+                         int64_t classes, sc_holdout *holdout, sc_absent_classes *absent) {
     stratum *strata = sc_alloc(region->host, (size_t)classes + 1, sizeof *strata);
     stratum **queue = strata ? sc_alloc(region->host, (size_t)classes + 1, sizeof *queue) : NULL;
     scull_status status =

@@ -13,7 +13,7 @@ typedef struct sc_absent_classes {
 /* Lists the holdout's rows, in `region`. Every class keeps a row to train on, so fewer may then be
  * held; where no class has two rows, the holdout stays as it is.
  * labels: [rows], each rounded to a class. Those outside 0 to classes - 1 are one more group. */
-scull_status sc_stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer, int64_t classes,
-                         sc_holdout *holdout, sc_absent_classes *absent);
+scull_status sc_stratify(sc_region *region, const sc_array *labels, const sc_holdout *outer,
+                         int64_t classes, sc_holdout *holdout, sc_absent_classes *absent);
 
 #endif

@@ -21,7 +21,8 @@ static scull_status scan(sc_reading *reading) {
     state *s = reading->state = sc_region_alloc(&reading->data->store.region, 1, sizeof *s);
     if (!s) return SCULL_ERR_MEMORY;
     sc_table *table = &s->table;
-    *table = (sc_table){host, reading->request, schema, .region.host = host, .is_workbook = reading->head.is_workbook};
+    *table = (sc_table){host, reading->request, schema, .region.host = host,
+                        .is_workbook = reading->head.is_workbook};
     if (!schema->is_fitted) schema->columns.rules = SC_TABLE_RULES;
     SC_TRY(sc_table_read(table));
     if (!schema->is_fitted) schema->columns.separator = table->separator;
@@ -35,8 +36,9 @@ static scull_status scan(sc_reading *reading) {
     }
     if (table->key && reading->request->table.time && reading->request->with_target) {
         bool is_number = sc_apparent_kind(table, table->key) == SC_NUMBER;
-        table->time = (sc_column){table->key->name, is_number ? SC_NUMBER : SC_DATE, "", "",
-                                  SC_UNDECIDED, SC_UNDECIDED, .scale = 1};
+        table->time = (sc_column){
+            table->key->name, is_number ? SC_NUMBER : SC_DATE, "", "", SC_UNDECIDED, SC_UNDECIDED,
+            .scale = 1};
         table->key->column = &table->time;
     }
     reading->summary.rows = table->rows;

@@ -107,11 +107,11 @@ typedef struct sc_table {
     sc_schema *schema;
     sc_region region;
     bool is_workbook;
-    char separator; /* a tab for a workbook */
+    char separator;             /* a tab for a workbook */
     int64_t header_line, width; /* up to the header's last cell that has a name */
     sc_table_column *columns;   /* in the schema's order; with a target, it is last */
-    sc_table_column *key; /* of table_keys.c, after the inputs; or NULL */
-    sc_column time;       /* what that is, if it is a time. No schema has it */
+    sc_table_column *key;       /* of table_keys.c, after the inputs; or NULL */
+    sc_column time;             /* what that is, if it is a time. No schema has it */
     int64_t count, rows;
     int64_t
         known_count; /* how many of the columns the schema has already. It may lack the target */
@@ -187,7 +187,8 @@ static inline void sc_fetch_ahead(const sc_table *table, const sc_table_row *row
     enum { AHEAD = 16, MOST_CACHED = 1 << 10 };
     const sc_spooled_column *c = &table->spool.columns[column];
     if (c->count > MOST_CACHED && row->index + AHEAD < row->block->rows)
-        __builtin_prefetch(sc_distinct_of(c, sc_block_cell(row->block, row->index + AHEAD, column)));
+        __builtin_prefetch(
+            sc_distinct_of(c, sc_block_cell(row->block, row->index + AHEAD, column)));
 }
 
 /* Goes through *row's rows for one column. Other threads have other columns meanwhile. */
@@ -224,8 +225,8 @@ typedef struct sc_name_ends {
 sc_name_ends sc_ends_of_name(const char *name);
 bool sc_has_numbered_classes(const sc_table *table);
 /* Whether a column of numbers only tells the rows apart. */
-scull_status sc_is_row_number(const sc_table *table, int64_t column,
-                              bool has_classes, bool *verdict);
+scull_status sc_is_row_number(const sc_table *table, int64_t column, bool has_classes,
+                              bool *verdict);
 scull_status sc_table_choose_readings(sc_table *table);
 
 void sc_observe_padding(sc_padding_evidence *evidence, const char *text, int64_t cells);
@@ -242,9 +243,11 @@ scull_status sc_find_label(sc_names *known, const char **text, sc_label_buffer *
 /* Whether the text is a number or a date in the column's reading. */
 bool sc_table_parse(const sc_table_column *column, const char *text, double *value);
 /* "...is `fault`". */
-scull_status sc_bad_cell(const sc_table *table, const sc_table_row *row, int64_t index, const char *fault);
+scull_status sc_bad_cell(const sc_table *table, const sc_table_row *row, int64_t index,
+                         const char *fault);
 /* That value; NaN for a missing one. */
-scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, int64_t column, double *value);
+scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, int64_t column,
+                              double *value);
 /* The same, but mostly without the text. */
 static inline scull_status sc_table_value(const sc_table *table, const sc_table_row *row,
                                           int64_t column, double *value) {

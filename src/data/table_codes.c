@@ -46,8 +46,8 @@ void sc_observe_plain_padding(sc_padding_evidence *e, sc_plain_number number) {
 }
 
 /* Among numbers, 3 and 3.0 are one spelling; among categories, 01 and 1 are two values already. */
-static scull_status count_spellings(const sc_table *table, int64_t index,
-                                    sc_column_kind kind, sc_names *spellings) {
+static scull_status count_spellings(const sc_table *table, int64_t index, sc_column_kind kind,
+                                    sc_names *spellings) {
     enum { MOST_SPELLINGS = 20000 };
     sc_table_row row = sc_table_rows(table);
     while (spellings->count < MOST_SPELLINGS && sc_table_next(&row)) {

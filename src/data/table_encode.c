@@ -28,9 +28,11 @@ typedef struct encoder {
     sc_writer arrays[ARRAY_COUNT]; /* f32, i32, and f32 */
 } encoder;
 
-static void tally_cell(const sc_table *table, const sc_table_row *row, sc_tally *tally, int64_t column) {
+static void tally_cell(const sc_table *table, const sc_table_row *row, sc_tally *tally,
+                       int64_t column) {
     if (!tally->count++)
-        tally->first = (sc_cell_example){sc_line_of(row), sc_printable_of(sc_cell_text(table, row, column))};
+        tally->first =
+            (sc_cell_example){sc_line_of(row), sc_printable_of(sc_cell_text(table, row, column))};
 }
 
 /* Each field's first row in the embedding table is for the index -1. */
@@ -169,7 +171,8 @@ static scull_status finish_array(sc_dataset *data, sc_writer *spool, sc_field fi
 }
 
 static scull_status start_array(const sc_table *table, sc_writer *spool, int64_t width) {
-    sc_writer_spool(spool, table->host, sc_min(table->rows * width * (int64_t)sizeof(element), SC_TABLE_SPOOL));
+    sc_writer_spool(spool, table->host,
+                    sc_min(table->rows * width * (int64_t)sizeof(element), SC_TABLE_SPOOL));
     return spool->status;
 }
 

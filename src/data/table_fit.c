@@ -95,7 +95,8 @@ static scull_status skip_held_rows(sc_table *table, const sc_holdout *holdout, s
     if (rows->skipped) memcpy(bits, rows->skipped, (size_t)count / 8 + 1);
     sc_table_row row = *rows;
     for (int64_t held = 0, number = -1; held < holdout->held; held++) {
-        for (int64_t next = sc_held_row(holdout, held); number < next; number++) sc_table_next(&row);
+        for (int64_t next = sc_held_row(holdout, held); number < next; number++)
+            sc_table_next(&row);
         bits[row.number / 8] |= (uint8_t)(1 << row.number % 8);
     }
     rows->skipped = bits;
@@ -183,7 +184,8 @@ scull_status sc_table_fit(sc_table *table, const sc_holdout *holdout) {
     SC_TRY(learn_rows(table, holdout, sums));
     for (int64_t i = table->known_count; i < table->count; i++)
         if (is_learnt(table, i)) SC_TRY(finish_column(table, &table->columns[i], sums[i]));
-    SC_TRY(sc_for_columns(table, sc_table_rows(table), table->known_count, table->count, sort_categories, table));
+    SC_TRY(sc_for_columns(table, sc_table_rows(table), table->known_count, table->count,
+                          sort_categories, table));
     sc_schema_set_inputs_from_columns(schema);
     schema->target_mean = target->mean;
     schema->target_scale = target->scale;

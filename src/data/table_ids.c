@@ -79,8 +79,7 @@ static int by_value(const void *first, const void *second) {
 }
 
 /* A few may recur, as where a row was entered twice, or be missing. */
-static scull_status are_distinct(const sc_table *table, int64_t column,
-                                 bool *verdict) {
+static scull_status are_distinct(const sc_table *table, int64_t column, bool *verdict) {
     int64_t *values = sc_alloc(table->host, (size_t)table->rows, sizeof *values), repeats = 0;
     if (!values) return SCULL_ERR_MEMORY;
     sc_table_row row = sc_table_rows(table);
@@ -127,8 +126,8 @@ static bool is_sorted_by_target(const sc_table *table) {
     return rises != falls;
 }
 
-scull_status sc_is_row_number(const sc_table *table, int64_t column,
-                              bool has_classes, bool *verdict) {
+scull_status sc_is_row_number(const sc_table *table, int64_t column, bool has_classes,
+                              bool *verdict) {
     enum { FEWEST_ROWS = 4, FIRST_YEAR = 1800, LAST_YEAR = 2100 };
     name_kind name = kind_of_name(table->columns[column].name);
     *verdict = false;

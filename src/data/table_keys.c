@@ -14,8 +14,7 @@ static scull_status bad_key(const sc_table *table, const sc_table_row *row, cons
 }
 
 /* Each row gets its group's place in a random order. */
-static scull_status rank_groups(const sc_table *table, sc_names *groups,
-                                double *keys) {
+static scull_status rank_groups(const sc_table *table, sc_names *groups, double *keys) {
     sc_table_row row = sc_table_rows(table);
     for (int64_t i = 0, group; sc_table_next(&row); i++) {
         const char *text = sc_cell_text(table, &row, table->key - table->columns);
@@ -62,7 +61,8 @@ scull_status sc_table_name_rows(const sc_table *table, sc_dataset *data) {
     if (!data->id_column || !data->file_names) return SCULL_ERR_MEMORY;
     sc_table_row row = sc_table_rows(table);
     for (int64_t i = 0; sc_table_next(&row); i++) {
-        data->file_names[i] = sc_region_format(region, "%s", sc_cell_text(table, &row, table->key - table->columns));
+        data->file_names[i] =
+            sc_region_format(region, "%s", sc_cell_text(table, &row, table->key - table->columns));
         if (!data->file_names[i]) return SCULL_ERR_MEMORY;
     }
     return SCULL_OK;

@@ -28,8 +28,12 @@ typedef struct reading {
 } reading;
 
 static sc_csv_source source_of(const reading *r, char separator, int64_t last_line) {
-    return (sc_csv_source){r->path, r->table->request->encoding, separator, last_line,
-                           .has_greedy_quotes = sc_has_first_rules(r->table), .workbook = r->table->is_workbook ? &r->book : NULL};
+    return (sc_csv_source){r->path,
+                           r->table->request->encoding,
+                           separator,
+                           last_line,
+                           .has_greedy_quotes = sc_has_first_rules(r->table),
+                           .workbook = r->table->is_workbook ? &r->book : NULL};
 }
 
 /* The header is the first row with the most known names. So a title or a "sep=" line above it is
@@ -218,13 +222,14 @@ static scull_status find_key(reading *r, int64_t *index) {
     const sc_data_request *request = r->table->request;
     const sc_table_options *o = &request->table;
     const char *name = !request->with_target ? o->id : o->group ? o->group : o->time;
-    if (!name || (request->with_target && request->test_split))
-        return SCULL_OK;
+    if (!name || (request->with_target && request->test_split)) return SCULL_OK;
     SC_TRY(sc_names_find(&r->header, name, index));
     if (*index >= 0) return SCULL_OK;
     return sc_fail(r->table->host, SCULL_ERR_DATA,
                    "%s: --%s is '%s', which is no column; line %" PRId64 " names %s", r->path,
-                   name == o->id ? "id" : o->group ? "holdout-group" : "holdout-time",
+                   name == o->id ? "id"
+                   : o->group    ? "holdout-group"
+                                 : "holdout-time",
                    sc_printable_of(name).chars, r->best.line, sc_text_of_names(&r->header).chars);
 }
 
@@ -236,8 +241,8 @@ static scull_status take_header(reading *r, const sc_csv_row *row) {
     int64_t target = -1, names = r->header.count;
     if (r->target) SC_TRY(find_column(r, r->target, &target));
     int *choices = sc_region_alloc(&table->region, (size_t)names, sizeof *choices);
-    table->columns = sc_region_alloc(&table->region, (size_t)(names + table->schema->columns.count + 1),
-                                     sizeof *table->columns);
+    table->columns = sc_region_alloc(
+        &table->region, (size_t)(names + table->schema->columns.count + 1), sizeof *table->columns);
     if (!choices || !table->columns) return SCULL_ERR_MEMORY;
     for (int64_t i = 0; i < names; i++) choices[i] = AS_FOUND;
     int64_t key = -1;
@@ -266,9 +271,9 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
     if (row->line < r->best.line) return SCULL_OK;
     sc_table *table = r->table;
     SC_TRY(take_header(r, row));
-    SC_TRY(sc_spool_open(&table->spool, table->host, table->count, SC_TABLE_SPOOL, table->request->threads));
-    for (int64_t i = 0; i < table->count; i++)
-        table->spool.places[i] = table->columns[i].place;
+    SC_TRY(sc_spool_open(&table->spool, table->host, table->count, SC_TABLE_SPOOL,
+                         table->request->threads));
+    for (int64_t i = 0; i < table->count; i++) table->spool.places[i] = table->columns[i].place;
     return SCULL_OK;
 }
 

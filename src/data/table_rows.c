@@ -21,8 +21,10 @@ static scull_status keep_row(sc_row_spooler *s, const sc_csv_row *row, sc_row_he
     for (int64_t i = 0; i < table->count && is_empty; i++)
         is_empty = table->columns[i].place >= row->count || !row->lengths[table->columns[i].place];
     if (is_empty) sc_tally_add(&s->empty, row->line, "");
-    for (sc_table_column *c = table->columns; row->is_number && c < table->columns + table->count; c++)
-        c->has_point |= c->place < row->count && row->is_number[c->place] && strchr(row->cells[c->place], '.');
+    for (sc_table_column *c = table->columns; row->is_number && c < table->columns + table->count;
+         c++)
+        c->has_point |=
+            c->place < row->count && row->is_number[c->place] && strchr(row->cells[c->place], '.');
     return sc_spool_add(&table->spool, row, head);
 }
 
@@ -175,8 +177,12 @@ scull_status sc_finish_rows(sc_row_spooler *s) {
 
 sc_table_row sc_table_rows(const sc_table *table) {
     sc_blob bytes = table->spool.bytes;
-    return (sc_table_row){table->host, (const sc_block *)bytes.data,
-                          (const sc_block *)(bytes.data + bytes.size), -1, -1, table->unlabelled};
+    return (sc_table_row){table->host,
+                          (const sc_block *)bytes.data,
+                          (const sc_block *)(bytes.data + bytes.size),
+                          -1,
+                          -1,
+                          table->unlabelled};
 }
 
 bool sc_next_stretch(sc_table_row *rest, sc_table_row *stretch) {

@@ -162,8 +162,9 @@ static void try_as_plain(sc_cell *cell, staged_cell given) {
     if (plain) *cell = plain;
 }
 
-/* Takes the first few of the cells that are left. Most slots are out of the cache, so those of several cells are fetched together. A column of
- * whole numbers looks them up, since they recur, and may be categories. */
+/* Takes the first few of the cells that are left. Most slots are out of the cache, so those of
+ * several cells are fetched together. A column of whole numbers looks them up, since they recur,
+ * and may be categories. */
 static bool look_up(const sc_spool *spool, sc_region *region, sc_spooled_column *c, sc_cell *cells,
                     int64_t left) {
     sc_slot sought[TOGETHER];
@@ -223,7 +224,8 @@ static sc_strip put_strip(const sc_cell *cells, int64_t rows, const char *start,
     sc_cell all = 1;
     for (int64_t row = 0; row < rows; row++) all |= cells[row];
     sc_strip strip = {(uint32_t)(to - start), 8 - (uint32_t)__builtin_clzll(all) / 8};
-    for (int64_t row = 0; row < rows; row++) memcpy(to + row * strip.bytes, &cells[row], sizeof all);
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(to + row * strip.bytes, &cells[row], sizeof all);
     return strip;
 }
 
@@ -232,8 +234,10 @@ static scull_status write_block(sc_spool *spool, const scull_host *host) {
     int64_t strips = SC_HEAD_STRIPS + spool->count;
     int64_t head = (int64_t)sizeof(sc_block) + strips * (int64_t)sizeof(sc_strip);
     /* Two columns may be one of the file's. */
-    int64_t most = head + (strips * b->rows + 2) * (2 + (int64_t)sizeof(sc_cell)) + 2 * b->text_size;
-    if (!sc_reserve(host, &spool->packed, &spool->packed_capacity, most, 1)) return SCULL_ERR_MEMORY;
+    int64_t most =
+        head + (strips * b->rows + 2) * (2 + (int64_t)sizeof(sc_cell)) + 2 * b->text_size;
+    if (!sc_reserve(host, &spool->packed, &spool->packed_capacity, most, 1))
+        return SCULL_ERR_MEMORY;
     sc_block *block = (sc_block *)spool->packed;
     char *to = spool->packed + head;
     for (int64_t column = SC_LINES; column < spool->count; column++) {
@@ -279,8 +283,10 @@ scull_status sc_spool_add(sc_spool *spool, const sc_csv_row *row, sc_row_head he
     int64_t last = row->count - 1, rows = spool->block_rows;
     int64_t size = row->count ? row->cells[last] + row->lengths[last] - row->cells[0] : 0;
     if (!b->cells)
-        b->cells = sc_alloc_raw(spool->host, (size_t)(rows * (SC_HEAD_STRIPS + spool->count)), sizeof *b->cells);
-    if (!b->cells || !sc_reserve(spool->host, &b->text, &b->text_capacity, b->text_size + size + SC_CSV_SLACK, 1))
+        b->cells = sc_alloc_raw(spool->host, (size_t)(rows * (SC_HEAD_STRIPS + spool->count)),
+                                sizeof *b->cells);
+    if (!b->cells || !sc_reserve(spool->host, &b->text, &b->text_capacity,
+                                 b->text_size + size + SC_CSV_SLACK, 1))
         return SCULL_ERR_MEMORY;
     if (size) memcpy(b->text + b->text_size, row->cells[0], (size_t)size);
     b->text[b->text_size + size] = 0;
@@ -290,9 +296,10 @@ scull_status sc_spool_add(sc_spool *spool, const sc_csv_row *row, sc_row_head he
     cell += SC_HEAD_STRIPS * rows;
     for (int64_t i = 0, start = b->text_size, count = spool->count; i < count; i++, cell += rows) {
         int64_t place = spool->places[i];
-        *cell = place > last ? stage(start + size, 0, false)
-                             : stage(start + (row->cells[place] - row->cells[0]), row->lengths[place],
-                                     row->is_quoted[place] & (row->lengths[place] > 0));
+        *cell = place > last
+                    ? stage(start + size, 0, false)
+                    : stage(start + (row->cells[place] - row->cells[0]), row->lengths[place],
+                            row->is_quoted[place] & (row->lengths[place] > 0));
     }
     b->text_size += size + 1;
     return SCULL_OK;
@@ -335,7 +342,8 @@ void sc_spool_free(sc_spool *spool) {
     sc_free(host, spool->places);
 }
 
-const char *sc_spool_text(const sc_spool *spool, const sc_block *block, int64_t column, sc_cell cell) {
+const char *sc_spool_text(const sc_spool *spool, const sc_block *block, int64_t column,
+                          sc_cell cell) {
     sc_spooled_column *c = &spool->columns[column];
     if (sc_is_plain(cell)) return plain_text(sc_plain_of(cell), c->text + sizeof c->text);
     const sc_distinct *distinct = sc_distinct_of(c, cell);

@@ -2,7 +2,8 @@
  *
  * A column keeps the first distinct texts that it meets, and a pass judges each of those once. A
  * plain number, such as -12.50, is kept as its digits. Any other text lies in the spool itself.
- * Rows are kept in blocks, and within a block by columns, so that threads can each take a column. */
+ * Rows are kept in blocks, and within a block by columns, so that threads can each take a column.
+ */
 #ifndef SC_TABLE_SPOOL_H
 #define SC_TABLE_SPOOL_H
 
@@ -14,7 +15,8 @@
 #include <string.h>
 
 /* Of a plain number: 1, its sign, 5 bits for the count of its decimals, and all its digits. Of a
- * distinct text: 2, and from bit 2 its index. Else 0, and from bit 2 where in its block the text is. */
+ * distinct text: 2, and from bit 2 its index. Else 0, and from bit 2 where in its block the text
+ * is. */
 typedef uint64_t sc_cell;
 
 typedef struct sc_plain_number {
@@ -98,7 +100,7 @@ typedef struct sc_spool {
     int64_t threads;
     sc_region regions[SC_LARGEST_CREW]; /* each worker's distinct texts */
     sc_spooled_column *columns;
-    int64_t *places; /* of each, in the file's rows */
+    int64_t *places;           /* of each, in the file's rows */
     int64_t count, block_rows; /* the most in one */
     sc_staged_block filled, looked_up, written;
     bool is_full; /* of distinct texts */
@@ -118,6 +120,7 @@ void sc_spool_free(sc_spool *spool);
 
 /* As the file has it, with the byte before it as in sc_distinct. It lasts until the next call for
  * that column. */
-const char *sc_spool_text(const sc_spool *spool, const sc_block *block, int64_t column, sc_cell cell);
+const char *sc_spool_text(const sc_spool *spool, const sc_block *block, int64_t column,
+                          sc_cell cell);
 
 #endif

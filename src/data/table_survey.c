@@ -170,7 +170,8 @@ static scull_status observe_stretch(void *user, sc_table_row *row, int64_t index
         sc_fetch_ahead(table, row, index);
         sc_cell cell = sc_cell_in(row, index);
         sc_distinct *distinct = sc_distinct_of(&table->spool.columns[index], cell);
-        if (distinct ? distinct->uses++ : sc_is_plain(cell) && observe_plain(column, sc_plain_of(cell)))
+        if (distinct ? distinct->uses++
+                     : sc_is_plain(cell) && observe_plain(column, sc_plain_of(cell)))
             continue;
         observe(table, column, (cells){sc_cell_text(table, row, index), 1, sc_line_of(row)});
     }
@@ -183,7 +184,8 @@ static scull_status observe_repeats(void *user, sc_table_row *row, int64_t index
     (void)row;
     for (int64_t i = 0; i < c->count; c->distinct[i++].uses = 0)
         if (c->distinct[i].uses > 1)
-            observe(table, &table->columns[index], (cells){c->distinct[i].text, c->distinct[i].uses - 1, 0});
+            observe(table, &table->columns[index],
+                    (cells){c->distinct[i].text, c->distinct[i].uses - 1, 0});
     return SCULL_OK;
 }
 

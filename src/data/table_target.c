@@ -38,7 +38,8 @@ static bool count_values(const sc_table *table, histogram *h) {
     }
     const sc_spooled_column *c = &table->spool.columns[target];
     for (int64_t i = 0; i < c->count; c->distinct[i++].uses = 0)
-        if (c->distinct[i].uses > 1) add_label(h, c->distinct[i].text, c->distinct[i].uses - 1, most);
+        if (c->distinct[i].uses > 1)
+            add_label(h, c->distinct[i].text, c->distinct[i].uses - 1, most);
     return are_few;
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 scull_status sc_bad_cell(const sc_table *table, const sc_table_row *row, int64_t index,
-                             const char *fault) {
+                         const char *fault) {
     return sc_fail(row->host, SCULL_ERR_DATA,
                    "%s: line %" PRId64 ": '%s' in the column '%s' is %s; correct it or leave it "
                    "empty%s",
@@ -29,7 +29,7 @@ static bool lacks_century(const char *text, double days) {
 }
 
 scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, int64_t column,
-                                  double *value) {
+                              double *value) {
     const sc_table_column *read = &table->columns[column];
     const char *text = sc_cell_text(table, row, column);
     bool is_date = read->column->kind == SC_DATE;
@@ -37,7 +37,7 @@ scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, in
     if (sc_table_parse(read, text, value))
         return is_date && !sc_has_first_rules(table) && lacks_century(text, *value)
                    ? sc_bad_cell(table, row, column,
-                              "of either century, and needs a year of four digits")
+                                 "of either century, and needs a year of four digits")
                    : SCULL_OK;
     *value = NAN;
     if (sc_cell_is_empty_or_none(text) && table->request->table.is_raw && !is_target)
@@ -47,5 +47,5 @@ scull_status sc_value_of_text(const sc_table *table, const sc_table_row *row, in
                        table->request->path, sc_line_of(row), sc_printable_of(read->name).chars);
     if (sc_cell_is_empty_or_none(text) && !is_target) return SCULL_OK;
     return sc_bad_cell(table, row, column,
-                    is_date ? "not a date like the others" : "not a number like the others");
+                       is_date ? "not a date like the others" : "not a number like the others");
 }

@@ -72,7 +72,8 @@ static bool reserve_cells(reader *r, int64_t cells) {
 /* For one more cell, and `size` more bytes of text. */
 static bool make_room(reader *r, int64_t size) {
     size += r->text_size + SC_CSV_SLACK;
-    return (size <= r->text_capacity || sc_reserve(r->host, &r->text, &r->text_capacity, size, 1)) &&
+    return (size <= r->text_capacity ||
+            sc_reserve(r->host, &r->text, &r->text_capacity, size, 1)) &&
            (r->row.count < r->cell_capacity || reserve_cells(r, r->row.count + 1));
 }
 
@@ -232,7 +233,8 @@ static bool split_line(reader *r, const char *bytes, int64_t size) {
     *line_end = 0;
     scanner s = {at, special_places(at, separator), separator};
     for (int64_t count = 0, filled = 0;;) {
-        if (count == r->cell_capacity && !reserve_cells(r, count + 1)) return r->status = SCULL_ERR_MEMORY, true;
+        if (count == r->cell_capacity && !reserve_cells(r, count + 1))
+            return r->status = SCULL_ERR_MEMORY, true;
         bool is_quoted = *at == '"';
         if (is_quoted) end_of_text(&s, true);
         char *start = at + is_quoted, *end = end_of_text(&s, is_quoted);

@@ -24,7 +24,7 @@ typedef struct sc_csv_source {
     int64_t last_line; /* no later row is read; 0 for no limit */
     /* A quote that begins a cell always opens it, even in "Big" Jim, and it runs on to another. */
     bool has_greedy_quotes;
-    bool keeps_spaces; /* cells are then just as they are written */
+    bool keeps_spaces;                  /* cells are then just as they are written */
     const struct sc_workbook *workbook; /* to read in the file's place, as xlsx.h says; or NULL */
 } sc_csv_source;
 

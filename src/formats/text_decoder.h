@@ -14,7 +14,7 @@ typedef struct sc_text_decoder {
     iconv_t converter; /* or NULL */
     char raw[1 << 14], text[1 << 14];
     size_t waiting, size; /* bytes in raw, and in text */
-    bool is_utf8; /* so ASCII needs no converting */
+    bool is_utf8;         /* so ASCII needs no converting */
     bool has_begun, is_over;
     bool is_stuck; /* what follows `text` is not in the encoding */
 } sc_text_decoder;

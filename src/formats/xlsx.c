@@ -129,8 +129,10 @@ static scull_status close_in_string(void *user, const char *tag) {
     sc_xlsx_text_tag(&o->text, tag, false);
     if (strcmp(tag, "si") != 0) return SCULL_OK;
     const char *text = sc_xlsx_text_finish(&o->text);
-    if (*text) text = sc_region_copy(&book->region, text, strlen(text) + 1, 1);
-    else text = "";
+    if (*text)
+        text = sc_region_copy(&book->region, text, strlen(text) + 1, 1);
+    else
+        text = "";
     if (!text || !sc_reserve(book->region.host, &book->strings, &book->string_capacity,
                              book->string_count + 1, sizeof text))
         return SCULL_ERR_MEMORY;
@@ -188,8 +190,8 @@ static scull_status open_in_styles(void *user, const char *tag, const char **att
     if (o->is_in_formats && has_id)
         o->formats[id] = format_of_code(sc_xml_attribute(attributes, "formatCode"));
     if (!o->is_in_styles || strcmp(tag, "xf") != 0) return SCULL_OK;
-    if (!sc_reserve(book->region.host, &book->formats, &book->style_capacity,
-                    book->style_count + 1, 1))
+    if (!sc_reserve(book->region.host, &book->formats, &book->style_capacity, book->style_count + 1,
+                    1))
         return SCULL_ERR_MEMORY;
     book->formats[book->style_count++] = has_id ? o->formats[id] : SC_AS_NUMBER;
     return SCULL_OK;

@@ -75,7 +75,8 @@ static const char *parse_place(const char *text, place *p) {
     for (; *text >= '0' && *text <= '9' && p->row <= MOST_ROWS; text++)
         p->row = 10 * p->row + *text - '0';
     p->column--;
-    return p->column >= 0 && p->column < MOST_COLUMNS && p->row && p->row <= MOST_ROWS ? text : NULL;
+    return p->column >= 0 && p->column < MOST_COLUMNS && p->row && p->row <= MOST_ROWS ? text
+                                                                                       : NULL;
 }
 
 /* ---- Merged cells, which are listed after all the rows ---- */
@@ -198,8 +199,8 @@ static bool spell_date(const reading *r, double days, sc_digits *text) {
     time_t seconds = (time_t)llround(days * DAY) - (time_t)TO_1970 * DAY;
     struct tm parts;
     return gmtime_r(&seconds, &parts) &&
-           strftime(text->chars, sizeof text->chars, seconds % DAY ? "%Y-%m-%d %H:%M:%S" : "%Y-%m-%d",
-                    &parts);
+           strftime(text->chars, sizeof text->chars,
+                    seconds % DAY ? "%Y-%m-%d %H:%M:%S" : "%Y-%m-%d", &parts);
 }
 
 static scull_status lacks_result(const reading *r) {
@@ -229,7 +230,8 @@ static scull_status end_cell(reading *r) {
         text = sc_index_in("0|false", text) < 0 ? "TRUE" : "FALSE";
     } else if (r->type <= NUMBER && sc_parse_real(text, &value)) {
         is_number = !spell_date(r, value, &spelt);
-        if (is_number && strpbrk(text, ".eE")) spelt = sc_exact_text(value); /* 1.1000000000000001 */
+        if (is_number && strpbrk(text, ".eE"))
+            spelt = sc_exact_text(value); /* 1.1000000000000001 */
         if (!is_number || strpbrk(text, ".eE")) text = spelt.chars;
     }
     SC_TRY(fill_in(r, r->at.column));

@@ -252,7 +252,9 @@ void scull_set_parameters(scull_graph *g, const char *pattern, scull_parameter_s
         case SCULL_PARAMETER_RATE_FACTOR: d->lr_factor = value; break;
         case SCULL_PARAMETER_DECAY: d->decay = value, d->has_own_decay = true; break;
         case SCULL_PARAMETER_LAZY: d->lazy = value != 0; break;
-        case SCULL_PARAMETER_BATCH_STATISTICS: d->takes_batch_statistics = value != 0, d->has_own_mode = true; break;
+        case SCULL_PARAMETER_BATCH_STATISTICS:
+            d->takes_batch_statistics = value != 0, d->has_own_mode = true;
+            break;
         }
     }
     if (!matched)

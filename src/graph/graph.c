@@ -26,7 +26,8 @@ void scull_graph_free(scull_graph *g) {
     if (!g || --g->owners) return;
     void *lists[] = {g->nodes.items,        g->outputs.items,  g->assignments.items,
                      g->declarations.items, g->unknowns.items, g->twins.items,
-                     g->dropouts.items,     g->imports.items,  g->named.items, g->loss_terms.items};
+                     g->dropouts.items,     g->imports.items,  g->named.items,
+                     g->loss_terms.items};
     for (int64_t i = 0; i < g->imports.count; i++)
         g->imports.items[i]->release(g->imports.items[i]);
     for (int i = 0; i < SC_COUNT(lists); i++) sc_free(g->host, lists[i]);

@@ -222,8 +222,8 @@ struct scull_graph {
     SC_LIST(sc_import *) imports;
     SC_LIST(sc_loss_term) loss_terms;
     sc_node *losses, *counted; /* all of those as one */
-    int64_t samples;       /* in the batch, once shapes are bound */
-    int32_t forward_count; /* the nodes that came before any gradient */
+    int64_t samples;           /* in the batch, once shapes are bound */
+    int32_t forward_count;     /* the nodes that came before any gradient */
 
     /* What sc_add does to a node before keeping it. */
     bool optimizes; /* simplifies it */

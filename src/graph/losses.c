@@ -29,7 +29,8 @@ static sc_node *counted_list(scull_graph *g, const sc_loss_term *term) {
 }
 
 static sc_node *count_of(scull_graph *g, sc_node *counted) {
-    return scull_cast(g, scull_sum(g, scull_cast(g, counted, SCULL_I64), 0, NULL, false), SCULL_F64);
+    return scull_cast(g, scull_sum(g, scull_cast(g, counted, SCULL_I64), 0, NULL, false),
+                      SCULL_F64);
 }
 
 static void join(scull_graph *g) {

@@ -8,7 +8,8 @@
 
 #include <string.h>
 
-#define WORKLOAD_OPTIONS "model|seconds|batch|precision|context|micro-batch|memory|shard|trace|profile"
+#define WORKLOAD_OPTIONS                                                                           \
+    "model|seconds|batch|precision|context|micro-batch|memory|shard|trace|profile"
 
 /* Refuses each option that is given, but those listed. */
 static scull_status allow_only(const sc_invocation *call, const char *names,

@@ -91,7 +91,8 @@ scull_status scull_job_set_data(scull_job *job, const char *name, const scull_da
 scull_status scull_job_set_graph(scull_job *job, scull_value *(*build)(void *user, scull_graph *g),
                                  void *user) {
     if (!job) return SCULL_ERR_USAGE;
-    if (!build) return sc_fail(sc_host_of(job->context), SCULL_ERR_USAGE, "job_set_graph: `build` is NULL");
+    if (!build)
+        return sc_fail(sc_host_of(job->context), SCULL_ERR_USAGE, "job_set_graph: `build` is NULL");
     job->builder = (sc_graph_builder){build, user};
     return job->given.config.model.name ? SCULL_OK : scull_job_set(job, "model", SC_OWN_GRAPH);
 }
@@ -120,8 +121,17 @@ static scull_status invoke(scull_job *job, scull_job_options options, sc_graph_b
                            const sc_arrays *own) {
     const scull_host *host = sc_host_of(job->context);
     sc_guard guard;
-    sc_invocation call = {job->command, &job->given.config, job->context, host,
-                          &guard,       sc_process_id(),    options,      .results = &job->results, .data = own[0].count ? &own[0] : NULL, .test = own[1].count ? &own[1] : NULL, .builder = builder};
+    sc_invocation call = {job->command,
+                          &job->given.config,
+                          job->context,
+                          host,
+                          &guard,
+                          sc_process_id(),
+                          options,
+                          .results = &job->results,
+                          .data = own[0].count ? &own[0] : NULL,
+                          .test = own[1].count ? &own[1] : NULL,
+                          .builder = builder};
     job->results.json = json_object();
     scull_status status = run_command(&call);
     sc_comm_note_outcome(job->context->comm, status);

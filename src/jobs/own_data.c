@@ -15,8 +15,8 @@ typedef struct column {
     sc_writer spool;
 } column;
 
-static scull_status check(const scull_data *data, const char *what, int64_t index, sc_arrays *arrays,
-                          column *c) {
+static scull_status check(const scull_data *data, const char *what, int64_t index,
+                          sc_arrays *arrays, column *c) {
     const scull_host *host = arrays->region.host;
     const scull_tensor *tensor = &data->arrays[index];
     const char *name = data->names[index];

@@ -95,5 +95,6 @@ scull_status sc_serve_prediction(const sc_invocation *call) {
     bool are_prompts;
     if (!call->given->output.path || !is_sharded_run(call)) return SCULL_OK;
     SC_TRY(find_prompts(call, &are_prompts));
-    return are_prompts ? SCULL_OK : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), serve);
+    return are_prompts ? SCULL_OK
+                       : sc_with_setup(call, sc_request_trained_model(call, SC_PREDICTION), serve);
 }

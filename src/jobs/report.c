@@ -19,7 +19,7 @@ enum { MOST_BARS = 10 };
 /* A chart for each row. */
 static const char *const charted[][2] = {{"loss", "test_loss"},
                                          {"validation_loss"},
-{"test_accuracy", "test_auc"},
+                                         {"test_accuracy", "test_auc"},
                                          {"test_rmse", "test_mae"},
                                          {"lr"},
                                          {"grad_norm"},

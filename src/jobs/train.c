@@ -128,7 +128,8 @@ static void describe_other_bits(training *t) {
                       ? ", and with --reduce sum the learning rate in effect changes with them"
                       : "");
     else if (sc_is_sharded(s->model) && !s->stored->options.config.train.shards)
-        sc_notice(s->host, "--shard is new, so the weights may differ from an unbroken run's by rounding");
+        sc_notice(s->host,
+                  "--shard is new, so the weights may differ from an unbroken run's by rounding");
     else if (was->micro_batch_size != now->micro_batch_size)
         sc_notice(s->host, "the micro-batch size changes from %" PRId64 " to %" PRId64 ", so %s",
                   was->micro_batch_size, now->micro_batch_size, outcome);

@@ -39,8 +39,9 @@ scull_status sc_move_held(scull_model *model, int32_t slot, sc_range range, scul
 
 scull_status sc_read_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                               void *data) {
-    return model->tensors[slot].sharding.kind ? sc_read_sharded(model, slot, range, dtype, data)
-                                              : sc_move_held(model, slot, range, dtype, data, false);
+    return model->tensors[slot].sharding.kind
+               ? sc_read_sharded(model, slot, range, dtype, data)
+               : sc_move_held(model, slot, range, dtype, data, false);
 }
 
 scull_status sc_write_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
@@ -88,7 +89,8 @@ scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
     }
     if (!model->tensors[slot].has_data) /* one plan draws the whole role */
         SC_TRY(sc_initialize(model, model->roles[role].slots, model->roles[role].count));
-    return sc_read_elements(model, slot, (sc_range){chunk.first, chunk.count}, chunk.dtype, chunk.data);
+    return sc_read_elements(model, slot, (sc_range){chunk.first, chunk.count}, chunk.dtype,
+                            chunk.data);
 }
 
 scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
@@ -98,7 +100,8 @@ scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
     for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;
-        SC_TRY(sc_write_elements(model, slots[i], (sc_range){chunk.first, chunk.count}, chunk.dtype, chunk.data));
+        SC_TRY(sc_write_elements(model, slots[i], (sc_range){chunk.first, chunk.count}, chunk.dtype,
+                                 chunk.data));
     }
     return SCULL_OK;
 }

@@ -110,7 +110,8 @@ static scull_graph *graph_with_forward(const scull_model *model, sc_cached_plan 
     for (int64_t i = 0; i < spec->count; i++) {
         const sc_declaration *d = &spec->declarations[i];
         if (trains(kind)) statistics[i] = (sc_node *)spec->assigned[i];
-        if (kind == (d->kind == SC_CACHE ? SCULL_PLAN_FORWARD : SC_PLAN_COUNTS)) statistics[i] = d->next;
+        if (kind == (d->kind == SC_CACHE ? SCULL_PLAN_FORWARD : SC_PLAN_COUNTS))
+            statistics[i] = d->next;
         entry->input_types[i] = value_tensor(model, i)->type;
         if (value_tensor(model, i)->has_shape) input_types[i] = &entry->input_types[i];
     }
@@ -204,7 +205,7 @@ static scull_status plan_with(scull_model *model, sc_cached_plan *entry,
     uint64_t mode = sc_float_mode_enter(); /* constants are folded */
     scull_graph *g = graph_for(model, entry, &scratch);
     scull_status status = model->shards ? plan_sharded(model, entry, g, &target, plan)
-                              : sc_plan_new(g, &target, plan);
+                                        : sc_plan_new(g, &target, plan);
     sc_float_mode_leave(mode);
     sc_region_free(&scratch);
     /* The optimizer's state stays in memory while the micro-batches run. */

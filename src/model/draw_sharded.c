@@ -26,8 +26,7 @@ static sc_node *for_block(sc_rewriting *self, const sc_node *old, sc_request *li
     const block *b = self->user;
     scull_graph *g = self->to;
     scull_operand type = old->type;
-    if (b->rows == b->height || type.rank != b->weight->rank ||
-        type.shape[0] != b->height)
+    if (b->rows == b->height || type.rank != b->weight->rank || type.shape[0] != b->height)
         return sc_add_request(g, like);
     type.shape[0] = b->rows;
     sc_request cut = *like;

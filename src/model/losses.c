@@ -1,5 +1,5 @@
-/* losses.c: the counts of several losses. Each loss is a mean over its own count in the whole batch,
- * which must be known before any micro-batch or replica takes a gradient. */
+/* losses.c: the counts of several losses. Each loss is a mean over its own count in the whole
+ * batch, which must be known before any micro-batch or replica takes a gradient. */
 #include "base/float_mode.h"
 #include "model/access.h"
 #include "model/model.h"
@@ -21,7 +21,8 @@ scull_status sc_open_loss_counts(scull_model *model) {
     if (!terms || model->whole) return SCULL_OK;
     loss_counts *c = sc_region_alloc(&model->region, 1, sizeof *c);
     int32_t *slots = sc_region_alloc(&model->region, (size_t)terms, sizeof *slots);
-    double *all = sc_region_alloc(&model->region, (size_t)(terms * (2 + model->spec.replicas)), sizeof *all);
+    double *all =
+        sc_region_alloc(&model->region, (size_t)(terms * (2 + model->spec.replicas)), sizeof *all);
     if (!c || !slots || !all) return SCULL_ERR_MEMORY;
     *c = (loss_counts){0, slots, all, all + terms, .own = all + 2 * terms};
     for (int64_t i = 0; i < model->spec.count; i++)
@@ -118,7 +119,8 @@ scull_status scull_count_losses(scull_model *model) {
     loss_counts *c = model->loss_counts;
     if (!c) return SCULL_OK;
     SC_TRY(count_inputs(model));
-    for (int64_t i = 0; i < c->terms; i++) c->ahead[i] = c->own[i] + (c->has_ahead ? c->ahead[i] : 0);
+    for (int64_t i = 0; i < c->terms; i++)
+        c->ahead[i] = c->own[i] + (c->has_ahead ? c->ahead[i] : 0);
     c->has_ahead = true;
     return SCULL_OK;
 }

@@ -76,11 +76,15 @@ static scull_graph *primitives_of(const scull_model *model, sc_region *scratch, 
 static scull_status examine(const scull_model *model, bool training, sc_batch_size size,
                             finding *found) {
     sc_region scratch = {.host = model->host};
-    int64_t terms = model->loss_counts ? model->graph->loss_terms.count : 0; /* as before they are joined */
+    int64_t terms =
+        model->loss_counts ? model->graph->loss_terms.count : 0; /* as before they are joined */
     int64_t count = terms ? terms : model->losses ? 2 : model->output_count;
     sc_node **results = sc_region_alloc(&scratch, (size_t)count, sizeof(sc_node *));
     for (int64_t i = 0; results && i < count; i++)
-        results[i] = terms ? model->graph->loss_terms.items[i].losses : !model->losses ? model->outputs[i].value : i ? model->counted : model->losses;
+        results[i] = terms            ? model->graph->loss_terms.items[i].losses
+                     : !model->losses ? model->outputs[i].value
+                     : i              ? model->counted
+                                      : model->losses;
     scull_graph *g =
         results ? primitives_of(model, &scratch, training, size.samples, results, count) : NULL;
     *found = follow(model, g, results, count, size);

@@ -164,7 +164,8 @@ scull_status sc_finish_model(scull_model *model) {
     return start_controls(model);
 }
 
-scull_status sc_begin_model(scull_graph *g, const scull_model_options *options, scull_model **model) {
+scull_status sc_begin_model(scull_graph *g, const scull_model_options *options,
+                            scull_model **model) {
     *model = NULL;
     SC_TRY(scull_graph_status(g));
     SC_TRY(sc_need_device(g->context));

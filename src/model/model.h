@@ -13,13 +13,13 @@ enum { SC_CACHED_PLANS = 16, SC_OPEN_STEPS = 2, SC_ROLE_COUNT = SCULL_STATE + 1 
 #define SC_PLAN_TRAINING_OUTPUTS ((scull_plan_kind)(SCULL_PLAN_CONCLUDE + 2))
 
 typedef struct sc_tensor {
-    const char *name; /* as users see it; NULL if they cannot */
+    const char *name;   /* as users see it; NULL if they cannot */
     scull_operand type; /* with sharding, of this replica's part */
     sc_sharding sharding;
     sc_buffer buffer;
     sc_upload_queue uploads; /* an input's */
     bool has_shape, has_data;
-    bool is_shared; /* its memory is another model's, and must not be written */
+    bool is_shared;   /* its memory is another model's, and must not be written */
     bool is_borrowed; /* a part's weight: its memory is the whole model's */
 } sc_tensor;
 
@@ -29,7 +29,7 @@ typedef struct sc_name_entry {
 } sc_name_entry;
 
 typedef struct sc_cached_plan {
-    sc_plan *plan; /* NULL: the entry is free */
+    sc_plan *plan;     /* NULL: the entry is free */
     sc_plan *ids_plan; /* with sharded tables, it runs first; else NULL */
     scull_plan_kind kind;
     int64_t last_used;
@@ -136,7 +136,8 @@ static inline bool sc_updates(scull_plan_kind kind) {
 
 /* model.c: scull_model_new in two halves, between which the lists may be changed. After a failure
  * *model is NULL, or for the caller to free. */
-scull_status sc_begin_model(scull_graph *g, const scull_model_options *options, scull_model **model);
+scull_status sc_begin_model(scull_graph *g, const scull_model_options *options,
+                            scull_model **model);
 scull_status sc_finish_model(scull_model *model);
 
 /* losses.c */
@@ -168,7 +169,8 @@ scull_status sc_write_controls(scull_model *model, sc_control first, int count,
 scull_status sc_read_controls(scull_model *model, sc_control_word words[SC_CONTROL_COUNT]);
 
 /* access.c. A range of the whole tensor's elements, to or from dense memory of the host's. The slot
- * has its memory. A sharded one is read with the other replicas' help, and keeps what is its own. */
+ * has its memory. A sharded one is read with the other replicas' help, and keeps what is its own.
+ */
 scull_status sc_read_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                               void *data);
 scull_status sc_write_elements(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,

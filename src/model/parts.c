@@ -25,7 +25,8 @@ static scull_status need_plain_weights(const scull_model *model) {
 /* What the part leaves alone is not frozen, so its batch norms stay in their mode. */
 static scull_status narrow_lists(scull_model *part, const scull_model *whole, const char *pattern) {
     size_t count = (size_t)whole->spec.count;
-    sc_declaration *all = sc_region_copy(&part->region, whole->spec.declarations, count, sizeof *all);
+    sc_declaration *all =
+        sc_region_copy(&part->region, whole->spec.declarations, count, sizeof *all);
     const sc_node **assigned = sc_region_alloc(&part->region, count, sizeof(sc_node *));
     if (!all || !assigned) return SCULL_ERR_MEMORY;
     bool trains_any = false;

@@ -19,7 +19,8 @@
     X(clip_norm)                                                                                   \
     X(loss_scale_every)                                                                            \
     X(loss_scale_growth)                                                                           \
-    X(loss_scale_backoff) X(loss_scale_min) X(loss_scale_max) X(loss_weight) X(reduce) X(shard) X(alpha)
+    X(loss_scale_backoff)                                                                          \
+    X(loss_scale_min) X(loss_scale_max) X(loss_weight) X(reduce) X(shard) X(alpha)
 #define NAME_OF(option) #option,
 #define VALUE_OF(option) (double)o->option,
 

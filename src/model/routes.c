@@ -79,7 +79,8 @@ static id_list list_for(const scull_model *model, const sc_plan *ids_plan, sc_sh
         sc_slot(spec, which == SC_SENT ? SC_SENT_IDS : SC_WANTED_IDS, table->index),
         sc_slot(spec, which == SC_SENT ? SC_SENT_PLACES : SC_WANTED_PLACES, table->index),
         .route = &table->routes[which]};
-    for (const sc_slot_use *use = ids_plan->slots; use < ids_plan->slots + ids_plan->slot_count; use++)
+    for (const sc_slot_use *use = ids_plan->slots; use < ids_plan->slots + ids_plan->slot_count;
+         use++)
         if (use->slot == list.slot) list.all.count = use->type.shape[0];
     return list;
 }

@@ -86,8 +86,9 @@ static scull_status answer(scull_model *model, sc_sharded_table *table) {
     const sc_id_route *route = &table->routes[SC_WANTED];
     SC_TRY(plan_answer(model, table, part, route->starts.received[model->spec.replicas]));
     SC_TRY(upload_ids(model, route, table->capacity, &table->asked));
-    scull_memory memory[ANSWER_SLOTS] = {
-        [PART] = model->memory[slot], [ASKED] = {table->asked.memory, 0}, [ROWS] = {table->rows.memory, 0}};
+    scull_memory memory[ANSWER_SLOTS] = {[PART] = model->memory[slot],
+                                         [ASKED] = {table->asked.memory, 0},
+                                         [ROWS] = {table->rows.memory, 0}};
     SC_TRY(sc_plan_run(table->plan, "answer", memory, &model->arena));
 
     /* The rows go back the way that their ids came. One that wants none receives nothing. */
@@ -101,9 +102,11 @@ static scull_status answer(scull_model *model, sc_sharded_table *table) {
     const sc_comm_request *request;
     SC_TRY(sc_comm_start(model->comm, what));
     SC_TRY(sc_comm_await(model->comm, what.to, &request));
-    sc_trace_exchange(model->context, request,
-                      &(scull_operand){.dtype = what.dtype, .rank = 2,
-                                       .shape = {route->starts.sent[model->spec.replicas], what.count}});
+    sc_trace_exchange(
+        model->context, request,
+        &(scull_operand){.dtype = what.dtype,
+                         .rank = 2,
+                         .shape = {route->starts.sent[model->spec.replicas], what.count}});
     return SCULL_OK;
 }
 

@@ -65,7 +65,8 @@ static scull_status check_ready(scull_model *model, const sc_cached_plan *entry)
                    (double)model->spec.options.memory_limit / 0x1p20);
 }
 
-static scull_status provide_slots(scull_model *model, const sc_cached_plan *entry, const sc_plan *plan) {
+static scull_status provide_slots(scull_model *model, const sc_cached_plan *entry,
+                                  const sc_plan *plan) {
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++) {
         sc_tensor *tensor = &model->tensors[use->slot];
         sc_slot_kind kind = sc_slot_kind_at(model, use->slot);
@@ -208,7 +209,8 @@ static scull_status write_seed(scull_model *model, uint64_t seed) {
 /* The step does not move between evaluations, so each later one, and each replica, draws from a
  * seed of its own. The count starts again at an update, so a resumed run draws what it would have.
  */
-static scull_status run_evaluation(scull_model *model, const sc_cached_plan *entry, const char *call) {
+static scull_status run_evaluation(scull_model *model, const sc_cached_plan *entry,
+                                   const char *call) {
     uint64_t seed = model->spec.options.seed;
     uint64_t turn = (uint64_t)(model->evaluations++ * scull_replica_count(model->context) +
                                scull_replica_index(model->context));
@@ -233,11 +235,12 @@ static scull_status launch(scull_model *model, scull_plan_kind kind, bool starts
         SC_TRY(sc_agree_on_step(model, entry, &earlier_samples));
         SC_TRY(sc_comm_break(model->comm, set_up_exchange(model, &entry, earlier_samples)));
     }
-    static const char *const calls[] = {"step",     "forward", "evaluate",
-                                        "backward", "update",  "conclude", "count_losses", "forward"};
+    static const char *const calls[] = {"step",   "forward",  "evaluate",     "backward",
+                                        "update", "conclude", "count_losses", "forward"};
     *launched = entry;
     if (sc_updates(kind)) model->evaluations = 0;
-    if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) && (reads_seed(entry->plan) || reads_seed(entry->ids_plan)))
+    if ((kind == SCULL_PLAN_FORWARD || kind == SCULL_PLAN_EVALUATE) &&
+        (reads_seed(entry->plan) || reads_seed(entry->ids_plan)))
         return run_evaluation(model, entry, calls[kind]);
     return run_plan(model, entry, calls[kind]);
 }

@@ -124,7 +124,8 @@ static void write_requests(const scull_model *model, const round_of_requests *r)
 /* It is not if that replica has another model. */
 static bool can_be_answered(const scull_model *model, const sc_shard_request *request) {
     if (request->wish != SC_WANTS_ELEMENTS)
-        return !request->slot && (request->wish == SC_WANTS_NOTHING || request->wish == SC_WANTS_ROWS);
+        return !request->slot &&
+               (request->wish == SC_WANTS_NOTHING || request->wish == SC_WANTS_ROWS);
     if (request->slot < 0 || request->slot >= model->slot_count) return false;
     const sc_sharding *sharding = &model->tensors[request->slot].sharding;
     return sharding->kind && request->range.first >= 0 && request->range.count >= 0 &&
@@ -134,7 +135,8 @@ static bool can_be_answered(const scull_model *model, const sc_shard_request *re
 static scull_status take_round(scull_model *model, round_of_requests *r) {
     sc_shards *s = model->shards;
     write_requests(model, r);
-    SC_TRY(sc_comm_all_to_all(model->comm, s->requests, s->others, sc_request_bytes(s), s->one_each));
+    SC_TRY(
+        sc_comm_all_to_all(model->comm, s->requests, s->others, sc_request_bytes(s), s->one_each));
     r->wishes = 0;
     for (int32_t i = 0; i < model->spec.replicas; i++) {
         const sc_shard_request *other = sc_request_at(s, s->others, i);
@@ -197,7 +199,8 @@ static scull_status write_rounded(scull_model *model, int32_t slot, sc_range ran
 scull_status sc_write_sharded(scull_model *model, int32_t slot, sc_range range, scull_dtype dtype,
                               const char *data) {
     const sc_sharding *sharding = &model->tensors[slot].sharding;
-    int64_t size = sc_dtype_bytes(dtype), most = SC_SHARDED_CHUNK_BYTES / size, replica = model->spec.replica;
+    int64_t size = sc_dtype_bytes(dtype), most = SC_SHARDED_CHUNK_BYTES / size,
+            replica = model->spec.replica;
     char *part = sc_room_in(model->host, &model->shards->scratch, sc_min(most, range.count) * size);
     if (!part) return SCULL_ERR_MEMORY;
     if (sc_rounded_slot(model, slot))

@@ -38,26 +38,31 @@ static scull_status pair_slots(scull_model *model, const scull_model *other, con
                            weight->name);
         const scull_operand *type = &twin->type;
         if (type->dtype != weight->type.dtype || !sc_same_shape(type, &weight->type))
-            return sc_fail(model->host,
-                           type->dtype != weight->type.dtype ? SCULL_ERR_TYPE : SCULL_ERR_SHAPE,
-                           "%s: '%s' is %s, but the %s's is %s; build both alike", p->call,
-                           weight->name, sc_text_of(&weight->type).chars, p->other, sc_text_of(type).chars);
+            return sc_fail(
+                model->host, type->dtype != weight->type.dtype ? SCULL_ERR_TYPE : SCULL_ERR_SHAPE,
+                "%s: '%s' is %s, but the %s's is %s; build both alike", p->call, weight->name,
+                sc_text_of(&weight->type).chars, p->other, sc_text_of(type).chars);
     }
     if (p->count) return SCULL_OK;
     return sc_fail(model->host, SCULL_ERR_USAGE,
-                   "%s: '%s' matches none of the weights; scull_describe lists them", p->call, pattern);
+                   "%s: '%s' matches none of the weights; scull_describe lists them", p->call,
+                   pattern);
 }
 
 /* The other's weights are then ready to be read. The caller frees p->ours, whatever failed. */
-static scull_status find_pairs(scull_model *model, scull_model *other, const char *pattern, pairs *p) {
-    if (!other) return sc_fail(model->host, SCULL_ERR_USAGE, "%s: the %s is NULL", p->call, p->other);
+static scull_status find_pairs(scull_model *model, scull_model *other, const char *pattern,
+                               pairs *p) {
+    if (!other)
+        return sc_fail(model->host, SCULL_ERR_USAGE, "%s: the %s is NULL", p->call, p->other);
     if (!can_reach(model->context, other->context))
         return sc_fail(model->host, SCULL_ERR_UNSUPPORTED,
                        "%s: this context's device '%s' cannot read the memory of the %s's, '%s'; "
                        "make both models in one context, or copy the weights",
-                       p->call, model->context->device->name, p->other, other->context->device->name);
+                       p->call, model->context->device->name, p->other,
+                       other->context->device->name);
     int64_t most = model->roles[SCULL_WEIGHT].count;
-    if (!(p->ours = sc_alloc(model->host, 2 * (size_t)most, sizeof *p->ours))) return SCULL_ERR_MEMORY;
+    if (!(p->ours = sc_alloc(model->host, 2 * (size_t)most, sizeof *p->ours)))
+        return SCULL_ERR_MEMORY;
     p->theirs = p->ours + most;
     SC_TRY(pair_slots(model, other, pattern ? pattern : "*", p));
     scull_status status = sc_initialize(other, p->theirs, p->count);
@@ -110,7 +115,8 @@ static void build_average(scull_graph *g, const sc_call *call, sc_node **tensors
     for (int64_t i = 0; i < call->count; i += 2) {
         sc_node *theirs = tensors[i], *ours = tensors[i + 1], *next = theirs;
         if (sc_is_float(ours->type.dtype)) {
-            sc_node *change = scull_mul(g, scull_sub(g, theirs, ours), scull_cast(g, share, ours->type.dtype));
+            sc_node *change =
+                scull_mul(g, scull_sub(g, theirs, ours), scull_cast(g, share, ours->type.dtype));
             next = scull_where(g, scull_not(g, decay), theirs, scull_add(g, ours, change));
         }
         sc_assign(g, ours, next);
@@ -120,17 +126,26 @@ static void build_average(scull_graph *g, const sc_call *call, sc_node **tensors
 static scull_tensor tensor_at(const scull_model *model, int32_t slot) {
     const scull_operand *type = &model->tensors[slot].type;
     const scull_device_facts *facts = &model->context->facts;
-    return (scull_tensor){model->memory[slot].buffer, facts->tensor_type, facts->tensor_id, type->rank,
-                          type->dtype, type->shape, NULL, (uint64_t)model->memory[slot].offset};
+    return (scull_tensor){model->memory[slot].buffer,
+                          facts->tensor_type,
+                          facts->tensor_id,
+                          type->rank,
+                          type->dtype,
+                          type->shape,
+                          NULL,
+                          (uint64_t)model->memory[slot].offset};
 }
 
-static scull_status average(scull_model *model, const scull_model *source, const pairs *p, double decay) {
+static scull_status average(scull_model *model, const scull_model *source, const pairs *p,
+                            double decay) {
     for (int64_t i = 0; i < p->count; i++)
-        if (sc_is_half(model->tensors[p->ours[i]].type.dtype) || sc_quantization_at(model, p->ours[i]))
-            return sc_fail(model->host, SCULL_ERR_UNSUPPORTED,
-                           "average_weights: '%s' is held in 16 bits or fewer, which would lose the "
-                           "change; give a pattern for the others",
-                           model->tensors[p->ours[i]].name);
+        if (sc_is_half(model->tensors[p->ours[i]].type.dtype) ||
+            sc_quantization_at(model, p->ours[i]))
+            return sc_fail(
+                model->host, SCULL_ERR_UNSUPPORTED,
+                "average_weights: '%s' is held in 16 bits or fewer, which would lose the "
+                "change; give a pattern for the others",
+                model->tensors[p->ours[i]].name);
     SC_TRY(sc_initialize(model, p->ours, p->count));
     for (int64_t i = 0; i < p->count; i++) SC_TRY(sc_allocate_slot(model, p->ours[i]));
     sc_call call = sc_call_begin(model->context, p->call, build_average);

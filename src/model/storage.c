@@ -132,7 +132,8 @@ scull_graph *sc_prepare_first_values(const scull_model *model, sc_node **values,
     scull_dtype precision = model->spec.options.precision;
     sc_binding binding = {.target = &model->target,
                           .precision = precision == SCULL_F64 ? precision : SCULL_F32,
-                          .substitute = at_the_start, .user = model};
+                          .substitute = at_the_start,
+                          .user = model};
     return sc_prepare(model->graph, values, count, &binding);
 }
 
@@ -153,8 +154,8 @@ static scull_status plan_first_values(scull_model *model, const int32_t *slots, 
 
 scull_status sc_provide_for_drawing(scull_model *model, const sc_plan *plan) {
     for (const sc_slot_use *use = plan->slots; use < plan->slots + plan->slot_count; use++)
-        SC_TRY((is_constant(model, use->slot) ? upload_constant : sc_allocate_slot)(model,
-                                                                                    use->slot));
+        SC_TRY(
+            (is_constant(model, use->slot) ? upload_constant : sc_allocate_slot)(model, use->slot));
     return SCULL_OK;
 }
 

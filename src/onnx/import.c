@@ -223,7 +223,7 @@ static import *import_of(scull_graph *g, scull_onnx *onnx) {
                              .release = release,
                              .checksum = checksum,
                              .note_readings = note_readings,
- .head = head_of,
+                             .head = head_of,
                              .index = g->imports.count};
     self->g = g, self->onnx = onnx;
     self->given = sc_graph_alloc(g, count, sizeof(sc_node *));

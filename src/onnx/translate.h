@@ -113,7 +113,8 @@ static inline bool sc_onnx_is_sound(const sc_onnx_call *c, bool condition) {
 bool sc_onnx_need_rank(sc_onnx_call *c, const sc_node *x, int32_t least, int32_t most);
 sc_node *sc_onnx_failed(sc_onnx_call *c); /* the placeholder, once there is an error */
 bool sc_onnx_wants(const sc_onnx_call *c, int64_t output);
-/* Whether the user, and not the file, has made a batch norm with that weight keep its statistics. */
+/* Whether the user, and not the file, has made a batch norm with that weight keep its statistics.
+ */
 bool sc_onnx_is_frozen(const sc_onnx_call *c, int64_t input);
 
 int64_t sc_onnx_int(sc_onnx_call *c, const char *name, int64_t otherwise);

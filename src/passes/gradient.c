@@ -24,10 +24,10 @@ static const sc_node *past_flip(const sc_node *x) {
 
 static void accumulate(scull_graph *g, sum *s, sc_node *term) {
     const sc_node *x = past_flip(term);
-    bool is_thin = x->op == &sc_op_matmul && x->type.rank == 2 &&
-                   2 * (sc_elements(&x->in[0]->type) + sc_elements(&x->in[1]->type)) <=
-                       sc_elements(&x->type) &&
-                   (!s->products || s->products->term->op == term->op);
+    bool is_thin =
+        x->op == &sc_op_matmul && x->type.rank == 2 &&
+        sc_elements(&x->in[0]->type) + sc_elements(&x->in[1]->type) <= sc_elements(&x->type) &&
+        (!s->products || s->products->term->op == term->op);
     product *p = is_thin ? sc_graph_alloc(g, 1, sizeof *p) : NULL;
     if (!p) {
         add_to(g, &s->total, term);

@@ -30,15 +30,16 @@ void sc_trace_exchange(const scull_context *context, const sc_comm_request *requ
                        const scull_operand *result) {
     if (!context->tracer) return;
     sc_type_text type = sc_text_of(result);
-    context->tracer(context->tracer_user,
-                    &(scull_kernel_event){.size = sizeof(scull_kernel_event),
-                                          .call = "exchange",
-                                          .op = starts[request->what.kind].op,
-                                          .text = type.chars,
-                                          .index = -1,
-                                          .start = request->started_at,
-                                          .seconds = request->completed_at - request->started_at,
-                                          .bytes = (double)sc_result_bytes(context->comm, &request->what)});
+    context->tracer(
+        context->tracer_user,
+        &(scull_kernel_event){.size = sizeof(scull_kernel_event),
+                              .call = "exchange",
+                              .op = starts[request->what.kind].op,
+                              .text = type.chars,
+                              .index = -1,
+                              .start = request->started_at,
+                              .seconds = request->completed_at - request->started_at,
+                              .bytes = (double)sc_result_bytes(context->comm, &request->what)});
 }
 
 static scull_status await(void *state, const scull_kernel *kernel, void *prepared,

@@ -47,7 +47,8 @@ void sc_note_evaluation(const sc_task *task, const sc_metric_values *test,
     for (int i = 0; i < values->count; i++) {
         if (!sc_is_criterion(task->config, values->metrics[i])) continue;
         double now = values->values[i], sign = values->metrics[i]->higher_is_better ? 1 : -1;
-        double before = (validation->count ? best->validation : best->metrics)[place_of(task, values->metrics[i])];
+        double before = (validation->count ? best->validation
+                                           : best->metrics)[place_of(task, values->metrics[i])];
         if (!isfinite(now) || (best->step && sign * now <= sign * before)) return;
         *best = (sc_best){.step = position->step};
         record(task, test, best->metrics);
@@ -56,7 +57,8 @@ void sc_note_evaluation(const sc_task *task, const sc_metric_values *test,
 }
 
 /* Leaves out those that the record lacks. */
-static void take_best_values(const sc_task *task, const double *by_place, sc_metric_values *values) {
+static void take_best_values(const sc_task *task, const double *by_place,
+                             sc_metric_values *values) {
     int count = 0;
     for (int i = 0; i < values->count; i++) {
         const sc_metric *metric = values->metrics[count] = values->metrics[i];

@@ -11,5 +11,7 @@ scull_status sc_call_back(const sc_invocation *call, scull_progress progress) {
         return sc_fail(call->host, SCULL_ERR_USAGE,
                        "a job goes on only in the process that began it");
     if (!goes_on && call->deferred_stop) *call->deferred_stop = true;
-    return goes_on || call->deferred_stop ? SCULL_OK : sc_fail(call->host, SCULL_ERR_CANCELLED, SC_CANCELLED_TEXT);
+    return goes_on || call->deferred_stop
+               ? SCULL_OK
+               : sc_fail(call->host, SCULL_ERR_CANCELLED, SC_CANCELLED_TEXT);
 }

@@ -18,7 +18,7 @@ typedef struct sc_invocation {
     scull_job_options options;
     int64_t replica, replicas; /* this one's index among those that share each batch */
     sc_results *results;
-    bool *deferred_stop; /* if it is not NULL, a request to stop only sets it */
+    bool *deferred_stop;          /* if it is not NULL, a request to stop only sets it */
     const sc_arrays *data, *test; /* the program's own; or NULL */
     sc_graph_builder builder;
 } sc_invocation;

@@ -26,7 +26,8 @@ static scull_status write_shapes(const sc_setup *s, int64_t samples) {
     for (int64_t i = 0; i < s->schema->input_count; i++)
         SC_TRY(write_shape(s, &s->schema->inputs[i], samples));
     if (scull_find(s->model, SCULL_INPUT, SC_TARGET) < 0) return SCULL_OK;
-    return s->schema->loss == SC_LOSS_OUTPUT ? SCULL_OK : write_shape(s, &s->schema->target, samples);
+    return s->schema->loss == SC_LOSS_OUTPUT ? SCULL_OK
+                                             : write_shape(s, &s->schema->target, samples);
 }
 
 scull_status sc_plan_batch(const sc_setup *s, sc_phase phase, int64_t batch_size,

@@ -177,8 +177,8 @@ static void describe_shards(const sc_setup *s) {
         tables += sharding.kind == SC_BY_ROWS;
     }
     sc_notice(s->host,
-              "shards   %" PRId64 " parameters by rows, in %" PRId64 " table%s; the state of %" PRId64
-              " others",
+              "shards   %" PRId64 " parameters by rows, in %" PRId64
+              " table%s; the state of %" PRId64 " others",
               elements[SC_BY_ROWS], tables, tables == 1 ? "" : "s", elements[SC_BY_ELEMENTS]);
 }
 

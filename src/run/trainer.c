@@ -27,7 +27,7 @@ typedef struct trainer {
     sc_split training;
     int64_t last_step; /* where this process stops */
     sc_position position, saved;
-    double saved_at, flushed_at; /* sc_seconds */
+    double saved_at, flushed_at;       /* sc_seconds */
     sc_metric_values test, validation; /* at this step, if their count is not 0 */
     double loss;
     int64_t skipped, next_shown;
@@ -186,7 +186,8 @@ static metrics_line log_values(trainer *t, const sc_metric_values *all, bool is_
     }
     if (is_shown)
         sc_notice(t->setup->host, "epoch %" PRId64 ", step %" PRId64 ": %s",
-                  epoch_of(t, t->position.step), t->position.step, sc_text_of_metrics(&logged).chars);
+                  epoch_of(t, t->position.step), t->position.step,
+                  sc_text_of_metrics(&logged).chars);
     write_line(t, &line);
     return line;
 }
@@ -198,11 +199,13 @@ static scull_status evaluate(trainer *t) {
     stop_if_out_of_patience(t);
     /* Little data gives hundreds of epochs, which only the metrics need have. */
     int64_t step = t->position.step, total = t->setup->total_steps;
-    bool is_shown = step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every;
+    bool is_shown =
+        step >= t->next_shown || step == t->last_step || t->setup->config->train.eval_every;
     if (is_shown) t->next_shown = step + total / MOST_EVALUATIONS_SHOWN;
     metrics_line lines[2]; /* both are written before the host can ask to stop */
     int count = 0;
-    if (t->validation.count) lines[count++] = log_values(t, &t->validation, is_shown && !t->test.count);
+    if (t->validation.count)
+        lines[count++] = log_values(t, &t->validation, is_shown && !t->test.count);
     if (t->test.count) lines[count++] = log_values(t, &t->test, is_shown);
     for (int i = 0; i < count; i++) SC_TRY(report(t, &lines[i], 0));
     return SCULL_OK;
@@ -238,7 +241,8 @@ static bool is_between_steps(const trainer *t) {
 static scull_status save_after_failure(trainer *t, scull_status failure) {
     const sc_setup *s = t->setup;
     if (failure == SCULL_ERR_DIVERGED || failure == SCULL_ERR_DEVICE || !isfinite(t->loss) ||
-        !t->run->is_ours || sc_is_sharded(s->model) || t->is_saving || !has_moved(t) || sc_is_forked(s->call))
+        !t->run->is_ours || sc_is_sharded(s->model) || t->is_saving || !has_moved(t) ||
+        sc_is_forked(s->call))
         return failure;
     char cause[SC_MESSAGE_SIZE];
     snprintf(cause, sizeof cause, "%s", scull_error(s->context));
@@ -277,7 +281,8 @@ static scull_status need_sound_model(trainer *t) {
     if (!judged->count || !is_finished(t)) return SCULL_OK;
     return sc_fail(s->host, SCULL_ERR_DATA,
                    "the %s loss is not finite, though the training loss is; look for huge values "
-                   "in the %s data, or give a wider --precision", sc_part_of(judged), sc_part_of(judged));
+                   "in the %s data, or give a wider --precision",
+                   sc_part_of(judged), sc_part_of(judged));
 }
 
 static scull_status take_steps(trainer *t, sc_loader *loader) {

@@ -69,8 +69,8 @@ static scull_status request_data(sc_model_source *s, sc_data_request *request, s
 /* A dense model soon overfits a table, so some rows choose which epoch's weights to keep. The test
  * data does not, since its scores would then flatter the model. A few epochs over many rows
  * stop in time anyway, and then the rows are worth more to training. */
-static scull_status validate_by_default(const sc_builtin *model, const sc_summary *summary, sc_data_request *request,
-                                        sc_draft *draft) {
+static scull_status validate_by_default(const sc_builtin *model, const sc_summary *summary,
+                                        sc_data_request *request, sc_draft *draft) {
     enum { FEWEST_ROWS = 100, MANY_ROWS = 10000, FEW_EPOCHS = 3 };
     const sc_config *config = &draft->config;
     double rows = (double)summary->rows * (1 - request->holdout);

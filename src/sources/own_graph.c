@@ -57,9 +57,10 @@ static scull_status take_outline(sc_model_source *s, scull_graph *g, outline *o)
 
 static scull_status open_graph(sc_model_source *s, sc_draft *draft) {
     if (!s->builder.build)
-        return sc_fail(s->host, SCULL_ERR_USAGE,
-                       "the model is a graph that a program has built; use that program, which gives "
-                       "it with scull_job_set_graph, or in Python with graph=");
+        return sc_fail(
+            s->host, SCULL_ERR_USAGE,
+            "the model is a graph that a program has built; use that program, which gives "
+            "it with scull_job_set_graph, or in Python with graph=");
     outline *o = s->state = sc_region_alloc(&s->region, 1, sizeof *o);
     scull_graph *g = o ? scull_graph_new(s->context) : NULL;
     scull_status status = g ? take_outline(s, g, o) : SCULL_ERR_MEMORY;
@@ -103,10 +104,11 @@ static scull_status need_own_names(const sc_model_source *s, const outline *o) {
     for (int64_t i = 0; i < o->input_count; i++)
         if (s->schema->input_count != o->input_count ||
             strcmp(s->schema->inputs[i].name, o->inputs[i].name) != 0)
-            return sc_fail(s->host, SCULL_ERR_USAGE,
-                           "the job's graph has the input '%s', but the data or the run has others; "
-                           "give the graph's inputs the arrays' names",
-                           sc_printable_of(o->inputs[i].name).chars);
+            return sc_fail(
+                s->host, SCULL_ERR_USAGE,
+                "the job's graph has the input '%s', but the data or the run has others; "
+                "give the graph's inputs the arrays' names",
+                sc_printable_of(o->inputs[i].name).chars);
     return SCULL_OK;
 }
 

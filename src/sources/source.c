@@ -8,8 +8,8 @@
 
 #include <string.h>
 
-static const sc_source_type *const types[] = {&sc_own_graph_source, &sc_onnx_source, &sc_hf_source, &sc_gguf_source,
-                                              &sc_hub_source};
+static const sc_source_type *const types[] = {&sc_own_graph_source, &sc_onnx_source, &sc_hf_source,
+                                              &sc_gguf_source, &sc_hub_source};
 
 const sc_source_type *sc_source_type_of(const scull_host *host, const char *model) {
     for (int i = 0; i < SC_COUNT(types) && model && !sc_is_builtin_name(model); i++)

@@ -1,6 +1,6 @@
 /* source.h: where a model comes from: a built-in name, an ONNX file, a Hugging Face folder, the
- * Hub, a GGUF file or a program's own graph. The folders above see only a source's signature and its functions. A kind of
- * source is one sc_source_type, and a row in source.c. */
+ * Hub, a GGUF file or a program's own graph. The folders above see only a source's signature and
+ * its functions. A kind of source is one sc_source_type, and a row in source.c. */
 #ifndef SC_MODEL_SOURCE_H
 #define SC_MODEL_SOURCE_H
 
@@ -100,7 +100,7 @@ typedef struct sc_model_source {
     const sc_config *stored; /* of the run that is used, resumed or started from; or NULL */
     bool uses_run;           /* as it stands, without training it further */
     sc_graph_builder builder;
-    bool is_previewed;       /* no graph will be built, so no weight is needed */
+    bool is_previewed; /* no graph will be built, so no weight is needed */
 
     /* Hears of a download, in bytes. Any status but SCULL_OK cancels it. */
     scull_status (*on_download)(const void *user, const char *file, int64_t done, int64_t total);

@@ -38,16 +38,16 @@ static sc_node *with_rounded_weights(sc_rewriting *self, const sc_node *old, sc_
     const sc_step_spec *spec = ((const cutter *)self->user)->spec;
     scull_graph *g = self->to;
     scull_operand part;
-    int64_t index = sc_max(index_if_held(spec, old, SC_HOLDS_ROUNDED),
-                           index_if_held(spec, old, SC_HOLDS_ROWS));
+    int64_t index =
+        sc_max(index_if_held(spec, old, SC_HOLDS_ROUNDED), index_if_held(spec, old, SC_HOLDS_ROWS));
     if (index < 0 ||
         (sc_held_type(spec, SC_VALUE, index, &part) && sc_same_shape(&part, &old->type)))
         return sc_add_request(g, like);
     if (!sc_is_sharded_table(spec, index))
         return sc_widened_weight(g, sc_slot_variable(g, spec, SC_ROUNDED, index));
-    return sc_refuse(g, SCULL_ERR_UNSUPPORTED,
-                     "the table '%s' is sharded by rows, but this plan reads it whole; do not shard",
-                     old->name);
+    return sc_refuse(
+        g, SCULL_ERR_UNSUPPORTED,
+        "the table '%s' is sharded by rows, but this plan reads it whole; do not shard", old->name);
 }
 
 static sc_node *with_fetched_rows(sc_rewriting *self, const sc_node *old, sc_request *like) {
@@ -107,7 +107,8 @@ static void assign_wanted_ids(scull_graph *g, const cutter *c, const bool *neede
 }
 
 /* `rest` has rewritten the other assignments. NULL when there is no memory. */
-static scull_graph *ids_graph(scull_graph *from, const sc_rewriting *rest, const sc_target *target) {
+static scull_graph *ids_graph(scull_graph *from, const sc_rewriting *rest,
+                              const sc_target *target) {
     assign_wanted_ids(from, rest->user, rest->needed);
     scull_graph *g = sc_bound_graph(from->context, target);
     if (g && sc_adopt(g, scull_graph_status(from)))

@@ -1,4 +1,5 @@
-/* readings.c: how a user's graph reads its parameters: as rows of a table, in products, or otherwise.
+/* readings.c: how a user's graph reads its parameters: as rows of a table, in products, or
+ * otherwise.
  */
 #include "step/step.h"
 
@@ -24,12 +25,13 @@ static void find_learnt(const scull_graph *g, const sc_step_spec *spec, bool *is
 /* Rows are fetched before a plan runs, so their ids must come from no parameter. */
 static uint8_t reading_by(const sc_node *n, const bool *is_learnt, const uint8_t *readings) {
     if (sc_is_lookup(n) && !is_learnt[n->in[1]->id]) return SC_LOOKED_UP;
-    bool is_narrowed = n->op->kind == SC_VIEW ? readings[n->id] == SC_NARROWED
-                                              : n->op->precision == SC_NARROWS;
+    bool is_narrowed =
+        n->op->kind == SC_VIEW ? readings[n->id] == SC_NARROWED : n->op->precision == SC_NARROWS;
     return is_narrowed ? SC_NARROWED : SC_READ_AS_IT_IS;
 }
 
-const uint8_t *sc_find_readings(const scull_graph *g, const sc_node *losses, const sc_step_spec *spec, sc_region *region) {
+const uint8_t *sc_find_readings(const scull_graph *g, const sc_node *losses,
+                                const sc_step_spec *spec, sc_region *region) {
     uint8_t *readings = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *readings);
     bool *is_learnt = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *is_learnt);
     if (!readings || !is_learnt) return NULL;
@@ -64,7 +66,8 @@ static void leave_heads_out(const scull_graph *g, const sc_step_spec *spec, bool
     for (int64_t id = g->nodes.count - 1; id >= 0; id--) {
         const sc_node *n = g->nodes.items[id];
         if (!is_reached[id]) continue;
-        const sc_import *import = n->op == &sc_op_imported ? g->imports.items[n->attrs.ints[0]] : NULL;
+        const sc_import *import =
+            n->op == &sc_op_imported ? g->imports.items[n->attrs.ints[0]] : NULL;
         int64_t head = import ? parameter_behind(spec, import->head(import)) : -1;
         if (head >= 0) is_hidden[head] = false;
         for (int32_t i = 0; n->op->precision == SC_NARROWS && i < n->input_count; i++)
@@ -74,7 +77,8 @@ static void leave_heads_out(const scull_graph *g, const sc_step_spec *spec, bool
     }
 }
 
-scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses, sc_step_spec *spec, sc_region *region) {
+scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses,
+                                     sc_step_spec *spec, sc_region *region) {
     const uint8_t *readings = sc_find_readings(g, losses, spec, region);
     bool *is_hidden = sc_region_alloc(region, (size_t)spec->count, sizeof *is_hidden);
     bool *is_reached = sc_region_alloc(region, (size_t)g->nodes.count, sizeof *is_reached);
@@ -88,7 +92,8 @@ scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses
     for (int64_t i = 0; !losses && i < g->outputs.count; i++)
         is_reached[g->outputs.items[i].value->id] = true;
     leave_heads_out(g, spec, is_reached, is_hidden);
-    for (int64_t i = 0; i < spec->count; i++) { /* the factors of an adapter go as its weight does */
+    for (int64_t i = 0; i < spec->count;
+         i++) { /* the factors of an adapter go as its weight does */
         int64_t down = spec->declarations[i].adapter;
         if (down) is_hidden[down] = is_hidden[down + 1] = is_hidden[i];
     }

@@ -19,9 +19,10 @@ scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_reg
     const uint8_t *readings = sc_find_readings(g, g->losses, spec, region);
     if (!holdings || !readings) return SCULL_ERR_MEMORY;
     if (spec->is_hidden_matrix)
-        return sc_fail(g->host, SCULL_ERR_UNSUPPORTED,
-                       "muon needs each matrix whole, so it cannot be sharded; use adamw, or do not "
-                       "shard");
+        return sc_fail(
+            g->host, SCULL_ERR_UNSUPPORTED,
+            "muon needs each matrix whole, so it cannot be sharded; use adamw, or do not "
+            "shard");
     for (int64_t i = 0; i < spec->count; i++) {
         const sc_declaration *d = &spec->declarations[i];
         holdings[i] = holding_for(spec, i, readings[d->variable->id]);

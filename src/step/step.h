@@ -61,7 +61,7 @@ typedef enum sc_slot_kind {
     SC_ROW_IDS,    /* a row-sparse gradient, micro-batch after micro-batch, */
     SC_ROW_VALUES, /* of the batch's summed loss */
     SC_STAGED,     /* a statistic's value after the micro-batches so far */
-    SC_ROUNDED, /* with SC_HOLDS_ROUNDED, the whole weight in 16 bits */
+    SC_ROUNDED,    /* with SC_HOLDS_ROUNDED, the whole weight in 16 bits */
     /* Of a table that is sharded by rows, for the plan at hand. */
     SC_WANTED_IDS,    /* that its lookups read, */
     SC_WANTED_PLACES, /* and where each one's row is */
@@ -97,8 +97,8 @@ typedef struct sc_step_spec {
     int64_t count;
     const sc_declaration *declarations; /* [count] */
     const sc_node *const *assigned;     /* [count]: what a statistic becomes, or NULL */
-    const sc_holding *holdings; /* [count], or NULL with no sharding */
-    const bool *is_hidden_matrix; /* [count], for an optimizer that asks; else NULL */
+    const sc_holding *holdings;         /* [count], or NULL with no sharding */
+    const bool *is_hidden_matrix;       /* [count], for an optimizer that asks; else NULL */
     int64_t replica, replicas;
 } sc_step_spec;
 
@@ -261,9 +261,11 @@ int64_t sc_room_for_rows(int64_t own, int64_t received);
 /* readings.c: how the user's graph g reads its parameters. Results are in the region. */
 bool sc_is_lookup(const sc_node *n); /* of rows of a variable, by the user */
 /* SC_LOOKED_UP and so on, for each node. NULL with no memory. */
-const uint8_t *sc_find_readings(const scull_graph *g, const sc_node *losses, const sc_step_spec *spec, sc_region *region);
+const uint8_t *sc_find_readings(const scull_graph *g, const sc_node *losses,
+                                const sc_step_spec *spec, sc_region *region);
 /* Sets spec->is_hidden_matrix. The losses may be NULL. */
-scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses, sc_step_spec *spec, sc_region *region);
+scull_status sc_find_hidden_matrices(const scull_graph *g, const sc_node *losses,
+                                     sc_step_spec *spec, sc_region *region);
 
 /* sharding.c */
 /* Sets spec->holdings, in the region. g: the user's. */

@@ -28,7 +28,8 @@ bool sc_slot_type(const sc_step_spec *spec, sc_slot_kind kind, int64_t index, sc
 
 sc_sharding sc_slot_sharding(const sc_step_spec *spec, sc_slot_kind kind, int64_t index) {
     sc_sharding_kind how = sc_sharding_at(spec, index);
-    if (kind >= SC_GRADIENT || how == SC_WHOLE || (kind == SC_VALUE && sc_holding_at(spec, index) == SC_HOLDS_WEIGHT))
+    if (kind >= SC_GRADIENT || how == SC_WHOLE ||
+        (kind == SC_VALUE && sc_holding_at(spec, index) == SC_HOLDS_WEIGHT))
         return (sc_sharding){SC_WHOLE};
     return sc_sharding_of(how, spec->replicas, &spec->declarations[index].variable->type);
 }
@@ -56,7 +57,8 @@ sc_node *sc_ids_slot(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind
 sc_node *sc_slot_variable(scull_graph *g, const sc_step_spec *spec, sc_slot_kind kind,
                           int64_t index) {
     scull_operand type;
-    return sc_held_type(spec, kind, index, &type) ? sc_slot_like(g, spec, kind, index, &type) : NULL;
+    return sc_held_type(spec, kind, index, &type) ? sc_slot_like(g, spec, kind, index, &type)
+                                                  : NULL;
 }
 
 sc_node *sc_control_variable(scull_graph *g, sc_control control) {

@@ -55,7 +55,7 @@ static const sc_metric *const metrics[] = {&sc_metric_loss, &sc_metric_accuracy,
 
 #define AS_A_CLASSIFIER                                                                            \
     .defaults = SC_USUAL_DEFAULTS, .option_groups = SC_SEQUENCE_OPTIONS, .fit = fit,               \
-    .build = build, .metrics = metrics, .chart = &sc_metric_confusion,           \
+    .build = build, .metrics = metrics, .chart = &sc_metric_confusion,                             \
     .predict = sc_predict_class, .prediction_writer = &sc_array_predictions,                       \
     .preview = sc_preview_features
 

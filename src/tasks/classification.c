@@ -74,8 +74,10 @@ double sc_predict_class(const sc_task *task, const double *output, int64_t place
     return isfinite(logits[best * stride]) ? (double)best : NAN;
 }
 
-const sc_metric *const sc_classification_metrics[] = {&sc_metric_loss, &sc_metric_accuracy,
-                                                      &sc_metric_auc, &sc_metric_f1, &sc_metric_precision, &sc_metric_recall, &sc_metric_pr_auc, &sc_metric_balanced_loss, NULL};
+const sc_metric *const sc_classification_metrics[] = {
+    &sc_metric_loss,   &sc_metric_accuracy,      &sc_metric_auc,
+    &sc_metric_f1,     &sc_metric_precision,     &sc_metric_recall,
+    &sc_metric_pr_auc, &sc_metric_balanced_loss, NULL};
 
 const sc_task_type sc_task_classification = {.name = "classification",
                                              .defaults = SC_USUAL_DEFAULTS,

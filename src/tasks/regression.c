@@ -1,4 +1,5 @@
-/* regression.c: the target is numbers, under the squared error, the absolute error or Huber's loss. */
+/* regression.c: the target is numbers, under the squared error, the absolute error or Huber's loss.
+ */
 #include "graph/ops/ops.h"
 #include "tasks/tasks.h"
 
@@ -44,7 +45,8 @@ double sc_predict_value(const sc_task *task, const double *output, int64_t place
     return output[place] * task->schema->target_scale + task->schema->target_mean;
 }
 
-const sc_metric *const sc_regression_metrics[] = {&sc_metric_loss, &sc_metric_rmse, &sc_metric_mae, &sc_metric_r2, NULL};
+const sc_metric *const sc_regression_metrics[] = {&sc_metric_loss, &sc_metric_rmse, &sc_metric_mae,
+                                                  &sc_metric_r2, NULL};
 
 const sc_task_type sc_task_regression = {.name = "regression",
                                          .implied_options = "loss=mse",

@@ -38,7 +38,8 @@ scull_status sc_require_loss(const sc_task *task, sc_draft *draft, sc_loss loss)
         return SCULL_OK;
     return sc_fail(task->host, SCULL_ERR_USAGE,
                    "--%s applies only with cross-entropy or bce, but the loss is %s",
-                   config->loss.class_weights ? "class-weights" : "label-smoothing", config->text[SC_OPTION_LOSS]);
+                   config->loss.class_weights ? "class-weights" : "label-smoothing",
+                   config->text[SC_OPTION_LOSS]);
 }
 
 /* The target's shape, with the classes as one more axis for cross-entropy. A single number is [1].

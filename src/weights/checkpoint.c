@@ -56,13 +56,18 @@ static json_t *json_of_best(const sc_best *best) {
 scull_status sc_save_checkpoint(const scull_host *host, scull_model *model, sc_position position,
                                 const char *path, const char *previous) {
     bool has_parts = sc_is_sharded(model);
-    sc_saving out = {host, model, groups, SC_COUNT(groups), .is_sealed = true,
- .which = has_parts ? SC_THE_REST : SC_WHOLE_TENSORS};
-    out.metadata = json_pack(
-        "{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
-        json_digits(has_parts ? SC_CHECKPOINT_VERSION : 1), "step", json_digits(position.step), "evaluated",
-        json_digits(position.evaluated), "metrics_bytes", json_digits(position.metrics_bytes),
-        "run", json_digits(position.run), "frozen", json_digits(position.frozen));
+    sc_saving out = {host,
+                     model,
+                     groups,
+                     SC_COUNT(groups),
+                     .is_sealed = true,
+                     .which = has_parts ? SC_THE_REST : SC_WHOLE_TENSORS};
+    out.metadata =
+        json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version",
+                  json_digits(has_parts ? SC_CHECKPOINT_VERSION : 1), "step",
+                  json_digits(position.step), "evaluated", json_digits(position.evaluated),
+                  "metrics_bytes", json_digits(position.metrics_bytes), "run",
+                  json_digits(position.run), "frozen", json_digits(position.frozen));
     bool has_best = position.best.step || position.best.evaluations_since;
     bool is_whole =
         out.metadata &&
@@ -163,7 +168,7 @@ static scull_status load_checkpoint(sc_loading *in, sc_position *position) {
     if (!status) status = parsed;
     if (!status && position && found.run != position->run)
         status = sc_fail(in->host, SCULL_ERR_DATA, "%s: it is from another run than run.json is",
-                       in->path);
+                         in->path);
     if (!status) status = sc_open_parts(in, metadata);
     json_decref(metadata);
     SC_TRY(status);

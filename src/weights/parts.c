@@ -225,8 +225,7 @@ static scull_status spare_listed(const scull_host *host, const char *path, const
 
 /* Or what a killed writer has left of one. */
 static bool is_part(const char *name) {
-    return sc_glob_matches(PART_PREFIX "[0-9]*." EIGHT_DIGITS EIGHT_DIGITS ".safetensors",
-                           name) ||
+    return sc_glob_matches(PART_PREFIX "[0-9]*." EIGHT_DIGITS EIGHT_DIGITS ".safetensors", name) ||
            sc_glob_matches(PART_PREFIX "[0-9]*." EIGHT_DIGITS ".partial", name);
 }
 

@@ -115,7 +115,8 @@ static scull_status put_tensor(sc_saving *out, stored_tensor *t, void *unused) {
     }
     t->stretch.data = out->buffer;
     for (int64_t bytes; !out->file.status && (bytes = next_stretch(t, stretch_bytes(out)));) {
-        SC_TRY((out->which == SC_OWN_PARTS ? sc_read_own_chunk : sc_read_chunk)(out->model, t->stretch));
+        SC_TRY((out->which == SC_OWN_PARTS ? sc_read_own_chunk : sc_read_chunk)(out->model,
+                                                                                t->stretch));
         put(out, out->buffer, bytes);
     }
     return out->file.status;

@@ -31,7 +31,8 @@ typedef struct sc_saving {
     sc_base_weights *base; /* frozen weights that it gives are left out; or NULL */
     json_t *metadata;      /* or NULL */
     bool is_sealed;
-    /* Of a sharded model's checkpoint, a replica's parts go in one file, and the rest in another. */
+    /* Of a sharded model's checkpoint, a replica's parts go in one file, and the rest in another.
+     */
     enum { SC_WHOLE_TENSORS, SC_OWN_PARTS, SC_THE_REST } which;
     char *memory;      /* the bytes go here, unless it is NULL */
     bool is_measuring; /* only `size` is wanted */

@@ -112,7 +112,9 @@ def test_losses_that_heed_outliers_less(scull, loss, delta):
     y = np.array([1.5, 2, 4, 7, 300, 11, -20])
     save(x=np.arange(7) % 3, y=y)
     train = f"train --model mlp:hidden=0 --target y --data table.csv --test table.csv --loss {loss}"
-    train += " --optimizer sgd --schedule constant --steps 1" + f" --huber-delta {delta}" * (delta > 0)
+    train += " --optimizer sgd --schedule constant --steps 1" + f" --huber-delta {delta}" * (
+        delta > 0
+    )
     result = scull.json(f"{train} --lr 0 --out still")
     scull("predict still --data table.csv --out said.npz")
     errors, delta = np.load("said.npz")["prediction"] - y, delta or y.std()

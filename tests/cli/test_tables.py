@@ -387,7 +387,9 @@ def test_a_second_thread_names_the_first_bad_cell_whatever_its_column(scull):
     rows = [[i / 8, i % 50, f"k{i % 3000}", i % 7 / 4] for i in range(120_000)]
 
     def save():
-        Path("t.csv").write_text("a,b,c,late\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+        Path("t.csv").write_text(
+            "a,b,c,late\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+        )
 
     for row in rows[::11]:
         row[3] = ""

@@ -1,5 +1,5 @@
-/* checkpoint.c: run.json with a checkpoint, a sharded checkpoint, and the bytes of scull_save. Their checksums are put
- * right first, or no change would get past them. */
+/* checkpoint.c: run.json with a checkpoint, a sharded checkpoint, and the bytes of scull_save.
+ * Their checksums are put right first, or no change would get past them. */
 #include "fuzz/fuzz.h"
 
 #include <inttypes.h>
@@ -30,7 +30,8 @@ static scull_status load_sharded(const fuzz_case *c) {
         char *place = memmem(c->parts->data, (size_t)c->parts->size,
                              memset(mark, 'A' + part - 1, sizeof mark), sizeof mark);
         if (place) memcpy(place, sum, sizeof mark);
-        file_of_part(c, part, sc_path_format("checkpoint.part-%d.%s.safetensors", part - 1, sum).chars);
+        file_of_part(c, part,
+                     sc_path_format("checkpoint.part-%d.%s.safetensors", part - 1, sum).chars);
     }
     seal(c->parts[0]);
     scull_graph *g = scull_graph_new(c->context);
@@ -38,7 +39,8 @@ static scull_status load_sharded(const fuzz_case *c) {
     scull_parameter(g, "w", scull_full(g, SCULL_F32, 1, (int64_t[]){3}, 0));
     scull_model *model;
     scull_status status = scull_model_new(g, NULL, &model);
-    if (!status) status = scull_load_weights(model, file_of_part(c, 0, "checkpoint.safetensors").chars);
+    if (!status)
+        status = scull_load_weights(model, file_of_part(c, 0, "checkpoint.safetensors").chars);
     scull_model_free(model);
     scull_graph_free(g);
     return status;
@@ -81,7 +83,8 @@ static scull_status load_changed(scull_model *model, const char *changes, int64_
 scull_status fuzz_checkpoint(const fuzz_case *c) {
     const int64_t skipped = sizeof IN_MEMORY - 1;
     sc_blob first = c->parts[0];
-    if (memmem(first.data, (size_t)first.size, PARTS_KEY, strlen(PARTS_KEY))) return load_sharded(c);
+    if (memmem(first.data, (size_t)first.size, PARTS_KEY, strlen(PARTS_KEY)))
+        return load_sharded(c);
     if (first.size <= skipped || memcmp(first.data, IN_MEMORY, (size_t)skipped) != 0)
         return resume(c);
     scull_graph *g = scull_graph_new(c->context);

@@ -113,8 +113,11 @@ scull_status fuzz_xlsx(const fuzz_case *c) {
     static const struct {
         const char *name;
         int part;
-    } members[] = {{"xl/worksheets/0.xml", 0}, {"xl/strings.xml", 1}, {"xl/styles.xml", 1},
-                   {"xl/workbook.xml", 2}, {"xl/_rels/workbook.xml.rels", 2}};
+    } members[] = {{"xl/worksheets/0.xml", 0},
+                   {"xl/strings.xml", 1},
+                   {"xl/styles.xml", 1},
+                   {"xl/workbook.xml", 2},
+                   {"xl/_rels/workbook.xml.rels", 2}};
     sc_path path = sc_path_join(c->folder, "book.xlsx");
     zip_t *zip = zip_open(path.chars, ZIP_CREATE | ZIP_TRUNCATE, NULL);
     require(zip, "cannot make a zip file");

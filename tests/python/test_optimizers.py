@@ -18,13 +18,19 @@ def copy_weights(module, model):
 def assert_same_weights(module, model, tolerance=1e-9):
     for name, weight in model.weights.items():
         due = module.state_dict()[name].numpy()
-        np.testing.assert_allclose(np.from_dlpack(weight), due, rtol=0, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(
+            np.from_dlpack(weight), due, rtol=0, atol=tolerance, err_msg=name
+        )
 
 
 def ten_steps(name, options, make_theirs, tolerance=1e-9):
     torch.manual_seed(0)
     layers = [nn.Embedding(9, 6), nn.Linear(6, 12), nn.Linear(12, 5), nn.Linear(5, 3)]
-    net, ids, labels = nn.Sequential(*layers).double(), torch.randint(9, [40]), torch.randint(3, [40])
+    net, ids, labels = (
+        nn.Sequential(*layers).double(),
+        torch.randint(9, [40]),
+        torch.randint(3, [40]),
+    )
     g = scull.Graph()
     x = g.embedding("0", g.constant(ids.numpy()), 9, 6)
     for i in 1, 2, 3:
@@ -47,11 +53,20 @@ def ten_steps(name, options, make_theirs, tolerance=1e-9):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("Adam", {}), ("Adam", {"betas": (0.5, 0.9)}), ("RMSprop", {}), ("RMSprop", {"alpha": 0.9, "momentum": 0.5})],
+    [
+        ("Adam", {}),
+        ("Adam", {"betas": (0.5, 0.9)}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5}),
+    ],
 )
 def test_torch_optimizer(name, options):
     kind = getattr(torch.optim, name)
-    ten_steps(name.lower(), options, lambda net: [kind(net.parameters(), 0.01, weight_decay=0.1, **options)])
+    ten_steps(
+        name.lower(),
+        options,
+        lambda net: [kind(net.parameters(), 0.01, weight_decay=0.1, **options)],
+    )
 
 
 @pytest.mark.parametrize("in_f64", [False, True])
@@ -90,7 +105,10 @@ def test_torch_gan():
     copy_weights(net, model)
     first = scull.Model(scull.Part(model, "judge.*", judged), "rmsprop", 0.01, precision="f64")
     second = scull.Model(scull.Part(model, "maker.*", fooled), "sgd", 0.1, precision="f64")
-    optimizers = torch.optim.RMSprop(judge.parameters(), 0.01), torch.optim.SGD(maker.parameters(), 0.1)
+    optimizers = (
+        torch.optim.RMSprop(judge.parameters(), 0.01),
+        torch.optim.SGD(maker.parameters(), 0.1),
+    )
 
     def due(x, label):
         return F.binary_cross_entropy_with_logits(judge(x), torch.full([8, 1], label).double())

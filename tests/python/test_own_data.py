@@ -35,7 +35,11 @@ def test_arrays_give_the_bytes_of_a_file(model):
     np.savez("data.npz", **DATA)
     scull.train(model, data="data.npz", out="file", **SHORT)
     strided = DATA | {"input": np.asfortranarray(X)}
-    for name, data in {"dense": DATA, "strided": strided, "read": batches(3, 3, 2300, 2500)}.items():
+    for name, data in {
+        "dense": DATA,
+        "strided": strided,
+        "read": batches(3, 3, 2300, 2500),
+    }.items():
         scull.train(model, data=data, out=name, **SHORT)
         assert weights(name) == weights("file")
 
@@ -99,7 +103,9 @@ def test_bad_data_and_graphs_are_named():
     with pytest.raises(OSError, match="database"):
         scull.train("mlp", data=broken(), out="run")
     with pytest.raises(scull.Error, match="NaN in row 1"):
-        scull.train("mlp", data={"input": np.array([[1], [np.nan]]), "target": np.arange(2)}, out="run")
+        scull.train(
+            "mlp", data={"input": np.array([[1], [np.nan]]), "target": np.arange(2)}, out="run"
+        )
     with pytest.raises(scull.Error, match="no array called 'target', only input, y"):
         scull.train("mlp", data={"input": X, "y": DATA["target"]}, out="run")
     with pytest.raises(scull.Error, match="must be an unknown"):

@@ -43,8 +43,8 @@ typedef struct recipe {
     double tolerance;
 } recipe;
 
-/* A table that is read twice and has a padding row, a second table, a weight that travels alone, and
- * small ones of which some replicas get nothing. */
+/* A table that is read twice and has a padding row, a second table, a weight that travels alone,
+ * and small ones of which some replicas get nothing. */
 static void build(replica *r, recipe how) {
     scull_graph *h = r->g;
     scull_dtype dtype = how.dtype ? how.dtype : SCULL_F32;
@@ -52,14 +52,16 @@ static void build(replica *r, recipe how) {
     scull_value *ids = scull_input(h, "ids", SCULL_I64, SHAPE(samples, FIELDS));
     scull_embedding_options padded = {sizeof padded, .padding_id = &(int64_t){1}};
     scull_value *first = scull_slice(h, ids, 1, 0, 1, 1);
-    scull_value *other = scull_parameter(h, "other", scull_normal(h, "other", dtype, SHAPE(HEIGHT, WIDTH), 0, 1));
+    scull_value *other =
+        scull_parameter(h, "other", scull_normal(h, "other", dtype, SHAPE(HEIGHT, WIDTH), 0, 1));
     scull_value *rows[] = {scull_embedding(h, "table", ids, HEIGHT, WIDTH, &padded),
                            scull_embedding(h, "table", first, HEIGHT, WIDTH, &padded),
                            scull_cast(h, scull_gather(h, other, ids, 0), SCULL_F32)};
     scull_value *x = scull_flatten(h, scull_concat(h, COUNT(rows), rows, 1), 1);
     x = scull_dropout(h, "d", scull_tanh(h, scull_linear(h, "a", x, WIDE, true)), 0.3, NULL, NULL);
     x = scull_linear(h, "c", scull_tanh(h, scull_linear(h, "b", x, WIDE + 1, true)), CLASSES, true);
-    scull_value *gain = scull_parameter(h, "gain", scull_uniform(h, "gain", dtype, SHAPE(CLASSES), 1, 2));
+    scull_value *gain =
+        scull_parameter(h, "gain", scull_uniform(h, "gain", dtype, SHAPE(CLASSES), 1, 2));
     x = scull_mul(h, x, scull_cast(h, gain, SCULL_F32));
     scull_output(h, "logits", x);
     scull_value *labels = scull_input(h, "labels", SCULL_I64, SHAPE(samples));
@@ -142,13 +144,15 @@ TEST(sharded_replicas_learn_what_unsharded_ones_do) {
         {OPTIONS(.optimizer = SCULL_ADAGRAD, .rate = 0.05), SCULL_BF16, .tolerance = 1e-2},
         /* The first steps overflow. */
         {OPTIONS(.precision = SCULL_F16, .rate = 0.05, .loss_scale = 0x1p22,
-                 .loss_scale_backoff = 0x1p-5), .tolerance = 2e-3}};
+                 .loss_scale_backoff = 0x1p-5),
+         .tolerance = 2e-3}};
     const int counts[] = {2, 3, 8};
     bool is_whole = !strcmp(device, "cpu");
     for (int i = 0; i < COUNT(recipes); i++)
         for (int j = 0; j < COUNT(counts); j++)
             if (is_whole || j == i % 2)
-                compare_with_unsharded(counts[j], (i + j) % 2 * (counts[j] < 8 ? 2 : 1), recipes[i], 4);
+                compare_with_unsharded(counts[j], (i + j) % 2 * (counts[j] < 8 ? 2 : 1), recipes[i],
+                                       4);
 }
 
 static saved_run saved;
@@ -253,7 +257,8 @@ TEST(distinct_ids_are_spread_over_the_replicas) {
     stop_serving();
     for (int i = 0; i < TALL * WIDTH; i++) {
         bool is_used = i / WIDTH % 64 == 0 && i / WIDTH / 64 < DISTINCT;
-        if (fabs(before.values[i] - after.values[i] - 3 * is_used) > 1e-5) fail_msg("element %d", i);
+        if (fabs(before.values[i] - after.values[i] - 3 * is_used) > 1e-5)
+            fail_msg("element %d", i);
     }
     free(before.values), free(after.values);
 }
@@ -273,7 +278,8 @@ TEST(a_sharded_tensor_is_written_and_read_with_strides) {
     enum { ELEMENTS = HEIGHT * WIDTH };
     float given[ELEMENTS], got[ELEMENTS] = {0};
     for (int i = 0; i < ELEMENTS; i++) given[i] = (float)i;
-    scull_tensor by_columns = {given, .rank = 2, .dtype = SCULL_F32, .shape = (int64_t[]){HEIGHT, WIDTH},
+    scull_tensor by_columns = {given, .rank = 2, .dtype = SCULL_F32,
+                               .shape = (int64_t[]){HEIGHT, WIDTH},
                                .strides = (int64_t[]){1, HEIGHT}};
     build_all(3, (recipe){.options = OPTIONS(.optimizer = SCULL_ADAGRAD)}, true);
     EACH(r) OK(scull_write(model, SCULL_WEIGHT, "other", &by_columns));
@@ -345,8 +351,8 @@ static scull_status exchange_words(replica *r) {
     for (int i = 0; i < count; i++)
         for (int64_t at = 0; at < words_between(own, i); at++)
             out[sent[i] + at] = 100 * at + 10 * own + i;
-    scull_status status = sc_comm_all_to_all(r->context->comm, out, in, sizeof *out,
-                                             (sc_row_starts){sent, received});
+    scull_status status =
+        sc_comm_all_to_all(r->context->comm, out, in, sizeof *out, (sc_row_starts){sent, received});
     for (int i = 0; i < count; i++)
         for (int64_t at = 0; at < words_between(i, own); at++)
             wrong += in[received[i] + at] != 100 * at + 10 * (int64_t)i + own;

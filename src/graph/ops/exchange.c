@@ -90,8 +90,9 @@ void sc_exchange_gather(sc_exchange *e, sc_node **x) { send_alone(e, &all_gather
 void sc_exchange_to_owners(sc_exchange *e, sc_node **x, int64_t number, int64_t capacity) {
     if (sc_failed(e->g)) return;
     e->parcels[e->parcel_count++] = (sc_parcel){x, e->request_count, -1};
-    e->requests[e->request_count++] = sc_add(
-        e->g, &all_to_all_op, {*x}, .attrs.ints = {e->g->nodes.count, e->replicas, number, capacity});
+    e->requests[e->request_count++] =
+        sc_add(e->g, &all_to_all_op, {*x},
+               .attrs.ints = {e->g->nodes.count, e->replicas, number, capacity});
 }
 
 static sc_node *unpacked(const sc_exchange *e, const sc_parcel *p) {

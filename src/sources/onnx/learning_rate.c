@@ -57,8 +57,7 @@ static survey survey_of(const sc_model_source *s, const sc_onnx_value *head) {
 
 const char *sc_onnx_learning_rate(const sc_model_source *s) {
     const sc_config *config = s->config;
-    bool is_adamw =
-        !sc_is_set(config, SC_OPTION_OPTIMIZER) || sc_steps_like_adamw(config);
+    bool is_adamw = !sc_is_set(config, SC_OPTION_OPTIMIZER) || sc_steps_like_adamw(config);
     if (config->lora.rank || !is_adamw) return NULL;
     sc_onnx_head head = {0};
     bool has_new_head = config->model.has_new_head || s->schema->has_new_head;

@@ -1,5 +1,6 @@
 /* muon.c: Muon, which makes Nesterov's momentum of a matrix nearly orthogonal. It is PyTorch's with
- * adjust_lr_fn="match_rms_adamw". A convolution's weights are a matrix with a row for each filter. */
+ * adjust_lr_fn="match_rms_adamw". A convolution's weights are a matrix with a row for each filter.
+ */
 #include "step/optim/optim.h"
 
 #include <math.h>
@@ -37,7 +38,8 @@ static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
     scull_graph *g = u->g;
     const scull_model_options *o = &u->spec->options;
     const scull_operand *type = &gradient->type;
-    sc_node *velocity = sc_times(g, sc_update_state(u, VELOCITY, o->momentum, 1 - o->momentum, gradient), o->momentum);
+    sc_node *velocity = sc_times(
+        g, sc_update_state(u, VELOCITY, o->momentum, 1 - o->momentum, gradient), o->momentum);
     sc_node *x = scull_add(g, sc_times(g, gradient, 1 - o->momentum), velocity);
 
     int64_t rows = type->shape[0], columns = sc_dim_product(type, 1, type->rank);

@@ -40,7 +40,10 @@ struct sc_optimizer_type {
 const sc_optimizer_type *sc_optimizer_of(scull_optimizer optimizer);
 
 /* The table, in the order of scull_optimizer, and its names for the help. */
-#define SC_OPTIMIZERS(X) X(sc_optimizer_sgd) X(sc_optimizer_adamw) X(sc_optimizer_adagrad) X(sc_optimizer_adam) X(sc_optimizer_rmsprop) X(sc_optimizer_muon)
+#define SC_OPTIMIZERS(X)                                                                           \
+    X(sc_optimizer_sgd)                                                                            \
+    X(sc_optimizer_adamw)                                                                          \
+    X(sc_optimizer_adagrad) X(sc_optimizer_adam) X(sc_optimizer_rmsprop) X(sc_optimizer_muon)
 #define SC_OPTIMIZER_NAMES "sgd|adamw|adagrad|adam|rmsprop|muon"
 
 #define SC_DECLARE_OPTIMIZER(type) extern const sc_optimizer_type type;

@@ -1,5 +1,6 @@
 /* balanced_loss.c: the cross-entropy in which each class counts the same. A validated run with
- * --class-weights goes by it, since the plain loss favours the epochs that heed the weights least. */
+ * --class-weights goes by it, since the plain loss favours the epochs that heed the weights least.
+ */
 #include "base/math.h"
 #include "tasks/metrics/metric.h"
 
@@ -18,7 +19,8 @@ static void update(const sc_task *task, const sc_batch_outputs *outputs, sc_metr
         int64_t label = sc_label_at(task, outputs->batch, i);
         if (label < 0) continue;
         const double pair[2] = {0, outputs->values[i]};
-        const double *logits = task->head.loss == SC_LOSS_BCE ? pair : outputs->values + i * classes;
+        const double *logits =
+            task->head.loss == SC_LOSS_BCE ? pair : outputs->values + i * classes;
         double top = logits[0], sum = 0;
         for (int64_t j = 1; j < classes; j++) top = fmax(top, logits[j]);
         for (int64_t j = 0; j < classes; j++) sum += sc_exp_f64(logits[j] - top);
@@ -35,6 +37,10 @@ static double result(const sc_task *task, sc_metric_state *state) {
     return total / present;
 }
 
-const sc_metric sc_metric_balanced_loss = {
-    SC_METRIC_NAME("balanced_loss"), .is_optional = true, .is_for_summary = true,
-    .applies = applies, .sum_count = sum_count, .update = update, .result = result};
+const sc_metric sc_metric_balanced_loss = {SC_METRIC_NAME("balanced_loss"),
+                                           .is_optional = true,
+                                           .is_for_summary = true,
+                                           .applies = applies,
+                                           .sum_count = sum_count,
+                                           .update = update,
+                                           .result = result};

@@ -121,5 +121,6 @@ static double r2(const sc_task *task, sc_metric_state *state) {
     return sum / (double)sc_target_places(task);
 }
 
-const sc_metric sc_metric_r2 = {SC_METRIC_NAME("r2"), .higher_is_better = true, .is_optional = true,
-    .is_for_summary = true, .sum_count = r2_sums, .update = add_fits, .result = r2};
+const sc_metric sc_metric_r2 = {
+    SC_METRIC_NAME("r2"), .higher_is_better = true, .is_optional = true, .is_for_summary = true,
+    .sum_count = r2_sums, .update = add_fits,       .result = r2};

@@ -53,8 +53,9 @@ static void explain_recall(const sc_task *task, double value, sc_results *result
     sc_add_result(results, "positive_class", json_string(sc_printable_of(name).chars));
     sc_text_add(&results->text, "the positive class is '%s'", sc_printable_of(name).chars);
     if (value == 0)
-        sc_text_add(&results->text, ", and the model finds none of it; %spredict with a lower --threshold",
-                    task->config->loss.class_weights ? "" : "train with --class-weights balanced, or ");
+        sc_text_add(
+            &results->text, ", and the model finds none of it; %spredict with a lower --threshold",
+            task->config->loss.class_weights ? "" : "train with --class-weights balanced, or ");
     sc_text_add(&results->text, "\n");
 }
 

@@ -39,8 +39,8 @@ typedef struct sc_metric {
 #define SC_METRIC_NAME(word) .name = (word)
 
 extern const sc_metric sc_metric_loss, sc_metric_accuracy, sc_metric_token_accuracy, sc_metric_auc,
-    sc_metric_pr_auc, sc_metric_balanced_loss, sc_metric_f1, sc_metric_precision, sc_metric_recall, sc_metric_rmse,
-    sc_metric_mae, sc_metric_r2, sc_metric_confusion;
+    sc_metric_pr_auc, sc_metric_balanced_loss, sc_metric_f1, sc_metric_precision, sc_metric_recall,
+    sc_metric_rmse, sc_metric_mae, sc_metric_r2, sc_metric_confusion;
 
 static inline bool sc_metric_applies(const sc_metric *metric, const sc_task *task) {
     return !metric->applies || metric->applies(task);
