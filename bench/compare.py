@@ -64,7 +64,7 @@ def run(settings: Settings, section: str, writes: bool) -> None:
     text = steps.tables(measured) if measured else TABLES[section](settings)
     method = f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"
     print(text + method, flush=True)
-    if writes:
+    if writes and section != "preferences":  # which has no table in the docs
         replace_section(PAGE, section, text + method)
         if section == "chats":
             replace_section(README, section, text)

@@ -3,7 +3,7 @@
 #include "arch/drop_path.h"
 #include "base/file.h"
 #include "base/float_mode.h"
-#include "graph/ops/ops.h"
+#include "nn/transformer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -102,16 +102,6 @@ static sc_node *embed(vit *v, sc_node *images) {
 
 /* ---- Layers ---- */
 
-/* For dropout between the two products, which the fused op has no place for. */
-static sc_node *attention_in_steps(const vit *v, sc_node *const *qkv) {
-    scull_graph *g = v->g;
-    sc_node *scores = sc_widen(g, scull_matmul(g, qkv[0], sc_flipped(g, qkv[1])));
-    scores = sc_times(g, scores, 1 / sqrt((double)v->config->head_dim));
-    sc_node *weights = scull_softmax(g, scores, -1);
-    return scull_matmul(g, dropout(v, "scores.dropout", weights, v->config->attention_dropout),
-                        qkv[2]);
-}
-
 static sc_node *self_attention(const vit *v, sc_node *x) {
     static const char *const projections[] = {
         "attention.attention.query", "attention.attention.key", "attention.attention.value"};
@@ -124,7 +114,11 @@ static sc_node *self_attention(const vit *v, sc_node *x) {
         qkv[i] = scull_transpose(g, part, 1, 2);
     }
     sc_node *y = scull_attention(g, qkv[0], qkv[1], qkv[2], NULL, NULL);
-    if (c->attention_dropout > 0) y = scull_if_training(g, attention_in_steps(v, qkv), y);
+    if (c->attention_dropout > 0)
+        y = scull_if_training(g,
+                              sc_attention_with_dropout(g, name_of(v, "scores.dropout").chars, qkv,
+                                                        NULL, c->attention_dropout),
+                              y);
     y = sc_reshape(g, scull_transpose(g, y, 1, 2), v->batch, v->length, c->heads * c->head_dim);
     return linear(v, "attention.output.dense", y, c->hidden_size, true);
 }

@@ -234,3 +234,9 @@ scull_status sc_names_from_json(sc_names *names, const json_t *list) {
     }
     return SCULL_OK;
 }
+
+scull_status sc_names_add_all(sc_names *names, const sc_names *others) {
+    for (int64_t i = 0; i < others->count; i++)
+        SC_TRY(sc_names_add(names, others->items[i].text, &(int64_t){0}));
+    return SCULL_OK;
+}

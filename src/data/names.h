@@ -34,6 +34,7 @@ typedef struct sc_names {
 
 /* *index is the name's number, which sc_names_find sets to -1 for an absent one. */
 scull_status sc_names_add(sc_names *names, const char *text, int64_t *index);
+scull_status sc_names_add_all(sc_names *names, const sc_names *others);
 scull_status sc_names_find(sc_names *names, const char *text, int64_t *index);
 /* Adds a name of its own, even if it differs from one that is there only in what is ignored. Each
  * of the two is then found only by its own spelling. */

@@ -200,9 +200,7 @@ static scull_status need_named_columns(const survey *s) {
 static scull_status take_stored(const survey *s, const sc_names *stored, sc_names *chosen) {
     bool has_all = !chosen->count;
     for (int64_t i = 0; i < stored->count; i++) has_all &= is_in(&s->names, stored->items[i].text);
-    for (int64_t i = 0; has_all && i < stored->count; i++)
-        SC_TRY(sc_names_add(chosen, stored->items[i].text, &(int64_t){0}));
-    return SCULL_OK;
+    return has_all ? sc_names_add_all(chosen, stored) : SCULL_OK;
 }
 
 static scull_status take_usual_pair(const survey *s) {
@@ -410,9 +408,7 @@ static scull_status choose(const survey *s, sc_text_layout *layout) {
 
 static scull_status copy_names(sc_names *to, const sc_names *from) {
     sc_names_free(to);
-    for (int64_t i = 0; i < from->count; i++)
-        SC_TRY(sc_names_add(to, from->items[i].text, &(int64_t){0}));
-    return SCULL_OK;
+    return sc_names_add_all(to, from);
 }
 
 static scull_status keep_choice(const survey *s, sc_text_layout layout) {

@@ -248,12 +248,6 @@ static scull_status infer_problem(survey *s, sc_label_kind *problem) {
 
 /* ---- The head ---- */
 
-static scull_status copy_into(sc_names *to, const sc_names *from) {
-    for (int64_t i = 0; i < from->count; i++)
-        SC_TRY(sc_names_add(to, from->items[i].text, &(int64_t){0}));
-    return SCULL_OK;
-}
-
 static scull_status add_numbers(sc_names *names, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         SC_TRY(sc_names_add(names, sc_exact_text((double)i).chars, &(int64_t){0}));
@@ -346,7 +340,7 @@ static scull_status take_new_labels(sc_text_reading *r, sc_label_kind problem,
     bool has_several = problem == SC_MULTI_LABEL;
     sc_names *names = has_several ? &schema->text.labels : &schema->classes;
     int64_t header;
-    SC_TRY(copy_into(names, found));
+    SC_TRY(sc_names_add_all(names, found));
     if (r->targets.count == 1) SC_TRY(sc_names_sort(names, 0));
     set_target(schema, problem, names->count);
     SC_TRY(sc_names_find(names, r->targets.items[0].text, &header));

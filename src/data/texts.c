@@ -1,6 +1,7 @@
 /* texts.c: records or plain text, through a tokenizer, as samples of varying length. The
  * first feature has every sample's tokens, one after another, and the second where each sample
  * starts. A preference is one sample of two such sequences, the chosen one first. */
+#include "data/buckets.h"
 #include "data/reader.h"
 
 #include "base/dtype.h"
@@ -13,15 +14,12 @@
 
 #include <string.h>
 
-enum { LENGTH_STEP = 8 }; /* between the lengths that a bucket may have */
-
 typedef struct encoder {
     const scull_host *host;
     const sc_data_request *request;
     sc_dataset *data;
     sc_writer tokens, starts;
-    int64_t *lengths; /* [steps]: how many samples need each multiple of LENGTH_STEP */
-    int64_t steps;
+    sc_length_counts counts;
     bool has_first_rules, has_whole_texts; /* the second: preferences with no prompt of their own */
     uint32_t *pair;                        /* [capacity]: the sequences of the preference in hand */
     int64_t capacity, ties;                /* the second: preferences whose answers are the same */
@@ -43,7 +41,7 @@ static int64_t longest_sample(const sc_data_request *request) {
 
 static void count_sample(encoder *r, sc_pack_shape size) {
     sc_lengths *all = &r->data->lengths;
-    r->lengths[sc_ceil_div(sc_max(size.tokens, size.labels), LENGTH_STEP)]++;
+    sc_count_length(&r->counts, sc_max(size.tokens, size.labels));
     r->data->samples++;
     all->tokens += size.tokens;
     all->labels += size.labels;
@@ -139,41 +137,12 @@ static scull_status note_first_record(void *summary, json_t *record) {
     return SCULL_ERR_CANCELLED; /* which ends the reading */
 }
 
-/* ---- Buckets ---- */
-
-/* The padded length of all samples together, in steps, with buckets at the steps that are marked.
- */
-static int64_t padded_total(const encoder *r, const bool *is_bucket) {
-    int64_t total = 0;
-    for (int64_t step = r->steps - 1, bucket = step; step > 0; step--) {
-        if (is_bucket[step]) bucket = step;
-        total += bucket * r->lengths[step];
-    }
-    return total;
-}
-
-/* Each bucket costs a plan. After the longest, each is the one that saves most, if that is 2%. */
 static scull_status choose_buckets(encoder *r) {
-    bool *is_bucket = sc_region_alloc(&r->data->store.region, (size_t)r->steps, sizeof *is_bucket);
-    if (!is_bucket) return SCULL_ERR_MEMORY;
-    while (!r->request->text.has_fixed_length && !r->lengths[r->steps - 1]) r->steps--;
-    is_bucket[r->steps - 1] = true;
-    for (int count = 1; count < SC_MOST_BUCKETS && !r->request->text.has_fixed_length; count++) {
-        int64_t least = padded_total(r, is_bucket) * 49 / 50, best = 0;
-        for (int64_t step = 1; step < r->steps; step++) {
-            if (is_bucket[step] || !r->lengths[step]) continue;
-            is_bucket[step] = true;
-            int64_t total = padded_total(r, is_bucket);
-            is_bucket[step] = false;
-            if (total < least) least = total, best = step;
-        }
-        is_bucket[best] = true;
-    }
-    sc_lengths *facts = &r->data->lengths;
-    for (int64_t step = 1; step < r->steps; step++)
-        if (is_bucket[step])
-            facts->buckets[facts->bucket_count++] =
-                sc_min(step * LENGTH_STEP, longest_sample(r->request));
+    sc_lengths *lengths = &r->data->lengths;
+    if (r->request->text.has_fixed_length)
+        lengths->buckets[lengths->bucket_count++] = r->counts.longest;
+    else
+        sc_choose_buckets(&r->counts, lengths);
     return SCULL_OK;
 }
 
@@ -311,10 +280,8 @@ static scull_status set_plain_pairs(sc_schema *schema, bool are_plain) {
 static scull_status encode(sc_reading *reading) {
     const sc_data_request *request = reading->request;
     const scull_host *host = reading->schema->region.host;
-    encoder r = {host, request, reading->data,
-                 .steps = sc_ceil_div(longest_sample(request), LENGTH_STEP) + 1};
-    r.lengths = sc_region_alloc(&r.data->store.region, (size_t)r.steps, sizeof *r.lengths);
-    if (!r.lengths) return SCULL_ERR_MEMORY;
+    encoder r = {host, request, .data = reading->data};
+    SC_TRY(sc_length_counts_new(&r.data->store.region, longest_sample(request), &r.counts));
     sc_writer_spool(&r.tokens, host, SC_TEXT_IN_MEMORY);
     sc_writer_spool(&r.starts, host, SC_TEXT_IN_MEMORY);
     bool teaches = !request->test_split && request->text.decides_framing;

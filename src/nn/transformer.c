@@ -16,7 +16,7 @@ sc_node *sc_attention_with_dropout(scull_graph *g, const char *name, sc_node *co
     scores = sc_times(g, scores, 1 / sqrt((double)scull_extent_of(g, qkv[Q], -1)));
     if (mask) scores = scull_add(g, scores, mask);
     sc_node *weights = scull_dropout(g, name, scull_softmax(g, scores, -1), p, NULL, NULL);
-    return scull_matmul(g, scull_cast(g, weights, qkv[V]->type.dtype), qkv[V]);
+    return scull_matmul(g, sc_as(g, weights, qkv[V]->type.dtype), qkv[V]);
 }
 
 /* The same for any mask of scull_attention's. */

@@ -1,4 +1,4 @@
-/* transformer.h: what the published models share with scull_multi_head_attention. */
+/* transformer.h: what a published model shares with scull_multi_head_attention. */
 #ifndef SC_NN_TRANSFORMER_H
 #define SC_NN_TRANSFORMER_H
 

@@ -9,7 +9,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <utf8proc.h>
 
 #define PREDICTION "prediction"
 #define FILE_NAME "file"
@@ -133,13 +132,7 @@ static void put_label(sc_writer *out, sc_element element, const char *text) {
         sc_writer_put(out, &number, sizeof number);
         return;
     }
-    for (int64_t bytes = 0; bytes < element.bytes; bytes += 4) {
-        utf8proc_int32_t code = 0;
-        if (*text) text += sc_max(utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code), 1);
-        if (code < 0)
-            code = 0xdc00 + (uint8_t)text[-1]; /* as Python spells such a byte of a path */
-        sc_writer_put(out, &code, sizeof code);
-    }
+    sc_npy_put_text(out, element, text);
 }
 
 static void put_real(predictor *p, int array, double value) {
@@ -157,12 +150,8 @@ static void start_list(predictor *p, int array, sc_element element, int64_t coun
 }
 
 static void put_names(predictor *p, const sc_dataset *data) {
-    sc_element name = {SC_ELEMENT_UTF32, 4, .big_endian = false};
-    for (int64_t i = 0; i < data->samples; i++)
-        name.bytes = sc_max(name.bytes, 4 * (int64_t)strlen(data->file_names[i]));
-    start_list(p, FILE_NAMES, name, data->samples);
-    for (int64_t i = 0; i < data->samples; i++)
-        put_label(&p->files[FILE_NAMES], name, data->file_names[i]);
+    sc_writer_spool(&p->files[FILE_NAMES], p->task->host, ARRAY_MEMORY);
+    sc_npy_put_texts(&p->files[FILE_NAMES], data->file_names, data->samples);
 }
 
 static void put_classes(predictor *p, const sc_names *classes) {

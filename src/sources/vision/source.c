@@ -116,8 +116,8 @@ static scull_status take_own_target(sc_model_source *s, const sc_summary *summar
         if (!status) sc_schema_set_target(schema, SC_LOSS_OUTPUT, 1, &width);
         return status;
     }
-    if (model->problem != SC_ONE_LABEL || model->outputs == 1) {
-        sc_schema_set_target(schema, model->problem == SC_MANY_LABELS ? SC_LOSS_BCE : SC_LOSS_MSE,
+    if (model->problem != SC_SINGLE_LABEL || model->outputs == 1) {
+        sc_schema_set_target(schema, model->problem == SC_MULTI_LABEL ? SC_LOSS_BCE : SC_LOSS_MSE,
                              1, &model->outputs);
         return SCULL_OK;
     }
@@ -137,7 +137,8 @@ static scull_status keeps_head(sc_model_source *s, const sc_names *classes, sc_s
                                bool *keeps) {
     const sc_vision_model *model = sc_vision_of(s);
     sc_names *own = &schema->classes;
-    *keeps = model->has_head && model->problem == SC_ONE_LABEL && model->outputs == classes->count;
+    *keeps =
+        model->has_head && model->problem == SC_SINGLE_LABEL && model->outputs == classes->count;
     if (!*keeps) return SCULL_OK;
     SC_TRY(sc_name_image_classes(s, s->signature.published, model->outputs, false, schema));
     sc_forget_placeholders(own);
@@ -177,7 +178,7 @@ static scull_status fit_data(sc_model_source *s, const sc_summary *summary,
                        request->path, s->signature.name);
     SC_TRY(take_images(s, request, summary->deep_bits, schema));
     if (!request->test_split) return choose_head(s, summary, schema);
-    if (request->with_target && !(model->has_head && model->problem == SC_ONE_LABEL))
+    if (request->with_target && !(model->has_head && model->problem == SC_SINGLE_LABEL))
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "%s has no head that gives one class for each image; train it first",
                        s->signature.name);

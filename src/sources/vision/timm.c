@@ -114,7 +114,7 @@ static scull_status read_config(sc_vision_model *model, sc_hf_keys *keys) {
     model->resnet.drop_path = sc_hf_real(&args, "drop_path_rate", 0, 0, 1);
     model->outputs = sc_hf_integer(&args, "num_classes", outputs, 0, SC_MOST_CLASSES);
     model->has_head = model->outputs > 0;
-    model->problem = model->outputs == 1 ? SC_NUMBERS : SC_ONE_LABEL;
+    model->problem = model->outputs == 1 ? SC_NUMBER_LABEL : SC_SINGLE_LABEL;
     bool is_grey =
         json_integer_value(json_array_get(sc_hf_value(&pretrained, "input_size"), 0)) == 1;
     model->channels = sc_hf_integer(&args, "in_chans", is_grey ? 1 : 3, 1, 3);

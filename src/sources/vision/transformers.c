@@ -43,8 +43,9 @@ void sc_read_transformers_head(sc_vision_model *model, sc_hf_keys *keys) {
                             : sc_hf_integer(&all, "num_labels", 2, 0, SC_MOST_CLASSES);
     if (labels && (!json_is_object(labels) || model->outputs > SC_MOST_CLASSES))
         sc_hf_refuse(&all, SCULL_ERR_DATA, "id2label", "must give each output's number a name");
-    model->problem = (sc_problem_type)sc_hf_choice(
-        &all, "problem_type", model->outputs == 1 ? SC_NUMBERS : SC_ONE_LABEL, SC_PROBLEM_TYPES);
+    model->problem = (sc_label_kind)sc_hf_choice(
+        &all, "problem_type", model->outputs == 1 ? SC_NUMBER_LABEL : SC_SINGLE_LABEL,
+        SC_PROBLEM_TYPES);
     sc_path known = sc_path_format("%sForImageClassification|%sModel|%sBackbone", name, name, name);
     int choice = sc_index_in(known.chars, architecture);
     if (architecture && choice < 0)

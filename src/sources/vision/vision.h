@@ -32,8 +32,6 @@ typedef struct sc_vision_family {
 } sc_vision_family;
 
 /* What the outputs of the model's own head are. */
-#define SC_PROBLEM_TYPES "single_label_classification|multi_label_classification|regression"
-typedef enum sc_problem_type { SC_ONE_LABEL, SC_MANY_LABELS, SC_NUMBERS } sc_problem_type;
 
 struct sc_vision_model {
     const sc_vision_family *family;
@@ -45,7 +43,7 @@ struct sc_vision_model {
     bool has_mask_token;
     int64_t outputs; /* of its own head */
     bool has_head;
-    sc_problem_type problem;
+    sc_label_kind problem;
     /* The file's positions, where the model's are made from them for another image size. */
     const sc_array *stored_positions;
 };
