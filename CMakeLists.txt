@@ -27,7 +27,16 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
                     -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     $<$<BOOL:${SCULL_WERROR}>:-Werror>)
 
-find_package(Threads REQUIRED)
+if(APPLE)
+  add_compile_definitions(_DARWIN_C_SOURCE)
+elseif(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU) # which spills vectors to a stack that it cannot align
+  add_compile_options(-Wa,-muse-unaligned-vector-move)
+endif()
+if(WIN32 AND NOT SCULL_MINIMAL)
+  message(FATAL_ERROR "Only the minimal build works on Windows: give -DSCULL_MINIMAL=ON")
+elseif(NOT WIN32)
+  find_package(Threads REQUIRED)
+endif()
 set(folders base devices devices/ref devices/cpu devices/generate devices/cuda comm graph graph/ops
             passes runtime plan nn step step/optim direct model)
 set(libraries ${CMAKE_THREAD_LIBS_INIT} m ${CMAKE_DL_LIBS})
@@ -37,10 +46,17 @@ if(NOT SCULL_MINIMAL)
                       tasks tasks/metrics run bench jobs)
   list(PREPEND libraries ${FORMATS_LDFLAGS} csv)
 endif()
+if(WIN32)
+  list(REMOVE_ITEM folders devices/generate devices/cuda)
+  list(APPEND folders base/windows)
+endif()
 list(TRANSFORM folders REPLACE "(.+)" "src/\\1/*.c")
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
 if(SCULL_MINIMAL) # it downloads nothing
   list(FILTER sources EXCLUDE REGEX "src/base/(http|sha|cache_files)\\.c$")
+endif()
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "src/base/(os|machine|nvidia|file|input_file|guard|writer)\\.c$")
 endif()
 
 add_library(scull_objects OBJECT ${sources})
@@ -88,12 +104,18 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_isa(neon)
 endif()
 
-# The static library is one object, in which all but the public names are local.
-add_custom_command(OUTPUT scull.o DEPENDS ${objects} COMMAND_EXPAND_LISTS
-                   COMMAND ${CMAKE_LINKER} -r ${objects} -o scull.o
-                   COMMAND ${CMAKE_OBJCOPY} --localize-hidden scull.o)
 add_library(scull SHARED ${objects})
-add_library(scull_static STATIC scull.o)
+if(WIN32)
+  target_link_options(scull PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/public_names.map)
+endif()
+if(WIN32 OR APPLE)
+  add_library(scull_static STATIC ${objects})
+else() # it is one object, in which all but the public names are local
+  add_custom_command(OUTPUT scull.o DEPENDS ${objects} COMMAND_EXPAND_LISTS
+                     COMMAND ${CMAKE_LINKER} -r ${objects} -o scull.o
+                     COMMAND ${CMAKE_OBJCOPY} --localize-hidden scull.o)
+  add_library(scull_static STATIC scull.o)
+endif()
 add_library(scull_internals STATIC ${objects}) # for the tests
 add_library(scull::scull ALIAS scull)
 add_library(scull::static ALIAS scull_static)
@@ -121,5 +143,7 @@ endif()
 if(SCULL_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(bench)
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(bench)
+  endif()
 endif()

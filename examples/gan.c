@@ -4,7 +4,7 @@
 #include <scull/scull.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <sys/time.h>
 
 enum { BATCH = 256, NOISE = 8, WIDTH = 64, STEPS = 3000, ARCS = 8 };
 #define TURN 6.283185307179586
@@ -30,8 +30,8 @@ static double mean_distance(void) {
     int counts[ARCS] = {0};
     double sum = 0;
     for (int i = 0; i < BATCH; i++) {
-        sum += fabs(hypot(points[i][0], points[i][1]) - 1);
-        counts[(int)(ARCS * (atan2(points[i][1], points[i][0]) / TURN + 1)) % ARCS]++;
+        sum += fabs(hypotf(points[i][0], points[i][1]) - 1.0);
+        counts[(int)(ARCS * (atan2f(points[i][1], points[i][0]) / TURN + 1)) % ARCS]++;
     }
     for (int i = 0; i < ARCS; i++)
         if (counts[i] < BATCH / ARCS / 3) return INFINITY;
@@ -39,9 +39,9 @@ static double mean_distance(void) {
 }
 
 static double seconds(void) {
-    struct timespec now;
-    timespec_get(&now, TIME_UTC);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (double)now.tv_sec + 1e-6 * (double)now.tv_usec;
 }
 
 int main(void) {

@@ -4,7 +4,7 @@
 #include <scull/scull.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <sys/time.h>
 
 enum { BATCH = 32, PAST = 32, AHEAD = 4, WIDTH = 64, STEPS = 400 };
 static float series[BATCH][PAST + AHEAD];
@@ -53,9 +53,9 @@ static scull_status write_batch(scull_model *model) {
 }
 
 static double seconds(void) {
-    struct timespec now;
-    timespec_get(&now, TIME_UTC);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (double)now.tv_sec + 1e-6 * (double)now.tv_usec;
 }
 
 int main(void) {

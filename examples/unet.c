@@ -3,7 +3,7 @@
 #include <scull/scull.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <sys/time.h>
 
 enum { BATCH = 8, SIDE = 32, LEVELS = 2, WIDTH = 16, STEPS = 80, EDGE = 255 };
 static float images[BATCH][SIDE][SIDE];
@@ -56,9 +56,9 @@ static double intersection_over_union(void) {
 }
 
 static double seconds(void) {
-    struct timespec now;
-    timespec_get(&now, TIME_UTC);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (double)now.tv_sec + 1e-6 * (double)now.tv_usec;
 }
 
 int main(void) {

@@ -9,6 +9,11 @@ target_link_libraries(test_support PUBLIC scull_internals m)
 
 add_executable(print_digests print_digests.c)
 target_link_libraries(print_digests PRIVATE test_support)
+foreach(name unet lstm gan) # each fails unless it has learnt its task
+  add_executable(example_${name} ../examples/${name}.c)
+  target_link_libraries(example_${name} PRIVATE scull m)
+  add_test(NAME example_${name} COMMAND example_${name})
+endforeach()
 if(CMAKE_CROSSCOMPILING)
   return()
 endif()
@@ -62,11 +67,6 @@ set_tests_properties(example_train PROPERTIES PASS_REGULAR_EXPRESSION "step 1000
 add_executable(example_kernels ../examples/kernels.c)
 target_link_libraries(example_kernels PRIVATE scull m)
 add_test(NAME example_kernels COMMAND example_kernels)
-foreach(name unet lstm gan) # each fails unless it has learnt its task
-  add_executable(example_${name} ../examples/${name}.c)
-  target_link_libraries(example_${name} PRIVATE scull m)
-  add_test(NAME example_${name} COMMAND example_${name})
-endforeach()
 if(NOT SCULL_MINIMAL)
   add_executable(example_personalise ../examples/personalise.c)
   target_link_libraries(example_personalise PRIVATE scull m)

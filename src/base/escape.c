@@ -31,7 +31,7 @@ const char *sc_escape(char *to, size_t size, const char *text) {
     for (const char *rest = text; *rest; text = rest) {
         sc_character next = sc_next_printable(&rest);
         if (strlen(next.chars) > (size_t)(end - to)) break;
-        to = stpcpy(to, next.chars);
+        for (const char *c = next.chars; *c; c++) *to++ = *c;
     }
     *to = 0;
     return text;

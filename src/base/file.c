@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -22,18 +21,7 @@ scull_status sc_fail_with_errno(const scull_host *host, const char *action, cons
                    remedy);
 }
 
-sc_path sc_path_format(const char *format, ...) {
-    sc_path path;
-    va_list args;
-    va_start(args, format);
-    if (vsnprintf(path.chars, sizeof path.chars, format, args) < 0) path.chars[0] = 0;
-    va_end(args);
-    return path;
-}
-
-sc_path sc_path_join(const char *folder, const char *name) {
-    return sc_path_format("%s%s%s", folder, sc_path_ends_with(folder, "/") ? "" : "/", name);
-}
+bool sc_path_is_absolute(const char *path) { return *path == '/'; }
 
 sc_path sc_path_absolute(const char *path) {
     sc_path found;
@@ -45,11 +33,6 @@ sc_path sc_path_absolute(const char *path) {
 sc_path sc_path_beside(const char *path, const char *name) {
     sc_path folder = sc_path_format("%s", path);
     return sc_path_join(dirname(folder.chars), name);
-}
-
-bool sc_path_ends_with(const char *path, const char *ending) {
-    size_t length = strlen(path), tail = strlen(ending);
-    return length >= tail && !strcasecmp(path + length - tail, ending);
 }
 
 sc_file_id sc_id_from(const struct stat *about) {
@@ -79,7 +62,7 @@ int64_t sc_file_size(const scull_host *host, const char *path) {
 }
 
 bool sc_is_newer(const scull_host *host, const char *path, const char *other) {
-    struct timespec a = sc_stat(host, path).st_mtim, b = sc_stat(host, other).st_mtim;
+    struct timespec a = sc_stat(host, path).SC_MODIFIED, b = sc_stat(host, other).SC_MODIFIED;
     return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
 }
 

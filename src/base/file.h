@@ -16,6 +16,7 @@ sc_path sc_path_format(const char *format, ...) SC_PRINTF(1, 2);
 sc_path sc_path_join(const char *folder, const char *name);
 sc_path sc_path_beside(const char *path, const char *name); /* in the same folder */
 sc_path sc_path_absolute(const char *path);
+bool sc_path_is_absolute(const char *path);
 /* Whatever the letter case. */
 bool sc_path_ends_with(const char *path, const char *ending);
 

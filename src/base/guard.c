@@ -36,7 +36,7 @@ static const char *name_within(const char *folder, const char *path) {
 /* ---- The folders that a job holds ---------------------------------------------------------- */
 
 void sc_guard_open(sc_guard *guard) {
-    int working_folder = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int working_folder = open(".", SC_ONLY_AS_PLACE | O_DIRECTORY | O_CLOEXEC);
     guard->working_folder = working_folder < 0 ? AT_FDCWD : working_folder;
     guard->run = NULL;
     guard->run_folder = -1;

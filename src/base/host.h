@@ -5,7 +5,12 @@
 #include <scull/device.h>
 #include <stdarg.h>
 
+#if defined(__MINGW32__) && !defined(__clang__) /* where `printf` would mean Microsoft's old one   \
+                                                 */
+#define SC_PRINTF(at, first) __attribute__((format(gnu_printf, at, first)))
+#else
 #define SC_PRINTF(at, first) __attribute__((format(printf, at, first)))
+#endif
 #define SC_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 enum { SC_ALIGNMENT = 64, SC_MESSAGE_SIZE = 1024 };

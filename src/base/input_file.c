@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 static int64_t modified_at(const struct stat *about) {
-    return (int64_t)((uint64_t)about->st_mtim.tv_sec * 1000000000u +
-                     (uint64_t)about->st_mtim.tv_nsec);
+    return (int64_t)((uint64_t)about->SC_MODIFIED.tv_sec * 1000000000u +
+                     (uint64_t)about->SC_MODIFIED.tv_nsec);
 }
 
 scull_status sc_input_file_open(const scull_host *host, const char *path, sc_input_file *input) {

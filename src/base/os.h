@@ -2,10 +2,23 @@
 #ifndef SC_OS_H
 #define SC_OS_H
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef _WIN32
+/* A handle, an SRWLOCK and a CONDITION_VARIABLE are each one pointer. */
+typedef void *sc_thread_id, *sc_mutex, *sc_condition_variable;
+#define SC_LIBRARY_SUFFIX ".dll"
+#define SC_PATH_LIST_SEPARATOR ";"
+#else
+#include <pthread.h>
+typedef pthread_t sc_thread_id;
+typedef pthread_mutex_t sc_mutex;
+typedef pthread_cond_t sc_condition_variable;
+#define SC_LIBRARY_SUFFIX ".so"
+#define SC_PATH_LIST_SEPARATOR ":"
+#endif
 
 void *sc_system_allocate(void *user, size_t bytes, size_t alignment);
 void sc_system_release(void *user, void *memory);
@@ -46,7 +59,7 @@ void sc_float_mode_leave(uint64_t saved);
 /* The thread has the float mode above, and all signals blocked but those of its own faults. False
  * if it could not start. */
 typedef struct sc_thread {
-    pthread_t id;
+    sc_thread_id id;
     int64_t process;
     void (*run)(void *argument);
     void *argument;
@@ -59,8 +72,8 @@ void sc_spin(void);
 
 /* A lock and its condition. A forked child may destroy it, but to use it might block for ever. */
 typedef struct sc_monitor {
-    pthread_mutex_t mutex;
-    pthread_cond_t condition;
+    sc_mutex mutex;
+    sc_condition_variable condition;
     int64_t process;
 } sc_monitor;
 void sc_monitor_init(sc_monitor *monitor);

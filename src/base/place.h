@@ -4,7 +4,16 @@
 
 #include "base/file.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+
+#ifdef __APPLE__
+#define SC_MODIFIED st_mtimespec
+#define SC_ONLY_AS_PLACE O_RDONLY
+#else
+#define SC_MODIFIED st_mtim     /* of a struct stat */
+#define SC_ONLY_AS_PLACE O_PATH /* opens a folder that need not be readable */
+#endif
 
 /* The first two arguments of openat and its kin. */
 typedef struct sc_place {

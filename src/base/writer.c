@@ -55,7 +55,7 @@ static int open_folder_of(const scull_host *host, const char *path, int flags) {
 static void open_partial(sc_writer *writer, mode_t mode) {
     enum { MOST_TRIES = 16 };
     if (writer->status) return;
-    writer->folder = open_folder_of(writer->host, writer->path.chars, O_PATH);
+    writer->folder = open_folder_of(writer->host, writer->path.chars, SC_ONLY_AS_PLACE);
     for (int tries = 0; writer->folder >= 0 && tries < MOST_TRIES; tries++) {
         snprintf(writer->partial, sizeof writer->partial, "%.200s.%08" PRIx32 ".partial",
                  last_part(writer->path.chars), (uint32_t)sc_entropy());

@@ -61,7 +61,7 @@ scull_context *sc_context_of_model(const scull_model *model) { return model->con
 
 sc_sharding sc_sharding_to_save(const scull_model *model, scull_role role, int64_t index) {
     int32_t slot = model->roles[role].slots[index];
-    if (slot < SC_CONTROL_SLOTS) return (sc_sharding){SC_WHOLE};
+    if (slot < SC_CONTROL_SLOTS) return (sc_sharding){.kind = SC_WHOLE};
     return sc_slot_sharding(&model->spec, SC_OPTIMIZER_STATE, sc_index_at(model, slot));
 }
 

@@ -162,7 +162,7 @@ scull_status sc_ask_for_rows(scull_model *model, const int64_t *own_rows) {
 
 scull_status scull_serve_shards(scull_model *model) {
     if (!model) return SCULL_ERR_USAGE;
-    round_of_requests r = {SC_WANTS_NOTHING};
+    round_of_requests r = {.wish = SC_WANTS_NOTHING};
     while (model->shards && r.wishes != 1u << SC_WANTS_NOTHING) SC_TRY(meet(model, &r));
     return SCULL_OK;
 }

@@ -10,11 +10,15 @@
 #include <string.h>
 
 #define PREFIX "scull-device-"
-#define SUFFIX ".so"
+#define SUFFIX SC_LIBRARY_SUFFIX
 
 enum { NAME_SIZE = 64 };
 
+#ifdef _WIN32
+static const scull_device *const built_in[] = {&sc_cpu_device, &sc_ref_device};
+#else
 static const scull_device *const built_in[] = {&sc_cpu_device, &sc_ref_device, &sc_cuda_device};
+#endif
 
 /* ---- Folders ------------------------------------------------------------------------------- */
 
@@ -48,11 +52,11 @@ static bool next_folder(folders *f) {
         if (f->is_done) {
             f->path = installed_folder(f->options);
         } else {
-            size_t length = strcspn(f->rest, ":");
+            size_t length = strcspn(f->rest, SC_PATH_LIST_SEPARATOR);
             snprintf(f->path.chars, sizeof f->path.chars, "%.*s", (int)length, f->rest);
-            f->rest += length + (f->rest[length] == ':');
+            f->rest += length + (f->rest[length] != 0);
         }
-        if (f->path.chars[0] == '/') return true;
+        if (sc_path_is_absolute(f->path.chars)) return true;
     }
     return false;
 }
@@ -196,7 +200,7 @@ static scull_status load_plugin(const scull_host *host, const char *path, sc_fou
 
 static scull_status find_table(const scull_host *host, const scull_options *options,
                                const char *name, sc_found_device *found) {
-    if (strchr(name, '/')) return load_plugin(host, name, found);
+    if (strchr(name, '/') || sc_path_is_absolute(name)) return load_plugin(host, name, found);
     if (options->own_device) {
         SC_TRY(take_table(host, "own_device", options->own_device, &found->table));
         if (!strcmp(name, found->table.name)) return SCULL_OK;

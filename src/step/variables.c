@@ -30,7 +30,7 @@ sc_sharding sc_slot_sharding(const sc_step_spec *spec, sc_slot_kind kind, int64_
     sc_sharding_kind how = sc_sharding_at(spec, index);
     if (kind >= SC_GRADIENT || how == SC_WHOLE ||
         (kind == SC_VALUE && sc_holding_at(spec, index) == SC_HOLDS_WEIGHT))
-        return (sc_sharding){SC_WHOLE};
+        return (sc_sharding){.kind = SC_WHOLE};
     return sc_sharding_of(how, spec->replicas, &spec->declarations[index].variable->type);
 }
 

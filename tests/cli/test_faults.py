@@ -23,6 +23,10 @@ def with_fault(scull, words, fault="", at=0, has_clock=True):
     variables = {"FAULT": fault, "FAULT_AT": str(at), "FAULT_LOG": "calls.log"}
     variables |= {"FAULT_CLOCK": "1"} if has_clock else {}
     variables |= with_faulty_system(scull)
+    if fault == "malloc":  # libzip 1.7 loses a block of its own when it cannot open a member
+        Path("exempt").write_text("leak:zip_fopen_index_encrypted\n")
+        variables["LSAN_OPTIONS"] = "suppressions=exempt:print_suppressions=0"
+        variables["ASAN_OPTIONS"] += ":fast_unwind_on_malloc=0"
     done = subprocess.run(
         [scull.path, *words.split()],
         env=os.environ | variables,

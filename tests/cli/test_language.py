@@ -434,6 +434,7 @@ def test_the_guide(scull):
     guide = (Path(__file__).parents[2] / "docs" / "language-models.md").read_text()
     write_model("HuggingFaceTB/SmolLM2-135M-Instruct")  # a folder wins over a name on the Hub
     Path("message").write_text("Hello\n")
+    Path("prefs.jsonl").write_text(re.findall(r"```json\n(.*?)```", guide, re.DOTALL)[1] * 10)
     Path("smollm2").mkdir()
     shutil.move("lm.onnx", "smollm2/model.onnx")
     shutil.move("tokenizer.json", "smollm2")

@@ -5,8 +5,8 @@ enum { INPUT, OUTPUT, FORGET, LSTM_CANDIDATE };
 enum { UPDATE, RESET, GRU_CANDIDATE };
 
 int sc_pytorchs_gate(sc_cell_kind kind, int gate) {
-    static const int of_lstm[] = {[INPUT] = 0, [FORGET] = 1, [LSTM_CANDIDATE] = 2, [OUTPUT] = 3};
-    static const int of_gru[] = {[RESET] = 0, [UPDATE] = 1, [GRU_CANDIDATE] = 2};
+    static const int of_lstm[4] = {[INPUT] = 0, [FORGET] = 1, [LSTM_CANDIDATE] = 2, [OUTPUT] = 3};
+    static const int of_gru[4] = {[RESET] = 0, [UPDATE] = 1, [GRU_CANDIDATE] = 2};
     return kind == SC_LSTM ? of_lstm[gate] : of_gru[gate];
 }
 

@@ -28,7 +28,7 @@ typedef struct sc_cell {
 /* x: [steps, samples, features]; input_weights: [features, gates * width]; the biases, of the input
  * and of h: [gates * width]; lengths: NULL, or integers [samples]. Gives [steps, samples, width].
  * Past a sample's length its state stays, and its result is 0. Shapes are known. */
-sc_node *sc_unroll(scull_graph *g, sc_cell *cell, sc_node *x, sc_node *input_weights,
+sc_node *sc_unroll(scull_graph *g, sc_cell *k, sc_node *x, sc_node *input_weights,
                    sc_node *const biases[2], sc_node *lengths);
 
 /* The same as one node, whose shapes may be unknown. Its inputs are these, in PyTorch's layouts
