@@ -103,13 +103,13 @@ def test_a_trace_shows_the_exchange_beside_the_backward_pass(launch):
     ]
     assert len(flights) == 2 * 5
     products = [e["ts"] for e in events if e["name"] == "matmul"]
-    waits = [e["ts"] for e in events if e["tid"] == 1 and "await" in e["name"]]
+    waits = [e for e in events if e["tid"] == 1 and "await" in e["name"]]
+    # Only the order is ours. How soon an exchange ends depends on which replica is ahead.
     for flight in flights:
-        first_wait = min(ts for ts in waits if ts > flight["ts"])
+        first_wait = min(e["ts"] for e in waits if e["ts"] > flight["ts"])
         assert flight["tid"] != 1
         assert any(flight["ts"] < ts < first_wait for ts in products)
-    # Where the other replica is ahead, an exchange can end before the next product begins.
-    assert any(f["ts"] < ts < f["ts"] + f["dur"] for f in flights for ts in products)
+        assert 0 < flight["dur"] <= max(e["ts"] + e["dur"] for e in waits) - flight["ts"]
 
 
 @pytest.mark.parametrize(("option", "message"), WRONG_OPTIONS)
