@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # scripts/test sources this, and sets the variables
-# The long parts of scripts/test that docs/robustness.md describes.
+# The long parts of scripts/test that docs/testing/campaigns.md describes.
 
 # at_length BUILD PYTEST ARGUMENT...: with every fault in turn, and each test's figures.
 at_length() {

@@ -212,7 +212,7 @@ TEST(a_load_that_fails_changes_nothing) {
     free(saved.bytes);
 }
 
-/* As docs/library.md gives them. Every later Scull must load these bytes. */
+/* As docs/reference/library.md gives them. Every later Scull must load these bytes. */
 TEST(version_1_loads_and_a_newer_one_is_refused) {
     static const struct {
         const char *name;

@@ -1,4 +1,4 @@
-"""The core operations on the caller's own arrays, with no copy. docs/kernels.md defines them.
+"""The core operations on the caller's arrays, with no copy. See docs/reference/kernels.md.
 
 Each writes its first argument. On a GPU it does not wait.
 """

@@ -1,4 +1,4 @@
-/* run_files.h: the names of a run's own files, which docs/formats.md describes. */
+/* run_files.h: the names of a run's own files, which docs/reference/formats.md describes. */
 #ifndef SC_RUN_FILES_H
 #define SC_RUN_FILES_H
 

@@ -1,5 +1,5 @@
-/* run_folder.h: the folder that a run is trained in. docs/formats.md describes its files. A kill at
- * any moment leaves a folder that resumes to the same bytes. */
+/* run_folder.h: the folder that a run is trained in. docs/reference/formats.md describes its files.
+ * A kill at any moment leaves a folder that resumes to the same bytes. */
 #ifndef SC_RUN_FOLDER_H
 #define SC_RUN_FOLDER_H
 

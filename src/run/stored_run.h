@@ -1,4 +1,5 @@
-/* stored_run.h: run.json, which docs/formats.md describes, and how it joins a command's options. */
+/* stored_run.h: run.json, which docs/reference/formats.md describes, and how it joins a command's
+ * options. */
 #ifndef SC_STORED_RUN_H
 #define SC_STORED_RUN_H
 

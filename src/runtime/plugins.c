@@ -118,7 +118,7 @@ static scull_status refuse_name(const scull_host *host, const scull_options *opt
         return sc_fail(host, SCULL_ERR_DEVICE,
                        "there is no Kunlun XPU plug-in: Scull's makers have neither the card nor "
                        "its SDK. With both, one can be written against scull/device.h, starting "
-                       "from examples/plugin, as docs/devices.md describes");
+                       "from examples/plugin, as docs/reference/devices.md describes");
     names n = {.region.host = host};
     scull_status status = collect_names(options, &n);
     if (!status) sc_set_message(host, "there is no device '%s'; use one of:", name);

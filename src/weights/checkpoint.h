@@ -1,5 +1,5 @@
 /* checkpoint.h: the files that a run resumes from: its checkpoints, and beside them the frozen
- * weights, which they leave out. docs/formats.md describes both. */
+ * weights, which they leave out. docs/reference/formats.md describes both. */
 #ifndef SC_CHECKPOINT_H
 #define SC_CHECKPOINT_H
 

@@ -18,8 +18,8 @@ scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, sc_writer
 scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_writer *copy,
                                  uint64_t *sum);
 
-/* Of what it says, however that is spelt, spaced and ordered; docs/formats.md has the rule. An
- * object's own member called `left_out` does not count. */
+/* Of what it says, however that is spelt, spaced and ordered; docs/reference/formats.md has the
+ * rule. An object's own member called `left_out` does not count. */
 uint64_t sc_checksum_of_json(json_t *json, const char *left_out);
 
 typedef struct sc_checksum_text {

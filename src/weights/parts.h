@@ -1,6 +1,6 @@
 /* parts.h: the files of a sharded checkpoint. Every replica writes one, with its part of each
  * trained tensor. Their names have their checksums, so none replaces one that is in use, and they
- * count for nothing until a checkpoint lists them. docs/formats.md describes them. */
+ * count for nothing until a checkpoint lists them. docs/reference/formats.md describes them. */
 #ifndef SC_PARTS_H
 #define SC_PARTS_H
 

@@ -137,6 +137,6 @@ def network(head="Gemm", ending=None, shape=("n", 3, 8, 8)):
 
 
 def guides_commands():
-    guide = (Path(__file__).parents[2] / "docs/image-classifiers.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/reference/images.md").read_text()
     lines = re.findall(r"^scull (.*)", guide.replace("\\\n", ""), re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]

@@ -431,7 +431,7 @@ def test_wrong_usage(scull):
 
 def test_the_guide(scull):
     """Its commands of Scull's, with tiny models in the place of the published ones."""
-    guide = (Path(__file__).parents[2] / "docs" / "language-models.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/reference/language-models.md").read_text()
     write_model("HuggingFaceTB/SmolLM2-135M-Instruct")  # a folder wins over a name on the Hub
     Path("message").write_text("Hello\n")
     Path("prefs.jsonl").write_text(re.findall(r"```json\n(.*?)```", guide, re.DOTALL)[1] * 10)

@@ -185,7 +185,9 @@ def test_an_installed_plugin_needs_no_setting(scull, prefix, example):
 
 
 def test_there_is_no_xpu(scull):
-    scull.refuses("bench mlp --device xpu", "no Kunlun XPU plug-in", "SDK", "docs/devices.md")
+    scull.refuses(
+        "bench mlp --device xpu", "no Kunlun XPU plug-in", "SDK", "docs/reference/devices.md"
+    )
 
 
 def test_wrong_uses_of_the_check(scull):

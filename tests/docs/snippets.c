@@ -34,7 +34,7 @@ static void readme(void) {
 }
 
 static void job(void) {
-#include "command-0.inc"
+#include "library-2.inc"
     CHECK(!status);
 }
 

@@ -25,7 +25,9 @@ from run_files import blobs, save_idx
 
 ROOT = Path(__file__).resolve().parents[2]
 SCULL = Path(os.environ["SCULL"]).resolve()
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {"README": ROOT / "README.md"}
+for found in sorted(ROOT.glob("docs/**/*.md")):
+    PAGES[found.relative_to(ROOT / "docs").as_posix()[:-3].removeprefix("reference/")] = found
 HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "include/scull/scull.h").read_text(), flags=re.S)
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
 # A synopsis, another device, a launcher, or the published ResNet: only their options are checked.
@@ -109,7 +111,7 @@ def readers_files(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_the_commands(page, readers_files):
-    if page == "onnx-export":  # it begins with a run
+    if page in ("onnx-export", "commands", "training"):  # these begin with a run
         run(SCULL, "train", "--model", "mlp", "--data", "data.npz", "--out", "run")
     if page == "gguf":
         run(
@@ -143,13 +145,13 @@ def test_the_records_of_texts(page, readers_files):
 
 def test_the_c_code(readers_files):
     program = ROOT / "tests/docs/snippets.c"
-    for page in PAGES.keys() - {"testing"}:
+    for page in PAGES.keys() - {"testing/tests"}:
         for number, text in enumerate(blocks(page, "c")):
             assert f'"{page}-{number}.inc"' in program.read_text()
             Path(f"{page}-{number}.inc").write_text(re.sub(r"/\* \.\.\. .*", "TRAINING", text))
     run("cc", "-std=c11", "-Wall", "-Werror", "-I.", program, "-lscull", "-o", "snippets")
     assert 0 <= float(run("./snippets")) <= 1  # the job's accuracy
-    assert blocks("testing", "c")[0] in (ROOT / "src/check/cases.c").read_text()
+    assert blocks("testing/tests", "c")[0] in (ROOT / "src/check/cases.c").read_text()
 
 
 def test_the_first_program(tmp_path, monkeypatch):
@@ -187,11 +189,13 @@ def test_links_paths_and_functions_exist(page):
 
 
 def test_the_readme_lists_each_page():
-    listed = set(re.findall(r"\| \[.*?\]\(docs/(.*?)\.md\)", PAGES["README"].read_text()))
+    listed = set(
+        re.findall(r"\| \[.*?\]\(docs/(?:reference/)?(.*?)\.md\)", PAGES["README"].read_text())
+    )
     assert listed == PAGES.keys() - {"README"}
 
 
 def test_the_reference_has_each_function_and_no_other():
-    rows = [line.split("|") for line in PAGES["reference"].read_text().splitlines()]
+    rows = [line.split("|") for line in PAGES["ops"].read_text().splitlines()]
     listed = [name for row in rows if row[1:] for name in re.findall(r"`(\w+)`", row[2])]
     assert sorted(listed) == sorted(re.findall(r"\bscull_(\w+)\(", HEADER))

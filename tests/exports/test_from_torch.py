@@ -173,7 +173,7 @@ def test_options_apply_to_a_marked_file():
 
 
 def test_the_guide():
-    guide = (Path(__file__).parents[2] / "docs/onnx-training.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/reference/onnx-training.md").read_text()
     (example,) = re.findall("```python(.*?)```", guide, re.S)
     x = torch.randn(64, 8)
     np.savez("data.npz", input=x, target=(x[:, 0] > 0).long())

@@ -1,4 +1,4 @@
-"""The commands of docs/embedding-in-c.md, beside the same job in PyTorch."""
+"""The commands of docs/reference/embedding-in-c.md, beside the same job in PyTorch."""
 
 import os
 import random
@@ -31,7 +31,9 @@ def follow_the_guide():
     Path("minilm").symlink_to(fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "tokenizer.json"))
     build = str(Path(os.environ["SCULL"]).parent)
     env = {"CPATH": str(ROOT / "include"), "LIBRARY_PATH": build, "LD_LIBRARY_PATH": build}
-    (commands,) = re.findall("```sh(.*?)```", (ROOT / "docs/embedding-in-c.md").read_text(), re.S)
+    (commands,) = re.findall(
+        "```sh(.*?)```", (ROOT / "docs/reference/embedding-in-c.md").read_text(), re.S
+    )
     out = subprocess.check_output(["sh", "-ec", commands], env=os.environ | env, text=True)
     return [float(line.split()[-1]) for line in out.splitlines()]
 

@@ -36,7 +36,7 @@ def flights():
 
 
 def encode(table, training):
-    """The ids, numbers and targets, and the embedding's height, by the rules in docs/command.md."""
+    """The ids, numbers and targets, and the embedding's height, as in docs/reference/tables.md."""
 
     def numbers_of(rows):
         since = pd.to_datetime(rows[DATE]) - pd.Timestamp(0, tz="UTC")

@@ -58,7 +58,7 @@ def test_an_export_opens_with_the_weights_that_were_guessed_for_it():
 
 
 def test_the_guide():
-    guide = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     blocks = re.findall("```python(.*?)```", guide, re.S)
     assert len(blocks) >= 4
     subprocess.run([sys.executable, "-c", "".join(blocks)], check=True)

@@ -1,5 +1,5 @@
 /* marks.c: a file from scull.from_torch says how it is trained, so nothing is guessed.
- * docs/onnx-training.md describes the marks. */
+ * docs/reference/onnx-training.md describes the marks. */
 #include "formats/json.h"
 #include "formats/quote.h"
 #include "onnx/revise/revise.h"

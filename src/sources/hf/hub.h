@@ -1,5 +1,5 @@
 /* hub.h: a model from the Hugging Face Hub, by name, through the cache that Hugging Face's own
- * clients use. docs/hub.md describes what users see.
+ * clients use. docs/reference/hub.md describes what users see.
  *
  *   hub.c                     which commit and which files
  *   hub_client.c              requests, retries, and what a refusal means
