@@ -112,7 +112,7 @@ def readers_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_the_commands(page, readers_files):
     if page in ("onnx-export", "commands", "training"):  # these begin with a run
-        run(SCULL, "train", "--model", "mlp", "--data", "data.npz", "--out", "run")
+        run(SCULL, "train", "--model", "mlp", "--data", "data.npz", "--steps", "2", "--out", "run")
     if page == "gguf":
         run(
             SCULL,
