@@ -1,6 +1,7 @@
 #include "data/record_file.h"
 
 #include "base/list.h"
+#include "base/shape.h"
 #include "data/utf8_file.h"
 #include "formats/csv_reader.h"
 #include "formats/json.h"
@@ -8,6 +9,7 @@
 #include "text/records.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { LAST_HEADER_LINE = 20 };
@@ -16,10 +18,42 @@ static bool is_about_record(scull_status status) {
     return status == SCULL_ERR_DATA || status == SCULL_ERR_USAGE || status == SCULL_ERR_UNSUPPORTED;
 }
 
-scull_status sc_at_record_line(const sc_record_file *file, scull_status status, int64_t line) {
+static scull_status fail_at_line(const sc_record_file *file, scull_status status, int64_t line) {
     if (!is_about_record(status)) return status;
     return sc_fail(file->host, status, "%s: line %" PRId64 ": %s", file->path, line,
                    file->host->message);
+}
+
+scull_status sc_at_record_line(const sc_record_file *file, scull_status status, int64_t line) {
+    sc_record_faults *f = file->faults;
+    if (f && f->alike.count && status == SCULL_ERR_CANCELLED) return SCULL_OK; /* count them all */
+    if (!f || status != SCULL_ERR_DATA) return fail_at_line(file, status, line);
+    if (!f->alike.count) snprintf(f->message, sizeof f->message, "%s", file->host->message);
+    sc_fault_lines *lines = strcmp(f->message, file->host->message) ? &f->others : &f->alike;
+    if (lines->count < SC_COUNT(lines->first)) lines->first[lines->count] = line;
+    lines->count++;
+    return SCULL_OK;
+}
+
+/* Those from number `start` on, as a sentence; or "" if there are none. */
+static sc_path list_lines(const char *what, const sc_fault_lines *lines, int64_t start) {
+    int64_t count = lines->count - start, end = sc_min(lines->count, SC_COUNT(lines->first));
+    if (!count) return (sc_path){""};
+    const char *plural = count > 1 ? "s" : "";
+    sc_path text =
+        sc_path_format(". %s %" PRId64 " more record%s, on line%s", what, count, plural, plural);
+    for (int64_t i = start; i < end; i++)
+        text = sc_path_format("%s%s %" PRId64, text.chars, i > start ? "," : "", lines->first[i]);
+    return sc_path_format("%s%s", text.chars, end < lines->count ? " and later" : "");
+}
+
+scull_status sc_report_record_faults(const sc_record_file *file, scull_status status) {
+    const sc_record_faults *f = file->faults;
+    if (!f->alike.count || (status && !is_about_record(status))) return status;
+    return sc_fail(file->host, SCULL_ERR_DATA, "%s: line %" PRId64 ": %s%s%s", file->path,
+                   f->alike.first[0], f->message,
+                   list_lines("The same goes for", &f->alike, 1).chars,
+                   list_lines("Something else is wrong with", &f->others, 0).chars);
 }
 
 bool sc_has_ending(const char *path, const char *endings) {
@@ -54,15 +88,18 @@ static scull_status unparsed(const scull_host *host, const json_error_t *error) 
 
 static scull_status read_json(const sc_record_file *file, sc_take_record *take, void *user,
                               sc_blob *text) {
-    const char *start = file->text.data, *end = start + file->text.size;
-    for (const char *at = next_value(start, end); at < end; at = next_value(at, end)) {
+    const char *counted = file->text.data, *end = counted + file->text.size;
+    int64_t line = 1; /* at `counted` */
+    for (const char *at = next_value(counted, end); at < end; at = next_value(at, end)) {
         json_error_t error;
         json_t *record;
         SC_TRY(sc_json_load_first(file->host, at, end - at, &error, &record));
+        bool is_parsed = record;
         if (record) *text = (sc_blob){at, error.position, false};
         scull_status status = record ? take(user, record) : unparsed(file->host, &error);
         json_decref(record);
-        if (status) return sc_at_record_line(file, status, sc_line_at(start, at));
+        if (status) line += sc_line_at(counted, at) - 1, counted = at;
+        SC_TRY((is_parsed ? sc_at_record_line : fail_at_line)(file, status, line));
         at += error.position;
     }
     return SCULL_OK;
@@ -193,10 +230,10 @@ static scull_status take_row(void *user, const sc_csv_row *row) {
     table *t = user;
     if (row->line < t->file->header_line || is_blank_row(row)) return SCULL_OK;
     json_t *record = json_object();
-    scull_status status =
-        row->line == t->file->header_line ? take_header(t, row) : take_cells(t, row, record);
+    bool is_header = row->line == t->file->header_line;
+    scull_status status = is_header ? take_header(t, row) : take_cells(t, row, record);
     json_decref(record);
-    return sc_at_record_line(t->file, status, row->line);
+    return (is_header ? fail_at_line : sc_at_record_line)(t->file, status, row->line);
 }
 
 /* ---- The file ---- */

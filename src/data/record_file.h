@@ -10,6 +10,17 @@
 
 typedef enum sc_record_layout { SC_ONE_TEXT, SC_JSON_RECORDS, SC_TABLE_RECORDS } sc_record_layout;
 
+/* The lines of some of a file's bad records. */
+typedef struct sc_fault_lines {
+    int64_t count, first[10];
+} sc_fault_lines;
+
+/* So that one message reports them all. Start with a zeroed one. */
+typedef struct sc_record_faults {
+    char message[SC_MESSAGE_SIZE]; /* about the first */
+    sc_fault_lines alike, others;  /* with that message, and with any other */
+} sc_record_faults;
+
 /* Fill in the first five. It must be closed, whatever failed. */
 typedef struct sc_record_file {
     const scull_host *host;
@@ -24,6 +35,7 @@ typedef struct sc_record_file {
     const struct sc_workbook *workbook; /* or NULL */
     bool is_padded; /* as the header shows, spaces around a cell are no part of it */
     sc_workbook own_workbook;
+    sc_record_faults *faults; /* or NULL, to stop at the first bad record */
 } sc_record_file;
 
 scull_status sc_record_file_open(sc_record_file *file);
@@ -33,8 +45,11 @@ void sc_record_file_close(sc_record_file *file);
 
 /* endings: with '|' between them. Each may be followed by ".gz". */
 bool sc_has_ending(const char *path, const char *endings);
-/* Puts the file's name and the line before a message that is about a record. */
+/* Puts the file's name and the line before a message that is about a record. If the file gathers
+ * faults, SCULL_ERR_DATA goes to those instead, and the reading goes on. */
 scull_status sc_at_record_line(const sc_record_file *file, scull_status status, int64_t line);
+/* After such a reading, which ended with that status. */
+scull_status sc_report_record_faults(const sc_record_file *file, scull_status status);
 
 /* A message of `take` that is about the record gets the file's name and the line. */
 typedef scull_status sc_take_record(void *user, json_t *record);

@@ -203,6 +203,8 @@ static scull_status add_cell(survey *s, const json_t *value) {
 static scull_status note_target(void *user, json_t *record) {
     survey *s = user;
     json_t *value = sc_column_of(record, s->reading->targets.items[0].text), *list;
+    const char *text = json_string_value(value);
+    if (text && !text[strspn(text, " \t")]) value = NULL;
     s->records++;
     SC_TRY(sc_list_in(s->reading->host, value, &list));
     s->lists += list != NULL;

@@ -301,7 +301,7 @@ static scull_status take_pairs(void *user, json_t *record) {
     return SCULL_OK;
 }
 
-scull_status sc_read_text_records(const sc_text_reading *r, sc_take_record *take, void *user) {
+static scull_status read_records(const sc_text_reading *r, sc_take_record *take, void *user) {
     pairing pairs = {r, take, user};
     if (r->negatives.count) take = take_pairs, user = &pairs;
     scull_status status = r->format == SC_CONLL ? read_conll(r, take, user)
@@ -309,6 +309,12 @@ scull_status sc_read_text_records(const sc_text_reading *r, sc_take_record *take
                               ? read_plain_lines(r, take, user)
                               : sc_read_records_again(&r->file, take, user, &(sc_blob){0});
     return status == SCULL_ERR_CANCELLED ? SCULL_OK : status;
+}
+
+scull_status sc_read_text_records(const sc_text_reading *r, sc_take_record *take, void *user) {
+    sc_text_reading gathering = *r;
+    gathering.file.faults = &(sc_record_faults){0};
+    return sc_report_record_faults(&gathering.file, read_records(&gathering, take, user));
 }
 
 /* ---- Values ---- */

@@ -5,19 +5,29 @@
 
 #include <string.h>
 
+#define SPACES " \t\r\n"
+
 static void put_escaped(sc_writer *out, const char *text) {
     while (*text) {
         if (*text == '"') sc_writer_put_text(out, "\"");
-        sc_writer_put_text(out, sc_next_printable(&text).chars);
+        if (sc_is_tab_or_line_end(text))
+            sc_writer_put(out, text++, 1);
+        else
+            sc_writer_put_text(out, sc_next_printable(&text).chars);
     }
+}
+
+/* Some readers drop the spaces around a cell that has no quotes. */
+static bool needs_quotes(const char *text) {
+    return strpbrk(text, ",;\"\t\n") || (*text && (*text == ' ' || text[strlen(text) - 1] == ' '));
 }
 
 void sc_csv_put(sc_csv_writer *csv, const char *prefix, const char *text) {
     sc_writer *out = csv->out;
     double number;
-    char first = prefix[strspn(prefix, " ")];
-    if (!first) first = text[strspn(text, " ")];
-    bool is_quoted = strpbrk(prefix, ",;\"") || strpbrk(text, ",;\"");
+    char first = prefix[strspn(prefix, SPACES)];
+    if (!first) first = text[strspn(text, SPACES)];
+    bool is_quoted = needs_quotes(prefix) || needs_quotes(text);
     bool is_formula = first && strchr("=+-@", first) && (*prefix || !sc_parse_real(text, &number));
     if (csv->is_in_row) sc_writer_put_text(out, ",");
     if (is_quoted) sc_writer_put_text(out, "\"");

@@ -30,7 +30,7 @@ void sc_add_harmless_text(sc_text *text, const char *bytes, int64_t size) {
         char next[5] = "";
         const char *at = next;
         memcpy(next, bytes + done, size - done < 4 ? (size_t)(size - done) : 4);
-        if (*at == '\t' || *at == '\n' || (at[0] == '\r' && at[1] == '\n'))
+        if (sc_is_tab_or_line_end(at))
             sc_text_add(text, "%c", *at++);
         else
             sc_text_add(text, "%s", sc_next_printable(&at).chars);

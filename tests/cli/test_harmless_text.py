@@ -15,6 +15,7 @@ from run_files import TINY, blobs, save_safetensors
 
 NAME = '=1+"a";b\\\x1b[2J\r\n\x7f\x9b</p>'
 SHOWN = '=1+"a";b\\\\x1b[2J\\x0d\\x0a\\x7f\\xc2\\x9b</p>'
+IN_A_CELL = SHOWN.replace("\\x0d\\x0a", "\r\n")
 
 
 def harmless(text):
@@ -31,11 +32,11 @@ def shown_by(scull, words, *more, status=0):
 
 
 def cells_of(path):
-    harmless(Path(path).read_bytes().decode())
+    harmless(Path(path).read_bytes().decode().replace("\r\n", "\n"))
     with open(path, newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file))
     assert len({len(row) for row in rows}) == 1
-    assert not any(re.match(r" *([=+@]|-\D)", cell) for row in rows for cell in row)
+    assert not any(re.match(r"\s*([=+@]|-\D)", cell) for row in rows for cell in row)
     return {cell for row in rows for cell in row}
 
 
@@ -58,7 +59,7 @@ def test_columns_categories_and_labels(scull):
     for words in "eval run --data t.csv", "inspect run", "export run --out m.onnx":
         shown_by(scull, words)
     shown_by(scull, "predict run --data t.csv --out p.csv")
-    assert f"p_{SHOWN}" in cells_of("p.csv")
+    assert f"p_{IN_A_CELL}" in cells_of("p.csv")
 
 
 def test_the_names_in_a_model(scull):
@@ -74,7 +75,7 @@ def test_the_names_in_a_model(scull):
     for path in "trace.json", "run/run.json":
         json.loads(harmless(Path(path).read_text()))
     shown_by(scull, "predict m.onnx --data d --out p.csv")
-    assert f"'{SHOWN}y_0" in cells_of("p.csv")
+    assert f"'{IN_A_CELL}y_0" in cells_of("p.csv")
     save_safetensors("d", {x: np.ones((2, 5))})
     assert SHOWN in shown_by(scull, "predict m.onnx --data d --out p.csv", status=1)
 

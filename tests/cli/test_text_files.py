@@ -1,5 +1,6 @@
 """Files of labelled, tagged and related texts, as people save them."""
 
+import csv
 import gzip
 import json
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import encoder_files as files
 import pytest
-from encoder_files import SEQUENCE, VOCABULARY, save_records, write_encoder
+from encoder_files import SEQUENCE, TOKEN, VOCABULARY, array_in, save_records, write_encoder
 
 REVIEWS = [{"text": "so good, and fine", "label": "yes"}, {"text": "it was bad", "label": "no"}] * 3
 TAGGED = [
@@ -262,3 +263,41 @@ def test_an_export_has_the_config_of_a_tokenizer_that_is_a_link(scull):
     scull(f"train --model m --data {save_records('d.jsonl', REVIEWS)} --steps 1 --out run")
     scull("export run --hf out")
     assert json.loads(Path("out/tokenizer_config.json").read_text()) == {"do_lower_case": False}
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d.jsonl"])
+def test_one_message_reports_all_the_missing_labels(scull, name):
+    write_encoder("m")
+    labels = ["a", "b", "", "a", None, " ", "NaN", *["a", "b"] * 4, *[None] * 9]
+    save_records(name, [{"text": "so good", "label": label} for label in labels])
+    first = 3 + (name == "d.csv")
+    lines = ", ".join(str(first + i) for i in [2, 3, *range(13, 20)])
+    scull.refuses(
+        f"train --model m --data {name} --out run",
+        f"line {first}: its label is missing",
+        f"The same goes for 11 more records, on lines {lines} and later",
+        f"Something else is wrong with 1 more record, on line {first + 4}",
+    )
+
+
+@pytest.mark.parametrize("head", [None, SEQUENCE, TOKEN, "table"])
+def test_an_id_comes_out_as_it_went_in(scull, head):
+    ids = ["two\nlines", "a\tb", 'say "a,b"', "007", "1e5", "é;", "12345678901234567891"]
+    if head == "table":
+        rows = [{"id": name, "x": i, "y": "ab"[i % 2]} for i, name in enumerate(ids)]
+        save_records("d.csv", rows)
+        scull("train --model mlp --data d.csv --drop id --target y --steps 1 --out m")
+    else:
+        write_encoder("m", "bert", *([head, ["B-A", "B-B"]] if head else []))
+        ids += [" padded ", "a\r\nb"]
+        save_records("d.jsonl", [{"id": name, "text": "so"} for name in ids])
+    predict = f"predict m --data d.{'csv' if head == 'table' else 'jsonl'} --id id --out"
+    scull(f"{predict} p.csv")
+    with open("p.csv", newline="", encoding="utf-8") as file:
+        assert [row["id"] for row in csv.DictReader(file)] == ids
+    if head == TOKEN:
+        scull(f"{predict} p.jsonl")
+        assert [json.loads(line)["id"] for line in Path("p.jsonl").read_text().splitlines()] == ids
+    else:
+        scull(f"{predict} p.npz")
+        assert list(array_in("p.npz", "id")) == ids

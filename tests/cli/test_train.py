@@ -219,7 +219,7 @@ def test_labels_stay_harmless_text(scull):
     scull("predict run --data data.npz --out p.csv")
     scull("predict run --data data.npz --out p.npz")
     shown = [row["prediction"] for row in read_csv("p.csv")[:3]]
-    assert shown == ["'=1+1", 'a,"b"\\x0a\\x1b[31m', "é"]
+    assert shown == ["'=1+1", 'a,"b"\n\\x1b[31m', "é"]
     assert list(np.load("p.npz")["prediction"][:3]) == list(names)
 
 
