@@ -40,12 +40,12 @@ static bool on_progress(void *user, const scull_progress *p) {
     struct timespec time;
     timespec_get(&time, TIME_UTC);
     double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec, before = w->last;
-    w->last = now;
-    if (*p->phase != 't' || !p->items) return true;
+    bool is_step = *p->phase == 't' && p->items;
+    w->last = is_step ? now : 0; /* between two steps alone there is no evaluation, and no save */
     if (p->metrics && strstr(p->metrics, "test_"))
         printf("epoch %d of %d: %s\n", (int)p->epoch, (int)p->epochs, p->metrics);
-    else if (p->done > 1)
-        w->spent += now - before, w->steps++;
+    if (!is_step) return true;
+    if (before) w->spent += now - before, w->steps++;
     return p->done != w->stop_at;
 }
 

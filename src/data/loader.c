@@ -3,6 +3,8 @@
 #include "base/dtype.h"
 #include "data/packs.h"
 
+#define WAKING_SECONDS 50e-6 /* about what it costs a step to hand a batch to the thread */
+
 int64_t sc_split_samples(sc_split split) {
     return split.is_held ? split.data->holdout.held
                          : split.data->samples - split.data->holdout.held;
@@ -115,6 +117,7 @@ static int64_t padded_length(const sc_batch *batch) {
 static void prepare(sc_loader *loader, int64_t number) {
     const sc_loader_options *options = &loader->options;
     sc_batch *batch = &loader->batches[number % 2];
+    double start = sc_seconds();
     int64_t samples = sc_split_samples(options->split), epoch = number / loader->per_epoch;
     int64_t within = number % loader->per_epoch;
     if (loader->grouped && options->shuffle) /* so that the buckets take turns */
@@ -126,6 +129,7 @@ static void prepare(sc_loader *loader, int64_t number) {
         batch->indices[i] = row_at(loader, first + batch->offset + i, epoch);
     batch->length = padded_length(batch);
     batch->status = read_features(loader, batch, options->split.is_held ? -1 : epoch);
+    loader->is_quick = sc_seconds() - start < WAKING_SECONDS;
 }
 
 static void work(void *argument) {
@@ -184,12 +188,11 @@ const sc_batch *sc_loader_get(sc_loader *loader, int64_t number) {
     sc_monitor_lock(&loader->monitor);
     while (loader->ready != loader->wanted) sc_monitor_wait(&loader->monitor);
     if (loader->ready != number) prepare(loader, number);
-    if (loader->has_thread && number + 1 < loader->options.end) {
-        loader->ready = number;
-        loader->wanted = number + 1;
-    }
+    bool goes_ahead = loader->has_thread && !loader->is_quick && number + 1 < loader->options.end;
+    loader->ready = number;
+    loader->wanted = number + goes_ahead;
     sc_monitor_unlock(&loader->monitor);
-    sc_monitor_wake_all(&loader->monitor);
+    if (goes_ahead) sc_monitor_wake_all(&loader->monitor);
     return &loader->batches[number % 2];
 }
 

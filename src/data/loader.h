@@ -57,6 +57,7 @@ typedef struct sc_loader {
     char *scratch; /* enough for any feature */
     sc_thread thread;
     bool has_thread;
+    bool is_quick;      /* the last batch was, so the caller prepares the next one itself */
     sc_monitor monitor; /* guards the rest */
     int64_t wanted, ready;
     bool is_closing;
