@@ -69,6 +69,22 @@ TEST(one_weight_serves_every_step) {
     assert_mentions(plan_text(), "matmul_by_panels");
 }
 
+/* More samples than one task takes, a width that is no whole panel, and all first and last states.
+ */
+TEST(an_lstm_is_one_kernel) {
+    scull_value *last[2];
+    scull_recurrent_options options = {.size = sizeof options,
+                                       .bidirectional = true,
+                                       .hidden = weight("h", SHAPE(2, 101, 21)),
+                                       .cell = weight("c", SHAPE(2, 101, 21)),
+                                       .last_hidden = &last[0],
+                                       .last_cell = &last[1]};
+    scull_value *y = scull_lstm(g, "lstm", weight("x", SHAPE(101, 6, 3)), 21, &options);
+    y = scull_reshape(g, y, SHAPE(12, 101, 21));
+    check_against_plain(scull_concat(g, 3, (scull_value *[]){y, last[0], last[1]}, 0));
+    assert_mentions(plan_text(), "lstm_gradient");
+}
+
 TEST(a_permutation_that_changes_nothing_is_no_transpose) {
     scull_value *w = weight("w", SHAPE(8, 8)), *h = weight("h", SHAPE(8, 1));
     for (int step = 0; step < 2; step++)
@@ -145,6 +161,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(one_token_of_a_layer_is_used, "cpu"),
         ON_DEVICE(one_weight_serves_every_step, "cpu"),
+        ON_DEVICE(an_lstm_is_one_kernel, "cpu"),
         ON_DEVICE(a_permutation_that_changes_nothing_is_no_transpose, "cpu"),
         ON_DEVICE(rows_without_a_gradient_are_passed_over, "cpu"),
         ON_DEVICE(rows_without_a_gradient_give_the_input_none, "cpu"),

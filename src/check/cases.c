@@ -287,6 +287,7 @@ const sc_case sc_cases[] = {
     {"conv_transpose_layer", PRECISIONS, {X(-2, 4, 3, 5)}, .build = conv_transpose_layer, INTS(6), .flag = true, WINDOW(.kernel = {4, 4}, .stride = {2, 2}, .groups = 2, PAD(1))},
     {"lstm", PRECISIONS | IN_F64, {X(-3, -4, 5)}, .build = lstm, INTS(6)},
     {"lstm, with all that it takes", IN_F32 | IN_F64, {X(-3, 3, 2), TYPED(SCULL_I32, 1, 4, -3), TWICE(4, -3, 2)}, .build = lstm, INTS(2, 2), .flag = true, .real = 0.25},
+    {"lstm, of ragged sequences", IN_F32 | IN_F64, {X(-3, 5, 2), TYPED(SCULL_I32, 0, 6, -3), TWICE(2, -3, 3)}, .build = lstm, INTS(3, 1), .flag = true},
     {"gru", PRECISIONS | IN_F64, {X(-3, -4, 5)}, .build = gru, INTS(6)},
     {"gru, with all that it takes", IN_F32 | IN_F64, {X(-3, 3, 2), TYPED(SCULL_I32, 1, 4, -3), X(4, -3, 2)}, .build = gru, INTS(2, 2), .flag = true, .real = 0.25},
     {"group_norm", PRECISIONS | IN_F64, {X(-2, 6, -3, 5)}, .build = group_norm, INTS(2)},

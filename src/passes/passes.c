@@ -31,12 +31,21 @@ static scull_graph *after(sc_pass *pass, scull_graph *from, sc_node **values, in
     return has_changed ? to : from;
 }
 
+static bool has_lstm(const sc_binding *binding) {
+    const sc_target *target = binding->target;
+    return binding->precision != SCULL_F64 && !sc_is_half(binding->precision) &&
+           !(target->flags & (SCULL_NO_OPTIMIZATION | SCULL_PRIMITIVES_ONLY)) &&
+           sc_has_own_kernel(target, "lstm", SCULL_F32) &&
+           sc_has_own_kernel(target, "lstm_gradient", SCULL_F32);
+}
+
 scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count,
                         const sc_binding *binding) {
     /* Nothing is simplified yet: a constant folded in f32 would be too coarse for f64. */
     scull_graph *bound = scull_graph_new(from->context);
     if (bound) bound->merges = !(binding->target->flags & SCULL_NO_OPTIMIZATION);
     if (bound) bound->expands_composites = true;
+    if (bound) bound->has_lstm = has_lstm(binding);
     if (bound) sc_bind(bound, from, values, count, binding);
     bound = sc_adapt(bound, values, count, binding);
     bound = sc_chunk_head(bound, values, count, binding);

@@ -28,6 +28,8 @@ static double multiply_adds(const scull_kernel *k) {
     double results = (double)sc_elements(&k->space);
     if (sc_index_in("matmul|matmul_by_panels|sum_of_matmuls|quantized_matmul", k->op) >= 0)
         return results * (double)in[0].shape[in[0].rank - 1];
+    if (sc_index_in("lstm|lstm_gradient", k->op) >= 0)
+        return (double)sc_elements(&in[0]) * (double)sc_elements(&in[1]);
     if (!strcmp(k->op, "conv")) return results * (double)sc_dim_product(&in[1], 1, 4);
     if (!strcmp(k->op, "conv_input_gradient"))
         return (double)sc_elements(&in[0]) * (double)sc_dim_product(&in[1], 1, 4);

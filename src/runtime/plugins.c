@@ -223,7 +223,7 @@ static void tell_of_unknown_ops(const scull_host *host, const scull_device *tabl
         "conv_input_gradient|conv_weight_gradient|max_pool|max_pool_gradient|attention|"
         "attention_gradient|dropout|sgd|sparse_sgd|matmul_by_panels|attention_with_sums|"
         "attention_gradient_from_sums|sort_ids|sum_runs|sum_of_matmuls|attention_in_ranges|"
-        "attention_in_ranges_gradient|dequantize|quantized_matmul";
+        "attention_in_ranges_gradient|dequantize|quantized_matmul|lstm|lstm_gradient";
     for (int i = 0; table->kernels[i]; i++)
         if (sc_index_in(known, table->kernels[i]->op) < 0)
             sc_notice(host,

@@ -96,7 +96,8 @@ void sc_release_shared(void *device, void *prepared);
 extern const scull_kernel_entry sc_cpu_program, sc_cpu_matmul, sc_cpu_matmul_by_panels,
     sc_cpu_sum_of_matmuls, sc_cpu_quantized_matmul, sc_cpu_dequantize, sc_cpu_conv,
     sc_cpu_conv_input_gradient, sc_cpu_conv_weight_gradient, sc_cpu_attentions[], sc_cpu_max_pool,
-    sc_cpu_max_pool_gradient, sc_cpu_concat, sc_cpu_unfold, sc_cpu_fold, sc_cpu_gather,
-    sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd, sc_cpu_first_places, sc_cpu_cumsum;
+    sc_cpu_max_pool_gradient, sc_cpu_lstm, sc_cpu_lstm_gradient, sc_cpu_concat, sc_cpu_unfold,
+    sc_cpu_fold, sc_cpu_gather, sc_cpu_scatter, sc_cpu_scatter_add, sc_cpu_sparse_sgd,
+    sc_cpu_first_places, sc_cpu_cumsum;
 
 #endif

@@ -281,6 +281,23 @@ typedef struct sc_windows {
                              float *dx);
 } sc_windows;
 
+/* ---- cells.c ---- */
+
+typedef struct sc_lstm_step {
+    int64_t width;
+    int64_t places[4]; /* where the input, forget, candidate and output gates start in a row */
+} sc_lstm_step;
+
+/* For one sample. Rows of gates have 4 * width values, and the others `width`. */
+typedef struct sc_cells {
+    /* Sets the gates from products + shares, then h and the memory. */
+    void (*forward)(const sc_lstm_step *step, const float *products, const float *shares,
+                    float *gates, float *h, float *memory);
+    /* Sets dshares, and takes dmemory back to the old memory. */
+    void (*gradient)(const sc_lstm_step *step, const float *gates, const float *old_memory,
+                     const float *dh, float *dmemory, float *dshares);
+} sc_cells;
+
 /* ---- chain.c ---- */
 
 /* x is the value in registers; p and q are in memory. */
@@ -364,6 +381,7 @@ typedef struct sc_isa {
     const sc_softmaxes *softmaxes;
     const sc_winograds *winograds;
     const sc_windows *windows;
+    const sc_cells *cells;
     const sc_chains *chains;
     const sc_randoms *randoms;
     const sc_unpackings *unpackings;

@@ -6,6 +6,7 @@ enum {
     MOST_KEPT = 256 * 1024,      /* elements of b that a thread keeps packed */
     TASK_WORK = 3 * 1024 * 1024, /* multiply-adds that are worth a task */
     MOST_WANTED_TASKS = 64,
+    MOST_HALVED = 1 << 15, /* elements of a result */
     MOST_ROUNDED_ROWS = 8, /* beyond which unpacking b for the tile is faster than dot products */
     PACKING_ROWS = 8,      /* packing an element of b costs what this many rows do */
     INSTRUCTION_DEPTH = 6  /* and an instruction of the epilogue, this much of the sum */
@@ -89,6 +90,9 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
          * in a weight's gradient, they also spare each thread some packing. */
         int64_t shortest = m->a_row_stride == 1 ? 384 : 1024;
         m->slices = sc_max(sc_min(wanted / sc_block_count(m), depth / shortest), 1);
+        /* A small gradient is summed by halves, so that two threads each read their own samples. */
+        if (m->a_row_stride == 1 && depth >= 2 * shortest && m->rows * m->columns <= MOST_HALVED)
+            m->slices = sc_max(m->slices, 2);
         if (m->quantized.type && m->rows <= MOST_ROUNDED_ROWS) m->slices = 1; /* whole rows */
         m->slice_depth = sc_ceil_div(depth, m->slices);
         m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= MOST_KEPT;

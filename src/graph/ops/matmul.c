@@ -37,8 +37,8 @@ static sc_node *matrix_gradient(scull_graph *g, sc_node *a, sc_node *b, sc_node 
         a = as_matrix(g, a);
         dy = as_matrix(g, dy);
     }
-    /* A weight that is used transposed gets its gradient in its own layout. */
-    if (b->op == &sc_op_permute && b->type.rank == 2)
+    /* A weight that is used transposed gets its gradient in its own layout. A row has either. */
+    if (b->op == &sc_op_permute && b->type.rank == 2 && b->type.shape[0] > 1)
         return sc_flipped(g, with_gradient(g, sc_flipped(g, dy), a, SCULL_GRADIENT_IN_A));
     return sc_sum_to(g, with_gradient(g, sc_flipped(g, a), dy, SCULL_GRADIENT_IN_B), &b->type);
 }

@@ -76,10 +76,12 @@ sc_node *sc_unroll(scull_graph *g, sc_cell *k, sc_node *x, sc_node *input_weight
                    sc_node *const biases[2], sc_node *lengths) {
     int64_t count = x->type.shape[0], samples = x->type.shape[1];
     sc_node *bias = k->kind == SC_LSTM ? scull_add(g, biases[0], biases[1]) : biases[0];
+    if (lengths) lengths = sc_reshape(g, sc_as(g, lengths, SCULL_I64), samples, 1);
+    if (sc_is_one_kernel(g, k, x))
+        return sc_lstm_in_one_kernel(g, k, x, input_weights, bias, lengths);
     sc_node *shares = scull_add(g, scull_matmul(g, x, input_weights), bias);
     sc_node **steps = sc_graph_alloc(g, count, sizeof(sc_node *));
     if (!steps) return shares;
-    if (lengths) lengths = sc_reshape(g, sc_as(g, lengths, SCULL_I64), samples, 1);
     unstack(g, sc_reshape(g, shares, count * samples, k->kind * k->width), count, steps);
     for (int64_t i = 0; i < count && !sc_failed(g); i++) {
         int64_t t = k->goes_back ? count - 1 - i : i;

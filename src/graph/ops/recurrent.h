@@ -31,7 +31,13 @@ typedef struct sc_cell {
 sc_node *sc_unroll(scull_graph *g, sc_cell *k, sc_node *x, sc_node *input_weights,
                    sc_node *const biases[2], sc_node *lengths);
 
-/* The same as one node, whose shapes may be unknown. Its inputs are these, in PyTorch's layouts
+/* lstm.c: whether sc_unroll leaves the cell to the device's kernel, and how. lengths: NULL, or i64
+ * [samples, 1]. */
+bool sc_is_one_kernel(const scull_graph *g, const sc_cell *k, const sc_node *x);
+sc_node *sc_lstm_in_one_kernel(scull_graph *g, sc_cell *k, sc_node *x, sc_node *input_weights,
+                               sc_node *bias, sc_node *lengths);
+
+/* sc_unroll as one node, whose shapes may be unknown. Its inputs are these, in PyTorch's layouts
  * with the samples first. The lengths may be left out. */
 enum {
     SC_CELL_X,

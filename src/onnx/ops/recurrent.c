@@ -64,7 +64,8 @@ static void unroll(scull_graph *g, sc_onnx_call *c, sc_node *x, int64_t directio
                  .goes_back = way == 1 || direction == 1,
                  .couples_gates = sc_onnx_int(c, "input_forget", 0),
                  .resets_first = !sc_onnx_int(c, "linear_before_reset", 0),
-                 .squash = squash,
+                 .squash =
+                     a.clip > 0 || sc_onnx_attribute_of(c->node, "activations") ? squash : NULL,
                  .user = &a};
 #define OPERAND(input, ...)                                                                        \
     operand(                                                                                       \
