@@ -5,102 +5,105 @@
 
 #define PUBLISHED                                                                                  \
     "MODEL is ORG/NAME on the Hugging Face Hub, such a model's folder, a FILE.gguf or a "          \
-    "FILE.onnx.\n"
+    "FILE.onnx."
+#define RUN_OR_MODEL "RUN is a folder that 'scull train' wrote. " PUBLISHED "\n"
 #define MODELS                                                                                     \
-    PUBLISHED                                                                                      \
-    "It may also be mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with optional sizes:\n"         \
-    "mlp:hidden=256x64,dropout=0.\n"
+    PUBLISHED " To train from scratch, it is mlp, resnet8, resnet18, gpt-mini, gpt2 or ctr, with " \
+              "optional sizes as in mlp:hidden=256x64,dropout=0.\n"
 #define DATA                                                                                       \
-    "DATA is a CSV or TSV table; text or JSON Lines; a folder of images, with a subfolder\n"       \
-    "for each class; a folder of IDX files; or an npz or safetensors file, or a folder of\n"       \
-    "npy files, with the arrays 'input' and 'target'.\n"
+    "DATA is a CSV, TSV or xlsx table; text or JSON Lines; a folder of images, with a subfolder "  \
+    "for each class; a folder of IDX files; or an npz or safetensors file, or a folder of npy "    \
+    "files, with the arrays 'input' and 'target'.\n"
 
 static const command commands[] = {
     {"train", MODEL_OPTION, "--model MODEL --data DATA --out RUN",
-     "train a model, and keep it in a folder",
-     MODELS DATA
-     "A model's defaults train it well, and a run starts by printing them. A GLOB is\n"
-     "a shell pattern for parameters' names; give several with commas, or again.\n"
-     "Ctrl-C saves and stops.\n\n"
-     "  scull train --model mlp --data fashion-mnist/ --epochs 10 --out run\n"
-     "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out run\n"
-     "  scull train --model distilbert/distilbert-base-uncased --data reviews.csv --out run\n"
-     "  scull train --model gpt-mini --data book.txt --holdout 0.02 --out run\n"
-     "  scull train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 \\\n"
-     "      --out run\n"
-     "  scull train --model resnet.onnx --data photos/ --new-head --augment crop,flip \\\n"
-     "      --holdout 0.2 --keep-best --patience 3 --out run\n"
-     "  scull train --out run --resume\n"},
-    {"preview", ONE_MODEL, "MODEL|RUN --data DATA",
+     "train or fine-tune a model, and keep it in a folder",
+     "  scull train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 "
+     "--out run\n"
+     "  scull train --model distilbert/distilbert-base-uncased --data reviews.csv --out sentiment\n"
+     "  scull train --model timm/resnet18.a1_in1k --data photos/ --holdout 0.2 --out pictures\n"
+     "  scull train --model ctr --data flights.csv --target late --holdout 0.1 --out late\n"
+     "  scull train --model net.onnx --data data.npz --validation 0.1 --patience 3 --out net\n"
+     "  scull train --out run --resume\n",
+     MODELS DATA "Each model has its own defaults, and a run starts by printing them. A GLOB is a "
+                 "shell pattern for the names of parameters; give several with commas between "
+                 "them. Ctrl-C saves and stops.\n"},
+    {"preview", ONE_MODEL, "RUN|MODEL --data DATA",
      "show what the model will be fed, and train nothing",
-     MODELS
-     "In text, ⟦ ⟧ marks the tokens that are learnt. --json prints a line for each sample.\n\n"
-     "  scull preview HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl\n"},
-    {"eval", ONE_MODEL, "RUN|MODEL --data DATA", "measure a trained model on some data",
-     PUBLISHED DATA "Of IDX files, the test split is used.\n\n  scull eval run --data test.npz\n"},
-    {"predict", ONE_MODEL, "RUN|MODEL --data DATA --out FILE.npz|FILE.csv|FILE.jsonl",
-     "write a prediction for each sample",
-     PUBLISHED DATA
-     "No target is needed. A language model answers each prompt, into a FILE.jsonl.\n\n"
-     "  scull predict run --data new.npz --out predictions.csv\n"
-     "  scull predict run --data photo.jpg --out prediction.csv\n"
-     "  scull predict run --data prompts.jsonl --out answers.jsonl\n"},
+     "  scull preview HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl\n"
+     "  scull preview ctr --data flights.csv --target late\n",
+     MODELS "In text, ⟦ ⟧ marks the tokens that are learnt. --json prints a line for each "
+            "sample.\n"},
+    {"eval", ONE_MODEL, "RUN|MODEL --data DATA", "measure a model on labelled data",
+     "  scull eval sentiment --data reviews.csv\n"
+     "  scull eval late --data flights.csv --threshold 0.3\n",
+     RUN_OR_MODEL DATA "Of IDX files, the test split is used.\n"},
+    {"predict", ONE_MODEL, "RUN|MODEL --data DATA --out FILE", "write a prediction for each sample",
+     "  scull predict late --data tomorrow.csv --out delays.csv\n"
+     "  scull predict pictures --data new/ --out classes.csv\n"
+     "  scull predict run --data chats.jsonl --out answers.jsonl --tokens 40\n",
+     RUN_OR_MODEL DATA
+     "The data needs no target. A language model answers each prompt, into a FILE.jsonl.\n"},
     {"generate", ONE_MODEL, "RUN|MODEL --prompt TEXT",
-     "continue a text, or answer it, with a language model",
-     PUBLISHED
-     "The same options give the same text. A control character, or a byte that is not UTF-8, is\n"
-     "shown as \\xNN. An ONNX file needs --tokenizer.\n\n"
-     "  scull generate run --prompt 'In the beginning' --temperature 0.8 --top-k 20\n"},
+     "answer a prompt, or continue a text, with a language model",
+     "  scull generate run --prompt 'Hello' --temperature 0.8 --top-k 20\n",
+     RUN_OR_MODEL "The same options give the same text. A control character, or a byte that is "
+                  "not UTF-8, is shown as \\xNN. An ONNX file needs --tokenizer.\n"},
     {"chat", ONE_MODEL, "RUN|MODEL", "talk with a language model",
-     PUBLISHED "Each line of standard input is a message. Ctrl-D ends the conversation.\n\n"
-               "  scull chat run --system 'Be brief.'\n"},
-    {"export", ONE_MODEL,
-     "RUN|MODEL --out FILE.gguf|FILE.onnx | --hf FOLDER | --adapter FOLDER|FILE.gguf",
+     "  scull chat run --system 'Be brief.'\n",
+     RUN_OR_MODEL "Each line of standard input is a message. Ctrl-D ends the conversation.\n"},
+    {"export", ONE_MODEL, "RUN|MODEL --out FILE | --hf FOLDER | --adapter FOLDER|FILE.gguf",
      "write a model for other programs",
-     "An ONNX file keeps its inputs, outputs, names and metadata.\n\n"
-     "  scull export run --hf tuned\n"
-     "  scull export run --out tuned.gguf\n"
-     "  scull export run --adapter adapter.gguf\n"
-     "  scull export run --out tuned.onnx\n"
-     "  scull export run --adapter adapter\n"},
-    {"report", ONE_MODEL, "RUN", "write a page about a run: its curves, confusion, memory and time",
-     "The page is RUN/report.html, and needs no other file. All but the curves and metrics is "
-     "measured\n"
-     "now, on the run's data; give --data if that has moved.\n\n"
-     "  scull report run --out tuesday.html\n"},
-    {"inspect", ONE_MODEL, "MODEL|RUN",
-     "show the parameters, what is trained, the plan and its memory",
-     MODELS "With no --data it has the sizes of its workload in 'scull bench'.\n\n"
-            "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"},
+     "  scull export run --hf tuned                 # for Transformers\n"
+     "  scull export run --adapter adapter          # for PEFT\n"
+     "  scull export run --out tuned.gguf           # for llama.cpp\n"
+     "  scull export late --out late.onnx           # for ONNX Runtime\n",
+     RUN_OR_MODEL "A model that came from an ONNX file keeps its inputs, outputs, names and "
+                  "metadata.\n"},
+    {"report", ONE_MODEL, "RUN",
+     "write a page with a run's curves, confusion matrix, memory and time",
+     "  scull report late --out tuesday.html\n",
+     "The page needs no other file. All but the curves and metrics is measured now, on the run's "
+     "data.\n"},
+    {"inspect", ONE_MODEL, "RUN|MODEL",
+     "list the parameters, what is trained, and a step's kernels and memory",
+     "  scull inspect resnet8 --batch 256 --freeze 'layer1.*'\n"
+     "  scull inspect net.onnx --data data.npz\n",
+     MODELS "With no --data, a built-in model has the sizes of its workload in 'scull bench'.\n"},
     {"bench", MANY_MODELS, "WORKLOAD...", "time whole training steps",
-     "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional\n"
-     "sizes; or kernels, for the speed of each core kernel beside memcpy's. With --data it is\n"
-     "any model that 'scull train' takes, with those options, and the data's first batch is "
-     "timed.\n\n"
-     "  scull bench net.onnx --data data.npz --batch 64 --profile\n"
-     "  scull bench mlp resnet8 ctr:rows=1000000 --threads 2\n"},
+     "  scull bench mlp ctr:rows=1000 --threads 2\n"
+     "  scull bench net.onnx --data data.npz --batch 16 --profile\n",
+     "WORKLOAD is mlp, resnet8, resnet18, gpt-mini, gpt2, ctr or ctr-large, with optional sizes; "
+     "or kernels, for the speed of each core kernel beside memcpy's.\n"
+     "With --data it is any model that 'scull train' takes, and the data's first batch is timed. "
+     "The options for the data, the loss, the optimizer and what is trained apply only then.\n"},
     {"devices", NO_MODEL, "", "list the devices, or check one",
-     "--check runs every op on a device and compares it with 'ref'. It says which ops are native,\n"
-     "decomposed, on the CPU or wrong, and fails if any is wrong.\n\n"
-     "  scull devices --json\n"
-     "  scull devices --check opencl:0 --cases 'conv*|* in f16'\n"},
+     "  scull devices\n"
+     "  scull devices --check cpu --cases 'relu*|softmax in f16'\n",
+     "--check runs every op on a device and compares it with 'ref'. It says which ops are native, "
+     "decomposed, on the CPU or wrong, and fails if any is wrong.\n"},
 };
 static const command *const commands_end = commands + sizeof commands / sizeof *commands;
 
 static const scull_setting check_options[] = {
-    {sizeof(scull_setting), "check", "NAME", "check this device: a name, or a plug-in's path"},
-    {sizeof(scull_setting), "cases", "GLOB", "only these cases, or 'CASE in TYPE'; several with |"},
-    {sizeof(scull_setting), "quick", NULL, "leave out the unfused and the decomposed runs"},
+    {sizeof(scull_setting), "check", "NAME",
+     "check the device of this name, or the plug-in at this path"},
+    {sizeof(scull_setting), "cases", "GLOB",
+     "check only the cases that match CASE or 'CASE in TYPE'; give several with | between them"},
+    {sizeof(scull_setting), "quick", NULL,
+     "leave the unfused and the decomposed runs out of the check"},
 };
 
 static const scull_setting own_options[] = {
     {sizeof(scull_setting), "device", "NAME[,NAME...]",
-     "a replica on each; cpu by default; see 'scull devices'"},
+     "the device, or one for each replica; cpu by default, and 'scull devices' lists the others"},
     {sizeof(scull_setting), "timeout", "SECONDS",
-     "for which a replica may be silent; 120 by default"},
-    {sizeof(scull_setting), "no-fallback", NULL, "fail where the device would need the CPU's help"},
+     "how long another replica may be silent before the job fails; 120 by default"},
+    {sizeof(scull_setting), "no-fallback", NULL,
+     "fail where the device lacks a kernel, and do not run it on the CPU"},
     {sizeof(scull_setting), "tf32", NULL, "let a GPU multiply f32 matrices in TF32"},
-    {sizeof(scull_setting), "threads", "N", "of each replica; by default, its share of the cores"},
+    {sizeof(scull_setting), "threads", "N",
+     "the number of CPU threads of each replica; by default its share of the cores"},
     {sizeof(scull_setting), "json", NULL, "print the results as JSON"},
     {sizeof(scull_setting), "help", NULL, "print this help"},
 };
@@ -149,7 +152,16 @@ static const char *name_of(const command *c, int64_t index) {
 /* A near spelling comes first. Failing that, a name that the word is part of, or has as a part. */
 const char *likely_meant(const command *c, const char *word) {
     static const char *const elsewhere[][2] = {{"learning-rate", "lr"},
-                                               {"early-stopping", "patience"}};
+                                               {"early-stopping", "patience"},
+                                               {"max-length", "context"},
+                                               {"max-seq-length", "context"},
+                                               {"sequence-length", "context"},
+                                               {"max-grad-norm", "clip"},
+                                               {"gradient-accumulation-steps", "micro-batch"},
+                                               {"per-device-train-batch-size", "batch"},
+                                               {"num-train-epochs", "epochs"},
+                                               {"max-new-tokens", "tokens"},
+                                               {"dataset", "data"}};
     char typed[LONGEST_WORD + 1];
     word += strspn(word, "-");
     size_t length = strcspn(word, "="), fewest = 1 + (length + 1) / 4;
@@ -170,25 +182,122 @@ const char *likely_meant(const command *c, const char *word) {
     return nearest ? nearest : related;
 }
 
+/* ---- Printing ------------------------------------------------------------------------------ */
+
+enum { WIDTH = 100, HELP_COLUMN = 28 };
+
+/* Names have a space on each side. An option that no group names goes with the last. */
+static const struct {
+    const char *title, *names;
+} groups[] = {
+    {"Main options",
+     " model data out hf adapter prompt samples seconds profile check cases quick "},
+    {"Length and batch size", " epochs steps batch micro-batch memory no-shuffle "},
+    {"Evaluation and early stopping", " test holdout validation eval-every keep-best patience "
+                                      "best-by positive threshold "},
+    {"Optimizer and learning rate", " optimizer lr schedule warmup momentum nesterov betas "
+                                    "weight-decay no-decay clip lazy "},
+    {"Fine-tuning", " init new-head train freeze lora lora-alpha lora-target "},
+    {"Quantization", " quantize "},
+    {"Task and loss", " task loss huber-delta class-axis ignore-label label-smoothing "
+                      "class-weights dpo-beta "},
+    {"Checkpoints", " save-every stop-after resume "},
+    {"Sampling", " tokens temperature top-k top-p min-p repetition-penalty stop "},
+    {"Tables and text files", " target text numeric categorical drop id sheet test-sheet encoding "
+                              "decimal date-order holdout-group holdout-time "},
+    {"Tokens and chats", " context tokenizer template system end-token "},
+    {"Images", " image-size interpolation center-crop mean std augment skip-unreadable "},
+    {"ONNX files", " as-parameter as-constant keep "},
+    {"Devices and precision", " device threads precision tf32 loss-scale loss-scale-every "
+                              "no-fallback "},
+    {"Replicas", " shard reduce timeout "},
+    {"General", ""},
+};
+enum { GROUPS = sizeof groups / sizeof *groups };
+
+/* Where an option means something narrower than in other commands. */
+static const struct {
+    const char *command;
+    scull_setting option;
+} meanings[] = {
+    {"train", {.name = "out", "RUN", "the folder for the run's weights, checkpoints and metrics"}},
+    {"predict", {.name = "out", "FILE", "the .csv, .npz or .jsonl file to write"}},
+    {"export",
+     {.name = "out", "FILE", "write the model, with its adapters merged in, as .onnx or .gguf"}},
+    {"report", {.name = "out", "FILE", "the page to write; RUN/report.html by default"}},
+    {"report", {.name = "data", "DATA", "the run's data, if it has moved"}},
+};
+
+static bool is_among(const char *name, const char *names) {
+    char spaced[LONGEST_WORD + 3];
+    snprintf(spaced, sizeof spaced, " %s ", name);
+    return strstr(names, spaced);
+}
+
+static size_t group_of(const char *name) {
+    size_t group = 0;
+    while (group < GROUPS - 1 && !is_among(name, groups[group].names)) group++;
+    return group;
+}
+
+/* Every job takes the options of a device, so that a script can pass them to all alike. */
+static bool is_listed(const command *c, const char *name) {
+    if (!strcmp(name, "model")) return c->takes == MODEL_OPTION;
+    if (!strcmp(name, "timeout")) return is_among(c->name, " train eval predict bench ");
+    return !is_among(name, " device no-fallback tf32 ") || !is_among(c->name, " preview export ");
+}
+
+/* Breaks a line at its spaces. The cursor is at the column `indent`. */
+static void print_wrapped(const char *text, size_t length, int indent) {
+    for (size_t room = (size_t)(WIDTH - indent); length > room;) {
+        const char *space = memrchr(text, ' ', room + 1);
+        if (!space) break;
+        printf("%.*s\n%*s", (int)(space - text), text, indent, "");
+        length -= (size_t)(space + 1 - text);
+        text = space + 1;
+    }
+    printf("%.*s\n", (int)length, text);
+}
+
+static void print_option(const command *c, const scull_setting *option) {
+    for (size_t i = 0; i < sizeof meanings / sizeof *meanings; i++)
+        if (!strcmp(meanings[i].command, c->name) && !strcmp(meanings[i].option.name, option->name))
+            option = &meanings[i].option;
+    int used = printf("  --%s%s%s", option->name, option->value ? " " : "",
+                      option->value ? option->value : "");
+    if (used > HELP_COLUMN - 2) putchar('\n'), used = 0;
+    printf("%*s", HELP_COLUMN - used, "");
+    print_wrapped(option->help, strlen(option->help), HELP_COLUMN);
+}
+
 void print_commands(FILE *to) {
-    fprintf(to, "Scull %s trains neural networks.\n\nUsage: scull COMMAND [options]\n\n",
-            scull_version());
+    fprintf(to, "Scull %s trains and fine-tunes neural networks.\n\n", scull_version());
+    fputs("Examples:\n"
+          "  scull train --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 8 "
+          "--out run\n"
+          "  scull chat run\n\n"
+          "Usage: scull COMMAND [options]\n\n",
+          to);
     for (const command *c = commands; c < commands_end; c++)
         fprintf(to, "  %-9s %s\n", c->name, c->summary);
-    fputs("\n'scull COMMAND --help' says more. The exit status is 0 when done, 1 after a failure\n"
-          "and 2 for wrong usage.\n",
+    fputs("\n'scull COMMAND --help' has a command's examples and options. The exit status is 0\n"
+          "when done, 1 after a failure and 2 for wrong usage.\n",
           to);
 }
 
 void print_help(const command *c) {
-    enum { COLUMN = 28 };
-    printf("scull %s: %s\n\nUsage: scull %s %s%s[options]\n\n%s\nOptions:\n", c->name, c->summary,
-           c->name, c->arguments, *c->arguments ? " " : "", c->details);
-    const scull_setting *option;
-    for (int64_t i = 0; (option = option_of(c, i)); i++) {
-        if (!strcmp(option->name, "model") && c->takes != MODEL_OPTION) continue;
-        int used = printf("  --%s %s", option->name, option->value ? option->value : "");
-        if (used >= COLUMN) putchar('\n');
-        printf("%*s%s\n", used >= COLUMN ? COLUMN : COLUMN - used, "", option->help);
+    printf("scull %s: %s\n\nExamples:\n%s\nUsage: scull %s %s%s[options]\n", c->name, c->summary,
+           c->examples, c->name, c->arguments, *c->arguments ? " " : "");
+    for (const char *line = c->details, *end; (end = strchr(line, '\n')); line = end + 1) {
+        putchar('\n');
+        print_wrapped(line, (size_t)(end - line), 0);
+    }
+    for (size_t group = 0; group < GROUPS; group++) {
+        const scull_setting *option;
+        for (int64_t i = 0, shown = 0; (option = option_of(c, i)); i++) {
+            if (group_of(option->name) != group || !is_listed(c, option->name)) continue;
+            if (!shown++) printf("\n%s:\n", groups[group].title);
+            print_option(c, option);
+        }
     }
 }

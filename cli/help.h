@@ -11,7 +11,8 @@ typedef enum model_argument { NO_MODEL, MODEL_OPTION, ONE_MODEL, MANY_MODELS } m
 typedef struct command {
     const char *name;
     model_argument takes;
-    const char *arguments, *summary, *details;
+    const char *arguments, *summary, *examples;
+    const char *details; /* paragraphs, each ending in a newline */
 } command;
 
 /* NULL if there is none. */

@@ -105,6 +105,7 @@ def test_both_apply_to_yes_or_no_and_survive_a_resume(scull):
         ("--sede=2", "did you mean --seed?"),
         ("--batch_size 2", "did you mean --batch?"),
         ("--learning-rate 2", "did you mean --lr?"),
+        ("--max_seq_length 2", "did you mean --context?"),
         ("-lr 2", "did you mean --lr?"),
         ("--zebra", "of this command; see"),
     ],
@@ -115,12 +116,19 @@ def test_a_mistake_gets_its_remedy(scull, options, part):
 
 def test_each_command_has_examples_with_its_own_options(scull):
     scull.refuses("trian", "did you mean train?", status=2)
-    for command in re.findall(r"^  (\w+) ", scull("--help").stdout, re.MULTILINE):
-        text, options = scull(f"{command} --help").stdout.split("Options:")
+    for command in re.findall(r"^  (\w+)  ", scull("--help").stdout, re.MULTILINE):
+        text, options = scull(f"{command} --help").stdout.split("Usage:")
         examples = re.findall(rf"^  scull {command}\b.*(?:\\\n.*)*", text, re.MULTILINE)
         assert examples
         for option in re.findall(r"--[\w-]+", " ".join(examples)):
             assert f"  {option} " in options
+
+
+def test_help_lists_only_what_applies_in_lines_that_fit(scull):
+    train, export = scull("train --help").stdout, scull("export --help").stdout
+    assert "--timeout" in train and "--timeout" not in export and "--lr" not in export
+    assert re.search(r"^Fine-tuning:\n(  .*\n)*  --lora RANK", train, re.MULTILINE)
+    assert max(len(line) for line in (train + export).splitlines()) <= 100
 
 
 def test_a_task_may_be_named(scull):
