@@ -1,7 +1,10 @@
-"""Checks that the public interface has only grown. Usage: check_interface.py SCULL [--record]
+"""Checks that the public interface is not broken by accident.
+Usage: check_interface.py SCULL [--record]
 
 include/interface.txt has a line for each function, field, number and option that programs may rely
-on. A line must stay true for ever. --record adds the new ones, and never takes one away.
+on, and --record adds the new ones. A line may go or change only where users gain by it, and they
+must be told what to do. So write the upgrade step in CHANGELOG.md first, with the name in
+backquotes. --record then lets that line go, while the entry is not yet committed.
 """
 
 import re
@@ -13,7 +16,8 @@ from typing import Any
 
 from pycparser import CParser, c_ast, c_generator
 
-INCLUDE = Path(__file__).resolve().parents[1] / "include"
+ROOT = Path(__file__).resolve().parents[1]
+INCLUDE = ROOT / "include"
 STANDARD_TYPES = "bool size_t int32_t uint32_t int64_t uint64_t"
 
 
@@ -72,6 +76,29 @@ def facts_of_command(scull: str) -> Iterator[str]:
             yield from (f"scull {command} {option} {choice}".strip() for choice in choices)
 
 
+def is_unlisted(scull: str, line: str) -> bool:
+    """Whether it is an option that the command takes, though its help has no use for it."""
+    if not re.fullmatch(r"scull \w+ --[\w-]+( VALUE)?", line):
+        return False
+    words = line.replace(" VALUE", "=1").split()[1:]
+    return not subprocess.run([scull, *words, "--help"], capture_output=True).returncode
+
+
+def name_in(line: str) -> str:
+    """The option, number, struct or function that a line is about."""
+    found = re.search(r"--[\w-]+|SCULL_\w+|(?<=^struct )\w+|scull_\w+(?=\(|$)", line)
+    return found[0] if found else line
+
+
+def new_in_changelog() -> str:
+    """The lines that the last commit lacks. An old entry explains no new break."""
+    old = subprocess.run(["git", "show", "HEAD:CHANGELOG.md"], cwd=ROOT, capture_output=True)
+    if old.returncode:
+        return ""
+    lines = set((ROOT / "CHANGELOG.md").read_text("utf-8").splitlines())
+    return "\n".join(lines - set(old.stdout.decode().splitlines()))
+
+
 def fields_in_padding(promised: list[str], new: list[str]) -> Iterator[str]:
     """An old program's `size` covers the padding at its struct's end, which may hold anything."""
     for line in new:
@@ -86,15 +113,20 @@ def main(scull: str, records: bool) -> None:
     record = INCLUDE / "interface.txt"
     promised = record.read_text("utf-8").splitlines()
     present = [*facts_of_headers(INCLUDE / "scull"), *facts_of_command(scull)]
-    broken = [line for line in promised if line not in present]
+    present += [line for line in promised if line not in present and is_unlisted(scull, line)]
+    gone = [line for line in promised if line not in present]
+    steps = new_in_changelog() if records else ""
+    broken = [line for line in gone if not re.search(rf"`{re.escape(name_in(line))}[` ]", steps)]
     new = [line for line in present if line not in promised]
     if broken:
-        sys.exit("\n  ".join(["Programs rely on these, which are gone or have changed:", *broken]))
+        remedy = "Restore them, or give the upgrade step in CHANGELOG.md and then use --record."
+        lines = ["Programs rely on these, which are gone or have changed:", *broken]
+        sys.exit("\n  ".join(lines) + f"\n{remedy}")
     if hidden := list(fields_in_padding(promised, new)):
         sys.exit("\n  ".join(["A struct must grow by a field of eight bytes first:", *hidden]))
     if new and not records:
         sys.exit("\n  ".join([f"These are new. Promise them with --record, into {record}:", *new]))
-    if new:
+    if new or gone:
         record.write_text("".join(f"{line}\n" for line in present), "utf-8")
 
 

@@ -72,13 +72,18 @@ def test_missing_packages_are_all_named():
     assert "apt-get install" in message and "libjansson-dev" in message and "libexif-dev" in message
 
 
-def test_the_interface_has_only_grown():
+def test_the_interface_is_as_recorded():
     run(sys.executable, ROOT / "scripts/check_interface.py", BUILD / "scull")
 
 
-def record_with(old, new):
+def record_with(old, new, changelog="", committed=""):
     for folder in "include", "scripts":
         shutil.copytree(ROOT / folder, folder)
+    Path("CHANGELOG.md").write_text(committed)
+    run("git", "init", "-q")
+    run("git", "add", "CHANGELOG.md")
+    run("git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "commit", "-qmFirst")
+    Path("CHANGELOG.md").write_text(committed + changelog)
     header = Path("include/scull/scull.h")
     header.write_text(header.read_text().replace(old, new))
     command = [sys.executable, "scripts/check_interface.py", BUILD / "scull", "--record"]
@@ -95,9 +100,16 @@ def record_with(old, new):
         ("#define SCULL_MAX_RANK 8", "#define SCULL_MAX_RANK 9"),
     ],
 )
-def test_a_break_of_the_interface_cannot_be_recorded(old, new):
-    done = record_with(old, new)
+def test_a_break_of_the_interface_is_not_recorded_silently(old, new):
+    done = record_with(old, new, "- `scull_other` is gone.\n")
     assert done.returncode == 1 and "gone or have changed" in done.stderr
+
+
+@pytest.mark.parametrize(("entry", "status"), [("changelog", 0), ("committed", 1)])
+def test_a_break_is_recorded_with_a_new_upgrade_step(entry, status):
+    step = {entry: "- `scull_set_rate` is now `scull_set_lr`.\n"}
+    assert record_with("scull_set_rate(", "scull_set_lr(", **step).returncode == status
+    assert ("scull_set_rate" in Path("include/interface.txt").read_text()) == bool(status)
 
 
 @pytest.mark.parametrize(("fields", "status"), [("bool b;", 1), ("int64_t n; bool b;", 0)])
