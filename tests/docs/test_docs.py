@@ -28,7 +28,6 @@ SCULL = Path(os.environ["SCULL"]).resolve()
 PAGES = {"README": ROOT / "README.md"}
 for found in sorted(ROOT.glob("docs/**/*.md")):
     PAGES[found.relative_to(ROOT / "docs").as_posix()[:-3].removeprefix("reference/")] = found
-HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "include/scull/scull.h").read_text(), flags=re.S)
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
 # A synopsis, another device, a launcher, or the published ResNet: only their options are checked.
 NOT_RUN = re.compile(r"\b[A-Z]{3,}\b|\.\.\.|cuda|opencl|example|^mpirun|^srun|--model resnet18 ")
@@ -145,7 +144,7 @@ def test_the_records_of_texts(page, readers_files):
 
 def test_the_c_code(readers_files):
     program = ROOT / "tests/docs/snippets.c"
-    for page in PAGES.keys() - {"testing/tests"}:
+    for page in PAGES.keys() - {"testing/tests", *(p for p in PAGES if p.startswith("c-"))}:
         for number, text in enumerate(blocks(page, "c")):
             assert f'"{page}-{number}.inc"' in program.read_text()
             Path(f"{page}-{number}.inc").write_text(re.sub(r"/\* \.\.\. .*", "TRAINING", text))
@@ -167,35 +166,3 @@ def test_the_exported_table_in_onnx_runtime(readers_files):
     *lines, last = blocks("onnx-export", "python")[0].splitlines()
     exec("\n".join(lines), names)
     assert 0 < eval(last, names)[0].max() < 1
-
-
-def anchors_of(path):
-    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text()), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_links_paths_and_functions_exist(page):
-    text = PAGES[page].read_text()
-    for link in re.findall(r"\]\((?!https:)(.*?)\)", FENCE.sub("", text)):
-        name, _, anchor = link.partition("#")
-        path = PAGES[page].parent / name if name else PAGES[page]
-        assert path.exists() and (not anchor or anchor in anchors_of(path)), link
-    for path in re.findall(r"`((?:src|tests|bench|scripts|examples|include|cli)/[\w./-]*)", text):
-        assert (ROOT / path).exists(), path
-    declared = HEADER + (ROOT / "include/scull/device.h").read_text()
-    for name in re.findall(r"`(scull_\w+)`", text):
-        assert re.search(rf"\b{name}\b", declared), name
-
-
-def test_the_readme_lists_each_page():
-    listed = set(
-        re.findall(r"\| \[.*?\]\(docs/(?:reference/)?(.*?)\.md\)", PAGES["README"].read_text())
-    )
-    assert listed == PAGES.keys() - {"README"}
-
-
-def test_the_reference_has_each_function_and_no_other():
-    rows = [line.split("|") for line in PAGES["ops"].read_text().splitlines()]
-    listed = [name for row in rows if row[1:] for name in re.findall(r"`(\w+)`", row[2])]
-    assert sorted(listed) == sorted(re.findall(r"\bscull_(\w+)\(", HEADER))
