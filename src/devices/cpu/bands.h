@@ -60,8 +60,8 @@ static inline bool sc_has_dense_taps(const scull_operand *weights) {
            (weights->shape[2] == 1 || weights->strides[2] == weights->shape[3]);
 }
 /* target: the tensor whose pixels are cut. channels: the most that are staged at once.
- * pixels: about how many a band should have for each phase. grain: 1 unless the stride is, and 2
- * only for Winograd's squares. pairing: which bands the caller could use in pairs. */
+ * pixels: about how many a band should have for each phase. grain: 1, or the side of
+ * Winograd's squares. pairing: which bands the caller could use in pairs. */
 void sc_bands_init(sc_bands *b, const sc_cpu *cpu, const scull_kernel *kernel, bool transposed,
                    const scull_operand *target, int64_t channels, int64_t pixels, int64_t grain,
                    sc_band_pairing pairing);

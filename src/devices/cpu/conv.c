@@ -273,7 +273,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->weights = kernel->operands[1];
     c->held = sc_class_of(c->weights.dtype);
     c->transposed = !strcmp(kernel->op, sc_cpu_conv_input_gradient.op);
-    c->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &kernel->space);
+    int64_t side = sc_winograd_side(kernel, &kernel->operands[0], &kernel->space);
+    c->is_winograd = side > 1;
     c->is_narrow = sc_narrow_width(kernel, &kernel->operands[0], &kernel->space) > 0;
     c->groups = c->is_narrow ? 1 : kernel->ints[SCULL_WINDOW_GROUPS];
     c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
@@ -285,11 +286,9 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
         sc_even_part(c->columns, sc_max(widest / SC_PANEL * SC_PANEL, FEWEST_COLUMNS), SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);
     int64_t pixels = BAND_PIXELS * FEWEST_COLUMNS / sc_max(c->block_columns, FEWEST_COLUMNS);
-    /* With one panel, the work on a band would hardly pay for starting it. */
-    if (c->is_winograd && c->block_columns == SC_PANEL) pixels *= 2;
+    if (c->is_winograd) pixels = sc_winograd_pixels(&kernel->space, pixels, side, c->block_columns);
     sc_bands_init(&c->bands, c->cpu, kernel, c->transposed, &kernel->space,
-                  c->is_narrow ? c->block_columns : c->channels, pixels, c->is_winograd ? 2 : 1,
-                  SC_ANY_PAIRS);
+                  c->is_narrow ? c->block_columns : c->channels, pixels, side, SC_ANY_PAIRS);
     if (!order_taps(c) ||
         !sc_epilogue_init(&c->epilogue, &c->region, c->cpu, kernel, 1, c->bands.count) ||
         (!c->is_winograd && !list_pixels(c)))

@@ -20,6 +20,7 @@ typedef struct gradient {
     sc_bands bands;
     sc_winograd winograd;
     bool is_winograd;
+    int64_t side;       /* of its squares */
     sc_factors factors; /* of the product */
     bool reads_dy_in_place;
     sc_step_pattern walk;
@@ -102,8 +103,8 @@ static void pack_band(const job *j, const sc_band *band, const block *at, char *
              line += together, packed += patch.rows * row_bytes)
             sc_pack_panels(&k->factors, packed, dy_at(j, at, image, line), k->dy.dtype, &patch);
     if (!k->is_winograd) return;
-    /* Squares reach past an odd side: into the line after a short band, or to the spare row. */
-    int64_t after = band->lines < k->bands.lines ? width : 0;
+    /* Squares reach past the image: into the lines after a short band, or to the spare row. */
+    int64_t after = sc_min(k->bands.lines - band->lines, k->side - 1) * width;
     for (int64_t panel = 0; panel < sc_ceil_div(at->columns, SC_PANEL); panel++) {
         int64_t start = panel * patch.pitch / SC_PANEL;
         memset(packed + start * row_bytes, 0, (size_t)(after * row_bytes));
@@ -307,7 +308,7 @@ static bool can_read_dy_in_place(const gradient *k) {
     const scull_operand *dy = &k->dy;
     return dy->dtype == SCULL_F32 && dy->strides[1] == 1 && has_even_pixels(dy) &&
            k->columns % SC_PANEL == 0 &&
-           (k->is_winograd ? dy->shape[2] % 2 == 0 && dy->shape[3] % 2 == 0
+           (k->is_winograd ? dy->shape[2] % k->side == 0 && dy->shape[3] % k->side == 0
                            : dy->strides[3] == SC_PANEL);
 }
 
@@ -324,18 +325,17 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
         k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
-    if (k->is_winograd && k->block_columns == SC_PANEL) pixels *= 2; /* as in conv.c */
+    if (k->is_winograd) pixels = sc_winograd_pixels(&k->dy, pixels, k->side, k->block_columns);
     bool dy_pairs = k->dy.strides[1] == 1 && has_even_pixels(&k->dy);
     sc_bands_init(&k->bands, k->cpu, kernel, false, &k->dy,
-                  k->is_narrow ? k->block_columns : k->block_channels, pixels,
-                  k->is_winograd ? 2 : 1,
+                  k->is_narrow ? k->block_columns : k->block_channels, pixels, k->side,
                   k->channels % 2 == 0 && dy_pairs ? SC_PAIRS_UNLESS_PLANAR : SC_NO_PAIRS);
     k->factors = k->bands.factors;
     if (k->bands.is_planar && k->bands.axes[1].advance < k->bands.plane_stride)
         k->factors = sc_factors_of(k->cpu, k->dy.dtype, dy_pairs && k->dy.shape[3] % 2 == 0);
     k->reads_dy_in_place = can_read_dy_in_place(k);
     k->slice_bands = sc_max(sc_ceil_div(k->bands.count, sc_ceil_div(WANTED_TASKS, block_count(k))),
-                            k->is_winograd ? SLICE_DEPTH / pixels : FEWEST_BANDS);
+                            k->is_winograd ? SLICE_DEPTH * k->side / 2 / pixels : FEWEST_BANDS);
     k->slices = sc_ceil_div(k->bands.count, k->slice_bands);
 }
 
@@ -352,7 +352,8 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     k->channels = k->dw.shape[1];
     k->columns = k->dw.shape[0] / k->groups;
     k->tap_count = k->dw.shape[2] * k->dw.shape[3];
-    k->is_winograd = sc_winograd_pays(kernel, &kernel->operands[0], &k->dy);
+    k->side = sc_winograd_side(kernel, &kernel->operands[0], &k->dy);
+    k->is_winograd = k->side > 1;
     choose_blocks(k, kernel);
     int64_t used = 0;
     if (!list_pixels(k) || (k->bands.factors.in_pairs && !list_pairs(k, &used)))

@@ -226,7 +226,7 @@ typedef struct sc_softmaxes {
     void (*gradient)(float *row, const float *weights, float scale, int64_t count);
 } sc_softmaxes;
 
-/* ---- winograd.c ---- */
+/* ---- winograd.c and winograd_large.c ---- */
 
 /* What a transform makes of its f32 results. All but the first are rounded to bf16. */
 typedef enum sc_square_form {
@@ -236,31 +236,36 @@ typedef enum sc_square_form {
     SC_PAIRS_OF_SQUARES
 } sc_square_form;
 
-/* Transformed squares: planes[16][count][channels], with these pitches, in words. */
+/* Transformed squares: planes[][count][channels], with these pitches, in words. A square of side s
+ * has (s + 2)^2 planes. */
 typedef struct sc_squares {
     float *planes;
     int64_t count, channels, pitch, plane_pitch;
     sc_square_form form;
 } sc_squares;
 
-enum { SC_PLANES = 16, SC_SQUARES_TOGETHER = 12 };
+enum { SC_SQUARES_TOGETHER = 14 };
 
 /* Counts of channels are multiples of SC_PANEL. */
-typedef struct sc_winograds {
-    /* to: [16][count], from 9 taps that are `tap_pitch` apart */
+typedef struct sc_square_transforms {
+    /* to: [planes][count], from 9 taps that are `tap_pitch` apart */
     void (*weights)(float *to, const float *taps, int64_t tap_pitch, int64_t count);
-    /* from the 4x4 pixels at each corner; `line` and `pixel` are strides */
+    /* from the pixels at each corner; `line` and `pixel` are strides */
     void (*inputs)(const sc_squares *given, const float *image, const int64_t *corners,
                    int64_t line, int64_t pixel);
-    /* to each square's 2x2 pixels */
-    void (*results)(const sc_squares *given, float *image, const int64_t (*pixels)[4]);
+    /* to each square's pixels, which are listed by rows */
+    void (*results)(const sc_squares *given, float *image, const int64_t *pixels);
     /* The gradients of the last and of the first. taps: [count][9][pitch] */
-    void (*results_gradient)(const sc_squares *given, const float *image,
-                             const int64_t (*pixels)[4]);
+    void (*results_gradient)(const sc_squares *given, const float *image, const int64_t *pixels);
     void (*weights_gradient)(const sc_squares *given, float *taps);
+} sc_square_transforms;
+
+typedef struct sc_winograds {
+    const sc_square_transforms *small, *large; /* for sides of 2 and 4 */
     /* What the tile gives for each plane, where a square has at most SC_PANEL words, and so a
-     * panel's weights fit the registers. It works on SC_SQUARES_TOGETHER at a time. Or NULL. */
-    void (*short_products)(const sc_squares *products, const sc_squares *inputs,
+     * panel's weights fit the registers. It takes up to SC_SQUARES_TOGETHER, and may write
+     * them all. With one panel, the products may be where the inputs are. Or NULL. */
+    void (*short_products)(const sc_squares *products, const sc_squares *inputs, int64_t planes,
                            const float *weights, int64_t panel_pitch, sc_ahead *ahead);
 } sc_winograds;
 

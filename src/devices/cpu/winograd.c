@@ -1,9 +1,14 @@
 #include "devices/cpu/winograd.h"
 
-enum { PLANES = SC_PLANES, FEWEST_SQUARES = 96 };
+enum {
+    FEWEST_SQUARES = 96,
+    FEWEST_LARGE_SQUARES = 192,
+    MOST_CHANNELS_OF_LARGE = 128,
+    MANY_BANDS = 64
+};
 
-bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
-                      const scull_operand *target) {
+static bool small_squares_pay(const scull_kernel *kernel, const scull_operand *source,
+                              const scull_operand *target) {
     const int64_t *window = kernel->ints, *shape = target->shape,
                   groups = window[SCULL_WINDOW_GROUPS];
     for (int i = 0; i < 2; i++)
@@ -15,11 +20,44 @@ bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
            shape[0] * (shape[2] / 2) * (shape[3] / 2) >= FEWEST_SQUARES;
 }
 
+/* Large squares magnify rounding, which 16 bits cannot afford. Their weights take four times the
+ * room, and must stay in the cache. */
+int64_t sc_winograd_side(const scull_kernel *kernel, const scull_operand *source,
+                         const scull_operand *target) {
+    if (!small_squares_pay(kernel, source, target)) return 1;
+    const int64_t *shape = target->shape;
+    int64_t small = sc_ceil_div(shape[2], 2) * sc_ceil_div(shape[3], 2);
+    int64_t large = sc_ceil_div(shape[2], 4) * sc_ceil_div(shape[3], 4);
+    /* One costs about what three small ones do. */
+    bool large_pay = target->dtype == SCULL_F32 && 3 * large <= small + 1 &&
+                     shape[0] * large >= FEWEST_LARGE_SQUARES &&
+                     source->shape[1] / kernel->ints[SCULL_WINDOW_GROUPS] <= MOST_CHANNELS_OF_LARGE;
+    return large_pay ? 4 : 2;
+}
+
+/* A single panel leaves a band too little work to pay for starting it. So do large squares, but
+ * many threads need many bands. */
+int64_t sc_winograd_pixels(const scull_operand *target, int64_t pixels, int64_t side,
+                           int64_t columns) {
+    if (columns == SC_PANEL) pixels *= 2;
+    int64_t all = target->shape[0] * target->shape[2] * target->shape[3];
+    return side == 4 && all >= 2 * pixels * MANY_BANDS ? 2 * pixels : pixels;
+}
+
 static sc_winograd winograd_on(const sc_bands *bands, int64_t channels, int64_t columns,
                                sc_square_form paired) {
     sc_factors f = sc_factors_of(bands->cpu, bands->source.dtype, true);
     sc_square_form single = f.dtype == SCULL_BF16 ? SC_SQUARES_ROUNDED : SC_SQUARES_IN_F32;
-    return (sc_winograd){bands, f, f.in_pairs ? paired : single, channels, columns, .squares = 0};
+    const sc_winograds *all = bands->cpu->isa.winograds;
+    int64_t side = bands->axes[0].grain;
+    return (sc_winograd){.bands = bands,
+                         .factors = f,
+                         .form = f.in_pairs ? paired : single,
+                         .transforms = side == 2 ? all->small : all->large,
+                         .side = side,
+                         .planes = (side + 2) * (side + 2),
+                         .channels = channels,
+                         .columns = columns};
 }
 
 /* An odd number of cache lines apart, so that the planes spread over the sets. */
@@ -36,29 +74,32 @@ static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channel
                         form};
 }
 
-static int64_t panel_pitch(const sc_winograd *w) { return (PLANES * w->channels + 1) * SC_PANEL; }
+static int64_t panel_pitch(const sc_winograd *w) {
+    return (w->planes * w->channels + 1) * SC_PANEL;
+}
 
 static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
-    return images * sc_ceil_div(lines, 2) * sc_ceil_div(b->axes[1].dim, 2);
+    int64_t side = b->axes[0].grain;
+    return images * sc_ceil_div(lines, side) * sc_ceil_div(b->axes[1].dim, side);
 }
 
 /* pitch: between the band's pixels. */
 static bool list_squares(sc_winograd *w, sc_region *region, int64_t pitch) {
     const sc_bands *b = w->bands;
     size_t count = (size_t)squares_in(b, b->images, b->lines);
-    int64_t width = b->axes[1].dim, outside = b->images * b->lines * width;
+    int64_t side = w->side, width = b->axes[1].dim, outside = b->images * b->lines * width;
     w->corners = sc_region_alloc(region, count, sizeof *w->corners);
-    w->pixels = sc_region_alloc(region, count, sizeof *w->pixels);
+    w->pixels = sc_region_alloc(region, count * (size_t)(side * side), sizeof *w->pixels);
     if (!w->corners || !w->pixels) return false;
     for (int64_t image = 0, at = 0; image < b->images; image++)
-        for (int64_t y = 0; y < b->lines; y += 2)
-            for (int64_t x = 0; x < width; x += 2, at++) {
+        for (int64_t y = 0; y < b->lines; y += side)
+            for (int64_t x = 0; x < width; x += side, at++) {
                 int64_t first = (image * b->lines + y) * width + x;
                 w->corners[at] = image * b->image_stride + y * b->line_stride + x * b->pixel_stride;
-                for (int i = 0; i < 4; i++) {
-                    bool is_inside = y + i / 2 < b->lines && x + i % 2 < width;
-                    w->pixels[at][i] =
-                        (is_inside ? first + i / 2 * width + i % 2 : outside) * pitch;
+                for (int64_t i = 0; i < side * side; i++) {
+                    bool is_inside = y + i / side < b->lines && x + i % side < width;
+                    w->pixels[at * side * side + i] =
+                        (is_inside ? first + i / side * width + i % side : outside) * pitch;
                 }
             }
     return true;
@@ -78,8 +119,10 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
                products = squares_at(w, NULL, columns, SC_SQUARES_IN_F32);
     for (int64_t i = 0; i < w->squares; i++)
         w->a_rows[i] = i * inputs.pitch, w->c_rows[i] = i * products.pitch;
-    w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
-    w->products = sc_take_scratch(scratch_used, PLANES * products.plane_pitch * size);
+    w->inputs = sc_take_scratch(scratch_used, w->planes * inputs.plane_pitch * size);
+    w->products = w->is_short && columns == SC_PANEL && inputs.pitch == SC_PANEL
+                      ? w->inputs
+                      : sc_take_scratch(scratch_used, w->planes * products.plane_pitch * size);
     w->weights = sc_take_scratch(scratch_used, columns / SC_PANEL * panel_pitch(w) * size);
     w->a_steps = sc_even_steps(region, channels, 1);
     return w->a_steps && list_squares(w, region, columns);
@@ -89,11 +132,10 @@ void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
                       int64_t tap_panel_pitch, int64_t panels, bool flips) {
     int64_t count = w->channels * SC_PANEL;
     for (int64_t panel = 0; panel < panels; panel++)
-        w->bands->cpu->isa.winograds->weights(
-            (float *)(scratch + w->weights) + panel * panel_pitch(w),
-            taps + panel * tap_panel_pitch + (flips ? 8 * count : 0), flips ? -count : count,
-            count);
-    sc_narrow_panels(&w->factors, (float *)(scratch + w->weights), panels, PLANES * w->channels,
+        w->transforms->weights((float *)(scratch + w->weights) + panel * panel_pitch(w),
+                               taps + panel * tap_panel_pitch + (flips ? 8 * count : 0),
+                               flips ? -count : count, count);
+    sc_narrow_panels(&w->factors, (float *)(scratch + w->weights), panels, w->planes * w->channels,
                      panel_pitch(w));
 }
 
@@ -112,7 +154,7 @@ static bool next_group(const sc_winograd *w, group *g) {
 /* Gives the group before the first, and shares what is to be fetched among all groups' products. */
 static group start_groups(const sc_winograd *w, const sc_band *band, sc_ahead *ahead) {
     int64_t squares = squares_in(w->bands, band->images, band->lines);
-    ahead->lines = sc_ceil_div(ahead->lines, sc_ceil_div(squares, w->squares) * PLANES);
+    ahead->lines = sc_ceil_div(ahead->lines, sc_ceil_div(squares, w->squares) * w->planes);
     return (group){.end = squares};
 }
 
@@ -121,8 +163,8 @@ static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const gr
     sc_squares inputs = squares_at(w, scratch + w->inputs, w->channels, w->form);
     inputs.count = g->count;
     inputs.channels = channels;
-    w->bands->cpu->isa.winograds->inputs(&inputs, staged, w->corners + g->first,
-                                         w->bands->line_stride, w->bands->pixel_stride);
+    w->transforms->inputs(&inputs, staged, w->corners + g->first, w->bands->line_stride,
+                          w->bands->pixel_stride);
     return inputs;
 }
 
@@ -143,16 +185,16 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
         sc_squares inputs = transform_inputs(w, scratch, &g, staged, w->channels);
         p.rows = products.count = g.count;
         if (w->is_short)
-            isa->winograds->short_products(&products, &inputs, (float *)(scratch + w->weights),
-                                           p.b_pitch, ahead);
-        for (int64_t plane = 0; plane < PLANES && !w->is_short; plane++) {
+            isa->winograds->short_products(&products, &inputs, w->planes,
+                                           (float *)(scratch + w->weights), p.b_pitch, ahead);
+        for (int64_t plane = 0; plane < w->planes && !w->is_short; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;
             p.b = (float *)(scratch + w->weights) + plane * p.depth * SC_PANEL;
             p.c = products.planes + plane * products.plane_pitch;
             sc_multiply(&w->factors, &p);
         }
-        isa->winograds->results(&products, (float *)result->values,
-                                (const int64_t(*)[4])w->pixels + g.first);
+        w->transforms->results(&products, (float *)result->values,
+                               w->pixels + g.first * w->side * w->side);
     }
 }
 
@@ -172,23 +214,23 @@ bool sc_winograd_gradient_init(sc_winograd *w, sc_region *region, const sc_bands
     w->squares = sc_even_part(squares_in(bands, bands->images, bands->lines), SC_MOST_SQUARES, 1);
     sc_squares inputs = squares_at(w, NULL, channels, w->form);
     for (int64_t i = 0; i < channels; i++) w->a_rows[i] = i, w->c_rows[i] = i * columns;
-    w->inputs = sc_take_scratch(scratch_used, PLANES * inputs.plane_pitch * size);
-    w->products = sc_take_scratch(scratch_used, columns * (PLANES * (w->squares | 1) + 1) * size);
-    w->weights = sc_take_scratch(scratch_used, PLANES * (channels * columns + SC_PANEL) * size);
+    w->inputs = sc_take_scratch(scratch_used, w->planes * inputs.plane_pitch * size);
+    w->products =
+        sc_take_scratch(scratch_used, columns * (w->planes * (w->squares | 1) + 1) * size);
+    w->weights = sc_take_scratch(scratch_used, w->planes * (channels * columns + SC_PANEL) * size);
     w->a_steps = sc_even_steps(region, w->squares, inputs.pitch);
     return w->a_steps && list_squares(w, region, pitch);
 }
 
 void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *band,
                           int64_t channels, const sc_product *direct) {
-    const sc_isa *isa = &w->bands->cpu->isa;
     float *panels = (float *)(scratch + w->products);
     sc_squares dy = squares_at(w, NULL, SC_PANEL, w->form), sums = sums_at(w, scratch, channels);
     sc_product p = {.rows = channels,
                     .panels = direct->panels,
                     .a_rows = w->a_rows,
                     .a_steps = w->a_steps,
-                    .b_pitch = PLANES * dy.plane_pitch + SC_PANEL,
+                    .b_pitch = w->planes * dy.plane_pitch + SC_PANEL,
                     .c_rows = w->c_rows,
                     .continues = direct->continues,
                     .walk = SC_ADJACENT_ROWS,
@@ -198,11 +240,10 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
         p.depth = sc_words(&w->factors, dy.count = g.count);
         for (int64_t panel = 0; panel < p.panels; panel++) {
             dy.planes = panels + panel * p.b_pitch;
-            isa->winograds->results_gradient(&dy,
-                                             (const float *)direct->b + panel * direct->b_pitch,
-                                             (const int64_t(*)[4])w->pixels + g.first);
+            w->transforms->results_gradient(&dy, (const float *)direct->b + panel * direct->b_pitch,
+                                            w->pixels + g.first * w->side * w->side);
         }
-        for (int64_t plane = 0; plane < PLANES; plane++) {
+        for (int64_t plane = 0; plane < w->planes; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;
             p.b = panels + plane * dy.plane_pitch;
             p.c = sums.planes + plane * sums.plane_pitch;
@@ -213,5 +254,5 @@ void sc_winograd_add_band(const sc_winograd *w, char *scratch, const sc_band *ba
 
 void sc_winograd_finish(const sc_winograd *w, char *scratch, int64_t channels, float *taps) {
     sc_squares sums = sums_at(w, scratch, channels);
-    w->bands->cpu->isa.winograds->weights_gradient(&sums, taps);
+    w->transforms->weights_gradient(&sums, taps);
 }

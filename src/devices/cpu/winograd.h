@@ -1,5 +1,5 @@
-/* winograd.h: a band of a 3x3 convolution with stride 1, in squares of 2x2 results. Each square
- * takes 16 products for each pair of channels, where the direct way takes 36. */
+/* winograd.h: a band of a 3x3 convolution with stride 1, in squares of results. For each pair
+ * of channels a result takes 4 products in a square of 2x2, 2.25 in one of 4x4, and else 9. */
 #ifndef SC_WINOGRAD_H
 #define SC_WINOGRAD_H
 
@@ -12,6 +12,8 @@ typedef struct sc_winograd {
     const sc_bands *bands;
     sc_factors factors; /* of the transformed squares and weights */
     sc_square_form form;
+    const sc_square_transforms *transforms;
+    int64_t side, planes;
     int64_t channels, columns; /* of the source, and in a block of the result */
     int64_t squares;           /* transformed at a time */
     bool is_short;             /* the products need no tile */
@@ -20,14 +22,17 @@ typedef struct sc_winograd {
     /* For each square of a full band, of which a smaller one has the first: where its source
      * starts, and where its results are. What lies outside the image is the pixel after the band's
      * last. */
-    int64_t *corners, (*pixels)[4];
+    int64_t *corners, *pixels;
     int64_t weights, inputs, products; /* offsets in scratch */
 } sc_winograd;
 
-/* Whether it applies, and saves more than its transforms cost. */
-bool sc_winograd_pays(const scull_kernel *kernel, const scull_operand *source,
-                      const scull_operand *target);
-/* The bands must have a grain of 2. */
+/* The side of the squares that save most, or 1 if none saves more than its transforms cost. */
+int64_t sc_winograd_side(const scull_kernel *kernel, const scull_operand *source,
+                         const scull_operand *target);
+/* For a band of the target that would else have `pixels`. */
+int64_t sc_winograd_pixels(const scull_operand *target, int64_t pixels, int64_t side,
+                           int64_t columns);
+/* The bands' grain must be that side. */
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used);
 /* taps: [panels][9][channels][SC_PANEL], in the order of a convolution that is not transposed

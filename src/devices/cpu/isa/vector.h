@@ -54,6 +54,7 @@ enum { LANES = 4, TILE_PANELS = 1 };
 #define SC_THINS OF_THIS_SET(sc_thins_)
 #define SC_SOFTMAXES OF_THIS_SET(sc_softmaxes_)
 #define SC_WINOGRADS OF_THIS_SET(sc_winograds_)
+#define SC_LARGE_SQUARES OF_THIS_SET(sc_large_squares_)
 #define SC_WINDOWS OF_THIS_SET(sc_windows_)
 #define SC_CELLS OF_THIS_SET(sc_cells_)
 #define SC_CHAINS OF_THIS_SET(sc_chains_)
@@ -66,6 +67,7 @@ extern const sc_tiles SC_TILES;
 extern const sc_thins SC_THINS;
 extern const sc_softmaxes SC_SOFTMAXES;
 extern const sc_winograds SC_WINOGRADS;
+extern const sc_square_transforms SC_LARGE_SQUARES;
 extern const sc_windows SC_WINDOWS;
 extern const sc_cells SC_CELLS;
 extern const sc_chains SC_CHAINS;

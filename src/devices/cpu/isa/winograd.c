@@ -87,7 +87,7 @@ static void inputs(const sc_squares *given, const float *image, const int64_t *c
     EACH_SQUARE(transform_input, s, image + corners[square], line, pixel);
 }
 
-static void results(const sc_squares *given, float *image, const int64_t (*pixels)[4]) {
+static void results(const sc_squares *given, float *image, const int64_t *pixels) {
     const sc_squares s = *given;
     for (int64_t square = 0; square < s.count; square++)
         for (int64_t at = 0; at < s.channels; at += LANES) {
@@ -100,8 +100,9 @@ static void results(const sc_squares *given, float *image, const int64_t (*pixel
                 across[i][1] = (b - c) - AT(from + 3 * s.plane_pitch);
             }
             UNROLLED for (int j = 0; j < 2; j++) {
-                AT(image + pixels[square][j] + at) = across[0][j] + (across[1][j] + across[2][j]);
-                AT(image + pixels[square][2 + j] + at) =
+                AT(image + pixels[4 * square + j] + at) =
+                    across[0][j] + (across[1][j] + across[2][j]);
+                AT(image + pixels[4 * square + 2 + j] + at) =
                     (across[1][j] - across[2][j]) - across[3][j];
             }
         }
@@ -127,10 +128,9 @@ INLINE void transform_gradient(const sc_squares *s, int64_t square, const float 
     }
 }
 
-static void results_gradient(const sc_squares *given, const float *image,
-                             const int64_t (*pixels)[4]) {
+static void results_gradient(const sc_squares *given, const float *image, const int64_t *pixels) {
     const sc_squares s = *given;
-    EACH_SQUARE(transform_gradient, s, image, pixels[square]);
+    EACH_SQUARE(transform_gradient, s, image, pixels + 4 * square);
 }
 
 INLINE void gather_weights(floats out[3], floats a, floats b, floats c, floats d) {
@@ -155,46 +155,47 @@ static void weights_gradient(const sc_squares *given, float *taps) {
 }
 
 #ifdef SC_ISA_IS_avx512
-INLINE void multiply_plane(float *c, int64_t c_pitch, const float *a, const float *b, int64_t count,
-                           const int depth, bool in_pairs) {
+INLINE void multiply_plane(float *c, int64_t c_pitch, const float *a, const float *b,
+                           const int count, const int depth, bool in_pairs) {
     panel_row weights[SC_PANEL], sums[SC_SQUARES_TOGETHER];
     UNROLLED for (int k = 0; k < depth; k++) weights[k].part[0] = ((const floats *)b)[k];
-    for (; count > 0; count -= SC_SQUARES_TOGETHER, a += (int64_t)SC_SQUARES_TOGETHER * depth) {
-        UNROLLED for (int i = 0; i < SC_SQUARES_TOGETHER; i++) sums[i].part[0] = splat(0);
-        UNROLLED for (int k = 0; k < depth; k++)
-            UNROLLED for (int64_t i = 0; i < SC_SQUARES_TOGETHER; i++) {
-            if (in_pairs)
-                add_pairs(&sums[i], a + i * depth + k, &weights[k], true);
-            else
-                add_multiple(&sums[i], a + i * depth + k, &weights[k]);
-        }
-        UNROLLED for (int i = 0; i < SC_SQUARES_TOGETHER; i++, c += c_pitch) {
-            OPAQUE(c);
-            AT(c) = sums[i].part[0];
-        }
+    UNROLLED for (int i = 0; i < count; i++) sums[i].part[0] = splat(0);
+    UNROLLED for (int k = 0; k < depth; k++) UNROLLED for (int64_t i = 0; i < count; i++) {
+        if (in_pairs)
+            add_pairs(&sums[i], a + i * depth + k, &weights[k], true);
+        else
+            add_multiple(&sums[i], a + i * depth + k, &weights[k]);
+    }
+    UNROLLED for (int i = 0; i < count; i++, c += c_pitch) {
+        OPAQUE(c);
+        AT(c) = sums[i].part[0];
     }
 }
 
-static void short_products(const sc_squares *products, const sc_squares *inputs,
+static void short_products(const sc_squares *products, const sc_squares *inputs, int64_t planes,
                            const float *weights, int64_t panel_pitch, sc_ahead *ahead) {
+    enum { ALL = SC_SQUARES_TOGETHER, HALF = ALL / 2 };
     const sc_squares to = *products, from = *inputs;
-    for (int64_t plane = 0; plane < SC_PLANES; plane++) {
+    for (int64_t plane = 0; plane < planes; plane++) {
         const float *a = from.planes + plane * from.plane_pitch,
                     *b = weights + plane * from.pitch * SC_PANEL;
         float *c = to.planes + plane * to.plane_pitch;
         fetch_ahead(ahead, ahead->lines);
         for (int64_t at = 0; at < to.channels; at += SC_PANEL, b += panel_pitch)
-            if (from.form != SC_PAIRS_OF_CHANNELS)
-                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL, false);
-            else if (from.pitch == SC_PANEL)
-                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL, true);
+            if (from.form == SC_PAIRS_OF_CHANNELS && from.pitch == SC_PANEL)
+                multiply_plane(c + at, to.pitch, a, b, ALL, SC_PANEL, true);
+            else if (from.form == SC_PAIRS_OF_CHANNELS)
+                multiply_plane(c + at, to.pitch, a, b, ALL, SC_PANEL / 2, true);
+            else if (to.count > HALF)
+                multiply_plane(c + at, to.pitch, a, b, ALL, SC_PANEL, false);
             else
-                multiply_plane(c + at, to.pitch, a, b, to.count, SC_PANEL / 2, true);
+                multiply_plane(c + at, to.pitch, a, b, HALF, SC_PANEL, false);
     }
 }
 #else
 #define short_products NULL
 #endif
 
-const sc_winograds SC_WINOGRADS = {weights,          inputs,           results,
-                                   results_gradient, weights_gradient, short_products};
+static const sc_square_transforms small_squares = {weights, inputs, results, results_gradient,
+                                                   weights_gradient};
+const sc_winograds SC_WINOGRADS = {&small_squares, &SC_LARGE_SQUARES, short_products};
