@@ -56,7 +56,7 @@ if(SCULL_MINIMAL) # it downloads nothing
   list(FILTER sources EXCLUDE REGEX "src/base/(http|sha|cache_files)\\.c$")
 endif()
 if(WIN32)
-  list(FILTER sources EXCLUDE REGEX "src/base/(os|machine|nvidia|file|input_file|guard|writer)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "src/base/(os|machine|nvidia|file|input_file|guard|peers|writer)\\.c$")
 endif()
 
 add_library(scull_objects OBJECT ${sources})

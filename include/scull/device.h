@@ -37,6 +37,7 @@ typedef struct scull_host {
     /* The rest is the library's own, and a device leaves it alone. */
     struct sc_guard *guard;
     bool maps_files;
+    const struct sc_peers *peers;
 } scull_host;
 
 typedef struct scull_memory {

@@ -60,6 +60,15 @@ void sc_blob_free(const scull_host *host, sc_blob *blob);
 /* Takes what has been read of a mapped blob out of this process's memory. It stays readable. */
 void sc_blob_evict(sc_blob blob);
 
+/* A spool's part in a file that replicas share, as peers.h says. */
+typedef struct sc_spool_share {
+    const struct sc_peers *peers; /* or NULL */
+    int64_t index, count;         /* among those that have the file; 0 of them if none does */
+    uint64_t folder, inode;
+    int64_t blocks; /* so far, with their */
+    uint64_t hash;
+} sc_spool_share;
+
 /* Buffered output that keeps its first error, so that writes need no checks. A zeroed writer may be
  * closed, and an opened one must be, whatever failed. */
 typedef struct sc_writer {
@@ -72,6 +81,7 @@ typedef struct sc_writer {
     char *buffer;
     int64_t buffered, capacity;
     int64_t size; /* of the whole output so far */
+    sc_spool_share share;
 } sc_writer;
 
 /* Output that replaces `path`, all at once, in sc_writer_commit, if guard.h allows it. Of

@@ -1,5 +1,6 @@
 #include "base/input_file.h"
 
+#include "base/peers.h"
 #include "base/place.h"
 #include "base/shape.h"
 
@@ -78,10 +79,16 @@ static scull_status copy_to_memory(const scull_host *host, const sc_input_file *
     return status;
 }
 
+/* Replicas would each have a copy, where one mapping serves all on a machine. */
+static bool is_large(const scull_host *host, int64_t size) {
+    enum { LARGEST_FOR_EACH = 16 << 20 };
+    return size > (sc_peers_of(host) ? LARGEST_FOR_EACH : SC_LARGEST_IN_MEMORY);
+}
+
 scull_status sc_input_file_copy(const scull_host *host, const sc_input_file *input, int64_t offset,
                                 int64_t size, sc_blob *copy) {
     *copy = (sc_blob){0};
-    return (size > SC_LARGEST_IN_MEMORY ? copy_to_disk : copy_to_memory)(host, input, offset, size,
+    return (is_large(host, size) ? copy_to_disk : copy_to_memory)(host, input, offset, size,
                                                                          copy);
 }
 
@@ -91,7 +98,7 @@ static scull_status map_in_place(const scull_host *host, sc_input_file *input) {
 }
 
 scull_status sc_input_file_load(const scull_host *host, sc_input_file *input) {
-    if (host->maps_files && input->size > SC_LARGEST_IN_MEMORY) return map_in_place(host, input);
+    if (host->maps_files && is_large(host, input->size)) return map_in_place(host, input);
     return sc_input_file_copy(host, input, 0, input->size, &input->blob);
 }
 

@@ -1,6 +1,7 @@
 /* writer.c: output that is buffered, and that replaces a file all at once. */
 #include "base/guard.h"
 #include "base/os.h"
+#include "base/peers.h"
 #include "base/place.h"
 #include "base/shape.h"
 
@@ -121,15 +122,26 @@ void sc_writer_continue(sc_writer *writer, const scull_host *host, const char *p
     writer->size = sc_max(size, 0);
 }
 
+static sc_path temporary_in(const char *folder) {
+    return sc_path_format("a temporary file in %s (TMPDIR moves it)", folder);
+}
+
 void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity) {
     /* Not /tmp, which is often memory. */
     const char *folder = sc_environment("TMPDIR");
-    start(writer, host, folder ? folder : access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp", capacity);
+    if (!folder) folder = access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
+    sc_writer shared = {.descriptor = -1, .path = sc_path_format("%s", folder)};
+    scull_status status = sc_peers_of(host) ? sc_share_spool(host->peers, &shared) : SCULL_OK;
+    start(writer, host, folder, shared.share.count ? SC_SHARED_BLOCK : capacity);
+    writer->descriptor = shared.descriptor;
+    writer->share = shared.share;
+    if (shared.share.count) writer->path = temporary_in(folder);
+    if (status) writer->status = status;
 }
 
 static void open_temporary(sc_writer *writer) {
     sc_path name = sc_path_join(writer->path.chars, "scull-XXXXXX");
-    writer->path = sc_path_format("a temporary file in %s (TMPDIR moves it)", writer->path.chars);
+    writer->path = temporary_in(writer->path.chars);
     writer->descriptor = mkostemp(name.chars, O_CLOEXEC);
     check(writer, writer->descriptor >= 0 && !unlink(name.chars));
 }
@@ -144,13 +156,38 @@ static void write_all(sc_writer *writer, const char *bytes, int64_t size) {
     }
 }
 
+/* Notes the buffer of a shared spool, and goes to its place if it is this replica's to write. */
+static bool is_own_block(sc_writer *writer) {
+    sc_spool_share *share = &writer->share;
+    share->hash = share->peers->hash(writer->buffer, (size_t)writer->buffered, share->hash);
+    if (share->blocks++ % share->count != share->index) return false;
+    check(writer, lseek(writer->descriptor, writer->size - writer->buffered, SEEK_SET) >= 0);
+    return true;
+}
+
 scull_status sc_writer_flush(sc_writer *writer) {
-    if (writer->process == sc_process_id()) write_all(writer, writer->buffer, writer->buffered);
+    if (writer->process == sc_process_id() && (!writer->share.count || is_own_block(writer)))
+        write_all(writer, writer->buffer, writer->buffered);
     writer->buffered = 0;
     return writer->status;
 }
 
+/* Every block but the last is full, however the bytes come. */
+static void put_in_blocks(sc_writer *writer, const char *bytes, int64_t size) {
+    for (int64_t part; size && !writer->status; bytes += part, size -= part) {
+        if (writer->buffered == writer->capacity) sc_writer_flush(writer);
+        part = sc_min(size, writer->capacity - writer->buffered);
+        memcpy(writer->buffer + writer->buffered, bytes, (size_t)part);
+        writer->buffered += part;
+        writer->size += part;
+    }
+}
+
 void sc_writer_put(sc_writer *writer, const void *bytes, int64_t size) {
+    if (writer->share.count) {
+        put_in_blocks(writer, bytes, size);
+        return;
+    }
     if (size > writer->capacity - writer->buffered) sc_writer_flush(writer);
     if (writer->status || size == 0) return;
     writer->size += size;
@@ -208,10 +245,13 @@ scull_status sc_writer_commit_as(sc_writer *writer, const char *path) {
 
 scull_status sc_writer_finish_spool(sc_writer *writer, sc_blob *blob) {
     *blob = (sc_blob){0};
-    if (!writer->status && writer->descriptor < 0) {
+    bool is_in_file = writer->share.count ? writer->share.blocks : writer->descriptor >= 0;
+    if (is_in_file) sc_writer_flush(writer);
+    if (!writer->status && writer->share.peers) writer->status = sc_finish_shared_spool(writer);
+    if (!writer->status && !is_in_file) {
         *blob = (sc_blob){writer->buffer, writer->buffered, false};
         writer->buffer = NULL;
-    } else if (!sc_writer_flush(writer)) {
+    } else if (!writer->status) {
         writer->status = sc_map_descriptor(writer->host, writer->path.chars, writer->descriptor,
                                            writer->size, blob);
     }

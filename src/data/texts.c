@@ -6,13 +6,16 @@
 
 #include "base/dtype.h"
 #include "data/first_records.h"
+#include "data/long_text.h"
 #include "data/packs.h"
 #include "data/record_file.h"
 #include "data/utf8_file.h"
 #include "formats/array_files.h"
 #include "formats/json.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 typedef struct encoder {
     const scull_host *host;
@@ -21,9 +24,24 @@ typedef struct encoder {
     sc_writer tokens, starts;
     sc_length_counts counts;
     bool has_first_rules, has_whole_texts; /* the second: preferences with no prompt of their own */
-    uint32_t *pair;                        /* [capacity]: the sequences of the preference in hand */
-    int64_t capacity, ties;                /* the second: preferences whose answers are the same */
+    sc_token_exchange exchange;
+    uint32_t *held; /* a preference's sequences, or the start of a long text's next window */
+    int64_t held_count, capacity;
+    bool has_chosen; /* of the preference in hand */
+    int64_t ties;    /* preferences whose answers are the same */
 } encoder;
+
+static scull_status hold(encoder *r, const uint32_t *tokens, int64_t count) {
+    if (!sc_reserve(r->host, &r->held, &r->capacity, r->held_count + count + 1, sizeof *tokens))
+        return SCULL_ERR_MEMORY;
+    memcpy(r->held + r->held_count, tokens, (size_t)count * sizeof *tokens);
+    r->held_count += count;
+    return SCULL_OK;
+}
+
+static scull_status status_of_spools(const encoder *r) {
+    return r->tokens.status ? r->tokens.status : r->starts.status;
+}
 
 static void put_start(encoder *r) {
     sc_writer_put(&r->starts, &(int64_t){r->tokens.size / (int64_t)sizeof(uint32_t)},
@@ -73,16 +91,47 @@ static void add_chat(encoder *r, const uint32_t *tokens, int64_t count) {
     r->data->has_chats = true;
 }
 
+static scull_status take_record(void *user, sc_record_kind kind, const uint32_t *tokens,
+                                int64_t count) {
+    encoder *r = user;
+    int64_t window = r->request->text.window;
+    if (kind != SC_TEXT_RECORD) add_chat(r, tokens, count);
+    for (int64_t at = 0; kind == SC_TEXT_RECORD && at + 1 < count; at += window)
+        add_sample(r, tokens + at, sc_min(count - at, window + 1));
+    return status_of_spools(r);
+}
+
 static scull_status add_record(void *user, json_t *record) {
     encoder *r = user;
-    const sc_text_options *options = &r->request->text;
-    sc_encoded_record e;
-    SC_TRY(r->has_first_rules ? sc_encode_by_first_rules(options->chat, record, &e)
-                              : sc_encode_record(options->chat, record, false, &e));
-    if (e.kind != SC_TEXT_RECORD) add_chat(r, e.tokens, e.count);
-    for (int64_t at = 0; e.kind == SC_TEXT_RECORD && at + 1 < e.count; at += options->window)
-        add_sample(r, e.tokens + at, sc_min(e.count - at, options->window + 1));
-    return r->tokens.status ? r->tokens.status : r->starts.status;
+    sc_chat *chat = r->request->text.chat;
+    if (sc_is_own_turn(&r->exchange)) {
+        sc_encoded_record e;
+        SC_TRY(r->has_first_rules ? sc_encode_by_first_rules(chat, record, &e)
+                                  : sc_encode_record(chat, record, false, &e));
+        SC_TRY(sc_put_tokens(&r->exchange, e.kind, e.tokens, e.count));
+    }
+    return sc_end_record(&r->exchange);
+}
+
+/* ---- A file that is one text ---- */
+
+/* Takes the whole windows. Each shares its last token with the next, so one is always left. */
+static scull_status take_piece(void *user, sc_record_kind kind, const uint32_t *tokens,
+                               int64_t count) {
+    encoder *r = user;
+    SC_TRY(hold(r, tokens, count));
+    int64_t window = r->request->text.window, done = sc_max(r->held_count - 1, 0) / window * window;
+    SC_TRY(take_record(r, kind, r->held, done + 1));
+    memmove(r->held, r->held + done, (size_t)(r->held_count -= done) * sizeof *tokens);
+    return SCULL_OK;
+}
+
+static scull_status add_long_text(encoder *r, sc_blob text) {
+    uint32_t eos;
+    SC_TRY(sc_encode_long_text(r->request->text.chat, text, &r->exchange, &eos));
+    SC_TRY(sc_exchange_tokens(&r->exchange));
+    if (!r->held_count || r->held[r->held_count - 1] != eos) SC_TRY(hold(r, &eos, 1));
+    return take_record(r, SC_TEXT_RECORD, r->held, r->held_count);
 }
 
 /* ---- Preferences ---- */
@@ -106,30 +155,41 @@ static void add_pair(encoder *r, const uint32_t *const tokens[SC_SIDES],
     r->data->lengths.truncated += is_cut;
 }
 
-static scull_status add_preference(void *user, json_t *record) {
+static scull_status take_answer(void *user, sc_record_kind kind, const uint32_t *tokens,
+                                int64_t count) {
     encoder *r = user;
-    int64_t ends[SC_SIDES];
-    sc_encoded_record e;
-    for (int64_t i = 0, at = 0; i < SC_SIDES; at += ends[i++]) {
-        SC_TRY(sc_encode_preference(r->request->text.chat, record, (sc_side)i, &e));
-        ends[i] = learnt_end(e.tokens, e.count);
-        if (!sc_reserve(r->host, &r->pair, &r->capacity, at + ends[i], sizeof *r->pair))
-            return SCULL_ERR_MEMORY;
-        memcpy(r->pair + at, e.tokens, (size_t)ends[i] * sizeof *r->pair);
-    }
-    /* A record that has lost its prompt must not pass for two texts that begin alike. */
-    *(e.kind == SC_TEXT_RECORD ? &r->has_whole_texts : &r->data->has_chats) = true;
-    if (r->has_whole_texts && r->data->has_chats)
-        return sc_fail(r->host, SCULL_ERR_DATA,
-                       "it has %s \"prompt\", unlike the records before it",
-                       e.kind == SC_TEXT_RECORD ? "no" : "a");
-    uint32_t *chosen = r->pair, *rejected = r->pair + ends[SC_CHOSEN];
+    int64_t ends[SC_SIDES] = {r->held_count, learnt_end(tokens, count)};
+    SC_TRY(hold(r, tokens, ends[SC_REJECTED]));
+    if ((r->has_chosen = !r->has_chosen)) return SCULL_OK;
+    uint32_t *chosen = r->held, *rejected = r->held + ends[SC_CHOSEN];
     /* The prompt of two texts is the tokens that both begin with, short of the last. */
-    int64_t most = e.kind == SC_TEXT_RECORD ? sc_min(ends[SC_CHOSEN], ends[SC_REJECTED]) - 1 : 0;
+    int64_t most = kind == SC_TEXT_RECORD ? sc_min(ends[SC_CHOSEN], ends[SC_REJECTED]) - 1 : 0;
     for (int64_t i = 0; i < most && chosen[i] == rejected[i]; i++)
         chosen[i] = rejected[i] &= ~SC_COUNTED_TOKEN;
     add_pair(r, (const uint32_t *[]){chosen, rejected}, ends);
-    return r->tokens.status ? r->tokens.status : r->starts.status;
+    r->held_count = 0;
+    return status_of_spools(r);
+}
+
+/* A record that has lost its prompt must not pass for two texts that begin alike. */
+static scull_status need_same_kind(encoder *r, sc_record_kind kind) {
+    *(kind == SC_TEXT_RECORD ? &r->has_whole_texts : &r->data->has_chats) = true;
+    if (!r->has_whole_texts || !r->data->has_chats) return SCULL_OK;
+    return sc_fail(r->host, SCULL_ERR_DATA, "it has %s \"prompt\", unlike the records before it",
+                   kind == SC_TEXT_RECORD ? "no" : "a");
+}
+
+/* Every replica learns the first record's kind. */
+static scull_status add_preference(void *user, json_t *record) {
+    encoder *r = user;
+    bool is_own = sc_is_own_turn(&r->exchange);
+    for (sc_side side = SC_CHOSEN; side < SC_SIDES && (is_own || !r->exchange.records); side++) {
+        sc_encoded_record e;
+        SC_TRY(sc_encode_preference(r->request->text.chat, record, side, &e));
+        if (side == SC_REJECTED) SC_TRY(need_same_kind(r, e.kind));
+        if (is_own) SC_TRY(sc_put_tokens(&r->exchange, e.kind, e.tokens, e.count));
+    }
+    return sc_end_record(&r->exchange);
 }
 
 static scull_status note_first_record(void *summary, json_t *record) {
@@ -227,11 +287,30 @@ static scull_status scan(sc_reading *reading) {
     return status == SCULL_ERR_CANCELLED ? SCULL_OK : status;
 }
 
+/* Of what decides the tokens, apart from options and templates, which replicas compare anyway. */
+static uint64_t identity_of(const encoder *r, const sc_record_file *file) {
+    if (!sc_peers_of(r->host)) return 0;
+    if (file->workbook) return (uint64_t)r->host->peers->index; /* so each reads its own */
+    return XXH3_64bits_withSeed(file->text.data, (size_t)file->text.size,
+                                r->request->text.chat->tokenizer->trie.seed);
+}
+
+static scull_status add_samples(encoder *r, const sc_record_file *file) {
+    enum { RECORDS_IN_A_ROUND = 256 };
+    bool has_pairs = r->request->text.has_pairs;
+    bool is_long = file->layout == SC_ONE_TEXT && !file->has_first_rules && !has_pairs;
+    r->exchange = (sc_token_exchange){r->host, is_long ? take_piece : has_pairs ? take_answer : take_record, .user = r};
+    SC_TRY(sc_open_token_exchange(&r->exchange, identity_of(r, file), is_long ? 1 : RECORDS_IN_A_ROUND));
+    if (is_long) return add_long_text(r, file->text);
+    SC_TRY(sc_read_records(file, has_pairs ? add_preference : add_record, r));
+    return sc_exchange_tokens(&r->exchange);
+}
+
 static scull_status read_samples(encoder *r, const sc_record_file *file) {
     const char *path = r->request->path;
     r->has_first_rules = file->has_first_rules;
     put_start(r);
-    SC_TRY(sc_read_records(file, r->request->text.has_pairs ? add_preference : add_record, r));
+    SC_TRY(add_samples(r, file));
     if (r->ties)
         sc_notice(r->host,
                   "%s: %" PRId64 " records are left out, since their two answers are the same",
@@ -291,7 +370,8 @@ static scull_status encode(sc_reading *reading) {
     if (!status) status = make_features(&r, reading->schema);
     sc_writer_close(&r.tokens);
     sc_writer_close(&r.starts);
-    sc_free(host, r.pair);
+    sc_close_token_exchange(&r.exchange);
+    sc_free(host, r.held);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "run/setup.h"
 
 #include "base/list.h"
+#include "base/peers.h"
 #include "data/overlap.h"
 #include "data/text_samples.h"
 #include "formats/quote.h"
@@ -16,6 +17,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
 /* All that the set-up points to. Only this file may change it. */
 typedef struct owner {
@@ -234,9 +236,20 @@ static scull_status read_data(owner *o, sc_reading *reading) {
     return sc_encode_data(reading);
 }
 
+/* In a sharded run's prediction, those that only give rows read the data too. */
+static bool all_replicas_read(const owner *o) {
+    if (o->setup.call->command != SC_PREDICT) return o->setup.replicas > 1;
+    return o->draft.config.train.shards && scull_replica_count(o->setup.context) > 1;
+}
+
 static scull_status open_data(owner *o, sc_dataset *data) {
+    scull_context *context = o->setup.context;
     sc_reading reading = {&o->data_request, &o->schema, .data = data};
+    sc_peers peers = {o->setup.host,      context, scull_replica_index(context), scull_replica_count(context),
+                      scull_gather_bytes, XXH3_64bits_withSeed};
+    if (all_replicas_read(o)) context->host.peers = &peers;
     scull_status status = read_data(o, &reading);
+    context->host.peers = NULL;
     sc_close_reading(&reading);
     return status;
 }
