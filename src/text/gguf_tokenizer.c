@@ -140,21 +140,29 @@ static scull_status add_wrapping(const converter *c, bool usually_adds_bos) {
     json_int_t ids[] = {flag_of(c, "add_bos_token", usually_adds_bos) ? special_id(c, "bos", 1)
                                                                       : -1,
                         -1, flag_of(c, "add_eos_token", false) ? special_id(c, "eos", 2) : -1};
-    json_t *single = json_array(), *specials = json_object();
+    json_t *single = json_array(), *second = json_array(), *specials = json_object();
     bool failed = false;
     for (int i = 0; i < SC_COUNT(ids); i++) {
         json_t *token = token_at(c, ids[i]);
         if (!token && i != 1) continue;
-        failed |= json_array_append_new(
-                      single, json_pack("{s:{s:s, s:i}}", token ? "SpecialToken" : "Sequence", "id",
-                                        token ? json_string_value(token) : "A", "type_id", 0)) != 0;
+        for (int type = 0; type < 2; type++)
+            failed |= json_array_append_new(type ? second : single,
+                                            json_pack("{s:{s:s, s:i}}",
+                                                      token ? "SpecialToken" : "Sequence", "id",
+                                                      token  ? json_string_value(token)
+                                                      : type ? "B"
+                                                             : "A",
+                                                      "type_id", type)) != 0;
         if (token)
             failed |= json_object_set_new(specials, json_string_value(token),
                                           json_pack("{s:O, s:[I], s:[O]}", "id", token, "ids",
                                                     ids[i], "tokens", token)) != 0;
     }
-    json_t *wrapping = json_pack("{s:s, s:O, s:o, s:o}", "type", "TemplateProcessing", "single",
-                                 single, "pair", single, "special_tokens", specials);
+    json_t *pair = json_array(); /* each text is wrapped, as Transformers does for Llama */
+    failed |= json_array_extend(pair, single) || json_array_extend(pair, second);
+    json_decref(second);
+    json_t *wrapping = json_pack("{s:s, s:o, s:o, s:o}", "type", "TemplateProcessing", "single",
+                                 single, "pair", pair, "special_tokens", specials);
     if (failed) json_decref(wrapping);
     return set(c, c->root, "post_processor", failed ? NULL : wrapping);
 }

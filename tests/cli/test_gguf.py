@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from encoder_files import array_in, judged, reviews, save_records
 from gguf_files import (
     BOOL,
     F32,
@@ -23,7 +24,7 @@ from gguf_files import (
 )
 from hf_files import DRIVER, FAMILIES, Driven, sample_ids, write_model
 from language_files import CHAT_TEMPLATE, IM_END, VOCABULARY
-from run_files import metrics, weights
+from run_files import load_safetensors, metrics, weights
 
 IDS = sample_ids()
 DATA = "--data chats.jsonl"
@@ -370,3 +371,32 @@ def test_a_lying_header_is_refused(scull, small, at, data, words):
 def test_a_lying_tensor_is_refused(scull, small, tensor, words):
     small.tensors["blk.0.ffn_up.weight"] = tensor
     scull.refuses(f"eval {small.write('m.gguf')} {DATA}", "blk.0.ffn_up.weight", words)
+
+
+# ---- Classifiers ----
+
+
+@pytest.mark.parametrize("variant", ["llama", "gpt2"])
+@pytest.mark.parametrize("task", ["text-classification", "reranking"])
+def test_a_file_classifies_as_its_folder_does(scull, variant, task):
+    exported(scull, write_followed("base", variant), "base.gguf")
+    save_records("d.jsonl", judged(3) if task == "reranking" else reviews(8))
+    for model, run in ("base", "folder"), ("base.gguf", "file"):
+        words = f"train --model {model} --data d.jsonl --lora 2 --lr 0.01 --steps 3 --out {run}"
+        assert scull.json(words)["task"] == task
+        scull(f"predict {run} --data d.jsonl --out {run}.npz")
+    assert losses("file") == pytest.approx(losses("folder"), abs=1e-4)
+    assert array_in("file.npz") == pytest.approx(array_in("folder.npz"), abs=1e-4)
+
+
+def test_a_quantized_classifier_is_resumed_and_exported(scull, wide):
+    quantized(scull, wide, "Q8_0")
+    save_records("d.jsonl", reviews(8))
+    words = "train --data d.jsonl --lora 2 --steps 3 --model"
+    scull(f"{words} f.gguf --out plain")
+    scull(f"{words} q.gguf --stop-after 1 --out run")
+    scull("train --resume --out run")
+    assert losses("run") == pytest.approx(losses("plain"), abs=1e-4)
+    scull("export run --adapter peft --out run.onnx")
+    assert "base_model.model.score.weight" in load_safetensors("peft/adapter_model.safetensors")
+    scull.refuses("export run --out run.gguf", "only a language model", "FILE.onnx")

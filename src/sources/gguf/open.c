@@ -4,7 +4,7 @@
 #include "formats/quote.h"
 #include "graph/graph.h"
 #include "sources/gguf/gguf.h"
-#include "sources/hf/read.h"
+#include "sources/hf/text_model.h"
 
 #include <stdlib.h>
 
@@ -191,6 +191,10 @@ static scull_status read_model(sc_hf_model *hf, const char *path) {
     SC_TRY(find_architecture(hf, &architecture));
     SC_TRY(add_parts(hf));
     SC_TRY(sc_gguf_read_config(hf, architecture));
+    sc_hf_text *text = hf->details = sc_region_alloc(&hf->tensors.region, 1, sizeof *text);
+    if (!text) return SCULL_ERR_MEMORY;
+    text->model = (sc_text_model){.is_language_model = true, .problem = SC_UNSTATED_PROBLEM};
+    sc_hf_offer_decoders_head(hf);
     scull_graph *g = sc_hf_outline(hf);
     bool *is_used = sc_graph_alloc(g, hf->tensors.count, sizeof *is_used);
     scull_status status = is_used ? pair_up(hf, architecture, g, is_used) : scull_graph_status(g);

@@ -154,8 +154,7 @@ static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     const sc_hf_family *family = sc_hf_family_at(0);
     while (strcmp(family->model_type, json_string_value(sc_hf_value(keys, "model_type"))) != 0)
         family++;
-    sc_hf_text *text = sc_hf_new_text(hf, keys, family->architecture);
-    if (!text) return keys->status;
+    if (!sc_hf_new_text(hf, keys, family->architecture)) return keys->status;
     keys->renamed = family->renamed;
     SC_TRY(sc_hf_follow_keys(keys, family->keys, family->harmless));
     hf->model_type = family->model_type;
@@ -163,10 +162,7 @@ static scull_status read_config(sc_hf_model *hf, sc_hf_keys *keys) {
     hf->forward = family->forward ? family->forward : sc_decoder_forward;
     read_sizes(&hf->config, keys);
     read_options(&hf->config, keys, family);
-    text->per_text = (sc_classifier_config){SC_LAST_TOKEN, .output = "score"};
-    text->model.vocabulary = hf->config.vocab_size;
-    text->model.hidden_size = hf->config.hidden_size;
-    text->model.padding_id = hf->config.padding_id;
+    sc_hf_offer_decoders_head(hf);
     return keys->status ? keys->status : read_layers(hf, keys, family);
 }
 

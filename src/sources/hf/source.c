@@ -62,6 +62,7 @@ sc_path sc_hf_own_tokenizer(const sc_hf_model *hf) {
 
 scull_status sc_hf_offer_tokenizer(const sc_model_source *s, sc_draft *draft) {
     const sc_hf_model *hf = s->state;
+    if (!hf->folder) return sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_TOKENIZER, s->path);
     sc_path tokenizer = sc_hf_own_tokenizer(hf);
     if (!s->config->language.tokenizer && !sc_file_exists(s->host, tokenizer.chars))
         return sc_fail(s->host, SCULL_ERR_FILE,
@@ -108,7 +109,7 @@ static scull_status open_gguf(sc_model_source *s, sc_draft *draft) {
     s->commit = (sc_commit){""};
     SC_TRY(sc_gguf_open(s->context, s->path, &hf));
     SC_TRY(adopt(s, hf));
-    return sc_default_option(draft, SC_FROM_SOURCE, SC_OPTION_TOKENIZER, s->path);
+    return sc_hf_open_text(s, draft);
 }
 
 /* ---- From the Hub ---- */
@@ -202,10 +203,8 @@ void sc_hf_close_source(sc_model_source *s) { sc_hf_close(s->state); }
 #define WHEREVER_IT_IS_FROM                                                                        \
     .option_groups = SC_DECODER_OPTIONS, .has_files = true, .token_logits = token_logits,          \
     .packed_logits = packed_logits, .keeps_cache = keeps_cache, .is_in_out = sc_hf_is_in_out,      \
-    .save_gguf = sc_gguf_save, .close = sc_hf_close_source
-#define FROM_A_FOLDER                                                                              \
-    .fit_head = sc_hf_fit_text_head, .find_published_name = sc_hf_find_published_name,             \
-    .save_folder = save_folder
+    .fit_head = sc_hf_fit_text_head, .save_gguf = sc_gguf_save, .close = sc_hf_close_source
+#define FROM_A_FOLDER .find_published_name = sc_hf_find_published_name, .save_folder = save_folder
 
 const sc_source_type sc_hf_source = {.recognizes = recognizes,
                                      .resolve_name = resolve_name,

@@ -83,6 +83,14 @@ scull_status sc_hf_open_text(sc_model_source *s, sc_draft *draft) {
     return sc_hf_offer_tokenizer(s, draft);
 }
 
+void sc_hf_offer_decoders_head(sc_hf_model *hf) {
+    sc_hf_text *text = hf->details;
+    text->per_text = (sc_classifier_config){SC_LAST_TOKEN, .output = "score"};
+    text->model.vocabulary = hf->config.vocab_size;
+    text->model.hidden_size = hf->config.hidden_size;
+    text->model.padding_id = hf->config.padding_id;
+}
+
 /* ---- The graph ---- */
 
 static sc_node *hidden_states(const sc_hf_model *hf, scull_graph *g, const sc_text_inputs *inputs,
@@ -227,13 +235,32 @@ static scull_status pair_weights(sc_model_source *s, const sc_model_head *head, 
     return has_new_head ? list_new_weights(s, &c) : SCULL_OK;
 }
 
+/* A GGUF file has no classifier, and its weights are paired already. */
+static scull_status replace_language_head(sc_model_source *s, const sc_model_head *head) {
+    sc_hf_model *hf = s->state;
+    sc_path old = sc_path_format("%s.*", hf->config.modules.head);
+    int64_t kept = 0;
+    for (const sc_hf_weight *w = hf->weights; w < hf->weights + hf->weight_count; w++)
+        if (!sc_hf_matches(old.chars, w->name)) hf->weights[kept++] = *w;
+    hf->weight_count = kept;
+    sc_classifier_config c = classifier_of(s, head);
+    return list_new_weights(s, &c);
+}
+
+static const sc_source_type gguf_text_source = {.has_files = true,
+                                                .forward = forward,
+                                                .is_in_out = sc_hf_is_in_out,
+                                                .close = sc_hf_close_source};
+
 scull_status sc_hf_fit_text_head(sc_model_source *s, const sc_model_head *head, sc_draft *draft,
                                  sc_schema *schema) {
     (void)draft;
     if (!schema->text.layout) return SCULL_OK;
-    s->type = &sc_hf_text_source;
+    bool has_folder = ((const sc_hf_model *)s->state)->folder;
+    s->type = has_folder ? &sc_hf_text_source : &gguf_text_source;
     s->signature.is_language_model = false;
-    SC_TRY(pair_weights(s, head, schema->has_new_head));
+    SC_TRY(has_folder ? pair_weights(s, head, schema->has_new_head)
+                      : replace_language_head(s, head));
     sc_names_free(&s->weights);
     return sc_hf_list_weights(s);
 }

@@ -43,9 +43,11 @@ extern const sc_source_type sc_hf_text_source;
 /* Makes hf->details, with what `architectures` and the keys about labels say. `class_name`: of the
  * family's language model, or its stem alone. NULL after an error. */
 sc_hf_text *sc_hf_new_text(sc_hf_model *hf, sc_hf_keys *keys, const char *class_name);
+/* Once hf has a decoder's config and its details: the classifier that it may become. */
+void sc_hf_offer_decoders_head(sc_hf_model *hf);
 /* Gives the source its signature for texts. */
 scull_status sc_hf_open_text(sc_model_source *source, sc_draft *draft);
-/* A decoder's source becomes sc_hf_text_source here, if the schema is of such texts. */
+/* A decoder's source becomes one of texts here, if the schema is of such texts. */
 scull_status sc_hf_fit_text_head(sc_model_source *source, const sc_model_head *head,
                                  sc_draft *draft, sc_schema *schema);
 
