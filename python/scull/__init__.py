@@ -3,7 +3,7 @@
 from . import _native
 from ._context import Context, Team
 from ._from_torch import from_torch
-from ._graph import Graph, Value
+from ._graph import Graph
 from ._jobs import (
     Progress,
     bench,
@@ -32,6 +32,7 @@ from ._model import Model, Part, Result, Tensors
 from ._native import DType, Error
 from ._onnx import Onnx
 from ._tensor import Array, Tensor
+from ._value import Value
 
 __version__ = _native.decoded(_native.lib.scull_version())
 __all__ = [

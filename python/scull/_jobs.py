@@ -14,8 +14,9 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from ._context import Context, default_context
 from ._data import Arrays, is_table, save_table
-from ._graph import Graph, Value
+from ._graph import Graph
 from ._native import Error, Pointer, StrPath, decoded, encoded, ffi, lib, sized
+from ._value import Value
 
 Setting: TypeAlias = StrPath | float | Iterable[str | float] | None  # True turns a switch on
 

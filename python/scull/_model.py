@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias
 
 from ._context import Context
-from ._graph import Graph, Value
+from ._graph import Graph
 from ._native import (
     DType,
     Error,
@@ -26,6 +26,7 @@ from ._native import (
 )
 from ._onnx import Onnx
 from ._tensor import Array, Tensor, Views
+from ._value import Value
 
 Inputs: TypeAlias = Mapping[str, Array] | None
 

@@ -48,13 +48,12 @@ static scull_status build_embedding(const sc_task *task, scull_graph *g, sc_phas
     return SCULL_OK;
 }
 
+static const sc_metric *const loss_alone[] = {&sc_metric_loss, NULL};
 const sc_task_type sc_task_image_embedding = {.name = "image-classification",
                                               .defaults = SC_USUAL_DEFAULTS,
                                               .matches = has_no_head,
                                               .fit = fit_embedding,
                                               .build = build_embedding,
-                                              .metrics =
-                                                  (const sc_metric *const[]){&sc_metric_loss, NULL},
-
+                                              .metrics = loss_alone,
                                               .prediction_writer = &sc_vector_predictions,
                                               .preview = sc_preview_features};
