@@ -1,5 +1,11 @@
-add_executable(scull_cli main.c answers.c bus_error.c devices.c help.c progress.c replicas.c)
-target_link_libraries(scull_cli PRIVATE scull_static Threads::Threads m)
+add_executable(scull_cli main.c answers.c devices.c help.c progress.c replicas.c)
+target_link_libraries(scull_cli PRIVATE scull_static ${math_and_threads})
+if(WIN32)
+  target_sources(scull_cli PRIVATE windows/system.c)
+  target_link_options(scull_cli PRIVATE $<$<BOOL:${MINGW}>:-municode>)
+else()
+  target_sources(scull_cli PRIVATE posix/system.c posix/bus_error.c)
+endif()
 file(RELATIVE_PATH plugins ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/scull-plugins)
 target_compile_definitions(scull_cli PRIVATE PLUGINS_FROM_COMMAND="${plugins}")
 set_target_properties(scull_cli PROPERTIES OUTPUT_NAME scull

@@ -1,8 +1,9 @@
 #include "answers.h"
 
+#include "system.h"
+
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 void print_piece(answers *a, const char *text) {
     if (!text || !*text) return;
@@ -16,7 +17,7 @@ void print_piece(answers *a, const char *text) {
 
 void interrupt_line(answers *a) {
     if (!a->is_in_line || a->is_broken) return;
-    if (!isatty(STDOUT_FILENO)) { /* the text stays whole, though both may go to one file */
+    if (!is_terminal(stdout)) { /* the text stays whole, though both may go to one file */
         fputc('\n', stderr);
         return;
     }
@@ -34,11 +35,11 @@ const char *read_message(answers *a) {
     if (a->has_turn && a->streams) print_piece(a, "\n");
     a->has_turn = true;
     for (;;) {
-        if (isatty(STDIN_FILENO)) fputs("> ", stderr);
-        if (getline(&a->message, &a->capacity, stdin) < 0) break;
+        if (is_terminal(stdin)) fputs("> ", stderr);
+        if (!read_input_line(&a->message, &a->capacity)) break;
         a->message[strcspn(a->message, "\r\n")] = 0;
         if (a->message[strspn(a->message, " \t")]) return a->message;
     }
-    if (isatty(STDIN_FILENO)) fputs("\n", stderr);
+    if (is_terminal(stdin)) fputs("\n", stderr);
     return NULL;
 }

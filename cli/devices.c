@@ -1,30 +1,10 @@
 #include "devices.h"
 
+#include "system.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-/* Beside the command in a build's folder, and else where the same installation put them. */
-static bool find_plugins(char *folder, size_t size) {
-    ssize_t length = readlink("/proc/self/exe", folder, size - sizeof PLUGINS_FROM_COMMAND);
-    char *slash = length > 0 ? memrchr(folder, '/', (size_t)length) : NULL;
-    if (!slash) return false;
-    size_t capacity = size - (size_t)(slash - folder);
-    snprintf(slash, capacity, "/scull-plugins");
-    if (access(folder, F_OK)) snprintf(slash, capacity, "/%s", PLUGINS_FROM_COMMAND);
-    return true;
-}
-
-static bool find_cache(char *folder, size_t size) {
-    const char *own = getenv("SCULL_CACHE"), *shared = getenv("XDG_CACHE_HOME"),
-               *home = getenv("HOME");
-    int length = own                        ? snprintf(folder, size, "%s", own)
-                 : shared && *shared == '/' ? snprintf(folder, size, "%s/scull", shared)
-                 : home && *home == '/'     ? snprintf(folder, size, "%s/.cache/scull", home)
-                                            : 0;
-    return length > 0 && (size_t)length < size;
-}
 
 void choose_folders(folders *f, scull_options *options) {
     if (find_plugins(f->plugins, sizeof f->plugins)) options->plugin_folder = f->plugins;

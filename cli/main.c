@@ -1,14 +1,12 @@
 /* main.c: the scull command. It turns arguments into a job's settings, and prints what happens. */
 #include "answers.h"
-#include "bus_error.h"
 #include "devices.h"
 #include "help.h"
 #include "progress.h"
 #include "replicas.h"
+#include "system.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -34,28 +32,14 @@ typedef struct invocation {
     double started_at; /* by seconds_now: the process, then each later job */
 } invocation;
 
-static atomic_int is_interrupted;
-
-static void interrupt(int number) {
-    (void)number;
-    is_interrupted = 1;
-}
-
 /* Until the first batch nothing can be lost, so a signal may end the process at once. */
 static bool on_progress(void *user, const scull_progress *progress) {
     invocation *call = user;
-    if (!progress->items) {
-        struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART};
-        sigaction(SIGINT, &action, NULL);
-        sigaction(SIGTERM, &action, NULL);
-        struct sigaction hangup; /* nohup has it ignored */
-        if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
-            sigaction(SIGHUP, &action, NULL);
-    }
+    if (!progress->items) catch_interrupts();
     bool streams = call->answers.streams && !strcmp(progress->phase, "generate");
     if (streams) print_piece(&call->answers, progress->text);
     if (!streams && !call->is_silent) show_progress(&call->bar, progress);
-    return !is_interrupted;
+    return !is_interrupted();
 }
 
 static void on_notice(void *user, const char *text) {
@@ -66,9 +50,8 @@ static void on_notice(void *user, const char *text) {
 
 /* While it waits for the user, nothing can be lost. */
 static const char *on_next_message(void *user) {
-    signal(SIGINT, SIG_DFL);
-    signal(SIGTERM, SIG_DFL);
-    return is_interrupted ? NULL : read_message(&((invocation *)user)->answers);
+    release_interrupts();
+    return is_interrupted() ? NULL : read_message(&((invocation *)user)->answers);
 }
 
 /* It is told later, once for all replicas. */
@@ -295,18 +278,14 @@ static int run(invocation *call, char **words) {
     return DONE;
 }
 
-int main(int count, char **words) {
+int command_main(int count, char **words) {
     /* The processor time so far went on loading the program. */
     invocation call = {.started_at = seconds_now() - (double)clock() / CLOCKS_PER_SEC};
     call.options = (scull_options){
         .size = sizeof call.options, .notice = on_notice, .user = &call, .flags = SCULL_MAP_FILES};
-    explain_bus_errors();
     folders chosen;
     choose_folders(&chosen, &call.options);
     call.arguments = calloc((size_t)count + 1, sizeof *call.arguments);
-    /* A closed pipe or a limit on files' sizes is an error to report, and must not lose a run. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
     int status = call.arguments ? run(&call, words + (count > 0))
                                 : exit_status(&call, NULL, SCULL_ERR_MEMORY);
     if (call.complaint.status) { /* other ranks may be waiting for this one */

@@ -1,27 +1,20 @@
 #include "progress.h"
 
+#include "system.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <time.h>
-#include <unistd.h>
 
 #define SECONDS_BETWEEN_BARS 0.2
 #define SECONDS_BETWEEN_LINES 10.0
 
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 progress_bar progress_bar_for(const char *phase) {
     const char *terminal = getenv("TERM");
     bool is_dumb = terminal && !strcmp(terminal, "dumb");
-    return (progress_bar){.phase = phase, .is_terminal = isatty(STDERR_FILENO) && !is_dumb};
+    return (progress_bar){.phase = phase, .is_terminal = is_terminal(stderr) && !is_dumb};
 }
 
 void erase_progress(progress_bar *bar) {
@@ -48,8 +41,7 @@ static void draw(progress_bar *bar, const char *epoch, double share, const char 
         WIDEST = 40,
         FIGURES_WIDTH = 44 /* mostly enough, so the bar keeps still */
     };
-    struct winsize window;
-    int columns = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : 80;
+    int columns = terminal_columns() ? terminal_columns() : 80;
     int after = (int)strlen(figures) > FIGURES_WIDTH ? (int)strlen(figures) : FIGURES_WIDTH;
     int space = columns - after - (int)(strlen(epoch) + sizeof "[] 100%  ");
     int width = space < WIDEST ? space : WIDEST;

@@ -13,8 +13,6 @@ typedef struct progress_bar {
     double seconds_a_batch; /* smoothed */
 } progress_bar;
 
-double seconds_now(void);
-
 progress_bar progress_bar_for(const char *phase);
 void show_progress(progress_bar *bar, const scull_progress *progress);
 void erase_progress(progress_bar *bar);

@@ -1,39 +1,40 @@
 #include "replicas.h"
 
-#include <pthread.h>
+#include "system.h"
+
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { SECONDS_TO_END = 3 };
 
 typedef struct worker {
-    pthread_t thread;
+    thread *thread;
     scull_options options;
     scull_replica_options place;
     replica_work *work;
     void *user;
     int status;
+    atomic_bool is_done;
 } worker;
 
-static void *work_on_thread(void *self) {
+static void work_on_thread(void *self) {
     worker *w = self;
     w->status = w->work(w->user, &w->options);
-    return NULL;
+    w->is_done = true;
 }
 
 /* After a failure a thread may be stalled, and only the end of the process ends it. */
 static int join_all(worker *workers, int64_t count) {
     int status = workers->status;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += SECONDS_TO_END;
+    double deadline = seconds_now() + SECONDS_TO_END;
     for (worker *w = workers + 1; w < workers + count; w++) {
-        if (status ? pthread_timedjoin_np(w->thread, NULL, &deadline)
-                   : pthread_join(w->thread, NULL))
-            _exit(FAILED);
+        while (status && !w->is_done) {
+            if (seconds_now() > deadline) _Exit(FAILED);
+            sleep_briefly();
+        }
+        join_thread(w->thread);
         if (!status) status = w->status;
     }
     return status;
@@ -42,7 +43,7 @@ static int join_all(worker *workers, int64_t count) {
 /* Any that did start are waiting for the rest, so the process ends here. */
 static _Noreturn void give_up(int64_t count) {
     fprintf(stderr, "scull: cannot start %lld replicas; name fewer devices\n", (long long)count);
-    _exit(FAILED);
+    _Exit(FAILED);
 }
 
 /* names: the list, which this cuts up. */
@@ -52,8 +53,10 @@ static int run_team(worker model, char *names, worker *workers, int64_t count) {
         *w = model;
         w->place.index = i;
         w->options.replicas = &w->place;
-        w->options.device = strsep(&names, ",");
-        if (i && pthread_create(&w->thread, NULL, work_on_thread, w)) give_up(count);
+        w->options.device = names;
+        names += strcspn(names, ",");
+        *names++ = 0;
+        if (i && !(w->thread = start_thread(work_on_thread, w))) give_up(count);
     }
     work_on_thread(workers);
     return join_all(workers, count);

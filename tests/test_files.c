@@ -6,8 +6,10 @@
 #include <scull/scull.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 enum { SECONDS_TO_HANG = 10, WIDTH = 1 << 21 };
 
@@ -203,6 +205,7 @@ TEST(no_call_replaces_what_a_run_resumes_from) {
     OK(RUN(NULL, NULL, TRAIN("kept")));
 }
 
+#ifndef _WIN32 /* which has no fork */
 static void assert_succeeds(pid_t child) {
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
@@ -269,6 +272,7 @@ TEST(a_child_that_returns_into_the_job_writes_nothing) {
     OK(RUN(NULL, NULL, TRAIN("unforked")));
     assert_int_equal(size_of("forked/metrics.jsonl"), size_of("unforked/metrics.jsonl"));
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -279,9 +283,11 @@ int main(void) {
         ON_DEVICE(threads_may_save_to_one_path, "cpu"),
         ON_DEVICE(of_two_predictions_to_one_path_the_later_stays_whole, "cpu"),
         ON_DEVICE(no_call_replaces_what_a_run_resumes_from, "cpu"),
+#ifndef _WIN32
         ON_DEVICE(a_forked_child_may_step_and_close, "cpu"),
         ON_DEVICE(a_runs_lock_ends_with_the_job_though_a_child_lives, "cpu"),
         ON_DEVICE(a_child_that_returns_into_the_job_writes_nothing, "cpu"),
+#endif
     };
     return cmocka_run_group_tests(tests, enter_folder, leave_folder);
 }

@@ -79,6 +79,12 @@ static void drop_directly(void) {
     OK(scull_tensor_dropout(context, &x, &x, &call));
 }
 
+#ifdef _WIN32 /* whose headers lack glibc's calls */
+#include <xmmintrin.h>
+#define feenableexcept(all) _MM_SET_EXCEPTION_MASK(_MM_MASK_DENORM)
+#define fegetexcept() ((int)_MM_GET_EXCEPTION_MASK())
+#endif
+
 TEST(the_hosts_traps_and_rounding_change_nothing) {
     char path[] = "/tmp/scull-traps-XXXXXX";
     fenv_t usual_mode;

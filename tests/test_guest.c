@@ -1,9 +1,9 @@
 /* The library as a guest in another program: its memory, and its floating-point mode. */
+#include "base/os.h"
 #include "support/fixture.h"
 #include "support/networks.h"
 
 #include <fenv.h>
-#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #ifdef __x86_64__
@@ -19,16 +19,19 @@ typedef struct allocator {
 static void *allocate(void *user, size_t bytes, size_t alignment) {
     allocator *a = user;
     long call = ++a->calls;
-    void *memory;
     if (call == a->failing || (a->for_good && call > a->failing)) return NULL;
-    if (posix_memalign(&memory, alignment, bytes) != 0) return NULL;
-    a->live += (long)malloc_usable_size(memory);
+    char *block = sc_system_allocate(NULL, alignment + bytes, alignment);
+    if (!block) return NULL;
+    size_t *memory = (size_t *)(block + alignment);
+    memory[-1] = bytes, memory[-2] = alignment;
+    a->live += (long)bytes;
     return memset(memory, 0xff, bytes); /* so that a read of unwritten floats gives NaN */
 }
 
 static void release(void *user, void *memory) {
-    ((allocator *)user)->live -= (long)malloc_usable_size(memory);
-    free(memory);
+    const size_t *sizes = memory;
+    ((allocator *)user)->live -= (long)sizes[-1];
+    sc_system_release(NULL, (char *)memory - sizes[-2]);
 }
 
 static scull_status open_with(allocator *a, const char *device, scull_context **opened) {

@@ -8,15 +8,29 @@ enum { SC_PATH_SIZE = 4096 };
 /* What is read or decompressed is kept in memory up to this size, and more in a temporary file. */
 #define SC_LARGEST_IN_MEMORY ((int64_t)256 << 20)
 
-/* "folder/name". One that is too long for the system stays so, and fails when it is used. */
+#ifdef _WIN32
+#define SC_SEPARATORS "/\\"
+#else
+#define SC_SEPARATORS "/"
+#endif
+
+/* "folder/name", in UTF-8. One that is too long for the system stays so, and fails when it is used.
+ */
 typedef struct sc_path {
     char chars[SC_PATH_SIZE + 1];
 } sc_path;
 sc_path sc_path_format(const char *format, ...) SC_PRINTF(1, 2);
 sc_path sc_path_join(const char *folder, const char *name);
 sc_path sc_path_beside(const char *path, const char *name); /* in the same folder */
-sc_path sc_path_absolute(const char *path);
+const char *sc_path_name(const char *path);                 /* its last part */
+sc_path sc_path_absolute(const char *path);                 /* with forward slashes */
+sc_path sc_path_in_environment(const char *name);           /* empty if it is unset */
+bool sc_is_separator(char c);
+/* The length of a leading "/", and on Windows of "C:/" or "//server/share/". */
+size_t sc_path_root_size(const char *path);
+/* On Windows, "/folder" and "C:name" are neither. */
 bool sc_path_is_absolute(const char *path);
+bool sc_path_is_relative(const char *path);
 /* Whatever the letter case. */
 bool sc_path_ends_with(const char *path, const char *ending);
 

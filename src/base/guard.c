@@ -1,51 +1,45 @@
 #include "base/guard.h"
 
+#include "base/list.h"
 #include "base/os.h"
 #include "base/place.h"
 #include "base/run_files.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 static bool is_same(sc_file_id a, sc_file_id b) {
     return a.inode && a.inode == b.inode && a.device == b.device;
 }
 
 static sc_file_id id_at(int folder, const char *name) {
-    struct stat about;
-    return fstatat(folder, name, &about, 0) ? (sc_file_id){0} : sc_id_from(&about);
+    return sc_facts_at((sc_place){folder, name}).id;
 }
 
-static sc_file_id id_of(const scull_host *host, const char *path) {
-    sc_place place = sc_place_of(host, path);
-    return id_at(place.folder, place.name);
-}
+static sc_file_id id_of(const scull_host *host, const char *path) { return sc_stat(host, path).id; }
 
 /* The rest of the path, if it is spelt as one within the folder; else NULL. */
 static const char *name_within(const char *folder, const char *path) {
     size_t length = strlen(folder);
-    while (length && folder[length - 1] == '/') length--;
-    if (strncmp(path, folder, length) != 0 || path[length] != '/') return NULL;
-    return path + length + strspn(path + length, "/");
+    while (length && sc_is_separator(folder[length - 1])) length--;
+    if (strncmp(path, folder, length) != 0 || !sc_is_separator(path[length])) return NULL;
+    return path + length + strspn(path + length, SC_SEPARATORS);
 }
 
 /* ---- The folders that a job holds ---------------------------------------------------------- */
 
 void sc_guard_open(sc_guard *guard) {
-    int working_folder = open(".", SC_ONLY_AS_PLACE | O_DIRECTORY | O_CLOEXEC);
-    guard->working_folder = working_folder < 0 ? AT_FDCWD : working_folder;
+    int working_folder = sc_open_at((sc_place){SC_WORKING_FOLDER, "."}, SC_FOLDER_AS_PLACE);
+    guard->working_folder = working_folder < 0 ? SC_WORKING_FOLDER : working_folder;
     guard->run = NULL;
-    guard->run_folder = -1;
+    guard->run_folder = guard->lock_file = -1;
     guard->locker = guard->output_count = 0;
 }
 
 void sc_guard_close(sc_guard *guard) {
     /* A forked child shares the lock: a close would not end it, and the child must not. */
-    if (guard->locker == sc_process_id()) flock(guard->run_folder, LOCK_UN);
+    if (guard->locker == sc_process_id()) sc_unlock(guard->run_folder);
+    sc_file_close(guard->lock_file);
     sc_file_close(guard->run_folder);
     sc_file_close(guard->working_folder);
 }
@@ -54,15 +48,14 @@ sc_place sc_place_of(const scull_host *host, const char *path) {
     const sc_guard *guard = host->guard;
     const char *name = guard && guard->run ? name_within(guard->run, path) : NULL;
     if (name) return (sc_place){guard->run_folder, *name ? name : "."};
-    return (sc_place){guard ? guard->working_folder : AT_FDCWD, path};
+    return (sc_place){guard ? guard->working_folder : SC_WORKING_FOLDER, path};
 }
 
 scull_status sc_guard_lock_run(sc_guard *guard, const scull_host *host, const char *path) {
     SC_TRY(sc_make_folder(host, path));
-    guard->run_folder = openat(guard->working_folder, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    guard->run_folder = sc_open_at((sc_place){guard->working_folder, path}, SC_FOLDER_TO_LOCK);
     if (guard->run_folder < 0) return sc_fail_with_errno(host, "use it as a folder", path);
-    /* Some network file systems lock no folders. That is no reason to refuse them. */
-    if (flock(guard->run_folder, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
+    if (!sc_try_lock_folder(guard->run_folder, &guard->lock_file))
         return sc_fail(host, SCULL_ERR_FILE,
                        "%s: another process is using this folder; wait for it, or choose another",
                        path);
@@ -75,9 +68,11 @@ bool sc_run_is_in_place(const sc_guard *guard) {
     return is_same(id_at(guard->run_folder, "."), id_at(guard->working_folder, guard->run));
 }
 
-void sc_guard_remove_run(const sc_guard *guard) {
-    if (guard->locker == sc_process_id() && sc_run_is_in_place(guard))
-        (void)unlinkat(guard->working_folder, guard->run, AT_REMOVEDIR);
+void sc_guard_remove_run(sc_guard *guard) {
+    if (guard->locker != sc_process_id() || !sc_run_is_in_place(guard)) return;
+    sc_file_close(guard->lock_file);
+    guard->lock_file = -1;
+    sc_remove_folder_at((sc_place){guard->working_folder, guard->run});
 }
 
 /* ---- A run's own files --------------------------------------------------------------------- */
@@ -96,7 +91,7 @@ scull_status sc_is_run(const scull_host *host, const char *folder, const char *s
     sc_path path = sc_path_join(folder, SC_RUN_FILE);
     sc_blob json;
     *is_run = false;
-    if (!S_ISREG(sc_stat(host, path.chars).st_mode)) return SCULL_OK;
+    if (sc_stat(host, path.chars).kind != SC_REGULAR_FILE) return SCULL_OK;
     SC_TRY(sc_map_file(host, path.chars, &json));
     *is_run = has_string(json, SC_RUN_FORMAT) && (!string || has_string(json, string));
     sc_blob_free(host, &json);
@@ -113,9 +108,20 @@ static bool is_written_by_training(const char *name) {
     return false;
 }
 
-static scull_status check_name_in(const scull_host *host, const char *folder, const char *name,
+/* The name of the run's own file that this one would open, if there is one. */
+static sc_path usual_spelling(const char *name) {
+    sc_path usual = sc_path_format("%s", name);
+#if defined(_WIN32) || defined(__APPLE__)
+    for (char *at = usual.chars; *at; at++) *at = sc_ascii_lower(*at);
+#endif
+    return usual;
+}
+
+static scull_status check_name_in(const scull_host *host, const char *folder, const char *given,
                                   const char *path) {
     const sc_guard *guard = host->guard;
+    sc_path usual = usual_spelling(given);
+    const char *name = usual.chars;
     bool is_copy = !strcmp(name, SC_TOKENIZER_FILE) || sc_glob_matches(SC_ONNX_FOLDER "*", name);
     if (!is_copy && !is_written_by_training(name)) return SCULL_OK;
     /* A program may save a run's weights again, which a resume then keeps under another name. */
@@ -132,9 +138,8 @@ static scull_status check_name_in(const scull_host *host, const char *folder, co
 
 /* The path with links resolved, but for its last part, which is what a rename replaces. */
 static sc_path real_name_of(const char *path) {
-    const char *slash = strrchr(path, '/');
     return sc_path_join(sc_path_absolute(sc_path_beside(path, ".").chars).chars,
-                        slash ? slash + 1 : path);
+                        sc_path_name(path));
 }
 
 static scull_status check_folders_above(const scull_host *host, const char *path) {
@@ -160,9 +165,9 @@ static scull_status refuse(const scull_host *host, const sc_output_file *output,
 
 scull_status sc_check_output(const scull_host *host, const char *path) {
     /* The rename would put a file in the place of /dev/null, or of the link /dev/stdout. */
-    mode_t mode = sc_stat(host, path).st_mode;
-    if ((mode && !S_ISREG(mode)) || sc_glob_matches("/dev/std*", path))
-        return sc_refuse_irregular(host, path, mode);
+    sc_file_kind kind = sc_stat(host, path).kind;
+    if (kind > SC_REGULAR_FILE || sc_glob_matches("/dev/std*", path))
+        return sc_refuse_irregular(host, path, kind);
     const sc_guard *guard = host->guard;
     const sc_output_file *output = output_at(guard, path);
     if (output && output->is_input) return refuse(host, output, "an input", path);

@@ -26,7 +26,7 @@ typedef struct sc_output_file {
 typedef struct sc_guard {
     int working_folder;
     const char *run; /* the path of the folder that is being trained in, or NULL */
-    int run_folder;
+    int run_folder, lock_file;
     int64_t locker; /* the process that has locked that folder, or 0 */
     sc_output_file outputs[SC_MOST_OUTPUTS];
     int output_count;
@@ -55,7 +55,7 @@ scull_status sc_is_run(const scull_host *host, const char *folder, const char *s
 scull_status sc_guard_lock_run(sc_guard *guard, const scull_host *host, const char *path);
 /* Whether the run's path still leads to the folder that is held. */
 bool sc_run_is_in_place(const sc_guard *guard);
-/* Removes that folder if it is empty. */
-void sc_guard_remove_run(const sc_guard *guard);
+/* Removes that folder if it is empty. Nothing more may be written there. */
+void sc_guard_remove_run(sc_guard *guard);
 
 #endif

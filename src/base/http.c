@@ -8,6 +8,20 @@
 #include <stdio.h>
 #include <string.h>
 
+#if defined(_WIN32)
+#define LIBCURL "libcurl.dll"
+#define OTHER_NAMES "libcurl-4.dll", "libcurl-x64.dll"
+#define REMEDY "put it, and the DLLs that it needs, beside the program"
+#elif defined(__APPLE__)
+#define LIBCURL "libcurl.4.dylib"
+#define OTHER_NAMES "libcurl.dylib"
+#define REMEDY "install libcurl"
+#else
+#define LIBCURL "libcurl.so.4"
+#define OTHER_NAMES "libcurl-gnutls.so.4"
+#define REMEDY "install libcurl (on Debian, libcurl4)"
+#endif
+
 enum { MOST_REDIRECTS = 10, MOST_IGNORED_BYTES = 1 << 16 };
 
 /* clang-format off */
@@ -25,13 +39,13 @@ struct sc_http {
 };
 
 static scull_status load(sc_http *http) {
+    static const char *const files[] = {LIBCURL, OTHER_NAMES};
     const char *reason, *missing = NULL;
-    http->library = sc_library_open("libcurl.so.4", &reason);
-    if (!http->library) http->library = sc_library_open("libcurl-gnutls.so.4", &reason);
+    for (int i = 0; i < SC_COUNT(files) && !http->library; i++)
+        http->library = sc_library_open(files[i], &reason);
     if (!http->library)
         return sc_fail(http->host, SCULL_ERR_UNSUPPORTED,
-                       "downloads need libcurl.so.4, which could not be loaded; install libcurl "
-                       "(on Debian, libcurl4)");
+                       "downloads need " LIBCURL ", which could not be loaded; " REMEDY);
 #define FIND(name)                                                                                 \
     http->name = (__typeof__(http->name))sc_library_function(http->library, "curl_" #name);        \
     if (!http->name) missing = #name;

@@ -5,24 +5,18 @@
 #include "base/shape.h"
 
 #include <errno.h>
-#include <unistd.h>
-
-static int64_t modified_at(const struct stat *about) {
-    return (int64_t)((uint64_t)about->SC_MODIFIED.tv_sec * 1000000000u +
-                     (uint64_t)about->SC_MODIFIED.tv_nsec);
-}
 
 scull_status sc_input_file_open(const scull_host *host, const char *path, sc_input_file *input) {
-    struct stat about;
     *input = (sc_input_file){.path = path};
     SC_TRY(sc_file_open(host, path, &input->descriptor));
-    if (fstat(input->descriptor, &about)) {
+    sc_file_facts about = sc_facts_of_descriptor(input->descriptor);
+    if (!about.kind) {
         scull_status status = sc_fail_with_errno(host, "read it", path);
         sc_input_file_close(input);
         return status;
     }
-    input->size = about.st_size;
-    input->modified = modified_at(&about);
+    input->size = about.size;
+    input->modified = about.modified;
     return SCULL_OK;
 }
 
@@ -35,17 +29,17 @@ static scull_status has_changed(const scull_host *host, const sc_input_file *inp
 }
 
 scull_status sc_input_file_check(const scull_host *host, const sc_input_file *input) {
-    struct stat about;
-    if (fstat(input->descriptor, &about)) return sc_fail_with_errno(host, "read it", input->path);
-    if (about.st_size == input->size && modified_at(&about) == input->modified) return SCULL_OK;
-    return has_changed(host, input, about.st_size < input->size ? "cut short" : "modified");
+    sc_file_facts about = sc_facts_of_descriptor(input->descriptor);
+    if (!about.kind) return sc_fail_with_errno(host, "read it", input->path);
+    if (about.size == input->size && about.modified == input->modified) return SCULL_OK;
+    return has_changed(host, input, about.size < input->size ? "cut short" : "modified");
 }
 
 scull_status sc_input_file_read(const scull_host *host, const sc_input_file *input, int64_t offset,
                                 int64_t size, void *bytes) {
     for (int64_t done = 0; done < size;) {
-        ssize_t got =
-            pread(input->descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
+        int64_t got =
+            sc_read_some(input->descriptor, (char *)bytes + done, size - done, offset + done);
         if (!got) return has_changed(host, input, "cut short");
         if (got < 0 && errno != EINTR) return sc_fail_with_errno(host, "read it", input->path);
         done += sc_max(got, 0);
@@ -88,8 +82,7 @@ static bool is_large(const scull_host *host, int64_t size) {
 scull_status sc_input_file_copy(const scull_host *host, const sc_input_file *input, int64_t offset,
                                 int64_t size, sc_blob *copy) {
     *copy = (sc_blob){0};
-    return (is_large(host, size) ? copy_to_disk : copy_to_memory)(host, input, offset, size,
-                                                                         copy);
+    return (is_large(host, size) ? copy_to_disk : copy_to_memory)(host, input, offset, size, copy);
 }
 
 static scull_status map_in_place(const scull_host *host, sc_input_file *input) {

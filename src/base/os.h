@@ -11,6 +11,7 @@
 typedef void *sc_thread_id, *sc_mutex, *sc_condition_variable;
 #define SC_LIBRARY_SUFFIX ".dll"
 #define SC_PATH_LIST_SEPARATOR ";"
+#define SC_HOME_VARIABLE "USERPROFILE"
 #else
 #include <pthread.h>
 typedef pthread_t sc_thread_id;
@@ -18,6 +19,7 @@ typedef pthread_mutex_t sc_mutex;
 typedef pthread_cond_t sc_condition_variable;
 #define SC_LIBRARY_SUFFIX ".so"
 #define SC_PATH_LIST_SEPARATOR ":"
+#define SC_HOME_VARIABLE "HOME"
 #endif
 
 void *sc_system_allocate(void *user, size_t bytes, size_t alignment);

@@ -3,9 +3,11 @@
 #include "base/machine.h"
 #include "base/place.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define NAME_PATTERN "scull-XXXXXX"

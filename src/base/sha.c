@@ -5,7 +5,20 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
+
+#if defined(_WIN32)
+#define LIBCRYPTO "libcrypto-3-x64.dll"
+#define OTHER_NAMES "libcrypto-4-x64.dll"
+#define REMEDY "put OpenSSL's beside the program"
+#elif defined(__APPLE__)
+#define LIBCRYPTO "libcrypto.3.dylib"
+#define OTHER_NAMES "libcrypto.4.dylib"
+#define REMEDY "install OpenSSL"
+#else
+#define LIBCRYPTO "libcrypto.so.3"
+#define OTHER_NAMES "libcrypto.so.4", "libcrypto.so.1.1"
+#define REMEDY "install OpenSSL (on Debian, libssl3)"
+#endif
 
 enum { BLOCK_SIZE = 1 << 18 };
 
@@ -22,7 +35,7 @@ typedef struct libcrypto {
 } libcrypto;
 
 static scull_status load(const scull_host *host, libcrypto *c) {
-    static const char *const files[] = {"libcrypto.so.3", "libcrypto.so.4", "libcrypto.so.1.1"};
+    static const char *const files[] = {LIBCRYPTO, OTHER_NAMES};
     const char *reason;
     *c = (libcrypto){0};
     for (int i = 0; i < SC_COUNT(files) && !c->library; i++)
@@ -33,8 +46,7 @@ static scull_status load(const scull_host *host, libcrypto *c) {
         return SCULL_OK;
     sc_library_close(c->library);
     return sc_fail(host, SCULL_ERR_UNSUPPORTED,
-                   "checking a download needs libcrypto.so.3, which could not be loaded; install "
-                   "OpenSSL (on Debian, libssl3)");
+                   "checking a download needs " LIBCRYPTO ", which could not be loaded; " REMEDY);
 }
 
 scull_status sc_sha_check_library(const scull_host *host) {
@@ -55,7 +67,9 @@ static scull_status add_file(const scull_host *host, const libcrypto *c, void *c
     int descriptor = -1;
     char *block = sc_alloc_raw(host, BLOCK_SIZE, 1);
     scull_status status = block ? sc_file_open(host, path, &descriptor) : SCULL_ERR_MEMORY;
-    for (ssize_t size; !status && (size = read(descriptor, block, BLOCK_SIZE));) {
+    for (int64_t at = 0, size;
+         !status && (size = sc_read_some(descriptor, block, BLOCK_SIZE, at));) {
+        at += size > 0 ? size : 0;
         if (size > 0) status = check(host, c->DigestUpdate(context, block, (size_t)size));
         if (size < 0 && errno != EINTR) status = sc_fail_with_errno(host, "read it", path);
         if (!status) status = poll.call(poll.user);

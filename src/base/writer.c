@@ -5,14 +5,11 @@
 #include "base/place.h"
 #include "base/shape.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { FILE_BUFFER = 1 << 16 };
 
@@ -27,41 +24,36 @@ static void start(sc_writer *writer, const scull_host *host, const char *path, i
     if (!writer->buffer) writer->status = SCULL_ERR_MEMORY;
 }
 
-static bool is_deleted(int folder) {
-    struct stat about;
-    return folder >= 0 && !fstat(folder, &about) && !about.st_nlink;
-}
-
 static void check(sc_writer *writer, bool succeeded) {
     if (succeeded || writer->status) return;
     const char *path = writer->path.chars;
-    writer->status = errno == ENOENT && is_deleted(writer->folder)
+    bool is_in_deleted_folder =
+        errno == ENOENT && writer->folder >= 0 && sc_facts_of_descriptor(writer->folder).is_deleted;
+    writer->status = is_in_deleted_folder
                          ? sc_fail(writer->host, SCULL_ERR_FILE,
                                    "%s: cannot write: its folder was deleted", path)
                          : sc_fail_with_errno(writer->host, "write", path);
 }
 
-static const char *last_part(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-static int open_folder_of(const scull_host *host, const char *path, int flags) {
+static int open_folder_of(const scull_host *host, const char *path) {
     sc_place place = sc_place_of(host, path);
-    return openat(place.folder, sc_path_beside(place.name, ".").chars,
-                  flags | O_DIRECTORY | O_CLOEXEC);
+    return sc_open_at((sc_place){place.folder, sc_path_beside(place.name, ".").chars},
+                      SC_FOLDER_AS_PLACE);
 }
 
 /* The partial file's name is this writer's alone, so that several may replace one path at once. */
-static void open_partial(sc_writer *writer, mode_t mode) {
-    enum { MOST_TRIES = 16 };
+static void open_partial(sc_writer *writer, const char *like) {
+    enum { MOST_TRIES = 16, LONGEST = 200 };
     if (writer->status) return;
-    writer->folder = open_folder_of(writer->host, writer->path.chars, SC_ONLY_AS_PLACE);
+    const char *name = sc_path_name(writer->path.chars);
+    int length = (int)sc_min((int64_t)strlen(name), LONGEST);
+    while (length && (name[length] & 0xc0) == 0x80)
+        length--; /* only whole characters make a name */
+    writer->folder = open_folder_of(writer->host, writer->path.chars);
     for (int tries = 0; writer->folder >= 0 && tries < MOST_TRIES; tries++) {
-        snprintf(writer->partial, sizeof writer->partial, "%.200s.%08" PRIx32 ".partial",
-                 last_part(writer->path.chars), (uint32_t)sc_entropy());
-        writer->descriptor =
-            openat(writer->folder, writer->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        snprintf(writer->partial, sizeof writer->partial, "%.*s.%08" PRIx32 ".partial", length,
+                 name, (uint32_t)sc_entropy());
+        writer->descriptor = sc_create_at((sc_place){writer->folder, writer->partial}, like);
         if (writer->descriptor >= 0 || errno != EEXIST) break;
     }
     if (writer->descriptor < 0) writer->partial[0] = 0;
@@ -71,30 +63,29 @@ static void open_partial(sc_writer *writer, mode_t mode) {
 void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *path) {
     start(writer, host, path, FILE_BUFFER);
     if (!writer->status) writer->status = sc_check_output(host, path);
-    mode_t replaced = sc_stat(host, path).st_mode; /* a private file stays private */
-    open_partial(writer, replaced ? (replaced & 0666) | 0600 : 0666);
+    open_partial(writer, sc_path_name(path));
 }
 
 void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path) {
     start(writer, host, path, FILE_BUFFER);
-    open_partial(writer, 0600);
+    open_partial(writer, NULL);
+}
+
+static bool remove_if_partial(void *whole_file, const char *entry) {
+    const sc_place *whole = whole_file;
+    size_t length = strlen(whole->name);
+    if (!strncmp(entry, whole->name, length) && entry[length] == '.' &&
+        strspn(entry + length + 1, "0123456789abcdef") == 8 &&
+        !strcmp(entry + length + 9, ".partial"))
+        sc_remove_at((sc_place){whole->folder, entry});
+    return true;
 }
 
 void sc_remove_partial_files(const scull_host *host, const char *path) {
-    int folder = open_folder_of(host, path, O_RDONLY);
-    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
-    if (!listing) {
-        sc_file_close(folder);
-        return;
-    }
-    const char *name = last_part(path);
-    size_t length = strlen(name);
-    for (struct dirent *entry; (entry = readdir(listing));)
-        if (!strncmp(entry->d_name, name, length) && entry->d_name[length] == '.' &&
-            strspn(entry->d_name + length + 1, "0123456789abcdef") == 8 &&
-            !strcmp(entry->d_name + length + 9, ".partial"))
-            (void)unlinkat(folder, entry->d_name, 0);
-    closedir(listing);
+    sc_place whole = {open_folder_of(host, path), sc_path_name(path)};
+    if (whole.folder >= 0)
+        sc_visit_folder((sc_place){whole.folder, "."}, remove_if_partial, &whole);
+    sc_file_close(whole.folder);
 }
 
 void sc_writer_append(sc_writer *writer, const scull_host *host, const char *path, int64_t keep) {
@@ -102,10 +93,9 @@ void sc_writer_append(sc_writer *writer, const scull_host *host, const char *pat
     if (!writer->status) writer->status = sc_check_output(host, path);
     if (writer->status) return;
     sc_place place = sc_place_of(host, path);
-    writer->descriptor =
-        openat(place.folder, place.name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    int64_t size = writer->descriptor < 0 ? -1 : lseek(writer->descriptor, 0, SEEK_END);
-    check(writer, size >= 0 && (size <= keep || !ftruncate(writer->descriptor, keep)));
+    writer->descriptor = sc_open_at(place, SC_TO_APPEND);
+    int64_t size = writer->descriptor < 0 ? -1 : sc_seek_end(writer->descriptor);
+    check(writer, size >= 0 && (size <= keep || sc_truncate(writer->descriptor, keep)));
     sc_path folder = sc_path_beside(place.name, ".");
     if (!writer->status) check(writer, sc_sync_folder((sc_place){place.folder, folder.chars}));
     writer->size = sc_min(size, keep);
@@ -114,10 +104,8 @@ void sc_writer_append(sc_writer *writer, const scull_host *host, const char *pat
 void sc_writer_continue(sc_writer *writer, const scull_host *host, const char *path) {
     start(writer, host, path, FILE_BUFFER);
     if (writer->status) return;
-    sc_place place = sc_place_of(host, path);
-    writer->descriptor =
-        openat(place.folder, place.name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    int64_t size = writer->descriptor < 0 ? -1 : lseek(writer->descriptor, 0, SEEK_END);
+    writer->descriptor = sc_open_at(sc_place_of(host, path), SC_TO_CONTINUE);
+    int64_t size = writer->descriptor < 0 ? -1 : sc_seek_end(writer->descriptor);
     check(writer, size >= 0);
     writer->size = sc_max(size, 0);
 }
@@ -127,10 +115,8 @@ static sc_path temporary_in(const char *folder) {
 }
 
 void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity) {
-    /* Not /tmp, which is often memory. */
-    const char *folder = sc_environment("TMPDIR");
-    if (!folder) folder = access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
-    sc_writer shared = {.descriptor = -1, .path = sc_path_format("%s", folder)};
+    sc_writer shared = {.descriptor = -1, .path = sc_temporary_folder()};
+    const char *folder = shared.path.chars;
     scull_status status = sc_peers_of(host) ? sc_share_spool(host->peers, &shared) : SCULL_OK;
     start(writer, host, folder, shared.share.count ? SC_SHARED_BLOCK : capacity);
     writer->descriptor = shared.descriptor;
@@ -140,16 +126,16 @@ void sc_writer_spool(sc_writer *writer, const scull_host *host, int64_t capacity
 }
 
 static void open_temporary(sc_writer *writer) {
-    sc_path name = sc_path_join(writer->path.chars, "scull-XXXXXX");
-    writer->path = temporary_in(writer->path.chars);
-    writer->descriptor = mkostemp(name.chars, O_CLOEXEC);
-    check(writer, writer->descriptor >= 0 && !unlink(name.chars));
+    sc_path folder = writer->path;
+    writer->path = temporary_in(folder.chars);
+    writer->descriptor = sc_create_temporary(folder.chars);
+    check(writer, writer->descriptor >= 0);
 }
 
 static void write_all(sc_writer *writer, const char *bytes, int64_t size) {
     if (!writer->status && writer->descriptor < 0) open_temporary(writer);
     while (size > 0 && !writer->status) {
-        ssize_t written = write(writer->descriptor, bytes, (size_t)size);
+        int64_t written = sc_write_some(writer->descriptor, bytes, size);
         check(writer, written >= 0 || errno == EINTR);
         bytes += sc_max(written, 0);
         size -= sc_max(written, 0);
@@ -161,7 +147,7 @@ static bool is_own_block(sc_writer *writer) {
     sc_spool_share *share = &writer->share;
     share->hash = share->peers->hash(writer->buffer, (size_t)writer->buffered, share->hash);
     if (share->blocks++ % share->count != share->index) return false;
-    check(writer, lseek(writer->descriptor, writer->size - writer->buffered, SEEK_SET) >= 0);
+    check(writer, sc_seek(writer->descriptor, writer->size - writer->buffered));
     return true;
 }
 
@@ -204,31 +190,33 @@ void sc_writer_put_text(sc_writer *writer, const char *text) {
 }
 
 void sc_writer_seek(sc_writer *writer, int64_t offset) {
-    if (!sc_writer_flush(writer)) check(writer, lseek(writer->descriptor, offset, SEEK_SET) >= 0);
+    if (!sc_writer_flush(writer)) check(writer, sc_seek(writer->descriptor, offset));
     writer->size = offset;
 }
 
 scull_status sc_writer_sync(sc_writer *writer) {
-    if (!sc_writer_flush(writer)) check(writer, !fsync(writer->descriptor));
+    if (!sc_writer_flush(writer)) check(writer, sc_sync(writer->descriptor));
     return writer->status;
 }
 
 /* With a second link the file is never missing. Some file systems have no links. */
 static bool keep_as(int folder, const char *name, const char *previous) {
-    if (faccessat(folder, name, F_OK, 0)) return true;
-    (void)unlinkat(folder, previous, 0);
-    return !linkat(folder, name, folder, previous, 0) || !renameat(folder, name, folder, previous);
+    sc_place from = {folder, name}, to = {folder, previous};
+    if (!sc_facts_at(from).kind) return true;
+    sc_remove_at(to);
+    return sc_link_at(from, to) || sc_rename_at(from, to);
 }
 
 scull_status sc_writer_commit(sc_writer *writer, const char *previous) {
-    const char *name = last_part(writer->path.chars);
+    const char *name = sc_path_name(writer->path.chars);
     int folder = writer->folder;
     if (!sc_writer_sync(writer)) {
-        check(writer, !close(writer->descriptor));
+        check(writer, sc_close(writer->descriptor));
         writer->descriptor = -1;
     }
-    if (!writer->status && previous) check(writer, keep_as(folder, name, last_part(previous)));
-    if (!writer->status) check(writer, !renameat(folder, writer->partial, folder, name));
+    if (!writer->status && previous) check(writer, keep_as(folder, name, sc_path_name(previous)));
+    if (!writer->status)
+        check(writer, sc_rename_at((sc_place){folder, writer->partial}, (sc_place){folder, name}));
     if (!writer->status) {
         writer->partial[0] = 0;
         check(writer, sc_sync_folder((sc_place){folder, "."}));
@@ -263,7 +251,7 @@ void sc_writer_close(sc_writer *writer) {
     if (!writer->host) return;
     sc_file_close(writer->descriptor);
     if (writer->partial[0] && writer->process == sc_process_id())
-        (void)unlinkat(writer->folder, writer->partial, 0);
+        sc_remove_at((sc_place){writer->folder, writer->partial});
     sc_file_close(writer->folder);
     sc_free(writer->host, writer->buffer);
     writer->host = NULL;

@@ -80,7 +80,8 @@ static const char *stored_text(const sc_config *config, sc_option_id id, const c
                                sc_path *buffer) {
     const char *text = config->text[id];
     if (sc_options[id].kind != SC_PATH || sc_is_in_memory(text)) return text;
-    *buffer = sc_path_absolute(folder && *text != '/' ? sc_path_join(folder, text).chars : text);
+    *buffer = sc_path_absolute(
+        folder && sc_path_is_relative(text) ? sc_path_join(folder, text).chars : text);
     return buffer->chars;
 }
 

@@ -196,11 +196,16 @@ static bool spell_date(const reading *r, double days, sc_digits *text) {
     }
     days += r->book->counts_from_1904 ? TO_1904 : days >= 1 && days < 60;
     if (r->format != SC_AS_DATE || fabs(days) >= TO_10000) return false;
-    time_t seconds = (time_t)llround(days * DAY) - (time_t)TO_1970 * DAY;
-    struct tm parts;
-    return gmtime_r(&seconds, &parts) &&
-           strftime(text->chars, sizeof text->chars,
-                    seconds % DAY ? "%Y-%m-%d %H:%M:%S" : "%Y-%m-%d", &parts);
+    /* Windows's gmtime knows nothing before 1970. The calendar repeats every 400 years. */
+    const int64_t cycle = INT64_C(146097) * DAY;
+    int64_t seconds = llround(days * DAY) - (int64_t)TO_1970 * DAY;
+    int64_t cycles = seconds / cycle - (seconds % cycle < 0);
+    struct tm t;
+    if (!gmtime_r(&(time_t){(time_t)(seconds - cycles * cycle)}, &t)) return false;
+    int length = snprintf(text->chars, sizeof text->chars, "%d-%02d-%02d",
+                          t.tm_year + 1900 + 400 * (int)cycles, t.tm_mon + 1, t.tm_mday);
+    return !(seconds % DAY) ||
+           strftime(text->chars + length, sizeof text->chars - (size_t)length, " %H:%M:%S", &t);
 }
 
 static scull_status lacks_result(const reading *r) {

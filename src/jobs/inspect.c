@@ -107,7 +107,7 @@ scull_status sc_run_inspect(const sc_invocation *call) {
     scull_status status = SCULL_OK;
     request.loads_weights = false;
     if (request.run && !sc_is_run_folder(call->host, model) &&
-        !strchr(request.run, '/')) { /* a mere name */
+        !strpbrk(request.run, SC_SEPARATORS)) { /* a mere name */
         request = (sc_setup_request){SC_TRAINING, .options = &draft.config};
         if (!call->given->data.path) status = sc_expand_workload(&draft);
     }

@@ -28,7 +28,8 @@ static scull_status preview(const sc_setup *s) {
 scull_status sc_run_preview(const sc_invocation *call) {
     SC_TRY(sc_require_option(call->host, call->given, SC_OPTION_DATA));
     sc_setup_request request = sc_request_trained_model(call, SC_TRAINING);
-    if (request.run && !sc_is_run_folder(call->host, request.run) && !strchr(request.run, '/'))
+    if (request.run && !sc_is_run_folder(call->host, request.run) &&
+        !strpbrk(request.run, SC_SEPARATORS))
         request.run = NULL; /* a mere name */
     request.stops_at_data = true;
     return sc_with_setup(call, request, preview);

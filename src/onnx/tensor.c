@@ -5,21 +5,17 @@
 
 enum { EXTERNAL = 1 }; /* a data_location */
 
-static sc_path folder_of(const char *path) {
-    sc_path folder = sc_path_join(*path == '/' ? "/" : ".", path);
-    *strrchr(folder.chars, '/') = 0;
-    return folder;
-}
-
 static bool lies_in(const char *path, const char *folder) {
     size_t length = strlen(folder);
-    return !strncmp(path, folder, length) && (path[length] == '/' || length == 1);
+    return !strncmp(path, folder, length) && (path[length] == '/' || folder[length - 1] == '/');
 }
 
 static bool climbs(const char *location) {
     for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
-        if ((dots == location || dots[-1] == '/') && (!dots[2] || dots[2] == '/')) return true;
-    return *location == '/';
+        if ((dots == location || sc_is_separator(dots[-1])) &&
+            (!dots[2] || sc_is_separator(dots[2])))
+            return true;
+    return !sc_path_is_relative(location);
 }
 
 /* Where the model is itself a link, as in Hugging Face's cache, its data may link there too. */
@@ -28,9 +24,10 @@ static bool is_beside(const scull_host *host, const char *model, const char *loc
     sc_path real = sc_path_absolute(path);
     return *location && !climbs(location) &&
            (!sc_file_exists(host, path) ||
-            lies_in(real.chars, sc_path_absolute(folder_of(model).chars).chars) ||
-            lies_in(real.chars,
-                    sc_path_absolute(folder_of(sc_path_absolute(model).chars).chars).chars));
+            lies_in(real.chars, sc_path_absolute(sc_path_beside(model, ".").chars).chars) ||
+            lies_in(
+                real.chars,
+                sc_path_absolute(sc_path_beside(sc_path_absolute(model).chars, ".").chars).chars));
 }
 
 static scull_status map_external(scull_onnx *onnx, const char *location, sc_blob *bytes) {
@@ -42,7 +39,7 @@ static scull_status map_external(scull_onnx *onnx, const char *location, sc_blob
         return sc_fail(onnx->host, SCULL_ERR_USAGE,
                        "%s keeps weights in the file '%s'; open it by its path", onnx->path,
                        sc_printable_of(location).chars);
-    sc_path path = sc_path_join(folder_of(onnx->path).chars, location);
+    sc_path path = sc_path_beside(onnx->path, location);
     if (!is_beside(onnx->host, onnx->path, location, path.chars))
         return sc_fail(onnx->host, SCULL_ERR_DATA,
                        "%s: its external data, '%s', lies outside the model's folder; put it there",

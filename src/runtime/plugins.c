@@ -24,13 +24,14 @@ static const scull_device *const built_in[] = {&sc_cpu_device, &sc_ref_device, &
 
 typedef struct folders {
     const scull_options *options;
-    const char *rest;
+    sc_path list;
+    size_t at; /* in the list */
     bool is_done;
     sc_path path;
 } folders;
 
 static folders all_folders(const scull_options *options) {
-    return (folders){.options = options, .rest = sc_environment("SCULL_PLUGIN_PATH")};
+    return (folders){.options = options, .list = sc_path_in_environment("SCULL_PLUGIN_PATH")};
 }
 
 static sc_path installed_folder(const scull_options *options) {
@@ -48,13 +49,14 @@ static sc_path installed_folder(const scull_options *options) {
 /* An empty or relative folder is passed over, since it would let the working directory in. */
 static bool next_folder(folders *f) {
     while (!f->is_done) {
-        f->is_done = !f->rest || !*f->rest;
+        const char *rest = f->list.chars + f->at;
+        f->is_done = !*rest;
         if (f->is_done) {
             f->path = installed_folder(f->options);
         } else {
-            size_t length = strcspn(f->rest, SC_PATH_LIST_SEPARATOR);
-            snprintf(f->path.chars, sizeof f->path.chars, "%.*s", (int)length, f->rest);
-            f->rest += length + (f->rest[length] != 0);
+            size_t length = strcspn(rest, SC_PATH_LIST_SEPARATOR);
+            snprintf(f->path.chars, sizeof f->path.chars, "%.*s", (int)length, rest);
+            f->at += length + (rest[length] != 0);
         }
         if (sc_path_is_absolute(f->path.chars)) return true;
     }
@@ -200,7 +202,7 @@ static scull_status load_plugin(const scull_host *host, const char *path, sc_fou
 
 static scull_status find_table(const scull_host *host, const scull_options *options,
                                const char *name, sc_found_device *found) {
-    if (strchr(name, '/') || sc_path_is_absolute(name)) return load_plugin(host, name, found);
+    if (strpbrk(name, SC_SEPARATORS)) return load_plugin(host, name, found);
     if (options->own_device) {
         SC_TRY(take_table(host, "own_device", options->own_device, &found->table));
         if (!strcmp(name, found->table.name)) return SCULL_OK;

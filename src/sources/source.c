@@ -33,7 +33,7 @@ static scull_status refuse_path(const scull_host *host, const char *model) {
             "%s: a model's file must end in .onnx or .gguf; for a Hugging Face model, give its "
             "folder, and give weights alone to --init",
             model);
-    if (!strchr(model, '/')) return SCULL_OK;
+    if (!strpbrk(model, SC_SEPARATORS)) return SCULL_OK;
     sc_path meant = sc_hub_name_within(model);
     if (*meant.chars)
         return sc_fail(host, SCULL_ERR_FILE,

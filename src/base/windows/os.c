@@ -1,5 +1,4 @@
-/* os.c: the parts of os.h, machine.h and nvidia.h that the minimal build uses, on Windows. */
-#define _CRT_RAND_S
+/* os.c: os.h, machine.h and nvidia.h on Windows. */
 #include "base/os.h"
 
 #include "base/machine.h"
@@ -8,6 +7,7 @@
 
 #include <malloc.h>
 #include <process.h>
+#include <psapi.h>
 #include <stdlib.h>
 
 void *sc_system_allocate(void *user, size_t bytes, size_t alignment) {
@@ -25,6 +25,18 @@ double sc_seconds(void) {
     QueryPerformanceCounter(&ticks);
     QueryPerformanceFrequency(&frequency);
     return (double)ticks.QuadPart / (double)frequency.QuadPart;
+}
+
+double sc_seconds_since_1970(void) {
+    FILETIME now; /* in ticks of 100 ns, from 1601 */
+    GetSystemTimeAsFileTime(&now);
+    return 1e-7 * (double)((uint64_t)now.dwHighDateTime << 32 | now.dwLowDateTime) - 11644473600.0;
+}
+
+void sc_local_date(int *year, int *month, int *day) {
+    SYSTEMTIME now;
+    GetLocalTime(&now);
+    *year = now.wYear, *month = now.wMonth, *day = now.wDay;
 }
 
 void sc_sleep(double seconds) { Sleep((DWORD)(1e3 * seconds + 0.999)); }
@@ -46,10 +58,31 @@ uint64_t sc_entropy(void) {
 
 int64_t sc_process_id(void) { return GetCurrentProcessId(); }
 
+int64_t sc_peak_resident_bytes(void) {
+    PROCESS_MEMORY_COUNTERS used;
+    return K32GetProcessMemoryInfo(GetCurrentProcess(), &used, sizeof used)
+               ? (int64_t)used.PeakWorkingSetSize
+               : 0;
+}
+
+int64_t sc_usable_memory(void) {
+    MEMORYSTATUSEX memory = {.dwLength = sizeof memory};
+    return GlobalMemoryStatusEx(&memory) ? (int64_t)memory.ullTotalPhys : 0;
+}
+
 /* ---- Libraries ---- */
 
+/* A bare name is sought beside the program and in the system's folder. The usual search would also
+ * take a stranger's file from the working folder. */
+static HMODULE load(const char *path) {
+    if (sc_path_name(path) == path)
+        return LoadLibraryExW(sc_widen(path).chars, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+    return LoadLibraryExW(sc_wide_path_at((sc_place){SC_WORKING_FOLDER, path}).chars, NULL,
+                          LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
+}
+
 void *sc_library_open(const char *path, const char **reason) {
-    HMODULE library = LoadLibraryW(sc_wide_path_of(path).chars), pinned;
+    HMODULE library = load(path), pinned;
     if (!library)
         *reason = GetLastError() == ERROR_MOD_NOT_FOUND
                       ? "it, or a library that it needs, was not found"

@@ -110,7 +110,7 @@ static scull_status put_file(writing *w, const char *path) {
     if (w->size > LARGEST_FILE - rest) {
         const char *data_path = sc_region_format(&d->region, "%s.data", path);
         if (!data_path) return SCULL_ERR_MEMORY;
-        w->location = strrchr(data_path, '/') ? strrchr(data_path, '/') + 1 : data_path;
+        w->location = sc_path_name(data_path);
         SC_TRY(put_graph(w));
         sc_writer_replace(&w->beside, d->region.host, data_path);
     }

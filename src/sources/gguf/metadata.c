@@ -90,7 +90,7 @@ static scull_status has_own_tokenizer(const describer *d, const sc_gguf *base, b
 }
 
 static void put_name(describer *d, const char *path, bool strips_spaces) {
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = sc_path_name(path);
     if (!sc_is_utf8(name) || sc_gguf_name_strips_spaces(name) != strips_spaces)
         name = strips_spaces ? "Phi-3" : "model";
     put(d, "general.name", json_string(name));

@@ -8,10 +8,12 @@
 #include <string.h>
 
 sc_path sc_hub_path_in(const char *variable) {
-    const char *value = sc_environment(variable), *home = sc_environment("HOME");
-    if (value && home && value[0] == '~' && (!value[1] || value[1] == '/'))
-        return sc_path_format("%s%s", home, value + 1);
-    return sc_path_format("%s", value ? value : "");
+    sc_path value = sc_path_in_environment(variable),
+            home = sc_path_in_environment(SC_HOME_VARIABLE);
+    const char *rest = value.chars + 1;
+    if (*home.chars && *value.chars == '~' && (!*rest || sc_is_separator(*rest)))
+        return sc_path_format("%s%s", home.chars, rest);
+    return value;
 }
 
 static sc_path within(sc_path folder, const char *name) {
@@ -21,7 +23,7 @@ static sc_path within(sc_path folder, const char *name) {
 sc_path sc_hub_home(void) {
     sc_path home = sc_hub_path_in("HF_HOME");
     if (!*home.chars) home = within(sc_hub_path_in("XDG_CACHE_HOME"), "huggingface");
-    if (!*home.chars) home = within(sc_hub_path_in("HOME"), ".cache/huggingface");
+    if (!*home.chars) home = within(sc_hub_path_in(SC_HOME_VARIABLE), ".cache/huggingface");
     return home;
 }
 
@@ -31,7 +33,8 @@ scull_status sc_hub_cache_open(sc_hub_cache *cache, const scull_host *host, cons
     if (!*root.chars) root = within(sc_hub_home(), "hub");
     if (!*root.chars)
         return sc_fail(host, SCULL_ERR_USAGE,
-                       "HOME is not set, so there is no folder for downloads; set HF_HOME");
+                       SC_HOME_VARIABLE
+                       " is not set, so there is no folder for downloads; set HF_HOME");
     int slash = (int)strcspn(repo, "/");
     sc_path folder = sc_path_format("models--%.*s--%s", slash, repo, repo + slash + 1);
     cache->host = host;

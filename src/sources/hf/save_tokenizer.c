@@ -145,7 +145,7 @@ static scull_status write_templates(const sc_hf_tokenizer_files *f, const char *
     json_t *source;
     json_object_foreach(stored(f, "templates"), name, source) {
         bool is_default = !strcmp(name, "default");
-        if (!json_is_string(source) || strchr(name, '/'))
+        if (!json_is_string(source) || strpbrk(name, SC_SEPARATORS))
             return sc_fail(
                 f->host, SCULL_ERR_DATA,
                 "the chat template '%s' cannot be saved as a file; train with --template",

@@ -98,10 +98,10 @@ static scull_status open_folder(sc_model_source *s, sc_draft *draft) {
 
 /* The file itself may be a link, as in the Hub's cache, and its other parts lie beside that. */
 static scull_status resolve_gguf_name(sc_draft *draft) {
-    const char *name = draft->config.model.name, *slash = strrchr(name, '/');
+    const char *name = draft->config.model.name;
     sc_path folder = sc_path_absolute(sc_path_beside(name, ".").chars);
     return sc_set_option(draft, SC_OPTION_MODEL,
-                         sc_path_join(folder.chars, slash ? slash + 1 : name).chars);
+                         sc_path_join(folder.chars, sc_path_name(name)).chars);
 }
 
 static scull_status open_gguf(sc_model_source *s, sc_draft *draft) {

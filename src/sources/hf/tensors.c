@@ -40,7 +40,7 @@ static scull_status read_listed_shards(sc_hf_model *hf, sc_hf_keys *index) {
         const char *name = json_string_value(shard);
         int64_t at = first;
         while (name && at < hf->file_count && strcmp(hf->files[at].name, name) != 0) at++;
-        if (!name || strchr(name, '/') || !sc_path_ends_with(name, ".safetensors"))
+        if (!name || strpbrk(name, SC_SEPARATORS) || !sc_path_ends_with(name, ".safetensors"))
             sc_hf_refuse(index, SCULL_ERR_DATA, tensor,
                          "must be in a safetensors file of the same folder");
         else if (at - first == MOST_SHARDS)

@@ -13,10 +13,15 @@ static value mismatch(machine *m, const char *symbol, value a, value b) {
                          sc_jinja_kind_name(b));
 }
 
+/* Exactly, as Python does, though a double does not hold every integer. */
 static int compare_numbers(value a, value b) {
-    long double x = a.kind == REAL ? a.real : (long double)a.integer;
-    long double y = b.kind == REAL ? b.real : (long double)b.integer;
-    return (x > y) - (x < y);
+    double x = a.kind == REAL ? a.real : (double)a.integer;
+    double y = b.kind == REAL ? b.real : (double)b.integer;
+    if (x != y || (a.kind == REAL && b.kind == REAL)) return (x > y) - (x < y);
+    if (x >= 0x1p63 && (a.kind == REAL || b.kind == REAL)) return a.kind == REAL ? 1 : -1;
+    int64_t i = a.kind == REAL ? (int64_t)x : a.integer,
+            j = b.kind == REAL ? (int64_t)y : b.integer;
+    return (i > j) - (i < j);
 }
 
 /* UTF-8's bytes sort as its characters do. */

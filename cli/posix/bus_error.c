@@ -1,7 +1,7 @@
 /* All of this runs in a signal handler, so it uses neither stdio nor the heap. */
 #include "bus_error.h"
 
-#include "replicas.h"
+#include "../replicas.h"
 
 #include <fcntl.h>
 #include <signal.h>

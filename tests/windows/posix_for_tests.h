@@ -1,0 +1,22 @@
+/* posix_for_tests.h: what the C tests use of POSIX, and MinGW lacks. Each of their files gets it.
+ */
+#ifndef POSIX_FOR_TESTS_H
+#define POSIX_FOR_TESTS_H
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define mkdir(path, mode) mkdir(path)
+
+static inline char *mkdtemp(char *pattern) {
+    for (char *at = strrchr(pattern, 0) - 6; *at; at++) {
+        unsigned bits = 0;
+        rand_s(&bits);
+        *at = (char)('a' + bits % 26);
+    }
+    return mkdir(pattern, 0700) ? NULL : pattern;
+}
+
+#endif
