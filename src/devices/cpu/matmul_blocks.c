@@ -82,7 +82,13 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
     int64_t wanted = work > (double)MOST_WANTED_TASKS * TASK_WORK ? MOST_WANTED_TASKS
                                                                   : (int64_t)(work / TASK_WORK) + 1;
     if (wanted == 1 && 4 * work > TASK_WORK) wanted = 2;
-    for (int i = 0; i < CHOICES; i++) {
+    /* Pairs of bf16 take half the room, and cost more to pack beside their products. So b is kept
+     * even if the blocks must be narrower for it. */
+    bool is_bf16 = m->a.dtype == SCULL_BF16;
+    int64_t most_kept = MOST_KEPT * (is_bf16 ? 2 : 1);
+    bool narrows = is_bf16 && m->rows > TALL && depth * many_rows[0][1] > most_kept &&
+                   depth * many_rows[1][1] <= most_kept;
+    for (int i = narrows; i < CHOICES; i++) {
         const int64_t *size = m->rows > TALL ? many_rows[i] : few_rows[i];
         /* Rows of a that lie side by side are best read several cache lines at a time. */
         cut(m, m->a_row_stride == 1 ? sc_max(size[0], 48) : size[0], size[1]);
@@ -95,7 +101,7 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
             m->slices = sc_max(m->slices, 2);
         if (m->quantized.type && m->rows <= MOST_ROUNDED_ROWS) m->slices = 1; /* whole rows */
         m->slice_depth = sc_ceil_div(depth, m->slices);
-        m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= MOST_KEPT;
+        m->keeps_b = m->row_blocks > 1 && m->slice_depth * m->block_columns <= most_kept;
         if (!m->keeps_b) cut(m, few_rows[i][0], few_rows[i][1]);
         if (sc_block_count(m) * m->slices >= sc_max(sc_min(wanted, 2), wanted / 4)) break;
     }
