@@ -246,6 +246,7 @@ void sc_close_workbook(sc_workbook *book) {
     sc_free(host, book->sheets);
     sc_free(host, book->strings);
     sc_free(host, book->formats);
+    sc_free(host, book->merges);
     sc_region_free(&book->region);
     *book = (sc_workbook){0};
 }
@@ -256,7 +257,7 @@ static scull_status find_sheet(sc_workbook *book, const char *name, const char *
     for (int64_t i = 0, named = 0; i < book->sheet_count; i++) {
         book->sheet = &book->sheets[i];
         if (!book->sheet->member) continue;
-        if (!strcasecmp(book->sheet->name, name)) return SCULL_OK;
+        if (!strcasecmp(book->sheet->name, name)) return sc_list_merged_cells(book);
         if (named++ < MOST_NAMED)
             names = sc_path_format("%s%s'%s'", names.chars, named > 1 ? ", " : "",
                                    sc_printable_of(book->sheet->name).chars);
@@ -292,5 +293,5 @@ scull_status sc_choose_sheet(sc_workbook *book, const char *name, const char *op
     if (visible > 1)
         sc_notice(host, "%s: the sheet '%s' is read; --%s chooses another", book->archive.path,
                   sc_printable_of(best->name).chars, option);
-    return SCULL_OK;
+    return sc_list_merged_cells(book);
 }

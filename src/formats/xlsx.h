@@ -10,7 +10,7 @@
  *
  * A row's `line` is its number in the sheet. A number has a decimal point and no formatting, a date
  * is as in 2024-01-31 09:30:00, and a formula is its stored result. Cells that are merged down a
- * column all have the first one's value. */
+ * column all have the first one's value. Of a header in two rows, the lower is given. */
 #ifndef SC_XLSX_H
 #define SC_XLSX_H
 
@@ -36,8 +36,10 @@ typedef struct sc_workbook {
     const sc_sheet *sheet; /* the one that is read */
     const char **strings;  /* that cells share */
     uint8_t *formats;      /* the sc_cell_format of each style */
-    int64_t sheet_count, string_count, style_count;
-    int64_t sheet_capacity, string_capacity, style_capacity;
+    struct sc_merged_cells
+        *merges; /* of that sheet, once it is chosen; in the order of its cells */
+    int64_t sheet_count, string_count, style_count, merge_count;
+    int64_t sheet_capacity, string_capacity, style_capacity, merge_capacity;
     bool counts_from_1904;
     bool needs_calculation; /* as a library marks it, whose formulas have no results yet */
 } sc_workbook;
@@ -59,6 +61,8 @@ scull_status sc_choose_sheet(sc_workbook *book, const char *name, const char *op
 scull_status sc_read_sheet(sc_csv_source source, sc_csv_taker *take, void *user);
 
 /* ---- For those two files ---- */
+
+scull_status sc_list_merged_cells(sc_workbook *book);
 
 /* A text that comes in runs. Start as {.host = host}. */
 typedef struct sc_xlsx_text {

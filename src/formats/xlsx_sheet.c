@@ -21,10 +21,8 @@ typedef struct place {
     int64_t row, column; /* from 1, and from 0 */
 } place;
 
-/* Of cells in one column. */
-typedef struct merge {
-    place first;
-    int64_t last_row;
+typedef struct sc_merged_cells {
+    place first, last;
 } merge;
 
 typedef struct column {
@@ -34,7 +32,7 @@ typedef struct column {
 } column;
 
 #define CELL_TYPES "|n|s|b|str|inlineStr|e|d"
-enum { NO_TYPE, NUMBER, SHARED, BOOLEAN, FORMULA_TEXT };
+enum { NO_TYPE, NUMBER, SHARED, BOOLEAN, FORMULA_TEXT, INLINE_TEXT, ERROR_VALUE };
 
 typedef struct reading {
     const sc_workbook *book;
@@ -42,8 +40,7 @@ typedef struct reading {
     sc_csv_taker *take;
     void *user;
     sc_region region;
-    merge *merges; /* in the order of the cells */
-    int64_t merge_count, merge_capacity, next_merge;
+    int64_t next_merge;
     bool has_enough;
 
     place at; /* of the last row and cell that were opened */
@@ -59,7 +56,9 @@ typedef struct reading {
     bool *is_number, *is_quoted;
     char *text;
     int64_t count, filled, text_size, text_capacity;
-    int64_t width, last_given; /* of the widest row so far; the last row's number */
+    int64_t width, last_given;       /* of the widest row so far; the last row's number */
+    bool merges_down, merges_across; /* some cell that begins in it */
+    int64_t merged_width;            /* up to the last column that has been merged down */
     int64_t bytes_given;
 } reading;
 
@@ -82,16 +81,15 @@ static const char *parse_place(const char *text, place *p) {
 /* ---- Merged cells, which are listed after all the rows ---- */
 
 static scull_status take_merge(void *user, const char *tag, const char **attributes) {
-    reading *r = user;
-    place first, last;
+    sc_workbook *book = user;
+    merge m;
     if (strcmp(tag, "mergeCell") != 0) return SCULL_OK;
-    const char *rest = parse_place(sc_xml_attribute(attributes, "ref"), &first);
-    if (!rest || *rest != ':' || !parse_place(rest + 1, &last) || last.row <= first.row)
-        return SCULL_OK;
-    if (!sc_reserve(r->region.host, &r->merges, &r->merge_capacity, r->merge_count + 1,
-                    sizeof *r->merges))
+    const char *rest = parse_place(sc_xml_attribute(attributes, "ref"), &m.first);
+    if (!rest || *rest != ':' || !parse_place(rest + 1, &m.last)) return SCULL_OK;
+    if (!sc_reserve(book->region.host, &book->merges, &book->merge_capacity, book->merge_count + 1,
+                    sizeof m))
         return SCULL_ERR_MEMORY;
-    r->merges[r->merge_count++] = (merge){first, last.row};
+    book->merges[book->merge_count++] = m;
     return SCULL_OK;
 }
 
@@ -101,13 +99,25 @@ static int by_place(const void *first, const void *second) {
     return (int)(a->row != b->row ? a->row - b->row : a->column - b->column);
 }
 
+scull_status sc_list_merged_cells(sc_workbook *book) {
+    static const sc_xml_handler merges = {.open = take_merge};
+    book->merge_count = 0;
+    SC_TRY(sc_read_xml(&book->archive, book->sheet->member, &merges, book));
+    if (book->merges) qsort(book->merges, (size_t)book->merge_count, sizeof(merge), by_place);
+    return SCULL_OK;
+}
+
 static scull_status note_merge(reading *r, const char *text, bool is_number) {
-    while (r->next_merge < r->merge_count && by_place(&r->merges[r->next_merge], &r->at) < 0)
-        r->next_merge++;
-    if (r->next_merge == r->merge_count || by_place(&r->merges[r->next_merge], &r->at))
-        return SCULL_OK;
+    const merge *all = r->book->merges;
+    int64_t count = r->book->merge_count;
+    while (r->next_merge < count && by_place(&all[r->next_merge], &r->at) < 0) r->next_merge++;
+    if (r->next_merge == count || by_place(&all[r->next_merge], &r->at)) return SCULL_OK;
+    place last = all[r->next_merge].last;
+    *(last.row > r->at.row ? &r->merges_down : &r->merges_across) = true;
+    if (last.row <= r->at.row) return SCULL_OK;
     const char *kept = sc_region_format(&r->region, "%s", text);
-    r->columns[r->at.column] = (column){kept, r->merges[r->next_merge].last_row, is_number};
+    r->columns[r->at.column] = (column){kept, last.row, is_number};
+    r->merged_width = sc_max(r->merged_width, r->at.column + 1);
     return kept ? SCULL_OK : SCULL_ERR_MEMORY;
 }
 
@@ -160,8 +170,10 @@ static scull_status give_empty_rows(reading *r) {
 /* Empty rows are given only once a later one has a value, since formatting alone makes many. A row
  * with only its first cell stays short, as it may be a note. */
 static scull_status end_row(reading *r) {
-    if (r->filled) {
-        r->width = sc_max(r->width, r->count);
+    /* The upper row of a header, which names groups of columns. Its other names reach down. */
+    bool names_groups = r->merges_down && r->merges_across && r->count > r->width;
+    if (r->filled && !names_groups) {
+        r->width = sc_max(sc_max(r->width, r->count), r->merged_width);
         SC_TRY(fill_in(r, r->width));
         SC_TRY(give_empty_rows(r));
         for (int64_t i = 0, start = 0; i < r->count; start += r->lengths[i++] + 1)
@@ -171,6 +183,7 @@ static scull_status end_row(reading *r) {
                                               r->is_quoted, .is_number = r->is_number}));
     }
     r->count = r->filled = r->text_size = 0;
+    r->merges_down = r->merges_across = false;
     return SCULL_OK;
 }
 
@@ -231,6 +244,8 @@ static scull_status end_cell(reading *r) {
         if (!sc_parse_integer(text, &index) || index < 0 || index >= r->book->string_count)
             return damaged(r, "a string that the workbook lacks");
         text = r->book->strings[index];
+    } else if (r->type == ERROR_VALUE && !strpbrk(text, "!?")) {
+        text = "#N/A"; /* such as #GETTING_DATA, which a table would take for a word */
     } else if (r->type == BOOLEAN) {
         text = sc_index_in("0|false", text) < 0 ? "TRUE" : "FALSE";
     } else if (r->type <= NUMBER && sc_parse_real(text, &value)) {
@@ -285,8 +300,7 @@ static scull_status add_text(void *user, const char *text, int64_t length) {
 }
 
 static scull_status read_sheet(reading *r) {
-    static const sc_xml_handler merges = {.open = take_merge},
-                                cells = {open_tag, close_tag, add_text};
+    static const sc_xml_handler cells = {open_tag, close_tag, add_text};
     const sc_workbook *book = r->book;
     r->columns = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->columns);
     r->cells = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->cells);
@@ -295,8 +309,6 @@ static scull_status read_sheet(reading *r) {
     r->is_quoted = sc_region_alloc(&r->region, MOST_COLUMNS, sizeof *r->is_quoted);
     if (!r->columns || !r->cells || !r->lengths || !r->is_number || !r->is_quoted)
         return SCULL_ERR_MEMORY;
-    if (!r->source.last_line) SC_TRY(sc_read_xml(&book->archive, book->sheet->member, &merges, r));
-    if (r->merges) qsort(r->merges, (size_t)r->merge_count, sizeof *r->merges, by_place);
     scull_status status = sc_read_xml(&book->archive, book->sheet->member, &cells, r);
     return r->has_enough ? SCULL_OK : status;
 }
@@ -305,7 +317,6 @@ scull_status sc_read_sheet(sc_csv_source source, sc_csv_taker *take, void *user)
     const scull_host *host = source.workbook->region.host;
     reading r = {source.workbook, source, take, user, .region.host = host, .value.host = host};
     scull_status status = read_sheet(&r);
-    sc_free(host, r.merges);
     sc_free(host, r.value.chars);
     sc_free(host, r.text);
     sc_region_free(&r.region);

@@ -48,7 +48,10 @@ def test_each_way_of_saving_gives_the_weights_of_the_csv_file(scull):
     train_on_csv(scull)
     notes = [["Late deliveries"], ["late", "whether it came late"]]
     merged = [HEADER] + [[None if i % 8 else row[0], *row[1:]] for i, row in enumerate(ROWS)]
+    two_rows = [["city", "Times", None, *HEADER[3:]], [None, "when", "opens"], *ROWS]
     books = [
+        members({"Data": two_rows}, merges=["B1:C1", *(f"{c}1:{c}2" for c in "ADEFG")]),
+        members({"Data": with_cell(6, 3, Raw('t="e"><v>#GETTING_DATA</v>'))}),
         members({"Data": TABLE}),
         members({"Data": TABLE}, inline=True, from_1904=True, date_style=OWN_DATE),
         members({"Empty": [], "Data": TABLE, "Old": TABLE[:5]}, hidden=["Old"]),
