@@ -96,8 +96,7 @@ static scull_status put_first_piece(cutter *c, int64_t end, sc_token_exchange *x
     uint32_t last = count ? (uint32_t)ids[count - 1] | SC_COUNTED_TOKEN : 0;
     sc_encoded_record e;
     SC_TRY(encode_as_record(c, end, &e));
-    return sc_put_tokens(x, e.kind, e.tokens,
-                        e.count - (count && last != e.tokens[e.count - 1]));
+    return sc_put_tokens(x, e.kind, e.tokens, e.count - (count && last != e.tokens[e.count - 1]));
 }
 
 static scull_status put_piece(cutter *c, int64_t piece, sc_token_exchange *x) {

@@ -299,8 +299,13 @@ static scull_status add_samples(encoder *r, const sc_record_file *file) {
     enum { RECORDS_IN_A_ROUND = 256 };
     bool has_pairs = r->request->text.has_pairs;
     bool is_long = file->layout == SC_ONE_TEXT && !file->has_first_rules && !has_pairs;
-    r->exchange = (sc_token_exchange){r->host, is_long ? take_piece : has_pairs ? take_answer : take_record, .user = r};
-    SC_TRY(sc_open_token_exchange(&r->exchange, identity_of(r, file), is_long ? 1 : RECORDS_IN_A_ROUND));
+    r->exchange = (sc_token_exchange){r->host,
+                                      is_long     ? take_piece
+                                      : has_pairs ? take_answer
+                                                  : take_record,
+                                      .user = r};
+    SC_TRY(sc_open_token_exchange(&r->exchange, identity_of(r, file),
+                                  is_long ? 1 : RECORDS_IN_A_ROUND));
     if (is_long) return add_long_text(r, file->text);
     SC_TRY(sc_read_records(file, has_pairs ? add_preference : add_record, r));
     return sc_exchange_tokens(&r->exchange);

@@ -29,11 +29,10 @@ bool sc_is_own_turn(const sc_token_exchange *x) {
 }
 
 scull_status sc_put_tokens(sc_token_exchange *x, sc_record_kind kind, const uint32_t *tokens,
-                          int64_t count) {
+                           int64_t count) {
     if (!x->peers) return x->take(x->user, kind, tokens, count);
     int64_t end = x->size + HEAD_WORDS + count;
-    if (!sc_reserve(x->host, &x->words, &x->capacity, end, sizeof *tokens))
-        return SCULL_ERR_MEMORY;
+    if (!sc_reserve(x->host, &x->words, &x->capacity, end, sizeof *tokens)) return SCULL_ERR_MEMORY;
     memcpy(x->words + x->size, &(head){kind, count}, sizeof(head));
     if (count) memcpy(x->words + end - count, tokens, (size_t)count * sizeof *tokens);
     x->size = end;
@@ -55,8 +54,7 @@ scull_status sc_exchange_tokens(sc_token_exchange *x) {
     SC_TRY(peers->gather(peers->context, &x->size, x->sizes, sizeof x->size));
     int64_t most = 0;
     for (int64_t i = 0; i < peers->count; i++) most = sc_max(most, x->sizes[i]);
-    if (!sc_reserve(x->host, &x->words, &x->capacity, most * peers->count,
-                    sizeof *x->words))
+    if (!sc_reserve(x->host, &x->words, &x->capacity, most * peers->count, sizeof *x->words))
         return SCULL_ERR_MEMORY;
     uint32_t *all = x->words;
     x->size = 0;

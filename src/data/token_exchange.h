@@ -1,5 +1,5 @@
-/* token_exchange.h: replicas tokenize a file's records by turns, and hand one another the tokens. So each
- * does a part of the work, and all get every sequence, in the file's order. */
+/* token_exchange.h: replicas tokenize a file's records by turns, and hand one another the tokens.
+ * So each does a part of the work, and all get every sequence, in the file's order. */
 #ifndef SC_TOKEN_EXCHANGE_H
 #define SC_TOKEN_EXCHANGE_H
 
@@ -28,7 +28,7 @@ scull_status sc_open_token_exchange(sc_token_exchange *x, uint64_t identity, int
 bool sc_is_own_turn(const sc_token_exchange *x); /* for the record at hand */
 /* In an own turn, for each of the record's sequences. */
 scull_status sc_put_tokens(sc_token_exchange *x, sc_record_kind kind, const uint32_t *tokens,
-                          int64_t count);
+                           int64_t count);
 /* Collective: after each record, and after the last. */
 scull_status sc_end_record(sc_token_exchange *x);
 scull_status sc_exchange_tokens(sc_token_exchange *x);

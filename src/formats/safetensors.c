@@ -24,9 +24,9 @@ bool sc_is_safetensors(const sc_file_prefix *head) {
     return !head->is_gzipped && head->bytes[LENGTH_BYTES] == '{' && !head->bytes[LENGTH_BYTES - 1];
 }
 
-/* data: what follows the header. */
+/* data: what follows the header, or only its size. *offset: of the tensor, within that. */
 static scull_status add_tensor(sc_arrays *arrays, const char *path, const char *name, json_t *entry,
-                               sc_blob data) {
+                               sc_blob data, int64_t *offset) {
     const scull_host *host = arrays->region.host;
     sc_array array = {.name = name};
     if (!sc_arrays_want(arrays, name)) return sc_arrays_add(arrays, array);
@@ -58,19 +58,27 @@ static scull_status add_tensor(sc_arrays *arrays, const char *path, const char *
                        "%s: tensor '%s' ends beyond the file, which is cut short; copy or save it "
                        "again",
                        path, sc_printable_of(name).chars);
-    array.data = data.data + begin;
+    array.data = data.data ? data.data + begin : NULL;
+    *offset = begin;
     return sc_arrays_add(arrays, array);
 }
 
-scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob file,
-                                  json_t **metadata) {
+/* From a file's first bytes; -1 if no header can be that long. */
+static int64_t header_length(const char *start, int64_t file_size) {
     uint64_t length = UINT64_MAX;
-    if (file.size >= LENGTH_BYTES) memcpy(&length, file.data, LENGTH_BYTES);
-    bool fits = length <= LONGEST_HEADER && (int64_t)length <= file.size - LENGTH_BYTES;
+    if (file_size >= LENGTH_BYTES) memcpy(&length, start, LENGTH_BYTES);
+    bool fits = length <= LONGEST_HEADER && (int64_t)length <= file_size - LENGTH_BYTES;
+    return fits ? (int64_t)length : -1;
+}
+
+/* With `offsets`, only the file's header need be in memory. */
+static scull_status parse(sc_arrays *arrays, const char *path, sc_blob file, json_t **metadata,
+                          int64_t **offsets) {
+    int64_t length = header_length(file.data, file.size);
     json_t *header = NULL;
     json_error_t error = {.text = "it is longer than the file, or than 100 MiB"};
-    if (fits)
-        SC_TRY(sc_json_load(arrays->region.host, file.data + LENGTH_BYTES, (int64_t)length,
+    if (length >= 0)
+        SC_TRY(sc_json_load(arrays->region.host, file.data + LENGTH_BYTES, length,
                             JSON_REJECT_DUPLICATES, &error, &header));
     if (metadata) *metadata = json_incref(json_object_get(header, METADATA));
     if (!json_is_object(header)) {
@@ -80,16 +88,40 @@ scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob f
             "%s: its safetensors header is cut short or damaged (%s); copy or save it again", path,
             header ? "it is no object" : error.text);
     }
-    int64_t start = LENGTH_BYTES + (int64_t)length;
-    sc_blob data = {file.data + start, file.size - start, false};
-    scull_status status = SCULL_OK;
+    int64_t start = LENGTH_BYTES + length;
+    sc_blob data = {offsets ? NULL : file.data + start, file.size - start, false};
+    if (offsets)
+        *offsets = sc_region_alloc(&arrays->region, json_object_size(header), sizeof **offsets);
+    scull_status status = offsets && !*offsets ? SCULL_ERR_MEMORY : SCULL_OK;
     const char *name;
     json_t *entry;
     json_object_foreach(header, name, entry) {
-        if (!status && strcmp(name, METADATA) != 0)
-            status = add_tensor(arrays, path, name, entry, data);
+        if (status || !strcmp(name, METADATA)) continue;
+        int64_t offset = 0;
+        status = add_tensor(arrays, path, name, entry, data, &offset);
+        if (!status && offsets) (*offsets)[arrays->count - 1] = start + offset;
     }
     json_decref(header);
+    return status;
+}
+
+scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob file,
+                                  json_t **metadata) {
+    return parse(arrays, path, file, metadata, NULL);
+}
+
+scull_status sc_safetensors_list(sc_arrays *arrays, const sc_input_file *file, int64_t **offsets) {
+    const scull_host *host = arrays->region.host;
+    char start[LENGTH_BYTES] = "";
+    SC_TRY(sc_input_file_read(host, file, 0, sc_min(file->size, LENGTH_BYTES), start));
+    int64_t length = sc_max(header_length(start, file->size), 0);
+    char *head = sc_alloc_raw(host, (size_t)(LENGTH_BYTES + length), 1);
+    if (!head) return SCULL_ERR_MEMORY;
+    memcpy(head, start, LENGTH_BYTES);
+    scull_status status = sc_input_file_read(host, file, LENGTH_BYTES, length, head + LENGTH_BYTES);
+    if (!status)
+        status = parse(arrays, file->path, (sc_blob){head, file->size, false}, NULL, offsets);
+    sc_free(host, head);
     return status;
 }
 

@@ -13,6 +13,9 @@ bool sc_is_safetensors(const sc_file_prefix *head);
 scull_status sc_safetensors_parse(sc_arrays *arrays, const char *path, sc_blob file,
                                   json_t **metadata);
 scull_status sc_safetensors_read(sc_arrays *arrays, const char *path);
+/* Reads the header alone, into empty `arrays`, which get no data. (*offsets)[i] is where that
+ * array begins in the file, and lasts as long as they do. */
+scull_status sc_safetensors_list(sc_arrays *arrays, const sc_input_file *file, int64_t **offsets);
 
 /* All that comes before the data of these row-major arrays, which is to follow in their order.
  * `metadata` may be NULL. The caller frees the header. */

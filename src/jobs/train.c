@@ -165,6 +165,7 @@ static scull_status prepare(training *t) {
     SC_TRY(sc_check_best_options(s));
     SC_TRY(need_same_test_data(t));
     SC_TRY(describe_run(t));
+    SC_TRY(sc_run_folder_meet(&t->run, s));
     if (t->run.has_checkpoint) SC_TRY(sc_precompute_for_run(s));
     if (t->is_resuming) SC_TRY(sc_run_folder_load(&t->run, s, &t->position));
     t->run.must_save |= s->stored->has_moved_base; /* so that run.json has its new place */

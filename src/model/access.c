@@ -93,15 +93,34 @@ scull_status sc_read_chunk(scull_model *model, sc_chunk chunk) {
                             chunk.data);
 }
 
-scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
+sc_sharding sc_sharding_to_load(const scull_model *model, scull_role role, int64_t index) {
+    int32_t slot = model->roles[role].slots[index];
+    if (slot < SC_CONTROL_SLOTS || sc_rounded_slot(model, slot) ||
+        !model->tensors[master_slot(model, role, index)].sharding.kind)
+        return (sc_sharding){.kind = SC_WHOLE};
+    return model->tensors[slot].sharding;
+}
+
+static scull_status write_chunk(scull_model *model, sc_chunk chunk, bool is_of_part) {
+    sc_range range = {chunk.first, chunk.count};
     int32_t slots[] = {model->roles[chunk.role].slots[chunk.index],
                        master_slot(model, chunk.role, chunk.index)};
     sc_widen_slot_for(model, slots[0], chunk.dtype);
     for (int i = slots[0] == slots[1]; i < SC_COUNT(slots); i++) {
         SC_TRY(sc_allocate_slot(model, slots[i]));
         model->tensors[slots[i]].has_data = true;
-        SC_TRY(sc_write_elements(model, slots[i], (sc_range){chunk.first, chunk.count}, chunk.dtype,
-                                 chunk.data));
+        if (!is_of_part)
+            SC_TRY(sc_write_elements(model, slots[i], range, chunk.dtype, chunk.data));
+        else if (range.count)
+            SC_TRY(sc_move_held(model, slots[i], range, chunk.dtype, chunk.data, true));
     }
     return SCULL_OK;
+}
+
+scull_status sc_write_chunk(scull_model *model, sc_chunk chunk) {
+    return write_chunk(model, chunk, false);
+}
+
+scull_status sc_write_own_chunk(scull_model *model, sc_chunk chunk) {
+    return write_chunk(model, chunk, true);
 }

@@ -32,6 +32,10 @@ bool sc_has_sharded_tables(const scull_model *model);
 sc_sharding sc_sharding_to_save(const scull_model *model, scull_role role, int64_t index);
 /* A chunk of this replica's part of that, in the tensor's own type. No other replica is asked. */
 scull_status sc_read_own_chunk(scull_model *model, sc_chunk chunk);
+/* What a replica keeps of a tensor that is written. It is whole if it keeps any whole copy. */
+sc_sharding sc_sharding_to_load(const scull_model *model, scull_role role, int64_t index);
+/* A chunk of its part of that, which may be empty. */
+scull_status sc_write_own_chunk(scull_model *model, sc_chunk chunk);
 
 /* The type of the weight's master copy, or with none the type that it was declared in. */
 scull_dtype sc_master_dtype(const scull_model *model, int64_t index);

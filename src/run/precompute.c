@@ -38,13 +38,16 @@ static scull_status take_outputs(void *user, const sc_batch_outputs *outputs) {
 
 /* Each value is one replica's, and the others have 0 for it. */
 static scull_status join_shards(const sc_setup *s, const sc_dataset *data) {
-    size_t bytes = (size_t)data->samples * sizeof *data->precomputed;
-    double *all = sc_alloc_raw(s->host, (size_t)s->replicas, bytes);
-    if (!all) return SCULL_ERR_MEMORY;
-    scull_status status = scull_gather_bytes(s->context, data->precomputed, all, bytes);
-    memset(data->precomputed, 0, bytes);
-    for (int64_t i = 0; !status && i < s->replicas * data->samples; i++)
-        data->precomputed[i % data->samples] += all[i];
+    enum { AT_A_TIME = 1 << 12 };
+    double *all = sc_alloc_raw(s->host, (size_t)s->replicas * AT_A_TIME, sizeof *all);
+    scull_status status = all ? SCULL_OK : SCULL_ERR_MEMORY;
+    for (int64_t first = 0; !status && first < data->samples; first += AT_A_TIME) {
+        int64_t count = sc_min(AT_A_TIME, data->samples - first);
+        double *values = data->precomputed + first;
+        status = scull_gather_bytes(s->context, values, all, (size_t)count * sizeof *all);
+        memset(values, 0, (size_t)count * sizeof *values);
+        for (int64_t i = 0; !status && i < s->replicas * count; i++) values[i % count] += all[i];
+    }
     sc_free(s->host, all);
     return status;
 }
@@ -111,7 +114,7 @@ scull_status sc_keep_precomputed(const sc_setup *s, const char *folder) {
 scull_status sc_keep_initial_weights(const sc_setup *s, const char *folder, sc_base_weights *base) {
     sc_path path = sc_path_join(folder, SC_INITIAL_FILE);
     if (!s->task->type->precompute || !s->config->model.init) return SCULL_OK;
-    return sc_save_weights((sc_weights_file){s->host, path.chars, base}, s->model);
+    return sc_save_weights((sc_weights_file){s->host, path.chars, .base = base}, s->model);
 }
 
 /* *json stays NULL if the file is missing or damaged, since the values can be made again. */
@@ -135,7 +138,8 @@ static scull_status load_initial_weights(const sc_setup *s) {
     if (!s->config->model.init) return SCULL_OK;
     sc_base_weights base = {0};
     scull_status status = sc_describe_base(s->source, s->stored->files, &base);
-    if (!status) status = sc_load_weights((sc_weights_file){s->host, path.chars, &base}, s->model);
+    if (!status)
+        status = sc_load_weights((sc_weights_file){s->host, path.chars, .base = &base}, s->model);
     sc_names_free(&base.replaced);
     return status;
 }

@@ -29,10 +29,10 @@ static fact fact_of(const char *text) {
     return f;
 }
 
-static fact fact_of_data(const sc_dataset *data) {
+/* checksum: 0 unless it is known, which spares a pass over the data. */
+static fact fact_of_data(const sc_dataset *data, uint64_t checksum) {
     if (!data || !data->samples) return fact_of(NULL);
-    fact f = {.hash = sc_dataset_checksum(data)};
-
+    fact f = {.hash = checksum ? checksum : sc_dataset_checksum(data)};
     snprintf(f.text, sizeof f.text, "%" PRId64 " samples with the checksum %016" PRIx64,
              data->samples, f.hash);
     return f;
@@ -75,8 +75,8 @@ static scull_status list_facts(const sc_setup *s, int64_t step, fact *facts) {
     snprintf(number, sizeof number, "%" PRId64, step);
     facts[VERSION] = fact_of(scull_version());
     facts[DEVICE] = fact_of(s->context->device->name);
-    facts[DATA] = fact_of_data(s->data);
-    facts[TEST_DATA] = fact_of_data(s->test.is_held ? NULL : s->test.data);
+    facts[DATA] = fact_of_data(s->data, s->data_checksum);
+    facts[TEST_DATA] = fact_of_data(s->test.is_held ? NULL : s->test.data, 0);
     facts[STEP] = fact_of(number);
     if (s->source->file_count) SC_TRY(fact_of_files(s->source, &facts[SC_OPTION_MODEL]));
     return fact_of_schema(s->schema, &facts[SCHEMA]);
@@ -141,6 +141,16 @@ scull_status sc_compare_weights(const sc_setup *s, const char *when) {
     scull_status status = hashes ? compare_hashes(s, hashes, count, when) : SCULL_ERR_MEMORY;
     sc_free(s->host, hashes);
     return status;
+}
+
+scull_status sc_are_replicas_alike(const sc_setup *s, int64_t value, bool *are_alike) {
+    *are_alike = true;
+    if (s->replicas == 1) return SCULL_OK;
+    int64_t *all = sc_comm_buffer(s->context->comm, sizeof value);
+    if (!all) return SCULL_ERR_MEMORY;
+    SC_TRY(scull_gather_bytes(s->context, &value, all, sizeof value));
+    for (int64_t i = 0; i < s->replicas; i++) *are_alike &= all[i] == value;
+    return SCULL_OK;
 }
 
 scull_status sc_copy_from_first_replica(const sc_setup *s, void *bytes, int64_t size) {

@@ -8,6 +8,7 @@
 scull_status sc_compare_replicas(const sc_setup *s, int64_t step);
 /* Refuses weights that differ. `when` ends the message. */
 scull_status sc_compare_weights(const sc_setup *s, const char *when);
+scull_status sc_are_replicas_alike(const sc_setup *s, int64_t value, bool *are_alike);
 /* Sets each replica's choice to the first one's. */
 scull_status sc_follow_first_replica(const sc_setup *s, bool *choice);
 scull_status sc_copy_from_first_replica(const sc_setup *s, void *bytes, int64_t size);

@@ -82,7 +82,22 @@ static scull_status describe_base(sc_run_folder *run, const sc_setup *s) {
 }
 
 static sc_weights_file file_at(sc_run_folder *run, const sc_setup *s, const sc_path *path) {
-    return (sc_weights_file){s->host, path->chars, run->is_first_version ? NULL : &run->base};
+    return (sc_weights_file){s->host, path->chars,
+                             .base = run->is_first_version ? NULL : &run->base};
+}
+
+static sc_weights_file checkpoint_at(sc_run_folder *run, const sc_setup *s, const sc_path *path) {
+    sc_weights_file file = file_at(run, s, path);
+    if (run->loads_together) file.together = s->context;
+    return file;
+}
+
+/* Replicas that differ here load alone, and the job then names the difference. */
+scull_status sc_run_folder_meet(sc_run_folder *run, const sc_setup *s) {
+    bool are_alike;
+    SC_TRY(sc_are_replicas_alike(s, 2 * sc_is_sharded(s->model) + run->has_checkpoint, &are_alike));
+    run->loads_together = are_alike && sc_is_sharded(s->model);
+    return SCULL_OK;
 }
 
 static scull_status describe_new_head(const sc_setup *s, const char *const *names) {
@@ -111,8 +126,8 @@ scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s) {
                    : sc_is_as_stored(s->stored, s->config, SC_OPTION_MODEL)
                        ? sc_weights_of_run(s->host, init)
                        : sc_path_join(init, SC_MODEL_FILE);
-    return sc_load_initial_weights((sc_weights_file){s->host, path.chars, &run->base}, s->model,
-                                   head);
+    return sc_load_initial_weights((sc_weights_file){s->host, path.chars, .base = &run->base},
+                                   s->model, head);
 }
 
 /* ---- Resuming ---- */
@@ -124,14 +139,14 @@ static scull_status load_newest(sc_run_folder *run, const sc_setup *s, sc_positi
          has_previous = sc_file_exists(s->host, previous.chars);
     scull_status status = SCULL_OK;
     if (has_newest) {
-        status = sc_load_checkpoint(file_at(run, s, &newest), s->model, position);
+        status = sc_load_checkpoint(checkpoint_at(run, s, &newest), s->model, position);
         if (status != SCULL_ERR_DATA) return status;
     }
     if (has_previous) {
         if (!run->is_behind)
             sc_notice(s->host, "warning: %s; using the checkpoint before it",
                       has_newest ? scull_error(s->context) : SC_CHECKPOINT_FILE " is missing");
-        status = sc_load_checkpoint(file_at(run, s, &previous), s->model, position);
+        status = sc_load_checkpoint(checkpoint_at(run, s, &previous), s->model, position);
         run->is_behind = run->must_save = true;
     } else if (!has_newest && run->has_checkpoint) { /* to start again would replace the weights */
         status = sc_fail(s->host, SCULL_ERR_DATA, "%s: it is missing", newest.chars);
@@ -186,7 +201,7 @@ static scull_status check_best(sc_run_folder *run, const sc_setup *s, sc_positio
         return SCULL_OK;
     scull_status status = SCULL_ERR_DATA;
     if (sc_file_exists(s->host, best.chars))
-        status = sc_load_checkpoint(file_at(run, s, &best), NULL, position);
+        status = sc_load_checkpoint(checkpoint_at(run, s, &best), NULL, position);
     if (status != SCULL_ERR_DATA) return status;
     if (sc_file_exists(s->host, model.chars))
         status = sc_load_weights(file_at(run, s, &model), NULL);
@@ -343,7 +358,8 @@ scull_status sc_run_folder_end_with_best(sc_run_folder *run, const sc_setup *s,
                                          sc_position position) {
     if (!takes_part(run, s) || !s->config->best.is_kept || !position.step) return SCULL_OK;
     sc_path best = sc_path_join(run->path, SC_BEST_FILE);
-    if (position.best.step) SC_TRY(sc_load_checkpoint(file_at(run, s, &best), s->model, &position));
+    if (position.best.step)
+        SC_TRY(sc_load_checkpoint(checkpoint_at(run, s, &best), s->model, &position));
     return refresh_model(run, s, false);
 }
 

@@ -18,6 +18,7 @@ typedef struct sc_run_folder {
     bool is_behind;         /* the newest checkpoint was unusable */
     bool must_save;         /* the checkpoint on disk does not give the position */
     bool is_first_version;  /* whose files leave out less */
+    bool loads_together;    /* the replicas share the checking of a checkpoint's parts */
     sc_run_files files;     /* NULL until they are there */
     sc_base_weights base;
     sc_writer metrics, events;
@@ -26,6 +27,8 @@ typedef struct sc_run_folder {
 
 /* Has the job's guard lock it, and refuses one in which a run would replace the user's files. */
 scull_status sc_run_folder_open(sc_run_folder *run, const sc_invocation *call, const char *path);
+/* Collective, before anything is loaded. */
+scull_status sc_run_folder_meet(sc_run_folder *run, const sc_setup *s);
 /* The weights of --init, if it is given. */
 scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s);
 /* For a resume. Loads the newest sound checkpoint; with none at all, the position is left alone.

@@ -245,8 +245,12 @@ static bool all_replicas_read(const owner *o) {
 static scull_status open_data(owner *o, sc_dataset *data) {
     scull_context *context = o->setup.context;
     sc_reading reading = {&o->data_request, &o->schema, .data = data};
-    sc_peers peers = {o->setup.host,      context, scull_replica_index(context), scull_replica_count(context),
-                      scull_gather_bytes, XXH3_64bits_withSeed};
+    sc_peers peers = {o->setup.host,
+                      context,
+                      scull_replica_index(context),
+                      scull_replica_count(context),
+                      scull_gather_bytes,
+                      XXH3_64bits_withSeed};
     if (all_replicas_read(o)) context->host.peers = &peers;
     scull_status status = read_data(o, &reading);
     context->host.peers = NULL;
@@ -383,7 +387,8 @@ static scull_status load_run(owner *o) {
     sc_base_weights base = {0};
     scull_status status = sc_describe_base(&o->source, o->stored.files, &base);
     if (!status)
-        status = sc_load_weights((sc_weights_file){s->host, weights.chars, &base}, s->model);
+        status =
+            sc_load_weights((sc_weights_file){s->host, weights.chars, .base = &base}, s->model);
     s->has_other_base = s->config->model.init && base.replaced.count;
     sc_names_free(&base.replaced);
     return status;

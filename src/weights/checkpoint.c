@@ -183,7 +183,11 @@ static scull_status load_checkpoint(sc_loading *in, sc_position *position) {
 }
 
 scull_status sc_load_checkpoint(sc_weights_file file, scull_model *model, sc_position *position) {
-    sc_loading in = {file.host, model, file.path, .base = file.base,
+    sc_loading in = {file.host,
+                     model,
+                     file.path,
+                     .base = file.base,
+                     .together = file.together,
                      .arrays.region.host = file.host};
     return sc_finish_loading(&in, load_checkpoint(&in, position));
 }

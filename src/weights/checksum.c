@@ -35,12 +35,12 @@ scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, sc_writer
 }
 
 static scull_status checksum_of_source(const scull_host *host, const sc_input_file *source,
-                                       sc_writer *copy, char *part, uint64_t *sum) {
+                                       int64_t end, sc_writer *copy, char *part, uint64_t *sum) {
     XXH3_state_t *state = sc_new_checksum(host);
     if (!state) return SCULL_ERR_MEMORY;
     scull_status status = SCULL_OK;
-    for (int64_t at = 0; at < source->size; at += PART_BYTES) {
-        int64_t size = sc_min(PART_BYTES, source->size - at);
+    for (int64_t at = 0; at < end; at += PART_BYTES) {
+        int64_t size = sc_min(PART_BYTES, end - at);
         if ((status = sc_input_file_read(host, source, at, size, part))) break;
         XXH3_64bits_update(state, part, (size_t)size);
         if (copy) sc_writer_put(copy, part, size);
@@ -50,14 +50,20 @@ static scull_status checksum_of_source(const scull_host *host, const sc_input_fi
     return status ? status : sc_input_file_check(host, source);
 }
 
+scull_status sc_checksum_of_start(const scull_host *host, const sc_input_file *source, int64_t end,
+                                  sc_writer *copy, uint64_t *sum) {
+    char *part = sc_alloc_raw(host, (size_t)sc_min(PART_BYTES, end), 1);
+    scull_status status =
+        part ? checksum_of_source(host, source, end, copy, part, sum) : SCULL_ERR_MEMORY;
+    sc_free(host, part);
+    return status;
+}
+
 scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_writer *copy,
                                  uint64_t *sum) {
     sc_input_file source;
     SC_TRY(sc_input_file_open(host, path, &source));
-    char *part = sc_alloc_raw(host, (size_t)sc_min(PART_BYTES, source.size), 1);
-    scull_status status =
-        part ? checksum_of_source(host, &source, copy, part, sum) : SCULL_ERR_MEMORY;
-    sc_free(host, part);
+    scull_status status = sc_checksum_of_start(host, &source, source.size, copy, sum);
     sc_input_file_close(&source);
     return status;
 }

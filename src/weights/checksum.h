@@ -3,7 +3,7 @@
 #ifndef SC_CHECKSUM_H
 #define SC_CHECKSUM_H
 
-#include "base/file.h"
+#include "base/input_file.h"
 
 #include <jansson.h>
 #include <xxhash.h>
@@ -17,6 +17,9 @@ scull_status sc_checksum_of_blob(const scull_host *host, sc_blob blob, sc_writer
                                  uint64_t *sum);
 scull_status sc_checksum_of_file(const scull_host *host, const char *path, sc_writer *copy,
                                  uint64_t *sum);
+/* Of its bytes before `end`. */
+scull_status sc_checksum_of_start(const scull_host *host, const sc_input_file *source, int64_t end,
+                                  sc_writer *copy, uint64_t *sum);
 
 /* Of what it says, however that is spelt, spaced and ordered; docs/reference/formats.md has the
  * rule. An object's own member called `left_out` does not count. */

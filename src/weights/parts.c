@@ -88,28 +88,65 @@ scull_status sc_save_parts(const sc_saving *out, const char *path) {
 
 /* ---- Loading ------------------------------------------------------------------------------- */
 
+typedef struct part {
+    sc_path path;
+    sc_entry checksum;
+    sc_input_file file;
+    bool is_open;
+    sc_arrays arrays; /* each part has the same tensors in one order, and then its seal */
+    int64_t *offsets; /* of those */
+} part;
+
 typedef struct sc_parts {
-    sc_arrays *files; /* [count]: each has the same tensors in one order, and then its seal */
+    part *items;
     int64_t count;
     sc_sharding *shardings; /* of those tensors */
     char *buffer;
     int64_t buffer_bytes;
 } sc_parts;
 
-/* Its memory belongs to in->arrays, which evicts what has been read. */
-static scull_status open_part(sc_loading *in, int64_t replica, const char *checksum) {
-    sc_path path = sc_path_beside(in->path, name_of_part(replica, checksum).chars);
-    bool is_there = strspn(checksum, "0123456789abcdef") == strlen(checksum) &&
-                    sc_file_exists(in->host, path.chars);
-    sc_blob file = {0};
-    uint64_t sum = 0;
-    if (is_there) SC_TRY(sc_arrays_map(&in->arrays, path.chars, &file));
-    sc_blob sealed = {file.data, file.size - (int64_t)sizeof sum, file.is_mapped};
-    if (sealed.size > 0) SC_TRY(sc_checksum_of_blob(in->host, sealed, NULL, &sum));
-    if (sealed.size <= 0 || strcmp(sc_text_of_checksum(sum).chars, checksum) != 0)
-        return sc_fail(in->host, SCULL_ERR_DATA, "%s: its part %s is %s", in->path, path.chars,
-                       is_there ? "damaged" : "missing");
-    return sc_safetensors_parse(&in->parts->files[replica], path.chars, file, NULL);
+/* The first part that is not sound. */
+typedef struct verdict {
+    int64_t index; /* the count of parts if there is none */
+    int64_t is_there;
+} verdict;
+
+static scull_status open_part(const scull_host *host, part *p) {
+    if (!p->is_open) SC_TRY(sc_input_file_open(host, p->path.chars, &p->file));
+    p->is_open = true;
+    return SCULL_OK;
+}
+
+/* It looks for every part, and reads those from `first` on that are `step` apart. */
+static scull_status judge_parts(sc_loading *in, int64_t first, int64_t step, verdict *found) {
+    for (found->index = 0; found->index < in->parts->count; found->index++) {
+        part *p = &in->parts->items[found->index];
+        const char *stated = p->checksum.chars;
+        found->is_there = strspn(stated, "0123456789abcdef") == strlen(stated) &&
+                          sc_file_exists(in->host, p->path.chars);
+        if (!found->is_there) break;
+        if (found->index % step != first) continue;
+        SC_TRY(open_part(in->host, p));
+        uint64_t sum = 0;
+        int64_t sealed = p->file.size - (int64_t)sizeof sum;
+        if (sealed > 0) SC_TRY(sc_checksum_of_start(in->host, &p->file, sealed, NULL, &sum));
+        if (sealed <= 0 || strcmp(sc_text_of_checksum(sum).chars, stated) != 0) break;
+    }
+    return SCULL_OK;
+}
+
+static scull_status check_parts(sc_loading *in) {
+    int64_t count = scull_replica_count(in->together);
+    verdict *all = sc_region_alloc(&in->arrays.region, (size_t)count, sizeof *all), *first = all;
+    if (!all) return SCULL_ERR_MEMORY;
+    SC_TRY(judge_parts(in, scull_replica_index(in->together), count, all));
+    if (count > 1) SC_TRY(scull_gather_bytes(in->together, all, all, sizeof *all));
+    for (int64_t i = 1; i < count; i++)
+        if (all[i].index < first->index) first = &all[i];
+    if (first->index == in->parts->count) return SCULL_OK;
+    return sc_fail(in->host, SCULL_ERR_DATA, "%s: its part %s is %s", in->path,
+                   in->parts->items[first->index].path.chars,
+                   first->is_there ? "damaged" : "missing");
 }
 
 static bool parse_layout(const char *text, sc_sharding_kind *kind, scull_operand *layout) {
@@ -132,11 +169,11 @@ static bool parse_layout(const char *text, sc_sharding_kind *kind, scull_operand
 
 /* Whether every file has just its part of that tensor, in that place. */
 static bool have_their_parts(const sc_parts *parts, int64_t place) {
-    const sc_array *first = &parts->files->items[place];
+    const sc_array *first = &parts->items->arrays.items[place];
     const sc_sharding *sharding = &parts->shardings[place];
     for (int64_t i = 0; i < parts->count; i++) {
-        if (parts->files[i].count != parts->files->count) return false;
-        const sc_array *own = &parts->files[i].items[place];
+        if (parts->items[i].arrays.count != parts->items->arrays.count) return false;
+        const sc_array *own = &parts->items[i].arrays.items[place];
         if (strcmp(own->name, first->name) != 0 || own->element.kind != first->element.kind ||
             own->element.bytes != first->element.bytes ||
             sc_elements(&own->layout) !=
@@ -148,7 +185,7 @@ static bool have_their_parts(const sc_parts *parts, int64_t place) {
 
 static scull_status add_whole_array(sc_loading *in, const json_t *metadata, int64_t place) {
     sc_parts *parts = in->parts;
-    sc_array whole = parts->files->items[place];
+    sc_array whole = parts->items->arrays.items[place];
     const char *text = json_string_value(json_object_get(metadata, whole.name));
     sc_sharding_kind kind;
     if (parse_layout(text, &kind, &whole.layout)) {
@@ -168,39 +205,83 @@ scull_status sc_open_parts(sc_loading *in, json_t *metadata) {
     for (const char *rest = list; sc_next_entry(&rest, ',', &checksum);) count++;
     if (!count) return SCULL_OK;
     sc_parts *parts = in->parts = sc_region_alloc(region, 1, sizeof *parts);
-    if (!parts || !(parts->files = sc_region_alloc(region, count, sizeof *parts->files)))
+    if (!parts || !(parts->items = sc_region_alloc(region, count, sizeof *parts->items)))
         return SCULL_ERR_MEMORY;
-    while (sc_next_entry(&list, ',', &checksum)) {
-        parts->files[parts->count++].region.host = in->host;
-        SC_TRY(open_part(in, parts->count - 1, checksum.chars));
+    for (; sc_next_entry(&list, ',', &checksum); parts->count++)
+        parts->items[parts->count] =
+            (part){sc_path_beside(in->path, name_of_part(parts->count, checksum.chars).chars),
+                   checksum, .arrays.region.host = in->host};
+    SC_TRY(check_parts(in));
+    for (part *p = parts->items; p < parts->items + parts->count; p++) {
+        SC_TRY(open_part(in->host, p));
+        SC_TRY(sc_safetensors_list(&p->arrays, &p->file, &p->offsets));
     }
-    parts->shardings = sc_region_alloc(region, (size_t)parts->files->count, sizeof(sc_sharding));
+    int64_t tensors = parts->items->arrays.count;
+    parts->shardings = sc_region_alloc(region, (size_t)tensors, sizeof(sc_sharding));
     if (!parts->shardings) return SCULL_ERR_MEMORY;
-    for (int64_t place = 0; place < parts->files->count - 1; place++)
+    for (int64_t place = 0; place < tensors - 1; place++)
         SC_TRY(add_whole_array(in, metadata, place));
     return SCULL_OK;
+}
+
+static int64_t place_of(const sc_parts *parts, const sc_array *array) {
+    const sc_arrays *first = &parts->items->arrays;
+    return sc_arrays_find(first, array->name) - first->items;
+}
+
+sc_sharding sc_sharding_in_parts(const sc_loading *in, const sc_array *array) {
+    return in->parts->shardings[place_of(in->parts, array)];
+}
+
+/* *vector is that many elements at the buffer's start, and as many may follow them. */
+static bool make_vector(sc_loading *in, const sc_array *array, int64_t count, sc_array *vector) {
+    sc_parts *parts = in->parts;
+    if (!sc_reserve(in->host, &parts->buffer, &parts->buffer_bytes,
+                    2 * count * array->element.bytes, 1))
+        return false;
+    *vector = (sc_array){array->name, array->element, sc_dense(SCULL_DTYPE_ANY, 1, &count),
+                         parts->buffer};
+    return true;
+}
+
+static scull_status read_elements(const sc_loading *in, const part *p, int64_t place,
+                                  sc_range range, char *to) {
+    int64_t size = p->arrays.items[place].element.bytes;
+    if (!range.count) return SCULL_OK;
+    SC_TRY(sc_input_file_read(in->host, &p->file, p->offsets[place] + range.first * size,
+                              range.count * size, to));
+    return sc_input_file_check(in->host, &p->file);
+}
+
+scull_status sc_read_from_part(sc_loading *in, const sc_array *array, int64_t index, sc_range range,
+                               sc_array *vector) {
+    sc_parts *parts = in->parts;
+    if (!make_vector(in, array, range.count, vector)) return SCULL_ERR_MEMORY;
+    return read_elements(in, &parts->items[index], place_of(parts, array), range, parts->buffer);
 }
 
 scull_status sc_read_from_parts(sc_loading *in, const sc_array *array, sc_range range,
                                 sc_array *vector) {
     sc_parts *parts = in->parts;
-    int64_t place = sc_arrays_find(parts->files, array->name) - parts->files->items;
+    int64_t place = place_of(parts, array), size = array->element.bytes;
     const sc_sharding *sharding = &parts->shardings[place];
-    int64_t size = array->element.bytes;
-    if (!sc_reserve(in->host, &parts->buffer, &parts->buffer_bytes, range.count * size, 1))
-        return SCULL_ERR_MEMORY;
-    for (int64_t i = 0; i < parts->count; i++)
-        sc_copy_from_part(sharding, i, range, size, parts->buffer,
-                          parts->files[i].items[place].data +
-                              sc_range_in_part(sharding, i, range).first * size);
-    *vector = (sc_array){array->name, array->element, sc_dense(SCULL_DTYPE_ANY, 1, &range.count),
-                         parts->buffer};
+    if (!make_vector(in, array, range.count, vector)) return SCULL_ERR_MEMORY;
+    char *held = parts->buffer + range.count * size;
+    for (int64_t i = 0; i < parts->count; i++) {
+        SC_TRY(
+            read_elements(in, &parts->items[i], place, sc_range_in_part(sharding, i, range), held));
+        sc_copy_from_part(sharding, i, range, size, parts->buffer, held);
+    }
     return SCULL_OK;
 }
 
 void sc_close_parts(sc_loading *in) {
     if (!in->parts) return;
-    for (int64_t i = 0; i < in->parts->count; i++) sc_arrays_free(&in->parts->files[i]);
+    for (int64_t i = 0; i < in->parts->count; i++) {
+        part *p = &in->parts->items[i];
+        if (p->is_open) sc_input_file_close(&p->file);
+        sc_arrays_free(&p->arrays);
+    }
     sc_free(in->host, in->parts->buffer);
     in->parts = NULL;
 }

@@ -240,6 +240,41 @@ static scull_status check_finite(const sc_loading *in, const sc_array *array, sc
                    isnan(value) ? "NaN" : sc_exact_text(value).chars);
 }
 
+/* A replica reads only the stretches that it holds some of. Where the file's parts are split as
+ * the model is, the stretches are those of its own part. */
+static scull_status load_stretches(sc_loading *in, const sc_array *array, stored_tensor *t) {
+    sc_chunk *s = &t->stretch;
+    sc_sharding held = sc_sharding_to_load(in->model, s->role, s->index);
+    sc_sharding stored =
+        in->parts && !array->data ? sc_sharding_in_parts(in, array) : (sc_sharding){0};
+    int64_t replica = scull_replica_index(sc_context_of_model(in->model));
+    bool is_own_part = held.kind && held.kind == stored.kind && held.replicas == stored.replicas;
+    s->data = in->buffer;
+    if (held.kind) SC_TRY(sc_write_own_chunk(in->model, *s)); /* its part may be empty */
+    if (is_own_part) {
+        sc_range own = sc_range_in_part(&held, replica, (sc_range){0, held.elements});
+        t->layout = sc_dense(s->dtype, 1, &own.count);
+    }
+    for (int64_t bytes; (bytes = next_stretch(t, STRETCH_BYTES));) {
+        sc_range range = {s->first, s->count};
+        if (held.kind && !is_own_part && !sc_range_in_part(&held, replica, range).count) continue;
+        sc_array source = *array;
+        sc_chunk read = *s;
+        if (stored.kind) {
+            SC_TRY(is_own_part ? sc_read_from_part(in, array, replica, range, &source)
+                               : sc_read_from_parts(in, array, range, &source));
+            read.first = 0;
+        }
+        uint64_t mode = sc_float_mode_enter();
+        sc_array_read(&source, read.first, read.count, read.dtype, read.data);
+        sc_float_mode_leave(mode);
+        if (in->is_initial) SC_TRY(check_finite(in, &source, read));
+        SC_TRY((is_own_part ? sc_write_own_chunk : sc_write_chunk)(in->model, *s));
+        note_read(in, bytes);
+    }
+    return SCULL_OK;
+}
+
 static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_tensor *t) {
     if (!array || sc_element_is_text(array->element))
         return sc_fail(in->host, SCULL_ERR_DATA,
@@ -254,23 +289,7 @@ static scull_status load_tensor(sc_loading *in, const sc_array *array, stored_te
                        sc_shape_text(&array->layout).chars, sc_shape_text(&t->layout).chars);
     if (in->base && !in->is_checking && sc_is_frozen(&t->info))
         SC_TRY(sc_names_add(&in->base->replaced, t->info.name, &(int64_t){0}));
-    sc_chunk *s = &t->stretch;
-    s->data = in->buffer;
-    for (int64_t bytes; !in->is_checking && (bytes = next_stretch(t, STRETCH_BYTES));) {
-        sc_array source = *array;
-        sc_chunk read = *s;
-        if (in->parts && !array->data) {
-            SC_TRY(sc_read_from_parts(in, array, (sc_range){s->first, s->count}, &source));
-            read.first = 0;
-        }
-        uint64_t mode = sc_float_mode_enter();
-        sc_array_read(&source, read.first, read.count, read.dtype, read.data);
-        sc_float_mode_leave(mode);
-        if (in->is_initial) SC_TRY(check_finite(in, &source, read));
-        SC_TRY(sc_write_chunk(in->model, *s));
-        note_read(in, bytes);
-    }
-    return SCULL_OK;
+    return in->is_checking ? SCULL_OK : load_stretches(in, array, t);
 }
 
 static int by_name(const void *a, const void *b) {

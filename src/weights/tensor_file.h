@@ -62,6 +62,7 @@ typedef struct sc_loading {
     const char *const *skipped; /* weights' names, then NULL; or NULL */
     bool is_checking;           /* names and shapes, and nothing is written */
     bool is_partial;            /* the file says that it leaves out the base's */
+    scull_context *together;    /* as in sc_weights_file */
     sc_arrays arrays;           /* the file's */
     struct sc_parts *parts;     /* that have the arrays with no data; or NULL */
     char *buffer;

@@ -11,6 +11,8 @@ typedef struct sc_weights_file {
     /* Or NULL. The frozen weights that it gives are not saved, and a file that was saved so is
      * loaded only over the same base. */
     sc_base_weights *base;
+    /* Or NULL. For a checkpoint that all its replicas load now: they share the checking. */
+    scull_context *together;
 } sc_weights_file;
 
 scull_status sc_save_weights(sc_weights_file file, scull_model *model);
