@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "formats/quote.h"
 
+#include <math.h>
 #include <string.h>
 
 #define SPACES " \t\r\n"
@@ -41,6 +42,14 @@ void sc_csv_put(sc_csv_writer *csv, const char *prefix, const char *text) {
 void sc_csv_put_number(sc_csv_writer *csv, const char *number) {
     sc_csv_put(csv, "", "");
     sc_writer_put_text(csv->out, number);
+}
+
+void sc_csv_put_real(sc_csv_writer *csv, double value, scull_dtype dtype) {
+    enum { F32_DIGITS = 9 };
+    if (isnan(value)) value = NAN; /* never "-nan" */
+    sc_csv_put_number(
+        csv,
+        (dtype == SCULL_F64 ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars);
 }
 
 void sc_csv_end_row(sc_csv_writer *csv) {

@@ -14,6 +14,8 @@ typedef struct sc_csv_writer {
 void sc_csv_put(sc_csv_writer *csv, const char *prefix, const char *text);
 /* One cell, as it is: a number that Scull has spelt, which may be "-inf". */
 void sc_csv_put_number(sc_csv_writer *csv, const char *number);
+/* With the digits that give the same f64 back, or the same f32. */
+void sc_csv_put_real(sc_csv_writer *csv, double value, scull_dtype dtype);
 void sc_csv_end_row(sc_csv_writer *csv);
 
 #endif

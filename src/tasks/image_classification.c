@@ -18,10 +18,7 @@ const sc_task_type sc_task_image_classification = {.name = "image-classification
                                                    .defaults = SC_USUAL_DEFAULTS,
                                                    .matches = matches,
                                                    .fit = fit,
-                                                   .build = sc_build_classifier,
-                                                   .metrics = sc_classification_metrics,
-                                                   .chart = &sc_metric_confusion,
-                                                   .predict = sc_predict_class,
+                                                   SC_CLASSIFIER,
                                                    .prediction_writer = &sc_array_predictions,
                                                    .preview = sc_preview_features};
 

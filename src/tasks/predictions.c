@@ -82,13 +82,7 @@ static void put_csv_header(predictor *p) {
     sc_csv_end_row(&p->csv);
 }
 
-static void put_csv_number(predictor *p, double value) {
-    enum { F32_DIGITS = 9 };
-    bool is_wide = p->real == SCULL_F64;
-    if (isnan(value)) value = NAN; /* never "-nan" */
-    sc_csv_put_number(&p->csv,
-                      (is_wide ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS)).chars);
-}
+static void put_csv_number(predictor *p, double value) { sc_csv_put_real(&p->csv, value, p->real); }
 
 static void put_csv_probabilities(predictor *p, const double *probabilities) {
     int64_t columns = probability_columns(p);

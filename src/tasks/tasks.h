@@ -28,6 +28,10 @@ bool sc_wants_classes(const sc_config *config);
 scull_status sc_build_classifier(const sc_task *task, scull_graph *g, sc_phase phase);
 double sc_predict_class(const sc_task *task, const double *output, int64_t place);
 extern const sc_metric *const sc_classification_metrics[];
+/* The members of a task that gives classes. */
+#define SC_CLASSIFIER                                                                              \
+    .build = sc_build_classifier, .metrics = sc_classification_metrics,                            \
+    .chart = &sc_metric_confusion, .predict = sc_predict_class
 
 /* regression.c */
 /* As --loss says. The target may lack the output's last axis, where that is 1. */

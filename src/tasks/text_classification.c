@@ -21,12 +21,7 @@ static scull_status build_regression(const sc_task *task, scull_graph *g, sc_pha
     SC_TEXT_TASK("text-classification", SC_LABELLED_TEXTS, "batch=16,lr=0.00005", 3, 300),         \
         .peft_name = "SEQ_CLS", .fit = fit, .prediction_writer = &sc_array_predictions
 
-const sc_task_type sc_task_text_classification = {EITHER,
-                                                  .matches = has_classes,
-                                                  .build = sc_build_classifier,
-                                                  .metrics = sc_classification_metrics,
-                                                  .chart = &sc_metric_confusion,
-                                                  .predict = sc_predict_class};
+const sc_task_type sc_task_text_classification = {EITHER, .matches = has_classes, SC_CLASSIFIER};
 const sc_task_type sc_task_text_regression = {EITHER, .build = build_regression,
                                               .metrics = sc_regression_metrics,
                                               .predict = sc_predict_value};

@@ -6,11 +6,9 @@
 #include "formats/npz_writer.h"
 #include "tasks/tasks.h"
 
-#include <math.h>
-
 #define EMBEDDING "embedding"
 #define FILE_NAME "file"
-enum { VECTORS, FILE_NAMES, ARRAY_COUNT, ARRAY_MEMORY = 16 << 20, F32_DIGITS = 9 };
+enum { VECTORS, FILE_NAMES, ARRAY_COUNT, ARRAY_MEMORY = 16 << 20 };
 
 typedef struct predictor {
     const sc_task *task;
@@ -54,11 +52,8 @@ static scull_status open_vectors(const sc_task *task, int64_t batch_size, const 
 
 static void put_value(predictor *p, double value) {
     char bytes[sizeof value];
-    if (isnan(value)) value = NAN; /* never "-nan" */
     if (p->csv.out) {
-        sc_digits text =
-            p->real == SCULL_F64 ? sc_exact_text(value) : sc_rounded_text(value, F32_DIGITS);
-        sc_csv_put_number(&p->csv, text.chars);
+        sc_csv_put_real(&p->csv, value, p->real);
         return;
     }
     sc_store_real(p->real, bytes, value);
