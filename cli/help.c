@@ -161,7 +161,11 @@ const char *likely_meant(const command *c, const char *word) {
                                                {"per-device-train-batch-size", "batch"},
                                                {"num-train-epochs", "epochs"},
                                                {"max-new-tokens", "tokens"},
-                                               {"dataset", "data"}};
+                                               {"dataset", "data"},
+                                               {"bf16", "precision"},
+                                               {"fp16", "precision"},
+                                               {"finetune", "train"},
+                                               {"fine-tune", "train"}};
     char typed[LONGEST_WORD + 1];
     word += strspn(word, "-");
     size_t length = strcspn(word, "="), fewest = 1 + (length + 1) / 4;

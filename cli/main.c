@@ -75,6 +75,14 @@ static int unknown_word(invocation *call, const char *word) {
     return wrong_usage(call, word, fault);
 }
 
+static int stray_word(invocation *call, const char *word) {
+    const command *c = call->command;
+    char fault[192];
+    snprintf(fault, sizeof fault, "is one argument too many for 'scull %s%s%s'", c->name,
+             *c->arguments ? " " : "", c->arguments);
+    return wrong_usage(call, word, fault);
+}
+
 static int exit_status(invocation *call, const scull_context *context, scull_status status) {
     if (status == SCULL_OK) return DONE;
     const char *reason = call->complaint.status          ? call->complaint.text
@@ -146,8 +154,7 @@ static int parse_arguments(invocation *call, char **words) {
     for (; *words && !call->wants_help; words++) {
         const char *word = *words;
         if (word[0] != '-') {
-            if (!takes_many && (!takes_one || call->model_count))
-                return wrong_usage(call, word, "is one argument too many");
+            if (!takes_many && (!takes_one || call->model_count)) return stray_word(call, word);
             call->arguments[call->argument_count++] = (argument){NULL, word};
             call->model_count++;
             continue;

@@ -116,7 +116,8 @@ scull_status sc_parse_model(const scull_host *host, const char *text, sc_model_s
     }
     return sc_fail(
         host, SCULL_ERR_USAGE,
-        "there is no model '%.*s'; the built-in ones are %s, and a name on the Hub is ORG/NAME",
+        "there is no model '%.*s'; the built-in ones are %s, and a name on the Hub is ORG/NAME. "
+        "Write a PyTorch model to a FILE.onnx with scull.from_torch",
         (int)length, text, names);
 }
 

@@ -37,8 +37,8 @@ double sc_lora_alpha(const sc_config *config) {
 
 scull_status sc_require_option(const scull_host *host, const sc_config *config, sc_option_id id) {
     if (sc_is_set(config, id)) return SCULL_OK;
-    return sc_fail(host, SCULL_ERR_USAGE, "--%s is missing; --help shows an example",
-                   sc_option_name(id));
+    return sc_fail(host, SCULL_ERR_USAGE, "--%s is missing; give %s. --help has examples",
+                   sc_option_name(id), sc_options[id].help.help);
 }
 
 scull_status sc_refuse_options(const scull_host *host, const sc_config *config, unsigned groups,

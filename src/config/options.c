@@ -97,7 +97,7 @@ const sc_option sc_options[SC_OPTION_COUNT] = {
                          .commands = ALL | EXPORT | REPORT},
     [SC_OPTION_DATA] = {HELP("data", "DATA", "the file or folder of samples"), PATH(data.path),
                         .commands = READS | REPORT, .storage = SC_CHANGEABLE},
-    [SC_OPTION_OUT] = {HELP("out", "PATH", "where the results go"), PATH(output.path),
+    [SC_OPTION_OUT] = {HELP("out", "PATH", "the path to write the results to"), PATH(output.path),
                        .commands = TRAIN | PREDICT | EXPORT | REPORT, .storage = SC_NOT_STORED},
     [SC_OPTION_ADAPTER] =
         {HELP("adapter", "FOLDER|FILE.gguf",

@@ -231,7 +231,9 @@ static scull_status need_own_page(const scull_host *host, const char *folder) {
 scull_status sc_run_report(const sc_invocation *call) {
     const scull_host *host = call->host;
     const char *folder = call->given->model.name;
-    if (!folder) return sc_fail(host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
+    if (!folder)
+        return sc_fail(host, SCULL_ERR_USAGE,
+                       "no run is named; give the --out folder of 'scull train'");
     if (!call->given->output.path) SC_TRY(need_own_page(host, folder));
     report *r = sc_alloc(host, 1, sizeof *r);
     if (!r) return SCULL_ERR_MEMORY;

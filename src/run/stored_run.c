@@ -97,7 +97,11 @@ static bool matches_its_checksum(json_t *json) {
 scull_status sc_read_run(const char *folder, sc_stored_run *run, sc_schema *schema) {
     const scull_host *host = schema->region.host;
     run->folder = folder;
-    if (!*folder) return sc_fail(host, SCULL_ERR_USAGE, "the run's folder is missing; name it");
+    if (!*folder)
+        return sc_fail(
+            host, SCULL_ERR_USAGE,
+            "no run or model is named; give the --out folder of 'scull train', a model's "
+            "folder or file, or ORG/NAME on the Hub");
     if (!sc_folder_has(host, folder, SC_RUN_FILE))
         return sc_fail(
             host, SCULL_ERR_FILE,
