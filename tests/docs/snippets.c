@@ -22,19 +22,8 @@ static scull_model *model_of(scull_graph *g) {
     return model;
 }
 
-static void readme(void) {
-    scull_graph *g = scull_graph_new(context);
-    scull_value *input = scull_full(g, SCULL_F32, 2, (int64_t[]){4, 2}, 0.5);
-    scull_value *label = scull_full(g, SCULL_I32, 1, (int64_t[]){4}, 1);
-    scull_model_options options = {.size = sizeof options, .rate = 0.1};
-    scull_result result = {.size = sizeof result};
-    scull_model *model;
-#include "README-0.inc"
-    CHECK(result.updates == 1 && result.counted == 4);
-}
-
 static void job(void) {
-#include "library-2.inc"
+#include "c-1.inc"
     CHECK(!status);
 }
 
@@ -85,7 +74,6 @@ static void tokens(void) {
 
 int main(void) {
     CHECK(!scull_open(NULL, &context));
-    readme();
     job();
     sgd();
     sharing();

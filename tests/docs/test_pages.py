@@ -77,3 +77,16 @@ def test_the_c_reference_declares_each_function():
     assert [
         name for name in re.findall(r"\bscull_\w+\(", HEADERS["scull.h"]) if name not in pages
     ] == []
+
+
+def test_the_guides_are_under_12000_words():
+    guides = [page for page in PAGES if page.startswith(("guides/", "getting-started"))]
+    assert len(guides) > 10 and sum(map(words_in, guides)) < 12000
+
+
+def test_each_page_is_at_most_two_links_from_the_contents():
+    listed = {path for path, _ in links_of(PAGES["README"])}
+    listed |= {path for page in listed if page.suffix == ".md" for path, _ in links_of(page)}
+    assert [
+        page for page, path in PAGES.items() if path not in listed and "README" not in page
+    ] == []
