@@ -93,7 +93,7 @@ macro(add_isa name)
   add_library(scull_${name} OBJECT ${isa_sources})
   target_include_directories(scull_${name} PRIVATE include src)
   target_compile_definitions(scull_${name} PRIVATE SC_ISA=${name} SC_ISA_IS_${name})
-  target_compile_options(scull_${name} PRIVATE ${ARGN})
+  target_compile_options(scull_${name} PRIVATE ${least_for_vectors} ${ARGN})
   list(APPEND objects $<TARGET_OBJECTS:scull_${name}>)
 endmacro()
 add_isa(scalar $<$<CONFIG:Release>:-O2>) # seldom used, so kept small

@@ -254,8 +254,9 @@ static bool is_listed(const command *c, const char *name) {
 /* Breaks a line at its spaces. The cursor is at the column `indent`. */
 static void print_wrapped(const char *text, size_t length, int indent) {
     for (size_t room = (size_t)(WIDTH - indent); length > room;) {
-        const char *space = memrchr(text, ' ', room + 1);
-        if (!space) break;
+        const char *space = text + room;
+        while (space > text && *space != ' ') space--;
+        if (*space != ' ') break;
         printf("%.*s\n%*s", (int)(space - text), text, indent, "");
         length -= (size_t)(space + 1 - text);
         text = space + 1;

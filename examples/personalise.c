@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/time.h>
 
 enum { SAMPLES = 640, READINGS = 96, GESTURES = 4, WIDTH = 128 };
 static float readings[SAMPLES][READINGS];
@@ -37,9 +37,9 @@ typedef struct watch {
 
 static bool on_progress(void *user, const scull_progress *p) {
     watch *w = user;
-    struct timespec time;
-    timespec_get(&time, TIME_UTC);
-    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec, before = w->last;
+    struct timeval time;
+    gettimeofday(&time, NULL);
+    double now = (double)time.tv_sec + 1e-6 * (double)time.tv_usec, before = w->last;
     bool is_step = *p->phase == 't' && p->items;
     w->last = is_step ? now : 0; /* between two steps alone there is no evaluation, and no save */
     if (p->metrics && strstr(p->metrics, "test_"))
