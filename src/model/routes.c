@@ -1,68 +1,24 @@
-/* routes.c: from the ids that a plan will use to the distinct ones, in the order of their owners.
- */
-#include "base/random.h"
+/* routes.c: fills the slots and routes of sharded tables, from the ids that a plan will use. */
+#include "model/distinct_ids.h"
 #include "model/shards.h"
-
-enum { PREFETCH_DISTANCE = 16 };
 
 /* Room for routing a list of `count` ids. */
 typedef struct router {
     int64_t count;
-    int64_t *ids, *places; /* [count]: each id's place in the route, or -1 */
-    int64_t *distinct;     /* [count]: as they first come; then their places */
-    int64_t *table;        /* [1 << bits]: an open hash table of places in `distinct`, plus 1 */
-    int bits;
+    int64_t *ids, *places; /* [count] */
+    int64_t *scratch;      /* also room for `count` more ids */
 } router;
 
-static bool make_router(scull_model *model, int64_t count, router *r) {
-    *r = (router){count, .bits = 1};
-    while ((int64_t)1 << r->bits < 2 * count) r->bits++;
-    int64_t words = 3 * count + ((int64_t)1 << r->bits);
-    r->ids = sc_room_in(model->host, &model->shards->scratch, words * (int64_t)sizeof *r->ids);
-    if (!r->ids) return false;
-    r->places = r->ids + count;
-    r->distinct = r->places + count;
-    r->table = memset(r->distinct + count, 0, sizeof *r->table << r->bits);
-    return true;
-}
-
-static uint64_t home_of(const router *r, int64_t id) {
-    return sc_hash_mix(0, (uint64_t)id) >> (64 - r->bits);
-}
-
-/* Gives their number, and sets places within `distinct`. The plan itself reports an id outside the
- * table. */
-static int64_t find_distinct(const router *r, int64_t height) {
-    int64_t found = 0;
-    for (int64_t i = 0; i < r->count; i++) {
-        int64_t id = r->ids[i];
-        if (i + PREFETCH_DISTANCE < r->count)
-            __builtin_prefetch(&r->table[home_of(r, r->ids[i + PREFETCH_DISTANCE])]);
-        r->places[i] = -1;
-        if (id < 0 || id >= height) continue;
-        uint64_t at = home_of(r, id);
-        while (r->table[at] && r->distinct[r->table[at] - 1] != id)
-            at = (at + 1) & (((uint64_t)1 << r->bits) - 1);
-        if (!r->table[at]) r->distinct[found] = id, r->table[at] = ++found;
-        r->places[i] = r->table[at] - 1;
-    }
-    return found;
-}
-
-/* A counting sort. The hash table has done its work, and holds the owners. */
-static void sort_by_owner(const router *r, int64_t found, int64_t replicas, sc_id_route *route) {
-    int64_t *starts = route->starts.sent, *owners = r->table;
-    memset(starts, 0, (size_t)(replicas + 1) * sizeof *starts);
-    for (int64_t i = 0; i < found; i++)
-        starts[owners[i] = sc_owner_of_row(r->distinct[i], replicas)]++;
-    for (int64_t i = 0; i < replicas; i++) starts[i + 1] += starts[i];
-    for (int64_t i = found - 1; i >= 0; i--) {
-        int64_t place = --starts[owners[i]];
-        route->ids[place] = r->distinct[i] / replicas;
-        r->distinct[i] = place;
-    }
-    for (int64_t i = 0; i < r->count; i++)
-        if (r->places[i] >= 0) r->places[i] = r->distinct[r->places[i]];
+static scull_status make_router(scull_model *model, int64_t count, router *r) {
+    if (count > SC_MOST_ROUTED_IDS)
+        return sc_fail(model->host, SCULL_ERR_UNSUPPORTED,
+                       "a replica looks up over 2^31 rows of a sharded table at once; give it a "
+                       "smaller batch");
+    int64_t *ids = sc_room_in(model->host, &model->shards->scratch,
+                              2 * count * (int64_t)sizeof *ids + sc_routing_bytes(count));
+    if (!ids) return SCULL_ERR_MEMORY;
+    *r = (router){count, ids, ids + count, ids + 2 * count};
+    return SCULL_OK;
 }
 
 /* A table's list of ids for one route. */
@@ -103,10 +59,12 @@ static scull_status read_ids(scull_model *model, const id_list *list, int64_t *i
     return sc_move_held(model, list->slot, list->all, SCULL_I64, ids, false);
 }
 
+/* The plan itself reports an id outside the table. */
 static scull_status find_route(scull_model *model, const id_list *list, int64_t height, router *r) {
-    if (!make_router(model, list->all.count, r)) return SCULL_ERR_MEMORY;
+    SC_TRY(make_router(model, list->all.count, r));
     SC_TRY(read_ids(model, list, r->ids));
-    sort_by_owner(r, find_distinct(r, height), model->spec.replicas, list->route);
+    sc_route_ids((sc_id_routing){r->ids, r->count, height, model->spec.replicas, r->scratch,
+                                 list->route->ids, list->route->starts.sent, r->places});
     return SCULL_OK;
 }
 
@@ -115,8 +73,8 @@ static scull_status find_route_again(scull_model *model, const id_list *list, in
                                      const sc_id_route *last, router *r) {
     int64_t replicas = model->spec.replicas;
     if (list->all.count != r->count) return find_route(model, list, height, r);
-    SC_TRY(read_ids(model, list, r->distinct));
-    if (memcmp(r->distinct, r->ids, (size_t)r->count * sizeof *r->ids) != 0)
+    SC_TRY(read_ids(model, list, r->scratch));
+    if (memcmp(r->scratch, r->ids, (size_t)r->count * sizeof *r->ids) != 0)
         return find_route(model, list, height, r);
     memcpy(list->route->starts.sent, last->starts.sent, (size_t)(replicas + 1) * sizeof(int64_t));
     memcpy(list->route->ids, last->ids, (size_t)last->starts.sent[replicas] * sizeof *last->ids);
