@@ -47,6 +47,7 @@ scull_status sc_share_values(const sc_setup *s, const sc_batch *batch, sc_shared
     if (s->replicas == 1 && batch->samples <= batch->micro_batch_size) return SCULL_OK;
     SC_TRY(run_micro_batches(s, batch, v, v->all));
     if (s->replicas == 1) return SCULL_OK;
+    if (sc_has_sharded_tables(s->model)) SC_TRY(scull_serve_shards(s->model));
     SC_TRY(scull_gather_bytes(s->context, v->all, v->others, (size_t)largest * row));
     for (int64_t i = 0; i < s->replicas; i++) {
         sc_batch shard = {0};

@@ -5,6 +5,7 @@ A launcher takes long to start, so without SCULL_TEST_LONG most tests run on thr
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -13,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from encoder_files import save_records, tagged, write_encoder
+from encoder_files import judged, related, reviews, save_records, tagged, write_encoder
+from hf_files import write_model
 from launchers import MPIS, Launcher, ranks_of, wait_for_step
 from onnx_files import model, node, tensor, value
 from run_files import TINY_GPT, contents, load_safetensors, metrics, model_bytes, read_csv, weights
@@ -161,6 +163,49 @@ def test_an_encoders_predictions_use_them_too(scull, launch):
     launch(3, "predict run --data tagged.jsonl --out shared.jsonl")
     assert Path("shared.jsonl").read_text() == Path("alone.jsonl").read_text()
     scull.refuses("predict encoder --data tagged.jsonl --out y.npz --shard", "--shard", status=2)
+
+
+TEXT_TASKS = {
+    "dpo": [{"prompt": f"{i}?", "chosen": "yes" * i, "rejected": "no"} for i in range(1, 8)],
+    "text-classification": reviews(7),
+    "token-classification": tagged(7),
+    "embedding": related(7),
+    "reranking": judged(2)[:7],
+}
+
+
+@pytest.mark.parametrize("task", TEXT_TASKS)
+@long_under_mpi
+def test_each_task_on_texts_learns_what_it_does_unsharded(scull, launch, task):
+    """The replicas have 2, 2 and 1 micro-batches, and then one of them has no sample."""
+    write_model("m", tie_word_embeddings=False) if task == "dpo" else write_encoder("m")
+    save_records("d.jsonl", TEXT_TASKS[task])
+    train = f"train --model m --task {task} --data d.jsonl --test d.jsonl --batch 5 --steps 3"
+    train += " --micro-batch 1 --optimizer sgd --lr 0.05 --precision f64 --resume --out"
+    whole = scull.json(f"{train} whole")
+    assert "by rows, in 0" not in launch(3, f"{train} run --shard --stop-after 1").stderr
+    launch(3, f"{train} run")
+    assert_close("run", "whole", 1e-9)
+    scores = json.loads(launch(2, "eval run --data d.jsonl --json").stdout)
+    assert scores["test_loss"] == pytest.approx(whole["test_loss"], rel=1e-7)
+
+
+@pytest.mark.parametrize("count", [4, 2])
+@long_under_mpi
+def test_a_resume_reads_what_each_replica_needs(launch, count):
+    """One replica checks each part. Another number of replicas each look through all rows."""
+    ids = np.arange(64).reshape(-1, 1)
+    np.savez("ids.npz", ids=ids, target=ids[:, 0] % 2)
+    train = "train --model ctr:hidden=8,width=16,rows=100000 --data ids.npz --optimizer adagrad"
+    launch(4, f"{train} --steps 100000000 --stop-after 1 --shard --out run")
+    Path("run/model.safetensors").unlink()
+    size = sum(path.stat().st_size for path in parts_in("run"))
+    with launch.running(count, "train --resume --out run") as job:
+        wait_for_step("run", 2)
+        pids = [job.pid] if launch.name == "threads" else ranks_of(job).values()
+        read = [re.search(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text()) for pid in pids]
+    passes = 2 if count == 4 else 1 + count
+    assert sum(int(found[1]) for found in read) / size == pytest.approx(passes, abs=0.4)
 
 
 @long_under_mpi
