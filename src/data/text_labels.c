@@ -328,11 +328,24 @@ static scull_status choose_head(sc_text_reading *r, sc_label_kind problem, const
         return sc_fail(r->host, SCULL_ERR_USAGE,
                        "%s has no head for the target of %s; train it first", model->name,
                        r->file.path);
-    if (!r->request->text.wants_new_head)
+    if (!r->request->text.wants_new_head && !model->initial_labels.outputs)
         sc_notice(r->host, "head     new, since the model has %s",
                   model->labels.outputs ? "one for another target" : "none");
     sc_names_free(&schema->classes);
     sc_names_free(&schema->text.labels);
+    return SCULL_OK;
+}
+
+/* Data may lack some of the labels of the head that the run starts from. */
+static scull_status take_initial_labels(const sc_text_reading *r, const sc_names *found,
+                                        sc_names *names) {
+    const sc_model_labels *initial = &r->model->initial_labels;
+    for (int64_t i = 0; i < initial->count && r->targets.count == 1; i++)
+        SC_TRY(sc_names_add(names, initial->names[i], &(int64_t){0}));
+    for (int64_t i = 0, index; i < found->count && names->count; i++) {
+        SC_TRY(sc_names_find(names, found->items[i].text, &index));
+        if (index < 0) sc_names_free(names);
+    }
     return SCULL_OK;
 }
 
@@ -342,8 +355,10 @@ static scull_status take_new_labels(sc_text_reading *r, sc_label_kind problem,
     bool has_several = problem == SC_MULTI_LABEL;
     sc_names *names = has_several ? &schema->text.labels : &schema->classes;
     int64_t header;
-    SC_TRY(sc_names_add_all(names, found));
-    if (r->targets.count == 1) SC_TRY(sc_names_sort(names, 0));
+    if (r->names_labels) SC_TRY(take_initial_labels(r, found, names));
+    bool are_initial = names->count;
+    if (!are_initial) SC_TRY(sc_names_add_all(names, found));
+    if (!are_initial && r->targets.count == 1) SC_TRY(sc_names_sort(names, 0));
     set_target(schema, problem, names->count);
     SC_TRY(sc_names_find(names, r->targets.items[0].text, &header));
     if (header >= 0 && r->targets.count == 1 && r->file.header_line &&
@@ -352,7 +367,7 @@ static scull_status take_new_labels(sc_text_reading *r, sc_label_kind problem,
                        "%s: its first row looks like a sample; add a header, such as label,text",
                        r->file.path);
     if (names->count >= 2 - has_several && names->count <= SC_MOST_LABELS &&
-        (names->count <= SC_MOST_NUMBERED_CLASSES || has_several ||
+        (names->count <= SC_MOST_NUMBERED_CLASSES || are_initial || has_several ||
          10 * names->count < 9 * records || schema->text.layout == SC_TAGGED_WORDS))
         return SCULL_OK;
     return sc_fail(r->host, SCULL_ERR_DATA,

@@ -53,7 +53,8 @@ typedef struct sc_text_model {
     bool is_encoder;           /* else it can only classify and rank */
     sc_text_layout own_layout; /* that its head is for. One that ranks is a classifier's */
     sc_label_kind problem;
-    sc_model_labels labels; /* `outputs` is 0 with no classifier */
+    sc_model_labels labels;         /* `outputs` is 0 with no classifier */
+    sc_model_labels initial_labels; /* of the head of an adapter that the run starts from */
     bool reads_token_types, lowers_case;
     bool compares_by_dot;   /* its embeddings; else by the cosine */
     int64_t embedding_size; /* of an encoder */

@@ -5,7 +5,7 @@
 #include "formats/quote.h"
 #include "run/stored_run.h"
 #include "sources/export.h"
-#include "sources/hf/peft.h"
+#include "sources/hf/peft_head.h"
 
 #include <string.h>
 
@@ -38,14 +38,19 @@ static scull_status follow_base(const sc_peft_adapter *adapter, sc_draft *draft)
         adapter->folder, sc_printable_of(adapter->base).chars);
 }
 
+static scull_status follow_tokenizer(const sc_peft_adapter *adapter, sc_draft *draft,
+                                     bool *is_taken) {
+    sc_path path = sc_path_join(adapter->folder, SC_TOKENIZER_FILE);
+    *is_taken = !draft->config.language.tokenizer && sc_file_exists(draft->region.host, path.chars);
+    return *is_taken ? sc_default_option(draft, SC_FROM_RUN, SC_OPTION_TOKENIZER, path.chars)
+                     : SCULL_OK;
+}
+
 /* A template is found beside the tokenizer, whether Scull or TRL has saved them. */
 static scull_status follow_chat(const sc_peft_adapter *adapter, sc_draft *draft) {
     const scull_host *host = draft->region.host;
-    sc_path tokenizer = sc_path_join(adapter->folder, SC_TOKENIZER_FILE);
-    bool takes_tokenizer =
-        !draft->config.language.tokenizer && sc_file_exists(host, tokenizer.chars);
-    if (takes_tokenizer)
-        SC_TRY(sc_default_option(draft, SC_FROM_RUN, SC_OPTION_TOKENIZER, tokenizer.chars));
+    bool takes_tokenizer;
+    SC_TRY(follow_tokenizer(adapter, draft, &takes_tokenizer));
     if (draft->config.language.template) return SCULL_OK;
     for (int i = 0; i < SC_EXPORTED_OPTION_COUNT; i++) {
         sc_exported_option option = sc_exported_options[i];
@@ -68,23 +73,29 @@ static scull_status follow(const sc_peft_adapter *adapter, sc_draft *draft) {
         sc_notice(draft->region.host,
                   "%s was trained with a lora_dropout of %s, but goes on with none",
                   adapter->folder, sc_exact_text(adapter->dropout).chars);
-    if (adapter->is_for_language) SC_TRY(follow_chat(adapter, draft));
-    return follow_base(adapter, draft);
+    SC_TRY(follow_base(adapter, draft));
+    if (adapter->is_for_language) return follow_chat(adapter, draft);
+    /* A tokenizer would make a language model of an ONNX file. */
+    if (sc_source_type_of(draft->region.host, draft->config.model.name) == &sc_onnx_source)
+        return SCULL_OK;
+    return follow_tokenizer(adapter, draft, &(bool){false});
 }
 
-scull_status sc_follow_init_adapter(sc_draft *draft) {
+scull_status sc_follow_init_adapter(sc_draft *draft, sc_initial_head *head) {
     sc_peft_adapter adapter;
     scull_status status = sc_peft_open(draft->region.host, draft->config.model.init, &adapter);
     if (!status) status = follow(&adapter, draft);
+    if (!status && !draft->config.model.has_new_head)
+        status = sc_peft_describe_head(&adapter, &draft->region, head);
     sc_peft_close(&adapter);
     return status;
 }
 
-scull_status sc_load_init_adapter(const scull_host *host, const sc_config *config,
-                                  scull_model *model) {
+scull_status sc_load_init_adapter(sc_model_source *source, scull_model *model, sc_names *replaced) {
     sc_peft_adapter adapter;
-    scull_status status = sc_peft_open(host, config->model.init, &adapter);
+    scull_status status = sc_peft_open(source->host, source->config->model.init, &adapter);
     if (!status) status = sc_peft_load(&adapter, model);
+    if (!status) status = sc_peft_load_head(&adapter, source, model, replaced);
     sc_peft_close(&adapter);
     return status;
 }

@@ -118,9 +118,9 @@ scull_status sc_run_folder_load_init(sc_run_folder *run, const sc_setup *s) {
         s->config->model.has_new_head ? s->source->signature.head_weights : NULL;
     if (head) SC_TRY(describe_new_head(s, head));
     if (!init) return SCULL_OK;
-    if (sc_starts_from_adapter(s->host, s->config))
-        return sc_load_init_adapter(s->host, s->config, s->model);
     SC_TRY(describe_base(run, s));
+    if (sc_starts_from_adapter(s->host, s->config))
+        return sc_load_init_adapter(s->source, s->model, &run->base.replaced);
     /* A checkpoint leaves out what the run's own model has. */
     sc_path path = !sc_is_folder(s->host, init) ? sc_path_format("%s", init)
                    : sc_is_as_stored(s->stored, s->config, SC_OPTION_MODEL)

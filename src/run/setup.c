@@ -80,7 +80,7 @@ static scull_status open_source(owner *o) {
         source->uses_run = o->request.run_use == SC_USE_RUN;
     }
     if (is_new_run && sc_starts_from_adapter(source->host, config))
-        SC_TRY(sc_follow_init_adapter(&o->draft));
+        SC_TRY(sc_follow_init_adapter(&o->draft, &source->initial_head));
     SC_TRY(sc_follow_task_option(&o->draft));
     SC_TRY(sc_choose_source(&o->draft, &source->type));
     if (o->request.stops_at_source && (o->request.run || !source->type->save_folder))
@@ -186,7 +186,7 @@ static scull_status request_data(owner *o) {
         .text = {sc_is_tokenized(config, &o->schema), config->train.resumes,
                  o->source.signature.text, config->table.text, sc_layout_of_task(config),
                  .has_other_task = config->task,
-                 .wants_new_head = is_training && config->model.has_new_head},
+                 .wants_new_head = is_training && sc_wants_new_head(&o->source)},
         .loss = sc_target_loss(config->loss.kind),
         .wants_classes = sc_wants_classes(config)};
     SC_TRY(find_own_arrays(o->setup.call, request));

@@ -6,7 +6,7 @@
 #include "model/access.h"
 #include "sources/export.h"
 #include "sources/hf/keys.h"
-#include "sources/hf/peft.h"
+#include "sources/hf/peft_head.h"
 #include "sources/hf/save.h"
 
 #define PEFT_PREFIX "base_model.model."
@@ -90,12 +90,29 @@ static scull_status add_weight(exporter *e, int64_t index) {
                    e->source->type->save_folder ? " or --hf" : "");
 }
 
+/* False if there was no memory. */
+static bool describe_head(const exporter *e, json_t *metadata) {
+    const sc_schema *schema = e->source->schema;
+    if (!json_array_size(e->whole_modules)) return true;
+    if (schema->has_new_head &&
+        json_object_set_new(metadata, SC_PEFT_NEW_HEAD_KEY, json_string("true")))
+        return false;
+    if (!sc_output_labels(schema)->count) return true;
+    json_t *labels = sc_names_to_json(sc_output_labels(schema));
+    char *text = sc_json_dump(e->source->host, labels, 0);
+    bool is_whole = text && !json_object_set_new(metadata, SC_PEFT_LABELS_KEY, json_string(text));
+    sc_free(e->source->host, text);
+    json_decref(labels);
+    return is_whole;
+}
+
 static scull_status make_header(const exporter *e, sc_blob *header) {
     json_t *metadata =
         json_pack("{s:s, s:s, s:s*}", "format", "pt", SC_HF_RUN_KEY, e->request.extras.mark,
                   SC_PEFT_TOKENIZER_KEY, e->saves_tokenizer ? "saved" : NULL);
-    bool is_whole = metadata && (!e->request.extras.tokenizer ||
-                                 sc_add_exported_options(e->source->config, metadata));
+    bool is_whole =
+        metadata && describe_head(e, metadata) &&
+        (!e->request.extras.tokenizer || sc_add_exported_options(e->source->config, metadata));
     scull_status status = is_whole ? sc_safetensors_header(&e->arrays, metadata, header)
                                    : sc_json_out_of_memory(e->source->host);
     json_decref(metadata);
@@ -184,8 +201,7 @@ static scull_status export(exporter *e, sc_results *results) {
     sc_text_add(&results->text, "%s: %" PRId64 " adapters%s, for PEFT\n",
                 sc_printable_path(folder).chars, count,
                 json_array_size(e->whole_modules) ? " and the head" : "");
-    const sc_schema *schema = e->source->schema;
-    const sc_names *labels = schema->text.labels.count ? &schema->text.labels : &schema->classes;
+    const sc_names *labels = sc_output_labels(e->source->schema);
     if (json_array_size(e->whole_modules) && labels->count) {
         sc_add_result(results, "labels", sc_names_to_json(labels));
         sc_text_add(&results->text, "its head's outputs are, in order, %s\n",

@@ -84,6 +84,13 @@ typedef struct sc_published_name {
     sc_commit commit;
 } sc_published_name;
 
+/* The head of an adapter that --init names. All zeros if there is none, or under --new-head. */
+typedef struct sc_initial_head {
+    sc_model_labels labels; /* the outputs' numbers, unless it has names */
+    bool has_names;
+    bool is_new; /* it took the place of the model's own */
+} sc_initial_head;
+
 /* As scull_job_set_graph was given it. */
 typedef struct sc_graph_builder {
     scull_value *(*build)(void *user, scull_graph *g); /* or NULL */
@@ -100,6 +107,7 @@ typedef struct sc_model_source {
     const sc_config *stored; /* of the run that is used, resumed or started from; or NULL */
     bool uses_run;           /* as it stands, without training it further */
     sc_graph_builder builder;
+    sc_initial_head initial_head;
     bool is_previewed; /* no graph will be built, so no weight is needed */
 
     /* Hears of a download, in bytes. Any status but SCULL_OK cancels it. */
@@ -197,6 +205,14 @@ const char *sc_published_weight_name(sc_model_source *source, const char *weight
 bool sc_is_new_head_weight(sc_model_source *source, const char *weight);
 /* The same, or one of what Transformers adds to make a model a classifier. */
 bool sc_is_head_weight(sc_model_source *source, const char *weight);
+
+static inline bool sc_wants_new_head(const sc_model_source *source) {
+    return source->config->model.has_new_head || source->initial_head.is_new;
+}
+/* Of a classifier's outputs, whether a sample has one or several. */
+static inline const sc_names *sc_output_labels(const sc_schema *schema) {
+    return schema->text.labels.count ? &schema->text.labels : &schema->classes;
+}
 
 /* Whether the data goes through a tokenizer. */
 static inline bool sc_is_tokenized(const sc_config *config, const sc_schema *schema) {

@@ -381,6 +381,14 @@ def test_a_classifiers_head_is_trained_and_saved_with_its_adapters(scull):
     for name, x in trained.items():
         wanted = x.T if name == "classifier.weight" else x
         assert np.array_equal(saved[f"base_model.model.{name}"], wanted)
+    words = "train --model net.onnx --data data.npz --steps 1"
+    scull(f"{words} --lora 2 --new-head --out new")
+    scull("export new --adapter new-peft")
+    for run, adapter in ("run", "peft"), ("new", "new-peft"):
+        scull(f"{words} --init {adapter} --lr 0 --seed 5 --out {run}-again")
+        again = weights(f"{run}-again")
+        assert again.keys() == weights(run).keys()
+        assert all(np.array_equal(again[name], x) for name, x in weights(run).items())
 
 
 # ---- The machine's memory ----

@@ -119,6 +119,8 @@ def test_a_new_head_is_trained_and_exported_under_lora(scull, variant, reason, h
     assert saved[f"base_model.model.{adapted}.lora_B.weight"].any()
     name = f"{head}.weight"
     assert np.array_equal(saved[f"base_model.model.{name}"], weights("run")[name])
+    scull("train --init adapter --data shades --steps 1 --lr 0 --seed 5 --out again")
+    assert np.array_equal(predicted(scull, "again"), ours)
 
 
 @pytest.mark.parametrize("variant", ["dinov2", "timm"])

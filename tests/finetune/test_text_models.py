@@ -11,7 +11,7 @@ import torch
 import transformers
 from command import losses_of, run, scull
 from hub import fetch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from scipy.stats import spearmanr
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import losses as st_losses
@@ -395,6 +395,25 @@ def test_a_new_head_is_exported(family, head, lora):
         assert_near(
             logits_of(PeftModel.from_pretrained(base, "adapter"), "hf", [text]), theirs, 1e-4
         )
+
+
+@pytest.mark.parametrize(
+    ("family", "head"), [*((family, SEQUENCE) for family in files.CONFIGS), ("bert", TOKEN)]
+)
+def test_a_run_starts_from_pefts_classifier(family, head):
+    write_encoder("m", family)
+    kind, task = (TokenModel, "TOKEN_CLS") if head == TOKEN else (SequenceModel, "SEQ_CLS")
+    labels = files.TAGS[::-1] if head == TOKEN else ["yes", "maybe", "no"]
+    base = kind.from_pretrained("m", id2label=dict(enumerate(labels)))
+    config = LoraConfig(task_type=task, target_modules="all-linear", init_lora_weights=False)
+    base.config.save_pretrained("adapter")
+    model = get_peft_model(base, config).eval()
+    model.save_pretrained("adapter")
+    data = save_records("train.jsonl", files.tagged(20) if head == TOKEN else files.reviews(8))
+    scull("train", "--init", "adapter", "--data", data, "--lr", 0, "--steps", 1, "--out", "run")
+    text = files.reviews(1)[0]["text"]
+    theirs = logits_of(model, "m", [text])
+    assert_near(predicted("run", as_texts([text]))[:, : theirs.shape[1]], theirs, 1e-4)
 
 
 def test_an_embeddings_adapter():

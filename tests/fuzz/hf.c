@@ -4,7 +4,7 @@
 #include "sources/gguf/gguf.h"
 #include "sources/hf/generation.h"
 #include "sources/hf/model.h"
-#include "sources/hf/peft.h"
+#include "sources/hf/peft_head.h"
 #include "sources/published.h"
 #include "text/gguf_tokenizer.h"
 
@@ -94,6 +94,8 @@ scull_status fuzz_peft(const fuzz_case *c) {
     file_of_part(c, 0, "adapter_config.json");
     file_of_part(c, 1, "adapter_model.safetensors");
     scull_status status = sc_peft_open(sc_host_of(c->context), c->folder, &adapter);
+    if (!status)
+        status = sc_peft_describe_head(&adapter, &adapter.tensors.region, &(sc_initial_head){0});
     if (!status) status = load_adapter(c->context, &adapter);
     sc_peft_close(&adapter);
     return status;

@@ -399,12 +399,22 @@ def gguf():
         yield bytes(File(keys, {f"{module}.weight": t for module, t in tensors.items()}))
 
 
+def with_metadata(tensors, metadata):
+    end = 8 + int.from_bytes(tensors[:8], "little")
+    header = json.dumps(json.loads(tensors[8:end]) | {"__metadata__": metadata}).encode()
+    return len(header).to_bytes(8, "little") + header + tensors[end:]
+
+
 def peft():
     shapes = {"A": (1, 2), "B": (3, 1)}
     factors = {f"base_model.model.net.fc.lora_{f}.weight": np.ones(s) for f, s in shapes.items()}
     keys = {"peft_type": "LORA", "r": 1, "lora_alpha": 2, "use_rslora": True, "rank_pattern": {}}
     for targets in ["fc"], ".*fc":
         yield parts(json.dumps(keys | {"target_modules": targets}), tensors_bytes(factors, "F16"))
+    head = factors | {"base_model.model.score.weight": np.ones((2, 3))}
+    labels = {"scull.labels": '["a", "b"]', "scull.new_head": "true"}
+    keys |= {"target_modules": ["fc"], "modules_to_save": ["score"]}
+    yield parts(json.dumps(keys), with_metadata(tensors_bytes(head, "F16"), labels))
 
 
 TARGETS = {

@@ -1,6 +1,7 @@
 #include "sources/hf/peft.h"
 
 #include "base/float_mode.h"
+#include "base/list.h"
 #include "formats/quote.h"
 #include "formats/safetensors.h"
 #include "graph/ops/ops.h"
@@ -17,7 +18,7 @@
     "peft_type|r|lora_alpha|use_rslora|lora_dropout|bias|init_lora_weights|target_modules|"        \
     "exclude_modules|layers_to_transform|layers_pattern|fan_in_fan_out|base_model_name_or_path|"   \
     "revision|task_type|auto_mapping|inference_mode|peft_version|megatron_core|qalora_group_size|" \
-    "eva_config|runtime_config"
+    "eva_config|runtime_config|modules_to_save"
 /* The other ways, such as PiSSA, change the base's weights too. */
 #define PLAIN_STARTS "gaussian|eva|orthogonal"
 
@@ -27,12 +28,27 @@ bool sc_is_peft_folder(const scull_host *host, const char *path) {
     return sc_folder_has(host, path, SC_PEFT_CONFIG);
 }
 
+static bool saves_part_of_language_model(const sc_hf_keys *keys, const char *task) {
+    const json_t *modules = sc_hf_value(keys, "modules_to_save");
+    for (size_t i = 0; i < json_array_size(modules); i++)
+        if (sc_index_in("CAUSAL_LM", task) >= 0 ||
+            sc_index_in("lm_head", json_string_value(json_array_get(modules, i))) >= 0)
+            return true;
+    return false;
+}
+
 static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
     sc_hf_choice(keys, "peft_type", -1, "LORA");
     sc_hf_choice(keys, "bias", 0, "none");
     if (json_is_string(sc_hf_value(keys, "init_lora_weights")))
         sc_hf_choice(keys, "init_lora_weights", 0, PLAIN_STARTS);
     sc_hf_refuse_other_keys(keys, KNOWN_KEYS, "*");
+    const char *task = json_string_value(sc_hf_value(keys, "task_type"));
+    a->has_head = !sc_hf_is_off(sc_hf_value(keys, "modules_to_save")) ||
+                  sc_index_in("SEQ_CLS|TOKEN_CLS", task) >= 0;
+    if (saves_part_of_language_model(keys, task))
+        sc_hf_refuse(keys, SCULL_ERR_UNSUPPORTED, "modules_to_save",
+                     "may have only a classifier's head, and no part of a language model");
     if (keys->status == SCULL_ERR_UNSUPPORTED)
         return sc_fail(
             keys->host, keys->status,
@@ -42,8 +58,7 @@ static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
     a->alpha = sc_hf_real(keys, "lora_alpha", 8, 1e-9, 1e9);
     if (sc_hf_flag(keys, "use_rslora", false)) a->alpha *= sqrt((double)a->rank);
     a->dropout = sc_hf_real(keys, "lora_dropout", 0, 0, 1);
-    const char *task = json_string_value(sc_hf_value(keys, "task_type"));
-    a->is_for_language = !task || !strcmp(task, "CAUSAL_LM");
+    a->is_for_language = task ? !strcmp(task, "CAUSAL_LM") : !a->has_head;
     const char *base = json_string_value(sc_hf_value(keys, "base_model_name_or_path"));
     if (keys->status || !base || !*base) return keys->status;
     const char *revision = json_string_value(sc_hf_value(keys, "revision"));
@@ -51,6 +66,32 @@ static scull_status read_config(sc_peft_adapter *a, sc_hf_keys *keys) {
     a->base = sc_region_format(&a->tensors.region, "%s%s%s", base, revision ? "@" : "",
                                revision ? revision : "");
     return a->base ? SCULL_OK : SCULL_ERR_MEMORY;
+}
+
+static scull_status sort_out_tensors(sc_peft_adapter *a, const char *path) {
+    const scull_host *host = a->tensors.region.host;
+    int64_t factors = 0;
+    for (sc_array *t = a->tensors.items; t < a->tensors.items + a->tensors.count; t++) {
+        bool is_factor =
+            sc_hf_matches(PREFIX "?*" SC_ADAPTER_DOWN "|" PREFIX "?*" SC_ADAPTER_UP, t->name);
+        bool is_of_head =
+            a->has_head && !strstr(t->name, ".lora_") && sc_hf_matches(PREFIX "?*", t->name);
+        if (!(is_factor || is_of_head) || t->name[strspn(t->name, NAME_CHARACTERS)] ||
+            !sc_element_is_real(t->element))
+            return sc_fail(host, SCULL_ERR_UNSUPPORTED,
+                           "%s: '%s' is no LoRA factor of a linear layer; merge the adapter in "
+                           "PEFT, with merge_and_unload, and use that model",
+                           path, sc_printable_of(t->name).chars);
+        t->name += strlen(PREFIX);
+        if (is_factor)
+            a->tensors.items[factors++] = *t;
+        else
+            SC_TRY(sc_arrays_add(&a->head, *t));
+    }
+    a->tensors.count = factors;
+    if (factors) return SCULL_OK;
+    return sc_fail(host, SCULL_ERR_DATA, "%s: it has a head, but no LoRA factor; save it again",
+                   path);
 }
 
 static scull_status read_tensors(sc_peft_adapter *a) {
@@ -69,16 +110,7 @@ static scull_status read_tensors(sc_peft_adapter *a) {
         return sc_fail(host, SCULL_ERR_DATA,
                        "%s: it has %" PRId64 " tensors, but must have from 1 to %d; save it again",
                        path.chars, a->tensors.count, MOST_TENSORS);
-    for (sc_array *t = a->tensors.items; t < a->tensors.items + a->tensors.count; t++) {
-        if (!sc_hf_matches(PREFIX "?*" SC_ADAPTER_DOWN "|" PREFIX "?*" SC_ADAPTER_UP, t->name) ||
-            t->name[strspn(t->name, NAME_CHARACTERS)] || !sc_element_is_real(t->element))
-            return sc_fail(host, SCULL_ERR_UNSUPPORTED,
-                           "%s: '%s' is no LoRA factor of a linear layer; merge the adapter in "
-                           "PEFT, with merge_and_unload, and use that model",
-                           path.chars, sc_printable_of(t->name).chars);
-        t->name += strlen(PREFIX);
-    }
-    return SCULL_OK;
+    return sort_out_tensors(a, path.chars);
 }
 
 static bool has_module_ending_in(const sc_peft_adapter *a, const char *ending) {
@@ -113,7 +145,7 @@ static scull_status list_targets(sc_peft_adapter *a, const sc_hf_keys *keys) {
 
 scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_adapter *adapter) {
     SC_USE_OUR_FLOAT_MODE();
-    *adapter = (sc_peft_adapter){.tensors.region.host = host};
+    *adapter = (sc_peft_adapter){.tensors.region.host = host, .head.region.host = host};
     adapter->folder = sc_region_format(&adapter->tensors.region, "%s", folder);
     sc_path path = sc_path_join(folder, SC_PEFT_CONFIG);
     sc_hf_keys keys = {host, .path = path.chars};
@@ -127,6 +159,7 @@ scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_ad
 
 void sc_peft_close(sc_peft_adapter *adapter) {
     json_decref(adapter->metadata);
+    sc_arrays_free(&adapter->head);
     sc_arrays_free(&adapter->tensors);
 }
 
@@ -171,6 +204,8 @@ scull_status sc_peft_load(const sc_peft_adapter *adapter, scull_model *model) {
     const sc_array *first = adapter->tensors.items, *end = first + adapter->tensors.count;
     SC_TRY(check_fit(adapter, model));
     for (const sc_array *t = first; t < end; t++) SC_TRY(check_finite(adapter, t));
+    for (int64_t i = 0; i < adapter->head.count; i++)
+        SC_TRY(check_finite(adapter, &adapter->head.items[i]));
     for (const sc_array *t = first; t < end; t++)
         SC_TRY(scull_write(model, SCULL_WEIGHT, t->name,
                            &(scull_tensor){(void *)t->data, .rank = t->layout.rank,

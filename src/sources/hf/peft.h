@@ -17,9 +17,11 @@ typedef struct sc_peft_adapter {
     const char *targets;  /* patterns for scull_add_adapters, with commas between them */
     double dropout;       /* that it was trained with; Scull's adapters have none */
     const char *base;     /* the model that it adapts, with any @REVISION; or NULL */
-    bool is_for_language; /* its task_type is CAUSAL_LM, or it has none */
+    bool is_for_language; /* its task_type is CAUSAL_LM, or it has neither that nor a head */
+    bool has_head;        /* as its config says */
     json_t *metadata;     /* of its weights; or NULL */
-    sc_arrays tensors;    /* its region holds the rest too */
+    sc_arrays tensors;    /* the factors; its region holds the rest too */
+    sc_arrays head;       /* the tensors of its modules_to_save */
 } sc_peft_adapter;
 
 bool sc_is_peft_folder(const scull_host *host, const char *path);
@@ -27,7 +29,8 @@ bool sc_is_peft_folder(const scull_host *host, const char *path);
 scull_status sc_peft_open(const scull_host *host, const char *folder, sc_peft_adapter *adapter);
 void sc_peft_close(sc_peft_adapter *adapter);
 
-/* The model must have just these adapters. If it has not, no weight changes. */
+/* Leaves out the head. The model must have just these adapters. If it has not, no weight changes.
+ */
 scull_status sc_peft_load(const sc_peft_adapter *adapter, scull_model *model);
 
 #endif

@@ -72,6 +72,7 @@ scull_status sc_hf_open_text(sc_model_source *s, sc_draft *draft) {
     sc_text_model *model = &text->model;
     int64_t outputs = model->labels.outputs;
     model->name = s->path;
+    model->initial_labels = s->initial_head.labels;
     s->signature.text = model;
     if (outputs) SC_TRY(sc_read_model_labels(&s->region, s->signature.published, &model->labels));
     model->labels.outputs = outputs;

@@ -87,7 +87,7 @@ static scull_status write_stages(const sc_model_source *s, scull_model *model, c
 
 /* False if there was no memory. */
 static bool name_labels(const sc_schema *schema, json_t *changes) {
-    const sc_names *names = schema->text.labels.count ? &schema->text.labels : &schema->classes;
+    const sc_names *names = sc_output_labels(schema);
     json_t *by_id = json_object(), *by_name = json_object();
     bool failed = false;
     for (int64_t i = 0; i < sc_max(names->count, 1); i++) {

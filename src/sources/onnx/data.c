@@ -37,7 +37,7 @@ scull_status sc_onnx_read_metadata(const sc_model_source *s, const char *key, sc
 static scull_status follow_own_table(const sc_model_source *s, sc_schema *schema) {
     SC_TRY(sc_onnx_read_metadata(s, SC_TABLE_KEY, schema, NULL));
     schema->has_new_head = false; /* any that its run had is the file's own by now */
-    if (s->config->model.has_new_head) sc_schema_forget_target(schema);
+    if (sc_wants_new_head(s)) sc_schema_forget_target(schema);
     return SCULL_OK;
 }
 
@@ -115,7 +115,7 @@ static scull_status follow_metadata(sc_model_source *s, sc_data_request *request
     if (is_file) SC_TRY(sc_read_file_prefix(s->host, request->path, &head));
     bool is_table = is_file && !sc_is_array_file(&head) && !request->sequence_length;
     if (is_table && sc_onnx_has_own_table(s)) return follow_own_table(s, schema);
-    if (s->config->model.has_new_head) return SCULL_OK;
+    if (sc_wants_new_head(s)) return SCULL_OK;
     request->has_class_names = sc_onnx_has_own_classes(s) && request->loss != SC_LOSS_MSE &&
                                request->loss != SC_LOSS_OUTPUT;
     if (!is_table && !request->has_class_names) return SCULL_OK;
@@ -173,8 +173,7 @@ static scull_status infer_classes(sc_model_source *s, const sc_array *target,
     const char *ending = onnx->ending.op;
     if (request->loss == SC_LOSS_UNKNOWN && ending && !strcmp(ending, "Sigmoid"))
         request->loss = SC_LOSS_BCE;
-    if (s->config->model.has_new_head || !sc_may_be_numbered_classes(target, request))
-        return SCULL_OK;
+    if (sc_wants_new_head(s) || !sc_may_be_numbered_classes(target, request)) return SCULL_OK;
     SC_TRY(sc_onnx_output_type(s, &output));
     /* Shapes may fit several axes, but a softmax names its own. */
     int64_t named = onnx->ending.axis + (onnx->ending.axis < 0 ? output.rank : 0);
@@ -198,8 +197,7 @@ scull_status sc_onnx_fit_data(sc_model_source *s, const sc_summary *summary,
                               sc_data_request *request, sc_draft *draft, sc_schema *schema) {
     if (summary->kind == SC_IMAGE_DATA) SC_TRY(sc_onnx_fit_images(s, summary, request, schema));
     if (summary->target) SC_TRY(infer_classes(s, summary->target, request, draft));
-    if (!summary->labels_are_words || s->config->model.has_new_head ||
-        schema->loss != SC_LOSS_UNKNOWN)
+    if (!summary->labels_are_words || sc_wants_new_head(s) || schema->loss != SC_LOSS_UNKNOWN)
         return SCULL_OK;
     return offer_labels(s, summary, &request->labels);
 }

@@ -187,7 +187,7 @@ scull_status sc_onnx_fit_head(sc_model_source *s, const sc_model_head *head, sc_
     const sc_config *config = &draft->config;
     scull_onnx *onnx = state->onnx;
     schema->follows_marks = !state->keeps_guesses;
-    schema->has_new_head |= config->model.has_new_head;
+    schema->has_new_head |= sc_wants_new_head(s);
     onnx->splits_unasked = onnx->fixed_batch && config->train.batch_size > onnx->fixed_batch &&
                            !config->train.micro_batch_size && !onnx->ignores_doubts &&
                            !state->keeps_guesses;

@@ -88,6 +88,6 @@ scull_status sc_onnx_fit_images(sc_model_source *s, const sc_summary *summary,
                        onnx->path, sc_text_of(&input->type).chars);
     sc_adopt_image_rules(s, request, rules, scales_pixels ? 0 : summary->deep_bits, input->name,
                          schema);
-    if (s->config->model.has_new_head) return SCULL_OK;
+    if (sc_wants_new_head(s)) return SCULL_OK;
     return take_classes(s, request, summary->labels_are_words, schema);
 }

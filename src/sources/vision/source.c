@@ -153,7 +153,7 @@ static scull_status keeps_head(sc_model_source *s, const sc_names *classes, sc_s
 
 static scull_status choose_head(sc_model_source *s, const sc_summary *summary, sc_schema *schema) {
     const sc_vision_model *model = sc_vision_of(s);
-    if (s->config->model.has_new_head) return SCULL_OK;
+    if (sc_wants_new_head(s)) return SCULL_OK;
     sc_names classes = {.region.host = s->host};
     bool keeps = false;
     scull_status status = sc_list_image_classes(summary, &classes);
@@ -233,7 +233,7 @@ static scull_status fit_head(sc_model_source *s, const sc_model_head *head, sc_d
     if (!schema->image.height || schema->image.channels != model->channels)
         return sc_fail(s->host, SCULL_ERR_USAGE,
                        "%s reads other data than the run that this starts from", s->signature.name);
-    schema->has_new_head |= s->config->model.has_new_head;
+    schema->has_new_head |= sc_wants_new_head(s);
     if (schema->has_new_head)
         SC_TRY(pair_weights(s, outputs));
     else if (head->loss != SC_LOSS_OUTPUT && outputs != own_outputs(model))
