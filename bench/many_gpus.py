@@ -22,7 +22,7 @@ WORKLOADS = {
 # Assumed: bytes a ms between the GPUs of a machine, between machines, to the host, and in memory.
 NVLINK, NETWORKS, PCIE, MEMORY = 350e6, {"8 x 400 Gb/s": 320e6, "100 Gb/s": 11e6}, 50e6, 4200e6
 GPUS_IN_A_MACHINE, BUCKET, ID_BYTES = 8, 4 << 20, 8
-MS_A_HOP, MS_A_MESSAGE, MS_AN_ID = 0.01, 0.002, 20e-6
+MS_A_HOP, MS_A_MESSAGE, MS_AN_ID = 0.01, 0.002, 7e-6  # routes.c measures the last
 
 Plan = dict[str, list[int]]
 
@@ -104,6 +104,9 @@ def main() -> None:
             if ids:
                 shares = ", ".join(f"{what} {ms:.2f}" for what, ms in sharded[1].items())
                 notes.append(f"{name} --shard on 64 GPUs with {network}, in ms: {shares}")
+                off_host = sum(sharded[1].values()) - sharded[1]["ids on the host"]
+                best = alone / (alone + off_host), alone / (alone + sharded[1]["rows"])
+                notes.append("  with the ids free {:.0%}; with the rows alone {:.0%}".format(*best))
         if ids:
             megabytes = distinct * sum(parts["all_to_all"]) / 1e6
             notes.append(f"{distinct:.0%} of its {ids} ids are distinct: {megabytes:.0f} MB")
