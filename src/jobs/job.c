@@ -106,11 +106,14 @@ static scull_status run_command(sc_invocation *call) {
     bool only_serves = call->replica && command == SC_PREDICT;
     if (call->replica && !is_shared && !only_serves) return SCULL_OK;
     scull_host host = context->host;
+    struct sc_comm *comm = context->comm;
+    if (command == SC_REPORT) context->comm = NULL; /* it times a step, with no other replica */
     if (call->replica) context->host.notice = NULL;
     sc_guard_open(call->guard);
     context->host.guard = call->guard;
     scull_status status = only_serves ? sc_serve_prediction(call) : sc_guard_outputs(call);
     if (!status && !only_serves) status = commands[command](call);
+    context->comm = comm;
     context->host.guard = host.guard;
     context->host.notice = host.notice;
     sc_guard_close(call->guard);

@@ -190,6 +190,9 @@ static void describe_shards(const sc_setup *s) {
               "shards   %" PRId64 " parameters by rows, in %" PRId64
               " table%s; the state of %" PRId64 " others",
               elements[SC_BY_ROWS], tables, tables == 1 ? "" : "s", elements[SC_BY_ELEMENTS]);
+    if (!tables && s->schema->id_rows)
+        sc_notice(s->host,
+                  "         every replica holds the embedding table, unless --lazy names it");
 }
 
 void sc_describe_replicas(const sc_setup *s) {

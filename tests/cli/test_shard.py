@@ -30,6 +30,8 @@ RECIPES = [
     (f"{EXACT} --optimizer adagrad --lr 0.1 --micro-batch 3", 1e-9),
     (f"{CTR} --optimizer sgd --lr 0.1 --precision f16 --loss-scale 1000000", 1e-4),
     (f"train {TINY_GPT} --data text.txt --batch 7 --optimizer sgd --lr 0.05 --clip 1", 2e-6),
+    (f"{EXACT} --optimizer adam --weight-decay 0.01 --lazy table.weight", 1e-9),
+    (f"{EXACT} --optimizer rmsprop --momentum 0.9 --micro-batch 4", 1e-9),
 ]
 
 
@@ -152,6 +154,19 @@ def test_evaluation_and_prediction_use_every_replicas_rows(scull, launch):
             assert json.loads(got)["test_loss"] == pytest.approx(alone["test_loss"], rel=1e-12)
         launch(2, "predict run --data table.csv --out shared.csv")
         assert read_csv("shared.csv") == read_csv("alone.csv")
+
+
+@long_under_mpi
+def test_the_first_replica_exports_and_reports_alone(scull, launch):
+    said = launch(2, f"{CTR} --optimizer adamw --steps 2 --shard --out run").stderr
+    assert "holds the embedding table, unless --lazy names it" in said
+    scull("export run --out alone.onnx")
+    launch(2, "export run --out first.onnx")
+    assert Path("first.onnx").read_bytes() == Path("alone.onnx").read_bytes()
+    assert "warning" not in launch(2, "report run --out report.html").stderr
+    assert Path("report.html").exists()
+    said = launch(2, f"{CTR} --optimizer muon --shard --out muon", status=1).stderr
+    assert "muon needs each matrix whole" in said
 
 
 @long_under_mpi
