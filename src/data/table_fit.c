@@ -73,7 +73,7 @@ static scull_status learn_stretch(void *user, sc_table_row *row, int64_t index) 
         has_missing |= isnan(value);
         if (isnan(value)) continue;
         double step = value - m.mean;
-        m.mean += step / ++m.count;
+        m.mean += step * (1 / ++m.count); /* so that no division waits for the last mean */
         m.squares += step * (value - m.mean);
     }
     f->sums[index] = m;
