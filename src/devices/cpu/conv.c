@@ -5,8 +5,9 @@
 
 enum {
     FEWEST_COLUMNS = 64,
-    MOST_COLUMNS = 256,        /* in a block, unless the result has fewer */
-    BLOCK_WEIGHTS = 32 * 1024, /* elements: wider blocks read the source less often */
+    MOST_COLUMNS = 256,               /* in a block, unless the result has fewer */
+    BLOCK_WEIGHTS = 32 * 1024,        /* elements: wider blocks read the source less often */
+    FEWEST_SHARED_WEIGHTS = 8 * 1024, /* in a block, to pay for a barrier */
     BAND_PIXELS = 192
 };
 
@@ -40,6 +41,7 @@ typedef struct job {
     const conv *c;
     const scull_memory *operands;
     char *workspace;
+    bool shares_weights;
 } job;
 
 static int64_t panel_pitch(const conv *c) { return (c->tap_count * c->tap_rows | 1) * SC_PANEL; }
@@ -96,8 +98,7 @@ static void pack_narrow_transposed(const conv *c, const char *weights, int64_t c
 }
 
 static void pack_weights(const conv *c, const char *weights, int64_t group, int64_t first_column,
-                         int64_t columns, char *scratch) {
-    char *packed = scratch + c->packed;
+                         int64_t columns, char *packed, char *scratch) {
     const int64_t *strides = c->weights.strides, width = c->weights.shape[3];
     sc_patch patch = {c->channels, columns, strides[!c->transposed], strides[c->transposed],
                       panel_pitch(c)};
@@ -126,13 +127,53 @@ static void pack_weights(const conv *c, const char *weights, int64_t group, int6
     }
 }
 
+/* The weights as the products read them. */
+static int64_t ready_panel_bytes(const conv *c) {
+    return (c->is_winograd ? sc_winograd_panel_pitch(&c->winograd) : panel_pitch(c)) *
+           sc_class_bytes(c->held);
+}
+
+static void make_ready(const job *j, int64_t group, int64_t first_column, int64_t columns,
+                       char *ready, char *scratch) {
+    const conv *c = j->c;
+    int64_t panels = sc_ceil_div(columns, SC_PANEL);
+    char *packed = c->is_winograd ? scratch + c->packed : ready;
+    pack_weights(c, sc_address(j->operands[1]), group, first_column, columns, packed, scratch);
+    if (c->is_winograd)
+        sc_winograd_pack(&c->winograd, (float *)ready, (float *)packed, panel_pitch(c), panels,
+                         c->transposed);
+    else
+        sc_narrow_panels(&c->bands.factors, (float *)ready, panels, c->tap_count * c->tap_rows,
+                         panel_pitch(c));
+}
+
+static int64_t panels_in_group(const conv *c) { return sc_ceil_div(c->columns, SC_PANEL); }
+
+/* Where several of many threads would each pack the same block, they pack it once between them.
+ * Gives the room for that, or 0. */
+static int64_t common_bytes(const conv *c) {
+    int64_t threads = sc_pool_sharers(c->cpu->pool), panels = c->groups * panels_in_group(c);
+    bool pays = threads > SC_FEW_THREADS && 2 * c->groups * c->column_blocks <= threads &&
+                c->block_columns > SC_PANEL && !c->is_narrow &&
+                c->tap_count * c->channels * c->block_columns >= FEWEST_SHARED_WEIGHTS;
+    return pays ? panels * ready_panel_bytes(c) : 0;
+}
+
+static void pack_common_panel(void *user, int64_t task, int thread) {
+    const job *j = user;
+    const conv *c = j->c;
+    int64_t first = task % panels_in_group(c) * SC_PANEL;
+    make_ready(j, task / panels_in_group(c), first, sc_min(SC_PANEL, c->columns - first),
+               c->cpu->common + task * ready_panel_bytes(c), sc_scratch(c->cpu, thread));
+}
+
 /* Of that many positions along an axis, those of one phase. */
 static int64_t in_phase(const sc_band_axis *axis, int64_t count, int64_t phase) {
     return (count - phase + axis->period - 1) / axis->period;
 }
 
-static void multiply_phases(const conv *c, char *scratch, const sc_band *band, const void *staged,
-                            const sc_result_block *result, sc_ahead *ahead) {
+static void multiply_phases(const conv *c, const char *ready, const sc_band *band,
+                            const void *staged, const sc_result_block *result, sc_ahead *ahead) {
     const sc_band_axis *down = &c->bands.axes[0], *across = &c->bands.axes[1];
     const int64_t *c_rows = result->pitch == c->block_columns ? c->c_rows : c->home_rows;
     sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
@@ -151,7 +192,7 @@ static void multiply_phases(const conv *c, char *scratch, const sc_band *band, c
         p.depth = c->phase_starts[phase + 1] * c->tap_words - first;
         ahead->lines = lines_for_a_tap * (c->phase_starts[phase + 1] - c->phase_starts[phase]);
         p.a_steps = c->a_steps + first;
-        p.b = scratch + c->packed + first * SC_PANEL * sc_class_bytes(c->held);
+        p.b = ready + first * SC_PANEL * sc_class_bytes(c->held);
         if (c->is_narrow)
             c->cpu->isa.tiles->multiply_apart(&p);
         else
@@ -167,16 +208,12 @@ static void convolve_band(void *user, int64_t task, int thread) {
     int64_t number = task % b->count, block = task / b->count, group = block / c->column_blocks;
     int64_t first_column = block % c->column_blocks * c->block_columns;
     int64_t columns = sc_min(c->block_columns, c->columns - first_column);
-    int64_t panels = sc_ceil_div(columns, SC_PANEL);
-    if (!sc_is_packed(c->cpu, thread, block)) {
-        pack_weights(c, sc_address(j->operands[1]), group, first_column, columns, scratch);
-        if (c->is_winograd)
-            sc_winograd_pack(&c->winograd, scratch, (float *)(scratch + c->packed), panel_pitch(c),
-                             panels, c->transposed);
-        else
-            sc_narrow_panels(&b->factors, (float *)(scratch + c->packed), panels,
-                             c->tap_count * c->tap_rows, panel_pitch(c));
-    }
+    char *ready = scratch + (c->is_winograd ? c->winograd.weights : c->packed);
+    if (j->shares_weights)
+        ready = c->cpu->common +
+                (group * panels_in_group(c) + first_column / SC_PANEL) * ready_panel_bytes(c);
+    else if (!sc_is_packed(c->cpu, thread, block))
+        make_ready(j, group, first_column, columns, ready, scratch);
 
     sc_band band = sc_band_at(b, number);
     int64_t width = b->axes[1].dim,
@@ -199,9 +236,9 @@ static void convolve_band(void *user, int64_t task, int thread) {
     const void *staged = sc_stage_band(b, &band, sc_address(j->operands[0]), first_channel,
                                        channels, scratch + c->staged);
     if (c->is_winograd)
-        sc_winograd_run(&c->winograd, scratch, &band, staged, &result, &ahead);
+        sc_winograd_run(&c->winograd, scratch, (float *)ready, &band, staged, &result, &ahead);
     else
-        multiply_phases(c, scratch, &band, staged, &result, &ahead);
+        multiply_phases(c, ready, &band, staged, &result, &ahead);
     if (!home)
         sc_epilogue_run(&c->epilogue, &result, j->operands, scratch + c->registers, j->workspace);
 }
@@ -210,7 +247,10 @@ static scull_status launch(void *device, const scull_kernel *kernel, void *prepa
                            const scull_memory *operands, scull_memory workspace) {
     (void)device, (void)kernel;
     const conv *c = prepared;
-    job j = {c, operands, sc_address(workspace)};
+    job j = {c, operands, sc_address(workspace), common_bytes(c) > 0};
+    SC_TRY(sc_reserve_common(c->cpu, common_bytes(c))); /* only an estimate needs more by now */
+    if (j.shares_weights)
+        sc_pool_run(c->cpu->pool, pack_common_panel, &j, c->groups * panels_in_group(c));
     c->cpu->launches++;
     sc_pool_run(c->cpu->pool, convolve_band, &j, c->groups * c->column_blocks * c->bands.count);
     sc_epilogue_finish(&c->epilogue, operands, j.workspace);
@@ -307,7 +347,9 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
                                             c->block_columns, &used))
         return sc_hand_over(device, SCULL_ERR_MEMORY, c, prepared);
     *workspace_bytes = c->epilogue.workspace_bytes;
-    return sc_hand_over(device, sc_reserve_scratch(c->cpu, used), c, prepared);
+    scull_status status = sc_reserve_scratch(c->cpu, used);
+    if (!status) status = sc_reserve_common(c->cpu, common_bytes(c));
+    return sc_hand_over(device, status, c, prepared);
 }
 
 static bool accepts(void *device, const scull_kernel *kernel) {

@@ -74,10 +74,6 @@ static sc_squares squares_at(const sc_winograd *w, char *memory, int64_t channel
                         form};
 }
 
-static int64_t panel_pitch(const sc_winograd *w) {
-    return (w->planes * w->channels + 1) * SC_PANEL;
-}
-
 static int64_t squares_in(const sc_bands *b, int64_t images, int64_t lines) {
     int64_t side = b->axes[0].grain;
     return images * sc_ceil_div(lines, side) * sc_ceil_div(b->axes[1].dim, side);
@@ -123,20 +119,21 @@ bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, 
     w->products = w->is_short && columns == SC_PANEL && inputs.pitch == SC_PANEL
                       ? w->inputs
                       : sc_take_scratch(scratch_used, w->planes * products.plane_pitch * size);
-    w->weights = sc_take_scratch(scratch_used, columns / SC_PANEL * panel_pitch(w) * size);
+    w->weights =
+        sc_take_scratch(scratch_used, columns / SC_PANEL * sc_winograd_panel_pitch(w) * size);
     w->a_steps = sc_even_steps(region, channels, 1);
     return w->a_steps && list_squares(w, region, columns);
 }
 
-void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
+void sc_winograd_pack(const sc_winograd *w, float *weights, const float *taps,
                       int64_t tap_panel_pitch, int64_t panels, bool flips) {
     int64_t count = w->channels * SC_PANEL;
     for (int64_t panel = 0; panel < panels; panel++)
-        w->transforms->weights((float *)(scratch + w->weights) + panel * panel_pitch(w),
+        w->transforms->weights(weights + panel * sc_winograd_panel_pitch(w),
                                taps + panel * tap_panel_pitch + (flips ? 8 * count : 0),
                                flips ? -count : count, count);
-    sc_narrow_panels(&w->factors, (float *)(scratch + w->weights), panels, w->planes * w->channels,
-                     panel_pitch(w));
+    sc_narrow_panels(&w->factors, weights, panels, w->planes * w->channels,
+                     sc_winograd_panel_pitch(w));
 }
 
 /* Some of a band's squares. */
@@ -168,15 +165,15 @@ static sc_squares transform_inputs(const sc_winograd *w, char *scratch, const gr
     return inputs;
 }
 
-void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
-                     const sc_result_block *result, sc_ahead *ahead) {
+void sc_winograd_run(const sc_winograd *w, char *scratch, const float *weights, const sc_band *band,
+                     const float *staged, const sc_result_block *result, sc_ahead *ahead) {
     const sc_isa *isa = &w->bands->cpu->isa;
     sc_squares products = squares_at(w, scratch + w->products, w->columns, SC_SQUARES_IN_F32);
     sc_product p = {.panels = sc_ceil_div(result->columns, SC_PANEL),
                     .depth = sc_words(&w->factors, w->channels),
                     .a_rows = w->a_rows,
                     .a_steps = w->a_steps,
-                    .b_pitch = panel_pitch(w),
+                    .b_pitch = sc_winograd_panel_pitch(w),
                     .c_rows = w->c_rows,
                     .walk = SC_STEPS_IN_RUNS,
                     .ahead = ahead};
@@ -185,11 +182,11 @@ void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, c
         sc_squares inputs = transform_inputs(w, scratch, &g, staged, w->channels);
         p.rows = products.count = g.count;
         if (w->is_short)
-            isa->winograds->short_products(&products, &inputs, w->planes,
-                                           (float *)(scratch + w->weights), p.b_pitch, ahead);
+            isa->winograds->short_products(&products, &inputs, w->planes, weights, p.b_pitch,
+                                           ahead);
         for (int64_t plane = 0; plane < w->planes && !w->is_short; plane++) {
             p.a = inputs.planes + plane * inputs.plane_pitch;
-            p.b = (float *)(scratch + w->weights) + plane * p.depth * SC_PANEL;
+            p.b = weights + plane * p.depth * SC_PANEL;
             p.c = products.planes + plane * products.plane_pitch;
             sc_multiply(&w->factors, &p);
         }

@@ -35,13 +35,17 @@ int64_t sc_winograd_pixels(const scull_operand *target, int64_t pixels, int64_t 
 /* The bands' grain must be that side. */
 bool sc_winograd_init(sc_winograd *w, sc_region *region, const sc_bands *bands, int64_t channels,
                       int64_t columns, int64_t *scratch_used);
+/* Between the panels of transformed weights, in words. */
+static inline int64_t sc_winograd_panel_pitch(const sc_winograd *w) {
+    return (w->planes * w->channels + 1) * SC_PANEL;
+}
 /* taps: [panels][9][channels][SC_PANEL], in the order of a convolution that is not transposed
  * unless `flips`; tap_panel_pitch is between its panels. */
-void sc_winograd_pack(const sc_winograd *w, char *scratch, const float *taps,
+void sc_winograd_pack(const sc_winograd *w, float *weights, const float *taps,
                       int64_t tap_panel_pitch, int64_t panels, bool flips);
 /* The result's values have room for one more pixel, which takes what lies outside the image. */
-void sc_winograd_run(const sc_winograd *w, char *scratch, const sc_band *band, const float *staged,
-                     const sc_result_block *result, sc_ahead *ahead);
+void sc_winograd_run(const sc_winograd *w, char *scratch, const float *weights, const sc_band *band,
+                     const float *staged, const sc_result_block *result, sc_ahead *ahead);
 
 /* The weights' gradient goes the same way backward, and sums over the squares. pitch: between the
  * pixels of dy. */
