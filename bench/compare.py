@@ -26,7 +26,7 @@ from common import ROOT, Settings
 
 import examples
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = [ROOT / "docs" / f"{name}.md" for name in ("performance", "performance-in-detail")]
 README = ROOT / "README.md"
 CHART = ROOT / "docs" / "speed.svg"
 TABLES = {
@@ -65,7 +65,8 @@ def run(settings: Settings, section: str, writes: bool) -> None:
     method = f"\nMedians. Rounds: {settings.rounds}. Cores: {len(settings.cores)}.\n"
     print(text + method, flush=True)
     if writes and section != "preferences":  # which has no table in the docs
-        replace_section(PAGE, section, text + method)
+        page = next(p for p in PAGES if f"<!-- {section} -->" in p.read_text("utf-8"))
+        replace_section(page, section, text + method)
         if section == "chats":
             replace_section(README, section, text)
         if measured:

@@ -10,7 +10,6 @@ HEADERS = {
     name: re.sub(r"/\*.*?\*/", "", (ROOT / "include/scull" / name).read_text(), flags=re.S)
     for name in ("scull.h", "device.h")
 }
-NOT_YET_SPLIT = {"performance"}
 
 
 def words_in(page):
@@ -19,7 +18,7 @@ def words_in(page):
 
 
 def test_no_page_is_over_3000_words():
-    assert {page for page in PAGES if words_in(page) > 3000} <= NOT_YET_SPLIT
+    assert not [page for page in PAGES if words_in(page) > 3000]
 
 
 def anchors_of(path):
