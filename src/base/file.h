@@ -95,6 +95,8 @@ typedef struct sc_writer {
     char *buffer;
     int64_t buffered, capacity;
     int64_t size; /* of the whole output so far */
+    bool writes_behind;
+    int64_t cached; /* bytes written since it last did */
     sc_spool_share share;
 } sc_writer;
 

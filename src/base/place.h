@@ -58,6 +58,8 @@ bool sc_seek(int descriptor, int64_t offset);
 int64_t sc_seek_end(int descriptor);
 bool sc_truncate(int descriptor, int64_t size); /* appends then go on from there */
 bool sc_sync(int descriptor);
+/* A hint: starts writing the file to the disk, and drops from the cache what has got there. */
+void sc_write_behind(int descriptor);
 const void *sc_map(int descriptor, int64_t size); /* or NULL */
 void sc_unmap(const void *data, int64_t size);
 

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FILE_BUFFER = 1 << 16 };
+enum { FILE_BUFFER = 1 << 16, MOST_CACHED = 32 << 20 };
 
 static void start(sc_writer *writer, const scull_host *host, const char *path, int64_t capacity) {
     *writer = (sc_writer){.host = host,
@@ -64,6 +64,9 @@ void sc_writer_replace(sc_writer *writer, const scull_host *host, const char *pa
     start(writer, host, path, FILE_BUFFER);
     if (!writer->status) writer->status = sc_check_output(host, path);
     open_partial(writer, sc_path_name(path));
+    /* A checkpoint of gigabytes would push the data out of the page cache. In a virtual machine,
+     * pages that are used again also cost a fraction of new ones. */
+    writer->writes_behind = true;
 }
 
 void sc_writer_replace_shared(sc_writer *writer, const scull_host *host, const char *path) {
@@ -135,10 +138,14 @@ static void open_temporary(sc_writer *writer) {
 static void write_all(sc_writer *writer, const char *bytes, int64_t size) {
     if (!writer->status && writer->descriptor < 0) open_temporary(writer);
     while (size > 0 && !writer->status) {
-        int64_t written = sc_write_some(writer->descriptor, bytes, size);
+        int64_t written = sc_write_some(writer->descriptor, bytes, sc_min(size, MOST_CACHED));
         check(writer, written >= 0 || errno == EINTR);
         bytes += sc_max(written, 0);
         size -= sc_max(written, 0);
+        if (writer->writes_behind && (writer->cached += sc_max(written, 0)) >= MOST_CACHED) {
+            sc_write_behind(writer->descriptor);
+            writer->cached = 0;
+        }
     }
 }
 

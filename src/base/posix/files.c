@@ -123,6 +123,13 @@ bool sc_seek(int descriptor, int64_t offset) { return lseek(descriptor, offset, 
 int64_t sc_seek_end(int descriptor) { return lseek(descriptor, 0, SEEK_END); }
 bool sc_truncate(int descriptor, int64_t size) { return !ftruncate(descriptor, size); }
 
+void sc_write_behind(int descriptor) {
+    (void)descriptor;
+#ifdef POSIX_FADV_DONTNEED
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+}
+
 bool sc_sync(int descriptor) {
 #ifdef F_FULLFSYNC /* macOS's fsync leaves the bytes in the disk's cache */
     if (!fcntl(descriptor, F_FULLFSYNC)) return true;

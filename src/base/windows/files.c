@@ -174,6 +174,8 @@ bool sc_truncate(int descriptor, int64_t size) {
     return sc_seek(descriptor, size) && sc_with_errno(SetEndOfFile(sc_handle_of(descriptor)));
 }
 
+void sc_write_behind(int descriptor) { (void)descriptor; } /* Windows does so by itself */
+
 bool sc_sync(int descriptor) { return sc_with_errno(FlushFileBuffers(sc_handle_of(descriptor))); }
 
 const void *sc_map(int descriptor, int64_t size) {
