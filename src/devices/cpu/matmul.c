@@ -230,78 +230,15 @@ static int64_t depth_of(const sc_matmul *m, const block *at) {
     return sc_min(m->slice_depth, m->depth - at->slice * m->slice_depth);
 }
 
-/* Only the vector is widened beforehand. */
-static const float *as_floats(const sc_matmul *m, const char *vector, int64_t depth,
-                              char *scratch) {
-    if (m->a.dtype == SCULL_F32) return (const float *)vector;
-    m->cpu->isa.moves->loads[SC_STORED_BF16](scratch + m->packed_a, vector,
-                                             &(sc_patch){1, depth, 0, 1, 0});
-    return (const float *)(scratch + m->packed_a);
-}
-
-static void multiply_thin(const job *j, const block *at, const sc_product *p, char *scratch) {
-    const sc_matmul *m = j->m;
+static void multiply_thin(const job *j, const block *at, const sc_product *p, int thread) {
     chunk s = chunk_at(j, at, 0);
-    bool takes_dots = m->thin == m->cpu->isa.thins->dots;
-    sc_thin t = {.count = at->columns,
-                 .depth = depth_of(m, at),
-                 .matrix = b_at(j, s.b),
-                 .stride = takes_dots ? s.b_patch.column_stride : s.b_patch.row_stride,
-                 .result_stride = 1,
-                 .dtype = m->b.dtype};
-    if (takes_dots && m->columns == 1) {
-        m->thin(&(sc_thin){at->rows, t.depth, s.a, as_floats(m, t.matrix, t.depth, scratch),
-                           m->a_row_stride, p->c, m->block_columns, m->a.dtype});
-        return;
-    }
-    for (int64_t row = 0; row < at->rows; row++) {
-        t.vector = as_floats(m, s.a + row * m->a_row_stride * sc_dtype_bytes(m->a.dtype), t.depth,
-                             scratch);
-        t.result = (float *)p->c + p->c_rows[row];
-        m->thin(&t);
-    }
-}
-
-/* A thread rounds a once, for all its tasks. */
-static void multiply_rounded(const job *j, const block *at, const sc_product *p, int thread) {
-    enum { CACHED_COLUMNS = 8 };
-    const sc_matmul *m = j->m;
-    const sc_quantized_dots *kernels = m->cpu->isa.quantized_dots;
-    char *scratch = sc_scratch(m->cpu, thread);
-    sc_rounded *rounded = (sc_rounded *)(scratch + m->packed_b);
-    int64_t pieces = sc_rounded_pieces(m), each = at->rows > 1 ? CACHED_COLUMNS : at->columns;
-    const char *a = chunk_at(j, at, 0).a;
-    bool is_rounded = sc_is_packed(m->cpu, thread, at->matrix);
-    for (int64_t row = 0; row < at->rows && !is_rounded; row++)
-        kernels->round(
-            rounded + row * pieces,
-            as_floats(m, a + row * m->a_row_stride * sc_dtype_bytes(m->a.dtype), m->depth, scratch),
-            m->depth, m->quantized.type);
-    for (int64_t column = 0; column < at->columns; column += each) {
-        sc_patch rows = {sc_min(each, at->columns - column), m->depth, m->quantized.stride, 1, 0};
-        int64_t first = at->first_column + column;
-        for (int64_t row = 0; row < at->rows; row++)
-            kernels->dots((float *)p->c + p->c_rows[row] + column,
-                          blocks_of(j) + first * rows.row_stride, m->quantized.type,
-                          rounded + row * pieces, &rows);
-    }
-}
-
-static void multiply_unpacked(const job *j, const block *at, const sc_product *p, char *scratch) {
-    const sc_matmul *m = j->m;
-    sc_thin t = {.depth = m->depth,
-                 .vector = as_floats(m, chunk_at(j, at, 0).a, m->depth, scratch),
-                 .stride = m->depth,
-                 .result_stride = 1,
-                 .dtype = m->b.dtype};
-    for (int64_t column = 0; column < at->columns; column += t.count) {
-        int64_t row = at->first_column + column;
-        t.count = sc_min(SC_UNPACKED_ROWS, at->columns - column);
-        t.matrix = sc_unpack_rows(&m->factors, (float *)(scratch + m->packed_b),
-                                  blocks_of(j) + row * m->quantized.stride, &m->quantized, t.count);
-        t.result = (float *)p->c + p->c_rows[0] + column;
-        m->thin(&t);
-    }
+    const char *b = j->m->quantized.type
+                        ? sc_address(j->operands[1]) + at->first_column * j->m->quantized.stride
+                        : b_at(j, s.b);
+    sc_multiply_thin(j->m,
+                     &(sc_thin_block){s.a, b, at->matrix, at->rows, at->columns, depth_of(j->m, at),
+                                      p->c, p->c_rows},
+                     thread);
 }
 
 static int64_t row_offset(const scull_operand *t, int64_t row) {
@@ -392,11 +329,8 @@ static void multiply_block(void *user, int64_t task, int thread) {
                     .ahead = &ahead};
     int64_t tables[2][SC_MOST_BLOCK_ROWS];
     if (m->gradient.count && !m->gradient.are_steps) drop_rows(j, &at, &p, tables);
-    if (m->rounds_a)
-        multiply_rounded(j, &at, &p, thread);
-    else if (m->thin)
-        (m->quantized.type ? multiply_unpacked : multiply_thin)(j, &at, &p,
-                                                                sc_scratch(m->cpu, thread));
+    if (m->thin)
+        multiply_thin(j, &at, &p, thread);
     else if (p.rows)
         multiply_in_tiles(j, task, thread, &p, finishes ? &result : NULL);
     if (finishes) finish_block(j, &result, thread);

@@ -93,4 +93,13 @@ sc_matmul_tasks sc_choose_adding_tasks(const sc_matmul *m, int threads);
 scull_status sc_prepare_matmul(void *device, const scull_kernel *kernel, void **prepared,
                                int64_t *workspace_bytes);
 
+/* matmul_thin.c. a and b are where the block's parts of them start. */
+typedef struct sc_thin_block {
+    const char *a, *b;
+    int64_t matrix, rows, columns, depth;
+    float *c;
+    const int64_t *c_rows;
+} sc_thin_block;
+void sc_multiply_thin(const sc_matmul *m, const sc_thin_block *at, int thread);
+
 #endif
