@@ -9,7 +9,7 @@ if(NOT OPENCL_FOUND)
 endif()
 
 # A plug-in links to nothing of Scull's, so it has its own copy of the base.
-file(GLOB sources CONFIGURE_DEPENDS *.c ../generate/*.c ../../base/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../generate/*.c ../../base/*.c ../../base/posix/*.c)
 add_library(scull_opencl MODULE ${sources})
 target_include_directories(scull_opencl PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(scull_opencl PRIVATE PkgConfig::OPENCL Threads::Threads m ${CMAKE_DL_LIBS})
