@@ -199,6 +199,7 @@ typedef enum scull_gradient_operand {
  *   attention_gradient_from_sums
  *                         q, k, v, mask, dy, that vector -> as attention_gradient, but where S is T
  *                         the three parts are joined along the heads: [N, T, 3 H, D]
+ * If it has attention_in_ranges too, the pair stands for that as well, with the i64 mask.
  *
  * With this pair, a step sorts a table's ids once:
  *   sort_ids              ids [n] -> [2, n]: the ids in rising order, and where each came from.
@@ -294,6 +295,8 @@ typedef enum scull_stream {
 #define SCULL_WIDENS_MATMUL_B 4u
 /* Its products are faster in bf16 than in f32, which a run in f32 is told. */
 #define SCULL_FASTER_IN_BF16 8u
+/* Its results in f32 are best row-major, also from rows with SCULL_LAYOUT_CHANNELS_LAST. */
+#define SCULL_CHANNELS_FIRST_IN_F32 16u
 
 /* It comes to the device with the defaults filled in. */
 typedef struct scull_device_facts {

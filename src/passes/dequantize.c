@@ -10,11 +10,12 @@ static const sc_node *values_behind(const sc_node *x, bool *is_transposed) {
 }
 
 /* Generation's single tokens are rounded to 8 bits anyway, so a prompt may take bf16, which some
- * processors multiply twice as fast. All take it, so that they give the same bits. */
+ * processors multiply twice as fast. All CPUs take it, so that they give the same bits. */
 static bool may_narrow(const sc_target *target, const sc_node *product) {
     enum { FEWEST_ROWS = 16 };
     return target->generates && product->type.dtype == SCULL_F32 &&
            sc_dim_product(&product->type, 0, product->type.rank - 1) >= FEWEST_ROWS &&
+           (target->device->host_memory || target->traits & SCULL_FASTER_IN_BF16) &&
            sc_has_own_kernel(target, "quantized_matmul", SCULL_BF16);
 }
 

@@ -68,8 +68,10 @@ static sc_node *lay_out_anchor(sc_rewriting *self, const sc_node *old, sc_reques
     for (int32_t i = 0; needs_dense && i < old->input_count; i++)
         like->in[i] = densely(self, old->in[i]);
     sc_node *n = sc_add_request(self->to, like);
-    if ((entry->layout == SCULL_LAYOUT_CHANNELS_LAST || joins_channels_last(like)) &&
-        n->type.rank > 2) {
+    bool wants_channels_last =
+        entry->layout == SCULL_LAYOUT_CHANNELS_LAST &&
+        !(target->traits & SCULL_CHANNELS_FIRST_IN_F32 && old->type.dtype == SCULL_F32);
+    if ((wants_channels_last || joins_channels_last(like)) && n->type.rank > 2) {
         int32_t order[SCULL_MAX_RANK] = {0, 2, 3, 4, 5, 6, 7};
         order[n->type.rank - 1] = 1;
         sc_lay_out(&n->type, order);

@@ -23,6 +23,7 @@ static double scale_of(const scull_kernel *kernel) {
 
 static bool is_gradient(const scull_kernel *kernel) { return kernel->input_count > DY; }
 static bool has_ranges(const scull_kernel *k) { return k->operands[MASK].dtype == SCULL_I64; }
+static bool keeps_sums(const scull_kernel *k) { return strstr(k->op, "sums") != NULL; }
 
 /* dy and the results have their positions before their heads. */
 static sc_placed heads_first(sc_placed given) {
@@ -56,7 +57,7 @@ static void place_result(sc_attention *a, sc_spot spot) {
     a->sums = (sc_placed){by_row(&a->q.type), spot};
 }
 
-/* The kernel's own operands. One in ranges has none for the sums. */
+/* The kernel's own operands. */
 static sc_attention tensors_of(sc_dnn_job *job, const scull_kernel *kernel) {
     sc_stages *stages = &job->stages;
     sc_attention a = {sc_operand_of(kernel, Q),
@@ -69,7 +70,7 @@ static sc_attention tensors_of(sc_dnn_job *job, const scull_kernel *kernel) {
                       .has_tensor_cores = sc_cuda_can_multiply(job->cuda, kernel->space.dtype),
                       .scale = (float)scale_of(kernel)};
     place_result(&a, (sc_spot){is_gradient(kernel) ? SUMS : MASK + 1, 0});
-    if (a.has_ranges) a.sums.spot = sc_add_workspace(stages, 2 * sc_bytes(&a.sums.type));
+    if (!keeps_sums(kernel)) a.sums.spot = sc_add_workspace(stages, 2 * sc_bytes(&a.sums.type));
     if (!is_gradient(kernel)) return a;
     a.dy = heads_first(sc_operand_of(kernel, DY));
     a.dots = sc_new_placed(stages, a.sums.type, row_major);
@@ -226,7 +227,7 @@ static void write_generated(sc_dnn_job *job, const scull_kernel *kernel) {
                                                                                    &a);
 }
 
-/* The gradient, where the sums may be cuDNN's, or were not kept. */
+/* The gradient, where the sums are cuDNN's, or were not kept. */
 static void write_generated_with_own_sums(sc_dnn_job *job, const scull_kernel *kernel) {
     sc_attention a = tensors_of(job, kernel);
     int64_t bytes =
@@ -254,7 +255,7 @@ static bool cudnn_supports(sc_cuda *cuda, const scull_kernel *kernel) {
     const scull_operand *q = &kernel->operands[Q];
     return cuda->architecture >= SC_AMPERE && sc_is_half(q->dtype) && q->shape[WIDTH] % UNIT == 0 &&
            q->shape[POSITIONS] > 1 && kernel->operands[K].shape[POSITIONS] > 1 &&
-           kernel->real >= 0 &&
+           kernel->real >= 0 && !has_ranges(kernel) &&
            (sc_dnn_is_up_to(cuda, FIRST_FAULTY - 1) || !sc_dnn_is_up_to(cuda, LAST_FAULTY));
 }
 
@@ -265,31 +266,29 @@ static bool accepts(void *device, const scull_kernel *kernel) {
            sc_elements(&kernel->operands[K]) && sc_is_dense(&kernel->operands[kernel->input_count]);
 }
 
-/* The forward kernel that the gradient belongs to. operands: [SUMS], overwritten. */
-static scull_kernel forward_of(const scull_kernel *gradient, scull_operand *operands) {
+/* Whether the sums that the gradient gets are cuDNN's. */
+static bool follows_cudnn(sc_cuda *cuda, const scull_kernel *gradient) {
+    scull_operand operands[SUMS];
     scull_kernel forward = *gradient;
     memcpy(operands, gradient->operands, DY * sizeof *operands);
     operands[DY] = gradient->operands[SUMS];
     forward.operands = operands, forward.input_count = DY, forward.operand_count = DY + 1;
-    return forward;
-}
-
-/* cuDNN's gradient needs cuDNN's sums. */
-static sc_dnn_writer *writer_for(sc_cuda *cuda, const scull_kernel *kernel) {
-    scull_operand operands[SUMS];
-    if (has_ranges(kernel))
-        return is_gradient(kernel) ? write_generated_with_own_sums : write_generated;
-    scull_kernel forward = is_gradient(kernel) ? forward_of(kernel, operands) : *kernel;
-    if (!cudnn_supports(cuda, &forward) || !sc_dnn_accepts(cuda, &forward, write_for_cudnn))
-        return write_generated;
-    return !scores_absent_keys(cuda, kernel) && sc_dnn_accepts(cuda, kernel, write_for_cudnn)
-               ? write_for_cudnn
-               : write_generated_with_own_sums;
+    return sc_dnn_accepts(cuda, &forward, write_for_cudnn);
 }
 
 static scull_status prepare(void *device, const scull_kernel *kernel, void **prepared,
                             int64_t *workspace_bytes) {
-    return sc_dnn_prepare(device, kernel, writer_for(device, kernel), prepared, workspace_bytes);
+    bool is_for_cudnn =
+        cudnn_supports(device, kernel) && (!is_gradient(kernel) || follows_cudnn(device, kernel));
+    if (is_for_cudnn && !scores_absent_keys(device, kernel)) {
+        scull_status status =
+            sc_dnn_prepare(device, kernel, write_for_cudnn, prepared, workspace_bytes);
+        if (status != SCULL_ERR_UNSUPPORTED) return status;
+    }
+    bool lacks_sums = is_gradient(kernel) && (is_for_cudnn || !keeps_sums(kernel));
+    return sc_dnn_prepare(device, kernel,
+                          lacks_sums ? write_generated_with_own_sums : write_generated, prepared,
+                          workspace_bytes);
 }
 
 #define ENTRY(name)                                                                                \

@@ -1,5 +1,5 @@
-/* conv.c: convolution and its two gradients, by cuDNN. It gets every tensor dense and with its
- * channels last, through a copy where that is needed. cuDNN finds the groups from the shapes. */
+/* conv.c: convolution and its two gradients, by cuDNN. It gets every tensor dense and in one
+ * layout, through a copy where that is needed. cuDNN finds the groups from the shapes. */
 #include "devices/cuda/dnn.h"
 #include "devices/cuda/stem.h"
 
@@ -17,12 +17,14 @@ static int kind_of(const scull_kernel *kernel) {
 }
 
 /* Where cuDNN reads or writes that operand. */
-static sc_placed place(sc_stages *stages, const scull_kernel *kernel, int operand) {
-    static const int32_t channels_last[] = {0, 2, 3, 1};
+static sc_placed place(sc_dnn_job *job, const scull_kernel *kernel, int operand) {
+    static const int32_t nhwc[] = {0, 2, 3, 1}, nchw[] = {0, 1, 2, 3};
+    const int32_t *order = sc_cuda_has_channels_first(job->cuda, kernel->space.dtype) ? nchw : nhwc;
+    sc_stages *stages = &job->stages;
     sc_placed given = sc_operand_of(kernel, operand), used = given;
-    sc_lay_out(&used.type, channels_last);
+    sc_lay_out(&used.type, order);
     if (sc_same_layout(&used.type, &given.type)) return used;
-    used = sc_new_placed(stages, given.type, channels_last);
+    used = sc_new_placed(stages, given.type, order);
     if (operand != RESULT) sc_generate_copy(stages, &used, &given);
     return used;
 }
@@ -63,7 +65,7 @@ static void write_stem(sc_dnn_job *job, const scull_kernel *kernel, sc_stem *ste
 static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
     int kind = kind_of(kernel), y = kind == FORWARD ? RESULT : kind == OF_WEIGHTS;
     sc_placed used[TENSORS];
-    used[y] = place(&job->stages, kernel, y);
+    used[y] = place(job, kernel, y);
     sc_stem stem = {kernel->ints, sc_operand_of(kernel, 0),
                     sc_operand_of(kernel, kind == FORWARD ? 1 : RESULT), .y = used[y]};
     if (kind != OF_INPUT && sc_plan_stem(&job->stages, &stem)) {
@@ -71,7 +73,7 @@ static void write_job(sc_dnn_job *job, const scull_kernel *kernel) {
         return;
     }
     for (int i = 0; i < TENSORS; i++)
-        if (i != y) used[i] = place(&job->stages, kernel, i);
+        if (i != y) used[i] = place(job, kernel, i);
     write_graph(job, kind, kernel->ints, used);
     return_result(&job->stages, kernel, &used[RESULT]);
 }

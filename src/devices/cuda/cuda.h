@@ -69,6 +69,8 @@ scull_status sc_driver_check(const sc_driver_api *driver, const scull_host *host
 bool sc_cuda_can_multiply(const sc_cuda *cuda, scull_dtype dtype);
 /* The same, as an error that names the remedy. */
 scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype);
+/* Whether its images are NCHW, and not NHWC. */
+bool sc_cuda_has_channels_first(const sc_cuda *cuda, scull_dtype dtype);
 
 /* Makes the context current. `sc_cuda_leave` restores the one before, and passes `status` on. */
 scull_status sc_cuda_enter(const sc_cuda *cuda, const scull_host *host);
@@ -128,7 +130,7 @@ scull_status sc_cuda_need_no_capture(const sc_cuda *cuda, const char *action);
 extern const sc_driver sc_cuda_driver;
 
 /* ---- matmul.c, conv.c and attention.c */
-extern const scull_kernel_entry sc_cuda_matmuls[2], sc_cuda_convolutions[3], sc_cuda_attentions[4];
+extern const scull_kernel_entry sc_cuda_matmuls[3], sc_cuda_convolutions[3], sc_cuda_attentions[4];
 
 /* ---- dnn_plans.c */
 void sc_cuda_close_cudnn(sc_cuda *cuda);

@@ -78,6 +78,11 @@ bool sc_cuda_can_multiply(const sc_cuda *cuda, scull_dtype dtype) {
     return dtype != SCULL_BF16 || cuda->architecture >= SC_AMPERE;
 }
 
+/* Only tensor cores want channels last. Most of cuDNN's other engines would transpose them. */
+bool sc_cuda_has_channels_first(const sc_cuda *cuda, scull_dtype dtype) {
+    return dtype == SCULL_F32 && !cuda->allows_tf32;
+}
+
 scull_status sc_cuda_need_type(const sc_cuda *cuda, scull_dtype dtype) {
     if (sc_cuda_can_multiply(cuda, dtype)) return SCULL_OK;
     return sc_fail(cuda->runner.host, SCULL_ERR_DEVICE,
@@ -179,11 +184,14 @@ static scull_status open_device(const scull_host *host, const scull_options *opt
 static const char *describe(void *device) { return ((const sc_cuda *)device)->description; }
 
 static void get_facts(void *device, scull_device_facts *facts) {
-    facts->card_identity = ((const sc_cuda *)device)->bus_address;
+    const sc_cuda *cuda = device;
+    facts->card_identity = cuda->bus_address;
     facts->alignment = SC_CUDA_ALIGNMENT;
     facts->tensor_type = DLPACK_CUDA;
     facts->has_addresses = true;
-    facts->traits = SCULL_REDUCES_ROWS | SCULL_BOUND_BY_MEMORY;
+    facts->traits = SCULL_REDUCES_ROWS | SCULL_BOUND_BY_MEMORY | SCULL_WIDENS_MATMUL_B;
+    if (sc_cuda_can_multiply(cuda, SCULL_BF16)) facts->traits |= SCULL_FASTER_IN_BF16;
+    if (sc_cuda_has_channels_first(cuda, SCULL_F32)) facts->traits |= SCULL_CHANNELS_FIRST_IN_F32;
 }
 
 static void *native_stream(void *device, scull_stream stream) {
@@ -198,17 +206,10 @@ static void leave(void *device) {
     (void)((const sc_cuda *)device)->driver.cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
-static const scull_kernel_entry *const kernels[] = {SC_GENERATED_ENTRIES,
-                                                    sc_cuda_matmuls,
-                                                    sc_cuda_matmuls + 1,
-                                                    sc_cuda_convolutions,
-                                                    sc_cuda_convolutions + 1,
-                                                    sc_cuda_convolutions + 2,
-                                                    sc_cuda_attentions,
-                                                    sc_cuda_attentions + 1,
-                                                    sc_cuda_attentions + 2,
-                                                    sc_cuda_attentions + 3,
-                                                    NULL};
+static const scull_kernel_entry *const kernels[] = {
+    SC_GENERATED_ENTRIES,   sc_cuda_matmuls,          sc_cuda_matmuls + 1,      sc_cuda_matmuls + 2,
+    sc_cuda_convolutions,   sc_cuda_convolutions + 1, sc_cuda_convolutions + 2, sc_cuda_attentions,
+    sc_cuda_attentions + 1, sc_cuda_attentions + 2,   sc_cuda_attentions + 3,   NULL};
 
 const scull_device sc_cuda_device = {.size = sizeof sc_cuda_device,
                                      .version = SCULL_DEVICE_VERSION,

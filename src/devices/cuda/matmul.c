@@ -4,10 +4,14 @@
  * matrices. cuBLASLt stores the result in f32 or adds a bias, if that is all that the program does.
  * It gets no activation, since nothing promises that its ReLU lets NaN through.
  *
- * An adapter's thin product is stored first, and the wide one adds to it as it stores its own. */
+ * An adapter's thin product is stored first, and the wide one adds to it as it stores its own.
+ *
+ * A weight that is quantized, or narrower than the product, is unpacked into the workspace. For a
+ * few rows, a generated kernel reads it as it is. */
 #include "base/instruction.h"
 #include "devices/cuda/gemm.h"
 #include "devices/generate/own_program.h"
+#include "devices/generate/weights.h"
 
 enum { A = SC_MATRIX_A, B = SC_MATRIX_B, RESULT = SC_MATRIX_RESULT, MATRICES, NONE = -1 };
 enum { THIN_A = 2, THIN_B }; /* the further inputs of sum_of_matmuls */
@@ -139,7 +143,8 @@ static sc_placed place_matrix(sc_stages *stages, sc_gemm *g, int which, sc_place
                               bool has_memory, const int64_t *dims, int64_t unit) {
     scull_operand padded = given.type;
     for (int i = 0; i < 2; i++) padded.shape[padded.rank - 2 + i] = dims[dimensions_of[which][i]];
-    if (has_memory && sc_same_shape(&padded, &given.type) &&
+    if (which == B) padded.dtype = g->matrices.of[A].placed.type.dtype;
+    if (has_memory && padded.dtype == given.type.dtype && sc_same_shape(&padded, &given.type) &&
         sc_use_matrix(&g->matrices, which, &given, unit))
         return given;
     return sc_stage_matrix(stages, &g->matrices, which, given, padded);
@@ -204,14 +209,75 @@ static scull_status plan_thin(sc_cuda *cuda, product *p, const scull_kernel *k, 
     return sc_gemm_prepare(cuda, &p->thin);
 }
 
+/* ---- Weights that cuBLASLt cannot read ---- */
+
+static bool is_quantized(const scull_kernel *k) { return k->operands[B].dtype == SCULL_U8; }
+
+/* The kernel's b, as the matmul has it. */
+static sc_placed unpacked_b(sc_stages *stages, const scull_kernel *k) {
+    sc_placed given = sc_operand_of(k, B), b = {.type = k->space};
+    if (!is_quantized(k)) return given;
+    int32_t last = b.type.rank - 1;
+    bool is_transposed = k->ints[SCULL_QUANTIZED_IS_TRANSPOSED];
+    b.type.dtype = k->operands[A].dtype;
+    b.type.shape[last - 1] = k->operands[A].shape[last];
+    memset(b.type.strides, 0, sizeof b.type.strides);
+    b.type.strides[last - is_transposed] = 1;
+    b.type.strides[last - !is_transposed] = b.type.shape[last - is_transposed];
+    sc_placed matrix = {sc_dense(b.type.dtype, 2, b.type.shape + last - 1), {0}};
+    b.spot = matrix.spot = sc_add_workspace(stages, sc_bytes(&matrix.type));
+    sc_generate_unpacking(stages, &matrix, &given,
+                          (sc_quantized_type)k->ints[SCULL_QUANTIZED_TYPE]);
+    return b;
+}
+
+/* Whether b is one matrix whose columns are the rows of the weight. */
+static bool find_weight(const scull_kernel *k, sc_dots *dots) {
+    const scull_operand *b = &k->operands[B];
+    int32_t last = b->rank - 1;
+    dots->weight = sc_operand_of(k, B);
+    if (is_quantized(k)) {
+        dots->type = (sc_quantized_type)k->ints[SCULL_QUANTIZED_TYPE];
+        return k->ints[SCULL_QUANTIZED_IS_TRANSPOSED];
+    }
+    for (int32_t i = 0; i < last - 1; i++)
+        if (b->shape[i] > 1 && b->strides[i]) return false;
+    dots->weight.type = (scull_operand){b->dtype,
+                                        2,
+                                        {b->shape[last], b->shape[last - 1]},
+                                        {b->strides[last], b->strides[last - 1]}};
+    return b->dtype != k->operands[A].dtype;
+}
+
+/* False, with nothing planned, if it is a job for cuBLASLt. */
+static bool plan_dots(sc_stages *stages, const scull_kernel *k) {
+    sc_dots dots = {sc_operand_of(k, A), .has_adapter = k->input_count > THIN_A};
+    if (!sc_elements(&dots.a.type) || !find_weight(k, &dots) || !sc_suits_dots(&dots)) return false;
+    if (dots.has_adapter)
+        dots.thin = sc_operand_of(k, THIN_A), dots.right = sc_operand_of(k, THIN_B);
+    epilogue e = find_epilogue(k, false);
+    if (e.result != NONE) {
+        dots.result = sc_operand_of(k, e.result);
+    } else {
+        dots.result.type = sc_dense(dots.a.type.dtype, k->space.rank, k->space.shape);
+        dots.result.spot = sc_add_workspace(stages, sc_bytes(&dots.result.type));
+    }
+    sc_generate_dots(stages, &dots);
+    if (!e.is_all) add_program(stages, k, &dots.result);
+    return true;
+}
+
+/* ---- The kernel ---- */
+
 static scull_status plan(sc_cuda *cuda, product *p, const scull_kernel *k, bool may_add_bias) {
+    *p = (product){.stages = sc_no_stages(&cuda->runner)};
+    if (plan_dots(&p->stages, k)) return sc_runner_adopt(&cuda->runner, &p->stages);
     int32_t last = k->space.rank - 1;
     epilogue e = find_epilogue(k, may_add_bias && k->operands[A].dtype != SCULL_F64 &&
                                       k->operands[A].shape[last] && k->space.shape[last] > 1);
     sc_placed result = {sc_dense(k->operands[A].dtype, k->space.rank, k->space.shape), {0}};
     if (e.result != NONE) result = sc_operand_of(k, e.result);
-    sc_placed given[] = {sc_operand_of(k, A), sc_operand_of(k, B), result}, computed = result;
-    *p = (product){.stages = sc_no_stages(&cuda->runner)};
+    sc_placed given[] = {sc_operand_of(k, A), unpacked_b(&p->stages, k), result}, computed = result;
 
     if (sc_elements(&given[A].type) && sc_elements(&given[B].type)) {
         computed = place_gemm(cuda, &p->stages, &p->gemm, given, e.result != NONE, true);
@@ -299,6 +365,11 @@ static bool accepts_sum(void *device, const scull_kernel *kernel) {
            sc_runner_accepts(device, kernel);
 }
 
+static bool accepts_quantized(void *device, const scull_kernel *kernel) {
+    return kernel->operands[A].dtype != SCULL_F64 && sc_is_dense(&kernel->operands[B]) &&
+           accepts_sum(device, kernel);
+}
+
 #define ENTRY(name, test)                                                                          \
     {                                                                                              \
         .op = (name), .takes_program = true, .accepts = (test), .prepare = prepare,                \
@@ -306,4 +377,5 @@ static bool accepts_sum(void *device, const scull_kernel *kernel) {
     }
 
 const scull_kernel_entry sc_cuda_matmuls[] = {ENTRY("matmul", sc_runner_accepts),
-                                              ENTRY("sum_of_matmuls", accepts_sum)};
+                                              ENTRY("sum_of_matmuls", accepts_sum),
+                                              ENTRY("quantized_matmul", accepts_quantized)};

@@ -218,6 +218,7 @@ static void write_result(writer *w, const char *name, const sc_placed *t, const 
 /* Each new top scales what has been summed under the old one. A row that sees no key gives zeros.
  */
 void sc_generate_attention(sc_stages *stages, const sc_attention *a) {
+    if (sc_generate_one_query(stages, a)) return;
     writer w = {.a = a};
     sc_source *s = &w.source;
     int64_t groups = begin(&w, stages, find_bounds(stages, a));

@@ -26,4 +26,7 @@ void sc_generate_attention(sc_stages *stages, const sc_attention *a);
 /* Reads those, and writes dq, dk and dv. */
 void sc_generate_attention_gradient(sc_stages *stages, const sc_attention *a);
 
+/* The form that sc_generate_attention takes for a single query, if this gives true. */
+bool sc_generate_one_query(sc_stages *stages, const sc_attention *a);
+
 #endif

@@ -92,7 +92,8 @@ typedef void sc_generator(sc_stages *stages, const scull_kernel *kernel);
 sc_generator sc_generate_program;
 /* On dense operands, with no program. */
 sc_generator sc_generate_cumsum, sc_generate_first_places, sc_generate_sort_ids,
-    sc_generate_sum_runs, sc_generate_scatter, sc_generate_scatter_add, sc_generate_sparse_sgd;
+    sc_generate_sum_runs, sc_generate_scatter, sc_generate_scatter_add, sc_generate_sparse_sgd,
+    sc_generate_dequantize;
 /* Any strides. */
 sc_generator sc_generate_max_pool, sc_generate_max_pool_gradient;
 /* Between equal shapes, converting as SCULL_OP_CAST does. With no `from` it writes zeros. */

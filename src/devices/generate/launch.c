@@ -162,6 +162,7 @@ PREPARER(sc_generate_sum_runs)
 PREPARER(sc_generate_scatter)
 PREPARER(sc_generate_scatter_add)
 PREPARER(sc_generate_sparse_sgd)
+PREPARER(sc_generate_dequantize)
 PREPARER(sc_generate_max_pool)
 PREPARER(sc_generate_max_pool_gradient)
 
@@ -184,6 +185,7 @@ const scull_kernel_entry sc_generated_entries[] = {
     ENTRY("scatter", sc_generate_scatter, .layout = SCULL_LAYOUT_DENSE),
     ENTRY("scatter_add", sc_generate_scatter_add, .layout = SCULL_LAYOUT_DENSE),
     ENTRY("sparse_sgd", sc_generate_sparse_sgd, .layout = SCULL_LAYOUT_DENSE),
+    ENTRY("dequantize", sc_generate_dequantize, .layout = SCULL_LAYOUT_DENSE),
     ENTRY("max_pool", sc_generate_max_pool, .layout = SCULL_LAYOUT_CHANNELS_LAST),
     ENTRY("max_pool_gradient", sc_generate_max_pool_gradient,
           .layout = SCULL_LAYOUT_CHANNELS_LAST)};

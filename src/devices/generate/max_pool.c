@@ -1,12 +1,11 @@
 /* max_pool.c: max pooling and its gradient as generated kernels, with neighbouring threads on
- * neighbouring channels. The decomposition would hold every window, and lose that order.
+ * neighbouring elements. The decomposition would hold every window, and lose that order.
  * The gradient notes each window's winner, and then each pixel collects from those that it won. */
 #include "devices/generate/source.h"
 
 #include <math.h>
 
 enum { X, DY };
-static const int32_t channels_last[] = {0, 2, 3, 1};
 
 typedef struct writer {
     sc_source source;
@@ -119,7 +118,9 @@ void sc_generate_max_pool_gradient(sc_stages *stages, const scull_kernel *kernel
     sc_placed dy = sc_operand_of(kernel, DY), dx = sc_operand_of(kernel, DY + 1), winners = dy;
     scull_dtype dtype = dy.type.dtype;
     winners.type.dtype = taps[0] * taps[1] <= UINT8_MAX ? SCULL_U8 : SCULL_I64;
-    winners = sc_new_placed(stages, winners.type, channels_last);
+    int32_t order[SCULL_MAX_RANK];
+    sc_stride_order(&dx.type, order);
+    winners = sc_new_placed(stages, winners.type, order);
     write_maxima(stages, kernel, winners);
 
     writer w;

@@ -1,11 +1,12 @@
 #include "devices/generate/source.h"
 
 void sc_write_pixel_task(sc_source *s, const scull_operand *space, int lanes) {
-    static const int inner_first[] = {1, 3, 2, 0};
+    static const int orders[][4] = {{1, 3, 2, 0}, {3, 2, 1, 0}};
+    const int *inner_first = orders[lanes == 1 && space->strides[1] != 1];
     sc_line(s, "uindex rest = (uindex)GROUP * %d + THREAD;", s->stage.group_size);
     sc_line(s, "if (rest >= (uindex)%s) return;",
             sc_number_in(s, sc_elements(space) / lanes).chars);
-    for (int i = 0; i < SC_COUNT(inner_first); i++, lanes = 1) {
+    for (int i = 0; i < SC_COUNT(*orders); i++, lanes = 1) {
         sc_phrase dim = sc_number_in(s, space->shape[inner_first[i]] / lanes);
         sc_line(s, "const index i%d = rest %% (uindex)%s * %d;", inner_first[i], dim.chars, lanes);
         sc_line(s, "rest /= (uindex)%s;", dim.chars);

@@ -52,15 +52,15 @@ void sc_runner_close(sc_runner *runner);
 /* The device's `compile`. */
 scull_status sc_runner_compile(void *device);
 
-/* Rows for the device's registry: "program", max pooling, the ops on a table's rows, and all
- * primitives but matmul. */
+/* Rows for the device's registry: "program", max pooling, dequantize, the ops on a table's rows,
+ * and all primitives but matmul. */
 extern const scull_kernel_entry sc_generated_entries[];
 #define SC_GENERATED_ENTRIES                                                                       \
     sc_generated_entries, sc_generated_entries + 1, sc_generated_entries + 2,                      \
         sc_generated_entries + 3, sc_generated_entries + 4, sc_generated_entries + 5,              \
         sc_generated_entries + 6, sc_generated_entries + 7, sc_generated_entries + 8,              \
         sc_generated_entries + 9, sc_generated_entries + 10, sc_generated_entries + 11,            \
-        sc_generated_entries + 12, sc_generated_entries + 13
+        sc_generated_entries + 12, sc_generated_entries + 13, sc_generated_entries + 14
 
 /* For a device's own kernels, which may need stages around a library's call. */
 

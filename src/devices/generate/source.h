@@ -46,7 +46,8 @@ sc_phrase sc_number_in(sc_source *s, int64_t value);
 /* An i64 from the table, while that has room. */
 sc_phrase sc_word(sc_source *s, int64_t value);
 
-/* ---- pixels.c: stages over images, with neighbouring threads on neighbouring channels. */
+/* ---- pixels.c: stages over images, with neighbouring threads on neighbouring channels, or where
+ * those lie apart, on neighbouring pixels. */
 
 /* Gives each thread `lanes` channels of `space`, from element (i0, i1, i2, i3). The rest return. */
 void sc_write_pixel_task(sc_source *s, const scull_operand *space, int lanes);

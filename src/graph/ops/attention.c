@@ -214,8 +214,10 @@ static sc_node *from_sums(scull_graph *g, const sc_node *old, const sc_request *
 }
 
 sc_node *sc_attention_by_sums(scull_graph *g, const sc_node *old, const sc_request *like) {
-    if (old->op == &gradient_op) return from_sums(g, old, like);
-    if (old->op == &attention_op) {
+    bool has_ranges = old->op == &ranges_op || old->op == &ranges_gradient_op;
+    if (has_ranges && g->must_decompose(g->must_decompose_user, old)) return NULL;
+    if (old->op == &gradient_op || old->op == &ranges_gradient_op) return from_sums(g, old, like);
+    if (old->op == &attention_op || old->op == &ranges_op) {
         sc_node *all = with_sums(g, like);
         if (!all) return NULL;
         return sc_reshape_as(g, scull_slice(g, all, 0, 0, sc_elements(&old->type), 1), &old->type);
