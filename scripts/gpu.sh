@@ -1,25 +1,34 @@
 # shellcheck shell=bash disable=SC2154 # scripts/test sources this, and sets the variables
 # The parts of scripts/test that are about CUDA.
 
+# simulated_jobs PYTEST ARGUMENT...: the card's own tests of whole jobs, on the simulation.
+simulated_jobs() {
+    LD_LIBRARY_PATH=$build/test/tests/cuda/simulated${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+        SCULL_TEST_NEEDS_CARD=1 "$python" -m pytest -q tests/cli/test_card.py "$@"
+}
+
 part_cuda() {
     build_native
     local -x SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache
     "$python" -m pytest -q -rs tests/cuda/test_simulated.py &
     local simulated=$! status=0
     "$python" -m pytest -q -rs tests/cuda/test_toolkit.py || status=$?
+    simulated_jobs -k "llama-lora-bf16 or bert-classes or blocks and Q4_K or 16_bits and BF16" || status=$?
     wait $simulated
     return $status
 }
 
-# NVRTC and cuDNN, for CUDA 12 and 13, take the workloads for each generation of cards.
+# Every kind of job on the simulation. Then NVRTC and cuDNN, for CUDA 12 and 13, take the workloads
+# for each generation of cards.
 part_cuda-cards() {
     need python3-venv
     build_native
     [[ -x $build/cuda-12/bin/pip ]] || "$python" -m venv "$build/cuda-12"
     "$build/cuda-12/bin/pip" install -q --disable-pip-version-check --no-deps \
         nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cudnn-cu12==9.10.2.21
-    SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache SCULL_TEST_CUDA_12=$build/cuda-12 \
-        "$python" -m pytest -q -rs tests/cuda/test_toolkit.py -k other_cards
+    local -x SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache
+    simulated_jobs -n "$jobs"
+    SCULL_TEST_CUDA_12=$build/cuda-12 "$python" -m pytest -q -rs tests/cuda/test_toolkit.py -k other_cards
 }
 
 # Gathers all that --gpu runs, for a machine that cannot install or build.
@@ -27,7 +36,7 @@ part_gpu-pack() {
     need "${mpis[@]}" dataset-fashion-mnist
     build_native
     make_in test -- gpu_replicas
-    local pack=$build/gpu programs=(scull tests/gpu_replicas bench/{small_calls,lora_step}
+    local pack=$build/gpu programs=(scull tests/{gpu_replicas,hf_driver} bench/{small_calls,lora_step}
         tests/cuda/test_cuda_device tests/cuda/test_cuda_kernels)
     local example=tests/cuda/example_kernels_cuda
     [[ ! -e $build/test/$example ]] || programs+=("$example")
@@ -68,9 +77,14 @@ attempt_tests() {
     done <<<"$tests"
 }
 
-gpu_smoke() { attempt_tests tests/cuda/card/test_smoke.py; }
+gpu_smoke() {
+    attempt_tests tests/cuda/card/test_smoke.py
+    attempt_tests tests/cli/test_card.py -k "llama-lora-bf16 or blocks and Q4_K"
+}
+
 gpu_kernels() { attempt_tests tests/cuda/card/test_kernels.py; }
-gpu_training() { attempt_tests tests/cuda/card/test_training.py tests/cli/test_card.py; }
+gpu_models() { attempt_tests tests/cli/test_card.py; }
+gpu_training() { attempt_tests tests/cuda/card/test_training.py; }
 
 gpu_replicas() {
     attempt_tests tests/cuda/card/test_shared_card.py tests/cli/test_replicas.py -k "card"
@@ -84,10 +98,10 @@ gpu_speed() {
 }
 
 part_gpu() {
-    local parts=${SCULL_GPU:-smoke kernels training replicas speed} part
+    local parts=${SCULL_GPU:-smoke models kernels training replicas speed} part
     for part in $parts; do
         declare -F "gpu_$part" >/dev/null && continue
-        say "SCULL_GPU names '$part', which is none of smoke, kernels, training, replicas and speed"
+        say "SCULL_GPU names '$part', which is none of smoke, models, kernels, training, replicas and speed"
         exit 2
     done
     [[ -n ${SCULL_GPU_PACK:-} ]] || part_gpu-pack

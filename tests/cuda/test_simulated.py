@@ -23,6 +23,7 @@ SLICE = [
     "attention of width 8, padded in bf16",
     "attention of width 8, a tile of padding first in bf16",
     "attention, bool mask and causal in f32",
+    "attention, of one query* in f32",
     "attention of width 8, of one projection in mixed bf16",
     "cross_entropy, ignored labels in bf16",
     "embedding in mixed bf16",

@@ -6,9 +6,14 @@ import math
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "cli"))
+from gguf_files import write_followed
+from hollow_llama import llama_1b
 
 SOURCES = Path(__file__).parents[2] / "src"
 VENDOR = SOURCES / "devices/cuda/vendor.h"
@@ -182,7 +187,7 @@ def test_workloads_compile_for_sm_90(run, cardless, workload):
 
 
 @pytest.mark.skipif("SCULL_TEST_CUDA_12" not in os.environ, reason="see scripts/test --cuda-cards")
-@pytest.mark.parametrize("workload", [*WORKLOADS, "lora"])
+@pytest.mark.parametrize("workload", [*WORKLOADS, "lora", "generation"])
 @pytest.mark.parametrize("architecture", CARDS)
 @pytest.mark.parametrize("version", [12, 13])
 def test_workloads_compile_for_other_cards(
@@ -200,16 +205,17 @@ def test_workloads_compile_for_other_cards(
         (cudnn,) = environment.glob("lib/*/site-packages/nvidia/cudnn/lib")
         monkeypatch.setenv("VIRTUAL_ENV", str(environment))
         monkeypatch.setenv("LD_LIBRARY_PATH", f"{os.environ['LD_LIBRARY_PATH']}:{cudnn}")
-    if workload != "lora":
-        assert (
-            kernels_of(run, workload, "bf16" if architecture >= 80 else "f16")[0]
-            >= WORKLOADS[workload]
-        )
-    elif architecture >= 80:
-        done = run("bench/lora_step cuda 0 2")
-        assert {line.split()[0] for line in done.stdout.splitlines()} >= ATTENTION
+    precision = "bf16" if architecture >= 80 else "f16"
+    if workload in WORKLOADS:
+        assert kernels_of(run, workload, precision)[0] >= WORKLOADS[workload]
+    elif workload == "lora":
+        kernels, _ = kernels_of(run, f"{llama_1b(tmp_path, 2)} --lora 8", precision)
+        assert kernels >= ATTENTION | {"sum_of_matmuls"}
     else:
-        assert "use the precision f16" in run("bench/lora_step cuda 0 2", status=1).stderr
+        folder = write_followed(tmp_path / "wide", "llama", is_wide=True, num_hidden_layers=1)
+        generate = "--prompt Is --tokens 2 --device cuda --no-fallback"
+        run(f"scull export {folder} --quantize q4_k_m --out", tmp_path / "m.gguf")
+        run(f"scull generate {tmp_path / 'm.gguf'} {generate}")
 
 
 @pytest.mark.skipif(not IS_LONG, reason="set SCULL_TEST_LONG")

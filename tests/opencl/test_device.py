@@ -3,10 +3,16 @@
 import json
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "cli"))
+from gguf_files import QUANTIZED, File, write_followed
+from hf_files import Driven, sample_ids
 
 ON_OPENCL = "--device opencl --no-fallback"
 TYPES = ["bool", "u8", "i32", "i64", "f16", "bf16", "f32", "f64"]
@@ -55,6 +61,19 @@ def recipes(tmp_path_factory):
         "gpt-mini": ("--model gpt-mini --steps 5 --batch 2 --data", folder / "text"),
         "ctr": ("--model ctr --steps 5 --batch 8 --data", folder / "clicks.npz"),
     }
+
+
+@pytest.mark.parametrize("kind", QUANTIZED)
+def test_long_blocks_are_read_as_on_the_cpu(tmp_path, kind):
+    folder = write_followed(tmp_path / "base", "llama", is_wide=True, num_hidden_layers=1)
+    path, logits = tmp_path / "m.gguf", tmp_path / "logits"
+    assert scull("export --quantize f32 --out", path, folder).returncode == 0
+    File.read(path).with_random_blocks(kind).write(path)
+    got, wanted = (
+        Driven(path, sample_ids(1), frozen=1, device=device, logits=logits).logits
+        for device in ("opencl", "cpu")
+    )
+    assert wanted.size and np.abs(got - wanted).max() < 1e-4 * wanted.std()
 
 
 def losses(run):

@@ -150,6 +150,13 @@ int cuMemGetInfo_v2(size_t *available, size_t *total) {
     return 0;
 }
 
+__attribute__((destructor)) static void print_counts(void) {
+    if (!getenv("SIMULATED_CUDA_COUNTS")) return;
+    fprintf(stderr, "%ld graphs, %ld waits, %ld kernels, %ld products\n",
+            simulated_cuda.graph_launches, simulated_cuda.host_waits, simulated_cuda.kernels,
+            simulated_cuda.products);
+}
+
 int cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
     MAY_FAIL(FAILURE);
     if (bytes > simulated_cuda.memory) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -205,6 +212,7 @@ int cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, void *s
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, void *stream) {
+    if (getenv("SIMULATED_CUDA_IS_IDLE")) memset(to, 0, bytes); /* the copy will not run */
     return start_copy(stream, (copy){(uintptr_t)to, from, bytes}, false, true);
 }
 
