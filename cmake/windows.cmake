@@ -12,6 +12,6 @@ endif()
 if(CMAKE_C_COMPILER_ID STREQUAL GNU) # which spills vectors to a stack that it cannot align
   add_compile_options(-Wa,-muse-unaligned-vector-move)
   if(NOT CMAKE_BUILD_TYPE MATCHES "Rel") # without optimization, GCC 12 crashes on them
-    set(least_for_vectors -O1)
+    set(least_for_vectors -O1 -Wno-maybe-uninitialized)
   endif()
 endif()

@@ -53,6 +53,8 @@ need() {
     opencl=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
     mpis=(libopenmpi-dev openmpi-bin libmpich-dev mpich)
     cross_tools=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+    wine=(wine wine64)
+    mingw=(gcc-mingw-w64-x86-64-posix libz-mingw-w64-dev dpkg-dev)
     fashion_mnist=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
     # Debian's packages are for Debian's Python, which need not be the first on the path.
     python=python3

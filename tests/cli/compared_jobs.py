@@ -369,7 +369,9 @@ job(
     partial(
         language,
         config={
-            "chat_template": "{{'<|im_start|>system\nKind<|im_end|>'}}",
+            "chat_template": "{{'<|im_start|>system\nKind<|im_end|>'}}{% for m in messages %}"
+            "<|im_start|>{{m.role}} {{m.content}}<|im_end|>{% endfor %}"
+            "{% if add_generation_prompt %}<|im_start|>assistant {% endif %}",
             "eos_token": "<|im_end|>",
         },
     ),

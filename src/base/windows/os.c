@@ -76,7 +76,7 @@ int64_t sc_usable_memory(void) {
  * take a stranger's file from the working folder. */
 static HMODULE load(const char *path) {
     if (sc_path_name(path) == path)
-        return LoadLibraryExW(sc_widen(path).chars, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+        return LoadLibraryExW(sc_wide_text(path).chars, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
     return LoadLibraryExW(sc_wide_path_at((sc_place){SC_WORKING_FOLDER, path}).chars, NULL,
                           LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
 }

@@ -1,10 +1,12 @@
 /* paths.c: between our paths and Windows's. */
+#include "base/os.h"
 #include "base/windows/wide.h"
 
 #include <string.h>
 #include <wchar.h>
+#include <winternl.h>
 
-sc_wide_path sc_widen(const char *text) {
+sc_wide_path sc_wide_text(const char *text) {
     sc_wide_path wide;
     if (!MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, wide.chars, SC_PATH_SIZE))
         wide.chars[0] = 0;
@@ -26,19 +28,32 @@ sc_path sc_narrow_path(const wchar_t *wide) {
     return has_drive ? sc_path_format("%s", path.chars + 4) : path;
 }
 
+/* The kernel's own name, which needs no drive letter and has no limit on its length. */
+static sc_path object_name(HANDLE handle) {
+    enum { NAME_INFORMATION = 1 };
+    typedef NTSTATUS NTAPI query(HANDLE, int, void *, ULONG, ULONG *);
+    query *ask = (query *)sc_library_function(GetModuleHandleW(L"ntdll"), "NtQueryObject");
+    struct {
+        UNICODE_STRING name;
+        sc_wide_path room;
+    } answer;
+    if (!ask || ask(handle, NAME_INFORMATION, &answer, sizeof answer, NULL) || !answer.name.Length)
+        return (sc_path){""};
+    sc_path name = sc_narrow_path(answer.name.Buffer);
+    return strncmp(name.chars, "/?\?/", 4) ? sc_path_format("//?/GLOBALROOT%s", name.chars)
+                                           : sc_path_format("%s", name.chars + 4);
+}
+
+/* The usual call fails on some RAM disks, and under Wine for long paths. */
 sc_path sc_path_of_handle(HANDLE handle) {
     sc_wide_path wide;
     DWORD size = GetFinalPathNameByHandleW(handle, wide.chars, SC_PATH_SIZE, VOLUME_NAME_DOS);
-    if (size && size < SC_PATH_SIZE) return sc_narrow_path(wide.chars);
-    /* Some RAM disks have a letter that Windows cannot find again. */
-    size = GetFinalPathNameByHandleW(handle, wide.chars, SC_PATH_SIZE, VOLUME_NAME_NT);
-    if (!size || size >= SC_PATH_SIZE) return (sc_path){""};
-    return sc_path_format("//?/GLOBALROOT%s", sc_narrow_path(wide.chars).chars);
+    return size && size < SC_PATH_SIZE ? sc_narrow_path(wide.chars) : object_name(handle);
 }
 
 static sc_wide_path full_path(const char *path) {
     sc_wide_path full;
-    DWORD size = GetFullPathNameW(sc_widen(path).chars, SC_PATH_SIZE, full.chars, NULL);
+    DWORD size = GetFullPathNameW(sc_wide_text(path).chars, SC_PATH_SIZE, full.chars, NULL);
     if (!size || size >= SC_PATH_SIZE) full.chars[0] = 0;
     return full;
 }
@@ -73,7 +88,7 @@ sc_path sc_path_absolute(const char *path) {
 /* getenv would give it in the user's code page. */
 sc_path sc_path_in_environment(const char *name) {
     sc_wide_path value;
-    DWORD size = GetEnvironmentVariableW(sc_widen(name).chars, value.chars, SC_PATH_SIZE);
+    DWORD size = GetEnvironmentVariableW(sc_wide_text(name).chars, value.chars, SC_PATH_SIZE);
     return size && size < SC_PATH_SIZE ? narrow(value.chars) : (sc_path){""};
 }
 

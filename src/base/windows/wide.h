@@ -12,7 +12,7 @@ typedef struct sc_wide_path {
 } sc_wide_path;
 
 /* The text as it is. Empty if it is not UTF-8, or too long. No file has that name. */
-sc_wide_path sc_widen(const char *text);
+sc_wide_path sc_wide_text(const char *text);
 /* The same as an absolute path, in the form that has no limit of 260 characters. */
 sc_wide_path sc_wide_path_at(sc_place place);
 /* With forward slashes. Empty if it is too long. */
