@@ -95,12 +95,14 @@ def steps() -> None:
 
 
 def lora() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        nothing_kept = {"SCULL_CACHE": cache, "CUDA_CACHE_DISABLE": "1"}
-        ours = output_of(f"{sys.argv[1]}/bench/lora_step", "cuda", 1, **nothing_kept)
-    theirs = output_of(sys.executable, PEERS / "torch_lora.py", BENCH_SECONDS="1")
-    print(f"Scull: {ours}PyTorch eager: {theirs}", end="")
-    runs = [{"lora": json.loads(text or "{}")} for text in (theirs, ours)]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
+        theirs = output_of(sys.executable, PEERS / "torch_lora.py", folder, BENCH_SECONDS="1")
+        job = [folder, "--data", f"{folder}/texts.jsonl", "--lora", "8", "--batch", "8"]
+        job += ["--precision", "bf16", "--no-fallback", "--seconds", "1", "--profile"]
+        ours = scull("bench", *job, SCULL_CACHE=cache, CUDA_CACHE_DISABLE="1")
+    print(json.dumps(ours), file=sys.stderr)  # with each kernel's time
+    print(f"Scull: {ours.get('ms')} ms and {ours.get('peak_mib')} MiB; PyTorch eager: {theirs}")
+    runs = [{"lora": json.loads(theirs or "{}")}, {"lora": ours}]
     aim(
         "LoRA on a 1B shape, speed against eager", partial(ratio, runs[0], runs[1], "lora", "ms"), 2
     )

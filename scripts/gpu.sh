@@ -36,7 +36,7 @@ part_gpu-pack() {
     need "${mpis[@]}" dataset-fashion-mnist
     build_native
     make_in test -- gpu_replicas
-    local pack=$build/gpu programs=(scull tests/{gpu_replicas,hf_driver} bench/{small_calls,lora_step}
+    local pack=$build/gpu programs=(scull tests/{gpu_replicas,hf_driver} bench/small_calls
         tests/cuda/test_cuda_device tests/cuda/test_cuda_kernels)
     local example=tests/cuda/example_kernels_cuda
     [[ ! -e $build/test/$example ]] || programs+=("$example")

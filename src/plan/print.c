@@ -38,6 +38,7 @@ static double multiply_adds(const scull_kernel *k) {
     if (sc_index_in("attention|attention_with_sums|attention_gradient|attention_gradient_from_sums",
                     k->op) < 0)
         return 0;
+    if (in[3].dtype == SCULL_I64) return 0; /* only the ranges know how many keys are seen */
     double products = k->input_count == 4 ? 2 : 5, seen = k->ints[0] ? 0.5 : 1;
     return products * seen * (double)sc_elements(&in[0]) * (double)in[1].shape[2];
 }

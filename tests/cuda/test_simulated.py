@@ -4,9 +4,17 @@ import ctypes
 import ctypes.util
 import json
 import os
+import re
 import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "cli"))
+
+from hf_files import write_model
 
 SLICE = [
     "matmul, batches broadcast in f16",
@@ -97,6 +105,31 @@ def test_attention_avoids_cudnns_faults_and_holds_no_scores(run, tmp_path, case,
     entries = [entry.read_bytes() for entry in tmp_path.glob("cuda/*")]
     plans = [entry for entry in entries if b"\noperation " in entry]
     assert {"forward" if b"operation 13 15 " in plan else "gradient" for plan in plans} == graphs
+
+
+@pytest.mark.parametrize(
+    ("options", "innermost"), [("", 3), ("--tf32", 1), ("--precision bf16", 1)]
+)
+def test_channels_are_last_only_for_tensor_cores(run, tmp_path, options, innermost):
+    machine = {"SCULL_CACHE": str(tmp_path), "SIMULATED_CUDA_IS_IDLE": "1"}
+    run(f"scull inspect resnet8 {options} --device cuda", **machine)
+    keys = b"".join(entry.read_bytes() for entry in tmp_path.glob("cuda/*"))
+    strides = re.findall(rb"\ntensor(?: \d+){6} (\d+) (\d+) (\d+) (\d+)", keys)
+    assert strides and all(each[innermost] == b"1" for each in strides)
+
+
+def test_a_generated_token_is_one_graph_that_reads_the_weights_as_they_are(run, tmp_path):
+    """cuBLASLt would need them widened. The counts are of graphs, waits, kernels and its calls."""
+
+    def counts(tokens):
+        words = f"scull generate {tmp_path} --prompt I --tokens {tokens} --temperature 0"
+        done = run(f"{words} --device cuda", SIMULATED_CUDA_IS_IDLE="1", SIMULATED_CUDA_COUNTS="1")
+        return np.int64(re.findall(r"\d+", done.stderr.splitlines()[-1]))
+
+    write_model(tmp_path, dtype="BF16")
+    few, more = counts(5), counts(15)
+    assert list(more - few) == [10, 20, 0, 0]
+    assert few[3] <= 14  # the prompt's, for two layers
 
 
 def planned_mib(run, options, **machine):

@@ -187,7 +187,7 @@ def test_workloads_compile_for_sm_90(run, cardless, workload):
 
 
 @pytest.mark.skipif("SCULL_TEST_CUDA_12" not in os.environ, reason="see scripts/test --cuda-cards")
-@pytest.mark.parametrize("workload", [*WORKLOADS, "lora", "generation"])
+@pytest.mark.parametrize("workload", [*WORKLOADS, "f32", "lora", "generation"])
 @pytest.mark.parametrize("architecture", CARDS)
 @pytest.mark.parametrize("version", [12, 13])
 def test_workloads_compile_for_other_cards(
@@ -208,6 +208,8 @@ def test_workloads_compile_for_other_cards(
     precision = "bf16" if architecture >= 80 else "f16"
     if workload in WORKLOADS:
         assert kernels_of(run, workload, precision)[0] >= WORKLOADS[workload]
+    elif workload == "f32":
+        assert kernels_of(run, "resnet8", "f32")[0] >= WORKLOADS["resnet8"]
     elif workload == "lora":
         kernels, _ = kernels_of(run, f"{llama_1b(tmp_path, 2)} --lora 8", precision)
         assert kernels >= ATTENTION | {"sum_of_matmuls"}

@@ -162,14 +162,17 @@ static void begin_tiles(writer *w) {
     bool is_causal = w->a->is_causal;
     const char *first_query = w->owns_keys ? "other" : "own";
     const char *first_key = w->owns_keys ? "own" : "other";
+    sc_phrase find_hull = sc_say("EACH(i, %d) hull[i] = bounds[(queries + %s / %d) * %d + i];",
+                                 BOUNDS, first_query, SC_TILE, BOUNDS);
+    if (w->a->has_ranges) sc_line(s, "int hull[%d];", BOUNDS);
+    if (w->a->has_ranges && !w->owns_keys) sc_line(s, "%s", find_hull.chars);
     sc_line(s, "for (index other = %s; other < %s; other += %d) {",
             is_causal && w->owns_keys ? "own" : "0",
             is_causal && !w->owns_keys ? sc_say("min(others, own + %d)", SC_TILE).chars : "others",
             w->span);
     if (w->a->has_ranges) {
         sc_phrase end = sc_say("%s + %d", first_key, w->owns_keys ? SC_TILE : w->span);
-        sc_line(s, "const int *hull = bounds + (queries + %s / %d) * %d;", first_query, SC_TILE,
-                BOUNDS);
+        if (w->owns_keys) sc_line(s, "%s", find_hull.chars);
         sc_line(s, "if (!%s) continue;", reaches("hull", first_key, end.chars).chars);
     }
     sc_line(s, "BARRIER;");
