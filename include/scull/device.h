@@ -293,6 +293,8 @@ typedef enum scull_stream {
 #define SCULL_BOUND_BY_MEMORY 2u
 /* Its f32 matmul takes a b in f16 or bf16, and gives what it would for b widened first. */
 #define SCULL_WIDENS_MATMUL_B 4u
+/* Its bf16 matmul takes a b in f32, and gives what it would for b rounded first. */
+#define SCULL_NARROWS_MATMUL_B 32u
 /* Its products are faster in bf16 than in f32, which a run in f32 is told. */
 #define SCULL_FASTER_IN_BF16 8u
 /* Its results in f32 are best row-major, also from rows with SCULL_LAYOUT_CHANNELS_LAST. */

@@ -30,7 +30,7 @@ static sc_node *rule(sc_rewriting *self, const sc_node *old, sc_request *like) {
     for (int32_t i = 0; i < old->input_count; i++) {
         if (like->in[i]->type.dtype == old->in[i]->type.dtype) continue;
         if (old->op == &sc_op_adapted_matmul && widens_by_itself(self->user, old, i)) continue;
-        if (widens_by_itself(self->user, old, i)) return sc_widening_matmul(g, old, like->in);
+        if (widens_by_itself(self->user, old, i)) return sc_converting_matmul(g, old, like->in);
         g->repeats = self->from->forward_count && old->id >= self->from->forward_count;
         like->in[i] = scull_cast(g, like->in[i], old->in[i]->type.dtype);
         g->repeats = false;

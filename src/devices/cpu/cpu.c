@@ -77,7 +77,7 @@ static scull_status open_cpu(const scull_host *host, const scull_options *option
 static const char *describe(void *device) { return ((sc_cpu *)device)->description; }
 
 static void get_facts(void *device, scull_device_facts *facts) {
-    facts->traits = SCULL_WIDENS_MATMUL_B;
+    facts->traits = SCULL_WIDENS_MATMUL_B | SCULL_NARROWS_MATMUL_B;
     if (((sc_cpu *)device)->isa.pairs && has_fast_pairs()) facts->traits |= SCULL_FASTER_IN_BF16;
 }
 

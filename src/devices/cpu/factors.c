@@ -30,12 +30,13 @@ void sc_pack_panels(const sc_factors *f, void *panels, const void *from, scull_d
     if (!f->in_pairs) {
         f->isa->moves->pack(panels, from, dtype, &p);
         p = patch_of_panels(sc_ceil_div(p.columns, SC_PANEL), p.rows, p.pitch);
-        if (f->dtype == SCULL_BF16) f->isa->moves->flush(panels, &p);
+        if (f->dtype == SCULL_BF16)
+            (dtype == SCULL_F32 ? f->isa->moves->narrow : f->isa->moves->flush)(panels, &p);
     } else if (p.column_stride == 1) {
         p.pitch = SC_PANEL;
-        f->isa->pairs->down(panels, patch->pitch, from, SCULL_BF16, &p, NULL);
+        f->isa->pairs->down(panels, patch->pitch, from, dtype, &p, NULL);
     } else {
-        f->isa->pairs->transposed(panels, from, &p);
+        f->isa->pairs->transposed(panels, from, dtype, &p);
     }
 }
 

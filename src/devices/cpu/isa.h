@@ -113,8 +113,9 @@ typedef struct sc_pairs {
      */
     void (*down)(uint32_t *to, int64_t panel_pitch, const void *from, scull_dtype dtype,
                  const sc_patch *patch, const int32_t *rows);
-    /* [panel][row / 2][SC_PANEL], from adjacent rows of bf16. The pitch is between panels. */
-    void (*transposed)(uint32_t *panels, const uint16_t *from, const sc_patch *patch);
+    /* [panel][row / 2][SC_PANEL], from adjacent rows. The pitch is between panels. */
+    void (*transposed)(uint32_t *panels, const void *from, scull_dtype dtype,
+                       const sc_patch *patch);
 } sc_pairs;
 
 /* ---- tile.c ---- */

@@ -113,6 +113,7 @@ static void choose_blocks(sc_matmul *m, int64_t instructions) {
 static void choose_thin(sc_matmul *m, const scull_kernel *kernel) {
     const sc_thins *thins = m->cpu->isa.thins;
     const int64_t *b_strides = m->b.strides + m->b.rank - 2;
+    if (m->a.dtype == SCULL_BF16 && m->b.dtype == SCULL_F32) return; /* only packing rounds it */
     if (m->b_is_packed || m->has_second || (m->a.dtype != SCULL_F32 && m->a.dtype != SCULL_BF16) ||
         (m->a_depth_stride != 1 && m->depth != 1))
         return;

@@ -64,11 +64,11 @@ static sc_node *matmul_decompose(scull_graph *g, const sc_node *n) {
     return sc_add(g, &product_op, {a, b}, .attrs = n->attrs);
 }
 
-static const sc_op widening_op = {.name = "matmul"};
+static const sc_op converting_op = {.name = "matmul"};
 
-sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs) {
+sc_node *sc_converting_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs) {
     sc_node *a = with_leading_dims(g, like, inputs[0]), *b = with_leading_dims(g, like, inputs[1]);
-    return sc_add(g, &widening_op, {a, b}, .attrs = like->attrs, .type = &like->type);
+    return sc_add(g, &converting_op, {a, b}, .attrs = like->attrs, .type = &like->type);
 }
 
 static bool matmul_commutes(const sc_node *n, int32_t axis, int32_t *axes) {

@@ -104,8 +104,9 @@ sc_node *sc_adapted_matmul(scull_graph *g, sc_node *x, sc_node *w, sc_node *left
                            double scale);
 extern const sc_op sc_op_adapted_matmul;            /* its input 1 is w, which may be in 16 bits */
 bool sc_is_cross_entropy_of_rows(const sc_node *n); /* whose classes are on the last axis */
-/* The f32 matmul `like` on other inputs, of which b is 16-bit; see SCULL_WIDENS_MATMUL_B. */
-sc_node *sc_widening_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
+/* The matmul `like` on other inputs, of which b has another type; see SCULL_WIDENS_MATMUL_B and
+ * SCULL_NARROWS_MATMUL_B. */
+sc_node *sc_converting_matmul(scull_graph *g, const sc_node *like, sc_node *const *inputs);
 /* Of two matrices, for a device that has the kernel. Products that share b share one copy of it. */
 sc_node *sc_matmul_by_panels(scull_graph *g, sc_node *a, sc_node *b);
 

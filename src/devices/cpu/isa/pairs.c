@@ -129,30 +129,39 @@ INLINE void transpose_words(uints x[LANES]) {
 }
 
 /* A panel's worth of columns. Meanwhile it fetches the same rows of the next panel. */
-INLINE void transpose_block_of_pairs(uint32_t *to, const uint16_t *from, int64_t stride,
-                                     int64_t rows, int64_t columns) {
+INLINE void transpose_block_of_pairs(uint32_t *to, const void *from, int64_t first, int64_t stride,
+                                     int64_t rows, int64_t columns, scull_dtype dtype) {
     uints x[LANES];
     UNROLLED for (int64_t i = 0; i < LANES; i++) {
-        fetch_soon(from, (i + SC_PANEL) * stride, SCULL_BF16);
-        x[i] =
-            i < columns ? neighbours(factors_at(from, i * stride, rows, SCULL_BF16)) : (uints){0};
+        fetch_soon(from, first + (i + SC_PANEL) * stride, dtype);
+        if (dtype == SCULL_F32) fetch_soon(from, first + (i + SC_PANEL) * stride + LANES, dtype);
+        x[i] = i < columns ? neighbours(factors_at(from, first + i * stride, rows, dtype))
+                           : (uints){0};
     }
     transpose_words(x);
     UNROLLED for (int64_t i = 0; i < LANES; i++) if (2 * i < rows)((uints *)to)[i] = x[i];
 }
 
-static void transposed(uint32_t *panels, const uint16_t *from, const sc_patch *patch) {
-    const sc_patch p = *patch;
+INLINE void transpose_pairs(uint32_t *panels, const void *from, const sc_patch p,
+                            scull_dtype dtype) {
     for (int64_t column = 0; column < p.columns; column += SC_PANEL, panels += p.pitch)
         for (int64_t row = 0; row < p.rows; row += HALVES) {
-            const uint16_t *first = from + column * p.column_stride + row;
+            int64_t first = column * p.column_stride + row;
             uint32_t *to = panels + row / 2 * SC_PANEL;
             if (p.rows - row >= HALVES && p.columns - column >= SC_PANEL)
-                transpose_block_of_pairs(to, first, p.column_stride, HALVES, SC_PANEL);
+                transpose_block_of_pairs(to, from, first, p.column_stride, HALVES, SC_PANEL, dtype);
             else
-                transpose_block_of_pairs(to, first, p.column_stride, sc_min(p.rows - row, HALVES),
-                                         p.columns - column);
+                transpose_block_of_pairs(to, from, first, p.column_stride,
+                                         sc_min(p.rows - row, HALVES), p.columns - column, dtype);
         }
+}
+
+static void transposed(uint32_t *panels, const void *from, scull_dtype dtype,
+                       const sc_patch *patch) {
+    if (dtype == SCULL_BF16)
+        transpose_pairs(panels, from, *patch, SCULL_BF16);
+    else
+        transpose_pairs(panels, from, *patch, SCULL_F32);
 }
 
 const sc_pairs sc_pairs_avx512 = {across, down, transposed};
