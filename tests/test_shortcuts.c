@@ -81,8 +81,37 @@ TEST(an_lstm_is_one_kernel) {
                                        .last_cell = &last[1]};
     scull_value *y = scull_lstm(g, "lstm", weight("x", SHAPE(101, 6, 3)), 21, &options);
     y = scull_reshape(g, y, SHAPE(12, 101, 21));
+    scull_output(g, "y", y);
     check_against_plain(scull_concat(g, 3, (scull_value *[]){y, last[0], last[1]}, 0));
     assert_mentions(plan_text(), "lstm_gradient");
+    scull_plan_info forward = {.size = sizeof forward};
+    OK(scull_compile(model, SCULL_PLAN_FORWARD, &forward));
+    assert_mentions(forward.text, "lstm f32[14847]"); /* 101 x 7 x 21: the states alone */
+}
+
+TEST(a_sequence_is_not_read_past_its_length) {
+    scull_value *is_read = scull_reshape(g, first_of(6, 4), SHAPE(6, 1));
+    scull_value *x = poisoned(weight("x", SHAPE(2, 6, 3)), is_read);
+    scull_recurrent_options options = {.size = sizeof options,
+                                       .lengths = constant(SCULL_I64, SHAPE(2), VALUES(4, 2))};
+    check_against_plain(
+        scull_add(g, scull_lstm(g, "lstm", x, 5, &options), scull_gru(g, "gru", x, 5, &options)));
+}
+
+/* Here the gradient of the product is itself such a matrix, and some of its rows are 0. */
+TEST(f32_matrices_are_rounded_as_they_are_packed) {
+    enum { ROWS = 150, COLUMNS = 300 };
+    static float values[ROWS * COLUMNS];
+    for (int i = 0; i < ROWS * COLUMNS; i++) values[i] = i / COLUMNS % 3 ? (float)(i % 7) / 3 : 0;
+    scull_tensor dy = {
+        .data = values, .dtype = SCULL_F32, .rank = 2, .shape = (int64_t[]){ROWS, COLUMNS}};
+    scull_value *y =
+        scull_matmul(g, weight("x", SHAPE(ROWS, 641)), weight("w", SHAPE(641, COLUMNS)));
+    scull_minimize(g, scull_sum(g, scull_mul(g, y, scull_constant(g, &dy)), 0, NULL, false), NULL);
+    snapshot plain = results_of(SCULL_BF16, SCULL_NO_OPTIMIZATION);
+    assert_alike(results_of(SCULL_BF16, 0), plain, 1e-2);
+    assert_mentions(plan_text(), "from bf16[150,641], f32[641,300]");
+    assert_mentions(plan_text(), "from bf16[641,150], f32[150,300]");
 }
 
 TEST(a_permutation_that_changes_nothing_is_no_transpose) {
@@ -162,6 +191,8 @@ int main(void) {
         ON_DEVICE(one_token_of_a_layer_is_used, "cpu"),
         ON_DEVICE(one_weight_serves_every_step, "cpu"),
         ON_DEVICE(an_lstm_is_one_kernel, "cpu"),
+        ON_DEVICE(a_sequence_is_not_read_past_its_length, "cpu"),
+        ON_DEVICE(f32_matrices_are_rounded_as_they_are_packed, "cpu"),
         ON_DEVICE(a_permutation_that_changes_nothing_is_no_transpose, "cpu"),
         ON_DEVICE(rows_without_a_gradient_are_passed_over, "cpu"),
         ON_DEVICE(rows_without_a_gradient_give_the_input_none, "cpu"),

@@ -184,14 +184,16 @@ typedef enum scull_gradient_operand {
  *                         dequantize gives, cast to a's type. With two more inputs it is as
  *                         sum_of_matmuls. ints[0] is as for matmul, and the others are below
  *
- * A device that has both of these gets narrow LSTMs in f32 whole, and must accept them. For N
- * samples, T steps and width W, ints[0] to [3] are the places of the input, forget, candidate and
- * output gates among the four. Where `goes on` is false, the states stay as they are: lstm weights
- * [4W, W], goes on bool [N, T], the inputs' shares [N, T, 4W], first h and memory [N, W] -> a
- * vector: states [N, T + 1, W], which are each step's h and then the last memory; the h before each
- * step [N, T, W]; and 5 N T W values to fill as the device likes lstm_gradient         weights,
- * goes on, that vector, the states' gradient -> a vector: the gradients of the shares, the first h
- * and the first memory
+ * A device that has the next two gets narrow LSTMs in f32 whole, and must accept them. There are N
+ * samples, T steps and a width of W. ints[0] to ints[3] are the places of the input, forget,
+ * candidate and output gates among the four. Where the mask is false, the states stay as they are.
+ *
+ *   lstm                  weights [4W, W], mask bool [N, T], the inputs' shares [N, T, 4W], first h
+ *                         and memory [N, W] -> a vector. It starts with the states [N, T + 1, W]:
+ *                         each step's h, and then the last memory. For a gradient it goes on with
+ *                         the h before each step [N, T, W], and 5 N T W values of the device's own
+ *   lstm_gradient         weights, mask, that vector, the states' gradient -> a vector: the
+ *                         gradients of the shares, the first h and the first memory
  *
  * A device may have this pair in place of attention and its gradient:
  *   attention_with_sums   the same inputs -> a vector: y's elements, and from the next multiple of

@@ -449,7 +449,7 @@ typedef struct scull_recurrent_options {
     scull_value **last_hidden, **last_cell; /* unless NULL, these are set to the last */
 } scull_recurrent_options;
 /* From [samples, time steps, features] to [samples, time steps, directions * width]. Their
- * parameters are NAME.weight_ih_l0 and so on. The steps are unrolled, and at most 16384. */
+ * parameters are NAME.weight_ih_l0 and so on. There may be up to 16384 time steps. */
 scull_value *scull_lstm(scull_graph *g, const char *name, scull_value *x, int64_t width,
                         const scull_recurrent_options *options);
 scull_value *scull_gru(scull_graph *g, const char *name, scull_value *x, int64_t width,

@@ -233,6 +233,7 @@ struct scull_graph {
     bool reduces_rows;   /* the device does, so one more sum over a row takes no pass over memory */
     bool sorts_ids;      /* the device has sort_ids and sum_runs */
     bool has_lstm;       /* it has lstm and lstm_gradient, and the graph will stay in f32 */
+    bool is_training;    /* so a gradient will probably follow */
     bool repeats;        /* marks it as a repeat: it is part of one */
     bool (*must_decompose)(const void *user, const sc_node *n);
     const void *must_decompose_user;

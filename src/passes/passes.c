@@ -46,6 +46,7 @@ scull_graph *sc_prepare(const scull_graph *from, sc_node **values, int64_t count
     if (bound) bound->merges = !(binding->target->flags & SCULL_NO_OPTIMIZATION);
     if (bound) bound->expands_composites = true;
     if (bound) bound->has_lstm = has_lstm(binding);
+    if (bound) bound->is_training = binding->training;
     if (bound) sc_bind(bound, from, values, count, binding);
     bound = sc_adapt(bound, values, count, binding);
     bound = sc_chunk_head(bound, values, count, binding);

@@ -296,7 +296,7 @@ typedef struct sc_lstm_step {
 
 /* For one sample. Rows of gates have 4 * width values, and the others `width`. */
 typedef struct sc_cells {
-    /* Sets the gates from products + shares, then h and the memory. */
+    /* Sets the gates, which may be where the products are, then h and the memory. */
     void (*forward)(const sc_lstm_step *step, const float *products, const float *shares,
                     float *gates, float *h, float *memory);
     /* Sets dshares, and takes dmemory back to the old memory. */

@@ -3,14 +3,15 @@
 #include "devices/cpu/factors.h"
 
 enum { MOST_ROWS = 8 * SC_TILE_ROWS, GATES = 4 };
-enum { WEIGHTS, GOES_ON, SHARES, FIRST_H, FIRST_MEMORY, RECORD }; /* operands */
-enum { GIVEN_RECORD = GOES_ON + 1, DSTATES, GRADIENTS };          /* the gradient's */
+enum { WEIGHTS, MASK, SHARES, FIRST_H, FIRST_MEMORY, RECORD }; /* operands */
+enum { GIVEN_RECORD = MASK + 1, DSTATES, GRADIENTS };          /* the gradient's */
 
 typedef struct lstm {
     sc_region region;
     sc_cpu *cpu;
     sc_lstm_step step;
     int64_t samples, steps;
+    bool keeps_all;   /* of the record, and not only its states */
     sc_patch weights; /* as the product's b */
     int32_t *a_steps;
     int64_t a_rows[MOST_ROWS], c_rows[MOST_ROWS];
@@ -35,6 +36,7 @@ typedef struct record {
 static record record_at(const lstm *l, float *all, int64_t sample, int64_t step) {
     int64_t width = l->step.width, at = (sample * l->steps + step) * width;
     int64_t each = l->samples * l->steps * width;
+    if (!l->keeps_all) return (record){.h = all + at + sample * width};
     float *old_h = all + each + l->samples * width;
     return (record){all + at + sample * width, old_h + at, old_h + each + at,
                     old_h + 2 * each + GATES * at};
@@ -64,7 +66,7 @@ static sc_product product_of(const job *j, int64_t task, int thread) {
 }
 
 static bool goes_on(const job *j, int64_t sample, int64_t step) {
-    return sc_address(j->operands[GOES_ON])[sample * j->l->steps + step];
+    return sc_address(j->operands[MASK])[sample * j->l->steps + step];
 }
 
 static void go_forward(void *user, int64_t task, int thread) {
@@ -84,12 +86,15 @@ static void go_forward(void *user, int64_t task, int thread) {
             record r = record_at(l, floats_of(j, RECORD), sample, step);
             float *h = hs + l->a_rows[i], *memory = memories + i * width;
             const float *shares = floats_of(j, SHARES) + (sample * l->steps + step) * GATES * width;
-            copy_units(l, r.old_h, h);
-            copy_units(l, r.old_memory, memory);
+            float *products = (float *)p.c + l->c_rows[i];
+            if (r.gates) {
+                copy_units(l, r.old_h, h);
+                copy_units(l, r.old_memory, memory);
+            }
             if (goes_on(j, sample, step))
-                l->cpu->isa.cells->forward(&l->step, (float *)p.c + l->c_rows[i], shares, r.gates,
+                l->cpu->isa.cells->forward(&l->step, products, shares, r.gates ? r.gates : products,
                                            h, memory);
-            else
+            else if (r.gates)
                 memset(r.gates, 0, (size_t)(GATES * width) * sizeof(float));
             copy_units(l, r.h, h);
             if (step == l->steps - 1) copy_units(l, r.h + width, memory);
@@ -153,8 +158,10 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     int64_t width = l->step.width = kernel->operands[WEIGHTS].shape[1];
     for (int gate = 0; gate < GATES; gate++) l->step.places[gate] = kernel->ints[gate] * width;
     l->cpu = device;
-    l->samples = kernel->operands[GOES_ON].shape[0];
-    l->steps = kernel->operands[GOES_ON].shape[1];
+    l->samples = kernel->operands[MASK].shape[0];
+    l->steps = kernel->operands[MASK].shape[1];
+    l->keeps_all =
+        is_gradient(kernel) || kernel->space.shape[0] > l->samples * (l->steps + 1) * width;
     l->weights = (sc_patch){GATES * width, width, width, 1, 0};
     if (!is_gradient(kernel)) l->weights = sc_flipped_patch(l->weights);
     l->weights.pitch = (l->weights.rows | 1) * SC_PANEL;

@@ -136,7 +136,7 @@ static bool has_any(const char *x, int64_t bytes, uint64_t magnitudes) {
 
 static bool row_counts(const job *j, int64_t row) {
     const sc_gradient_rows *rows = &j->m->gradient;
-    int64_t size = sc_dtype_bytes(j->m->a.dtype);
+    int64_t size = sc_dtype_bytes((rows->operand ? j->m->b : j->m->a).dtype);
     return has_any(sc_address(j->operands[rows->operand]) + row * rows->stride * size,
                    rows->length * size,
                    size == sizeof(float) ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff);

@@ -3,7 +3,7 @@
 #include "graph/ops/recurrent.h"
 
 /* Both kernels' first inputs. device.h has the rest, and the parts of their results. */
-enum { WEIGHTS, GOES_ON, SHARES, FIRST_H, FIRST_MEMORY, RECORD };
+enum { WEIGHTS, MASK, SHARES, FIRST_H, FIRST_MEMORY, RECORD };
 
 static const sc_op lstm_op = {.name = "lstm"}, lstm_gradient_op = {.name = "lstm_gradient"};
 
@@ -12,19 +12,31 @@ static sc_node *part_at(scull_graph *g, sc_node *vector, int64_t start, const sc
     return sc_reshape_as(g, sc_part_of(g, vector, 0, start, sc_elements(type)), type);
 }
 
+/* Without a gradient to come, it holds the states alone. */
+static sc_node *record_of(scull_graph *g, sc_node *const *in, sc_attributes attrs, bool is_whole) {
+    const int64_t *shape = in[SHARES]->type.shape;
+    int64_t count = ((is_whole ? 7 : 1) * shape[1] + 1) * shape[0] * (shape[2] / SC_LSTM);
+    scull_operand type = sc_dense(SCULL_F32, 1, &count);
+    return sc_add(g, &lstm_op, {in[WEIGHTS], in[MASK], in[SHARES], in[FIRST_H], in[FIRST_MEMORY]},
+                  .attrs = attrs, .type = &type);
+}
+
 static void states_gradient(scull_graph *g, sc_node *n, sc_node *dy, sc_node *dx[]) {
     const scull_operand *shares = &n->in[SHARES]->type, *first = &n->in[FIRST_H]->type;
     int64_t rows = shares->shape[0] * shares->shape[1], width = first->shape[1];
     int64_t count = sc_elements(shares) + 2 * sc_elements(first);
     scull_operand type = sc_dense(SCULL_F32, 1, &count);
-    sc_node *all = sc_add(g, &lstm_gradient_op, {n->in[WEIGHTS], n->in[GOES_ON], n->in[RECORD], dy},
+    sc_node *record = n->in[RECORD];
+    if (sc_elements(&record->type) == sc_elements(&n->type))
+        record = record_of(g, n->in, n->attrs, true);
+    sc_node *all = sc_add(g, &lstm_gradient_op, {n->in[WEIGHTS], n->in[MASK], record, dy},
                           .attrs = n->attrs, .type = &type);
     dx[SHARES] = part_at(g, all, 0, shares);
     dx[FIRST_H] = part_at(g, all, sc_elements(shares), first);
     dx[FIRST_MEMORY] = part_at(g, all, sc_elements(shares) + sc_elements(first), first);
     type = sc_dense(SCULL_F32, 2, (int64_t[]){rows, width});
     dx[WEIGHTS] = scull_matmul(g, sc_flipped(g, sc_reshape(g, dx[SHARES], rows, SC_LSTM * width)),
-                               part_at(g, n->in[RECORD], sc_elements(&n->type), &type));
+                               part_at(g, record, sc_elements(&n->type), &type));
 }
 
 static sc_node *states_decompose(scull_graph *g, const sc_node *n) {
@@ -53,17 +65,15 @@ sc_node *sc_lstm_in_one_kernel(scull_graph *g, sc_cell *k, sc_node *x, sc_node *
     sc_node *goes_on = scull_full(g, SCULL_BOOL, 2, (int64_t[]){samples, steps}, 1);
     if (lengths) goes_on = scull_less(g, sc_index_along(g, &goes_on->type, 1), lengths);
     x = in_turn(g, k, scull_transpose(g, x, 0, 1));
-    sc_request request = {&lstm_op, .in = {sc_flipped(g, k->weights), in_turn(g, k, goes_on),
-                                           scull_add(g, scull_matmul(g, x, input_weights), bias),
-                                           k->h, k->memory}};
+    sc_request request = {&states_op, .in = {sc_flipped(g, k->weights), in_turn(g, k, goes_on),
+                                             scull_add(g, scull_matmul(g, x, input_weights), bias),
+                                             k->h, k->memory}};
     for (int gate = 0; gate < SC_LSTM; gate++)
         request.attrs.ints[sc_pytorchs_gate(SC_LSTM, gate)] =
             k->is_pytorchs ? sc_pytorchs_gate(SC_LSTM, gate) : gate;
-    scull_operand type = sc_dense(SCULL_F32, 1, (int64_t[]){(7 * steps + 1) * samples * k->width});
+    scull_operand type = sc_dense(SCULL_F32, 3, (int64_t[]){samples, steps + 1, k->width});
     request.type = &type;
-    request.in[RECORD] = sc_add_request(g, &request);
-    request.op = &states_op;
-    type = sc_dense(SCULL_F32, 3, (int64_t[]){samples, steps + 1, k->width});
+    request.in[RECORD] = record_of(g, request.in, request.attrs, g->is_training);
     sc_node *states = sc_add_request(g, &request);
     k->h = sc_reshape(g, sc_part_of(g, states, 1, steps - 1, 1), samples, k->width);
     k->memory = sc_reshape(g, sc_part_of(g, states, 1, steps, 1), samples, k->width);

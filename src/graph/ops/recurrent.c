@@ -77,6 +77,8 @@ sc_node *sc_unroll(scull_graph *g, sc_cell *k, sc_node *x, sc_node *input_weight
     int64_t count = x->type.shape[0], samples = x->type.shape[1];
     sc_node *bias = k->kind == SC_LSTM ? scull_add(g, biases[0], biases[1]) : biases[0];
     if (lengths) lengths = sc_reshape(g, sc_as(g, lengths, SCULL_I64), samples, 1);
+    if (lengths) /* whatever the padding holds, it must not reach a gradient */
+        x = sc_zero_unless(g, scull_less(g, sc_index_along(g, &x->type, 0), lengths), x);
     if (sc_is_one_kernel(g, k, x))
         return sc_lstm_in_one_kernel(g, k, x, input_weights, bias, lengths);
     sc_node *shares = scull_add(g, scull_matmul(g, x, input_weights), bias);
