@@ -35,9 +35,9 @@ with_wine() {
 
 without_returns() { "$@" | tr -d '\r'; }
 
-# windows_tests [CTEST OPTION...]
+# windows_tests PATTERN: the C tests that match it, and those of the command.
 windows_tests() {
-    ctest --test-dir "$windows" -j "$jobs" --output-on-failure --no-tests=error "$@"
+    ctest --test-dir "$windows" -j "$jobs" --output-on-failure --no-tests=error -R "$1"
     SCULL=$build/test/scull SCULL_WINDOWS=$windows/scull.exe PYTHONPATH=tests/cli \
         "$python" -m pytest -q -n "$jobs" tests/windows
 }
@@ -45,7 +45,7 @@ windows_tests() {
 all_windows_tests() {
     same_digests without_returns wine "$windows/tests/print_digests.exe"
     same_digests without_returns wine "$windows/tests/print_digests.exe" scalar
-    SCULL_TEST_LONG=1 windows_tests
+    SCULL_TEST_LONG=1 windows_tests .
 }
 
 part_windows() {
@@ -56,7 +56,7 @@ part_windows() {
 # Without optimization, since compiling takes most of the time.
 part_windows-slice() {
     build_for_windows windows-slice -DCMAKE_BUILD_TYPE=None -- scull_cli test_{base,files,jobs}
-    with_wine windows_tests -R '^test_(base|files|jobs)$'
+    with_wine windows_tests '^test_(base|files|jobs)$'
 }
 
 part_macos() {
