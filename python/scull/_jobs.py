@@ -1,11 +1,13 @@
 """The commands. Settings are the command line's options, with _ for -, and results its JSON."""
 
+import glob
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from itertools import count, takewhile
 from numbers import Real
 from pathlib import Path
@@ -111,6 +113,30 @@ def check_keywords(name: str, settings: Iterable[str]) -> None:
             raise Error(f"{key!r} is no option{hint}; see 'scull {name} --help'")
 
 
+def fits_columns(settings: dict[str, Any]) -> bool:
+    """Whether training finds the kinds of the columns, and does not take them from a run."""
+    run = settings.get("out") if settings.get("resume") else None
+    return not any(path and Path(path, "run.json").exists() for path in (run, settings.get("init")))
+
+
+def add_categories(columns: list[str], settings: dict[str, Any]) -> None:
+    """Adds to `categorical` those to which the settings give no other use."""
+
+    def listed(key: str) -> list[str]:
+        text = spelt(key, settings[key]) if settings.get(key) is not None else ""
+        return [entry for entry in str(text).split(",") if entry]
+
+    taken = [str(settings.get(key)) for key in ("target", "id", "holdout_group", "holdout_time")]
+    patterns = [*listed("numeric"), *listed("text"), *listed("drop"), *listed("categorical")]
+    added = [
+        glob.escape(column).replace(",", "?") if "," in column else column  # a comma would cut it
+        for column in columns
+        if column not in taken + patterns and not any(fnmatchcase(column, p) for p in patterns)
+    ]
+    if added:
+        settings["categorical"] = listed("categorical") + added
+
+
 def add_data(
     c: Context, given: dict[str, Any], settings: dict[str, Any], stack: ExitStack, *, fits: bool
 ) -> dict[str, Arrays]:
@@ -120,11 +146,15 @@ def add_data(
         if is_table(value):
             folder = Path(stack.enter_context(TemporaryDirectory()))
             settings[key], categories = save_table(value, folder, key)
-            if key == "data" and categories and fits and "categorical" not in settings:
-                taken = {settings.get("target"), settings.get("id"), settings.get("holdout_group")}
-                settings["categorical"] = [column for column in categories if column not in taken]
+            if key == "data" and fits:
+                add_categories(categories, settings)
         elif isinstance(value, Mapping | Iterator):
             own[key] = Arrays(c, value)
+        elif isinstance(value, list | tuple):
+            raise TypeError(
+                f"{key} is a {type(value).__name__}, but arrays go in a mapping, as in "
+                f"{key}={{'input': x, 'target': y}}, and batches in an iterator of such mappings"
+            )
         elif value is not None:
             settings[key] = value
     return own
@@ -171,7 +201,7 @@ def command(name: str, python_name: str | None = None) -> Command:
         building = c._callback("scull_value *(void *, scull_graph *)", build)
         made = ffi.new("scull_job **")
         with c._lock, ExitStack() as stack:
-            is_new = name == "train" and not settings.get("resume") and not settings.get("init")
+            is_new = name == "train" and fits_columns(settings)
             own = add_data(c, {"data": data, "test": test}, settings, stack, fits=is_new)
             try:
                 c._call(lib.scull_job_new, c._handle, encoded(name), made)

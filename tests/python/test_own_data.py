@@ -1,6 +1,8 @@
 """Jobs on arrays and tables in memory, and on a graph that the program builds."""
 
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -128,3 +130,38 @@ def test_pandas_and_arrow_give_the_bytes_of_a_file():
         scull.train("ctr", data=table, target="y", steps=5, out=name)
         assert weights(name) == weights("file")
     assert scull.evaluate("frame", data=frame)["items"] == len(X)
+
+
+class Frame:
+    """What Scull uses of a DataFrame, whose column `shop, main` is of the type category."""
+
+    ndim = 2
+    dtypes = property(lambda _: {"shop, main": SimpleNamespace(name="category")})
+
+    def select_dtypes(self, _):
+        return {}
+
+    def to_csv(self, path, index):
+        rows = [f"{i % 7},{i % 5},{i % 3}.5,{i % 2}\n" for i in range(60)]
+        Path(path).write_text('"shop, main",floor,size,y\n' + "".join(rows))
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({}, {"shop, main"}),
+        ({"resume": True}, {"shop, main"}),
+        ({"categorical": "floor"}, {"shop, main", "floor"}),
+        ({"numeric": "shop*"}, set()),
+    ],
+)
+def test_categories_stay_categories(settings, wanted):
+    for _ in range(1 + ("resume" in settings)):
+        scull.train("mlp:hidden=4", data=Frame(), target="y", steps=2, out="run", **settings)
+    columns = json.loads(Path("run/run.json").read_text())["schema"]["columns"]
+    assert {c["name"] for c in columns if c["kind"] == "category"} - {"y"} == wanted
+
+
+def test_a_pair_of_arrays_is_told_to_be_a_mapping():
+    with pytest.raises(TypeError, match="arrays go in a mapping"):
+        scull.train("mlp", data=(X, DATA["target"]), out="run")
