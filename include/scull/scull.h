@@ -538,8 +538,8 @@ typedef struct scull_model_options {
 
     scull_optimizer optimizer;
     scull_schedule schedule;
-    /* The learning rate: by default 0.001 for Adam, AdamW and Muon, else 0.01. scull_set_rate can
-     * make it 0. */
+    /* The learning rate: by default 0.001 for Adam and AdamW, 0.003 for Muon, else 0.01.
+     * scull_set_rate can make it 0. */
     double rate;
     int64_t total_steps; /* where a cosine or linear schedule reaches 0 */
     int64_t warmup_steps;

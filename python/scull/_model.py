@@ -100,13 +100,16 @@ class Tensors(Mapping[str, Tensor]):
 
 
 class Model(Owner):
-    """Inputs are given by name: as keywords, or as a mapping where a name is no identifier."""
+    """Inputs are given by name: as keywords, or as a mapping where a name is no identifier.
+
+    The learning rate is 0.003 for Muon and 0.001 for the others, unless you give `rate`.
+    """
 
     def __init__(
         self,
         graph: Graph | Part,
         optimizer: Literal["sgd", "adamw", "adagrad", "adam", "rmsprop", "muon"] = "adamw",
-        rate: float = 1e-3,
+        rate: float | None = None,
         *,
         seed: int = 0,
         precision: DType = "f32",
@@ -126,6 +129,8 @@ class Model(Owner):
         reduce: Literal["items", "replicas", "sum"] = "items",
         shard: bool = False,
     ) -> None:
+        if rate is None:
+            rate = 3e-3 if optimizer == "muon" else 1e-3
         kept = None if betas is None else ffi.new("double[2]", pair("betas", betas))
         options = sized(
             "scull_model_options",
