@@ -2,15 +2,23 @@
 
 #include "base/run_files.h"
 #include "formats/safetensors.h"
+#include "weights/checksum.h"
+
+#include <stdio.h>
+#include <string.h>
 
 /* Which a run always writes, and the user must remove. */
-static scull_status has_checksum(const scull_host *host, const char *path, bool *has) {
+static scull_status read_checksum(const scull_host *host, const char *path, bool *has,
+                                  sc_checksum_text *stated) {
     sc_arrays arrays = {.region.host = host};
     sc_blob file;
     json_t *metadata = NULL;
     scull_status status = sc_arrays_map(&arrays, path, &file);
     if (!status) status = sc_safetensors_parse(&arrays, path, file, &metadata);
-    *has = json_object_get(metadata, SC_WEIGHTS_CHECKSUM_KEY) != NULL;
+    const json_t *value = json_object_get(metadata, SC_WEIGHTS_CHECKSUM_KEY);
+    *has = value != NULL;
+    snprintf(stated->chars, sizeof stated->chars, "%s",
+             json_is_string(value) ? json_string_value(value) : "");
     json_decref(metadata);
     sc_arrays_free(&arrays);
     return status == SCULL_ERR_DATA ? SCULL_OK : status;
@@ -21,11 +29,17 @@ static scull_status is_changed(sc_weights_file file, scull_model *model, bool *i
     const char *path = file.path;
     bool is_ours;
     *is_so = false;
-    SC_TRY(has_checksum(host, path, &is_ours));
+    sc_checksum_text stated;
+    SC_TRY(read_checksum(host, path, &is_ours, &stated));
     /* scull_save_weights writes a checksum too. An older file is what a kill left in mid-save. */
     sc_path checkpoint = sc_path_beside(path, SC_CHECKPOINT_FILE);
-    if (is_ours && model && sc_is_newer(host, path, checkpoint.chars))
-        SC_TRY(sc_weights_are_saved(file, model, &is_ours));
+    if (is_ours && model && sc_is_newer(host, path, checkpoint.chars)) {
+        /* One that states the model's checksum has its weights or is damaged, so it need not be
+         * read. */
+        uint64_t sum;
+        SC_TRY(sc_checksum_of_weights(file, model, &sum));
+        is_ours = !strcmp(stated.chars, sc_text_of_checksum(sum).chars);
+    }
     if (is_ours) return SCULL_OK;
     scull_status status = sc_load_weights(file, NULL);
     *is_so = !status; /* and not damaged */

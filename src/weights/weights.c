@@ -75,6 +75,11 @@ scull_status sc_weights_are_saved(sc_weights_file file, scull_model *model, bool
     return SCULL_OK;
 }
 
+scull_status sc_checksum_of_weights(sc_weights_file file, scull_model *model, uint64_t *sum) {
+    sc_saving out = saving_of(file.host, model, file.base);
+    return sc_checksum_to_save(&out, sum);
+}
+
 /* ---- Loading ------------------------------------------------------------------------------- */
 
 static scull_status verify(sc_loading *in, const json_t *metadata) {

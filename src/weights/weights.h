@@ -18,6 +18,8 @@ typedef struct sc_weights_file {
 scull_status sc_save_weights(sc_weights_file file, scull_model *model);
 /* Whether the file is what sc_save_weights would write now. */
 scull_status sc_weights_are_saved(sc_weights_file file, scull_model *model, bool *are_saved);
+/* The checksum that such a file would state. */
+scull_status sc_checksum_of_weights(sc_weights_file file, scull_model *model, uint64_t *sum);
 /* From any file of arrays. Every weight must be there; other arrays are ignored. A checkpoint will
  * do too, for a model that is made from its run's files. With no model it only checks the file. */
 scull_status sc_load_weights(sc_weights_file file, scull_model *model);
