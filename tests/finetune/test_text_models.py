@@ -401,11 +401,13 @@ def test_a_new_head_is_exported(family, head, lora):
     ("family", "head"), [*((family, SEQUENCE) for family in files.CONFIGS), ("bert", TOKEN)]
 )
 def test_a_run_starts_from_pefts_classifier(family, head):
-    write_encoder("m", family)
+    # PEFT does not save the hidden layer of ModernBERT's head, so the base must have one.
+    write_encoder("m", family, *[SEQUENCE, ["a", "b", "c"]] * (family == "modernbert"))
     kind, task = (TokenModel, "TOKEN_CLS") if head == TOKEN else (SequenceModel, "SEQ_CLS")
     labels = files.TAGS[::-1] if head == TOKEN else ["yes", "maybe", "no"]
     base = kind.from_pretrained("m", id2label=dict(enumerate(labels)))
-    config = LoraConfig(task_type=task, target_modules="all-linear", init_lora_weights=False)
+    targets = ["query", "dense"] if head == TOKEN else "all-linear"
+    config = LoraConfig(task_type=task, target_modules=targets, init_lora_weights=False)
     base.config.save_pretrained("adapter")
     model = get_peft_model(base, config).eval()
     model.save_pretrained("adapter")
