@@ -129,10 +129,12 @@ def test_twenty_steps_of_a_published_model():
     compare(base, AutoTokenizer.from_pretrained(base), 1e-4, has_lora=True, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("is_tiny", [True, False], ids=["tiny", "published"])
 @pytest.mark.parametrize("has_lora, count", [(True, 264), (False, 40)])
-def test_the_defaults_do_as_well_as_trls(has_lora, count):
+def test_the_defaults_do_as_well_as_trls(has_lora, count, is_tiny):
     """With an adapter, TRL's guide has a learning rate of 0.00001."""
-    base = str(folder_of(INSTRUCT))
+    base = str(write_base("llama") if is_tiny else folder_of(INSTRUCT))
+    tokenizer = (PreTrainedTokenizerFast if is_tiny else AutoTokenizer).from_pretrained(base)
     pairs, held = write_pairs("train.jsonl", count, 0), write_pairs("held.jsonl", 64, 1)
     data = ["--data", "train.jsonl", "--test", "held.jsonl", *["--lora", 8] * has_lora]
     ours = scull("train", "--model", base, *data, "--out", "run")
@@ -142,7 +144,7 @@ def test_the_defaults_do_as_well_as_trls(has_lora, count):
         DPOConfig("peer", **QUIET, **({"learning_rate": 1e-5} if has_lora else {})),
         train_dataset=pairs,
         eval_dataset=held,
-        processing_class=AutoTokenizer.from_pretrained(base),
+        processing_class=tokenizer,
         peft_config=LoraConfig(r=8, target_modules="all-linear") if has_lora else None,
     )
     peer.train()
