@@ -28,7 +28,7 @@ part_cuda-cards() {
         nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cudnn-cu12==9.10.2.21
     local -x SCULL=$build/test/scull SCULL_CACHE=$build/cuda-cache
     simulated_jobs -n "$jobs"
-    SCULL_TEST_CUDA_12=$build/cuda-12 "$python" -m pytest -q -rs tests/cuda/test_toolkit.py -k other_cards
+    SCULL_TEST_CUDA_12=$build/cuda-12 "$python" -m pytest -q -rs tests/cuda/test_toolkit.py -k "other_cards or block"
 }
 
 # Gathers all that --gpu runs, for a machine that cannot install or build.

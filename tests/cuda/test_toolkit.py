@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "cli"))
-from gguf_files import write_followed
+from gguf_files import QUANTIZED, File, write_followed
+from hf_files import write_model
 from hollow_llama import llama_1b
 
 SOURCES = Path(__file__).parents[2] / "src"
@@ -186,7 +187,19 @@ def test_workloads_compile_for_sm_90(run, cardless, workload):
     assert plan_of(run, workload, "bf16") >= WORKLOADS[workload]
 
 
-@pytest.mark.skipif("SCULL_TEST_CUDA_12" not in os.environ, reason="see scripts/test --cuda-cards")
+with_other_cards = pytest.mark.skipif(
+    "SCULL_TEST_CUDA_12" not in os.environ, reason="see scripts/test --cuda-cards"
+)
+GENERATE = "scull generate --prompt Is --tokens 2 --device cuda --no-fallback"
+
+
+def exported(run, folder, mix):
+    wide = write_followed(folder / "wide", "llama", is_wide=True, num_hidden_layers=1)
+    run(f"scull export {wide} --quantize {mix} --out", folder / "m.gguf")
+    return folder / "m.gguf"
+
+
+@with_other_cards
 @pytest.mark.parametrize("workload", [*WORKLOADS, "f32", "lora", "generation"])
 @pytest.mark.parametrize("architecture", CARDS)
 @pytest.mark.parametrize("version", [12, 13])
@@ -214,10 +227,15 @@ def test_workloads_compile_for_other_cards(
         kernels, _ = kernels_of(run, f"{llama_1b(tmp_path, 2)} --lora 8", precision)
         assert kernels >= ATTENTION | {"sum_of_matmuls"}
     else:
-        folder = write_followed(tmp_path / "wide", "llama", is_wide=True, num_hidden_layers=1)
-        generate = "--prompt Is --tokens 2 --device cuda --no-fallback"
-        run(f"scull export {folder} --quantize q4_k_m --out", tmp_path / "m.gguf")
-        run(f"scull generate {tmp_path / 'm.gguf'} {generate}")
+        for model in exported(run, tmp_path, "q4_k_m"), write_model(tmp_path, dtype="BF16"):
+            run(GENERATE, model)
+
+
+@with_other_cards
+@pytest.mark.parametrize("kind", QUANTIZED)
+def test_each_type_of_block_compiles(run, cardless, tmp_path, kind):
+    path = exported(run, tmp_path, "f32")
+    run(f"{GENERATE} --precision bf16", File.read(path).with_random_blocks(kind).write(path))
 
 
 @pytest.mark.skipif(not IS_LONG, reason="set SCULL_TEST_LONG")
