@@ -21,13 +21,14 @@ NOT_RUN = {
     r"(sudo )?(apt-get|pip|cmake) |cc train\.c": "--install and --packages",
     r"export SCULL_PLUGIN_PATH=|.* --(check|device) example\b": "--quick, in test_plugins.py",
     r"(cc examples/embedding\.c|\./embedding|llama-completion) ": "--finetune",
+    r"scripts/windows_libraries|PKG_CONFIG_LIBDIR=\S+ cmake ": "--windows",
     r"tensorboard ": "--tensorboard",
     r"python3 bench/|scull bench (\S+ ){3}gpt-mini": "--bench and --opencl, as they take minutes",
     r"(\w+=\S+ )*(build/test/tests/|build/onnx-venv/|python3 tests/)": "they are tests' own tools",
     r"python3 scripts/(sample_data|write_reference)\.py": "--docs, in tests of their own",
     r"srun ": "none, since Slurm has never run",
 }
-# A page that is not about the reader's files: of its commands, only the options are checked.
+# These pages' commands are benchmarks, of which only the options are checked.
 MEASUREMENTS = re.compile("performance")
 # Each page with Python in it, and the test that runs it.
 PYTHON_TESTS = {
