@@ -28,18 +28,16 @@ static float *floats_of(const job *j, int operand) {
     return (float *)sc_address(j->operands[operand]);
 }
 
-/* A sample's and step's parts of the record. The last memory follows the last step's h. */
+/* A sample's and step's parts of the record, after the states. */
 typedef struct record {
-    float *h, *old_h, *old_memory, *gates;
+    float *old_h, *old_memory, *gates;
 } record;
 
 static record record_at(const lstm *l, float *all, int64_t sample, int64_t step) {
     int64_t width = l->step.width, at = (sample * l->steps + step) * width;
     int64_t each = l->samples * l->steps * width;
-    if (!l->keeps_all) return (record){.h = all + at + sample * width};
     float *old_h = all + each + l->samples * width;
-    return (record){all + at + sample * width, old_h + at, old_h + each + at,
-                    old_h + 2 * each + GATES * at};
+    return (record){old_h + at, old_h + each + at, old_h + 2 * each + GATES * at};
 }
 
 static void copy_units(const lstm *l, float *to, const float *from) {
@@ -83,21 +81,22 @@ static void go_forward(void *user, int64_t task, int thread) {
     for (int64_t step = 0; step < l->steps; step++) {
         l->cpu->isa.tiles->multiply[SC_F32](&p);
         for (int64_t i = 0, sample = first; i < p.rows; i++, sample++) {
-            record r = record_at(l, floats_of(j, RECORD), sample, step);
             float *h = hs + l->a_rows[i], *memory = memories + i * width;
+            float *products = (float *)p.c + l->c_rows[i], *gates = products;
             const float *shares = floats_of(j, SHARES) + (sample * l->steps + step) * GATES * width;
-            float *products = (float *)p.c + l->c_rows[i];
-            if (r.gates) {
+            if (l->keeps_all) {
+                record r = record_at(l, floats_of(j, RECORD), sample, step);
                 copy_units(l, r.old_h, h);
                 copy_units(l, r.old_memory, memory);
+                gates = r.gates;
             }
             if (goes_on(j, sample, step))
-                l->cpu->isa.cells->forward(&l->step, products, shares, r.gates ? r.gates : products,
-                                           h, memory);
-            else if (r.gates)
-                memset(r.gates, 0, (size_t)(GATES * width) * sizeof(float));
-            copy_units(l, r.h, h);
-            if (step == l->steps - 1) copy_units(l, r.h + width, memory);
+                l->cpu->isa.cells->forward(&l->step, products, shares, gates, h, memory);
+            else
+                memset(gates, 0, (size_t)(GATES * width) * sizeof *gates);
+            float *state = floats_of(j, RECORD) + (sample * (l->steps + 1) + step) * width;
+            copy_units(l, state, h);
+            if (step == l->steps - 1) copy_units(l, state + width, memory);
         }
     }
 }
