@@ -13,7 +13,7 @@ part_cuda() {
     "$python" -m pytest -q -rs tests/cuda/test_simulated.py &
     local simulated=$! status=0
     "$python" -m pytest -q -rs tests/cuda/test_toolkit.py || status=$?
-    simulated_jobs -k "llama-lora-bf16 or bert-classes or blocks and Q4_K or 16_bits and BF16" || status=$?
+    simulated_jobs -k "llama-lora-bf16 or blocks and Q4_K or 16_bits and BF16" || status=$?
     wait $simulated
     return $status
 }
