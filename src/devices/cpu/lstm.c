@@ -25,7 +25,8 @@ typedef struct job {
 } job;
 
 static float *floats_of(const job *j, int operand) {
-    return (float *)sc_address(j->operands[operand]);
+    scull_memory memory = j->operands[operand]; /* none is empty, so each has a buffer */
+    return (float *)((char *)memory.buffer + memory.offset);
 }
 
 /* A sample's and step's parts of the record, after the states. */
