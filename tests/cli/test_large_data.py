@@ -170,6 +170,12 @@ def test_ranks_with_other_files_do_not_mix_them(launch, size):
     assert "differs from replica" in said and "the data" in said
 
 
+@pytest.mark.parametrize("launch", MPIS[:1], indirect=True)
+def test_ranks_with_other_threads_share_a_table(launch):
+    train = f"train --steps 1 --out run --model {write_table(9 * MB)} --threads"
+    launch(1, f"{train} 1 : -n 1 {launch.scull} {train} 5")
+
+
 # ---- Memory ----
 
 
