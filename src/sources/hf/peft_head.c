@@ -14,8 +14,8 @@ static bool is_of_last_layer(const sc_array *tensor) {
 }
 
 static int64_t count_outputs(const sc_peft_adapter *a) {
-    for (const sc_array *t = a->head.items; t < a->head.items + a->head.count; t++)
-        if (is_of_last_layer(t)) return t->layout.shape[0];
+    for (int64_t i = 0; i < a->head.count; i++)
+        if (is_of_last_layer(&a->head.items[i])) return a->head.items[i].layout.shape[0];
     return 0;
 }
 
