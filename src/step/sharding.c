@@ -18,11 +18,6 @@ scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_reg
     sc_holding *holdings = sc_region_alloc(region, (size_t)spec->count, sizeof *holdings);
     const uint8_t *readings = sc_find_readings(g, g->losses, spec, region);
     if (!holdings || !readings) return SCULL_ERR_MEMORY;
-    if (spec->is_hidden_matrix)
-        return sc_fail(
-            g->host, SCULL_ERR_UNSUPPORTED,
-            "muon needs each matrix whole, so it cannot be sharded; use adamw, or do not "
-            "shard");
     for (int64_t i = 0; i < spec->count; i++) {
         const sc_declaration *d = &spec->declarations[i];
         holdings[i] = holding_for(spec, i, readings[d->variable->id]);
@@ -55,11 +50,21 @@ sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x) {
     return sc_padded_rows(g, x, length, 0);
 }
 
+static sc_node *joined(scull_graph *g, sc_node *parts, const scull_operand *whole) {
+    parts = sc_reshape(g, parts, sc_elements(&parts->type));
+    return sc_reshape_as(g, scull_slice(g, parts, 0, 0, sc_elements(whole), 1), whole);
+}
+
+sc_node *sc_gather_parts(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_node *part) {
+    sc_exchange e = sc_exchange_begin(g, spec->replicas, 0, 1);
+    sc_exchange_join_parts(&e, &part);
+    sc_exchange_await(&e);
+    return joined(g, part, &spec->declarations[index].variable->type);
+}
+
 void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t index,
                             sc_node *parts) {
     bool is_rounded = sc_holding_at(spec, index) == SC_HOLDS_ROUNDED;
     sc_node *whole = sc_slot_variable(g, spec, is_rounded ? SC_ROUNDED : SC_VALUE, index);
-    parts = sc_reshape(g, parts, sc_elements(&parts->type));
-    parts = scull_slice(g, parts, 0, 0, sc_elements(&whole->type), 1);
-    sc_assign(g, whole, sc_reshape_as(g, parts, &whole->type));
+    sc_assign(g, whole, joined(g, parts, &whole->type));
 }

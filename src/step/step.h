@@ -273,6 +273,9 @@ scull_status sc_choose_holdings(const scull_graph *g, sc_step_spec *spec, sc_reg
 /* x by elements, padded with zeros: as [replicas, n], and this replica's [n]. */
 sc_node *sc_all_parts(scull_graph *g, const sc_step_spec *spec, sc_node *x);
 sc_node *sc_own_part(scull_graph *g, const sc_step_spec *spec, sc_node *x);
+/* A value of that parameter's shape, from each replica's part of it. No other exchange may be on
+ * its way. */
+sc_node *sc_gather_parts(scull_graph *g, const sc_step_spec *spec, int64_t index, sc_node *part);
 void sc_assign_joined_parts(scull_graph *g, const sc_step_spec *spec, int64_t index,
                             sc_node *parts);
 

@@ -97,7 +97,9 @@ void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *up
             *skip = either(g, is_void, v.is_bad);
     sc_node *learning_rate = sc_scheduled_learning_rate(g, options);
     sc_node *clip = options->clip_norm > 0 ? clip_factor(g, v.norm, options->clip_norm) : NULL;
-    /* Each new part sets out while the later ones are still being updated. */
+    /* Each new part sets out while the later ones are still being updated. But exchanges end in
+     * the order that they start, and Muon waits for its own. */
+    bool joins_at_once = !spec->is_hidden_matrix;
     sc_exchange e = begin_exchange(g, spec, update);
     sc_node **parts = sc_graph_alloc(g, spec->count, sizeof(sc_node *));
     if (sc_failed(g)) return;
@@ -109,7 +111,7 @@ void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *up
             *values = scull_mul(g, *values, scull_cast(g, clip, (*values)->type.dtype));
         if (*values && sc_sharding_at(spec, i) == SC_BY_ELEMENTS) {
             parts[i] = sc_optimize_part(g, spec, i, *values, learning_rate, skip);
-            sc_exchange_join_parts(&e, &parts[i]);
+            if (joins_at_once) sc_exchange_join_parts(&e, &parts[i]);
         } else if (*values) {
             sc_optimize(g, spec, i, gradient, learning_rate, skip);
         }
@@ -117,6 +119,8 @@ void sc_add_update(scull_graph *g, const sc_step_spec *spec, const sc_update *up
         sc_node *old = sc_slot_variable(g, spec, SC_VALUE, i);
         sc_assign(g, old, scull_where(g, skip, old, scull_cast(g, statistic, old->type.dtype)));
     }
+    for (int64_t i = 0; i < spec->count && !joins_at_once; i++)
+        if (parts[i]) sc_exchange_join_parts(&e, &parts[i]);
     sc_exchange_await(&e);
     for (int64_t i = 0; i < spec->count; i++)
         if (parts[i]) sc_assign_joined_parts(g, spec, i, parts[i]);

@@ -32,6 +32,11 @@ RECIPES = [
     (f"train {TINY_GPT} --data text.txt --batch 7 --optimizer sgd --lr 0.05 --clip 1", 2e-6),
     (f"{EXACT} --optimizer adam --weight-decay 0.01 --lazy table.weight", 1e-9),
     (f"{EXACT} --optimizer rmsprop --momentum 0.9 --micro-batch 4", 1e-9),
+    (
+        f"train {TINY_GPT} --data text.txt --batch 7 --optimizer muon --weight-decay 0.1 "
+        "--clip 1 --precision f64",
+        1e-9,
+    ),
 ]
 
 
@@ -165,8 +170,6 @@ def test_the_first_replica_exports_and_reports_alone(scull, launch):
     assert Path("first.onnx").read_bytes() == Path("alone.onnx").read_bytes()
     assert "warning" not in launch(2, "report run --out report.html").stderr
     assert Path("report.html").exists()
-    said = launch(2, f"{CTR} --optimizer muon --shard --out muon", status=1).stderr
-    assert "muon needs each matrix whole" in said
 
 
 @long_under_mpi

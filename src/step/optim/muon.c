@@ -37,18 +37,21 @@ static sc_node *orthogonalized(scull_graph *g, sc_node *x, scull_dtype of_produc
 static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
     scull_graph *g = u->g;
     const scull_model_options *o = &u->spec->options;
-    const scull_operand *type = &gradient->type;
     sc_node *velocity = sc_times(
         g, sc_update_state(u, VELOCITY, o->momentum, 1 - o->momentum, gradient), o->momentum);
     sc_node *x = scull_add(g, sc_times(g, gradient, 1 - o->momentum), velocity);
+    /* The momentum is sharded like any state, but each replica orthogonalizes all of it. */
+    bool is_part = sc_sharding_at(u->spec, u->index) == SC_BY_ELEMENTS;
+    if (is_part) x = sc_gather_parts(g, u->spec, u->index, x);
 
+    const scull_operand *type = &x->type;
     int64_t rows = type->shape[0], columns = sc_dim_product(type, 1, type->rank);
     scull_dtype of_products = o->precision == SCULL_BF16 ? SCULL_BF16 : type->dtype;
     x = sc_reshape(g, x, rows, columns);
     x = rows > columns ? sc_flipped(g, orthogonalized(g, sc_flipped(g, x), of_products))
                        : orthogonalized(g, x, of_products);
     x = sc_times(g, x, RMS_OF_ADAMW * sqrt((double)sc_max(rows, columns)));
-    return sc_add_weight_decay(u, sc_reshape_as(g, x, type));
+    return sc_add_weight_decay(u, is_part ? sc_own_part(g, u->spec, x) : sc_reshape_as(g, x, type));
 }
 
 const sc_optimizer_type sc_optimizer_muon = {

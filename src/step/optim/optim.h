@@ -26,13 +26,14 @@ struct sc_optimizer_type {
     double learning_rate, epsilon, momentum, alpha; /* the defaults */
     bool uses_momentum, uses_nesterov, uses_betas;  /* if not, those options are refused */
     bool steps_like_adamw; /* so a learning rate that was chosen for AdamW suits it */
-    /* Unless it is NULL, this one takes hidden layers' matrices, whole, and that one the rest. */
+    /* Unless it is NULL, this one takes hidden layers' matrices, and that one the rest. */
     const sc_optimizer_type *others;
     sc_optimizer_state (*state)(const scull_model_options *options);
     /* Whether a row with a zero gradient stays as it is, weight decay aside. If so, a step updates
      * only the rows of an embedding table that the batch has read. NULL means never. */
     bool (*keeps_rows_sparse)(const scull_model_options *options);
-    /* The gradient, and so the direction, holds the whole parameter or the rows in u->ids. */
+    /* The gradient, and so the direction, holds the whole parameter, the rows in u->ids, or this
+     * replica's part of a sharded one. */
     sc_node *(*direction)(const sc_parameter_update *u, sc_node *gradient);
 };
 
