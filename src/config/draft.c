@@ -184,6 +184,16 @@ scull_status sc_default_integer(sc_draft *draft, sc_origin origin, sc_option_id 
     return sc_default_option(draft, origin, id, sc_exact_text((double)value).chars);
 }
 
+/* Muon's steps are a fraction of AdamW's first ones, so it takes a recipe's rate in the proportion
+ * of their two defaults. */
+static scull_status take_learning_rate(sc_draft *draft, sc_origin origin, const char *text) {
+    double rate;
+    if (sc_chosen_optimizer(&draft->config) != &sc_optimizer_muon || !sc_parse_real(text, &rate))
+        return sc_default_option(draft, origin, SC_OPTION_LR, text);
+    rate *= sc_optimizer_muon.learning_rate / sc_optimizer_adamw.learning_rate;
+    return sc_default_option(draft, origin, SC_OPTION_LR, sc_rounded_text(rate, 6).chars);
+}
+
 scull_status sc_apply_defaults(sc_draft *draft, sc_origin origin, const char *defaults) {
     const char *chosen = draft->config.text[SC_OPTION_OPTIMIZER], *value;
     bool is_their_own = true;
@@ -194,7 +204,10 @@ scull_status sc_apply_defaults(sc_draft *draft, sc_origin origin, const char *de
             is_their_own = !strcmp(chosen, value) || (!strcmp(value, sc_optimizer_adamw.name) &&
                                                       sc_steps_like_adamw(&draft->config));
         if (chosen && sc_options[id].group == SC_OPTIMIZER_OPTIONS) continue;
-        if (id != SC_OPTION_LR || is_their_own) SC_TRY(sc_default_option(draft, origin, id, value));
+        if (id != SC_OPTION_LR)
+            SC_TRY(sc_default_option(draft, origin, id, value));
+        else if (is_their_own)
+            SC_TRY(take_learning_rate(draft, origin, value));
     }
     return SCULL_OK;
 }

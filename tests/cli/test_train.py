@@ -234,3 +234,12 @@ def test_a_run_is_enough_by_itself(scull):
     on_ref = scull.json("eval moved --data test.npz --device ref --precision f64")
     assert on_ref["test_loss"] == pytest.approx(before["test_loss"], rel=1e-5)
     scull.refuses("eval deep --data test.npz", "deep", "not a run")
+
+
+@pytest.mark.parametrize(
+    "model", ["mlp:hidden=8 --data data.npz", "gpt-mini:layers=1,width=8,heads=1 --data book.txt"]
+)
+def test_muon_takes_three_times_adamws_rate(scull, model):
+    Path("book.txt").write_text("It is a tale, told by an idiot. " * 40)
+    said = scull(f"train --model {model} --optimizer muon --steps 1 --out run")
+    assert "--lr 0.003 " in " ".join(said.stderr.split())

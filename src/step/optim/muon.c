@@ -56,7 +56,7 @@ static sc_node *direction(const sc_parameter_update *u, sc_node *gradient) {
 
 const sc_optimizer_type sc_optimizer_muon = {
     .name = "muon",
-    .learning_rate = 3e-3, /* with AdamW's, an MLP from scratch learns no faster than by AdamW */
+    .learning_rate = 3e-3, /* at AdamW's rate, adapters and MLPs learn slower than by AdamW */
     .epsilon = 1e-8,
     .momentum = 0.95,
     .uses_momentum = true,
