@@ -1,6 +1,7 @@
 /* test_chat_templates.c: records through small templates that have the habits of published ones.
  * tests/finetune compares those with Transformers. All JSON here is written with ` for ". */
 #include "base/file.h"
+#include "base/os.h"
 #include "formats/json.h"
 #include "support/fixture.h"
 #include "text/chat_template.h"
@@ -357,7 +358,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
     void *memory;
     (void)user;
     if (!allocations_left--) return errno = ENOMEM, NULL;
-    if (posix_memalign(&memory, alignment, bytes)) return NULL;
+    if (!(memory = sc_system_allocate(NULL, bytes, alignment))) return NULL;
     allocations_held++;
     return memory;
 }
@@ -365,7 +366,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
 static void release(void *user, void *memory) {
     (void)user;
     allocations_held--;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 static void *allocate_json(size_t bytes) { return allocate(NULL, bytes, sizeof(max_align_t)); }

@@ -1,4 +1,5 @@
 /* The library's use of device.h, on a device that delays, reorders, lacks kernels and fails. */
+#include "base/os.h"
 #include "devices/devices.h"
 #include "support/fixture.h"
 #include "support/lazy_device.h"
@@ -16,7 +17,8 @@ static struct {
 static void *allocate(void *user, size_t bytes, size_t alignment) {
     (void)user;
     void *memory;
-    if (++host.calls == host.failing || posix_memalign(&memory, alignment, bytes)) return NULL;
+    if (++host.calls == host.failing || !(memory = sc_system_allocate(NULL, bytes, alignment)))
+        return NULL;
     host.live++;
     return memory;
 }
@@ -24,7 +26,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
 static void release(void *user, void *memory) {
     (void)user;
     host.live--;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 static void notice(void *user, const char *text) {

@@ -1,5 +1,6 @@
 /* What holds for every direct call: its memory, its threads, its trace, and the tensors it refuses.
  * With SCULL_TEST_LONG set, some also run past 2^31 elements, which takes 6 GiB. */
+#include "base/os.h"
 #include "base/random.h"
 #include "support/tensors.h"
 
@@ -72,13 +73,13 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
     (void)user;
     if (++heap.calls == heap.failing) return NULL;
     heap.live++;
-    return aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
+    return sc_system_allocate(NULL, bytes, alignment);
 }
 
 static void release(void *user, void *memory) {
     (void)user;
     heap.live -= memory != NULL;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 /* In place of the fixture's context. False if this processor lacks the path. */

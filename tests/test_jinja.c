@@ -1,5 +1,6 @@
 /* test_jinja.c: the template language. tests/finetune compares it with Jinja on random templates.
  */
+#include "base/os.h"
 #include "support/fixture.h"
 #include "text/jinja/jinja.h"
 
@@ -195,7 +196,7 @@ static int64_t allocations_left, allocations_held;
 static void *allocate(void *user, size_t bytes, size_t alignment) {
     void *memory;
     (void)user;
-    if (!allocations_left-- || posix_memalign(&memory, alignment, bytes)) return NULL;
+    if (!allocations_left-- || !(memory = sc_system_allocate(NULL, bytes, alignment))) return NULL;
     allocations_held++;
     return memory;
 }
@@ -203,7 +204,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
 static void release(void *user, void *memory) {
     (void)user;
     allocations_held--;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 TEST(any_allocation_may_fail) {

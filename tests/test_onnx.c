@@ -1,4 +1,5 @@
 /* test_onnx.c: an imported model through the public header. */
+#include "base/os.h"
 #include <scull/scull.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -25,12 +26,12 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
     ration *r = user;
     if (r->left-- == 0) return NULL;
     r->held++;
-    return aligned_alloc(alignment, (bytes + alignment) / alignment * alignment);
+    return sc_system_allocate(NULL, bytes, alignment);
 }
 
 static void release(void *user, void *memory) {
     ((ration *)user)->held--;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 static scull_status build(scull_context *context, scull_model **model) {

@@ -1,4 +1,5 @@
 /* Weights that models share, and contexts that work at once. ThreadSanitizer runs this too. */
+#include "base/os.h"
 #include "support/fixture.h"
 
 #include <pthread.h>
@@ -16,14 +17,13 @@ typedef struct user {
 } user;
 
 static void *allocate(void *self, size_t bytes, size_t alignment) {
-    void *memory;
     ((user *)self)->allocated += bytes;
-    return posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+    return sc_system_allocate(NULL, bytes, alignment);
 }
 
 static void release(void *self, void *memory) {
     (void)self;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 static void start(user *u, uint64_t seed, int64_t width, const char *frozen) {

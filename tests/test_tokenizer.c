@@ -1,5 +1,6 @@
 /* test_tokenizer.c: small tokenizers that are written here. tests/finetune compares published
  * ones, and every kind of part, with Hugging Face's library. */
+#include "base/os.h"
 #include "support/fixture.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -322,7 +323,7 @@ static int64_t allocations_left, allocations_held;
 static void *allocate(void *user, size_t bytes, size_t alignment) {
     void *memory;
     (void)user;
-    if (!allocations_left-- || posix_memalign(&memory, alignment, bytes)) return NULL;
+    if (!allocations_left-- || !(memory = sc_system_allocate(NULL, bytes, alignment))) return NULL;
     allocations_held++;
     return memory;
 }
@@ -330,7 +331,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
 static void release(void *user, void *memory) {
     (void)user;
     allocations_held--;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 TEST(any_allocation_may_fail) {

@@ -1,4 +1,5 @@
 #include "team.h"
+#include "base/os.h"
 
 replica replicas[MOST];
 int count;
@@ -15,7 +16,7 @@ bool use(const replica *r) {
 static void *allocate(void *user, size_t bytes, size_t alignment) {
     void *memory;
     if (user == replicas && ++allocations == failing_allocation) return NULL;
-    if (posix_memalign(&memory, alignment, bytes) != 0) return NULL;
+    if (!(memory = sc_system_allocate(NULL, bytes, alignment))) return NULL;
     live++;
     return memset(memory, 0xff, bytes);
 }
@@ -23,7 +24,7 @@ static void *allocate(void *user, size_t bytes, size_t alignment) {
 static void release(void *user, void *memory) {
     (void)user;
     live -= memory != NULL;
-    free(memory);
+    sc_system_release(NULL, memory);
 }
 
 void close_replica(replica *r) {

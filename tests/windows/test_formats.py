@@ -75,8 +75,7 @@ def test_formats(windows, linux, job):
     assert_same(windows, linux, job)
 
 
-@pytest.mark.skipif("SCULL_TEST_LONG" not in os.environ, reason="scripts/test --windows runs it")
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", JOBS if "SCULL_TEST_LONG" in os.environ else [])
 def test_all_compared_jobs(windows, linux, name):
     assert_same(windows, linux, JOBS[name])
 
