@@ -3,6 +3,14 @@
 #include "support/check.h"
 #include "support/rng.h"
 
+#ifdef __MINGW32__ /* whose own reduce a large angle by too few digits of pi */
+#include <quadmath.h>
+static long double exact_sin(long double x) { return (long double)sinq(x); }
+static long double exact_cos(long double x) { return (long double)cosq(x); }
+#define sinl exact_sin
+#define cosl exact_cos
+#endif
+
 typedef struct function {
     const char *name;
     float (*f32)(float);

@@ -75,6 +75,8 @@ int64_t sc_usable_memory(void) {
 /* A bare name is sought beside the program and in the system's folder. The usual search would also
  * take a stranger's file from the working folder. */
 static HMODULE load(const char *path) {
+    HMODULE program = NULL;
+    if (!path) return GetModuleHandleExW(0, NULL, &program), program;
     if (sc_path_name(path) == path)
         return LoadLibraryExW(sc_wide_text(path).chars, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
     return LoadLibraryExW(sc_wide_path_at((sc_place){SC_WORKING_FOLDER, path}).chars, NULL,
