@@ -320,8 +320,10 @@ static scull_status prepare(void *device, const scull_kernel *kernel, void **pre
     c->channels = kernel->operands[0].shape[1] / kernel->ints[SCULL_WINDOW_GROUPS];
     c->columns = kernel->space.shape[1] / c->groups;
     int64_t taps = c->weights.shape[2] * c->weights.shape[3];
+    /* In bf16 the products are quicker, so staging the source for each block weighs more. */
+    int64_t block_weights = c->weights.dtype == SCULL_BF16 ? 8 * BLOCK_WEIGHTS : BLOCK_WEIGHTS;
     int64_t widest =
-        c->is_winograd ? 0 : sc_min(BLOCK_WEIGHTS / (taps * c->channels), MOST_COLUMNS);
+        c->is_winograd ? 0 : sc_min(block_weights / (taps * c->channels), MOST_COLUMNS);
     c->block_columns =
         sc_even_part(c->columns, sc_max(widest / SC_PANEL * SC_PANEL, FEWEST_COLUMNS), SC_PANEL);
     c->column_blocks = sc_ceil_div(c->columns, c->block_columns);

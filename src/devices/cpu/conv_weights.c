@@ -321,8 +321,10 @@ static void choose_blocks(gradient *k, const scull_kernel *kernel) {
     if (k->dw.dtype == SCULL_BF16 && !k->is_winograd && k->tap_count > 1) most_channels *= 2;
     k->block_channels = sc_min(sc_even_part(k->channels, most_channels, SC_PANEL), k->channels);
     k->channel_blocks = sc_ceil_div(k->channels, k->block_channels);
-    k->block_columns = sc_even_part(
-        k->columns, 4 * rows <= WANTED_ROWS ? MOST_WIDE_COLUMNS : MOST_COLUMNS, SC_PANEL);
+    int64_t most_columns = MOST_COLUMNS;
+    if (k->dw.dtype == SCULL_BF16 && k->tap_count == 1) most_columns *= 2; /* to stage x less */
+    if (4 * rows <= WANTED_ROWS) most_columns = MOST_WIDE_COLUMNS;
+    k->block_columns = sc_even_part(k->columns, most_columns, SC_PANEL);
     k->column_blocks = sc_ceil_div(k->columns, k->block_columns);
     int64_t pixels = BAND_PIXELS * MOST_COLUMNS / sc_max(k->block_columns, MOST_COLUMNS);
     if (k->is_winograd) pixels = sc_winograd_pixels(&k->dy, pixels, k->side, k->block_columns);
